@@ -1,0 +1,17 @@
+//! The Redis wire protocol (RESP2 and RESP3), its number formats and its hash slots. No I/O.
+
+mod double;
+mod frame;
+mod integer;
+mod reply;
+mod request;
+mod slot;
+mod words;
+
+pub use double::{DoubleText, parse_double};
+pub use frame::{Frame, FrameError, encode_request};
+pub use integer::{IntegerText, parse_integer};
+pub use reply::{Aggregate, Protocol, Reply};
+pub use request::{Limits, Parsed, ProtocolError, RequestParser, Span};
+pub use slot::{SLOTS, slot};
+pub use words::{UnbalancedQuotes, split_words};
