@@ -1,1 +1,43 @@
+//! One shard of the keyspace, and the commands that work on it.
+//!
+//! There is no I/O, thread or clock here: time comes in through [`Context`], and randomness from the
+//! seed that a [`Shard`] is made with.
 
+mod access;
+mod command;
+mod commands;
+mod db;
+mod event;
+mod eviction;
+mod expiry;
+mod glob;
+mod key_map;
+mod memory;
+mod settings;
+mod shard;
+mod table;
+mod topology;
+mod types;
+mod value;
+mod waiters;
+mod watches;
+
+pub use command::{
+    Args, Begin, Command, CommandError, CommandResult, Find, Flags, Group, Handler, KeyFinder,
+    KeyFlags, KeySpec, Merge, OwnedArgs, Reach,
+};
+pub use commands::FAMILIES;
+pub use db::{Caller, Context, Db, Outcome};
+pub use event::{Event, EventClass, Notification};
+pub use glob::glob_matches;
+pub use memory::allocated_size;
+pub use settings::{PackLimits, Policy, Settings, Victim};
+pub use shard::{Census, Garbage, Shard, Stats, Usage};
+pub use topology::{MAX_SHARDS, ShardSet, shard_of_slot};
+pub use waiters::Wakeup;
+
+/// Milliseconds since the Unix epoch, or a difference of two such times.
+pub type Millis = i64;
+
+/// The number that CLIENT ID gives.
+pub type ClientId = u64;

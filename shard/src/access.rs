@@ -1,0 +1,79 @@
+//! The 32-bit stamp that each key carries for eviction.
+//!
+//! Under an LFU policy it is `minute of the last decay << 8 | logarithmic counter`. Otherwise it is
+//! the time of the last use in ticks of 8 ms, which wraps after 397 days.
+
+use fastrand::Rng;
+
+use crate::{Millis, Settings, Victim};
+
+const TICK_BITS: u32 = 3;
+/// A new key starts above zero, so that it can gather some hits before it is the best victim.
+const INITIAL_COUNTER: u32 = 5;
+
+fn tick(now: Millis) -> u32 {
+    (now >> TICK_BITS) as u32
+}
+
+fn minute(now: Millis) -> u32 {
+    ((now / 60_000) as u32) << 8
+}
+
+/// The stamp of a new key.
+#[inline]
+pub(crate) fn initial(settings: &Settings, now: Millis) -> u32 {
+    match settings.maxmemory_policy.victim {
+        Victim::LeastFrequentlyUsed => minute(now) | INITIAL_COUNTER,
+        _ => tick(now),
+    }
+}
+
+/// The stamp of a key that is looked up now.
+#[inline]
+pub(crate) fn used(stamp: u32, settings: &Settings, now: Millis, rng: &mut Rng) -> u32 {
+    match settings.maxmemory_policy.victim {
+        Victim::LeastFrequentlyUsed => {
+            let counter = frequency(stamp, settings, now);
+            let odds = u64::from(counter.saturating_sub(INITIAL_COUNTER))
+                * u64::from(settings.lfu_log_factor);
+            minute(now) | (counter + u32::from(counter < 255 && rng.u64(..=odds) == 0))
+        }
+        Victim::LeastRecentlyModified => stamp,
+        _ => tick(now),
+    }
+}
+
+/// The stamp of a key that is changed now, if changes count for more than lookups.
+#[inline]
+pub(crate) fn modified(settings: &Settings, now: Millis) -> Option<u32> {
+    (settings.maxmemory_policy.victim == Victim::LeastRecentlyModified).then(|| tick(now))
+}
+
+/// The time of the last use, under any policy but LFU.
+pub(crate) fn last_use(stamp: u32, now: Millis) -> Millis {
+    ((now >> TICK_BITS) - Millis::from(tick(now).wrapping_sub(stamp))) << TICK_BITS
+}
+
+/// The LFU counter, less one for each `lfu-decay-time` minutes without use.
+pub(crate) fn frequency(stamp: u32, settings: &Settings, now: Millis) -> u32 {
+    let minutes = minute(now).wrapping_sub(stamp & !0xff) >> 8;
+    (stamp & 0xff).saturating_sub(minutes.checked_div(settings.lfu_decay_time).unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_counter_grows_logarithmically_and_decays() {
+        let mut settings = Settings::default();
+        settings.maxmemory_policy.victim = Victim::LeastFrequentlyUsed;
+        let mut rng = Rng::with_seed(1);
+        let stamp = (0..1000).fold(initial(&settings, 0), |s, _| {
+            used(s, &settings, 0, &mut rng)
+        });
+        let counter = frequency(stamp, &settings, 0);
+        assert!((14..=25).contains(&counter), "{counter}");
+        assert_eq!(frequency(stamp, &settings, 180_000), counter - 3);
+    }
+}

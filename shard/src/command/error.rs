@@ -1,0 +1,63 @@
+//! Why a command failed.
+
+use tessera_protocol::Reply;
+
+/// A command's error reply. A handler that returns one has changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CommandError {
+    Syntax,
+    WrongType,
+    WrongArity,
+    NotAnInteger,
+    NotAFloat,
+    NoSuchKey,
+    InvalidExpireTime,
+    OutOfMemory,
+    /// Begins with the error's code, such as `ERR`.
+    Message(&'static str),
+    /// Begins with the error's code, and may echo the client's bytes.
+    Composed(Box<[u8]>),
+}
+
+impl CommandError {
+    /// An error that echoes the client's `text`, which ends at a zero byte, as it does in Redis.
+    pub fn echoing(before: &str, text: &[u8], after: &str) -> Self {
+        let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
+        Self::Composed([before.as_bytes(), text, after.as_bytes()].concat().into())
+    }
+
+    /// The error's text when the named command fails with it.
+    pub fn text(&self, command: &str) -> Vec<u8> {
+        match self {
+            Self::Syntax => "ERR syntax error".into(),
+            Self::WrongType => {
+                "WRONGTYPE Operation against a key holding the wrong kind of value".into()
+            }
+            Self::WrongArity => {
+                format!("ERR wrong number of arguments for '{command}' command").into()
+            }
+            Self::NotAnInteger => "ERR value is not an integer or out of range".into(),
+            Self::NotAFloat => "ERR value is not a valid float".into(),
+            Self::NoSuchKey => "ERR no such key".into(),
+            Self::InvalidExpireTime => {
+                format!("ERR invalid expire time in '{command}' command").into()
+            }
+            Self::OutOfMemory => "OOM command not allowed when used memory > 'maxmemory'.".into(),
+            Self::Message(text) => (*text).into(),
+            Self::Composed(text) => text.to_vec(),
+        }
+    }
+
+    /// Replaces whatever the command has written since `start` with the error.
+    #[cold]
+    pub fn write(&self, command: &str, reply: &mut Reply, start: usize) {
+        reply.bytes.truncate(start);
+        reply.error(self.text(command));
+    }
+}
+
+impl From<String> for CommandError {
+    fn from(text: String) -> Self {
+        Self::Composed(text.into_bytes().into())
+    }
+}

@@ -1,0 +1,238 @@
+//! What a command declares about itself. Routing, COMMAND and the docs all derive from this.
+
+mod args;
+mod error;
+mod keys;
+
+pub use args::{Args, OwnedArgs};
+pub use error::CommandError;
+pub use keys::{Begin, Find, KeyFlags, KeySpec};
+use tessera_protocol::Reply;
+
+use crate::Db;
+
+pub type CommandResult<T = ()> = Result<T, CommandError>;
+
+/// Runs a command against the keyspace. The arity has been checked.
+pub type Handler = fn(&mut Db, Args, &mut Reply) -> CommandResult;
+
+/// Finds keys where specifications cannot, or refines their flags. It reports each key's index in
+/// the arguments, and returns `None` if they are malformed.
+pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, KeyFlags)) -> Option<()>;
+
+bitflags::bitflags! {
+    /// Redis's command flags. COMMAND INFO lists them in this order.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Flags: u32 {
+        const WRITE = 1 << 0;
+        const READONLY = 1 << 1;
+        const DENYOOM = 1 << 2;
+        const MODULE = 1 << 3;
+        const ADMIN = 1 << 4;
+        const PUBSUB = 1 << 5;
+        const NOSCRIPT = 1 << 6;
+        const BLOCKING = 1 << 7;
+        const LOADING = 1 << 8;
+        const STALE = 1 << 9;
+        const SKIP_MONITOR = 1 << 10;
+        const SKIP_SLOWLOG = 1 << 11;
+        const FAST = 1 << 12;
+        const NO_AUTH = 1 << 13;
+        const NO_MANDATORY_KEYS = 1 << 14;
+        const NO_ASYNC_LOADING = 1 << 15;
+        const NO_MULTI = 1 << 16;
+        const ALLOW_BUSY = 1 << 17;
+    }
+}
+
+/// A family of commands, which is also an ACL category of its members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    String,
+    Generic,
+    Hash,
+    List,
+    Set,
+    SortedSet,
+    Bitmap,
+    Geo,
+    Stream,
+    HyperLogLog,
+    Bloom,
+    Cuckoo,
+    CountMin,
+    TopK,
+    TDigest,
+    PubSub,
+    Transactions,
+    Connection,
+    Server,
+}
+
+/// Which shards a command needs.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Those of its keys, together.
+    Keys,
+    /// Those of its keys, but it may run once for each key (with that key's arguments) on the key's
+    /// own shard, because no such piece can fail or depends on another key.
+    EachKey(Merge),
+    /// All, together.
+    All,
+    /// All if the test holds, and otherwise those of its keys.
+    AllIf(fn(Args) -> bool),
+    /// All, each by itself; the integer replies are added up.
+    EachShard,
+}
+
+/// How the replies to a command's pieces become its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    /// Each is an array of one element.
+    Array,
+    /// Each is an integer.
+    Sum,
+    /// Each is OK.
+    Ok,
+}
+
+/// A command's entry in the command table.
+#[derive(Clone, Copy)]
+pub struct Command<H = Handler> {
+    /// In lower case. A subcommand's is `container|subcommand`.
+    pub name: &'static str,
+    /// The number of words in a request, with the name; a negative number is a minimum.
+    pub arity: i32,
+    pub handler: H,
+    pub flags: Flags,
+    pub keys: &'static [KeySpec],
+    pub key_finder: Option<KeyFinder>,
+    pub reach: Reach,
+    /// For a command that blocks only with some arguments.
+    pub blocks_if: Option<fn(Args) -> bool>,
+    /// ACL categories beyond those that its flags and group imply, without the `@`.
+    pub categories: &'static [&'static str],
+    pub tips: &'static [&'static str],
+    /// The arguments, in the notation of Redis's manual.
+    pub syntax: &'static str,
+    pub summary: &'static str,
+    /// How many words its name is: 1, or 2 for a subcommand.
+    pub words: usize,
+}
+
+impl Command {
+    /// A command that works on the keyspace alone.
+    pub(crate) const fn data(name: &'static str, arity: i32, handler: Handler) -> Self {
+        Self::new(name, arity, handler)
+    }
+}
+
+impl<H: Copy> Command<H> {
+    pub const fn new(name: &'static str, arity: i32, handler: H) -> Self {
+        let (mut words, mut at) = (1, 0);
+        while at < name.len() {
+            words += (name.as_bytes()[at] == b'|') as usize;
+            at += 1;
+        }
+        Self {
+            name,
+            arity,
+            handler,
+            flags: Flags::empty(),
+            keys: &[],
+            key_finder: None,
+            reach: Reach::Keys,
+            blocks_if: None,
+            categories: &[],
+            tips: &[],
+            syntax: "",
+            summary: "",
+            words,
+        }
+    }
+
+    pub const fn flags(mut self, flags: &[Flags]) -> Self {
+        let mut at = 0;
+        while at < flags.len() {
+            self.flags = self.flags.union(flags[at]);
+            at += 1;
+        }
+        self
+    }
+
+    pub const fn keys(self, keys: &'static [KeySpec]) -> Self {
+        Self { keys, ..self }
+    }
+
+    pub const fn key_finder(self, finder: KeyFinder) -> Self {
+        let key_finder = Some(finder);
+        Self { key_finder, ..self }
+    }
+
+    pub const fn reach(self, reach: Reach) -> Self {
+        Self { reach, ..self }
+    }
+
+    pub const fn blocks_if(self, test: fn(Args) -> bool) -> Self {
+        let blocks_if = Some(test);
+        Self { blocks_if, ..self }
+    }
+
+    pub const fn categories(self, categories: &'static [&'static str]) -> Self {
+        Self { categories, ..self }
+    }
+
+    pub const fn tips(self, tips: &'static [&'static str]) -> Self {
+        Self { tips, ..self }
+    }
+
+    pub const fn doc(mut self, syntax: &'static str, summary: &'static str) -> Self {
+        (self.syntax, self.summary) = (syntax, summary);
+        self
+    }
+
+    /// The same entry with another kind of handler.
+    pub fn with_handler<G>(&self, handler: G) -> Command<G> {
+        Command {
+            name: self.name,
+            arity: self.arity,
+            handler,
+            flags: self.flags,
+            keys: self.keys,
+            key_finder: self.key_finder,
+            reach: self.reach,
+            blocks_if: self.blocks_if,
+            categories: self.categories,
+            tips: self.tips,
+            syntax: self.syntax,
+            summary: self.summary,
+            words: self.words,
+        }
+    }
+
+    /// Whether a request of this many words, with the name, fits the arity.
+    #[inline]
+    pub fn accepts(&self, words: usize) -> bool {
+        match usize::try_from(self.arity) {
+            Ok(exact) => words == exact,
+            Err(_) => words >= self.arity.unsigned_abs() as usize,
+        }
+    }
+
+    #[inline]
+    pub fn may_block(&self, args: Args) -> bool {
+        self.flags.contains(Flags::BLOCKING) && self.blocks_if.is_none_or(|test| test(args))
+    }
+
+    /// Reports the index in `args` of each key. `None` means that the arguments are malformed.
+    #[inline]
+    pub fn find_keys(&self, args: Args, mut found: impl FnMut(usize, KeyFlags)) -> Option<()> {
+        if let Some(finder) = self.key_finder {
+            return finder(args, &mut found);
+        }
+        for spec in self.keys {
+            (spec.indices(args, self.words)?).for_each(|index| found(index, spec.flags));
+        }
+        Some(())
+    }
+}

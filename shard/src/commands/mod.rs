@@ -1,0 +1,13 @@
+//! The commands that work on keys, one family to a module.
+
+mod keys;
+mod scan;
+mod strings;
+
+use crate::{Command, Group};
+
+/// Every command that a shard can run.
+pub static FAMILIES: &[(Group, &[Command])] = &[
+    (Group::String, strings::COMMANDS),
+    (Group::Generic, keys::COMMANDS),
+];

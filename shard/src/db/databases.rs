@@ -1,0 +1,128 @@
+//! Operations on whole databases. Their commands reach all shards.
+
+use crate::table::{Entry, Table, scan_step};
+use crate::{CommandError, CommandResult, Context, Db, Garbage, Settings, Shard};
+
+impl Settings {
+    /// Checks a database's number.
+    pub fn database(&self, number: i64) -> CommandResult<u16> {
+        let number = u16::try_from(number)
+            .ok()
+            .filter(|number| usize::from(*number) < self.databases);
+        number.ok_or(CommandError::Message("ERR DB index is out of range"))
+    }
+}
+
+impl Shard {
+    /// Signals each watched or awaited key of `database` that is in one of the given databases,
+    /// whose contents are about to be replaced.
+    fn signal_all(&mut self, context: &mut Context, database: u16, among: [u16; 2]) {
+        let exists_in = |key: &[u8], database: &u16| {
+            let table = self.tables.get(usize::from(*database));
+            table.is_some_and(|table| {
+                (table.find(table.hash(key), key)).is_some_and(|place| {
+                    *database == among[0] || !table.entry(place).is_expired(context.now)
+                })
+            })
+        };
+        let mut keys: Vec<Vec<u8>> = (self
+            .watches
+            .keys(database)
+            .chain(self.waiters.keys(database)))
+        .filter(|key| among.iter().any(|database| exists_in(key, database)))
+        .map(<[u8]>::to_vec)
+        .collect();
+        keys.sort();
+        for key in keys {
+            self.signal(context, database, &key);
+        }
+    }
+}
+
+impl Db<'_> {
+    /// The database that key lookups use.
+    pub(crate) fn selected(&self) -> u16 {
+        self.caller.database
+    }
+
+    /// Uses another database for the rest of this command.
+    pub(crate) fn select(&mut self, database: u16) {
+        self.caller.database = database;
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        let database = usize::from(self.caller.database);
+        self.shards
+            .iter()
+            .filter_map(move |shard| shard.tables.get(database))
+    }
+
+    /// The number of keys, with those that have expired unnoticed.
+    pub(crate) fn key_count(&self) -> usize {
+        self.tables().map(Table::len).sum()
+    }
+
+    /// Every live key.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        (self.tables().flat_map(Table::entries)).filter(|entry| !entry.is_expired(self.now()))
+    }
+
+    /// One step of SCAN: about `count` keys, some of which may have expired, and the next cursor.
+    pub(crate) fn scan(&self, cursor: u64, count: usize) -> (Vec<Entry<'_>>, u64) {
+        let (hashes, next) = scan_step(cursor, count, self.key_count());
+        let mut entries = Vec::new();
+        for table in self.tables() {
+            table.scan(hashes.clone(), |entry| entries.push(entry));
+        }
+        (entries, next)
+    }
+
+    /// A live key, each with the same chance.
+    pub(crate) fn random_key(&mut self) -> Option<Vec<u8>> {
+        let mut rng = self.rng();
+        // A draw that fails removes an expired key, so the loop ends.
+        loop {
+            let mut position = rng.usize(..=self.key_count().checked_sub(1)?);
+            let table = self
+                .tables()
+                .find(|table| match position.checked_sub(table.len()) {
+                    Some(rest) => {
+                        position = rest;
+                        false
+                    }
+                    None => true,
+                })?;
+            let key = table.nth(position).key().to_vec();
+            if self.probe(&key).is_some() {
+                return Some(key);
+            }
+        }
+    }
+
+    /// Empties one database, or all. The memory is freed in the background.
+    pub(crate) fn flush(&mut self, only: Option<u16>) {
+        for shard in self.shards.iter_mut() {
+            for database in (0..=u16::MAX).take(shard.tables.len()) {
+                if only.is_some_and(|only| only != database) || shard.table(database).len() == 0 {
+                    continue;
+                }
+                shard.signal_all(self.context, database, [database; 2]);
+                let empty = Table::new(shard.rng.u64(..));
+                let old = std::mem::replace(shard.table(database), empty);
+                shard.changes += old.len() as u64;
+                let bytes = old.memory(false) + old.memory(true) + old.slack();
+                self.context.garbage.push(Garbage::new(bytes, old));
+            }
+        }
+    }
+
+    pub(crate) fn swap_databases(&mut self, first: u16, second: u16) {
+        for shard in self.shards.iter_mut().filter(|_| first != second) {
+            shard.table(first.max(second));
+            shard.signal_all(self.context, first, [first, second]);
+            shard.signal_all(self.context, second, [second, first]);
+            shard.tables.swap(first.into(), second.into());
+            shard.changes += 1;
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The view of the keyspace that commands are written against.
+//!
+//! A `Db` covers the shards that are held for a command: one, or several at a rendezvous. A handler
+//! names keys and never learns which.
+
+mod databases;
+mod write;
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+use tessera_protocol::Reply;
+pub(crate) use write::{Expiry, Write};
+
+use crate::table::{Entry, Place};
+use crate::topology::shard_of;
+use crate::value::{Stored, Str, ValueType};
+use crate::waiters::Request;
+use crate::{
+    Args, ClientId, Command, CommandError, CommandResult, Event, Garbage, Handler, Millis,
+    Notification, Settings, Shard, ShardSet, Wakeup,
+};
+
+/// The most that one command may allocate for a size that the client chose.
+const MAX_ALLOCATION: usize = 4 << 30;
+
+/// What comes into a shard from outside while it runs commands, and what goes out besides replies.
+#[derive(Default)]
+pub struct Context {
+    /// The batch's time.
+    pub now: Millis,
+    /// How many bytes `maxmemory` still leaves after evicting all that may be; `None` for no limit.
+    pub headroom: Option<usize>,
+    pub wakeups: Vec<(ClientId, Wakeup)>,
+    pub notifications: Vec<Notification>,
+    pub garbage: Vec<Garbage>,
+    /// Changed keys that have waiters.
+    pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
+    pub(crate) request: Option<Request>,
+}
+
+/// Who a command runs for.
+#[derive(Clone, Copy, Default)]
+pub struct Caller {
+    pub client: ClientId,
+    pub database: u16,
+    /// False inside a transaction or script.
+    pub can_block: bool,
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Replied,
+    Failed,
+    /// It wrote nothing; its reply will come as a `Wakeup`.
+    Blocked {
+        deadline: Option<Millis>,
+    },
+}
+
+pub struct Db<'a> {
+    /// In ascending order, and never empty.
+    pub(crate) shards: &'a mut [Box<Shard>],
+    pub(crate) held: ShardSet,
+    /// How many shards the server has.
+    total: usize,
+    pub(crate) context: &'a mut Context,
+    pub(crate) caller: Caller,
+}
+
+impl<'a> Db<'a> {
+    /// A view of some of the server's `total` shards, given in ascending order.
+    pub fn new(shards: &'a mut [Box<Shard>], total: usize, context: &'a mut Context) -> Self {
+        let held = ShardSet(shards.iter().map(|shard| 1 << shard.number).sum());
+        let caller = Caller::default();
+        Self {
+            shards,
+            held,
+            total,
+            context,
+            caller,
+        }
+    }
+
+    pub fn shards(&mut self) -> &mut [Box<Shard>] {
+        self.shards
+    }
+
+    /// The held shard that owns the key.
+    #[inline]
+    pub fn shard(&self, key: &[u8]) -> &Shard {
+        &self.shards[self.position(key)]
+    }
+
+    /// Runs one command. `command` describes it and `handler` does it.
+    #[inline]
+    pub fn call<H: Copy>(
+        &mut self,
+        command: &Command<H>,
+        handler: Handler,
+        caller: Caller,
+        args: Args,
+        reply: &mut Reply,
+    ) -> Outcome {
+        self.caller = caller;
+        let start = reply.bytes.len();
+        if let Err(error) = handler(self, args, reply) {
+            error.write(command.name, reply, start);
+            return Outcome::Failed;
+        }
+        if self.context.request.is_none() {
+            return Outcome::Replied;
+        }
+        self.block(command, handler, args, reply)
+    }
+
+    #[cold]
+    fn block<H: Copy>(
+        &mut self,
+        command: &Command<H>,
+        handler: Handler,
+        args: Args,
+        reply: &Reply,
+    ) -> Outcome {
+        let request = self
+            .context
+            .request
+            .take()
+            .expect("the handler asked to wait");
+        let (deadline, mut shards) = (request.deadline, ShardSet::EMPTY);
+        command.find_keys(args, |index, _| {
+            shards |= ShardSet::only(shard_of(args.get(index).unwrap_or_default(), self.total));
+        });
+        self.enqueue(
+            (command.name, handler),
+            args,
+            reply.protocol,
+            request,
+            shards,
+        );
+        Outcome::Blocked { deadline }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Millis {
+        self.context.now
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.shards[0].settings
+    }
+
+    /// A random generator for one command.
+    pub(crate) fn rng(&mut self) -> Rng {
+        self.shards[0].rng.fork()
+    }
+
+    /// Refuses, before it is made, an allocation whose size the client chose and that cannot fit.
+    pub(crate) fn check_allocation(&self, bytes: usize) -> CommandResult {
+        if bytes > MAX_ALLOCATION {
+            return Err(CommandError::Message(
+                "ERR the requested size is above the limit of 4 GiB",
+            ));
+        }
+        match self.context.headroom {
+            Some(headroom) if bytes > headroom => Err(CommandError::OutOfMemory),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn position(&self, key: &[u8]) -> usize {
+        if self.shards.len() == 1 && !cfg!(debug_assertions) {
+            return 0;
+        }
+        let number = shard_of(key, self.total);
+        assert!(
+            self.held.contains(ShardSet::only(number)),
+            "a command declares its keys"
+        );
+        self.held.rank(number)
+    }
+
+    #[inline]
+    pub(crate) fn home(&mut self, key: &[u8]) -> (&mut Shard, &mut Context) {
+        let position = self.position(key);
+        (&mut self.shards[position], self.context)
+    }
+
+    /// Looks a key up for a reading command, counting the hit or miss.
+    #[inline]
+    fn find_counted(&mut self, key: &[u8]) -> Option<(&mut Shard, Place)> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let Ok(place) = shard.find(context, database, key) else {
+            shard.stats.keyspace_misses += 1;
+            shard.announce(context, database, key, Event::KEY_MISS);
+            return None;
+        };
+        shard.stats.keyspace_hits += 1;
+        Some((shard, place))
+    }
+
+    /// Reads a key of any type. It counts as a hit or miss, and as a use.
+    #[inline]
+    pub(crate) fn entry(&mut self, key: &[u8]) -> Option<Entry<'_>> {
+        let (database, now) = (self.caller.database, self.now());
+        let (shard, place) = self.find_counted(key)?;
+        shard.touch(database, place, now);
+        Some(shard.tables[usize::from(database)].entry(place))
+    }
+
+    /// Reads facts about a key. It counts as a hit or miss, but not as a use.
+    pub(crate) fn inspect(&mut self, key: &[u8]) -> Option<Entry<'_>> {
+        let database = self.caller.database;
+        let (shard, place) = self.find_counted(key)?;
+        Some(shard.table(database).entry(place))
+    }
+
+    /// Reads a key to decide about a write. It counts as neither a hit, a miss nor a use.
+    #[inline]
+    pub(crate) fn probe(&mut self, key: &[u8]) -> Option<Entry<'_>> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let place = shard.find(context, database, key).ok()?;
+        Some(shard.table(database).entry(place))
+    }
+
+    /// Reads again a key that this command has looked up, so that several can be borrowed at once.
+    pub(crate) fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
+        let table = self
+            .shard(key)
+            .tables
+            .get(usize::from(self.caller.database))?;
+        Some(table.entry(table.find(table.hash(key), key)?))
+            .filter(|entry| !entry.is_expired(self.now()))
+    }
+
+    /// Reads a key of the given type, as `entry` does.
+    #[inline]
+    pub(crate) fn read<T: ValueType>(
+        &mut self,
+        key: &[u8],
+    ) -> CommandResult<Option<Stored<'_, T>>> {
+        self.entry(key).map(Entry::typed).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, key: &[u8]) -> CommandResult<Option<&[u8]>> {
+        Ok(self.read::<Str>(key)?.map(Stored::bytes))
+    }
+
+    /// Reads several keys of the given type at once.
+    pub(crate) fn read_all<'k, T: ValueType>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+    ) -> CommandResult<Vec<Option<Stored<'_, T>>>> {
+        for key in keys.clone() {
+            self.read::<T>(key)?;
+        }
+        keys.map(|key| self.peek(key).map(Entry::typed).transpose())
+            .collect()
+    }
+}

@@ -1,0 +1,475 @@
+//! Every change to a key.
+//!
+//! Whole values are stored and removed through `Db`; a value is changed in place through a [`Write`]
+//! guard. Both take care of WATCH, waiters, notifications, memory accounting and the removal of
+//! emptied collections, so that no handler can forget one.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::table::{Entry, Place, Table};
+use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::{CommandError, CommandResult, Context, Db, Event, Millis, Settings, Shard, access};
+
+/// What storing a value does to the key's deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expiry {
+    Never,
+    Keep,
+    At(Millis),
+}
+
+impl From<Option<Millis>> for Expiry {
+    fn from(deadline: Option<Millis>) -> Self {
+        deadline.map_or(Self::Never, Self::At)
+    }
+}
+
+/// What was under the key before the guard was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Before {
+    SameValue,
+    Nothing,
+    OtherValue(Kind),
+}
+
+impl Shard {
+    #[inline]
+    fn put(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        value: Value,
+        expiry: Expiry,
+    ) -> (Place, Before) {
+        let deadline = |kept| match expiry {
+            Expiry::Never => None,
+            Expiry::Keep => kept,
+            Expiry::At(deadline) => Some(deadline),
+        };
+        match self.find(context, database, key) {
+            Ok(mut place) => {
+                self.touch(database, place, context.now);
+                let table = self.table(database);
+                let old = table.entry(place);
+                let (kind, deadline) = (old.kind(), deadline(old.deadline()));
+                context.dispose(table.overwrite(&mut place, value, deadline));
+                (place, Before::OtherValue(kind))
+            }
+            Err(hash) => (
+                self.add(database, hash, key, value, deadline(None), context.now),
+                Before::Nothing,
+            ),
+        }
+    }
+
+    fn add(
+        &mut self,
+        database: u16,
+        hash: u64,
+        key: &[u8],
+        value: Value,
+        deadline: Option<Millis>,
+        now: Millis,
+    ) -> Place {
+        let stamp = access::initial(&self.settings, now);
+        let table = self.table(database);
+        let place = table.insert(hash, key, value, deadline);
+        table.set_access(place, stamp);
+        place
+    }
+
+    /// Tells everyone who cares that a key has been written.
+    #[inline]
+    fn written(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        place: Place,
+        before: Before,
+    ) {
+        if let Some(stamp) = access::modified(&self.settings, context.now) {
+            self.table(database).set_access(place, stamp);
+        }
+        self.signal(context, database, key);
+        if self.settings.notify_keyspace_events.is_empty() {
+            return;
+        }
+        match before {
+            Before::SameValue => {}
+            Before::Nothing => self.announce(context, database, key, Event::NEW),
+            Before::OtherValue(kind) => {
+                self.announce(context, database, key, Event::OVERWRITTEN);
+                if kind != self.table(database).entry(place).kind() {
+                    self.announce(context, database, key, Event::TYPE_CHANGED);
+                }
+            }
+        }
+    }
+}
+
+impl Db<'_> {
+    /// Sets a key to a value, whatever it held.
+    #[inline]
+    pub(crate) fn store(&mut self, key: &[u8], value: Value, expiry: Expiry, event: Event) {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let (place, before) = shard.put(context, database, key, value, expiry);
+        shard.written(context, database, key, place, before);
+        shard.announce(context, database, key, event);
+    }
+
+    /// Announces a further event of a change that has been made.
+    #[inline]
+    pub(crate) fn announce(&mut self, key: &[u8], event: Event) {
+        self.shards[0].announce(self.context, self.caller.database, key, event);
+    }
+
+    /// Deletes a key, and tells whether it existed.
+    pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let place = shard.find(context, database, key);
+        place
+            .map(|place| shard.discard(context, database, place, Event::DEL))
+            .is_ok()
+    }
+
+    /// Takes a key's value and deadline out of the keyspace, to store them elsewhere. The caller
+    /// announces the event.
+    pub(crate) fn take(&mut self, key: &[u8]) -> Option<(Value<'static>, Option<Millis>)> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let place = shard.find(context, database, key).ok()?;
+        shard.signal(context, database, key);
+        let deadline = shard.table(database).entry(place).deadline();
+        Some((shard.table(database).take(place), deadline))
+    }
+
+    /// Sets or clears a key's deadline, and tells whether that changed anything. A deadline that has
+    /// come deletes the key.
+    pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) -> bool {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let Ok(mut place) = shard.find(context, database, key) else {
+            return false;
+        };
+        shard.touch(database, place, context.now);
+        let event = match deadline {
+            Some(deadline) if deadline <= context.now => {
+                shard.discard(context, database, place, Event::DEL);
+                return true;
+            }
+            Some(_) => Event::EXPIRE,
+            None if shard.table(database).entry(place).deadline().is_some() => Event::PERSIST,
+            None => return false,
+        };
+        shard.table(database).set_deadline(&mut place, deadline);
+        shard.written(context, database, key, place, Before::SameValue);
+        shard.announce(context, database, key, event);
+        true
+    }
+
+    /// Opens a key of the given type for a change, if it exists.
+    #[inline]
+    pub(crate) fn write<'w, T: ValueType>(
+        &'w mut self,
+        key: &'w [u8],
+    ) -> CommandResult<Option<Write<'w, T>>> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let place = shard.find(context, database, key).ok();
+        place
+            .map(|place| Write::existing(shard, context, database, key, place))
+            .transpose()
+    }
+
+    /// Opens a key of the given type for a change. A missing key starts as no bytes, in packed form,
+    /// and vanishes again without a trace unless the guard is committed.
+    #[inline]
+    pub(crate) fn write_or_create<'w, T: ValueType>(
+        &'w mut self,
+        key: &'w [u8],
+    ) -> CommandResult<Write<'w, T>> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        match shard.find(context, database, key) {
+            Ok(place) => Write::existing(shard, context, database, key, place),
+            Err(hash) => {
+                let place = shard.add(
+                    database,
+                    hash,
+                    key,
+                    Value::packed::<T>(&[][..]),
+                    None,
+                    context.now,
+                );
+                Ok(Write::new(
+                    shard,
+                    context,
+                    database,
+                    key,
+                    place,
+                    Before::Nothing,
+                ))
+            }
+        }
+    }
+
+    /// Drops a key's value and deadline, and opens it as `write_or_create` does: for the STORE forms.
+    /// If the new collection stays empty, the only event is the old value's deletion.
+    pub(crate) fn replace<'w, T: ValueType>(&'w mut self, key: &'w [u8]) -> Write<'w, T> {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let (place, before) = shard.put(
+            context,
+            database,
+            key,
+            Value::packed::<T>(&[][..]),
+            Expiry::Never,
+        );
+        let mut guard = Write::new(shard, context, database, key, place, before);
+        guard.is_changed = true;
+        guard
+    }
+}
+
+/// A key that is open for a change. Each type adds its own methods.
+///
+/// End with `commit` if anything changed. Dropping the guard means that nothing did.
+pub(crate) struct Write<'w, T> {
+    shard: &'w mut Shard,
+    context: &'w mut Context,
+    database: u16,
+    key: &'w [u8],
+    place: Place,
+    before: Before,
+    is_changed: bool,
+    events: &'w [&'static str],
+    event: Option<&'static str>,
+    _type: PhantomData<T>,
+}
+
+impl<'w, T: ValueType> Write<'w, T> {
+    #[inline]
+    fn new(
+        shard: &'w mut Shard,
+        context: &'w mut Context,
+        database: u16,
+        key: &'w [u8],
+        place: Place,
+        before: Before,
+    ) -> Self {
+        let (is_changed, events, event, _type) = (false, &[][..], None, PhantomData);
+        Self {
+            shard,
+            context,
+            database,
+            key,
+            place,
+            before,
+            is_changed,
+            events,
+            event,
+            _type,
+        }
+    }
+
+    #[inline]
+    fn existing(
+        shard: &'w mut Shard,
+        context: &'w mut Context,
+        database: u16,
+        key: &'w [u8],
+        place: Place,
+    ) -> CommandResult<Self> {
+        shard.touch(database, place, context.now);
+        if shard.table(database).entry(place).kind() != T::KIND {
+            return Err(CommandError::WrongType);
+        }
+        Ok(Self::new(
+            shard,
+            context,
+            database,
+            key,
+            place,
+            Before::SameValue,
+        ))
+    }
+
+    /// Ends a change, which is announced under this name in the type's event class.
+    #[inline]
+    pub(crate) fn commit(mut self, event: &'static str) {
+        (self.is_changed, self.event) = (true, Some(event));
+    }
+
+    /// Ends a change that has several events, or none.
+    pub(crate) fn commit_all(mut self, events: &'w [&'static str]) {
+        (self.is_changed, self.events) = (true, events);
+    }
+
+    /// Ends a change that neither WATCH, waiters nor notifications see, such as an acknowledgement.
+    pub(crate) fn commit_unseen(self) {
+        self.shard.changes += 1;
+    }
+
+    /// Whether the key did not exist before.
+    pub(crate) fn is_new(&self) -> bool {
+        self.before == Before::Nothing
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Millis {
+        self.context.now
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.shard.settings
+    }
+
+    pub(crate) fn rng(&mut self) -> Rng {
+        self.shard.rng.fork()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Stored<'_, T> {
+        self.entry().typed().expect("the type was checked")
+    }
+
+    /// The value, if it is an object.
+    #[inline]
+    pub(crate) fn object(&mut self) -> Option<&mut T> {
+        let place = self.place;
+        (self.table().object_mut(place)? as &mut dyn Any).downcast_mut()
+    }
+
+    /// The bytes of a value that is not an object.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.entry().bytes().expect("the value is packed")
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        let place = self.place;
+        self.table().bytes_mut(place).expect("the value is packed")
+    }
+
+    /// Replaces a range of the bytes with `len` others, for the caller to fill.
+    #[inline]
+    pub(crate) fn resize_range(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
+        let start = range.start;
+        if range.len() != len {
+            self.shard.tables[usize::from(self.database)].resize_range(&mut self.place, range, len);
+        }
+        &mut self.bytes_mut()[start..][..len]
+    }
+
+    #[inline]
+    pub(crate) fn splice(&mut self, range: Range<usize>, bytes: &[u8]) {
+        self.resize_range(range, bytes.len()).copy_from_slice(bytes);
+    }
+
+    /// Pads the bytes with zeros to at least `len`.
+    pub(crate) fn grow_to(&mut self, len: usize) {
+        let old = self.bytes().len();
+        if len > old {
+            self.resize_range(old..old, len - old).fill(0);
+        }
+    }
+
+    /// Replaces the value with plain bytes. The deadline stays.
+    #[inline]
+    pub(crate) fn set_bytes(&mut self, bytes: &[u8]) {
+        self.set(Value::packed::<T>(bytes));
+    }
+
+    /// Replaces the value with an object. The deadline stays.
+    pub(crate) fn set_object(&mut self, object: T) -> &mut T
+    where
+        T: Object,
+    {
+        self.set(Value::object(object));
+        self.object().expect("it was just stored")
+    }
+
+    #[inline]
+    fn set(&mut self, value: Value) {
+        let deadline = self.entry().deadline();
+        let table = &mut self.shard.tables[usize::from(self.database)];
+        self.context
+            .dispose(table.overwrite(&mut self.place, value, deadline));
+    }
+}
+
+impl<T> Write<'_, T> {
+    #[inline]
+    pub(crate) fn entry(&self) -> Entry<'_> {
+        self.shard.tables[usize::from(self.database)].entry(self.place)
+    }
+
+    #[inline]
+    fn table(&mut self) -> &mut Table {
+        &mut self.shard.tables[usize::from(self.database)]
+    }
+}
+
+impl<T> Drop for Write<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let Self {
+            database,
+            key,
+            place,
+            before,
+            ..
+        } = *self;
+        let events = self
+            .event
+            .as_ref()
+            .map_or(self.events, std::slice::from_ref);
+        let events = self.is_changed.then_some(events);
+        self.shard
+            .close(self.context, database, key, place, before, events);
+    }
+}
+
+impl Shard {
+    /// Ends a guard. `events` is `None` if nothing changed.
+    fn close(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        place: Place,
+        before: Before,
+        events: Option<&[&'static str]>,
+    ) {
+        let table = self.table(database);
+        let entry = table.entry(place);
+        let kind = entry.kind();
+        let is_empty = match entry.object() {
+            Some(object) => object.is_empty(),
+            None => kind != Kind::String && entry.bytes().is_some_and(<[u8]>::is_empty),
+        };
+        if before == Before::Nothing && (is_empty || events.is_none()) {
+            return context.dispose(table.remove(place));
+        }
+        table.recount(place);
+        if let Some(events) = events.filter(|_| before == Before::SameValue || !is_empty) {
+            self.written(context, database, key, place, before);
+            for name in events {
+                self.announce(context, database, key, Event::new(kind.event_class(), name));
+            }
+        }
+        if is_empty {
+            self.discard(context, database, place, Event::DEL);
+        }
+    }
+}

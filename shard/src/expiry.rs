@@ -1,0 +1,83 @@
+//! Removes keys, and parts of values, whose time has passed.
+
+use crate::table::Place;
+use crate::{Context, Event, Millis, Shard};
+
+/// Reading this many deadlines costs about as much as removing one key.
+const READS_PER_REMOVAL: usize = 64;
+
+impl Shard {
+    /// Nothing on this shard expires until after this time.
+    pub fn next_deadline(&self) -> Millis {
+        let deadlines = self.tables.iter().map(|table| table.next_deadline());
+        deadlines.min().unwrap_or(Millis::MAX)
+    }
+
+    /// One step of active expiry, of about `budget` removals. Returns how many there were, and
+    /// whether the budget ended it.
+    pub fn sweep(&mut self, context: &mut Context, budget: usize) -> (usize, bool) {
+        let (now, before) = (context.now, self.stats);
+        let (mut spent, mut expired) = (0, Vec::new());
+        for _ in 0..self.tables.len() {
+            let database = self.next_sweep as u16;
+            self.next_sweep = (self.next_sweep + 1) % self.tables.len();
+            while spent < budget
+                && let Some(place) = self.table(database).partly_expired(now)
+            {
+                spent += 1 + self.expire_parts(context, database, place, budget);
+            }
+            while spent < budget
+                && let Some(read) = self.table(database).sweep_page(now, &mut expired)
+            {
+                spent += 1 + read / READS_PER_REMOVAL + expired.len();
+                for hash in expired.drain(..) {
+                    if let Some(place) = self
+                        .table(database)
+                        .find_by(hash, |entry| entry.is_expired(now))
+                    {
+                        self.expire(context, database, place);
+                    }
+                }
+            }
+            if spent >= budget {
+                break;
+            }
+        }
+        let keys = self.stats.expired_keys - before.expired_keys;
+        let parts = self.stats.expired_subkeys - before.expired_subkeys;
+        self.stats.expired_keys_active += keys;
+        self.stats.expired_subkeys_active += parts;
+        ((keys + parts) as usize, spent >= budget)
+    }
+
+    #[cold]
+    pub(crate) fn expire(&mut self, context: &mut Context, database: u16, place: Place) {
+        self.stats.expired_keys += 1;
+        self.discard(context, database, place, Event::EXPIRED);
+    }
+
+    /// Drops up to `limit` expired parts of a value, and the key with the last of them.
+    #[cold]
+    pub(crate) fn expire_parts(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        place: Place,
+        limit: usize,
+    ) -> usize {
+        let table = self.table(database);
+        let key = table.entry(place).key().to_vec();
+        let object = table.object_mut(place).expect("only objects have parts");
+        let (dropped, is_empty) = (object.expire_parts(context.now, limit), object.is_empty());
+        table.recount(place);
+        if dropped > 0 {
+            self.stats.expired_subkeys += dropped as u64;
+            self.signal(context, database, &key);
+            self.announce(context, database, &key, Event::FIELDS_EXPIRED);
+        }
+        if is_empty {
+            self.discard(context, database, place, Event::DEL);
+        }
+        dropped
+    }
+}

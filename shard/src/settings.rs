@@ -1,0 +1,77 @@
+//! The settings that a shard obeys. The server's configuration declares their names and ranges.
+
+use crate::EventClass;
+
+/// `maxmemory-policy`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// Only keys with a deadline may be evicted.
+    pub volatile_only: bool,
+    pub victim: Victim,
+}
+
+/// Which key a policy evicts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    None,
+    LeastRecentlyUsed,
+    LeastRecentlyModified,
+    LeastFrequentlyUsed,
+    Random,
+    NearestDeadline,
+}
+
+/// When a collection stops being packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PackLimits {
+    pub entries: usize,
+    pub value: usize,
+}
+
+/// Each field is the redis.conf setting of the same name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub databases: usize,
+    pub proto_max_bulk_len: usize,
+    pub maxmemory: usize,
+    pub maxmemory_policy: Policy,
+    pub maxmemory_samples: usize,
+    pub lfu_log_factor: u32,
+    pub lfu_decay_time: u32,
+    pub notify_keyspace_events: EventClass,
+    pub hash_max_listpack: PackLimits,
+    pub set_max_listpack: PackLimits,
+    pub set_max_intset_entries: usize,
+    pub zset_max_listpack: PackLimits,
+    pub list_max_listpack_size: i64,
+    pub hll_sparse_max_bytes: usize,
+    pub stream_node_max_bytes: usize,
+    pub stream_node_max_entries: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let limits = |entries| PackLimits { entries, value: 64 };
+        Self {
+            databases: 16,
+            proto_max_bulk_len: 512 << 20,
+            maxmemory: 0,
+            maxmemory_policy: Policy {
+                volatile_only: false,
+                victim: Victim::None,
+            },
+            maxmemory_samples: 5,
+            lfu_log_factor: 10,
+            lfu_decay_time: 1,
+            notify_keyspace_events: EventClass::empty(),
+            hash_max_listpack: limits(512),
+            set_max_listpack: limits(128),
+            set_max_intset_entries: 512,
+            zset_max_listpack: limits(128),
+            list_max_listpack_size: -2,
+            hll_sparse_max_bytes: 3000,
+            stream_node_max_bytes: 4096,
+            stream_node_max_entries: 100,
+        }
+    }
+}

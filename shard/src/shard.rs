@@ -1,0 +1,263 @@
+//! One shard: its share of every database, and what is kept about those keys.
+
+use fastrand::Rng;
+
+use crate::eviction::Pool;
+use crate::table::{Place, Spill, Table};
+use crate::waiters::Waiters;
+use crate::watches::Watches;
+use crate::{Context, Event, EventClass, Millis, Notification, Settings, access};
+
+/// Values of at least this size are freed in the background.
+const LARGE_VALUE: usize = 64 * 1024;
+
+/// Counters for INFO.
+#[derive(Clone, Copy, Default)]
+pub struct Stats {
+    pub keyspace_hits: u64,
+    pub keyspace_misses: u64,
+    pub expired_keys: u64,
+    pub expired_keys_active: u64,
+    pub expired_subkeys: u64,
+    pub expired_subkeys_active: u64,
+    pub evicted_keys: u64,
+}
+
+/// One database's keys on one shard, for INFO.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    pub keys: usize,
+    pub with_deadline: usize,
+    /// Keys whose values have parts with deadlines.
+    pub with_inner_deadlines: usize,
+    pub deadline_sum: i128,
+}
+
+/// A shard's memory.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// Bytes of keys and values.
+    pub dataset: usize,
+    /// Of those, the bytes that the policy may evict.
+    pub evictable: usize,
+    /// Bytes that are allocated for keys to come, and so do not count as used.
+    pub slack: usize,
+}
+
+/// Something whose destructor takes too long to run on a shard.
+pub struct Garbage {
+    pub bytes: usize,
+    _owned: Box<dyn Send>,
+}
+
+impl Garbage {
+    pub(crate) fn new(bytes: usize, owned: impl Send + 'static) -> Self {
+        let _owned = Box::new(owned);
+        Self { bytes, _owned }
+    }
+}
+
+pub struct Shard {
+    pub(crate) number: usize,
+    /// By database, up to the highest that has been used.
+    pub(crate) tables: Vec<Table>,
+    pub(crate) settings: Settings,
+    pub(crate) rng: Rng,
+    pub(crate) watches: Watches,
+    pub(crate) waiters: Waiters,
+    pub(crate) pool: Pool,
+    /// The database that active expiry looks at first.
+    pub(crate) next_sweep: usize,
+    pub stats: Stats,
+    /// How many changes there have been since the start.
+    pub changes: u64,
+}
+
+impl Shard {
+    /// `seed` keys the hash tables and drives every random choice.
+    pub fn new(number: usize, settings: Settings, seed: u64) -> Box<Self> {
+        Box::new(Self {
+            number,
+            tables: Vec::new(),
+            settings,
+            rng: Rng::with_seed(seed),
+            watches: Watches::default(),
+            waiters: Waiters::default(),
+            pool: Pool::default(),
+            next_sweep: 0,
+            stats: Stats::default(),
+            changes: 0,
+        })
+    }
+
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        if settings.maxmemory_policy != self.settings.maxmemory_policy {
+            self.pool = Pool::default();
+        }
+        self.settings = settings.clone();
+    }
+
+    /// By database. Databases that were never used may be missing at the end.
+    pub fn census(&self) -> impl Iterator<Item = Census> {
+        self.tables.iter().map(|table| Census {
+            keys: table.len(),
+            with_deadline: table.volatile_len(),
+            with_inner_deadlines: table.partly_volatile_len(),
+            deadline_sum: table.deadline_sum(),
+        })
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        for table in &self.tables {
+            let (lasting, volatile) = (table.memory(false), table.memory(true));
+            usage.dataset += lasting + volatile;
+            usage.evictable += self
+                .settings
+                .maxmemory_policy
+                .evictable(lasting + volatile, volatile);
+            usage.slack += table.slack();
+        }
+        usage
+    }
+
+    pub fn watched_keys(&self) -> usize {
+        self.watches.len()
+    }
+
+    pub fn blocking_keys(&self) -> usize {
+        self.waiters.key_count()
+    }
+
+    /// The first step of a prefetch. Give the result to `prefetch_entry` a little later.
+    #[inline]
+    pub fn prefetch_slots(&self, database: u16, key: &[u8]) -> u64 {
+        self.tables.get(usize::from(database)).map_or(0, |table| {
+            let hash = table.hash(key);
+            table.prefetch_slots(hash);
+            hash
+        })
+    }
+
+    #[inline]
+    pub fn prefetch_entry(&self, database: u16, hash: u64) {
+        if let Some(table) = self.tables.get(usize::from(database)) {
+            table.prefetch_cell(hash);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn table(&mut self, database: u16) -> &mut Table {
+        if self.tables.len() <= usize::from(database) {
+            self.add_tables(database);
+        }
+        &mut self.tables[usize::from(database)]
+    }
+
+    #[cold]
+    fn add_tables(&mut self, database: u16) {
+        let len = usize::from(database) + 1;
+        self.tables
+            .resize_with(len, || Table::new(self.rng.u64(..)));
+    }
+
+    /// Finds a key, after dropping whatever of it has expired. A missing key gives its hash.
+    #[inline]
+    pub(crate) fn find(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+    ) -> Result<Place, u64> {
+        let table = self.table(database);
+        let hash = table.hash(key);
+        let place = table.find(hash, key).ok_or(hash)?;
+        let entry = table.entry(place);
+        if entry.is_expired(context.now) {
+            self.expire(context, database, place);
+            return Err(hash);
+        }
+        if table.partly_volatile_len() > 0
+            && (entry.object().and_then(|object| object.next_deadline()))
+                .is_some_and(|due| due < context.now)
+        {
+            self.expire_parts(context, database, place, usize::MAX);
+            return self.table(database).find(hash, key).ok_or(hash);
+        }
+        Ok(place)
+    }
+
+    /// Records a use of the key for eviction.
+    #[inline]
+    pub(crate) fn touch(&mut self, database: u16, place: Place, now: Millis) {
+        let table = &mut self.tables[usize::from(database)];
+        let stamp = table.entry(place).access();
+        table.set_access(
+            place,
+            access::used(stamp, &self.settings, now, &mut self.rng),
+        );
+    }
+
+    /// Removes a key, and tells everyone who cares.
+    pub(crate) fn discard(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        place: Place,
+        event: Event,
+    ) {
+        let is_observed = !self.watches.is_empty()
+            || !self.waiters.is_empty()
+            || self.settings.notify_keyspace_events.intersects(event.class);
+        if is_observed {
+            let key = self.table(database).entry(place).key().to_vec();
+            self.signal(context, database, &key);
+            self.announce(context, database, &key, event);
+        } else {
+            self.changes += 1;
+        }
+        let value = self.table(database).remove(place);
+        context.dispose(value);
+    }
+
+    /// Every change to a key comes through here.
+    #[inline]
+    pub(crate) fn signal(&mut self, context: &mut Context, database: u16, key: &[u8]) {
+        self.changes += 1;
+        if !self.watches.is_empty() {
+            self.watches.touch(database, key);
+        }
+        if !self.waiters.is_empty() {
+            self.waiters.mark_ready(context, database, key);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn announce(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
+        let wanted = self.settings.notify_keyspace_events;
+        if wanted.intersects(event.class)
+            && wanted.intersects(EventClass::KEYSPACE | EventClass::KEYEVENT)
+        {
+            let key = key.into();
+            context.notifications.push(Notification {
+                event,
+                database,
+                key,
+            });
+        }
+    }
+}
+
+impl Context {
+    /// Drops a removed value, or leaves it for the background if it is large.
+    #[inline]
+    pub(crate) fn dispose(&mut self, value: Option<Spill>) {
+        if let Some(value) = value.filter(|value| value.memory() >= LARGE_VALUE) {
+            self.garbage.push(Garbage::new(value.memory(), value));
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Storage for many small records, without an allocation or a free list for each.
+//!
+//! Cells of one size class lie side by side in 64 KiB pages, with no holes: freeing a cell moves the
+//! class's last cell into its place. So memory is returned at once and never fragments, the n-th
+//! cell is found by arithmetic (which makes random sampling exact), and classes can be finer than
+//! the allocator's. The price is that the owner must re-index the moved cell.
+//!
+//! A handle is `page number << 13 | offset in the page / 8`.
+
+use slab::Slab;
+
+use super::{Handle, prefetch};
+use crate::memory::allocated_size;
+
+/// The largest record.
+pub(crate) const MAX_CELL: usize = 1024;
+const PAGE: usize = 64 * 1024;
+const OFFSET_BITS: u32 = 13;
+
+/// The size of the cell that holds a record: steps of 8 bytes to 256, of 16 to 512, then of 32.
+#[inline]
+pub(crate) fn cell_size(len: usize) -> usize {
+    match len {
+        ..=256 => len.max(1).next_multiple_of(8),
+        257..=512 => len.next_multiple_of(16),
+        _ => len.next_multiple_of(32),
+    }
+}
+
+#[inline]
+fn class_of(size: usize) -> usize {
+    match size {
+        ..=256 => size / 8 - 1,
+        257..=512 => size / 16 + 15,
+        _ => size / 32 + 31,
+    }
+}
+
+#[inline]
+pub(crate) fn page_of(handle: Handle) -> usize {
+    (handle >> OFFSET_BITS) as usize
+}
+
+#[inline]
+fn offset_of(handle: Handle) -> usize {
+    (handle as usize % (1 << OFFSET_BITS)) * 8
+}
+
+#[inline]
+fn handle_at(page: usize, offset: usize) -> Handle {
+    ((page << OFFSET_BITS) | (offset / 8)) as Handle
+}
+
+#[derive(Clone)]
+struct Page {
+    bytes: Vec<u8>,
+    cell_size: usize,
+}
+
+#[derive(Clone, Default)]
+struct Class {
+    /// All but the last are full.
+    pages: Vec<u32>,
+    len: usize,
+}
+
+/// See the module's description.
+#[derive(Default)]
+pub(crate) struct Cells {
+    pages: Slab<Page>,
+    classes: Vec<Class>,
+    len: usize,
+    used: usize,
+    reserved: usize,
+}
+
+impl Clone for Cells {
+    fn clone(&self) -> Self {
+        let pages = self.pages.clone();
+        Self {
+            reserved: pages.iter().map(|(_, page)| page.bytes.capacity()).sum(),
+            pages,
+            classes: self.classes.clone(),
+            ..*self
+        }
+    }
+}
+
+impl Cells {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Bytes in live cells.
+    pub(crate) fn used(&self) -> usize {
+        self.used
+    }
+
+    /// Heap bytes, with the unused ends of pages, in constant time.
+    pub(crate) fn memory(&self) -> usize {
+        self.reserved
+            + self.pages.capacity() * size_of::<Page>()
+            + self.classes.capacity() * size_of::<Class>()
+    }
+
+    /// The whole cell, which may be longer than its record.
+    #[inline]
+    pub(crate) fn get(&self, handle: Handle) -> &[u8] {
+        let page = &self.pages[page_of(handle)];
+        &page.bytes[offset_of(handle)..][..page.cell_size]
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, handle: Handle) -> &mut [u8] {
+        let page = &mut self.pages[page_of(handle)];
+        &mut page.bytes[offset_of(handle)..][..page.cell_size]
+    }
+
+    /// Starts to load the cell, or the first two cache lines of a larger one.
+    #[inline]
+    pub(crate) fn prefetch(&self, handle: Handle) {
+        let cell = self.get(handle);
+        prefetch(cell.as_ptr());
+        prefetch(cell.as_ptr().wrapping_add((cell.len() - 1).min(64)));
+    }
+
+    /// A zeroed cell for a record of at most `MAX_CELL` bytes.
+    pub(crate) fn allocate(&mut self, len: usize) -> Handle {
+        assert!(len <= MAX_CELL);
+        let cell_size = cell_size(len);
+        let number = class_of(cell_size);
+        if self.classes.len() <= number {
+            self.classes.reserve_exact(number + 1 - self.classes.len());
+            self.classes.resize_with(number + 1, Class::default);
+        }
+        let class = &mut self.classes[number];
+        let has_room = |page: &u32| self.pages[*page as usize].bytes.len() + cell_size <= PAGE;
+        if !class.pages.last().is_some_and(has_room) {
+            let bytes = Vec::new();
+            class
+                .pages
+                .push(self.pages.insert(Page { bytes, cell_size }) as u32);
+        }
+        let page = class.pages[class.pages.len() - 1] as usize;
+        let bytes = &mut self.pages[page].bytes;
+        let offset = bytes.len();
+        if offset + cell_size > bytes.capacity() {
+            // Only a class's first page grows in steps, which keeps small owners small.
+            let wanted = match class.pages.len() {
+                1 => allocated_size(offset + offset / 8 + cell_size).min(PAGE),
+                _ => PAGE,
+            };
+            self.reserved += wanted - bytes.capacity();
+            bytes.reserve_exact(wanted - offset);
+        }
+        bytes.resize(offset + cell_size, 0);
+        class.len += 1;
+        self.len += 1;
+        self.used += cell_size;
+        handle_at(page, offset)
+    }
+
+    /// Frees a cell. If another record has moved into it, returns the handle that the record had.
+    #[must_use = "the moved record must be re-indexed"]
+    pub(crate) fn free(&mut self, handle: Handle) -> Option<Handle> {
+        let (page, offset) = (page_of(handle), offset_of(handle));
+        let size = self.pages[page].cell_size;
+        let class = &mut self.classes[class_of(size)];
+        let last_page = class.pages[class.pages.len() - 1] as usize;
+        let last_offset = self.pages[last_page].bytes.len() - size;
+        if page == last_page {
+            self.pages[page].bytes.copy_within(last_offset.., offset);
+        } else {
+            let (to, from) = self.pages.get2_mut(page, last_page).expect("both are live");
+            to.bytes[offset..][..size].copy_from_slice(&from.bytes[last_offset..]);
+        }
+        let bytes = &mut self.pages[last_page].bytes;
+        bytes.truncate(last_offset);
+        self.reserved -= bytes.capacity();
+        if bytes.is_empty() {
+            self.pages.remove(last_page);
+            class.pages.pop();
+        } else {
+            if class.pages.len() == 1 && bytes.len() < bytes.capacity() / 4 {
+                bytes.shrink_to(allocated_size(bytes.len() * 2));
+            }
+            self.reserved += bytes.capacity();
+        }
+        class.len -= 1;
+        self.len -= 1;
+        self.used -= size;
+        Some(handle_at(last_page, last_offset)).filter(|last| *last != handle)
+    }
+
+    /// The cell at `position < len()` in an order that any `allocate` or `free` may change.
+    pub(crate) fn nth(&self, mut position: usize) -> Handle {
+        for class in &self.classes {
+            if position < class.len {
+                let size = self.pages[class.pages[0] as usize].cell_size;
+                let per_page = PAGE / size;
+                let page = class.pages[position / per_page] as usize;
+                return handle_at(page, position % per_page * size);
+            }
+            position -= class.len;
+        }
+        unreachable!("the position is below len()")
+    }
+
+    /// The cells of one page, if it exists.
+    pub(crate) fn page(&self, number: usize) -> impl DoubleEndedIterator<Item = Handle> + use<> {
+        let page = self.pages.get(number);
+        let (len, size) = page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size));
+        (0..len)
+            .step_by(size)
+            .map(move |offset| handle_at(number, offset))
+    }
+
+    /// Every cell, in memory order.
+    pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.pages.iter().flat_map(|(number, _)| self.page(number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn classes_are_consecutive() {
+        let mut sizes: Vec<usize> = (0..=MAX_CELL).map(cell_size).collect();
+        sizes.dedup();
+        assert!(sizes.into_iter().map(class_of).eq(0..64));
+    }
+
+    #[test]
+    fn records_survive_moves_and_memory_returns() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut cells, mut model) = (Cells::default(), BTreeMap::new());
+        for step in 0..12_000 {
+            if cells.len() == 0 || rng.u8(..10) < if step < 6000 { 8 } else { 1 } {
+                let record = vec![rng.u8(..); *rng.choice(&[1, 56, 300, 1000, 1024]).unwrap()];
+                let handle = cells.allocate(record.len());
+                cells.get_mut(handle)[..record.len()].copy_from_slice(&record);
+                assert!(model.insert(handle, record).is_none());
+            } else {
+                let handle = cells.nth(rng.usize(..cells.len()));
+                assert!(
+                    cells
+                        .get(handle)
+                        .starts_with(&model.remove(&handle).unwrap())
+                );
+                if let Some(moved) = cells.free(handle) {
+                    let record = model.remove(&moved).unwrap();
+                    model.insert(handle, record);
+                }
+            }
+        }
+        assert!(cells.handles().eq(model.keys().copied()));
+        while cells.len() > 0 {
+            let _ = cells.free(cells.nth(0));
+        }
+        assert_eq!((cells.used, cells.reserved), (0, 0));
+    }
+}

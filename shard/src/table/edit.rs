@@ -1,0 +1,284 @@
+//! Changes to the key table. Each keeps the index, the deadline bounds and the memory totals right.
+
+use std::ops::Range;
+
+use super::cells::page_of;
+use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
+use super::{Handle, Place, Spill, Table, VOLATILE, cell_size};
+use crate::Millis;
+use crate::memory::allocated_size;
+use crate::value::{Object, Payload, Value};
+
+impl Table {
+    /// Adds a key that is not there yet.
+    pub(crate) fn insert(
+        &mut self,
+        hash: u64,
+        key: &[u8],
+        value: Value,
+        deadline: Option<Millis>,
+    ) -> Place {
+        let volatile = deadline.is_some();
+        let key_spill = (key.len() > MAX_INLINE_KEY).then(|| {
+            let number = self
+                .store
+                .spills
+                .insert(Spill::Bytes(key.to_vec()), hash, volatile);
+            number.to_le_bytes()
+        });
+        let key = key_spill.as_ref().map_or(key, |number| number);
+        let layout = Layout::for_key(key.len(), key_spill.is_some()).with_volatile(volatile);
+        let handle = self.with_stored(hash, layout, value, |table, layout, value| {
+            let handle = table.allocate(layout);
+            let cell = table.store.cell_mut(handle);
+            layout.write(cell);
+            cell[layout.key()].copy_from_slice(key);
+            cell[layout.value()].copy_from_slice(value);
+            handle
+        });
+        self.add_deadline(handle, deadline);
+        let hash_of = |handle| self.hasher.of(self.store.entry(handle).key());
+        self.index.insert(hash, handle, hash_of);
+        Place { hash, handle }
+    }
+
+    /// Gives a key another value and deadline. Returns the old value if it was spilled.
+    #[inline]
+    pub(crate) fn overwrite(
+        &mut self,
+        place: &mut Place,
+        value: Value,
+        deadline: Option<Millis>,
+    ) -> Option<Spill> {
+        let (old, old_spill) = self.detach(*place);
+        let layout = old.with_volatile(deadline.is_some());
+        self.with_stored(place.hash, layout, value, |table, layout, value| {
+            table.reshape(place, old, layout)[layout.value()].copy_from_slice(value);
+        });
+        self.add_deadline(place.handle, deadline);
+        if old.is_volatile() != layout.is_volatile() {
+            self.recount(*place);
+        }
+        old_spill
+    }
+
+    /// Removes a key. Returns its value if that was spilled.
+    pub(crate) fn remove(&mut self, place: Place) -> Option<Spill> {
+        let (layout, value) = self.detach(place);
+        if let Some(number) = layout.key_spill(self.entry(place).cell) {
+            self.store.spills.remove(number, place.hash);
+        }
+        self.index.remove(place.hash, place.handle);
+        self.free(place.handle);
+        value
+    }
+
+    /// Removes a key and returns its value.
+    pub(crate) fn take(&mut self, place: Place) -> Value<'static> {
+        let entry = self.entry(place);
+        let (kind, stored) = (entry.kind(), entry.cell[entry.layout().value()].to_vec());
+        let payload = match self.remove(place) {
+            None => Payload::Bytes(stored.into()),
+            Some(Spill::Bytes(bytes)) => Payload::Bytes(bytes.into()),
+            Some(Spill::Object(object)) => Payload::Object(object),
+        };
+        Value { kind, payload }
+    }
+
+    pub(crate) fn set_deadline(&mut self, place: &mut Place, deadline: Option<Millis>) {
+        let entry = self.entry(*place);
+        let old = entry.layout();
+        self.deadlines.sum -= i128::from(entry.deadline().unwrap_or(0));
+        self.reshape(place, old, old.with_volatile(deadline.is_some()));
+        self.add_deadline(place.handle, deadline);
+        self.recount(*place);
+    }
+
+    #[inline]
+    pub(crate) fn set_access(&mut self, place: Place, access: u32) {
+        write_access(self.store.cell_mut(place.handle), access);
+    }
+
+    /// The value if it is plain bytes.
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self, place: Place) -> Option<&mut [u8]> {
+        let entry = self.entry(place);
+        let layout = entry.layout();
+        match layout.value_spill(entry.cell) {
+            None => Some(&mut self.store.cell_mut(place.handle)[layout.value()]),
+            Some(number) => match self.store.spills.get_mut(number) {
+                Spill::Bytes(bytes) => Some(bytes),
+                Spill::Object(_) => None,
+            },
+        }
+    }
+
+    /// The value if it is not plain bytes. Call `recount` after a change.
+    #[inline]
+    pub(crate) fn object_mut(&mut self, place: Place) -> Option<&mut dyn Object> {
+        let entry = self.entry(place);
+        match self
+            .store
+            .spills
+            .get_mut(entry.layout().value_spill(entry.cell)?)
+        {
+            Spill::Object(object) => Some(&mut **object),
+            Spill::Bytes(_) => None,
+        }
+    }
+
+    /// Replaces `range` of a plain value with `len` bytes of any content. Call `recount` afterwards.
+    pub(crate) fn resize_range(&mut self, place: &mut Place, range: Range<usize>, len: usize) {
+        let entry = self.entry(*place);
+        let old = entry.layout();
+        if let Some(number) = old.value_spill(entry.cell) {
+            let Spill::Bytes(bytes) = self.store.spills.get_mut(number) else {
+                unreachable!("the value is plain bytes");
+            };
+            return resize_vec_range(bytes, range, len);
+        }
+        let mut new = old;
+        new.value_len = old.value_len - range.len() + len;
+        let (tail, new_tail) = (range.end..old.value_len, range.start + len);
+        if !old.fits(new.value_len) {
+            let (mut bytes, deadline) = (entry.cell[old.value()].to_vec(), entry.deadline());
+            resize_vec_range(&mut bytes, range, len);
+            let (kind, payload) = (old.kind(), Payload::Bytes(bytes.into()));
+            self.overwrite(place, Value { kind, payload }, deadline);
+        } else if len > range.len() {
+            self.reshape(place, old, new)[new.value()].copy_within(tail, new_tail);
+        } else if len < range.len() {
+            self.store.cell_mut(place.handle)[old.value()].copy_within(tail, new_tail);
+            self.reshape(place, old, new);
+        }
+    }
+
+    /// Brings the memory totals and inner deadlines up to date with the key's spills.
+    #[inline]
+    pub(crate) fn recount(&mut self, place: Place) {
+        let entry = self.entry(place);
+        let layout = entry.layout();
+        let spills = [layout.key_spill(entry.cell), layout.value_spill(entry.cell)];
+        for number in spills.into_iter().flatten() {
+            self.store
+                .spills
+                .recount(number, place.hash, layout.is_volatile());
+        }
+    }
+
+    /// Calls `write` with the layout and bytes that stand for `value` in a cell.
+    #[inline]
+    fn with_stored<R>(
+        &mut self,
+        hash: u64,
+        layout: Layout,
+        Value { kind, payload }: Value,
+        write: impl FnOnce(&mut Self, Layout, &[u8]) -> R,
+    ) -> R {
+        let spill = match payload {
+            Payload::Bytes(bytes) if layout.fits(bytes.len()) => {
+                return write(self, layout.with_value(kind, bytes.len(), false), &bytes);
+            }
+            Payload::Bytes(bytes) => Spill::Bytes(bytes.into_owned()),
+            Payload::Object(object) => Spill::Object(object),
+        };
+        let number = self.store.spills.insert(spill, hash, layout.is_volatile());
+        write(
+            self,
+            layout.with_value(kind, 4, true),
+            &number.to_le_bytes(),
+        )
+    }
+
+    /// Takes a key's deadline and spilled value out of the totals.
+    #[inline]
+    fn detach(&mut self, place: Place) -> (Layout, Option<Spill>) {
+        let entry = self.store.entry(place.handle);
+        let (layout, number) = (entry.layout(), entry.layout().value_spill(entry.cell));
+        if let Some(deadline) = entry.deadline() {
+            self.deadlines.sum -= i128::from(deadline);
+        }
+        (
+            layout,
+            number.map(|number| self.store.spills.remove(number, place.hash)),
+        )
+    }
+
+    #[inline]
+    fn add_deadline(&mut self, handle: Handle, deadline: Option<Millis>) {
+        if let Some(deadline) = deadline {
+            write_deadline(self.store.cell_mut(handle), deadline);
+            self.deadlines.sum += i128::from(deadline);
+            self.note_deadline(handle);
+        }
+    }
+
+    fn note_deadline(&mut self, handle: Handle) {
+        if let Some(deadline) = self.store.entry(handle).deadline() {
+            self.deadlines.note(page_of(handle & !VOLATILE), deadline);
+        }
+    }
+
+    /// Gives a key a cell for the new layout, keeping as much of its contents as applies.
+    #[inline]
+    fn reshape(&mut self, place: &mut Place, old: Layout, new: Layout) -> &mut [u8] {
+        if cell_size(old.len()) != cell_size(new.len()) || old.is_volatile() != new.is_volatile() {
+            self.relocate(place, old, new);
+        }
+        let cell = self.store.cell_mut(place.handle);
+        new.write(cell);
+        cell
+    }
+
+    fn relocate(&mut self, place: &mut Place, old: Layout, new: Layout) {
+        self.scratch.clear();
+        self.scratch
+            .extend_from_slice(self.store.entry(place.handle).cell);
+        let handle = self.allocate(new);
+        let cell = self.store.cell_mut(handle);
+        let head = old.key().start.min(new.key().start);
+        let body = old.key().len() + old.value_len.min(new.value_len);
+        cell[..head].copy_from_slice(&self.scratch[..head]);
+        cell[new.key().start..][..body].copy_from_slice(&self.scratch[old.key().start..][..body]);
+        new.write(cell);
+        if old.is_volatile() {
+            self.note_deadline(handle);
+        }
+        self.index.rename(place.hash, place.handle, handle);
+        self.free(std::mem::replace(&mut place.handle, handle));
+    }
+
+    #[inline]
+    fn allocate(&mut self, layout: Layout) -> Handle {
+        let flag = if layout.is_volatile() { VOLATILE } else { 0 };
+        self.store.cells_mut(flag).allocate(layout.len()) | flag
+    }
+
+    fn free(&mut self, handle: Handle) {
+        if let Some(moved) = self.store.cells_mut(handle).free(handle & !VOLATILE) {
+            let hash = self.place(handle).hash;
+            self.index.rename(hash, moved | (handle & VOLATILE), handle);
+            self.note_deadline(handle);
+        }
+    }
+}
+
+/// Small appends get proportional headroom, so they take amortised constant time; a leap gets none.
+fn resize_vec_range(bytes: &mut Vec<u8>, range: Range<usize>, len: usize) {
+    let (old_len, new_len) = (bytes.len(), bytes.len() - range.len() + len);
+    if new_len > bytes.capacity() {
+        let headroom = new_len / if new_len < 1 << 20 { 8 } else { 16 };
+        let headroom = if new_len - old_len <= headroom {
+            headroom
+        } else {
+            0
+        };
+        bytes.reserve_exact(allocated_size(new_len + headroom) - old_len);
+    }
+    bytes.resize(old_len.max(new_len), 0);
+    bytes.copy_within(range.end..old_len, range.start + len);
+    bytes.truncate(new_len);
+    if new_len < bytes.capacity() / 2 {
+        bytes.shrink_to(allocated_size(new_len + new_len / 8));
+    }
+}

@@ -1,0 +1,230 @@
+//! The layout of a key's cell.
+//!
+//! ```text
+//! | kind, flags: 1 | key length: 1 | value length: 2 | access: 4 | deadline: 0 or 8 | key | value |
+//! ```
+//!
+//! A key or value that does not fit, and any value that is not plain bytes, is *spilled*: the cell
+//! holds its 4-byte number in the table's spill list instead.
+
+use std::ops::Range;
+
+use super::spills::{Spill, Spills};
+use crate::value::{Kind, Object, Payload, Stored, Value, ValueType};
+use crate::{CommandError, Millis};
+
+const HEADER: usize = 8;
+const KIND_MASK: u8 = 0x0f;
+const VOLATILE: u8 = 0x10;
+const VALUE_SPILLED: u8 = 0x20;
+const KEY_SPILLED: u8 = 0x40;
+pub(super) const MAX_INLINE_KEY: usize = u8::MAX as usize;
+
+/// A cell's header, less its access stamp.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    flags: u8,
+    key_len: u8,
+    pub(super) value_len: usize,
+}
+
+impl Layout {
+    pub(super) fn for_key(stored_len: usize, spilled: bool) -> Self {
+        Self {
+            flags: if spilled { KEY_SPILLED } else { 0 },
+            key_len: stored_len as u8,
+            value_len: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn read(cell: &[u8]) -> Self {
+        let header = &cell[..HEADER];
+        Self {
+            flags: header[0],
+            key_len: header[1],
+            value_len: u16::from_le_bytes([header[2], header[3]]).into(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn write(self, cell: &mut [u8]) {
+        let [low, high] = (self.value_len as u16).to_le_bytes();
+        cell[..4].copy_from_slice(&[self.flags, self.key_len, low, high]);
+    }
+
+    #[inline]
+    fn with_flag(mut self, flag: u8, on: bool) -> Self {
+        self.flags = self.flags & !flag | if on { flag } else { 0 };
+        self
+    }
+
+    #[inline]
+    pub(super) fn with_volatile(self, volatile: bool) -> Self {
+        self.with_flag(VOLATILE, volatile)
+    }
+
+    #[inline]
+    pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, spilled: bool) -> Self {
+        self.flags = self.flags & !KIND_MASK | kind as u8;
+        self.value_len = stored_len;
+        self.with_flag(VALUE_SPILLED, spilled)
+    }
+
+    #[inline]
+    pub(super) fn kind(self) -> Kind {
+        Kind::ALL[usize::from(self.flags & KIND_MASK)]
+    }
+
+    #[inline]
+    pub(super) fn is_volatile(self) -> bool {
+        self.flags & VOLATILE != 0
+    }
+
+    #[inline]
+    pub(super) fn key(self) -> Range<usize> {
+        let start = HEADER + if self.is_volatile() { 8 } else { 0 };
+        start..start + usize::from(self.key_len)
+    }
+
+    #[inline]
+    pub(super) fn value(self) -> Range<usize> {
+        self.key().end..self.len()
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        self.key().end + self.value_len
+    }
+
+    /// Whether a value of this length is kept in the cell. There is always room left for a deadline.
+    #[inline]
+    pub(super) fn fits(self, value_len: usize) -> bool {
+        HEADER + 8 + usize::from(self.key_len) + value_len <= super::MAX_CELL
+    }
+
+    #[inline]
+    pub(super) fn key_spill(self, cell: &[u8]) -> Option<u32> {
+        (self.flags & KEY_SPILLED != 0).then(|| u32::from_le_bytes(field(cell, self.key().start)))
+    }
+
+    #[inline]
+    pub(super) fn value_spill(self, cell: &[u8]) -> Option<u32> {
+        (self.flags & VALUE_SPILLED != 0).then(|| u32::from_le_bytes(field(cell, self.key().end)))
+    }
+}
+
+#[inline]
+fn field<const N: usize>(cell: &[u8], at: usize) -> [u8; N] {
+    cell[at..at + N].try_into().expect("the slice has N bytes")
+}
+
+#[inline]
+pub(super) fn write_access(cell: &mut [u8], access: u32) {
+    cell[4..HEADER].copy_from_slice(&access.to_le_bytes());
+}
+
+#[inline]
+pub(super) fn write_deadline(cell: &mut [u8], deadline: Millis) {
+    cell[HEADER..HEADER + 8].copy_from_slice(&deadline.to_le_bytes());
+}
+
+/// A key with its value, of any type.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub(super) cell: &'a [u8],
+    pub(super) spills: &'a Spills,
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub(super) fn layout(self) -> Layout {
+        Layout::read(self.cell)
+    }
+
+    #[inline]
+    pub(crate) fn key(self) -> &'a [u8] {
+        match self.layout().key_spill(self.cell) {
+            None => &self.cell[self.layout().key()],
+            Some(number) => self.spills.get(number).bytes().unwrap_or_default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> Kind {
+        self.layout().kind()
+    }
+
+    #[inline]
+    pub(crate) fn deadline(self) -> Option<Millis> {
+        (self.layout().is_volatile()).then(|| Millis::from_le_bytes(field(self.cell, HEADER)))
+    }
+
+    /// A key still exists at its deadline, and is gone a millisecond later.
+    #[inline]
+    pub(crate) fn is_expired(self, now: Millis) -> bool {
+        self.deadline().is_some_and(|deadline| deadline < now)
+    }
+
+    /// The stamp that the `access` module keeps for eviction.
+    #[inline]
+    pub(crate) fn access(self) -> u32 {
+        u32::from_le_bytes(field(self.cell, 4))
+    }
+
+    /// The value, if it is a string or a packed collection.
+    #[inline]
+    pub(crate) fn bytes(self) -> Option<&'a [u8]> {
+        match self.layout().value_spill(self.cell) {
+            None => Some(&self.cell[self.layout().value()]),
+            Some(number) => self.spills.get(number).bytes(),
+        }
+    }
+
+    /// The value, if it is not plain bytes.
+    #[inline]
+    pub(crate) fn object(self) -> Option<&'a dyn Object> {
+        match self.spills.get(self.layout().value_spill(self.cell)?) {
+            Spill::Object(object) => Some(&**object),
+            Spill::Bytes(_) => None,
+        }
+    }
+
+    /// The value as the given type.
+    #[inline]
+    pub(crate) fn typed<T: ValueType>(self) -> Result<Stored<'a, T>, CommandError> {
+        if self.kind() != T::KIND {
+            return Err(CommandError::WrongType);
+        }
+        Ok(match self.bytes() {
+            Some(bytes) => Stored::Packed(bytes),
+            None => Stored::Object(
+                (self
+                    .object()
+                    .and_then(|object| (object as &dyn std::any::Any).downcast_ref()))
+                .expect("a kind has one object type"),
+            ),
+        })
+    }
+
+    /// A deep copy of the value.
+    pub(crate) fn to_value(self) -> Value<'static> {
+        let payload = match self.object() {
+            Some(object) => Payload::Object(object.duplicate()),
+            None => Payload::Bytes(self.bytes().unwrap_or_default().to_vec().into()),
+        };
+        let kind = self.kind();
+        Value { kind, payload }
+    }
+
+    /// The bytes that the key costs, with its share of the index.
+    pub(crate) fn memory(self) -> usize {
+        let layout = self.layout();
+        let spills = [layout.key_spill(self.cell), layout.value_spill(self.cell)];
+        let spilled = spills
+            .into_iter()
+            .flatten()
+            .map(|n| self.spills.get(n).memory());
+        super::INDEX_BYTES_PER_KEY + self.cell.len() + spilled.sum::<usize>()
+    }
+}

@@ -1,0 +1,268 @@
+//! The key table: one database's keys on one shard.
+//!
+//! An [`Index`] leads from a key's hash to its cell, and the cell holds the key, its deadline and a
+//! small value together. Keys with and without deadlines are in separate [`Cells`], so that expiry
+//! and the `volatile-*` policies look only at the former.
+
+mod cells;
+mod deadlines;
+mod edit;
+mod entry;
+mod index;
+mod spills;
+#[cfg(test)]
+mod tests;
+
+use std::hash::Hasher;
+use std::ops::RangeInclusive;
+
+pub(crate) use cells::{Cells, MAX_CELL, cell_size};
+use deadlines::Deadlines;
+pub(crate) use entry::Entry;
+use foldhash::SharedSeed;
+use foldhash::quality::FoldHasher;
+pub(crate) use index::{Handle, Index, scan_step};
+pub(crate) use spills::Spill;
+use spills::Spills;
+
+use crate::Millis;
+
+/// What a key's index slot costs at the index's average load.
+const INDEX_BYTES_PER_KEY: usize = 10;
+/// Set in the handle of a key with a deadline.
+const VOLATILE: Handle = 1 << 39;
+
+/// Asks the processor to load the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint and cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is only a hint and cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+}
+
+/// A keyed hash function for clients' bytes.
+///
+/// Every index has a seed of its own, because filling one index in another's hash order would
+/// crowd a single segment at a time.
+#[derive(Clone)]
+pub(crate) struct KeyedHash(u64, SharedSeed);
+
+impl KeyedHash {
+    pub(crate) fn new(seed: u64) -> Self {
+        // With a known shared seed, collisions can be built whatever the other seed is.
+        Self(seed, SharedSeed::from_u64(!seed))
+    }
+
+    #[inline]
+    pub(crate) fn of(&self, bytes: &[u8]) -> u64 {
+        let mut hasher = FoldHasher::with_seed(self.0, &self.1);
+        hasher.write(bytes);
+        hasher.finish()
+    }
+}
+
+/// Where a key is. Any change to another key may move it.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) hash: u64,
+    handle: Handle,
+}
+
+/// The cells and spills behind the index.
+#[derive(Default)]
+struct Store {
+    /// For keys without and with a deadline.
+    cells: [Cells; 2],
+    spills: Spills,
+}
+
+impl Store {
+    #[inline]
+    fn cells(&self, handle: Handle) -> &Cells {
+        &self.cells[usize::from(handle & VOLATILE != 0)]
+    }
+
+    #[inline]
+    fn cells_mut(&mut self, handle: Handle) -> &mut Cells {
+        &mut self.cells[usize::from(handle & VOLATILE != 0)]
+    }
+
+    #[inline]
+    fn cell_mut(&mut self, handle: Handle) -> &mut [u8] {
+        self.cells_mut(handle).get_mut(handle & !VOLATILE)
+    }
+
+    #[inline]
+    fn entry(&self, handle: Handle) -> Entry<'_> {
+        Entry {
+            cell: self.cells(handle).get(handle & !VOLATILE),
+            spills: &self.spills,
+        }
+    }
+}
+
+pub(crate) struct Table {
+    hasher: KeyedHash,
+    index: Index,
+    store: Store,
+    deadlines: Deadlines,
+    /// Holds a cell's contents while it moves to another size class.
+    scratch: Vec<u8>,
+}
+
+impl Table {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            hasher: KeyedHash::new(seed),
+            index: Index::default(),
+            store: Store::default(),
+            deadlines: Deadlines::default(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// The number of keys, with those that have expired unnoticed.
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The number of keys with a deadline.
+    pub(crate) fn volatile_len(&self) -> usize {
+        self.store.cells[1].len()
+    }
+
+    /// The number of keys whose values have parts that expire.
+    #[inline]
+    pub(crate) fn partly_volatile_len(&self) -> usize {
+        self.store.spills.due_count()
+    }
+
+    pub(crate) fn deadline_sum(&self) -> i128 {
+        self.deadlines.sum
+    }
+
+    /// What deleting all keys with a deadline, or all without, would free.
+    pub(crate) fn memory(&self, volatile: bool) -> usize {
+        let cells = &self.store.cells[usize::from(volatile)];
+        cells.used() + cells.len() * INDEX_BYTES_PER_KEY + self.store.spills.memory(volatile)
+    }
+
+    /// Bytes that are allocated for cells and hold none.
+    pub(crate) fn slack(&self) -> usize {
+        (self.store.cells.iter())
+            .map(|cells| cells.memory() - cells.used())
+            .sum()
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        self.hasher.of(key)
+    }
+
+    /// The first step of a prefetch: the index slots.
+    #[inline]
+    pub(crate) fn prefetch_slots(&self, hash: u64) {
+        self.index.prefetch(hash);
+    }
+
+    /// The second step of a prefetch: the cell that the slots lead to.
+    #[inline]
+    pub(crate) fn prefetch_cell(&self, hash: u64) {
+        if let Some(handle) = self.index.find(hash, |_| true) {
+            self.store.cells(handle).prefetch(handle & !VOLATILE);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
+        self.find_by(hash, |entry| entry.key() == key)
+    }
+
+    #[inline]
+    pub(crate) fn find_by(&self, hash: u64, is_match: impl Fn(Entry) -> bool) -> Option<Place> {
+        let handle = self
+            .index
+            .find(hash, |handle| is_match(self.store.entry(handle)))?;
+        Some(Place { hash, handle })
+    }
+
+    #[inline]
+    pub(crate) fn entry(&self, place: Place) -> Entry<'_> {
+        self.store.entry(place.handle)
+    }
+
+    fn place(&self, handle: Handle) -> Place {
+        let hash = self.hash(self.store.entry(handle).key());
+        Place { hash, handle }
+    }
+
+    /// The key at `position < len()`. The first `volatile_len()` keys are those with a deadline.
+    pub(crate) fn nth(&self, position: usize) -> Entry<'_> {
+        self.store
+            .entry(match position.checked_sub(self.volatile_len()) {
+                None => self.store.cells[1].nth(position) | VOLATILE,
+                Some(position) => self.store.cells[0].nth(position),
+            })
+    }
+
+    /// Every key, in memory order.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let [lasting, volatile] = &self.store.cells;
+        let volatile = volatile.handles().map(|handle| handle | VOLATILE);
+        (lasting.handles().chain(volatile)).map(|handle| self.store.entry(handle))
+    }
+
+    /// Visits the keys whose hashes lie in `hashes`.
+    pub(crate) fn scan<'a>(
+        &'a self,
+        hashes: RangeInclusive<u64>,
+        mut visit: impl FnMut(Entry<'a>),
+    ) {
+        let hash_of = |handle| self.place(handle).hash;
+        self.index
+            .scan(hashes, hash_of, |handle| visit(self.store.entry(handle)));
+    }
+
+    /// No key, and no part of a value, expires until after this time.
+    pub(crate) fn next_deadline(&self) -> Millis {
+        let inner = self.store.spills.first_due();
+        (self.deadlines.earliest()).min(inner.map_or(Millis::MAX, |(due, ..)| due))
+    }
+
+    /// A key whose value has expired parts.
+    pub(crate) fn partly_expired(&self, now: Millis) -> Option<Place> {
+        let (_, number, hash) = self
+            .store
+            .spills
+            .first_due()
+            .filter(|(due, ..)| *due < now)?;
+        self.find_by(hash, |entry| {
+            entry.layout().value_spill(entry.cell) == Some(number)
+        })
+    }
+
+    /// Reads the next page that may hold expired keys, and adds their hashes to `expired` for the
+    /// caller to remove. Returns how many keys it read, or `None` at the end of a round of the pages.
+    pub(crate) fn sweep_page(&mut self, now: Millis, expired: &mut Vec<u64>) -> Option<usize> {
+        let page = self.deadlines.next_due_page(now)?;
+        let (mut earliest, mut read) = (Millis::MAX, 0);
+        for handle in self.store.cells[1].page(page).rev() {
+            let entry = self.store.entry(handle | VOLATILE);
+            match entry.deadline() {
+                Some(deadline) if deadline >= now => earliest = earliest.min(deadline),
+                _ => expired.push(self.hash(entry.key())),
+            }
+            read += 1;
+        }
+        self.deadlines.note(page, earliest);
+        Some(read)
+    }
+}

@@ -1,0 +1,119 @@
+//! The keys and values that do not fit in cells, with their memory and their inner deadlines.
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+
+use crate::Millis;
+use crate::memory::allocated_size;
+use crate::value::Object;
+
+pub(crate) enum Spill {
+    Bytes(Vec<u8>),
+    Object(Box<dyn Object>),
+}
+
+impl Spill {
+    #[inline]
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Object(_) => None,
+        }
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        size_of::<Counted>()
+            + match self {
+                Self::Bytes(bytes) => allocated_size(bytes.capacity()),
+                Self::Object(object) => allocated_size(size_of_val(&**object)) + object.memory(),
+            }
+    }
+}
+
+/// A spill, with what the totals last recorded for it.
+struct Counted {
+    spill: Spill,
+    memory: usize,
+    volatile: bool,
+    due: Option<Millis>,
+}
+
+#[derive(Default)]
+pub(super) struct Spills {
+    list: Slab<Counted>,
+    /// Bytes held for keys without and with a deadline.
+    memory: [usize; 2],
+    /// For each object with parts that expire: their first deadline, its number and its key's hash.
+    due: BTreeSet<(Millis, u32, u64)>,
+}
+
+impl Spills {
+    #[inline]
+    pub(super) fn get(&self, number: u32) -> &Spill {
+        &self.list[number as usize].spill
+    }
+
+    /// Call `recount` after a change.
+    #[inline]
+    pub(super) fn get_mut(&mut self, number: u32) -> &mut Spill {
+        &mut self.list[number as usize].spill
+    }
+
+    pub(super) fn memory(&self, volatile: bool) -> usize {
+        self.memory[usize::from(volatile)]
+    }
+
+    /// The earliest deadline inside any object, the object's number, and its key's hash.
+    #[inline]
+    pub(super) fn first_due(&self) -> Option<(Millis, u32, u64)> {
+        self.due.first().copied()
+    }
+
+    /// How many objects have parts that expire.
+    #[inline]
+    pub(super) fn due_count(&self) -> usize {
+        self.due.len()
+    }
+
+    pub(super) fn insert(&mut self, spill: Spill, hash: u64, volatile: bool) -> u32 {
+        let counted = Counted {
+            spill,
+            memory: 0,
+            volatile,
+            due: None,
+        };
+        let number = u32::try_from(self.list.insert(counted)).expect("memory runs out first");
+        self.recount(number, hash, volatile);
+        number
+    }
+
+    pub(super) fn recount(&mut self, number: u32, hash: u64, volatile: bool) {
+        let counted = &mut self.list[number as usize];
+        self.memory[usize::from(counted.volatile)] -= counted.memory;
+        (counted.memory, counted.volatile) = (counted.spill.memory(), volatile);
+        self.memory[usize::from(volatile)] += counted.memory;
+        let due = match &counted.spill {
+            Spill::Object(object) => object.next_deadline(),
+            Spill::Bytes(_) => None,
+        };
+        if due != counted.due {
+            if let Some(old) = std::mem::replace(&mut counted.due, due) {
+                self.due.remove(&(old, number, hash));
+            }
+            self.due.extend(due.map(|due| (due, number, hash)));
+        }
+    }
+
+    pub(super) fn remove(&mut self, number: u32, hash: u64) -> Spill {
+        let counted = self.list.remove(number as usize);
+        self.memory[usize::from(counted.volatile)] -= counted.memory;
+        if let Some(due) = counted.due {
+            self.due.remove(&(due, number, hash));
+        }
+        if self.list.is_empty() && self.list.capacity() > 64 {
+            self.list = Slab::new();
+        }
+        counted.spill
+    }
+}

@@ -1,0 +1,96 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::value::Value;
+
+type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<Millis>)>;
+
+fn random_bytes(rng: &mut fastrand::Rng) -> Vec<u8> {
+    let limit = *rng.choice(&[4, 40, 40, 1500]).unwrap();
+    let first = rng.u8(..);
+    (0..rng.usize(..limit))
+        .map(|at| first.wrapping_add(at as u8))
+        .collect()
+}
+
+fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand::Rng) {
+    let number = rng.u16(..3000);
+    let key = number
+        .to_string()
+        .repeat(if number < 100 { 200 } else { 1 })
+        .into_bytes();
+    let (bytes, deadline) = (
+        random_bytes(rng),
+        rng.bool().then(|| now + rng.i64(0..3000)),
+    );
+    let hash = table.hash(&key);
+    let Some(mut place) = table.find(hash, &key) else {
+        table.insert(hash, &key, Value::string(&bytes), deadline);
+        return assert!(model.insert(key, (bytes, deadline)).is_none());
+    };
+    let expected = model.get_mut(&key).unwrap();
+    let entry = table.entry(place);
+    assert_eq!(
+        (entry.bytes().unwrap(), entry.deadline()),
+        (&expected.0[..], expected.1)
+    );
+    match rng.u8(..5) {
+        0 => {
+            table.remove(place);
+            model.remove(&key);
+        }
+        1 => {
+            table.overwrite(&mut place, Value::string(&bytes), deadline);
+            *expected = (bytes, deadline);
+        }
+        2 => {
+            table.set_deadline(&mut place, deadline);
+            expected.1 = deadline;
+        }
+        _ => {
+            let start = rng.usize(..=expected.0.len());
+            let range = start..rng.usize(start..=expected.0.len());
+            table.resize_range(&mut place, range.clone(), bytes.len());
+            table.bytes_mut(place).unwrap()[start..][..bytes.len()].copy_from_slice(&bytes);
+            table.recount(place);
+            expected.0.splice(range, bytes);
+        }
+    }
+}
+
+fn sweep(table: &mut Table, now: Millis) {
+    let mut expired = Vec::new();
+    while table.next_deadline() < now {
+        table.sweep_page(now, &mut expired);
+        for hash in expired.drain(..) {
+            table.remove(table.find_by(hash, |entry| entry.is_expired(now)).unwrap());
+        }
+    }
+}
+
+#[test]
+fn agrees_with_a_map_through_changes_and_sweeps() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (mut table, mut model) = (Table::new(1), Model::new());
+    for now in (0..3000).step_by(100) {
+        for _ in 0..1000 {
+            change(&mut table, &mut model, now, &mut rng);
+        }
+        sweep(&mut table, now);
+        model.retain(|_, (_, deadline)| deadline.is_none_or(|deadline| deadline >= now));
+        assert_eq!(table.len(), model.len());
+        let deadlines = model.values().filter_map(|(_, deadline)| *deadline);
+        assert_eq!(table.deadline_sum(), deadlines.sum::<Millis>().into());
+        for volatile in [false, true] {
+            let entries = table
+                .entries()
+                .filter(|entry| entry.deadline().is_some() == volatile);
+            assert_eq!(table.memory(volatile), entries.map(Entry::memory).sum());
+        }
+    }
+    for (key, (bytes, _)) in model {
+        let value = table.take(table.find(table.hash(&key), &key).unwrap());
+        assert!(matches!(value.payload, crate::value::Payload::Bytes(taken) if *taken == bytes));
+    }
+    assert_eq!(table.memory(false) + table.memory(true), 0);
+}

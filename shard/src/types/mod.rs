@@ -1,0 +1,1 @@
+//! The data structures, one to a module. None of them knows RESP.

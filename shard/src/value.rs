@@ -1,0 +1,159 @@
+//! What a key can hold.
+//!
+//! A value is either plain bytes (a string, or a small collection in its type's packed form), which
+//! lie in the key's own cell when they fit, or an [`Object`].
+
+use std::any::Any;
+use std::borrow::Cow;
+
+use crate::{EventClass, Millis};
+
+/// A value's type, as TYPE tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    Stream,
+    Bloom,
+    Cuckoo,
+    CountMin,
+    TopK,
+    TDigest,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 11] = [
+        Self::String,
+        Self::List,
+        Self::Set,
+        Self::SortedSet,
+        Self::Hash,
+        Self::Stream,
+        Self::Bloom,
+        Self::Cuckoo,
+        Self::CountMin,
+        Self::TopK,
+        Self::TDigest,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::SortedSet => "zset",
+            Self::Hash => "hash",
+            Self::Stream => "stream",
+            Self::Bloom => "MBbloom--",
+            Self::Cuckoo => "MBbloomCF",
+            Self::CountMin => "CMSk-TYPE",
+            Self::TopK => "TopK-TYPE",
+            Self::TDigest => "TDIS-TYPE",
+        }
+    }
+
+    pub(crate) fn event_class(self) -> EventClass {
+        match self {
+            Self::String => EventClass::STRING,
+            Self::List => EventClass::LIST,
+            Self::Set => EventClass::SET,
+            Self::SortedSet => EventClass::SORTED_SET,
+            Self::Hash => EventClass::HASH,
+            Self::Stream => EventClass::STREAM,
+            _ => EventClass::MODULE,
+        }
+    }
+}
+
+/// A Rust type that stands for a [`Kind`]. Unless it is [`Str`], it is also that kind's [`Object`].
+pub(crate) trait ValueType: Any {
+    const KIND: Kind;
+}
+
+/// Stands for strings, which are always plain bytes.
+pub(crate) enum Str {}
+
+impl ValueType for Str {
+    const KIND: Kind = Kind::String;
+}
+
+/// A data structure that is a key's value.
+pub(crate) trait Object: Any + Send {
+    /// The heap bytes that it owns, in constant time: it is asked after every change.
+    fn memory(&self) -> usize;
+
+    /// Whether its key should go. A type that may exist without elements says no.
+    fn is_empty(&self) -> bool;
+
+    /// Its name for OBJECT ENCODING.
+    fn encoding(&self) -> &'static str;
+
+    fn duplicate(&self) -> Box<dyn Object>;
+
+    /// The earliest deadline of any of its parts, such as a hash's fields, in constant time.
+    fn next_deadline(&self) -> Option<Millis> {
+        None
+    }
+
+    /// Drops up to `limit` parts whose deadlines are before `now`, and tells how many. The keyspace
+    /// calls this before any command sees the object, and in the background.
+    fn expire_parts(&mut self, _now: Millis, _limit: usize) -> usize {
+        0
+    }
+}
+
+/// A value of a known type, borrowed from the keyspace. Each type adds its own methods.
+pub(crate) enum Stored<'a, T> {
+    Packed(&'a [u8]),
+    Object(&'a T),
+}
+
+impl<T> Clone for Stored<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Stored<'_, T> {}
+
+impl<'a> Stored<'a, Str> {
+    #[inline]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Packed(bytes) => bytes,
+            Self::Object(never) => match *never {},
+        }
+    }
+}
+
+/// A value outside the keyspace.
+pub(crate) struct Value<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) payload: Payload<'a>,
+}
+
+pub(crate) enum Payload<'a> {
+    Bytes(Cow<'a, [u8]>),
+    Object(Box<dyn Object>),
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    pub(crate) fn string(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self::packed::<Str>(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn packed<T: ValueType>(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        let (kind, payload) = (T::KIND, Payload::Bytes(bytes.into()));
+        Self { kind, payload }
+    }
+
+    pub(crate) fn object<T: ValueType + Object>(object: T) -> Self {
+        let (kind, payload) = (T::KIND, Payload::Object(Box::new(object)));
+        Self { kind, payload }
+    }
+}

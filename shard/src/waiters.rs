@@ -1,0 +1,284 @@
+//! Blocked commands.
+//!
+//! A command that cannot be answered yet is kept under each key that it waits for. When such a key
+//! changes, its waiters are run again, in arrival order, after the command or transaction that
+//! changed it. A waiter runs only while all its shards are held.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tessera_protocol::{Protocol, Reply, parse_double};
+
+use crate::key_map::KeyMap;
+use crate::value::Kind;
+use crate::{
+    Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
+    ShardSet,
+};
+
+/// What a handler asks for when it cannot answer yet.
+pub(crate) struct Wait<'a> {
+    pub(crate) keys: Args<'a>,
+    /// The command runs again when one of the keys changes and holds this type.
+    pub(crate) kind: Kind,
+    /// It also runs again when one of them is deleted or gets another type.
+    pub(crate) also_on_loss: bool,
+    pub(crate) deadline: Option<Millis>,
+    /// The arguments to run it with, if they differ from the original ones.
+    pub(crate) retry_with: Option<OwnedArgs>,
+}
+
+impl<'a> Wait<'a> {
+    pub(crate) fn new(keys: Args<'a>, kind: Kind, deadline: Option<Millis>) -> Self {
+        let (also_on_loss, retry_with) = (false, None);
+        Self {
+            keys,
+            kind,
+            also_on_loss,
+            deadline,
+            retry_with,
+        }
+    }
+}
+
+/// A `Wait` on its way from the handler to `Db::call`.
+pub(crate) struct Request {
+    keys: OwnedArgs,
+    kind: Kind,
+    also_on_loss: bool,
+    pub(crate) deadline: Option<Millis>,
+    retry_with: Option<OwnedArgs>,
+}
+
+struct Waiter {
+    /// Its place in the arrival order of each of its keys.
+    ticket: u64,
+    caller: Caller,
+    protocol: Protocol,
+    name: &'static str,
+    handler: Handler,
+    args: OwnedArgs,
+    request: Request,
+    shards: ShardSet,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiters: BTreeMap<u64, Arc<Waiter>>,
+    /// How many of them care about the key's loss.
+    on_loss: usize,
+    is_ready: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Waiters {
+    queues: KeyMap<Queue>,
+    /// Each waiter is listed on the shard of its first key.
+    by_client: HashMap<ClientId, Arc<Waiter>>,
+    next_ticket: u64,
+}
+
+impl Waiters {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queues.len() == 0
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
+        self.queues.keys(database)
+    }
+
+    pub(crate) fn mark_ready(&mut self, context: &mut Context, database: u16, key: &[u8]) {
+        if let Some(queue) = self.queues.get_mut(database, key)
+            && !std::mem::replace(&mut queue.is_ready, true)
+        {
+            context.ready.push_back((database, key.into()));
+        }
+    }
+}
+
+/// News for a blocked client.
+pub enum Wakeup {
+    /// Its command has run, with this reply.
+    Served(Vec<u8>),
+    /// One of its keys went while not all its shards were held: sequence `Db::retry_wait` on them.
+    Retry,
+}
+
+impl Db<'_> {
+    /// Reads a blocking command's timeout in seconds, and gives its deadline; 0 means none.
+    pub(crate) fn timeout_deadline(&self, text: &[u8]) -> CommandResult<Option<Millis>> {
+        let seconds = parse_double(text).ok_or(CommandError::Message(
+            "ERR timeout is not a float or out of range",
+        ))?;
+        let millis = (seconds * 1000.0).ceil();
+        if millis < 0.0 {
+            return Err(CommandError::Message("ERR timeout is negative"));
+        }
+        let deadline = (self.now().checked_add(millis as Millis))
+            .ok_or(CommandError::Message("ERR timeout is out of range"))?;
+        Ok((millis > 0.0).then_some(deadline))
+    }
+
+    /// Blocks the caller, unless it is in a transaction or script. If this returns true the handler
+    /// writes no reply; a timeout is answered with a null array.
+    pub(crate) fn wait(&mut self, wait: Wait) -> bool {
+        let Wait {
+            keys,
+            kind,
+            also_on_loss,
+            deadline,
+            retry_with,
+        } = wait;
+        if self.caller.can_block {
+            let keys = keys.collect();
+            self.context.request = Some(Request {
+                keys,
+                kind,
+                also_on_loss,
+                deadline,
+                retry_with,
+            });
+        }
+        self.caller.can_block
+    }
+
+    /// Keeps a command that has asked to wait. `shards` are those of all its keys.
+    pub(crate) fn enqueue(
+        &mut self,
+        (name, handler): (&'static str, Handler),
+        args: Args,
+        protocol: Protocol,
+        mut request: Request,
+        shards: ShardSet,
+    ) {
+        let tickets = self.shards.iter().map(|shard| shard.waiters.next_ticket);
+        let (ticket, caller) = (tickets.max().unwrap_or(0), self.caller);
+        let args = request.retry_with.take().unwrap_or_else(|| args.collect());
+        let waiter = Arc::new(Waiter {
+            ticket,
+            caller,
+            protocol,
+            name,
+            handler,
+            args,
+            request,
+            shards,
+        });
+        for (index, key) in waiter.request.keys.args().enumerate() {
+            let waiters = &mut self.home(key).0.waiters;
+            waiters.next_ticket = ticket + 1;
+            if index == 0 {
+                waiters.by_client.insert(caller.client, waiter.clone());
+            }
+            let queue = waiters.queues.get_or_default(caller.database, key);
+            if queue.waiters.insert(ticket, waiter.clone()).is_none() {
+                queue.on_loss += usize::from(waiter.request.also_on_loss);
+            }
+        }
+    }
+
+    fn dequeue(&mut self, waiter: &Waiter) {
+        let Caller {
+            client, database, ..
+        } = waiter.caller;
+        for key in waiter.request.keys.args() {
+            let waiters = &mut self.home(key).0.waiters;
+            waiters.by_client.remove(&client);
+            if let Some(queue) = waiters.queues.get_mut(database, key)
+                && queue.waiters.remove(&waiter.ticket).is_some()
+            {
+                queue.on_loss -= usize::from(waiter.request.also_on_loss);
+                if queue.waiters.is_empty() {
+                    waiters.queues.remove(database, key);
+                }
+            }
+        }
+    }
+
+    fn waiter_of(&self, client: ClientId) -> Option<Arc<Waiter>> {
+        (self.shards.iter()).find_map(|shard| shard.waiters.by_client.get(&client).cloned())
+    }
+
+    /// Ends a client's wait with `reply`, unless it has already been served. Tells whether it did.
+    pub fn cancel_wait(&mut self, client: ClientId, write: impl FnOnce(&mut Reply)) -> bool {
+        let Some(waiter) = self.waiter_of(client) else {
+            return false;
+        };
+        self.dequeue(&waiter);
+        let mut reply = Reply::new(waiter.protocol);
+        write(&mut reply);
+        self.context
+            .wakeups
+            .push((client, Wakeup::Served(reply.bytes)));
+        true
+    }
+
+    /// Runs a client's blocked command again, if it is still waiting.
+    pub fn retry_wait(&mut self, client: ClientId) {
+        if let Some(waiter) = self.waiter_of(client) {
+            self.run_waiter(&waiter);
+        }
+    }
+
+    /// Serves the waiters of every key that has changed. Call it after each command or transaction.
+    #[inline]
+    pub fn serve_waiters(&mut self) {
+        while let Some((database, key)) = self.context.ready.pop_front() {
+            self.serve_key(database, &key);
+        }
+    }
+
+    fn serve_key(&mut self, database: u16, key: &[u8]) {
+        let mut from = 0;
+        loop {
+            let (shard, context) = self.home(key);
+            let place = shard.find(context, database, key).ok();
+            let kind = place.map(|place| shard.table(database).entry(place).kind());
+            let Some(queue) = shard.waiters.queues.get_mut(database, key) else {
+                return;
+            };
+            let is_due = |waiter: &&Arc<Waiter>| {
+                waiter.request.also_on_loss || Some(waiter.request.kind) == kind
+            };
+            let next = (kind.is_some() || queue.on_loss > 0).then(|| {
+                queue
+                    .waiters
+                    .range(from..)
+                    .map(|(_, waiter)| waiter)
+                    .find(is_due)
+            });
+            let Some(waiter) = next.flatten().cloned() else {
+                queue.is_ready = false;
+                return;
+            };
+            from = waiter.ticket + 1;
+            if self.held.contains(waiter.shards) {
+                self.run_waiter(&waiter);
+            } else {
+                self.context
+                    .wakeups
+                    .push((waiter.caller.client, Wakeup::Retry));
+            }
+        }
+    }
+
+    fn run_waiter(&mut self, waiter: &Waiter) {
+        let mut reply = Reply::new(waiter.protocol);
+        self.caller = waiter.caller;
+        if let Err(error) = (waiter.handler)(self, waiter.args.args(), &mut reply) {
+            error.write(waiter.name, &mut reply, 0);
+        }
+        if self.context.request.take().is_none() {
+            self.dequeue(waiter);
+            self.context
+                .wakeups
+                .push((waiter.caller.client, Wakeup::Served(reply.bytes)));
+        }
+    }
+}

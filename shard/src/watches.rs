@@ -1,0 +1,63 @@
+//! WATCH: which clients want to know whether a key changes.
+
+use foldhash::HashMap;
+
+use crate::key_map::KeyMap;
+use crate::{ClientId, Db};
+
+#[derive(Default)]
+struct Watched {
+    version: u64,
+    /// The version that each watcher saw, so a change costs the same for any number of them.
+    watchers: HashMap<ClientId, u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Watches(KeyMap<Watched>);
+
+impl Watches {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+
+    pub(crate) fn touch(&mut self, database: u16, key: &[u8]) {
+        if let Some(watched) = self.0.get_mut(database, key) {
+            watched.version += 1;
+        }
+    }
+
+    pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
+        self.0.keys(database)
+    }
+}
+
+impl Db<'_> {
+    /// Starts to watch a key. A key that has already expired goes first, so that its removal does
+    /// not count as a change.
+    pub fn watch(&mut self, client: ClientId, database: u16, key: &[u8]) {
+        let (shard, context) = self.home(key);
+        let _ = shard.find(context, database, key);
+        let watched = shard.watches.0.get_or_default(database, key);
+        watched.watchers.entry(client).or_insert(watched.version);
+    }
+
+    /// Stops watching a key, and tells whether it has changed or expired in the meantime.
+    pub fn unwatch(&mut self, client: ClientId, database: u16, key: &[u8]) -> bool {
+        let (shard, context) = self.home(key);
+        let _ = shard.find(context, database, key);
+        let Some(watched) = shard.watches.0.get_mut(database, key) else {
+            return false;
+        };
+        let changed =
+            (watched.watchers.remove(&client)).is_some_and(|seen| seen != watched.version);
+        if watched.watchers.is_empty() {
+            shard.watches.0.remove(database, key);
+        }
+        changed
+    }
+}
