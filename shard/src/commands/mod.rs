@@ -1,6 +1,7 @@
 //! The commands that work on keys, one family to a module.
 
 mod keys;
+mod random;
 mod scan;
 mod strings;
 

@@ -1,1 +1,3 @@
 //! The data structures, one to a module. None of them knows RESP.
+
+pub(crate) mod packed;
