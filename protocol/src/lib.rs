@@ -1,6 +1,7 @@
 //! The Redis wire protocol (RESP2 and RESP3), its number formats and its hash slots. No I/O.
 
 mod double;
+mod extended;
 mod frame;
 mod integer;
 mod reply;
@@ -9,6 +10,7 @@ mod slot;
 mod words;
 
 pub use double::{DoubleText, parse_double};
+pub use extended::Extended;
 pub use frame::{Frame, FrameError, encode_request};
 pub use integer::{IntegerText, parse_integer};
 pub use reply::{Aggregate, Protocol, Reply};

@@ -1,5 +1,6 @@
 //! The commands that work on keys, one family to a module.
 
+mod expire;
 mod keys;
 mod random;
 mod scan;
@@ -11,4 +12,5 @@ use crate::{Command, Group};
 pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, strings::COMMANDS),
     (Group::Generic, keys::COMMANDS),
+    (Group::Generic, expire::COMMANDS),
 ];
