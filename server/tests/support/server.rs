@@ -1,0 +1,178 @@
+//! A server process that lives as long as a test.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::client::Client;
+use super::eventually;
+
+/// Another process can take a port between its choice and the server's `bind`.
+const START_ATTEMPTS: usize = 5;
+
+/// Which server to run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Program {
+    Tessera { shards: usize },
+    Redis,
+}
+
+impl Program {
+    fn command(self) -> Command {
+        match self {
+            Self::Tessera { .. } => Command::new(env!("CARGO_BIN_EXE_tessera-server")),
+            Self::Redis => {
+                let tools = std::env::var_os("TESSERA_TOOLS")
+                    .expect("this test needs real Redis: run scripts/interop, or set TESSERA_TOOLS to what scripts/install-peers prints");
+                Command::new(Path::new(&tools).join("redis/bin/redis-server"))
+            }
+        }
+    }
+}
+
+/// A running server. It is killed when dropped, or when the thread that started it ends.
+pub(crate) struct Server {
+    child: Child,
+    port: u16,
+    dir: PathBuf,
+}
+
+impl Server {
+    /// Starts Tessera, and waits until it listens.
+    pub(crate) fn tessera(shards: usize, flags: &[&str]) -> Self {
+        Self::start(Program::Tessera { shards }, flags)
+    }
+
+    /// Starts `program` on a free loopback port, and waits until it listens.
+    pub(crate) fn start(program: Program, flags: &[&str]) -> Self {
+        let mut log = String::new();
+        for _ in 0..START_ATTEMPTS {
+            let mut server = Self::spawn(program, free_port(), flags);
+            let settled = eventually(|| server.listens() || server.exit_status().is_some());
+            assert!(settled, "{program:?} neither listens nor exits");
+            if server.exit_status().is_none() {
+                return server;
+            }
+            log = server.log();
+        }
+        panic!("{program:?} does not start:\n{log}");
+    }
+
+    /// Runs `program` on `port`, and does not wait for it.
+    pub(crate) fn spawn(program: Program, port: u16, flags: &[&str]) -> Self {
+        let dir = scratch_dir();
+        let log = File::create(dir.join("server.log")).unwrap();
+        let mut command = program.command();
+        command.args(["--port", &port.to_string(), "--bind", "127.0.0.1"]);
+        command.args(["--save", "", "--dir"]).arg(&dir);
+        if let Program::Tessera { shards } = program {
+            command.args(["--shards", &shards.to_string()]);
+        }
+        command.args(flags).stdin(Stdio::null());
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        // SAFETY: the closure makes one system call, which is safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
+        let child = (command.spawn())
+            .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        Self { child, port, dir }
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The server's `--dir`.
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub(crate) fn connect(&self) -> Client {
+        Client::connect(self.port).expect("the server accepts connections")
+    }
+
+    /// All that the server has printed.
+    pub(crate) fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.join("server.log")).unwrap()).into_owned()
+    }
+
+    pub(crate) fn signal(&mut self, signal: i32) {
+        assert_eq!(self.exit_status(), None, "the server has already exited");
+        // SAFETY: kill takes no pointers, and the child is not reaped, so the id is still its own.
+        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
+
+    pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
+        let exited = eventually(|| self.exit_status().is_some());
+        assert!(exited, "the server does not exit");
+        self.child.wait().unwrap()
+    }
+
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// Asks the kernel, since a trial connection could reach whoever won a race for the port.
+    fn listens(&self) -> bool {
+        let (Some(inode), Ok(descriptors)) = (
+            listener_inode(self.port),
+            fs::read_dir(format!("/proc/{}/fd", self.child.id())),
+        ) else {
+            return false;
+        };
+        let socket = PathBuf::from(format!("socket:[{inode}]"));
+        (descriptors.flatten())
+            .any(|entry| fs::read_link(entry.path()).is_ok_and(|to| to == socket))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let status = self.exit_status();
+            let state = status.map_or("running".into(), |status| status.to_string());
+            eprintln!("--- server on port {} ({state})\n{}", self.port, self.log());
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+fn scratch_dir() -> PathBuf {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    let dir =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{count}", std::process::id()));
+    fs::create_dir_all(&dir).unwrap();
+    dir
+}
+
+fn listener_inode(port: u16) -> Option<String> {
+    const LISTENING: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    let table = BufReader::new(File::open("/proc/net/tcp").unwrap());
+    (table.lines().skip(1).map_while(Result::ok))
+        .map(|line| {
+            line.split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>()
+        })
+        // Listeners come first, and the rest of the table can be long.
+        .take_while(|columns| columns[3] == LISTENING)
+        .find(|columns| columns[1].ends_with(&suffix))
+        .map(|columns| columns[9].clone())
+}
