@@ -20,6 +20,11 @@ bitflags::bitflags! {
         const NEW = 1 << 13;
         const OVERWRITTEN = 1 << 14;
         const TYPE_CHANGED = 1 << 15;
+        const ARRAY = 1 << 16;
+        const SUBKEYSPACE = 1 << 17;
+        const SUBKEYEVENT = 1 << 18;
+        const SUBKEYSPACE_ITEM = 1 << 19;
+        const SUBKEYSPACE_EVENT = 1 << 20;
     }
 }
 
