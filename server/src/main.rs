@@ -1,3 +1,5 @@
 mod config;
+#[cfg(test)]
+mod generated_docs;
 
 fn main() {}

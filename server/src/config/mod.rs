@@ -1,6 +1,24 @@
 //! The server's settings, in Redis's names and formats.
+//!
+//! [`table`] declares each setting once. The file and flag parser, CONFIG GET and SET, `--help` and
+//! the manual all derive from it.
 
-use tessera_shard::Settings;
+mod manual;
+mod setting;
+mod startup;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use tessera_shard::{Settings, glob_matches};
+use tracing::level_filters::LevelFilter;
+
+use self::setting::{Change, Setting};
+pub(crate) use self::startup::{Startup, from_command_line};
 
 /// One class of `client-output-buffer-limit`. Zero turns a limit off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +57,13 @@ pub(crate) struct Config {
     pub(crate) client_query_buffer_limit: usize,
     pub(crate) client_output_buffer_limit: OutputLimits,
     pub(crate) hz: u32,
+    /// Absolute once the server has started.
+    dir: PathBuf,
+    loglevel: LevelFilter,
+    /// The absolute path of the file that the server started with.
+    pub(crate) file: Option<PathBuf>,
+    /// What settings that have no effect were set to, for CONFIG GET.
+    inert: BTreeMap<&'static str, Vec<u8>>,
 }
 
 impl Default for Config {
@@ -67,6 +92,78 @@ impl Default for Config {
                 pubsub: limit(32, 8),
             },
             hz: 10,
+            dir: PathBuf::new(),
+            loglevel: LevelFilter::INFO,
+            file: None,
+            inert: BTreeMap::new(),
         }
+    }
+}
+
+/// Why CONFIG SET changed nothing.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum SetError<'a> {
+    Unknown(&'a [u8]),
+    Refused { name: &'a [u8], cause: String },
+}
+
+impl Config {
+    pub(crate) fn log_level(&self) -> LevelFilter {
+        self.loglevel
+    }
+
+    /// The names and values that CONFIG GET finds. A name without wildcards keeps its spelling.
+    pub(crate) fn matching<'a>(
+        &self,
+        patterns: impl Iterator<Item = &'a [u8]>,
+    ) -> Vec<(&'a [u8], Vec<u8>)> {
+        let mut found = BTreeMap::new();
+        for pattern in patterns {
+            let lower = pattern.to_ascii_lowercase();
+            let is_glob = pattern.iter().any(|byte| b"*?[".contains(byte));
+            for setting in table::settings() {
+                for name in setting.names().map(str::as_bytes) {
+                    if is_glob && glob_matches(&lower, name) {
+                        found.entry(name).or_insert((name, setting));
+                    } else if lower == name {
+                        found.entry(name).or_insert((pattern, setting));
+                    }
+                }
+            }
+        }
+        (found.into_values())
+            .map(|(name, setting)| (name, setting.get(self)))
+            .collect()
+    }
+
+    /// A copy with the changes that CONFIG SET asks for. All names are checked before any value.
+    pub(crate) fn with_changes<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> Result<Self, SetError<'a>> {
+        let mut checked: Vec<(&Setting, &str, &[u8])> = Vec::new();
+        for (name, value) in changes {
+            let (setting, spelling) = table::find(name).ok_or(SetError::Unknown(name))?;
+            let cause = match setting.change {
+                Change::Fixed => "can't set immutable config",
+                Change::Protected => "can't set protected config",
+                Change::Live if checked.iter().any(|(_, seen, _)| *seen == spelling) => {
+                    "duplicate parameter"
+                }
+                Change::Live => {
+                    checked.push((setting, spelling, value));
+                    continue;
+                }
+            };
+            let cause = cause.into();
+            return Err(SetError::Refused { name, cause });
+        }
+        let mut changed = self.clone();
+        for (setting, spelling, value) in checked {
+            let name = spelling.as_bytes();
+            (setting.set(&mut changed, value))
+                .map_err(|cause| SetError::Refused { name, cause })?;
+        }
+        Ok(changed)
     }
 }

@@ -1,0 +1,101 @@
+//! `--help`, `--version` and the tables of docs/configuration.md.
+
+use super::Config;
+use super::setting::{Kind, Setting};
+use super::table::EFFECTIVE;
+
+const USAGE: &str = "\
+Usage: tessera-server [redis.conf] [-] [--name value ...]
+       tessera-server --help | --version
+
+Settings come from the file, then from standard input if there is a `-`, then from the flags.
+Sizes take the units k, m, g (powers of 1000) and kb, mb, gb (powers of 1024).
+
+Example: tessera-server --port 7000 --maxmemory 1gb --maxmemory-policy allkeys-lru
+
+Settings:
+";
+
+pub(super) fn version() -> String {
+    format!("tessera-server {}\n", env!("CARGO_PKG_VERSION"))
+}
+
+pub(super) fn help() -> String {
+    let mut help = USAGE.to_owned();
+    for setting in EFFECTIVE {
+        let (name, values, about) = (setting.name, values(setting.kind), setting.about);
+        help += &format!(
+            "  --{name} <{values}> (default: {})\n      {about}\n",
+            default(setting)
+        );
+    }
+    help + "\nMore of Redis's settings are accepted without effect; see docs/configuration.md.\n"
+}
+
+fn default(setting: &Setting) -> String {
+    match setting.get(&Config::default()) {
+        text if text.is_empty() => "\"\"".into(),
+        text => String::from_utf8_lossy(&text).into_owned(),
+    }
+}
+
+fn values(kind: Kind) -> String {
+    match kind {
+        Kind::Flag => "yes, no".into(),
+        Kind::Integer(min, _) if min == i64::from(i32::MIN) => "integer".into(),
+        Kind::Integer(min, i64::MAX) => format!("{min} or more"),
+        Kind::Integer(min, max) | Kind::Clamped(min, max) => format!("{min} to {max}"),
+        Kind::Memory(0, _) => "size".into(),
+        Kind::Memory(min, _) => format!("size of {min} or more"),
+        Kind::Choice(words) => words.join(", "),
+        Kind::Text(notation) | Kind::Words(notation) => notation.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::setting::Change;
+    use crate::config::table::{INERT, UNSUPPORTED};
+    use crate::generated_docs::assert_current;
+
+    fn names(setting: &Setting) -> String {
+        let names: Vec<_> = setting.names().map(|name| format!("`{name}`")).collect();
+        names.join(" or ")
+    }
+
+    fn tables() -> String {
+        let mut page = "## Settings\n\n| Setting | Values | Default | CONFIG SET | Meaning |\n\
+            |---|---|---|---|---|\n"
+            .to_owned();
+        for setting in EFFECTIVE {
+            let (names, values) = (names(setting), values(setting.kind));
+            let (default, about) = (default(setting), setting.about);
+            let live = match setting.change {
+                Change::Live => "yes",
+                Change::Fixed | Change::Protected => "no",
+            };
+            page += &format!("| {names} | {values} | `{default}` | {live} | {about} |\n");
+        }
+        page += "\n## Settings that take only one value\n\n\
+            Any other value asks for something that Tessera does not do, and is refused.\n\n\
+            | Setting | Value | Why |\n|---|---|---|\n";
+        for setting in UNSUPPORTED {
+            let (names, value, why) = (names(setting), default(setting), setting.about);
+            page += &format!("| {names} | `{value}` | {why}. |\n");
+        }
+        page += "\n## Settings that have no effect\n\n\
+            These are checked, and CONFIG GET returns them, so that existing files and tools work.\n\n\
+            | Settings | Why |\n|---|---|\n";
+        for group in INERT.chunk_by(|one, next| one.about == next.about) {
+            let names: Vec<_> = group.iter().map(names).collect();
+            page += &format!("| {} | {}. |\n", names.join(", "), group[0].about);
+        }
+        page
+    }
+
+    #[test]
+    fn the_configuration_page_is_current() {
+        assert_current("configuration.md", &tables());
+    }
+}

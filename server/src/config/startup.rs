@@ -1,0 +1,228 @@
+//! Reads the command line and redis.conf files.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use tessera_protocol::split_words;
+use tessera_shard::glob_matches;
+
+use super::setting::Kind;
+use super::{Config, manual, table};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_INCLUDE_DEPTH: usize = 16;
+const COMMAND_LINE: &str = "command line";
+
+/// What the command line asks for.
+#[derive(Debug)]
+pub(crate) enum Startup {
+    Run(Box<Config>),
+    /// The answer to `--help` or `--version`, which ends with a line feed.
+    Print(String),
+}
+
+/// Why the server cannot start. It never holds a setting's value, which may be a password.
+#[derive(Debug)]
+pub(crate) struct ConfigError {
+    place: String,
+    cause: String,
+}
+
+impl ConfigError {
+    fn new(place: &str, cause: impl ToString) -> Self {
+        let (place, cause) = (place.to_owned(), cause.to_string());
+        Self { place, cause }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.place, self.cause)
+    }
+}
+
+/// Reads the arguments that follow the program's name, and moves the process into `dir`.
+pub(crate) fn from_command_line(
+    args: impl Iterator<Item = OsString>,
+) -> Result<Startup, ConfigError> {
+    let args: Vec<_> = args.map(OsString::into_vec).collect();
+    let mut startup = read_arguments(&args, io::stdin())?;
+    if let Startup::Run(config) = &mut startup {
+        config.dir = (env::set_current_dir(config.dir.join(".")).and_then(|()| env::current_dir()))
+            .map_err(|error| ConfigError::new("dir", error))?;
+    }
+    Ok(startup)
+}
+
+/// The file comes first, then standard input, then the flags; the last value of a setting wins.
+pub(super) fn read_arguments(
+    mut args: &[Vec<u8>],
+    stdin: impl Read,
+) -> Result<Startup, ConfigError> {
+    let mut config = Box::<Config>::default();
+    if let Some(file) = args.first().filter(|first| !first.starts_with(b"-")) {
+        let path = Path::new(OsStr::from_bytes(file));
+        config.read_file(path, COMMAND_LINE, 0)?;
+        config.file = std::path::absolute(path).ok();
+        args = &args[1..];
+    }
+    let dash = [b"-".to_vec()];
+    if let Some(flags) = args.strip_prefix(&dash).or(args.strip_suffix(&dash)) {
+        let source = "standard input";
+        let text = read_bounded(stdin).map_err(|error| ConfigError::new(source, error))?;
+        config.read_lines(&text, source, 0)?;
+        args = flags;
+    }
+    while let Some(flag) = args.split_off_first() {
+        match flag.as_slice() {
+            b"--help" | b"-h" => return Ok(Startup::Print(manual::help())),
+            b"--version" | b"-v" => return Ok(Startup::Print(manual::version())),
+            _ => config.apply(&read_flag(flag, &mut args)?, COMMAND_LINE, 0)?,
+        }
+    }
+    Ok(Startup::Run(config))
+}
+
+/// Takes a flag's values from `rest`, and returns its name and values.
+fn read_flag(flag: &[u8], rest: &mut &[Vec<u8>]) -> Result<Vec<Vec<u8>>, ConfigError> {
+    // A whole `--name value` may come as one argument.
+    let mut words = (flag.strip_prefix(b"--"))
+        .and_then(|flag| split_words(flag).ok())
+        .filter(|words| !words.is_empty())
+        .ok_or_else(|| ConfigError::new(COMMAND_LINE, "expected --name value; see --help"))?;
+    // The first value may itself begin with dashes, but `--save` needs no value.
+    let is_save = words[0].eq_ignore_ascii_case(b"save");
+    if words.len() == 1 && !is_save {
+        words.extend(rest.split_off_first().cloned());
+    }
+    while rest.first().is_some_and(|next| !next.starts_with(b"--")) {
+        words.extend(rest.split_off_first().cloned());
+    }
+    if words.len() == 1 && is_save {
+        words.push(Vec::new());
+    }
+    Ok(words)
+}
+
+impl Config {
+    /// `place` is where the file was asked for.
+    fn read_file(&mut self, path: &Path, place: &str, depth: usize) -> Result<(), ConfigError> {
+        let source = path.display().to_string();
+        let text = (File::open(path).and_then(read_bounded))
+            .map_err(|error| ConfigError::new(place, format!("can't read {source}: {error}")))?;
+        self.read_lines(&text, &source, depth)
+    }
+
+    fn read_lines(&mut self, text: &[u8], source: &str, depth: usize) -> Result<(), ConfigError> {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let lines = (text.split(|byte| *byte == b'\n'))
+            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+            .flat_map(|line| line.split(|byte| *byte == b'\r'));
+        for (index, line) in lines.enumerate() {
+            if line.trim_ascii_start().starts_with(b"#") {
+                continue;
+            }
+            let place = format!("{source}:{}", index + 1);
+            if line.contains(&0) {
+                let cause = "the line has a zero byte; save the file as UTF-8";
+                return Err(ConfigError::new(&place, cause));
+            }
+            let words = split_words(line).or(Err(ConfigError::new(&place, "unbalanced quotes")))?;
+            self.apply(&words, &place, depth)?;
+        }
+        Ok(())
+    }
+
+    /// Obeys one line or flag.
+    fn apply(&mut self, words: &[Vec<u8>], place: &str, depth: usize) -> Result<(), ConfigError> {
+        let Some((name, values)) = words.split_first() else {
+            return Ok(());
+        };
+        if name.eq_ignore_ascii_case(b"include") {
+            return self.include(values, place, depth);
+        }
+        let (setting, name) =
+            table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
+        let text = match (setting.kind, values) {
+            (Kind::Words(_), [_, ..]) => Ok(values.join(&b' ')),
+            _ => single(values).map(<[u8]>::to_vec),
+        };
+        (text.and_then(|text| setting.set(self, &text)))
+            .map_err(|cause| ConfigError::new(place, format!("{name}: {cause}")))
+    }
+
+    fn include(
+        &mut self,
+        values: &[Vec<u8>],
+        place: &str,
+        depth: usize,
+    ) -> Result<(), ConfigError> {
+        let fail = |cause: String| ConfigError::new(place, format!("include: {cause}"));
+        if depth == MAX_INCLUDE_DEPTH {
+            let cause = format!("more than {depth} levels deep; does a file include itself?");
+            return Err(fail(cause));
+        }
+        let pattern = (self.dir).join(OsStr::from_bytes(single(values).map_err(fail)?));
+        for path in expand(&pattern).map_err(|error| fail(error.to_string()))? {
+            self.read_file(&path, place, depth + 1)?;
+        }
+        Ok(())
+    }
+}
+
+fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)? as u64 > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        return Err(io::Error::other(format!("it is larger than {limit} MiB")));
+    }
+    Ok(text)
+}
+
+fn single(values: &[Vec<u8>]) -> Result<&[u8], String> {
+    match values {
+        [value] => Ok(value),
+        [] => Err("a value is missing".into()),
+        [_, rest @ ..] if rest.iter().any(|word| word.starts_with(b"#")) => {
+            Err("a comment needs a line of its own".into())
+        }
+        _ => Err("takes one value; quote a value that has spaces".into()),
+    }
+}
+
+/// Repeats only what looks like a name: the rest may be a password, as in `requirepass=secret`, and
+/// so may a word that stands alone.
+fn unknown(word: &[u8], values: &[Vec<u8>]) -> String {
+    let is_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    let (name, rest) = word.split_at(word.iter().take_while(is_name).count());
+    match table::find(name) {
+        Some((_, name)) => format!("{name}: a space must separate the name from the value"),
+        None if rest.is_empty() && !values.is_empty() => {
+            let name = name.escape_ascii();
+            format!("unknown or unsupported setting '{name}'; see docs/configuration.md")
+        }
+        None => "expected a setting's name, then its value".into(),
+    }
+}
+
+/// The files that a path stands for, in order. Its last part may have wildcards.
+fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let pattern = path.file_name().unwrap_or_default().as_bytes();
+    if !pattern.iter().any(|byte| b"*?[".contains(byte)) {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut paths = Vec::new();
+    for entry in path.with_file_name(".").read_dir()? {
+        let name = entry?.file_name();
+        let hidden = name.as_bytes().starts_with(b".") && !pattern.starts_with(b".");
+        if !hidden && glob_matches(pattern, name.as_bytes()) {
+            paths.push(path.with_file_name(name));
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,199 @@
+//! Every setting, declared once.
+
+use tessera_shard::MAX_SHARDS;
+
+use super::setting::Kind::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
+use super::setting::{Effect, Setting};
+use super::values::{LOG_LEVELS, POLICIES};
+
+const INT: Kind = Integer(0, i32::MAX as i64);
+const COUNT: Kind = Integer(0, i64::MAX);
+const BYTES: Kind = Memory(0, i64::MAX as u64);
+const BUFFER: Kind = Memory(1 << 20, i64::MAX as u64);
+const PATH: Kind = Text("path");
+
+/// A setting that is a field of the configuration.
+macro_rules! field {
+    ($name:literal, $kind:expr, $($path:ident).+, $about:literal) => {{
+        let effect = Effect::Field(|config| &config.$($path).+, |config| &mut config.$($path).+);
+        Setting::new($name, $kind, effect, $about)
+    }};
+}
+
+const fn inert(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    why: &'static str,
+) -> Setting {
+    Setting::new(name, kind, Effect::Inert { default }, why)
+}
+
+const fn only(name: &'static str, kind: Kind, value: &'static str, why: &'static str) -> Setting {
+    Setting::new(name, kind, Effect::Only(value), why)
+}
+
+pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
+    EFFECTIVE.iter().chain(UNSUPPORTED).chain(INERT)
+}
+
+/// The setting with this name or alias in any letter case, and that name in lower case.
+pub(super) fn find(name: &[u8]) -> Option<(&'static Setting, &'static str)> {
+    (settings().flat_map(|setting| setting.names().map(move |known| (setting, known))))
+        .find(|(_, known)| known.as_bytes().eq_ignore_ascii_case(name))
+}
+
+#[rustfmt::skip]
+pub(super) static EFFECTIVE: &[Setting] = &[
+    field!("port", Integer(0, 65535), port, "The TCP port to listen on.").fixed(),
+    field!("bind", Words("address ..."), bind,
+        "The addresses to listen on. `*` and `::*` are all IPv4 and all IPv6 addresses; a leading `-` makes one optional.").fixed(),
+    field!("protected-mode", Flag, protected_mode, "Serve only local clients while there is no password."),
+    field!("requirepass", Text("password"), requirepass, "The password that clients must give. Empty for none."),
+    field!("shards", Integer(0, MAX_SHARDS as i64), shards,
+        "How many threads share the keys. 0 is one for each CPU that the process may use.").fixed(),
+    field!("pin-shards", Flag, pin_shards, "Pin each shard to a CPU, when each can have its own.").fixed(),
+    field!("databases", Integer(1, 65536), keyspace.databases, "How many databases SELECT can choose from.").fixed(),
+    field!("dir", PATH, dir, "The working directory. By default, the one that the server starts in.").protected(),
+    field!("loglevel", Choice(LOG_LEVELS), loglevel, "How much the server logs."),
+    field!("hz", Clamped(1, 500), hz, "How many times a second background work, such as expiry, runs."),
+
+    field!("maxclients", Integer(1, u32::MAX as i64), maxclients, "How many clients may be connected at once."),
+    field!("timeout", INT, timeout, "Close a client that has been idle for this many seconds. 0 is never."),
+    field!("tcp-backlog", INT, tcp_backlog, "How many connections may wait to be accepted.").fixed(),
+    field!("tcp-keepalive", INT, tcp_keepalive, "Probe a silent peer after this many seconds. 0 is never."),
+    field!("proto-max-bulk-len", BUFFER, keyspace.proto_max_bulk_len, "The longest argument, and the longest string value."),
+    field!("client-query-buffer-limit", BUFFER, client_query_buffer_limit, "Close a client whose unprocessed input passes this size."),
+    field!("client-output-buffer-limit", Words("class hard soft seconds ..."), client_output_buffer_limit,
+        "Close a client whose unread replies pass the hard size, or stay above the soft size for that long. The classes are `normal`, `replica` and `pubsub`; 0 is no limit."),
+
+    field!("maxmemory", Memory(0, u64::MAX), keyspace.maxmemory, "The memory budget of all shards together. 0 is no limit."),
+    field!("maxmemory-policy", Choice(POLICIES), keyspace.maxmemory_policy, "Which keys are evicted when the budget is spent."),
+    field!("maxmemory-samples", Integer(1, 64), keyspace.maxmemory_samples, "How many keys are compared to choose one to evict."),
+    field!("lfu-log-factor", INT, keyspace.lfu_log_factor, "The higher, the more slowly a key's frequency counter rises."),
+    field!("lfu-decay-time", INT, keyspace.lfu_decay_time, "A key's frequency counter falls by one in this many idle minutes. 0 is never."),
+    field!("notify-keyspace-events", Text("letters"), keyspace.notify_keyspace_events,
+        "Which keyspace events are published: any of `KESTIVAg$lshzxetdamnoc`."),
+
+    field!("hash-max-listpack-entries", COUNT, keyspace.hash_max_listpack.entries, "The most fields in a packed hash.")
+        .aliases(&["hash-max-ziplist-entries"]),
+    field!("hash-max-listpack-value", BYTES, keyspace.hash_max_listpack.value, "The longest field or value in a packed hash.")
+        .aliases(&["hash-max-ziplist-value"]),
+    field!("list-max-listpack-size", Integer(i32::MIN as i64, i32::MAX as i64), keyspace.list_max_listpack_size,
+        "The most elements in a packed list or a list's node; -1 to -5 mean 4 to 64 KB instead.")
+        .aliases(&["list-max-ziplist-size"]),
+    field!("set-max-intset-entries", COUNT, keyspace.set_max_intset_entries, "The most members in a packed set of integers."),
+    field!("set-max-listpack-entries", COUNT, keyspace.set_max_listpack.entries, "The most members in any other packed set."),
+    field!("set-max-listpack-value", COUNT, keyspace.set_max_listpack.value, "The longest member in a packed set, in bytes."),
+    field!("zset-max-listpack-entries", COUNT, keyspace.zset_max_listpack.entries, "The most members in a packed sorted set.")
+        .aliases(&["zset-max-ziplist-entries"]),
+    field!("zset-max-listpack-value", BYTES, keyspace.zset_max_listpack.value, "The longest member in a packed sorted set.")
+        .aliases(&["zset-max-ziplist-value"]),
+    field!("hll-sparse-max-bytes", BYTES, keyspace.hll_sparse_max_bytes, "The size at which a sparse HyperLogLog becomes dense."),
+    field!("stream-node-max-bytes", BYTES, keyspace.stream_node_max_bytes, "The largest node of a stream. 0 is no limit."),
+    field!("stream-node-max-entries", COUNT, keyspace.stream_node_max_entries, "The most entries in a node of a stream. 0 is no limit."),
+];
+
+const NO_PERSISTENCE: &str = "Tessera has no persistence, so data is lost when it stops";
+const NO_REPLICATION: &str = "Tessera has no replication";
+const FOREGROUND: &str = "Tessera runs in the foreground, as a plain process";
+const NO_ACL: &str = "Tessera has only the default user";
+
+#[rustfmt::skip]
+pub(super) static UNSUPPORTED: &[Setting] = &[
+    only("save", Words("seconds changes ..."), "", NO_PERSISTENCE),
+    only("appendonly", Flag, "no", NO_PERSISTENCE),
+    only("replicaof", Words("host port"), "", NO_REPLICATION).aliases(&["slaveof"]).fixed(),
+    only("min-replicas-to-write", INT, "0", NO_REPLICATION).aliases(&["min-slaves-to-write"]),
+    only("cluster-enabled", Flag, "no", "Tessera has no cluster mode").fixed(),
+    only("tls-port", Integer(0, 65535), "0", "Tessera has no TLS"),
+    only("unixsocket", PATH, "", "Tessera listens only on TCP").fixed(),
+    only("aclfile", PATH, "", NO_ACL).fixed(),
+    only("daemonize", Flag, "no", FOREGROUND).fixed(),
+    only("supervised", Choice(&["upstart", "systemd", "auto", "no"]), "no", FOREGROUND).fixed(),
+    only("logfile", PATH, "", "Tessera logs only to its standard streams").fixed(),
+    only("syslog-enabled", Flag, "no", "Tessera logs only to its standard streams").fixed(),
+    only("maxmemory-clients", Text("size"), "0", "Tessera limits each client's buffers, not their sum"),
+];
+
+const LAZY_FREE: &str = "Large values are always freed in the background";
+const OWN_IO: &str = "Each shard does its own I/O; see `shards`";
+const NO_DEFRAG: &str = "There is no defragmenter";
+const NO_FILES: &str = "No snapshot or append-only file is written";
+const NO_SLOWLOG: &str = "There is no slow log or latency monitor";
+const PROCESS: &str = "The process's title, priority and page size are left as they are";
+
+#[rustfmt::skip]
+pub(super) static INERT: &[Setting] = &[
+    inert("lazyfree-lazy-eviction", Flag, "no", LAZY_FREE),
+    inert("lazyfree-lazy-expire", Flag, "no", LAZY_FREE),
+    inert("lazyfree-lazy-server-del", Flag, "no", LAZY_FREE),
+    inert("lazyfree-lazy-user-del", Flag, "no", LAZY_FREE),
+    inert("lazyfree-lazy-user-flush", Flag, "no", LAZY_FREE),
+    inert("io-threads", Integer(1, 128), "1", OWN_IO).fixed(),
+    inert("io-threads-do-reads", Flag, "no", OWN_IO).fixed(),
+    inert("lookahead", Integer(1, i32::MAX as i64), "16", "All commands that have arrived are parsed together"),
+    inert("activerehashing", Flag, "yes", "Tables grow and shrink in small steps, so none is ever left half rehashed"),
+    inert("dynamic-hz", Flag, "yes", "Background work does not speed up with the number of clients"),
+    inert("active-expire-effort", Integer(1, 10), "1", "Expiry works in steps of a fixed size"),
+    inert("maxmemory-eviction-tenacity", Integer(0, 100), "10", "Eviction has no time limit to tune"),
+    inert("list-compress-depth", INT, "0", "Lists are not compressed"),
+    inert("sanitize-dump-payload", Choice(&["no", "yes", "clients"]), "no", "No input is trusted without being checked"),
+    inert("locale-collate", Text("locale"), "", "Strings are compared byte by byte"),
+    inert("activedefrag", Flag, "no", NO_DEFRAG),
+    inert("active-defrag-cycle-min", Integer(1, 99), "1", NO_DEFRAG),
+    inert("active-defrag-cycle-max", Integer(1, 99), "25", NO_DEFRAG),
+    inert("active-defrag-ignore-bytes", Memory(1, i64::MAX as u64), "104857600", NO_DEFRAG),
+    inert("active-defrag-max-scan-fields", Integer(1, i64::MAX), "1000", NO_DEFRAG),
+    inert("active-defrag-threshold-lower", Integer(0, 1000), "10", NO_DEFRAG),
+    inert("active-defrag-threshold-upper", Integer(0, 1000), "100", NO_DEFRAG),
+    inert("jemalloc-bg-thread", Flag, "yes", "The allocator is mimalloc"),
+
+    inert("dbfilename", PATH, "dump.rdb", NO_FILES).protected(),
+    inert("rdbcompression", Flag, "yes", NO_FILES),
+    inert("rdbchecksum", Flag, "yes", NO_FILES).fixed(),
+    inert("rdb-del-sync-files", Flag, "no", NO_FILES),
+    inert("rdb-save-incremental-fsync", Flag, "yes", NO_FILES),
+    inert("stop-writes-on-bgsave-error", Flag, "yes", NO_FILES),
+    inert("appendfilename", PATH, "appendonly.aof", NO_FILES).fixed(),
+    inert("appenddirname", PATH, "appendonlydir", NO_FILES).fixed(),
+    inert("appendfsync", Choice(&["everysec", "always", "no"]), "everysec", NO_FILES),
+    inert("no-appendfsync-on-rewrite", Flag, "no", NO_FILES),
+    inert("auto-aof-rewrite-percentage", INT, "100", NO_FILES),
+    inert("auto-aof-rewrite-min-size", BYTES, "67108864", NO_FILES),
+    inert("aof-load-truncated", Flag, "yes", NO_FILES),
+    inert("aof-use-rdb-preamble", Flag, "yes", NO_FILES),
+    inert("aof-timestamp-enabled", Flag, "no", NO_FILES),
+    inert("aof-rewrite-incremental-fsync", Flag, "yes", NO_FILES),
+
+    inert("replica-serve-stale-data", Flag, "yes", NO_REPLICATION).aliases(&["slave-serve-stale-data"]),
+    inert("replica-read-only", Flag, "yes", NO_REPLICATION).aliases(&["slave-read-only"]),
+    inert("replica-lazy-flush", Flag, "no", NO_REPLICATION).aliases(&["slave-lazy-flush"]),
+    inert("replica-priority", INT, "100", NO_REPLICATION).aliases(&["slave-priority"]),
+    inert("repl-backlog-size", Memory(1, i64::MAX as u64), "1048576", NO_REPLICATION),
+    inert("repl-diskless-sync", Flag, "yes", NO_REPLICATION),
+    inert("repl-diskless-sync-delay", INT, "5", NO_REPLICATION),
+    inert("repl-diskless-sync-max-replicas", INT, "0", NO_REPLICATION),
+    inert("repl-diskless-load", Choice(&["disabled", "on-empty-db", "swapdb", "flushdb"]), "disabled", NO_REPLICATION),
+    inert("repl-disable-tcp-nodelay", Flag, "no", NO_REPLICATION),
+    inert("shutdown-timeout", INT, "10", NO_REPLICATION),
+
+    inert("slowlog-log-slower-than", Integer(-1, i64::MAX), "10000", NO_SLOWLOG),
+    inert("slowlog-max-len", COUNT, "128", NO_SLOWLOG),
+    inert("latency-monitor-threshold", COUNT, "0", NO_SLOWLOG),
+    inert("latency-tracking", Flag, "yes", NO_SLOWLOG),
+    inert("busy-reply-threshold", COUNT, "5000", "There are no scripts").aliases(&["lua-time-limit"]),
+    inert("acllog-max-len", COUNT, "128", NO_ACL),
+    inert("enable-debug-command", ACCESS, "no", "There is no DEBUG command").fixed(),
+    inert("enable-module-command", ACCESS, "no", "Modules cannot be loaded").fixed(),
+    inert("enable-protected-configs", ACCESS, "no", "Clients can never change `dir` or `dbfilename`").fixed(),
+    inert("pidfile", PATH, "", FOREGROUND).fixed(),
+    inert("always-show-logo", Flag, "no", "There is no logo").fixed(),
+    inert("set-proc-title", Flag, "yes", PROCESS).fixed(),
+    inert("proc-title-template", Text("template"), "{title} {listen-addr} {server-mode}", PROCESS),
+    inert("oom-score-adj", Choice(&["no", "yes", "relative", "absolute"]), "no", PROCESS),
+    inert("oom-score-adj-values", Words("score score score"), "0 200 800", PROCESS),
+    inert("disable-thp", Flag, "yes", PROCESS).fixed(),
+];
+
+const ACCESS: Kind = Choice(&["no", "yes", "local"]);

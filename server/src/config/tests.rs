@@ -1,0 +1,202 @@
+use std::fs;
+use std::path::Path;
+
+use tessera_shard::Victim;
+
+use super::startup::read_arguments;
+use super::*;
+
+fn start(args: &[&str], stdin: &str) -> Result<Config, String> {
+    let args: Vec<_> = args.iter().map(|arg| arg.as_bytes().to_vec()).collect();
+    match read_arguments(&args, stdin.as_bytes()) {
+        Ok(Startup::Run(config)) => Ok(*config),
+        Ok(Startup::Print(text)) => Err(text),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn load(text: &str) -> Result<Config, String> {
+    start(&["-"], text)
+}
+
+fn get(config: &Config, name: &str) -> String {
+    let (_, value) = config.matching([name.as_bytes()].into_iter()).remove(0);
+    String::from_utf8(value).unwrap()
+}
+
+#[test]
+fn names_are_unique_and_defaults_read_back() {
+    let mut config = Config::default();
+    for setting in table::settings().filter(|setting| setting.name != "dir") {
+        let default = setting.get(&config);
+        assert_eq!(
+            setting.set(&mut config, &default),
+            Ok(()),
+            "{}",
+            setting.name
+        );
+        assert_eq!(setting.get(&config), default, "{}", setting.name);
+        for name in setting.names() {
+            assert!(std::ptr::eq(
+                table::find(name.as_bytes()).unwrap().0,
+                setting
+            ));
+        }
+    }
+}
+
+#[test]
+fn flags_override_the_file() {
+    let flags = [
+        "-",
+        "--port",
+        "7001",
+        "--bind",
+        "::1",
+        "-10.0.0.1",
+        "--save",
+        "--hz 9000",
+        "--requirepass",
+        "--a b",
+    ];
+    let config = start(
+        &flags,
+        "port 7000\nmaxmemory 2GB\nmaxmemory-policy allkeys-lrm",
+    )
+    .unwrap();
+    assert_eq!((config.port, config.hz), (7001, 500));
+    assert_eq!(config.bind, ["::1", "-10.0.0.1"]);
+    assert_eq!(config.requirepass, b"--a b");
+    assert_eq!(config.keyspace.maxmemory, 2 << 30);
+    let victim = config.keyspace.maxmemory_policy.victim;
+    assert_eq!(victim, Victim::LeastRecentlyModified);
+}
+
+#[test]
+fn untidy_files_read_like_clean_ones() {
+    let clean = load("port 7000\nprotected-mode no\nloglevel warning\n").unwrap();
+    assert_eq!(clean.log_level(), LevelFilter::WARN);
+    for untidy in [
+        "\u{feff}PORT\t7000 \r\n\r\n  # it's a comment\r\n\tProtected-Mode \"NO\"\r\nloglevel Warning",
+        "# old line ends\rport 7000\rprotected-mode no\rloglevel warning\r",
+    ] {
+        assert_eq!(load(untidy).unwrap(), clean);
+    }
+}
+
+#[test]
+fn a_bad_line_is_reported_with_its_place_and_cause() {
+    for (line, cause) in [
+        ("port 65536", "port: argument must be between 0 and 65535"),
+        ("shards 65", "shards: argument must be between 0 and 64"),
+        (
+            "maxmemory 1.5gb",
+            "maxmemory: argument must be a memory value",
+        ),
+        (
+            "maxmemory 99999999999gb",
+            "maxmemory: argument must be a memory value",
+        ),
+        ("port", "port: a value is missing"),
+        ("port 1 # one", "port: a comment needs a line of its own"),
+        ("bind a,b", "bind: argument must be addresses"),
+        ("prot 1", "unknown or unsupported setting 'prot'"),
+        (
+            "save 60 1",
+            "save: only \"\" is supported: Tessera has no persistence",
+        ),
+        ("appendonly yes", "appendonly: only \"no\" is supported"),
+        ("dir /dev/null", "dir: Not a directory"),
+        (
+            "include /dev/zero",
+            "can't read /dev/zero: it is larger than 16 MiB",
+        ),
+        ("p\0o\0", "the line has a zero byte"),
+    ] {
+        let error = load(&format!("# first\r\n\r\n{line}\r\n")).unwrap_err();
+        assert!(
+            error.starts_with(&format!("standard input:3: {cause}")),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn errors_never_repeat_a_password() {
+    let lines = [
+        "requirepass \"secret",
+        "requirepass secret secret",
+        "requirepass=secret x",
+        "requirpass=secret x",
+        "masterauth secret",
+        "secret",
+    ];
+    for line in lines {
+        assert!(!load(line).unwrap_err().contains("secret"), "{line}");
+        let flag = format!("--{line}");
+        assert!(
+            !start(&[&flag], "").unwrap_err().contains("secret"),
+            "{flag}"
+        );
+    }
+}
+
+#[test]
+fn includes_follow_dir_expand_wildcards_and_cannot_loop() {
+    let dir = std::env::temp_dir().join(format!("tessera-includes-{}", std::process::id()));
+    fs::create_dir_all(&dir).unwrap();
+    fs::write(dir.join("1.conf"), "port 1\nhz 1").unwrap();
+    fs::write(dir.join("2.conf"), "port 2").unwrap();
+    fs::write(dir.join("loop"), "\ninclude loop").unwrap();
+    let include = |name| start(&["--dir", dir.to_str().unwrap(), "--include", name], "");
+    let (config, looped) = (include("*.conf").unwrap(), include("loop").unwrap_err());
+    fs::remove_dir_all(&dir).unwrap();
+    assert_eq!((config.port, config.hz), (2, 1));
+    assert!(
+        looped.contains("loop:2: include: more than 16 levels"),
+        "{looped}"
+    );
+}
+
+#[test]
+fn event_letters_print_as_in_redis() {
+    for (given, printed) in [
+        ("AKEmnocaSTIV", "AKEmSTIV"),
+        ("g$lshzxetda", "A"),
+        ("VITSEKmacondtezhsl$g", "g$lshzetdanocKEmSTIV"),
+    ] {
+        let config = start(&["--notify-keyspace-events", given], "").unwrap();
+        assert_eq!(get(&config, "notify-keyspace-events"), printed);
+    }
+}
+
+#[test]
+fn output_limits_change_only_the_classes_named() {
+    let config = load("client-output-buffer-limit Replica 1kb 1k 5").unwrap();
+    assert_eq!(
+        get(&config, "client-output-buffer-limit"),
+        "normal 0 0 0 slave 1024 1000 5 pubsub 33554432 8388608 60"
+    );
+}
+
+#[test]
+fn help_and_version_print_instead_of_starting() {
+    let help = start(&["--port", "1", "--help"], "").unwrap_err();
+    assert!(help.contains("--shards <0 to 64> (default: 0)"), "{help}");
+    assert!(
+        start(&["-v"], "")
+            .unwrap_err()
+            .starts_with("tessera-server 0.")
+    );
+}
+
+#[test]
+fn the_example_files_load() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../configs");
+    let examples: Vec<_> = folder.read_dir().unwrap().collect();
+    assert!(!examples.is_empty());
+    for path in examples.into_iter().map(|entry| entry.unwrap().path()) {
+        let config = start(&[path.to_str().unwrap()], "").unwrap();
+        assert_eq!(config.file, Some(path));
+    }
+}
