@@ -9,7 +9,7 @@ mod request;
 mod slot;
 mod words;
 
-pub use double::{DoubleText, parse_double};
+pub use double::{DoubleText, parse_double, parse_double_leniently};
 pub use extended::Extended;
 pub use frame::{Frame, FrameError, encode_request};
 pub use integer::{IntegerText, parse_integer};
