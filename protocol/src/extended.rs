@@ -5,9 +5,12 @@
 //! machine gives the same answer.
 
 use std::fmt;
+use std::ops::Neg;
 
 use rustc_apfloat::ieee::X87DoubleExtended;
 use rustc_apfloat::{Float, Round, Status};
+
+use crate::Reply;
 
 /// Longer text is not a number to Redis. The longest that is ever printed has 4,934 bytes.
 const MAX_TEXT: usize = 5 * 1024 - 1;
@@ -19,6 +22,11 @@ pub struct Extended(X87DoubleExtended);
 
 impl Extended {
     pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
+
+    /// The largest finite value.
+    pub fn largest() -> Self {
+        Self(X87DoubleExtended::largest())
+    }
 
     /// Reads decimal or hexadecimal text, or an infinity. NaN, surrounding spaces, and finite text
     /// that overflows or underflows to zero are refused.
@@ -52,6 +60,25 @@ impl Extended {
     /// The sum, if it is finite.
     pub fn checked_add(self, other: Self) -> Option<Self> {
         Some(Self((self.0 + other.0).value)).filter(|sum| sum.is_finite())
+    }
+}
+
+impl Neg for Extended {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self(-self.0)
+    }
+}
+
+impl Reply {
+    /// A RESP3 double with all of its digits, or a bulk string in RESP2.
+    pub fn extended(&mut self, value: Extended) {
+        if self.is_resp3() {
+            self.bytes.extend(format!(",{value}\r\n").bytes());
+        } else {
+            self.bulk(value.to_string());
+        }
     }
 }
 

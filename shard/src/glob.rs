@@ -1,10 +1,13 @@
 //! Redis's glob patterns: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 
+/// As in Redis, a pattern matches nothing if more runs of `*` than this come before its last token.
+const MAX_STARS: usize = 1000;
+
 /// Whether `text` matches `pattern`. The time is at worst the product of their lengths.
 pub fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {
     // Every token but `*` matches exactly one byte, so only the last `*` ever needs another try.
     let mut retry: Option<(&[u8], &[u8])> = None;
-    let (mut pattern, mut text) = (pattern, text);
+    let (mut pattern, mut text, mut stars) = (pattern, text, 0);
     // As in Redis, the empty text matches only the empty pattern; commands treat `*` themselves.
     if text.is_empty() {
         return pattern.is_empty();
@@ -13,6 +16,10 @@ pub fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {
         if let [b'*', rest @ ..] = pattern {
             if rest.is_empty() {
                 return true;
+            }
+            stars += usize::from(rest[0] != b'*');
+            if stars > MAX_STARS {
+                return false;
             }
             (pattern, retry) = (rest, Some((rest, text)));
         } else if let Some(rest) = match_token(pattern, byte) {
@@ -87,6 +94,12 @@ mod tests {
                 "{pattern} {no}"
             );
         }
+    }
+
+    #[test]
+    fn the_number_of_stars_is_limited() {
+        let matches = |stars| glob_matches("**?".repeat(stars).as_bytes(), &[b'a'; 2000]);
+        assert!(matches(MAX_STARS) && !matches(MAX_STARS + 1));
     }
 
     #[test]

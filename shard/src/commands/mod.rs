@@ -12,5 +12,6 @@ use crate::{Command, Group};
 pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, strings::COMMANDS),
     (Group::Generic, keys::COMMANDS),
+    (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),
 ];

@@ -1,13 +1,26 @@
 //! What SCAN, HSCAN, SSCAN and ZSCAN share: their options and the shape of their reply.
 
-use tessera_protocol::{Aggregate, IntegerText, Reply};
+use tessera_protocol::{Aggregate, IntegerText, Reply, parse_integer};
 
 use crate::{Args, CommandError, CommandResult, glob_matches};
 
-/// Reads a cursor.
+/// Reads a cursor. Redis refuses a canonical negative number, and reads the rest as `strtoull` does.
 pub(super) fn cursor(args: &mut Args) -> CommandResult<u64> {
-    let text = str::from_utf8(args.arg()?).unwrap_or("-");
-    (text.parse().ok()).ok_or(CommandError::Message("ERR invalid cursor"))
+    let text = args.arg()?;
+    let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
+    let cursor = match parse_integer(text) {
+        Some(number) => u64::try_from(number).ok(),
+        None => str::from_utf8(text).ok().and_then(parse_like_strtoull),
+    };
+    cursor.ok_or(CommandError::Message("ERR invalid cursor"))
+}
+
+fn parse_like_strtoull(text: &str) -> Option<u64> {
+    let text = text.trim_start_matches([' ', '\t', '\n', '\x0b', '\x0c', '\r']);
+    match text.strip_prefix('-') {
+        Some(digits) if !digits.starts_with('+') => digits.parse().ok().map(u64::wrapping_neg),
+        _ => text.parse().ok(),
+    }
 }
 
 pub(super) struct ScanOptions<'a> {
@@ -31,7 +44,10 @@ impl<'a> ScanOptions<'a> {
             } else if args.keyword("MATCH") {
                 pattern = Some(args.arg()?).filter(|pattern| *pattern != b"*");
             } else if !other(&mut args)? {
-                return Err(CommandError::Syntax);
+                return Err(match args.keyword("NOVALUES") {
+                    true => CommandError::Message("ERR NOVALUES option can only be used in HSCAN"),
+                    false => CommandError::Syntax,
+                });
             }
         }
         Ok(Self { count, pattern })

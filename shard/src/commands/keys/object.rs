@@ -1,0 +1,91 @@
+//! OBJECT's subcommands.
+
+use tessera_protocol::{Reply, parse_integer};
+
+use crate::table::Entry;
+use crate::value::Kind;
+use crate::{Args, CommandError, CommandResult, Db, Victim, access};
+
+/// Redis calls a string "embstr" if it and its key have at most this many bytes together.
+const MAX_EMBEDDED: usize = 41;
+
+/// Replies with a fact about a key, or with null. A miss is counted, but is not an event.
+fn describe(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    fact: impl FnOnce(&Db, Entry, &mut Reply) -> CommandResult,
+) -> CommandResult {
+    let key = args.key()?;
+    let exists = db.probe(key).is_some();
+    let stats = &mut db.home(key).0.stats;
+    stats.keyspace_hits += u64::from(exists);
+    stats.keyspace_misses += u64::from(!exists);
+    match db.peek(key) {
+        Some(entry) => fact(db, entry, reply)?,
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn encoding_of(entry: Entry) -> &'static str {
+    if let Some(object) = entry.object() {
+        return object.encoding();
+    }
+    let bytes = entry.bytes().unwrap_or_default();
+    match entry.kind() {
+        Kind::String if parse_integer(bytes).is_some() => "int",
+        Kind::String if entry.key().len() + bytes.len() <= MAX_EMBEDDED => "embstr",
+        Kind::Set | Kind::List | Kind::SortedSet | Kind::Hash => "listpack",
+        _ => "raw",
+    }
+}
+
+fn counts_frequency(db: &Db) -> bool {
+    db.settings().maxmemory_policy.victim == Victim::LeastFrequentlyUsed
+}
+
+/// The error for a fact that the eviction policy does not keep.
+fn untracked(reason: &str) -> CommandError {
+    let note = "Please note that when switching between policies at runtime LRU and LFU data will \
+                take some time to adjust.";
+    format!("ERR An LFU maxmemory policy is {reason} not tracked. {note}").into()
+}
+
+/// OBJECT ENCODING key
+pub(super) fn encoding(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    describe(db, args, reply, |_, entry, reply| {
+        reply.bulk(encoding_of(entry));
+        Ok(())
+    })
+}
+
+/// OBJECT FREQ key
+pub(super) fn freq(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    describe(db, args, reply, |db, entry, reply| {
+        if !counts_frequency(db) {
+            return Err(untracked("not selected, access frequency"));
+        }
+        reply.integer(access::frequency(entry.access(), db.settings(), db.now()).into());
+        Ok(())
+    })
+}
+
+/// OBJECT IDLETIME key
+pub(super) fn idletime(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    describe(db, args, reply, |db, entry, reply| {
+        if counts_frequency(db) {
+            return Err(untracked("selected, idle time"));
+        }
+        reply.integer((db.now() - access::last_use(entry.access(), db.now())) / 1000);
+        Ok(())
+    })
+}
+
+/// OBJECT REFCOUNT key
+pub(super) fn refcount(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    describe(db, args, reply, |_, _, reply| {
+        reply.integer(1);
+        Ok(())
+    })
+}

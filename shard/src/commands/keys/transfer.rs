@@ -1,0 +1,128 @@
+//! Commands that take a value to another key or database.
+
+use tessera_protocol::Reply;
+
+use crate::{Args, CommandError, CommandResult, Db, Event};
+
+const SAME_KEY: CommandError =
+    CommandError::Message("ERR source and destination objects are the same");
+
+/// A key in a database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Address<'a> {
+    database: u16,
+    key: &'a [u8],
+}
+
+impl<'a> Address<'a> {
+    fn here(db: &Db, key: &'a [u8]) -> Self {
+        let database = db.selected();
+        Self { database, key }
+    }
+
+    /// Selects the database and gives the key.
+    fn visit(self, db: &mut Db) -> &'a [u8] {
+        db.select(self.database);
+        self.key
+    }
+
+    fn exists(self, db: &mut Db) -> bool {
+        let key = self.visit(db);
+        db.probe(key).is_some()
+    }
+}
+
+fn database(db: &Db, args: &mut Args) -> CommandResult<u16> {
+    let number = i32::try_from(args.integer()?).map_err(|_| {
+        CommandError::Message(
+            "ERR value is out of range, value must between -2147483648 and 2147483647",
+        )
+    })?;
+    db.settings().database(number.into())
+}
+
+/// Moves a value with its deadline and its history of use, and announces that at both ends.
+fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str; 2]) {
+    let key = source.visit(db);
+    let stamp = db.probe(key).map(|entry| entry.access());
+    let Some(contents) = db.take(key) else { return };
+    let key = target.visit(db);
+    db.adopt(key, contents, stamp, |db| {
+        for (address, name) in [source, target].into_iter().zip(events) {
+            let key = address.visit(db);
+            db.announce(key, Event::generic(name));
+        }
+    });
+}
+
+/// Tells whether the key was renamed.
+fn rename_key(db: &mut Db, mut args: Args, replace: bool) -> CommandResult<bool> {
+    let [source, target] = [args.key()?, args.key()?].map(|key| Address::here(db, key));
+    if !source.exists(db) {
+        return Err(CommandError::NoSuchKey);
+    }
+    let renames = source != target && (replace || !target.exists(db));
+    if renames {
+        relocate(db, source, target, ["rename_from", "rename_to"]);
+    }
+    Ok(renames)
+}
+
+/// RENAME key newkey
+pub(super) fn rename(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    rename_key(db, args, true)?;
+    reply.ok();
+    Ok(())
+}
+
+/// RENAMENX key newkey
+pub(super) fn renamenx(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    reply.integer(rename_key(db, args, false)?.into());
+    Ok(())
+}
+
+/// MOVE key db
+pub(super) fn move_key(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let source = Address::here(db, args.key()?);
+    let database = database(db, &mut args)?;
+    let target = Address { database, ..source };
+    if source == target {
+        return Err(SAME_KEY);
+    }
+    let moves = source.exists(db) && !target.exists(db);
+    if moves {
+        relocate(db, source, target, ["move_from", "move_to"]);
+    }
+    reply.integer(moves.into());
+    Ok(())
+}
+
+/// COPY source destination [DB destination-db] [REPLACE]
+pub(super) fn copy(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let [source, mut target] = [args.key()?, args.key()?].map(|key| Address::here(db, key));
+    let mut replace = false;
+    while !args.is_empty() {
+        if args.keyword("REPLACE") {
+            replace = true;
+        } else if args.keyword("DB") {
+            target.database = database(db, &mut args)?;
+        } else {
+            return Err(CommandError::Syntax);
+        }
+    }
+    if source == target {
+        return Err(SAME_KEY);
+    }
+    let is_free = replace || !target.exists(db);
+    let key = source.visit(db);
+    let contents =
+        (db.entry(key).filter(|_| is_free)).map(|entry| (entry.to_value(), entry.deadline()));
+    reply.integer(contents.is_some().into());
+    if let Some(contents) = contents {
+        let key = target.visit(db);
+        db.adopt(key, contents, None, |db| {
+            db.announce(key, Event::generic("copy_to"))
+        });
+    }
+    Ok(())
+}
