@@ -3,5 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bad_clients;
+mod cache;
 mod harness;
+mod ordering;
+mod process;
+mod protocol;
 mod transcripts;

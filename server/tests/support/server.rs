@@ -104,6 +104,18 @@ impl Server {
         String::from_utf8_lossy(&fs::read(self.dir.join("server.log")).unwrap()).into_owned()
     }
 
+    /// A size from the kernel's account of the process, such as `VmRSS`, in bytes.
+    pub(crate) fn process_size(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            * 1024
+    }
+
     pub(crate) fn signal(&mut self, signal: i32) {
         assert_eq!(self.exit_status(), None, "the server has already exited");
         // SAFETY: kill takes no pointers, and the child is not reaped, so the id is still its own.

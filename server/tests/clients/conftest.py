@@ -1,0 +1,68 @@
+"""A server for each test. scripts/interop sets the environment variables."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+# Another process can take a port between its choice and the server's bind.
+START_ATTEMPTS = 5
+PATIENCE = 30
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listens(process, port):
+    """Asks the kernel, since a trial connection could reach whoever won a race for the port."""
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
+    try:
+        return any(os.readlink(fd) in sockets for fd in Path(f"/proc/{process.pid}/fd").iterdir())
+    except OSError:
+        return False
+
+
+def comes_up(process, port):
+    deadline = time.monotonic() + PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        if listens(process, port):
+            return True
+        time.sleep(0.01)
+    return False
+
+
+@pytest.fixture
+def tools():
+    return Path(os.environ["TESSERA_TOOLS"])
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """Gives a function that starts a server with extra flags, and returns its port."""
+    processes = []
+
+    def start(*flags):
+        for _ in range(START_ATTEMPTS):
+            port = free_port()
+            command = [os.environ["TESSERA_SERVER"], "--port", str(port), "--bind", "127.0.0.1"]
+            command += ["--save", "", "--dir", tmp_path, "--shards", "4", *flags]
+            processes.append(subprocess.Popen(command))
+            if comes_up(processes[-1], port):
+                return port
+        pytest.fail("the server does not start")
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def port(start_server):
+    return start_server()
