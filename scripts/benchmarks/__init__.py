@@ -1,0 +1,1 @@
+"""The parts of scripts/bench: `rows` says what to measure, and `measures` how."""

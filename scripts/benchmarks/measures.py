@@ -1,0 +1,248 @@
+"""The kinds of figure, and how each is taken."""
+
+import csv
+import json
+import resource
+import shlex
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from .servers import HOST, BenchError, Server, on_core, running
+
+TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
+VALUE = "x" * 32
+LOAD_TIMEOUT = 300
+# Allocators hand freed pages back to the kernel over about ten seconds.
+SETTLE_SECONDS = 12
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Rig:
+    servers: Mapping[str, Path]
+    loadgen: Path
+    valkey_benchmark: Path
+    rounds: int
+    scale: float
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    @contextmanager
+    def start(self, names: Sequence[str], pinned: bool) -> Iterator[dict[str, Server]]:
+        """Fresh servers: one shard on one core, or two shards with nothing pinned."""
+        shards = (
+            ["--shards", "1"] if pinned else ["--shards", "2", "--pin-shards", "no"]
+        )
+        with ExitStack() as stack:
+            started = {}
+            for name in names:
+                command = [*(on_core(0) if pinned else []), str(self.servers[name])]
+                with blaming(name):
+                    started[name] = stack.enter_context(
+                        running(command + (shards if name == TESSERA else []))
+                    )
+            yield started
+
+    def medians(self, trials: Mapping[str, Callable[[], float]]) -> Figures:
+        """Runs the trials in rounds, each of which starts with a different one."""
+        names = list(trials)
+        samples: dict[str, list[float]] = {name: [] for name in names}
+        for turn in range(self.rounds):
+            first = turn % len(names)
+            for name in names[first:] + names[:first]:
+                with blaming(name):
+                    samples[name].append(trials[name]())
+        return {name: statistics.median(samples[name]) for name in names}
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+        raise BenchError(f"{name}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Commands that are sent for each `n` below `count`.
+
+    `{n}` takes a format, `{small}` is `n` modulo 1000, and `{value}` has 32 bytes.
+    """
+
+    commands: Sequence[str]
+    count: int
+
+    def into(self, server: Server, rig: Rig) -> None:
+        server.send(
+            command.format(n=n, small=n % 1000, value=VALUE)
+            for n in range(rig.scaled(self.count))
+            for command in self.commands
+        )
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a client says that it finished."""
+
+    count: int
+    seconds: float
+
+
+def run_client(command: Sequence[str], pinned: bool) -> str:
+    """Both clients fail on an error reply, so errors cannot pass as speed."""
+    done = subprocess.run(
+        [*(on_core(1) if pinned else []), *command],
+        capture_output=True,
+        text=True,
+        timeout=LOAD_TIMEOUT,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise BenchError(done.stderr.strip() or f"{command[0]} failed")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class ValkeyBenchmark:
+    """One command from valkey-benchmark, on 50 connections."""
+
+    command: str
+    requests: int
+    pipeline: int = 16
+    keys: int = 1_000_000
+
+    def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
+        # Whole pipelines on every connection make the count exact.
+        flight = 50 * self.pipeline
+        requests = max(1, rig.scaled(self.requests) // flight) * flight
+        options = (
+            f"-h {HOST} -p {server.port} -c 50 -d {len(VALUE)} -P {self.pipeline} "
+            f"-n {requests} -r {rig.scaled(self.keys)} --csv -- {self.command}"
+        )
+        output = run_client([str(rig.valkey_benchmark), *options.split()], pinned)
+        result = next(csv.DictReader(output.splitlines()))
+        return Work(requests, requests / float(result["rps"]))
+
+
+@dataclass(frozen=True)
+class Loadgen:
+    """A run of tessera-loadgen. It counts delivered messages, or else operations."""
+
+    options: str
+    requests: int
+    keys: int = 1_000_000
+
+    def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
+        options = (
+            f"--host {HOST} --port {server.port} --requests {rig.scaled(self.requests)} "
+            f"--keys {rig.scaled(self.keys)} --quiet --json - {self.options}"
+        )
+        report = json.loads(
+            run_client([str(rig.loadgen), *shlex.split(options)], pinned)
+        )
+        messages = report["messages"]
+        count = messages["delivered"] if messages else report["operations"]
+        return Work(count, report["seconds"])
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Work for each second of server CPU, or of the wall clock."""
+
+    load: ValkeyBenchmark | Loadgen
+    fill: Fill | None = None
+    wall_clock: bool = False
+    # Whether the fill covers every key that the load reads.
+    all_hits: bool = False
+
+    @property
+    def unit(self) -> str:
+        return "/s" if self.wall_clock else "/CPU s"
+
+    def take(self, rig: Rig) -> Figures:
+        with rig.start(list(rig.servers), pinned=not self.wall_clock) as servers:
+            for name, server in servers.items():
+                if self.fill:
+                    with blaming(name):
+                        self.fill.into(server, rig)
+            return rig.medians(
+                {name: partial(self.trial, servers[name], rig) for name in servers}
+            )
+
+    def trial(self, server: Server, rig: Rig) -> float:
+        before = server.cpu_seconds()
+        work = self.load.run(server, rig, pinned=not self.wall_clock)
+        cpu = server.cpu_seconds() - before
+        if self.all_hits and (misses := server.misses()):
+            raise BenchError(f"{misses} reads missed keys that were loaded")
+        if work.seconds <= 0:
+            raise BenchError("the run was too short to time; raise --scale")
+        return work.count / (work.seconds if self.wall_clock else cpu)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The growth of a fresh server's resident memory, for each item of a fill."""
+
+    fill: Fill
+    # RedisBloom's bytes, for a type that the peers lack without that module.
+    redisbloom: int | None = None
+    unit = "B"
+
+    def take(self, rig: Rig) -> Figures:
+        names = [TESSERA] if self.redisbloom else list(rig.servers)
+        with rig.start(names, pinned=True) as servers:
+            time.sleep(min(rig.scale, 1))
+            before = {name: servers[name].resident_bytes() for name in names}
+            for name in names:
+                with blaming(name):
+                    self.fill.into(servers[name], rig)
+            time.sleep(SETTLE_SECONDS * min(rig.scale, 1))
+            items = rig.scaled(self.fill.count)
+            figures = {
+                name: (servers[name].resident_bytes() - before[name]) / items
+                for name in names
+            }
+        return figures | ({"RedisBloom": self.redisbloom} if self.redisbloom else {})
+
+
+@dataclass(frozen=True)
+class ClientCpu:
+    """Each client's own CPU for a request, under the same load on Valkey."""
+
+    ours: Loadgen
+    theirs: ValkeyBenchmark
+    fill: Fill
+    unit = "ns"
+
+    def take(self, rig: Rig) -> Figures:
+        with rig.start([VALKEY], pinned=True) as servers:
+            self.fill.into(servers[VALKEY], rig)
+            trial = partial(self.trial, servers[VALKEY], rig)
+            return rig.medians(
+                {
+                    TESSERA: partial(trial, self.ours),
+                    "valkey-benchmark": partial(trial, self.theirs),
+                }
+            )
+
+    @staticmethod
+    def trial(server: Server, rig: Rig, load: Loadgen | ValkeyBenchmark) -> float:
+        before = children_cpu_seconds()
+        work = load.run(server, rig, pinned=True)
+        return (children_cpu_seconds() - before) / work.count * 1e9
+
+
+def children_cpu_seconds() -> float:
+    """Only children that have ended count, so a running server does not."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

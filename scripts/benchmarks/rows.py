@@ -1,0 +1,251 @@
+"""Every figure and its target. Request counts aim at about a second for each trial."""
+
+from dataclasses import dataclass
+
+from .measures import ClientCpu, Fill, Loadgen, Memory, Speed, ValkeyBenchmark
+
+M = 1_000_000
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    # The ratio to the better peer: a floor for speed, and a ceiling for costs.
+    target: float
+    measure: Speed | Memory | ClientCpu
+
+
+KEYS = Fill(["SET key:{n:012} {value}"], M)
+KEY = "key:__rand_int__"
+GET = f"GET {KEY}"
+RECORD = "name Widget-{small} price 19.99 stock {small} type tools brand Acme stars 4"
+# Three counters that are dense, as any well-used one is.
+HLLS = [
+    f"PFADD hll:{counter} "
+    + " ".join(f"{counter}:{item}" for item in range(part, 10_000, 10))
+    for counter in range(3)
+    for part in range(10)
+]
+# Enough items to touch every page of a filter or sketch.
+ITEMS = [f"item{item}" for item in range(1000)]
+TRANSFER = ["MULTI", "DECR from:{any}", "INCR to:{any}", "EXEC"]
+
+
+def on_keys(
+    command: str, requests: int, pipeline: int = 16, wall_clock: bool = False
+) -> Speed:
+    load = ValkeyBenchmark(command, requests, pipeline)
+    return Speed(load, KEYS, wall_clock, all_hits=True)
+
+
+def on_counters(command: str, requests: int) -> Speed:
+    return Speed(ValkeyBenchmark(command, requests), Fill(HLLS, 1))
+
+
+def sketch(create: str, add: str, redisbloom: int) -> Memory:
+    return Memory(Fill([create, add], 500), redisbloom)
+
+
+def client_cpu(pipeline: int, requests: int) -> ClientCpu:
+    ours = Loadgen(f"--mix get --pipeline {pipeline}", requests)
+    return ClientCpu(ours, ValkeyBenchmark(GET, requests, pipeline), KEYS)
+
+
+CACHE = [
+    Row("get", "GET, no pipeline", 1.0, on_keys(GET, 150_000, 1)),
+    Row("get-16", "GET, pipeline 16", 1.4, on_keys(GET, M)),
+    Row("set-16", "SET, pipeline 16", 1.6, on_keys(f"SET {KEY} __data__", 800_000)),
+    Row("get-64", "GET, pipeline 64", 2.2, on_keys(GET, 1_500_000, 64)),
+    Row(
+        "get-wall",
+        "GET, pipeline 16, two shards",
+        1.0,
+        on_keys(GET, M, wall_clock=True),
+    ),
+    Row("string-memory", "16-byte key with a 32-byte value", 0.85, Memory(KEYS)),
+    Row(
+        "ttl-memory",
+        "The same with a TTL",
+        0.70,
+        Memory(Fill(["SET key:{n:012} {value} EX 3600"], M)),
+    ),
+]
+
+COLLECTIONS = [
+    Row(
+        "zadd",
+        "ZADD into 1M members, pipeline 16",
+        1.5,
+        Speed(
+            ValkeyBenchmark("ZADD board __rand_int__ player:__rand_int__", 150_000),
+            Fill(["ZADD board {n} player:{n:012}"], M),
+        ),
+    ),
+    Row(
+        "mget",
+        "MGET of 10 keys, pipeline 16",
+        1.5,
+        on_keys("MGET" + f" {KEY}" * 10, 120_000),
+    ),
+    Row(
+        "mset",
+        "MSET of 10 keys, pipeline 16",
+        1.5,
+        on_keys("MSET" + f" {KEY} __data__" * 10, 80_000),
+    ),
+    Row(
+        "multi-wall",
+        "MULTI over two keys, two shards",
+        0.8,
+        Speed(
+            Loadgen(
+                " ".join(f"--command '{command}'" for command in TRANSFER),
+                60_000,
+                keys=100_000,
+            ),
+            wall_clock=True,
+        ),
+    ),
+    Row(
+        "lmove-wall",
+        "LMOVE between lists, two shards",
+        0.8,
+        Speed(
+            ValkeyBenchmark(
+                "LMOVE list:__rand_int__ list:__rand_int__ LEFT RIGHT",
+                80_000,
+                1,
+                keys=1000,
+            ),
+            Fill(["RPUSH list:{n:012}" + " {value}" * 200], 1000),
+            wall_clock=True,
+        ),
+    ),
+    Row(
+        "brpop-wall",
+        "Jobs through BRPOP on four lists, two shards",
+        0.8,
+        Speed(
+            Loadgen("--scenario queue --queues 4 --connections 25", 50_000),
+            wall_clock=True,
+        ),
+    ),
+    Row(
+        "zset-memory",
+        "Member of a 400,000-member leaderboard",
+        0.80,
+        Memory(Fill(["ZADD board {n} user:{n:06}"], 400_000)),
+    ),
+    Row(
+        "set-memory",
+        "15-byte member of a set",
+        0.80,
+        Memory(Fill(["SADD set member:{n:08}"], 400_000)),
+    ),
+    Row(
+        "hash-memory",
+        "Six-field record as a hash",
+        0.90,
+        Memory(Fill(["HSET item:{n:07} " + RECORD], 400_000)),
+    ),
+    Row(
+        "list-memory",
+        "32-byte item of a list",
+        1.05,
+        Memory(Fill(["RPUSH list {value}"], M)),
+    ),
+]
+
+STREAMS = [
+    Row(
+        "xadd",
+        "XADD, pipeline 16",
+        1.5,
+        Speed(ValkeyBenchmark("XADD events * user __rand_int__ action login", 600_000)),
+    ),
+    Row(
+        "xreadgroup",
+        "Entries through XADD, XREADGROUP and XACK",
+        1.3,
+        Speed(
+            Loadgen("--scenario consumer-group --connections 25 --pipeline 16", 300_000)
+        ),
+    ),
+    Row(
+        "fan-out",
+        "Deliveries to 100 subscribers",
+        1.0,
+        Speed(Loadgen("--scenario pubsub --connections 10 --consumers 100", 10_000)),
+    ),
+    Row(
+        "stream-memory",
+        "Two-field stream entry",
+        1.05,
+        Memory(Fill(["XADD events * user user:{n:07} action login"], M)),
+    ),
+]
+
+PROBABILISTIC = [
+    Row("pfadd", "PFADD, pipeline 16", 1.4, on_counters("PFADD hll:0 __rand_int__", M)),
+    Row(
+        "pfcount",
+        "PFCOUNT of three dense keys, pipeline 16",
+        1.0,
+        on_counters("PFCOUNT hll:0 hll:1 hll:2", 32_000),
+    ),
+    Row(
+        "pfmerge",
+        "PFMERGE of three dense keys, pipeline 16",
+        1.0,
+        on_counters("PFMERGE all hll:0 hll:1 hll:2", 32_000),
+    ),
+    Row(
+        "bloom-memory",
+        "Bloom filter for 100,000 items at 1%",
+        1.1,
+        sketch(
+            "BF.RESERVE bloom:{n} 0.01 100000",
+            "BF.MADD bloom:{n} " + " ".join(ITEMS),
+            137_968,
+        ),
+    ),
+    Row(
+        "cuckoo-memory",
+        "Cuckoo filter for 100,000 items",
+        1.1,
+        sketch(
+            "CF.RESERVE cuckoo:{n} 100000",
+            "CF.INSERT cuckoo:{n} ITEMS " + " ".join(ITEMS),
+            131_152,
+        ),
+    ),
+    Row(
+        "cms-memory",
+        "Count-Min Sketch at 0.001 and 0.01",
+        1.1,
+        sketch(
+            "CMS.INITBYPROB cms:{n} 0.001 0.01",
+            "CMS.INCRBY cms:{n} " + " ".join(f"{item} 1" for item in ITEMS),
+            56_056,
+        ),
+    ),
+]
+
+LOADGEN = [
+    Row(
+        "client-cpu",
+        "Load generator's CPU for a GET, no pipeline",
+        1.0,
+        client_cpu(1, 150_000),
+    ),
+    Row("client-cpu-16", "The same at pipeline 16", 1.0, client_cpu(16, M)),
+]
+
+GROUPS = {
+    "cache": CACHE,
+    "collections": COLLECTIONS,
+    "streams": STREAMS,
+    "probabilistic": PROBABILISTIC,
+    "loadgen": LOADGEN,
+}
