@@ -221,10 +221,8 @@ fn many_connections_are_served_at_once() {
         rlim_max: 0,
     };
     // SAFETY: `files` is valid for the write.
-    assert_eq!(
-        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut files) },
-        0
-    );
+    let status = unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut files) };
+    assert_eq!(status, 0);
     // The other half is for the tests that run beside this one.
     let count = (files.rlim_cur / 2).min(3000);
 
