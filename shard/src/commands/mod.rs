@@ -1,9 +1,12 @@
 //! The commands that work on keys, one family to a module.
 
 mod expire;
+mod hashes;
 mod keys;
+mod lists;
 mod random;
 mod scan;
+mod sets;
 mod strings;
 
 use crate::{Command, Group};
@@ -14,4 +17,7 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, keys::COMMANDS),
     (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),
+    (Group::Hash, hashes::COMMANDS),
+    (Group::List, lists::COMMANDS),
+    (Group::Set, sets::COMMANDS),
 ];

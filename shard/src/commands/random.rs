@@ -10,6 +10,16 @@ use crate::{Args, CommandError, CommandResult};
 const MAX_REPLY: usize = 1 << 30;
 const OUT_OF_RANGE: CommandError = CommandError::Message("ERR value is out of range");
 
+/// Reads a count whose sign chooses a mode, and whose magnitude must therefore be an integer too.
+pub(super) fn negatable(args: &mut Args) -> CommandResult<i64> {
+    match args.integer()? {
+        i64::MIN => Err(CommandError::Message(
+            "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
+        )),
+        count => Ok(count),
+    }
+}
+
 /// How many elements to pick. A negative count allows repeats.
 #[derive(Clone, Copy)]
 pub(super) struct Count {
@@ -21,20 +31,13 @@ pub(super) struct Count {
 impl Count {
     /// Reads `count`.
     pub(super) fn parse(args: &mut Args) -> CommandResult<Self> {
-        match args.integer()? {
-            i64::MIN => Err(CommandError::Message(
-                "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807",
-            )),
-            count => Ok(Self {
-                count,
-                paired: false,
-            }),
-        }
+        let (count, paired) = (negatable(args)?, false);
+        Ok(Self { count, paired })
     }
 
     /// Reads `count [word]`, which end the arguments. The word asks for pairs.
     pub(super) fn parse_paired(mut args: Args, word: &str) -> CommandResult<Self> {
-        let (count, paired) = (Self::parse(&mut args)?.count, args.keyword(word));
+        let (count, paired) = (negatable(&mut args)?, args.keyword(word));
         args.finish()?;
         if paired && count.abs() > i64::MAX / 2 {
             return Err(OUT_OF_RANGE);

@@ -1,4 +1,10 @@
 //! The data structures, one to a module. None of them knows RESP.
 
+mod dict;
+pub(crate) mod hash;
+pub(crate) mod list;
 pub(crate) mod packed;
+pub(crate) mod set;
 pub(crate) mod subsequence;
+#[cfg(test)]
+mod testing;

@@ -3,6 +3,7 @@
 use tessera_protocol::{Reply, parse_integer};
 
 use crate::table::Entry;
+use crate::types::set;
 use crate::value::Kind;
 use crate::{Args, CommandError, CommandResult, Db, Victim, access};
 
@@ -36,7 +37,8 @@ fn encoding_of(entry: Entry) -> &'static str {
     match entry.kind() {
         Kind::String if parse_integer(bytes).is_some() => "int",
         Kind::String if entry.key().len() + bytes.len() <= MAX_EMBEDDED => "embstr",
-        Kind::Set | Kind::List | Kind::SortedSet | Kind::Hash => "listpack",
+        Kind::Set => set::packed_encoding(bytes),
+        Kind::List | Kind::SortedSet | Kind::Hash => "listpack",
         _ => "raw",
     }
 }

@@ -1,0 +1,187 @@
+//! The commands that read or change the deadlines of a hash's fields.
+
+use tessera_protocol::Reply;
+
+use super::options::{self, HGETEX, HSETEX};
+use super::read;
+use crate::commands::expire::TimeForm;
+use crate::db::Write;
+use crate::types::hash::{Field, Hash};
+use crate::{Args, CommandError, CommandResult, Db, Millis};
+
+const NO_FIELD: i64 = -2;
+const NO_DEADLINE: i64 = -1;
+
+/// What a command does to each field that it names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    Expire(Millis),
+    Persist,
+    Delete,
+}
+
+impl Change {
+    /// A deadline that has come deletes the field.
+    fn to(deadline: Millis, now: Millis) -> Self {
+        if deadline <= now {
+            Self::Delete
+        } else {
+            Self::Expire(deadline)
+        }
+    }
+
+    /// Shows each field to `answer`, which writes its reply and tells whether to change it.
+    fn apply(
+        self,
+        hash: Option<Write<Hash>>,
+        names: Args,
+        reply: &mut Reply,
+        answer: impl Fn(&mut Reply, Option<Field>) -> bool,
+    ) {
+        reply.array(names.len());
+        let Some(mut hash) = hash else {
+            return names.for_each(|_| _ = answer(reply, None));
+        };
+        let mut is_changed = false;
+        for name in names {
+            if answer(reply, hash.get().field(name)) {
+                match self {
+                    Self::Expire(deadline) => hash.set_deadline(name, Some(deadline)),
+                    Self::Persist => hash.set_deadline(name, None),
+                    Self::Delete => _ = hash.remove(name),
+                }
+                is_changed = true;
+            }
+        }
+        if is_changed {
+            hash.commit(match self {
+                Self::Expire(_) => "hexpire",
+                Self::Persist => "hpersist",
+                Self::Delete => "hdel",
+            });
+        }
+    }
+}
+
+/// HEXPIRE key seconds [NX | XX | GT | LT] FIELDS numfields field [field ...], and its forms in
+/// other units
+pub(super) fn hexpire(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    form: TimeForm,
+) -> CommandResult {
+    let now = db.now();
+    let hash = db.write(args.key()?)?;
+    let deadline = options::deadline(&mut args, form, now)?;
+    let (condition, names) = options::conditional_fields(args)?;
+    let change = Change::to(deadline, now);
+    change.apply(hash, names, reply, |reply, field| {
+        let outcome = match (field, condition) {
+            (None, _) => NO_FIELD,
+            (Some(field), Some(condition)) if !condition.allows(field.deadline, deadline) => 0,
+            _ if change == Change::Delete => 2,
+            _ => 1,
+        };
+        reply.integer(outcome);
+        outcome > 0
+    });
+    Ok(())
+}
+
+/// HPERSIST key FIELDS numfields field [field ...]
+pub(super) fn hpersist(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (hash, names) = (db.write(args.key()?)?, options::only_fields(args)?);
+    Change::Persist.apply(hash, names, reply, |reply, field| {
+        let outcome = field.map_or(NO_FIELD, |field| field.deadline.map_or(NO_DEADLINE, |_| 1));
+        reply.integer(outcome);
+        outcome > 0
+    });
+    Ok(())
+}
+
+/// HTTL key FIELDS numfields field [field ...], and its forms in other units
+pub(super) fn httl(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    form: TimeForm,
+) -> CommandResult {
+    let (unit, origin) = form.unit_and_origin(db.now());
+    let (hash, names) = (read(db, args.key()?)?, options::only_fields(args)?);
+    reply.array(names.len());
+    for name in names {
+        reply.integer(match hash.field(name).map(|field| field.deadline) {
+            None => NO_FIELD,
+            Some(None) => NO_DEADLINE,
+            Some(Some(deadline)) => (deadline - origin + unit - 1) / unit,
+        });
+    }
+    Ok(())
+}
+
+/// Replies with a field's value, and tells whether there is one.
+fn reply_value(reply: &mut Reply, field: Option<Field>) -> bool {
+    reply.bulk_or_null(field.map(|field| field.value));
+    field.is_some()
+}
+
+/// HGETDEL key FIELDS numfields field [field ...]
+pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (hash, names) = (db.write(args.key()?)?, options::only_fields(args)?);
+    Change::Delete.apply(hash, names, reply, reply_value);
+    Ok(())
+}
+
+/// HGETEX key [EX seconds | PX milliseconds | EXAT time | PXAT time | PERSIST] FIELDS numfields
+/// field [field ...]
+pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let now = db.now();
+    let (hash, options) = (db.write(args.key()?)?, HGETEX.parse(args, now)?);
+    match options.deadline {
+        Some(deadline) => Change::to(deadline, now).apply(hash, options.fields, reply, reply_value),
+        None => Change::Persist.apply(hash, options.fields, reply, |reply, field| {
+            reply_value(reply, field);
+            options.alternative && field.is_some_and(|field| field.deadline.is_some())
+        }),
+    }
+    Ok(())
+}
+
+/// HSETEX key [FNX | FXX] [EX seconds | PX milliseconds | EXAT time | PXAT time | KEEPTTL] FIELDS
+/// numfields field value [field value ...]
+pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (key, now) = (args.key()?, db.now());
+    let options = HSETEX.parse(args, now)?;
+    let pairs = options.fields.pairs().ok_or(CommandError::WrongArity)?;
+    let mut hash = db.write_or_create::<Hash>(key)?;
+    let is_allowed = options.must_exist.is_none_or(|must_exist| {
+        (pairs.clone()).all(|(name, _)| hash.get().field(name).is_some() == must_exist)
+    });
+    reply.count(is_allowed.into());
+    if !is_allowed {
+        return Ok(());
+    }
+    let future = options.deadline.filter(|deadline| *deadline > now);
+    for (name, value) in pairs.clone() {
+        let kept = options
+            .alternative
+            .then(|| hash.get().field(name)?.deadline);
+        let deadline = kept.unwrap_or(future);
+        hash.insert(Field {
+            deadline,
+            ..Field::new(name, value)
+        });
+    }
+    hash.commit_all(if future.is_some() {
+        &["hset", "hexpire"]
+    } else {
+        &["hset"]
+    });
+    if options.deadline != future {
+        let mut hash = db.write_or_create::<Hash>(key)?;
+        pairs.for_each(|(name, _)| _ = hash.remove(name));
+        hash.commit("hdel");
+    }
+    Ok(())
+}

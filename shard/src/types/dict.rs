@@ -1,0 +1,421 @@
+//! The table behind large sets and hashes: byte-string keys, each with a value and perhaps a deadline.
+//!
+//! An element is one record in [`Cells`], found through an [`Index`]. So it needs no allocation or
+//! pointer of its own, growth never pauses, and the n-th element is found by arithmetic.
+//!
+//! ```text
+//! | number: (key length + 1) << 2 | flags | key | value: an item, if flagged | deadline: a number, if flagged |
+//! | 0 | number: its place in the spill list |
+//! ```
+//!
+//! The second form stands for a record that is too large for a cell. An empty value takes no room.
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+
+use super::packed::{Gap, Reader, item_len, varint_len};
+use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, cell_size, scan_step};
+use crate::{Millis, allocated_size};
+
+const HAS_VALUE: u64 = 1;
+const HAS_DEADLINE: u64 = 2;
+const SPILLED: u8 = 0;
+/// What an entry of the deadline tree costs when its nodes are two-thirds full.
+const BYTES_PER_DEADLINE: usize = 28;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Element<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) value: &'a [u8],
+    /// Positive.
+    pub(crate) deadline: Option<Millis>,
+}
+
+impl<'a> Element<'a> {
+    /// An element without a deadline.
+    #[inline]
+    pub(crate) fn new(key: &'a [u8], value: &'a [u8]) -> Self {
+        let deadline = None;
+        Self {
+            key,
+            value,
+            deadline,
+        }
+    }
+
+    #[inline]
+    fn read(record: &'a [u8]) -> Self {
+        let mut reader = Reader::new(record);
+        let header = reader.varint();
+        Self {
+            key: reader.raw((header >> 2) as usize - 1),
+            value: if header & HAS_VALUE != 0 {
+                reader.item()
+            } else {
+                &[]
+            },
+            deadline: (header & HAS_DEADLINE != 0).then(|| reader.varint() as Millis),
+        }
+    }
+
+    fn header(self) -> u64 {
+        (self.key.len() as u64 + 1) << 2
+            | if self.value.is_empty() { 0 } else { HAS_VALUE }
+            | self.deadline.map_or(0, |_| HAS_DEADLINE)
+    }
+
+    fn record_len(self) -> usize {
+        varint_len(self.header())
+            + self.key.len()
+            + if self.value.is_empty() {
+                0
+            } else {
+                item_len(self.value)
+            }
+            + self
+                .deadline
+                .map_or(0, |deadline| varint_len(deadline as u64))
+    }
+
+    fn write(self, record: &mut [u8]) {
+        let mut gap = Gap(record);
+        gap.varint(self.header()).raw(self.key);
+        if !self.value.is_empty() {
+            gap.item(self.value);
+        }
+        if let Some(deadline) = self.deadline {
+            gap.varint(deadline as u64);
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Records {
+    cells: Cells,
+    spills: Slab<Box<[u8]>>,
+    spilled_bytes: usize,
+}
+
+impl Records {
+    #[inline]
+    fn spill_number(cell: &[u8]) -> Option<usize> {
+        (cell[0] == SPILLED).then(|| Reader::new(&cell[1..]).varint() as usize)
+    }
+
+    #[inline]
+    fn get(&self, handle: Handle) -> Element<'_> {
+        let cell = self.cells.get(handle);
+        Element::read(Self::spill_number(cell).map_or(cell, |number| &self.spills[number]))
+    }
+
+    fn add(&mut self, element: Element) -> Handle {
+        let len = element.record_len();
+        if len <= MAX_CELL {
+            let handle = self.cells.allocate(len);
+            element.write(self.cells.get_mut(handle));
+            return handle;
+        }
+        let mut record = vec![0; len].into_boxed_slice();
+        element.write(&mut record);
+        self.spilled_bytes += allocated_size(len);
+        let number = self.spills.insert(record) as u64;
+        let handle = self.cells.allocate(1 + varint_len(number));
+        Gap(self.cells.get_mut(handle))
+            .raw(&[SPILLED])
+            .varint(number);
+        handle
+    }
+
+    /// Writes over a record if the new one needs a cell of the same size.
+    fn overwrite(&mut self, handle: Handle, element: Element) -> bool {
+        let cell = self.cells.get_mut(handle);
+        let fits = cell[0] != SPILLED && cell_size(element.record_len()) == cell.len();
+        if fits {
+            element.write(cell);
+        }
+        fits
+    }
+
+    /// Changes the end of a spilled record, so that its value is not copied.
+    fn set_spilled_deadline(&mut self, number: usize, deadline: Option<Millis>) {
+        let mut record = std::mem::take(&mut self.spills[number]).into_vec();
+        self.spilled_bytes -= allocated_size(record.len());
+        let element = Element {
+            deadline,
+            ..Element::read(&record)
+        };
+        let (header, len) = (element.header(), element.record_len());
+        record.reserve_exact(len.saturating_sub(record.len()));
+        record.resize(len, 0);
+        Gap(&mut record).varint(header);
+        if let Some(deadline) = deadline {
+            Gap(&mut record[len - varint_len(deadline as u64)..]).varint(deadline as u64);
+        }
+        self.spilled_bytes += allocated_size(len);
+        self.spills[number] = record.into();
+    }
+
+    /// See [`Cells::free`].
+    fn free(&mut self, handle: Handle) -> Option<Handle> {
+        if let Some(number) = Self::spill_number(self.cells.get(handle)) {
+            self.spilled_bytes -= allocated_size(self.spills.remove(number).len());
+        }
+        self.cells.free(handle)
+    }
+}
+
+/// See the module's description.
+#[derive(Clone)]
+pub(crate) struct Dict {
+    hasher: KeyedHash,
+    index: Index,
+    records: Records,
+    deadlines: BTreeSet<(Millis, Handle)>,
+}
+
+impl Dict {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            hasher: KeyedHash::new(seed),
+            index: Index::default(),
+            records: Records::default(),
+            deadlines: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// Heap bytes, in constant time.
+    pub(crate) fn memory(&self) -> usize {
+        self.index.memory()
+            + self.records.cells.memory()
+            + self.records.spills.capacity() * 3 * size_of::<usize>()
+            + self.records.spilled_bytes
+            + self.deadlines.len() * BYTES_PER_DEADLINE
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, key: &[u8]) -> Option<Handle> {
+        self.index
+            .find(hash, |handle| self.records.get(handle).key == key)
+    }
+
+    fn hash_of(&self, handle: Handle) -> u64 {
+        self.hasher.of(self.records.get(handle).key)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Element<'_>> {
+        Some(self.records.get(self.find(self.hasher.of(key), key)?))
+    }
+
+    /// The element at `position < len()`, in an order that any change may alter.
+    pub(crate) fn nth(&self, position: usize) -> Element<'_> {
+        self.records.get(self.records.cells.nth(position))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Element<'_>> {
+        (self.records.cells.handles()).map(|handle| self.records.get(handle))
+    }
+
+    /// One step of a scan, of about `count` elements, and the next cursor.
+    pub(crate) fn scan(&self, cursor: u64, count: usize) -> (Vec<Element<'_>>, u64) {
+        let ((hashes, next), mut found) = (scan_step(cursor, count, self.len()), Vec::new());
+        let visit = |handle| found.push(self.records.get(handle));
+        self.index
+            .scan(hashes, |handle| self.hash_of(handle), visit);
+        (found, next)
+    }
+
+    /// Adds an element or replaces the one with its key. Tells whether the key is new.
+    pub(crate) fn insert(&mut self, element: Element) -> bool {
+        let hash = self.hasher.of(element.key);
+        let Some(old) = self.find(hash, element.key) else {
+            let handle = self.records.add(element);
+            let hash_of = |handle| self.hasher.of(self.records.get(handle).key);
+            self.index.insert(hash, handle, hash_of);
+            self.schedule(element.deadline, handle);
+            return true;
+        };
+        self.unschedule(old);
+        if self.records.overwrite(old, element) {
+            self.schedule(element.deadline, old);
+        } else {
+            let handle = self.records.add(element);
+            self.index.rename(hash, old, handle);
+            self.schedule(element.deadline, handle);
+            self.free(old);
+        }
+        false
+    }
+
+    /// Sets or clears the deadline of a key, if it exists.
+    pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) {
+        let Some(handle) = self.find(self.hasher.of(key), key) else {
+            return;
+        };
+        let cell = self.records.cells.get(handle);
+        if let Some(number) = Records::spill_number(cell) {
+            self.unschedule(handle);
+            self.records.set_spilled_deadline(number, deadline);
+            self.schedule(deadline, handle);
+        } else {
+            let mut copy = [0; MAX_CELL];
+            copy[..cell.len()].copy_from_slice(cell);
+            self.insert(Element {
+                deadline,
+                ..Element::read(&copy)
+            });
+        }
+    }
+
+    /// Tells whether the key was there.
+    pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
+        let hash = self.hasher.of(key);
+        (self
+            .find(hash, key)
+            .map(|handle| self.remove_at(hash, handle)))
+        .is_some()
+    }
+
+    /// Removes the element that `nth` gives.
+    pub(crate) fn remove_nth(&mut self, position: usize) {
+        let handle = self.records.cells.nth(position);
+        self.remove_at(self.hash_of(handle), handle);
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Millis> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    /// Removes up to `limit` elements whose deadlines are before `now`, and tells how many.
+    pub(crate) fn expire(&mut self, now: Millis, limit: usize) -> usize {
+        let mut removed = 0;
+        while removed < limit
+            && let Some(&(deadline, handle)) = self.deadlines.first()
+            && deadline < now
+        {
+            self.remove_at(self.hash_of(handle), handle);
+            removed += 1;
+        }
+        removed
+    }
+
+    fn remove_at(&mut self, hash: u64, handle: Handle) {
+        self.unschedule(handle);
+        self.index.remove(hash, handle);
+        self.free(handle);
+    }
+
+    fn schedule(&mut self, deadline: Option<Millis>, handle: Handle) {
+        if let Some(deadline) = deadline {
+            self.deadlines.insert((deadline, handle));
+        }
+    }
+
+    fn unschedule(&mut self, handle: Handle) {
+        if let Some(deadline) = self.records.get(handle).deadline {
+            self.deadlines.remove(&(deadline, handle));
+        }
+    }
+
+    /// Frees a record that nothing refers to, and follows the one that moves into its cell.
+    fn free(&mut self, handle: Handle) {
+        if let Some(moved) = self.records.free(handle) {
+            self.index.rename(self.hash_of(handle), moved, handle);
+            if let Some(deadline) = self.records.get(handle).deadline {
+                self.deadlines.remove(&(deadline, moved));
+                self.deadlines.insert((deadline, handle));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_map() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut dict, mut model) = (Dict::new(1), BTreeMap::new());
+        for now in 1..6000 {
+            let key = (rng
+                .u8(..60)
+                .to_string()
+                .repeat([0, 1, 20, 600][rng.usize(..4)]))
+            .into_bytes();
+            match rng.u8(..10) {
+                0 | 1 => assert_eq!(dict.remove(&key), model.remove(&key).is_some()),
+                2 if dict.len() > 0 => {
+                    let position = rng.usize(..dict.len());
+                    model.remove(dict.nth(position).key).unwrap();
+                    dict.remove_nth(position);
+                }
+                3 => {
+                    let before = model.len();
+                    model.retain(|_, (_, at): &mut (_, Option<_>)| at.is_none_or(|at| at >= now));
+                    let due = before - model.len();
+                    assert_eq!(dict.expire(now, 1), due.min(1));
+                    assert_eq!(dict.expire(now, usize::MAX), due.saturating_sub(1));
+                }
+                _ => {
+                    let value = vec![rng.u8(..); [0, 3, 4, 200, 1015, 3000][rng.usize(..6)]];
+                    let deadline = rng.bool().then(|| now + rng.i64(0..300));
+                    let is_new = dict.insert(Element {
+                        deadline,
+                        ..Element::new(&key, &value)
+                    });
+                    assert_eq!(
+                        is_new,
+                        model.insert(key.clone(), (value, deadline)).is_none()
+                    );
+                }
+            }
+            let found = dict
+                .get(&key)
+                .map(|found| (found.value.to_vec(), found.deadline));
+            assert_eq!((found.as_ref(), dict.len()), (model.get(&key), model.len()));
+            assert_eq!(
+                dict.next_deadline(),
+                model.values().filter_map(|(_, at)| *at).min()
+            );
+        }
+        let keys: BTreeSet<_> = dict.iter().map(|element| element.key).collect();
+        assert!(keys.into_iter().eq(model.keys()));
+        model.keys().for_each(|key| assert!(dict.remove(key)));
+        assert_eq!(
+            (dict.records.spilled_bytes, dict.records.cells.used()),
+            (0, 0)
+        );
+    }
+
+    #[test]
+    fn a_scan_sees_each_lasting_key_once_while_the_table_grows() {
+        let (mut dict, mut added) = (Dict::new(2), 0u32..);
+        let mut grow = |dict: &mut Dict, count| {
+            for key in added.by_ref().take(count) {
+                dict.insert(Element::new(&key.to_be_bytes(), b""));
+            }
+        };
+        grow(&mut dict, 1000);
+        let (mut seen, mut cursor) = (Vec::new(), 0);
+        while seen.is_empty() || cursor != 0 {
+            let (found, next) = dict.scan(cursor, 50);
+            seen.extend(
+                found
+                    .iter()
+                    .map(|found| u32::from_be_bytes(found.key.try_into().unwrap())),
+            );
+            cursor = next;
+            grow(&mut dict, 100);
+        }
+        seen.sort();
+        assert!(seen.into_iter().take(1000).eq(0..1000));
+    }
+}

@@ -1,0 +1,320 @@
+//! The large form of a list: a deque of blocks, each a run of items with room at its ends.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::run::{Run, encode, encoded_len};
+use super::{End, Limit};
+use crate::allocated_size;
+
+/// Never empty while it is in a list.
+#[derive(Clone, Default)]
+struct Block {
+    buffer: Box<[u8]>,
+    /// Where the items are in the buffer.
+    live: Range<usize>,
+    len: usize,
+}
+
+impl Block {
+    /// A block with no more room than the allocator gives anyway.
+    fn joining(runs: &[Run]) -> Self {
+        let size = runs.iter().map(|run| run.bytes.len()).sum();
+        let mut buffer = Vec::with_capacity(allocated_size(size));
+        runs.iter()
+            .for_each(|run| buffer.extend_from_slice(run.bytes));
+        buffer.resize(allocated_size(size), 0);
+        let len = runs.iter().map(|run| run.len).sum();
+        Self {
+            buffer: buffer.into(),
+            live: 0..size,
+            len,
+        }
+    }
+
+    #[inline]
+    fn run(&self) -> Run<'_> {
+        Run {
+            bytes: &self.buffer[self.live.clone()],
+            len: self.len,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, end: End, item: &[u8], limit: Limit) {
+        let size = encoded_len(item);
+        let room = match end {
+            End::Left => self.live.start,
+            End::Right => self.buffer.len() - self.live.end,
+        };
+        if room < size {
+            self.make_room(end, size, limit);
+        }
+        match end {
+            End::Left => self.live.start -= size,
+            End::Right => self.live.end += size,
+        }
+        let live = &mut self.buffer[self.live.clone()];
+        let gap = end.part(size, live.len());
+        encode(item, &mut live[gap]);
+        self.len += 1;
+    }
+
+    /// Moves the items away from `end`, in a buffer with room for as many again.
+    fn make_room(&mut self, end: End, size: usize, limit: Limit) {
+        let needed = self.live.len() + size;
+        let capacity = allocated_size((needed * 2).min(limit.bytes).max(needed));
+        let live = end.opposite().part(self.live.len(), capacity);
+        let mut buffer = vec![0; capacity];
+        buffer[live.clone()].copy_from_slice(self.run().bytes);
+        (self.buffer, self.live) = (buffer.into(), live);
+    }
+
+    /// Drops `count` items at one end.
+    #[inline]
+    fn trim(&mut self, end: End, count: usize) {
+        match end {
+            End::Left => self.live.start += self.run().offset_of(count),
+            End::Right => self.live.end = self.live.start + self.run().offset_of(self.len - count),
+        }
+        self.len -= count;
+    }
+}
+
+/// See the module's description.
+#[derive(Clone, Default)]
+pub(crate) struct List {
+    blocks: VecDeque<Block>,
+    len: usize,
+    /// The size of all blocks' buffers.
+    buffered: usize,
+}
+
+impl List {
+    pub(super) fn of(run: Run) -> Self {
+        let mut list = Self::default();
+        list.attach(End::Right, Block::joining(&[run]));
+        list
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.buffered + self.blocks.capacity() * size_of::<Block>()
+    }
+
+    /// All items, if they are in one block.
+    pub(super) fn only_run(&self) -> Option<Run<'_>> {
+        (self.blocks.len() == 1).then(|| self.blocks[0].run())
+    }
+
+    /// The items from `index <= len()` on: the rest of its block, and the later blocks.
+    #[inline]
+    pub(super) fn runs_from(
+        &self,
+        index: usize,
+    ) -> (Run<'_>, impl DoubleEndedIterator<Item = Run<'_>>) {
+        let (number, index) = self.locate(index);
+        let mut runs = self.blocks.range(number..).map(Block::run);
+        (runs.next().unwrap_or_default().starting_at(index), runs)
+    }
+
+    /// The block of the item at `index <= len()` and its index there, found from the nearer end.
+    #[inline]
+    fn locate(&self, index: usize) -> (usize, usize) {
+        let (mut number, mut start) = (0, 0);
+        if index < self.len / 2 {
+            while start + self.blocks[number].len <= index {
+                start += self.blocks[number].len;
+                number += 1;
+            }
+        } else {
+            (number, start) = (self.blocks.len(), self.len);
+            while start > index {
+                number -= 1;
+                start -= self.blocks[number].len;
+            }
+        }
+        (number, index - start)
+    }
+
+    #[inline]
+    fn outermost(&mut self, end: End) -> Option<&mut Block> {
+        match end {
+            End::Left => self.blocks.front_mut(),
+            End::Right => self.blocks.back_mut(),
+        }
+    }
+
+    /// Adds a block at one end, unless it is empty.
+    fn attach(&mut self, end: End, block: Block) {
+        if block.len > 0 {
+            self.len += block.len;
+            self.buffered += block.buffer.len();
+            match end {
+                End::Left => self.blocks.push_front(block),
+                End::Right => self.blocks.push_back(block),
+            }
+        }
+    }
+
+    fn detach(&mut self, end: End) -> Option<Block> {
+        let block = match end {
+            End::Left => self.blocks.pop_front(),
+            End::Right => self.blocks.pop_back(),
+        }?;
+        self.len -= block.len;
+        self.buffered -= block.buffer.len();
+        Some(block)
+    }
+
+    /// Adds a block at one end, joined with its neighbour if they fit in one.
+    fn attach_merging(&mut self, end: End, mut block: Block, limit: Limit) {
+        let fits = |inner: &mut Block| {
+            limit.holds(inner.len + block.len, inner.live.len() + block.live.len())
+        };
+        if block.len > 0
+            && self.outermost(end).is_some_and(fits)
+            && let Some(inner) = self.detach(end)
+        {
+            block = match end {
+                End::Left => Block::joining(&[block.run(), inner.run()]),
+                End::Right => Block::joining(&[inner.run(), block.run()]),
+            };
+        }
+        self.attach(end, block);
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, end: End, item: &[u8], limit: Limit) {
+        if let Some(block) = self.outermost(end) {
+            let before = block.buffer.len();
+            let fits = limit.holds(block.len + 1, block.live.len() + encoded_len(item));
+            if fits {
+                block.push(end, item, limit);
+            } else if allocated_size(block.live.len()) < before {
+                // The block is about to be an inner one, which has no use for room.
+                *block = Block::joining(&[block.run()]);
+            }
+            let after = block.buffer.len();
+            self.buffered = self.buffered - before + after;
+            if fits {
+                self.len += 1;
+                return;
+            }
+        }
+        let mut block = Block::default();
+        block.push(end, item, limit);
+        self.attach(end, block);
+    }
+
+    /// Drops `count <= len()` items at one end.
+    #[inline]
+    pub(super) fn trim(&mut self, end: End, mut count: usize) {
+        while let Some(block) = self.outermost(end) {
+            if block.len > count {
+                block.trim(end, count);
+                self.len -= count;
+                break;
+            }
+            count -= block.len;
+            self.detach(end);
+        }
+        self.release_slots();
+    }
+
+    #[inline]
+    fn release_slots(&mut self) {
+        if self.blocks.capacity() > 4 * self.blocks.len() + 4 {
+            self.blocks.shrink_to(2 * self.blocks.len());
+        }
+    }
+
+    /// Puts `item` in the place of `removed` items, 0 or 1, at `index < len()`.
+    pub(super) fn splice(&mut self, index: usize, removed: usize, item: &[u8], limit: Limit) {
+        let (number, index) = self.locate(index);
+        let block = &mut self.blocks[number];
+        let span = block.run().span(index, removed);
+        if span.len() == encoded_len(item) {
+            return encode(item, &mut block.buffer[block.live.start..][span]);
+        }
+        let mut encoded = vec![0; encoded_len(item)];
+        encode(item, &mut encoded);
+        let Run { bytes, len } = block.run();
+        let runs = [
+            Run {
+                bytes: &bytes[..span.start],
+                len: index,
+            },
+            Run {
+                bytes: &encoded,
+                len: 1,
+            },
+            Run {
+                bytes: &bytes[span.end..],
+                len: len - index - removed,
+            },
+        ];
+        if limit.holds(len + 1 - removed, bytes.len() - span.len() + encoded.len()) {
+            let joined = Block::joining(&runs);
+            self.buffered = self.buffered + joined.buffer.len() - block.buffer.len();
+            self.len += 1 - removed;
+            *block = joined;
+        } else {
+            let pieces = runs.map(|run| Block::joining(&[run]));
+            self.split(number, pieces, limit);
+        }
+    }
+
+    /// Replaces a block with pieces, which join each other and their neighbours where they fit.
+    fn split(&mut self, number: usize, pieces: [Block; 3], limit: Limit) {
+        // Turning the deque brings the place to its ends, and costs no more than finding it did.
+        let later = self.blocks.len() - number - 1;
+        self.blocks.rotate_left(number);
+        self.detach(End::Left);
+        let next = (later > 0).then(|| self.detach(End::Left)).flatten();
+        let mut middle = Self::default();
+        let previous = (number > 0).then(|| self.detach(End::Right)).flatten();
+        for block in previous.into_iter().chain(pieces).chain(next) {
+            middle.attach_merging(End::Right, block, limit);
+        }
+        for block in middle.blocks {
+            self.attach(End::Right, block);
+        }
+        self.blocks.rotate_left(later.saturating_sub(1));
+    }
+
+    /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
+    pub(super) fn remove(&mut self, unwanted: &[u8], end: End, most: usize, limit: Limit) -> usize {
+        let (mut visited, mut removed) = (Vec::new(), 0);
+        while removed < most
+            && let Some(mut block) = self.detach(end)
+        {
+            if let Some((bytes, count)) = block.run().without(unwanted, end, most - removed) {
+                block = Block::joining(&[Run {
+                    bytes: &bytes,
+                    len: block.len - count,
+                }]);
+                removed += count;
+            }
+            visited.push(block);
+        }
+        for block in visited.into_iter().rev() {
+            self.attach_merging(end, block, limit);
+        }
+        self.release_slots();
+        removed
+    }
+
+    #[cfg(test)]
+    pub(super) fn check(&self, limit: Limit) {
+        let sum = |measure: fn(&Block) -> usize| self.blocks.iter().map(measure).sum::<usize>();
+        assert_eq!(self.len, sum(|block| block.len));
+        assert_eq!(self.buffered, sum(|block| block.buffer.len()));
+        for block in &self.blocks {
+            assert!(block.len == 1 || block.len > 1 && limit.holds(block.len, block.live.len()));
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Lists, in two forms.
+//!
+//! ```text
+//! packed: | number of items: 2 | a run of items |
+//! object: a deque of blocks, each a run of items
+//! ```
+//!
+//! An item carries its length on both sides, so either end is reached at once, for two bytes an
+//! item. `list-max-listpack-size` bounds a run, and with it what any one change has to move. A list
+//! is packed while it is one run, and again once it has shrunk to half of one.
+
+mod blocks;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub(crate) use blocks::List;
+use run::{Run, encode, encoded_len};
+
+use crate::Settings;
+use crate::db::Write;
+use crate::value::{Kind, Object, Stored, ValueType};
+
+const HEADER: usize = size_of::<u16>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Left,
+    Right,
+}
+
+impl End {
+    fn opposite(self) -> Self {
+        match self {
+            Self::Left => Self::Right,
+            Self::Right => Self::Left,
+        }
+    }
+
+    /// The `count` places at this end of `0..len`.
+    #[inline]
+    fn part(self, count: usize, len: usize) -> Range<usize> {
+        match self {
+            Self::Left => 0..count,
+            Self::Right => len - count..len,
+        }
+    }
+}
+
+/// The most that a run holds, unless it is a single item.
+#[derive(Clone, Copy)]
+struct Limit {
+    items: usize,
+    /// At most 64 KiB, so that a run's items can be counted in 16 bits.
+    bytes: usize,
+}
+
+impl Limit {
+    #[inline]
+    fn of(settings: &Settings) -> Self {
+        let (items, bytes) = match settings.list_max_listpack_size {
+            items @ 0.. => (items.max(1) as usize, 8192),
+            level => (usize::MAX, 2048 << level.unsigned_abs().min(5)),
+        };
+        Self { items, bytes }
+    }
+
+    #[inline]
+    fn holds(self, items: usize, bytes: usize) -> bool {
+        items <= self.items && bytes <= self.bytes
+    }
+}
+
+impl ValueType for List {
+    const KIND: Kind = Kind::List;
+}
+
+impl Object for List {
+    fn memory(&self) -> usize {
+        self.heap_bytes()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn encoding(&self) -> &'static str {
+        "quicklist"
+    }
+
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+}
+
+#[inline]
+fn packed_run(packed: &[u8]) -> Run<'_> {
+    packed
+        .split_first_chunk()
+        .map_or(Run::default(), |(len, bytes)| Run {
+            bytes,
+            len: u16::from_le_bytes(*len).into(),
+        })
+}
+
+fn pack(run: Run) -> Vec<u8> {
+    match run.len {
+        0 => Vec::new(),
+        len => [&(len as u16).to_le_bytes(), run.bytes].concat(),
+    }
+}
+
+impl<'a> Stored<'a, List> {
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Packed(bytes) => packed_run(bytes).len,
+            Self::Object(list) => list.len(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn iter(self) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        self.iter_from(0)
+    }
+
+    /// The items from `index <= len()` on.
+    #[inline]
+    pub(crate) fn iter_from(self, index: usize) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        let (first, later) = match self {
+            Self::Packed(bytes) => (packed_run(bytes).starting_at(index), None),
+            Self::Object(list) => {
+                let (first, later) = list.runs_from(index);
+                (first, Some(later))
+            }
+        };
+        first.chain(later.into_iter().flatten().flatten())
+    }
+
+    /// The items, starting at one end.
+    #[inline]
+    pub(crate) fn walk(self, end: End) -> impl Iterator<Item = &'a [u8]> {
+        let mut items = self.iter();
+        std::iter::from_fn(move || match end {
+            End::Left => items.next(),
+            End::Right => items.next_back(),
+        })
+    }
+}
+
+impl Write<'_, List> {
+    #[inline]
+    pub(crate) fn push(&mut self, end: End, item: &[u8]) {
+        let limit = Limit::of(self.settings());
+        if let Some(list) = self.object() {
+            return list.push(end, item, limit);
+        }
+        let index = end.part(0, self.get().len()).start;
+        if !self.splice_packed(index, 0, item) {
+            self.unpack().push(end, item, limit);
+        }
+    }
+
+    /// Adds an item before the one at `index`, or with `len()` after the last.
+    pub(crate) fn insert(&mut self, index: usize, item: &[u8]) {
+        if index == self.get().len() {
+            self.push(End::Right, item);
+        } else {
+            self.splice_item(index, 0, item);
+        }
+    }
+
+    /// Replaces the item at `index < len()`.
+    pub(crate) fn replace(&mut self, index: usize, item: &[u8]) {
+        self.splice_item(index, 1, item);
+        self.repack();
+    }
+
+    /// Drops `count <= len()` items at one end.
+    #[inline]
+    pub(crate) fn trim(&mut self, end: End, count: usize) {
+        if let Some(list) = self.object() {
+            list.trim(end, count);
+            return self.repack();
+        }
+        let run = packed_run(self.bytes());
+        let (span, len) = (
+            run.span(end.part(count, run.len).start, count),
+            run.len - count,
+        );
+        if len == 0 {
+            return self.set_bytes(&[]);
+        }
+        self.splice(HEADER + span.start..HEADER + span.end, &[]);
+        self.set_packed_len(len);
+    }
+
+    /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
+    pub(crate) fn remove(&mut self, unwanted: &[u8], end: End, most: usize) -> usize {
+        let limit = Limit::of(self.settings());
+        if let Some(list) = self.object() {
+            let removed = list.remove(unwanted, end, most, limit);
+            self.repack();
+            return removed;
+        }
+        let run = packed_run(self.bytes());
+        let Some((bytes, removed)) = run.without(unwanted, end, most) else {
+            return 0;
+        };
+        self.set_bytes(&pack(Run {
+            bytes: &bytes,
+            len: run.len - removed,
+        }));
+        removed
+    }
+
+    fn splice_item(&mut self, index: usize, removed: usize, item: &[u8]) {
+        let limit = Limit::of(self.settings());
+        if let Some(list) = self.object() {
+            list.splice(index, removed, item, limit);
+        } else if !self.splice_packed(index, removed, item) {
+            self.unpack().splice(index, removed, item, limit);
+        }
+    }
+
+    /// Puts `item` in the place of `removed` items of a packed list, if the result is one run.
+    #[inline]
+    fn splice_packed(&mut self, index: usize, removed: usize, item: &[u8]) -> bool {
+        let (run, size) = (packed_run(self.bytes()), encoded_len(item));
+        let (span, len) = (run.span(index, removed), run.len + 1 - removed);
+        if !Limit::of(self.settings()).holds(len, run.bytes.len() - span.len() + size) {
+            return false;
+        }
+        let gap = match run.len {
+            0 => &mut self.resize_range(0..0, HEADER + size)[HEADER..],
+            _ => self.resize_range(HEADER + span.start..HEADER + span.end, size),
+        };
+        encode(item, gap);
+        self.set_packed_len(len);
+        true
+    }
+
+    #[inline]
+    fn set_packed_len(&mut self, len: usize) {
+        self.bytes_mut()[..HEADER].copy_from_slice(&(len as u16).to_le_bytes());
+    }
+
+    fn unpack(&mut self) -> &mut List {
+        self.set_object(List::of(packed_run(self.bytes())))
+    }
+
+    #[inline]
+    fn repack(&mut self) {
+        if let Stored::Object(list) = self.get()
+            && let Some(run) = list.only_run()
+            && Limit::of(self.settings()).holds(2 * run.len, 2 * run.bytes.len())
+        {
+            self.set_bytes(&pack(run));
+        }
+    }
+}

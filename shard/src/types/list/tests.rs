@@ -1,0 +1,80 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::types::testing::with_db;
+
+fn change(list: &mut Write<List>, model: &mut Vec<Vec<u8>>, grows: bool, rng: &mut Rng) {
+    let item = vec![rng.u8(..3); [0, 1, 1, 1, 127, 128, 900, 17_000][rng.usize(..8)]];
+    let (end, index) = (
+        [End::Left, End::Right][rng.usize(..2)],
+        rng.usize(..=model.len()),
+    );
+    match rng.u8(if grows { 0..8 } else { 4..10 }) {
+        0..3 => {
+            list.push(end, &item);
+            model.insert(end.part(0, model.len()).start, item);
+        }
+        3 | 4 => {
+            list.insert(index, &item);
+            model.insert(index, item);
+        }
+        5 if index < model.len() => {
+            list.replace(index, &item);
+            model[index] = item;
+        }
+        6 => {
+            let mut matches: Vec<_> = (0..model.len()).filter(|at| model[*at] == item).collect();
+            let most = [1, 2, usize::MAX][rng.usize(..3)];
+            let doomed = end.part(most.min(matches.len()), matches.len());
+            assert_eq!(list.remove(&item, end, most), doomed.len());
+            matches
+                .drain(doomed)
+                .rev()
+                .for_each(|at| _ = model.remove(at));
+        }
+        _ => {
+            let count = index.min(rng.usize(..5));
+            list.trim(end, count);
+            model.drain(end.part(count, model.len()));
+        }
+    }
+}
+
+#[test]
+fn agrees_with_a_vector_in_both_forms() {
+    let mut rng = Rng::with_seed(1);
+    for list_max_listpack_size in [-5, -1, 1, 4, 16] {
+        let settings = Settings {
+            list_max_listpack_size,
+            ..Settings::default()
+        };
+        let (limit, mut steps_in_form) = (Limit::of(&settings), [0; 2]);
+        with_db(settings, |db| {
+            let (mut list, mut model) = (db.write_or_create::<List>(b"k").unwrap(), Vec::new());
+            for step in 0..2000 {
+                change(&mut list, &mut model, step % 400 < 280, &mut rng);
+                let (stored, index) = (list.get(), rng.usize(..=model.len()));
+                assert_eq!(stored.len(), model.len());
+                assert!(stored.iter_from(index).eq(&model[index..]));
+                assert!(stored.walk(End::Right).eq(model.iter().rev()));
+                match stored {
+                    Stored::Packed(bytes) => assert_eq!(bytes.is_empty(), model.is_empty()),
+                    Stored::Object(list) => list.check(limit),
+                }
+                steps_in_form[usize::from(list.object().is_some())] += 1;
+            }
+        });
+        assert!(!steps_in_form.contains(&0));
+    }
+}
+
+#[test]
+fn an_item_of_32_bytes_takes_under_35_and_memory_returns() {
+    for end in [End::Left, End::Right] {
+        let mut list = List::default();
+        (0..50_000).for_each(|_| list.push(end, &[7; 32], Limit::of(&Settings::default())));
+        assert_eq!(list.memory() / 50_000, 34);
+        list.trim(end.opposite(), 49_999);
+        assert!(list.memory() < 9000);
+    }
+}
