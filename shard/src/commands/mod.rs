@@ -1,5 +1,6 @@
 //! The commands that work on keys, one family to a module.
 
+mod bitmaps;
 mod expire;
 mod hashes;
 mod keys;
@@ -14,6 +15,7 @@ use crate::{Command, Group};
 /// Every command that a shard can run.
 pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, strings::COMMANDS),
+    (Group::Bitmap, bitmaps::COMMANDS),
     (Group::Generic, keys::COMMANDS),
     (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),

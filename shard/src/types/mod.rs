@@ -1,5 +1,6 @@
 //! The data structures, one to a module. None of them knows RESP.
 
+pub(crate) mod bitmap;
 mod dict;
 pub(crate) mod hash;
 pub(crate) mod list;
