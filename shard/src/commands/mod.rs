@@ -2,12 +2,15 @@
 
 mod bitmaps;
 mod expire;
+mod geo;
 mod hashes;
 mod keys;
 mod lists;
 mod random;
 mod scan;
 mod sets;
+mod sort;
+mod sorted_sets;
 mod strings;
 
 use crate::{Command, Group};
@@ -22,4 +25,7 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::Hash, hashes::COMMANDS),
     (Group::List, lists::COMMANDS),
     (Group::Set, sets::COMMANDS),
+    (Group::SortedSet, sorted_sets::COMMANDS),
+    (Group::Geo, geo::COMMANDS),
+    (Group::Generic, sort::COMMANDS),
 ];
