@@ -47,6 +47,14 @@ pub struct Settings {
     pub hll_sparse_max_bytes: usize,
     pub stream_node_max_bytes: usize,
     pub stream_node_max_entries: usize,
+    pub bf_error_rate: f64,
+    pub bf_initial_size: usize,
+    pub bf_expansion_factor: usize,
+    pub cf_initial_size: usize,
+    pub cf_bucket_size: usize,
+    pub cf_max_iterations: usize,
+    pub cf_expansion_factor: usize,
+    pub cf_max_expansions: usize,
 }
 
 impl Default for Settings {
@@ -72,6 +80,14 @@ impl Default for Settings {
             hll_sparse_max_bytes: 3000,
             stream_node_max_bytes: 4096,
             stream_node_max_entries: 100,
+            bf_error_rate: 0.01,
+            bf_initial_size: 100,
+            bf_expansion_factor: 2,
+            cf_initial_size: 1024,
+            cf_bucket_size: 2,
+            cf_max_iterations: 20,
+            cf_expansion_factor: 1,
+            cf_max_expansions: 32,
         }
     }
 }

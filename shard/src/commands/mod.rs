@@ -4,8 +4,10 @@ mod bitmaps;
 mod expire;
 mod geo;
 mod hashes;
+mod hyperloglog;
 mod keys;
 mod lists;
+mod probabilistic;
 mod random;
 mod scan;
 mod sets;
@@ -28,4 +30,10 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::SortedSet, sorted_sets::COMMANDS),
     (Group::Geo, geo::COMMANDS),
     (Group::Generic, sort::COMMANDS),
+    (Group::HyperLogLog, hyperloglog::COMMANDS),
+    (Group::Bloom, probabilistic::bloom::COMMANDS),
+    (Group::Cuckoo, probabilistic::cuckoo::COMMANDS),
+    (Group::CountMin, probabilistic::count_min::COMMANDS),
+    (Group::TopK, probabilistic::top_k::COMMANDS),
+    (Group::TDigest, probabilistic::t_digest::COMMANDS),
 ];

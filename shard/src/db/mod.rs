@@ -3,11 +3,13 @@
 //! A `Db` covers the shards that are held for a command: one, or several at a rendezvous. A handler
 //! names keys and never learns which.
 
+mod allowance;
 mod databases;
 mod write;
 
 use std::collections::VecDeque;
 
+pub(crate) use allowance::Allowance;
 use fastrand::Rng;
 use tessera_protocol::Reply;
 pub(crate) use write::{Expiry, Write};
@@ -17,12 +19,9 @@ use crate::topology::shard_of;
 use crate::value::{Stored, Str, ValueType};
 use crate::waiters::Request;
 use crate::{
-    Args, ClientId, Command, CommandError, CommandResult, Event, Garbage, Handler, Millis,
-    Notification, Settings, Shard, ShardSet, Wakeup,
+    Args, ClientId, Command, CommandResult, Event, Garbage, Handler, Millis, Notification,
+    Settings, Shard, ShardSet, Wakeup,
 };
-
-/// The most that one command may allocate for a size that the client chose.
-const MAX_ALLOCATION: usize = 4 << 30;
 
 /// What comes into a shard from outside while it runs commands, and what goes out besides replies.
 #[derive(Default)]
@@ -159,15 +158,7 @@ impl<'a> Db<'a> {
 
     /// Refuses, before it is made, an allocation whose size the client chose and that cannot fit.
     pub(crate) fn check_allocation(&self, bytes: usize) -> CommandResult {
-        if bytes > MAX_ALLOCATION {
-            return Err(CommandError::Message(
-                "ERR the requested size is above the limit of 4 GiB",
-            ));
-        }
-        match self.context.headroom {
-            Some(headroom) if bytes > headroom => Err(CommandError::OutOfMemory),
-            _ => Ok(()),
-        }
+        self.allowance().take(bytes)
     }
 
     #[inline]

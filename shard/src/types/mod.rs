@@ -1,13 +1,20 @@
 //! The data structures, one to a module. None of them knows RESP.
 
 pub(crate) mod bitmap;
+pub(crate) mod bloom;
+pub(crate) mod count_min;
+pub(crate) mod cuckoo;
 mod dict;
 pub(crate) mod geohash;
 pub(crate) mod hash;
+pub(crate) mod hyperloglog;
 pub(crate) mod list;
 pub(crate) mod packed;
 pub(crate) mod set;
+pub(crate) mod sketch;
 pub(crate) mod sorted_set;
 pub(crate) mod subsequence;
+pub(crate) mod t_digest;
 #[cfg(test)]
 mod testing;
+pub(crate) mod top_k;

@@ -1,0 +1,114 @@
+//! HyperLogLog commands.
+
+use tessera_protocol::Reply;
+
+use crate::types::hyperloglog::{self, HyperLogLog, Invalid, Union};
+use crate::value::Str;
+use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
+
+pub(super) static COMMANDS: &[Command] = &[
+    Command::data("pfadd", -2, pfadd)
+        .flags(&[F::WRITE, F::DENYOOM, F::FAST])
+        .keys(&[KeySpec::at(1, K::RW_INSERT)])
+        .doc(
+            "key [element [element ...]]",
+            "Shows elements to a HyperLogLog.",
+        ),
+    Command::data("pfcount", -2, pfcount)
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::range(1, -1, 1, K::RW.union(K::ACCESS))])
+        .doc(
+            "key [key ...]",
+            "Estimates how many distinct elements HyperLogLogs have seen together.",
+        ),
+    Command::data("pfmerge", -2, pfmerge)
+        .flags(&[F::WRITE, F::DENYOOM])
+        .keys(&[
+            KeySpec::at(1, K::RW_INSERT.union(K::ACCESS)),
+            KeySpec::range(2, -1, 1, K::RO_ACCESS),
+        ])
+        .doc(
+            "destkey [sourcekey [sourcekey ...]]",
+            "Adds to a HyperLogLog all that others have seen.",
+        ),
+];
+
+impl From<Invalid> for CommandError {
+    fn from(invalid: Invalid) -> Self {
+        Self::Message(match invalid {
+            Invalid::Header => "WRONGTYPE Key is not a valid HyperLogLog string value.",
+            Invalid::Registers => "INVALIDOBJ Corrupted HLL object detected",
+        })
+    }
+}
+
+/// PFADD key [element [element ...]]
+fn pfadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let mut value = db.write_or_create::<Str>(args.key()?)?;
+    let mut changed = value.is_new();
+    if changed {
+        value.set_bytes(hyperloglog::EMPTY);
+    }
+    let outcome = hyperloglog::add(&mut value, args, &mut changed);
+    if changed {
+        value.commit("pfadd");
+    }
+    outcome?;
+    reply.integer(changed.into());
+    Ok(())
+}
+
+/// PFCOUNT key [key ...]
+fn pfcount(db: &mut Db, mut keys: Args, reply: &mut Reply) -> CommandResult {
+    reply.integer(match keys.len() {
+        1 => count_and_cache(db, keys.key()?)?,
+        _ => count_union(db, keys)?,
+    });
+    Ok(())
+}
+
+fn count_and_cache(db: &mut Db, key: &[u8]) -> CommandResult<i64> {
+    let Some(sketch) = db.string(key)?.map(HyperLogLog::parse).transpose()? else {
+        return Ok(0);
+    };
+    if let Some(count) = sketch.cached_count() {
+        return Ok(count);
+    }
+    let count = sketch.count()?;
+    if let Some(mut value) = db.write::<Str>(key)? {
+        hyperloglog::cache_count(&mut value, count);
+        value.commit_all(&[]);
+    }
+    Ok(count)
+}
+
+/// Not inlined, so that a cached count does not pay for the union's stack frame.
+#[inline(never)]
+fn count_union(db: &mut Db, keys: Args) -> CommandResult<i64> {
+    let mut union = Union::new();
+    include_all(db, keys, &mut union)?;
+    Ok(union.count()?)
+}
+
+/// PFMERGE destkey [sourcekey [sourcekey ...]]
+fn pfmerge(db: &mut Db, mut keys: Args, reply: &mut Reply) -> CommandResult {
+    let mut union = Union::new();
+    include_all(db, keys, &mut union)?;
+    let mut value = db.write_or_create::<Str>(keys.key()?)?;
+    if value.is_new() {
+        value.set_bytes(hyperloglog::EMPTY);
+    }
+    union.store(&mut value)?;
+    value.commit("pfadd");
+    reply.ok();
+    Ok(())
+}
+
+fn include_all(db: &mut Db, keys: Args, union: &mut Union) -> CommandResult {
+    for key in keys {
+        if let Some(bytes) = db.string(key)? {
+            union.include(HyperLogLog::parse(bytes)?)?;
+        }
+    }
+    Ok(())
+}

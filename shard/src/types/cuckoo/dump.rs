@@ -1,0 +1,98 @@
+//! A Cuckoo filter in chunks. The header's fields, with their sizes in bytes:
+//!
+//! ```text
+//! items 8 | buckets 8 | deletes 8 | tables 8 | bucket size 2 | max iterations 2 | expansion 2
+//! ```
+
+use super::{Cuckoo, MAX_BUCKET_SIZE, Shape, Table};
+use crate::memory::allocated_size;
+use crate::types::sketch::chunks::{self, Fields, Misfit, write_fields};
+
+pub(crate) const HEADER_LEN: usize = 38;
+
+/// The highest value of `cf-max-expansions`.
+const MAX_TABLES: usize = 65_536;
+
+/// Leaves the counters room to go on counting.
+const MAX_COUNTER: usize = 1 << 62;
+
+/// A header that describes a possible filter.
+pub(crate) struct Header {
+    shape: Shape,
+    tables: usize,
+    items: usize,
+    deletes: usize,
+}
+
+impl Header {
+    pub(crate) fn parse(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let (items, buckets) = (fields.unsigned(8)?, fields.unsigned(8)?);
+        let (deletes, tables) = (fields.unsigned(8)?, fields.unsigned(8)?);
+        let shape = Shape {
+            buckets,
+            bucket_size: fields.unsigned(2)?,
+            max_iterations: fields.unsigned(2)?,
+            expansion: fields.unsigned(2)?,
+        };
+        let is_possible = buckets.is_power_of_two()
+            && (1..=MAX_BUCKET_SIZE).contains(&shape.bucket_size)
+            && shape.max_iterations > 0
+            && (1..=MAX_TABLES).contains(&tables)
+            && (shape.expansion.is_power_of_two() || (shape.expansion, tables) == (0, 1))
+            && items.max(deletes) <= MAX_COUNTER;
+        is_possible.then_some(Self {
+            shape,
+            tables,
+            items,
+            deletes,
+        })
+    }
+
+    /// What `into_filter` allocates. It saturates.
+    pub(crate) fn bytes(&self) -> usize {
+        (0..self.tables)
+            .map(|table| allocated_size(self.shape.table_bytes(table)))
+            .fold(self.tables * size_of::<Table>(), usize::saturating_add)
+    }
+
+    /// A filter with no slot filled yet.
+    pub(crate) fn into_filter(self) -> Cuckoo {
+        let mut filter = Cuckoo::new(self.shape);
+        (1..self.tables).for_each(|_| filter.grow());
+        (filter.items, filter.deletes) = (self.items, self.deletes);
+        filter
+    }
+}
+
+impl Cuckoo {
+    pub(crate) fn header(&self) -> Vec<u8> {
+        let fields = [
+            (self.items, 8),
+            (self.shape.buckets, 8),
+            (self.deletes, 8),
+            (self.tables.len(), 8),
+            (self.shape.bucket_size, 2),
+            (self.shape.max_iterations, 2),
+            (self.shape.expansion, 2),
+        ];
+        let mut header = Vec::new();
+        write_fields(&mut header, &fields.map(|(n, bytes)| (n as u64, bytes)));
+        header
+    }
+
+    pub(crate) fn array_lens(&self) -> impl Iterator<Item = usize> {
+        self.tables.iter().map(|table| table.slots.len())
+    }
+
+    pub(crate) fn chunk(&self, offset: usize) -> Option<&[u8]> {
+        let (table, range) = chunks::to_dump(self.array_lens(), offset)?;
+        Some(&self.tables[table].slots[range])
+    }
+
+    pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), Misfit> {
+        let (table, range) = chunks::to_load(self.array_lens(), offset, data.len())?;
+        self.tables[table].slots[range].copy_from_slice(data);
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! The top items: a binary min-heap on count, with an index from item to entry.
+//!
+//! The heap always has `k` entries; an unused one has count 0 and no item. Items stay in their seats
+//! while the entries that name them move, so the index changes only when an item comes or goes.
+
+use hashbrown::HashTable;
+
+use crate::memory::allocated_size;
+
+/// An entry, its seat, and at worst its share of the index.
+pub(super) const BYTES_PER_ENTRY: usize = size_of::<Entry>() + size_of::<Seat>() + 24;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    count: u32,
+    seat: u32,
+}
+
+#[derive(Clone)]
+struct Seat {
+    item: Option<Box<[u8]>>,
+    fingerprint: u32,
+    /// Where its entry is in the heap.
+    position: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Leaders {
+    heap: Box<[Entry]>,
+    seats: Box<[Seat]>,
+    /// The taken seats.
+    index: HashTable<u32>,
+    item_memory: usize,
+}
+
+fn spread(fingerprint: u32) -> u64 {
+    u64::from(fingerprint) << 32 | u64::from(fingerprint)
+}
+
+impl Leaders {
+    pub(super) fn new(k: usize) -> Self {
+        let seat = |position| Seat {
+            item: None,
+            fingerprint: 0,
+            position,
+        };
+        Self {
+            heap: (0..k as u32).map(|seat| Entry { count: 0, seat }).collect(),
+            seats: (0..k as u32).map(seat).collect(),
+            index: HashTable::with_capacity(k),
+            item_memory: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.heap.len()
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        allocated_size(size_of_val(&*self.heap))
+            + allocated_size(size_of_val(&*self.seats))
+            + allocated_size(self.index.allocation_size())
+            + self.item_memory
+    }
+
+    /// The root's count.
+    pub(super) fn lowest(&self) -> u32 {
+        self.heap[0].count
+    }
+
+    /// The items and their counts, in heap order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], u32)> {
+        (self.heap.iter()).filter_map(|entry| {
+            Some((
+                self.seats[entry.seat as usize].item.as_deref()?,
+                entry.count,
+            ))
+        })
+    }
+
+    /// The item's position in the heap.
+    pub(super) fn find(&self, item: &[u8], fingerprint: u32) -> Option<usize> {
+        let holds_item = |&seat: &u32| self.seats[seat as usize].item.as_deref() == Some(item);
+        let &seat = self.index.find(spread(fingerprint), holds_item)?;
+        Some(self.seats[seat as usize].position as usize)
+    }
+
+    /// Records an item's count, if that is not below the root's. Returns the item that it expels.
+    pub(super) fn offer(&mut self, item: &[u8], fingerprint: u32, count: u32) -> Option<Box<[u8]>> {
+        if count < self.lowest() {
+            return None;
+        }
+        let (position, expelled) = match self.find(item, fingerprint) {
+            Some(position) => (position, None),
+            None => (0, self.reseat(self.heap[0].seat, item, fingerprint)),
+        };
+        self.heap[position].count = count;
+        self.sink(position);
+        expelled
+    }
+
+    fn reseat(&mut self, number: u32, item: &[u8], fingerprint: u32) -> Option<Box<[u8]>> {
+        let seat = &mut self.seats[number as usize];
+        if let Ok(entry) = (self.index).find_entry(spread(seat.fingerprint), |&n| n == number) {
+            entry.remove();
+        }
+        let expelled = seat.item.replace(item.into());
+        seat.fingerprint = fingerprint;
+        self.item_memory += allocated_size(item.len());
+        self.item_memory -= expelled.as_ref().map_or(0, |old| allocated_size(old.len()));
+        let rehash = |&seat: &u32| spread(self.seats[seat as usize].fingerprint);
+        self.index
+            .insert_unique(spread(fingerprint), number, rehash);
+        expelled
+    }
+
+    /// An entry passes an equal child on its first step only. That decides which of several equal
+    /// items is expelled next, and is RedisBloom's order.
+    fn sink(&mut self, start: usize) {
+        let (entry, mut at) = (self.heap[start], start);
+        while let Some(child) =
+            (2 * at + 1..self.len().min(2 * at + 3)).min_by_key(|&child| self.heap[child].count)
+        {
+            let count = self.heap[child].count;
+            if count > entry.count || (count == entry.count && at != start) {
+                break;
+            }
+            self.put(at, self.heap[child]);
+            at = child;
+        }
+        self.put(at, entry);
+    }
+
+    fn put(&mut self, position: usize, entry: Entry) {
+        self.heap[position] = entry;
+        self.seats[entry.seat as usize].position = position as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn holds_what_a_map_of_the_highest_counts_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut leaders, mut model) = (Leaders::new(20), BTreeMap::new());
+        let mut counts = [0; 60];
+        for _ in 0..5000 {
+            let number = rng.usize(..counts.len());
+            counts[number] += rng.u32(1..4);
+            let (item, count) = (vec![b'x'; number], counts[number]);
+            let lowest = leaders.lowest();
+            // Few fingerprints, so that items share them.
+            if let Some(expelled) = leaders.offer(&item, number as u32 % 7, count) {
+                assert_eq!(model.values().min(), Some(&lowest));
+                assert_eq!(model.remove(&*expelled), Some(lowest));
+            }
+            if count >= lowest {
+                model.insert(item, count);
+            }
+        }
+        let held = leaders.iter().map(|(item, count)| (item.to_vec(), count));
+        assert_eq!(held.collect::<BTreeMap<_, _>>(), model);
+        let memory: usize = model.keys().map(|item| allocated_size(item.len())).sum();
+        assert_eq!((leaders.index.len(), leaders.item_memory), (20, memory));
+    }
+}
