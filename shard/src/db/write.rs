@@ -124,22 +124,19 @@ impl Db<'_> {
         shard.announce(context, database, key, event);
     }
 
-    /// Stores a value that comes from another key, with that key's access stamp if it was moved. As
-    /// in Redis, the events are "new", those of `announce`, and then what was overwritten.
+    /// Stores a value that comes from another key. As in Redis, the events are "new", those of
+    /// `announce`, and then what was overwritten.
     pub(crate) fn adopt(
         &mut self,
         key: &[u8],
         (value, deadline): (Value, Option<Millis>),
-        stamp: Option<u32>,
         announce: impl FnOnce(&mut Self),
     ) {
         let (database, kind) = (self.caller.database, value.kind);
         let (shard, context) = self.home(key);
         let (place, before) = shard.put(context, database, key, value, deadline.into());
-        if let Some(stamp) = stamp {
-            shard.table(database).set_access(place, stamp);
-            shard.touch(database, place, context.now);
-        }
+        let stamp = access::initial(&shard.settings, context.now);
+        shard.table(database).set_access(place, stamp);
         shard.written(context, database, key, place, Before::Nothing);
         announce(self);
         if let Before::OtherValue(old_kind) = before {

@@ -100,7 +100,8 @@ fn parse(mut args: Args, max_len: usize) -> CommandResult<Vec<Operation>> {
         ("SAT", Overflow::Saturate),
         ("FAIL", Overflow::Fail),
     ];
-    const CHANGES: &[(&str, fn(i64) -> Action)] = &[("SET", Action::Set), ("INCRBY", Action::Add)];
+    type Change = fn(i64) -> Action;
+    const CHANGES: &[(&str, Change)] = &[("SET", Action::Set), ("INCRBY", Action::Add)];
     let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
     while !args.is_empty() {
         if args.len() > 1 && args.keyword("OVERFLOW") {

@@ -2,6 +2,8 @@
 
 mod databases;
 mod object;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use tessera_protocol::{Aggregate, Reply};

@@ -41,13 +41,12 @@ fn database(db: &Db, args: &mut Args) -> CommandResult<u16> {
     db.settings().database(number.into())
 }
 
-/// Moves a value with its deadline and its history of use, and announces that at both ends.
+/// Moves a value with its deadline, and announces that at both ends.
 fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str; 2]) {
     let key = source.visit(db);
-    let stamp = db.probe(key).map(|entry| entry.access());
     let Some(contents) = db.take(key) else { return };
     let key = target.visit(db);
-    db.adopt(key, contents, stamp, |db| {
+    db.adopt(key, contents, |db| {
         for (address, name) in [source, target].into_iter().zip(events) {
             let key = address.visit(db);
             db.announce(key, Event::generic(name));
@@ -120,7 +119,7 @@ pub(super) fn copy(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
     reply.integer(contents.is_some().into());
     if let Some(contents) = contents {
         let key = target.visit(db);
-        db.adopt(key, contents, None, |db| {
+        db.adopt(key, contents, |db| {
             db.announce(key, Event::generic("copy_to"))
         });
     }
