@@ -25,12 +25,21 @@ pub enum Aggregate {
 pub struct Reply {
     pub bytes: Vec<u8>,
     pub protocol: Protocol,
+    /// Once the buffer is longer than this its reader will be dropped, so strings are left out.
+    pub limit: Option<usize>,
 }
 
 impl Reply {
     pub fn new(protocol: Protocol) -> Self {
-        let bytes = Vec::new();
-        Self { bytes, protocol }
+        Self {
+            protocol,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn is_over_limit(&self) -> bool {
+        self.limit.is_some_and(|limit| self.bytes.len() > limit)
     }
 
     #[inline]
@@ -74,6 +83,9 @@ impl Reply {
 
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
+        if self.is_over_limit() {
+            return;
+        }
         let value = value.as_ref();
         self.bytes.reserve(value.len() + 24);
         self.header(b'$', value.len() as i64);

@@ -1,5 +1,98 @@
-mod config;
-#[cfg(test)]
-mod generated_docs;
+//! `tessera-server`: a thread-per-core, sharded server that replaces Redis.
 
-fn main() {}
+mod allocator;
+mod clients;
+mod commands;
+mod config;
+mod net;
+mod order;
+mod process;
+mod reclaimer;
+mod server;
+mod session;
+mod stats;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use config::{Config, Startup};
+use net::{Door, Listener};
+use server::Server;
+
+fn main() -> ExitCode {
+    let outcome = match config::from_command_line(std::env::args_os().skip(1)) {
+        Ok(Startup::Run(config)) => run(*config).map_err(|error| error.to_string()),
+        Ok(Startup::Print(text)) => io::Write::write_all(&mut io::stdout(), text.as_bytes())
+            .map_err(|error| error.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            eprintln!("tessera-server: {message}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(mut config: Config) -> io::Result<()> {
+    tracing_subscriber::fmt()
+        .with_max_level(config.log_level())
+        .with_target(false)
+        .init();
+    // The other cores cannot go on without a shard.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("tessera-server: stopping after an internal fault: {panic}");
+        std::process::abort();
+    }));
+    glommio::early_init();
+    let signals = process::catch_stop_signals()?;
+    let cpus = process::place_shards(&config)?;
+    let room = process::room_for_clients(cpus.len())?;
+    if room < config.maxclients {
+        tracing::warn!(
+            "Lowered maxclients to {room}; raise the limit on open files (ulimit -n) for more"
+        );
+        config.maxclients = room;
+    }
+    let (listener, port) = (Listener::bind(&config)?, config.port);
+
+    let doors = cpus
+        .iter()
+        .map(|_| Door::new())
+        .collect::<io::Result<Vec<_>>>()?;
+    let shutdown = Arc::new(process::eventfd()?);
+    let stop = shutdown.clone();
+    let server: &Server = Box::leak(Box::new(Server::new(
+        config,
+        doors.iter().map(Door::bell).collect(),
+        Box::new(move || process::ring(&stop)),
+        process::clock_micros() / 1000,
+        getrandom::u64().map_err(io::Error::other)?,
+    )));
+    std::thread::Builder::new()
+        .name("reclaimer".into())
+        .spawn(|| server.reclaimer.run())?;
+    for (number, (door, cpu)) in doors.iter().zip(&cpus).enumerate() {
+        net::spawn_core(server, number, door.clone(), *cpu)?;
+    }
+    let pinning = if cpus[0].is_some() {
+        "pinned"
+    } else {
+        "not pinned"
+    };
+    tracing::info!(
+        "Tessera {}, shards: {} ({pinning})",
+        env!("CARGO_PKG_VERSION"),
+        cpus.len()
+    );
+    tracing::info!("Ready to accept connections on port {port}");
+
+    match listener.run(server, &doors, &[signals.as_fd(), shutdown.as_fd()])? {
+        0 => tracing::info!("Stopping on a signal"),
+        _ => tracing::info!("Stopping on SHUTDOWN"),
+    }
+    Ok(())
+}

@@ -1,21 +1,14 @@
 //! Removes keys, and parts of values, whose time has passed.
 
 use crate::table::Place;
-use crate::{Context, Event, Millis, Shard};
+use crate::{Context, Event, Shard};
 
 /// Reading this many deadlines costs about as much as removing one key.
 const READS_PER_REMOVAL: usize = 64;
 
 impl Shard {
-    /// Nothing on this shard expires until after this time.
-    pub fn next_deadline(&self) -> Millis {
-        let deadlines = self.tables.iter().map(|table| table.next_deadline());
-        deadlines.min().unwrap_or(Millis::MAX)
-    }
-
-    /// One step of active expiry, of about `budget` removals. Returns how many there were, and
-    /// whether the budget ended it.
-    pub fn sweep(&mut self, context: &mut Context, budget: usize) -> (usize, bool) {
+    /// One step of active expiry, of about `budget` removals. Tells whether there may be more.
+    pub fn sweep(&mut self, context: &mut Context, budget: usize) -> bool {
         let (now, before) = (context.now, self.stats);
         let (mut spent, mut expired) = (0, Vec::new());
         for _ in 0..self.tables.len() {
@@ -47,7 +40,7 @@ impl Shard {
         let parts = self.stats.expired_subkeys - before.expired_subkeys;
         self.stats.expired_keys_active += keys;
         self.stats.expired_subkeys_active += parts;
-        ((keys + parts) as usize, spent >= budget)
+        spent >= budget
     }
 
     #[cold]

@@ -52,6 +52,15 @@ impl ShardSet {
         other.0 & !self.0 == 0
     }
 
+    /// Removes and returns the first member at or after `shard`, going round.
+    #[inline]
+    pub fn pop_from(&mut self, shard: usize) -> Option<usize> {
+        let offset = Self(self.0.rotate_right(shard as u32)).iter().next()?;
+        let member = (shard + offset) % MAX_SHARDS;
+        self.0 &= !(1 << member);
+        Some(member)
+    }
+
     /// How many members are below `shard`.
     #[inline]
     pub(crate) fn rank(self, shard: usize) -> usize {

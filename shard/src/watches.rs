@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::key_map::KeyMap;
-use crate::{ClientId, Db};
+use crate::{Caller, ClientId, Db};
 
 #[derive(Default)]
 struct Watched {
@@ -39,7 +39,10 @@ impl Watches {
 impl Db<'_> {
     /// Starts to watch a key. A key that has already expired goes first, so that its removal does
     /// not count as a change.
-    pub fn watch(&mut self, client: ClientId, database: u16, key: &[u8]) {
+    pub fn watch(&mut self, key: &[u8]) {
+        let Caller {
+            client, database, ..
+        } = self.caller;
         let (shard, context) = self.home(key);
         let _ = shard.find(context, database, key);
         let watched = shard.watches.0.get_or_default(database, key);
@@ -47,7 +50,10 @@ impl Db<'_> {
     }
 
     /// Stops watching a key, and tells whether it has changed or expired in the meantime.
-    pub fn unwatch(&mut self, client: ClientId, database: u16, key: &[u8]) -> bool {
+    pub fn unwatch(&mut self, caller: Caller, key: &[u8]) -> bool {
+        let Caller {
+            client, database, ..
+        } = caller;
         let (shard, context) = self.home(key);
         let _ = shard.find(context, database, key);
         let Some(watched) = shard.watches.0.get_mut(database, key) else {

@@ -130,6 +130,10 @@ pub struct OwnedArgs {
 }
 
 impl OwnedArgs {
+    pub fn parts(&self) -> (&[u8], &[Span]) {
+        (&self.bytes, &self.spans)
+    }
+
     pub fn args(&self) -> Args<'_> {
         Args::new(&self.bytes, &self.spans)
     }

@@ -86,9 +86,17 @@ impl<'a> Db<'a> {
         self.shards
     }
 
+    pub fn caller(&self) -> Caller {
+        self.caller
+    }
+
+    pub fn set_caller(&mut self, caller: Caller) {
+        self.caller = caller;
+    }
+
     /// The held shard that owns the key.
     #[inline]
-    pub fn shard(&self, key: &[u8]) -> &Shard {
+    fn shard(&self, key: &[u8]) -> &Shard {
         &self.shards[self.position(key)]
     }
 

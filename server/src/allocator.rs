@@ -1,0 +1,112 @@
+//! mimalloc, with a count of the bytes in use that costs no shared write.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use mimalloc::MiMalloc;
+use tessera_shard::{MAX_SHARDS, allocated_size};
+
+/// The counter that threads without one of their own share.
+const SHARED: usize = 0;
+/// The reclaimer's counter, which is not part of the total.
+const ASIDE: usize = MAX_SHARDS + 1;
+
+static COUNTERS: [CachePadded<AtomicIsize>; ASIDE + 1] =
+    [const { CachePadded::new(AtomicIsize::new(0)) }; ASIDE + 1];
+static COUNTERS_IN_USE: AtomicUsize = AtomicUsize::new(1);
+
+thread_local! {
+    static COUNTER: Cell<usize> = const { Cell::new(SHARED) };
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+#[inline]
+fn count(allocated: usize, freed: usize) {
+    let change = allocated_size(allocated).wrapping_sub(allocated_size(freed)) as isize;
+    match COUNTER.get() {
+        SHARED => _ = COUNTERS[SHARED].fetch_add(change, Relaxed),
+        own => COUNTERS[own].store(COUNTERS[own].load(Relaxed) + change, Relaxed),
+    }
+}
+
+/// Counts an allocation, unless it failed.
+#[inline]
+fn counted(pointer: *mut u8, allocated: usize, freed: usize) -> *mut u8 {
+    if !pointer.is_null() {
+        count(allocated, freed);
+    }
+    pointer
+}
+
+// SAFETY: every call goes to mimalloc with the caller's own arguments and guarantees.
+unsafe impl GlobalAlloc for Counting {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see the impl.
+        counted(unsafe { MiMalloc.alloc(layout) }, layout.size(), 0)
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see the impl.
+        counted(unsafe { MiMalloc.alloc_zeroed(layout) }, layout.size(), 0)
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: see the impl.
+        counted(
+            unsafe { MiMalloc.realloc(pointer, layout, size) },
+            size,
+            layout.size(),
+        )
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(0, layout.size());
+        // SAFETY: see the impl.
+        unsafe { MiMalloc.dealloc(pointer, layout) }
+    }
+}
+
+/// Gives the calling thread, and no other, the core's counter.
+pub(crate) fn count_as_core(core: usize) {
+    COUNTERS_IN_USE.fetch_max(core + 2, Relaxed);
+    COUNTER.set(core + 1);
+}
+
+/// The bytes that the process has allocated.
+pub(crate) fn allocated() -> usize {
+    let counters = &COUNTERS[..COUNTERS_IN_USE.load(Relaxed)];
+    counters
+        .iter()
+        .map(|counter| counter.load(Relaxed))
+        .sum::<isize>()
+        .max(0) as usize
+}
+
+/// Takes about `bytes` that are waiting to be freed out of the total, so they cause no eviction.
+pub(crate) fn write_off(bytes: usize) {
+    COUNTERS[SHARED].fetch_sub(bytes as isize, Relaxed);
+}
+
+/// Frees what was written off as `bytes`, and corrects the total. Only one thread may call this.
+pub(crate) fn free_written_off<T>(value: T, bytes: usize) {
+    let own = COUNTER.replace(ASIDE);
+    drop(value);
+    COUNTER.set(own);
+    COUNTERS[SHARED].fetch_add(bytes as isize + COUNTERS[ASIDE].swap(0, Relaxed), Relaxed);
+}
+
+/// Lets the calling thread's heap take back what other threads freed, and return unused pages.
+pub(crate) fn collect(thoroughly: bool) {
+    // SAFETY: the function has no preconditions.
+    unsafe { mimalloc::sys::mi_collect(thoroughly) }
+}

@@ -1,0 +1,121 @@
+//! The registry of connected clients, through which any core can list or end one.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tessera_protocol::Protocol;
+use tessera_shard::{ClientId, Millis};
+
+use crate::commands::Entry;
+
+/// What a client has said about itself.
+#[derive(Clone, Default)]
+pub(crate) struct Labels {
+    pub(crate) name: Vec<u8>,
+    pub(crate) library_name: Vec<u8>,
+    pub(crate) library_version: Vec<u8>,
+}
+
+/// A connection's state as of the end of its core's last turn.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Activity {
+    pub(crate) last_active: Millis,
+    pub(crate) last_command: Option<&'static Entry>,
+    pub(crate) database: u16,
+    pub(crate) protocol: Protocol,
+    pub(crate) is_blocked: bool,
+    /// The number and the bytes of the queued commands, inside MULTI.
+    pub(crate) queued: Option<(usize, usize)>,
+    pub(crate) watched_keys: usize,
+    pub(crate) input_bytes: usize,
+    pub(crate) output_bytes: usize,
+    pub(crate) total_input_bytes: u64,
+    pub(crate) total_output_bytes: u64,
+    pub(crate) total_commands: u64,
+}
+
+/// The two ends of a client's socket.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoints {
+    pub(crate) remote: SocketAddr,
+    pub(crate) local: SocketAddr,
+    pub(crate) descriptor: i32,
+}
+
+pub(crate) struct Client {
+    pub(crate) id: ClientId,
+    pub(crate) endpoints: Endpoints,
+    pub(crate) connected_at: Millis,
+    pub(crate) labels: Mutex<Labels>,
+    pub(crate) activity: Mutex<Activity>,
+}
+
+pub(crate) struct Clients {
+    by_id: DashMap<ClientId, Arc<Client>>,
+    /// How many connections each core has.
+    loads: Box<[AtomicUsize]>,
+    admitted: AtomicU64,
+}
+
+impl Clients {
+    pub(crate) fn new(cores: usize) -> Self {
+        Self {
+            by_id: DashMap::new(),
+            loads: (0..cores).map(|_| AtomicUsize::new(0)).collect(),
+            admitted: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.loads.iter().map(|load| load.load(Relaxed)).sum()
+    }
+
+    /// The core that a client lives on. Ids rise in the order of connection, and tell the core.
+    #[inline]
+    pub(crate) fn core_of(&self, id: ClientId) -> usize {
+        (id % self.loads.len() as u64) as usize
+    }
+
+    /// Registers a client on the core that has the fewest.
+    pub(crate) fn admit(&self, endpoints: Endpoints, now: Millis) -> Arc<Client> {
+        let (cores, serial) = (self.loads.len(), self.admitted.fetch_add(1, Relaxed) + 1);
+        let in_turn = (0..cores).map(|offset| (serial as usize + offset) % cores);
+        let core = in_turn
+            .min_by_key(|core| self.loads[*core].load(Relaxed))
+            .unwrap_or(0);
+        self.loads[core].fetch_add(1, Relaxed);
+        let client = Arc::new(Client {
+            id: serial * cores as u64 + core as u64,
+            endpoints,
+            connected_at: now,
+            labels: Mutex::default(),
+            activity: Mutex::new(Activity {
+                last_active: now,
+                ..Activity::default()
+            }),
+        });
+        self.by_id.insert(client.id, client.clone());
+        client
+    }
+
+    /// Forgets a client, and tells whether it was still known.
+    pub(crate) fn remove(&self, id: ClientId) -> bool {
+        let was_known = self.by_id.remove(&id).is_some();
+        self.loads[self.core_of(id)].fetch_sub(usize::from(was_known), Relaxed);
+        was_known
+    }
+
+    pub(crate) fn get(&self, id: ClientId) -> Option<Arc<Client>> {
+        Some(self.by_id.get(&id)?.clone())
+    }
+
+    /// Every client, oldest first.
+    pub(crate) fn all(&self) -> Vec<Arc<Client>> {
+        let mut clients: Vec<_> = self.by_id.iter().map(|client| client.clone()).collect();
+        clients.sort_by_key(|client| client.id);
+        clients
+    }
+}

@@ -1,0 +1,242 @@
+//! Commands that open, test, set up and end a connection, and SHUTDOWN.
+
+use subtle::ConstantTimeEq;
+use tessera_protocol::{IntegerText, Protocol, Reply, parse_integer};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+
+use super::{Action, Call};
+use crate::server::REDIS_VERSION;
+
+/// What a client may do at any time.
+const ALWAYS: &[F] = &[
+    F::NOSCRIPT,
+    F::LOADING,
+    F::STALE,
+    F::FAST,
+    F::NO_AUTH,
+    F::ALLOW_BUSY,
+];
+
+pub(super) static COMMANDS: &[Command<Action>] = &[
+    Command::new("ping", -1, Action::Local(ping))
+        .flags(&[F::FAST])
+        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .doc("[message]", "Tests the connection."),
+    Command::new("echo", 2, Action::Local(echo))
+        .flags(&[F::LOADING, F::STALE, F::FAST])
+        .doc("message", "Sends the message back."),
+    Command::new("select", 2, Action::Local(select))
+        .flags(&[F::LOADING, F::STALE, F::FAST])
+        .doc("index", "Chooses the connection's database."),
+    Command::new("auth", -2, Action::Local(auth))
+        .flags(ALWAYS)
+        .doc("[username] password", "Logs in."),
+    Command::new("hello", -1, Action::Local(hello))
+        .flags(ALWAYS)
+        .doc(
+            "[protover [AUTH username password] [SETNAME clientname]]",
+            "Chooses the protocol version and describes the server.",
+        ),
+    Command::new("reset", 1, Action::Control(reset))
+        .flags(ALWAYS)
+        .doc("", "Makes the connection as it was when new."),
+    Command::new("quit", -1, Action::Control(quit))
+        .flags(ALWAYS)
+        .doc("", "Closes the connection after the pending replies."),
+];
+
+pub(super) static SERVER_COMMANDS: &[Command<Action>] = &[
+    Command::new("time", 1, Action::Local(time))
+        .flags(&[F::LOADING, F::STALE, F::FAST])
+        .tips(&["nondeterministic_output"])
+        .doc("", "Tells the server's time."),
+    Command::new("shutdown", -1, Action::Sequenced(shutdown))
+        .flags(&[
+            F::ADMIN,
+            F::NOSCRIPT,
+            F::LOADING,
+            F::STALE,
+            F::NO_MULTI,
+            F::ALLOW_BUSY,
+        ])
+        .reach(Reach::All)
+        .doc("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
+];
+
+/// PING [message]
+fn ping(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let message = args.next();
+    args.finish().map_err(|_| CommandError::WrongArity)?;
+    match message {
+        Some(message) => reply.bulk(message),
+        None => reply.status("PONG"),
+    }
+    Ok(())
+}
+
+/// ECHO message
+fn echo(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    reply.bulk(args.arg()?);
+    Ok(())
+}
+
+/// SELECT index
+fn select(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let index = i32::try_from(args.integer()?).map_err(|_| {
+        CommandError::Message(
+            "ERR value is out of range, value must between -2147483648 and 2147483647",
+        )
+    })?;
+    call.session.database = call.config.keyspace.database(index.into())?;
+    reply.ok();
+    Ok(())
+}
+
+/// AUTH [username] password
+fn auth(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (password, username) = (args.next_back().unwrap_or_default(), args.next());
+    args.finish()?;
+    if username.is_none() && call.config.requirepass.is_empty() {
+        return Err(CommandError::Message(
+            "ERR AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        ));
+    }
+    log_in(call, username.unwrap_or(b"default"), password)?;
+    reply.ok();
+    Ok(())
+}
+
+fn log_in(call: &mut Call, username: &[u8], password: &[u8]) -> CommandResult {
+    let expected = &call.config.requirepass;
+    if username != b"default" || !(expected.is_empty() || expected.ct_eq(password).into()) {
+        return Err(CommandError::Message(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
+    }
+    call.session.is_authenticated = true;
+    Ok(())
+}
+
+/// Checks a name for CLIENT SETNAME, which CLIENT LIST must be able to show as one word.
+pub(super) fn client_name(name: &[u8]) -> CommandResult<&[u8]> {
+    (name.iter().all(u8::is_ascii_graphic).then_some(name)).ok_or(CommandError::Message(
+        "ERR Client names cannot contain spaces, newlines or special characters.",
+    ))
+}
+
+/// HELLO [protover [AUTH username password] [SETNAME clientname]]
+fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let protocol = match args.next().map(parse_integer) {
+        None => call.session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => {
+            return Err(CommandError::Message(
+                "NOPROTO unsupported protocol version",
+            ));
+        }
+        Some(None) => {
+            return Err(CommandError::Message(
+                "ERR Protocol version is not an integer or out of range",
+            ));
+        }
+    };
+    let (mut credentials, mut name) = (None, None);
+    while let Some(option) = args.get(0) {
+        if args.len() > 2 && args.keyword("AUTH") {
+            credentials = Some((args.arg()?, args.arg()?));
+        } else if args.len() > 1 && args.keyword("SETNAME") {
+            name = Some(client_name(args.arg()?)?);
+        } else {
+            return Err(CommandError::echoing(
+                "ERR Syntax error in HELLO option '",
+                option,
+                "'",
+            ));
+        }
+    }
+    if let Some((username, password)) = credentials {
+        log_in(call, username, password)?;
+    }
+    if !call.session.is_authenticated && !call.config.requirepass.is_empty() {
+        return Err(CommandError::Message(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+             HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+             select the RESP protocol version at the same time",
+        ));
+    }
+    if let Some(name) = name {
+        call.session.client.labels.lock().name = name.to_vec();
+    }
+    (call.session.protocol, reply.protocol) = (protocol, protocol);
+    reply.map(7);
+    for text in ["server", "redis", "version", REDIS_VERSION, "proto"] {
+        reply.bulk(text);
+    }
+    reply.integer(protocol as i64);
+    reply.bulk("id");
+    reply.integer(call.session.client.id as i64);
+    for text in ["mode", "standalone", "role", "master", "modules"] {
+        reply.bulk(text);
+    }
+    reply.array(0);
+    Ok(())
+}
+
+/// RESET
+fn reset(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let session = &mut *call.session;
+    session.release();
+    session.client.labels.lock().name.clear();
+    (session.database, session.protocol) = (0, Protocol::Resp2);
+    (session.replies_off, session.replies_to_skip) = (false, session.replies_to_skip.min(1));
+    session.is_authenticated = call.config.requirepass.is_empty();
+    reply.status("RESET");
+    Ok(())
+}
+
+/// QUIT
+fn quit(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    call.session.is_closing = true;
+    reply.ok();
+    Ok(())
+}
+
+/// TIME
+fn time(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.array(2);
+    reply.bulk(IntegerText::new().format(call.micros / 1_000_000));
+    reply.bulk(IntegerText::new().format(call.micros % 1_000_000));
+    Ok(())
+}
+
+/// SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]
+fn shutdown(call: &mut Call, _: &mut Db, mut args: Args, _: &mut Reply) -> CommandResult {
+    const OPTIONS: [(&str, usize); 5] = [
+        ("NOSAVE", 0),
+        ("SAVE", 1),
+        ("NOW", 2),
+        ("FORCE", 3),
+        ("ABORT", 4),
+    ];
+    let mut given = [false; OPTIONS.len()];
+    while let Some(option) = args.choice(&OPTIONS) {
+        given[option] = true;
+    }
+    args.finish()?;
+    match given {
+        [false, false, false, false, true] => {
+            Err(CommandError::Message("ERR No shutdown in progress."))
+        }
+        [.., true] | [true, true, ..] => Err(CommandError::Syntax),
+        [_, true, _, false, _] => Err(CommandError::Message(
+            "ERR Errors trying to SHUTDOWN. This server cannot save; leave out SAVE or add FORCE.",
+        )),
+        _ => {
+            call.session.is_closing = true;
+            call.server.shut_down();
+            Ok(())
+        }
+    }
+}

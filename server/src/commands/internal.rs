@@ -1,0 +1,56 @@
+//! Commands that no client can name. They carry a connection's own changes through the order.
+
+use std::sync::LazyLock;
+
+use tessera_protocol::Reply;
+use tessera_shard::{Command, Group, Handler, KeyFlags, KeySpec, Merge, Reach};
+
+use super::{Action, Entry};
+
+/// A command whose arguments are all keys.
+fn on_keys(action: Action, reach: Reach) -> Entry {
+    const KEYS: &[KeySpec] = &[KeySpec::range(1, -1, 1, KeyFlags::RO)];
+    Entry::new(
+        Command::new("", -2, action).keys(KEYS).reach(reach),
+        Group::Connection,
+    )
+}
+
+fn on_each_key(handler: Handler) -> Entry {
+    on_keys(Action::Data(handler), Reach::EachKey(Merge::Ok))
+}
+
+pub(crate) static WATCH: LazyLock<Entry> = LazyLock::new(|| {
+    on_each_key(|db, keys, _| {
+        keys.for_each(|key| db.watch(key));
+        Ok(())
+    })
+});
+
+pub(crate) static UNWATCH: LazyLock<Entry> = LazyLock::new(|| {
+    on_each_key(|db, keys, _| {
+        keys.for_each(|key| _ = db.unwatch(db.caller(), key));
+        Ok(())
+    })
+});
+
+pub(crate) static CHECK_WATCH: LazyLock<Entry> =
+    LazyLock::new(|| on_keys(Action::CheckWatch, Reach::Keys));
+
+/// Ends the caller's wait, as a timeout does. The keys are those of the blocked command.
+pub(crate) static CANCEL_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    let cancel: Handler = |db, _, _| {
+        db.cancel_wait(db.caller().client, Reply::null_array);
+        Ok(())
+    };
+    on_keys(Action::Data(cancel), Reach::Keys)
+});
+
+/// Runs the caller's blocked command again. The keys are that command's.
+pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    let retry: Handler = |db, _, _| {
+        db.retry_wait(db.caller().client);
+        Ok(())
+    };
+    on_keys(Action::Data(retry), Reach::Keys)
+});

@@ -1,0 +1,59 @@
+//! The command table, and the commands that concern a connection or the whole server.
+
+mod connection;
+pub(crate) mod internal;
+mod registry;
+mod transaction;
+
+pub(crate) use registry::{Entry, registry};
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Command, CommandResult, Db, Group, Handler, Millis};
+
+use crate::config::Config;
+use crate::server::Server;
+use crate::session::Session;
+
+/// The commands of this crate. The shard's come before them in the table.
+static FAMILIES: &[(Group, &[Command<Action>])] = &[
+    (Group::Transactions, transaction::COMMANDS),
+    (Group::Connection, connection::COMMANDS),
+    (Group::Server, connection::SERVER_COMMANDS),
+];
+
+/// What a command of this crate works with.
+pub(crate) struct Call<'a> {
+    pub(crate) server: &'a Server,
+    pub(crate) config: &'a Config,
+    pub(crate) session: &'a mut Session,
+    pub(crate) entry: &'static Entry,
+    /// Microseconds since the Unix epoch, at the start of the core's turn.
+    pub(crate) micros: i64,
+}
+
+impl Call<'_> {
+    pub(crate) fn now(&self) -> Millis {
+        self.micros / 1000
+    }
+}
+
+pub(crate) type LocalHandler = fn(&mut Call, Args, &mut Reply) -> CommandResult;
+pub(crate) type SequencedHandler = fn(&mut Call, &mut Db, Args, &mut Reply) -> CommandResult;
+
+/// How and where a command runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    /// On the shards that its reach names.
+    Data(Handler),
+    /// On the connection's core as soon as it is parsed, which is before the keyspace commands ahead
+    /// of it have run. So it may depend on the session and change it, and nothing else.
+    Local(LocalHandler),
+    /// As `Local`, and at once even inside MULTI.
+    Control(LocalHandler),
+    /// In its place in the order, at a rendezvous of the shards that its reach names (with no keys,
+    /// the connection's own). The session goes with it, so the connection's next command waits.
+    Sequenced(SequencedHandler),
+    /// EXEC.
+    Exec,
+    /// Stops watching a key, and fails the transaction that it precedes if the key has changed.
+    CheckWatch,
+}

@@ -1,0 +1,201 @@
+//! Finds a request's entry in the command table.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use tessera_shard::{Args, Begin, Command, CommandError, CommandResult, Find, Group};
+
+use super::{Action, Call};
+
+/// No command's name is longer.
+const MAX_NAME: usize = 32;
+/// How much of a client's text an error repeats.
+const MAX_ECHO: usize = 128;
+
+pub(crate) struct Entry {
+    pub(crate) command: Command<Action>,
+    pub(crate) group: Group,
+    pub(crate) subcommands: Vec<Entry>,
+    /// Where its keys are if they form one plain run.
+    pub(crate) key_run: Option<KeyRun>,
+}
+
+/// Every `step`-th argument from `first`: one, or all to the end.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyRun {
+    pub(crate) first: usize,
+    pub(crate) step: usize,
+    pub(crate) is_single: bool,
+}
+
+impl Entry {
+    pub(crate) fn new(command: Command<Action>, group: Group) -> Self {
+        let key_run = match command.keys {
+            [spec] => match (spec.begin, spec.find) {
+                (
+                    Begin::Index(position),
+                    Find::Range {
+                        last: last @ (0 | -1),
+                        step,
+                        limit: 0,
+                    },
+                ) => {
+                    let (first, is_single) = (position - command.words, last == 0);
+                    Some(KeyRun {
+                        first,
+                        step,
+                        is_single,
+                    })
+                }
+                _ => None,
+            },
+            _ => None,
+        };
+        let subcommands = Vec::new();
+        Self {
+            command,
+            group,
+            subcommands,
+            key_run,
+        }
+    }
+
+    /// The last word of its name.
+    pub(crate) fn short_name(&self) -> &'static str {
+        self.command.name.rsplit('|').next().unwrap_or_default()
+    }
+
+    pub(crate) fn subcommand(&self, name: &[u8]) -> Option<&Entry> {
+        (self.subcommands.iter())
+            .find(|entry| name.eq_ignore_ascii_case(entry.short_name().as_bytes()))
+    }
+}
+
+pub(crate) struct Registry {
+    /// The commands and containers, family by family.
+    entries: Vec<Entry>,
+    by_name: HashMap<&'static [u8], usize>,
+}
+
+pub(crate) fn registry() -> &'static Registry {
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::build);
+    &REGISTRY
+}
+
+impl Registry {
+    fn build() -> Self {
+        let mut registry = Self {
+            entries: Vec::new(),
+            by_name: HashMap::default(),
+        };
+        for (group, commands) in tessera_shard::FAMILIES {
+            for command in *commands {
+                registry.add(Entry::new(
+                    command.with_handler(Action::Data(command.handler)),
+                    *group,
+                ));
+            }
+        }
+        for (group, commands) in super::FAMILIES {
+            for command in *commands {
+                registry.add(Entry::new(*command, *group));
+            }
+        }
+        registry
+    }
+
+    /// A container that has no entry of its own gets one with its first subcommand.
+    fn add(&mut self, entry: Entry) {
+        let Some((container, _)) = entry.command.name.split_once('|') else {
+            assert!(entry.command.name.len() <= MAX_NAME);
+            let known = self
+                .by_name
+                .insert(entry.command.name.as_bytes(), self.entries.len());
+            assert!(known.is_none(), "{} is declared twice", entry.command.name);
+            return self.entries.push(entry);
+        };
+        if !self.by_name.contains_key(container.as_bytes()) {
+            let command = Command::new(container, -2, Action::Local(container_alone));
+            self.add(Entry::new(
+                command.doc("", "Holds subcommands."),
+                entry.group,
+            ));
+        }
+        self.entries[self.by_name[container.as_bytes()]]
+            .subcommands
+            .push(entry);
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// A command or container, in any letter case.
+    #[inline]
+    pub(crate) fn get(&self, name: &[u8]) -> Option<&Entry> {
+        let mut buffer = [0; MAX_NAME];
+        let lower = buffer.get_mut(..name.len())?;
+        for (lower, byte) in lower.iter_mut().zip(name) {
+            *lower = byte.to_ascii_lowercase();
+        }
+        Some(&self.entries[*self.by_name.get(&*lower)?])
+    }
+
+    /// The command or subcommand that a request's words name. The arity is not checked.
+    #[inline]
+    pub(crate) fn resolve(&self, mut words: Args) -> CommandResult<&Entry> {
+        let name = words.next().unwrap_or_default();
+        let entry = self.get(name).ok_or_else(|| unknown_command(name, words))?;
+        match words.get(0).filter(|_| !entry.subcommands.is_empty()) {
+            None => Ok(entry),
+            Some(name) => entry
+                .subcommand(name)
+                .ok_or_else(|| unknown_subcommand(entry, name)),
+        }
+    }
+}
+
+fn container_alone(_: &mut Call, _: Args, _: &mut tessera_protocol::Reply) -> CommandResult {
+    Err(CommandError::WrongArity)
+}
+
+/// The start of a client's text, as an error repeats it.
+fn excerpt(text: &[u8], limit: usize) -> &[u8] {
+    &text[..text
+        .iter()
+        .take(limit)
+        .take_while(|byte| **byte != 0)
+        .count()]
+}
+
+#[cold]
+fn unknown_command(name: &[u8], args: Args) -> CommandError {
+    let mut listed = Vec::new();
+    for arg in args {
+        let Some(room @ 1..) = MAX_ECHO.checked_sub(listed.len()) else {
+            break;
+        };
+        listed.extend([b"'", excerpt(arg, room), b"' "].concat());
+    }
+    let link: &[u8] = if args.is_empty() {
+        b"'"
+    } else {
+        b"', with args beginning with: "
+    };
+    let text = [
+        b"ERR unknown command '",
+        excerpt(name, MAX_ECHO),
+        link,
+        &listed,
+    ];
+    CommandError::Composed(text.concat().into())
+}
+
+#[cold]
+fn unknown_subcommand(container: &Entry, name: &[u8]) -> CommandError {
+    let advice = format!(
+        "'. Try {} HELP.",
+        container.command.name.to_ascii_uppercase()
+    );
+    CommandError::echoing("ERR unknown subcommand '", excerpt(name, MAX_ECHO), &advice)
+}

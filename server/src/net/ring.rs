@@ -1,0 +1,301 @@
+//! The io_uring socket driver.
+//!
+//! Each socket has one multishot receive into shared buffers. A turn's sends go out in the same
+//! system call that waits for the next turn's input.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use io_uring::types::{Fd, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use tessera_shard::Millis;
+
+use super::buffers::{self, Buffers};
+use crate::order::{Core, Slot, Sockets};
+
+const SUBMISSIONS: u32 = 256;
+const COMPLETIONS: u32 = 1024;
+/// A send's length is 32 bits.
+const MAX_SEND: usize = 1 << 30;
+
+/// What a completion belongs to. It is the low bits of the user data; the rest is a slot or a time.
+mod tag {
+    pub(super) const BITS: u32 = 3;
+    pub(super) const RECEIVE: u64 = 0;
+    pub(super) const SEND: u64 = 1;
+    pub(super) const BELL: u64 = 2;
+    pub(super) const TIMER: u64 = 3;
+    pub(super) const CANCEL: u64 = 4;
+
+    pub(super) fn with(tag: u64, value: u64) -> u64 {
+        value << BITS | tag
+    }
+}
+
+struct Socket {
+    descriptor: OwnedFd,
+    wants_input: bool,
+    is_receiving: bool,
+    /// The bytes under way, and how many of them are sent. The kernel reads them until it completes.
+    sending: Option<(Vec<u8>, usize)>,
+    is_closing: bool,
+}
+
+/// A core's ring. It lives until the process ends, so no operation outlives its memory.
+pub(super) struct Ring {
+    ring: IoUring,
+    buffers: Buffers,
+    sockets: Vec<Option<Socket>>,
+    bell: RawFd,
+    /// The time that the earliest timeout in the ring is for.
+    timer: Option<Millis>,
+    timer_span: Box<Timespec>,
+    /// Completions that the next submission yields at once, and so are no reason to wake.
+    prompt: usize,
+    /// Closed sockets that the core has not been told of.
+    closed: Vec<Slot>,
+    completions: Vec<cqueue::Entry>,
+}
+
+impl Ring {
+    /// `bell` is an eventfd that ends a wait.
+    pub(super) fn new(bell: RawFd) -> io::Result<Self> {
+        let ring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_submit_all()
+            .setup_cqsize(COMPLETIONS)
+            .build(SUBMISSIONS)?;
+        let buffers = Buffers::register(&ring)?;
+        let mut ring = Self {
+            ring,
+            buffers,
+            sockets: Vec::new(),
+            bell,
+            timer: None,
+            timer_span: Box::default(),
+            prompt: 0,
+            closed: Vec::new(),
+            completions: Vec::new(),
+        };
+        ring.listen_for_bell();
+        Ok(ring)
+    }
+
+    pub(super) fn attach(&mut self, slot: Slot, descriptor: OwnedFd) {
+        if self.sockets.len() <= slot {
+            self.sockets.resize_with(slot + 1, || None);
+        }
+        self.sockets[slot] = Some(Socket {
+            descriptor,
+            wants_input: true,
+            is_receiving: false,
+            sending: None,
+            is_closing: false,
+        });
+        self.review(slot);
+    }
+
+    /// Makes sure that a wait ends by `deadline`. A timeout in the ring serves many waits, which is
+    /// cheaper than giving each its own.
+    pub(super) fn set_timer(&mut self, deadline: Millis, now: Millis) {
+        if self.timer.is_none_or(|timer| deadline < timer) {
+            self.timer = Some(deadline);
+            *self.timer_span = Duration::from_millis((deadline - now).max(0) as u64).into();
+            let timeout = opcode::Timeout::new(&*self.timer_span).build();
+            self.push(&timeout.user_data(tag::with(tag::TIMER, deadline as u64)));
+        }
+    }
+
+    /// Submits what is queued, and if `wait` is set, returns only when something new has happened.
+    pub(super) fn submit(&mut self, wait: bool) -> io::Result<()> {
+        let prompt = std::mem::take(&mut self.prompt);
+        let wait = wait && self.closed.is_empty() && prompt < COMPLETIONS as usize / 2;
+        let wanted = if wait { prompt as u32 + 1 } else { 0 };
+        let queued = self.ring.submission().len() as u32;
+        // SAFETY: the call passes no argument structure.
+        let result = unsafe {
+            self.ring
+                .submitter()
+                .enter::<()>(queued, wanted, EnterFlags::GETEVENTS.bits(), None)
+        };
+        match result {
+            Err(error)
+                if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)
+                ) =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn has_events(&mut self) -> bool {
+        !self.closed.is_empty() || !self.ring.completion().is_empty()
+    }
+
+    /// Has the kernel signal an eventfd for every event, or stop doing so.
+    pub(super) fn signal_through(&mut self, eventfd: Option<RawFd>) -> io::Result<()> {
+        match eventfd {
+            Some(eventfd) => self.ring.submitter().register_eventfd(eventfd),
+            None => self.ring.submitter().unregister_eventfd(),
+        }
+    }
+
+    /// Tells the core what has happened, and returns whether that was more than a timer.
+    pub(super) fn report(&mut self, core: &mut Core) -> bool {
+        let mut completions = std::mem::take(&mut self.completions);
+        completions.extend(self.ring.completion());
+        let mut was_active = false;
+        for completion in completions.drain(..) {
+            let (data, result, flags) = (
+                completion.user_data(),
+                completion.result(),
+                completion.flags(),
+            );
+            let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
+            was_active |= kind != tag::TIMER;
+            match kind {
+                tag::RECEIVE => self.received(core, value as Slot, result, flags),
+                tag::SEND => self.sent(core, value as Slot, result),
+                tag::BELL if !cqueue::more(flags) => self.listen_for_bell(),
+                tag::TIMER if self.timer == Some(value as Millis) => self.timer = None,
+                _ => {}
+            }
+        }
+        self.completions = completions;
+        self.closed.drain(..).for_each(|slot| core.closed(slot));
+        was_active
+    }
+
+    #[inline]
+    fn socket(&mut self, slot: Slot) -> &mut Socket {
+        self.sockets[slot]
+            .as_mut()
+            .expect("a socket outlives its operations")
+    }
+
+    #[inline]
+    fn received(&mut self, core: &mut Core, slot: Slot, result: i32, flags: u32) {
+        if let Some(id) = cqueue::buffer_select(flags) {
+            self.buffers.consume(id, result.max(0) as usize, |bytes| {
+                core.received(slot, bytes)
+            });
+        }
+        if cqueue::more(flags) {
+            return;
+        }
+        self.socket(slot).is_receiving = false;
+        if result <= 0 && !matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR) {
+            self.socket(slot).wants_input = false;
+            core.input_ended(slot);
+        }
+        self.review(slot);
+    }
+
+    #[inline]
+    fn sent(&mut self, core: &mut Core, slot: Slot, result: i32) {
+        let socket = self.socket(slot);
+        let (bytes, sent) = socket.sending.take().expect("a send was under way");
+        let len = result.max(0) as usize;
+        if socket.is_closing {
+            self.review(slot);
+        } else if result < 0 && !matches!(-result, libc::EAGAIN | libc::EINTR) {
+            core.send_failed(slot);
+        } else if sent + len == bytes.len() {
+            core.sent(slot, len, Some(bytes));
+        } else {
+            core.sent(slot, len, None);
+            self.start_send(slot, bytes, sent + len, 0);
+        }
+    }
+
+    #[inline]
+    fn start_send(&mut self, slot: Slot, bytes: Vec<u8>, sent: usize, flags: i32) {
+        let socket = self.socket(slot);
+        let rest = &socket.sending.insert((bytes, sent)).0[sent..];
+        let send = opcode::Send::new(
+            Fd(socket.descriptor.as_raw_fd()),
+            rest.as_ptr(),
+            rest.len().min(MAX_SEND) as u32,
+        );
+        self.push(
+            &send
+                .flags(libc::MSG_NOSIGNAL | flags)
+                .build()
+                .user_data(tag::with(tag::SEND, slot as u64)),
+        );
+    }
+
+    /// Starts a receive if one is wanted, or closes the socket once nothing refers to it.
+    fn review(&mut self, slot: Slot) {
+        let socket = self.socket(slot);
+        if socket.is_receiving {
+        } else if socket.wants_input {
+            socket.is_receiving = true;
+            let receive = opcode::RecvMulti::new(Fd(socket.descriptor.as_raw_fd()), buffers::GROUP);
+            self.push(
+                &receive
+                    .build()
+                    .user_data(tag::with(tag::RECEIVE, slot as u64)),
+            );
+        } else if socket.is_closing && socket.sending.is_none() {
+            self.sockets[slot] = None;
+            self.closed.push(slot);
+        }
+    }
+
+    fn cancel(&mut self, kind: u64, slot: Slot) {
+        self.push(
+            &opcode::AsyncCancel::new(tag::with(kind, slot as u64))
+                .build()
+                .user_data(tag::CANCEL),
+        );
+    }
+
+    fn listen_for_bell(&mut self) {
+        // Every write to an eventfd ends a poll, so its count never needs to be read.
+        let poll = opcode::PollAdd::new(Fd(self.bell), libc::POLLIN as u32).multi(true);
+        self.push(&poll.build().user_data(tag::BELL));
+    }
+
+    #[inline]
+    fn push(&mut self, entry: &squeue::Entry) {
+        // SAFETY: an entry points only to `timer_span`, which the kernel reads at submission, or to
+        // a socket's `sending`, which is kept until the entry's completion.
+        while unsafe { self.ring.submission().push(entry) }.is_err() {
+            let prompt = self.prompt;
+            self.submit(false).expect("the ring accepts submissions");
+            self.prompt = prompt;
+        }
+    }
+}
+
+impl Sockets for Ring {
+    #[inline]
+    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+        // The first try does not wait for room, so it is sure to complete during its submission.
+        self.prompt += 1;
+        self.start_send(slot, bytes, 0, libc::MSG_DONTWAIT);
+    }
+
+    fn set_reading(&mut self, slot: Slot, is_reading: bool) {
+        let socket = self.socket(slot);
+        socket.wants_input = is_reading;
+        if socket.is_receiving && !is_reading {
+            self.cancel(tag::RECEIVE, slot);
+        }
+        self.review(slot);
+    }
+
+    fn close(&mut self, slot: Slot) {
+        let socket = self.socket(slot);
+        (socket.is_closing, socket.wants_input) = (true, false);
+        // This ends whatever is under way; it fails only if the peer has reset, which does as well.
+        let _ = socket2::SockRef::from(&socket.descriptor).shutdown(std::net::Shutdown::Both);
+        self.review(slot);
+    }
+}

@@ -1,0 +1,233 @@
+//! The requests that a core publishes together, and the plan for putting their replies in order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tessera_protocol::{Reply, Span};
+use tessera_shard::{MAX_SHARDS, ShardSet};
+
+use super::Slot;
+use super::budget::Pressure;
+use super::part::{Input, Op, Part, recycle};
+use crate::session::Session;
+
+/// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
+const FULL_STEPS: usize = 256;
+const FULL_BYTES: usize = 128 * 1024;
+
+/// The part number that stands for the rendezvous.
+pub(super) const RENDEZVOUS: usize = MAX_SHARDS;
+
+/// One thing that a connection asked for.
+#[derive(Clone)]
+pub(super) enum Step {
+    /// A reply that is known already, in `Batch::local`.
+    Reply(Range<usize>),
+    Command {
+        op: Op,
+        is_muted: bool,
+    },
+    /// The ops of an EXEC, in `Batch::queued`: checks of watched keys, EXEC itself, the commands.
+    Transaction {
+        ops: Range<usize>,
+        is_muted: bool,
+    },
+}
+
+/// One stretch of a connection's output.
+#[derive(Clone)]
+pub(super) enum Piece {
+    Local(Range<usize>),
+    Replies {
+        part: u8,
+        ops: Range<u32>,
+    },
+    /// The one element of an op's array reply.
+    Element {
+        part: u8,
+        op: u32,
+    },
+    /// An op's integer reply, to be added up until the next `Sum`.
+    Term {
+        part: u8,
+        op: u32,
+    },
+    Sum,
+    ArrayHeader(u32),
+    Ok,
+}
+
+/// The parts that something waits for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct PartSet {
+    pub(super) shards: ShardSet,
+    pub(super) rendezvous: bool,
+}
+
+impl PartSet {
+    #[inline]
+    pub(super) fn insert(&mut self, part: usize) {
+        match part {
+            RENDEZVOUS => self.rendezvous = true,
+            shard => self.shards |= ShardSet::only(shard),
+        }
+    }
+
+    #[inline]
+    pub(super) fn contains(self, other: Self) -> bool {
+        self.shards.contains(other.shards) && (self.rendezvous || !other.rendezvous)
+    }
+}
+
+/// One connection's share of a batch.
+pub(super) struct Slice {
+    /// The connection to deliver to. It is gone once that is done, and absent for errands.
+    pub(super) slot: Option<Slot>,
+    pub(super) steps: Range<usize>,
+    pub(super) pieces: Range<usize>,
+    pub(super) needs: PartSet,
+}
+
+/// A batch's parts, by shard and then the rendezvous. A part is absent while it is away.
+pub(super) struct Parts(Vec<Option<Box<Part>>>);
+
+impl Parts {
+    #[inline]
+    fn index(&self, part: usize) -> usize {
+        part.min(self.0.len() - 1)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, part: usize) -> &Part {
+        self.0[self.index(part)]
+            .as_ref()
+            .expect("the part is at home")
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, part: usize) -> &mut Part {
+        let index = self.index(part);
+        self.0[index].get_or_insert_default()
+    }
+
+    /// About how many commands' worth of work a shard's part is.
+    #[inline]
+    pub(super) fn load(&self, shard: usize) -> usize {
+        self.0[shard]
+            .as_ref()
+            .map_or(0, |part| part.ops.len() + part.evict / 64)
+    }
+
+    /// Takes a part away, if it has anything to do.
+    pub(super) fn take_needed(&mut self, number: usize) -> Option<Box<Part>> {
+        let index = self.index(number);
+        let mut part = self.0[index].take_if(|part| part.is_needed())?;
+        part.number = number;
+        Some(part)
+    }
+
+    pub(super) fn put_back(&mut self, part: Box<Part>) {
+        let index = self.index(part.number);
+        self.0[index] = Some(part);
+    }
+
+    pub(super) fn at_home(&mut self) -> impl Iterator<Item = &mut Part> {
+        self.0.iter_mut().flatten().map(|part| &mut **part)
+    }
+}
+
+pub(super) struct Batch {
+    /// The input while the batch is built. Publication moves it into `shared`.
+    pub(super) input: Input,
+    pub(super) shared: Arc<Input>,
+    pub(super) local: Reply,
+    pub(super) steps: Vec<Step>,
+    pub(super) queued: Vec<Op>,
+    pub(super) slices: Vec<Slice>,
+    pub(super) pieces: Vec<Piece>,
+    pub(super) parts: Parts,
+    /// The shards that meet after their own parts.
+    pub(super) meeting: ShardSet,
+    /// Read when the batch gets its first request.
+    pub(super) pressure: Option<Pressure>,
+    pub(super) sequence: u64,
+    pub(super) sent: PartSet,
+    pub(super) returned: PartSet,
+}
+
+impl Batch {
+    pub(super) fn new(shards: usize) -> Box<Self> {
+        Box::new(Self {
+            input: Input::default(),
+            shared: Arc::default(),
+            local: Reply::default(),
+            steps: Vec::new(),
+            queued: Vec::new(),
+            slices: Vec::new(),
+            pieces: Vec::new(),
+            parts: Parts((0..=shards).map(|_| None).collect()),
+            meeting: ShardSet::EMPTY,
+            pressure: None,
+            sequence: 0,
+            sent: PartSet::default(),
+            returned: PartSet::default(),
+        })
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.steps.len() >= FULL_STEPS || self.input.bytes.len() >= FULL_BYTES
+    }
+
+    /// Copies a request in, and completes `op` with its place.
+    #[inline]
+    pub(super) fn add_input(&mut self, mut op: Op, bytes: &[u8], spans: &[Span]) -> Op {
+        op.start = self.input.bytes.len();
+        op.first_span = self.input.spans.len() as u32;
+        op.span_count = spans.len() as u32;
+        op.unit = self.steps.len() as u32;
+        self.input.bytes.extend_from_slice(bytes);
+        self.input.spans.extend_from_slice(spans);
+        op
+    }
+
+    /// Makes the steps since the last slice a connection's slice. Tells whether there were any.
+    pub(super) fn end_slice(&mut self, slot: Option<Slot>) -> bool {
+        let steps = self.slices.last().map_or(0, |slice| slice.steps.end)..self.steps.len();
+        if steps.is_empty() {
+            return false;
+        }
+        let (pieces, needs) = (0..0, PartSet::default());
+        self.slices.push(Slice {
+            slot,
+            steps,
+            pieces,
+            needs,
+        });
+        true
+    }
+
+    /// Sends a session along to the rendezvous.
+    pub(super) fn carry(&mut self, session: Box<Session>) {
+        self.parts.get_mut(RENDEZVOUS).sessions.push(session);
+    }
+
+    /// Exchanges `input` and `shared`, while no part refers to the latter.
+    pub(super) fn swap_input(&mut self) {
+        let shared = Arc::get_mut(&mut self.shared).expect("no part is away");
+        std::mem::swap(shared, &mut self.input);
+    }
+
+    /// Readies a finished batch for reuse.
+    pub(super) fn clear(&mut self) {
+        self.parts.at_home().for_each(Part::clear);
+        self.swap_input();
+        recycle(&mut self.input.bytes);
+        recycle(&mut self.input.spans);
+        recycle(&mut self.local.bytes);
+        recycle(&mut self.steps);
+        recycle(&mut self.queued);
+        recycle(&mut self.pieces);
+        self.slices.clear();
+        (self.sent, self.returned) = Default::default();
+    }
+}

@@ -1,0 +1,164 @@
+//! A connection's buffers and progress.
+
+use std::sync::Arc;
+
+use tessera_protocol::RequestParser;
+use tessera_shard::Millis;
+
+use super::waits::Wait;
+use crate::clients::{Activity, Client};
+use crate::config::OutputLimit;
+use crate::session::Session;
+
+/// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.
+#[derive(Default)]
+pub(super) struct Backlog {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl Backlog {
+    #[inline]
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    #[inline]
+    pub(super) fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub(super) fn consume(&mut self, len: usize) {
+        self.start += len;
+        // Moving the rest only when it is the smaller half keeps the cost linear.
+        if self.start >= self.unread().len() {
+            *self = Self {
+                bytes: self.unread().to_vec(),
+                start: 0,
+            };
+        }
+    }
+}
+
+/// How far a connection is from its end.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Life {
+    Open,
+    /// The peer has sent all that it will. Its complete requests still run.
+    InputEnded,
+    /// No more requests run; the replies so far are still sent.
+    Closing,
+    /// Nothing more is sent.
+    Dead,
+    /// The driver is closing the socket.
+    SocketClosing,
+    SocketClosed,
+}
+
+pub(super) struct Connection {
+    pub(super) client: Arc<Client>,
+    /// Absent while it travels with a command.
+    pub(super) session: Option<Box<Session>>,
+    pub(super) parser: RequestParser,
+    pub(super) input: Backlog,
+    /// The input holds no complete request.
+    pub(super) needs_input: bool,
+    pub(super) is_reading: bool,
+    pub(super) output: Vec<u8>,
+    /// Bytes that the driver has and has not sent yet.
+    pub(super) sending: usize,
+    /// Sending has failed, so replies are dropped.
+    pub(super) output_failed: bool,
+    pub(super) over_soft_limit_since: Option<Millis>,
+    /// It has a slice in a batch. It has at most one, which bounds the work that is under way.
+    pub(super) is_in_flight: bool,
+    pub(super) wait: Option<Box<Wait>>,
+    pub(super) life: Life,
+    /// It is in the core's list of connections to dispatch, or to look at before the turn ends.
+    pub(super) is_ready: bool,
+    pub(super) is_touched: bool,
+    pub(super) activity: Activity,
+}
+
+impl Connection {
+    pub(super) fn new(session: Session) -> Self {
+        let activity = *session.client.activity.lock();
+        Self {
+            client: session.client.clone(),
+            session: Some(Box::new(session)),
+            parser: RequestParser::default(),
+            input: Backlog::default(),
+            needs_input: true,
+            is_reading: true,
+            output: Vec::new(),
+            sending: 0,
+            output_failed: false,
+            over_soft_limit_since: None,
+            is_in_flight: false,
+            wait: None,
+            life: Life::Open,
+            is_ready: false,
+            is_touched: false,
+            activity,
+        }
+    }
+
+    #[inline]
+    pub(super) fn advance_to(&mut self, life: Life) {
+        self.life = self.life.max(life);
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        !self.is_in_flight && self.wait.is_none()
+    }
+
+    #[inline]
+    pub(super) fn may_dispatch(&self) -> bool {
+        self.is_idle() && self.life < Life::Closing
+    }
+
+    pub(super) fn may_time_out(&self) -> bool {
+        self.is_idle() && !self.is_ready
+    }
+
+    #[inline]
+    pub(super) fn unsent(&self) -> usize {
+        self.output.len() + self.sending
+    }
+
+    /// The bytes that `client-query-buffer-limit` applies to: those that cannot run yet.
+    #[inline]
+    pub(super) fn held_input(&self) -> usize {
+        let is_stuck = self.needs_input || self.activity.is_blocked;
+        let queued = self.activity.queued.map_or(0, |(_, bytes)| bytes);
+        queued
+            + if is_stuck {
+                self.input.unread().len()
+            } else {
+                0
+            }
+    }
+
+    #[inline]
+    pub(super) fn exceeds(&mut self, limit: OutputLimit, now: Millis) -> bool {
+        let reaches = |bytes: usize| bytes > 0 && self.unsent() >= bytes;
+        let (hard, soft) = (reaches(limit.hard), reaches(limit.soft));
+        self.over_soft_limit_since = soft.then(|| self.over_soft_limit_since.unwrap_or(now));
+        let seconds = self
+            .over_soft_limit_since
+            .map(|since| (now - since).max(0) as u64 / 1000);
+        hard || seconds.is_some_and(|seconds| seconds > limit.soft_seconds)
+    }
+
+    /// Shows the connection's state to CLIENT LIST.
+    #[inline]
+    pub(super) fn report(&mut self) {
+        if let Some(session) = &self.session {
+            session.describe(&mut self.activity);
+        }
+        self.activity.input_bytes = self.input.unread().len();
+        self.activity.output_bytes = self.unsent();
+        *self.client.activity.lock() = self.activity;
+    }
+}

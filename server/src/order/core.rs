@@ -1,0 +1,490 @@
+//! A core's turn: from the bytes that its connections received to the bytes that they send.
+//!
+//! The driver calls `begin_turn`, reports what happened on the sockets, and calls `end_turn`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use foldhash::HashMap;
+use slab::Slab;
+use tessera_protocol::Span;
+use tessera_shard::{ClientId, Millis, ShardSet};
+
+use super::batch::Batch;
+use super::connection::{Connection, Life};
+use super::dispatch::{Dispatcher, Stop};
+use super::links::Leases;
+use super::part::{Terms, recycle};
+use super::upkeep::Upkeep;
+use crate::clients::Client;
+use crate::config::Config;
+use crate::server::Server;
+use crate::session::Session;
+use crate::stats::{Counter, Tally};
+
+/// Reading pauses while a connection has this much input that is waiting only for its turn.
+const MAX_BACKLOG: usize = 512 * 1024;
+/// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
+const MAX_OPS_FOR_SLEEPER: usize = 256;
+const MAX_SPARE_BUFFERS: usize = 128;
+const MAX_SPARE_BUFFER_BYTES: usize = 16 * 1024;
+const MAX_SPARE_BATCHES: usize = 8;
+
+/// A connection's number on its core.
+pub(crate) type Slot = usize;
+
+/// What a core asks of a socket driver.
+pub(crate) trait Sockets {
+    /// Sends all of `bytes`, and reports through `Core::sent`. There is one send at a time.
+    fn send(&mut self, slot: Slot, bytes: Vec<u8>);
+    fn set_reading(&mut self, slot: Slot, is_reading: bool);
+    /// Closes the socket, and reports through `Core::closed`.
+    fn close(&mut self, slot: Slot);
+}
+
+pub(crate) struct Core<'s> {
+    pub(super) server: &'s Server,
+    pub(super) number: usize,
+    pub(super) config: Arc<Config>,
+    config_version: u64,
+    /// The time at the start of the turn.
+    pub(super) micros: i64,
+    pub(super) connections: Slab<Connection>,
+    pub(super) slots: HashMap<ClientId, Slot>,
+    /// Connections with input to dispatch.
+    ready: Vec<Slot>,
+    /// Connections to look at before the turn ends.
+    touched: Vec<Slot>,
+    pub(super) batch: Box<Batch>,
+    pub(super) in_flight: Slab<Box<Batch>>,
+    /// Batches in flight with slices that need no part.
+    pub(super) unattended: Vec<usize>,
+    #[expect(clippy::vec_box, reason = "a batch moves by its box")]
+    spare_batches: Vec<Box<Batch>>,
+    spare_buffers: Vec<Vec<u8>>,
+    spans: Vec<Span>,
+    pub(super) leases: Leases,
+    /// The deadlines of blocked connections.
+    pub(super) timers: BTreeSet<(Millis, Slot)>,
+    pub(super) upkeep: Upkeep,
+    pub(super) tally: Tally,
+    rng: Rng,
+}
+
+impl<'s> Core<'s> {
+    pub(crate) fn new(server: &'s Server, number: usize) -> Self {
+        Self {
+            server,
+            number,
+            config_version: server.config_version(),
+            config: server.config(),
+            micros: 0,
+            connections: Slab::new(),
+            slots: HashMap::default(),
+            ready: Vec::new(),
+            touched: Vec::new(),
+            batch: Batch::new(server.shards()),
+            in_flight: Slab::new(),
+            unattended: Vec::new(),
+            spare_batches: Vec::new(),
+            spare_buffers: Vec::new(),
+            spans: Vec::new(),
+            leases: Leases::default(),
+            timers: BTreeSet::new(),
+            upkeep: Upkeep::default(),
+            tally: Tally::default(),
+            rng: Rng::with_seed(number as u64),
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Millis {
+        self.micros / 1000
+    }
+
+    /// `micros` counts from the Unix epoch.
+    pub(crate) fn begin_turn(&mut self, micros: i64) {
+        self.server.stations[self.number].set_awake();
+        self.micros = micros;
+        self.tally.add(Counter::Turns, 1);
+        self.refresh_config();
+    }
+
+    #[inline]
+    pub(super) fn refresh_config(&mut self) {
+        let version = self.server.config_version();
+        if version != self.config_version {
+            (self.config_version, self.config) = (version, self.server.config());
+            // The limits may have changed.
+            self.batch.pressure = None;
+            self.upkeep.must_inspect_connections = true;
+        }
+    }
+
+    pub(crate) fn open(&mut self, client: Arc<Client>) -> Slot {
+        let (id, is_authenticated) = (client.id, self.config.requirepass.is_empty());
+        let slot = self
+            .connections
+            .insert(Connection::new(Session::new(client, is_authenticated)));
+        self.slots.insert(id, slot);
+        // The news of a kill can arrive before the connection does.
+        if self.server.clients.get(id).is_none() {
+            self.end(slot, Life::Dead);
+        }
+        slot
+    }
+
+    #[inline]
+    pub(crate) fn received(&mut self, slot: Slot, bytes: &[u8]) {
+        self.tally.add(Counter::Reads, 1);
+        self.tally.add(Counter::NetInputBytes, bytes.len());
+        let connection = &mut self.connections[slot];
+        connection.activity.last_active = self.micros / 1000;
+        connection.activity.total_input_bytes += bytes.len() as u64;
+        if connection.life >= Life::Closing {
+            return;
+        }
+        if connection.may_dispatch() && connection.input.unread().is_empty() {
+            let used = self.dispatch(slot, bytes);
+            self.connections[slot].input.extend(&bytes[used..]);
+            self.touch(slot);
+            return self.publish_if_full();
+        }
+        connection.input.extend(bytes);
+        connection.needs_input = false;
+        self.resume(slot);
+    }
+
+    /// Reports progress of the current send, with its buffer once that is all sent.
+    #[inline]
+    pub(crate) fn sent(&mut self, slot: Slot, len: usize, buffer: Option<Vec<u8>>) {
+        self.tally.add(Counter::Writes, 1);
+        self.tally.add(Counter::NetOutputBytes, len);
+        let connection = &mut self.connections[slot];
+        connection.sending -= len;
+        connection.activity.total_output_bytes += len as u64;
+        connection.activity.last_active = self.micros / 1000;
+        if let Some(mut buffer) = buffer
+            && buffer.capacity() <= MAX_SPARE_BUFFER_BYTES
+            && self.spare_buffers.len() < MAX_SPARE_BUFFERS
+        {
+            buffer.clear();
+            self.spare_buffers.push(buffer);
+        }
+        if !connection.output.is_empty()
+            || connection.life != Life::Open
+            || connection.activity.output_bytes > 0
+        {
+            self.touch(slot);
+        }
+    }
+
+    pub(crate) fn send_failed(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        (connection.output_failed, connection.sending) = (true, 0);
+        self.touch(slot);
+    }
+
+    pub(crate) fn input_ended(&mut self, slot: Slot) {
+        self.end(slot, Life::InputEnded);
+    }
+
+    pub(crate) fn closed(&mut self, slot: Slot) {
+        self.end(slot, Life::SocketClosed);
+    }
+
+    pub(super) fn end(&mut self, slot: Slot, life: Life) {
+        self.connections[slot].advance_to(life);
+        self.touch(slot);
+    }
+
+    pub(crate) fn end_turn(&mut self, sockets: &mut impl Sockets) {
+        self.read_news();
+        self.run_timers();
+        self.do_upkeep();
+        let mut ready = std::mem::take(&mut self.ready);
+        for slot in ready.drain(..) {
+            self.dispatch_backlog(slot);
+        }
+        if self.ready.is_empty() {
+            self.ready = ready;
+        }
+        self.publish();
+        self.run_shards(ShardSet::only(self.number));
+        self.read_news();
+        let mut touched = std::mem::take(&mut self.touched);
+        touched
+            .drain(..)
+            .for_each(|slot| self.settle(slot, sockets));
+        self.touched = touched;
+        self.server.stats.add_tally(self.number, &mut self.tally);
+    }
+
+    /// If the core has nothing to do until a socket or its bell says so, it counts as asleep from
+    /// now on, and this gives the time by which it must have another turn.
+    pub(crate) fn try_sleep(&mut self) -> Option<Millis> {
+        let is_idle =
+            self.ready.is_empty() && self.batch.slices.is_empty() && !self.upkeep.is_due();
+        let first_timer = self
+            .timers
+            .first()
+            .map_or(Millis::MAX, |(deadline, _)| deadline.saturating_add(1));
+        (is_idle && self.server.stations[self.number].fall_asleep())
+            .then(|| first_timer.min(self.upkeep.next_tick))
+    }
+
+    #[inline]
+    pub(super) fn touch(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut self.connections[slot].is_touched, true) {
+            self.touched.push(slot);
+        }
+    }
+
+    /// Takes note that a connection may be able to go on.
+    #[inline]
+    pub(super) fn resume(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        if connection.may_dispatch() && !connection.needs_input && !connection.is_ready {
+            connection.is_ready = true;
+            self.ready.push(slot);
+        }
+        self.touch(slot);
+    }
+
+    /// A connection's output, ready to be added to.
+    #[inline]
+    pub(super) fn output(&mut self, slot: Slot) -> &mut Vec<u8> {
+        let output = &mut self.connections[slot].output;
+        if output.capacity() == 0 {
+            *output = self.spare_buffers.pop().unwrap_or_default();
+        }
+        output
+    }
+
+    fn dispatch_backlog(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        connection.is_ready = false;
+        if connection.may_dispatch() {
+            let mut input = std::mem::take(&mut connection.input);
+            input.consume(self.dispatch(slot, input.unread()));
+            self.connections[slot].input = input;
+        }
+        self.resume(slot);
+        self.publish_if_full();
+    }
+
+    /// Adds a slice of the connection's requests to the batch, and tells how many bytes they took.
+    #[inline]
+    fn dispatch(&mut self, slot: Slot, input: &[u8]) -> usize {
+        self.refresh_config();
+        let measure = || self.server.budget.pressure(self.config.keyspace.maxmemory);
+        let is_out_of_memory = self
+            .batch
+            .pressure
+            .get_or_insert_with(measure)
+            .is_out_of_memory;
+        let connection = &mut self.connections[slot];
+        let session = connection
+            .session
+            .as_mut()
+            .expect("an idle connection has its session");
+        let mut dispatcher = Dispatcher {
+            server: self.server,
+            config: &self.config,
+            batch: &mut self.batch,
+            session,
+            tally: &mut self.tally,
+            micros: self.micros,
+            is_out_of_memory,
+        };
+        let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
+        if session.is_closing {
+            connection.advance_to(Life::Closing);
+        }
+        connection.is_in_flight = self.batch.end_slice(Some(slot));
+        connection.needs_input = used == input.len() || matches!(stop, Stop::NeedsInput);
+        match stop {
+            Stop::NeedsInput => {}
+            Stop::Yields => self.resume(slot),
+            Stop::MayBlock { op, is_muted } => self.prepare_wait(slot, op, is_muted),
+            Stop::SessionTravels => {
+                connection.report();
+                self.batch
+                    .carry(connection.session.take().expect("it was there above"));
+            }
+            Stop::Abort => {
+                tracing::warn!(
+                    "Closed a connection that sent an HTTP request; a web page may be attacking this port"
+                );
+                connection.advance_to(Life::Dead);
+            }
+        }
+        used
+    }
+
+    #[inline]
+    fn publish_if_full(&mut self) {
+        if self.batch.is_full() {
+            self.publish();
+        }
+    }
+
+    fn publish(&mut self) {
+        let Self { server, number, .. } = *self;
+        let is_empty = self.batch.slices.is_empty();
+        let pressure = self.batch.pressure.take();
+        if is_empty && !self.upkeep.is_due() {
+            return;
+        }
+        let next = self
+            .spare_batches
+            .pop()
+            .unwrap_or_else(|| Batch::new(server.shards()));
+        let mut batch = std::mem::replace(&mut self.batch, next);
+        let pressure =
+            pressure.unwrap_or_else(|| server.budget.pressure(self.config.keyspace.maxmemory));
+        let eviction = server.budget.order_eviction(pressure, &mut self.rng);
+        self.upkeep.join(&mut batch, number, eviction);
+        batch.swap_input();
+        let routed_at = server.sequencer.route(&mut batch, number);
+        let mut heavy = ShardSet::EMPTY;
+        for shard in
+            (0..server.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
+        {
+            heavy |= ShardSet::only(shard);
+        }
+        let terms = Terms {
+            origin: number,
+            batch: self.in_flight.vacant_key(),
+            sequence: 0,
+            micros: self.micros,
+            headroom: pressure.headroom,
+            output_limit: self.config.client_output_buffer_limit.normal.hard,
+        };
+        let busy = server
+            .sequencer
+            .publish(&mut batch, routed_at, terms, &server.stations);
+        if is_empty
+            || batch
+                .slices
+                .iter()
+                .any(|slice| slice.needs == Default::default())
+        {
+            self.unattended.push(terms.batch);
+        }
+        self.in_flight.insert(batch);
+        recycle(&mut self.spans);
+        heavy.iter().for_each(|shard| server.stations[shard].wake());
+        self.run_shards(busy);
+    }
+
+    /// Runs those of the given shards that no other core will notice.
+    fn run_shards(&mut self, mut due: ShardSet) {
+        // A few runs for each shard finish this core's own batch; the bound keeps the turn short.
+        let mut runs = self.server.shards() * 3;
+        while let Some(shard) = due.pop_from(self.number) {
+            let station = &self.server.stations[shard];
+            if runs > 0 && (shard == self.number || station.is_asleep()) {
+                due |= station.run(self.server);
+                runs -= 1;
+            } else {
+                station.wake();
+            }
+        }
+    }
+
+    pub(super) fn retire(&mut self, mut batch: Box<Batch>) {
+        if self.spare_batches.len() < MAX_SPARE_BATCHES {
+            batch.clear();
+            self.spare_batches.push(batch);
+        }
+    }
+
+    /// Applies the limits to a connection, sends its output, and takes it towards its end.
+    fn settle(&mut self, slot: Slot, sockets: &mut impl Sockets) {
+        self.enforce_limits(slot);
+        let connection = &mut self.connections[slot];
+        connection.is_touched = false;
+        if connection.life >= Life::Dead || connection.output_failed {
+            connection.output = Vec::new();
+        } else if connection.sending == 0 && !connection.output.is_empty() {
+            connection.sending = connection.output.len();
+            sockets.send(slot, std::mem::take(&mut connection.output));
+        }
+        if connection.life != Life::Open {
+            return self.wind_down(slot, sockets);
+        }
+        let should_read = connection.input.unread().len() < MAX_BACKLOG
+            || connection.needs_input
+            || connection.activity.is_blocked;
+        if should_read != std::mem::replace(&mut connection.is_reading, should_read) {
+            sockets.set_reading(slot, should_read);
+        }
+    }
+
+    #[inline]
+    fn enforce_limits(&mut self, slot: Slot) {
+        let (now, connection) = (self.now(), &mut self.connections[slot]);
+        connection.report();
+        let limit = self.config.client_output_buffer_limit.normal;
+        if connection.life >= Life::Dead {
+        } else if connection.exceeds(limit, now) {
+            self.drop_for_output(slot);
+        } else if connection.held_input() > self.config.client_query_buffer_limit {
+            tracing::warn!(
+                "Closed client {} at client-query-buffer-limit",
+                connection.client.id
+            );
+            self.tally.add(Counter::QueryBufferDisconnections, 1);
+            connection.advance_to(Life::Dead);
+        } else {
+            self.upkeep.must_inspect_connections |= connection.over_soft_limit_since.is_some();
+        }
+    }
+
+    pub(super) fn drop_for_output(&mut self, slot: Slot) {
+        let connection = &self.connections[slot];
+        if connection.life < Life::Dead {
+            tracing::warn!(
+                "Closed client {} at client-output-buffer-limit",
+                connection.client.id
+            );
+            self.tally.add(Counter::OutputBufferDisconnections, 1);
+            self.end(slot, Life::Dead);
+        }
+    }
+
+    #[cold]
+    fn wind_down(&mut self, slot: Slot, sockets: &mut impl Sockets) {
+        let connection = &mut self.connections[slot];
+        if connection.activity.is_blocked {
+            connection.advance_to(Life::Dead);
+        }
+        if connection.is_idle() && (connection.needs_input || connection.life == Life::Closing) {
+            connection.advance_to(if connection.unsent() == 0 {
+                Life::Dead
+            } else {
+                Life::Closing
+            });
+        }
+        if connection.life == Life::Dead {
+            connection.life = Life::SocketClosing;
+            connection.input = Default::default();
+            self.server.clients.remove(connection.client.id);
+            sockets.close(slot);
+        }
+        if connection.activity.is_blocked {
+            self.cancel_wait(slot);
+        } else if connection.life == Life::SocketClosed
+            && connection.is_idle()
+            && !connection.is_ready
+        {
+            let mut session = self.connections.remove(slot).session.expect("it is idle");
+            self.slots.remove(&session.client.id);
+            session.release();
+            self.batch.add_errands(&mut session);
+            self.batch.end_slice(None);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What comes back to a core: finished parts, whose replies it puts in request order, and news for
+//! its clients.
+
+use tessera_protocol::{Reply, parse_integer};
+
+use super::batch::{Batch, Piece};
+use super::connection::Life;
+use super::part::Part;
+use super::{Core, News, Slot};
+
+/// What precedes the element in an array of one.
+const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
+
+impl Core<'_> {
+    pub(super) fn read_news(&mut self) {
+        let server = self.server;
+        for news in server.stations[self.number].news() {
+            match news {
+                News::Done(part) => self.part_returned(part),
+                News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
+                News::Kill(client) => {
+                    if let Some(&slot) = self.slots.get(&client) {
+                        self.end(slot, Life::Dead);
+                    }
+                }
+            }
+        }
+        while let Some(key) = self.unattended.pop() {
+            if self.in_flight.contains(key) {
+                self.deliver_finished(key);
+            }
+        }
+    }
+
+    fn part_returned(&mut self, mut part: Box<Part>) {
+        for (client, deadline) in part.blocked.drain(..) {
+            self.note_blocked(self.slots[&client], deadline);
+        }
+        for client in part.overflowed.drain(..) {
+            if let Some(&slot) = self.slots.get(&client) {
+                self.drop_for_output(slot);
+            }
+        }
+        for session in part.sessions.drain(..) {
+            let connection = &mut self.connections[self.slots[&session.client.id]];
+            if session.is_closing {
+                connection.advance_to(Life::Closing);
+            }
+            self.batch.add_errands(connection.session.insert(session));
+            self.batch.end_slice(None);
+        }
+        self.upkeep.part_returned(&part);
+        let key = part.terms.batch;
+        let batch = &mut self.in_flight[key];
+        batch.returned.insert(part.number);
+        batch.parts.put_back(part);
+        self.deliver_finished(key);
+    }
+
+    /// Delivers each slice of a batch whose parts are all back.
+    fn deliver_finished(&mut self, key: usize) {
+        for at in 0..self.in_flight[key].slices.len() {
+            let batch = &mut self.in_flight[key];
+            let (returned, slice) = (batch.returned, &mut batch.slices[at]);
+            let needs = slice.needs;
+            if let Some(slot) = slice.slot.take_if(|_| returned.contains(needs)) {
+                self.deliver(key, at, slot);
+            }
+        }
+        let batch = &self.in_flight[key];
+        if batch.returned == batch.sent {
+            let batch = self.in_flight.remove(key);
+            self.retire(batch);
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, key: usize, slice: usize, slot: Slot) {
+        if self.connections[slot].life < Life::Dead {
+            let mut reply = Reply::default();
+            std::mem::swap(&mut reply.bytes, self.output(slot));
+            self.in_flight[key].assemble(slice, &mut reply);
+            self.connections[slot].output = reply.bytes;
+        }
+        self.connections[slot].is_in_flight = false;
+        if self.connections[slot].wait.is_some() {
+            self.review_wait(slot);
+        }
+        self.resume(slot);
+    }
+}
+
+impl Batch {
+    #[inline]
+    fn assemble(&self, slice: usize, out: &mut Reply) {
+        let reply_to = |part: u8, op: u32| self.parts.get(part.into()).replies(op..op + 1);
+        let mut sum = 0;
+        for piece in &self.pieces[self.slices[slice].pieces.clone()] {
+            match *piece {
+                Piece::Replies { part, ref ops } => {
+                    out.bytes
+                        .extend_from_slice(self.parts.get(part.into()).replies(ops.clone()));
+                }
+                Piece::Local(ref bytes) => out
+                    .bytes
+                    .extend_from_slice(&self.local.bytes[bytes.clone()]),
+                Piece::Element { part, op } => {
+                    out.bytes
+                        .extend_from_slice(&reply_to(part, op)[ARRAY_OF_ONE.len()..]);
+                }
+                Piece::Term { part, op } => {
+                    let term = reply_to(part, op).trim_ascii_end().strip_prefix(b":");
+                    sum += term
+                        .and_then(parse_integer)
+                        .expect("a term is an integer reply");
+                }
+                Piece::Sum => out.integer(std::mem::take(&mut sum)),
+                Piece::ArrayHeader(len) => out.array(len as usize),
+                Piece::Ok => out.ok(),
+            }
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! Turns a connection's input into steps of the batch: the checks that Redis makes before it runs a
+//! command, the commands that need no shard, and the queueing and expansion of transactions.
+
+use tessera_protocol::{Limits, Parsed, RequestParser, Span};
+use tessera_shard::{Args, CommandError, CommandResult, Flags, OwnedArgs};
+
+use super::batch::{Batch, Step};
+use super::part::{Op, Scope};
+use crate::commands::{Action, Call, Entry, LocalHandler, internal, registry};
+use crate::config::Config;
+use crate::server::Server;
+use crate::session::Session;
+use crate::stats::{Counter, Tally};
+
+/// One connection's share of a batch ends at these sizes, so that others get their turn.
+const MAX_SLICE_REQUESTS: usize = 1024;
+const MAX_SLICE_BYTES: usize = 256 * 1024;
+
+/// Why a connection's slice ends.
+pub(super) enum Stop {
+    NeedsInput,
+    /// The rest of the input is for a later batch.
+    Yields,
+    /// The last command may block. Its op is given.
+    MayBlock {
+        op: Op,
+        is_muted: bool,
+    },
+    /// The last command takes the session with it.
+    SessionTravels,
+    /// The peer is not a Redis client.
+    Abort,
+}
+
+pub(super) struct Dispatcher<'a> {
+    pub(super) server: &'a Server,
+    pub(super) config: &'a Config,
+    pub(super) batch: &'a mut Batch,
+    pub(super) session: &'a mut Session,
+    pub(super) tally: &'a mut Tally,
+    pub(super) micros: i64,
+    pub(super) is_out_of_memory: bool,
+}
+
+impl Dispatcher<'_> {
+    /// Dispatches requests from the front of `input`, and tells how many bytes they took.
+    pub(super) fn run(
+        &mut self,
+        parser: &mut RequestParser,
+        spans: &mut Vec<Span>,
+        input: &[u8],
+    ) -> (usize, Stop) {
+        let mut used = 0;
+        for _ in 0..MAX_SLICE_REQUESTS {
+            let limits = Limits {
+                max_bulk_len: self.config.keyspace.proto_max_bulk_len,
+                authenticated: !self.needs_auth(),
+            };
+            let rest = &input[used..];
+            let (len, stop) = match parser.parse(rest, limits, spans) {
+                Ok(Parsed::Incomplete) => return (used, Stop::NeedsInput),
+                Ok(Parsed::Array { len }) => (len, self.request(&rest[..len], spans)),
+                Ok(Parsed::Inline { len, unquoted }) => (len, self.request(&unquoted, spans)),
+                Err(error) => {
+                    self.fail(&error.message());
+                    self.session.is_closing = true;
+                    return (input.len(), Stop::Yields);
+                }
+            };
+            used += len;
+            if let Some(stop) = stop {
+                return (used, stop);
+            }
+            if used >= MAX_SLICE_BYTES {
+                break;
+            }
+        }
+        (used, Stop::Yields)
+    }
+
+    #[inline]
+    fn needs_auth(&self) -> bool {
+        !self.session.is_authenticated && !self.config.requirepass.is_empty()
+    }
+
+    #[inline]
+    fn request(&mut self, bytes: &[u8], words: &[Span]) -> Option<Stop> {
+        let name = words.first()?.of(bytes);
+        let repeats = |entry: &&Entry| {
+            entry.subcommands.is_empty()
+                && entry.command.words == 1
+                && name.eq_ignore_ascii_case(entry.command.name.as_bytes())
+        };
+        let found = match self.session.last_command.filter(repeats) {
+            Some(entry) => Ok(entry),
+            None => registry().resolve(Args::new(bytes, words)),
+        };
+        self.session.last_command = found.as_ref().ok().copied();
+        let stop = match found {
+            Ok(entry) => match self.admit(entry, words.len()) {
+                Ok(()) => self.command(entry, bytes, &words[entry.command.words..]),
+                Err(error) => self.refuse(Some(entry), &error),
+            },
+            // A web page can make a browser post to this port, with commands in the body.
+            Err(_) if name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:") => {
+                Some(Stop::Abort)
+            }
+            Err(error) => self.refuse(None, &error),
+        };
+        self.session.replies_to_skip = self.session.replies_to_skip.saturating_sub(1);
+        stop
+    }
+
+    #[inline]
+    fn admit(&self, entry: &Entry, words: usize) -> CommandResult {
+        let (flags, transaction) = (entry.command.flags, self.session.transaction.as_ref());
+        if !entry.command.accepts(words) {
+            return Err(CommandError::WrongArity);
+        }
+        if self.needs_auth() && !flags.contains(Flags::NO_AUTH) {
+            return Err(CommandError::Message("NOAUTH Authentication required."));
+        }
+        if transaction.is_some() && flags.contains(Flags::NO_MULTI) {
+            return Err(CommandError::Message(
+                "ERR Command not allowed inside a transaction",
+            ));
+        }
+        if self.is_out_of_memory {
+            let flags = match (entry.command.handler, transaction) {
+                (Action::Exec, Some(transaction)) => transaction.flags,
+                _ => flags,
+            };
+            if flags.contains(Flags::DENYOOM) {
+                return Err(CommandError::OutOfMemory);
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers a command that is not run at all. That also spoils a transaction.
+    #[cold]
+    fn refuse(&mut self, entry: Option<&Entry>, error: &CommandError) -> Option<Stop> {
+        let text = error.text(entry.map_or("", |entry| entry.command.name));
+        if entry.is_some_and(|entry| matches!(entry.command.handler, Action::Exec)) {
+            let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+            self.abort_transaction(
+                &[b"EXECABORT Transaction discarded because of: ", cause].concat(),
+            );
+        } else {
+            if let Some(transaction) = &mut self.session.transaction {
+                transaction.is_doomed = true;
+            }
+            self.fail(&text);
+        }
+        None
+    }
+
+    #[inline]
+    fn command(&mut self, entry: &'static Entry, bytes: &[u8], spans: &[Span]) -> Option<Stop> {
+        let action = entry.command.handler;
+        if let Some(transaction) = &mut self.session.transaction
+            && !matches!(action, Action::Control(_) | Action::Exec)
+        {
+            if !transaction.is_doomed {
+                transaction.push(entry, bytes, spans);
+            }
+            let start = self.batch.local.bytes.len();
+            self.batch.local.bytes.extend_from_slice(b"+QUEUED\r\n");
+            self.end_local_reply(start);
+            return None;
+        }
+        self.count_commands(1);
+        let is_muted = self.session.is_muted();
+        match action {
+            Action::Data(_) | Action::CheckWatch => {
+                let op = self
+                    .batch
+                    .add_input(self.op(entry, Scope::Alone), bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                (entry.command.may_block(Args::new(bytes, spans)))
+                    .then_some(Stop::MayBlock { op, is_muted })
+            }
+            Action::Sequenced(_) => {
+                let op = self
+                    .batch
+                    .add_input(self.op(entry, Scope::Session), bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                Some(Stop::SessionTravels)
+            }
+            Action::Local(handler) | Action::Control(handler) => {
+                self.run_local(entry, handler, Args::new(bytes, spans));
+                self.session.is_closing.then_some(Stop::Yields)
+            }
+            Action::Exec => self.exec(entry),
+        }
+    }
+
+    #[inline]
+    fn count_commands(&mut self, count: usize) {
+        self.tally.add(Counter::Commands, count);
+        self.session.total_commands += count as u64;
+    }
+
+    #[inline]
+    fn op(&self, entry: &'static Entry, scope: Scope) -> Op {
+        Op::new(
+            entry,
+            self.session.client.id,
+            self.session.database,
+            self.session.protocol,
+            scope,
+        )
+    }
+
+    fn run_local(&mut self, entry: &'static Entry, handler: LocalHandler, args: Args) {
+        let reply = &mut self.batch.local;
+        let start = reply.bytes.len();
+        reply.protocol = self.session.protocol;
+        let Self {
+            server,
+            config,
+            micros,
+            ..
+        } = *self;
+        let mut call = Call {
+            server,
+            config,
+            session: self.session,
+            entry,
+            micros,
+        };
+        if let Err(error) = handler(&mut call, args, reply) {
+            error.write(entry.command.name, reply, start);
+            self.tally.add(Counter::ErrorReplies, 1);
+        }
+        self.batch.add_errands(self.session);
+        self.end_local_reply(start);
+    }
+
+    fn exec(&mut self, entry: &'static Entry) -> Option<Stop> {
+        let transaction = match self.session.transaction.take() {
+            Some(transaction) if !transaction.is_doomed => transaction,
+            Some(_) => {
+                self.abort_transaction(
+                    b"EXECABORT Transaction discarded because of previous errors.",
+                );
+                return None;
+            }
+            None => {
+                self.fail(b"ERR EXEC without MULTI");
+                return None;
+            }
+        };
+        let is_data = |entry: &Entry| matches!(entry.command.handler, Action::Data(_));
+        let needs_session = !transaction
+            .commands
+            .iter()
+            .all(|queued| is_data(queued.entry));
+        let scope = if needs_session {
+            Scope::Session
+        } else {
+            Scope::Transaction
+        };
+        let first = self.batch.queued.len();
+        for (database, key) in std::mem::take(&mut self.session.watched) {
+            let check = Op {
+                database,
+                ..self.op(&internal::CHECK_WATCH, Scope::Transaction)
+            };
+            let span = Span {
+                start: 0,
+                len: key.len() as u32,
+            };
+            let check = self.batch.add_input(check, &key, &[span]);
+            self.batch.queued.push(check);
+        }
+        let exec = self.batch.add_input(self.op(entry, scope), &[], &[]);
+        self.batch.queued.push(exec);
+        self.count_commands(transaction.commands.len());
+        for queued in transaction.commands {
+            let (bytes, spans) = (
+                &transaction.bytes[queued.bytes],
+                &transaction.spans[queued.spans],
+            );
+            let op = self
+                .batch
+                .add_input(self.op(queued.entry, scope), bytes, spans);
+            self.batch.queued.push(op);
+        }
+        let (ops, is_muted) = (first..self.batch.queued.len(), self.session.is_muted());
+        self.batch.steps.push(Step::Transaction { ops, is_muted });
+        needs_session.then_some(Stop::SessionTravels)
+    }
+
+    fn abort_transaction(&mut self, error: &[u8]) {
+        self.session.end_transaction();
+        self.batch.add_errands(self.session);
+        self.fail(error);
+    }
+
+    fn fail(&mut self, error: &[u8]) {
+        let start = self.batch.local.bytes.len();
+        self.batch.local.error(error);
+        self.tally.add(Counter::ErrorReplies, 1);
+        self.end_local_reply(start);
+    }
+
+    fn end_local_reply(&mut self, start: usize) {
+        if !self.session.is_muted() {
+            self.batch
+                .steps
+                .push(Step::Reply(start..self.batch.local.bytes.len()));
+        }
+    }
+}
+
+impl Batch {
+    /// Adds the errands that a session has gathered.
+    #[inline]
+    pub(super) fn add_errands(&mut self, session: &mut Session) {
+        for errand in session.errands.drain(..) {
+            let op = Op::new(
+                errand.entry,
+                session.client.id,
+                errand.database,
+                session.protocol,
+                Scope::Alone,
+            );
+            self.add_errand(op, &errand.args);
+        }
+    }
+
+    pub(super) fn add_errand(&mut self, op: Op, args: &OwnedArgs) {
+        let (bytes, spans) = args.parts();
+        let op = self.add_input(op, bytes, spans);
+        self.steps.push(Step::Command { op, is_muted: true });
+    }
+}

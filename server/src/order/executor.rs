@@ -1,0 +1,285 @@
+//! Runs a shard's inbox, first in, first out.
+
+use std::collections::VecDeque;
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet};
+
+use super::News;
+use super::part::{Input, Op, Part, Scope};
+use super::station::{Visit, Work};
+use crate::commands::{Action, Call};
+use crate::server::Server;
+use crate::session::Session;
+use crate::stats::Counter;
+
+/// About this many keys are prefetched before their commands run: enough to overlap the cache
+/// misses, and few enough to stay in the first-level cache.
+const PREFETCH_KEYS: usize = 32;
+/// The removals in one step of active expiry, beyond one for each op since the last step.
+const SWEEP_STEP: usize = 256;
+
+pub(super) struct Executor {
+    number: usize,
+    /// Absent while it is lent.
+    shard: Option<Box<Shard>>,
+    queue: VecDeque<Visit>,
+    context: Context,
+    prefetched: Vec<(u16, u64)>,
+    ops_since_sweep: usize,
+}
+
+impl Executor {
+    pub(super) fn new(shard: Box<Shard>) -> Self {
+        Self {
+            number: shard.number(),
+            shard: Some(shard),
+            queue: VecDeque::new(),
+            context: Context::default(),
+            prefetched: Vec::new(),
+            ops_since_sweep: 0,
+        }
+    }
+
+    /// Runs until the queue is empty or the shard is lent. Returns the shards that it handed back.
+    pub(super) fn run(&mut self, server: &Server, inbox: impl Iterator<Item = Work>) -> ShardSet {
+        for work in inbox {
+            match work {
+                Work::Visit(visit) => self.queue.push_back(visit),
+                Work::Return(shard) => self.shard = Some(shard),
+            }
+        }
+        let mut returned = ShardSet::EMPTY;
+        while let Some(mut shard) = self.shard.take_if(|_| !self.queue.is_empty()) {
+            let Visit { part, rendezvous } = self.queue.pop_front().expect("it is not empty");
+            if let Some(part) = part {
+                self.run_part(server, std::slice::from_mut(&mut shard), part);
+            }
+            let Some(rendezvous) = rendezvous else {
+                self.shard = Some(shard);
+                continue;
+            };
+            let Some(mut gathering) = rendezvous.arrive(shard) else {
+                break;
+            };
+            self.run_part(server, &mut gathering.shards, gathering.part);
+            for shard in gathering.shards {
+                if shard.number() == self.number {
+                    self.shard = Some(shard);
+                } else {
+                    returned |= ShardSet::only(shard.number());
+                    server.stations[shard.number()].assign(Work::Return(shard));
+                }
+            }
+        }
+        returned
+    }
+
+    fn run_part(&mut self, server: &Server, shards: &mut [Box<Shard>], mut part: Box<Part>) {
+        let (terms, context) = (part.terms, &mut self.context);
+        (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
+        let is_upkeep = part.evict > 0 || part.sweep;
+        if part.evict > 0 {
+            shards[0].evict(context, part.evict);
+        }
+        if part.sweep {
+            // A shard that is given keys faster also drops them faster.
+            let budget = SWEEP_STEP + std::mem::take(&mut self.ops_since_sweep).min(SWEEP_STEP * 8);
+            part.has_more_to_sweep = shards[0].sweep(context, budget);
+        }
+        self.ops_since_sweep += part.ops.len();
+        let input = part.input.take().expect("a published part has its input");
+        let db = Db::new(shards, server.shards(), context);
+        let errors = Run {
+            server,
+            db,
+            input: &input,
+            part: &mut part,
+            is_aborted: false,
+            errors: 0,
+        }
+        .all(&mut self.prefetched);
+        // The origin reclaims the input as soon as it has all the parts.
+        drop(input);
+        if errors > 0 {
+            server.stats.add(self.number, Counter::ErrorReplies, errors);
+        }
+        context
+            .garbage
+            .drain(..)
+            .for_each(|garbage| server.reclaimer.free_later(garbage));
+        if terms.headroom.is_some() || is_upkeep {
+            for shard in shards {
+                server
+                    .budget
+                    .update(shard, is_upkeep.then_some(context.now));
+            }
+            server.budget.evicted(part.evict);
+        }
+        for (client, wakeup) in context.wakeups.drain(..) {
+            server.tell(client, News::Wakeup(client, wakeup));
+        }
+        server.stations[terms.origin].tell(News::Done(part));
+    }
+}
+
+/// The running of one part's ops.
+struct Run<'a> {
+    server: &'a Server,
+    db: Db<'a>,
+    input: &'a Input,
+    part: &'a mut Part,
+    /// A watched key of the current transaction has changed.
+    is_aborted: bool,
+    errors: u64,
+}
+
+impl Run<'_> {
+    /// Returns how many of the ops failed.
+    fn all(mut self, hashes: &mut Vec<(u16, u64)>) -> u64 {
+        let ops = std::mem::take(&mut self.part.ops);
+        let (mut prefetched_to, mut last) = (0, None::<&Op>);
+        for (at, op) in ops.iter().enumerate() {
+            if at == prefetched_to {
+                prefetched_to += self.prefetch(&ops[at..], hashes);
+            }
+            if last.is_none_or(|last| last.unit != op.unit) {
+                self.db.serve_waiters();
+                self.is_aborted = false;
+            }
+            if self.part.terms.output_limit == 0 {
+                self.op(op, &ops[at + 1..]);
+            } else {
+                self.limited_op(
+                    op,
+                    &ops[at + 1..],
+                    last.is_none_or(|last| last.client != op.client),
+                );
+            }
+            self.part.ends.push(self.part.reply.bytes.len());
+            last = Some(op);
+        }
+        self.db.serve_waiters();
+        self.part.reply.limit = None;
+        self.part.ops = ops;
+        self.errors
+    }
+
+    /// Starts to load the keys of the first few ops, and tells how many ops that covers.
+    #[inline]
+    fn prefetch(&mut self, ops: &[Op], hashes: &mut Vec<(u16, u64)>) -> usize {
+        let [shard] = self.db.shards() else {
+            return ops.len();
+        };
+        hashes.clear();
+        let mut covered = 0;
+        while let Some(op) = ops.get(covered).filter(|_| hashes.len() < PREFETCH_KEYS) {
+            covered += 1;
+            let Some(run) = op.entry.key_run else {
+                continue;
+            };
+            let args = self.input.args(op);
+            let end = if run.is_single {
+                run.first + 1
+            } else {
+                PREFETCH_KEYS * 8
+            };
+            let mut index = run.first;
+            while let Some(key) = args.get(index).filter(|_| index < end) {
+                hashes.push((op.database, shard.prefetch_slots(op.database, key)));
+                index += run.step;
+            }
+        }
+        if hashes.len() > 1 {
+            hashes
+                .iter()
+                .for_each(|(database, hash)| shard.prefetch_entry(*database, *hash));
+        }
+        covered
+    }
+
+    /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
+    fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) {
+        let start = self.part.reply.bytes.len();
+        if is_new_client {
+            self.part.reply.limit = Some(start.saturating_add(self.part.terms.output_limit));
+        }
+        let had_overflowed = self.part.reply.is_over_limit();
+        self.op(op, following);
+        if had_overflowed {
+            self.part.reply.bytes.truncate(start);
+        } else if self.part.reply.is_over_limit() {
+            self.part.overflowed.push(op.client);
+        }
+    }
+
+    #[inline]
+    fn op(&mut self, op: &Op, following: &[Op]) {
+        let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
+        let can_block = op.scope == Scope::Alone;
+        let mut caller = Caller {
+            client: op.client,
+            database: op.database,
+            can_block,
+        };
+        reply.protocol = op.protocol;
+        if op.scope == Scope::Session {
+            let session = session_of(&mut self.part.sessions, op);
+            (caller.database, reply.protocol) = (session.database, session.protocol);
+        }
+        match command.handler {
+            Action::CheckWatch => {
+                self.is_aborted |= self.db.unwatch(caller, args.get(0).unwrap_or_default())
+            }
+            Action::Exec if self.is_aborted => reply.null_array(),
+            Action::Exec => reply.array(
+                following
+                    .iter()
+                    .take_while(|next| next.unit == op.unit)
+                    .count(),
+            ),
+            _ if self.is_aborted => {}
+            Action::Data(handler) => match self.db.call(command, handler, caller, args, reply) {
+                Outcome::Replied => {}
+                Outcome::Failed => self.errors += 1,
+                Outcome::Blocked { deadline } => self.part.blocked.push((op.client, deadline)),
+            },
+            Action::Local(handler) | Action::Control(handler) => {
+                self.session_op(op, caller, |call, _, args, reply| {
+                    handler(call, args, reply)
+                });
+            }
+            Action::Sequenced(handler) => self.session_op(op, caller, handler),
+        }
+    }
+
+    #[cold]
+    fn session_op(
+        &mut self,
+        op: &Op,
+        caller: Caller,
+        handler: impl FnOnce(&mut Call, &mut Db, Args, &mut Reply) -> tessera_shard::CommandResult,
+    ) {
+        let (reply, config) = (&mut self.part.reply, self.server.config());
+        let mut call = Call {
+            server: self.server,
+            config: &config,
+            session: session_of(&mut self.part.sessions, op),
+            entry: op.entry,
+            micros: self.part.terms.micros,
+        };
+        let start = reply.bytes.len();
+        self.db.set_caller(caller);
+        if let Err(error) = handler(&mut call, &mut self.db, self.input.args(op), reply) {
+            error.write(op.entry.command.name, reply, start);
+            self.errors += 1;
+        }
+    }
+}
+
+fn session_of<'a>(sessions: &'a mut [Box<Session>], op: &Op) -> &'a mut Session {
+    (sessions
+        .iter_mut()
+        .find(|session| session.client.id == op.client))
+    .expect("the session came along")
+}

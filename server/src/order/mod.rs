@@ -1,0 +1,28 @@
+//! Ordered batches: how many cores give the answers that one would.
+//!
+//! A [`Core`] parses what its connections sent into a batch (`dispatch`), splits it into one part
+//! for each shard and at most one rendezvous (`router`), and publishes it (`sequencer`). Every shard
+//! runs its inbox in order (`executor`), and the parts come back with their replies (`delivery`).
+//! Nothing here touches a socket or a clock, so the simulator drives exactly this code.
+
+mod batch;
+mod budget;
+mod connection;
+mod core;
+mod delivery;
+mod dispatch;
+mod executor;
+mod links;
+mod part;
+mod rendezvous;
+mod router;
+mod sequencer;
+mod station;
+mod upkeep;
+mod waits;
+
+pub(crate) use budget::Budget;
+pub(crate) use sequencer::Sequencer;
+pub(crate) use station::{Bell, News, Station};
+
+pub(crate) use self::core::{Core, Slot, Sockets};

@@ -1,0 +1,147 @@
+//! A batch's work for one shard or one rendezvous. It travels there and back, and is then reused.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tessera_protocol::{Protocol, Reply, Span};
+use tessera_shard::{Args, ClientId, Millis};
+
+use crate::commands::Entry;
+use crate::session::Session;
+
+/// A buffer that has grown past this many bytes is not kept for reuse.
+const MAX_KEPT: usize = 256 * 1024;
+
+/// Empties a buffer for reuse.
+pub(super) fn recycle<T>(buffer: &mut Vec<T>) {
+    buffer.clear();
+    if buffer.capacity() * size_of::<T>() > MAX_KEPT {
+        *buffer = Vec::new();
+    }
+}
+
+/// The requests' bytes. All of a batch's parts read the same copy.
+#[derive(Default)]
+pub(super) struct Input {
+    pub(super) bytes: Vec<u8>,
+    /// Each is relative to the start of its own request.
+    pub(super) spans: Vec<Span>,
+}
+
+impl Input {
+    #[inline]
+    pub(super) fn args(&self, op: &Op) -> Args<'_> {
+        let spans = &self.spans[op.first_span as usize..][..op.span_count as usize];
+        Args::new(&self.bytes[op.start..], spans)
+    }
+}
+
+/// Where a command runs relative to a transaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// It is a command by itself, and may block.
+    Alone,
+    Transaction,
+    /// It uses its client's session, which is in the part, and may follow commands that change it.
+    Session,
+}
+
+/// A command, or one key's piece of a command.
+#[derive(Clone, Copy)]
+pub(super) struct Op {
+    pub(super) entry: &'static Entry,
+    pub(super) client: ClientId,
+    /// Where its request is in the input.
+    pub(super) start: usize,
+    pub(super) first_span: u32,
+    pub(super) span_count: u32,
+    /// Ops of one command or transaction share this number. Waiters are served only between units.
+    pub(super) unit: u32,
+    pub(super) database: u16,
+    pub(super) protocol: Protocol,
+    pub(super) scope: Scope,
+}
+
+impl Op {
+    /// An op without arguments; `Batch::add_input` gives it those.
+    #[inline]
+    pub(super) fn new(
+        entry: &'static Entry,
+        client: ClientId,
+        database: u16,
+        protocol: Protocol,
+        scope: Scope,
+    ) -> Self {
+        let (start, first_span, span_count, unit) = (0, 0, 0, 0);
+        Self {
+            entry,
+            client,
+            start,
+            first_span,
+            span_count,
+            unit,
+            database,
+            protocol,
+            scope,
+        }
+    }
+}
+
+/// What is decided once for a whole batch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    /// The core that the batch belongs to, and its number there.
+    pub(super) origin: usize,
+    pub(super) batch: usize,
+    pub(super) sequence: u64,
+    pub(super) micros: i64,
+    /// Present when `maxmemory` is set.
+    pub(super) headroom: Option<usize>,
+    /// The bytes of replies after which a client's are dropped, or 0 for no limit.
+    pub(super) output_limit: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Part {
+    pub(super) terms: Terms,
+    /// Its place among the batch's parts.
+    pub(super) number: usize,
+    pub(super) input: Option<Arc<Input>>,
+    pub(super) ops: Vec<Op>,
+    /// Bytes to evict before the ops run.
+    pub(super) evict: usize,
+    /// Take a step of active expiry.
+    pub(super) sweep: bool,
+    pub(super) has_more_to_sweep: bool,
+    #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
+    pub(super) sessions: Vec<Box<Session>>,
+    pub(super) reply: Reply,
+    /// Where each op's reply ends.
+    pub(super) ends: Vec<usize>,
+    /// The clients whose commands blocked, with their deadlines.
+    pub(super) blocked: Vec<(ClientId, Option<Millis>)>,
+    /// The clients whose replies passed the output limit.
+    pub(super) overflowed: Vec<ClientId>,
+}
+
+impl Part {
+    pub(super) fn is_needed(&self) -> bool {
+        !self.ops.is_empty() || self.evict > 0 || self.sweep
+    }
+
+    /// The replies to a run of ops.
+    #[inline]
+    pub(super) fn replies(&self, ops: Range<u32>) -> &[u8] {
+        let start = (ops.start as usize)
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before]);
+        &self.reply.bytes[start..self.ends[ops.end as usize - 1]]
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.input, self.evict, self.sweep) = (None, 0, false);
+        recycle(&mut self.ops);
+        recycle(&mut self.ends);
+        recycle(&mut self.reply.bytes);
+    }
+}

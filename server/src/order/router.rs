@@ -1,0 +1,254 @@
+//! Splits a batch into parts.
+//!
+//! A command goes to its shard's part, or in pieces to several. If it needs several shards together
+//! it goes to the batch's one rendezvous, which follows the parts, and so does everything that its
+//! connection sent after it. The batch therefore equals a serial run: first all that is in the
+//! parts, then all that is in the rendezvous, each in the order of dispatch. That order keeps every
+//! connection's own, and other connections' plain commands stay parallel.
+
+use std::ops::Range;
+
+use tessera_protocol::slot;
+use tessera_shard::{Args, Flags, Merge, Reach, ShardSet, shard_of_slot};
+
+use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
+use super::links::Links;
+use super::part::{Input, Op, Scope};
+use crate::commands::Action;
+
+/// The shards that an op needs.
+#[derive(Clone, Copy)]
+struct Need {
+    shards: ShardSet,
+    /// It can run in pieces, one shard at a time.
+    is_divisible: bool,
+}
+
+struct Router<'a> {
+    input: &'a Input,
+    links: &'a Links,
+    /// The shards of all linked slots, if there are several.
+    linked: ShardSet,
+    own: usize,
+    total: usize,
+    parts: &'a mut Parts,
+    pieces: &'a mut Vec<Piece>,
+    meeting: ShardSet,
+    /// Of the current slice: its first piece, and the parts that it has used.
+    first_piece: usize,
+    needs: PartSet,
+}
+
+impl Batch {
+    /// Fills the parts and the plan of replies, afresh if it has been done before.
+    pub(super) fn route(&mut self, links: &Links, own: usize, total: usize) {
+        self.pieces.clear();
+        self.parts.at_home().for_each(|part| part.ops.clear());
+        let mut router = Router {
+            input: &self.shared,
+            links,
+            linked: links.shards(),
+            own,
+            total,
+            parts: &mut self.parts,
+            pieces: &mut self.pieces,
+            meeting: ShardSet::EMPTY,
+            first_piece: 0,
+            needs: PartSet::default(),
+        };
+        for slice in &mut self.slices {
+            (router.first_piece, router.needs) = (router.pieces.len(), PartSet::default());
+            for step in &self.steps[slice.steps.clone()] {
+                match step {
+                    Step::Command { op, is_muted } => router.command(op, *is_muted),
+                    Step::Transaction { ops, is_muted } => {
+                        router.transaction(&self.queued[ops.clone()], *is_muted)
+                    }
+                    Step::Reply(bytes) => router.local(bytes.clone()),
+                }
+            }
+            (slice.pieces, slice.needs) = (router.first_piece..router.pieces.len(), router.needs);
+        }
+        self.meeting = router.meeting;
+    }
+}
+
+impl Router<'_> {
+    #[inline]
+    fn command(&mut self, op: &Op, is_muted: bool) {
+        let need = self.need(op);
+        if self.needs.rendezvous
+            || op.scope == Scope::Session
+            || (need.shards.has_several() && !need.is_divisible)
+        {
+            self.meet(need.shards);
+            self.place(RENDEZVOUS, op, is_muted);
+        } else {
+            self.spread(op, need.shards, is_muted);
+        }
+    }
+
+    fn transaction(&mut self, ops: &[Op], is_muted: bool) {
+        let (mut shards, mut is_divisible, mut needs_session) = (ShardSet::EMPTY, true, false);
+        for op in ops {
+            let need = self.need(op);
+            shards |= need.shards;
+            // Whether a watched transaction runs is one decision for all its shards.
+            is_divisible &= (need.is_divisible || !need.shards.has_several())
+                && !matches!(op.entry.command.handler, Action::CheckWatch);
+            needs_session |= op.scope == Scope::Session;
+        }
+        let part =
+            if self.needs.rendezvous || needs_session || (shards.has_several() && !is_divisible) {
+                self.meet(shards);
+                RENDEZVOUS
+            } else if shards.has_several() {
+                self.plan(Piece::ArrayHeader(ops.len() as u32 - 1), is_muted);
+                return ops[1..]
+                    .iter()
+                    .for_each(|op| self.spread(op, self.need(op).shards, is_muted));
+            } else {
+                shards.iter().next().unwrap_or(self.own)
+            };
+        ops.iter().for_each(|op| self.place(part, op, is_muted));
+    }
+
+    fn meet(&mut self, shards: ShardSet) {
+        self.meeting |= if shards.is_empty() && self.meeting.is_empty() {
+            ShardSet::only(self.own)
+        } else {
+            shards
+        };
+    }
+
+    #[inline]
+    fn need(&self, op: &Op) -> Need {
+        if self.total == 1 {
+            return Need {
+                shards: ShardSet::only(0),
+                is_divisible: false,
+            };
+        }
+        let (command, args) = (&op.entry.command, self.input.args(op));
+        let all = |is_divisible| Need {
+            shards: ShardSet::first_n(self.total),
+            is_divisible,
+        };
+        match command.reach {
+            Reach::All => return all(false),
+            Reach::EachShard => return all(true),
+            Reach::AllIf(test) if test(args) => return all(false),
+            _ => {}
+        }
+        let (mut shards, mut is_linked) = (ShardSet::EMPTY, false);
+        let may_fill = !self.linked.is_empty() && command.flags.contains(Flags::WRITE);
+        let mut add = |index: usize| {
+            let slot = slot(args.get(index).unwrap_or_default());
+            shards |= ShardSet::only(shard_of_slot(slot, self.total));
+            is_linked |= may_fill && self.links.contains(slot);
+        };
+        match op.entry.key_run {
+            Some(run) if run.is_single => add(run.first),
+            // A malformed command is refused by its handler, wherever that looks first.
+            _ if command.find_keys(args, |index, _| add(index)).is_none() => return all(false),
+            _ => {}
+        }
+        if is_linked {
+            shards |= self.linked;
+        }
+        let is_divisible = matches!(command.reach, Reach::EachKey(_))
+            && !is_linked
+            && op
+                .entry
+                .key_run
+                .is_some_and(|run| args.len() % run.step == 0);
+        Need {
+            shards,
+            is_divisible,
+        }
+    }
+
+    /// Places an op that needs no rendezvous.
+    #[inline]
+    fn spread(&mut self, op: &Op, shards: ShardSet, is_muted: bool) {
+        if !shards.has_several() {
+            return self.place(shards.iter().next().unwrap_or(self.own), op, is_muted);
+        }
+        match (op.entry.command.reach, op.entry.key_run) {
+            (Reach::EachKey(merge), Some(run)) => {
+                self.scatter(op, self.input.args(op), run.step, merge, is_muted)
+            }
+            _ => {
+                for shard in shards.iter() {
+                    let (part, op) = (shard as u8, self.push(shard, op));
+                    self.plan(Piece::Term { part, op }, is_muted);
+                }
+                self.plan(Piece::Sum, is_muted);
+            }
+        }
+    }
+
+    fn scatter(&mut self, op: &Op, args: Args, step: usize, merge: Merge, is_muted: bool) {
+        if merge == Merge::Array {
+            self.plan(Piece::ArrayHeader((args.len() / step) as u32), is_muted);
+        }
+        for (first_span, key) in (op.first_span..).zip(args).step_by(step) {
+            let shard = shard_of_slot(slot(key), self.total);
+            let piece = Op {
+                first_span,
+                span_count: step as u32,
+                ..*op
+            };
+            let (part, op) = (shard as u8, self.push(shard, &piece));
+            match merge {
+                Merge::Array => self.plan(Piece::Element { part, op }, is_muted),
+                Merge::Sum => self.plan(Piece::Term { part, op }, is_muted),
+                Merge::Ok => {}
+            }
+        }
+        match merge {
+            Merge::Array => {}
+            Merge::Sum => self.plan(Piece::Sum, is_muted),
+            Merge::Ok => self.plan(Piece::Ok, is_muted),
+        }
+    }
+
+    /// Adds an op to a part, and returns its place there.
+    #[inline]
+    fn push(&mut self, part: usize, op: &Op) -> u32 {
+        self.needs.insert(part);
+        let ops = &mut self.parts.get_mut(part).ops;
+        ops.push(*op);
+        ops.len() as u32 - 1
+    }
+
+    /// Adds an op whose reply goes to the client as it is.
+    #[inline]
+    fn place(&mut self, number: usize, op: &Op, is_muted: bool) {
+        let at = self.push(number, op);
+        match self.pieces[self.first_piece..].last_mut() {
+            _ if is_muted => {}
+            Some(Piece::Replies { part, ops }) if usize::from(*part) == number && ops.end == at => {
+                ops.end += 1
+            }
+            _ => self.pieces.push(Piece::Replies {
+                part: number as u8,
+                ops: at..at + 1,
+            }),
+        }
+    }
+
+    fn local(&mut self, bytes: Range<usize>) {
+        match self.pieces[self.first_piece..].last_mut() {
+            Some(Piece::Local(last)) if last.end == bytes.start => last.end = bytes.end,
+            _ => self.pieces.push(Piece::Local(bytes)),
+        }
+    }
+
+    #[inline]
+    fn plan(&mut self, piece: Piece, is_muted: bool) {
+        if !is_muted {
+            self.pieces.push(piece);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Gives batches their one order, by putting each into all its inboxes under one lock.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tessera_shard::{MAX_SHARDS, ShardSet};
+
+use super::Station;
+use super::batch::{Batch, RENDEZVOUS};
+use super::links::{LeaseCounts, Links};
+use super::part::Terms;
+use super::rendezvous::Rendezvous;
+use super::station::{Visit, Work};
+
+struct State {
+    sequence: u64,
+    /// The latest time that any batch has had, in microseconds. It never goes back.
+    micros: i64,
+    lease_counts: LeaseCounts,
+}
+
+pub(crate) struct Sequencer {
+    state: Mutex<State>,
+    links: Links,
+    shards: usize,
+}
+
+impl Sequencer {
+    pub(crate) fn new(shards: usize) -> Self {
+        let lease_counts = LeaseCounts([0; MAX_SHARDS]);
+        let state = Mutex::new(State {
+            sequence: 0,
+            micros: 0,
+            lease_counts,
+        });
+        Self {
+            state,
+            links: Links::new(),
+            shards,
+        }
+    }
+
+    pub(super) fn change_links(&self, change: fn(&Links, &mut LeaseCounts, u16, usize), slot: u16) {
+        change(
+            &self.links,
+            &mut self.state.lock().lease_counts,
+            slot,
+            self.shards,
+        );
+    }
+
+    /// Routes a batch, and returns the version of the links that `publish` needs.
+    pub(super) fn route(&self, batch: &mut Batch, origin: usize) -> u64 {
+        let version = self.links.version();
+        batch.route(&self.links, origin, self.shards);
+        version
+    }
+
+    /// Sends a routed batch's parts on their way, and returns the shards that now have work. The
+    /// caller sees to it that they run.
+    pub(super) fn publish(
+        &self,
+        batch: &mut Batch,
+        routed_at: u64,
+        mut terms: Terms,
+        stations: &[Station],
+    ) -> ShardSet {
+        if !batch.parts.at_home().any(|part| part.is_needed()) {
+            return ShardSet::EMPTY;
+        }
+        let mut state = self.state.lock();
+        if self.links.version() != routed_at {
+            self.route(batch, terms.origin);
+        }
+        state.sequence += 1;
+        state.micros = state.micros.max(terms.micros);
+        (terms.sequence, terms.micros, batch.sequence) =
+            (state.sequence, state.micros, state.sequence);
+        let meeting = batch.meeting;
+        let mut send_off = |number| {
+            let mut part = batch.parts.take_needed(number)?;
+            (part.terms, part.input) = (terms, Some(batch.shared.clone()));
+            batch.sent.insert(number);
+            Some(part)
+        };
+        let rendezvous = send_off(RENDEZVOUS).map(|part| Arc::new(Rendezvous::new(meeting, part)));
+        let mut busy = ShardSet::EMPTY;
+        for (shard, station) in stations.iter().enumerate() {
+            let rendezvous = rendezvous
+                .as_ref()
+                .filter(|_| meeting.contains(ShardSet::only(shard)));
+            let (part, rendezvous) = (send_off(shard), rendezvous.cloned());
+            if part.is_some() || rendezvous.is_some() {
+                station.assign(Work::Visit(Visit { part, rendezvous }));
+                busy |= ShardSet::only(shard);
+            }
+        }
+        busy
+    }
+}

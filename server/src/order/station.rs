@@ -1,0 +1,126 @@
+//! How other cores reach a core and its shard.
+//!
+//! A shard's inbox is normally run by its own core. Waking a core costs far more than a few
+//! commands, so when that core is asleep, a core with a little work for the shard runs the inbox
+//! itself. Either way the inbox runs in order, on one thread at a time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
+
+use crossbeam_channel::{Receiver, Sender};
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use tessera_shard::{ClientId, Shard, ShardSet, Wakeup};
+
+use super::executor::Executor;
+use super::part::Part;
+use super::rendezvous::Rendezvous;
+use crate::server::Server;
+
+/// Wakes a thread.
+pub(crate) type Bell = Box<dyn Fn() + Send + Sync>;
+
+/// A batch's business with one shard.
+pub(super) struct Visit {
+    pub(super) part: Option<Box<Part>>,
+    pub(super) rendezvous: Option<Arc<Rendezvous>>,
+}
+
+/// A message to a shard.
+pub(super) enum Work {
+    Visit(Visit),
+    /// The shard comes back from a rendezvous.
+    Return(Box<Shard>),
+}
+
+/// A message to a core.
+pub(crate) enum News {
+    /// A part of one of its batches has run.
+    Done(Box<Part>),
+    Wakeup(ClientId, Wakeup),
+    Kill(ClientId),
+}
+
+pub(crate) struct Station {
+    work: (Sender<Work>, Receiver<Work>),
+    news: (Sender<News>, Receiver<News>),
+    executor: CachePadded<Mutex<Executor>>,
+    is_asleep: CachePadded<AtomicBool>,
+    bell: Bell,
+}
+
+impl Station {
+    pub(crate) fn new(shard: Box<Shard>, bell: Bell) -> Self {
+        Self {
+            work: crossbeam_channel::unbounded(),
+            news: crossbeam_channel::unbounded(),
+            executor: Mutex::new(Executor::new(shard)).into(),
+            is_asleep: CachePadded::default(),
+            bell,
+        }
+    }
+
+    /// Adds to the shard's inbox. The caller then calls `run` or `wake`.
+    pub(super) fn assign(&self, work: Work) {
+        self.work.0.send(work).expect("the receiver is alive");
+    }
+
+    pub(crate) fn tell(&self, news: News) {
+        self.news.0.send(news).expect("the receiver is alive");
+        self.wake();
+    }
+
+    /// The news so far. Later news waits, so that a busy neighbour cannot prolong a turn.
+    pub(super) fn news(&self) -> impl Iterator<Item = News> {
+        self.news.1.try_iter().take(self.news.1.len())
+    }
+
+    /// Whether the core may not notice new work. A message sent before this call is either seen by
+    /// the core's check in `fall_asleep`, or gets true here.
+    pub(super) fn is_asleep(&self) -> bool {
+        fence(SeqCst);
+        self.is_asleep.load(SeqCst)
+    }
+
+    pub(super) fn wake(&self) {
+        if self.is_asleep() && self.is_asleep.swap(false, SeqCst) {
+            (self.bell)();
+        }
+    }
+
+    /// Tells whether the core may wait for its bell.
+    pub(super) fn fall_asleep(&self) -> bool {
+        self.is_asleep.store(true, SeqCst);
+        fence(SeqCst);
+        // Whoever runs the inbox now looks at it again afterwards.
+        let may_sleep =
+            self.news.1.is_empty() && (self.work.1.is_empty() || self.executor.is_locked());
+        if !may_sleep {
+            self.set_awake();
+        }
+        may_sleep
+    }
+
+    pub(super) fn set_awake(&self) {
+        self.is_asleep.store(false, SeqCst);
+    }
+
+    /// Runs what is in the inbox, unless another thread is at it. Returns the shards that were
+    /// handed back from a rendezvous, and so have work.
+    pub(super) fn run(&self, server: &Server) -> ShardSet {
+        fence(SeqCst);
+        if self.work.1.is_empty() {
+            return ShardSet::EMPTY;
+        }
+        let Some(mut executor) = self.executor.try_lock() else {
+            return ShardSet::EMPTY;
+        };
+        let returned = executor.run(server, self.work.1.try_iter().take(self.work.1.len()));
+        drop(executor);
+        fence(SeqCst);
+        if !self.work.1.is_empty() {
+            self.wake();
+        }
+        returned
+    }
+}

@@ -1,0 +1,103 @@
+//! A core's periodic work: active expiry, eviction that is behind, and the timeouts of connections.
+
+use tessera_shard::Millis;
+
+use super::Core;
+use super::batch::Batch;
+use super::budget::Eviction;
+use super::connection::Life;
+use super::part::Part;
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    pub(super) next_tick: Millis,
+    /// Some connection may be over a soft output limit.
+    pub(super) must_inspect_connections: bool,
+    wants_sweep: bool,
+    wants_eviction: bool,
+    /// One step at a time is under way; when it returns, the next may be due at once.
+    is_sweeping: bool,
+    is_catching_up: bool,
+}
+
+impl Upkeep {
+    /// Whether a batch is needed even if no client has sent anything.
+    #[inline]
+    pub(super) fn is_due(&self) -> bool {
+        self.wants_sweep || self.wants_eviction
+    }
+
+    /// Adds the background work that is due to a batch of core `own`.
+    pub(super) fn join(&mut self, batch: &mut Batch, own: usize, eviction: Option<Eviction>) {
+        self.wants_eviction = false;
+        if let Some(Eviction {
+            shard,
+            bytes,
+            is_partial,
+        }) = eviction
+        {
+            batch.parts.get_mut(shard).evict = bytes;
+            self.is_catching_up = is_partial;
+        }
+        if std::mem::take(&mut self.wants_sweep) {
+            (batch.parts.get_mut(own).sweep, self.is_sweeping) = (true, true);
+        }
+    }
+
+    #[inline]
+    pub(super) fn part_returned(&mut self, part: &Part) {
+        self.wants_eviction |= part.evict > 0 && self.is_catching_up;
+        if part.sweep {
+            (self.is_sweeping, self.wants_sweep) = (false, part.has_more_to_sweep);
+        }
+    }
+}
+
+impl Core<'_> {
+    #[inline]
+    pub(super) fn do_upkeep(&mut self) {
+        let (now, period) = (
+            self.now(),
+            Millis::from(1000 / self.config.hz.clamp(1, 500)),
+        );
+        // The second test covers a clock that was set back.
+        if now >= self.upkeep.next_tick || self.upkeep.next_tick > now + period {
+            // All cores tick together, which disturbs an idle machine least.
+            self.upkeep.next_tick = now - now % period + period;
+            self.tick(now);
+        }
+    }
+
+    #[cold]
+    fn tick(&mut self, now: Millis) {
+        self.upkeep.wants_sweep |= !self.upkeep.is_sweeping;
+        self.leases.end_unused(&self.server.sequencer, now);
+        if self.number == 0 {
+            self.server.stats.sample(now);
+            self.server.budget.peak();
+        }
+        if std::mem::take(&mut self.upkeep.must_inspect_connections) || self.config.timeout > 0 {
+            self.inspect_connections(now);
+        }
+    }
+
+    fn inspect_connections(&mut self, now: Millis) {
+        let (timeout, mut timed_out, mut with_output) =
+            (self.config.timeout, Vec::new(), Vec::new());
+        for (slot, connection) in &self.connections {
+            let idle_millis = (now - connection.activity.last_active).max(0) as u64;
+            if timeout > 0
+                && idle_millis > timeout.saturating_mul(1000)
+                && connection.may_time_out()
+            {
+                timed_out.push(slot);
+            } else if connection.unsent() > 0 {
+                with_output.push(slot);
+            }
+        }
+        timed_out
+            .into_iter()
+            .for_each(|slot| self.end(slot, Life::Dead));
+        with_output.into_iter().for_each(|slot| self.touch(slot));
+    }
+}

@@ -1,0 +1,70 @@
+//! What the server asks of the operating system, apart from sockets.
+
+use std::io;
+use std::time::SystemTime;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::Pid;
+use tessera_shard::MAX_SHARDS;
+
+use crate::config::Config;
+
+/// Descriptors for the listeners, the log and the like, and for each core's rings and bells.
+const RESERVED_FILES: usize = 32;
+const FILES_PER_SHARD: usize = 8;
+
+/// Microseconds since the Unix epoch.
+#[inline]
+pub(crate) fn clock_micros() -> i64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_micros() as i64)
+}
+
+pub(crate) fn eventfd() -> io::Result<EventFd> {
+    Ok(EventFd::from_flags(
+        EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
+    )?)
+}
+
+pub(crate) fn ring(bell: &EventFd) {
+    bell.write(1).expect("an eventfd's count does not overflow");
+}
+
+/// Makes SIGTERM and SIGINT readable instead of fatal, for this thread and those that it starts.
+pub(crate) fn catch_stop_signals() -> io::Result<SignalFd> {
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    signals.thread_block()?;
+    Ok(SignalFd::new(&signals)?)
+}
+
+/// One entry for each shard: the CPU to pin it to, if each can have its own.
+pub(crate) fn place_shards(config: &Config) -> io::Result<Vec<Option<usize>>> {
+    let affinity = sched_getaffinity(Pid::from_raw(0))?;
+    let cpus: Vec<usize> = (0..CpuSet::count())
+        .filter(|cpu| affinity.is_set(*cpu) == Ok(true))
+        .collect();
+    let usable = std::thread::available_parallelism()?.get();
+    let shards = match config.shards {
+        0 => usable.min(MAX_SHARDS),
+        shards => shards,
+    };
+    // Under a cgroup quota the CPUs are shared with others, so none is a shard's own.
+    let pins = config.pin_shards && shards <= usable && usable == cpus.len();
+    // Small servers on one machine should not all take the first CPUs.
+    let first = usize::from(config.port) * shards;
+    Ok((first..first + shards)
+        .map(|at| pins.then(|| cpus[at % cpus.len()]))
+        .collect())
+}
+
+/// Raises the limit on open files as far as allowed, and tells how many clients that leaves room for.
+pub(crate) fn room_for_clients(shards: usize) -> io::Result<usize> {
+    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
+    Ok((limit as usize).saturating_sub(RESERVED_FILES + shards * FILES_PER_SHARD))
+}

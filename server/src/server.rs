@@ -1,0 +1,110 @@
+//! What all cores share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tessera_shard::{ClientId, Db, Millis, Shard};
+
+use crate::clients::Clients;
+use crate::config::Config;
+use crate::order::{Bell, Budget, News, Sequencer, Station};
+use crate::reclaimer::Reclaimer;
+use crate::stats::Stats;
+
+/// The Redis release whose behaviour this server has.
+pub(crate) const REDIS_VERSION: &str = "8.8.0";
+
+pub(crate) struct Server {
+    config: Mutex<Arc<Config>>,
+    config_version: AtomicU64,
+    pub(crate) started_at: Millis,
+    /// Forty random hexadecimal digits.
+    pub(crate) run_id: String,
+    pub(crate) clients: Clients,
+    pub(crate) stats: Stats,
+    pub(crate) budget: Budget,
+    pub(crate) reclaimer: Reclaimer,
+    pub(crate) sequencer: Sequencer,
+    /// One for each core and its shard.
+    pub(crate) stations: Box<[Station]>,
+    stop: Bell,
+}
+
+impl Server {
+    /// A server with one shard for each of `bells`, which wake the cores. `stop` ends the process.
+    pub(crate) fn new(
+        mut config: Config,
+        bells: Vec<Bell>,
+        stop: Bell,
+        now: Millis,
+        seed: u64,
+    ) -> Self {
+        let (shards, mut rng) = (bells.len(), fastrand::Rng::with_seed(seed));
+        config.shards = shards;
+        let stations = (bells.into_iter().enumerate())
+            .map(|(number, bell)| {
+                Station::new(
+                    Shard::new(number, config.keyspace.clone(), rng.u64(..)),
+                    bell,
+                )
+            })
+            .collect();
+        Self {
+            config: Mutex::new(Arc::new(config)),
+            config_version: AtomicU64::new(0),
+            started_at: now,
+            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            clients: Clients::new(shards),
+            stats: Stats::new(shards),
+            budget: Budget::new(shards),
+            reclaimer: Reclaimer::new(),
+            sequencer: Sequencer::new(shards),
+            stations,
+            stop,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shards(&self) -> usize {
+        self.stations.len()
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.config.lock().clone()
+    }
+
+    /// Changes whenever the configuration does, so that a core can keep its own copy.
+    #[inline]
+    pub(crate) fn config_version(&self) -> u64 {
+        self.config_version.load(Ordering::Acquire)
+    }
+
+    /// Puts a configuration into force. `db` holds every shard.
+    pub(crate) fn reconfigure(&self, db: &mut Db, config: Config) {
+        let now = db.now();
+        for shard in db.shards() {
+            shard.configure(&config.keyspace);
+            self.budget.update(shard, Some(now));
+        }
+        self.budget.limit_changed();
+        *self.config.lock() = Arc::new(config);
+        self.config_version.fetch_add(1, Ordering::Release);
+    }
+
+    /// Closes a client's connection without more replies, and tells whether there was one.
+    pub(crate) fn kill(&self, client: ClientId) -> bool {
+        let was_known = self.clients.remove(client);
+        self.tell(client, News::Kill(client));
+        was_known
+    }
+
+    /// Sends news to the core that a client lives on.
+    pub(crate) fn tell(&self, client: ClientId, news: News) {
+        self.stations[self.clients.core_of(client)].tell(news);
+    }
+
+    pub(crate) fn shut_down(&self) {
+        (self.stop)();
+    }
+}
