@@ -67,6 +67,9 @@ impl Shard {
             self.stats.expired_subkeys += dropped as u64;
             self.signal(context, database, &key);
             self.announce(context, database, &key, Event::FIELDS_EXPIRED);
+        } else {
+            // A stream's deadline may be the time at which a blocked reader can claim an entry.
+            self.waiters.mark_ready(context, database, &key);
         }
         if is_empty {
             self.discard(context, database, place, Event::DEL);

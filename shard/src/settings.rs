@@ -55,6 +55,8 @@ pub struct Settings {
     pub cf_max_iterations: usize,
     pub cf_expansion_factor: usize,
     pub cf_max_expansions: usize,
+    pub stream_idmp_duration: u32,
+    pub stream_idmp_maxsize: u32,
 }
 
 impl Default for Settings {
@@ -88,6 +90,8 @@ impl Default for Settings {
             cf_max_iterations: 20,
             cf_expansion_factor: 1,
             cf_max_expansions: 32,
+            stream_idmp_duration: 100,
+            stream_idmp_maxsize: 100,
         }
     }
 }

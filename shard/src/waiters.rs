@@ -148,6 +148,13 @@ impl Db<'_> {
         self.caller.can_block
     }
 
+    /// Has the key's waiters run again after this command, for a change that WATCH does not see.
+    pub(crate) fn wake_waiters(&mut self, key: &[u8]) {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        shard.waiters.mark_ready(context, database, key);
+    }
+
     /// Keeps a command that has asked to wait. `shards` are those of all its keys.
     pub(crate) fn enqueue(
         &mut self,

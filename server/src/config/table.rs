@@ -92,6 +92,8 @@ pub(super) static EFFECTIVE: &[Setting] = &[
     field!("hll-sparse-max-bytes", BYTES, keyspace.hll_sparse_max_bytes, "The size at which a sparse HyperLogLog becomes dense."),
     field!("stream-node-max-bytes", BYTES, keyspace.stream_node_max_bytes, "The largest node of a stream. 0 is no limit."),
     field!("stream-node-max-entries", COUNT, keyspace.stream_node_max_entries, "The most entries in a node of a stream. 0 is no limit."),
+    field!("stream-idmp-duration", Integer(1, 86_400), keyspace.stream_idmp_duration, "For how many seconds a new stream remembers its producers' messages."),
+    field!("stream-idmp-maxsize", Integer(1, 10_000), keyspace.stream_idmp_maxsize, "How many messages of each producer a new stream remembers."),
 ];
 
 const NO_PERSISTENCE: &str = "Tessera has no persistence, so data is lost when it stops";

@@ -13,6 +13,7 @@ mod scan;
 mod sets;
 mod sort;
 mod sorted_sets;
+mod streams;
 mod strings;
 
 use crate::{Command, Group};
@@ -36,4 +37,5 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::CountMin, probabilistic::count_min::COMMANDS),
     (Group::TopK, probabilistic::top_k::COMMANDS),
     (Group::TDigest, probabilistic::t_digest::COMMANDS),
+    (Group::Stream, streams::COMMANDS),
 ];

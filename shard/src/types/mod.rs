@@ -13,6 +13,7 @@ pub(crate) mod packed;
 pub(crate) mod set;
 pub(crate) mod sketch;
 pub(crate) mod sorted_set;
+pub(crate) mod stream;
 pub(crate) mod subsequence;
 pub(crate) mod t_digest;
 #[cfg(test)]

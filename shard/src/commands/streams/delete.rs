@@ -1,0 +1,117 @@
+//! Deleting entries, by id or by age.
+
+use tessera_protocol::Reply;
+
+use super::count_lookup;
+use super::syntax::{self, REFERENCES, TrimOptions, option};
+use crate::types::stream::{Deletion, References, Stream};
+use crate::{Args, CommandError, CommandResult, Db};
+
+/// XDEL key id [id ...]
+pub(super) fn xdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let mut deleted = 0;
+    if let Some(mut value) = db.write::<Stream>(args.key()?)? {
+        let stream = value.stream();
+        deleted = syntax::ids(args)?
+            .filter(|id| stream.delete(*id, References::Keep) == Deletion::Deleted)
+            .count();
+        if deleted > 0 {
+            value.commit("xdel");
+        }
+    }
+    reply.count(deleted);
+    Ok(())
+}
+
+/// XDELEX key [KEEPREF | DELREF | ACKED] IDS numids id [id ...]
+pub(super) fn xdelex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let key = args.key()?;
+    delete_each(db, key, None, args, reply)
+}
+
+/// XACKDEL key group [KEEPREF | DELREF | ACKED] IDS numids id [id ...]
+pub(super) fn xackdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (key, group) = (args.key()?, args.arg()?);
+    count_lookup(db, key);
+    delete_each(db, key, Some(group), args, reply)
+}
+
+/// Deletes entries and replies with each one's fate. With a group, they must be pending in it, and
+/// are acknowledged first.
+fn delete_each(
+    db: &mut Db,
+    key: &[u8],
+    group: Option<&[u8]>,
+    args: Args,
+    reply: &mut Reply,
+) -> CommandResult {
+    const MISSING: i64 = -1;
+    const DELETED: i64 = 1;
+    const STILL_REFERENCED: i64 = 2;
+
+    let value = db.write::<Stream>(key)?;
+    let (references, ids) = references_and_ids(args)?;
+    reply.array(ids.len());
+    let has_group = |stream: &Stream| group.is_none_or(|name| stream.group(name).is_some());
+    let Some(mut value) = value.filter(|value| has_group(value.get().stream())) else {
+        ids.for_each(|_| reply.integer(MISSING));
+        return Ok(());
+    };
+    let stream = value.stream();
+    let (len, mut has_acknowledged) = (stream.log().len(), false);
+    for id in syntax::ids(ids)? {
+        if let Some(mut group) = group.and_then(|name| stream.group_mut(name)) {
+            if !group.acknowledge(id) {
+                reply.integer(MISSING);
+                continue;
+            }
+            has_acknowledged = true;
+        }
+        reply.integer(match stream.delete(id, references) {
+            Deletion::Missing if group.is_none() => MISSING,
+            Deletion::Missing | Deletion::Deleted => DELETED,
+            Deletion::StillReferenced => STILL_REFERENCED,
+        });
+    }
+    if stream.log().len() < len {
+        value.commit("xdel");
+    } else if has_acknowledged || references == References::Delete {
+        value.commit_unseen();
+    }
+    Ok(())
+}
+
+fn references_and_ids(mut args: Args) -> CommandResult<(References, Args)> {
+    let (mut references, mut ids) = (None, None);
+    while !args.is_empty() {
+        if option(&mut args, "IDS", 1) {
+            let count = args.at_least(1, "ERR Number of IDs must be a positive integer")?;
+            ids = Some(args.split_off(count).ok_or(CommandError::Message(
+                "ERR The `numids` parameter must match the number of arguments",
+            ))?);
+        } else {
+            let choice = args.choice(REFERENCES).filter(|_| references.is_none());
+            references = Some(choice.ok_or(CommandError::Syntax)?);
+        }
+    }
+    let ids = ids.ok_or(CommandError::Message("ERR IDS option is required"))?;
+    Ok((references.unwrap_or_default(), ids))
+}
+
+/// XTRIM key <MAXLEN | MINID> [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]
+pub(super) fn xtrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (key, mut options) = (args.key()?, TrimOptions::default());
+    while options.read(&mut args)? {}
+    args.finish()?;
+    let mut removed = 0;
+    if let Some((trim, references)) = options.finish(true, db.settings())?
+        && let Some(mut value) = db.write::<Stream>(key)?
+    {
+        removed = value.stream().trim(trim, references);
+        if removed > 0 {
+            value.commit("xtrim");
+        }
+    }
+    reply.count(removed);
+    Ok(())
+}

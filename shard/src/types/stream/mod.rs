@@ -1,0 +1,307 @@
+//! A stream: a log of entries, the groups that read it, and its idempotent producers.
+//!
+//! ```text
+//! Stream ─ Log ─ Block ...           entries, packed; see log.rs and block.rs
+//!        ├ Group ... ─ Pending       a position, consumers and unacknowledged entries
+//!        └ Producers                 recent message names, if any producer has given one
+//! ```
+//!
+//! A stream is always an object, and may be empty. Its deadline in the keyspace stands for two
+//! things that need no command to happen: producers' records expire, and pending entries become idle
+//! enough for a blocked reader to claim.
+
+mod block;
+mod group;
+mod id;
+mod log;
+mod pending;
+mod producers;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use block::{BlockLimits, Verdict};
+pub(crate) use block::{Entry, MAX_ENTRY_BYTES, Pairs, Text};
+use group::Alarm;
+pub(crate) use group::{Claim, Claimed, Group, GroupMut, Recount, Taker};
+pub(crate) use id::Id;
+pub(crate) use log::{Log, Threshold, Trim};
+pub(crate) use pending::{Consumer, ConsumerId, Delivery, Pending};
+pub(crate) use producers::{Producers, Window, content_name};
+
+use crate::db::Write;
+use crate::memory::allocated_size;
+use crate::value::{Kind, Object, Stored, ValueType};
+use crate::{Millis, Settings};
+
+/// What deleting an entry does about the groups that refer to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum References {
+    /// It stays pending wherever it is.
+    #[default]
+    Keep,
+    /// It stops being pending.
+    Delete,
+    /// It is deleted only if every group has read and acknowledged it.
+    Respect,
+}
+
+/// How the deletion of one entry ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Deletion {
+    Deleted,
+    Missing,
+    StillReferenced,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stream {
+    log: Log,
+    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    groups_memory: usize,
+    alarm: Alarm,
+    window: Window,
+    producers: Option<Box<Producers>>,
+}
+
+/// An estimate of what a `BTreeMap` of `len` items takes. Its nodes have room for eleven, and keys
+/// that arrive in order leave six in each.
+#[inline]
+fn tree_memory<Item>(len: usize) -> usize {
+    let nodes = if len <= 11 { len.min(1) } else { len / 6 + 1 };
+    nodes * allocated_size(16 + 11 * size_of::<Item>())
+}
+
+fn group_memory(name: &[u8], group: &Group) -> usize {
+    allocated_size(name.len()) + allocated_size(size_of::<Group>()) + group.pending.memory()
+}
+
+impl Stream {
+    fn new(settings: &Settings) -> Self {
+        Self {
+            log: Log::default(),
+            groups: BTreeMap::new(),
+            groups_memory: 0,
+            alarm: Alarm::default(),
+            window: Window {
+                seconds: settings.stream_idmp_duration,
+                size: settings.stream_idmp_maxsize,
+            },
+            producers: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// In order of their names.
+    pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &Group)> {
+        self.groups.iter().map(|(name, group)| (&**name, &**group))
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, name: &[u8]) -> Option<&Group> {
+        self.groups.get(name).map(|group| &**group)
+    }
+
+    #[inline]
+    pub(crate) fn group_mut(&mut self, name: &[u8]) -> Option<GroupMut<'_>> {
+        let (group, memory) = (self.groups.get_mut(name)?, &mut self.groups_memory);
+        Some(GroupMut::new(&self.log, group, &mut self.alarm, memory))
+    }
+
+    /// Adds a group at the start of the stream, unless the name is taken.
+    pub(crate) fn add_group(&mut self, name: &[u8]) -> Option<GroupMut<'_>> {
+        if self.groups.contains_key(name) {
+            return None;
+        }
+        let group = Group {
+            last_delivered: Id::ZERO,
+            entries_read: None,
+            pending: Pending::default(),
+        };
+        self.groups_memory += group_memory(name, &group);
+        self.groups.insert(name.into(), Box::new(group));
+        self.group_mut(name)
+    }
+
+    /// Tells whether the group existed.
+    pub(crate) fn remove_group(&mut self, name: &[u8]) -> bool {
+        let group = self.groups.remove(name);
+        (group.map(|group| self.groups_memory -= group_memory(name, &group))).is_some()
+    }
+
+    /// Deletes one entry. Its references are dealt with even if it is already gone.
+    pub(crate) fn delete(&mut self, id: Id, references: References) -> Deletion {
+        match references {
+            References::Keep => {}
+            References::Delete => forget(&mut self.groups, &mut self.groups_memory, id),
+            References::Respect if id > self.read_by_all() || is_pending(&self.groups, id) => {
+                return Deletion::StillReferenced;
+            }
+            References::Respect => {}
+        }
+        match self.log.remove(id) {
+            true => Deletion::Deleted,
+            false => Deletion::Missing,
+        }
+    }
+
+    /// Removes old entries, and tells how many.
+    pub(crate) fn trim(&mut self, trim: Trim, references: References) -> usize {
+        match references {
+            References::Keep => self.log.trim(trim, None),
+            References::Delete => {
+                let mut judge = |id| {
+                    forget(&mut self.groups, &mut self.groups_memory, id);
+                    Verdict::Remove
+                };
+                self.log.trim(trim, Some(&mut judge))
+            }
+            References::Respect => {
+                let read_by_all = self.read_by_all();
+                let mut judge = |id| match id {
+                    id if id > read_by_all => Verdict::Stop,
+                    id if is_pending(&self.groups, id) => Verdict::Keep,
+                    _ => Verdict::Remove,
+                };
+                self.log.trim(trim, Some(&mut judge))
+            }
+        }
+    }
+
+    /// The highest id that every group has reached.
+    fn read_by_all(&self) -> Id {
+        let positions = self.groups.values().map(|group| group.last_delivered);
+        positions.min().unwrap_or(Id::MAX)
+    }
+
+    /// Sets the log's counters. `last_id` is not below any entry's id.
+    pub(crate) fn set_counters(&mut self, last_id: Id, entries_added: u64, max_deleted_id: Id) {
+        self.log
+            .set_counters(last_id, entries_added, max_deleted_id);
+    }
+
+    pub(crate) fn window(&self) -> Window {
+        self.window
+    }
+
+    /// A different window forgets all messages. Tells whether it is different.
+    pub(crate) fn set_window(&mut self, window: Window) -> bool {
+        let is_different = std::mem::replace(&mut self.window, window) != window;
+        if is_different && let Some(producers) = &mut self.producers {
+            producers.clear();
+        }
+        is_different
+    }
+
+    pub(crate) fn producers(&self) -> Option<&Producers> {
+        self.producers.as_deref()
+    }
+
+    /// The entry that a producer's message became, if that is still remembered.
+    pub(crate) fn recall(&self, producer: &[u8], message: &[u8]) -> Option<Id> {
+        self.producers()?.find(producer, message)
+    }
+
+    pub(crate) fn count_duplicate(&mut self) {
+        self.producers.get_or_insert_default().count_duplicate();
+    }
+
+    /// Records which entry a message became. `recall` does not know the message.
+    pub(crate) fn remember(&mut self, producer: &[u8], message: &[u8], id: Id, now: Millis) {
+        (self.producers.get_or_insert_default()).insert(producer, message, id, self.window, now);
+    }
+}
+
+fn is_pending(groups: &BTreeMap<Box<[u8]>, Box<Group>>, id: Id) -> bool {
+    groups.values().any(|group| group.pending.get(id).is_some())
+}
+
+/// Makes an entry pending in no group.
+fn forget(groups: &mut BTreeMap<Box<[u8]>, Box<Group>>, memory: &mut usize, id: Id) {
+    for group in groups.values_mut() {
+        *memory -= group.pending.memory();
+        group.pending.remove(id);
+        *memory += group.pending.memory();
+    }
+}
+
+impl ValueType for Stream {
+    const KIND: Kind = Kind::Stream;
+}
+
+impl Object for Stream {
+    #[inline]
+    fn memory(&self) -> usize {
+        self.log.memory()
+            + tree_memory::<(Box<[u8]>, Box<Group>)>(self.groups.len())
+            + self.groups_memory
+            + self.producers().map_or(0, Producers::memory)
+    }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
+
+    fn encoding(&self) -> &'static str {
+        "stream"
+    }
+
+    fn duplicate(&self) -> Box<dyn Object> {
+        let mut copy = self.clone();
+        // A clone drops spare capacity, so the running totals do not carry over.
+        copy.log.recount();
+        copy.groups_memory = (copy.groups().map(|(name, group)| group_memory(name, group))).sum();
+        copy.alarm = Alarm::default();
+        Box::new(copy)
+    }
+
+    #[inline]
+    fn next_deadline(&self) -> Option<Millis> {
+        let expiry = self.producers().and_then(Producers::next_deadline);
+        expiry.into_iter().chain(self.alarm.due).min()
+    }
+
+    /// Nothing that goes here is announced, so the count is always zero.
+    fn expire_parts(&mut self, now: Millis, limit: usize) -> usize {
+        if self.alarm.due.is_some_and(|due| due < now) {
+            self.alarm = Alarm::default();
+        }
+        if let Some(producers) = &mut self.producers {
+            producers.expire(now, limit);
+        }
+        0
+    }
+}
+
+impl<'a> Stored<'a, Stream> {
+    #[inline]
+    pub(crate) fn stream(self) -> &'a Stream {
+        match self {
+            Self::Object(stream) => stream,
+            Self::Packed(_) => unreachable!("a stream becomes an object before it is committed"),
+        }
+    }
+}
+
+impl Write<'_, Stream> {
+    /// The stream, which is an empty one if the key is new.
+    #[inline]
+    pub(crate) fn stream(&mut self) -> &mut Stream {
+        if self.is_new() && self.object().is_none() {
+            self.set_object(Stream::new(self.settings()));
+        }
+        self.object().expect("a stream is an object")
+    }
+
+    /// Adds an entry whose id is above the last one, and whose size is within [`MAX_ENTRY_BYTES`].
+    #[inline]
+    pub(crate) fn append<'a>(&mut self, id: Id, pairs: impl Pairs<'a>) {
+        let limits = BlockLimits::from(self.settings());
+        self.stream().log.push(id, pairs, limits);
+    }
+}

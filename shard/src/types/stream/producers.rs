@@ -1,0 +1,190 @@
+//! What idempotent producers have added lately, so that a message sent twice is stored once.
+//!
+//! Each producer has a queue of its message names in arrival order, which is also the order in which
+//! they are forgotten, and a map from name to entry id. A heap holds one appointment for each
+//! producer, no later than its oldest name expires; adding a name never has to move it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use super::{Id, Pairs, tree_memory};
+use crate::Millis;
+use crate::memory::allocated_size;
+
+type Name = Arc<[u8]>;
+
+const SECOND: Millis = 1000;
+
+/// How long, and how many of each producer's, message names are remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub(crate) seconds: u32,
+    pub(crate) size: u32,
+}
+
+/// A name for a message that depends on its fields and values, but not on their order.
+pub(crate) fn content_name<'a>(pairs: impl Pairs<'a>) -> [u8; 16] {
+    let hashes = pairs.map(|(name, value)| xxh3_128_with_seed(value, xxh3_64(name)));
+    hashes.fold(0, u128::wrapping_add).to_le_bytes()
+}
+
+fn name_memory(name: &[u8]) -> usize {
+    allocated_size(2 * size_of::<usize>() + name.len())
+}
+
+#[derive(Clone, Default)]
+struct Producer {
+    ids: HashMap<Name, Id>,
+    /// Each name, with the time at which it expires.
+    queue: VecDeque<(Name, Millis)>,
+    names_memory: usize,
+}
+
+impl Producer {
+    /// Goes by lengths, with the containers' usual slack, since a clone's capacities may differ.
+    fn memory(&self) -> usize {
+        let slots = self.queue.len().max(4) * 3 / 2;
+        slots * (size_of::<(Name, Id)>() + size_of::<(Name, Millis)>()) + self.names_memory
+    }
+
+    fn forget_oldest(&mut self) {
+        if let Some((name, _)) = self.queue.pop_front() {
+            self.ids.remove(&name);
+            self.names_memory -= name_memory(&name);
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Producers {
+    by_name: BTreeMap<Name, Producer>,
+    appointments: BinaryHeap<Reverse<(Millis, Name)>>,
+    producers_memory: usize,
+    tracked: usize,
+    added: u64,
+    duplicates: u64,
+}
+
+impl Producers {
+    pub(crate) fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// How many message names are remembered.
+    pub(crate) fn tracked(&self) -> usize {
+        self.tracked
+    }
+
+    pub(crate) fn added(&self) -> u64 {
+        self.added
+    }
+
+    pub(crate) fn duplicates(&self) -> u64 {
+        self.duplicates
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        allocated_size(size_of::<Self>())
+            + tree_memory::<(Name, Producer)>(self.len())
+            + self.appointments.capacity() * size_of::<(Millis, Name)>()
+            + self.producers_memory
+    }
+
+    /// The entry that a message became.
+    pub(super) fn find(&self, producer: &[u8], message: &[u8]) -> Option<Id> {
+        self.by_name.get(producer)?.ids.get(message).copied()
+    }
+
+    pub(super) fn count_duplicate(&mut self) {
+        self.duplicates += 1;
+    }
+
+    /// Remembers a message that `find` does not know.
+    pub(super) fn insert(
+        &mut self,
+        name: &[u8],
+        message: &[u8],
+        id: Id,
+        window: Window,
+        now: Millis,
+    ) {
+        let expiry = expiry(id, window, now);
+        let producer = match self.by_name.get_mut(name) {
+            Some(producer) => producer,
+            None => {
+                let (name, producer) = (Name::from(name), Producer::default());
+                self.producers_memory += name_memory(&name) + producer.memory();
+                self.appointments.push(Reverse((expiry, name.clone())));
+                self.by_name.entry(name).or_insert(producer)
+            }
+        };
+        self.producers_memory -= producer.memory();
+        if producer.queue.len() >= window.size as usize {
+            producer.forget_oldest();
+        } else {
+            self.tracked += 1;
+        }
+        let message = Name::from(message);
+        producer.names_memory += name_memory(&message);
+        producer.ids.insert(message.clone(), id);
+        producer.queue.push_back((message, expiry));
+        self.producers_memory += producer.memory();
+        self.added += 1;
+    }
+
+    /// Forgets every message, but keeps the lifetime counts.
+    pub(super) fn clear(&mut self) {
+        *self = Self {
+            added: self.added,
+            duplicates: self.duplicates,
+            ..Self::default()
+        };
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Millis> {
+        self.appointments.peek().map(|Reverse((due, _))| *due)
+    }
+
+    /// Forgets the names that expired before `now`, for up to `limit` producers.
+    pub(super) fn expire(&mut self, now: Millis, limit: usize) {
+        for _ in 0..limit {
+            if self.next_deadline().is_none_or(|due| due >= now) {
+                break;
+            }
+            let Reverse((_, name)) = self.appointments.pop().expect("one is due");
+            let producer = self
+                .by_name
+                .get_mut(&name)
+                .expect("it goes with its appointment");
+            self.producers_memory -= producer.memory();
+            while producer.queue.front().is_some_and(|(_, due)| *due < now) {
+                producer.forget_oldest();
+                self.tracked -= 1;
+            }
+            if let Some(&(_, due)) = producer.queue.front() {
+                producer.ids.shrink_to(2 * producer.ids.len());
+                producer.queue.shrink_to(2 * producer.queue.len());
+                self.producers_memory += producer.memory();
+                self.appointments.push(Reverse((due, name)));
+            } else {
+                self.producers_memory -= name_memory(&name);
+                self.by_name.remove(&name);
+            }
+        }
+        if self.appointments.len() < self.appointments.capacity() / 4 {
+            self.appointments.shrink_to(2 * self.appointments.len());
+        }
+    }
+}
+
+/// As in Redis, a name's age is that of its entry's id, and names go once a second. One that is
+/// recorded for an old entry still gets a second.
+fn expiry(id: Id, window: Window, now: Millis) -> Millis {
+    let born = Millis::try_from(id.ms).unwrap_or(Millis::MAX);
+    let due = (born.saturating_add(Millis::from(window.seconds) * SECOND)).max(now + SECOND);
+    due.saturating_add(SECOND - 1) / SECOND * SECOND
+}
