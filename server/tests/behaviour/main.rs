@@ -5,6 +5,7 @@ mod support;
 
 mod bad_clients;
 mod cache;
+mod consumer_groups;
 mod harness;
 mod ordering;
 mod process;
