@@ -23,7 +23,10 @@ impl CommandError {
     /// An error that echoes the client's `text`, which ends at a zero byte, as it does in Redis.
     pub fn echoing(before: &str, text: &[u8], after: &str) -> Self {
         let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
-        Self::Composed([before.as_bytes(), text, after.as_bytes()].concat().into())
+        let mut message = [before.as_bytes(), text, after.as_bytes()].concat();
+        // Redis also drops the line breaks that would end the message.
+        while message.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
+        Self::Composed(message.into())
     }
 
     /// The error's text when the named command fails with it.
