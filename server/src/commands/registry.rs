@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use tessera_shard::{Args, Begin, Command, CommandError, CommandResult, Find, Group};
+use tessera_shard::{Args, Begin, Command, CommandError, CommandResult, Find, Group, KeyFlags};
 
 use super::{Action, Call};
 
@@ -31,6 +31,13 @@ pub(crate) struct KeyRun {
 impl Entry {
     pub(crate) fn new(command: Command<Action>, group: Group) -> Self {
         let key_run = match command.keys {
+            // A key finder that is not there to refine flags finds further keys.
+            [spec]
+                if command.key_finder.is_some()
+                    && !spec.flags.contains(KeyFlags::VARIABLE_FLAGS) =>
+            {
+                None
+            }
             [spec] => match (spec.begin, spec.find) {
                 (
                     Begin::Index(position),
