@@ -31,27 +31,27 @@ pub(super) static COMMANDS: &[Command] = &[
     Command::data("geosearch", -7, search::geosearch)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::at(1, K::RO_ACCESS)])
-.doc("key FROMMEMBER member | FROMLONLAT longitude latitude BYRADIUS radius M | KM | FT | MI | BYBOX width height M | KM | FT | MI [COUNT count [ANY]] [ASC | DESC] [WITHCOORD] [WITHDIST] [WITHHASH]", "Finds the places in a circle or a box."),
+.doc("key <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>> [COUNT count [ANY]] [ASC | DESC] [WITHCOORD] [WITHDIST] [WITHHASH]", "Finds the places in a circle or a box."),
     Command::data("geosearchstore", -8, search::geosearchstore)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::OW_UPDATE), KeySpec::at(2, K::RO_ACCESS)])
-.doc("destination source FROMMEMBER member | FROMLONLAT longitude latitude BYRADIUS radius M | KM | FT | MI | BYBOX width height M | KM | FT | MI [COUNT count [ANY]] [ASC | DESC] [STOREDIST]", "Stores the places in a circle or a box."),
+.doc("destination source <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>> [COUNT count [ANY]] [ASC | DESC] [STOREDIST]", "Stores the places in a circle or a box."),
     Command::data("georadius", -6, search::georadius)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::RO_ACCESS), stored_after("STORE", 6), stored_after("STOREDIST", 6)]).key_finder(search::radius_keys::<5>)
-.doc("key longitude latitude radius M | KM | FT | MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]", "Finds or stores the places near a point."),
+.doc("key longitude latitude radius <M | KM | FT | MI> [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]", "Finds or stores the places near a point."),
     Command::data("georadius_ro", -6, search::georadius_ro)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::at(1, K::RO_ACCESS)])
-.doc("key longitude latitude radius M | KM | FT | MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC]", "Finds the places near a point."),
+.doc("key longitude latitude radius <M | KM | FT | MI> [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC]", "Finds the places near a point."),
     Command::data("georadiusbymember", -5, search::georadiusbymember)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::RO_ACCESS), stored_after("STORE", 5), stored_after("STOREDIST", 5)]).key_finder(search::radius_keys::<4>)
-.doc("key member radius M | KM | FT | MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]", "Finds or stores the places near another."),
+.doc("key member radius <M | KM | FT | MI> [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC] [STORE key | STOREDIST key]", "Finds or stores the places near another."),
     Command::data("georadiusbymember_ro", -5, search::georadiusbymember_ro)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::at(1, K::RO_ACCESS)])
-.doc("key member radius M | KM | FT | MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC]", "Finds the places near another."),
+.doc("key member radius <M | KM | FT | MI> [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT count [ANY]] [ASC | DESC]", "Finds the places near another."),
 ];
 
 const fn stored_after(word: &'static str, from: usize) -> KeySpec {

@@ -123,27 +123,27 @@ pub(super) static COMMANDS: &[Command] = &[
     Command::data("zmpop", -4, pop::zmpop)
 .flags(&[F::WRITE])
 .keys(&[KeySpec::counted(1, 1, K::RW_ACCESS_DELETE)])
-.doc("numkeys key [key ...] MIN | MAX [COUNT count]", "Takes members from one end of the first sorted set that has any."),
+.doc("numkeys key [key ...] <MIN | MAX> [COUNT count]", "Takes members from one end of the first sorted set that has any."),
     Command::data("bzmpop", -5, pop::bzmpop)
 .flags(&[F::WRITE, F::BLOCKING])
 .keys(&[KeySpec::counted(2, 1, K::RW_ACCESS_DELETE)])
-.doc("timeout numkeys key [key ...] MIN | MAX [COUNT count]", "Takes members from one end of the first sorted set that has any, or waits."),
+.doc("timeout numkeys key [key ...] <MIN | MAX> [COUNT count]", "Takes members from one end of the first sorted set that has any, or waits."),
     Command::data("zunion", -3, algebra::zunion)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::counted(1, 1, K::RO_ACCESS)])
-.doc("numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM | MIN | MAX | COUNT] [WITHSCORES]", "Gets the members that are in any of the sets."),
+.doc("numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>] [WITHSCORES]", "Gets the members that are in any of the sets."),
     Command::data("zunionstore", -4, algebra::zunionstore)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::OW_UPDATE), KeySpec::counted(2, 1, K::RO_ACCESS)])
-.doc("destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM | MIN | MAX | COUNT]", "Stores the members that are in any of the sets."),
+.doc("destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>]", "Stores the members that are in any of the sets."),
     Command::data("zinter", -3, algebra::zinter)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::counted(1, 1, K::RO_ACCESS)])
-.doc("numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM | MIN | MAX | COUNT] [WITHSCORES]", "Gets the members that are in all of the sets."),
+.doc("numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>] [WITHSCORES]", "Gets the members that are in all of the sets."),
     Command::data("zinterstore", -4, algebra::zinterstore)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::OW_UPDATE), KeySpec::counted(2, 1, K::RO_ACCESS)])
-.doc("destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM | MIN | MAX | COUNT]", "Stores the members that are in all of the sets."),
+.doc("destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE <SUM | MIN | MAX | COUNT>]", "Stores the members that are in all of the sets."),
     Command::data("zdiff", -3, algebra::zdiff)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::counted(1, 1, K::RO_ACCESS)])
