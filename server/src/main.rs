@@ -4,6 +4,9 @@ mod allocator;
 mod clients;
 mod commands;
 mod config;
+#[cfg(test)]
+mod generated_docs;
+mod logging;
 mod net;
 mod order;
 mod process;
@@ -38,10 +41,7 @@ fn main() -> ExitCode {
 }
 
 fn run(mut config: Config) -> io::Result<()> {
-    tracing_subscriber::fmt()
-        .with_max_level(config.log_level())
-        .with_target(false)
-        .init();
+    logging::start(config.log_level());
     // The other cores cannot go on without a shard.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("tessera-server: stopping after an internal fault: {panic}");

@@ -28,9 +28,14 @@ impl Reclaimer {
         self.queue.0.send(garbage).expect("the receiver is alive");
     }
 
-    /// How many objects have been freed since the start.
+    /// How many objects have been freed since the start, or since `reset_freed`.
     pub(crate) fn freed(&self) -> u64 {
         self.freed.load(Relaxed)
+    }
+
+    pub(crate) fn reset_freed(&self) {
+        self.received
+            .fetch_sub(self.freed.swap(0, Relaxed), Relaxed);
     }
 
     pub(crate) fn pending(&self) -> u64 {

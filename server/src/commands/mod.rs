@@ -1,6 +1,11 @@
 //! The command table, and the commands that concern a connection or the whole server.
 
+mod client;
+mod command;
+mod config;
 mod connection;
+mod help;
+mod info;
 pub(crate) mod internal;
 mod registry;
 mod transaction;
@@ -17,7 +22,11 @@ use crate::session::Session;
 static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Transactions, transaction::COMMANDS),
     (Group::Connection, connection::COMMANDS),
+    (Group::Connection, client::COMMANDS),
     (Group::Server, connection::SERVER_COMMANDS),
+    (Group::Server, command::COMMANDS),
+    (Group::Server, config::COMMANDS),
+    (Group::Server, info::COMMANDS),
 ];
 
 /// What a command of this crate works with.

@@ -108,6 +108,11 @@ impl Registry {
                 registry.add(Entry::new(*command, *group));
             }
         }
+        for entry in &mut registry.entries {
+            if !entry.subcommands.is_empty() {
+                entry.subcommands.push(super::help::entry_for(entry));
+            }
+        }
         registry
     }
 

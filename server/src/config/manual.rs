@@ -96,6 +96,6 @@ mod tests {
 
     #[test]
     fn the_configuration_page_is_current() {
-        assert_current("configuration.md", &tables());
+        assert_current("configuration.md", "page_is_current", &tables());
     }
 }

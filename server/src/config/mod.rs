@@ -19,6 +19,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::setting::{Change, Setting};
 pub(crate) use self::startup::{Startup, from_command_line};
+use self::values::Value;
 
 /// One class of `client-output-buffer-limit`. Zero turns a limit off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,6 +111,10 @@ pub(crate) enum SetError<'a> {
 impl Config {
     pub(crate) fn log_level(&self) -> LevelFilter {
         self.loglevel
+    }
+
+    pub(crate) fn policy_name(&self) -> String {
+        String::from_utf8_lossy(&self.keyspace.maxmemory_policy.text()).into_owned()
     }
 
     /// The names and values that CONFIG GET finds. A name without wildcards keeps its spelling.

@@ -71,10 +71,6 @@ impl Budget {
         self.peak.fetch_max(used, Relaxed).max(used)
     }
 
-    pub(crate) fn reset_peak(&self) {
-        self.peak.store(0, Relaxed);
-    }
-
     /// Reads a shard's memory, and if given the time, also what its next victims are worth.
     pub(crate) fn update(&self, shard: &mut Shard, now: Option<Millis>) {
         let (gauge, usage) = (&self.gauges[shard.number()], shard.usage());

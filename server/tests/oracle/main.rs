@@ -1,8 +1,11 @@
 //! Tests that need real Redis. scripts/interop installs it and runs them.
 
+#[path = "../../src/generated_docs.rs"]
+mod generated_docs;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod differential;
 mod keyspace;
+mod metadata;
 mod transcripts;

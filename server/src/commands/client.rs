@@ -1,0 +1,355 @@
+//! CLIENT.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use tessera_protocol::{Reply, parse_integer};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Millis, Reach};
+
+use super::config::{ADMIN, EVERY_NODE};
+use super::connection::client_name;
+use super::{Action, Call};
+use crate::clients::{Activity, Client};
+
+const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
+
+pub(super) static COMMANDS: &[Command<Action>] = &[
+    Command::new("client|id", 2, Action::Local(id))
+        .flags(FLAGS)
+        .doc("", "Tells the connection's id."),
+    Command::new("client|info", 2, Action::Sequenced(info))
+        .flags(FLAGS)
+        .tips(&["nondeterministic_output"])
+        .doc("", "Describes the connection."),
+    Command::new("client|list", -2, Action::Sequenced(list))
+        .flags(ADMIN)
+        .tips(&["nondeterministic_output"])
+        .doc(
+            "[TYPE <NORMAL | MASTER | REPLICA | PUBSUB> | ID client-id [client-id ...]]",
+            "Describes the connected clients, one to a line.",
+        ),
+    Command::new("client|kill", -3, Action::Sequenced(kill))
+        .flags(ADMIN)
+        .doc(
+            "<ip:port | <ID client-id | TYPE <NORMAL | MASTER | REPLICA | PUBSUB> | USER username | \
+             ADDR ip:port | LADDR ip:port | SKIPME <YES | NO> | MAXAGE seconds> ...>",
+            "Closes the connections that pass every filter.",
+        ),
+    Command::new("client|getname", 2, Action::Local(getname))
+        .flags(FLAGS)
+        .doc("", "Tells the connection's name."),
+    Command::new("client|setname", 3, Action::Local(setname))
+        .flags(FLAGS)
+        .tips(EVERY_NODE)
+        .doc("name", "Names the connection."),
+    Command::new("client|setinfo", 4, Action::Local(setinfo))
+        .flags(FLAGS)
+        .tips(EVERY_NODE)
+        .doc("<LIB-NAME name | LIB-VER version>", "Records which library the client uses."),
+    Command::new("client|reply", 3, Action::Local(reply_mode))
+        .flags(FLAGS)
+        .doc("<ON | OFF | SKIP>", "Turns the connection's replies on or off, or skips the next."),
+    Command::new("client|unblock", -3, Action::Sequenced(unblock))
+        .flags(ADMIN)
+        .reach(Reach::All)
+        .doc("client-id [TIMEOUT | ERROR]", "Ends another client's blocking command."),
+];
+
+/// What the TYPE filters choose from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Normal,
+    Master,
+    Replica,
+    PubSub,
+}
+
+impl Class {
+    fn read(args: &mut Args) -> CommandResult<Self> {
+        const NAMES: [(&str, Class); 5] = [
+            ("normal", Class::Normal),
+            ("master", Class::Master),
+            ("replica", Class::Replica),
+            ("slave", Class::Replica),
+            ("pubsub", Class::PubSub),
+        ];
+        let name = args.get(0).unwrap_or_default();
+        (args.choice(&NAMES))
+            .ok_or_else(|| CommandError::echoing("ERR Unknown client type '", name, "'"))
+    }
+
+    /// No command makes a client a replica, a master or a subscriber.
+    fn includes(self, _: &Client) -> bool {
+        self == Self::Normal
+    }
+}
+
+/// CLIENT ID
+fn id(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.integer(call.session.client.id as i64);
+    Ok(())
+}
+
+/// CLIENT INFO
+fn info(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.verbatim(describe(call, &call.session.client));
+    Ok(())
+}
+
+/// CLIENT LIST [TYPE type | ID client-id [client-id ...]]
+fn list(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let registry = &call.server.clients;
+    let mut clients = Vec::new();
+    if args.len() == 2 && args.keyword("TYPE") {
+        let class = Class::read(&mut args)?;
+        clients.extend((registry.all().into_iter()).filter(|client| class.includes(client)));
+    } else if args.len() >= 2 && args.keyword("ID") {
+        let mut seen = HashSet::new();
+        for id in args {
+            let id = parse_integer(id).ok_or(CommandError::Message("ERR Invalid client ID"))?;
+            clients.extend(registry.get(id as u64).filter(|_| seen.insert(id)));
+        }
+    } else {
+        args.finish()?;
+        clients = registry.all();
+    }
+    let lines: String = clients
+        .iter()
+        .map(|client| describe(call, client))
+        .collect();
+    reply.verbatim(lines);
+    Ok(())
+}
+
+fn seconds_since(then: Millis, now: Millis) -> i64 {
+    (now - then).max(0) / 1000
+}
+
+fn activity_of(call: &Call, client: &Client) -> Activity {
+    let mut activity = *client.activity.lock();
+    if client.id == call.session.client.id {
+        call.session.describe(&mut activity);
+        // Redis counts a command when it has finished.
+        activity.total_commands = activity.total_commands.saturating_sub(1);
+    }
+    activity
+}
+
+/// A client's line. Libraries expect Redis's buffer fields; those of buffers that do not exist here
+/// are zero.
+fn describe(call: &Call, client: &Client) -> String {
+    let (activity, labels) = (activity_of(call, client), client.labels.lock());
+    let (queued, queued_bytes) = activity
+        .queued
+        .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
+    let flags = match (activity.queued, activity.is_blocked) {
+        (Some(_), _) => "x",
+        (None, true) => "b",
+        (None, false) => "N",
+    };
+    format!(
+        "id={id} addr={remote} laddr={local} fd={descriptor} name={name} age={age} idle={idle} \
+         flags={flags} db={database} sub=0 psub=0 ssub=0 multi={queued} watch={watched} \
+         qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
+         omem={output} omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} \
+         cmd={command} user=default redir=-1 resp={protocol} lib-name={library} lib-ver={version} \
+         io-thread={core} tot-net-in={received} tot-net-out={sent} tot-cmds={commands}\n",
+        id = client.id,
+        remote = client.endpoints.remote,
+        local = client.endpoints.local,
+        descriptor = client.endpoints.descriptor,
+        name = String::from_utf8_lossy(&labels.name),
+        age = seconds_since(client.connected_at, call.now()),
+        idle = seconds_since(activity.last_active, call.now()),
+        database = activity.database,
+        watched = activity.watched_keys,
+        input = activity.input_bytes,
+        output = activity.output_bytes,
+        memory = activity.input_bytes + queued_bytes + activity.output_bytes,
+        events = if activity.output_bytes > 0 { "rw" } else { "r" },
+        command = activity
+            .last_command
+            .map_or("NULL", |entry| entry.command.name),
+        protocol = activity.protocol as u8,
+        library = String::from_utf8_lossy(&labels.library_name),
+        version = String::from_utf8_lossy(&labels.library_version),
+        core = call.server.clients.core_of(client.id),
+        received = activity.total_input_bytes,
+        sent = activity.total_output_bytes,
+        commands = activity.total_commands,
+    )
+}
+
+/// Which clients CLIENT KILL closes.
+#[derive(Default)]
+struct Filter<'a> {
+    id: Option<u64>,
+    class: Option<Class>,
+    remote: Option<&'a [u8]>,
+    local: Option<&'a [u8]>,
+    min_age: i64,
+    spares_caller: bool,
+}
+
+impl<'a> Filter<'a> {
+    fn read(mut args: Args<'a>) -> CommandResult<Self> {
+        let mut filter = Self {
+            spares_caller: true,
+            ..Self::default()
+        };
+        while args.len() >= 2 {
+            if args.keyword("ID") {
+                filter.id =
+                    Some(args.at_least(1, "ERR client-id should be greater than 0")? as u64);
+            } else if args.keyword("MAXAGE") {
+                filter.min_age = args.integer().or(Err(CommandError::Message(
+                    "ERR maxage is not an integer or out of range",
+                )))?;
+                if filter.min_age <= 0 {
+                    return Err(CommandError::Message("ERR maxage should be greater than 0"));
+                }
+            } else if args.keyword("TYPE") {
+                filter.class = Some(Class::read(&mut args)?);
+            } else if args.keyword("ADDR") {
+                filter.remote = args.next();
+            } else if args.keyword("LADDR") {
+                filter.local = args.next();
+            } else if args.keyword("USER") {
+                // Every client is the default user.
+                if let Some(other) = args.next().filter(|user| user != b"default") {
+                    return Err(CommandError::echoing("ERR No such user '", other, "'"));
+                }
+            } else if args.keyword("SKIPME") {
+                filter.spares_caller =
+                    (args.choice(&[("yes", true), ("no", false)])).ok_or(CommandError::Syntax)?;
+            } else {
+                break;
+            }
+        }
+        args.finish().map(|()| filter)
+    }
+
+    fn passes(&self, client: &Client, now: Millis) -> bool {
+        let is_at = |wanted: Option<&[u8]>, address: SocketAddr| {
+            wanted.is_none_or(|wanted| wanted == address.to_string().as_bytes())
+        };
+        self.id.is_none_or(|id| id == client.id)
+            && self.class.is_none_or(|class| class.includes(client))
+            && is_at(self.remote, client.endpoints.remote)
+            && is_at(self.local, client.endpoints.local)
+            && seconds_since(client.connected_at, now) >= self.min_age
+    }
+
+    /// Tells how many clients it closed. The caller's own connection closes after the reply.
+    fn kill(&self, call: &mut Call) -> usize {
+        let (now, mut killed) = (call.now(), 0);
+        for client in call.server.clients.all() {
+            if !self.passes(&client, now) {
+                continue;
+            }
+            if client.id != call.session.client.id {
+                killed += usize::from(call.server.kill(client.id));
+            } else if !self.spares_caller {
+                call.session.is_closing = true;
+                killed += 1;
+            }
+        }
+        killed
+    }
+}
+
+/// CLIENT KILL ip:port, or CLIENT KILL filter value [filter value ...]
+fn kill(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    if args.len() > 1 {
+        reply.count(Filter::read(args)?.kill(call));
+        return Ok(());
+    }
+    let filter = Filter {
+        remote: args.get(0),
+        ..Filter::default()
+    };
+    if filter.kill(call) == 0 {
+        return Err(CommandError::Message("ERR No such client"));
+    }
+    reply.ok();
+    Ok(())
+}
+
+/// CLIENT GETNAME
+fn getname(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let labels = call.session.client.labels.lock();
+    reply.bulk_or_null(Some(&labels.name).filter(|name| !name.is_empty()));
+    Ok(())
+}
+
+/// CLIENT SETNAME name
+fn setname(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    call.session.client.labels.lock().name = client_name(args.arg()?)?.to_vec();
+    reply.ok();
+    Ok(())
+}
+
+/// CLIENT SETINFO <LIB-NAME name | LIB-VER version>
+fn setinfo(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (attribute, mut labels) = (
+        args.get(0).unwrap_or_default(),
+        call.session.client.labels.lock(),
+    );
+    let label = if args.keyword("LIB-NAME") {
+        &mut labels.library_name
+    } else if args.keyword("LIB-VER") {
+        &mut labels.library_version
+    } else {
+        return Err(CommandError::echoing(
+            "ERR Unrecognized option '",
+            attribute,
+            "'",
+        ));
+    };
+    let refusal = " cannot contain spaces, newlines or special characters.";
+    *label = client_name(args.arg()?)
+        .map_err(|_| CommandError::echoing("ERR ", attribute, refusal))?
+        .to_vec();
+    reply.ok();
+    Ok(())
+}
+
+/// CLIENT REPLY <ON | OFF | SKIP>
+fn reply_mode(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let session = &mut *call.session;
+    if args.keyword("ON") {
+        (session.replies_off, session.replies_to_skip) = (false, 0);
+    } else if args.keyword("OFF") {
+        session.replies_off = true;
+    } else if args.keyword("SKIP") {
+        // EXEC has been counted off by the time that its commands run.
+        let in_exec = (session.last_command).is_some_and(|last| !std::ptr::eq(last, call.entry));
+        session.replies_to_skip = if in_exec { 1 } else { 2 };
+    } else {
+        return Err(CommandError::Syntax);
+    }
+    // A muted session drops this, except in EXEC's reply, which must have all its elements.
+    reply.ok();
+    Ok(())
+}
+
+/// CLIENT UNBLOCK client-id [TIMEOUT | ERROR]
+fn unblock(_: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    if args.len() > 2 {
+        return Err(CommandError::Message(
+            "ERR unknown subcommand or wrong number of arguments for 'unblock'. Try CLIENT HELP.",
+        ));
+    }
+    let id = parse_integer(args.arg()?);
+    let with_error = args.choice(&[("TIMEOUT", false), ("ERROR", true)]);
+    args.finish().or(Err(CommandError::Message(
+        "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
+    )))?;
+    let id = id.ok_or(CommandError::NotAnInteger)?;
+    let was_blocked = db.cancel_wait(id as u64, |reply| match with_error {
+        Some(true) => reply.error("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
+        _ => reply.null_array(),
+    });
+    reply.integer(was_blocked.into());
+    Ok(())
+}

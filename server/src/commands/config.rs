@@ -1,0 +1,96 @@
+//! CONFIG.
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+
+use super::{Action, Call};
+use crate::config::SetError;
+use crate::{logging, process};
+
+pub(super) const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
+pub(super) const EVERY_NODE: &[&str] =
+    &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+pub(super) static COMMANDS: &[Command<Action>] = &[
+    Command::new("config|get", -3, Action::Local(get))
+        .flags(ADMIN)
+        .doc(
+            "pattern [pattern ...]",
+            "Lists the settings whose names match, with their values.",
+        ),
+    Command::new("config|set", -4, Action::Sequenced(set))
+        .flags(ADMIN)
+        .reach(Reach::All)
+        .tips(EVERY_NODE)
+        .doc(
+            "name value [name value ...]",
+            "Changes all of the settings, or none.",
+        ),
+    Command::new("config|resetstat", 2, Action::Sequenced(resetstat))
+        .flags(ADMIN)
+        .reach(Reach::All)
+        .tips(EVERY_NODE)
+        .doc("", "Sets the counters of INFO back to zero."),
+];
+
+/// CONFIG GET pattern [pattern ...]
+fn get(call: &mut Call, patterns: Args, reply: &mut Reply) -> CommandResult {
+    let found = call.config.matching(patterns);
+    reply.map(found.len());
+    for (name, value) in found {
+        reply.bulk(name);
+        reply.bulk(value);
+    }
+    Ok(())
+}
+
+/// CONFIG SET name value [name value ...]
+fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    let changes = args.pairs().ok_or(CommandError::Syntax)?;
+    let config = call.config.with_changes(changes).map_err(set_error)?;
+    if config.maxclients > call.config.maxclients {
+        check_room(config.maxclients, call.server.shards()).map_err(|cause| {
+            let name = b"maxclients";
+            set_error(SetError::Refused { name, cause })
+        })?;
+    }
+    logging::set_level(config.log_level());
+    call.server.reconfigure(db, config);
+    reply.ok();
+    Ok(())
+}
+
+fn check_room(clients: usize, shards: usize) -> Result<(), String> {
+    match process::room_for_clients(shards).map_err(|error| error.to_string())? {
+        room if room >= clients => Ok(()),
+        room => Err(format!(
+            "The operating system is not able to handle the specified number of clients, try with {room}"
+        )),
+    }
+}
+
+fn set_error(error: SetError) -> CommandError {
+    match error {
+        SetError::Unknown(name) => CommandError::echoing(
+            "ERR Unknown option or number of arguments for CONFIG SET - '",
+            name,
+            "'",
+        ),
+        SetError::Refused { name, cause } => CommandError::echoing(
+            "ERR CONFIG SET failed (possibly related to argument '",
+            name,
+            &format!("') - {cause}"),
+        ),
+    }
+}
+
+/// CONFIG RESETSTAT
+fn resetstat(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    for shard in db.shards() {
+        shard.stats = Default::default();
+    }
+    call.server.stats.reset();
+    call.server.reclaimer.reset_freed();
+    reply.ok();
+    Ok(())
+}

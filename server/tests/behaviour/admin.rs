@@ -1,0 +1,74 @@
+//! What CONFIG, CLIENT and COMMAND do that a transcript cannot show, or that Redis does differently.
+
+use crate::support::server::Server;
+
+#[test]
+fn persistence_cannot_be_turned_on() {
+    let server = Server::tessera(1, &[]);
+    let mut client = server.connect();
+    let refusal = "(error) ERR CONFIG SET failed ... Tessera has no persistence...";
+    client.check("CONFIG SET save \"60 1\"", refusal);
+    client.check("CONFIG SET appendonly yes", refusal);
+    client.check("CONFIG SET save \"\" appendonly no", "OK");
+}
+
+#[test]
+fn maxclients_stays_within_the_limit_on_open_files() {
+    let server = Server::tessera(1, &[]);
+    let refusal = "(error) ERR CONFIG SET failed ... number of clients, try with ...";
+    server
+        .connect()
+        .check("CONFIG SET maxclients 4294967295", refusal);
+}
+
+#[test]
+fn dir_is_the_working_directory() {
+    let server = Server::tessera(1, &[]);
+    let process = server.connect().info("process_id");
+    let working = std::fs::read_link(format!("/proc/{process}/cwd")).unwrap();
+    assert_eq!(working, server.dir().canonicalize().unwrap());
+}
+
+#[test]
+fn loglevel_changes_while_the_server_runs() {
+    let mut server = Server::tessera(1, &["--loglevel", "nothing"]);
+    let mut client = server.connect();
+    client.check("CONFIG SET loglevel notice", "OK");
+    assert_eq!(server.log(), "");
+    client.send(&["SHUTDOWN"]);
+    server.wait_for_exit();
+    assert!(server.log().contains("SHUTDOWN"));
+}
+
+#[test]
+fn a_client_is_killed_by_its_address() {
+    let server = Server::tessera(4, &[]);
+    let (mut killer, mut victim) = (server.connect(), server.connect());
+    victim.check("PING", "PONG");
+    let address = victim.stream().local_addr().unwrap();
+    killer.check(&format!("CLIENT KILL {address}"), "OK");
+    victim.expect("(closed)");
+    let own = killer.stream().local_addr().unwrap();
+    killer.check(&format!("CLIENT KILL ADDR {own}"), "(integer) 0");
+    killer.check(&format!("CLIENT KILL {own}"), "OK");
+    killer.expect("(closed)");
+}
+
+#[test]
+fn client_reply_leaves_the_reply_to_exec_whole() {
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    client.pipeline(["MULTI", "CLIENT REPLY SKIP", "INCR n"]);
+    client.check("EXEC", "[OK, 1]");
+    client.send(&["INCR", "n"]);
+    client.check("INCR n", "(integer) 3");
+}
+
+#[test]
+fn command_docs_takes_a_bounded_number_of_names() {
+    let server = Server::tessera(1, &[]);
+    let line = format!("COMMAND DOCS{}", " set".repeat(10_001));
+    server
+        .connect()
+        .check(&line, "(error) ERR at most 10000 ...");
+}
