@@ -127,8 +127,11 @@ fn seconds_since(then: Millis, now: Millis) -> i64 {
 
 fn activity_of(call: &Call, client: &Client) -> Activity {
     let mut activity = *client.activity.lock();
-    if client.id == call.session.client.id {
+    let is_caller = client.id == call.session.client.id;
+    if is_caller {
         call.session.describe(&mut activity);
+    }
+    if is_caller || activity.is_blocked {
         // Redis counts a command when it has finished.
         activity.total_commands = activity.total_commands.saturating_sub(1);
     }

@@ -123,6 +123,7 @@ const OWN_IO: &str = "Each shard does its own I/O; see `shards`";
 const NO_DEFRAG: &str = "There is no defragmenter";
 const NO_FILES: &str = "No snapshot or append-only file is written";
 const NO_SLOWLOG: &str = "There is no slow log or latency monitor";
+const NO_ARRAYS: &str = "There is no array type";
 const PROCESS: &str = "The process's title, priority and page size are left as they are";
 
 #[rustfmt::skip]
@@ -137,7 +138,7 @@ pub(super) static INERT: &[Setting] = &[
     inert("lookahead", Integer(1, i32::MAX as i64), "16", "All commands that have arrived are parsed together"),
     inert("activerehashing", Flag, "yes", "Tables grow and shrink in small steps, so none is ever left half rehashed"),
     inert("dynamic-hz", Flag, "yes", "Background work does not speed up with the number of clients"),
-    inert("active-expire-effort", Integer(1, 10), "1", "Expiry works in steps of a fixed size"),
+    inert("active-expire-effort", Integer(1, 10), "1", "Expiry goes on in small steps for as long as keys are due"),
     inert("maxmemory-eviction-tenacity", Integer(0, 100), "10", "Eviction has no time limit to tune"),
     inert("list-compress-depth", INT, "0", "Lists are not compressed"),
     inert("sanitize-dump-payload", Choice(&["no", "yes", "clients"]), "no", "No input is trusted without being checked"),
@@ -185,6 +186,9 @@ pub(super) static INERT: &[Setting] = &[
     inert("latency-monitor-threshold", COUNT, "0", NO_SLOWLOG),
     inert("latency-tracking", Flag, "yes", NO_SLOWLOG),
     inert("busy-reply-threshold", COUNT, "5000", "There are no scripts").aliases(&["lua-time-limit"]),
+    inert("array-slice-size", Integer(256, 65536), "4096", NO_ARRAYS),
+    inert("array-sparse-kmax", Integer(0, 256), "10", NO_ARRAYS),
+    inert("array-sparse-kmin", Integer(0, 256), "5", NO_ARRAYS),
     inert("acllog-max-len", COUNT, "128", NO_ACL),
     inert("enable-debug-command", ACCESS, "no", "There is no DEBUG command").fixed(),
     inert("enable-module-command", ACCESS, "no", "Modules cannot be loaded").fixed(),

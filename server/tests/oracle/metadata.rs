@@ -6,6 +6,7 @@ use tessera_protocol::Frame;
 
 use crate::generated_docs::assert_current;
 use crate::support::client::Client;
+use crate::support::grammar::{Audience, Grammars};
 use crate::support::notation::show;
 use crate::support::server::{Program, Server};
 
@@ -97,6 +98,36 @@ fn command_metadata_matches() {
             differences.extend(omitted.map(|token| format!("{name}: the syntax omits {token}")));
         }
         assert!(differences.is_empty(), "{}", differences.join("\n"));
+    });
+}
+
+#[test]
+fn the_same_keys_are_found() {
+    let grammars = Grammars::load(Audience::Oracle);
+    with_both(|tessera, redis| {
+        let (known, mut differences) = (names(redis), BTreeMap::new());
+        for command in grammars.generator(None, 1).take(4_000).flatten() {
+            let name = command.arguments[0]
+                .escape_ascii()
+                .to_string()
+                .to_lowercase();
+            let prefix = [b"COMMAND".to_vec(), b"GETKEYSANDFLAGS".to_vec()];
+            let request = [&prefix[..], &command.arguments].concat();
+            let [ours, theirs] = [tessera.call(&request), redis.call(&request)];
+            if ours == theirs || !known.contains(&name) {
+                continue;
+            }
+            // Redis guesses at the keys of some malformed requests, and reports only the first STORE.
+            let is_malformed = matches!(ours, Frame::Error(_))
+                && matches!(redis.call(&command.arguments), Frame::Error(_));
+            let stores_again = name.starts_with("georadius") && items(&ours).len() > 2;
+            if !is_malformed && !stores_again {
+                let (ours, theirs) = (text(&ours), text(&theirs));
+                differences.insert(name, format!("{command}: {ours}\n  in Redis: {theirs}\n"));
+            }
+        }
+        let differences: String = differences.into_values().collect();
+        assert!(differences.is_empty(), "{differences}");
     });
 }
 
