@@ -67,6 +67,15 @@ impl Limit {
         Self { items, bytes }
     }
 
+    /// Blocks stop one size class short of the power of two. The allocator's pages are powers of two
+    /// with a header, so they would hold one such block fewer and waste an eighth.
+    #[inline]
+    fn of_blocks(settings: &Settings) -> Self {
+        let Self { items, bytes } = Self::of(settings);
+        let bytes = bytes - bytes / 8;
+        Self { items, bytes }
+    }
+
     #[inline]
     fn holds(self, items: usize, bytes: usize) -> bool {
         items <= self.items && bytes <= self.bytes
@@ -153,7 +162,7 @@ impl<'a> Stored<'a, List> {
 impl Write<'_, List> {
     #[inline]
     pub(crate) fn push(&mut self, end: End, item: &[u8]) {
-        let limit = Limit::of(self.settings());
+        let limit = Limit::of_blocks(self.settings());
         if let Some(list) = self.object() {
             return list.push(end, item, limit);
         }
@@ -199,7 +208,7 @@ impl Write<'_, List> {
 
     /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
     pub(crate) fn remove(&mut self, unwanted: &[u8], end: End, most: usize) -> usize {
-        let limit = Limit::of(self.settings());
+        let limit = Limit::of_blocks(self.settings());
         if let Some(list) = self.object() {
             let removed = list.remove(unwanted, end, most, limit);
             self.repack();
@@ -217,7 +226,7 @@ impl Write<'_, List> {
     }
 
     fn splice_item(&mut self, index: usize, removed: usize, item: &[u8]) {
-        let limit = Limit::of(self.settings());
+        let limit = Limit::of_blocks(self.settings());
         if let Some(list) = self.object() {
             list.splice(index, removed, item, limit);
         } else if !self.splice_packed(index, removed, item) {

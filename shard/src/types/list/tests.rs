@@ -72,7 +72,7 @@ fn agrees_with_a_vector_in_both_forms() {
 fn an_item_of_32_bytes_takes_under_35_and_memory_returns() {
     for end in [End::Left, End::Right] {
         let mut list = List::default();
-        (0..50_000).for_each(|_| list.push(end, &[7; 32], Limit::of(&Settings::default())));
+        (0..50_000).for_each(|_| list.push(end, &[7; 32], Limit::of_blocks(&Settings::default())));
         assert_eq!(list.memory() / 50_000, 34);
         list.trim(end.opposite(), 49_999);
         assert!(list.memory() < 9000);
