@@ -55,6 +55,8 @@ impl Executor {
             if let Some(part) = part {
                 self.run_part(server, std::slice::from_mut(&mut shard), part);
             }
+            #[cfg(test)]
+            super::simulator::meanwhile();
             let Some(rendezvous) = rendezvous else {
                 self.shard = Some(shard);
                 continue;

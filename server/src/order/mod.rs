@@ -17,6 +17,8 @@ mod part;
 mod rendezvous;
 mod router;
 mod sequencer;
+#[cfg(test)]
+mod simulator;
 mod station;
 mod upkeep;
 mod waits;

@@ -68,6 +68,8 @@ impl Sequencer {
         if !batch.parts.at_home().any(|part| part.is_needed()) {
             return ShardSet::EMPTY;
         }
+        #[cfg(test)]
+        super::simulator::meanwhile();
         let mut state = self.state.lock();
         if self.links.version() != routed_at {
             self.route(batch, terms.origin);
@@ -76,6 +78,8 @@ impl Sequencer {
         state.micros = state.micros.max(terms.micros);
         (terms.sequence, terms.micros, batch.sequence) =
             (state.sequence, state.micros, state.sequence);
+        #[cfg(test)]
+        super::simulator::trace(batch, terms.micros);
         let meeting = batch.meeting;
         let mut send_off = |number| {
             let mut part = batch.parts.take_needed(number)?;

@@ -1,0 +1,232 @@
+//! The proof that N shards equal one.
+//!
+//! Seeded clients send random commands to production cores, which take their turns in a random
+//! order, in pieces, and sleep whenever they say that they may. The sequencer's trace then gives a
+//! serial order, in which a one-shard server is sent the same commands one at a time. Every client
+//! must have received the same from both.
+
+#[path = "../../../tests/support/grammar.rs"]
+mod grammar;
+mod machine;
+mod parallel;
+mod serial;
+
+use std::cell::RefCell;
+
+use grammar::compare::{Compare, Judge};
+use grammar::{Audience, Command, Grammars};
+use tessera_protocol::Frame;
+use tessera_shard::{ClientId, EventClass};
+
+use super::batch::{Batch, RENDEZVOUS, Step};
+use crate::commands::internal;
+use crate::config::Config;
+
+#[derive(Clone, Copy)]
+enum Cause {
+    /// The client's next request.
+    Request,
+    /// A timeout or a disconnect ends its wait.
+    Cancel,
+    /// A disconnect ends its subscriptions.
+    Departure,
+}
+
+/// A step of the serial order.
+#[derive(Clone, Copy)]
+struct Traced {
+    client: ClientId,
+    cause: Cause,
+    micros: i64,
+}
+
+thread_local! {
+    static TRACE: RefCell<Vec<Traced>> = const { RefCell::new(Vec::new()) };
+    static MEANWHILE: RefCell<Option<Box<dyn FnMut()>>> = const { RefCell::new(None) };
+}
+
+/// Called as a batch is published.
+pub(super) fn trace(batch: &mut Batch, micros: i64) {
+    let met: Vec<u32> = batch
+        .parts
+        .get_mut(RENDEZVOUS)
+        .ops
+        .iter()
+        .map(|op| op.unit)
+        .collect();
+    let mut steps = Vec::new();
+    for slice in &batch.slices {
+        for step in &batch.steps[slice.steps.clone()] {
+            let op = match step {
+                Step::Reply(_) => continue,
+                Step::Command { op, .. } => op,
+                Step::Transaction { ops, .. } => &batch.queued[ops.start],
+            };
+            let is = |entry| std::ptr::eq(op.entry, entry);
+            let cause = match slice.slot {
+                Some(_) => Cause::Request,
+                None if is(&*internal::CANCEL_WAIT) => Cause::Cancel,
+                None if internal::UNSUBSCRIBE.iter().any(is) => Cause::Departure,
+                None => continue,
+            };
+            steps.push((met.contains(&op.unit), Traced { client: op.client, cause, micros }));
+        }
+    }
+    steps.sort_by_key(|(is_in_rendezvous, _)| *is_in_rendezvous);
+    TRACE.with_borrow_mut(|trace| trace.extend(steps.into_iter().map(|(_, step)| step)));
+}
+
+/// Called where another core could act between two steps of a turn.
+pub(super) fn meanwhile() {
+    if let Some(mut others_act) = MEANWHILE.take() {
+        others_act();
+        MEANWHILE.set(Some(others_act));
+    }
+}
+
+/// One connection's life.
+#[derive(Default)]
+struct Story {
+    id: ClientId,
+    requests: Vec<Command>,
+    received: Vec<u8>,
+    /// It hung up without waiting for the rest of its replies.
+    left_early: bool,
+/// It hung up, and so may have missed later pushes.
+left: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Scenario<'a> {
+    seed: u64,
+    shards: usize,
+    /// The grammar that most commands come from.
+    family: Option<&'a str>,
+    /// With a moving clock keys expire and waits time out; with a still one no tick can hide a
+    /// lost wake-up.
+    clock_moves: bool,
+}
+
+/// What a client has received, by kind.
+#[derive(Default)]
+struct Received {
+    replies: Vec<Frame>,
+    messages: Vec<Frame>,
+    /// Sorted, since they have no order among themselves.
+    invalidations: Vec<Frame>,
+}
+
+impl Received {
+    fn sort(mut bytes: &[u8]) -> Self {
+        let mut received = Self::default();
+        while let Ok((frame, len)) = Frame::parse(bytes) {
+            bytes = &bytes[len..];
+            let label = match &frame {
+                Frame::Array(items) | Frame::Push(items) => items.first(),
+                _ => None,
+            };
+            match label {
+                Some(Frame::Bulk(label)) if label.ends_with(b"message") => received.messages.push(frame),
+                Some(Frame::Bulk(label)) if label == b"invalidate" => received.invalidations.push(frame),
+                _ => received.replies.push(frame),
+            }
+        }
+        received.invalidations.sort();
+        received
+    }
+}
+
+/// Returns how many replies it compared.
+fn check(grammars: &Grammars, scenario: Scenario) -> usize {
+    let mut config = Config::default();
+// Which of two expired keys goes first is not defined, so only a still clock gives one order.
+if !scenario.clock_moves && scenario.seed % 4 == 0 {
+config.keyspace.notify_keyspace_events = EventClass::all();
+}
+    let mut stories = parallel::run(grammars, scenario, config.clone());
+    let expected = serial::run(&stories, &TRACE.take(), config);
+    let mut compared = 0;
+    for (story, expected) in stories.iter_mut().zip(expected) {
+        let (actual, expected) = (Received::sort(&story.received), Received::sort(&expected));
+assert!(expected.messages.starts_with(&actual.messages), "{scenario:?}: messages differ, first {:?}",
+ expected.messages.iter().zip(&actual.messages).find(|(expected, actual)| expected != actual));
+if !story.left {
+assert_eq!(actual.messages.len(), expected.messages.len(), "{scenario:?}");
+assert!(scenario.clock_moves || actual.invalidations == expected.invalidations, "{scenario:?}: invalidations differ");
+}
+let (actual, expected) = (actual.replies, expected.replies);
+        let mut judge = Judge::default();
+        for ((request, expected), actual) in story.requests.iter_mut().zip(&expected).zip(&actual) {
+            // These count expired keys until something removes them.
+            if scenario.clock_moves && request.arguments[0].eq_ignore_ascii_case(b"dbsize") {
+                request.compare = Compare::Shape;
+            }
+            assert!(
+                judge.agree(request, expected, actual),
+                "{scenario:?}\n{request}\none shard: {expected:?}\nseveral: {actual:?}"
+            );
+            compared += 1;
+        }
+        assert!(
+            story.left_early || actual.len() == expected.len(),
+            "{scenario:?}: replies are missing or extra"
+        );
+    }
+    compared
+}
+
+/// `TESSERA_SEED` chooses other seeds, and `TESSERA_ROUNDS` more of them.
+fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().expect(name))
+    };
+    let (first, rounds) = (
+        number("TESSERA_SEED").unwrap_or(0),
+        number("TESSERA_ROUNDS").unwrap_or(rounds),
+    );
+    let grammars = Grammars::load(Audience::Simulator);
+    let mut compared = 0;
+    for family in grammars
+        .families()
+        .map(Some)
+        .chain([None])
+        .filter(|family| select(*family))
+    {
+        for seed in first..first + rounds {
+            let (shards, clock_moves) = ([2, 3, 4, 8, 64][seed as usize % 5], seed % 2 == 1);
+            compared += check(
+                &grammars,
+                Scenario {
+                    seed,
+                    shards,
+                    family,
+                    clock_moves,
+                },
+            );
+        }
+    }
+    assert!(
+        compared > 1000 * rounds as usize,
+        "only {compared} replies were compared"
+    );
+}
+
+const CONCURRENT: [&str; 3] = ["blocking", "pubsub", "transactions"];
+
+#[test]
+fn each_family_gives_the_serial_answers() {
+    check_families(
+        |family| family.is_none_or(|family| !CONCURRENT.contains(&family)),
+        4,
+    );
+}
+
+#[test]
+fn waits_messages_and_transactions_give_the_serial_answers() {
+    check_families(
+        |family| family.is_some_and(|family| CONCURRENT.contains(&family)),
+        20,
+    );
+}
