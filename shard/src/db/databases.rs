@@ -25,14 +25,13 @@ impl Shard {
                 })
             })
         };
-        let mut keys: Vec<Vec<u8>> = (self
+        let keys: Vec<Vec<u8>> = (self
             .watches
             .keys(database)
             .chain(self.waiters.keys(database)))
         .filter(|key| among.iter().any(|database| exists_in(key, database)))
         .map(<[u8]>::to_vec)
         .collect();
-        keys.sort();
         for key in keys {
             self.signal(context, database, &key);
         }
@@ -117,12 +116,15 @@ impl Db<'_> {
     }
 
     pub(crate) fn swap_databases(&mut self, first: u16, second: u16) {
+ let ready = self.context.ready.len();
         for shard in self.shards.iter_mut().filter(|_| first != second) {
             shard.table(first.max(second));
             shard.signal_all(self.context, first, [first, second]);
             shard.signal_all(self.context, second, [second, first]);
             shard.tables.swap(first.into(), second.into());
             shard.changes += 1;
-        }
-    }
+ }
+// The order in which keys serve their waiters must not depend on their shards.
+self.context.ready.make_contiguous()[ready..].sort();
+ }
 }
