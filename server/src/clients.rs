@@ -10,6 +10,7 @@ use tessera_protocol::Protocol;
 use tessera_shard::{ClientId, Millis};
 
 use crate::commands::Entry;
+use crate::session::TrackingMode;
 
 /// What a client has said about itself.
 #[derive(Clone, Default)]
@@ -30,11 +31,23 @@ pub(crate) struct Activity {
     /// The number and the bytes of the queued commands, inside MULTI.
     pub(crate) queued: Option<(usize, usize)>,
     pub(crate) watched_keys: usize,
+    /// Channels, patterns and shard channels.
+    pub(crate) subscriptions: [usize; 3],
+    pub(crate) tracking: Option<TrackingMode>,
+    pub(crate) is_redirect_broken: bool,
+    pub(crate) redirect: Option<ClientId>,
     pub(crate) input_bytes: usize,
     pub(crate) output_bytes: usize,
     pub(crate) total_input_bytes: u64,
     pub(crate) total_output_bytes: u64,
     pub(crate) total_commands: u64,
+}
+
+impl Activity {
+    #[inline]
+    pub(crate) fn is_subscribed(&self) -> bool {
+        self.subscriptions != [0; 3]
+    }
 }
 
 /// The two ends of a client's socket.
@@ -76,7 +89,7 @@ impl Clients {
     /// The core that a client lives on. Ids rise in the order of connection, and tell the core.
     #[inline]
     pub(crate) fn core_of(&self, id: ClientId) -> usize {
-        (id % self.loads.len() as u64) as usize
+        tessera_shard::core_of(id, self.loads.len())
     }
 
     /// Registers a client on the core that has the fewest.

@@ -8,7 +8,7 @@ use tessera_shard::{ClientId, Db, Millis, Shard};
 
 use crate::clients::Clients;
 use crate::config::Config;
-use crate::order::{Bell, Budget, News, Sequencer, Station};
+use crate::order::{Bell, Budget, Herald, News, Sequencer, Station};
 use crate::reclaimer::Reclaimer;
 use crate::stats::Stats;
 
@@ -25,6 +25,7 @@ pub(crate) struct Server {
     pub(crate) stats: Stats,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
+    pub(crate) herald: Herald,
     pub(crate) sequencer: Sequencer,
     /// One for each core and its shard.
     pub(crate) stations: Box<[Station]>,
@@ -45,7 +46,7 @@ impl Server {
         let stations = (bells.into_iter().enumerate())
             .map(|(number, bell)| {
                 Station::new(
-                    Shard::new(number, config.keyspace.clone(), rng.u64(..)),
+                    Shard::new(number, shards, config.keyspace.clone(), rng.u64(..)),
                     bell,
                 )
             })
@@ -60,6 +61,7 @@ impl Server {
             budget: Budget::new(shards),
             reclaimer: Reclaimer::new(),
             sequencer: Sequencer::new(shards),
+            herald: Herald::default(),
             stations,
             stop,
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Span};
-use tessera_shard::{Flags, OwnedArgs};
+use tessera_shard::{ClientId, Flags, OwnedArgs};
 
 use crate::clients::{Activity, Client};
 use crate::commands::Entry;
@@ -51,6 +51,32 @@ impl Transaction {
     }
 }
 
+/// Which keys a tracking client caches.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum TrackingMode {
+    /// Those that it reads.
+    #[default]
+    Reads,
+    /// Those that it reads right after CLIENT CACHING YES.
+    OptIn,
+    /// Those that it reads, except right after CLIENT CACHING NO.
+    OptOut,
+    /// Those with its prefixes.
+    Broadcast,
+}
+
+/// CLIENT TRACKING's options.
+#[derive(Default)]
+pub(crate) struct Tracking {
+    pub(crate) mode: TrackingMode,
+    pub(crate) prefixes: BTreeSet<Box<[u8]>>,
+    pub(crate) redirect: Option<ClientId>,
+    pub(crate) is_redirect_broken: bool,
+    pub(crate) noloop: bool,
+    /// CLIENT CACHING applies to the next command or transaction.
+    pub(crate) has_opted: bool,
+}
+
 /// An internal command that a session needs to have sequenced. It has no reply.
 pub(crate) struct Errand {
     pub(crate) entry: &'static Entry,
@@ -71,6 +97,9 @@ pub(crate) struct Session {
     pub(crate) is_closing: bool,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: BTreeSet<(u16, Box<[u8]>)>,
+    /// By `Topic`.
+    pub(crate) subscriptions: [BTreeSet<Box<[u8]>>; 3],
+    pub(crate) tracking: Option<Box<Tracking>>,
     pub(crate) errands: Vec<Errand>,
     pub(crate) last_command: Option<&'static Entry>,
     pub(crate) total_commands: u64,
@@ -88,6 +117,8 @@ impl Session {
             is_closing: false,
             transaction: None,
             watched: BTreeSet::new(),
+            subscriptions: Default::default(),
+            tracking: None,
             errands: Vec::new(),
             last_command: None,
             total_commands: 0,
@@ -99,10 +130,67 @@ impl Session {
         self.replies_off || self.replies_to_skip > 0
     }
 
+    #[inline]
+    pub(crate) fn subscription_counts(&self) -> [usize; 3] {
+        self.subscriptions.each_ref().map(BTreeSet::len)
+    }
+
+    #[inline]
+    pub(crate) fn is_subscribed(&self) -> bool {
+        self.subscriptions.iter().any(|names| !names.is_empty())
+    }
+
+    /// Whether the client caches the keys that this command reads.
+    #[inline]
+    pub(crate) fn tracks(&self, entry: &Entry) -> bool {
+        self.tracking.as_ref().is_some_and(|tracking| {
+            entry.command.flags.contains(Flags::READONLY)
+                && match tracking.mode {
+                    TrackingMode::Reads => true,
+                    TrackingMode::OptIn => tracking.has_opted,
+                    TrackingMode::OptOut => !tracking.has_opted,
+                    TrackingMode::Broadcast => false,
+                }
+        })
+    }
+
+    /// The client that gets its invalidations: 0 for itself, and -1 if it is not tracking.
+    pub(crate) fn redirect_id(&self) -> i64 {
+        self.tracking
+            .as_ref()
+            .map_or(-1, |tracking| tracking.redirect.unwrap_or(0) as i64)
+    }
+
+    /// Ends the effect of CLIENT CACHING, if a command or transaction has used it.
+    #[inline]
+    pub(crate) fn end_opting(&mut self) {
+        if let Some(tracking) = &mut self.tracking
+            && self.transaction.is_none()
+            && !self
+                .last_command
+                .is_some_and(|entry| entry.command.name.starts_with("client|"))
+        {
+            tracking.has_opted = false;
+        }
+    }
+
     /// Fills in what CLIENT LIST shows of a session.
     #[inline]
     pub(crate) fn describe(&self, activity: &mut Activity) {
         activity.last_command = self.last_command;
+        activity.subscriptions = self.subscription_counts();
+        (
+            activity.tracking,
+            activity.redirect,
+            activity.is_redirect_broken,
+        ) = match &self.tracking {
+            Some(tracking) => (
+                Some(tracking.mode),
+                tracking.redirect,
+                tracking.is_redirect_broken,
+            ),
+            None => (None, None, false),
+        };
         (activity.database, activity.protocol) = (self.database, self.protocol);
         activity.queued =
             (self.transaction.as_ref()).map(|queue| (queue.commands.len(), queue.bytes.len()));
@@ -127,5 +215,7 @@ impl Session {
     /// Gives up everything that the shards keep for this session.
     pub(crate) fn release(&mut self) {
         self.end_transaction();
+        self.end_subscriptions();
+        self.end_tracking();
     }
 }

@@ -1,5 +1,7 @@
 //! Keyspace events: the names that changes are announced under.
 
+use crate::{Context, Shard};
+
 bitflags::bitflags! {
     /// The letters of `notify-keyspace-events`.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,9 +32,9 @@ bitflags::bitflags! {
 
 /// Something that happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Event {
+pub(crate) struct Event {
     pub(crate) class: EventClass,
-    pub name: &'static str,
+    pub(crate) name: &'static str,
 }
 
 impl Event {
@@ -57,9 +59,40 @@ impl Event {
     }
 }
 
-/// An event that `notify-keyspace-events` asks to have published.
+/// A message that announces an event.
 pub struct Notification {
-    pub event: Event,
-    pub database: u16,
-    pub key: Box<[u8]>,
+    pub channel: Vec<u8>,
+    pub payload: Vec<u8>,
+}
+
+impl Shard {
+    /// Whether `notify-keyspace-events` asks for events of this kind.
+    #[inline]
+    pub(crate) fn announces(&self, event: Event) -> bool {
+        self.settings.notify_keyspace_events.intersects(event.class)
+    }
+
+    #[inline]
+    pub(crate) fn announce(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
+        if self.announces(event) {
+            self.notify(context, database, key, event.name.as_bytes());
+        }
+    }
+
+    #[cold]
+    fn notify(&self, context: &mut Context, database: u16, key: &[u8], event: &[u8]) {
+        let forms = [
+            (EventClass::KEYSPACE, "keyspace", key, event),
+            (EventClass::KEYEVENT, "keyevent", event, key),
+        ];
+        for (form, label, subject, payload) in forms {
+            if self.settings.notify_keyspace_events.contains(form) {
+                let channel = [format!("__{label}@{database}__:").as_bytes(), subject].concat();
+                context.notifications.push(Notification {
+                    channel,
+                    payload: payload.to_vec(),
+                });
+            }
+        }
+    }
 }

@@ -10,6 +10,7 @@ impl Shard {
     /// One step of active expiry, of about `budget` removals. Tells whether there may be more.
     pub fn sweep(&mut self, context: &mut Context, budget: usize) -> bool {
         let (now, before) = (context.now, self.stats);
+        context.writer = None;
         let (mut spent, mut expired) = (0, Vec::new());
         for _ in 0..self.tables.len() {
             let database = self.next_sweep as u16;
@@ -40,7 +41,7 @@ impl Shard {
         let parts = self.stats.expired_subkeys - before.expired_subkeys;
         self.stats.expired_keys_active += keys;
         self.stats.expired_subkeys_active += parts;
-        spent >= budget
+        self.trim_tracking(context, budget) || spent >= budget
     }
 
     #[cold]
@@ -65,7 +66,9 @@ impl Shard {
         table.recount(place);
         if dropped > 0 {
             self.stats.expired_subkeys += dropped as u64;
+            let writer = context.writer.take();
             self.signal(context, database, &key);
+            context.writer = writer;
             self.announce(context, database, &key, Event::FIELDS_EXPIRED);
         } else {
             // A stream's deadline may be the time at which a blocked reader can claim an entry.

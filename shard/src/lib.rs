@@ -15,8 +15,10 @@ mod key_map;
 mod memory;
 mod settings;
 mod shard;
+mod subscriptions;
 mod table;
 mod topology;
+mod tracking;
 mod types;
 mod value;
 mod waiters;
@@ -28,12 +30,15 @@ pub use command::{
 };
 pub use commands::FAMILIES;
 pub use db::{Caller, Context, Db, Outcome};
-pub use event::{Event, EventClass, Notification};
+use event::Event;
+pub use event::{EventClass, Notification};
 pub use glob::glob_matches;
 pub use memory::allocated_size;
 pub use settings::{PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, Stats, Usage};
-pub use topology::{MAX_SHARDS, ShardSet, shard_of_slot};
+pub use subscriptions::{Push, Topic};
+pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};
+pub use tracking::{Invalidation, TrackingCensus};
 pub use waiters::Wakeup;
 
 /// Milliseconds since the Unix epoch, or a difference of two such times.

@@ -3,10 +3,12 @@
 use fastrand::Rng;
 
 use crate::eviction::Pool;
+use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
+use crate::tracking::Tracking;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
-use crate::{Context, Event, EventClass, Millis, Notification, Settings, access};
+use crate::{Context, Event, Millis, Settings, access};
 
 /// Values of at least this size are freed in the background.
 const LARGE_VALUE: usize = 64 * 1024;
@@ -59,12 +61,16 @@ impl Garbage {
 
 pub struct Shard {
     pub(crate) number: usize,
+    /// How many shards the server has.
+    pub(crate) total: usize,
     /// By database, up to the highest that has been used.
     pub(crate) tables: Vec<Table>,
     pub(crate) settings: Settings,
     pub(crate) rng: Rng,
     pub(crate) watches: Watches,
     pub(crate) waiters: Waiters,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) tracking: Tracking,
     pub(crate) pool: Pool,
     /// The database that active expiry looks at first.
     pub(crate) next_sweep: usize,
@@ -75,14 +81,17 @@ pub struct Shard {
 
 impl Shard {
     /// `seed` keys the hash tables and drives every random choice.
-    pub fn new(number: usize, settings: Settings, seed: u64) -> Box<Self> {
+    pub fn new(number: usize, total: usize, settings: Settings, seed: u64) -> Box<Self> {
         Box::new(Self {
             number,
+            total,
             tables: Vec::new(),
             settings,
             rng: Rng::with_seed(seed),
             watches: Watches::default(),
             waiters: Waiters::default(),
+            subscriptions: Subscriptions::default(),
+            tracking: Tracking::default(),
             pool: Pool::default(),
             next_sweep: 0,
             stats: Stats::default(),
@@ -212,10 +221,14 @@ impl Shard {
     ) {
         let is_observed = !self.watches.is_empty()
             || !self.waiters.is_empty()
-            || self.settings.notify_keyspace_events.intersects(event.class);
+            || !self.tracking.is_empty()
+            || self.announces(event);
         if is_observed {
             let key = self.table(database).entry(place).key().to_vec();
+            // Expiry and eviction are nobody's writes, even if a client's command brings them about.
+            let writer = context.writer.take_if(|_| event != Event::DEL);
             self.signal(context, database, &key);
+            context.writer = context.writer.or(writer);
             self.announce(context, database, &key, event);
         } else {
             self.changes += 1;
@@ -234,20 +247,8 @@ impl Shard {
         if !self.waiters.is_empty() {
             self.waiters.mark_ready(context, database, key);
         }
-    }
-
-    #[inline]
-    pub(crate) fn announce(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
-        let wanted = self.settings.notify_keyspace_events;
-        if wanted.intersects(event.class)
-            && wanted.intersects(EventClass::KEYSPACE | EventClass::KEYEVENT)
-        {
-            let key = key.into();
-            context.notifications.push(Notification {
-                event,
-                database,
-                key,
-            });
+        if !self.tracking.is_empty() {
+            self.invalidate(context, key);
         }
     }
 }

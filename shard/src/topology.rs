@@ -16,6 +16,12 @@ pub(crate) fn shard_of(key: &[u8], shards: usize) -> usize {
     shard_of_slot(slot(key), shards)
 }
 
+/// The core that a client lives on, which its id tells.
+#[inline]
+pub fn core_of(client: crate::ClientId, shards: usize) -> usize {
+    (client % shards as u64) as usize
+}
+
 /// A set of shard numbers. It iterates in ascending order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShardSet(pub u64);
@@ -50,6 +56,12 @@ impl ShardSet {
     #[inline]
     pub fn contains(self, other: Self) -> bool {
         other.0 & !self.0 == 0
+    }
+
+    /// The lowest member of a set that is not empty.
+    #[inline]
+    pub fn first(self) -> usize {
+        self.0.trailing_zeros() as usize
     }
 
     /// Removes and returns the first member at or after `shard`, going round.

@@ -234,11 +234,14 @@ impl Db<'_> {
     }
 
     /// Serves the waiters of every key that has changed. Call it after each command or transaction.
+    /// Tells whether there was such a key.
     #[inline]
-    pub fn serve_waiters(&mut self) {
+    pub fn serve_waiters(&mut self) -> bool {
+        let any = !self.context.ready.is_empty();
         while let Some((database, key)) = self.context.ready.pop_front() {
             self.serve_key(database, &key);
         }
+        any
     }
 
     fn serve_key(&mut self, database: u16, key: &[u8]) {
@@ -277,11 +280,14 @@ impl Db<'_> {
 
     fn run_waiter(&mut self, waiter: &Waiter) {
         let mut reply = Reply::new(waiter.protocol);
-        self.caller = waiter.caller;
+        self.set_caller(waiter.caller);
         if let Err(error) = (waiter.handler)(self, waiter.args.args(), &mut reply) {
             error.write(waiter.name, &mut reply, 0);
         }
         if self.context.request.take().is_none() {
+            if waiter.caller.is_tracking {
+                waiter.request.keys.args().for_each(|key| self.track(key));
+            }
             self.dequeue(waiter);
             self.context
                 .wakeups

@@ -64,10 +64,15 @@ pub(super) static SERVER_COMMANDS: &[Command<Action>] = &[
 ];
 
 /// PING [message]
-fn ping(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+fn ping(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     let message = args.next();
     args.finish().map_err(|_| CommandError::WrongArity)?;
     match message {
+        _ if call.session.is_subscribed() && !reply.is_resp3() => {
+            reply.array(2);
+            reply.bulk("pong");
+            reply.bulk(message.unwrap_or_default());
+        }
         Some(message) => reply.bulk(message),
         None => reply.status("PONG"),
     }

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Command, Group, Handler, KeyFlags, KeySpec, Merge, Reach};
+use tessera_shard::{
+    Args, Command, CommandResult, Db, Group, Handler, KeyFlags, KeySpec, Merge, Reach, Topic,
+};
 
 use super::{Action, Entry};
 
@@ -53,4 +55,31 @@ pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
         Ok(())
     };
     on_keys(Action::Data(retry), Reach::Keys)
+});
+
+/// A command whose arguments are not keys.
+fn on_names(handler: Handler, reach: Reach) -> Entry {
+    Entry::new(
+        Command::new("", -2, Action::Data(handler)).reach(reach),
+        Group::Connection,
+    )
+}
+
+fn unsubscribe<const TOPIC: usize>(db: &mut Db, names: Args, _: &mut Reply) -> CommandResult {
+    names.for_each(|name| db.unsubscribe(Topic::ALL[TOPIC], name));
+    Ok(())
+}
+
+/// By `Topic`.
+pub(crate) static UNSUBSCRIBE: LazyLock<[Entry; 3]> = LazyLock::new(|| {
+    [unsubscribe::<0>, unsubscribe::<1>, unsubscribe::<2>]
+        .map(|handler| on_names(handler, Reach::Keys))
+});
+
+pub(crate) static FORGET_PREFIXES: LazyLock<Entry> = LazyLock::new(|| {
+    let forget: Handler = |db, prefixes, _| {
+        prefixes.for_each(|prefix| db.listen_to_prefix(prefix, false));
+        Ok(())
+    };
+    on_names(forget, Reach::EachShard)
 });

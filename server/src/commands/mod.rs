@@ -8,6 +8,8 @@ mod help;
 mod info;
 pub(crate) mod internal;
 mod registry;
+mod subscribe;
+mod tracking;
 mod transaction;
 
 pub(crate) use registry::{Entry, registry};
@@ -20,9 +22,11 @@ use crate::session::Session;
 
 /// The commands of this crate. The shard's come before them in the table.
 static FAMILIES: &[(Group, &[Command<Action>])] = &[
+    (Group::PubSub, subscribe::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, client::COMMANDS),
+    (Group::Connection, tracking::COMMANDS),
     (Group::Server, connection::SERVER_COMMANDS),
     (Group::Server, command::COMMANDS),
     (Group::Server, config::COMMANDS),
@@ -58,8 +62,8 @@ pub(crate) enum Action {
     Local(LocalHandler),
     /// As `Local`, and at once even inside MULTI.
     Control(LocalHandler),
-    /// In its place in the order, at a rendezvous of the shards that its reach names (with no keys,
-    /// the connection's own). The session goes with it, so the connection's next command waits.
+    /// In its place in the order, at a rendezvous of the shards that its reach names and
+    /// the connection's own. The session goes with it, so the connection's next command waits.
     Sequenced(SequencedHandler),
     /// EXEC.
     Exec,

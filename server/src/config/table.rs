@@ -74,6 +74,8 @@ pub(super) static EFFECTIVE: &[Setting] = &[
     field!("lfu-decay-time", INT, keyspace.lfu_decay_time, "A key's frequency counter falls by one in this many idle minutes. 0 is never."),
     field!("notify-keyspace-events", Text("letters"), keyspace.notify_keyspace_events,
         "Which keyspace events are published: any of `KESTIVAg$lshzxetdamnoc`."),
+    field!("tracking-table-max-keys", COUNT, keyspace.tracking_table_max_keys,
+        "The most keys that CLIENT TRACKING remembers, shared evenly among the shards. 0 is no limit."),
 
     field!("hash-max-listpack-entries", COUNT, keyspace.hash_max_listpack.entries, "The most fields in a packed hash.")
         .aliases(&["hash-max-ziplist-entries"]),

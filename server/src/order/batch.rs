@@ -150,7 +150,8 @@ pub(super) struct Batch {
     pub(super) meeting: ShardSet,
     /// Read when the batch gets its first request.
     pub(super) pressure: Option<Pressure>,
-    pub(super) sequence: u64,
+    /// Its turn with the herald, while notifications are on.
+    pub(super) ticket: Option<u64>,
     pub(super) sent: PartSet,
     pub(super) returned: PartSet,
 }
@@ -168,7 +169,7 @@ impl Batch {
             parts: Parts((0..=shards).map(|_| None).collect()),
             meeting: ShardSet::EMPTY,
             pressure: None,
-            sequence: 0,
+            ticket: None,
             sent: PartSet::default(),
             returned: PartSet::default(),
         })

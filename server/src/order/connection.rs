@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tessera_protocol::RequestParser;
+use tessera_protocol::{Protocol, RequestParser};
 use tessera_shard::Millis;
 
+use super::pushes::Notice;
 use super::waits::Wait;
 use crate::clients::{Activity, Client};
 use crate::config::OutputLimit;
@@ -72,6 +73,12 @@ pub(super) struct Connection {
     pub(super) over_soft_limit_since: Option<Millis>,
     /// It has a slice in a batch. It has at most one, which bounds the work that is under way.
     pub(super) is_in_flight: bool,
+    /// That slice ends subscriptions.
+    pub(super) is_unsubscribing: bool,
+    /// Pushes that follow that slice's replies.
+    pub(super) held: Vec<Notice>,
+    /// The protocol as of the last reply in the output.
+    pub(super) protocol: Protocol,
     pub(super) wait: Option<Box<Wait>>,
     pub(super) life: Life,
     /// It is in the core's list of connections to dispatch, or to look at before the turn ends.
@@ -95,6 +102,9 @@ impl Connection {
             output_failed: false,
             over_soft_limit_since: None,
             is_in_flight: false,
+            is_unsubscribing: false,
+            held: Vec::new(),
+            protocol: Protocol::Resp2,
             wait: None,
             life: Life::Open,
             is_ready: false,
@@ -119,7 +129,13 @@ impl Connection {
     }
 
     pub(super) fn may_time_out(&self) -> bool {
-        self.is_idle() && !self.is_ready
+        self.is_idle() && !self.is_ready && !self.activity.is_subscribed()
+    }
+
+    pub(super) fn may_be_tracking(&self) -> bool {
+        self.session
+            .as_ref()
+            .is_none_or(|session| session.tracking.is_some())
     }
 
     #[inline]

@@ -28,7 +28,7 @@ const MAX_BACKLOG: usize = 512 * 1024;
 /// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
 const MAX_OPS_FOR_SLEEPER: usize = 256;
 const MAX_SPARE_BUFFERS: usize = 128;
-const MAX_SPARE_BUFFER_BYTES: usize = 16 * 1024;
+pub(super) const MAX_SPARE_BUFFER_BYTES: usize = 16 * 1024;
 const MAX_SPARE_BATCHES: usize = 8;
 
 /// A connection's number on its core.
@@ -308,7 +308,9 @@ impl<'s> Core<'s> {
             Stop::NeedsInput => {}
             Stop::Yields => self.resume(slot),
             Stop::MayBlock { op, is_muted } => self.prepare_wait(slot, op, is_muted),
-            Stop::SessionTravels => {
+            Stop::Unsubscribes => connection.is_unsubscribing = true,
+            Stop::SessionTravels { unsubscribes } => {
+                connection.is_unsubscribing = unsubscribes;
                 connection.report();
                 self.batch
                     .carry(connection.session.take().expect("it was there above"));
@@ -357,7 +359,7 @@ impl<'s> Core<'s> {
         let terms = Terms {
             origin: number,
             batch: self.in_flight.vacant_key(),
-            sequence: 0,
+            announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
             micros: self.micros,
             headroom: pressure.headroom,
             output_limit: self.config.client_output_buffer_limit.normal.hard,
@@ -425,19 +427,34 @@ impl<'s> Core<'s> {
 
     #[inline]
     fn enforce_limits(&mut self, slot: Slot) {
-        let (now, connection) = (self.now(), &mut self.connections[slot]);
-        connection.report();
-        let limit = self.config.client_output_buffer_limit.normal;
-        if connection.life >= Life::Dead {
-        } else if connection.exceeds(limit, now) {
-            self.drop_for_output(slot);
-        } else if connection.held_input() > self.config.client_query_buffer_limit {
+        self.connections[slot].report();
+        self.enforce_output_limit(slot);
+        let connection = &mut self.connections[slot];
+        if connection.life < Life::Dead
+            && connection.held_input() > self.config.client_query_buffer_limit
+        {
             tracing::warn!(
                 "Closed client {} at client-query-buffer-limit",
                 connection.client.id
             );
             self.tally.add(Counter::QueryBufferDisconnections, 1);
             connection.advance_to(Life::Dead);
+        }
+    }
+
+    #[inline]
+    pub(super) fn enforce_output_limit(&mut self, slot: Slot) {
+        let (now, connection) = (self.now(), &mut self.connections[slot]);
+        let limits = &self.config.client_output_buffer_limit;
+        if connection.exceeds(
+            if connection.activity.is_subscribed() {
+                limits.pubsub
+            } else {
+                limits.normal
+            },
+            now,
+        ) {
+            self.drop_for_output(slot);
         } else {
             self.upkeep.must_inspect_connections |= connection.over_soft_limit_since.is_some();
         }

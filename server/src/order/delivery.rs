@@ -6,6 +6,7 @@ use tessera_protocol::{Reply, parse_integer};
 use super::batch::{Batch, Piece};
 use super::connection::Life;
 use super::part::Part;
+use super::pushes::Notice;
 use super::{Core, News, Slot};
 
 /// What precedes the element in an array of one.
@@ -18,6 +19,8 @@ impl Core<'_> {
             match news {
                 News::Done(part) => self.part_returned(part),
                 News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
+                News::Pushes(pushes) => self.receive_pushes(pushes),
+                News::Redirected(client, keys) => self.notify(client, Notice::Redirected(keys)),
                 News::Kill(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.end(slot, Life::Dead);
@@ -46,7 +49,9 @@ impl Core<'_> {
             if session.is_closing {
                 connection.advance_to(Life::Closing);
             }
-            self.batch.add_errands(connection.session.insert(session));
+            let session = connection.session.insert(session);
+            session.end_opting();
+            self.batch.add_errands(session);
             self.batch.end_slice(None);
         }
         self.upkeep.part_returned(&part);
@@ -59,7 +64,15 @@ impl Core<'_> {
 
     /// Delivers each slice of a batch whose parts are all back.
     fn deliver_finished(&mut self, key: usize) {
-        for at in 0..self.in_flight[key].slices.len() {
+        let batch = &mut self.in_flight[key];
+        let is_complete = batch.returned == batch.sent;
+        if is_complete {
+            self.server.herald.collect(batch, &self.server.stations);
+        } else if batch.ticket.is_some() {
+            // What a client does after its reply must be announced after what it did before.
+            return;
+        }
+        for at in 0..batch.slices.len() {
             let batch = &mut self.in_flight[key];
             let (returned, slice) = (batch.returned, &mut batch.slices[at]);
             let needs = slice.needs;
@@ -67,8 +80,7 @@ impl Core<'_> {
                 self.deliver(key, at, slot);
             }
         }
-        let batch = &self.in_flight[key];
-        if batch.returned == batch.sent {
+        if is_complete {
             let batch = self.in_flight.remove(key);
             self.retire(batch);
         }
@@ -82,9 +94,14 @@ impl Core<'_> {
             self.in_flight[key].assemble(slice, &mut reply);
             self.connections[slot].output = reply.bytes;
         }
-        self.connections[slot].is_in_flight = false;
-        if self.connections[slot].wait.is_some() {
+        let connection = &mut self.connections[slot];
+        (connection.is_in_flight, connection.is_unsubscribing) = (false, false);
+        connection.protocol = connection.session.as_ref().expect("it is back").protocol;
+        if connection.wait.is_some() {
             self.review_wait(slot);
+        }
+        if !self.connections[slot].held.is_empty() {
+            self.release_held(slot);
         }
         self.resume(slot);
     }

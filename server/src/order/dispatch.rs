@@ -1,7 +1,7 @@
 //! Turns a connection's input into steps of the batch: the checks that Redis makes before it runs a
 //! command, the commands that need no shard, and the queueing and expansion of transactions.
 
-use tessera_protocol::{Limits, Parsed, RequestParser, Span};
+use tessera_protocol::{Limits, Parsed, Protocol, RequestParser, Span};
 use tessera_shard::{Args, CommandError, CommandResult, Flags, OwnedArgs};
 
 use super::batch::{Batch, Step};
@@ -27,7 +27,11 @@ pub(super) enum Stop {
         is_muted: bool,
     },
     /// The last command takes the session with it.
-    SessionTravels,
+    SessionTravels {
+        unsubscribes: bool,
+    },
+    /// The last command, RESET, ends subscriptions.
+    Unsubscribes,
     /// The peer is not a Redis client.
     Abort,
 }
@@ -108,6 +112,9 @@ impl Dispatcher<'_> {
             Err(error) => self.refuse(None, &error),
         };
         self.session.replies_to_skip = self.session.replies_to_skip.saturating_sub(1);
+        if self.session.tracking.is_some() && !matches!(stop, Some(Stop::SessionTravels { .. })) {
+            self.session.end_opting();
+        }
         stop
     }
 
@@ -133,6 +140,12 @@ impl Dispatcher<'_> {
             if flags.contains(Flags::DENYOOM) {
                 return Err(CommandError::OutOfMemory);
             }
+        }
+        if self.session.is_subscribed()
+            && self.session.protocol == Protocol::Resp2
+            && !entry.is_for_subscribers()
+        {
+            return Err(refusal_to_subscriber(entry));
         }
         Ok(())
     }
@@ -184,11 +197,19 @@ impl Dispatcher<'_> {
                 let op = self
                     .batch
                     .add_input(self.op(entry, Scope::Session), bytes, spans);
+                // What confirms a subscription is a push, which CLIENT REPLY does not silence.
+                let is_muted = is_muted && !entry.command.flags.contains(Flags::PUBSUB);
                 self.batch.steps.push(Step::Command { op, is_muted });
-                Some(Stop::SessionTravels)
+                Some(Stop::SessionTravels {
+                    unsubscribes: entry.unsubscribes(),
+                })
             }
             Action::Local(handler) | Action::Control(handler) => {
+                let was_subscribed = self.session.is_subscribed();
                 self.run_local(entry, handler, Args::new(bytes, spans));
+                if was_subscribed && !self.session.is_subscribed() {
+                    return Some(Stop::Unsubscribes);
+                }
                 self.session.is_closing.then_some(Stop::Yields)
             }
             Action::Exec => self.exec(entry),
@@ -203,13 +224,7 @@ impl Dispatcher<'_> {
 
     #[inline]
     fn op(&self, entry: &'static Entry, scope: Scope) -> Op {
-        Op::new(
-            entry,
-            self.session.client.id,
-            self.session.database,
-            self.session.protocol,
-            scope,
-        )
+        Op::new(entry, self.session, scope)
     }
 
     fn run_local(&mut self, entry: &'static Entry, handler: LocalHandler, args: Args) {
@@ -257,10 +272,13 @@ impl Dispatcher<'_> {
             .iter()
             .all(|queued| is_data(queued.entry));
         let scope = if needs_session {
-            Scope::Session
+            Scope::SessionTransaction
         } else {
             Scope::Transaction
         };
+        let mut entries = transaction.commands.iter().map(|queued| queued.entry);
+        let unsubscribes = (entries.rfind(|entry| entry.command.flags.contains(Flags::PUBSUB)))
+            .is_some_and(Entry::unsubscribes);
         let first = self.batch.queued.len();
         for (database, key) in std::mem::take(&mut self.session.watched) {
             let check = Op {
@@ -289,7 +307,7 @@ impl Dispatcher<'_> {
         }
         let (ops, is_muted) = (first..self.batch.queued.len(), self.session.is_muted());
         self.batch.steps.push(Step::Transaction { ops, is_muted });
-        needs_session.then_some(Stop::SessionTravels)
+        needs_session.then_some(Stop::SessionTravels { unsubscribes })
     }
 
     fn abort_transaction(&mut self, error: &[u8]) {
@@ -314,18 +332,25 @@ impl Dispatcher<'_> {
     }
 }
 
+#[cold]
+fn refusal_to_subscriber(entry: &Entry) -> CommandError {
+    let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+    format!(
+        "ERR Can't execute '{}': only {allowed} are allowed in this context",
+        entry.command.name
+    )
+    .into()
+}
+
 impl Batch {
     /// Adds the errands that a session has gathered.
     #[inline]
     pub(super) fn add_errands(&mut self, session: &mut Session) {
-        for errand in session.errands.drain(..) {
-            let op = Op::new(
-                errand.entry,
-                session.client.id,
-                errand.database,
-                session.protocol,
-                Scope::Alone,
-            );
+        for errand in std::mem::take(&mut session.errands) {
+            let op = Op {
+                database: errand.database,
+                ..Op::new(errand.entry, session, Scope::Alone)
+            };
             self.add_errand(op, &errand.args);
         }
     }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet};
+use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet, Topic};
 
 use super::News;
 use super::part::{Input, Op, Part, Scope};
-use super::station::{Visit, Work};
+use super::station::{Job, Work};
 use crate::commands::{Action, Call};
 use crate::server::Server;
 use crate::session::Session;
@@ -23,7 +23,7 @@ pub(super) struct Executor {
     number: usize,
     /// Absent while it is lent.
     shard: Option<Box<Shard>>,
-    queue: VecDeque<Visit>,
+    queue: VecDeque<Job>,
     context: Context,
     prefetched: Vec<(u16, u64)>,
     ops_since_sweep: usize,
@@ -45,13 +45,27 @@ impl Executor {
     pub(super) fn run(&mut self, server: &Server, inbox: impl Iterator<Item = Work>) -> ShardSet {
         for work in inbox {
             match work {
-                Work::Visit(visit) => self.queue.push_back(visit),
+                Work::Job(job) => self.queue.push_back(job),
                 Work::Return(shard) => self.shard = Some(shard),
             }
         }
         let mut returned = ShardSet::EMPTY;
         while let Some(mut shard) = self.shard.take_if(|_| !self.queue.is_empty()) {
-            let Visit { part, rendezvous } = self.queue.pop_front().expect("it is not empty");
+            let (part, rendezvous) = match self.queue.pop_front().expect("it is not empty") {
+                Job::Visit { part, rendezvous } => (part, rendezvous),
+                Job::Announce(events) => {
+                    for event in &*events {
+                        shard.publish(
+                            &mut self.context,
+                            Topic::Channel,
+                            &event.channel,
+                            &event.payload,
+                        );
+                    }
+                    send_news(server, &mut self.context);
+                    (None, None)
+                }
+            };
             if let Some(part) = part {
                 self.run_part(server, std::slice::from_mut(&mut shard), part);
             }
@@ -91,7 +105,7 @@ impl Executor {
         }
         self.ops_since_sweep += part.ops.len();
         let input = part.input.take().expect("a published part has its input");
-        let db = Db::new(shards, server.shards(), context);
+        let db = Db::new(shards, context);
         let errors = Run {
             server,
             db,
@@ -118,10 +132,23 @@ impl Executor {
             }
             server.budget.evicted(part.evict);
         }
-        for (client, wakeup) in context.wakeups.drain(..) {
-            server.tell(client, News::Wakeup(client, wakeup));
-        }
+        send_news(server, context);
         server.stations[terms.origin].tell(News::Done(part));
+    }
+}
+
+/// Sends cores what has come up for their clients. A reply goes before what may invalidate it.
+#[inline]
+fn send_news(server: &Server, context: &mut Context) {
+    for (client, wakeup) in context.wakeups.drain(..) {
+        server.tell(client, News::Wakeup(client, wakeup));
+    }
+    while let Some(&(core, _)) = context.pushes.first() {
+        let pushes = context
+            .pushes
+            .extract_if(.., |(to, _)| *to == core)
+            .map(|(_, push)| push);
+        server.stations[core].tell(News::Pushes(pushes.collect()));
     }
 }
 
@@ -141,13 +168,13 @@ impl Run<'_> {
     fn all(mut self, hashes: &mut Vec<(u16, u64)>) -> u64 {
         let ops = std::mem::take(&mut self.part.ops);
         let (mut prefetched_to, mut last) = (0, None::<&Op>);
+        self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
             if at == prefetched_to {
                 prefetched_to += self.prefetch(&ops[at..], hashes);
             }
             if last.is_none_or(|last| last.unit != op.unit) {
-                self.db.serve_waiters();
-                self.is_aborted = false;
+                self.end_unit(last);
             }
             if self.part.terms.output_limit == 0 {
                 self.op(op, &ops[at + 1..]);
@@ -159,12 +186,31 @@ impl Run<'_> {
                 );
             }
             self.part.ends.push(self.part.reply.bytes.len());
+            self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
         }
-        self.db.serve_waiters();
+        self.end_unit(last);
         self.part.reply.limit = None;
         self.part.ops = ops;
         self.errors
+    }
+
+    #[inline]
+    fn end_unit(&mut self, last: Option<&Op>) {
+        self.is_aborted = false;
+        if self.db.serve_waiters() {
+            self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
+        }
+    }
+
+    #[inline]
+    fn place_notifications(&mut self, place: Option<(u32, u32)>) {
+        let events = &mut self.db.context().notifications;
+        if !events.is_empty() {
+            self.part
+                .notifications
+                .extend(events.drain(..).map(|event| (place, event)));
+        }
     }
 
     /// Starts to load the keys of the first few ops, and tells how many ops that covers.
@@ -218,16 +264,18 @@ impl Run<'_> {
     #[inline]
     fn op(&mut self, op: &Op, following: &[Op]) {
         let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
-        let can_block = op.scope == Scope::Alone;
+        let can_block = matches!(op.scope, Scope::Alone | Scope::Session);
         let mut caller = Caller {
             client: op.client,
             database: op.database,
             can_block,
+            is_tracking: op.is_tracking,
         };
         reply.protocol = op.protocol;
-        if op.scope == Scope::Session {
+        if op.scope.has_session() {
             let session = session_of(&mut self.part.sessions, op);
             (caller.database, reply.protocol) = (session.database, session.protocol);
+            caller.is_tracking = session.tracks(op.entry);
         }
         match command.handler {
             Action::CheckWatch => {

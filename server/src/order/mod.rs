@@ -12,8 +12,10 @@ mod core;
 mod delivery;
 mod dispatch;
 mod executor;
+mod herald;
 mod links;
 mod part;
+mod pushes;
 mod rendezvous;
 mod router;
 mod sequencer;
@@ -24,6 +26,7 @@ mod upkeep;
 mod waits;
 
 pub(crate) use budget::Budget;
+pub(crate) use herald::Herald;
 pub(crate) use sequencer::Sequencer;
 pub(crate) use station::{Bell, News, Station};
 

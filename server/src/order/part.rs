@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Span};
-use tessera_shard::{Args, ClientId, Millis};
+use tessera_shard::{Args, ClientId, Millis, Notification};
 
 use crate::commands::Entry;
 use crate::session::Session;
@@ -42,8 +42,17 @@ pub(super) enum Scope {
     /// It is a command by itself, and may block.
     Alone,
     Transaction,
-    /// It uses its client's session, which is in the part, and may follow commands that change it.
+    /// It is a command by itself that uses its client's session, which is in the part.
     Session,
+    /// It is in a transaction with such a command, and so reads the session when it runs.
+    SessionTransaction,
+}
+
+impl Scope {
+    #[inline]
+    pub(super) fn has_session(self) -> bool {
+        matches!(self, Self::Session | Self::SessionTransaction)
+    }
 }
 
 /// A command, or one key's piece of a command.
@@ -60,29 +69,24 @@ pub(super) struct Op {
     pub(super) database: u16,
     pub(super) protocol: Protocol,
     pub(super) scope: Scope,
+    pub(super) is_tracking: bool,
 }
 
 impl Op {
     /// An op without arguments; `Batch::add_input` gives it those.
     #[inline]
-    pub(super) fn new(
-        entry: &'static Entry,
-        client: ClientId,
-        database: u16,
-        protocol: Protocol,
-        scope: Scope,
-    ) -> Self {
-        let (start, first_span, span_count, unit) = (0, 0, 0, 0);
+    pub(super) fn new(entry: &'static Entry, session: &Session, scope: Scope) -> Self {
         Self {
             entry,
-            client,
-            start,
-            first_span,
-            span_count,
-            unit,
-            database,
-            protocol,
+            client: session.client.id,
+            start: 0,
+            first_span: 0,
+            span_count: 0,
+            unit: 0,
+            database: session.database,
+            protocol: session.protocol,
             scope,
+            is_tracking: session.tracks(entry),
         }
     }
 }
@@ -93,7 +97,8 @@ pub(super) struct Terms {
     /// The core that the batch belongs to, and its number there.
     pub(super) origin: usize,
     pub(super) batch: usize,
-    pub(super) sequence: u64,
+    /// Keyspace notifications are on.
+    pub(super) announces: bool,
     pub(super) micros: i64,
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
@@ -122,6 +127,8 @@ pub(crate) struct Part {
     pub(super) blocked: Vec<(ClientId, Option<Millis>)>,
     /// The clients whose replies passed the output limit.
     pub(super) overflowed: Vec<ClientId>,
+    /// Each with the unit and the first span of its op, which order it among those of other parts.
+    pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,
 }
 
 impl Part {

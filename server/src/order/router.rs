@@ -9,14 +9,14 @@
 use std::ops::Range;
 
 use tessera_protocol::slot;
-use tessera_shard::{Args, Flags, Merge, Reach, ShardSet, shard_of_slot};
+use tessera_shard::{Args, Flags, KeyFlags, Merge, Reach, ShardSet, shard_of_slot};
 
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::links::Links;
-use super::part::{Input, Op, Scope};
+use super::part::{Input, Op};
 use crate::commands::Action;
 
-/// The shards that an op needs.
+/// The shards that an op needs. One without keys runs on its connection's own.
 #[derive(Clone, Copy)]
 struct Need {
     shards: ShardSet,
@@ -78,10 +78,10 @@ impl Router<'_> {
     fn command(&mut self, op: &Op, is_muted: bool) {
         let need = self.need(op);
         if self.needs.rendezvous
-            || op.scope == Scope::Session
+            || op.scope.has_session()
             || (need.shards.has_several() && !need.is_divisible)
         {
-            self.meet(need.shards);
+            self.meeting |= need.shards;
             self.place(RENDEZVOUS, op, is_muted);
         } else {
             self.spread(op, need.shards, is_muted);
@@ -91,16 +91,20 @@ impl Router<'_> {
     fn transaction(&mut self, ops: &[Op], is_muted: bool) {
         let (mut shards, mut is_divisible, mut needs_session) = (ShardSet::EMPTY, true, false);
         for op in ops {
+            if matches!(op.entry.command.handler, Action::Exec) && ops.len() > 1 {
+                // EXEC itself can run wherever its commands do.
+                continue;
+            }
             let need = self.need(op);
             shards |= need.shards;
             // Whether a watched transaction runs is one decision for all its shards.
             is_divisible &= (need.is_divisible || !need.shards.has_several())
                 && !matches!(op.entry.command.handler, Action::CheckWatch);
-            needs_session |= op.scope == Scope::Session;
+            needs_session |= op.scope.has_session();
         }
         let part =
             if self.needs.rendezvous || needs_session || (shards.has_several() && !is_divisible) {
-                self.meet(shards);
+                self.meeting |= shards;
                 RENDEZVOUS
             } else if shards.has_several() {
                 self.plan(Piece::ArrayHeader(ops.len() as u32 - 1), is_muted);
@@ -108,17 +112,9 @@ impl Router<'_> {
                     .iter()
                     .for_each(|op| self.spread(op, self.need(op).shards, is_muted));
             } else {
-                shards.iter().next().unwrap_or(self.own)
+                shards.first()
             };
         ops.iter().for_each(|op| self.place(part, op, is_muted));
-    }
-
-    fn meet(&mut self, shards: ShardSet) {
-        self.meeting |= if shards.is_empty() && self.meeting.is_empty() {
-            ShardSet::only(self.own)
-        } else {
-            shards
-        };
     }
 
     #[inline]
@@ -148,10 +144,17 @@ impl Router<'_> {
             is_linked |= may_fill && self.links.contains(slot);
         };
         match op.entry.key_run {
+            _ if command
+                .keys
+                .first()
+                .is_some_and(|spec| spec.flags == KeyFlags::NOT_KEY) => {}
             Some(run) if run.is_single => add(run.first),
             // A malformed command is refused by its handler, wherever that looks first.
             _ if command.find_keys(args, |index, _| add(index)).is_none() => return all(false),
             _ => {}
+        }
+        if shards.is_empty() || matches!(command.handler, Action::Sequenced(_)) {
+            shards |= ShardSet::only(self.own);
         }
         if is_linked {
             shards |= self.linked;
@@ -172,7 +175,7 @@ impl Router<'_> {
     #[inline]
     fn spread(&mut self, op: &Op, shards: ShardSet, is_muted: bool) {
         if !shards.has_several() {
-            return self.place(shards.iter().next().unwrap_or(self.own), op, is_muted);
+            return self.place(shards.first(), op, is_muted);
         }
         match (op.entry.command.reach, op.entry.key_run) {
             (Reach::EachKey(merge), Some(run)) => {

@@ -10,10 +10,11 @@ use super::batch::{Batch, RENDEZVOUS};
 use super::links::{LeaseCounts, Links};
 use super::part::Terms;
 use super::rendezvous::Rendezvous;
-use super::station::{Visit, Work};
+use super::station::{Job, Work};
 
 struct State {
-    sequence: u64,
+    /// The herald's next ticket.
+    ticket: u64,
     /// The latest time that any batch has had, in microseconds. It never goes back.
     micros: i64,
     lease_counts: LeaseCounts,
@@ -29,7 +30,7 @@ impl Sequencer {
     pub(crate) fn new(shards: usize) -> Self {
         let lease_counts = LeaseCounts([0; MAX_SHARDS]);
         let state = Mutex::new(State {
-            sequence: 0,
+            ticket: 0,
             micros: 0,
             lease_counts,
         });
@@ -74,10 +75,12 @@ impl Sequencer {
         if self.links.version() != routed_at {
             self.route(batch, terms.origin);
         }
-        state.sequence += 1;
+        if terms.announces {
+            batch.ticket = Some(state.ticket);
+            state.ticket += 1;
+        }
         state.micros = state.micros.max(terms.micros);
-        (terms.sequence, terms.micros, batch.sequence) =
-            (state.sequence, state.micros, state.sequence);
+        terms.micros = state.micros;
         #[cfg(test)]
         super::simulator::trace(batch, terms.micros);
         let meeting = batch.meeting;
@@ -95,7 +98,7 @@ impl Sequencer {
                 .filter(|_| meeting.contains(ShardSet::only(shard)));
             let (part, rendezvous) = (send_off(shard), rendezvous.cloned());
             if part.is_some() || rendezvous.is_some() {
-                station.assign(Work::Visit(Visit { part, rendezvous }));
+                station.assign(Work::Job(Job::Visit { part, rendezvous }));
                 busy |= ShardSet::only(shard);
             }
         }

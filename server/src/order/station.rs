@@ -10,25 +10,30 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::{ClientId, Shard, ShardSet, Wakeup};
+use tessera_shard::{ClientId, Notification, Push, Shard, ShardSet, Wakeup};
 
 use super::executor::Executor;
 use super::part::Part;
+use super::pushes::StaleKeys;
 use super::rendezvous::Rendezvous;
 use crate::server::Server;
 
 /// Wakes a thread.
 pub(crate) type Bell = Box<dyn Fn() + Send + Sync>;
 
-/// A batch's business with one shard.
-pub(super) struct Visit {
-    pub(super) part: Option<Box<Part>>,
-    pub(super) rendezvous: Option<Arc<Rendezvous>>,
+/// What a shard does in order.
+pub(super) enum Job {
+    /// A batch's business with the shard.
+    Visit {
+        part: Option<Box<Part>>,
+        rendezvous: Option<Arc<Rendezvous>>,
+    },
+    Announce(Arc<[Notification]>),
 }
 
 /// A message to a shard.
 pub(super) enum Work {
-    Visit(Visit),
+    Job(Job),
     /// The shard comes back from a rendezvous.
     Return(Box<Shard>),
 }
@@ -38,6 +43,9 @@ pub(crate) enum News {
     /// A part of one of its batches has run.
     Done(Box<Part>),
     Wakeup(ClientId, Wakeup),
+    Pushes(Vec<Push>),
+    /// An invalidation that another client has redirected to this one.
+    Redirected(ClientId, StaleKeys),
     Kill(ClientId),
 }
 

@@ -133,7 +133,14 @@ impl Core<'_> {
             .wait
             .as_ref()
             .expect("the connection is blocked");
-        self.batch.add_errand(Op { entry, ..wait.op }, &wait.keys);
+        self.batch.add_errand(
+            Op {
+                entry,
+                is_tracking: false,
+                ..wait.op
+            },
+            &wait.keys,
+        );
         self.batch.end_slice(None);
     }
 }

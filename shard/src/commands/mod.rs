@@ -8,6 +8,7 @@ mod hyperloglog;
 mod keys;
 mod lists;
 mod probabilistic;
+mod pubsub;
 mod random;
 mod scan;
 mod sets;
@@ -38,4 +39,5 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::TopK, probabilistic::top_k::COMMANDS),
     (Group::TDigest, probabilistic::t_digest::COMMANDS),
     (Group::Stream, streams::COMMANDS),
+    (Group::PubSub, pubsub::COMMANDS),
 ];

@@ -33,7 +33,8 @@ impl Shard {
         .map(<[u8]>::to_vec)
         .collect();
         for key in keys {
-            self.signal(context, database, &key);
+            self.watches.touch(database, &key);
+            self.waiters.mark_ready(context, database, &key);
         }
     }
 }
@@ -101,6 +102,7 @@ impl Db<'_> {
     /// Empties one database, or all. The memory is freed in the background.
     pub(crate) fn flush(&mut self, only: Option<u16>) {
         for shard in self.shards.iter_mut() {
+            shard.invalidate_all(self.context);
             for database in (0..=u16::MAX).take(shard.tables.len()) {
                 if only.is_some_and(|only| only != database) || shard.table(database).len() == 0 {
                     continue;
@@ -116,15 +118,15 @@ impl Db<'_> {
     }
 
     pub(crate) fn swap_databases(&mut self, first: u16, second: u16) {
- let ready = self.context.ready.len();
+        let ready = self.context.ready.len();
         for shard in self.shards.iter_mut().filter(|_| first != second) {
             shard.table(first.max(second));
             shard.signal_all(self.context, first, [first, second]);
             shard.signal_all(self.context, second, [second, first]);
             shard.tables.swap(first.into(), second.into());
             shard.changes += 1;
- }
-// The order in which keys serve their waiters must not depend on their shards.
-self.context.ready.make_contiguous()[ready..].sort();
- }
+        }
+        // The order in which keys serve their waiters must not depend on their shards.
+        self.context.ready.make_contiguous()[ready..].sort();
+    }
 }

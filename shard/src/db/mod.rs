@@ -19,7 +19,7 @@ use crate::topology::shard_of;
 use crate::value::{Stored, Str, ValueType};
 use crate::waiters::Request;
 use crate::{
-    Args, ClientId, Command, CommandResult, Event, Garbage, Handler, Millis, Notification,
+    Args, ClientId, Command, CommandResult, Event, Garbage, Handler, Millis, Notification, Push,
     Settings, Shard, ShardSet, Wakeup,
 };
 
@@ -32,7 +32,11 @@ pub struct Context {
     pub headroom: Option<usize>,
     pub wakeups: Vec<(ClientId, Wakeup)>,
     pub notifications: Vec<Notification>,
+    /// Each with the core that it is for.
+    pub pushes: Vec<(usize, Push)>,
     pub garbage: Vec<Garbage>,
+    /// The client whose command is running.
+    pub(crate) writer: Option<ClientId>,
     /// Changed keys that have waiters.
     pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
     pub(crate) request: Option<Request>,
@@ -45,6 +49,8 @@ pub struct Caller {
     pub database: u16,
     /// False inside a transaction or script.
     pub can_block: bool,
+    /// It caches the keys that this command reads.
+    pub is_tracking: bool,
 }
 
 /// How a command ended.
@@ -63,14 +69,15 @@ pub struct Db<'a> {
     pub(crate) shards: &'a mut [Box<Shard>],
     pub(crate) held: ShardSet,
     /// How many shards the server has.
-    total: usize,
+    pub(crate) total: usize,
     pub(crate) context: &'a mut Context,
     pub(crate) caller: Caller,
 }
 
 impl<'a> Db<'a> {
-    /// A view of some of the server's `total` shards, given in ascending order.
-    pub fn new(shards: &'a mut [Box<Shard>], total: usize, context: &'a mut Context) -> Self {
+    /// A view of some of the server's shards, given in ascending order.
+    pub fn new(shards: &'a mut [Box<Shard>], context: &'a mut Context) -> Self {
+        let total = shards[0].total;
         let held = ShardSet(shards.iter().map(|shard| 1 << shard.number).sum());
         let caller = Caller::default();
         Self {
@@ -86,12 +93,18 @@ impl<'a> Db<'a> {
         self.shards
     }
 
+    #[inline]
+    pub fn context(&mut self) -> &mut Context {
+        self.context
+    }
+
     pub fn caller(&self) -> Caller {
         self.caller
     }
 
+    #[inline]
     pub fn set_caller(&mut self, caller: Caller) {
-        self.caller = caller;
+        (self.caller, self.context.writer) = (caller, Some(caller.client));
     }
 
     /// The held shard that owns the key.
@@ -110,9 +123,13 @@ impl<'a> Db<'a> {
         args: Args,
         reply: &mut Reply,
     ) -> Outcome {
-        self.caller = caller;
+        self.set_caller(caller);
         let start = reply.bytes.len();
-        if let Err(error) = handler(self, args, reply) {
+        let result = handler(self, args, reply);
+        if caller.is_tracking {
+            self.track_keys(command, args);
+        }
+        if let Err(error) = result {
             error.write(command.name, reply, start);
             return Outcome::Failed;
         }
@@ -120,6 +137,13 @@ impl<'a> Db<'a> {
             return Outcome::Replied;
         }
         self.block(command, handler, args, reply)
+    }
+
+    #[cold]
+    fn track_keys<H: Copy>(&mut self, command: &Command<H>, args: Args) {
+        command.find_keys(args, |index, _| {
+            self.track(args.get(index).unwrap_or_default())
+        });
     }
 
     #[cold]
@@ -174,7 +198,11 @@ impl<'a> Db<'a> {
         if self.shards.len() == 1 && !cfg!(debug_assertions) {
             return 0;
         }
-        let number = shard_of(key, self.total);
+        self.position_of(shard_of(key, self.total))
+    }
+
+    #[inline]
+    pub(crate) fn position_of(&self, number: usize) -> usize {
         assert!(
             self.held.contains(ShardSet::only(number)),
             "a command declares its keys"

@@ -161,7 +161,10 @@ let (actual, expected) = (actual.replies, expected.replies);
             if scenario.clock_moves && request.arguments[0].eq_ignore_ascii_case(b"dbsize") {
                 request.compare = Compare::Shape;
             }
-            assert!(judge.agree(request, expected, actual), "{scenario:?}\n{request}\none shard: {expected:?}\nseveral: {actual:?}");
+            assert!(
+                judge.agree(request, expected, actual),
+                "{scenario:?}\n{request}\none shard: {expected:?}\nseveral: {actual:?}"
+            );
             compared += 1;
         }
         assert!(
