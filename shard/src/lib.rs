@@ -36,7 +36,7 @@ pub use glob::glob_matches;
 pub use memory::allocated_size;
 pub use settings::{PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, Stats, Usage};
-pub use subscriptions::{Push, Topic};
+pub use subscriptions::{Push, Topic, subscribed_names};
 pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};
 pub use tracking::{Invalidation, TrackingCensus};
 pub use waiters::Wakeup;

@@ -129,16 +129,6 @@ impl Db<'_> {
         }
     }
 
-    /// The names that have subscribers on the held shards.
-    pub fn subscribed_names(&self, topic: Topic) -> BTreeSet<&[u8]> {
-        let maps = self
-            .shards
-            .iter()
-            .map(|shard| &shard.subscriptions.0[topic as usize]);
-        maps.flat_map(|by_name| by_name.keys().map(|name| &**name))
-            .collect()
-    }
-
     pub(crate) fn subscriber_count(&self, topic: Topic, name: &[u8]) -> usize {
         let found = self
             .shards
@@ -146,4 +136,13 @@ impl Db<'_> {
             .filter_map(|shard| shard.subscriptions.0[topic as usize].get(name));
         found.map(|subscribers| subscribers.members.len()).sum()
     }
+}
+
+/// The names that have subscribers on any of the shards.
+pub fn subscribed_names(shards: &[Box<Shard>], topic: Topic) -> BTreeSet<&[u8]> {
+    let maps = shards
+        .iter()
+        .map(|shard| &shard.subscriptions.0[topic as usize]);
+    maps.flat_map(|by_name| by_name.keys().map(|name| &**name))
+        .collect()
 }

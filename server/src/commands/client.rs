@@ -12,6 +12,7 @@ use super::{Action, Call};
 use crate::clients::{Activity, Client};
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
+use crate::session::TrackingMode;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("client|id", 2, Action::Local(id))
@@ -78,9 +79,13 @@ impl Class {
             .ok_or_else(|| CommandError::echoing("ERR Unknown client type '", name, "'"))
     }
 
-    /// No command makes a client a replica, a master or a subscriber.
-    fn includes(self, _: &Client) -> bool {
-        self == Self::Normal
+    /// No command makes a client a replica or a master.
+    fn includes(self, client: &Client) -> bool {
+        self == if client.activity.lock().is_subscribed() {
+            Self::PubSub
+        } else {
+            Self::Normal
+        }
     }
 }
 
@@ -138,6 +143,26 @@ fn activity_of(call: &Call, client: &Client) -> Activity {
     activity
 }
 
+fn flag_letters(activity: &Activity) -> String {
+    let flags = [
+        ('P', activity.is_subscribed()),
+        ('x', activity.queued.is_some()),
+        ('b', activity.is_blocked),
+        ('t', activity.tracking.is_some()),
+        ('R', activity.is_redirect_broken),
+        ('B', activity.tracking == Some(TrackingMode::Broadcast)),
+    ];
+    let letters: String = flags
+        .into_iter()
+        .filter_map(|(letter, is_set)| is_set.then_some(letter))
+        .collect();
+    if letters.is_empty() {
+        "N".into()
+    } else {
+        letters
+    }
+}
+
 /// A client's line. Libraries expect Redis's buffer fields; those of buffers that do not exist here
 /// are zero.
 fn describe(call: &Call, client: &Client) -> String {
@@ -145,17 +170,17 @@ fn describe(call: &Call, client: &Client) -> String {
     let (queued, queued_bytes) = activity
         .queued
         .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
-    let flags = match (activity.queued, activity.is_blocked) {
-        (Some(_), _) => "x",
-        (None, true) => "b",
-        (None, false) => "N",
-    };
+    let flags = flag_letters(&activity);
+    let [channels, patterns, shard_channels] = activity.subscriptions;
+    let redirect = (activity.tracking).map_or(-1, |_| activity.redirect.unwrap_or(0) as i64);
     format!(
         "id={id} addr={remote} laddr={local} fd={descriptor} name={name} age={age} idle={idle} \
-         flags={flags} db={database} sub=0 psub=0 ssub=0 multi={queued} watch={watched} \
+         flags={flags} db={database} sub={channels} psub={patterns} ssub={shard_channels} \
+         multi={queued} watch={watched} \
          qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
          omem={output} omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} \
-         cmd={command} user=default redir=-1 resp={protocol} lib-name={library} lib-ver={version} \
+         cmd={command} user=default redir={redirect} resp={protocol} \
+         lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={received} tot-net-out={sent} tot-cmds={commands}\n",
         id = client.id,
         remote = client.endpoints.remote,

@@ -8,7 +8,9 @@ use nix::sys::sysinfo::sysinfo;
 use nix::sys::time::TimeVal;
 use nix::sys::utsname::uname;
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Census, Command, CommandResult, Db, Flags as F, Reach, Shard};
+use tessera_shard::{
+    Args, Census, Command, CommandResult, Db, Flags as F, Reach, Shard, Topic, subscribed_names,
+};
 
 use super::{Action, Call};
 use crate::server::REDIS_VERSION;
@@ -140,18 +142,20 @@ fn server(report: &mut Report) {
 
 fn clients(report: &mut Report) {
     let clients = report.call.server.clients.all();
-    let (mut blocked, mut watching) = (0, 0);
+    let (mut blocked, mut watching, mut tracking, mut subscribed) = (0, 0, 0, 0);
     for client in &clients {
         let activity = client.activity.lock();
         blocked += usize::from(activity.is_blocked);
+        tracking += usize::from(activity.tracking.is_some());
+        subscribed += usize::from(activity.is_subscribed());
         watching += usize::from(activity.watched_keys > 0);
     }
     report.field("connected_clients", clients.len());
     report.field("cluster_connections", 0);
     report.field("maxclients", report.call.config.maxclients);
     report.field("blocked_clients", blocked);
-    report.field("tracking_clients", 0);
-    report.field("pubsub_clients", 0);
+    report.field("tracking_clients", tracking);
+    report.field("pubsub_clients", subscribed);
     report.field("watching_clients", watching);
     report.sum("total_watched_keys", Shard::watched_keys);
     report.sum("total_blocking_keys", Shard::blocking_keys);
@@ -238,9 +242,20 @@ fn stats(report: &mut Report) {
     report.field("evicted_clients", 0);
     report.sum("keyspace_hits", |shard| shard.stats.keyspace_hits);
     report.sum("keyspace_misses", |shard| shard.stats.keyspace_misses);
-    report.field("pubsub_channels", 0);
-    report.field("pubsub_patterns", 0);
-    report.field("pubsubshard_channels", 0);
+    for (field, topic) in ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"]
+        .into_iter()
+        .zip(Topic::ALL)
+    {
+        report.field(field, subscribed_names(report.shards, topic).len());
+    }
+    report.sum("tracking_total_keys", |shard| shard.tracking_census().keys);
+    report.sum("tracking_total_items", |shard| {
+        shard.tracking_census().items
+    });
+    report.field(
+        "tracking_total_prefixes",
+        report.shards[0].tracking_census().prefixes,
+    );
     report.field("total_forks", 0);
     report.total("total_error_replies", Counter::ErrorReplies);
     report.total("total_reads_processed", Counter::Reads);

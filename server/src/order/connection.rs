@@ -174,7 +174,12 @@ impl Connection {
             session.describe(&mut self.activity);
         }
         self.activity.input_bytes = self.input.unread().len();
-        self.activity.output_bytes = self.unsent();
-        *self.client.activity.lock() = self.activity;
+        // Output that is about to be sent for the first time is not yet a backlog.
+        self.activity.output_bytes = if self.sending > 0 { self.unsent() } else { 0 };
+        let total_output_bytes = self.activity.total_output_bytes + self.output.len() as u64;
+        *self.client.activity.lock() = Activity {
+            total_output_bytes,
+            ..self.activity
+        };
     }
 }

@@ -163,7 +163,6 @@ impl<'s> Core<'s> {
         self.tally.add(Counter::NetOutputBytes, len);
         let connection = &mut self.connections[slot];
         connection.sending -= len;
-        connection.activity.total_output_bytes += len as u64;
         connection.activity.last_active = self.micros / 1000;
         if let Some(mut buffer) = buffer
             && buffer.capacity() <= MAX_SPARE_BUFFER_BYTES
@@ -174,6 +173,7 @@ impl<'s> Core<'s> {
         }
         if !connection.output.is_empty()
             || connection.life != Life::Open
+            || connection.sending > 0
             || connection.activity.output_bytes > 0
         {
             self.touch(slot);
@@ -412,6 +412,7 @@ impl<'s> Core<'s> {
             connection.output = Vec::new();
         } else if connection.sending == 0 && !connection.output.is_empty() {
             connection.sending = connection.output.len();
+            connection.activity.total_output_bytes += connection.sending as u64;
             sockets.send(slot, std::mem::take(&mut connection.output));
         }
         if connection.life != Life::Open {

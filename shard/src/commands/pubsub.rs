@@ -4,7 +4,7 @@ use tessera_protocol::Reply;
 
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Reach, Topic,
-    glob_matches,
+    glob_matches, subscribed_names,
 };
 
 const PUBLISH: &[F] = &[F::PUBSUB, F::LOADING, F::STALE, F::FAST];
@@ -94,7 +94,7 @@ fn channels(db: &mut Db, mut args: Args, reply: &mut Reply, topic: Topic) -> Com
         );
         return Err(CommandError::from(text));
     }
-    let mut names = db.subscribed_names(topic);
+    let mut names = subscribed_names(db.shards, topic);
     names.retain(|name| pattern.is_none_or(|pattern| glob_matches(pattern, name)));
     reply.array(names.len());
     names.into_iter().for_each(|name| reply.bulk(name));
@@ -113,6 +113,6 @@ fn numsub(db: &mut Db, names: Args, reply: &mut Reply, topic: Topic) -> CommandR
 
 /// PUBSUB NUMPAT
 fn numpat(db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.count(db.subscribed_names(Topic::Pattern).len());
+    reply.count(subscribed_names(db.shards, Topic::Pattern).len());
     Ok(())
 }

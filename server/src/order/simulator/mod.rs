@@ -19,7 +19,7 @@ use tessera_protocol::Frame;
 use tessera_shard::{ClientId, EventClass};
 
 use super::batch::{Batch, RENDEZVOUS, Step};
-use crate::commands::internal;
+use crate::commands::{Entry, internal};
 use crate::config::Config;
 
 #[derive(Clone, Copy)]
@@ -62,14 +62,21 @@ pub(super) fn trace(batch: &mut Batch, micros: i64) {
                 Step::Command { op, .. } => op,
                 Step::Transaction { ops, .. } => &batch.queued[ops.start],
             };
-            let is = |entry| std::ptr::eq(op.entry, entry);
+            let is = |entry: &Entry| std::ptr::eq(op.entry, entry);
             let cause = match slice.slot {
                 Some(_) => Cause::Request,
-                None if is(&*internal::CANCEL_WAIT) => Cause::Cancel,
+                None if is(&internal::CANCEL_WAIT) => Cause::Cancel,
                 None if internal::UNSUBSCRIBE.iter().any(is) => Cause::Departure,
                 None => continue,
             };
-            steps.push((met.contains(&op.unit), Traced { client: op.client, cause, micros }));
+            steps.push((
+                met.contains(&op.unit),
+                Traced {
+                    client: op.client,
+                    cause,
+                    micros,
+                },
+            ));
         }
     }
     steps.sort_by_key(|(is_in_rendezvous, _)| *is_in_rendezvous);
@@ -92,8 +99,8 @@ struct Story {
     received: Vec<u8>,
     /// It hung up without waiting for the rest of its replies.
     left_early: bool,
-/// It hung up, and so may have missed later pushes.
-left: bool,
+    /// It hung up, and so may have missed later pushes.
+    left: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -126,8 +133,12 @@ impl Received {
                 _ => None,
             };
             match label {
-                Some(Frame::Bulk(label)) if label.ends_with(b"message") => received.messages.push(frame),
-                Some(Frame::Bulk(label)) if label == b"invalidate" => received.invalidations.push(frame),
+                Some(Frame::Bulk(label)) if label.ends_with(b"message") => {
+                    received.messages.push(frame)
+                }
+                Some(Frame::Bulk(label)) if label == b"invalidate" => {
+                    received.invalidations.push(frame)
+                }
                 _ => received.replies.push(frame),
             }
         }
@@ -139,22 +150,41 @@ impl Received {
 /// Returns how many replies it compared.
 fn check(grammars: &Grammars, scenario: Scenario) -> usize {
     let mut config = Config::default();
-// Which of two expired keys goes first is not defined, so only a still clock gives one order.
-if !scenario.clock_moves && scenario.seed % 4 == 0 {
-config.keyspace.notify_keyspace_events = EventClass::all();
-}
+    // Which of two expired keys goes first is not defined, so only a still clock gives one order.
+    if !scenario.clock_moves && scenario.seed % 4 == 0 {
+        config.keyspace.notify_keyspace_events = EventClass::all();
+    }
     let mut stories = parallel::run(grammars, scenario, config.clone());
     let expected = serial::run(&stories, &TRACE.take(), config);
     let mut compared = 0;
     for (story, expected) in stories.iter_mut().zip(expected) {
         let (actual, expected) = (Received::sort(&story.received), Received::sort(&expected));
-assert!(expected.messages.starts_with(&actual.messages), "{scenario:?}: messages differ, first {:?}",
- expected.messages.iter().zip(&actual.messages).find(|(expected, actual)| expected != actual));
-if !story.left {
-assert_eq!(actual.messages.len(), expected.messages.len(), "{scenario:?}");
-assert!(scenario.clock_moves || actual.invalidations == expected.invalidations, "{scenario:?}: invalidations differ");
-}
-let (actual, expected) = (actual.replies, expected.replies);
+        assert!(
+            expected.messages.starts_with(&actual.messages),
+            "{scenario:?}: messages differ, first {:?}",
+            expected
+                .messages
+                .iter()
+                .zip(&actual.messages)
+                .find(|(expected, actual)| expected != actual)
+        );
+        if !story.left {
+            assert_eq!(
+                actual.messages.len(),
+                expected.messages.len(),
+                "{scenario:?}"
+            );
+            // A client that stops tracking misses the invalidations that are on their way.
+            let resets = story
+                .requests
+                .iter()
+                .any(|request| request.arguments[0].eq_ignore_ascii_case(b"reset"));
+            assert!(
+                scenario.clock_moves || resets || actual.invalidations == expected.invalidations,
+                "{scenario:?}: invalidations differ"
+            );
+        }
+        let (actual, expected) = (actual.replies, expected.replies);
         let mut judge = Judge::default();
         for ((request, expected), actual) in story.requests.iter_mut().zip(&expected).zip(&actual) {
             // These count expired keys until something removes them.

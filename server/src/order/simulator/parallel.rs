@@ -24,7 +24,10 @@ struct Client {
 
 fn command(line: &str) -> Command {
     let arguments = line.split(' ').map(Vec::from).collect();
-    Command { arguments, compare: Compare::Shape }
+    Command {
+        arguments,
+        compare: Compare::Shape,
+    }
 }
 
 impl Client {
@@ -33,8 +36,17 @@ impl Client {
         templates: impl Iterator<Item = Vec<Command>>,
         rng: &mut Rng,
     ) -> Self {
-        let greetings = [&["HELLO 2"][..], &["HELLO 3"], &["HELLO 3", "CLIENT TRACKING ON"]];
-let mut requests: Vec<_> = rng.choice(greetings).unwrap().iter().map(|line| command(line)).collect();
+        let greetings = [
+            &["HELLO 2"][..],
+            &["HELLO 3"],
+            &["HELLO 3", "CLIENT TRACKING ON"],
+        ];
+        let mut requests: Vec<_> = rng
+            .choice(greetings)
+            .unwrap()
+            .iter()
+            .map(|line| command(line))
+            .collect();
         requests.extend(
             templates
                 .flatten()
@@ -88,8 +100,15 @@ pub(super) fn run(grammars: &Grammars, scenario: Scenario, config: Config) -> Ve
     })));
     let mut templates = grammars.generator(scenario.family, scenario.seed);
     let (mut live, mut gone) = (Vec::<Client>::new(), Vec::new());
-    let mut observer = Client::new(&machine, [vec![command("PSUBSCRIBE __key*")]].into_iter(), &mut rng);
-    machine.report(observer.address, Event::Received(std::mem::take(&mut observer.unsent)));
+    let mut observer = Client::new(
+        &machine,
+        [vec![command("PSUBSCRIBE __key*")]].into_iter(),
+        &mut rng,
+    );
+    machine.report(
+        observer.address,
+        Event::Received(std::mem::take(&mut observer.unsent)),
+    );
     machine.settle(clock.get());
     while gone.len() < CLIENTS {
         while live.len() < CLIENTS_AT_ONCE {

@@ -13,8 +13,8 @@ struct Client<'a> {
     unsent: std::slice::Iter<'a, super::Command>,
     /// Steps that its last request made beyond those that the trace has called for.
     steps_ahead: usize,
-has_left: bool,
-sent_everything: bool,
+    has_left: bool,
+    sent_everything: bool,
 }
 
 impl Client<'_> {
@@ -29,14 +29,19 @@ impl Client<'_> {
 
     fn take_step(&mut self, machine: &Machine, micros: i64) {
         while self.steps_ahead == 0 {
-            self.steps_ahead = self.send_next(machine, micros).expect("the client can take this step");
+            self.steps_ahead = self
+                .send_next(machine, micros)
+                .expect("the client can take this step");
         }
         self.steps_ahead -= 1;
     }
 
     fn cancel_wait(&self, machine: &Machine, micros: i64) {
         let slot = self.address.slot;
-        if machine.threads[0].borrow().core.connections[slot].wait.is_some() {
+        if machine.threads[0].borrow().core.connections[slot]
+            .wait
+            .is_some()
+        {
             machine.threads[0].borrow_mut().core.cancel_wait(slot);
             machine.report(self.address, Event::Received(Vec::new()));
             settle(machine, micros);
@@ -55,7 +60,9 @@ impl Client<'_> {
 
     /// Sends the last requests, which need no shard and so are not in the trace.
     fn finish(&mut self, machine: &Machine, micros: i64) {
-        while self.sent_everything && let Some(steps) = self.send_next(machine, micros) {
+        while self.sent_everything
+            && let Some(steps) = self.send_next(machine, micros)
+        {
             assert_eq!(steps, 0, "a request was never sequenced");
         }
     }
@@ -81,7 +88,9 @@ pub(super) fn run(stories: &[Story], trace: &[Traced], config: Config) -> Vec<Ve
                 Client {
                     address: *address,
                     unsent: story.requests.iter(),
-                    steps_ahead: 0, has_left: false, sent_everything: !story.left_early,
+                    steps_ahead: 0,
+                    has_left: false,
+                    sent_everything: !story.left_early,
                 },
             )
         })
@@ -96,7 +105,9 @@ pub(super) fn run(stories: &[Story], trace: &[Traced], config: Config) -> Vec<Ve
             Cause::Departure => client.leave(&machine, micros),
         }
     }
-    clients.values_mut().for_each(|client| client.finish(&machine, micros));
+    clients
+        .values_mut()
+        .for_each(|client| client.finish(&machine, micros));
     addresses
         .into_iter()
         .map(|(_, address)| machine.take_output(address))
