@@ -11,6 +11,7 @@ mod net;
 mod order;
 mod process;
 mod reclaimer;
+mod script;
 mod server;
 mod session;
 mod stats;
