@@ -50,6 +50,8 @@ pub(super) fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
             "write" => flags.contains(Flags::WRITE),
             "admin" | "dangerous" => flags.contains(Flags::ADMIN),
             "pubsub" => flags.contains(Flags::PUBSUB),
+            // A module's command has only the speed that it declares.
+            "fast" | "slow" if flags.contains(Flags::MODULE) => false,
             "fast" => flags.contains(Flags::FAST),
             "slow" => !flags.contains(Flags::FAST),
             "blocking" => flags.contains(Flags::BLOCKING),
