@@ -48,7 +48,9 @@ fn values(kind: Kind) -> String {
         Kind::Memory(0, _) => "size".into(),
         Kind::Memory(min, _) => format!("size of {min} or more"),
         Kind::Choice(words) => words.join(", "),
-        Kind::Text(notation) | Kind::Words(notation) => notation.into(),
+        Kind::Text(notation) | Kind::Words(notation) | Kind::Checked(notation, _) => {
+            notation.into()
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! the manual all derive from it.
 
 mod manual;
+mod probabilistic;
 mod setting;
 mod startup;
 mod table;

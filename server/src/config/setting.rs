@@ -29,7 +29,12 @@ pub(super) enum Kind {
     Text(&'static str),
     /// Like `Text`, but any number of words.
     Words(&'static str),
+    /// One word, in the notation given, which this function checks and respells.
+    Checked(&'static str, Check),
 }
+
+/// Takes the setting's name, the text, and the configuration before the change.
+pub(super) type Check = fn(&str, &[u8], &Config) -> Result<String, String>;
 
 /// Whether CONFIG SET may change a setting.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +102,10 @@ impl Setting {
 
     /// The error never repeats the text, which may be a password.
     pub(super) fn set(&self, config: &mut Config, text: &[u8]) -> Result<(), String> {
-        let text = self.kind.canonical(text)?;
+        let text = match self.kind {
+            Kind::Checked(_, check) => check(self.name, text, config)?.into_bytes(),
+            kind => kind.canonical(text)?,
+        };
         match self.effect {
             Effect::Field(_, field) => field(config).assign(&text)?,
             Effect::Inert { .. } => drop(config.inert.insert(self.name, text)),
@@ -127,7 +135,7 @@ impl Kind {
                 return choose(words)
                     .ok_or(format!("argument(s) must be one of the following: {list}"));
             }
-            Self::Text(_) | Self::Words(_) => return Ok(text.to_vec()),
+            Self::Text(_) | Self::Words(_) | Self::Checked(..) => return Ok(text.to_vec()),
             Self::Integer(min, max) => within(integer()?, min, max)?.to_string(),
             Self::Clamped(min, max) => {
                 (within(integer()?, 0, i32::MAX.into())?.clamp(min, max)).to_string()

@@ -2,6 +2,7 @@
 
 use tessera_shard::MAX_SHARDS;
 
+use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
 use super::setting::Kind::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
 use super::setting::{Effect, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
@@ -96,6 +97,18 @@ pub(super) static EFFECTIVE: &[Setting] = &[
     field!("stream-node-max-entries", COUNT, keyspace.stream_node_max_entries, "The most entries in a node of a stream. 0 is no limit."),
     field!("stream-idmp-duration", Integer(1, 86_400), keyspace.stream_idmp_duration, "For how many seconds a new stream remembers its producers' messages."),
     field!("stream-idmp-maxsize", Integer(1, 10_000), keyspace.stream_idmp_maxsize, "How many messages of each producer a new stream remembers."),
+
+    field!("bf-error-rate", ERROR_RATE, keyspace.bf_error_rate, "The error rate of a Bloom filter that is made without one."),
+    field!("bf-initial-size", count!(1, 1073741824), keyspace.bf_initial_size, "The capacity of a Bloom filter that is made without one."),
+    field!("bf-expansion-factor", count!(0, 32768), keyspace.bf_expansion_factor,
+        "By default, how many times larger each layer of a Bloom filter is than the last. 0 is no growth."),
+    field!("cf-initial-size", CUCKOO_CAPACITY, keyspace.cf_initial_size, "The capacity of a Cuckoo filter that is made without one."),
+    field!("cf-bucket-size", count!(1, 255), keyspace.cf_bucket_size, "By default, how many items a Cuckoo filter's bucket holds."),
+    field!("cf-max-iterations", count!(1, 65535), keyspace.cf_max_iterations,
+        "By default, how many items a Cuckoo filter moves aside before it grows or is full."),
+    field!("cf-expansion-factor", count!(0, 32768), keyspace.cf_expansion_factor,
+        "By default, how many times larger each table of a Cuckoo filter is than the last. 0 is no growth."),
+    field!("cf-max-expansions", count!(1, 65536), keyspace.cf_max_expansions, "A Cuckoo filter with this many tables takes no more items."),
 ];
 
 const NO_PERSISTENCE: &str = "Tessera has no persistence, so data is lost when it stops";

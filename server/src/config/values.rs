@@ -19,9 +19,9 @@ pub(crate) trait Value {
     fn assign(&mut self, text: &[u8]) -> Result<(), String>;
 }
 
-macro_rules! integer_values {
-    ($($integer:ty),*) => {$(
-        impl Value for $integer {
+macro_rules! number_values {
+    ($($number:ty),*) => {$(
+        impl Value for $number {
             fn text(&self) -> Vec<u8> {
                 self.to_string().into_bytes()
             }
@@ -34,7 +34,7 @@ macro_rules! integer_values {
     )*};
 }
 
-integer_values!(u16, i32, u32, i64, u64, usize);
+number_values!(u16, i32, u32, i64, u64, usize, f64);
 
 /// Implements [`Value`] for a type whose values each have a word, and lists the words.
 macro_rules! worded_value {
