@@ -49,7 +49,7 @@ pub(crate) struct Shape {
 impl Shape {
     /// `None` if the rate has been halved to zero. A size that overflows saturates.
     fn new(capacity: usize, error_rate: f64) -> Option<Self> {
-        let bits_per_item = -libm::log(error_rate) / LN_2_SQUARED;
+        let bits_per_item = -error_rate.ln() / LN_2_SQUARED;
         let bits = ((capacity as f64 * bits_per_item) as usize).max(1);
         (error_rate > 0.0).then(|| Self {
             capacity,
