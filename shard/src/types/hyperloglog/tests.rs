@@ -1,15 +1,15 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::{Context, Db, Settings, Shard};
+use crate::Settings;
+use crate::types::testing::with_db;
 
 fn with_value(bytes: &[u8], test: impl FnOnce(&mut Write<Str>)) {
-    let mut shards = [Shard::new(0, Settings::default(), 1)];
-    let mut context = Context::default();
-    let mut db = Db::new(&mut shards, 1, &mut context);
-    let mut value = db.write_or_create::<Str>(b"key").unwrap();
-    value.set_bytes(bytes);
-    test(&mut value);
+    with_db(Settings::default(), |db| {
+        let mut value = db.write_or_create::<Str>(b"key").unwrap();
+        value.set_bytes(bytes);
+        test(&mut value);
+    });
 }
 
 fn union_of(value: &Write<Str>) -> Result<Union, Invalid> {
