@@ -46,6 +46,10 @@ impl<V: Default> KeyMap<V> {
         }
     }
 
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.databases.iter().flat_map(HashMap::values)
+    }
+
     pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
         let map = self.databases.get(usize::from(database));
         map.into_iter().flat_map(|map| map.keys().map(|key| &**key))

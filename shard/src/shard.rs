@@ -142,6 +142,11 @@ impl Shard {
         self.waiters.key_count()
     }
 
+    /// Of the blocking keys, those with a waiter that cares about the key's loss.
+    pub fn blocking_keys_on_loss(&self) -> usize {
+        self.waiters.on_loss_count()
+    }
+
     /// The first step of a prefetch. Give the result to `prefetch_entry` a little later.
     #[inline]
     pub fn prefetch_slots(&self, database: u16, key: &[u8]) -> u64 {

@@ -89,6 +89,13 @@ impl Waiters {
         self.queues.len()
     }
 
+    pub(crate) fn on_loss_count(&self) -> usize {
+        self.queues
+            .values()
+            .filter(|queue| queue.on_loss > 0)
+            .count()
+    }
+
     pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
         self.queues.keys(database)
     }

@@ -159,6 +159,7 @@ fn clients(report: &mut Report) {
     report.field("watching_clients", watching);
     report.sum("total_watched_keys", Shard::watched_keys);
     report.sum("total_blocking_keys", Shard::blocking_keys);
+    report.sum("total_blocking_keys_on_nokey", Shard::blocking_keys_on_loss);
 }
 
 fn resident_bytes() -> Option<u64> {

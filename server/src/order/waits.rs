@@ -10,6 +10,7 @@ use tessera_shard::{ClientId, Flags, Millis, OwnedArgs, ShardSet, Wakeup, shard_
 use super::part::Op;
 use super::{Core, Slot};
 use crate::commands::{Entry, internal};
+use crate::stats::Counter;
 
 pub(super) struct Wait {
     op: Op,
@@ -74,6 +75,8 @@ impl Core<'_> {
         let connection = &mut self.connections[slot];
         match (wakeup, &mut connection.wait) {
             (Wakeup::Served(reply), Some(wait)) => {
+                self.tally
+                    .add(Counter::ErrorReplies, reply.starts_with(b"-").into());
                 wait.reply = Some(reply);
                 if !connection.is_in_flight {
                     self.review_wait(slot);

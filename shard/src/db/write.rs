@@ -487,6 +487,8 @@ impl Shard {
         table.recount(place);
         if let Some(events) = events.filter(|_| before == Before::SameValue || !is_empty) {
             self.written(context, database, key, place, before);
+            // Emptying a key is one change, which its removal counts.
+            self.changes -= u64::from(is_empty);
             for name in events {
                 self.announce(context, database, key, Event::new(kind.event_class(), name));
             }
