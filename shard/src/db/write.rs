@@ -347,11 +347,6 @@ impl<'w, T: ValueType> Write<'w, T> {
     }
 
     #[inline]
-    pub(crate) fn now(&self) -> Millis {
-        self.context.now
-    }
-
-    #[inline]
     pub(crate) fn settings(&self) -> &Settings {
         &self.shard.settings
     }

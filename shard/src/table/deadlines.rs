@@ -41,6 +41,7 @@ impl Deadlines {
         self.swept_earliest = self.swept_earliest.min(deadline);
     }
 
+    #[cfg(test)]
     pub(super) fn earliest(&self) -> Millis {
         self.earliest
     }

@@ -231,12 +231,6 @@ impl Table {
             .scan(hashes, hash_of, |handle| visit(self.store.entry(handle)));
     }
 
-    /// No key, and no part of a value, expires until after this time.
-    pub(crate) fn next_deadline(&self) -> Millis {
-        let inner = self.store.spills.first_due();
-        (self.deadlines.earliest()).min(inner.map_or(Millis::MAX, |(due, ..)| due))
-    }
-
     /// A key whose value has expired parts.
     pub(crate) fn partly_expired(&self, now: Millis) -> Option<Place> {
         let (_, number, hash) = self

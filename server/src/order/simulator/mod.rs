@@ -151,7 +151,7 @@ impl Received {
 fn check(grammars: &Grammars, scenario: Scenario) -> usize {
     let mut config = Config::default();
     // Which of two expired keys goes first is not defined, so only a still clock gives one order.
-    if !scenario.clock_moves && scenario.seed % 4 == 0 {
+    if !scenario.clock_moves && scenario.seed.is_multiple_of(4) {
         config.keyspace.notify_keyspace_events = EventClass::all();
     }
     let mut stories = parallel::run(grammars, scenario, config.clone());

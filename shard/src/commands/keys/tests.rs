@@ -7,10 +7,10 @@ use crate::{Caller, Context, Db, EventClass, FAMILIES, OwnedArgs, Settings, Shar
 /// Runs each command in turn, and compares its events, written as `name:key`.
 fn check(script: &[(&str, &str)]) {
     let settings = Settings {
-        notify_keyspace_events: EventClass::all(),
+        notify_keyspace_events: EventClass::all() - EventClass::KEYSPACE,
         ..Settings::default()
     };
-    let (mut shards, mut context) = ([Shard::new(0, settings, 1)], Context::default());
+    let (mut shards, mut context) = ([Shard::new(0, 1, settings, 1)], Context::default());
     context.now = 1000;
     for (line, expected) in script {
         let (name, args) = line.split_once(' ').unwrap();
@@ -18,7 +18,7 @@ fn check(script: &[(&str, &str)]) {
         let command = commands.find(|command| command.name == name).unwrap();
         let args: OwnedArgs = args.split(' ').collect();
         let (caller, reply) = (Caller::default(), &mut Reply::default());
-        Db::new(&mut shards, 1, &mut context).call(
+        Db::new(&mut shards, &mut context).call(
             command,
             command.handler,
             caller,
@@ -26,7 +26,13 @@ fn check(script: &[(&str, &str)]) {
             reply,
         );
         let events: Vec<String> = (context.notifications.drain(..))
-            .map(|sent| format!("{}:{}", sent.event.name, sent.key.escape_ascii()))
+            .map(|sent| {
+                format!(
+                    "{}:{}",
+                    sent.channel["__keyevent@0__:".len()..].escape_ascii(),
+                    sent.payload.escape_ascii()
+                )
+            })
             .collect();
         assert_eq!(events.join(" "), *expected, "{line}");
     }
