@@ -132,6 +132,11 @@ impl Connection {
         self.is_idle() && !self.is_ready && !self.activity.is_subscribed()
     }
 
+    #[inline]
+    pub(super) fn expects_pushes(&self) -> bool {
+        self.activity.is_subscribed() || self.activity.tracking.is_some()
+    }
+
     pub(super) fn may_be_tracking(&self) -> bool {
         self.session
             .as_ref()

@@ -145,7 +145,11 @@ impl<'s> Core<'s> {
         if connection.life >= Life::Closing {
             return;
         }
-        if connection.may_dispatch() && connection.input.unread().is_empty() {
+        // The backlog is dispatched after the news is read, so earlier pushes precede the replies.
+        if connection.may_dispatch()
+            && connection.input.unread().is_empty()
+            && !connection.expects_pushes()
+        {
             let used = self.dispatch(slot, bytes);
             self.connections[slot].input.extend(&bytes[used..]);
             self.touch(slot);
