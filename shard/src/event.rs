@@ -1,6 +1,9 @@
 //! Keyspace events: the names that changes are announced under.
 
-use crate::{Context, Shard};
+use crate::{Context, Settings, Shard};
+
+/// Each field's own channel repeats the key. An event gets none if that would take more bytes.
+const MAX_ITEM_CHANNEL_BYTES: usize = 256 << 20;
 
 bitflags::bitflags! {
     /// The letters of `notify-keyspace-events`.
@@ -27,6 +30,19 @@ bitflags::bitflags! {
         const SUBKEYEVENT = 1 << 18;
         const SUBKEYSPACE_ITEM = 1 << 19;
         const SUBKEYSPACE_EVENT = 1 << 20;
+    }
+}
+
+impl Settings {
+    /// Whether the events of hashes are announced with their fields.
+    #[inline]
+    pub(crate) fn announces_subkeys(&self) -> bool {
+        let forms = EventClass::SUBKEYSPACE
+            | EventClass::SUBKEYEVENT
+            | EventClass::SUBKEYSPACE_ITEM
+            | EventClass::SUBKEYSPACE_EVENT;
+        let classes = self.notify_keyspace_events;
+        classes.intersects(forms) && classes.contains(EventClass::HASH)
     }
 }
 
@@ -65,6 +81,15 @@ pub struct Notification {
     pub payload: Vec<u8>,
 }
 
+impl Context {
+    #[inline]
+    pub(crate) fn end_subkeys(&mut self) {
+        if !self.subkeys.is_empty() {
+            self.subkeys = Vec::new();
+        }
+    }
+}
+
 impl Shard {
     /// Whether `notify-keyspace-events` asks for events of this kind.
     #[inline]
@@ -75,24 +100,64 @@ impl Shard {
     #[inline]
     pub(crate) fn announce(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
         if self.announces(event) {
-            self.notify(context, database, key, event.name.as_bytes());
+            self.notify(context, database, key, event);
         }
     }
 
     #[cold]
-    fn notify(&self, context: &mut Context, database: u16, key: &[u8], event: &[u8]) {
-        let forms = [
-            (EventClass::KEYSPACE, "keyspace", key, event),
-            (EventClass::KEYEVENT, "keyevent", event, key),
-        ];
-        for (form, label, subject, payload) in forms {
-            if self.settings.notify_keyspace_events.contains(form) {
-                let channel = [format!("__{label}@{database}__:").as_bytes(), subject].concat();
-                context.notifications.push(Notification {
-                    channel,
-                    payload: payload.to_vec(),
-                });
+    fn notify(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
+        let (forms, name) = (self.settings.notify_keyspace_events, event.name.as_bytes());
+        let mut send = |form, label: &str, subject: &[&[u8]], payload: &[&[u8]]| {
+            if forms.contains(form) {
+                let mut channel = format!("__{label}@{database}__:").into_bytes();
+                subject.iter().for_each(|piece| channel.extend(*piece));
+                let payload = payload.concat();
+                context
+                    .notifications
+                    .push(Notification { channel, payload });
+            }
+        };
+        send(EventClass::KEYSPACE, "keyspace", &[key], &[name]);
+        send(EventClass::KEYEVENT, "keyevent", &[name], &[key]);
+        let fields = &context.subkeys;
+        if event.class != EventClass::HASH || fields.is_empty() {
+            return;
+        }
+        let list: Vec<_> = fields.iter().map(|field| with_length(field)).collect();
+        let list = &list.join(&b',');
+        send(
+            EventClass::SUBKEYSPACE,
+            "subkeyspace",
+            &[key],
+            &[name, b"|", list],
+        );
+        send(
+            EventClass::SUBKEYEVENT,
+            "subkeyevent",
+            &[name],
+            &[&with_length(key), b"|", list],
+        );
+        if !key.contains(&b'\n') && key.len().saturating_mul(fields.len()) <= MAX_ITEM_CHANNEL_BYTES
+        {
+            for field in fields {
+                send(
+                    EventClass::SUBKEYSPACE_ITEM,
+                    "subkeyspaceitem",
+                    &[key, b"\n", field],
+                    &[name],
+                );
             }
         }
+        send(
+            EventClass::SUBKEYSPACE_EVENT,
+            "subkeyspaceevent",
+            &[name, b"|", key],
+            &[list],
+        );
     }
+}
+
+/// A name in the form `3:abc`, which lets it hold any byte.
+fn with_length(name: &[u8]) -> Vec<u8> {
+    [format!("{}:", name.len()).as_bytes(), name].concat()
 }

@@ -59,9 +59,13 @@ impl Shard {
         place: Place,
         limit: usize,
     ) -> usize {
+        let announces_subkeys = self.settings.announces_subkeys();
         let table = self.table(database);
         let key = table.entry(place).key().to_vec();
         let object = table.object_mut(place).expect("only objects have parts");
+        if announces_subkeys {
+            context.subkeys = object.expired_parts(context.now, limit);
+        }
         let (dropped, is_empty) = (object.expire_parts(context.now, limit), object.is_empty());
         table.recount(place);
         if dropped > 0 {
@@ -70,6 +74,7 @@ impl Shard {
             self.signal(context, database, &key);
             context.writer = writer;
             self.announce(context, database, &key, Event::FIELDS_EXPIRED);
+            context.end_subkeys();
         } else {
             // A stream's deadline may be the time at which a blocked reader can claim an entry.
             self.waiters.mark_ready(context, database, &key);

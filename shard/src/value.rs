@@ -98,6 +98,11 @@ pub(crate) trait Object: Any + Send {
         None
     }
 
+    /// The names of the parts that `expire_parts` would drop, if they have names.
+    fn expired_parts(&self, _now: Millis, _limit: usize) -> Vec<Box<[u8]>> {
+        Vec::new()
+    }
+
     /// Drops up to `limit` parts whose deadlines are before `now`, and tells how many. The keyspace
     /// calls this before any command sees the object, and in the background.
     fn expire_parts(&mut self, _now: Millis, _limit: usize) -> usize {

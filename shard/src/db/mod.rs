@@ -37,6 +37,8 @@ pub struct Context {
     pub garbage: Vec<Garbage>,
     /// The client whose command is running.
     pub(crate) writer: Option<ClientId>,
+    /// The fields that the change under way concerns, if they are announced.
+    pub(crate) subkeys: Vec<Box<[u8]>>,
     /// Changed keys that have waiters.
     pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
     pub(crate) request: Option<Request>,

@@ -331,6 +331,14 @@ impl<'w, T: ValueType> Write<'w, T> {
         (self.is_changed, self.event) = (true, Some(event));
     }
 
+    /// Names fields for the events of the `commit` that follows.
+    #[inline]
+    pub(crate) fn mention<'f>(&mut self, fields: impl IntoIterator<Item = &'f [u8]>) {
+        if self.shard.settings.announces_subkeys() {
+            (self.context.subkeys).extend(fields.into_iter().map(Box::from));
+        }
+    }
+
     /// Ends a change that has several events, or none.
     pub(crate) fn commit_all(mut self, events: &'w [&'static str]) {
         (self.is_changed, self.events) = (true, events);
@@ -455,6 +463,7 @@ impl<T> Drop for Write<'_, T> {
         let events = self.is_changed.then_some(events);
         self.shard
             .close(self.context, database, key, place, before, events);
+        self.context.end_subkeys();
     }
 }
 

@@ -291,6 +291,11 @@ impl Dict {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
+    /// The elements that have deadlines, earliest first.
+    pub(crate) fn by_deadline(&self) -> impl Iterator<Item = Element<'_>> {
+        (self.deadlines.iter()).map(|(_, handle)| self.records.get(*handle))
+    }
+
     /// Removes up to `limit` elements whose deadlines are before `now`, and tells how many.
     pub(crate) fn expire(&mut self, now: Millis, limit: usize) -> usize {
         let mut removed = 0;

@@ -50,6 +50,7 @@ impl Change {
                     Self::Persist => hash.set_deadline(name, None),
                     Self::Delete => _ = hash.remove(name),
                 }
+                hash.mention([name]);
                 is_changed = true;
             }
         }
@@ -173,6 +174,8 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
             ..Field::new(name, value)
         });
     }
+    let names = pairs.map(|(name, _)| name);
+    hash.mention(names.clone());
     hash.commit_all(if future.is_some() {
         &["hset", "hexpire"]
     } else {
@@ -180,7 +183,8 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     });
     if options.deadline != future {
         let mut hash = db.write_or_create::<Hash>(key)?;
-        pairs.for_each(|(name, _)| _ = hash.remove(name));
+        hash.mention(names.clone());
+        names.for_each(|name| _ = hash.remove(name));
         hash.commit("hdel");
     }
     Ok(())

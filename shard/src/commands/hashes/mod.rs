@@ -54,6 +54,7 @@ fn read<'a>(db: &'a mut Db, key: &[u8]) -> CommandResult<Stored<'a, Hash>> {
 fn set_fields(db: &mut Db, mut args: Args) -> CommandResult<usize> {
     let (key, pairs) = (args.key()?, args.pairs().ok_or(CommandError::WrongArity)?);
     let mut hash = db.write_or_create::<Hash>(key)?;
+    hash.mention(pairs.clone().map(|(name, _)| name));
     let added = hash.insert_all(pairs);
     hash.commit("hset");
     Ok(added)
@@ -79,6 +80,7 @@ fn hsetnx(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let is_new = hash.get().field(name).is_none();
     if is_new {
         hash.insert(Field::new(name, value));
+        hash.mention([name]);
         hash.commit("hset");
     }
     reply.count(is_new.into());
@@ -102,6 +104,7 @@ fn hincrby(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         deadline,
         ..Field::new(name, IntegerText::new().format(sum).as_bytes())
     });
+    hash.mention([name]);
     hash.commit("hincrby");
     reply.integer(sum);
     Ok(())
@@ -129,6 +132,7 @@ fn hincrbyfloat(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult
         deadline,
         ..Field::new(name, sum.as_bytes())
     });
+    hash.mention([name]);
     hash.commit("hincrbyfloat");
     reply.bulk(sum);
     Ok(())
@@ -143,7 +147,12 @@ fn counter<'a>(hash: &'a Write<Hash>, name: &'a [u8]) -> Field<'a> {
 fn hdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let mut removed = 0;
     if let Some(mut hash) = db.write::<Hash>(args.key()?)? {
-        removed = args.filter(|name| hash.remove(name)).count();
+        for name in args {
+            if hash.remove(name) {
+                hash.mention([name]);
+                removed += 1;
+            }
+        }
         if removed > 0 {
             hash.commit("hdel");
         }

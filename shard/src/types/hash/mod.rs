@@ -67,6 +67,16 @@ impl Object for Hash {
         }
     }
 
+    fn expired_parts(&self, now: Millis, limit: usize) -> Vec<Box<[u8]>> {
+        let is_due = |field: &Field| field.deadline.is_some_and(|deadline| deadline < now);
+        let mut fields: Vec<_> = match self {
+            Self::Timed(timed) => timed.iter().filter(is_due).take(limit).collect(),
+            Self::Table(dict) => dict.by_deadline().take_while(is_due).take(limit).collect(),
+        };
+        fields.sort_by_key(|field| field.deadline);
+        fields.iter().map(|field| field.key.into()).collect()
+    }
+
     fn expire_parts(&mut self, now: Millis, limit: usize) -> usize {
         match self {
             Self::Timed(timed) => timed.expire(now, limit),
