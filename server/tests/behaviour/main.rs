@@ -8,6 +8,7 @@ mod bad_clients;
 mod cache;
 mod consumer_groups;
 mod harness;
+mod messaging;
 mod ordering;
 mod process;
 mod protocol;
