@@ -246,7 +246,9 @@ impl<'a> Options<'a> {
             // Adding zero turns a negative zero into the positive one, which it must tie with.
             Some((weight? + 0.0, element))
         };
-        let weighted = (elements.into_iter().map(weigh).collect::<Option<_>>()).ok_or(
+        // As in Redis, a bad weight does not stop the lookups, whose misses are announced.
+        let weighted: Vec<_> = elements.into_iter().map(weigh).collect();
+        let weighted = (weighted.into_iter().collect::<Option<_>>()).ok_or(
             CommandError::Message("ERR One or more scores can't be converted into double"),
         )?;
         Ok(self.arrange(weighted, |a, b| {
