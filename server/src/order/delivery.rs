@@ -6,7 +6,6 @@ use tessera_protocol::{Reply, parse_integer};
 use super::batch::{Batch, Piece};
 use super::connection::Life;
 use super::part::Part;
-use super::pushes::Notice;
 use super::{Core, News, Slot};
 
 /// What precedes the element in an array of one.
@@ -20,7 +19,7 @@ impl Core<'_> {
                 News::Done(part) => self.part_returned(part),
                 News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
                 News::Pushes(pushes) => self.receive_pushes(pushes),
-                News::Redirected(client, keys) => self.notify(client, Notice::Redirected(keys)),
+                News::Notice(client, notice) => self.notify(client, notice),
                 News::Kill(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.end(slot, Life::Dead);

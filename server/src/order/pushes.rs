@@ -19,16 +19,18 @@ use crate::session::TrackingMode;
 const INVALIDATION_CHANNEL: &str = "__redis__:invalidate";
 
 /// The keys that one invalidation names; `None` stands for all.
-pub(crate) type StaleKeys = Option<Vec<Box<[u8]>>>;
+type StaleKeys = Option<Vec<Box<[u8]>>>;
 
 /// A push for one connection.
-pub(super) enum Notice {
+pub(crate) enum Notice {
     Message(Arc<[u8]>),
     /// Of keys that this connection tracks.
     Invalidations(Vec<Invalidation>),
     Flush,
-    /// Of keys that another connection tracks.
-    Redirected(StaleKeys),
+    /// Of keys that this other client tracks.
+    Redirected(ClientId, StaleKeys),
+    /// A redirected invalidation has found this client gone.
+    RedirectBroken(ClientId),
 }
 
 impl Core<'_> {
@@ -85,7 +87,14 @@ impl Core<'_> {
                 self.connections[slot].held.push(notice)
             }
             Some(&slot) => self.write_notice(slot, notice),
-            None => {}
+            None => self.bounce(client, &notice),
+        }
+    }
+
+    /// Tells a client if the target of its redirected invalidation is gone or going.
+    fn bounce(&self, target: ClientId, notice: &Notice) {
+        if let Notice::Redirected(source, _) = *notice {
+            (self.server).tell(source, News::Notice(source, Notice::RedirectBroken(target)));
         }
     }
 
@@ -97,14 +106,17 @@ impl Core<'_> {
     }
 
     fn write_notice(&mut self, slot: Slot, notice: Notice) {
-        let session = self.connections[slot]
-            .session
-            .as_mut()
-            .expect("nothing is in flight");
+        let connection = &mut self.connections[slot];
+        let client = connection.client.id;
+        if connection.life >= Life::Closing {
+            return self.bounce(client, &notice);
+        }
+        let session = connection.session.as_mut().expect("nothing is in flight");
         let keys = match (notice, &session.tracking) {
             (Notice::Message(bytes), _) => return self.write_push(slot, &bytes),
-            (Notice::Redirected(keys), _) => return self.write_invalidation(slot, keys, true),
+            (Notice::Redirected(_, keys), _) => return self.write_invalidation(slot, keys, true),
             (_, None) => return,
+            (Notice::RedirectBroken(target), _) => return self.break_redirect(slot, target),
             (Notice::Flush, _) => None,
             (Notice::Invalidations(stale), Some(tracking)) => {
                 let is_wanted = |stale: &Invalidation| {
@@ -122,22 +134,36 @@ impl Core<'_> {
                 Some(keys.into_iter().collect())
             }
         };
-        let tracking = session.tracking.as_mut().expect("it was matched above");
-        match tracking.redirect {
+        match session
+            .tracking
+            .as_ref()
+            .and_then(|tracking| tracking.redirect)
+        {
             None => self.write_invalidation(slot, keys, false),
             Some(target) if self.server.clients.get(target).is_some() => {
-                self.server.tell(target, News::Redirected(target, keys));
+                (self.server).tell(
+                    target,
+                    News::Notice(target, Notice::Redirected(client, keys)),
+                );
             }
-            Some(target) => {
-                tracking.is_redirect_broken = true;
-                let mut push = Reply::new(session.protocol);
-                push.aggregate(Aggregate::Push, 2);
-                push.bulk("tracking-redir-broken");
-                push.integer(target as i64);
-                if push.is_resp3() {
-                    self.write_push(slot, &push.bytes);
-                }
-            }
+            Some(target) => self.break_redirect(slot, target),
+        }
+    }
+
+    fn break_redirect(&mut self, slot: Slot, target: ClientId) {
+        let session = (self.connections[slot].session.as_mut()).expect("nothing is in flight");
+        let Some(tracking) =
+            (session.tracking.as_mut()).filter(|tracking| tracking.redirect == Some(target))
+        else {
+            return;
+        };
+        tracking.is_redirect_broken = true;
+        let mut push = Reply::new(session.protocol);
+        push.aggregate(Aggregate::Push, 2);
+        push.bulk("tracking-redir-broken");
+        push.integer(target as i64);
+        if push.is_resp3() {
+            self.write_push(slot, &push.bytes);
         }
     }
 

@@ -14,7 +14,7 @@ use tessera_shard::{ClientId, Notification, Push, Shard, ShardSet, Wakeup};
 
 use super::executor::Executor;
 use super::part::Part;
-use super::pushes::StaleKeys;
+use super::pushes::Notice;
 use super::rendezvous::Rendezvous;
 use crate::server::Server;
 
@@ -44,8 +44,8 @@ pub(crate) enum News {
     Done(Box<Part>),
     Wakeup(ClientId, Wakeup),
     Pushes(Vec<Push>),
-    /// An invalidation that another client has redirected to this one.
-    Redirected(ClientId, StaleKeys),
+    /// A redirected invalidation, or the failure of one.
+    Notice(ClientId, Notice),
     Kill(ClientId),
 }
 

@@ -230,6 +230,25 @@ fn a_cache_is_never_stale_at_rest() {
 }
 
 #[test]
+fn a_client_learns_that_its_redirect_is_broken_while_the_target_is_still_closing() {
+    let server = Server::tessera(4, &[]);
+    let (mut cache, mut target) = (server.connect(), server.connect());
+    let id = target.integer("CLIENT ID");
+    cache.pipeline([
+        "HELLO 3",
+        &format!("CLIENT TRACKING ON REDIRECT {id}"),
+        "GET a",
+    ]);
+    cache.run("SETRANGE large 30000000 x");
+    // The unread reply keeps the connection from closing.
+    target.write(b"GET large\r\nSET quitting 1\r\nQUIT\r\n");
+    let mut writer = server.connect();
+    writer.wait_for("EXISTS quitting", "(integer) 1");
+    writer.check("SET a 1", "OK");
+    cache.expect(&format!(r#"(push) ["tracking-redir-broken", {id}]"#));
+}
+
+#[test]
 fn watched_transfers_across_shards_lose_no_update() {
     let server = Server::tessera(4, &[]);
     server.connect().check("MSET a 0 b 0", "OK");
