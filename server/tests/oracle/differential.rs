@@ -14,7 +14,7 @@ use crate::support::selected;
 use crate::support::server::{Program, Server};
 
 /// The name that selects every family at once.
-const ALL: &str = "all";
+pub(crate) const ALL: &str = "all";
 /// Commands between comparisons of the whole keyspace.
 const KEYSPACE_INTERVAL: usize = 250;
 /// How many earlier commands a report shows.
@@ -40,7 +40,7 @@ fn one_shard_resp3() {
     compare_grammars(1, 3);
 }
 
-fn setting<T: FromStr>(variable: &str) -> Option<T> {
+pub(crate) fn setting<T: FromStr>(variable: &str) -> Option<T> {
     let text = std::env::var(variable).ok()?;
     Some(
         text.parse()

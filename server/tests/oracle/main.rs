@@ -6,6 +6,7 @@ mod generated_docs;
 mod support;
 
 mod differential;
+mod effects;
 mod keyspace;
 mod metadata;
 mod transcripts;
