@@ -31,6 +31,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         ),
     Command::new("client|kill", -3, Action::Sequenced(kill))
         .flags(ADMIN)
+        .reach(Reach::All)
         .doc(
             "<ip:port | <ID client-id | TYPE <NORMAL | MASTER | REPLICA | PUBSUB> | USER username | \
              ADDR ip:port | LADDR ip:port | SKIPME <YES | NO> | MAXAGE seconds> ...>",
@@ -269,7 +270,7 @@ impl<'a> Filter<'a> {
     }
 
     /// Tells how many clients it closed. The caller's own connection closes after the reply.
-    fn kill(&self, call: &mut Call) -> usize {
+    fn kill(&self, call: &mut Call, db: &mut Db) -> usize {
         let (now, mut killed) = (call.now(), 0);
         for client in call.server.clients.all() {
             if !self.passes(&client, now) {
@@ -277,6 +278,8 @@ impl<'a> Filter<'a> {
             }
             if client.id != call.session.client.id {
                 killed += usize::from(call.server.kill(client.id));
+                // No later command may hand it an element, which would be lost.
+                db.cancel_wait(client.id, Reply::null_array);
             } else if !self.spares_caller {
                 call.session.is_closing = true;
                 killed += 1;
@@ -287,16 +290,16 @@ impl<'a> Filter<'a> {
 }
 
 /// CLIENT KILL ip:port, or CLIENT KILL filter value [filter value ...]
-fn kill(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+fn kill(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     if args.len() > 1 {
-        reply.count(Filter::read(args)?.kill(call));
+        reply.count(Filter::read(args)?.kill(call, db));
         return Ok(());
     }
     let filter = Filter {
         remote: args.get(0),
         ..Filter::default()
     };
-    if filter.kill(call) == 0 {
+    if filter.kill(call, db) == 0 {
         return Err(CommandError::Message("ERR No such client"));
     }
     reply.ok();

@@ -490,7 +490,8 @@ impl<'s> Core<'s> {
                 Life::Closing
             });
         }
-        if connection.life == Life::Dead {
+        // A waiter that anyone can see is gone must not be served, so its wait ends first.
+        if connection.life == Life::Dead && connection.wait.is_none() {
             connection.life = Life::SocketClosing;
             connection.input = Default::default();
             self.server.clients.remove(connection.client.id);

@@ -1,6 +1,7 @@
 //! Messages, keyspace events and invalidations keep their order, however clients race.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -265,6 +266,26 @@ fn watched_transfers_across_shards_lose_no_update() {
         }
     });
     server.connect().check("MGET a b", r#"["160", "-160"]"#);
+}
+
+#[test]
+fn a_waiter_that_is_killed_or_seen_to_be_gone_takes_no_job() {
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    for round in 0..40 {
+        let mut worker = server.connect();
+        let id = worker.integer("CLIENT ID");
+        worker.send(&["BLPOP", "a", "b", "0"]);
+        client.wait_for("INFO clients", r#""...total_blocking_keys:2\r\n...""#);
+        if round % 2 == 0 {
+            client.pipeline([&format!("CLIENT KILL ID {id}"), "RPUSH b job"]);
+        } else {
+            worker.stream().shutdown(Shutdown::Write).unwrap();
+            worker.expect("(closed)");
+            client.run("RPUSH b job");
+        }
+        client.check("LPOP b", r#""job""#);
+    }
 }
 
 #[test]
