@@ -110,14 +110,28 @@ impl Reply {
         }
     }
 
+    /// A RESP3 big number, or a bulk string in RESP2. Either way line breaks become spaces.
+    pub fn big_number(&mut self, digits: &[u8]) {
+        if !self.is_resp3() {
+            self.header(b'$', digits.len() as i64);
+            return self.rest_of_line(digits);
+        }
+        self.line(b'(', digits);
+    }
+
     /// Text for people to read: a RESP3 verbatim string, or a bulk string in RESP2.
     pub fn verbatim(&mut self, text: impl AsRef<[u8]>) {
-        let text = text.as_ref();
+        self.verbatim_as(b"txt", text.as_ref());
+    }
+
+    /// As `verbatim`, with a format that is cut or padded to three bytes.
+    pub fn verbatim_as(&mut self, format: &[u8], text: &[u8]) {
         if !self.is_resp3() {
             return self.bulk(text);
         }
         self.header(b'=', text.len() as i64 + 4);
-        for piece in [b"txt:", text, b"\r\n"] {
+        self.bytes.extend(format.iter().chain(b"   ").take(3));
+        for piece in [b":", text, b"\r\n"] {
             self.bytes.extend_from_slice(piece);
         }
     }
@@ -176,6 +190,10 @@ impl Reply {
     /// Line breaks become spaces, so that echoed input cannot forge a reply.
     fn line(&mut self, marker: u8, text: &[u8]) {
         self.bytes.push(marker);
+        self.rest_of_line(text);
+    }
+
+    fn rest_of_line(&mut self, text: &[u8]) {
         self.bytes.extend(text.iter().map(|&byte| match byte {
             b'\r' | b'\n' => b' ',
             other => other,

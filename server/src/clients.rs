@@ -66,6 +66,35 @@ pub(crate) struct Client {
     pub(crate) activity: Mutex<Activity>,
 }
 
+impl Client {
+    fn new(id: ClientId, endpoints: Endpoints, now: Millis) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            endpoints,
+            connected_at: now,
+            labels: Mutex::default(),
+            activity: Mutex::new(Activity {
+                last_active: now,
+                ..Activity::default()
+            }),
+        })
+    }
+
+    /// A client that has no socket and is in no list.
+    pub(crate) fn unconnected() -> Arc<Self> {
+        let nowhere = ([0; 4], 0).into();
+        Self::new(
+            0,
+            Endpoints {
+                remote: nowhere,
+                local: nowhere,
+                descriptor: -1,
+            },
+            0,
+        )
+    }
+}
+
 pub(crate) struct Clients {
     by_id: DashMap<ClientId, Arc<Client>>,
     /// How many connections each core has.
@@ -100,16 +129,7 @@ impl Clients {
             .min_by_key(|core| self.loads[*core].load(Relaxed))
             .unwrap_or(0);
         self.loads[core].fetch_add(1, Relaxed);
-        let client = Arc::new(Client {
-            id: serial * cores as u64 + core as u64,
-            endpoints,
-            connected_at: now,
-            labels: Mutex::default(),
-            activity: Mutex::new(Activity {
-                last_active: now,
-                ..Activity::default()
-            }),
-        });
+        let client = Client::new(serial * cores as u64 + core as u64, endpoints, now);
         self.by_id.insert(client.id, client.clone());
         client
     }

@@ -10,6 +10,7 @@ use crate::clients::Clients;
 use crate::config::Config;
 use crate::order::{Bell, Budget, Herald, News, Sequencer, Station};
 use crate::reclaimer::Reclaimer;
+use crate::script::Scripts;
 use crate::stats::Stats;
 
 /// The Redis release whose behaviour this server has.
@@ -25,6 +26,7 @@ pub(crate) struct Server {
     pub(crate) stats: Stats,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
+    pub(crate) scripts: Scripts,
     pub(crate) herald: Herald,
     pub(crate) sequencer: Sequencer,
     /// One for each core and its shard.
@@ -61,6 +63,7 @@ impl Server {
             budget: Budget::new(shards),
             reclaimer: Reclaimer::new(),
             sequencer: Sequencer::new(shards),
+            scripts: Scripts::new(),
             herald: Herald::default(),
             stations,
             stop,

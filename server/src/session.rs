@@ -8,7 +8,7 @@ use tessera_protocol::{Protocol, Span};
 use tessera_shard::{ClientId, Flags, OwnedArgs};
 
 use crate::clients::{Activity, Client};
-use crate::commands::Entry;
+use crate::commands::{Action, Entry};
 
 /// A command between MULTI and EXEC.
 pub(crate) struct Queued {
@@ -144,7 +144,8 @@ impl Session {
     #[inline]
     pub(crate) fn tracks(&self, entry: &Entry) -> bool {
         self.tracking.as_ref().is_some_and(|tracking| {
-            entry.command.flags.contains(Flags::READONLY)
+            (entry.command.flags.contains(Flags::READONLY)
+                || matches!(entry.command.handler, Action::Script(_)))
                 && match tracking.mode {
                     TrackingMode::Reads => true,
                     TrackingMode::OptIn => tracking.has_opted,

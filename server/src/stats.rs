@@ -18,6 +18,10 @@ pub(crate) enum Counter {
     Writes,
     QueryBufferDisconnections,
     OutputBufferDisconnections,
+    /// Calls that held only the shards of their declared keys, and those that held all.
+    ConfinedScripts,
+    UnconfinedScripts,
+    EvictedScripts,
     Turns,
 }
 

@@ -217,7 +217,12 @@ fn time(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
 }
 
 /// SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]
-fn shutdown(call: &mut Call, _: &mut Db, mut args: Args, _: &mut Reply) -> CommandResult {
+fn shutdown(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    shutdown_at_once(call, args, reply)
+}
+
+/// SHUTDOWN, also while a slow script holds shards.
+pub(crate) fn shutdown_at_once(call: &mut Call, mut args: Args, _: &mut Reply) -> CommandResult {
     const OPTIONS: [(&str, usize); 5] = [
         ("NOSAVE", 0),
         ("SAVE", 1),
@@ -230,11 +235,13 @@ fn shutdown(call: &mut Call, _: &mut Db, mut args: Args, _: &mut Reply) -> Comma
         given[option] = true;
     }
     args.finish()?;
+    let busy = call.server.scripts.busy.kind();
     match given {
         [false, false, false, false, true] => {
             Err(CommandError::Message("ERR No shutdown in progress."))
         }
         [.., true] | [true, true, ..] => Err(CommandError::Syntax),
+        [false, ..] if busy.is_some() => busy.map_or(Ok(()), |kind| Err(kind.refusal())),
         [_, true, _, false, _] => Err(CommandError::Message(
             "ERR Errors trying to SHUTDOWN. This server cannot save; leave out SAVE or add FORCE.",
         )),

@@ -197,6 +197,10 @@ fn memory(report: &mut Report) {
     if let Ok(system) = sysinfo() {
         report.size("total_system_memory", system.ram_total());
     }
+    report.field("number_of_cached_scripts", server.scripts.cache.len());
+    let catalog = server.scripts.functions.catalog.lock();
+    report.field("number_of_functions", catalog.function_count());
+    report.field("number_of_libraries", catalog.libraries.len());
     report.size("maxmemory", config.keyspace.maxmemory as u64);
     report.field("maxmemory_policy", config.policy_name());
     report.field("mem_not_counted_for_evict", 0);
@@ -241,6 +245,7 @@ fn stats(report: &mut Report) {
     });
     report.sum("evicted_keys", |shard| shard.stats.evicted_keys);
     report.field("evicted_clients", 0);
+    report.total("evicted_scripts", Counter::EvictedScripts);
     report.sum("keyspace_hits", |shard| shard.stats.keyspace_hits);
     report.sum("keyspace_misses", |shard| shard.stats.keyspace_misses);
     for (field, topic) in ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"]
@@ -270,6 +275,8 @@ fn stats(report: &mut Report) {
         Counter::OutputBufferDisconnections,
     );
     report.total("eventloop_cycles", Counter::Turns);
+    report.total("tessera_scripts_on_declared_keys", Counter::ConfinedScripts);
+    report.total("tessera_scripts_on_all_shards", Counter::UnconfinedScripts);
 }
 
 /// The server is a master that has never had a replica.

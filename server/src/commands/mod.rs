@@ -8,15 +8,18 @@ mod help;
 mod info;
 pub(crate) mod internal;
 mod registry;
+mod scripting;
 mod subscribe;
 mod tracking;
 mod transaction;
 
-pub(crate) use registry::{Entry, registry};
+pub(crate) use connection::shutdown_at_once;
+pub(crate) use registry::{Entry, KeyRun, registry};
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandResult, Db, Group, Handler, Millis};
 
 use crate::config::Config;
+use crate::script::Form;
 use crate::server::Server;
 use crate::session::Session;
 
@@ -24,6 +27,7 @@ use crate::session::Session;
 static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::PubSub, subscribe::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
+    (Group::Scripting, scripting::COMMANDS),
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, client::COMMANDS),
     (Group::Connection, tracking::COMMANDS),
@@ -57,6 +61,8 @@ pub(crate) type SequencedHandler = fn(&mut Call, &mut Db, Args, &mut Reply) -> C
 pub(crate) enum Action {
     /// On the shards that its reach names.
     Data(Handler),
+    /// As `Data`, but it runs Lua code.
+    Script(Form),
     /// On the connection's core as soon as it is parsed, which is before the keyspace commands ahead
     /// of it have run. So it may depend on the session and change it, and nothing else.
     Local(LocalHandler),

@@ -59,6 +59,7 @@ pub(crate) struct Config {
     pub(crate) client_query_buffer_limit: usize,
     pub(crate) client_output_buffer_limit: OutputLimits,
     pub(crate) hz: u32,
+    pub(crate) busy_reply_threshold: u64,
     /// Absolute once the server has started.
     dir: PathBuf,
     loglevel: LevelFilter,
@@ -94,6 +95,7 @@ impl Default for Config {
                 pubsub: limit(32, 8),
             },
             hz: 10,
+            busy_reply_threshold: 5000,
             dir: PathBuf::new(),
             loglevel: LevelFilter::INFO,
             file: None,

@@ -58,6 +58,8 @@ pub(super) static EFFECTIVE: &[Setting] = &[
     field!("dir", PATH, dir, "The working directory. By default, the one that the server starts in.").protected(),
     field!("loglevel", Choice(LOG_LEVELS), loglevel, "How much the server logs."),
     field!("hz", Clamped(1, 500), hz, "How many times a second background work, such as expiry, runs."),
+    field!("busy-reply-threshold", COUNT, busy_reply_threshold,
+        "After a script has run for this many milliseconds, other clients get BUSY and can kill it. 0 is never.").aliases(&["lua-time-limit"]),
 
     field!("maxclients", Integer(1, u32::MAX as i64), maxclients, "How many clients may be connected at once."),
     field!("timeout", INT, timeout, "Close a client that has been idle for this many seconds. 0 is never."),
@@ -200,7 +202,6 @@ pub(super) static INERT: &[Setting] = &[
     inert("slowlog-max-len", COUNT, "128", NO_SLOWLOG),
     inert("latency-monitor-threshold", COUNT, "0", NO_SLOWLOG),
     inert("latency-tracking", Flag, "yes", NO_SLOWLOG),
-    inert("busy-reply-threshold", COUNT, "5000", "There are no scripts").aliases(&["lua-time-limit"]),
     inert("array-slice-size", Integer(256, 65536), "4096", NO_ARRAYS),
     inert("array-sparse-kmax", Integer(0, 256), "10", NO_ARRAYS),
     inert("array-sparse-kmin", Integer(0, 256), "5", NO_ARRAYS),

@@ -3,8 +3,10 @@
 //! Each socket has one multishot receive into shared buffers. A turn's sends go out in the same
 //! system call that waits for the next turn's input.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use io_uring::types::{Fd, Timespec};
@@ -12,7 +14,9 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use tessera_shard::Millis;
 
 use super::buffers::{self, Buffers};
+use super::worker::Door;
 use crate::order::{Core, Slot, Sockets};
+use crate::process::clock_micros;
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
@@ -47,7 +51,7 @@ pub(super) struct Ring {
     ring: IoUring,
     buffers: Buffers,
     sockets: Vec<Option<Socket>>,
-    bell: RawFd,
+    door: Arc<Door>,
     /// The time that the earliest timeout in the ring is for.
     timer: Option<Millis>,
     timer_span: Box<Timespec>,
@@ -55,12 +59,13 @@ pub(super) struct Ring {
     prompt: usize,
     /// Closed sockets that the core has not been told of.
     closed: Vec<Slot>,
-    completions: Vec<cqueue::Entry>,
+    /// Those not reported yet. A turn inside a slow script goes on with them.
+    completions: VecDeque<cqueue::Entry>,
 }
 
 impl Ring {
-    /// `bell` is an eventfd that ends a wait.
-    pub(super) fn new(bell: RawFd) -> io::Result<Self> {
+    /// The door's bell ends a wait.
+    pub(super) fn new(door: Arc<Door>) -> io::Result<Self> {
         let ring = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
@@ -72,18 +77,18 @@ impl Ring {
             ring,
             buffers,
             sockets: Vec::new(),
-            bell,
+            door,
             timer: None,
             timer_span: Box::default(),
             prompt: 0,
             closed: Vec::new(),
-            completions: Vec::new(),
+            completions: VecDeque::new(),
         };
         ring.listen_for_bell();
         Ok(ring)
     }
 
-    pub(super) fn attach(&mut self, slot: Slot, descriptor: OwnedFd) {
+    fn attach(&mut self, slot: Slot, descriptor: OwnedFd) {
         if self.sockets.len() <= slot {
             self.sockets.resize_with(slot + 1, || None);
         }
@@ -145,12 +150,13 @@ impl Ring {
         }
     }
 
-    /// Tells the core what has happened, and returns whether that was more than a timer.
+    /// Begins the core's turn, tells it what has happened, and returns whether that was more than
+    /// a timer.
     pub(super) fn report(&mut self, core: &mut Core) -> bool {
-        let mut completions = std::mem::take(&mut self.completions);
-        completions.extend(self.ring.completion());
+        core.begin_turn(clock_micros());
+        self.completions.extend(self.ring.completion());
         let mut was_active = false;
-        for completion in completions.drain(..) {
+        while let Some(completion) = self.completions.pop_front() {
             let (data, result, flags) = (
                 completion.user_data(),
                 completion.result(),
@@ -159,15 +165,20 @@ impl Ring {
             let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
             was_active |= kind != tag::TIMER;
             match kind {
-                tag::RECEIVE => self.received(core, value as Slot, result, flags),
+                tag::RECEIVE => {
+                    self.received(core, value as Slot, result, flags);
+                    core.run_due(self);
+                }
                 tag::SEND => self.sent(core, value as Slot, result),
                 tag::BELL if !cqueue::more(flags) => self.listen_for_bell(),
                 tag::TIMER if self.timer == Some(value as Millis) => self.timer = None,
                 _ => {}
             }
         }
-        self.completions = completions;
         self.closed.drain(..).for_each(|slot| core.closed(slot));
+        while let Ok((client, socket)) = self.door.arrivals.1.try_recv() {
+            self.attach(core.open(client), socket);
+        }
         was_active
     }
 
@@ -258,7 +269,8 @@ impl Ring {
 
     fn listen_for_bell(&mut self) {
         // Every write to an eventfd ends a poll, so its count never needs to be read.
-        let poll = opcode::PollAdd::new(Fd(self.bell), libc::POLLIN as u32).multi(true);
+        let poll =
+            opcode::PollAdd::new(Fd(self.door.bell.as_raw_fd()), libc::POLLIN as u32).multi(true);
         self.push(&poll.build().user_data(tag::BELL));
     }
 
@@ -275,6 +287,11 @@ impl Ring {
 }
 
 impl Sockets for Ring {
+    fn poll(&mut self, core: &mut Core) {
+        self.submit(false).expect("the ring accepts submissions");
+        self.report(core);
+    }
+
     #[inline]
     fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
         // The first try does not wait for room, so it is sure to complete during its submission.

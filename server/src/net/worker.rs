@@ -13,7 +13,7 @@ use tessera_shard::Millis;
 use super::ring::Ring;
 use crate::clients::Client;
 use crate::order::{Bell, Core};
-use crate::process::{clock_micros, eventfd};
+use crate::process::eventfd;
 use crate::server::Server;
 use crate::{allocator, process};
 
@@ -23,12 +23,15 @@ const IDLE_AFTER: Millis = 100;
 /// How often the allocator may return freed memory to the system.
 const COLLECT_EVERY: Millis = 500;
 
+/// Room for the deepest nesting that Lua allows. Pages that are never reached cost nothing.
+const STACK_SIZE: usize = 32 << 20;
+
 type Arrival = (Arc<Client>, OwnedFd);
 
 /// The way into a core's thread: its bell, and the queue of its new connections.
 pub(crate) struct Door {
-    bell: EventFd,
-    arrivals: (Sender<Arrival>, Receiver<Arrival>),
+    pub(super) bell: EventFd,
+    pub(super) arrivals: (Sender<Arrival>, Receiver<Arrival>),
 }
 
 impl Door {
@@ -61,18 +64,19 @@ pub(crate) fn spawn_core(
     let (report, started) = crossbeam_channel::bounded(1);
     std::thread::Builder::new()
         .name(format!("shard-{number}"))
+        .stack_size(STACK_SIZE)
         .spawn(move || {
             allocator::count_as_core(number);
             // The executor's own rings carry no client traffic, so they are as small as can be.
             let builder =
                 LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
-            let parts = Ring::new(door.bell.as_raw_fd())
+            let parts = Ring::new(door)
                 .and_then(|ring| Ok((ring, builder.io_memory(0).ring_depth(8).make()?)));
             match parts {
                 Err(error) => _ = report.send(Err(error)),
                 Ok((mut ring, executor)) => {
                     let _ = report.send(Ok(()));
-                    let Err(error) = executor.run(serve(server, number, &door, &mut ring));
+                    let Err(error) = executor.run(serve(server, number, &mut ring));
                     panic!("shard {number} lost its io_uring: {error}");
                 }
             }
@@ -99,7 +103,6 @@ fn explain(error: io::Error) -> io::Error {
 async fn serve(
     server: &Server,
     number: usize,
-    door: &Door,
     ring: &mut Ring,
 ) -> io::Result<std::convert::Infallible> {
     let mut core = Core::new(server, number);
@@ -107,16 +110,12 @@ async fn serve(
     let parking = PollableFd::new(activity.as_fd())?;
     let (mut last_active, mut last_collected) = (0, 0);
     loop {
-        let micros = clock_micros();
-        let now = micros / 1000;
-        core.begin_turn(micros);
-        if ring.report(&mut core) {
+        let was_active = ring.report(&mut core);
+        core.end_turn(ring);
+        let now = core.now();
+        if was_active {
             last_active = now;
         }
-        for (client, socket) in door.arrivals.1.try_iter() {
-            ring.attach(core.open(client), socket);
-        }
-        core.end_turn(ring);
         let is_idle = now.abs_diff(last_active) >= IDLE_AFTER as u64;
         if now.abs_diff(last_collected) >= COLLECT_EVERY as u64 {
             allocator::collect(is_idle);

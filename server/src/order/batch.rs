@@ -224,6 +224,7 @@ impl Batch {
         self.swap_input();
         recycle(&mut self.input.bytes);
         recycle(&mut self.input.spans);
+        recycle(&mut self.input.scripts);
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);
         recycle(&mut self.queued);

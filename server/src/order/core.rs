@@ -1,8 +1,11 @@
 //! A core's turn: from the bytes that its connections received to the bytes that they send.
 //!
 //! The driver calls `begin_turn`, reports what happened on the sockets, and calls `end_turn`.
+//!
+//! Shards run only in `run_shards`, when nothing of the core or its driver is half done. A slow
+//! script can therefore take further turns from inside that call.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -19,6 +22,7 @@ use super::part::{Terms, recycle};
 use super::upkeep::Upkeep;
 use crate::clients::Client;
 use crate::config::Config;
+use crate::script::Known;
 use crate::server::Server;
 use crate::session::Session;
 use crate::stats::{Counter, Tally};
@@ -41,6 +45,8 @@ pub(crate) trait Sockets {
     fn set_reading(&mut self, slot: Slot, is_reading: bool);
     /// Closes the socket, and reports through `Core::closed`.
     fn close(&mut self, slot: Slot);
+    /// Begins a turn inside the current one, and reports what has happened, without waiting.
+    fn poll(&mut self, core: &mut Core);
 }
 
 pub(crate) struct Core<'s> {
@@ -53,9 +59,14 @@ pub(crate) struct Core<'s> {
     pub(super) connections: Slab<Connection>,
     pub(super) slots: HashMap<ClientId, Slot>,
     /// Connections with input to dispatch.
-    ready: Vec<Slot>,
+    ready: VecDeque<Slot>,
     /// Connections to look at before the turn ends.
     touched: Vec<Slot>,
+    /// Shards that this core has given work and has yet to run or wake.
+    due: ShardSet,
+    /// This turn is one that a slow script takes.
+    is_in_script: bool,
+    pub(super) scripts: Known,
     pub(super) batch: Box<Batch>,
     pub(super) in_flight: Slab<Box<Batch>>,
     /// Batches in flight with slices that need no part.
@@ -82,7 +93,10 @@ impl<'s> Core<'s> {
             micros: 0,
             connections: Slab::new(),
             slots: HashMap::default(),
-            ready: Vec::new(),
+            ready: VecDeque::new(),
+            due: ShardSet::EMPTY,
+            is_in_script: false,
+            scripts: Known::default(),
             touched: Vec::new(),
             batch: Batch::new(server.shards()),
             in_flight: Slab::new(),
@@ -99,7 +113,7 @@ impl<'s> Core<'s> {
     }
 
     #[inline]
-    pub(super) fn now(&self) -> Millis {
+    pub(crate) fn now(&self) -> Millis {
         self.micros / 1000
     }
 
@@ -207,15 +221,15 @@ impl<'s> Core<'s> {
         self.read_news();
         self.run_timers();
         self.do_upkeep();
-        let mut ready = std::mem::take(&mut self.ready);
-        for slot in ready.drain(..) {
-            self.dispatch_backlog(slot);
-        }
-        if self.ready.is_empty() {
-            self.ready = ready;
+        for _ in 0..self.ready.len() {
+            if let Some(slot) = self.ready.pop_front() {
+                self.dispatch_backlog(slot);
+                self.run_due(sockets);
+            }
         }
         self.publish();
-        self.run_shards(ShardSet::only(self.number));
+        self.due |= ShardSet::only(self.number);
+        self.run_shards(sockets);
         self.read_news();
         let mut touched = std::mem::take(&mut self.touched);
         touched
@@ -251,7 +265,7 @@ impl<'s> Core<'s> {
         let connection = &mut self.connections[slot];
         if connection.may_dispatch() && !connection.needs_input && !connection.is_ready {
             connection.is_ready = true;
-            self.ready.push(slot);
+            self.ready.push_back(slot);
         }
         self.touch(slot);
     }
@@ -288,6 +302,7 @@ impl<'s> Core<'s> {
             .pressure
             .get_or_insert_with(measure)
             .is_out_of_memory;
+        self.scripts.refresh(&self.server.scripts.cache);
         let connection = &mut self.connections[slot];
         let session = connection
             .session
@@ -301,6 +316,8 @@ impl<'s> Core<'s> {
             tally: &mut self.tally,
             micros: self.micros,
             is_out_of_memory,
+            busy: self.server.scripts.busy.kind(),
+            scripts: &mut self.scripts,
         };
         let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
         if session.is_closing {
@@ -366,9 +383,10 @@ impl<'s> Core<'s> {
             announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
             micros: self.micros,
             headroom: pressure.headroom,
+            is_out_of_memory: pressure.is_out_of_memory,
             output_limit: self.config.client_output_buffer_limit.normal.hard,
         };
-        let busy = server
+        self.due |= server
             .sequencer
             .publish(&mut batch, routed_at, terms, &server.stations);
         if is_empty
@@ -382,22 +400,44 @@ impl<'s> Core<'s> {
         self.in_flight.insert(batch);
         recycle(&mut self.spans);
         heavy.iter().for_each(|shard| server.stations[shard].wake());
-        self.run_shards(busy);
     }
 
-    /// Runs those of the given shards that no other core will notice.
-    fn run_shards(&mut self, mut due: ShardSet) {
+    /// Runs a batch that has become full, while it is still in the cache. The driver calls this
+    /// after `received`.
+    #[inline]
+    pub(crate) fn run_due(&mut self, sockets: &mut impl Sockets) {
+        if !self.due.is_empty() {
+            self.run_shards(sockets);
+        }
+    }
+
+    /// Runs those of the due shards that no other core will notice.
+    fn run_shards(&mut self, sockets: &mut impl Sockets) {
+        let server = self.server;
         // A few runs for each shard finish this core's own batch; the bound keeps the turn short.
-        let mut runs = self.server.shards() * 3;
-        while let Some(shard) = due.pop_from(self.number) {
-            let station = &self.server.stations[shard];
+        let mut runs = if self.is_in_script {
+            0
+        } else {
+            server.shards() * 3
+        };
+        while let Some(shard) = self.due.pop_from(self.number) {
+            let station = &server.stations[shard];
             if runs > 0 && (shard == self.number || station.is_asleep()) {
-                due |= station.run(self.server);
+                let returned = station.run(server, &mut || self.take_turn_in_script(sockets));
+                self.due |= returned;
                 runs -= 1;
             } else {
                 station.wake();
             }
         }
+    }
+
+    #[cold]
+    fn take_turn_in_script(&mut self, sockets: &mut impl Sockets) {
+        self.is_in_script = true;
+        sockets.poll(self);
+        self.end_turn(sockets);
+        self.is_in_script = false;
     }
 
     pub(super) fn retire(&mut self, mut batch: Box<Batch>) {

@@ -6,8 +6,9 @@ use tessera_shard::{Args, CommandError, CommandResult, Flags, OwnedArgs};
 
 use super::batch::{Batch, Step};
 use super::part::{Op, Scope};
-use crate::commands::{Action, Call, Entry, LocalHandler, internal, registry};
+use crate::commands::{Action, Call, Entry, LocalHandler, internal, registry, shutdown_at_once};
 use crate::config::Config;
+use crate::script::{Kind, Known};
 use crate::server::Server;
 use crate::session::Session;
 use crate::stats::{Counter, Tally};
@@ -44,6 +45,9 @@ pub(super) struct Dispatcher<'a> {
     pub(super) tally: &'a mut Tally,
     pub(super) micros: i64,
     pub(super) is_out_of_memory: bool,
+    /// What has run past `busy-reply-threshold`, if anything.
+    pub(super) busy: Option<Kind>,
+    pub(super) scripts: &'a mut Known,
 }
 
 impl Dispatcher<'_> {
@@ -147,7 +151,10 @@ impl Dispatcher<'_> {
         {
             return Err(refusal_to_subscriber(entry));
         }
-        Ok(())
+        match self.busy {
+            Some(kind) if !flags.contains(Flags::ALLOW_BUSY) => Err(kind.refusal()),
+            _ => Ok(()),
+        }
     }
 
     /// Answers a command that is not run at all. That also spoils a transaction.
@@ -193,6 +200,16 @@ impl Dispatcher<'_> {
                 (entry.command.may_block(Args::new(bytes, spans)))
                     .then_some(Stop::MayBlock { op, is_muted })
             }
+            Action::Script(_) => {
+                let op = self.add_op(entry, Scope::Alone, bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                None
+            }
+            // SHUTDOWN cannot wait for the shards that a slow script holds.
+            Action::Sequenced(_) if self.busy.is_some() && entry.command.name == "shutdown" => {
+                self.run_local(entry, shutdown_at_once, Args::new(bytes, spans));
+                self.session.is_closing.then_some(Stop::Yields)
+            }
             Action::Sequenced(_) => {
                 let op = self
                     .batch
@@ -225,6 +242,22 @@ impl Dispatcher<'_> {
     #[inline]
     fn op(&self, entry: &'static Entry, scope: Scope) -> Op {
         Op::new(entry, self.session, scope)
+    }
+
+    /// Adds a request to the input, with its script if it calls one that is known.
+    #[inline]
+    fn add_op(&mut self, entry: &'static Entry, scope: Scope, bytes: &[u8], spans: &[Span]) -> Op {
+        let mut op = self.op(entry, scope);
+        // A transaction that takes the session along may flush the scripts before the call.
+        if let Action::Script(form) = entry.command.handler
+            && !scope.has_session()
+            && let Some(script) =
+                self.scripts
+                    .find(&self.server.scripts.cache, form.naming, spans[0].of(bytes))
+        {
+            op.script = self.batch.input.add_script(script);
+        }
+        self.batch.add_input(op, bytes, spans)
     }
 
     fn run_local(&mut self, entry: &'static Entry, handler: LocalHandler, args: Args) {
@@ -266,7 +299,8 @@ impl Dispatcher<'_> {
                 return None;
             }
         };
-        let is_data = |entry: &Entry| matches!(entry.command.handler, Action::Data(_));
+        let is_data =
+            |entry: &Entry| matches!(entry.command.handler, Action::Data(_) | Action::Script(_));
         let needs_session = !transaction
             .commands
             .iter()
@@ -300,9 +334,7 @@ impl Dispatcher<'_> {
                 &transaction.bytes[queued.bytes],
                 &transaction.spans[queued.spans],
             );
-            let op = self
-                .batch
-                .add_input(self.op(queued.entry, scope), bytes, spans);
+            let op = self.add_op(queued.entry, scope, bytes, spans);
             self.batch.queued.push(op);
         }
         let (ops, is_muted) = (first..self.batch.queued.len(), self.session.is_muted());

@@ -8,16 +8,24 @@ use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet, Topic};
 use super::News;
 use super::part::{Input, Op, Part, Scope};
 use super::station::{Job, Work};
-use crate::commands::{Action, Call};
+use crate::commands::{Action, Call, KeyRun};
+use crate::script::{self, Form, Surroundings};
 use crate::server::Server;
 use crate::session::Session;
-use crate::stats::Counter;
+use crate::stats::{Counter, Tally};
 
 /// About this many keys are prefetched before their commands run: enough to overlap the cache
 /// misses, and few enough to stay in the first-level cache.
 const PREFETCH_KEYS: usize = 32;
 /// The removals in one step of active expiry, beyond one for each op since the last step.
 const SWEEP_STEP: usize = 256;
+
+/// Where a script's first key is, if it has one.
+const FIRST_SCRIPT_KEY: KeyRun = KeyRun {
+    first: 2,
+    step: 1,
+    is_single: true,
+};
 
 pub(super) struct Executor {
     number: usize,
@@ -27,6 +35,7 @@ pub(super) struct Executor {
     context: Context,
     prefetched: Vec<(u16, u64)>,
     ops_since_sweep: usize,
+    tally: Option<Tally>,
 }
 
 impl Executor {
@@ -38,11 +47,17 @@ impl Executor {
             context: Context::default(),
             prefetched: Vec::new(),
             ops_since_sweep: 0,
+            tally: None,
         }
     }
 
     /// Runs until the queue is empty or the shard is lent. Returns the shards that it handed back.
-    pub(super) fn run(&mut self, server: &Server, inbox: impl Iterator<Item = Work>) -> ShardSet {
+    pub(super) fn run(
+        &mut self,
+        server: &Server,
+        inbox: impl Iterator<Item = Work>,
+        take_turn: &mut dyn FnMut(),
+    ) -> ShardSet {
         for work in inbox {
             match work {
                 Work::Job(job) => self.queue.push_back(job),
@@ -67,7 +82,7 @@ impl Executor {
                 }
             };
             if let Some(part) = part {
-                self.run_part(server, std::slice::from_mut(&mut shard), part);
+                self.run_part(server, std::slice::from_mut(&mut shard), part, take_turn);
             }
             #[cfg(test)]
             super::simulator::meanwhile();
@@ -78,7 +93,7 @@ impl Executor {
             let Some(mut gathering) = rendezvous.arrive(shard) else {
                 break;
             };
-            self.run_part(server, &mut gathering.shards, gathering.part);
+            self.run_part(server, &mut gathering.shards, gathering.part, take_turn);
             for shard in gathering.shards {
                 if shard.number() == self.number {
                     self.shard = Some(shard);
@@ -91,7 +106,13 @@ impl Executor {
         returned
     }
 
-    fn run_part(&mut self, server: &Server, shards: &mut [Box<Shard>], mut part: Box<Part>) {
+    fn run_part(
+        &mut self,
+        server: &Server,
+        shards: &mut [Box<Shard>],
+        mut part: Box<Part>,
+        take_turn: &mut dyn FnMut(),
+    ) {
         let (terms, context) = (part.terms, &mut self.context);
         (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
         let is_upkeep = part.evict > 0 || part.sweep;
@@ -112,11 +133,16 @@ impl Executor {
             input: &input,
             part: &mut part,
             is_aborted: false,
+            tally: &mut self.tally,
+            take_turn,
             errors: 0,
         }
         .all(&mut self.prefetched);
         // The origin reclaims the input as soon as it has all the parts.
         drop(input);
+        if let Some(mut tally) = self.tally.take() {
+            server.stats.add_tally(self.number, &mut tally);
+        }
         if errors > 0 {
             server.stats.add(self.number, Counter::ErrorReplies, errors);
         }
@@ -160,6 +186,9 @@ struct Run<'a> {
     part: &'a mut Part,
     /// A watched key of the current transaction has changed.
     is_aborted: bool,
+    /// What scripts count.
+    tally: &'a mut Option<Tally>,
+    take_turn: &'a mut dyn FnMut(),
     errors: u64,
 }
 
@@ -223,7 +252,11 @@ impl Run<'_> {
         let mut covered = 0;
         while let Some(op) = ops.get(covered).filter(|_| hashes.len() < PREFETCH_KEYS) {
             covered += 1;
-            let Some(run) = op.entry.key_run else {
+            let Some(run) = op
+                .entry
+                .key_run
+                .or((op.script != 0).then_some(FIRST_SCRIPT_KEY))
+            else {
                 continue;
             };
             let args = self.input.args(op);
@@ -294,12 +327,33 @@ impl Run<'_> {
                 Outcome::Failed => self.errors += 1,
                 Outcome::Blocked { deadline } => self.part.blocked.push((op.client, deadline)),
             },
+            Action::Script(form) => self.script_op(op, form, caller),
             Action::Local(handler) | Action::Control(handler) => {
                 self.session_op(op, caller, |call, _, args, reply| {
                     handler(call, args, reply)
                 });
             }
             Action::Sequenced(handler) => self.session_op(op, caller, handler),
+        }
+    }
+
+    #[inline(never)]
+    fn script_op(&mut self, op: &Op, form: Form, caller: Caller) {
+        let (terms, reply) = (&self.part.terms, &mut self.part.reply);
+        let around = Surroundings {
+            server: self.server,
+            db: &mut self.db,
+            entry: op.entry,
+            caller,
+            micros: terms.micros,
+            is_out_of_memory: terms.is_out_of_memory,
+            tally: self.tally.get_or_insert_default(),
+            take_turn: self.take_turn,
+        };
+        let (start, script) = (reply.bytes.len(), self.input.script(op));
+        if let Err(error) = script::run(around, form, script, self.input.args(op), reply) {
+            error.write(op.entry.command.name, reply, start);
+            self.errors += 1;
         }
     }
 

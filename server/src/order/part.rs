@@ -7,6 +7,7 @@ use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, ClientId, Millis, Notification};
 
 use crate::commands::Entry;
+use crate::script::Script;
 use crate::session::Session;
 
 /// A buffer that has grown past this many bytes is not kept for reuse.
@@ -26,9 +27,32 @@ pub(super) struct Input {
     pub(super) bytes: Vec<u8>,
     /// Each is relative to the start of its own request.
     pub(super) spans: Vec<Span>,
+    /// The scripts that dispatch found for the calls.
+    pub(super) scripts: Vec<Arc<Script>>,
 }
 
 impl Input {
+    #[inline]
+    pub(super) fn script(&self, op: &Op) -> Option<&Arc<Script>> {
+        self.scripts.get((op.script as usize).checked_sub(1)?)
+    }
+
+    /// Returns the number for `Op::script`. Repeats share one, since all cores share the count of
+    /// a script's references.
+    #[inline]
+    pub(super) fn add_script(&mut self, script: &Arc<Script>) -> u32 {
+        let recent = self
+            .scripts
+            .iter()
+            .rev()
+            .take(8)
+            .position(|known| Arc::ptr_eq(known, script));
+        if recent.is_none() {
+            self.scripts.push(script.clone());
+        }
+        (self.scripts.len() - recent.unwrap_or(0)) as u32
+    }
+
     #[inline]
     pub(super) fn args(&self, op: &Op) -> Args<'_> {
         let spans = &self.spans[op.first_span as usize..][..op.span_count as usize];
@@ -66,6 +90,8 @@ pub(super) struct Op {
     pub(super) span_count: u32,
     /// Ops of one command or transaction share this number. Waiters are served only between units.
     pub(super) unit: u32,
+    /// Its script's place in the input, counting from 1, or 0 for none.
+    pub(super) script: u32,
     pub(super) database: u16,
     pub(super) protocol: Protocol,
     pub(super) scope: Scope,
@@ -83,6 +109,7 @@ impl Op {
             first_span: 0,
             span_count: 0,
             unit: 0,
+            script: 0,
             database: session.database,
             protocol: session.protocol,
             scope,
@@ -102,6 +129,7 @@ pub(super) struct Terms {
     pub(super) micros: i64,
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
+    pub(super) is_out_of_memory: bool,
     /// The bytes of replies after which a client's are dropped, or 0 for no limit.
     pub(super) output_limit: usize,
 }

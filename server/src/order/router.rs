@@ -131,13 +131,21 @@ impl Router<'_> {
             is_divisible,
         };
         match command.reach {
-            Reach::All => return all(false),
+            Reach::All
+                if !self
+                    .input
+                    .script(op)
+                    .is_some_and(|script| script.is_confined) =>
+            {
+                return all(false);
+            }
             Reach::EachShard => return all(true),
             Reach::AllIf(test) if test(args) => return all(false),
             _ => {}
         }
         let (mut shards, mut is_linked) = (ShardSet::EMPTY, false);
-        let may_fill = !self.linked.is_empty() && command.flags.contains(Flags::WRITE);
+        let may_fill =
+            !self.linked.is_empty() && (command.flags.contains(Flags::WRITE) || op.script != 0);
         let mut add = |index: usize| {
             let slot = slot(args.get(index).unwrap_or_default());
             shards |= ShardSet::only(shard_of_slot(slot, self.total));

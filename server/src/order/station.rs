@@ -115,7 +115,9 @@ impl Station {
 
     /// Runs what is in the inbox, unless another thread is at it. Returns the shards that were
     /// handed back from a rendezvous, and so have work.
-    pub(super) fn run(&self, server: &Server) -> ShardSet {
+    ///
+    /// A slow script calls `take_turn` to let the thread serve its connections.
+    pub(super) fn run(&self, server: &Server, take_turn: &mut dyn FnMut()) -> ShardSet {
         fence(SeqCst);
         if self.work.1.is_empty() {
             return ShardSet::EMPTY;
@@ -123,7 +125,11 @@ impl Station {
         let Some(mut executor) = self.executor.try_lock() else {
             return ShardSet::EMPTY;
         };
-        let returned = executor.run(server, self.work.1.try_iter().take(self.work.1.len()));
+        let returned = executor.run(
+            server,
+            self.work.1.try_iter().take(self.work.1.len()),
+            take_turn,
+        );
         drop(executor);
         fence(SeqCst);
         if !self.work.1.is_empty() {

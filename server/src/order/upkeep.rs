@@ -7,6 +7,7 @@ use super::batch::Batch;
 use super::budget::Eviction;
 use super::connection::Life;
 use super::part::Part;
+use crate::script;
 
 #[derive(Default)]
 pub(super) struct Upkeep {
@@ -72,6 +73,8 @@ impl Core<'_> {
     fn tick(&mut self, now: Millis) {
         self.upkeep.wants_sweep |= !self.upkeep.is_sweeping;
         self.leases.end_unused(&self.server.sequencer, now);
+        self.scripts.refresh(&self.server.scripts.cache);
+        script::drop_flushed(&self.server.scripts.cache);
         if self.number == 0 {
             self.server.stats.sample(now);
             self.server.budget.peak();

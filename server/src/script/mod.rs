@@ -1,3 +1,150 @@
 //! Lua scripts and functions.
+//!
+//! A call is an op like any data command. It holds every shard, unless its script is in the `cache`
+//! and has a `proof` that it touches only its declared keys. An `execution` runs it in a `vm`: the
+//! thread's `engine` for a script, and the one that `functions` share for those.
 
+mod busy;
+mod cache;
+mod engine;
+mod execution;
+mod functions;
 mod libraries;
+mod shebang;
+mod vm;
+
+use std::sync::Arc;
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Caller, CommandError, CommandResult, Db};
+
+pub(crate) use self::busy::Kind;
+pub(crate) use self::cache::{Known, Script};
+pub(crate) use self::engine::drop_flushed;
+use self::execution::Execution;
+pub(crate) use self::functions::Library;
+use self::vm::Invocation;
+use crate::clients::Client;
+use crate::commands::Entry;
+use crate::server::Server;
+use crate::stats::Tally;
+
+const NO_SCRIPT: CommandError =
+    CommandError::Message("NOSCRIPT No matching script. Please use EVAL.");
+
+/// What all cores share.
+pub(crate) struct Scripts {
+    pub(crate) cache: cache::Cache,
+    pub(crate) functions: functions::Functions,
+    pub(crate) busy: busy::Busy,
+    /// Stands in for the caller, who may be gone, in commands that need a session.
+    client: Arc<Client>,
+}
+
+impl Scripts {
+    pub(crate) fn new() -> Self {
+        Self {
+            cache: Default::default(),
+            functions: Default::default(),
+            busy: Default::default(),
+            client: Client::unconnected(),
+        }
+    }
+}
+
+/// What a call's first argument is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Naming {
+    Source,
+    Digest,
+    Function,
+}
+
+/// Which of EVAL, EVALSHA, FCALL and their read-only forms a command is.
+#[derive(Clone, Copy)]
+pub(crate) struct Form {
+    pub(crate) naming: Naming,
+    pub(crate) is_read_only: bool,
+}
+
+/// What a call works with.
+pub(crate) struct Surroundings<'a, 'd> {
+    pub(crate) server: &'a Server,
+    pub(crate) db: &'a mut Db<'d>,
+    pub(crate) entry: &'static Entry,
+    pub(crate) caller: Caller,
+    pub(crate) micros: i64,
+    pub(crate) is_out_of_memory: bool,
+    pub(crate) tally: &'a mut Tally,
+    /// Serves the thread's connections once, without running any shard.
+    pub(crate) take_turn: &'a mut (dyn FnMut() + 'd),
+}
+
+/// Runs a call. `found` is its script if dispatch found that; otherwise every shard is held.
+pub(crate) fn run(
+    around: Surroundings,
+    form: Form,
+    found: Option<&Arc<Script>>,
+    request: Args,
+    reply: &mut Reply,
+) -> CommandResult {
+    let (scripts, mut args) = (&around.server.scripts, request);
+    let name = args.arg()?;
+    if form.naming == Naming::Function {
+        let function = scripts
+            .functions
+            .get(name)
+            .ok_or(CommandError::Message("ERR Function not found"))?;
+        let count = args
+            .integer()
+            .map_err(|_| CommandError::Message("ERR Bad number of keys provided"))?;
+        let (code, keys) = (function.callback, split_keys(&mut args, count)?);
+        let call = Invocation {
+            code,
+            name: &function.name,
+            keys,
+            args,
+        };
+        let execution = Execution::new(around, form, request, Some(function.flags))?;
+        scripts
+            .functions
+            .with_vm(|vm| execution.run(vm, call, false, reply));
+        return Ok(());
+    }
+    if form.naming == Naming::Digest && name.len() != size_of::<cache::Digest>() {
+        return Err(NO_SCRIPT);
+    }
+    let count = args.integer()?;
+    let keys = split_keys(&mut args, count)?;
+    let script = match (found, form.naming) {
+        (Some(script), _) => script,
+        (None, Naming::Source) => &scripts.cache.admit(name, around.tally)?,
+        (None, _) => &scripts.cache.get(name).ok_or(NO_SCRIPT)?,
+    };
+    scripts.cache.touch(script);
+    let execution = Execution::new(around, form, request, script.flags)?;
+    engine::with(&scripts.cache, |engine| {
+        let call = Invocation {
+            code: engine.code_of(script)?,
+            name: &script.digest,
+            keys,
+            args,
+        };
+        execution.run(
+            &mut engine.vm,
+            call,
+            found.is_some() && script.is_confined,
+            reply,
+        );
+        Ok(())
+    })
+}
+
+#[inline]
+fn split_keys<'a>(args: &mut Args<'a>, count: i64) -> CommandResult<Args<'a>> {
+    let count = usize::try_from(count)
+        .map_err(|_| CommandError::Message("ERR Number of keys can't be negative"))?;
+    args.split_off(count).ok_or(CommandError::Message(
+        "ERR Number of keys can't be greater than number of args",
+    ))
+}

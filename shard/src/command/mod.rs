@@ -65,6 +65,7 @@ pub enum Group {
     TDigest,
     PubSub,
     Transactions,
+    Scripting,
     Connection,
     Server,
 }

@@ -20,7 +20,7 @@ use crate::value::{Stored, Str, ValueType};
 use crate::waiters::Request;
 use crate::{
     Args, ClientId, Command, CommandResult, Event, Garbage, Handler, Millis, Notification, Push,
-    Settings, Shard, ShardSet, Wakeup,
+    Reach, Settings, Shard, ShardSet, Wakeup,
 };
 
 /// What comes into a shard from outside while it runs commands, and what goes out besides replies.
@@ -113,6 +113,23 @@ impl<'a> Db<'a> {
     #[inline]
     fn shard(&self, key: &[u8]) -> &Shard {
         &self.shards[self.position(key)]
+    }
+
+    /// Whether the shards that a command needs are among those held.
+    #[inline]
+    pub fn covers<H: Copy>(&self, command: &Command<H>, args: Args) -> bool {
+        if self.shards.len() == self.total {
+            return true;
+        }
+        let mut shards = ShardSet::EMPTY;
+        let add = |index, _| {
+            shards |= ShardSet::only(shard_of(args.get(index).unwrap_or_default(), self.total))
+        };
+        match command.reach {
+            Reach::All | Reach::EachShard => false,
+            Reach::AllIf(test) if test(args) => false,
+            _ => command.find_keys(args, add).is_some() && self.held.contains(shards),
+        }
     }
 
     /// Runs one command. `command` describes it and `handler` does it.

@@ -26,6 +26,7 @@ fn title(group: Group) -> &'static str {
         Group::TDigest => "t-digests",
         Group::PubSub => "Pub/Sub",
         Group::Transactions => "Transactions",
+        Group::Scripting => "Scripts and functions",
         Group::Connection => "Connections",
         Group::Server => "Server",
     }

@@ -33,6 +33,7 @@ pub(super) fn group_names(group: Group) -> (&'static str, Option<&'static str>) 
         Group::TDigest => ("tdigest", Some("tdigest")),
         Group::PubSub => ("pubsub", None),
         Group::Transactions => ("transactions", Some("transaction")),
+        Group::Scripting => ("scripting", Some("scripting")),
         Group::Connection => ("connection", Some("connection")),
         Group::Server => ("server", None),
     }
@@ -46,7 +47,7 @@ pub(super) fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
     let family = group_names(entry.group).1.filter(|_| has_family);
     CATEGORIES.into_iter().filter(move |category| {
         let is_implied = match *category {
-            "read" => flags.contains(Flags::READONLY),
+            "read" => flags.contains(Flags::READONLY) && entry.group != Group::Scripting,
             "write" => flags.contains(Flags::WRITE),
             "admin" | "dangerous" => flags.contains(Flags::ADMIN),
             "pubsub" => flags.contains(Flags::PUBSUB),

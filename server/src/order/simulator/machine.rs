@@ -1,7 +1,7 @@
 //! A server whose cores, sockets and clock are driven by hand.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -25,7 +25,7 @@ pub(super) enum Event {
 /// A core's sockets. What a core sends arrives at once.
 #[derive(Default)]
 pub(super) struct Wires {
-    pub(super) events: Vec<(Slot, Event)>,
+    pub(super) events: VecDeque<(Slot, Event)>,
     clients: HashMap<Slot, ClientId>,
     pub(super) output: HashMap<ClientId, Vec<u8>>,
 }
@@ -36,13 +36,25 @@ impl Sockets for Wires {
             .entry(self.clients[&slot])
             .or_default()
             .extend(&bytes);
-        self.events.push((slot, Event::Sent(bytes)));
+        self.events.push_back((slot, Event::Sent(bytes)));
     }
 
     fn set_reading(&mut self, _: Slot, _: bool) {}
 
     fn close(&mut self, slot: Slot) {
-        self.events.push((slot, Event::Closed));
+        self.events.push_back((slot, Event::Closed));
+    }
+
+    fn poll(&mut self, core: &mut Core) {
+        while let Some((slot, event)) = self.events.pop_front() {
+            match event {
+                Event::Received(bytes) => core.received(slot, &bytes),
+                Event::Sent(bytes) => core.sent(slot, bytes.len(), Some(bytes)),
+                Event::InputEnded => core.input_ended(slot),
+                Event::Closed => core.closed(slot),
+            }
+            core.run_due(self);
+        }
     }
 }
 
@@ -72,14 +84,7 @@ impl Thread {
         }
         self.is_in_turn = true;
         self.core.begin_turn(micros);
-        for (slot, event) in self.wires.events.drain(..) {
-            match event {
-                Event::Received(bytes) => self.core.received(slot, &bytes),
-                Event::Sent(bytes) => self.core.sent(slot, bytes.len(), Some(bytes)),
-                Event::InputEnded => self.core.input_ended(slot),
-                Event::Closed => self.core.closed(slot),
-            }
-        }
+        self.wires.poll(&mut self.core);
         true
     }
 }
@@ -147,7 +152,7 @@ impl Machine {
             .borrow_mut()
             .wires
             .events
-            .push((to.slot, event));
+            .push_back((to.slot, event));
     }
 
     pub(super) fn take_output(&self, of: Address) -> Vec<u8> {
