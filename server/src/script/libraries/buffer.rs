@@ -7,8 +7,9 @@ use std::{ptr, slice};
 use super::stack::Stack;
 
 const INLINE: usize = 512;
-/// The default `proto-max-bulk-len`. A few tables that refer to each other can describe any length.
-const LIMIT: usize = 512 << 20;
+/// A few tables that refer to each other can describe any length. This much still fits in a state,
+/// along with the outgrown blocks and the finished string.
+const LIMIT: usize = 256 << 20;
 
 pub(super) struct Buffer<'a> {
     stack: &'a Stack,
@@ -70,7 +71,7 @@ impl<'a> Buffer<'a> {
     #[cold]
     fn grow(&mut self, needed: usize) {
         if needed > LIMIT {
-            (self.stack).fail(format_args!("resulting string is longer than 512 MiB"));
+            (self.stack).fail(format_args!("resulting string is longer than 256 MiB"));
         }
         let capacity = (needed + INLINE).max(self.capacity * 2).min(LIMIT);
         let block = self.stack.push_block(capacity);

@@ -148,6 +148,16 @@ fn output_counts_against_the_memory_limit() {
 }
 
 #[test]
+fn output_has_a_limit_of_its_own() {
+    let lua = state();
+    lua.set_memory_limit(1 << 30).unwrap();
+    let source = "local s = ('x'):rep(2^20) local t = {s, s} for i = 1, 8 do t = {t, t} end
+        return select(2, pcall(cmsgpack.pack, t))";
+    let error: String = lua.load(source).eval().unwrap();
+    assert_eq!(error, "resulting string is longer than 256 MiB");
+}
+
+#[test]
 fn counts_that_the_input_does_not_back_allocate_nothing() {
     for tag in [0xdb, 0xdd, 0xdf] {
         let source = format!(r"cmsgpack.unpack('\{tag}\255\255\255\255\1')");

@@ -247,6 +247,7 @@ impl Vm {
     ) -> usize {
         let start = reply.bytes.len();
         self.scratch.reply.protocol = Protocol::Resp2;
+        libraries::reset_settings();
         let outcome = self.visit(Task::Run(call), host, reply, None);
         if let Some(mut text) = outcome.failure {
             if let Some((chunk, line)) = outcome.position {
