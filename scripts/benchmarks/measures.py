@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from .servers import HOST, BenchError, Server, on_core, running
@@ -98,7 +98,7 @@ class Work:
 
 
 def run_client(command: Sequence[str], pinned: bool) -> str:
-    """Both clients fail on an error reply, so errors cannot pass as speed."""
+    """The clients fail on an error reply, so errors cannot pass as speed."""
     done = subprocess.run(
         [*(on_core(1) if pinned else []), *command],
         capture_output=True,
@@ -155,10 +155,30 @@ class Loadgen:
 
 
 @dataclass(frozen=True)
+class BullMq:
+    """Empty jobs that one Node.js process adds, runs and removes."""
+
+    jobs: int
+
+    def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
+        jobs = rig.scaled(self.jobs)
+        program = Path(__file__).with_name("bullmq.cjs")
+        command = ["env", f"NODE_PATH={node_modules()}", "node", str(program)]
+        seconds = run_client([*command, HOST, str(server.port), str(jobs)], pinned)
+        return Work(jobs, float(seconds))
+
+
+@cache
+def node_modules() -> str:
+    installer = Path(__file__).parent.with_name("install-node-clients")
+    return run_client([str(installer)], pinned=False).strip()
+
+
+@dataclass(frozen=True)
 class Speed:
     """Work for each second of server CPU, or of the wall clock."""
 
-    load: ValkeyBenchmark | Loadgen
+    load: ValkeyBenchmark | Loadgen | BullMq
     fill: Fill | None = None
     wall_clock: bool = False
     # Whether the fill covers every key that the load reads.

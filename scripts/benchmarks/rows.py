@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .measures import ClientCpu, Fill, Loadgen, Memory, Speed, ValkeyBenchmark
+from .measures import BullMq, ClientCpu, Fill, Loadgen, Memory, Speed, ValkeyBenchmark
 
 M = 1_000_000
 
@@ -232,6 +232,12 @@ PROBABILISTIC = [
     ),
 ]
 
+SCRIPTS = [
+    Row(
+        "bullmq", "BullMQ jobs, two shards", 0.9, Speed(BullMq(10_000), wall_clock=True)
+    ),
+]
+
 LOADGEN = [
     Row(
         "client-cpu",
@@ -247,5 +253,6 @@ GROUPS = {
     "collections": COLLECTIONS,
     "streams": STREAMS,
     "probabilistic": PROBABILISTIC,
+    "scripts": SCRIPTS,
     "loadgen": LOADGEN,
 }

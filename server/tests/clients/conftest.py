@@ -13,6 +13,15 @@ START_ATTEMPTS = 5
 PATIENCE = 30
 
 
+def eventually(condition):
+    """Waits until the condition gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return result
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -40,6 +49,19 @@ def comes_up(process, port):
 @pytest.fixture
 def tools():
     return Path(os.environ["TESSERA_TOOLS"])
+
+
+@pytest.fixture
+def run_node(tools):
+    """Gives a function that runs a program of this folder, which asserts for itself."""
+
+    def run(program, *arguments):
+        environment = {**os.environ, "NODE_PATH": str(tools / "node/node_modules")}
+        command = ["node", Path(__file__).with_name(program), *map(str, arguments)]
+        output = subprocess.check_output(command, env=environment, text=True, timeout=60)
+        assert output == "done\n"
+
+    return run
 
 
 @pytest.fixture

@@ -1,22 +1,9 @@
 """Client-side caches and pub/sub, as stock clients do them."""
 
-import os
-import subprocess
-import time
-from pathlib import Path
-
 import pytest
 import redis
+from conftest import PATIENCE, eventually
 from redis.cache import CacheConfig
-
-PATIENCE = 30
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_redis_py_cache(port):
@@ -60,8 +47,5 @@ def test_redis_py_pubsub(port, protocol):
     eventually(lambda: client.pubsub_numsub("news") == [("news", 0)])
 
 
-def test_node_redis(port, tools):
-    program = Path(__file__).with_name("node_redis_messaging.cjs")
-    environment = {**os.environ, "NODE_PATH": str(tools / "node/node_modules")}
-    command = ["node", program, str(port)]
-    assert subprocess.check_output(command, env=environment, text=True, timeout=60) == "done\n"
+def test_node_redis(port, run_node):
+    run_node("node_redis_messaging.cjs", port)
