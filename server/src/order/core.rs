@@ -231,6 +231,9 @@ impl<'s> Core<'s> {
         self.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
         self.read_news();
+        if let Some(kind) = self.server.scripts.busy.kind() {
+            self.withdraw_batches(&kind.refusal().text(""));
+        }
         let mut touched = std::mem::take(&mut self.touched);
         touched
             .drain(..)

@@ -86,7 +86,7 @@ impl Core<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, key: usize, slice: usize, slot: Slot) {
+    pub(super) fn deliver(&mut self, key: usize, slice: usize, slot: Slot) {
         if self.connections[slot].life < Life::Dead {
             let mut reply = Reply::default();
             std::mem::swap(&mut reply.bytes, self.output(slot));

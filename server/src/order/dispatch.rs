@@ -162,10 +162,7 @@ impl Dispatcher<'_> {
     fn refuse(&mut self, entry: Option<&Entry>, error: &CommandError) -> Option<Stop> {
         let text = error.text(entry.map_or("", |entry| entry.command.name));
         if entry.is_some_and(|entry| matches!(entry.command.handler, Action::Exec)) {
-            let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
-            self.abort_transaction(
-                &[b"EXECABORT Transaction discarded because of: ", cause].concat(),
-            );
+            self.abort_transaction(&abort_text(&text));
         } else {
             if let Some(transaction) = &mut self.session.transaction {
                 transaction.is_doomed = true;
@@ -362,6 +359,12 @@ impl Dispatcher<'_> {
                 .push(Step::Reply(start..self.batch.local.bytes.len()));
         }
     }
+}
+
+/// What EXEC answers when it is refused with this error.
+pub(super) fn abort_text(error: &[u8]) -> Vec<u8> {
+    let cause = error.strip_prefix(b"ERR ").unwrap_or(error);
+    [b"EXECABORT Transaction discarded because of: ", cause].concat()
 }
 
 #[cold]

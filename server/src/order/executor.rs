@@ -126,6 +126,9 @@ impl Executor {
         }
         self.ops_since_sweep += part.ops.len();
         let input = part.input.take().expect("a published part has its input");
+        if !part.ops.is_empty() && !input.claim.begin() {
+            part.ops.retain(Op::is_errand);
+        }
         let db = Db::new(shards, context);
         let errors = Run {
             server,

@@ -24,6 +24,7 @@ mod simulator;
 mod station;
 mod upkeep;
 mod waits;
+mod withdrawal;
 
 pub(crate) use budget::Budget;
 pub(crate) use herald::Herald;

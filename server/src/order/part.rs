@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, ClientId, Millis, Notification};
 
+use super::withdrawal::Claim;
 use crate::commands::Entry;
 use crate::script::Script;
 use crate::session::Session;
@@ -29,6 +30,7 @@ pub(super) struct Input {
     pub(super) spans: Vec<Span>,
     /// The scripts that dispatch found for the calls.
     pub(super) scripts: Vec<Arc<Script>>,
+    pub(super) claim: Claim,
 }
 
 impl Input {
@@ -99,6 +101,11 @@ pub(super) struct Op {
 }
 
 impl Op {
+    /// Whether it is an internal command, which have no names.
+    pub(super) fn is_errand(&self) -> bool {
+        self.entry.command.name.is_empty()
+    }
+
     /// An op without arguments; `Batch::add_input` gives it those.
     #[inline]
     pub(super) fn new(entry: &'static Entry, session: &Session, scope: Scope) -> Self {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tessera_shard::CommandResult;
 
 use super::shebang::{self, ScriptFlags};
-use super::{Naming, engine};
+use super::{Naming, engine, proof};
 use crate::stats::{Counter, Tally};
 
 /// How many scripts that came only through EVAL are kept.
@@ -101,7 +101,7 @@ impl Cache {
             digest,
             source: source.into(),
             flags,
-            is_confined: false,
+            is_confined: proof::is_confined(shebang::code(source)),
             last_used: AtomicU64::new(number),
             is_evicted: AtomicBool::new(false),
         });

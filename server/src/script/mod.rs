@@ -10,6 +10,7 @@ mod engine;
 mod execution;
 mod functions;
 mod libraries;
+mod proof;
 mod shebang;
 mod vm;
 

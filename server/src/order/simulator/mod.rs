@@ -243,7 +243,7 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
     );
 }
 
-const CONCURRENT: [&str; 3] = ["blocking", "pubsub", "transactions"];
+const CONCURRENT: [&str; 4] = ["blocking", "pubsub", "scripts", "transactions"];
 
 #[test]
 fn each_family_gives_the_serial_answers() {

@@ -1,0 +1,86 @@
+//! BUSY for commands that were published before a script ahead of them turned out to be slow.
+//!
+//! A core withdraws each of its batches that no shard has begun, and answers for it. The parts stay
+//! in their inboxes, and later run only their errands. A batch that has begun must finish, and one
+//! that carries a session cannot give it back, so their connections wait for the script.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::batch::{Batch, Piece, Step};
+use super::dispatch::abort_text;
+use super::{Core, Slot};
+use crate::stats::Counter;
+
+const OPEN: u8 = 0;
+const BEGUN: u8 = 1;
+const WITHDRAWN: u8 = 2;
+
+/// Decides, once, whether a batch's commands run.
+#[derive(Default)]
+pub(super) struct Claim(AtomicU8);
+
+impl Claim {
+    /// Tells whether they do.
+    #[inline]
+    pub(super) fn begin(&self) -> bool {
+        self.0.load(Relaxed) == BEGUN
+            || self.0.compare_exchange(OPEN, BEGUN, Relaxed, Relaxed) != Err(WITHDRAWN)
+    }
+
+    fn withdraw(&self) -> bool {
+        self.0
+            .compare_exchange(OPEN, WITHDRAWN, Relaxed, Relaxed)
+            .is_ok()
+    }
+}
+
+impl Core<'_> {
+    #[cold]
+    pub(super) fn withdraw_batches(&mut self, error: &[u8]) {
+        let keys: Vec<usize> = self.in_flight.iter().map(|(key, _)| key).collect();
+        for key in keys {
+            let batch = &self.in_flight[key];
+            let can_go_on = |slot: Slot| {
+                let connection = &self.connections[slot];
+                connection.session.is_some() && !connection.is_unsubscribing
+            };
+            let mut waiting = batch.slices.iter().filter_map(|slice| slice.slot);
+            if !(waiting.all(can_go_on) && batch.shared.claim.withdraw()) {
+                continue;
+            }
+            for slice in 0..batch.slices.len() {
+                let batch = &mut self.in_flight[key];
+                if let Some(slot) = batch.slices[slice].slot.take() {
+                    self.tally
+                        .add(Counter::ErrorReplies, batch.refuse(slice, error));
+                    self.deliver(key, slice, slot);
+                }
+            }
+        }
+    }
+}
+
+impl Batch {
+    /// Plans a slice's replies anew, with the error for each command. Tells how many that makes.
+    fn refuse(&mut self, slice: usize, error: &[u8]) -> usize {
+        let (first, mut refused) = (self.pieces.len(), 0);
+        for step in &self.steps[self.slices[slice].steps.clone()] {
+            let start = self.local.bytes.len();
+            match step {
+                Step::Reply(bytes) => self.pieces.push(Piece::Local(bytes.clone())),
+                Step::Command {
+                    is_muted: false, ..
+                } => self.local.error(error),
+                Step::Transaction {
+                    is_muted: false, ..
+                } => self.local.error(abort_text(error)),
+                _ => {}
+            }
+            refused += usize::from(self.local.bytes.len() > start);
+            self.pieces
+                .push(Piece::Local(start..self.local.bytes.len()));
+        }
+        self.slices[slice].pieces = first..self.pieces.len();
+        refused
+    }
+}
