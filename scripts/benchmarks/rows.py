@@ -1,6 +1,7 @@
 """Every figure and its target. Request counts aim at about a second for each trial."""
 
 from dataclasses import dataclass
+from hashlib import sha1
 
 from .measures import BullMq, ClientCpu, Fill, Loadgen, Memory, Speed, ValkeyBenchmark
 
@@ -41,6 +42,13 @@ def on_keys(
 
 def on_counters(command: str, requests: int) -> Speed:
     return Speed(ValkeyBenchmark(command, requests), Fill(HLLS, 1))
+
+
+def scripted(source: str, keys: int, requests: int, wall_clock: bool = False) -> Speed:
+    """EVALSHA of a script that is given one random counter's name, as a key or as an argument."""
+    call = f"EVALSHA {sha1(source.encode()).hexdigest()} {keys} counter:__rand_int__"
+    load = ValkeyBenchmark(call, requests, keys=100_000)
+    return Speed(load, Fill([f'SCRIPT LOAD "{source}"'], 1), wall_clock)
 
 
 def sketch(create: str, add: str, redisbloom: int) -> Memory:
@@ -233,6 +241,18 @@ PROBABILISTIC = [
 ]
 
 SCRIPTS = [
+    Row(
+        "script",
+        "One-INCR script, pipeline 16",
+        1.1,
+        scripted("return redis.call('incr', KEYS[1])", 1, 400_000),
+    ),
+    Row(
+        "script-wall",
+        "The same with an undeclared key, two shards",
+        0.8,
+        scripted("return redis.call('incr', ARGV[1])", 0, 400_000, wall_clock=True),
+    ),
     Row(
         "bullmq", "BullMQ jobs, two shards", 0.9, Speed(BullMq(10_000), wall_clock=True)
     ),

@@ -305,6 +305,7 @@ impl Run<'_> {
             client: op.client,
             database: op.database,
             can_block,
+            is_script: false,
             is_tracking: op.is_tracking,
         };
         reply.protocol = op.protocol;

@@ -139,6 +139,7 @@ impl<'a, 'd> Execution<'a, 'd> {
         let caller = Caller {
             is_tracking,
             can_block: false,
+            is_script: true,
             ..around.caller
         };
         if around.db.call(command, handler, caller, args, reply) == Outcome::Failed {

@@ -12,4 +12,5 @@ mod messaging;
 mod ordering;
 mod process;
 mod protocol;
+mod scripts;
 mod transcripts;

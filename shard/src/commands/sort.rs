@@ -182,14 +182,13 @@ impl<'a> Options<'a> {
 
     /// The key's elements that LIMIT selects, in their final order.
     fn select(&mut self, db: &mut Db, key: &[u8]) -> CommandResult<Vec<Element>> {
+        let needs_order = self.destination.is_some() || db.caller().is_script;
         let Some(entry) = db.entry(key) else {
             return Ok(Vec::new());
         };
-        // A set's own order depends on its hash seed, which must not decide what is stored.
-        if entry.kind() == Kind::Set
-            && self.destination.is_some()
-            && matches!(self.by, Pattern::Nothing)
-        {
+        // A set's own order depends on its hash seed, which must not decide what is stored
+        // or what a script does.
+        if entry.kind() == Kind::Set && needs_order && matches!(self.by, Pattern::Nothing) {
             (self.by, self.alpha) = (Pattern::Element, true);
         }
         let sorts = !matches!(self.by, Pattern::Nothing);

@@ -51,6 +51,7 @@ pub struct Caller {
     pub database: u16,
     /// False inside a transaction or script.
     pub can_block: bool,
+    pub is_script: bool,
     /// It caches the keys that this command reads.
     pub is_tracking: bool,
 }

@@ -344,16 +344,24 @@ fn enter(stack: Stack) -> c_int {
         Task::Compile(source) => compile(stack, source, purpose),
         Task::Load(code) => load(stack, code),
         Task::Release(code) => stack.release(code.0),
-        // Each cycle only halves the buffer that Lua joins strings in.
-        Task::Collect => loop {
-            let before = stack.collector(ffi::LUA_GCCOUNT);
-            stack.collector(ffi::LUA_GCCOLLECT);
-            if before - stack.collector(ffi::LUA_GCCOUNT) < MAX_GARBAGE / 8 {
-                break;
-            }
-        },
+        Task::Collect => collect(stack),
     }
     0
+}
+
+fn collect(stack: Stack) {
+    for name in [KEYS, ARGV] {
+        stack.push_copy(name);
+        stack.push_nil();
+        stack.set(GLOBALS);
+    }
+    // Each cycle only halves the buffer that Lua joins strings in.
+    let mut freed = c_int::MAX;
+    while freed > MAX_GARBAGE / 8 {
+        let before = stack.collector(ffi::LUA_GCCOUNT);
+        stack.collector(ffi::LUA_GCCOLLECT);
+        freed = before - stack.collector(ffi::LUA_GCCOUNT);
+    }
 }
 
 #[inline]
