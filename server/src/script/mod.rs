@@ -149,3 +149,56 @@ fn split_keys<'a>(args: &mut Args<'a>, count: i64) -> CommandResult<Args<'a>> {
         "ERR Number of keys can't be greater than number of args",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use tessera_shard::{Context, OwnedArgs, Shard};
+
+    use super::*;
+    use crate::commands::registry;
+    use crate::config::Config;
+
+    /// As if the proof had wrongly held: of two shards only the one with `b` is there.
+    #[test]
+    fn a_command_beyond_the_held_shards_is_an_error() {
+        let server = Server::new(
+            Config::default(),
+            vec![Box::new(|| {})],
+            Box::new(|| {}),
+            0,
+            0,
+        );
+        let mut shards = [Shard::new(0, 2, Default::default(), 0)];
+        for (command, is_refused) in [
+            ("'set', 'b', 1", false),
+            ("'set', 'a', 1", true),
+            ("'rename', 'b', 'a'", true),
+            ("'sort', 'b', 'by', '*'", true),
+            ("'zunion', 9, 'b'", true),
+            ("'dbsize'", true),
+            ("'info'", true),
+        ] {
+            let request: OwnedArgs = [&format!("return redis.call({command})"), "0"]
+                .into_iter()
+                .collect();
+            let (mut context, mut reply) = (Context::default(), Reply::default());
+            let around = Surroundings {
+                server: &server,
+                db: &mut Db::new(&mut shards, &mut context),
+                entry: registry().get(b"eval").unwrap(),
+                caller: Caller::default(),
+                micros: 0,
+                is_out_of_memory: false,
+                tally: &mut Tally::default(),
+                take_turn: &mut || {},
+            };
+            let form = Form {
+                naming: Naming::Source,
+                is_read_only: false,
+            };
+            run(around, form, None, request.args(), &mut reply).unwrap();
+            let refusal = b"-ERR Script attempted to access a key that it did not declare";
+            assert_eq!(reply.bytes.starts_with(refusal), is_refused, "{command}");
+        }
+    }
+}

@@ -16,6 +16,7 @@ use crate::script::shebang::ScriptFlags;
 
 /// One string can be given many times, so a command can be far larger than the script's memory.
 const MAX_COMMAND: usize = 1 << 30;
+const MAX_LOGGED: usize = 1024;
 
 pub(super) const FUNCTIONS: &[(&str, lua_CFunction)] = &[
     ("call", native!(|stack| call(stack, true))),
@@ -144,8 +145,6 @@ fn log(stack: Stack) -> c_int {
     }
     0
 }
-
-const MAX_LOGGED: usize = 1024;
 
 fn setresp(stack: Stack) -> c_int {
     let protocol = match (stack.top(), stack.number(1) as i64) {

@@ -332,13 +332,11 @@ fn open() -> mlua::Result<(Lua, Stack)> {
 }
 
 fn enter(stack: Stack) -> c_int {
-    // SAFETY: the task's bytes outlive the visit, and so this call.
-    let (task, purpose) = with_visit(|visit| {
-        (
-            unsafe { std::mem::transmute::<Task, Task<'static>>(visit.task) },
-            visit.purpose,
-        )
+    let task = with_visit(|visit| {
+        // SAFETY: the task's bytes outlive the visit, and so this call.
+        unsafe { std::mem::transmute::<Task, Task<'static>>(visit.task) }
     });
+    let purpose = with_visit(|visit| visit.purpose);
     match task {
         Task::Run(call) => run(stack, call, purpose),
         Task::Compile(source) => compile(stack, source, purpose),
