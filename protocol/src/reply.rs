@@ -207,7 +207,7 @@ impl Reply {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write_header(out: &mut Vec<u8>, marker: u8, number: i64) {
     let digit = |value: i64| b'0' + value as u8;
     match number {

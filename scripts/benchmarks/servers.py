@@ -65,7 +65,7 @@ class Server:
     def resident_bytes(self) -> int:
         # Unlike statm, this file counts pages exactly.
         rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
-        return int(rollup.partition("Rss:")[2].split()[0]) * 1024
+        return int(rollup.partition("Anonymous:")[2].split()[0]) * 1024
 
 
 def free_port() -> int:

@@ -206,7 +206,7 @@ impl Shard {
     }
 
     /// Records a use of the key for eviction.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn touch(&mut self, database: u16, place: Place, now: Millis) {
         let table = &mut self.tables[usize::from(database)];
         let stamp = table.entry(place).access();

@@ -245,10 +245,17 @@ impl Db<'_> {
     #[inline]
     pub fn serve_waiters(&mut self) -> bool {
         let any = !self.context.ready.is_empty();
+        if any {
+            self.serve_ready_keys();
+        }
+        any
+    }
+
+    #[inline(never)]
+    fn serve_ready_keys(&mut self) {
         while let Some((database, key)) = self.context.ready.pop_front() {
             self.serve_key(database, &key);
         }
-        any
     }
 
     fn serve_key(&mut self, database: u16, key: &[u8]) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 128;
@@ -23,7 +23,14 @@ pub(super) struct Buffers {
 
 impl Buffers {
     pub(super) fn register(ring: &IoUring) -> io::Result<Self> {
-        let map = |len| MmapMut::map_anon(len).map(MmapRaw::from);
+        // All of it is used in turn, so it may as well be resident from the start.
+        let map = |len| {
+            MmapOptions::new()
+                .len(len)
+                .populate()
+                .map_anon()
+                .map(MmapRaw::from)
+        };
         let mut buffers = Self {
             entries: map(usize::from(COUNT) * size_of::<BufRingEntry>())?,
             memory: map(usize::from(COUNT) * STRIDE)?,

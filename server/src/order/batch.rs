@@ -104,7 +104,7 @@ impl Parts {
             .expect("the part is at home")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, part: usize) -> &mut Part {
         let index = self.index(part);
         self.0[index].get_or_insert_default()

@@ -7,25 +7,16 @@ use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet, Topic};
 
 use super::News;
 use super::part::{Input, Op, Part, Scope};
+use super::prefetch::Prefetcher;
 use super::station::{Job, Work};
-use crate::commands::{Action, Call, KeyRun};
+use crate::commands::{Action, Call};
 use crate::script::{self, Form, Surroundings};
 use crate::server::Server;
 use crate::session::Session;
 use crate::stats::{Counter, Tally};
 
-/// About this many keys are prefetched before their commands run: enough to overlap the cache
-/// misses, and few enough to stay in the first-level cache.
-const PREFETCH_KEYS: usize = 32;
 /// The removals in one step of active expiry, beyond one for each op since the last step.
 const SWEEP_STEP: usize = 256;
-
-/// Where a script's first key is, if it has one.
-const FIRST_SCRIPT_KEY: KeyRun = KeyRun {
-    first: 2,
-    step: 1,
-    is_single: true,
-};
 
 pub(super) struct Executor {
     number: usize,
@@ -33,7 +24,7 @@ pub(super) struct Executor {
     shard: Option<Box<Shard>>,
     queue: VecDeque<Job>,
     context: Context,
-    prefetched: Vec<(u16, u64)>,
+    prefetcher: Prefetcher,
     ops_since_sweep: usize,
     tally: Option<Tally>,
 }
@@ -45,7 +36,7 @@ impl Executor {
             shard: Some(shard),
             queue: VecDeque::new(),
             context: Context::default(),
-            prefetched: Vec::new(),
+            prefetcher: Prefetcher::default(),
             ops_since_sweep: 0,
             tally: None,
         }
@@ -140,7 +131,7 @@ impl Executor {
             take_turn,
             errors: 0,
         }
-        .all(&mut self.prefetched);
+        .all(&mut self.prefetcher);
         // The origin reclaims the input as soon as it has all the parts.
         drop(input);
         if let Some(mut tally) = self.tally.take() {
@@ -197,13 +188,14 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Returns how many of the ops failed.
-    fn all(mut self, hashes: &mut Vec<(u16, u64)>) -> u64 {
+    fn all(mut self, prefetcher: &mut Prefetcher) -> u64 {
         let ops = std::mem::take(&mut self.part.ops);
-        let (mut prefetched_to, mut last) = (0, None::<&Op>);
+        let mut last = None::<&Op>;
+        prefetcher.restart();
         self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
-            if at == prefetched_to {
-                prefetched_to += self.prefetch(&ops[at..], hashes);
+            if let [shard] = self.db.shards() {
+                prefetcher.advance(shard, self.input, &ops, at);
             }
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
@@ -243,43 +235,6 @@ impl Run<'_> {
                 .notifications
                 .extend(events.drain(..).map(|event| (place, event)));
         }
-    }
-
-    /// Starts to load the keys of the first few ops, and tells how many ops that covers.
-    #[inline]
-    fn prefetch(&mut self, ops: &[Op], hashes: &mut Vec<(u16, u64)>) -> usize {
-        let [shard] = self.db.shards() else {
-            return ops.len();
-        };
-        hashes.clear();
-        let mut covered = 0;
-        while let Some(op) = ops.get(covered).filter(|_| hashes.len() < PREFETCH_KEYS) {
-            covered += 1;
-            let Some(run) = op
-                .entry
-                .key_run
-                .or((op.script != 0).then_some(FIRST_SCRIPT_KEY))
-            else {
-                continue;
-            };
-            let args = self.input.args(op);
-            let end = if run.is_single {
-                run.first + 1
-            } else {
-                PREFETCH_KEYS * 8
-            };
-            let mut index = run.first;
-            while let Some(key) = args.get(index).filter(|_| index < end) {
-                hashes.push((op.database, shard.prefetch_slots(op.database, key)));
-                index += run.step;
-            }
-        }
-        if hashes.len() > 1 {
-            hashes
-                .iter()
-                .for_each(|(database, hash)| shard.prefetch_entry(*database, *hash));
-        }
-        covered
     }
 
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.

@@ -15,6 +15,7 @@ mod executor;
 mod herald;
 mod links;
 mod part;
+mod prefetch;
 mod pushes;
 mod rendezvous;
 mod router;

@@ -117,7 +117,7 @@ impl Router<'_> {
         ops.iter().for_each(|op| self.place(part, op, is_muted));
     }
 
-    #[inline]
+    #[inline(always)]
     fn need(&self, op: &Op) -> Need {
         if self.total == 1 {
             return Need {
@@ -180,7 +180,7 @@ impl Router<'_> {
     }
 
     /// Places an op that needs no rendezvous.
-    #[inline]
+    #[inline(always)]
     fn spread(&mut self, op: &Op, shards: ShardSet, is_muted: bool) {
         if !shards.has_several() {
             return self.place(shards.first(), op, is_muted);
@@ -225,7 +225,7 @@ impl Router<'_> {
     }
 
     /// Adds an op to a part, and returns its place there.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, part: usize, op: &Op) -> u32 {
         self.needs.insert(part);
         let ops = &mut self.parts.get_mut(part).ops;
@@ -234,7 +234,7 @@ impl Router<'_> {
     }
 
     /// Adds an op whose reply goes to the client as it is.
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, number: usize, op: &Op, is_muted: bool) {
         let at = self.push(number, op);
         match self.pieces[self.first_piece..].last_mut() {

@@ -237,7 +237,7 @@ impl<'a> Db<'a> {
     }
 
     /// Looks a key up for a reading command, counting the hit or miss.
-    #[inline]
+    #[inline(always)]
     fn find_counted(&mut self, key: &[u8]) -> Option<(&mut Shard, Place)> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);

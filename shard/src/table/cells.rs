@@ -12,27 +12,17 @@ use slab::Slab;
 use super::{Handle, prefetch};
 use crate::memory::allocated_size;
 
-/// The largest record.
+/// Records should be no larger, because freeing one copies another.
 pub(crate) const MAX_CELL: usize = 1024;
 const PAGE: usize = 64 * 1024;
 const OFFSET_BITS: u32 = 13;
 
-/// The size of the cell that holds a record: steps of 8 bytes to 256, of 16 to 512, then of 32.
+/// The size of the cell that holds a record: steps of 8 bytes to 256, then 16 to each doubling.
 #[inline]
 pub(crate) fn cell_size(len: usize) -> usize {
     match len {
         ..=256 => len.max(1).next_multiple_of(8),
-        257..=512 => len.next_multiple_of(16),
-        _ => len.next_multiple_of(32),
-    }
-}
-
-#[inline]
-fn class_of(size: usize) -> usize {
-    match size {
-        ..=256 => size / 8 - 1,
-        257..=512 => size / 16 + 15,
-        _ => size / 32 + 31,
+        _ => ((len - 1) | ((1 << ((len - 1).ilog2() - 4)) - 1)) + 1,
     }
 }
 
@@ -57,8 +47,9 @@ struct Page {
     cell_size: usize,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Class {
+    cell_size: usize,
     /// All but the last are full.
     pages: Vec<u32>,
     len: usize,
@@ -68,6 +59,7 @@ struct Class {
 #[derive(Default)]
 pub(crate) struct Cells {
     pages: Slab<Page>,
+    /// Those that have cells, by size.
     classes: Vec<Class>,
     len: usize,
     used: usize,
@@ -124,15 +116,28 @@ impl Cells {
         prefetch(cell.as_ptr().wrapping_add((cell.len() - 1).min(64)));
     }
 
-    /// A zeroed cell for a record of at most `MAX_CELL` bytes.
+    #[inline]
+    fn class_number(&self, cell_size: usize) -> Result<usize, usize> {
+        self.classes
+            .binary_search_by_key(&cell_size, |class| class.cell_size)
+    }
+
+    /// A zeroed cell for a record.
     pub(crate) fn allocate(&mut self, len: usize) -> Handle {
-        assert!(len <= MAX_CELL);
         let cell_size = cell_size(len);
-        let number = class_of(cell_size);
-        if self.classes.len() <= number {
-            self.classes.reserve_exact(number + 1 - self.classes.len());
-            self.classes.resize_with(number + 1, Class::default);
-        }
+        let number = self.class_number(cell_size).unwrap_or_else(|number| {
+            let (pages, len) = (Vec::new(), 0);
+            self.classes.reserve_exact(1);
+            self.classes.insert(
+                number,
+                Class {
+                    cell_size,
+                    pages,
+                    len,
+                },
+            );
+            number
+        });
         let class = &mut self.classes[number];
         let has_room = |page: &u32| self.pages[*page as usize].bytes.len() + cell_size <= PAGE;
         if !class.pages.last().is_some_and(has_room) {
@@ -149,7 +154,8 @@ impl Cells {
             let wanted = match class.pages.len() {
                 1 => allocated_size(offset + offset / 8 + cell_size).min(PAGE),
                 _ => PAGE,
-            };
+            }
+            .max(cell_size);
             self.reserved += wanted - bytes.capacity();
             bytes.reserve_exact(wanted - offset);
         }
@@ -165,7 +171,8 @@ impl Cells {
     pub(crate) fn free(&mut self, handle: Handle) -> Option<Handle> {
         let (page, offset) = (page_of(handle), offset_of(handle));
         let size = self.pages[page].cell_size;
-        let class = &mut self.classes[class_of(size)];
+        let number = self.class_number(size).expect("the cell is live");
+        let class = &mut self.classes[number];
         let last_page = class.pages[class.pages.len() - 1] as usize;
         let last_offset = self.pages[last_page].bytes.len() - size;
         if page == last_page {
@@ -187,6 +194,9 @@ impl Cells {
             self.reserved += bytes.capacity();
         }
         class.len -= 1;
+        if class.len == 0 {
+            self.classes.remove(number);
+        }
         self.len -= 1;
         self.used -= size;
         Some(handle_at(last_page, last_offset)).filter(|last| *last != handle)
@@ -196,8 +206,7 @@ impl Cells {
     pub(crate) fn nth(&self, mut position: usize) -> Handle {
         for class in &self.classes {
             if position < class.len {
-                let size = self.pages[class.pages[0] as usize].cell_size;
-                let per_page = PAGE / size;
+                let (size, per_page) = (class.cell_size, (PAGE / class.cell_size).max(1));
                 let page = class.pages[position / per_page] as usize;
                 return handle_at(page, position % per_page * size);
             }
@@ -228,10 +237,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn classes_are_consecutive() {
-        let mut sizes: Vec<usize> = (0..=MAX_CELL).map(cell_size).collect();
-        sizes.dedup();
-        assert!(sizes.into_iter().map(class_of).eq(0..64));
+    fn a_cell_wastes_at_most_a_sixteenth() {
+        for len in 1..100_000 {
+            assert!(
+                (len..=len + (len / 16).max(7)).contains(&cell_size(len))
+                    && cell_size(len).is_multiple_of(8)
+            );
+        }
     }
 
     #[test]

@@ -37,7 +37,7 @@ impl Layout {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(cell: &[u8]) -> Self {
         let header = &cell[..HEADER];
         Self {
@@ -142,7 +142,7 @@ impl<'a> Entry<'a> {
         Layout::read(self.cell)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key(self) -> &'a [u8] {
         match self.layout().key_spill(self.cell) {
             None => &self.cell[self.layout().key()],
@@ -161,7 +161,7 @@ impl<'a> Entry<'a> {
     }
 
     /// A key still exists at its deadline, and is gone a millisecond later.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_expired(self, now: Millis) -> bool {
         self.deadline().is_some_and(|deadline| deadline < now)
     }
@@ -191,7 +191,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The value as the given type.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn typed<T: ValueType>(self) -> Result<Stored<'a, T>, CommandError> {
         if self.kind() != T::KIND {
             return Err(CommandError::WrongType);

@@ -1,162 +1,34 @@
 //! A hash index from 64-bit hashes to 40-bit handles. It stores no keys.
 //!
-//! A directory maps a hash's top bits to a segment (extendible hashing), so growth only ever touches
-//! one segment of a few thousand slots. A slot is one word:
-//!
-//! ```text
-//! | tag: the 24 hash bits after the segment's prefix | handle: 40 bits |
-//! ```
-//!
-//! A segment is a linear-probing table whose slots are sorted by tag. The tag alone gives a slot's
-//! home, so a segment resizes in 12–25% steps without reading any key, which keeps it 70–85% full.
-//! The whole index is in hash order, so a SCAN cursor is a position in that order, and no resize can
-//! make a scan miss or repeat an element.
+//! A directory maps a hash's top bits to a [`Segment`] (extendible hashing), so growth only ever
+//! touches one segment of at most about a thousand slots. The whole index is in hash order, so a SCAN
+//! cursor is a position in that order, and no resize can make a scan miss or repeat an element.
 
 use std::ops::RangeInclusive;
 
-use super::prefetch;
-use crate::memory::allocated_size;
+use super::segment::{HANDLE_MASK, Segment, Slot};
+use super::{Cells, prefetch};
 
 /// Names an element to the index's owner. It is below `2^40 - 1`.
 pub(crate) type Handle = u64;
 
-const HANDLE_BITS: u32 = 40;
-const HANDLE_MASK: u64 = (1 << HANDLE_BITS) - 1;
-/// Sorts after every real slot, so a probe needs no separate test for it.
-const EMPTY: u64 = u64::MAX;
-/// A probe compares this many slots at once. A segment ends with at least as many empty ones.
-const WINDOW: usize = 8;
 /// A segment splits at between one and two times this many elements, depending on its place in the
 /// hash order, so that evenly filled segments do not all split at the same moment.
-const SPLIT_LEN: usize = 2048;
+const SPLIT_LEN: u64 = 448;
 /// Colliding hashes make one segment grow rather than the directory.
 const MAX_DIRECTORY_PER_SEGMENT: usize = 1024;
-
-#[derive(Clone)]
-struct Segment {
-    slots: Box<[u64]>,
-    /// How many leading slots can be an element's home.
-    homes: u32,
-    len: u32,
-    /// How many top hash bits all its elements share.
-    depth: u32,
-}
-
-impl Segment {
-    /// A segment with room to spare for the `len` slots of `sorted`.
-    fn build(depth: u32, len: usize, sorted: impl Iterator<Item = u64>) -> Self {
-        let tail = WINDOW + (len / 16).min(16);
-        let size = allocated_size((len + len / 4 + 2 + tail) * 8) / 8;
-        let mut segment = Self {
-            slots: vec![EMPTY; size].into(),
-            homes: (size - tail) as u32,
-            len: len as u32,
-            depth,
-        };
-        let mut next = 0;
-        for slot in sorted {
-            next = next.max(segment.home(slot));
-            segment.make_usable(next);
-            segment.slots[next] = slot;
-            next += 1;
-        }
-        segment
-    }
-
-    fn occupied(&self) -> impl Iterator<Item = u64> {
-        self.slots.iter().copied().filter(|slot| *slot != EMPTY)
-    }
-
-    fn resized(&self) -> Self {
-        Self::build(self.depth, self.len as usize, self.occupied())
-    }
-
-    /// Lengthens the tail if a cluster has run into it.
-    #[inline]
-    fn make_usable(&mut self, at: usize) {
-        if at + WINDOW >= self.slots.len() {
-            let mut slots = std::mem::take(&mut self.slots).into_vec();
-            slots.resize(allocated_size((at + 1 + WINDOW) * 8) / 8, EMPTY);
-            self.slots = slots.into();
-        }
-    }
-
-    #[inline]
-    fn tag(&self, hash: u64) -> u64 {
-        (hash << self.depth) & !HANDLE_MASK
-    }
-
-    #[inline]
-    fn home(&self, slot: u64) -> usize {
-        (((slot >> HANDLE_BITS) * u64::from(self.homes)) >> (64 - HANDLE_BITS)) as usize
-    }
-
-    /// The first place at or after the tag's home that does not sort before the tag.
-    #[inline]
-    fn seek(&self, tag: u64) -> usize {
-        let mut at = self.home(tag);
-        loop {
-            // Whatever follows an empty slot has a later home and so a larger tag: counting is exact.
-            let window = &self.slots[at..at + WINDOW];
-            let before: usize = window.iter().map(|slot| usize::from(*slot < tag)).sum();
-            at += before;
-            if before < WINDOW {
-                return at;
-            }
-        }
-    }
-
-    #[inline]
-    fn position(&self, hash: u64, mut is_match: impl FnMut(Handle) -> bool) -> Option<usize> {
-        let tag = self.tag(hash);
-        let mut at = self.seek(tag);
-        loop {
-            let slot = self.slots[at];
-            if slot ^ tag >= HANDLE_MASK {
-                return None;
-            }
-            if is_match(slot & HANDLE_MASK) {
-                return Some(at);
-            }
-            at += 1;
-        }
-    }
-
-    fn position_of(&self, hash: u64, handle: Handle) -> usize {
-        (self.position(hash, |found| found == handle))
-            .expect("the handle is indexed under its hash")
-    }
-
-    fn insert(&mut self, hash: u64, handle: Handle) {
-        let tag = self.tag(hash);
-        let at = self.seek(tag);
-        let run = self.slots[at..].iter().take_while(|slot| **slot != EMPTY);
-        let gap = at + run.count();
-        self.make_usable(gap);
-        self.slots.copy_within(at..gap, at + 1);
-        self.slots[at] = tag | handle;
-        self.len += 1;
-    }
-
-    fn remove(&mut self, mut at: usize) {
-        while self.slots[at + 1] != EMPTY && self.home(self.slots[at + 1]) <= at {
-            self.slots[at] = self.slots[at + 1];
-            at += 1;
-        }
-        self.slots[at] = EMPTY;
-        self.len -= 1;
-    }
-}
 
 /// See the module's description. An empty index owns no memory.
 #[derive(Clone, Default)]
 pub(crate) struct Index {
     directory: Vec<u32>,
     segments: Vec<Segment>,
+    /// A cell for each segment: its number, then its slots. Segments grow in step, so with an
+    /// allocation each they would leave the allocator's pages of one size after another half empty.
+    cells: Cells,
     /// The directory has `2^depth` entries.
     depth: u32,
     len: usize,
-    slots: usize,
 }
 
 impl Index {
@@ -166,7 +38,12 @@ impl Index {
 
     /// Heap bytes, in constant time.
     pub(crate) fn memory(&self) -> usize {
-        self.slots * 8 + self.directory.len() * 4 + self.segments.len() * size_of::<Segment>()
+        self.cells.memory() + self.directory.len() * 4 + self.segments.len() * size_of::<Segment>()
+    }
+
+    /// Of those, the bytes that are allocated for segments to come.
+    pub(crate) fn slack(&self) -> usize {
+        self.cells.memory() - self.cells.used()
     }
 
     #[inline]
@@ -176,28 +53,32 @@ impl Index {
     }
 
     #[inline]
-    fn segment(&self, hash: u64) -> Option<&Segment> {
-        Some(&self.segments[self.segment_number(hash)?])
+    fn segment(&self, number: usize) -> (&Segment, &[Slot]) {
+        let segment = &self.segments[number];
+        (segment, &self.cells.get(segment.cell).as_chunks().0[1..])
+    }
+
+    #[inline]
+    fn segment_mut(&mut self, number: usize) -> (&mut Segment, &mut [Slot]) {
+        let segment = &mut self.segments[number];
+        let slots = &mut self.cells.get_mut(segment.cell).as_chunks_mut().0[1..];
+        (segment, slots)
     }
 
     /// Starts to load the slots that `find` will read.
     #[inline]
     pub(crate) fn prefetch(&self, hash: u64) {
-        if let Some(segment) = self.segment(hash) {
-            let home = segment
-                .slots
-                .as_ptr()
-                .wrapping_add(segment.home(segment.tag(hash)));
-            prefetch(home);
-            prefetch(home.wrapping_add(WINDOW - 1));
+        if let Some(number) = self.segment_number(hash) {
+            let (segment, slots) = self.segment(number);
+            segment.window(slots, hash).into_iter().for_each(prefetch);
         }
     }
 
     /// The element with this hash for which `is_match` holds. It is rarely asked about another.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_match: impl FnMut(Handle) -> bool) -> Option<Handle> {
-        let segment = self.segment(hash)?;
-        Some(segment.slots[segment.position(hash, is_match)?] & HANDLE_MASK)
+        let (segment, slots) = self.segment(self.segment_number(hash)?);
+        Some(segment.find(slots, hash, is_match)?.1)
     }
 
     /// Adds an element that is not there yet. `hash_of` gives the hash of any indexed element.
@@ -205,71 +86,88 @@ impl Index {
         debug_assert!(handle < HANDLE_MASK);
         let number = self.segment_number(hash).unwrap_or_else(|| {
             self.directory = vec![0];
-            self.segments = vec![Segment::build(0, 0, std::iter::empty())];
-            self.slots = self.segments[0].slots.len();
+            self.build(0, 0, &[]);
             0
         });
-        let may_deepen = self.directory.len() < self.segments.len() * MAX_DIRECTORY_PER_SEGMENT;
-        let segment = &mut self.segments[number];
-        self.slots -= segment.slots.len();
-        segment.insert(hash, handle);
         self.len += 1;
-        let split_len = SPLIT_LEN + (hash >> 53) as usize;
-        let splits = segment.len as usize > split_len && (segment.depth < self.depth || may_deepen);
-        if !splits && segment.len > segment.homes - segment.homes / 7 {
-            *segment = segment.resized();
-        }
-        self.slots += segment.slots.len();
-        if splits {
+        let may_deepen = self.directory.len() < self.segments.len() * MAX_DIRECTORY_PER_SEGMENT;
+        let may_split = self.segments[number].depth < self.depth || may_deepen;
+        let (segment, slots) = self.segment_mut(number);
+        let has_room = segment.insert(slots, hash, handle);
+        if may_split && u64::from(segment.len) > SPLIT_LEN + (((hash >> 32) * SPLIT_LEN) >> 32) {
             self.split(number, hash, hash_of);
+        } else if !has_room {
+            self.resize(number);
+        }
+    }
+
+    /// Makes `sorted` the contents of a segment, which may be a new one after the last.
+    fn build(&mut self, number: usize, depth: u32, sorted: &[u64]) {
+        if let Some(old) = self.segments.get(number).map(|old| old.cell)
+            && self.cells.free(old).is_some()
+        {
+            let moved = u64::from_ne_bytes(self.cells.get(old).as_chunks().0[0]);
+            self.segments[moved as usize].cell = old;
+        }
+        let (mut segment, size) = Segment::plan(depth, sorted);
+        segment.cell = self.cells.allocate((1 + size) * size_of::<Slot>());
+        let cell = self.cells.get_mut(segment.cell).as_chunks_mut().0;
+        cell[0] = (number as u64).to_ne_bytes();
+        segment.fill(&mut cell[1..], sorted);
+        match self.segments.get_mut(number) {
+            Some(old) => *old = segment,
+            None => self.segments.push(segment),
         }
     }
 
     #[cold]
+    fn resize(&mut self, number: usize) {
+        let (segment, slots) = self.segment(number);
+        self.build(number, segment.depth, &segment.contents(slots));
+    }
+
+    #[cold]
     fn split(&mut self, number: usize, hash: u64, hash_of: impl Fn(Handle) -> u64) {
-        let old = &self.segments[number];
-        let depth = old.depth + 1;
-        let mut halves = [Vec::new(), Vec::new()];
-        for slot in old.occupied() {
-            let handle = slot & HANDLE_MASK;
-            halves[(slot >> 63) as usize].push((hash_of(handle) << depth) & !HANDLE_MASK | handle);
+        let (old, slots) = self.segment(number);
+        let (depth, mut words) = (old.depth + 1, old.contents(slots));
+        let middle = words.partition_point(|word| word >> 63 == 0);
+        for word in &mut words {
+            let handle = *word & HANDLE_MASK;
+            *word = (hash_of(handle) << depth) & !HANDLE_MASK | handle;
         }
-        let [low, high] = halves.map(|mut slots| {
-            slots.sort();
-            Segment::build(depth, slots.len(), slots.into_iter())
-        });
-        self.slots = self.slots - old.slots.len() + low.slots.len() + high.slots.len();
+        let high = self.segments.len();
+        for (number, half) in [(number, 0..middle), (high, middle..words.len())] {
+            words[half.clone()].sort();
+            self.build(number, depth, &words[half]);
+        }
         if depth > self.depth {
             self.directory = self.directory.iter().flat_map(|n| [*n, *n]).collect();
             self.depth = depth;
         }
         let width = 1 << (self.depth - depth);
         let high_prefix = (hash >> (64 - depth)) as usize | 1;
-        self.directory[high_prefix * width..][..width].fill(self.segments.len() as u32);
-        self.segments[number] = low;
-        self.segments.push(high);
+        self.directory[high_prefix * width..][..width].fill(high as u32);
     }
 
     /// Removes an indexed element.
     pub(crate) fn remove(&mut self, hash: u64, handle: Handle) {
         let number = self.segment_number(hash).expect("the index is not empty");
-        let segment = &mut self.segments[number];
-        segment.remove(segment.position_of(hash, handle));
+        let (segment, slots) = self.segment_mut(number);
+        segment.remove(slots, hash, handle);
+        let is_sparse = segment.is_sparse();
         self.len -= 1;
         if self.len == 0 {
             *self = Self::default();
-        } else if segment.homes > 16 && segment.len < segment.homes / 3 {
-            self.slots -= segment.slots.len();
-            *segment = segment.resized();
-            self.slots += segment.slots.len();
+        } else if is_sparse {
+            self.resize(number);
         }
     }
 
     /// Gives an indexed element another handle.
     pub(crate) fn rename(&mut self, hash: u64, old: Handle, new: Handle) {
         let number = self.segment_number(hash).expect("the index is not empty");
-        let segment = &mut self.segments[number];
-        segment.slots[segment.position_of(hash, old)] = segment.tag(hash) | new;
+        let (segment, slots) = self.segment_mut(number);
+        segment.rename(slots, hash, old, new);
     }
 
     /// Visits the elements whose hashes lie in `hashes`.
@@ -280,21 +178,14 @@ impl Index {
         mut visit: impl FnMut(Handle),
     ) {
         let mut from = *hashes.start();
-        while let Some(segment) = self.segment(from) {
+        while let Some(number) = self.segment_number(from) {
+            let (segment, slots) = self.segment(number);
             let to = (from | (u64::MAX >> segment.depth)).min(*hashes.end());
-            let (first, last) = (segment.tag(from), segment.tag(to));
-            for (at, slot) in segment.slots.iter().enumerate().skip(segment.seek(first)) {
-                let (tag, handle) = (slot & !HANDLE_MASK, slot & HANDLE_MASK);
-                if *slot == EMPTY && at < segment.home(last) {
-                    continue;
-                }
-                if *slot == EMPTY || tag > last {
-                    break;
-                }
-                if (tag != first && tag != last) || hashes.contains(&hash_of(handle)) {
+            segment.scan(slots, from, to, |handle, is_sure| {
+                if is_sure || hashes.contains(&hash_of(handle)) {
                     visit(handle);
                 }
-            }
+            });
             if to == *hashes.end() {
                 return;
             }
@@ -350,10 +241,7 @@ mod tests {
             }
             seen.sort();
             assert!(seen.iter().eq(&model), "round {round}");
-            assert_eq!(
-                index.slots,
-                index.segments.iter().map(|s| s.slots.len()).sum()
-            );
+            assert_eq!(index.cells.len(), index.segments.len());
         }
         assert_eq!(index.memory(), 0);
     }

@@ -9,6 +9,7 @@ mod deadlines;
 mod edit;
 mod entry;
 mod index;
+mod segment;
 mod spills;
 #[cfg(test)]
 mod tests;
@@ -159,7 +160,8 @@ impl Table {
     pub(crate) fn slack(&self) -> usize {
         (self.store.cells.iter())
             .map(|cells| cells.memory() - cells.used())
-            .sum()
+            .sum::<usize>()
+            + self.index.slack()
     }
 
     #[inline]
@@ -181,12 +183,12 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
         self.find_by(hash, |entry| entry.key() == key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_by(&self, hash: u64, is_match: impl Fn(Entry) -> bool) -> Option<Place> {
         let handle = self
             .index
