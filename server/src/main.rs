@@ -76,6 +76,9 @@ fn run(mut config: Config) -> io::Result<()> {
     std::thread::Builder::new()
         .name("reclaimer".into())
         .spawn(|| server.reclaimer.run())?;
+    std::thread::Builder::new()
+        .name("huge-pages".into())
+        .spawn(allocator::promote_full_extents)?;
     for (number, (door, cpu)) in doors.iter().zip(&cpus).enumerate() {
         net::spawn_core(server, number, door.clone(), *cpu)?;
     }

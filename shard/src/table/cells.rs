@@ -1,6 +1,6 @@
 //! Storage for many small records, without an allocation or a free list for each.
 //!
-//! Cells of one size class lie side by side in 64 KiB pages, with no holes: freeing a cell moves the
+//! Cells of one size class lie side by side in 56 KiB pages, with no holes: freeing a cell moves the
 //! class's last cell into its place. So memory is returned at once and never fragments, the n-th
 //! cell is found by arithmetic (which makes random sampling exact), and classes can be finer than
 //! the allocator's. The price is that the owner must re-index the moved cell.
@@ -14,7 +14,8 @@ use crate::memory::allocated_size;
 
 /// Records should be no larger, because freeing one copies another.
 pub(crate) const MAX_CELL: usize = 1024;
-const PAGE: usize = 64 * 1024;
+/// Nine of these fill one of the allocator's 512 KiB pages; only seven of 64 KiB would fit.
+const PAGE: usize = 56 * 1024;
 const OFFSET_BITS: u32 = 13;
 
 /// The size of the cell that holds a record: steps of 8 bytes to 256, then 16 to each doubling.

@@ -15,6 +15,8 @@ pub(crate) type Handle = u64;
 /// A segment splits at between one and two times this many elements, depending on its place in the
 /// hash order, so that evenly filled segments do not all split at the same moment.
 const SPLIT_LEN: u64 = 448;
+/// Two halves merge again when neither has more elements than this.
+const MERGE_LEN: u32 = 64;
 /// Colliding hashes make one segment grow rather than the directory.
 const MAX_DIRECTORY_PER_SEGMENT: usize = 1024;
 
@@ -28,6 +30,8 @@ pub(crate) struct Index {
     cells: Cells,
     /// The directory has `2^depth` entries.
     depth: u32,
+    /// How many pairs of segments are that deep. With none, the directory is halved.
+    deepest_pairs: u32,
     len: usize,
 }
 
@@ -86,7 +90,7 @@ impl Index {
         debug_assert!(handle < HANDLE_MASK);
         let number = self.segment_number(hash).unwrap_or_else(|| {
             self.directory = vec![0];
-            self.build(0, 0, &[]);
+            self.build(0, 0, 0, &[]);
             0
         });
         self.len += 1;
@@ -95,70 +99,149 @@ impl Index {
         let (segment, slots) = self.segment_mut(number);
         let has_room = segment.insert(slots, hash, handle);
         if may_split && u64::from(segment.len) > SPLIT_LEN + (((hash >> 32) * SPLIT_LEN) >> 32) {
-            self.split(number, hash, hash_of);
+            self.split(number, hash_of);
         } else if !has_room {
             self.resize(number);
         }
     }
 
-    /// Makes `sorted` the contents of a segment, which may be a new one after the last.
-    fn build(&mut self, number: usize, depth: u32, sorted: &[u64]) {
-        if let Some(old) = self.segments.get(number).map(|old| old.cell)
-            && self.cells.free(old).is_some()
-        {
-            let moved = u64::from_ne_bytes(self.cells.get(old).as_chunks().0[0]);
-            self.segments[moved as usize].cell = old;
+    fn free_cell(&mut self, number: usize) {
+        let cell = self.segments[number].cell;
+        if self.cells.free(cell).is_some() {
+            let moved = u64::from_ne_bytes(self.cells.get(cell).as_chunks().0[0]);
+            self.segments[moved as usize].cell = cell;
         }
-        let (mut segment, size) = Segment::plan(depth, sorted);
+    }
+
+    /// Makes `sorted` the contents of a segment, which may be a new one after the last.
+    fn build(&mut self, number: usize, depth: u32, prefix: u32, sorted: &[u64]) {
+        let (mut segment, size) = Segment::plan(depth, prefix, sorted);
+        if number < self.segments.len() {
+            self.free_cell(number);
+        }
         segment.cell = self.cells.allocate((1 + size) * size_of::<Slot>());
-        let cell = self.cells.get_mut(segment.cell).as_chunks_mut().0;
-        cell[0] = (number as u64).to_ne_bytes();
-        segment.fill(&mut cell[1..], sorted);
         match self.segments.get_mut(number) {
             Some(old) => *old = segment,
             None => self.segments.push(segment),
         }
+        let (segment, slots) = self.segment_mut(number);
+        segment.fill(slots, sorted);
+        self.enlist(number);
+    }
+
+    /// Writes a segment's number into its cell and its stretch of the directory.
+    fn enlist(&mut self, number: usize) {
+        let Segment {
+            cell,
+            depth,
+            prefix,
+            ..
+        } = self.segments[number];
+        self.cells.get_mut(cell).as_chunks_mut().0[0] = (number as u64).to_ne_bytes();
+        let width = 1 << (self.depth - depth);
+        self.directory[prefix as usize * width..][..width].fill(number as u32);
+    }
+
+    fn contents(&self, number: usize) -> Vec<u64> {
+        let (segment, slots) = self.segment(number);
+        segment.contents(slots)
     }
 
     #[cold]
     fn resize(&mut self, number: usize) {
-        let (segment, slots) = self.segment(number);
-        self.build(number, segment.depth, &segment.contents(slots));
+        let Segment { depth, prefix, .. } = self.segments[number];
+        self.build(number, depth, prefix, &self.contents(number));
     }
 
     #[cold]
-    fn split(&mut self, number: usize, hash: u64, hash_of: impl Fn(Handle) -> u64) {
-        let (old, slots) = self.segment(number);
-        let (depth, mut words) = (old.depth + 1, old.contents(slots));
+    fn split(&mut self, number: usize, hash_of: impl Fn(Handle) -> u64) {
+        let (depth, prefix) = (
+            self.segments[number].depth + 1,
+            self.segments[number].prefix * 2,
+        );
+        if depth > self.depth {
+            self.directory = self.directory.iter().flat_map(|n| [*n, *n]).collect();
+            (self.depth, self.deepest_pairs) = (depth, 0);
+        }
+        self.deepest_pairs += u32::from(depth == self.depth);
+        let mut words = self.contents(number);
         let middle = words.partition_point(|word| word >> 63 == 0);
         for word in &mut words {
             let handle = *word & HANDLE_MASK;
             *word = (hash_of(handle) << depth) & !HANDLE_MASK | handle;
         }
-        let high = self.segments.len();
-        for (number, half) in [(number, 0..middle), (high, middle..words.len())] {
-            words[half.clone()].sort();
-            self.build(number, depth, &words[half]);
+        let (low, high) = words.split_at_mut(middle);
+        for (number, prefix, half) in [
+            (number, prefix, low),
+            (self.segments.len(), prefix + 1, high),
+        ] {
+            half.sort();
+            self.build(number, depth, prefix, half);
         }
-        if depth > self.depth {
-            self.directory = self.directory.iter().flat_map(|n| [*n, *n]).collect();
-            self.depth = depth;
+    }
+
+    /// The other half of the segment that this one was split from, if the two are nearly empty.
+    fn sparse_sibling(&self, number: usize) -> Option<usize> {
+        let Segment {
+            depth, prefix, len, ..
+        } = self.segments[number];
+        if depth == 0 || len > MERGE_LEN {
+            return None;
         }
-        let width = 1 << (self.depth - depth);
-        let high_prefix = (hash >> (64 - depth)) as usize | 1;
-        self.directory[high_prefix * width..][..width].fill(high as u32);
+        let sibling = self.directory[((prefix ^ 1) as usize) << (self.depth - depth)] as usize;
+        (self.segments[sibling].depth == depth && self.segments[sibling].len <= MERGE_LEN)
+            .then_some(sibling)
+    }
+
+    /// Undoes a split, and returns the merged segment's number.
+    #[cold]
+    fn merge(&mut self, mut pair: [usize; 2]) -> usize {
+        let Segment { depth, prefix, .. } = self.segments[pair[0]];
+        pair.sort_by_key(|number| self.segments[*number].prefix);
+        let words: Vec<u64> = (0..2u64)
+            .zip(pair.map(|number| self.contents(number)))
+            .flat_map(|(bit, words)| {
+                words
+                    .into_iter()
+                    .map(move |word| (bit << 63 | word >> 1) & !HANDLE_MASK | word & HANDLE_MASK)
+            })
+            .collect();
+        pair.sort();
+        let [kept, dropped] = pair;
+        self.build(kept, depth - 1, prefix / 2, &words);
+        self.free_cell(dropped);
+        self.segments.swap_remove(dropped);
+        if dropped < self.segments.len() {
+            self.enlist(dropped);
+        }
+        self.deepest_pairs -= u32::from(depth == self.depth);
+        if self.deepest_pairs == 0 {
+            self.directory = self.directory.iter().step_by(2).copied().collect();
+            self.depth -= 1;
+            let deepest = self
+                .segments
+                .iter()
+                .filter(|segment| segment.depth == self.depth);
+            self.deepest_pairs = deepest.count() as u32 / 2;
+            self.segments.shrink_to_fit();
+        }
+        kept
     }
 
     /// Removes an indexed element.
     pub(crate) fn remove(&mut self, hash: u64, handle: Handle) {
-        let number = self.segment_number(hash).expect("the index is not empty");
+        let mut number = self.segment_number(hash).expect("the index is not empty");
         let (segment, slots) = self.segment_mut(number);
         segment.remove(slots, hash, handle);
-        let is_sparse = segment.is_sparse();
         self.len -= 1;
         if self.len == 0 {
             *self = Self::default();
-        } else if is_sparse {
+            return;
+        }
+        while let Some(sibling) = self.sparse_sibling(number) {
+            number = self.merge([number, sibling]);
+        }
+        if self.segments[number].is_sparse() {
             self.resize(number);
         }
     }

@@ -34,11 +34,13 @@ pub(super) struct Segment {
     pub(super) len: u32,
     /// How many top hash bits all its elements share.
     pub(super) depth: u32,
+    /// Those bits, as a number.
+    pub(super) prefix: u32,
 }
 
 impl Segment {
     /// A segment with room to spare for the words of `sorted`, and the number of slots that it needs.
-    pub(super) fn plan(depth: u32, sorted: &[u64]) -> (Self, usize) {
+    pub(super) fn plan(depth: u32, prefix: u32, sorted: &[u64]) -> (Self, usize) {
         let len = sorted.len();
         // A cluster may run past the last home.
         let tail = WINDOW + 2 + (len / 8).min(16);
@@ -49,6 +51,7 @@ impl Segment {
             homes: (size - tail) as u32,
             len: len as u32,
             depth,
+            prefix,
         };
         let end = sorted
             .iter()

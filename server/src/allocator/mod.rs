@@ -1,10 +1,13 @@
 //! mimalloc, with a count of the bytes in use that costs no shared write.
 
+mod huge_pages;
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
+pub(crate) use huge_pages::promote_full_extents;
 use mimalloc::MiMalloc;
 use tessera_shard::{MAX_SHARDS, allocated_size};
 
@@ -40,6 +43,9 @@ fn count(allocated: usize, freed: usize) {
 fn counted(pointer: *mut u8, allocated: usize, freed: usize) -> *mut u8 {
     if !pointer.is_null() {
         count(allocated, freed);
+        if allocated >= huge_pages::NOTED_FROM {
+            huge_pages::note(pointer);
+        }
     }
     pointer
 }
