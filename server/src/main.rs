@@ -48,6 +48,7 @@ fn run(mut config: Config) -> io::Result<()> {
         eprintln!("tessera-server: stopping after an internal fault: {panic}");
         std::process::abort();
     }));
+    allocator::tune();
     glommio::early_init();
     let signals = process::catch_stop_signals()?;
     let cpus = process::place_shards(&config)?;

@@ -82,6 +82,14 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// Call it before starting threads.
+pub(crate) fn tune() {
+    // By default a thread gives up its full pages, and gets one back only when an eighth of it is
+    // free. Holes in the key tables' pages, nine blocks to each, would then never be filled.
+    // SAFETY: no other thread is reading the options.
+    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_page_full_retain, -1) }
+}
+
 /// Gives the calling thread, and no other, the core's counter.
 pub(crate) fn count_as_core(core: usize) {
     COUNTERS_IN_USE.fetch_max(core + 2, Relaxed);

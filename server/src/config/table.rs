@@ -141,7 +141,8 @@ const NO_DEFRAG: &str = "There is no defragmenter";
 const NO_FILES: &str = "No snapshot or append-only file is written";
 const NO_SLOWLOG: &str = "There is no slow log or latency monitor";
 const NO_ARRAYS: &str = "There is no array type";
-const PROCESS: &str = "The process's title, priority and page size are left as they are";
+const PROCESS: &str =
+    "The process's title and priority are left as they are, and huge pages do no harm without fork";
 
 #[rustfmt::skip]
 pub(super) static INERT: &[Setting] = &[

@@ -191,7 +191,7 @@ impl Run<'_> {
     fn all(mut self, prefetcher: &mut Prefetcher) -> u64 {
         let ops = std::mem::take(&mut self.part.ops);
         let mut last = None::<&Op>;
-        prefetcher.restart();
+
         self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
             if let [shard] = self.db.shards() {

@@ -56,7 +56,7 @@ impl Index {
         (self.directory.get(entry as usize)).map(|number| *number as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment(&self, number: usize) -> (&Segment, &[Slot]) {
         let segment = &self.segments[number];
         (segment, &self.cells.get(segment.cell).as_chunks().0[1..])

@@ -190,9 +190,11 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn find_by(&self, hash: u64, is_match: impl Fn(Entry) -> bool) -> Option<Place> {
-        let handle = self
-            .index
-            .find(hash, |handle| is_match(self.store.entry(handle)))?;
+        let handle = self.index.find(
+            hash,
+            #[inline(always)]
+            |handle| is_match(self.store.entry(handle)),
+        )?;
         Some(Place { hash, handle })
     }
 

@@ -119,7 +119,8 @@ fn a_set_with_rising_or_falling_scores_agrees_with_a_model() {
 
 #[test]
 fn a_leaderboard_is_compact_and_returns_its_memory() {
-    const LEN: usize = 40_000;
+    // Large enough that the ends of its last pages count for little.
+    const LEN: usize = 100_000;
     let names: Vec<String> = (0..LEN)
         .map(|number| format!("player:{number:09}"))
         .collect();
