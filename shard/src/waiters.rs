@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tessera_protocol::{Protocol, Reply, parse_double};
+use tessera_protocol::{Protocol, Reply, parse_double, parse_integer};
 
 use crate::key_map::KeyMap;
 use crate::value::Kind;
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
-    ShardSet,
+    ShardSet, core_of,
 };
 
 /// What a handler asks for when it cannot answer yet.
@@ -27,6 +27,7 @@ pub(crate) struct Wait<'a> {
     pub(crate) deadline: Option<Millis>,
     /// The arguments to run it with, if they differ from the original ones.
     pub(crate) retry_with: Option<OwnedArgs>,
+    pub(crate) on_timeout: fn(&mut Reply),
 }
 
 impl<'a> Wait<'a> {
@@ -38,6 +39,15 @@ impl<'a> Wait<'a> {
             also_on_loss,
             deadline,
             retry_with,
+            on_timeout: Reply::null_array,
+        }
+    }
+
+    /// A wait that no key can end.
+    pub(crate) fn for_timeout(deadline: Option<Millis>, on_timeout: fn(&mut Reply)) -> Self {
+        Self {
+            on_timeout,
+            ..Self::new(Args::new(&[], &[]), Kind::String, deadline)
         }
     }
 }
@@ -49,6 +59,7 @@ pub(crate) struct Request {
     also_on_loss: bool,
     pub(crate) deadline: Option<Millis>,
     retry_with: Option<OwnedArgs>,
+    on_timeout: fn(&mut Reply),
 }
 
 struct Waiter {
@@ -74,7 +85,7 @@ struct Queue {
 #[derive(Default)]
 pub(crate) struct Waiters {
     queues: KeyMap<Queue>,
-    /// Each waiter is listed on the shard of its first key.
+    /// Each waiter is listed on the shard of its first key, or else on its client's own.
     by_client: HashMap<ClientId, Arc<Waiter>>,
     next_ticket: u64,
 }
@@ -123,17 +134,27 @@ impl Db<'_> {
         let seconds = parse_double(text).ok_or(CommandError::Message(
             "ERR timeout is not a float or out of range",
         ))?;
-        let millis = (seconds * 1000.0).ceil();
-        if millis < 0.0 {
-            return Err(CommandError::Message("ERR timeout is negative"));
+        self.deadline_after((seconds * 1000.0).ceil() as Millis)
+    }
+
+    /// The same for a timeout in whole milliseconds.
+    pub(crate) fn millis_deadline(&self, text: &[u8]) -> CommandResult<Option<Millis>> {
+        self.deadline_after(parse_integer(text).ok_or(CommandError::Message(
+            "ERR timeout is not an integer or out of range",
+        ))?)
+    }
+
+    fn deadline_after(&self, millis: Millis) -> CommandResult<Option<Millis>> {
+        match millis {
+            ..0 => Err(CommandError::Message("ERR timeout is negative")),
+            0 => Ok(None),
+            _ => (self.now().checked_add(millis).map(Some))
+                .ok_or(CommandError::Message("ERR timeout is out of range")),
         }
-        let deadline = (self.now().checked_add(millis as Millis))
-            .ok_or(CommandError::Message("ERR timeout is out of range"))?;
-        Ok((millis > 0.0).then_some(deadline))
     }
 
     /// Blocks the caller, unless it is in a transaction or script. If this returns true the handler
-    /// writes no reply; a timeout is answered with a null array.
+    /// writes no reply.
     pub(crate) fn wait(&mut self, wait: Wait) -> bool {
         let Wait {
             keys,
@@ -141,6 +162,7 @@ impl Db<'_> {
             also_on_loss,
             deadline,
             retry_with,
+            on_timeout,
         } = wait;
         if self.caller.can_block {
             let keys = keys.collect();
@@ -150,6 +172,7 @@ impl Db<'_> {
                 also_on_loss,
                 deadline,
                 retry_with,
+                on_timeout,
             });
         }
         self.caller.can_block
@@ -184,12 +207,11 @@ impl Db<'_> {
             request,
             shards,
         });
-        for (index, key) in waiter.request.keys.args().enumerate() {
+        self.listing(&waiter).insert(caller.client, waiter.clone());
+        for key in waiter.request.keys.args() {
             let waiters = &mut self.home(key).0.waiters;
             waiters.next_ticket = ticket + 1;
-            if index == 0 {
-                waiters.by_client.insert(caller.client, waiter.clone());
-            }
+
             let queue = waiters.queues.get_or_default(caller.database, key);
             if queue.waiters.insert(ticket, waiter.clone()).is_none() {
                 queue.on_loss += usize::from(waiter.request.also_on_loss);
@@ -197,13 +219,21 @@ impl Db<'_> {
         }
     }
 
+    fn listing(&mut self, waiter: &Waiter) -> &mut HashMap<ClientId, Arc<Waiter>> {
+        let shard = match waiter.request.keys.args().next() {
+            Some(key) => self.home(key).0,
+            None => &mut self.shards[self.position_of(core_of(waiter.caller.client, self.total))],
+        };
+        &mut shard.waiters.by_client
+    }
+
     fn dequeue(&mut self, waiter: &Waiter) {
         let Caller {
             client, database, ..
         } = waiter.caller;
+        self.listing(waiter).remove(&client);
         for key in waiter.request.keys.args() {
             let waiters = &mut self.home(key).0.waiters;
-            waiters.by_client.remove(&client);
             if let Some(queue) = waiters.queues.get_mut(database, key)
                 && queue.waiters.remove(&waiter.ticket).is_some()
             {
@@ -219,14 +249,17 @@ impl Db<'_> {
         (self.shards.iter()).find_map(|shard| shard.waiters.by_client.get(&client).cloned())
     }
 
-    /// Ends a client's wait with `reply`, unless it has already been served. Tells whether it did.
-    pub fn cancel_wait(&mut self, client: ClientId, write: impl FnOnce(&mut Reply)) -> bool {
+    /// Ends a client's wait with `error`, or else as its timeout does. Tells whether it was waiting.
+    pub fn cancel_wait(&mut self, client: ClientId, error: Option<&str>) -> bool {
         let Some(waiter) = self.waiter_of(client) else {
             return false;
         };
         self.dequeue(&waiter);
         let mut reply = Reply::new(waiter.protocol);
-        write(&mut reply);
+        match error {
+            Some(error) => reply.error(error),
+            None => (waiter.request.on_timeout)(&mut reply),
+        }
         self.context
             .wakeups
             .push((client, Wakeup::Served(reply.bytes)));

@@ -279,7 +279,7 @@ impl<'a> Filter<'a> {
             if client.id != call.session.client.id {
                 killed += usize::from(call.server.kill(client.id));
                 // No later command may hand it an element, which would be lost.
-                db.cancel_wait(client.id, Reply::null_array);
+                db.cancel_wait(client.id, None);
             } else if !self.spares_caller {
                 call.session.is_closing = true;
                 killed += 1;
@@ -377,10 +377,9 @@ fn unblock(_: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
         "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
     )))?;
     let id = id.ok_or(CommandError::NotAnInteger)?;
-    let was_blocked = db.cancel_wait(id as u64, |reply| match with_error {
-        Some(true) => reply.error("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
-        _ => reply.null_array(),
-    });
+    let error =
+        (with_error == Some(true)).then_some("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+    let was_blocked = db.cancel_wait(id as u64, error);
     reply.integer(was_blocked.into());
     Ok(())
 }

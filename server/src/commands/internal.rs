@@ -42,7 +42,7 @@ pub(crate) static CHECK_WATCH: LazyLock<Entry> =
 /// Ends the caller's wait, as a timeout does. The keys are those of the blocked command.
 pub(crate) static CANCEL_WAIT: LazyLock<Entry> = LazyLock::new(|| {
     let cancel: Handler = |db, _, _| {
-        db.cancel_wait(db.caller().client, Reply::null_array);
+        db.cancel_wait(db.caller().client, None);
         Ok(())
     };
     on_keys(Action::Data(cancel), Reach::Keys)

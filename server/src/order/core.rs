@@ -18,7 +18,6 @@ use super::batch::Batch;
 use super::connection::{Connection, Life};
 use super::dispatch::{Dispatcher, Stop};
 use super::links::Leases;
-use super::part::{Terms, recycle};
 use super::upkeep::Upkeep;
 use crate::clients::Client;
 use crate::config::Config;
@@ -27,13 +26,8 @@ use crate::server::Server;
 use crate::session::Session;
 use crate::stats::{Counter, Tally};
 
-/// Reading pauses while a connection has this much input that is waiting only for its turn.
-const MAX_BACKLOG: usize = 512 * 1024;
-/// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
-const MAX_OPS_FOR_SLEEPER: usize = 256;
 const MAX_SPARE_BUFFERS: usize = 128;
 pub(super) const MAX_SPARE_BUFFER_BYTES: usize = 16 * 1024;
-const MAX_SPARE_BATCHES: usize = 8;
 
 /// A connection's number on its core.
 pub(crate) type Slot = usize;
@@ -63,24 +57,24 @@ pub(crate) struct Core<'s> {
     /// Connections to look at before the turn ends.
     touched: Vec<Slot>,
     /// Shards that this core has given work and has yet to run or wake.
-    due: ShardSet,
+    pub(super) due: ShardSet,
     /// This turn is one that a slow script takes.
-    is_in_script: bool,
+    pub(super) is_in_script: bool,
     pub(super) scripts: Known,
     pub(super) batch: Box<Batch>,
     pub(super) in_flight: Slab<Box<Batch>>,
     /// Batches in flight with slices that need no part.
     pub(super) unattended: Vec<usize>,
     #[expect(clippy::vec_box, reason = "a batch moves by its box")]
-    spare_batches: Vec<Box<Batch>>,
+    pub(super) spare_batches: Vec<Box<Batch>>,
     spare_buffers: Vec<Vec<u8>>,
-    spans: Vec<Span>,
+    pub(super) spans: Vec<Span>,
     pub(super) leases: Leases,
     /// The deadlines of blocked connections.
     pub(super) timers: BTreeSet<(Millis, Slot)>,
     pub(super) upkeep: Upkeep,
     pub(super) tally: Tally,
-    rng: Rng,
+    pub(super) rng: Rng,
 }
 
 impl<'s> Core<'s> {
@@ -347,210 +341,5 @@ impl<'s> Core<'s> {
             }
         }
         used
-    }
-
-    #[inline]
-    fn publish_if_full(&mut self) {
-        if self.batch.is_full() {
-            self.publish();
-        }
-    }
-
-    fn publish(&mut self) {
-        let Self { server, number, .. } = *self;
-        let is_empty = self.batch.slices.is_empty();
-        let pressure = self.batch.pressure.take();
-        if is_empty && !self.upkeep.is_due() {
-            return;
-        }
-        let next = self
-            .spare_batches
-            .pop()
-            .unwrap_or_else(|| Batch::new(server.shards()));
-        let mut batch = std::mem::replace(&mut self.batch, next);
-        let pressure =
-            pressure.unwrap_or_else(|| server.budget.pressure(self.config.keyspace.maxmemory));
-        let eviction = server.budget.order_eviction(pressure, &mut self.rng);
-        self.upkeep.join(&mut batch, number, eviction);
-        batch.swap_input();
-        let routed_at = server.sequencer.route(&mut batch, number);
-        let mut heavy = ShardSet::EMPTY;
-        for shard in
-            (0..server.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
-        {
-            heavy |= ShardSet::only(shard);
-        }
-        let terms = Terms {
-            origin: number,
-            batch: self.in_flight.vacant_key(),
-            announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
-            micros: self.micros,
-            headroom: pressure.headroom,
-            is_out_of_memory: pressure.is_out_of_memory,
-            output_limit: self.config.client_output_buffer_limit.normal.hard,
-        };
-        self.due |= server
-            .sequencer
-            .publish(&mut batch, routed_at, terms, &server.stations);
-        if is_empty
-            || batch
-                .slices
-                .iter()
-                .any(|slice| slice.needs == Default::default())
-        {
-            self.unattended.push(terms.batch);
-        }
-        self.in_flight.insert(batch);
-        recycle(&mut self.spans);
-        heavy.iter().for_each(|shard| server.stations[shard].wake());
-    }
-
-    /// Runs a batch that has become full, while it is still in the cache. The driver calls this
-    /// after `received`.
-    #[inline]
-    pub(crate) fn run_due(&mut self, sockets: &mut impl Sockets) {
-        if !self.due.is_empty() {
-            self.run_shards(sockets);
-        }
-    }
-
-    /// Runs those of the due shards that no other core will notice.
-    fn run_shards(&mut self, sockets: &mut impl Sockets) {
-        let server = self.server;
-        // A few runs for each shard finish this core's own batch; the bound keeps the turn short.
-        let mut runs = if self.is_in_script {
-            0
-        } else {
-            server.shards() * 3
-        };
-        while let Some(shard) = self.due.pop_from(self.number) {
-            let station = &server.stations[shard];
-            if runs > 0 && (shard == self.number || station.is_asleep()) {
-                let returned = station.run(server, &mut || self.take_turn_in_script(sockets));
-                self.due |= returned;
-                runs -= 1;
-            } else {
-                station.wake();
-            }
-        }
-    }
-
-    #[cold]
-    fn take_turn_in_script(&mut self, sockets: &mut impl Sockets) {
-        self.is_in_script = true;
-        sockets.poll(self);
-        self.end_turn(sockets);
-        self.is_in_script = false;
-    }
-
-    pub(super) fn retire(&mut self, mut batch: Box<Batch>) {
-        if self.spare_batches.len() < MAX_SPARE_BATCHES {
-            batch.clear();
-            self.spare_batches.push(batch);
-        }
-    }
-
-    /// Applies the limits to a connection, sends its output, and takes it towards its end.
-    fn settle(&mut self, slot: Slot, sockets: &mut impl Sockets) {
-        self.enforce_limits(slot);
-        let connection = &mut self.connections[slot];
-        connection.is_touched = false;
-        if connection.life >= Life::Dead || connection.output_failed {
-            connection.output = Vec::new();
-        } else if connection.sending == 0 && !connection.output.is_empty() {
-            connection.sending = connection.output.len();
-            connection.activity.total_output_bytes += connection.sending as u64;
-            sockets.send(slot, std::mem::take(&mut connection.output));
-        }
-        if connection.life != Life::Open {
-            return self.wind_down(slot, sockets);
-        }
-        let should_read = connection.input.unread().len() < MAX_BACKLOG
-            || connection.needs_input
-            || connection.activity.is_blocked;
-        if should_read != std::mem::replace(&mut connection.is_reading, should_read) {
-            sockets.set_reading(slot, should_read);
-        }
-    }
-
-    #[inline]
-    fn enforce_limits(&mut self, slot: Slot) {
-        self.connections[slot].report();
-        self.enforce_output_limit(slot);
-        let connection = &mut self.connections[slot];
-        if connection.life < Life::Dead
-            && connection.held_input() > self.config.client_query_buffer_limit
-        {
-            tracing::warn!(
-                "Closed client {} at client-query-buffer-limit",
-                connection.client.id
-            );
-            self.tally.add(Counter::QueryBufferDisconnections, 1);
-            connection.advance_to(Life::Dead);
-        }
-    }
-
-    #[inline]
-    pub(super) fn enforce_output_limit(&mut self, slot: Slot) {
-        let (now, connection) = (self.now(), &mut self.connections[slot]);
-        let limits = &self.config.client_output_buffer_limit;
-        if connection.exceeds(
-            if connection.activity.is_subscribed() {
-                limits.pubsub
-            } else {
-                limits.normal
-            },
-            now,
-        ) {
-            self.drop_for_output(slot);
-        } else {
-            self.upkeep.must_inspect_connections |= connection.over_soft_limit_since.is_some();
-        }
-    }
-
-    pub(super) fn drop_for_output(&mut self, slot: Slot) {
-        let connection = &self.connections[slot];
-        if connection.life < Life::Dead {
-            tracing::warn!(
-                "Closed client {} at client-output-buffer-limit",
-                connection.client.id
-            );
-            self.tally.add(Counter::OutputBufferDisconnections, 1);
-            self.end(slot, Life::Dead);
-        }
-    }
-
-    #[cold]
-    fn wind_down(&mut self, slot: Slot, sockets: &mut impl Sockets) {
-        let connection = &mut self.connections[slot];
-        if connection.activity.is_blocked {
-            connection.advance_to(Life::Dead);
-        }
-        if connection.is_idle() && (connection.needs_input || connection.life == Life::Closing) {
-            connection.advance_to(if connection.unsent() == 0 {
-                Life::Dead
-            } else {
-                Life::Closing
-            });
-        }
-        // A waiter that anyone can see is gone must not be served, so its wait ends first.
-        if connection.life == Life::Dead && connection.wait.is_none() {
-            connection.life = Life::SocketClosing;
-            connection.input = Default::default();
-            self.server.clients.remove(connection.client.id);
-            sockets.close(slot);
-        }
-        if connection.activity.is_blocked {
-            self.cancel_wait(slot);
-        } else if connection.life == Life::SocketClosed
-            && connection.is_idle()
-            && !connection.is_ready
-        {
-            let mut session = self.connections.remove(slot).session.expect("it is idle");
-            self.slots.remove(&session.client.id);
-            session.release();
-            self.batch.add_errands(&mut session);
-            self.batch.end_slice(None);
-        }
     }
 }

@@ -16,10 +16,12 @@ mod herald;
 mod links;
 mod part;
 mod prefetch;
+mod publication;
 mod pushes;
 mod rendezvous;
 mod router;
 mod sequencer;
+mod settlement;
 #[cfg(test)]
 mod simulator;
 mod station;

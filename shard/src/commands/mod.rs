@@ -16,6 +16,7 @@ mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod wait;
 
 use crate::{Command, Group};
 
@@ -39,5 +40,6 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::TopK, probabilistic::top_k::COMMANDS),
     (Group::TDigest, probabilistic::t_digest::COMMANDS),
     (Group::Stream, streams::COMMANDS),
+    (Group::Connection, wait::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
 ];

@@ -103,7 +103,7 @@ struct Read<'a> {
 
 impl<'a> Read<'a> {
     #[inline]
-    fn parse(mut args: Args<'a>, is_group: bool, now: Millis) -> CommandResult<Self> {
+    fn parse(mut args: Args<'a>, is_group: bool, db: &Db) -> CommandResult<Self> {
         let group_only = |word| match is_group {
             true => Ok(()),
             false => Err(format!(
@@ -119,7 +119,7 @@ impl<'a> Read<'a> {
             } else if option(&mut args, "COUNT", 1) {
                 count = args.integer()?;
             } else if option(&mut args, "BLOCK", 1) {
-                block = Some(deadline(&mut args, now)?);
+                block = Some(db.millis_deadline(args.arg()?)?);
             } else if option(&mut args, "CLAIM", 1) {
                 group_only("CLAIM")?;
                 claim = Some(min_idle(&mut args)?);
@@ -202,16 +202,6 @@ fn unbalanced(is_group: bool) -> CommandError {
     format!("{problem}: for each stream key an {id} must be specified.").into()
 }
 
-/// Reads a timeout in milliseconds; 0 means none.
-fn deadline(args: &mut Args, now: Millis) -> CommandResult<Option<Millis>> {
-    match integer_or(args, "ERR timeout is not an integer or out of range")? {
-        ..0 => Err(CommandError::Message("ERR timeout is negative")),
-        0 => Ok(None),
-        timeout => (now.checked_add(timeout).map(Some))
-            .ok_or(CommandError::Message("ERR timeout is out of range")),
-    }
-}
-
 fn min_idle(args: &mut Args) -> CommandResult<Millis> {
     match integer_or(args, "ERR min-idle-time is not an integer or out of range")? {
         ..0 => Err(CommandError::Message(
@@ -223,7 +213,7 @@ fn min_idle(args: &mut Args) -> CommandResult<Millis> {
 
 /// XREAD [COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]
 pub(super) fn xread(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    let read = Read::parse(args, false, db.now())?;
+    let read = Read::parse(args, false, db)?;
     for (key, id) in read.streams() {
         read_stream(db, key)?;
         if id == b">" {
@@ -276,7 +266,7 @@ fn pin_last_ids(db: &Db, args: Args, read: &Read) -> Option<OwnedArgs> {
 /// STREAMS key [key ...] id [id ...]
 pub(super) fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     let now = db.now();
-    let read = Read::parse(args, true, now)?;
+    let read = Read::parse(args, true, db)?;
     let (name, consumer) = (read.member).ok_or(CommandError::Message(
         "ERR Missing GROUP option for XREADGROUP",
     ))?;

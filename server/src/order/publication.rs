@@ -1,0 +1,114 @@
+//! A core sends off its batch, and sees to it that the shards run.
+
+use tessera_shard::ShardSet;
+
+use super::batch::Batch;
+use super::part::{Terms, recycle};
+use super::{Core, Sockets};
+
+/// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
+const MAX_OPS_FOR_SLEEPER: usize = 256;
+const MAX_SPARE_BATCHES: usize = 8;
+
+impl Core<'_> {
+    #[inline]
+    pub(super) fn publish_if_full(&mut self) {
+        if self.batch.is_full() {
+            self.publish();
+        }
+    }
+
+    pub(super) fn publish(&mut self) {
+        let Self { server, number, .. } = *self;
+        let is_empty = self.batch.slices.is_empty();
+        let pressure = self.batch.pressure.take();
+        if is_empty && !self.upkeep.is_due() {
+            return;
+        }
+        let next = self
+            .spare_batches
+            .pop()
+            .unwrap_or_else(|| Batch::new(server.shards()));
+        let mut batch = std::mem::replace(&mut self.batch, next);
+        let pressure =
+            pressure.unwrap_or_else(|| server.budget.pressure(self.config.keyspace.maxmemory));
+        let eviction = server.budget.order_eviction(pressure, &mut self.rng);
+        self.upkeep.join(&mut batch, number, eviction);
+        batch.swap_input();
+        let routed_at = server.sequencer.route(&mut batch, number);
+        let mut heavy = ShardSet::EMPTY;
+        for shard in
+            (0..server.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
+        {
+            heavy |= ShardSet::only(shard);
+        }
+        let terms = Terms {
+            origin: number,
+            batch: self.in_flight.vacant_key(),
+            announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
+            micros: self.micros,
+            headroom: pressure.headroom,
+            is_out_of_memory: pressure.is_out_of_memory,
+            output_limit: self.config.client_output_buffer_limit.normal.hard,
+        };
+        self.due |= server
+            .sequencer
+            .publish(&mut batch, routed_at, terms, &server.stations);
+        if is_empty
+            || batch
+                .slices
+                .iter()
+                .any(|slice| slice.needs == Default::default())
+        {
+            self.unattended.push(terms.batch);
+        }
+        self.in_flight.insert(batch);
+        recycle(&mut self.spans);
+        heavy.iter().for_each(|shard| server.stations[shard].wake());
+    }
+
+    /// Runs a batch that has become full, while it is still in the cache. The driver calls this
+    /// after `received`.
+    #[inline]
+    pub(crate) fn run_due(&mut self, sockets: &mut impl Sockets) {
+        if !self.due.is_empty() {
+            self.run_shards(sockets);
+        }
+    }
+
+    /// Runs those of the due shards that no other core will notice.
+    pub(super) fn run_shards(&mut self, sockets: &mut impl Sockets) {
+        let server = self.server;
+        // A few runs for each shard finish this core's own batch; the bound keeps the turn short.
+        let mut runs = if self.is_in_script {
+            0
+        } else {
+            server.shards() * 3
+        };
+        while let Some(shard) = self.due.pop_from(self.number) {
+            let station = &server.stations[shard];
+            if runs > 0 && (shard == self.number || station.is_asleep()) {
+                let returned = station.run(server, &mut || self.take_turn_in_script(sockets));
+                self.due |= returned;
+                runs -= 1;
+            } else {
+                station.wake();
+            }
+        }
+    }
+
+    #[cold]
+    fn take_turn_in_script(&mut self, sockets: &mut impl Sockets) {
+        self.is_in_script = true;
+        sockets.poll(self);
+        self.end_turn(sockets);
+        self.is_in_script = false;
+    }
+
+    pub(super) fn retire(&mut self, mut batch: Box<Batch>) {
+        if self.spare_batches.len() < MAX_SPARE_BATCHES {
+            batch.clear();
+            self.spare_batches.push(batch);
+        }
+    }
+}
