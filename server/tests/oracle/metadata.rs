@@ -159,7 +159,9 @@ fn settings_have_the_same_defaults_and_errors() {
         let mut differences = Vec::new();
         for pair in items(&tessera.run("CONFIG GET *")).chunks(2) {
             let name = text(&pair[0]);
-            if OURS.contains(&&*name) || SET_BY_THE_HARNESS.contains(&&*name) {
+            // These belong to RedisBloom, which the oracle does not load.
+            let is_of_module = name.starts_with("bf-") || name.starts_with("cf-");
+            if is_of_module || OURS.contains(&&*name) || SET_BY_THE_HARNESS.contains(&&*name) {
                 continue;
             }
             let mut lines = vec![format!("CONFIG GET {name}")];
