@@ -59,6 +59,11 @@ fn run(mut config: Config) -> io::Result<()> {
         );
         config.maxclients = room;
     }
+    for path in config.saved_data() {
+        tracing::warn!(
+            "Ignoring {path:?}: Tessera has no persistence, so it starts empty and leaves that as it is"
+        );
+    }
     let (listener, port) = (Listener::bind(&config)?, config.port);
 
     let doors = cpus
