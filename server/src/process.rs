@@ -66,5 +66,12 @@ pub(crate) fn place_shards(config: &Config) -> io::Result<Vec<Option<usize>>> {
 pub(crate) fn room_for_clients(shards: usize) -> io::Result<usize> {
     let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
-    Ok((limit as usize).saturating_sub(RESERVED_FILES + shards * FILES_PER_SHARD))
+    let needed = RESERVED_FILES + shards * FILES_PER_SHARD;
+    match (limit as usize).saturating_sub(needed) {
+        0 => Err(io::Error::other(format!(
+            "the limit of {limit} open files leaves none for clients. \
+             Raise it above {needed} (ulimit -n), or use fewer --shards."
+        ))),
+        room => Ok(room),
+    }
 }

@@ -85,6 +85,8 @@ impl Ring {
             completions: VecDeque::new(),
         };
         ring.listen_for_bell();
+        // A seccomp profile may allow a ring to be made, and not to be used.
+        ring.submit(false)?;
         Ok(ring)
     }
 

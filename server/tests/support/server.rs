@@ -64,6 +64,16 @@ impl Server {
 
     /// Runs `program` on `port`, and does not wait for it.
     pub(crate) fn spawn(program: Program, port: u16, flags: &[&str]) -> Self {
+        Self::spawn_with(program, port, flags, |_| {})
+    }
+
+    /// As `spawn`, with a last say over the command.
+    pub(crate) fn spawn_with(
+        program: Program,
+        port: u16,
+        flags: &[&str],
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
         let dir = scratch_dir();
         let log = File::create(dir.join("server.log")).unwrap();
         let mut command = program.command();
@@ -81,6 +91,7 @@ impl Server {
                 Ok(())
             });
         }
+        adjust(&mut command);
         let child = (command.spawn())
             .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         Self { child, port, dir }
@@ -159,7 +170,7 @@ impl Drop for Server {
     }
 }
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.local_addr().unwrap().port()
 }
