@@ -114,6 +114,9 @@ impl<'s> Core<'s> {
     /// `micros` counts from the Unix epoch.
     pub(crate) fn begin_turn(&mut self, micros: i64) {
         self.server.stations[self.number].set_awake();
+        if micros < self.micros {
+            self.server.sequencer.follow_clock(micros);
+        }
         self.micros = micros;
         self.tally.add(Counter::Turns, 1);
         self.refresh_config();

@@ -12,10 +12,13 @@ use super::part::Terms;
 use super::rendezvous::Rendezvous;
 use super::station::{Job, Work};
 
+/// If the clock goes back by less than this many microseconds, time stands still until it catches up.
+const CLOCK_STEP: i64 = 1_000_000;
+
 struct State {
     /// The herald's next ticket.
     ticket: u64,
-    /// The latest time that any batch has had, in microseconds. It never goes back.
+    /// The latest time that any batch has had, in microseconds. Only `follow_clock` lowers it.
     micros: i64,
     lease_counts: LeaseCounts,
 }
@@ -48,6 +51,16 @@ impl Sequencer {
             slot,
             self.shards,
         );
+    }
+
+    /// A core has seen the clock go back to `micros`. Waiting out a large step would keep new keys
+    /// from expiring, and new waits from timing out, for as long.
+    #[cold]
+    pub(super) fn follow_clock(&self, micros: i64) {
+        let mut state = self.state.lock();
+        if state.micros - micros >= CLOCK_STEP {
+            state.micros = micros;
+        }
     }
 
     /// Routes a batch, and returns the version of the links that `publish` needs.

@@ -5,6 +5,7 @@
 //! serial order, in which a one-shard server is sent the same commands one at a time. Every client
 //! must have received the same from both.
 
+mod clock;
 #[path = "../../../tests/support/grammar.rs"]
 mod grammar;
 mod machine;

@@ -1,0 +1,42 @@
+//! A wall clock that is set back.
+
+use super::machine::{Event, Machine, START_MICROS};
+use crate::config::Config;
+
+const SECOND: i64 = 1_000_000;
+
+#[test]
+fn keys_expire_and_waits_end_after_the_clock_is_set_back() {
+    let machine = Machine::new(Config::default(), 3, 1);
+    let client = machine.connect();
+    let run = |micros, requests: &str| {
+        machine.report(client, Event::Received(requests.into()));
+        machine.settle(micros);
+        String::from_utf8(machine.take_output(client)).unwrap()
+    };
+    assert_eq!(run(START_MICROS, "SET old 1 EX 10\r\n"), "+OK\r\n");
+
+    let earlier = START_MICROS - 3600 * SECOND;
+    assert_eq!(
+        run(earlier, "SET new 1 EX 1\r\nBLPOP list 1\r\n"),
+        "+OK\r\n"
+    );
+    assert_eq!(
+        run(earlier + 2 * SECOND, "EXISTS new\r\nTTL old\r\n"),
+        "*-1\r\n:0\r\n:3608\r\n"
+    );
+}
+
+#[test]
+fn a_small_step_back_does_not_show() {
+    let machine = Machine::new(Config::default(), 3, 1);
+    let client = machine.connect();
+    for (micros, request) in [
+        (START_MICROS, "SET k 1 PX 100\r\n"),
+        (START_MICROS - SECOND / 2, "PTTL k\r\n"),
+    ] {
+        machine.report(client, Event::Received(request.into()));
+        machine.settle(micros);
+    }
+    assert_eq!(machine.take_output(client), b"+OK\r\n:100\r\n");
+}
