@@ -50,6 +50,8 @@ bitflags::bitflags! {
 pub enum Group {
     String,
     Generic,
+    /// Listed with the generic commands, but in the connection category.
+    Acknowledgement,
     Hash,
     List,
     Set,

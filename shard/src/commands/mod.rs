@@ -40,6 +40,6 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::TopK, probabilistic::top_k::COMMANDS),
     (Group::TDigest, probabilistic::t_digest::COMMANDS),
     (Group::Stream, streams::COMMANDS),
-    (Group::Connection, wait::COMMANDS),
+    (Group::Acknowledgement, wait::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
 ];

@@ -11,6 +11,7 @@ fn title(group: Group) -> &'static str {
     match group {
         Group::String => "Strings",
         Group::Generic => "Keys",
+        Group::Acknowledgement => "Waiting for replicas",
         Group::Hash => "Hashes",
         Group::List => "Lists",
         Group::Set => "Sets",

@@ -18,6 +18,7 @@ pub(super) fn group_names(group: Group) -> (&'static str, Option<&'static str>) 
     match group {
         Group::String => ("string", Some("string")),
         Group::Generic => ("generic", Some("keyspace")),
+        Group::Acknowledgement => ("generic", Some("connection")),
         Group::Hash => ("hash", Some("hash")),
         Group::List => ("list", Some("list")),
         Group::Set => ("set", Some("set")),
