@@ -11,6 +11,9 @@ use crate::clients::{Activity, Client};
 use crate::config::OutputLimit;
 use crate::session::Session;
 
+/// A connection's requests wait while it has this much output that it has not read.
+pub(super) const MAX_UNSENT: usize = 1 << 30;
+
 /// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -125,7 +128,19 @@ impl Connection {
 
     #[inline]
     pub(super) fn may_dispatch(&self) -> bool {
-        self.is_idle() && self.life < Life::Closing
+        self.is_idle() && self.life < Life::Closing && !self.is_congested()
+    }
+
+    #[inline]
+    pub(super) fn is_congested(&self) -> bool {
+        self.unsent() >= MAX_UNSENT && !self.output_failed
+    }
+
+    /// Its input can run only after something that may never happen. Reading must go on, since the
+    /// client may finish writing before it does anything else.
+    #[inline]
+    pub(super) fn is_stuck(&self) -> bool {
+        self.needs_input || self.activity.is_blocked || self.is_congested()
     }
 
     pub(super) fn may_time_out(&self) -> bool {
@@ -151,10 +166,9 @@ impl Connection {
     /// The bytes that `client-query-buffer-limit` applies to: those that cannot run yet.
     #[inline]
     pub(super) fn held_input(&self) -> usize {
-        let is_stuck = self.needs_input || self.activity.is_blocked;
         let queued = self.activity.queued.map_or(0, |(_, bytes)| bytes);
         queued
-            + if is_stuck {
+            + if self.is_stuck() {
                 self.input.unread().len()
             } else {
                 0

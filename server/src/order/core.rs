@@ -177,6 +177,7 @@ impl<'s> Core<'s> {
         self.tally.add(Counter::Writes, 1);
         self.tally.add(Counter::NetOutputBytes, len);
         let connection = &mut self.connections[slot];
+        let was_congested = connection.is_congested();
         connection.sending -= len;
         connection.activity.last_active = self.micros / 1000;
         if let Some(mut buffer) = buffer
@@ -186,7 +187,9 @@ impl<'s> Core<'s> {
             buffer.clear();
             self.spare_buffers.push(buffer);
         }
-        if !connection.output.is_empty()
+        if was_congested {
+            self.resume(slot);
+        } else if !connection.output.is_empty()
             || connection.life != Life::Open
             || connection.sending > 0
             || connection.activity.output_bytes > 0
@@ -198,7 +201,7 @@ impl<'s> Core<'s> {
     pub(crate) fn send_failed(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
         (connection.output_failed, connection.sending) = (true, 0);
-        self.touch(slot);
+        self.resume(slot);
     }
 
     pub(crate) fn input_ended(&mut self, slot: Slot) {

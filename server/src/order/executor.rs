@@ -200,15 +200,8 @@ impl Run<'_> {
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
             }
-            if self.part.terms.output_limit == 0 {
-                self.op(op, &ops[at + 1..]);
-            } else {
-                self.limited_op(
-                    op,
-                    &ops[at + 1..],
-                    last.is_none_or(|last| last.client != op.client),
-                );
-            }
+            let is_new_client = last.is_none_or(|last| last.client != op.client);
+            self.limited_op(op, &ops[at + 1..], is_new_client);
             self.part.ends.push(self.part.reply.bytes.len());
             self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
@@ -238,6 +231,7 @@ impl Run<'_> {
     }
 
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
+    #[inline]
     fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) {
         let start = self.part.reply.bytes.len();
         if is_new_client {

@@ -137,7 +137,7 @@ pub(super) struct Terms {
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
     pub(super) is_out_of_memory: bool,
-    /// The bytes of replies after which a client's are dropped, or 0 for no limit.
+    /// The bytes of replies after which a client's are dropped.
     pub(super) output_limit: usize,
 }
 

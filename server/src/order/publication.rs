@@ -6,6 +6,9 @@ use super::batch::Batch;
 use super::part::{Terms, recycle};
 use super::{Core, Sockets};
 
+/// Without a hard output limit, the bytes that a shard builds for one client's slice. A short request
+/// can name a large value any number of times, and each is a copy.
+const MAX_REPLIES_AT_ONCE: usize = 4 << 30;
 /// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
 const MAX_OPS_FOR_SLEEPER: usize = 256;
 const MAX_SPARE_BATCHES: usize = 8;
@@ -49,7 +52,10 @@ impl Core<'_> {
             micros: self.micros,
             headroom: pressure.headroom,
             is_out_of_memory: pressure.is_out_of_memory,
-            output_limit: self.config.client_output_buffer_limit.normal.hard,
+            output_limit: match self.config.client_output_buffer_limit.normal.hard {
+                0 => MAX_REPLIES_AT_ONCE,
+                hard => hard,
+            },
         };
         self.due |= server
             .sequencer

@@ -23,9 +23,7 @@ impl Core<'_> {
         if connection.life != Life::Open {
             return self.wind_down(slot, sockets);
         }
-        let should_read = connection.input.unread().len() < MAX_BACKLOG
-            || connection.needs_input
-            || connection.activity.is_blocked;
+        let should_read = connection.input.unread().len() < MAX_BACKLOG || connection.is_stuck();
         if should_read != std::mem::replace(&mut connection.is_reading, should_read) {
             sockets.set_reading(slot, should_read);
         }

@@ -144,6 +144,22 @@ fn the_soft_output_limit_closes_a_client_that_stays_over_it() {
 }
 
 #[test]
+fn replies_that_repeat_a_value_are_not_built_past_the_limit() {
+    let server = Server::tessera(4, &["--client-output-buffer-limit", "normal 4mb 0 0"]);
+    store_big(&mut server.connect());
+    let before = server.process_size("VmHWM");
+    for requests in [
+        format!("MGET a b c{}\r\n", " big".repeat(1000)),
+        format!("MULTI\r\n{}EXEC\r\n", "GET big\r\n".repeat(1000)),
+    ] {
+        let mut client = server.connect();
+        client.write(requests.as_bytes());
+        replies_before_close(&mut client);
+    }
+    assert!(server.process_size("VmHWM") < before + 100 * MB as u64);
+}
+
+#[test]
 fn maxclients_refuses_one_more_until_another_leaves() {
     let server = Server::tessera(4, &["--maxclients", "5"]);
     let mut clients: Vec<_> = (0..5).map(|_| server.connect()).collect();

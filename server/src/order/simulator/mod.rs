@@ -6,6 +6,7 @@
 //! must have received the same from both.
 
 mod clock;
+mod congestion;
 #[path = "../../../tests/support/grammar.rs"]
 mod grammar;
 mod machine;
