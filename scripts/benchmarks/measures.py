@@ -4,6 +4,7 @@ import csv
 import json
 import resource
 import shlex
+import socket
 import statistics
 import subprocess
 import time
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from .servers import HOST, BenchError, Server, on_core, running
+from .servers import HOST, TIMEOUT, BenchError, Server, on_core, read_reply, running
 
 TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
 VALUE = "x" * 32
@@ -233,6 +234,38 @@ class Memory:
                 for name in names
             }
         return figures | ({"RedisBloom": self.redisbloom} if self.redisbloom else {})
+
+
+@dataclass(frozen=True)
+class IdleConnections:
+    """The growth of resident memory for each connection that has had one reply."""
+
+    count: int
+    unit = "B"
+
+    def take(self, rig: Rig) -> Figures:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        with rig.start(list(rig.servers), pinned=True) as servers:
+            figures = {}
+            for name, server in servers.items():
+                with blaming(name):
+                    figures[name] = self.trial(server, rig)
+            return figures
+
+    def trial(self, server: Server, rig: Rig) -> float:
+        count = rig.scaled(self.count)
+        server.send([f"CONFIG SET maxclients {count + 1}"])
+        time.sleep(min(rig.scale, 1))
+        before = server.resident_bytes()
+        with ExitStack() as stack:
+            for _ in range(count):
+                connection = socket.create_connection((HOST, server.port), TIMEOUT)
+                stack.enter_context(connection).sendall(f"ECHO {VALUE}\r\n".encode())
+                with connection.makefile("rb") as replies:
+                    read_reply(replies)
+            time.sleep(SETTLE_SECONDS * min(rig.scale, 1))
+            return (server.resident_bytes() - before) / count
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from hashlib import sha1
 
-from .measures import BullMq, ClientCpu, Fill, Loadgen, Memory, Speed, ValkeyBenchmark
+from .measures import (
+    BullMq,
+    ClientCpu,
+    Fill,
+    IdleConnections,
+    Loadgen,
+    Memory,
+    Speed,
+    ValkeyBenchmark,
+)
 
 M = 1_000_000
 
@@ -14,7 +23,7 @@ class Row:
     title: str
     # The ratio to the better peer: a floor for speed, and a ceiling for costs.
     target: float
-    measure: Speed | Memory | ClientCpu
+    measure: Speed | Memory | IdleConnections | ClientCpu
 
 
 KEYS = Fill(["SET key:{n:012} {value}"], M)
@@ -77,6 +86,12 @@ CACHE = [
         "The same with a TTL",
         0.70,
         Memory(Fill(["SET key:{n:012} {value} EX 3600"], M)),
+    ),
+    Row(
+        "connection-memory",
+        "One of 10,000 idle connections",
+        1.0,
+        IdleConnections(10_000),
     ),
 ]
 
