@@ -11,6 +11,7 @@ mod congestion;
 mod grammar;
 mod machine;
 mod parallel;
+mod races;
 mod serial;
 
 use std::cell::RefCell;
