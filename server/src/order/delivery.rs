@@ -5,6 +5,7 @@ use tessera_protocol::{Reply, parse_integer};
 
 use super::batch::{Batch, Piece};
 use super::connection::Life;
+use super::core::MAX_SPARE_BUFFER_BYTES;
 use super::part::Part;
 use super::{Core, News, Slot};
 
@@ -108,7 +109,16 @@ impl Core<'_> {
 
 impl Batch {
     #[inline]
-    fn assemble(&self, slice: usize, out: &mut Reply) {
+    fn assemble(&mut self, slice: usize, out: &mut Reply) {
+        // Large replies that are all that a part holds are handed over, not copied.
+        if let [Piece::Replies { part, ops }] = &self.pieces[self.slices[slice].pieces.clone()]
+            && let part = self.parts.get_mut((*part).into())
+            && part.reply.bytes.len() > MAX_SPARE_BUFFER_BYTES
+            && ops.len() == part.ops.len()
+            && out.bytes.is_empty()
+        {
+            return std::mem::swap(&mut out.bytes, &mut part.reply.bytes);
+        }
         let reply_to = |part: u8, op: u32| self.parts.get(part.into()).replies(op..op + 1);
         let mut sum = 0;
         for piece in &self.pieces[self.slices[slice].pieces.clone()] {
