@@ -7,6 +7,7 @@ mod hashes;
 mod hyperloglog;
 mod keys;
 mod lists;
+mod pop;
 mod probabilistic;
 mod pubsub;
 mod random;

@@ -4,9 +4,9 @@ mod pops;
 
 use std::ops::Range;
 
-pub(super) use pops::pop_count;
 use tessera_protocol::{Aggregate, Reply};
 
+use super::pop::{bmpop, mpop};
 use super::random::negatable;
 use crate::db::Write;
 use crate::types::list::{End, List};
@@ -101,7 +101,7 @@ pub(super) static COMMANDS: &[Command] = &[
         .flags(&[F::WRITE, F::FAST])
         .keys(&[KeySpec::at(1, K::RW_ACCESS_DELETE)])
         .doc("key [count]", "Takes items from a list's right end."),
-    Command::data("lmpop", -4, pops::lmpop)
+    Command::data("lmpop", -4, mpop::<End>)
         .flags(&[F::WRITE])
         .keys(&[KeySpec::counted(1, 1, K::RW_ACCESS_DELETE)])
         .doc(
@@ -136,7 +136,7 @@ pub(super) static COMMANDS: &[Command] = &[
             "key [key ...] timeout",
             "Takes the rightmost item of the first list that has one, or waits for one.",
         ),
-    Command::data("blmpop", -5, pops::blmpop)
+    Command::data("blmpop", -5, bmpop::<End>)
         .flags(&[F::WRITE, F::BLOCKING])
         .keys(&[KeySpec::counted(2, 1, K::RW_ACCESS_DELETE)])
         .doc(

@@ -3,22 +3,12 @@
 use tessera_protocol::Reply;
 
 use super::push;
+use crate::commands::pop::{Side, bpop, pop_count};
 use crate::db::Write;
 use crate::types::list::{End, List};
 use crate::value::Kind;
 use crate::waiters::Wait;
 use crate::{Args, CommandError, CommandResult, Db};
-
-/// Reads the optional count that ends LPOP, RPOP and SPOP.
-pub(in crate::commands) fn pop_count(mut args: Args) -> CommandResult<Option<usize>> {
-    (!args.is_empty())
-        .then(|| args.at_least(0, "ERR value is out of range, must be positive"))
-        .transpose()
-}
-
-fn end(args: &mut Args) -> CommandResult<End> {
-    (args.choice(&[("LEFT", End::Left), ("RIGHT", End::Right)])).ok_or(CommandError::Syntax)
-}
 
 /// Drops items at one end, and commits.
 #[inline]
@@ -67,75 +57,26 @@ pub(super) fn rpop(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult 
     pop_key(db, args, reply, End::Right)
 }
 
-/// A pop from the first of several lists that exists.
-struct FirstOf<'a> {
-    keys: Args<'a>,
-    end: End,
-    count: Option<usize>,
-}
+impl Side for End {
+    type Collection = List;
 
-impl<'a> FirstOf<'a> {
-    /// Reads `numkeys key [key ...] <LEFT | RIGHT> [COUNT count]`.
-    fn parse(mut args: Args<'a>) -> CommandResult<Self> {
-        let keys = args.at_least(1, "ERR numkeys should be greater than 0")?;
-        let keys = args.split_off(keys).ok_or(CommandError::Syntax)?;
-        let (end, mut count) = (end(&mut args)?, Some(1));
-        if args.keyword("COUNT") {
-            count = Some(args.at_least(1, "ERR count should be greater than 0")?);
-        }
-        args.finish()?;
-        Ok(Self { keys, end, count })
+    const WORDS: &[(&str, Self)] = &[("LEFT", Self::Left), ("RIGHT", Self::Right)];
+
+    fn pop_named(self, key: &[u8], list: Write<List>, count: Option<usize>, reply: &mut Reply) {
+        reply.array(2);
+        reply.bulk(key);
+        pop(list, self, count, reply);
     }
-
-    /// Tells whether there was a list, and so a reply.
-    fn pop(&self, db: &mut Db, reply: &mut Reply) -> CommandResult<bool> {
-        for key in self.keys {
-            if let Some(list) = db.write(key)? {
-                reply.array(2);
-                reply.bulk(key);
-                pop(list, self.end, self.count, reply);
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn pop_or_wait(&self, db: &mut Db, timeout: &[u8], reply: &mut Reply) -> CommandResult {
-        let deadline = db.timeout_deadline(timeout)?;
-        if !self.pop(db, reply)? && !db.wait(Wait::new(self.keys, Kind::List, deadline)) {
-            reply.null_array();
-        }
-        Ok(())
-    }
-}
-
-/// LMPOP numkeys key [key ...] <LEFT | RIGHT> [COUNT count]
-pub(super) fn lmpop(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    if !FirstOf::parse(args)?.pop(db, reply)? {
-        reply.null_array();
-    }
-    Ok(())
-}
-
-/// BLMPOP timeout numkeys key [key ...] <LEFT | RIGHT> [COUNT count]
-pub(super) fn blmpop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let timeout = args.arg()?;
-    FirstOf::parse(args)?.pop_or_wait(db, timeout, reply)
-}
-
-fn blocking_pop(db: &mut Db, mut keys: Args, reply: &mut Reply, end: End) -> CommandResult {
-    let (timeout, count) = (keys.next_back().ok_or(CommandError::WrongArity)?, None);
-    FirstOf { keys, end, count }.pop_or_wait(db, timeout, reply)
 }
 
 /// BLPOP key [key ...] timeout
 pub(super) fn blpop(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    blocking_pop(db, args, reply, End::Left)
+    bpop(db, args, reply, End::Left)
 }
 
 /// BRPOP key [key ...] timeout
 pub(super) fn brpop(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    blocking_pop(db, args, reply, End::Right)
+    bpop(db, args, reply, End::Right)
 }
 
 /// Moves an item between the lists that `keys` begins with. With a timeout, it waits for one.
@@ -173,7 +114,7 @@ fn move_item(
 /// LMOVE source destination <LEFT | RIGHT> <LEFT | RIGHT>, and BLMOVE, which adds a timeout
 pub(super) fn lmove(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let keys = args.split_off(2).ok_or(CommandError::WrongArity)?;
-    let ends = (end(&mut args)?, end(&mut args)?);
+    let ends = (End::parse(&mut args)?, End::parse(&mut args)?);
     move_item(db, keys, ends, args.next(), reply)
 }
 

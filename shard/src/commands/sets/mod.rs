@@ -4,7 +4,7 @@ mod algebra;
 
 use tessera_protocol::Reply;
 
-use super::lists::pop_count;
+use super::pop::pop_count;
 use super::random::Count;
 use super::scan::{self, ScanOptions};
 use crate::db::Write;

@@ -8,8 +8,9 @@ mod ranges;
 pub(super) use members::{AddOptions, add_all};
 use tessera_protocol::Reply;
 
+use super::pop::{bmpop, mpop};
 use crate::db::Expiry;
-use crate::types::sorted_set::{Scored, SortedSet};
+use crate::types::sorted_set::{Direction, Scored, SortedSet};
 use crate::value::{Stored, Value};
 use crate::{
     Command, CommandResult, Db, Event, EventClass, Flags as F, KeyFlags as K, KeySpec, PackLimits,
@@ -120,11 +121,11 @@ pub(super) static COMMANDS: &[Command] = &[
 .flags(&[F::WRITE, F::BLOCKING, F::FAST])
 .keys(&[KeySpec::range(1, -2, 1, K::RW_ACCESS_DELETE)])
 .doc("key [key ...] timeout", "Takes the highest member of the first sorted set that has one, or waits."),
-    Command::data("zmpop", -4, pop::zmpop)
+    Command::data("zmpop", -4, mpop::<Direction>)
 .flags(&[F::WRITE])
 .keys(&[KeySpec::counted(1, 1, K::RW_ACCESS_DELETE)])
 .doc("numkeys key [key ...] <MIN | MAX> [COUNT count]", "Takes members from one end of the first sorted set that has any."),
-    Command::data("bzmpop", -5, pop::bzmpop)
+    Command::data("bzmpop", -5, bmpop::<Direction>)
 .flags(&[F::WRITE, F::BLOCKING])
 .keys(&[KeySpec::counted(2, 1, K::RW_ACCESS_DELETE)])
 .doc("timeout numkeys key [key ...] <MIN | MAX> [COUNT count]", "Takes members from one end of the first sorted set that has any, or waits."),
