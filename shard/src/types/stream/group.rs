@@ -231,12 +231,9 @@ impl<'a> GroupMut<'a> {
         limit: usize,
         mut deliver: impl FnMut(Entry, Delivery),
     ) -> usize {
-        let (log, now) = (self.log, taker.now);
-        let idle: Vec<_> = (self.group.pending.by_age())
-            .take_while(|(_, delivery)| (now - delivery.time).max(0) >= min_idle)
-            .filter_map(|(id, delivery)| Some((log.get(id)?, delivery)))
-            .take(limit)
-            .collect();
+        let now = taker.now;
+        let is_due = |delivery: Delivery| (now - delivery.time).max(0) >= min_idle;
+        let idle = self.group.pending.oldest(self.log, limit, is_due);
         for &(entry, delivery) in &idle {
             self.assign(entry.id, taker, now, delivery.count.saturating_add(1));
             deliver(entry, delivery);
@@ -247,11 +244,10 @@ impl<'a> GroupMut<'a> {
     /// Has the stream's waiters woken when `read_idle` would find something.
     pub(crate) fn wake_when_idle(&mut self, min_idle: Millis, now: Millis) {
         let least = (self.alarm.min_idle).map_or(min_idle, |other| other.min(min_idle));
-        let (log, mut entries) = (self.log, self.group.pending.by_age());
         // Another reader's shorter time must not apply here: it may have passed for this entry, and
         // the alarm would then ring without end.
         self.alarm.min_idle = Some(min_idle);
-        if let Some((_, oldest)) = entries.find(|(id, _)| log.get(*id).is_some()) {
+        if let Some((_, oldest)) = self.group.pending.oldest(self.log, 1, |_| true).pop() {
             self.alarm.cover(oldest, now);
         }
         self.alarm.min_idle = Some(least);

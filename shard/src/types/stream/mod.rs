@@ -181,6 +181,13 @@ impl Stream {
 
     /// Sets the log's counters. `last_id` is not below any entry's id.
     pub(crate) fn set_counters(&mut self, last_id: Id, entries_added: u64, max_deleted_id: Id) {
+        if last_id < self.log.last_id() {
+            for group in self.groups.values_mut() {
+                self.groups_memory -= group.pending.memory();
+                group.pending.reset_age_index();
+                self.groups_memory += group.pending.memory();
+            }
+        }
         self.log
             .set_counters(last_id, entries_added, max_deleted_id);
     }

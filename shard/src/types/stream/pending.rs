@@ -2,14 +2,15 @@
 //!
 //! One B-tree holds the pending entries by id, and each consumer has a set of its own ids. The order
 //! by delivery time is needed only by XREADGROUP's CLAIM, so its index is built when that is first
-//! used, and other groups never pay for it.
+//! used, and other groups never pay for it. An entry that the stream no longer has stays pending but
+//! leaves that index when a search first meets it, so that no later search steps over it again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use slab::Slab;
 
-use super::{Id, tree_memory};
+use super::{Entry, Id, Log, tree_memory};
 use crate::Millis;
 use crate::memory::allocated_size;
 
@@ -125,7 +126,7 @@ impl Pending {
         (owned.into_iter().flatten()).map(|id| (*id, self.by_id[id].delivery))
     }
 
-    /// All entries: the released ones, then the others from the longest idle.
+    /// The indexed entries: the released ones, then the others from the longest idle.
     pub(super) fn by_age(&mut self) -> impl Iterator<Item = (Id, Delivery)> {
         let by_id = &self.by_id;
         let index = (self.by_age).get_or_insert_with(|| {
@@ -135,6 +136,35 @@ impl Pending {
                 .collect()
         });
         index.values().map(move |id| (*id, by_id[id].delivery))
+    }
+
+    /// Up to `limit` entries that `log` still has, in order of age, while they are due.
+    pub(super) fn oldest<'a>(
+        &mut self,
+        log: &'a Log,
+        limit: usize,
+        is_due: impl Fn(Delivery) -> bool,
+    ) -> Vec<(Entry<'a>, Delivery)> {
+        let mut deleted = Vec::new();
+        let found = (self.by_age().take_while(|(_, delivery)| is_due(*delivery)))
+            .filter_map(|(id, delivery)| {
+                let entry = log.get(id);
+                deleted.extend(entry.is_none().then_some(id));
+                Some((entry?, delivery))
+            })
+            .take(limit)
+            .collect();
+        if let Some(index) = &mut self.by_age {
+            for id in deleted {
+                index.remove(&self.by_id[&id].age());
+            }
+        }
+        found
+    }
+
+    /// Has the index by age built anew, for when deleted ids may return to the stream.
+    pub(super) fn reset_age_index(&mut self) {
+        self.by_age = None;
     }
 
     /// Makes an entry pending, or changes its state.

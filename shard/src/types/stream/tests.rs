@@ -253,6 +253,31 @@ fn a_group_gives_back_the_memory_that_it_took() {
 }
 
 #[test]
+fn a_claim_steps_over_a_deleted_entry_once_and_finds_its_id_if_it_returns() {
+    let mut stream = filled(500, &[("a", "b")], limits(100, 0));
+    let mut group = stream.add_group(b"g").unwrap();
+    let (taker, _) = group.visit(b"c", 0);
+    group.read_new(Some(taker), usize::MAX, |_| {});
+    drop(group);
+    let claim = |stream: &mut Stream| {
+        let mut group = stream.group_mut(b"g").unwrap();
+        let claimed = group.read_idle(taker, 0, 10, |_, _| {});
+        let mut pending = group.pending().clone();
+        (claimed, pending.by_age().count(), pending.len())
+    };
+    stream.trim(exact(Threshold::MaxLen(2)), References::Keep);
+    assert_eq!(claim(&mut stream), (2, 2, 500));
+
+    stream.trim(exact(Threshold::MaxLen(0)), References::Keep);
+    stream.set_counters(Id::ZERO, 0, Id::ZERO);
+    let fields = [(b"a".to_vec(), b"b".to_vec())];
+    push(&mut stream, Id::new(7, 0), &fields, limits(100, 0));
+    assert_eq!(claim(&mut stream), (1, 1, 500));
+    assert!(stream.remove_group(b"g"));
+    assert_eq!(stream.groups_memory, 0);
+}
+
+#[test]
 fn the_alarm_is_for_the_first_entry_that_can_be_claimed() {
     let mut stream = filled(3, &[("a", "b")], limits(100, 0));
     stream.add_group(b"g").unwrap().wake_when_idle(500, 0);
