@@ -12,6 +12,7 @@ mod functions;
 mod libraries;
 mod proof;
 mod shebang;
+mod stack;
 mod vm;
 
 use std::sync::Arc;

@@ -2,22 +2,22 @@
 
 use std::array;
 
-use super::stack::Stack;
+use crate::script::stack::Stack;
 
 pub(super) fn open(stack: &Stack) -> i32 {
     stack.push_library(&[
-        (c"tobit", |stack| answer(stack, bits(stack, 1))),
-        (c"bnot", |stack| answer(stack, !bits(stack, 1))),
-        (c"bswap", |stack| answer(stack, bits(stack, 1).swap_bytes())),
-        (c"band", |stack| fold(stack, |a, b| a & b)),
-        (c"bor", |stack| fold(stack, |a, b| a | b)),
-        (c"bxor", |stack| fold(stack, |a, b| a ^ b)),
-        (c"lshift", |stack| shift(stack, u32::wrapping_shl)),
-        (c"rshift", |stack| shift(stack, u32::wrapping_shr)),
-        (c"arshift", |stack| shift(stack, shift_keeping_sign)),
-        (c"rol", |stack| shift(stack, u32::rotate_left)),
-        (c"ror", |stack| shift(stack, u32::rotate_right)),
-        (c"tohex", tohex),
+        ("tobit", |stack| answer(stack, bits(stack, 1))),
+        ("bnot", |stack| answer(stack, !bits(stack, 1))),
+        ("bswap", |stack| answer(stack, bits(stack, 1).swap_bytes())),
+        ("band", |stack| fold(stack, |a, b| a & b)),
+        ("bor", |stack| fold(stack, |a, b| a | b)),
+        ("bxor", |stack| fold(stack, |a, b| a ^ b)),
+        ("lshift", |stack| shift(stack, u32::wrapping_shl)),
+        ("rshift", |stack| shift(stack, u32::wrapping_shr)),
+        ("arshift", |stack| shift(stack, shift_keeping_sign)),
+        ("rol", |stack| shift(stack, u32::rotate_left)),
+        ("ror", |stack| shift(stack, u32::rotate_right)),
+        ("tohex", tohex),
     ]);
     1
 }
@@ -35,7 +35,7 @@ fn answer(stack: &Stack, bits: u32) -> i32 {
 }
 
 fn fold(stack: &Stack, combine: fn(u32, u32) -> u32) -> i32 {
-    let others = (2..=stack.height()).rev().map(|at| bits(stack, at));
+    let others = (2..=stack.top()).rev().map(|at| bits(stack, at));
     answer(stack, others.fold(bits(stack, 1), combine))
 }
 
@@ -50,7 +50,7 @@ fn shift_keeping_sign(bits: u32, count: u32) -> u32 {
 /// bit.tohex(x [, digits]). A negative count asks for capitals.
 fn tohex(stack: &Stack) -> i32 {
     let value = bits(stack, 1);
-    let count = match stack.height() {
+    let count = match stack.top() {
         1 => 8,
         _ => bits(stack, 2).cast_signed(),
     };
@@ -59,6 +59,6 @@ fn tohex(stack: &Stack) -> i32 {
     if count < 0 {
         text.make_ascii_uppercase();
     }
-    stack.push_string(&text[8 - count.unsigned_abs().min(8) as usize..]);
+    stack.push_text(&text[8 - count.unsigned_abs().min(8) as usize..]);
     1
 }

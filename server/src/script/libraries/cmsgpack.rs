@@ -1,7 +1,6 @@
 //! `cmsgpack`: MessagePack, without the binary and extension types, which Redis refuses too.
 
-use super::buffer::Buffer;
-use super::stack::{Stack, Value};
+use crate::script::stack::{Buffer, Stack, Value};
 
 /// A table at this depth is packed as nil, which also ends cycles.
 const DEEPEST: u32 = 16;
@@ -9,30 +8,30 @@ const NIL: u8 = 0xc0;
 
 pub(super) fn open(stack: &Stack) -> i32 {
     stack.push_library(&[
-        (c"pack", pack),
-        (c"unpack", |stack| unpack(stack, 0, 0)),
-        (c"unpack_one", |stack| {
+        ("pack", pack),
+        ("unpack", |stack| unpack(stack, 0, 0)),
+        ("unpack_one", |stack| {
             unpack(stack, 1, stack.integer_argument_or(2, 0) as i32)
         }),
-        (c"unpack_limit", |stack| {
+        ("unpack_limit", |stack| {
             let limit = stack.integer_argument(2) as i32;
             unpack(stack, limit, stack.integer_argument_or(3, 0) as i32)
         }),
     ]);
-    stack.push_string(b"cmsgpack");
-    stack.set_field(c"_NAME");
-    stack.push_string(b"lua-cmsgpack 0.4.0");
-    stack.set_field(c"_VERSION");
+    stack.push_text(b"cmsgpack");
+    stack.set_field("_NAME");
+    stack.push_text(b"lua-cmsgpack 0.4.0");
+    stack.set_field("_VERSION");
     1
 }
 
 /// cmsgpack.pack(value, ...)
 fn pack(stack: &Stack) -> i32 {
-    let count = stack.height();
+    let count = stack.top();
     if count == 0 {
         stack.refuse_argument(0, format_args!("MessagePack pack needs input."));
     }
-    if !stack.reserve(4 * (DEEPEST as i32 + 2)) {
+    if !stack.has_room(4 * (DEEPEST as i32 + 2)) {
         stack.refuse_argument(0, format_args!("Too many arguments for MessagePack pack."));
     }
     let output = Buffer::new(stack);
@@ -52,7 +51,7 @@ struct Packer<'a> {
 impl Packer<'_> {
     fn value(&mut self, index: i32, depth: u32) {
         let stack = self.stack;
-        match stack.get(index) {
+        match stack.value(index) {
             Value::Boolean(value) => self.output.add(&[0xc2 + u8::from(value)]),
             Value::Number(number) => self.number(number),
             Value::String(bytes) => {
@@ -117,7 +116,7 @@ impl Packer<'_> {
         while stack.next(-2) {
             stack.pop(1);
             count += 1;
-            highest = match stack.get(-1) {
+            highest = match stack.value(-1) {
                 Value::Number(key) if key >= 1.0 && key.fract() == 0.0 => highest.max(key),
                 _ => f64::INFINITY,
             };
@@ -125,7 +124,7 @@ impl Packer<'_> {
         if highest == f64::from(count) {
             self.header(0x90, 0xdc, count);
             for position in 1..=count {
-                stack.push_item(-1, position);
+                stack.get_item(-1, position);
                 self.value(-1, depth);
                 stack.pop(1);
             }
@@ -156,23 +155,23 @@ fn unpack(stack: &Stack, limit: i32, offset: i32) -> i32 {
     let length = input.len();
     if limit < 0 || offset < 0 {
         // Redis shows the length in the place of the limit.
-        stack.fail(format_args!(
+        stack.fail_here(format_args!(
             "Invalid request to unpack with offset of {offset} and limit of {length}."
         ));
     }
     let Some(rest) = input.get(offset as usize..) else {
-        stack.fail(format_args!(
+        stack.fail_here(format_args!(
             "Start offset {offset} greater than input length {length}."
         ));
     };
     let takes_all = limit == 0 && offset == 0;
     let mut unpacker = Unpacker { stack, rest };
     stack.push_number(-1);
-    let offset_slot = stack.height();
+    let offset_slot = stack.top();
     let mut count = 0;
     while !unpacker.rest.is_empty() && (takes_all || count < limit) {
-        if !stack.reserve(4) {
-            stack.fail(format_args!(
+        if !stack.has_room(4) {
+            stack.fail_here(format_args!(
                 "stack overflow (too many return values at once; \
                  use unpack_one or unpack_limit instead.)"
             ));
@@ -226,7 +225,7 @@ impl<'a> Unpacker<'a> {
                 stack.set_item(-2, level.position);
                 level.position = level.position.saturating_add(1);
             } else if level.missing % 2 == 0 {
-                stack.set_entry(-3);
+                stack.set(-3);
             }
         }
     }
@@ -234,8 +233,8 @@ impl<'a> Unpacker<'a> {
     /// Saves a level under the new table on top.
     fn suspend(&self, level: Level) {
         let stack = self.stack;
-        if !stack.reserve(8) {
-            stack.fail(format_args!(
+        if !stack.has_room(8) {
+            stack.fail_here(format_args!(
                 "stack overflow (in function mp_decode_to_lua_array)"
             ));
         }
@@ -261,7 +260,7 @@ impl<'a> Unpacker<'a> {
             tag @ (..0x80 | 0xe0..) => stack.push_number(tag.cast_signed()),
             tag @ 0x80..0x90 => return Some(self.map((tag & 15).into())),
             tag @ 0x90..0xa0 => return Some(self.array((tag & 15).into())),
-            tag @ 0xa0..0xc0 => stack.push_string(self.take((tag & 31).into())),
+            tag @ 0xa0..0xc0 => stack.push_text(self.take((tag & 31).into())),
             NIL => stack.push_nil(),
             tag @ (0xc2 | 0xc3) => stack.push_boolean(tag == 0xc3),
             0xca => stack.push_number(f32::from_bits(self.unsigned(4) as u32)),
@@ -277,7 +276,7 @@ impl<'a> Unpacker<'a> {
             }
             tag @ 0xd9..=0xdb => {
                 let length = self.unsigned(1 << (tag - 0xd9));
-                stack.push_string(self.take(length as usize));
+                stack.push_text(self.take(length as usize));
             }
             tag @ 0xdc..=0xdf => {
                 let count = self.unsigned(2 << (tag & 1));
@@ -287,13 +286,13 @@ impl<'a> Unpacker<'a> {
                     self.map(count)
                 });
             }
-            _ => stack.fail(format_args!("Bad data format in input.")),
+            _ => stack.fail_here(format_args!("Bad data format in input.")),
         }
         None
     }
 
     fn array(&self, count: u64) -> Level {
-        self.stack.push_table();
+        self.stack.push_table(0, 0);
         Level {
             missing: count,
             position: 1,
@@ -301,7 +300,7 @@ impl<'a> Unpacker<'a> {
     }
 
     fn map(&self, count: u64) -> Level {
-        self.stack.push_table();
+        self.stack.push_table(0, 0);
         Level {
             missing: count * 2,
             position: 0,
@@ -313,7 +312,9 @@ impl<'a> Unpacker<'a> {
     }
 
     fn take(&mut self, length: usize) -> &'a [u8] {
-        (self.rest.split_off(..length))
-            .unwrap_or_else(|| self.stack.fail(format_args!("Missing bytes in input.")))
+        (self.rest.split_off(..length)).unwrap_or_else(|| {
+            self.stack
+                .fail_here(format_args!("Missing bytes in input."))
+        })
     }
 }

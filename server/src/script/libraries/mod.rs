@@ -4,15 +4,15 @@
 //! handle. Nesting is kept on that stack and output in Lua's heap, so the state's limits bound both.
 
 mod bit;
-mod buffer;
 mod cjson;
 mod cmsgpack;
-mod stack;
 mod structs;
 #[cfg(test)]
 mod tests;
 
 use mlua::Lua;
+
+use super::stack;
 
 pub(crate) use cjson::reset_settings;
 

@@ -2,13 +2,12 @@
 //!
 //! Sizes, and the results for numbers that do not fit, are those of Redis on x86-64.
 
-use super::buffer::Buffer;
-use super::stack::Stack;
+use crate::script::stack::{Buffer, Stack};
 
 const WIDEST_INTEGER: usize = 32;
 
 pub(super) fn open(stack: &Stack) -> i32 {
-    stack.push_library(&[(c"pack", pack), (c"unpack", unpack), (c"size", size)]);
+    stack.push_library(&[("pack", pack), ("unpack", unpack), ("size", size)]);
     1
 }
 
@@ -55,7 +54,7 @@ impl<'a> Format<'a> {
             b'l' | b'L' | b'T' => (integer, 8),
             b'i' | b'I' => match self.count_or(4) {
                 size @ ..=WIDEST_INTEGER => (integer, size),
-                size => self.stack.fail(format_args!(
+                size => self.stack.fail_here(format_args!(
                     "integral size {size} is larger than limit of {WIDEST_INTEGER}"
                 )),
             },
@@ -77,7 +76,9 @@ impl<'a> Format<'a> {
             b'<' | b'>' => self.is_big_endian = option == b'>',
             b'!' => match self.count_or(8) {
                 alignment if alignment.is_power_of_two() => self.alignment = alignment,
-                other => (self.stack).fail(format_args!("alignment {other} is not a power of 2")),
+                other => {
+                    (self.stack).fail_here(format_args!("alignment {other} is not a power of 2"))
+                }
             },
             _ => {
                 let option = char::from(option);
@@ -91,7 +92,7 @@ impl<'a> Format<'a> {
         while let [digit @ b'0'..=b'9', rest @ ..] = self.rest {
             let longer = count.unwrap_or(0) * 10 + usize::from(digit - b'0');
             if longer > i32::MAX as usize {
-                self.stack.fail(format_args!("integral size overflow"));
+                self.stack.fail_here(format_args!("integral size overflow"));
             }
             (count, self.rest) = (Some(longer), rest);
         }
@@ -187,12 +188,12 @@ fn unpack(stack: &Stack) -> i32 {
         (data.get(offset..).and_then(|rest| rest.get(..size)))
             .unwrap_or_else(|| stack.refuse_argument(2, format_args!("data string too short")))
     };
-    let arguments = stack.height();
+    let arguments = stack.top();
     while let Some((kind, mut size)) = format.next_field() {
         offset = offset.saturating_add(format.gap(offset, kind, size));
         let bytes = field(offset, size);
-        if !stack.reserve(4) {
-            stack.fail(format_args!("stack overflow (too many results)"));
+        if !stack.has_room(4) {
+            stack.fail_here(format_args!("stack overflow (too many results)"));
         }
         match kind {
             Kind::Padding => {}
@@ -203,26 +204,26 @@ fn unpack(stack: &Stack) -> i32 {
             }
             Kind::Float => stack.push_number(f64::from_bits(format.read(bytes))),
             Kind::Characters if size == 0 => {
-                if stack.height() == arguments || !stack.is_numeric(-1) {
-                    stack.fail(format_args!("format 'c0' needs a previous size"));
+                if stack.top() == arguments || !stack.is_number(-1) {
+                    stack.fail_here(format_args!("format 'c0' needs a previous size"));
                 }
                 size = integer_bits(stack.number(-1)) as usize;
                 stack.pop(1);
-                stack.push_string(field(offset, size));
+                stack.push_text(field(offset, size));
             }
-            Kind::Characters => stack.push_string(bytes),
+            Kind::Characters => stack.push_text(bytes),
             Kind::Terminated => {
                 let Some(length) = memchr::memchr(0, &data[offset..]) else {
-                    stack.fail(format_args!("unfinished string in data"));
+                    stack.fail_here(format_args!("unfinished string in data"));
                 };
-                stack.push_string(field(offset, length));
+                stack.push_text(field(offset, length));
                 size = length + 1;
             }
         }
         offset += size;
     }
     stack.push_number((offset + 1).cast_signed() as f64);
-    stack.height() - arguments
+    stack.top() - arguments
 }
 
 fn extend_sign(bits: u64, size: usize) -> i64 {

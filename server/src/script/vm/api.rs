@@ -7,12 +7,12 @@ use tessera_protocol::{DoubleText, IntegerText, Protocol, Span};
 use tessera_shard::Args;
 
 use super::convert::{push_reply, until_zero, without_final_breaks};
-use super::stack::{Borrowed, Stack, native};
 use super::{Compiled, Scratch, with_visit};
 use crate::commands::registry;
 use crate::script::cache::digest;
 use crate::script::functions::{BAD_NAME, Function, is_valid_name};
 use crate::script::shebang::ScriptFlags;
+use crate::script::stack::{Borrowed, Stack, native};
 
 /// One string can be given many times, so a command can be far larger than the script's memory.
 const MAX_COMMAND: usize = 1 << 30;

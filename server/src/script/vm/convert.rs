@@ -6,7 +6,7 @@ use mlua::ffi::{LUA_TBOOLEAN, LUA_TNIL, LUA_TNUMBER, LUA_TSTRING, LUA_TTABLE};
 use tessera_protocol::{Aggregate, Reply, parse_double, parse_integer};
 use tessera_shard::Args;
 
-use super::stack::Stack;
+use crate::script::stack::Stack;
 
 /// Tables that share parts can stand for a reply of any size.
 const MAX_REPLY: usize = 1 << 30;

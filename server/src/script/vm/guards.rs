@@ -7,8 +7,8 @@ use mlua::ffi::{
     LUA_MULTRET, LUA_TNIL, LUA_TTABLE, LUA_TUSERDATA, lua_CFunction, lua_upvalueindex,
 };
 
-use super::stack::{Stack, native};
 use super::with_visit;
+use crate::script::stack::{Stack, native};
 
 /// Its address is the key under which a read-only view's metatable has the table behind it.
 pub(super) static BEHIND: u8 = 0;
@@ -106,7 +106,8 @@ fn finding(stack: Stack) -> c_int {
 /// Lua's own count of the results can overflow.
 fn unpacking(stack: Stack) -> c_int {
     stack.check_kind(1, LUA_TTABLE);
-    let given = |index| (stack.kind(index) > LUA_TNIL).then(|| stack.check_integer(index));
+    let given =
+        |index| (stack.kind(index) > LUA_TNIL).then(|| stack.integer_argument(index) as i32);
     let (first, last) = (given(2).unwrap_or(1), given(3));
     let last = last.unwrap_or_else(|| stack.length(1) as i32);
     if i64::from(last) - i64::from(first) > MAX_UNPACKED {
@@ -148,18 +149,23 @@ fn random(stack: Stack) -> c_int {
             stack.push_number(fraction);
             return 1;
         }
-        1 => (1, stack.check_integer(1)),
-        2 => (stack.check_integer(1), stack.check_integer(2)),
+        1 => (1, stack.integer_argument(1) as i32),
+        2 => (
+            stack.integer_argument(1) as i32,
+            stack.integer_argument(2) as i32,
+        ),
         _ => stack.complain("wrong number of arguments"),
     };
-    stack.check_argument(low <= high, stack.top(), c"interval is empty");
+    if low > high {
+        stack.refuse_argument(stack.top(), format_args!("interval is empty"));
+    }
     let (low, high) = (f64::from(low), f64::from(high));
     stack.push_number((fraction * (high - low + 1.0)).floor() + low);
     1
 }
 
 fn randomseed(stack: Stack) -> c_int {
-    let seed = stack.check_integer(1) as u32;
+    let seed = stack.integer_argument(1) as u32;
     with_visit(|visit| visit.scratch.random = u64::from(seed) << 16 | 0x330E);
     0
 }

@@ -6,7 +6,6 @@
 mod api;
 mod convert;
 mod guards;
-mod stack;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -18,9 +17,9 @@ use mlua::{Lua, LuaOptions, StdLib};
 use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, CommandError, CommandResult};
 
-use self::stack::{Stack, native};
 use super::functions::Function;
 use super::libraries;
+use super::stack::{Stack, native};
 use crate::server::REDIS_VERSION;
 
 const MAX_MEMORY: usize = 1 << 30;

@@ -6,8 +6,7 @@
 use std::ffi::CStr;
 
 use super::{ARRAY_MARK, Settings, expect_one_argument, number};
-use crate::script::libraries::buffer::Buffer;
-use crate::script::libraries::stack::{Stack, Value};
+use crate::script::stack::{Buffer, Stack, Value};
 
 /// The slot, after the argument and the buffer, of the metatable of arrays' marks.
 const GUARD: i32 = 3;
@@ -51,7 +50,7 @@ impl Token {
 pub(super) fn decode(stack: &Stack, settings: Settings) -> i32 {
     expect_one_argument(stack);
     if let [0, _, ..] | [_, 0, ..] = stack.string_argument(1) {
-        stack.fail(format_args!(
+        stack.fail_here(format_args!(
             "JSON parser does not support UTF-16 or UTF-32"
         ));
     }
@@ -79,13 +78,13 @@ pub(super) fn decode(stack: &Stack, settings: Settings) -> i32 {
 
 /// Pushes a metatable that makes an empty table read as a mark, and refuse writes.
 fn push_guard(stack: &Stack) {
-    stack.push_library(&[(c"__newindex", |stack| {
-        stack.fail(format_args!("Attempt to modify a readonly table"))
+    stack.push_library(&[("__newindex", |stack| {
+        stack.fail_here(format_args!("Attempt to modify a readonly table"))
     })]);
-    stack.push_table();
+    stack.push_table(0, 0);
     stack.push_boolean(true);
     stack.set_field(ARRAY_MARK);
-    stack.set_field(c"__index");
+    stack.set_field("__index");
 }
 
 struct Decoder<'a> {
@@ -115,7 +114,7 @@ impl Decoder<'_> {
             Token::ArrayBegin => {
                 self.open();
                 if self.settings.mark_arrays {
-                    self.stack.push_table();
+                    self.stack.push_table(0, 0);
                     self.stack.push_copy(GUARD);
                     self.stack.set_metatable();
                     self.stack.set_metatable();
@@ -136,7 +135,7 @@ impl Decoder<'_> {
     fn end_value(&mut self) -> Option<Token> {
         let stack = self.stack;
         while self.depth > 0 {
-            if let Value::Number(position) = stack.get(-2) {
+            if let Value::Number(position) = stack.value(-2) {
                 stack.set_item(-3, position as i32);
                 stack.pop(1);
                 match self.token() {
@@ -148,7 +147,7 @@ impl Decoder<'_> {
                     other => self.expected("comma or array end", other),
                 }
             } else {
-                stack.set_entry(-3);
+                stack.set(-3);
                 match self.token() {
                     Token::ObjectEnd => {}
                     Token::Comma => {
@@ -165,13 +164,13 @@ impl Decoder<'_> {
 
     fn open(&mut self) {
         self.depth += 1;
-        if self.depth > self.settings.decode_max_depth || !self.stack.reserve(8) {
-            self.stack.fail(format_args!(
+        if self.depth > self.settings.decode_max_depth || !self.stack.has_room(8) {
+            self.stack.fail_here(format_args!(
                 "Found too many nested data structures ({}) at character {}",
                 self.depth, self.offset
             ));
         }
-        self.stack.push_table();
+        self.stack.push_table(0, 0);
     }
 
     /// Checks a key and its colon, and returns the start of the value.
@@ -187,7 +186,7 @@ impl Decoder<'_> {
 
     fn expected(&self, wanted: &str, found: Token) -> ! {
         let (found, at) = (found.name(), self.blamed + 1);
-        (self.stack).fail(format_args!(
+        (self.stack).fail_here(format_args!(
             "Expected {wanted} but found {found} at character {at}"
         ))
     }
@@ -262,7 +261,7 @@ impl<'a> Decoder<'a> {
                 [] => "unexpected end of string",
                 [b'"', ..] => {
                     if self.unescaped.len() == 0 {
-                        self.stack.push_string(plain);
+                        self.stack.push_text(plain);
                     } else {
                         self.unescaped.add(plain);
                         self.unescaped.finish();

@@ -4,8 +4,7 @@
 //! written. An object has nil for a length, and its last key for a position.
 
 use super::{ARRAY_MARK, NonFinite, Settings, expect_one_argument, number};
-use crate::script::libraries::buffer::Buffer;
-use crate::script::libraries::stack::{Stack, Value};
+use crate::script::stack::{Buffer, Stack, Value};
 
 /// For each byte, the letter that follows the backslash, or 0 if the byte stands for itself.
 const ESCAPES: [u8; 256] = {
@@ -52,7 +51,7 @@ impl Encoder<'_> {
     /// Writes and pops the scalar on top, or opens the table on top.
     fn value(&mut self) {
         let stack = self.stack;
-        match stack.get(-1) {
+        match stack.value(-1) {
             Value::Table => return self.open(),
             Value::String(bytes) => self.string(bytes),
             Value::Number(number) => self.number(number),
@@ -67,8 +66,8 @@ impl Encoder<'_> {
     fn open(&mut self) {
         let stack = self.stack;
         self.depth += 1;
-        if self.depth > self.settings.encode_max_depth || !stack.reserve(8) {
-            stack.fail(format_args!(
+        if self.depth > self.settings.encode_max_depth || !stack.has_room(8) {
+            stack.fail_here(format_args!(
                 "Cannot serialise, excessive nesting ({})",
                 self.depth
             ));
@@ -93,7 +92,7 @@ impl Encoder<'_> {
         let (mut count, mut length) = (0.0, 0);
         stack.push_nil();
         while stack.next(-2) {
-            match stack.get(-2) {
+            match stack.value(-2) {
                 Value::Number(key) if key >= 1.0 && f64::from(key as i32) == key => {
                     length = length.max(key as i32);
                 }
@@ -117,7 +116,7 @@ impl Encoder<'_> {
     /// Pushes the innermost table's next value, or else closes the table.
     fn advance(&mut self) -> bool {
         let stack = self.stack;
-        let Value::Number(length) = stack.get(-2) else {
+        let Value::Number(length) = stack.value(-2) else {
             return self.advance_in_object();
         };
         let done = stack.number(-1);
@@ -131,13 +130,13 @@ impl Encoder<'_> {
         }
         stack.pop(1);
         stack.push_number(done + 1.0);
-        stack.push_item(-3, (done + 1.0) as i32);
+        stack.get_item(-3, (done + 1.0) as i32);
         true
     }
 
     fn advance_in_object(&mut self) -> bool {
         let stack = self.stack;
-        let is_first = matches!(stack.get(-1), Value::Nil);
+        let is_first = matches!(stack.value(-1), Value::Nil);
         if !stack.next(-3) {
             self.output.add(b"}");
             stack.pop(2);
@@ -146,7 +145,7 @@ impl Encoder<'_> {
         if !is_first {
             self.output.add(b",");
         }
-        match stack.get(-2) {
+        match stack.value(-2) {
             Value::String(key) => self.string(key),
             Value::Number(key) => {
                 self.output.add(b"\"");
@@ -192,6 +191,6 @@ impl Encoder<'_> {
     }
 
     fn refuse(&self, type_name: &str, reason: &str) -> ! {
-        (self.stack).fail(format_args!("Cannot serialise {type_name}: {reason}"))
+        (self.stack).fail_here(format_args!("Cannot serialise {type_name}: {reason}"))
     }
 }

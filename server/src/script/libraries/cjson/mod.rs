@@ -5,46 +5,45 @@ mod encode;
 mod number;
 
 use std::cell::Cell;
-use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
-use super::stack::{Function, Stack, Value};
+use crate::script::stack::{Function, Stack, Value};
 
 /// A table is an array, even an empty one, if its metatable has this field.
-const ARRAY_MARK: &CStr = c"__is_cjson_array";
+const ARRAY_MARK: &str = "__is_cjson_array";
 
-const FUNCTIONS: &[(&CStr, Function)] = &[
-    (c"encode", |stack| encode::encode(stack, settings(stack))),
-    (c"decode", |stack| decode::decode(stack, settings(stack))),
-    (c"new", new),
-    (c"encode_sparse_array", encode_sparse_array),
-    (c"encode_max_depth", |stack| {
+const FUNCTIONS: &[(&str, Function)] = &[
+    ("encode", |stack| encode::encode(stack, settings(stack))),
+    ("decode", |stack| decode::decode(stack, settings(stack))),
+    ("new", new),
+    ("encode_sparse_array", encode_sparse_array),
+    ("encode_max_depth", |stack| {
         configure(stack, 1, |all| {
             integer(stack, 1, &mut all.encode_max_depth, 1..=i32::MAX)
         })
     }),
-    (c"decode_max_depth", |stack| {
+    ("decode_max_depth", |stack| {
         configure(stack, 1, |all| {
             integer(stack, 1, &mut all.decode_max_depth, 1..=i32::MAX)
         })
     }),
-    (c"encode_number_precision", |stack| {
+    ("encode_number_precision", |stack| {
         configure(stack, 1, |all| {
             integer(stack, 1, &mut all.precision, 1..=14)
         })
     }),
-    (c"encode_keep_buffer", |stack| {
+    ("encode_keep_buffer", |stack| {
         configure(stack, 1, |all| switch(stack, &mut all.keep_buffer))
     }),
-    (c"encode_invalid_numbers", |stack| {
+    ("encode_invalid_numbers", |stack| {
         configure(stack, 1, |all| non_finite(stack, &mut all.non_finite))
     }),
-    (c"decode_invalid_numbers", |stack| {
+    ("decode_invalid_numbers", |stack| {
         configure(stack, 1, |all| {
             switch(stack, &mut all.decode_invalid_numbers)
         })
     }),
-    (c"decode_array_with_array_mt", |stack| {
+    ("decode_array_with_array_mt", |stack| {
         configure(stack, 1, |all| switch(stack, &mut all.mark_arrays))
     }),
 ];
@@ -111,11 +110,11 @@ fn new(stack: &Stack) -> i32 {
 
 fn add_constants(stack: &Stack) -> i32 {
     stack.push_null();
-    stack.set_field(c"null");
-    stack.push_string(b"cjson");
-    stack.set_field(c"_NAME");
-    stack.push_string(b"2.1.0");
-    stack.set_field(c"_VERSION");
+    stack.set_field("null");
+    stack.push_text(b"cjson");
+    stack.set_field("_NAME");
+    stack.push_text(b"2.1.0");
+    stack.set_field("_VERSION");
     1
 }
 
@@ -129,17 +128,17 @@ fn settings(stack: &Stack) -> Settings {
 }
 
 fn expect_one_argument(stack: &Stack) {
-    if stack.height() != 1 {
+    if stack.top() != 1 {
         stack.refuse_argument(1, format_args!("expected 1 argument"));
     }
 }
 
 /// Runs a function that takes `count` optional settings, and returns their values.
 fn configure(stack: &Stack, count: i32, change: impl FnOnce(&mut Settings)) -> i32 {
-    if stack.height() > count {
+    if stack.top() > count {
         stack.refuse_argument(count + 1, format_args!("found too many arguments"));
     }
-    (stack.height()..count).for_each(|_| stack.push_nil());
+    (stack.top()..count).for_each(|_| stack.push_nil());
     let mut settings = settings(stack);
     change(&mut settings);
     match own_settings(stack) {
@@ -170,7 +169,7 @@ fn integer(stack: &Stack, position: i32, setting: &mut i32, range: RangeInclusiv
 
 /// The first argument, as a boolean, "on" or "off".
 fn switch_argument(stack: &Stack) -> Option<bool> {
-    match stack.get(1) {
+    match stack.value(1) {
         Value::Nil => None,
         Value::Boolean(is_on) => Some(is_on),
         _ => match stack.c_string_argument(1).to_bytes() {
@@ -189,7 +188,7 @@ fn switch(stack: &Stack, setting: &mut bool) {
 }
 
 fn non_finite(stack: &Stack, setting: &mut NonFinite) {
-    if let Value::String(b"null") = stack.get(1) {
+    if let Value::String(b"null") = stack.value(1) {
         *setting = NonFinite::Null;
     } else if let Some(is_on) = switch_argument(stack) {
         *setting = if is_on {
@@ -201,6 +200,6 @@ fn non_finite(stack: &Stack, setting: &mut NonFinite) {
     match setting {
         NonFinite::Refuse => stack.push_boolean(false),
         NonFinite::Write => stack.push_boolean(true),
-        NonFinite::Null => stack.push_string(b"null"),
+        NonFinite::Null => stack.push_text(b"null"),
     }
 }

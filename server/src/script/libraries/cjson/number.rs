@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use tessera_protocol::IntegerText;
 
-use crate::script::libraries::buffer::Buffer;
+use crate::script::stack::Buffer;
 
 /// Writes `%.{precision}g`, for a precision of 1 to 14.
 pub(super) fn write(output: &mut Buffer, number: f64, precision: i32) {

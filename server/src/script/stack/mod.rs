@@ -1,9 +1,13 @@
-//! Lua's C API, for the calls that are too hot for mlua's checked one.
+//! Lua's C API, for code that is too hot for mlua's checked one.
 //!
-//! A Lua error is a `longjmp`, and whatever allocates in Lua may raise one. So code that holds a
-//! [`Stack`] runs inside a protected call and owns nothing with a destructor while it uses it.
-//! Lua checks neither indices nor types here. All of that is the duty of this module's siblings,
-//! and is why a `Stack` never leaves `vm`.
+//! Lua checks neither indices nor types here, so these rules bind whatever holds a [`Stack`], and
+//! are why one never leaves `script`:
+//!
+//! - An index names a slot that exists, with a table in it where one is needed. A function that
+//!   pushes more than 20 values makes room first. Debug builds of Lua assert all this.
+//! - Borrowed bytes are not used once Lua no longer refers to their string.
+//! - An error, such as a failed allocation, is a `longjmp`. So the code runs inside a protected
+//!   call, and owns nothing with a destructor while it uses the stack.
 
 use std::ffi::{CStr, c_int};
 
@@ -13,7 +17,7 @@ use mlua::ffi::{self, lua_CFunction, lua_State};
 macro_rules! native {
     ($function:expr) => {{
         extern "C-unwind" fn native(state: *mut mlua::ffi::lua_State) -> std::ffi::c_int {
-            $function($crate::script::vm::stack::Stack(state))
+            $function($crate::script::stack::Stack(state))
         }
         native as mlua::ffi::lua_CFunction
     }};
@@ -26,7 +30,7 @@ macro_rules! api {
         impl Stack {$(
             $(#[$doc])*
             #[inline]
-            pub(super) fn $name(self, $($arg: $kind),*) $(-> $result)? {
+            pub(in crate::script) fn $name(self, $($arg: $kind),*) $(-> $result)? {
                 let $state = self.0;
                 // SAFETY: the state is live, and the caller keeps to the module's rules.
                 unsafe { $body }
@@ -34,6 +38,12 @@ macro_rules! api {
         )*}
     };
 }
+
+mod buffer;
+mod library;
+
+pub(super) use self::buffer::Buffer;
+pub(super) use self::library::{Function, Value, build};
 
 #[derive(Clone, Copy)]
 pub(super) struct Stack(pub(super) *mut lua_State);
@@ -62,16 +72,12 @@ api! { state;
     }
     fn check_kind(index: c_int, kind: c_int) { ffi::luaL_checktype(state, index, kind) }
     fn check_any(index: c_int) { ffi::luaL_checkany(state, index) }
-    fn check_integer(index: c_int) -> i32 { ffi::luaL_checkinteger(state, index) as i32 }
-    fn check_argument(holds: bool, index: c_int, message: &CStr) {
-        ffi::luaL_argcheck(state, holds.into(), index, message.as_ptr())
-    }
     fn length(index: c_int) -> usize { ffi::lua_objlen(state, index) }
 
     fn push_copy(index: c_int) { ffi::lua_pushvalue(state, index) }
     fn push_nil() { ffi::lua_pushnil(state) }
     fn push_boolean(value: bool) { ffi::lua_pushboolean(state, value.into()) }
-    fn push_number(value: f64) { ffi::lua_pushnumber(state, value) }
+    fn push_number(value: impl Into<f64>) { ffi::lua_pushnumber(state, value.into()) }
     fn push_text(text: &[u8]) { ffi::lua_pushlstring_(state, text.as_ptr().cast(), text.len()) }
     fn push_address(of: &'static u8) {
         ffi::lua_pushlightuserdata(state, std::ptr::from_ref(of).cast_mut().cast())

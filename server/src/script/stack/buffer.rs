@@ -4,14 +4,14 @@
 
 use std::{ptr, slice};
 
-use super::stack::Stack;
+use super::Stack;
 
 const INLINE: usize = 512;
 /// A few tables that refer to each other can describe any length. This much still fits in a state,
 /// along with the outgrown blocks and the finished string.
 const LIMIT: usize = 256 << 20;
 
-pub(super) struct Buffer<'a> {
+pub(crate) struct Buffer<'a> {
     stack: &'a Stack,
     /// The slot that keeps the block alive.
     slot: i32,
@@ -23,11 +23,11 @@ pub(super) struct Buffer<'a> {
 
 impl<'a> Buffer<'a> {
     /// Pushes one value, which stays on the stack for as long as the buffer is used.
-    pub(super) fn new(stack: &'a Stack) -> Self {
+    pub(crate) fn new(stack: &'a Stack) -> Self {
         stack.push_nil();
         Self {
             stack,
-            slot: stack.height(),
+            slot: stack.top(),
             inline: [0; INLINE],
             block: ptr::null_mut(),
             capacity: INLINE,
@@ -35,12 +35,12 @@ impl<'a> Buffer<'a> {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.length
     }
 
     #[inline]
-    pub(super) fn add(&mut self, bytes: &[u8]) {
+    pub(crate) fn add(&mut self, bytes: &[u8]) {
         if bytes.len() > self.capacity - self.length {
             self.grow(self.length + bytes.len());
         }
@@ -53,10 +53,10 @@ impl<'a> Buffer<'a> {
     }
 
     /// Pushes the content as a string, and empties the buffer.
-    pub(super) fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) {
         // SAFETY: the first `length` bytes have been written.
         let content = unsafe { slice::from_raw_parts(self.start(), self.length) };
-        self.stack.push_string(content);
+        self.stack.push_text(content);
         self.length = 0;
     }
 
@@ -71,7 +71,7 @@ impl<'a> Buffer<'a> {
     #[cold]
     fn grow(&mut self, needed: usize) {
         if needed > LIMIT {
-            (self.stack).fail(format_args!("resulting string is longer than 256 MiB"));
+            (self.stack).fail_here(format_args!("resulting string is longer than 256 MiB"));
         }
         let capacity = (needed + INLINE).max(self.capacity * 2).min(LIMIT);
         let block = self.stack.push_block(capacity);
