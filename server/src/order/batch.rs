@@ -9,6 +9,7 @@ use tessera_shard::{MAX_SHARDS, ShardSet};
 use super::Slot;
 use super::budget::Pressure;
 use super::part::{Input, Op, Part, recycle};
+use super::rendezvous::Rendezvous;
 use crate::session::Session;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
@@ -148,6 +149,8 @@ pub(super) struct Batch {
     pub(super) parts: Parts,
     /// The shards that meet after their own parts.
     pub(super) meeting: ShardSet,
+    /// Where its sessions are, if it carries any.
+    pub(super) carrier: Option<Arc<Rendezvous>>,
     /// Read when the batch gets its first request.
     pub(super) pressure: Option<Pressure>,
     /// Its turn with the herald, while notifications are on.
@@ -168,6 +171,7 @@ impl Batch {
             pieces: Vec::new(),
             parts: Parts((0..=shards).map(|_| None).collect()),
             meeting: ShardSet::EMPTY,
+            carrier: None,
             pressure: None,
             ticket: None,
             sent: PartSet::default(),
@@ -231,6 +235,7 @@ impl Batch {
         recycle(&mut self.queued);
         recycle(&mut self.pieces);
         self.slices.clear();
+        self.carrier = None;
         (self.sent, self.returned) = Default::default();
     }
 }

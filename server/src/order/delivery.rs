@@ -8,6 +8,7 @@ use super::connection::Life;
 use super::core::MAX_SPARE_BUFFER_BYTES;
 use super::part::Part;
 use super::{Core, News, Slot};
+use crate::session::Session;
 
 /// What precedes the element in an array of one.
 const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
@@ -45,14 +46,7 @@ impl Core<'_> {
             }
         }
         for session in part.sessions.drain(..) {
-            let connection = &mut self.connections[self.slots[&session.client.id]];
-            if session.is_closing {
-                connection.advance_to(Life::Closing);
-            }
-            let session = connection.session.insert(session);
-            session.end_opting();
-            self.batch.add_errands(session);
-            self.batch.end_slice(None);
+            self.session_returned(session);
         }
         self.upkeep.part_returned(&part);
         let key = part.terms.batch;
@@ -60,6 +54,17 @@ impl Core<'_> {
         batch.returned.insert(part.number);
         batch.parts.put_back(part);
         self.deliver_finished(key);
+    }
+
+    pub(super) fn session_returned(&mut self, session: Box<Session>) {
+        let connection = &mut self.connections[self.slots[&session.client.id]];
+        if session.is_closing {
+            connection.advance_to(Life::Closing);
+        }
+        let session = connection.session.insert(session);
+        session.end_opting();
+        self.batch.add_errands(session);
+        self.batch.end_slice(None);
     }
 
     /// Delivers each slice of a batch whose parts are all back.

@@ -29,6 +29,11 @@ impl Rendezvous {
         }
     }
 
+    /// Gives access to the work, unless all the shards have arrived.
+    pub(super) fn with_part<T>(&self, action: impl FnOnce(&mut Part) -> T) -> Option<T> {
+        Some(action(&mut self.gathering.lock().as_mut()?.part))
+    }
+
     /// Lends a shard. The last to arrive gets them all, in ascending order, with the work.
     pub(super) fn arrive(&self, shard: Box<Shard>) -> Option<Gathering> {
         let mut gathering = self.gathering.lock();

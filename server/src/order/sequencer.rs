@@ -103,7 +103,12 @@ impl Sequencer {
             batch.sent.insert(number);
             Some(part)
         };
-        let rendezvous = send_off(RENDEZVOUS).map(|part| Arc::new(Rendezvous::new(meeting, part)));
+        let rendezvous = send_off(RENDEZVOUS).map(|part| {
+            let has_sessions = !part.sessions.is_empty();
+            let rendezvous = Arc::new(Rendezvous::new(meeting, part));
+            batch.carrier = has_sessions.then(|| rendezvous.clone());
+            rendezvous
+        });
         let mut busy = ShardSet::EMPTY;
         for (shard, station) in stations.iter().enumerate() {
             let rendezvous = rendezvous

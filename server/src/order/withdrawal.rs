@@ -2,13 +2,15 @@
 //!
 //! A core withdraws each of its batches that no shard has begun, and answers for it. The parts stay
 //! in their inboxes, and later run only their errands. A batch that has begun must finish, and one
-//! that carries a session cannot give it back, so their connections wait for the script.
+//! that ends subscriptions has acted on that already, so their connections wait for the script.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use super::Core;
 use super::batch::{Batch, Piece, Step};
 use super::dispatch::abort_text;
-use super::{Core, Slot};
+use crate::commands::{Call, shutdown_at_once};
+use crate::session::Session;
 use crate::stats::Counter;
 
 const OPEN: u8 = 0;
@@ -40,15 +42,18 @@ impl Core<'_> {
         let keys: Vec<usize> = self.in_flight.iter().map(|(key, _)| key).collect();
         for key in keys {
             let batch = &self.in_flight[key];
-            let can_go_on = |slot: Slot| {
-                let connection = &self.connections[slot];
-                connection.session.is_some() && !connection.is_unsubscribing
-            };
             let mut waiting = batch.slices.iter().filter_map(|slice| slice.slot);
-            if !(waiting.all(can_go_on) && batch.shared.claim.withdraw()) {
+            if waiting.any(|slot| self.connections[slot].is_unsubscribing) {
                 continue;
             }
-            for slice in 0..batch.slices.len() {
+            let Some(sessions) = batch.withdraw() else {
+                continue;
+            };
+            for mut session in sessions {
+                self.shut_down_if_asked(key, &mut session);
+                self.session_returned(session);
+            }
+            for slice in 0..self.in_flight[key].slices.len() {
                 let batch = &mut self.in_flight[key];
                 if let Some(slot) = batch.slices[slice].slot.take() {
                     self.tally
@@ -58,9 +63,41 @@ impl Core<'_> {
             }
         }
     }
+
+    /// SHUTDOWN NOSAVE needs no shard, and is the only way out of some scripts.
+    fn shut_down_if_asked(&mut self, key: usize, session: &mut Session) {
+        let batch = &mut self.in_flight[key];
+        for step in &mut batch.steps {
+            if let Step::Command { op, is_muted } = step
+                && op.client == session.client.id
+                && op.entry.command.name == "shutdown"
+            {
+                let mut call = Call {
+                    server: self.server,
+                    config: &self.config,
+                    session,
+                    entry: op.entry,
+                    micros: self.micros,
+                };
+                *is_muted |=
+                    shutdown_at_once(&mut call, batch.shared.args(op), &mut batch.local).is_ok();
+            }
+        }
+    }
 }
 
 impl Batch {
+    /// Sees to it that no command runs, unless one has. Returns the sessions that it carried.
+    #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
+    fn withdraw(&self) -> Option<Vec<Box<Session>>> {
+        let withdraw = || self.shared.claim.withdraw();
+        match &self.carrier {
+            None => withdraw().then(Vec::new),
+            Some(rendezvous) => rendezvous
+                .with_part(|part| withdraw().then(|| std::mem::take(&mut part.sessions)))?,
+        }
+    }
+
     /// Plans a slice's replies anew, with the error for each command. Tells how many that makes.
     fn refuse(&mut self, slice: usize, error: &[u8]) -> usize {
         let (first, mut refused) = (self.pieces.len(), 0);
