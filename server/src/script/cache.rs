@@ -2,7 +2,7 @@
 //!
 //! The cache changes only while every shard is held, so its changes have their place in the order.
 //! Dispatch only looks into it: a call whose script it does not find holds every shard, and looks
-//! again when it runs.
+//! again when it runs. The one exception, `restore`, puts back a script that dispatch had found.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -82,6 +82,17 @@ impl Cache {
     /// EVAL: adds a script until it is the one that has been unused for longest.
     pub(super) fn admit(&self, source: &[u8], tally: &mut Tally) -> CommandResult<Arc<Script>> {
         self.find_or_add(source, |script| self.make_room_for(script, tally))
+    }
+
+    /// EVAL of a script that was evicted between the call's dispatch and its turn.
+    #[cold]
+    pub(super) fn restore(&self, script: &Arc<Script>, tally: &mut Tally) {
+        let dashmap::Entry::Vacant(place) = self.scripts.entry(script.digest) else {
+            return;
+        };
+        script.is_evicted.store(false, Relaxed);
+        drop(place.insert(script.clone()));
+        self.make_room_for(script, tally);
     }
 
     fn find_or_add(

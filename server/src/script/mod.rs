@@ -16,6 +16,7 @@ mod stack;
 mod vm;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Caller, CommandError, CommandResult, Db};
@@ -124,6 +125,9 @@ pub(crate) fn run(
         (None, _) => &scripts.cache.get(name).ok_or(NO_SCRIPT)?,
     };
     scripts.cache.touch(script);
+    if form.naming == Naming::Source && script.is_evicted.load(Relaxed) {
+        scripts.cache.restore(script, around.tally);
+    }
     let execution = Execution::new(around, form, request, script.flags)?;
     engine::with(&scripts.cache, |engine| {
         let call = Invocation {
