@@ -129,6 +129,7 @@ impl<'a> Db<'a> {
         match command.reach {
             Reach::All | Reach::EachShard => false,
             Reach::AllIf(test) if test(args) => false,
+            _ if args.is_empty() => true,
             _ => command.find_keys(args, add).is_some() && self.held.contains(shards),
         }
     }
