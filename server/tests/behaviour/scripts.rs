@@ -111,8 +111,13 @@ fn every_core_answers_busy_and_can_kill() {
         "while true do pcall(function() while true do redis.call('get', 'a') end end) end",
         "local function spin() while true do end end while true do xpcall(spin, spin) end",
         "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
+        "local function spawn() while true do pcall(coroutine.wrap(spawn)) end end spawn()",
+        "return ('a'):rep(100):find(('a*'):rep(50) .. 'b')",
+        "while true do pcall(string.gsub, ('a'):rep(1e6), '.-b', '') end",
+        "while true do string.rep('', 2^31 - 1) end",
+        "while true do string.rep('x', 1e7) end",
     ];
-    for (killer, script) in endless.into_iter().enumerate() {
+    for (killer, script) in (0..SHARDS).cycle().zip(endless) {
         runner.call(&["SCRIPT", "LOAD", script]);
         runner.send(&["EVAL", script, "0"]);
         others
@@ -150,6 +155,75 @@ fn commands_that_wait_behind_a_slow_script_get_busy_and_never_run() {
         .iter_mut()
         .for_each(|client| client.check("DBSIZE", "(integer) 0"));
     assert_eq!(runner.info("total_watched_keys"), 0);
+}
+
+#[test]
+fn commands_that_take_their_session_along_do_not_wait_for_a_slow_script() {
+    for shards in [1, SHARDS] {
+        let mut server = Server::tessera(shards, &["--busy-reply-threshold", "1000"]);
+        let (mut runner, mut others) = (server.connect(), on_each_core(&server));
+        let mut begin = |script| {
+            runner.send(&["EVAL", script, "0"]);
+            thread::sleep(std::time::Duration::from_millis(500));
+        };
+        begin("while true do end");
+        others[0].write(b"INFO\r\n");
+        others[1].write(b"SET a 1\r\nSUBSCRIBE news\r\n");
+        others[2].write(b"CONFIG SET maxmemory 1\r\n");
+        for at in [0, 1, 1, 2] {
+            others[at].expect(BUSY);
+        }
+        others[0].check("SCRIPT KILL", "OK");
+        others[1].wait_for("GET a", "(nil)");
+        others[2].check("CONFIG GET maxmemory", r#"["maxmemory", "0"]"#);
+        begin("redis.call('set', 'a', 1) while true do end");
+        others[0].check("SHUTDOWN NOSAVE", "(closed)");
+        assert_eq!(server.wait_for_exit().code(), Some(0));
+    }
+}
+
+#[test]
+fn eval_caches_a_script_that_its_own_pipeline_has_evicted() {
+    let server = Server::tessera(SHARDS, &[]);
+    let mut client = server.connect();
+    client.run("EVAL \"return 1\" 0");
+    client.run("MULTI");
+    client.pipeline(
+        (1..=501)
+            .rev()
+            .map(|number| format!("EVAL \"return {number}\" 0")),
+    );
+    client.run("EXEC");
+    client.check(
+        "EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 0",
+        "(integer) 1",
+    );
+    assert_eq!(client.info("number_of_cached_scripts"), 500);
+}
+
+#[test]
+fn the_collector_s_settings_end_with_the_script() {
+    let server = Server::tessera(1, &[]);
+    let mut client = server.connect();
+    for setting in ["setpause", "setstepmul"].repeat(2) {
+        let call = format!("EVAL \"return collectgarbage('{setting}', 9999)\" 0");
+        assert_eq!(client.integer(&call), 200);
+    }
+    client.run("EVAL \"collectgarbage('stop')\" 0");
+    assert!(client.integer("EVAL \"for i = 1, 3e5 do local t = {} end return gcinfo()\" 0") < 4096);
+}
+
+#[test]
+fn a_weak_table_makes_a_whole_reply() {
+    let server = Server::tessera(1, &[]);
+    let mut client = server.connect();
+    // The last string leaves the collector behind, so that it works while the reply is written.
+    let script = "local reply, long = { set = setmetatable({}, { __mode = 'k' }) }, ('x'):rep(1e6)
+        collectgarbage() collectgarbage('stop')
+        for i = 1, 1000 do reply.set[{}] = true end
+        collectgarbage('restart') long = long .. long return reply";
+    client.call(&["EVAL", script, "0"]);
+    client.check("PING", "PONG");
 }
 
 #[test]

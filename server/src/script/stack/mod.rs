@@ -125,6 +125,12 @@ api! { state;
     /// Raises the top value.
     fn raise() -> ! { ffi::lua_error(state) }
     fn collector(request: c_int) -> c_int { ffi::lua_gc(state, request, 0) }
+    /// Starts the collector, at Lua's default pace.
+    fn reset_collector() {
+        ffi::lua_gc(state, ffi::LUA_GCSETPAUSE, 200);
+        ffi::lua_gc(state, ffi::LUA_GCSETSTEPMUL, 200);
+        ffi::lua_gc(state, ffi::LUA_GCRESTART, 0);
+    }
 
     fn hook_period() -> c_int { ffi::lua_gethookcount(state) }
     fn set_hook(hook: ffi::lua_Hook, period: c_int) {

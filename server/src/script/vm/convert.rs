@@ -178,6 +178,10 @@ impl Writer<'_> {
     /// Writes the keys of the table on top, and for a map also its values.
     fn entries(&mut self, kind: Aggregate) {
         let (stack, table, mut len) = (self.stack, self.stack.top(), 0);
+        if stack.push_metatable(table) {
+            stack.pop(1);
+            replace_with_copy(stack, table);
+        }
         stack.push_nil();
         while stack.next(table) {
             stack.pop(1);
@@ -194,6 +198,19 @@ impl Writer<'_> {
             }
         }
     }
+}
+
+/// A weak table could lose entries between their count and their writing. Its copy cannot.
+#[cold]
+fn replace_with_copy(stack: Stack, table: c_int) {
+    stack.push_table(0, 0);
+    stack.push_nil();
+    while stack.next(table) {
+        stack.push_copy(-2);
+        stack.insert(-2);
+        stack.set(table + 1);
+    }
+    stack.replace(table);
 }
 
 /// What is out of range becomes the least integer, as in Redis on x86-64.

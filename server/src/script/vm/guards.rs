@@ -7,27 +7,32 @@ use mlua::ffi::{
     LUA_MULTRET, LUA_TNIL, LUA_TTABLE, LUA_TUSERDATA, lua_CFunction, lua_upvalueindex,
 };
 
-use super::with_visit;
+use super::strings::repeating;
+use super::{consult_host, with_visit};
 use crate::script::stack::{Stack, native};
 
 /// Its address is the key under which a read-only view's metatable has the table behind it.
 pub(super) static BEHIND: u8 = 0;
 
-/// Lua's matcher recurses once for each of these bytes in a pattern.
-const RECURSIVE: &[u8] = b"?*+-()";
-const MAX_PATTERN_DEPTH: usize = 5000;
 /// More than Lua's stack has room for.
 const MAX_UNPACKED: i64 = 1 << 20;
 
-/// Each of the first six takes a function of Lua's and returns its guarded form.
+/// Each of the first seven takes a function of Lua's and returns its guarded form.
 pub(super) const FUNCTIONS: &[(&str, lua_CFunction)] = &[
     ("writing", native!(|stack| enclose(stack, native!(writing)))),
     ("reading", native!(|stack| enclose(stack, native!(reading)))),
     (
-        "matching",
-        native!(|stack| enclose(stack, native!(matching))),
+        "repeating",
+        native!(|stack| enclose(stack, native!(repeating))),
     ),
-    ("finding", native!(|stack| enclose(stack, native!(finding)))),
+    (
+        "spawning",
+        native!(|stack| enclose(stack, native!(spawning))),
+    ),
+    (
+        "collecting",
+        native!(|stack| enclose(stack, native!(collecting))),
+    ),
     (
         "unpacking",
         native!(|stack| enclose(stack, native!(unpacking))),
@@ -80,27 +85,15 @@ fn pairs(stack: Stack) -> c_int {
     3
 }
 
-fn matching(stack: Stack) -> c_int {
-    let pattern = stack.text(2).unwrap_or_default();
-    if pattern.len() > MAX_PATTERN_DEPTH
-        && pattern
-            .iter()
-            .filter(|byte| RECURSIVE.contains(byte))
-            .count()
-            > MAX_PATTERN_DEPTH
-    {
-        stack.complain("pattern too complex");
-    }
+/// Each coroutine counts its own instructions, so new ones could keep a killed script going.
+fn spawning(stack: Stack) -> c_int {
+    consult_host(stack);
     stack.delegate()
 }
 
-fn finding(stack: Stack) -> c_int {
-    let is_plain = stack.is_true(4);
-    if is_plain {
-        stack.delegate()
-    } else {
-        matching(stack)
-    }
+fn collecting(stack: Stack) -> c_int {
+    with_visit(|visit| visit.has_used_collector = true);
+    stack.delegate()
 }
 
 /// Lua's own count of the results can overflow.

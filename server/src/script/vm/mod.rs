@@ -6,6 +6,7 @@
 mod api;
 mod convert;
 mod guards;
+mod strings;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -111,6 +112,8 @@ struct Visit<'a> {
     /// Present while a library loads.
     registered: Option<&'a mut Registered>,
     is_stopped: bool,
+    /// The code has called `collectgarbage`, whose settings must not outlast it.
+    has_used_collector: bool,
     outcome: Outcome,
 }
 
@@ -156,7 +159,7 @@ impl Vm {
         // There is no memory limit yet, so nothing here can raise an error.
         stack.push_function(native!(note_failure), 0);
         let is_compiled = stack.compile(include_bytes!("sandbox.lua"), SANDBOX);
-        for functions in [api::FUNCTIONS, guards::FUNCTIONS] {
+        for functions in [api::FUNCTIONS, guards::FUNCTIONS, strings::FUNCTIONS] {
             stack.push_table(0, functions.len());
             for (name, function) in functions {
                 stack.push_function(*function, 0);
@@ -169,7 +172,7 @@ impl Vm {
         stack.push_number(parts.fold(0.0, |number, part| number * 256.0 + part));
         stack.push_boolean(purpose == Purpose::Functions);
         assert!(
-            is_compiled && stack.protected_call(6, 4, 0) == 0,
+            is_compiled && stack.protected_call(7, 4, 0) == 0,
             "the sandbox is valid Lua"
         );
         stack.push_text(b"KEYS");
@@ -284,12 +287,16 @@ impl Vm {
             reply,
             registered,
             is_stopped: false,
+            has_used_collector: false,
             outcome: Outcome::default(),
         };
         let outer = VISIT.replace((&raw mut visit).cast());
         stack.push_copy(ENTER);
         let status = stack.protected_call(0, 0, HANDLER);
         VISIT.set(outer);
+        if visit.has_used_collector {
+            stack.reset_collector();
+        }
         let mut outcome = visit.outcome;
         if status != 0 {
             stack.set_top(ENTER);
@@ -450,7 +457,11 @@ fn note_failure(stack: Stack) -> c_int {
 }
 
 extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
-    let stack = Stack(state);
+    consult_host(Stack(state));
+}
+
+/// Raises an error if the host wants the code stopped.
+fn consult_host(stack: Stack) {
     let verdict = with_visit(|visit| visit.host.check().inspect_err(|_| visit.is_stopped = true));
     // Failing at every instruction gets out of any `pcall`.
     let period = if verdict.is_ok() { HOOK_PERIOD } else { 1 };

@@ -3,7 +3,7 @@
 -- Lua 5.1 has no read-only tables. So a script only ever holds views: empty tables that read
 -- through to the real one and refuse writes. The functions that ignore metatables are guarded.
 
-local api, guards, BEHIND, version, version_number, is_for_functions = ...
+local api, guards, strings, BEHIND, version, version_number, is_for_functions = ...
 local error, getmetatable, loadstring, next, setmetatable, tostring, type, xpcall =
   error, getmetatable, loadstring, next, setmetatable, tostring, type, xpcall
 local byte, concat, is_stopped = string.byte, table.concat, guards.is_stopped
@@ -58,7 +58,7 @@ if not is_for_functions then
   function redis.debug() end
 end
 
-local globals = pick(_G, [[_VERSION assert collectgarbage error gcinfo getmetatable ipairs rawequal
+local globals = pick(_G, [[_VERSION assert error gcinfo getmetatable ipairs rawequal
   select tonumber tostring type bit cjson cmsgpack struct coroutine math string table]], {})
 globals.os = { clock = os.clock }
 globals.pcall = guards.pcall
@@ -68,10 +68,10 @@ globals.pairs = guards.iterating(next, globals.next)
 globals.unpack = guards.unpacking(unpack)
 table.insert = guards.writing(table.insert)
 math.random, math.randomseed = guards.random, guards.randomseed
-string.find = guards.finding(string.find)
-for name in ("match gmatch gfind gsub"):gmatch("%S+") do
-  string[name] = guards.matching(string[name])
-end
+pick(strings, "find match gmatch gsub", string)
+string.gfind, string.rep = string.gmatch, guards.repeating(string.rep)
+coroutine.create, coroutine.wrap = guards.spawning(coroutine.create), guards.spawning(coroutine.wrap)
+globals.collectgarbage = guards.collecting(collectgarbage)
 
 -- Lua runs no hook in a handler of the hook's own error, so nothing could stop that handler.
 function globals.xpcall(body, handler)
