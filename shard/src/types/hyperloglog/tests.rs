@@ -75,6 +75,15 @@ fn runs_that_do_not_cover_the_registers_are_refused() {
 }
 
 #[test]
+fn a_last_code_that_is_cut_short_is_refused() {
+    let bytes = &EMPTY[..EMPTY.len() - 1];
+    with_value(bytes, |value| {
+        assert_eq!(raise(value, 0, 1), Err(Invalid::Registers));
+        assert_eq!(value.bytes(), bytes);
+    });
+}
+
+#[test]
 fn registers_beyond_any_count_are_refused() {
     for rank in [50, 51, 63] {
         let mut union = Union::new();
