@@ -28,6 +28,21 @@ pub(crate) fn initial(settings: &Settings, now: Millis) -> u32 {
     }
 }
 
+/// The stamp of a key that comes with a history. Only what the policy keeps counts.
+pub(crate) fn restored(
+    settings: &Settings,
+    now: Millis,
+    idle_seconds: Option<u64>,
+    frequency: Option<u8>,
+) -> u32 {
+    /// Half of the stamp's range, so that the key can grow older without wrapping.
+    const MAX_IDLE_SECONDS: u64 = (1 << (31 + TICK_BITS)) / 1000;
+    match settings.maxmemory_policy.victim {
+        Victim::LeastFrequentlyUsed => minute(now) | frequency.map_or(INITIAL_COUNTER, u32::from),
+        _ => tick(now - idle_seconds.unwrap_or(0).min(MAX_IDLE_SECONDS) as Millis * 1000),
+    }
+}
+
 /// The stamp of a key that is looked up now.
 #[inline]
 pub(crate) fn used(stamp: u32, settings: &Settings, now: Millis, rng: &mut Rng) -> u32 {

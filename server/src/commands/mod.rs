@@ -4,6 +4,7 @@ mod client;
 mod command;
 mod config;
 mod connection;
+mod function_dump;
 mod help;
 mod info;
 pub(crate) mod internal;
@@ -28,6 +29,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::PubSub, subscribe::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Scripting, scripting::COMMANDS),
+    (Group::Scripting, function_dump::COMMANDS),
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, client::COMMANDS),
     (Group::Connection, tracking::COMMANDS),

@@ -10,7 +10,8 @@ use super::config::EVERY_NODE;
 use super::{Action, Call, SequencedHandler};
 use crate::script::{Form, Kind, Library, Naming};
 
-const EVERY_SHARD: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
+pub(super) const EVERY_SHARD: &[&str] =
+    &["request_policy:all_shards", "response_policy:all_succeeded"];
 const ANY_SHARD: &[&str] = &["request_policy:all_shards", "response_policy:one_succeeded"];
 
 /// The router narrows the reach of a script that is proven to touch only its declared keys.
@@ -45,7 +46,11 @@ const fn caller(
 }
 
 /// Holding every shard gives a command its place among all calls.
-const fn ordered(name: &'static str, arity: i32, handler: SequencedHandler) -> Command<Action> {
+pub(super) const fn ordered(
+    name: &'static str,
+    arity: i32,
+    handler: SequencedHandler,
+) -> Command<Action> {
     Command::new(name, arity, Action::Sequenced(handler))
         .flags(&[F::NOSCRIPT])
         .reach(Reach::All)

@@ -58,6 +58,36 @@ impl Catalog {
         Some(())
     }
 
+    fn clear(&mut self, vm: &mut Vm) {
+        while let Some(name) = self.libraries.keys().next().cloned() {
+            self.remove(&name, vm);
+        }
+    }
+
+    /// Checks that other libraries can join these, or replace those of the same names.
+    fn admit_all(&self, new: &Self, may_replace: bool) -> CommandResult {
+        let taken = |what, name: &[u8]| Err(CommandError::echoing(what, name, " already exists"));
+        if !may_replace
+            && let Some(name) = new
+                .libraries
+                .keys()
+                .find(|name| self.libraries.contains_key(*name))
+        {
+            return taken("ERR Library ", name);
+        }
+        for function in new
+            .libraries
+            .values()
+            .flat_map(|library| &library.functions)
+        {
+            let old = self.by_name.get(&function.name.to_ascii_lowercase());
+            if old.is_some_and(|(_, owner)| !new.libraries.contains_key(owner)) {
+                return taken("ERR Function ", &function.name);
+            }
+        }
+        Ok(())
+    }
+
     /// Checks that a library's functions can join those of the other libraries.
     fn admit(&self, library: &[u8], registered: &Registered) -> CommandResult {
         if registered.is_empty() {
@@ -81,6 +111,14 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+/// What FUNCTION RESTORE does about the libraries that exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RestorePolicy {
+    Flush,
+    Append,
+    Replace,
 }
 
 #[derive(Default)]
@@ -112,6 +150,39 @@ impl Functions {
 
     /// Adds a library or changes nothing, and returns its name.
     pub(crate) fn load(&self, source: &[u8], may_replace: bool) -> CommandResult<Vec<u8>> {
+        self.load_into(&self.catalog, source, may_replace)
+    }
+
+    /// Adds all of the libraries, or changes nothing.
+    pub(crate) fn restore(&self, sources: &[Vec<u8>], policy: RestorePolicy) -> CommandResult {
+        let staged = Mutex::default();
+        let loaded = (sources.iter())
+            .try_for_each(|source| self.load_into(&staged, source, false).map(drop));
+        self.with_vm(|vm| {
+            let (mut new, mut catalog) = (staged.into_inner(), self.catalog.lock());
+            let admitted = loaded.and_then(|()| match policy {
+                RestorePolicy::Flush => Ok(()),
+                _ => catalog.admit_all(&new, policy == RestorePolicy::Replace),
+            });
+            admitted.inspect_err(|_| new.clear(vm))?;
+            if policy == RestorePolicy::Flush {
+                catalog.clear(vm);
+            }
+            new.libraries
+                .keys()
+                .for_each(|name| _ = catalog.remove(name, vm));
+            catalog.libraries.extend(new.libraries);
+            catalog.by_name.extend(new.by_name);
+            Ok(())
+        })
+    }
+
+    fn load_into(
+        &self,
+        catalog: &Mutex<Catalog>,
+        source: &[u8],
+        may_replace: bool,
+    ) -> CommandResult<Vec<u8>> {
         let (engine, name) = shebang::library_metadata(source)?;
         if !is_valid_name(&name) {
             return Err(CommandError::Message(BAD_NAME));
@@ -121,7 +192,7 @@ impl Functions {
                 &engine,
                 "' not found",
             ));
-        } else if !may_replace && self.catalog.lock().libraries.contains_key(&name) {
+        } else if !may_replace && catalog.lock().libraries.contains_key(&name) {
             return Err(CommandError::echoing(
                 "ERR Library '",
                 &name,
@@ -131,7 +202,7 @@ impl Functions {
         self.with_vm(|vm| {
             let mut registered = Registered::default();
             let loaded = register(vm, source, &mut registered);
-            let mut catalog = self.catalog.lock();
+            let mut catalog = catalog.lock();
             if let Err(error) = loaded.and_then(|()| catalog.admit(&name, &registered)) {
                 registered
                     .values()

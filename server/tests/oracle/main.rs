@@ -9,4 +9,5 @@ mod differential;
 mod effects;
 mod keyspace;
 mod metadata;
+mod payloads;
 mod transcripts;

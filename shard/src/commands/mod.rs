@@ -1,6 +1,7 @@
 //! The commands that work on keys, one family to a module.
 
 mod bitmaps;
+mod dump;
 mod expire;
 mod geo;
 mod hashes;
@@ -28,6 +29,7 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, keys::COMMANDS),
     (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),
+    (Group::Generic, dump::COMMANDS),
     (Group::Hash, hashes::COMMANDS),
     (Group::List, lists::COMMANDS),
     (Group::Set, sets::COMMANDS),

@@ -129,15 +129,26 @@ impl Db<'_> {
     pub(crate) fn adopt(
         &mut self,
         key: &[u8],
+        contents: (Value, Option<Millis>),
+        announce: impl FnOnce(&mut Self),
+    ) {
+        let stamp = access::initial(self.settings(), self.now());
+        self.adopt_stamped(key, contents, stamp, announce);
+    }
+
+    /// As `adopt`, with a given stamp for eviction.
+    pub(crate) fn adopt_stamped(
+        &mut self,
+        key: &[u8],
         (value, deadline): (Value, Option<Millis>),
+        stamp: u32,
         announce: impl FnOnce(&mut Self),
     ) {
         let (database, kind) = (self.caller.database, value.kind);
         let (shard, context) = self.home(key);
         let (place, before) = shard.put(context, database, key, value, deadline.into());
-        let stamp = access::initial(&shard.settings, context.now);
-        shard.table(database).set_access(place, stamp);
         shard.written(context, database, key, place, Before::Nothing);
+        shard.table(database).set_access(place, stamp);
         announce(self);
         if let Before::OtherValue(old_kind) = before {
             self.announce(key, Event::OVERWRITTEN);

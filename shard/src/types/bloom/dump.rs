@@ -81,6 +81,12 @@ fn parse_layer(fields: &mut Fields) -> Option<(Shape, usize)> {
     is_possible.then_some((shape, items))
 }
 
+impl Layer {
+    pub(crate) fn array(&self) -> Vec<u8> {
+        self.bits.read(0..self.shape.bytes)
+    }
+}
+
 impl Bloom {
     pub(crate) fn header(&self) -> Vec<u8> {
         let mut header = Vec::new();

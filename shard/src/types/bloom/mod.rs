@@ -41,7 +41,7 @@ impl Hashes {
 pub(crate) struct Shape {
     pub(crate) capacity: usize,
     pub(crate) error_rate: f64,
-    bits_per_item: f64,
+    pub(crate) bits_per_item: f64,
     pub(crate) hashes: usize,
     pub(crate) bytes: usize,
 }

@@ -56,6 +56,10 @@ impl Header {
             .fold(self.tables * size_of::<Table>(), usize::saturating_add)
     }
 
+    pub(crate) fn array_lens(&self) -> impl Iterator<Item = usize> {
+        (0..self.tables).map(|table| self.shape.table_bytes(table))
+    }
+
     /// A filter with no slot filled yet.
     pub(crate) fn into_filter(self) -> Cuckoo {
         let mut filter = Cuckoo::new(self.shape);
@@ -83,6 +87,14 @@ impl Cuckoo {
 
     pub(crate) fn array_lens(&self) -> impl Iterator<Item = usize> {
         self.tables.iter().map(|table| table.slots.len())
+    }
+
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = &[u8]> {
+        self.tables.iter().map(|table| &*table.slots)
+    }
+
+    pub(crate) fn arrays_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        self.tables.iter_mut().map(|table| &mut *table.slots)
     }
 
     pub(crate) fn chunk(&self, offset: usize) -> Option<&[u8]> {

@@ -20,9 +20,9 @@ use timed::Timed;
 use super::dict::Dict;
 pub(crate) use super::dict::Element as Field;
 use super::packed::{self, Gap, Reader, item_len};
-use crate::Millis;
 use crate::db::Write;
-use crate::value::{Kind, Object, Stored, ValueType};
+use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::{Millis, PackLimits};
 
 /// The latest deadline that a field can have, as in Redis.
 pub(crate) const MAX_DEADLINE: Millis = (1 << 46) - 1;
@@ -35,6 +35,26 @@ pub(crate) enum Hash {
 
 impl ValueType for Hash {
     const KIND: Kind = Kind::Hash;
+}
+
+impl Hash {
+    /// The value that holds these fields, whose names are distinct.
+    pub(crate) fn value(fields: &[Field], limits: PackLimits, seed: u64) -> Value<'static> {
+        let is_long = |field: &Field| field.key.len().max(field.value.len()) > limits.value;
+        if fields.len() > limits.entries || fields.iter().any(is_long) {
+            let mut dict = Box::new(Dict::new(seed));
+            fields.iter().for_each(|field| _ = dict.insert(*field));
+            return Value::object(Self::Table(dict));
+        }
+        if fields.iter().any(|field| field.deadline.is_some()) {
+            return Value::object(Self::Timed(Timed::of(fields.iter().copied())));
+        }
+        let mut bytes = Vec::new();
+        for item in fields.iter().flat_map(|field| [field.key, field.value]) {
+            packed::push_item(&mut bytes, item);
+        }
+        Value::packed::<Self>(bytes)
+    }
 }
 
 impl Object for Hash {

@@ -21,7 +21,7 @@ use run::{Run, encode, encoded_len};
 
 use crate::Settings;
 use crate::db::Write;
-use crate::value::{Kind, Object, Stored, ValueType};
+use crate::value::{Kind, Object, Stored, Value, ValueType};
 
 const HEADER: usize = size_of::<u16>();
 
@@ -118,6 +118,32 @@ fn pack(run: Run) -> Vec<u8> {
     match run.len {
         0 => Vec::new(),
         len => [&(len as u16).to_le_bytes(), run.bytes].concat(),
+    }
+}
+
+impl List {
+    /// The value that holds these items.
+    pub(crate) fn value<'a>(
+        items: impl Iterator<Item = &'a [u8]>,
+        settings: &Settings,
+    ) -> Value<'static> {
+        let (mut items, mut bytes, mut len) = (items.peekable(), Vec::new(), 0);
+        let limit = Limit::of(settings);
+        while let Some(item) =
+            items.next_if(|item| limit.holds(len + 1, bytes.len() + encoded_len(item)))
+        {
+            let start = bytes.len();
+            bytes.resize(start + encoded_len(item), 0);
+            encode(item, &mut bytes[start..]);
+            len += 1;
+        }
+        let run = Run { bytes: &bytes, len };
+        if items.peek().is_none() {
+            return Value::packed::<Self>(pack(run));
+        }
+        let mut list = Self::of(run);
+        items.for_each(|item| list.push(End::Right, item, Limit::of_blocks(settings)));
+        Value::object(list)
     }
 }
 

@@ -134,6 +134,14 @@ impl Log {
             .take_while(move |entry| entry.id >= start)
     }
 
+    /// The entries of each block that has any.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = Vec<Entry<'_>>> {
+        let blocks = self.sealed.values().chain(&self.tail);
+        blocks
+            .filter(|block| block.len() > 0)
+            .map(|block| block.entries().collect())
+    }
+
     pub(crate) fn last(&self) -> Option<Entry<'_>> {
         let mut blocks = self.tail.iter().chain(self.sealed.values().rev());
         blocks.find_map(|block| block.entries().last())
@@ -294,7 +302,7 @@ impl Log {
     }
 
     /// How many entries had been added up to and including this id, where the counters can tell.
-    pub(super) fn added_up_to(&self, id: Id) -> Option<u64> {
+    pub(crate) fn added_up_to(&self, id: Id) -> Option<u64> {
         if self.entries_added == 0 || (self.len == 0 && id <= self.last_id) {
             return Some(self.entries_added);
         }

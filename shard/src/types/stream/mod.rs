@@ -78,7 +78,7 @@ fn group_memory(name: &[u8], group: &Group) -> usize {
 }
 
 impl Stream {
-    fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             log: Log::default(),
             groups: BTreeMap::new(),
@@ -126,6 +126,21 @@ impl Stream {
         self.groups_memory += group_memory(name, &group);
         self.groups.insert(name.into(), Box::new(group));
         self.group_mut(name)
+    }
+
+    /// Adds a whole group, and tells whether the name was free.
+    pub(crate) fn insert_group(&mut self, name: &[u8], group: Group) -> bool {
+        let is_free = !self.groups.contains_key(name);
+        if is_free {
+            self.groups_memory += group_memory(name, &group);
+            self.groups.insert(name.into(), Box::new(group));
+        }
+        is_free
+    }
+
+    /// As `Write::append`, for a stream outside the keyspace.
+    pub(crate) fn push<'a>(&mut self, id: Id, pairs: impl Pairs<'a>, settings: &Settings) {
+        self.log.push(id, pairs, settings.into());
     }
 
     /// Tells whether the group existed.
@@ -212,6 +227,15 @@ impl Stream {
     /// The entry that a producer's message became, if that is still remembered.
     pub(crate) fn recall(&self, producer: &[u8], message: &[u8]) -> Option<Id> {
         self.producers()?.find(producer, message)
+    }
+
+    /// Sets the lifetime counts of producers' messages.
+    pub(crate) fn set_message_counts(&mut self, added: u64, duplicates: u64) {
+        if self.producers.is_some() || (added, duplicates) != (0, 0) {
+            self.producers
+                .get_or_insert_default()
+                .set_counts(added, duplicates);
+        }
     }
 
     pub(crate) fn count_duplicate(&mut self) {

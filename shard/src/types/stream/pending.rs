@@ -126,6 +126,17 @@ impl Pending {
         (owned.into_iter().flatten()).map(|id| (*id, self.by_id[id].delivery))
     }
 
+    /// The entries without an owner, in the order of their release.
+    pub(crate) fn released(&self) -> impl Iterator<Item = Id> {
+        let mut records: Vec<_> = self
+            .by_id
+            .iter()
+            .filter(|(_, record)| record.delivery.owner.is_none())
+            .collect();
+        records.sort_by_key(|(_, record)| record.turn);
+        records.into_iter().map(|(id, _)| *id)
+    }
+
     /// The indexed entries: the released ones, then the others from the longest idle.
     pub(super) fn by_age(&mut self) -> impl Iterator<Item = (Id, Delivery)> {
         let by_id = &self.by_id;
@@ -169,7 +180,7 @@ impl Pending {
 
     /// Makes an entry pending, or changes its state.
     #[inline]
-    pub(super) fn set(&mut self, id: Id, delivery: Delivery) {
+    pub(crate) fn set(&mut self, id: Id, delivery: Delivery) {
         let turn = self.next_turn;
         self.next_turn += 1;
         let record = Record { delivery, turn };
@@ -232,12 +243,12 @@ impl Pending {
     }
 
     #[inline]
-    pub(super) fn consumer_mut(&mut self, id: ConsumerId) -> &mut Consumer {
+    pub(crate) fn consumer_mut(&mut self, id: ConsumerId) -> &mut Consumer {
         &mut self.consumers[id.0 as usize]
     }
 
     /// Adds a consumer under a name that is not taken.
-    pub(super) fn add_consumer(&mut self, name: &[u8], now: Millis) -> ConsumerId {
+    pub(crate) fn add_consumer(&mut self, name: &[u8], now: Millis) -> ConsumerId {
         let consumer = Consumer {
             name: name.into(),
             seen_at: now,

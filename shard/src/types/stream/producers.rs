@@ -99,6 +99,24 @@ impl Producers {
         self.by_name.get(producer)?.ids.get(message).copied()
     }
 
+    /// Each producer's name, with its messages from the oldest.
+    pub(crate) fn iter(
+        &self,
+    ) -> impl Iterator<Item = (&[u8], impl ExactSizeIterator<Item = (&[u8], Id)>)> {
+        self.by_name
+            .iter()
+            .map(|(name, Producer { ids, queue, .. })| {
+                (
+                    &**name,
+                    queue.iter().map(|(message, _)| (&**message, ids[message])),
+                )
+            })
+    }
+
+    pub(super) fn set_counts(&mut self, added: u64, duplicates: u64) {
+        (self.added, self.duplicates) = (added, duplicates);
+    }
+
     pub(super) fn count_duplicate(&mut self) {
         self.duplicates += 1;
     }

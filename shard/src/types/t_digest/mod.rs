@@ -88,6 +88,49 @@ impl TDigest {
         }
     }
 
+    /// A digest of these means and positive weights, unless none could have them.
+    pub(crate) fn restored(
+        compression: usize,
+        nodes: &[(f64, u64)],
+        (min, max): (f64, f64),
+        compressions: u64,
+        is_compressed: bool,
+    ) -> Option<Self> {
+        let mut digest = Self::new(compression);
+        digest.tally.compressions = i64::try_from(compressions).ok()? as usize;
+        let (Some(first), Some(last)) = (nodes.first(), nodes.last()) else {
+            return Some(digest);
+        };
+        let is_possible = [min, max, first.0, last.0]
+            .iter()
+            .all(|value| value.is_finite())
+            && nodes.is_sorted_by(|a, b| a.0 <= b.0);
+        let weight = (nodes.iter()).try_fold(0i64, |sum, node| sum.checked_add_unsigned(node.1));
+        digest.tally.weight = weight.filter(|_| is_possible)? as u64;
+        // Another server's rounding can leave a mean just outside the range.
+        (digest.min, digest.max) = (min.min(first.0), max.max(last.0));
+        digest.nodes = nodes
+            .iter()
+            .map(|&(mean, weight)| Centroid { mean, weight })
+            .collect();
+        if is_compressed && nodes.len() <= compression + EXTRA_CENTROIDS {
+            (digest.tally.merged_nodes, digest.tally.merged_weight) =
+                (nodes.len(), digest.tally.weight);
+        }
+        Some(digest)
+    }
+
+    /// The mean and weight of each centroid and buffered observation, in ascending order.
+    pub(crate) fn sorted_nodes(&self) -> Vec<(f64, u64)> {
+        let mut nodes: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|node| (node.mean, node.weight))
+            .collect();
+        nodes.sort_by(|a, b| a.0.total_cmp(&b.0));
+        nodes
+    }
+
     pub(crate) fn compression(&self) -> usize {
         self.compression
     }

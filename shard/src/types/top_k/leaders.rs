@@ -78,6 +78,22 @@ impl Leaders {
         })
     }
 
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&[u8], u32, u32)> {
+        self.heap.iter().map(|entry| {
+            let seat = &self.seats[entry.seat as usize];
+            (
+                seat.item.as_deref().unwrap_or_default(),
+                seat.fingerprint,
+                entry.count,
+            )
+        })
+    }
+
+    pub(super) fn fill(&mut self, position: usize, item: &[u8], fingerprint: u32, count: u32) {
+        self.reseat(self.heap[position].seat, item, fingerprint);
+        self.heap[position].count = count;
+    }
+
     /// The item's position in the heap.
     pub(super) fn find(&self, item: &[u8], fingerprint: u32) -> Option<usize> {
         let holds_item = |&seat: &u32| self.seats[seat as usize].item.as_deref() == Some(item);

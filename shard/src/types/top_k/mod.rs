@@ -68,6 +68,32 @@ impl TopK {
         &self.cells
     }
 
+    /// The whole random state.
+    pub(crate) fn draws(&self) -> u64 {
+        self.decay.draws
+    }
+
+    /// Each heap entry's item, fingerprint and count, which are empty and zero if it is unused.
+    pub(crate) fn heap(&self) -> impl Iterator<Item = (&[u8], u32, u32)> {
+        self.leaders.entries()
+    }
+
+    /// Sets each cell's fingerprint and count, row by row, and the random state.
+    pub(crate) fn restore_cells(&mut self, words: impl Iterator<Item = u32>, draws: u64) {
+        let cells = self.cells.cells.as_flattened_mut();
+        (cells.iter_mut().zip(words)).for_each(|(cell, word)| *cell = word);
+        self.decay.draws = draws;
+    }
+
+    /// Fills an unused heap entry, unless another has the item. Tells whether it did.
+    pub(crate) fn restore_leader(&mut self, position: usize, item: &[u8], count: u32) -> bool {
+        let is_new = !self.contains(item);
+        if is_new {
+            self.leaders.fill(position, item, fingerprint(item), count);
+        }
+        is_new
+    }
+
     /// About the most steps that `add` takes. A count above `40 / (1 - decay)` is as good as safe
     /// from decay, and a lower one can fall no further than to zero.
     pub(crate) fn steps(&self, item: &[u8], increment: u32) -> usize {

@@ -1,0 +1,100 @@
+//! DUMP and RESTORE.
+
+use tessera_protocol::Reply;
+
+use crate::rdb::payload;
+use crate::{
+    Args, Command, CommandError, CommandResult, Db, Event, Flags as F, KeyFlags as K, KeySpec,
+    access,
+};
+
+pub(super) static COMMANDS: &[Command] = &[
+    Command::data("dump", 2, dump)
+        .flags(&[F::READONLY])
+        .keys(&[KeySpec::at(1, K::RO_ACCESS)])
+        .tips(&["nondeterministic_output"])
+        .doc("key", "Gives a key's value as a payload for RESTORE."),
+    Command::data("restore", -4, restore)
+        .flags(&[F::WRITE, F::DENYOOM])
+        .keys(&[KeySpec::at(1, K::OW_UPDATE)])
+        .categories(&["dangerous"])
+        .doc(
+            "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
+            "Makes a key from a payload of DUMP.",
+        ),
+];
+
+/// DUMP key
+fn dump(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let key = args.key()?;
+    db.entry(key);
+    reply.bulk_or_null((db.peek(key)).map(|entry| payload::dump_value(entry, db.settings())));
+    Ok(())
+}
+
+#[derive(Default)]
+struct Options {
+    replace: bool,
+    is_absolute: bool,
+    idle_seconds: Option<u64>,
+    frequency: Option<u8>,
+}
+
+impl Options {
+    fn parse(mut args: Args) -> CommandResult<Self> {
+        const BAD_IDLE: CommandError =
+            CommandError::Message("ERR Invalid IDLETIME value, must be >= 0");
+        const BAD_FREQ: CommandError =
+            CommandError::Message("ERR Invalid FREQ value, must be >= 0 and <= 255");
+        let mut options = Self::default();
+        while !args.is_empty() {
+            if args.keyword("REPLACE") {
+                options.replace = true;
+            } else if args.keyword("ABSTTL") {
+                options.is_absolute = true;
+            } else if options.frequency.is_none() && args.keyword("IDLETIME") {
+                options.idle_seconds = Some(args.integer()?.try_into().map_err(|_| BAD_IDLE)?);
+            } else if options.idle_seconds.is_none() && args.keyword("FREQ") {
+                options.frequency = Some(args.integer()?.try_into().map_err(|_| BAD_FREQ)?);
+            } else {
+                return Err(CommandError::Syntax);
+            }
+        }
+        Ok(options)
+    }
+}
+
+/// RESTORE key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]
+fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (key, mut ttl) = (args.key()?, args);
+    let serialized = args.nth(1).ok_or(CommandError::Syntax)?;
+    let options = Options::parse(args)?;
+    if !options.replace && db.probe(key).is_some() {
+        return Err(CommandError::Message(
+            "BUSYKEY Target key name already exists.",
+        ));
+    }
+    let deadline = match ttl.integer()? {
+        ..0 => return Err(CommandError::Message("ERR Invalid TTL value, must be >= 0")),
+        0 => None,
+        time if options.is_absolute => Some(time),
+        // As in Redis, a sum that overflows lies in the past.
+        time => Some(time.wrapping_add(db.now())),
+    };
+    let value = payload::parse_value(db, serialized)?;
+    if deadline.is_some_and(|deadline| deadline <= db.now()) {
+        db.remove(key);
+    } else {
+        let stamp = access::restored(
+            db.settings(),
+            db.now(),
+            options.idle_seconds,
+            options.frequency,
+        );
+        db.adopt_stamped(key, (value, deadline), stamp, |db| {
+            db.announce(key, Event::generic("restore"))
+        });
+    }
+    reply.ok();
+    Ok(())
+}

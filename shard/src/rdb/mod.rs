@@ -1,0 +1,152 @@
+//! Values in Redis's RDB encodings, to and from bytes in memory.
+//!
+//! ```text
+//! in a DUMP payload: | type | body | version: 2 | CRC-64: 8 |
+//! in a snapshot:     | type | key | body |
+//! ```
+//!
+//! So [`write_body`] tells the type instead of writing it, and [`read_body`] is told it and stops at
+//! the body's end. Reading needs no keyspace, and trusts nothing: a value is rebuilt from its
+//! elements, in the form that this server's settings call for.
+
+mod collections;
+mod listpack;
+pub(crate) mod payload;
+mod sketches;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod ziplist;
+
+use fastrand::Rng;
+use wire::{Reader, Writer};
+
+use crate::table::Entry;
+use crate::value::{Kind, Stored, Str, Value, ValueType};
+use crate::{CommandError, Millis, Settings};
+
+/// The bytes that name encodings.
+mod tag {
+    pub(super) const STRING: u8 = 0;
+    pub(super) const LIST: u8 = 1;
+    pub(super) const SET: u8 = 2;
+    pub(super) const ZSET_TEXT: u8 = 3;
+    pub(super) const HASH: u8 = 4;
+    pub(super) const ZSET: u8 = 5;
+    pub(super) const MODULE: u8 = 7;
+    pub(super) const HASH_ZIPMAP: u8 = 9;
+    pub(super) const LIST_ZIPLIST: u8 = 10;
+    pub(super) const SET_INTSET: u8 = 11;
+    pub(super) const ZSET_ZIPLIST: u8 = 12;
+    pub(super) const HASH_ZIPLIST: u8 = 13;
+    pub(super) const LIST_ZIPLISTS: u8 = 14;
+    pub(super) const STREAM: u8 = 15;
+    pub(super) const HASH_LISTPACK: u8 = 16;
+    pub(super) const ZSET_LISTPACK: u8 = 17;
+    pub(super) const LIST_LISTPACKS: u8 = 18;
+    pub(super) const STREAM_COUNTERS: u8 = 19;
+    pub(super) const SET_LISTPACK: u8 = 20;
+    pub(super) const STREAM_ACTIVITY: u8 = 21;
+    /// Valkey and the release candidates of Redis 7.4 each have a layout under this number.
+    pub(super) const HASH_TIMED_EARLY: u8 = 22;
+    pub(super) const HASH_TIMED_LISTPACK_EARLY: u8 = 23;
+    pub(super) const HASH_TIMED: u8 = 24;
+    pub(super) const HASH_TIMED_LISTPACK: u8 = 25;
+    pub(super) const STREAM_PRODUCERS: u8 = 26;
+    pub(super) const STREAM_RELEASED: u8 = 27;
+    pub(super) const ARRAY: u8 = 28;
+    pub(super) const FUNCTION: u8 = 245;
+}
+
+/// The RDB version of Redis 8.8.
+const NEWEST_VERSION: u16 = 14;
+/// The RDB version of Valkey 9.
+const VALKEY_VERSION: u16 = 80;
+
+/// The oldest RDB version that has an encoding. DUMP itself begins at 6.
+fn first_version(tag: u8) -> u16 {
+    match tag {
+        tag::ZSET | tag::MODULE => 8,
+        tag::STREAM => 9,
+        tag::STREAM_COUNTERS | tag::FUNCTION => 10,
+        tag::STREAM_ACTIVITY => 11,
+        tag::HASH_TIMED => 12,
+        tag::STREAM_PRODUCERS => 13,
+        tag::STREAM_RELEASED => 14,
+        _ => 6,
+    }
+}
+
+/// Why bytes give no value.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Error {
+    Damaged,
+    /// It names a type that this server lacks.
+    Unsupported(String),
+    /// It expands to more than is allowed.
+    TooLarge(CommandError),
+}
+
+type Result<T = ()> = std::result::Result<T, Error>;
+
+fn ensure(is_sound: bool) -> Result {
+    is_sound.then_some(()).ok_or(Error::Damaged)
+}
+
+/// What a value depends on besides its bytes.
+pub(crate) struct Loading<'a> {
+    pub(crate) version: u16,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Millis,
+    pub(crate) rng: Rng,
+}
+
+/// Reads the value that follows a type byte.
+fn read_body(tag: u8, reader: &mut Reader, loading: &mut Loading) -> Result<Value<'static>> {
+    use tag::*;
+    match tag {
+        STRING => Ok(Value::string(reader.string()?.into_owned())),
+        LIST | LIST_ZIPLIST | LIST_ZIPLISTS | LIST_LISTPACKS => {
+            collections::read_list(tag, reader, loading)
+        }
+        SET | SET_INTSET | SET_LISTPACK => collections::read_set(tag, reader, loading),
+        ZSET | ZSET_TEXT | ZSET_ZIPLIST | ZSET_LISTPACK => {
+            collections::read_sorted_set(tag, reader, loading)
+        }
+        HASH | HASH_ZIPLIST | HASH_LISTPACK | HASH_TIMED_EARLY..=HASH_TIMED_LISTPACK => {
+            collections::read_hash(tag, reader, loading)
+        }
+        STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
+            stream::read(tag, reader, loading).map(Value::object)
+        }
+        MODULE => sketches::read(reader),
+        HASH_ZIPMAP => Err(Error::Unsupported("zipmap".into())),
+        ARRAY => Err(Error::Unsupported("array".into())),
+        _ => Err(Error::Damaged),
+    }
+}
+
+/// Appends a value in the oldest encoding that holds it, and tells that encoding's type byte.
+fn write_body(entry: Entry, settings: &Settings, out: &mut Writer) -> u8 {
+    match entry.kind() {
+        Kind::String => {
+            out.string(stored::<Str>(entry).bytes());
+            tag::STRING
+        }
+        Kind::List => collections::write_list(stored(entry), out),
+        Kind::Set => collections::write_set(stored(entry), out),
+        Kind::SortedSet => collections::write_sorted_set(stored(entry), out),
+        Kind::Hash => collections::write_hash(stored(entry), out),
+        Kind::Stream => stream::write(stored(entry).stream(), settings, out),
+        Kind::Bloom => sketches::write(entry, sketches::write_bloom, out),
+        Kind::Cuckoo => sketches::write(entry, sketches::write_cuckoo, out),
+        Kind::CountMin => sketches::write(entry, sketches::write_count_min, out),
+        Kind::TopK => sketches::write(entry, sketches::write_top_k, out),
+        Kind::TDigest => sketches::write(entry, sketches::write_t_digest, out),
+    }
+}
+
+fn stored<T: ValueType>(entry: Entry<'_>) -> Stored<'_, T> {
+    entry.typed().expect("the kind was checked")
+}

@@ -1,0 +1,92 @@
+//! The payloads of DUMP and FUNCTION DUMP, which end with a version and a checksum.
+
+use crc::{CRC_64_REDIS, Crc, Table};
+
+use super::wire::{Reader, Writer};
+use super::{
+    Error, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version, read_body, tag,
+    write_body,
+};
+use crate::table::Entry;
+use crate::value::Value;
+use crate::{CommandError, CommandResult, Db, Settings};
+
+static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
+
+pub(super) fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
+    bytes.extend(version.to_le_bytes());
+    bytes.extend(CHECKSUM.checksum(&bytes).to_le_bytes());
+    bytes
+}
+
+/// The contents and their version.
+pub(super) fn unseal(payload: &[u8]) -> CommandResult<(&[u8], u16)> {
+    let checked = || {
+        let (covered, checksum) = payload.split_last_chunk()?;
+        let (contents, version) = covered.split_last_chunk()?;
+        let version = u16::from_le_bytes(*version);
+        let is_known = version <= NEWEST_VERSION || version == VALKEY_VERSION;
+        (is_known && CHECKSUM.checksum(covered) == u64::from_le_bytes(*checksum))
+            .then_some((contents, version))
+    };
+    checked().ok_or(CommandError::Message(
+        "ERR DUMP payload version or checksum are wrong",
+    ))
+}
+
+impl Error {
+    fn reply(self, if_damaged: &'static str) -> CommandError {
+        match self {
+            Self::Damaged => CommandError::Message(if_damaged),
+            Self::Unsupported(name) => {
+                format!("ERR Bad data format: the type '{name}' is not supported").into()
+            }
+            Self::TooLarge(error) => error,
+        }
+    }
+}
+
+pub(crate) fn dump_value(entry: Entry, settings: &Settings) -> Vec<u8> {
+    let mut out = Writer(vec![0]);
+    let tag = write_body(entry, settings, &mut out);
+    out.0[0] = tag;
+    seal(out.0, first_version(tag))
+}
+
+pub(crate) fn parse_value(db: &mut Db, payload: &[u8]) -> CommandResult<Value<'static>> {
+    let (contents, version) = unseal(payload)?;
+    let mut reader = Reader::new(contents, db.allowance());
+    let mut loading = Loading {
+        version,
+        rng: db.rng(),
+        now: db.now(),
+        settings: db.settings(),
+    };
+    (reader.byte())
+        .and_then(|tag| read_body(tag, &mut reader, &mut loading))
+        .and_then(|value| ensure(reader.is_empty()).map(|()| value))
+        .map_err(|error| error.reply("ERR Bad data format"))
+}
+
+/// The payload of FUNCTION DUMP for libraries with these sources.
+pub fn dump_libraries<'a>(sources: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut out = Writer::default();
+    for source in sources {
+        out.raw(&[tag::FUNCTION]).string(source);
+    }
+    seal(out.0, first_version(tag::FUNCTION))
+}
+
+/// The sources in a payload of FUNCTION DUMP.
+pub fn parse_libraries(db: &Db, payload: &[u8]) -> CommandResult<Vec<Vec<u8>>> {
+    let mut reader = Reader::new(unseal(payload)?.0, db.allowance());
+    let mut sources = Vec::new();
+    while let Ok(tag) = reader.byte() {
+        if tag != tag::FUNCTION {
+            return Err(CommandError::Message("ERR given type is not a function"));
+        }
+        let source = (reader.string()).map_err(|e| e.reply("ERR Failed loading library payload"));
+        sources.push(source?.into_owned());
+    }
+    Ok(sources)
+}

@@ -1,0 +1,351 @@
+//! The probabilistic types, as RedisBloom saves them.
+//!
+//! ```text
+//! | module id | field ... | 0 |      field: | 2 | number |  or  | 4 | double |  or  | 5 | string |
+//! ```
+//!
+//! The id is the type's nine-character name, six bits each, and then ten bits of version. Filters are
+//! checked by the parsers of their chunk headers, which have the same fields in another order.
+
+use std::borrow::Cow;
+
+use super::wire::{Reader, Writer};
+use super::{Error, Result, ensure, stored, tag};
+use crate::table::Entry;
+use crate::types::bloom::{self, Bloom};
+use crate::types::count_min::CountMin;
+use crate::types::cuckoo::{self, Cuckoo};
+use crate::types::sketch::MAX_DEPTH;
+use crate::types::sketch::chunks::{Fields, write_fields};
+use crate::types::t_digest::{self, MAX_COMPRESSION, TDigest};
+use crate::types::top_k::{MAX_K, TopK};
+use crate::value::{Kind, Stored, Value, ValueType};
+
+const END: u64 = 0;
+const UNSIGNED: u64 = 2;
+const DOUBLE: u64 = 4;
+const STRING: u64 = 5;
+
+const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+/// `| fingerprint: 4 | item length: 4 | spare: 8 | count: 4 | spare: 4 |`
+const HEAP_ENTRY: usize = 24;
+
+fn version_of(kind: Kind) -> u64 {
+    if matches!(kind, Kind::Bloom | Kind::Cuckoo) {
+        4
+    } else {
+        0
+    }
+}
+
+pub(super) struct Input<'r, 'a>(&'r mut Reader<'a>);
+
+impl<'a> Input<'_, 'a> {
+    fn field(&mut self, kind: u64) -> Result<&mut Reader<'a>> {
+        ensure(self.0.number()? == kind).map(|()| &mut *self.0)
+    }
+
+    fn unsigned(&mut self) -> Result<u64> {
+        self.field(UNSIGNED)?.number()
+    }
+
+    fn positive(&mut self, most: usize) -> Result<usize> {
+        let number = self.unsigned()?;
+        ensure((1..=most as u64).contains(&number)).map(|()| number as usize)
+    }
+
+    /// A number for a header's field of this many bytes.
+    fn sized(&mut self, bytes: usize) -> Result<(u64, usize)> {
+        let number = self.unsigned()?;
+        ensure(u128::from(number) >> (8 * bytes) == 0).map(|()| (number, bytes))
+    }
+
+    fn double(&mut self) -> Result<f64> {
+        self.field(DOUBLE)?.double()
+    }
+
+    fn string(&mut self) -> Result<Cow<'a, [u8]>> {
+        self.field(STRING)?.string()
+    }
+
+    fn grid_size(&mut self) -> Result<(usize, usize)> {
+        Ok((self.positive(u32::MAX as usize)?, self.positive(MAX_DEPTH)?))
+    }
+
+    /// A string of exactly this many bytes.
+    fn array(&mut self, len: usize) -> Result<Cow<'a, [u8]>> {
+        self.string()
+            .and_then(|bytes| ensure(bytes.len() == len).map(|()| bytes))
+    }
+}
+
+pub(super) struct Output<'a>(&'a mut Writer);
+
+impl Output<'_> {
+    fn unsigned(&mut self, numbers: &[usize]) -> &mut Self {
+        (numbers.iter()).for_each(|number| _ = self.0.number(UNSIGNED).count(*number));
+        self
+    }
+
+    fn double(&mut self, value: f64) -> &mut Self {
+        self.0.number(DOUBLE).raw(&value.to_le_bytes());
+        self
+    }
+
+    fn string(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.number(STRING).string(bytes);
+        self
+    }
+}
+
+pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
+    let id = reader.number()?;
+    let letter = |at: u32| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63]);
+    let (name, version): (String, _) = ((0..9).map(letter).collect(), id & 1023);
+    let input = &mut Input(reader);
+    let value = match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
+        Some(kind) if version != version_of(kind) => {
+            return Err(Error::Unsupported(format!("{name} version {version}")));
+        }
+        Some(Kind::Bloom) => Value::object(read_bloom(input)?),
+        Some(Kind::Cuckoo) => Value::object(read_cuckoo(input)?),
+        Some(Kind::CountMin) => Value::object(read_count_min(input)?),
+        Some(Kind::TopK) => Value::object(read_top_k(input)?),
+        Some(Kind::TDigest) => Value::object(read_t_digest(input)?),
+        _ => return Err(Error::Unsupported(name)),
+    };
+    input.field(END).map(|_| value)
+}
+
+pub(super) fn write<T: ValueType>(
+    entry: Entry,
+    fields: fn(&T, &mut Output),
+    out: &mut Writer,
+) -> u8 {
+    let Stored::Object(sketch) = stored(entry) else {
+        unreachable!("a sketch is an object");
+    };
+    let digits = (T::KIND.name().bytes()).filter_map(|letter| memchr::memchr(letter, ALPHABET));
+    out.number(digits.fold(0, |id, digit| id << 6 | digit as u64) << 10 | version_of(T::KIND));
+    fields(sketch, &mut Output(out));
+    out.number(END);
+    tag::MODULE
+}
+
+fn read_bloom(input: &mut Input) -> Result<Bloom> {
+    let (mut header, mut arrays) = (Vec::new(), Vec::new());
+    let (items, layers) = (input.sized(8)?, input.sized(4)?);
+    write_fields(
+        &mut header,
+        &[items, layers, input.sized(4)?, input.sized(4)?],
+    );
+    for _ in 0..layers.0 {
+        let (capacity, rate) = (input.sized(8)?, (input.double()?.to_bits(), 8));
+        let (hashes, per_item) = (input.sized(4)?, (input.double()?.to_bits(), 8));
+        let (bits, power, array) = (input.sized(8)?, input.sized(1)?, input.string()?);
+        let (bytes, items) = ((array.len() as u64, 8), input.sized(8)?);
+        write_fields(
+            &mut header,
+            &[bytes, bits, items, rate, per_item, hashes, capacity, power],
+        );
+        arrays.push(array);
+    }
+    let mut filter = bloom::Header::parse(&header)
+        .ok_or(Error::Damaged)?
+        .into_filter();
+    let mut offset = 0;
+    for array in arrays {
+        ensure(filter.load_chunk(offset, &array).is_ok())?;
+        offset += array.len();
+    }
+    Ok(filter)
+}
+
+/// The leading fields of a header that a filter has just made, given their sizes.
+fn own_fields<const N: usize>(header: &[u8], sizes: [usize; N]) -> [usize; N] {
+    let mut fields = Fields(header);
+    sizes.map(|bytes| fields.unsigned(bytes).expect("the header is whole"))
+}
+
+pub(super) fn write_bloom(filter: &Bloom, out: &mut Output) {
+    out.unsigned(&own_fields(&filter.header(), [8, 4, 4, 4]));
+    for layer in filter.layers() {
+        let shape = layer.shape;
+        out.unsigned(&[shape.capacity]).double(shape.error_rate);
+        out.unsigned(&[shape.hashes]).double(shape.bits_per_item);
+        out.unsigned(&[shape.bytes * 8, 0])
+            .string(&layer.array())
+            .unsigned(&[layer.items]);
+    }
+}
+
+fn read_cuckoo(input: &mut Input) -> Result<Cuckoo> {
+    let (tables, buckets) = (input.sized(8)?, input.sized(8)?);
+    let (items, deletes) = (input.sized(8)?, input.sized(8)?);
+    let mut header = Vec::new();
+    write_fields(&mut header, &[items, buckets, deletes, tables]);
+    let bucket_size = input.sized(2)?;
+    write_fields(
+        &mut header,
+        &[bucket_size, input.sized(2)?, input.sized(2)?],
+    );
+    let header = header
+        .first_chunk()
+        .and_then(cuckoo::Header::parse)
+        .ok_or(Error::Damaged)?;
+    let mut arrays = Vec::new();
+    for len in header.array_lens() {
+        ensure(input.unsigned()?.checked_mul(bucket_size.0) == Some(len as u64))?;
+        arrays.push(input.array(len)?);
+    }
+    let mut filter = header.into_filter();
+    (filter.arrays_mut().zip(arrays)).for_each(|(slots, array)| slots.copy_from_slice(&array));
+    Ok(filter)
+}
+
+pub(super) fn write_cuckoo(filter: &Cuckoo, out: &mut Output) {
+    let [
+        items,
+        buckets,
+        deletes,
+        tables,
+        bucket_size,
+        iterations,
+        expansion,
+    ] = own_fields(&filter.header(), [8, 8, 8, 8, 2, 2, 2]);
+    out.unsigned(&[
+        tables,
+        buckets,
+        items,
+        deletes,
+        bucket_size,
+        iterations,
+        expansion,
+    ]);
+    for slots in filter.arrays() {
+        out.unsigned(&[slots.len() / bucket_size]).string(slots);
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+    bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
+}
+
+fn word_bytes(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn read_count_min(input: &mut Input) -> Result<CountMin> {
+    let ((width, depth), total) = (input.grid_size()?, input.unsigned()?);
+    let counters = input.array(width * depth * 4)?;
+    Ok(CountMin::restored(width, depth, total, words(&counters)))
+}
+
+pub(super) fn write_count_min(sketch: &CountMin, out: &mut Output) {
+    let grid = sketch.grid();
+    out.unsigned(&[grid.width(), grid.depth(), sketch.total() as usize]);
+    out.string(&word_bytes(&grid.cells));
+}
+
+fn read_top_k(input: &mut Input) -> Result<TopK> {
+    let (k, (width, depth), decay) = (input.positive(MAX_K)?, input.grid_size()?, input.double()?);
+    ensure(decay > 0.0 && decay <= 1.0)?;
+    let (cells, heap) = (
+        input.array(width * depth * 8)?,
+        input.array(k * HEAP_ENTRY)?,
+    );
+    let mut sketch = TopK::new(k, width, depth, decay);
+    let mut has_cut_items = false;
+    for (position, entry) in heap.chunks(HEAP_ENTRY).enumerate() {
+        let [fingerprint, len, spare, count] = own_fields(entry, [4, 4, 8, 4]);
+        if position == 0 {
+            sketch.restore_cells(words(&cells), spare as u64);
+        }
+        let text = input.string()?;
+        let item = text.strip_suffix(&[0]).ok_or(Error::Damaged)?;
+        ensure(item.len() <= len)?;
+        // RedisBloom saves an item up to its first zero byte, which can make two the same.
+        has_cut_items |= item.len() < len;
+        if (fingerprint, len, count) != (0, 0, 0) {
+            ensure(sketch.restore_leader(position, item, count as u32) || has_cut_items)?;
+        }
+    }
+    Ok(sketch)
+}
+
+pub(super) fn write_top_k(sketch: &TopK, out: &mut Output) {
+    let (grid, mut heap) = (sketch.grid(), Vec::new());
+    out.unsigned(&[sketch.k(), grid.width(), grid.depth()])
+        .double(sketch.decay());
+    // Redis ignores the spare bytes, so the first entry's carry the random state.
+    let mut spare = sketch.draws();
+    for (item, fingerprint, count) in sketch.heap() {
+        let (len, spare) = (item.len() as u64, std::mem::take(&mut spare));
+        write_fields(
+            &mut heap,
+            &[
+                (fingerprint.into(), 4),
+                (len, 4),
+                (spare, 8),
+                (count.into(), 8),
+            ],
+        );
+    }
+    out.string(&word_bytes(grid.cells.as_flattened()))
+        .string(&heap);
+    sketch
+        .heap()
+        .for_each(|(item, ..)| _ = out.string(&[item, &[0]].concat()));
+}
+
+/// A double that is a whole number from 1 to `most`.
+fn whole(value: f64, most: u64) -> Result<u64> {
+    ensure(value >= 1.0 && value.fract() == 0.0 && value as u64 <= most).map(|()| value as u64)
+}
+
+fn read_t_digest(input: &mut Input) -> Result<TDigest> {
+    let compression = whole(input.double()?, MAX_COMPRESSION as u64)? as usize;
+    let (min, max, capacity) = (input.double()?, input.double()?, input.unsigned()?);
+    let (count, buffered, compressions) = (input.unsigned()?, input.unsigned()?, input.unsigned()?);
+    let (_merged_weight, buffered_weight) = (input.double()?, input.double()?);
+    ensure(capacity == t_digest::capacity(compression) as u64 && count <= capacity)?;
+    let means: Vec<_> = (0..count).map(|_| input.double()).collect::<Result<_>>()?;
+    let weighted = |mean| Ok((mean, whole(input.double()?, i64::MAX as u64)?));
+    let mut nodes: Vec<_> = means.into_iter().map(weighted).collect::<Result<_>>()?;
+    match (count, buffered) {
+        (_, 0) => {}
+        // RedisBloom saves a lone observation as the minimum alone.
+        (0, 1) => nodes.push((min, 1)),
+        _ => return Err(Error::Damaged),
+    }
+    let is_compressed = buffered == 0 && buffered_weight.is_sign_positive();
+    TDigest::restored(compression, &nodes, (min, max), compressions, is_compressed)
+        .ok_or(Error::Damaged)
+}
+
+/// The format has no place for buffered observations, and compressing would change later estimates.
+/// So all nodes are saved as centroids, and a buffered weight of -0 says that they await compression.
+pub(super) fn write_t_digest(digest: &TDigest, out: &mut Output) {
+    let (nodes, tally) = (digest.sorted_nodes(), digest.tally());
+    let (min, max) = digest.range().unwrap_or((f64::MAX, f64::MIN));
+    out.double(digest.compression() as f64)
+        .double(min)
+        .double(max);
+    out.unsigned(&[
+        t_digest::capacity(digest.compression()),
+        nodes.len(),
+        0,
+        tally.compressions,
+    ]);
+    out.double(tally.weight as f64);
+    out.double(if nodes.len() > tally.merged_nodes {
+        -0.0
+    } else {
+        0.0
+    });
+    nodes.iter().for_each(|(mean, _)| _ = out.double(*mean));
+    nodes
+        .iter()
+        .for_each(|(_, weight)| _ = out.double(*weight as f64));
+}

@@ -1,0 +1,351 @@
+//! Streams. Each later encoding adds to the one before it, so their type bytes are compared.
+//!
+//! ```text
+//! stream: | nodes | length | last id | counters | groups | producers |
+//! node:   its base id, and a listpack of | live | deleted | n | n names | 0 | entry ... |
+//! entry:  | flags | ms − base | seq − base | n values, or a count and pairs | its element count |
+//! group:  | name | last id | entries read | pending entries | consumers | released ids |
+//! ```
+
+use std::collections::BTreeMap;
+
+use tessera_protocol::parse_integer;
+
+use super::listpack::{self, Builder};
+use super::wire::{Reader, Strings, Writer};
+use super::{Error, Loading, Result, ensure, tag};
+use crate::types::stream::{
+    Consumer, Delivery, Entry, Group, Id, Log, MAX_ENTRY_BYTES, Pairs, Pending, Stream, Text,
+    Window,
+};
+use crate::{Millis, Settings};
+
+const DELETED: i64 = 1;
+const SAME_NAMES: i64 = 2;
+/// Stands for a count of entries read that is not known.
+const UNKNOWN: u64 = u64::MAX;
+
+/// The ranges of XCFGSET.
+const MAX_WINDOW: Window = Window {
+    seconds: 86_400,
+    size: 10_000,
+};
+
+fn id_from(bytes: [u8; 16]) -> Id {
+    let both = u128::from_be_bytes(bytes);
+    Id::new((both >> 64) as u64, both as u64)
+}
+
+fn id_bytes(id: Id) -> [u8; 16] {
+    (u128::from(id.ms) << 64 | u128::from(id.seq)).to_be_bytes()
+}
+
+impl Reader<'_> {
+    fn id(&mut self) -> Result<Id> {
+        Ok(Id::new(self.number()?, self.number()?))
+    }
+
+    fn past_time(&mut self) -> Result<Millis> {
+        self.time()
+            .and_then(|time| ensure(time >= 0).map(|()| time))
+    }
+
+    /// A number that a reply can hold.
+    fn counter(&mut self) -> Result<i64> {
+        self.number()?.try_into().map_err(|_| Error::Damaged)
+    }
+}
+
+impl Writer {
+    fn id(&mut self, id: Id) -> &mut Self {
+        self.number(id.ms).number(id.seq)
+    }
+}
+
+pub(super) fn read(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<Stream> {
+    let mut stream = Stream::new(loading.settings);
+    for _ in 0..reader.count()? {
+        read_node(reader, &mut stream, loading.settings)?;
+    }
+    let (len, last_id) = (reader.number()?, reader.id()?);
+    ensure(len == stream.log().len() as u64 && last_id >= stream.log().last_id())?;
+    let (mut max_deleted_id, mut entries_added) = (Id::ZERO, len);
+    if tag >= tag::STREAM_COUNTERS {
+        // The first id follows from the entries.
+        reader.id()?;
+        (max_deleted_id, entries_added) = (reader.id()?, reader.number()?);
+    }
+    stream.set_counters(last_id, entries_added, max_deleted_id);
+    for _ in 0..reader.count()? {
+        let name = reader.string()?;
+        let group = read_group(tag, reader, stream.log())?;
+        ensure(stream.insert_group(&name, group))?;
+    }
+    if tag >= tag::STREAM_PRODUCERS {
+        read_producers(reader, &mut stream, loading.now)?;
+    }
+    Ok(stream)
+}
+
+/// The unread elements of a node.
+struct Elements<I>(I);
+
+impl<'a, I: ExactSizeIterator<Item = &'a [u8]>> Elements<I> {
+    fn integer(&mut self) -> Result<i64> {
+        self.0.next().and_then(parse_integer).ok_or(Error::Damaged)
+    }
+
+    fn count(&mut self) -> Result<usize> {
+        let count = self.integer()? as usize;
+        ensure(count <= self.0.len()).map(|()| count)
+    }
+
+    fn text(&mut self) -> Result<&'a [u8]> {
+        self.0.next().ok_or(Error::Damaged)
+    }
+}
+
+fn read_node(reader: &mut Reader, stream: &mut Stream, settings: &Settings) -> Result {
+    let base = id_from((*reader.string()?).try_into().map_err(|_| Error::Damaged)?);
+    let mut strings = Strings::default();
+    listpack::read(&reader.string()?, &mut strings)?;
+    let mut node = Elements(strings.iter());
+    let (live, deleted, before) = (node.count()?, node.count()?, stream.log().len());
+    let names: Vec<_> = (0..node.count()?)
+        .map(|_| node.text())
+        .collect::<Result<_>>()?;
+    ensure(node.integer()? == 0)?;
+    let mut pairs = Vec::new();
+    for _ in 0..live + deleted {
+        let (start, flags) = (node.0.len(), node.integer()?);
+        let ms = base.ms.wrapping_add_signed(node.integer()?);
+        let id = Id::new(ms, base.seq.wrapping_add_signed(node.integer()?));
+        pairs.clear();
+        if flags & SAME_NAMES != 0 {
+            // Long names that many entries share may be stored again for each.
+            reader.expand(names.iter().map(|name| name.len()).sum())?;
+            for &name in &names {
+                pairs.push((name, node.text()?));
+            }
+        } else {
+            for _ in 0..node.count()? {
+                pairs.push((node.text()?, node.text()?));
+            }
+        }
+        let used = start - node.0.len();
+        ensure(node.integer()? == used as i64 && !pairs.is_empty())?;
+        if flags & DELETED == 0 {
+            let pairs = pairs.iter().copied();
+            ensure(id > stream.log().last_id() && pairs.bytes() <= MAX_ENTRY_BYTES)?;
+            stream.push(id, pairs, settings);
+        }
+    }
+    ensure(node.0.len() == 0 && stream.log().len() - before == live)
+}
+
+fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<Group> {
+    let last_delivered = reader.id()?;
+    let entries_read = match tag {
+        tag::STREAM => log.added_up_to(last_delivered),
+        _ => Some(reader.number()?).filter(|read| *read != UNKNOWN),
+    };
+    let mut deliveries = BTreeMap::new();
+    for _ in 0..reader.count()? {
+        let (id, time, count) = (
+            id_from(reader.array()?),
+            reader.past_time()?,
+            reader.counter()?,
+        );
+        let owner = None;
+        ensure(
+            deliveries
+                .insert(id, Delivery { owner, time, count })
+                .is_none(),
+        )?;
+    }
+    let mut pending = Pending::default();
+    for _ in 0..reader.count()? {
+        let (name, seen_at) = (reader.string()?, reader.past_time()?);
+        ensure(pending.find_consumer(&name).is_none())?;
+        let consumer = pending.add_consumer(&name, seen_at);
+        let active_at = if tag >= tag::STREAM_ACTIVITY {
+            reader.time()?
+        } else {
+            seen_at
+        };
+        pending.consumer_mut(consumer).active_at = (active_at >= 0).then_some(active_at);
+        for _ in 0..reader.count()? {
+            let delivery = deliveries.get_mut(&id_from(reader.array()?));
+            ensure(delivery.is_some_and(|delivery| delivery.owner.replace(consumer).is_none()))?;
+        }
+    }
+    deliveries.retain(|&id, &mut delivery| {
+        delivery
+            .owner
+            .inspect(|_| pending.set(id, delivery))
+            .is_none()
+    });
+    if tag >= tag::STREAM_RELEASED {
+        for _ in 0..reader.count()? {
+            let id = id_from(reader.array()?);
+            let delivery = deliveries.remove(&id).ok_or(Error::Damaged)?;
+            pending.set(
+                id,
+                Delivery {
+                    time: 0,
+                    ..delivery
+                },
+            );
+        }
+    }
+    ensure(deliveries.is_empty())?;
+    Ok(Group {
+        last_delivered,
+        entries_read,
+        pending,
+    })
+}
+
+fn read_producers(reader: &mut Reader, stream: &mut Stream, now: Millis) -> Result {
+    let mut up_to = |most: u32| {
+        let number = reader.number()?;
+        ensure((1..=most.into()).contains(&number)).map(|()| number as u32)
+    };
+    let (seconds, size) = (up_to(MAX_WINDOW.seconds)?, up_to(MAX_WINDOW.size)?);
+    stream.set_window(Window { seconds, size });
+    for _ in 0..reader.count()? {
+        let producer = reader.string()?;
+        for _ in 0..reader.count()? {
+            // Each message costs a search for the producer's name.
+            reader.expand(producer.len())?;
+            let (message, id) = (reader.string()?, reader.id()?);
+            ensure(stream.recall(&producer, &message).is_none())?;
+            if id.ms.saturating_add(u64::from(seconds) * 1000) > now as u64 {
+                stream.remember(&producer, &message, id, now);
+            }
+        }
+    }
+    stream.set_message_counts(reader.counter()? as u64, reader.counter()? as u64);
+    Ok(())
+}
+
+/// The oldest encoding from which a reader works out the same stream.
+fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
+    let (log, groups) = (stream.log(), || stream.groups().map(|(_, group)| group));
+    let windows = [settings, &Settings::default()].map(|settings| Stream::new(settings).window());
+    let differs = |consumer: &Consumer| consumer.active_at != Some(consumer.seen_at);
+    if groups().any(|group| group.pending.released_count() > 0) {
+        tag::STREAM_RELEASED
+    } else if stream.producers().is_some() || windows != [stream.window(); 2] {
+        tag::STREAM_PRODUCERS
+    } else if groups().any(|group| group.pending.consumers().any(differs)) {
+        tag::STREAM_ACTIVITY
+    } else if (log.entries_added(), log.max_deleted_id()) != (log.len() as u64, Id::ZERO)
+        || groups().any(|group| group.entries_read != log.added_up_to(group.last_delivered))
+    {
+        tag::STREAM_COUNTERS
+    } else {
+        tag::STREAM
+    }
+}
+
+pub(super) fn write(stream: &Stream, settings: &Settings, out: &mut Writer) -> u8 {
+    let (tag, log) = (oldest_tag(stream, settings), stream.log());
+    out.count(log.nodes().count());
+    for entries in log.nodes() {
+        out.string(&id_bytes(entries[0].id)).string(&node(&entries));
+    }
+    out.count(log.len()).id(log.last_id());
+    if tag >= tag::STREAM_COUNTERS {
+        out.id(log.first_id())
+            .id(log.max_deleted_id())
+            .number(log.entries_added());
+    }
+    out.count(stream.groups().len());
+    for (name, group) in stream.groups() {
+        write_group(tag, group, out.string(name));
+    }
+    if tag >= tag::STREAM_PRODUCERS {
+        write_producers(stream, out);
+    }
+    tag
+}
+
+/// The listpack for some entries, of which the first gives the base id and the shared names.
+fn node(entries: &[Entry]) -> Vec<u8> {
+    let (mut node, base) = (Builder::new(), entries[0].id);
+    let push = |node: &mut Builder, text| match text {
+        Text::Bytes(bytes) => node.string(bytes),
+        Text::Number(number) => node.integer(number as i64),
+    };
+    let names: Vec<_> = entries[0].fields().map(|[name, _]| name).collect();
+    for count in [entries.len(), 0, names.len()] {
+        node.integer(count as i64);
+    }
+    names.iter().for_each(|name| push(&mut node, *name));
+    node.integer(0);
+    for entry in entries {
+        let is_same = entry
+            .fields()
+            .map(|[name, _]| name)
+            .eq(names.iter().copied());
+        let count = entry.field_count() as i64;
+        node.integer(if is_same { SAME_NAMES } else { 0 });
+        node.integer(entry.id.ms.wrapping_sub(base.ms) as i64);
+        node.integer(entry.id.seq.wrapping_sub(base.seq) as i64);
+        if is_same {
+            entry.fields().for_each(|[_, value]| push(&mut node, value));
+            node.integer(count + 3);
+        } else {
+            node.integer(count);
+            entry
+                .fields()
+                .flatten()
+                .for_each(|text| push(&mut node, text));
+            node.integer(2 * count + 4);
+        }
+    }
+    node.finish()
+}
+
+fn write_group(tag: u8, group: &Group, out: &mut Writer) {
+    let pending = &group.pending;
+    out.id(group.last_delivered);
+    if tag >= tag::STREAM_COUNTERS {
+        out.number(group.entries_read.unwrap_or(UNKNOWN));
+    }
+    out.count(pending.len());
+    for (id, delivery) in pending.range(Id::ALL) {
+        out.raw(&id_bytes(id))
+            .time(delivery.time)
+            .number(delivery.count as u64);
+    }
+    out.count(pending.consumers().len());
+    for consumer in pending.consumers() {
+        out.string(&consumer.name).time(consumer.seen_at);
+        if tag >= tag::STREAM_ACTIVITY {
+            out.time(consumer.active_at.unwrap_or(-1));
+        }
+        out.count(consumer.pending_count());
+        for (id, _) in pending.owned_range(consumer, Id::ALL) {
+            out.raw(&id_bytes(id));
+        }
+    }
+    if tag >= tag::STREAM_RELEASED {
+        out.count(pending.released_count());
+        pending.released().for_each(|id| _ = out.raw(&id_bytes(id)));
+    }
+}
+
+fn write_producers(stream: &Stream, out: &mut Writer) {
+    let (Window { seconds, size }, none) = (stream.window(), Default::default());
+    let producers = stream.producers().unwrap_or(&none);
+    out.number(seconds.into())
+        .number(size.into())
+        .count(producers.len());
+    for (name, messages) in producers.iter() {
+        out.string(name).count(messages.len());
+        messages.for_each(|(message, id)| _ = out.string(message).id(id));
+    }
+    out.number(producers.added()).number(producers.duplicates());
+}
