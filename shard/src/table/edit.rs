@@ -255,6 +255,7 @@ impl Table {
     }
 
     fn free(&mut self, handle: Handle) {
+        self.generation += 1;
         if let Some(moved) = self.store.cells_mut(handle).free(handle & !VOLATILE) {
             let hash = self.place(handle).hash;
             self.index.rename(hash, moved | (handle & VOLATILE), handle);

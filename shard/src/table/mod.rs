@@ -14,6 +14,7 @@ mod spills;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::hash::Hasher;
 use std::ops::RangeInclusive;
 
@@ -30,6 +31,7 @@ use crate::Millis;
 
 /// What a key's index slot costs at the index's average load.
 const INDEX_BYTES_PER_KEY: usize = 10;
+const HINTS: usize = 64;
 /// Set in the handle of a key with a deadline.
 const VOLATILE: Handle = 1 << 39;
 
@@ -110,6 +112,14 @@ impl Store {
     }
 }
 
+/// What a prefetch found, so that the lookup that follows need not probe the index again.
+#[derive(Clone, Copy, Default)]
+struct Hint {
+    hash: u64,
+    handle: Handle,
+    generation: u64,
+}
+
 pub(crate) struct Table {
     hasher: KeyedHash,
     index: Index,
@@ -117,6 +127,10 @@ pub(crate) struct Table {
     deadlines: Deadlines,
     /// Holds a cell's contents while it moves to another size class.
     scratch: Vec<u8>,
+    /// By the low bits of their hashes.
+    hints: [Cell<Hint>; HINTS],
+    /// Rises whenever a cell is freed, which ends all hints.
+    generation: u64,
 }
 
 impl Table {
@@ -127,6 +141,8 @@ impl Table {
             store: Store::default(),
             deadlines: Deadlines::default(),
             scratch: Vec::new(),
+            hints: std::array::from_fn(|_| Cell::default()),
+            generation: 1,
         }
     }
 
@@ -180,11 +196,26 @@ impl Table {
     pub(crate) fn prefetch_cell(&self, hash: u64) {
         if let Some(handle) = self.index.find(hash, |_| true) {
             self.store.cells(handle).prefetch(handle & !VOLATILE);
+            let generation = self.generation;
+            self.hints[hash as usize % HINTS].set(Hint {
+                hash,
+                handle,
+                generation,
+            });
         }
     }
 
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
+        let Hint {
+            hash: hinted,
+            handle,
+            generation,
+        } = self.hints[hash as usize % HINTS].get();
+        if hinted == hash && generation == self.generation && self.store.entry(handle).key() == key
+        {
+            return Some(Place { hash, handle });
+        }
         self.find_by(hash, |entry| entry.key() == key)
     }
 

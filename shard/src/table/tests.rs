@@ -24,6 +24,13 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
         rng.bool().then(|| now + rng.i64(0..3000)),
     );
     let hash = table.hash(&key);
+    // Lookups must be right with a fresh hint, a stale one or none.
+    let prefetched = if rng.bool() {
+        hash
+    } else {
+        table.hash(rng.u16(..3000).to_string().as_bytes())
+    };
+    table.prefetch_cell(prefetched);
     let Some(mut place) = table.find(hash, &key) else {
         table.insert(hash, &key, Value::string(&bytes), deadline);
         return assert!(model.insert(key, (bytes, deadline)).is_none());
