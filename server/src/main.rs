@@ -4,6 +4,7 @@ mod allocator;
 mod clients;
 mod commands;
 mod config;
+mod gate;
 #[cfg(test)]
 mod generated_docs;
 mod logging;

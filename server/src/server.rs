@@ -8,6 +8,7 @@ use tessera_shard::{ClientId, Db, Millis, Shard};
 
 use crate::clients::Clients;
 use crate::config::Config;
+use crate::gate::{Conditions, Gate};
 use crate::order::{Bell, Budget, Herald, News, Sequencer, Station};
 use crate::reclaimer::Reclaimer;
 use crate::script::Scripts;
@@ -23,6 +24,7 @@ pub(crate) struct Server {
     /// Forty random hexadecimal digits.
     pub(crate) run_id: String,
     pub(crate) clients: Clients,
+    pub(crate) gate: Gate,
     pub(crate) stats: Stats,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
@@ -59,6 +61,7 @@ impl Server {
             started_at: now,
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
             clients: Clients::new(shards),
+            gate: Gate::default(),
             stats: Stats::new(shards),
             budget: Budget::new(shards),
             reclaimer: Reclaimer::new(),
@@ -95,6 +98,14 @@ impl Server {
         self.budget.limit_changed();
         *self.config.lock() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
+    }
+
+    pub(crate) fn set_conditions(&self, conditions: Conditions, is_on: bool) {
+        if self.gate.set(conditions, is_on).intersects(conditions) && !is_on {
+            self.stations
+                .iter()
+                .for_each(|station| station.tell(News::GateOpened));
+        }
     }
 
     /// Closes a client's connection without more replies, and tells whether there was one.

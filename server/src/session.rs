@@ -23,6 +23,7 @@ pub(crate) struct Transaction {
     pub(crate) spans: Vec<Span>,
     /// The flags of all the commands together.
     pub(crate) flags: Flags,
+    pub(crate) may_write: bool,
     /// A command was refused, so EXEC will be too.
     pub(crate) is_doomed: bool,
 }
@@ -34,6 +35,7 @@ impl Transaction {
             bytes: Vec::new(),
             spans: Vec::new(),
             flags: Flags::empty(),
+            may_write: false,
             is_doomed: false,
         }
     }
@@ -43,6 +45,7 @@ impl Transaction {
         self.bytes.extend_from_slice(bytes);
         self.spans.extend_from_slice(spans);
         self.flags |= entry.command.flags;
+        self.may_write |= entry.may_write();
         self.commands.push(Queued {
             entry,
             bytes: starts.0..self.bytes.len(),
@@ -95,6 +98,10 @@ pub(crate) struct Session {
     pub(crate) replies_to_skip: u8,
     /// The connection closes once the replies so far are sent.
     pub(crate) is_closing: bool,
+    /// The command that took the session along gets no reply.
+    pub(crate) was_muted: bool,
+    /// That command has made a `Promise`.
+    pub(crate) is_awaiting: bool,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: BTreeSet<(u16, Box<[u8]>)>,
     /// By `Topic`.
@@ -115,6 +122,8 @@ impl Session {
             replies_off: false,
             replies_to_skip: 0,
             is_closing: false,
+            was_muted: false,
+            is_awaiting: false,
             transaction: None,
             watched: BTreeSet::new(),
             subscriptions: Default::default(),

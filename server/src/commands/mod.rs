@@ -8,6 +8,7 @@ mod function_dump;
 mod help;
 mod info;
 pub(crate) mod internal;
+mod promise;
 mod registry;
 mod scripting;
 mod subscribe;
@@ -15,6 +16,7 @@ mod tracking;
 mod transaction;
 
 pub(crate) use connection::shutdown_at_once;
+pub(crate) use promise::Promise;
 pub(crate) use registry::{Entry, KeyRun, registry};
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandResult, Db, Group, Handler, Millis};

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use tessera_shard::{Args, Begin, Command, CommandError, CommandResult, Find, Group, KeyFlags};
+use tessera_shard::{
+    Args, Begin, Command, CommandError, CommandResult, Find, Flags, Group, KeyFlags,
+};
 
 use super::{Action, Call};
 
@@ -65,6 +67,20 @@ impl Entry {
             subcommands,
             key_run,
         }
+    }
+
+    /// Whether it can add to the journal.
+    #[inline]
+    pub(crate) fn may_write(&self) -> bool {
+        match self.command.handler {
+            Action::Script(form) => !form.is_read_only,
+            _ => self.command.flags.contains(Flags::WRITE) || self.has_effects(),
+        }
+    }
+
+    /// It is no write, but a read-only script must not call it.
+    pub(crate) fn has_effects(&self) -> bool {
+        ["publish", "spublish", "pfcount"].contains(&self.command.name)
     }
 
     /// The last word of its name.

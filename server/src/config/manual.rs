@@ -1,8 +1,8 @@
 //! `--help`, `--version` and the tables of docs/configuration.md.
 
 use super::Config;
-use super::setting::{Kind, Setting};
-use super::table::EFFECTIVE;
+use super::setting::{Effect, Kind, Setting};
+use super::table::settings;
 
 const USAGE: &str = "\
 Usage: tessera-server [redis.conf] [-] [--name value ...]
@@ -22,7 +22,7 @@ pub(super) fn version() -> String {
 
 pub(super) fn help() -> String {
     let mut help = USAGE.to_owned();
-    for setting in EFFECTIVE {
+    for setting in effective() {
         let (name, values, about) = (setting.name, values(setting.kind), setting.about);
         help += &format!(
             "  --{name} <{values}> (default: {})\n      {about}\n",
@@ -30,6 +30,10 @@ pub(super) fn help() -> String {
         );
     }
     help + "\nMore of Redis's settings are accepted without effect; see docs/configuration.md.\n"
+}
+
+fn effective() -> impl Iterator<Item = &'static Setting> {
+    settings().filter(|setting| matches!(setting.effect, Effect::Field(..)))
 }
 
 fn default(setting: &Setting) -> String {
@@ -58,7 +62,6 @@ fn values(kind: Kind) -> String {
 mod tests {
     use super::*;
     use crate::config::setting::Change;
-    use crate::config::table::{INERT, UNSUPPORTED};
     use crate::generated_docs::assert_current;
 
     fn names(setting: &Setting) -> String {
@@ -70,7 +73,7 @@ mod tests {
         let mut page = "## Settings\n\n| Setting | Values | Default | CONFIG SET | Meaning |\n\
             |---|---|---|---|---|\n"
             .to_owned();
-        for setting in EFFECTIVE {
+        for setting in effective() {
             let (names, values) = (names(setting), values(setting.kind));
             let (default, about) = (default(setting), setting.about);
             let live = match setting.change {
@@ -82,15 +85,18 @@ mod tests {
         page += "\n## Settings that take only one value\n\n\
             Any other value asks for something that Tessera does not do, and is refused.\n\n\
             | Setting | Value | Why |\n|---|---|---|\n";
-        for setting in UNSUPPORTED {
+        for setting in settings().filter(|setting| matches!(setting.effect, Effect::Only(_))) {
             let (names, value, why) = (names(setting), default(setting), setting.about);
             page += &format!("| {names} | `{value}` | {why}. |\n");
         }
         page += "\n## Settings that have no effect\n\n\
             These are checked, and CONFIG GET returns them, so that existing files and tools work.\n\n\
             | Settings | Why |\n|---|---|\n";
-        for group in INERT.chunk_by(|one, next| one.about == next.about) {
-            let names: Vec<_> = group.iter().map(names).collect();
+        let inert: Vec<_> = settings()
+            .filter(|setting| matches!(setting.effect, Effect::Inert { .. }))
+            .collect();
+        for group in inert.chunk_by(|one, next| one.about == next.about) {
+            let names: Vec<_> = group.iter().copied().map(names).collect();
             page += &format!("| {} | {}. |\n", names.join(", "), group[0].about);
         }
         page

@@ -3,13 +3,20 @@
 //! [`table`] declares each setting once. The file and flag parser, CONFIG GET and SET, `--help` and
 //! the manual all derive from it.
 
+pub(crate) mod access;
+pub(crate) mod cluster;
+pub(crate) mod diagnosis;
 mod manual;
+pub(crate) mod persistence;
 mod probabilistic;
+pub(crate) mod replication;
+pub(crate) mod service;
 mod setting;
 mod startup;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod transport;
 mod values;
 
 use std::collections::BTreeMap;
@@ -45,6 +52,13 @@ pub(crate) struct OutputLimits {
 pub(crate) struct Config {
     /// The settings that shards obey.
     pub(crate) keyspace: Settings,
+    pub(crate) persistence: persistence::Settings,
+    pub(crate) replication: replication::Settings,
+    pub(crate) access: access::Settings,
+    pub(crate) diagnosis: diagnosis::Settings,
+    pub(crate) transport: transport::Settings,
+    pub(crate) service: service::Settings,
+    pub(crate) cluster: cluster::Settings,
     /// Zero stands for one shard for each CPU that the process may use.
     pub(crate) shards: usize,
     pub(crate) pin_shards: bool,
@@ -80,6 +94,13 @@ impl Default for Config {
         };
         Self {
             keyspace: Settings::default(),
+            persistence: Default::default(),
+            replication: Default::default(),
+            access: Default::default(),
+            diagnosis: Default::default(),
+            transport: Default::default(),
+            service: Default::default(),
+            cluster: Default::default(),
             shards: 0,
             pin_shards: true,
             port: 6379,

@@ -1,4 +1,4 @@
-//! Every setting, declared once.
+//! Every setting, declared once: the general ones here, and the others by area.
 
 use tessera_shard::MAX_SHARDS;
 
@@ -6,22 +6,24 @@ use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
 use super::setting::Kind::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
 use super::setting::{Effect, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
+use super::{access, cluster, diagnosis, persistence, replication, service, transport};
 
-const INT: Kind = Integer(0, i32::MAX as i64);
-const COUNT: Kind = Integer(0, i64::MAX);
-const BYTES: Kind = Memory(0, i64::MAX as u64);
+pub(super) const INT: Kind = Integer(0, i32::MAX as i64);
+pub(super) const COUNT: Kind = Integer(0, i64::MAX);
+pub(super) const BYTES: Kind = Memory(0, i64::MAX as u64);
 const BUFFER: Kind = Memory(1 << 20, i64::MAX as u64);
-const PATH: Kind = Text("path");
+pub(super) const PATH: Kind = Text("path");
 
 /// A setting that is a field of the configuration.
 macro_rules! field {
     ($name:literal, $kind:expr, $($path:ident).+, $about:literal) => {{
-        let effect = Effect::Field(|config| &config.$($path).+, |config| &mut config.$($path).+);
+        let effect = $crate::config::setting::Effect::Field(|config| &config.$($path).+, |config| &mut config.$($path).+);
         Setting::new($name, $kind, effect, $about)
     }};
 }
+pub(super) use field;
 
-const fn inert(
+pub(super) const fn inert(
     name: &'static str,
     kind: Kind,
     default: &'static str,
@@ -30,12 +32,29 @@ const fn inert(
     Setting::new(name, kind, Effect::Inert { default }, why)
 }
 
-const fn only(name: &'static str, kind: Kind, value: &'static str, why: &'static str) -> Setting {
+pub(super) const fn only(
+    name: &'static str,
+    kind: Kind,
+    value: &'static str,
+    why: &'static str,
+) -> Setting {
     Setting::new(name, kind, Effect::Only(value), why)
 }
 
 pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
-    EFFECTIVE.iter().chain(UNSUPPORTED).chain(INERT)
+    [
+        GENERAL,
+        transport::SETTINGS,
+        access::SETTINGS,
+        service::SETTINGS,
+        diagnosis::SETTINGS,
+        persistence::SETTINGS,
+        replication::SETTINGS,
+        cluster::SETTINGS,
+        INERT,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The setting with this name or alias in any letter case, and that name in lower case.
@@ -45,7 +64,7 @@ pub(super) fn find(name: &[u8]) -> Option<(&'static Setting, &'static str)> {
 }
 
 #[rustfmt::skip]
-pub(super) static EFFECTIVE: &[Setting] = &[
+static GENERAL: &[Setting] = &[
     field!("port", Integer(0, 65535), port, "The TCP port to listen on.").fixed(),
     field!("bind", Words("address ..."), bind,
         "The addresses to listen on. `*` and `::*` are all IPv4 and all IPv6 addresses; a leading `-` makes one optional.").fixed(),
@@ -113,39 +132,13 @@ pub(super) static EFFECTIVE: &[Setting] = &[
     field!("cf-max-expansions", count!(1, 65536), keyspace.cf_max_expansions, "A Cuckoo filter with this many tables takes no more items."),
 ];
 
-const NO_PERSISTENCE: &str = "Tessera has no persistence, so data is lost when it stops";
-const NO_REPLICATION: &str = "Tessera has no replication";
-const FOREGROUND: &str = "Tessera runs in the foreground, as a plain process";
-const NO_ACL: &str = "Tessera has only the default user";
-
-#[rustfmt::skip]
-pub(super) static UNSUPPORTED: &[Setting] = &[
-    only("save", Words("seconds changes ..."), "", NO_PERSISTENCE),
-    only("appendonly", Flag, "no", NO_PERSISTENCE),
-    only("replicaof", Words("host port"), "", NO_REPLICATION).aliases(&["slaveof"]).fixed(),
-    only("min-replicas-to-write", INT, "0", NO_REPLICATION).aliases(&["min-slaves-to-write"]),
-    only("cluster-enabled", Flag, "no", "Tessera has no cluster mode").fixed(),
-    only("tls-port", Integer(0, 65535), "0", "Tessera has no TLS"),
-    only("unixsocket", PATH, "", "Tessera listens only on TCP").fixed(),
-    only("aclfile", PATH, "", NO_ACL).fixed(),
-    only("daemonize", Flag, "no", FOREGROUND).fixed(),
-    only("supervised", Choice(&["upstart", "systemd", "auto", "no"]), "no", FOREGROUND).fixed(),
-    only("logfile", PATH, "", "Tessera logs only to its standard streams").fixed(),
-    only("syslog-enabled", Flag, "no", "Tessera logs only to its standard streams").fixed(),
-    only("maxmemory-clients", Text("size"), "0", "Tessera limits each client's buffers, not their sum"),
-];
-
 const LAZY_FREE: &str = "Large values are always freed in the background";
 const OWN_IO: &str = "Each shard does its own I/O; see `shards`";
 const NO_DEFRAG: &str = "There is no defragmenter";
-const NO_FILES: &str = "No snapshot or append-only file is written";
-const NO_SLOWLOG: &str = "There is no slow log or latency monitor";
 const NO_ARRAYS: &str = "There is no array type";
-const PROCESS: &str =
-    "The process's title and priority are left as they are, and huge pages do no harm without fork";
 
 #[rustfmt::skip]
-pub(super) static INERT: &[Setting] = &[
+static INERT: &[Setting] = &[
     inert("lazyfree-lazy-eviction", Flag, "no", LAZY_FREE),
     inert("lazyfree-lazy-expire", Flag, "no", LAZY_FREE),
     inert("lazyfree-lazy-server-del", Flag, "no", LAZY_FREE),
@@ -170,53 +163,9 @@ pub(super) static INERT: &[Setting] = &[
     inert("active-defrag-threshold-upper", Integer(0, 1000), "100", NO_DEFRAG),
     inert("jemalloc-bg-thread", Flag, "yes", "The allocator is mimalloc"),
 
-    inert("dbfilename", PATH, "dump.rdb", NO_FILES).protected(),
-    inert("rdbcompression", Flag, "yes", NO_FILES),
-    inert("rdbchecksum", Flag, "yes", NO_FILES).fixed(),
-    inert("rdb-del-sync-files", Flag, "no", NO_FILES),
-    inert("rdb-save-incremental-fsync", Flag, "yes", NO_FILES),
-    inert("stop-writes-on-bgsave-error", Flag, "yes", NO_FILES),
-    inert("appendfilename", PATH, "appendonly.aof", NO_FILES).fixed(),
-    inert("appenddirname", PATH, "appendonlydir", NO_FILES).fixed(),
-    inert("appendfsync", Choice(&["everysec", "always", "no"]), "everysec", NO_FILES),
-    inert("no-appendfsync-on-rewrite", Flag, "no", NO_FILES),
-    inert("auto-aof-rewrite-percentage", INT, "100", NO_FILES),
-    inert("auto-aof-rewrite-min-size", BYTES, "67108864", NO_FILES),
-    inert("aof-load-truncated", Flag, "yes", NO_FILES),
-    inert("aof-use-rdb-preamble", Flag, "yes", NO_FILES),
-    inert("aof-timestamp-enabled", Flag, "no", NO_FILES),
-    inert("aof-rewrite-incremental-fsync", Flag, "yes", NO_FILES),
 
-    inert("replica-serve-stale-data", Flag, "yes", NO_REPLICATION).aliases(&["slave-serve-stale-data"]),
-    inert("replica-read-only", Flag, "yes", NO_REPLICATION).aliases(&["slave-read-only"]),
-    inert("replica-lazy-flush", Flag, "no", NO_REPLICATION).aliases(&["slave-lazy-flush"]),
-    inert("replica-priority", INT, "100", NO_REPLICATION).aliases(&["slave-priority"]),
-    inert("repl-backlog-size", Memory(1, i64::MAX as u64), "1048576", NO_REPLICATION),
-    inert("repl-diskless-sync", Flag, "yes", NO_REPLICATION),
-    inert("repl-diskless-sync-delay", INT, "5", NO_REPLICATION),
-    inert("repl-diskless-sync-max-replicas", INT, "0", NO_REPLICATION),
-    inert("repl-diskless-load", Choice(&["disabled", "on-empty-db", "swapdb", "flushdb"]), "disabled", NO_REPLICATION),
-    inert("repl-disable-tcp-nodelay", Flag, "no", NO_REPLICATION),
-    inert("shutdown-timeout", INT, "10", NO_REPLICATION),
 
-    inert("slowlog-log-slower-than", Integer(-1, i64::MAX), "10000", NO_SLOWLOG),
-    inert("slowlog-max-len", COUNT, "128", NO_SLOWLOG),
-    inert("latency-monitor-threshold", COUNT, "0", NO_SLOWLOG),
-    inert("latency-tracking", Flag, "yes", NO_SLOWLOG),
     inert("array-slice-size", Integer(256, 65536), "4096", NO_ARRAYS),
     inert("array-sparse-kmax", Integer(0, 256), "10", NO_ARRAYS),
     inert("array-sparse-kmin", Integer(0, 256), "5", NO_ARRAYS),
-    inert("acllog-max-len", COUNT, "128", NO_ACL),
-    inert("enable-debug-command", ACCESS, "no", "There is no DEBUG command").fixed(),
-    inert("enable-module-command", ACCESS, "no", "Modules cannot be loaded").fixed(),
-    inert("enable-protected-configs", ACCESS, "no", "Clients can never change `dir` or `dbfilename`").fixed(),
-    inert("pidfile", PATH, "", FOREGROUND).fixed(),
-    inert("always-show-logo", Flag, "no", "There is no logo").fixed(),
-    inert("set-proc-title", Flag, "yes", PROCESS).fixed(),
-    inert("proc-title-template", Text("template"), "{title} {listen-addr} {server-mode}", PROCESS),
-    inert("oom-score-adj", Choice(&["no", "yes", "relative", "absolute"]), "no", PROCESS),
-    inert("oom-score-adj-values", Words("score score score"), "0 200 800", PROCESS),
-    inert("disable-thp", Flag, "yes", PROCESS).fixed(),
 ];
-
-const ACCESS: Kind = Choice(&["no", "yes", "local"]);

@@ -83,6 +83,10 @@ pub(super) struct Connection {
     /// The protocol as of the last reply in the output.
     pub(super) protocol: Protocol,
     pub(super) wait: Option<Box<Wait>>,
+    /// Its last command has made a `Promise`.
+    pub(super) is_awaiting: bool,
+    /// Its next command waits at the gate.
+    pub(super) is_held: bool,
     pub(super) life: Life,
     /// It is in the core's list of connections to dispatch, or to look at before the turn ends.
     pub(super) is_ready: bool,
@@ -109,6 +113,8 @@ impl Connection {
             held: Vec::new(),
             protocol: Protocol::Resp2,
             wait: None,
+            is_awaiting: false,
+            is_held: false,
             life: Life::Open,
             is_ready: false,
             is_touched: false,
@@ -123,12 +129,14 @@ impl Connection {
 
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        !self.is_in_flight && self.wait.is_none()
+        !self.is_in_flight
+            && self.wait.is_none()
+            && !(self.is_awaiting && self.life < Life::Closing)
     }
 
     #[inline]
     pub(super) fn may_dispatch(&self) -> bool {
-        self.is_idle() && self.life < Life::Closing && !self.is_congested()
+        self.is_idle() && !self.is_held && self.life < Life::Closing && !self.is_congested()
     }
 
     #[inline]
@@ -144,7 +152,7 @@ impl Connection {
     }
 
     pub(super) fn may_time_out(&self) -> bool {
-        self.is_idle() && !self.is_ready && !self.activity.is_subscribed()
+        self.is_idle() && !self.is_ready && !self.is_held && !self.activity.is_subscribed()
     }
 
     #[inline]

@@ -319,6 +319,7 @@ impl<'s> Core<'s> {
             tally: &mut self.tally,
             micros: self.micros,
             is_out_of_memory,
+            conditions: self.server.gate.conditions(),
             busy: self.server.scripts.busy.kind(),
             scripts: &mut self.scripts,
         };
@@ -331,6 +332,7 @@ impl<'s> Core<'s> {
         match stop {
             Stop::NeedsInput => {}
             Stop::Yields => self.resume(slot),
+            Stop::Held => connection.is_held = true,
             Stop::MayBlock { op, is_muted } => self.prepare_wait(slot, op, is_muted),
             Stop::Unsubscribes => connection.is_unsubscribing = true,
             Stop::SessionTravels { unsubscribes } => {

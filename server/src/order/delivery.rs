@@ -22,6 +22,7 @@ impl Core<'_> {
                 News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
                 News::Pushes(pushes) => self.receive_pushes(pushes),
                 News::Notice(client, notice) => self.notify(client, notice),
+                News::GateOpened => self.release_held_connections(),
                 News::Kill(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.end(slot, Life::Dead);
@@ -33,6 +34,17 @@ impl Core<'_> {
             if self.in_flight.contains(key) {
                 self.deliver_finished(key);
             }
+        }
+    }
+
+    fn release_held_connections(&mut self) {
+        let held = self
+            .connections
+            .iter()
+            .filter(|(_, connection)| connection.is_held);
+        for slot in held.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.connections[slot].is_held = false;
+            self.resume(slot);
         }
     }
 
@@ -62,6 +74,7 @@ impl Core<'_> {
             connection.advance_to(Life::Closing);
         }
         let session = connection.session.insert(session);
+        connection.is_awaiting = std::mem::take(&mut session.is_awaiting);
         session.end_opting();
         self.batch.add_errands(session);
         self.batch.end_slice(None);

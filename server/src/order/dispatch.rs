@@ -8,6 +8,7 @@ use super::batch::{Batch, Step};
 use super::part::{Op, Scope};
 use crate::commands::{Action, Call, Entry, LocalHandler, internal, registry, shutdown_at_once};
 use crate::config::Config;
+use crate::gate::Conditions;
 use crate::script::{Kind, Known};
 use crate::server::Server;
 use crate::session::Session;
@@ -22,6 +23,8 @@ pub(super) enum Stop {
     NeedsInput,
     /// The rest of the input is for a later batch.
     Yields,
+    /// The next command waits at the gate.
+    Held,
     /// The last command may block. Its op is given.
     MayBlock {
         op: Op,
@@ -45,6 +48,7 @@ pub(super) struct Dispatcher<'a> {
     pub(super) tally: &'a mut Tally,
     pub(super) micros: i64,
     pub(super) is_out_of_memory: bool,
+    pub(super) conditions: Conditions,
     /// What has run past `busy-reply-threshold`, if anything.
     pub(super) busy: Option<Kind>,
     pub(super) scripts: &'a mut Known,
@@ -75,7 +79,9 @@ impl Dispatcher<'_> {
                     return (input.len(), Stop::Yields);
                 }
             };
-            used += len;
+            if !matches!(stop, Some(Stop::Held)) {
+                used += len;
+            }
             if let Some(stop) = stop {
                 return (used, stop);
             }
@@ -106,6 +112,9 @@ impl Dispatcher<'_> {
         self.session.last_command = found.as_ref().ok().copied();
         let stop = match found {
             Ok(entry) => match self.admit(entry, words.len()) {
+                Ok(()) if !self.conditions.is_empty() && self.is_held(entry) => {
+                    return Some(Stop::Held);
+                }
                 Ok(()) => self.command(entry, bytes, &words[entry.command.words..]),
                 Err(error) => self.refuse(Some(entry), &error),
             },
@@ -136,14 +145,16 @@ impl Dispatcher<'_> {
                 "ERR Command not allowed inside a transaction",
             ));
         }
-        if self.is_out_of_memory {
-            let flags = match (entry.command.handler, transaction) {
-                (Action::Exec, Some(transaction)) => transaction.flags,
-                _ => flags,
-            };
-            if flags.contains(Flags::DENYOOM) {
-                return Err(CommandError::OutOfMemory);
+        if self.is_out_of_memory && self.joint_flags(entry).contains(Flags::DENYOOM) {
+            return Err(CommandError::OutOfMemory);
+        }
+        if !self.conditions.is_empty() {
+            let gate = &self.server.gate;
+            // A health check must notice that writes are refused.
+            if entry.command.name == "ping" {
+                gate.check_disk(self.conditions)?;
             }
+            gate.admit(self.conditions, self.joint_flags(entry))?;
         }
         if self.session.is_subscribed()
             && self.session.protocol == Protocol::Resp2
@@ -155,6 +166,23 @@ impl Dispatcher<'_> {
             Some(kind) if !flags.contains(Flags::ALLOW_BUSY) => Err(kind.refusal()),
             _ => Ok(()),
         }
+    }
+
+    /// A command's flags, and for EXEC also those of the transaction's commands.
+    fn joint_flags(&self, entry: &Entry) -> Flags {
+        match (entry.command.handler, &self.session.transaction) {
+            (Action::Exec, Some(transaction)) => entry.command.flags | transaction.flags,
+            _ => entry.command.flags,
+        }
+    }
+
+    #[cold]
+    fn is_held(&self, entry: &Entry) -> bool {
+        self.conditions
+            .holds(match (entry.command.handler, &self.session.transaction) {
+                (Action::Exec, Some(transaction)) => transaction.may_write,
+                _ => entry.may_write(),
+            })
     }
 
     /// Answers a command that is not run at all. That also spoils a transaction.
@@ -214,6 +242,7 @@ impl Dispatcher<'_> {
                 // What confirms a subscription is a push, which CLIENT REPLY does not silence.
                 let is_muted = is_muted && !entry.command.flags.contains(Flags::PUBSUB);
                 self.batch.steps.push(Step::Command { op, is_muted });
+                self.session.was_muted = is_muted;
                 Some(Stop::SessionTravels {
                     unsubscribes: entry.unsubscribes(),
                 })

@@ -31,6 +31,7 @@ mod withdrawal;
 
 pub(crate) use budget::Budget;
 pub(crate) use herald::Herald;
+pub(crate) use pushes::Notice;
 pub(crate) use sequencer::Sequencer;
 pub(crate) use station::{Bell, News, Station};
 

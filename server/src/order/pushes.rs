@@ -31,6 +31,8 @@ pub(crate) enum Notice {
     Redirected(ClientId, StaleKeys),
     /// A redirected invalidation has found this client gone.
     RedirectBroken(ClientId),
+    /// The reply that a `Promise` stood for.
+    Answer(Vec<u8>),
 }
 
 impl Core<'_> {
@@ -114,6 +116,11 @@ impl Core<'_> {
         let session = connection.session.as_mut().expect("nothing is in flight");
         let keys = match (notice, &session.tracking) {
             (Notice::Message(bytes), _) => return self.write_push(slot, &bytes),
+            (Notice::Answer(bytes), _) => {
+                connection.is_awaiting = false;
+                self.output(slot).extend_from_slice(&bytes);
+                return self.resume(slot);
+            }
             (Notice::Redirected(_, keys), _) => return self.write_invalidation(slot, keys, true),
             (_, None) => return,
             (Notice::RedirectBroken(target), _) => return self.break_redirect(slot, target),

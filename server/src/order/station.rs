@@ -47,6 +47,8 @@ pub(crate) enum News {
     /// A redirected invalidation, or the failure of one.
     Notice(ClientId, Notice),
     Kill(ClientId),
+    /// A condition of the gate has ended.
+    GateOpened,
 }
 
 pub(crate) struct Station {

@@ -17,8 +17,6 @@ use crate::stats::Counter;
 /// How often a slow script's thread serves its connections.
 const TURN_PERIOD: Duration = Duration::from_millis(1);
 const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
-/// Not writes, but they have effects that a read-only script must not.
-const WITH_EFFECTS: [&str; 3] = ["publish", "spublish", "pfcount"];
 
 pub(super) struct Execution<'a, 'd> {
     around: Surroundings<'a, 'd>,
@@ -47,6 +45,10 @@ impl<'a, 'd> Execution<'a, 'd> {
         let has = |flag| flags.is_some_and(|flags| flags.intersects(flag));
         let lacks_memory =
             around.is_out_of_memory && !has(ScriptFlags::ALLOW_OOM | ScriptFlags::NO_WRITES);
+        let gate = &around.server.gate;
+        if flags.is_some() && !has(ScriptFlags::NO_WRITES) {
+            gate.check_disk(gate.conditions())?;
+        }
         if flags.is_some() && lacks_memory {
             return Err(CommandError::OutOfMemory);
         } else if flags.is_some() && form.is_read_only && !has(ScriptFlags::NO_WRITES) {
@@ -106,7 +108,7 @@ impl<'a, 'd> Execution<'a, 'd> {
             return refuse("ERR Wrong number of args calling Redis command from script");
         } else if flags.contains(Flags::NOSCRIPT) {
             return refuse("ERR This Redis command is not allowed from script");
-        } else if self.is_read_only && (writes || WITH_EFFECTS.contains(&command.name)) {
+        } else if self.is_read_only && (writes || entry.has_effects()) {
             return refuse("ERR Write commands are not allowed from read-only scripts.");
         } else if self.lacks_memory && !self.has_written && flags.contains(Flags::DENYOOM) {
             // A script that has written goes on, since stopping it would leave its work half done.
@@ -118,6 +120,10 @@ impl<'a, 'd> Execution<'a, 'd> {
                 .is_some_and(|slow| !slow.seal(Fate::HasWritten))
         {
             return refuse(KILLED);
+        }
+        if writes && !self.has_written {
+            let gate = &self.around.server.gate;
+            gate.check_disk(gate.conditions())?;
         }
         self.has_written |= writes;
         Ok(entry)

@@ -1,0 +1,86 @@
+//! States of the whole server under which commands are refused, or wait before they are dispatched.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use tessera_shard::{CommandError, CommandResult, Flags};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(crate) struct Conditions: u32 {
+        const LOADING = 1 << 0;
+        /// The last snapshot failed, and `stop-writes-on-bgsave-error` applies.
+        const SAVE_FAILED = 1 << 1;
+        const AOF_FAILED = 1 << 2;
+        /// The disk is behind a snapshot, so writers wait.
+        const SNAPSHOT_BEHIND = 1 << 3;
+    }
+}
+
+impl Conditions {
+    /// Whether a command must wait. `may_write` is as `Entry::may_write` tells it.
+    #[inline]
+    pub(crate) fn holds(self, may_write: bool) -> bool {
+        may_write && self.intersects(Self::SNAPSHOT_BEHIND)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Gate {
+    conditions: AtomicU32,
+    /// Why the append-only file cannot be written.
+    pub(crate) aof_error: Mutex<String>,
+}
+
+impl Gate {
+    #[inline]
+    pub(crate) fn conditions(&self) -> Conditions {
+        Conditions::from_bits_retain(self.conditions.load(SeqCst))
+    }
+
+    /// Returns the conditions as they were. `Server::set_conditions` also lets waiting commands go on.
+    pub(crate) fn set(&self, conditions: Conditions, is_on: bool) -> Conditions {
+        Conditions::from_bits_retain(match is_on {
+            true => self.conditions.fetch_or(conditions.bits(), SeqCst),
+            false => self.conditions.fetch_and(!conditions.bits(), SeqCst),
+        })
+    }
+
+    /// Checks a command with these flags, or a transaction with those of all its commands.
+    #[cold]
+    pub(crate) fn admit(&self, conditions: Conditions, flags: Flags) -> CommandResult {
+        if flags.contains(Flags::WRITE) {
+            self.check_disk(conditions)?;
+        }
+        if conditions.contains(Conditions::LOADING) && !flags.contains(Flags::LOADING) {
+            return Err(CommandError::Message(
+                "LOADING Redis is loading the dataset in memory",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_disk(&self, conditions: Conditions) -> CommandResult {
+        if conditions.contains(Conditions::SAVE_FAILED) {
+            Err(CommandError::Message(
+                "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to \
+                 persist to disk. Commands that may modify the data set are disabled, because this \
+                 instance is configured to report errors during writes if RDB snapshotting fails \
+                 (stop-writes-on-bgsave-error option). Please check the Redis logs for details about \
+                 the RDB error.",
+            ))
+        } else if conditions.contains(Conditions::AOF_FAILED) {
+            Err(self.aof_refusal())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn aof_refusal(&self) -> CommandError {
+        format!(
+            "MISCONF Errors writing to the AOF file: {}",
+            self.aof_error.lock()
+        )
+        .into()
+    }
+}
