@@ -1,0 +1,55 @@
+//! INFO memory.
+
+use std::fs;
+
+use nix::sys::sysinfo::sysinfo;
+
+use super::{Call, Report};
+
+fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let (_, rest) = status.split_once("VmRSS:")?;
+    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+pub(super) fn section(report: &mut Report) {
+    let Call { server, config, .. } = *report.call;
+    let used = server.budget.used() as u64;
+    let peak = used.max(server.budget.peak() as u64);
+    let dataset: u64 = report
+        .shards
+        .iter()
+        .map(|shard| shard.usage().dataset as u64)
+        .sum();
+    let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    report.size("used_memory", used);
+    report.size("used_memory_peak", peak);
+    report.field(
+        "used_memory_peak_perc",
+        format!("{:.2}%", 100.0 * ratio(used, peak)),
+    );
+    report.field("used_memory_overhead", used.saturating_sub(dataset));
+    report.field("used_memory_dataset", dataset);
+    if let Some(resident) = resident_bytes() {
+        report.size("used_memory_rss", resident);
+        report.field(
+            "mem_fragmentation_ratio",
+            format!("{:.2}", ratio(resident, used)),
+        );
+        report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
+    }
+    if let Ok(system) = sysinfo() {
+        report.size("total_system_memory", system.ram_total());
+    }
+    report.field("number_of_cached_scripts", server.scripts.cache.len());
+    let catalog = server.scripts.functions.catalog.lock();
+    report.field("number_of_functions", catalog.function_count());
+    report.field("number_of_libraries", catalog.libraries.len());
+    report.size("maxmemory", config.keyspace.maxmemory as u64);
+    report.field("maxmemory_policy", config.policy_name());
+    report.field("mem_not_counted_for_evict", 0);
+    report.field("mem_allocator", "mimalloc");
+    report.field("active_defrag_running", 0);
+    report.field("lazyfree_pending_objects", server.reclaimer.pending());
+    report.field("lazyfreed_objects", server.reclaimer.freed());
+}

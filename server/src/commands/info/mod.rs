@@ -1,0 +1,130 @@
+//! INFO. It has those of Redis's fields that mean something here, under Redis's names.
+
+mod clients;
+mod cluster;
+mod cpu;
+mod keyspace;
+mod memory;
+mod persistence;
+mod replication;
+mod server;
+mod stats;
+
+use std::fmt::{Display, Write};
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Command, CommandResult, Db, Flags as F, Reach, Shard};
+
+use super::{Action, Call};
+use crate::stats::Counter;
+
+pub(super) static COMMANDS: &[Command<Action>] =
+    &[Command::new("info", -1, Action::Sequenced(info))
+        .flags(&[F::LOADING, F::STALE])
+        .reach(Reach::All)
+        .categories(&["dangerous"])
+        .tips(&[
+            "nondeterministic_output",
+            "request_policy:all_shards",
+            "response_policy:special",
+        ])
+        .doc(
+            "[section [section ...]]",
+            "Reports the server's state and counters.",
+        )];
+
+type Section = fn(&mut Report);
+
+const SECTIONS: [(&str, Section); 10] = [
+    ("Server", server::section),
+    ("Clients", clients::section),
+    ("Memory", memory::section),
+    ("Persistence", persistence::section),
+    ("Stats", stats::section),
+    ("Replication", replication::section),
+    ("CPU", cpu::section),
+    // The section lists loaded modules, and there are none.
+    ("Modules", |_| {}),
+    ("Cluster", cluster::section),
+    ("Keyspace", keyspace::section),
+];
+
+/// INFO [section ...]
+fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let wants_all = args.is_empty() || ["default", "all", "everything"].into_iter().any(is_named);
+    for shard in db.shards() {
+        call.server.budget.update(shard, None);
+    }
+    let mut report = Report {
+        call,
+        shards: db.shards(),
+        text: String::new(),
+    };
+    for (title, section) in SECTIONS {
+        if wants_all || is_named(title) {
+            let gap = if report.text.is_empty() { "" } else { "\r\n" };
+            report.text += &format!("{gap}# {title}\r\n");
+            section(&mut report);
+        }
+    }
+    reply.verbatim(report.text);
+    Ok(())
+}
+
+struct Report<'a> {
+    call: &'a Call<'a>,
+    shards: &'a [Box<Shard>],
+    text: String,
+}
+
+impl Report<'_> {
+    fn field(&mut self, name: &str, value: impl Display) {
+        // A line break, in a path for example, would forge a field.
+        let value = value.to_string().replace(['\r', '\n'], " ");
+        write!(self.text, "{name}:{value}\r\n").expect("a string takes any text");
+    }
+
+    /// A number of bytes, and the same for people.
+    fn size(&mut self, name: &str, bytes: u64) {
+        self.field(name, bytes);
+        self.field(&format!("{name}_human"), human(bytes));
+    }
+
+    fn sum<T: Display + std::iter::Sum>(&mut self, name: &str, of: fn(&Shard) -> T) {
+        self.field(name, self.shards.iter().map(|shard| of(shard)).sum::<T>());
+    }
+
+    fn total(&mut self, name: &str, counter: Counter) {
+        self.field(name, self.call.server.stats.total(counter));
+    }
+}
+
+fn human(bytes: u64) -> String {
+    match bytes.checked_ilog2().unwrap_or(0) as usize / 10 {
+        power @ 1..=5 => {
+            let unit = ["K", "M", "G", "T", "P"][power - 1];
+            format!("{:.2}{unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
+        }
+        _ => format!("{bytes}B"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_read_as_in_redis() {
+        let sizes = [0, 1023, 1_023_808, 13_230_080, 25_273_532_416, 1 << 60].map(human);
+        let expected = [
+            "0B",
+            "1023B",
+            "999.81K",
+            "12.62M",
+            "23.54G",
+            "1152921504606846976B",
+        ];
+        assert_eq!(sizes, expected);
+    }
+}

@@ -1,0 +1,40 @@
+//! INFO server.
+
+use std::env;
+
+use nix::sys::utsname::uname;
+
+use super::{Call, Report};
+use crate::server::REDIS_VERSION;
+
+pub(super) fn section(report: &mut Report) {
+    let Call { server, config, .. } = *report.call;
+    report.field("redis_version", REDIS_VERSION);
+    report.field("tessera_version", env!("CARGO_PKG_VERSION"));
+    report.field("redis_mode", "standalone");
+    if let Ok(system) = uname() {
+        let parts = [system.sysname(), system.release(), system.machine()];
+        report.field("os", parts.map(|part| part.to_string_lossy()).join(" "));
+    }
+    report.field("arch_bits", usize::BITS);
+    report.field("multiplexing_api", "io_uring");
+    report.field("process_id", std::process::id());
+    report.field("process_supervised", "no");
+    report.field("run_id", &server.run_id);
+    report.field("tcp_port", config.port);
+    report.field("server_time_usec", report.call.micros);
+    let uptime = (report.call.now() - server.started_at).max(0) / 1000;
+    report.field("uptime_in_seconds", uptime);
+    report.field("uptime_in_days", uptime / (24 * 3600));
+    report.field("hz", config.hz);
+    report.field("configured_hz", config.hz);
+    report.field(
+        "executable",
+        env::current_exe().unwrap_or_default().display(),
+    );
+    report.field(
+        "config_file",
+        config.file.clone().unwrap_or_default().display(),
+    );
+    report.field("tessera_shards", server.shards());
+}
