@@ -13,7 +13,7 @@ pub use double::{DoubleText, parse_double, parse_double_leniently};
 pub use extended::Extended;
 pub use frame::{Frame, FrameError, encode_request};
 pub use integer::{IntegerText, parse_integer};
-pub use reply::{Aggregate, Protocol, Reply};
+pub use reply::{Aggregate, Protocol, Reply, write_header};
 pub use request::{Limits, Parsed, ProtocolError, RequestParser, Span};
 pub use slot::{SLOTS, slot};
 pub use words::{UnbalancedQuotes, split_words};

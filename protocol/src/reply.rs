@@ -207,8 +207,9 @@ impl Reply {
     }
 }
 
+/// Appends a line that holds a marker and a number.
 #[inline(always)]
-pub(crate) fn write_header(out: &mut Vec<u8>, marker: u8, number: i64) {
+pub fn write_header(out: &mut Vec<u8>, marker: u8, number: i64) {
     let digit = |value: i64| b'0' + value as u8;
     match number {
         0..10 => out.extend_from_slice(&[marker, digit(number), b'\r', b'\n']),

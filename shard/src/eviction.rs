@@ -75,7 +75,7 @@ impl Shard {
             }) {
                 freed += table.entry(place).memory();
                 self.stats.evicted_keys += 1;
-                self.discard(context, database, place, Event::EVICTED);
+                self.lose(context, database, place, Event::EVICTED);
             }
         }
     }

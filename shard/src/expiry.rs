@@ -1,16 +1,104 @@
 //! Removes keys, and parts of values, whose time has passed.
 
 use crate::table::Place;
-use crate::{Context, Event, Shard};
+use crate::{Context, Db, Event, Millis, Shard};
 
 /// Reading this many deadlines costs about as much as removing one key.
 const READS_PER_REMOVAL: usize = 64;
 
+/// What becomes of keys and fields whose time has passed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expiring {
+    #[default]
+    Delete,
+    /// For a replica's own clients: they are invisible, and stay until the primary deletes them or
+    /// a client writes over them.
+    Hide,
+    /// For replaying effects: they are like any others.
+    Never,
+}
+
+impl Context {
+    /// What has a deadline before this time is invisible.
+    #[inline]
+    pub(crate) fn horizon(&self) -> Millis {
+        match self.expiring {
+            Expiring::Delete | Expiring::Hide => self.now,
+            Expiring::Never => Millis::MIN,
+        }
+    }
+
+    /// Whether setting this deadline deletes instead.
+    #[inline]
+    pub(crate) fn has_come(&self, deadline: Millis) -> bool {
+        deadline <= self.now && self.expiring == Expiring::Delete
+    }
+}
+
+impl Db<'_> {
+    /// Setting a deadline up to this time deletes instead.
+    pub(crate) fn latest_come(&self) -> Millis {
+        match self.context.expiring {
+            Expiring::Delete => self.now(),
+            Expiring::Hide | Expiring::Never => Millis::MIN,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn horizon(&self) -> Millis {
+        self.context.horizon()
+    }
+
+    #[inline]
+    pub(crate) fn has_come(&self, deadline: Millis) -> bool {
+        self.context.has_come(deadline)
+    }
+}
+
 impl Shard {
+    /// As `find`, for a command that may create the key: what is hidden makes way.
+    #[inline]
+    pub(crate) fn find_to_write(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+    ) -> Result<Place, u64> {
+        if context.expiring == Expiring::Hide {
+            self.drop_hidden(context, database, key);
+        }
+        self.find(context, database, key)
+    }
+
+    #[cold]
+    fn drop_hidden(&mut self, context: &mut Context, database: u16, key: &[u8]) {
+        context.expiring = Expiring::Delete;
+        _ = self.find(context, database, key);
+        context.expiring = Expiring::Hide;
+    }
+
+    /// Removes a key that no command asked to remove.
+    pub(crate) fn lose(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        place: Place,
+        event: Event,
+    ) {
+        let key = self.table(database).entry(place).key();
+        context.effects.push(database, &[&"DEL", &key]);
+        let is_changed = context.is_changed;
+        self.discard(context, database, place, event);
+        context.is_changed = is_changed;
+    }
+
     /// One step of active expiry, of about `budget` removals. Tells whether there may be more.
     pub fn sweep(&mut self, context: &mut Context, budget: usize) -> bool {
         let (now, before) = (context.now, self.stats);
         context.writer = None;
+        if context.expiring != Expiring::Delete {
+            return self.trim_tracking(context, budget);
+        }
         let (mut spent, mut expired) = (0, Vec::new());
         for _ in 0..self.tables.len() {
             let database = self.next_sweep as u16;
@@ -47,7 +135,7 @@ impl Shard {
     #[cold]
     pub(crate) fn expire(&mut self, context: &mut Context, database: u16, place: Place) {
         self.stats.expired_keys += 1;
-        self.discard(context, database, place, Event::EXPIRED);
+        self.lose(context, database, place, Event::EXPIRED);
     }
 
     /// Drops up to `limit` expired parts of a value, and the key with the last of them.
@@ -63,8 +151,17 @@ impl Shard {
         let table = self.table(database);
         let key = table.entry(place).key().to_vec();
         let object = table.object_mut(place).expect("only objects have parts");
-        if announces_subkeys {
-            context.subkeys = object.expired_parts(context.now, limit);
+        let is_changed = context.is_changed;
+        if announces_subkeys || context.effects.is_on {
+            let fields = object.expired_parts(context.now, limit);
+            if !fields.is_empty() {
+                context
+                    .effects
+                    .push(database, &[&"HDEL", &&key[..], &fields]);
+            }
+            if announces_subkeys {
+                context.subkeys = fields;
+            }
         }
         let (dropped, is_empty) = (object.expire_parts(context.now, limit), object.is_empty());
         table.recount(place);
@@ -82,6 +179,7 @@ impl Shard {
         if is_empty {
             self.discard(context, database, place, Event::DEL);
         }
+        context.is_changed = is_changed;
         dropped
     }
 }

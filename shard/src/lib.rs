@@ -7,6 +7,7 @@ mod access;
 mod command;
 mod commands;
 mod db;
+mod effects;
 mod event;
 mod eviction;
 mod expiry;
@@ -31,8 +32,10 @@ pub use command::{
 };
 pub use commands::FAMILIES;
 pub use db::{Caller, Context, Db, Outcome};
+pub use effects::{Effect, Effects, Words};
 use event::Event;
 pub use event::{EventClass, Notification};
+pub use expiry::Expiring;
 pub use glob::glob_matches;
 pub use memory::allocated_size;
 pub use rdb::payload::{dump_libraries, parse_libraries};

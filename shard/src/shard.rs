@@ -8,7 +8,7 @@ use crate::table::{Place, Spill, Table};
 use crate::tracking::Tracking;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
-use crate::{Context, Event, Millis, Settings, access};
+use crate::{Context, Event, Expiring, Millis, Settings, access};
 
 /// Values of at least this size are freed in the background.
 const LARGE_VALUE: usize = 64 * 1024;
@@ -179,7 +179,8 @@ impl Shard {
             .resize_with(len, || Table::new(self.rng.u64(..)));
     }
 
-    /// Finds a key, after dropping whatever of it has expired. A missing key gives its hash.
+    /// Finds a key, after dropping whatever of it has expired, if that is allowed. A missing or
+    /// hidden key gives its hash.
     #[inline]
     pub(crate) fn find(
         &mut self,
@@ -191,13 +192,16 @@ impl Shard {
         let hash = table.hash(key);
         let place = table.find(hash, key).ok_or(hash)?;
         let entry = table.entry(place);
-        if entry.is_expired(context.now) {
-            self.expire(context, database, place);
+        if entry.is_expired(context.now) && context.expiring != Expiring::Never {
+            if context.expiring == Expiring::Delete {
+                self.expire(context, database, place);
+            }
             return Err(hash);
         }
         if table.partly_volatile_len() > 0
             && (entry.object().and_then(|object| object.next_deadline()))
                 .is_some_and(|due| due < context.now)
+            && context.expiring == Expiring::Delete
         {
             self.expire_parts(context, database, place, usize::MAX);
             return self.table(database).find(hash, key).ok_or(hash);
@@ -237,6 +241,7 @@ impl Shard {
             self.announce(context, database, &key, event);
         } else {
             self.changes += 1;
+            context.is_changed = true;
         }
         let value = self.table(database).remove(place);
         context.dispose(value);
@@ -246,6 +251,7 @@ impl Shard {
     #[inline]
     pub(crate) fn signal(&mut self, context: &mut Context, database: u16, key: &[u8]) {
         self.changes += 1;
+        context.is_changed = true;
         if !self.watches.is_empty() {
             self.watches.touch(database, key);
         }

@@ -328,7 +328,8 @@ impl Db<'_> {
     fn run_waiter(&mut self, waiter: &Waiter) {
         let mut reply = Reply::new(waiter.protocol);
         self.set_caller(waiter.caller);
-        if let Err(error) = (waiter.handler)(self, waiter.args.args(), &mut reply) {
+        let args = waiter.args.args();
+        if let Err(error) = self.run((waiter.name, 1), waiter.handler, args, &mut reply) {
             error.write(waiter.name, &mut reply, 0);
         }
         if self.context.request.take().is_none() {

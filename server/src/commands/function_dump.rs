@@ -32,7 +32,7 @@ fn dump(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResul
 
 /// FUNCTION RESTORE serialized-value [FLUSH | APPEND | REPLACE]
 fn restore(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let payload = args.arg()?;
+    let (request, payload) = (args, args.arg()?);
     if args.len() > 1 {
         return Err(CommandError::Message(
             "ERR unknown subcommand or wrong number of arguments for 'restore'. Try FUNCTION HELP.",
@@ -50,6 +50,7 @@ fn restore(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
     }
     let sources = parse_libraries(db, payload)?;
     (call.server.scripts.functions).restore(&sources, policy.unwrap_or(RestorePolicy::Append))?;
+    db.record(&[&"FUNCTION", &"RESTORE", &request]);
     reply.ok();
     Ok(())
 }

@@ -186,7 +186,7 @@ fn kill(call: &mut Call, kind: Kind, reply: &mut Reply) -> CommandResult {
 }
 
 /// FUNCTION LOAD [REPLACE] function-code
-fn function_load(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+fn function_load(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (source, may_replace) = (args.next_back().unwrap_or_default(), !args.is_empty());
     if let Some(option) = args.find(|option| !option.eq_ignore_ascii_case(b"REPLACE")) {
         return Err(CommandError::echoing(
@@ -196,6 +196,12 @@ fn function_load(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply)
         ));
     }
     reply.bulk(call.server.scripts.functions.load(source, may_replace)?);
+    db.record(&[
+        &"FUNCTION",
+        &"LOAD",
+        &may_replace.then_some("REPLACE"),
+        &source,
+    ]);
     Ok(())
 }
 
@@ -255,17 +261,19 @@ fn describe(name: &[u8], library: &Library, with_code: bool, reply: &mut Reply) 
 /// FUNCTION DELETE library-name
 fn function_delete(
     call: &mut Call,
-    _: &mut Db,
+    db: &mut Db,
     mut args: Args,
     reply: &mut Reply,
 ) -> CommandResult {
-    call.server.scripts.functions.delete(args.arg()?)?;
+    let name = args.arg()?;
+    call.server.scripts.functions.delete(name)?;
+    db.record(&[&"FUNCTION", &"DELETE", &name]);
     reply.ok();
     Ok(())
 }
 
 /// FUNCTION FLUSH [ASYNC | SYNC]
-fn function_flush(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+fn function_flush(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     if args.len() > 1 {
         return Err(CommandError::Message(
             "ERR unknown subcommand or wrong number of arguments for 'flush'. Try FUNCTION HELP.",
@@ -276,6 +284,7 @@ fn function_flush(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) ->
         ));
     }
     call.server.scripts.functions.flush();
+    db.record(&[&"FUNCTION", &"FLUSH", &args]);
     reply.ok();
     Ok(())
 }

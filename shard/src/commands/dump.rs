@@ -82,7 +82,7 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         time => Some(time.wrapping_add(db.now())),
     };
     let value = payload::parse_value(db, serialized)?;
-    if deadline.is_some_and(|deadline| deadline <= db.now()) {
+    if deadline.is_some_and(|deadline| db.has_come(deadline)) {
         db.remove(key);
     } else {
         let stamp = access::restored(

@@ -1,7 +1,10 @@
 //! Operations on whole databases. Their commands reach all shards.
 
 use crate::table::{Entry, Table, scan_step};
-use crate::{CommandError, CommandResult, Context, Db, Garbage, Settings, Shard};
+use crate::{CommandError, CommandResult, Context, Db, Expiring, Garbage, Settings, Shard};
+
+/// After drawing this many hidden keys, RANDOMKEY settles for the first live one.
+const HIDDEN_DRAWS: usize = 100;
 
 impl Settings {
     /// Checks a database's number.
@@ -21,7 +24,7 @@ impl Shard {
             let table = self.tables.get(usize::from(*database));
             table.is_some_and(|table| {
                 (table.find(table.hash(key), key)).is_some_and(|place| {
-                    *database == among[0] || !table.entry(place).is_expired(context.now)
+                    *database == among[0] || !table.entry(place).is_expired(context.horizon())
                 })
             })
         };
@@ -64,7 +67,7 @@ impl Db<'_> {
 
     /// Every live key.
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        (self.tables().flat_map(Table::entries)).filter(|entry| !entry.is_expired(self.now()))
+        (self.tables().flat_map(Table::entries)).filter(|entry| !entry.is_expired(self.horizon()))
     }
 
     /// One step of SCAN: about `count` keys, some of which may have expired, and the next cursor.
@@ -80,8 +83,13 @@ impl Db<'_> {
     /// A live key, each with the same chance.
     pub(crate) fn random_key(&mut self) -> Option<Vec<u8>> {
         let mut rng = self.rng();
-        // A draw that fails removes an expired key, so the loop ends.
+        // A draw that fails removes an expired key or is one of a few, so the loop ends.
+        let mut draws = 0;
         loop {
+            draws += 1;
+            if self.context.expiring == Expiring::Hide && draws > HIDDEN_DRAWS {
+                return self.entries().next().map(|entry| entry.key().to_vec());
+            }
             let mut position = rng.usize(..=self.key_count().checked_sub(1)?);
             let table = self
                 .tables()
@@ -111,6 +119,7 @@ impl Db<'_> {
                 let empty = Table::new(shard.rng.u64(..));
                 let old = std::mem::replace(shard.table(database), empty);
                 shard.changes += old.len() as u64;
+                self.context.is_changed = true;
                 let bytes = old.memory(false) + old.memory(true) + old.slack();
                 self.context.garbage.push(Garbage::new(bytes, old));
             }
@@ -125,6 +134,7 @@ impl Db<'_> {
             shard.signal_all(self.context, second, [second, first]);
             shard.tables.swap(first.into(), second.into());
             shard.changes += 1;
+            self.context.is_changed = true;
         }
         // The order in which keys serve their waiters must not depend on their shards.
         self.context.ready.make_contiguous()[ready..].sort();

@@ -19,8 +19,8 @@ use crate::topology::shard_of;
 use crate::value::{Stored, Str, ValueType};
 use crate::waiters::Request;
 use crate::{
-    Args, ClientId, Command, CommandResult, Event, Garbage, Handler, Millis, Notification, Push,
-    Reach, Settings, Shard, ShardSet, Wakeup,
+    Args, ClientId, Command, CommandResult, Effects, Event, Expiring, Garbage, Handler, Millis,
+    Notification, Push, Reach, Settings, Shard, ShardSet, Wakeup,
 };
 
 /// What comes into a shard from outside while it runs commands, and what goes out besides replies.
@@ -35,6 +35,12 @@ pub struct Context {
     /// Each with the core that it is for.
     pub pushes: Vec<(usize, Push)>,
     pub garbage: Vec<Garbage>,
+    pub effects: Effects,
+    pub expiring: Expiring,
+    /// The running handler has changed something. It is reset only while effects are on.
+    pub(crate) is_changed: bool,
+    /// The running handler has recorded its own effects.
+    pub(crate) is_rewritten: bool,
     /// The client whose command is running.
     pub(crate) writer: Option<ClientId>,
     /// The fields that the change under way concerns, if they are announced.
@@ -146,7 +152,7 @@ impl<'a> Db<'a> {
     ) -> Outcome {
         self.set_caller(caller);
         let start = reply.bytes.len();
-        let result = handler(self, args, reply);
+        let result = self.run((command.name, command.words), handler, args, reply);
         if caller.is_tracking {
             self.track_keys(command, args);
         }
@@ -283,7 +289,7 @@ impl<'a> Db<'a> {
             .tables
             .get(usize::from(self.caller.database))?;
         Some(table.entry(table.find(table.hash(key), key)?))
-            .filter(|entry| !entry.is_expired(self.now()))
+            .filter(|entry| !entry.is_expired(self.horizon()))
     }
 
     /// Reads a key of the given type, as `entry` does.

@@ -51,7 +51,7 @@ impl Shard {
             Expiry::Keep => kept,
             Expiry::At(deadline) => Some(deadline),
         };
-        match self.find(context, database, key) {
+        match self.find_to_write(context, database, key) {
             Ok(mut place) => {
                 self.touch(database, place, context.now);
                 let table = self.table(database);
@@ -195,7 +195,7 @@ impl Db<'_> {
         };
         shard.touch(database, place, context.now);
         let event = match deadline {
-            Some(deadline) if deadline <= context.now => {
+            Some(deadline) if context.has_come(deadline) => {
                 shard.discard(context, database, place, Event::DEL);
                 return true;
             }
@@ -232,7 +232,7 @@ impl Db<'_> {
     ) -> CommandResult<Write<'w, T>> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        match shard.find(context, database, key) {
+        match shard.find_to_write(context, database, key) {
             Ok(place) => Write::existing(shard, context, database, key, place),
             Err(hash) => {
                 let place = shard.add(
@@ -358,6 +358,7 @@ impl<'w, T: ValueType> Write<'w, T> {
     /// Ends a change that neither WATCH, waiters nor notifications see, such as an acknowledgement.
     pub(crate) fn commit_unseen(self) {
         self.shard.changes += 1;
+        self.context.is_changed = true;
     }
 
     /// Whether the key did not exist before.

@@ -72,11 +72,11 @@ pub(super) fn hexpire(
     reply: &mut Reply,
     form: TimeForm,
 ) -> CommandResult {
-    let now = db.now();
+    let (now, come) = (db.now(), db.latest_come());
     let hash = db.write(args.key()?)?;
     let deadline = options::deadline(&mut args, form, now)?;
     let (condition, names) = options::conditional_fields(args)?;
-    let change = Change::to(deadline, now);
+    let change = Change::to(deadline, come);
     change.apply(hash, names, reply, |reply, field| {
         let outcome = match (field, condition) {
             (None, _) => NO_FIELD,
@@ -137,10 +137,12 @@ pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
 /// HGETEX key [EX seconds | PX milliseconds | EXAT time | PXAT time | PERSIST] FIELDS numfields
 /// field [field ...]
 pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let now = db.now();
+    let (now, come) = (db.now(), db.latest_come());
     let (hash, options) = (db.write(args.key()?)?, HGETEX.parse(args, now)?);
     match options.deadline {
-        Some(deadline) => Change::to(deadline, now).apply(hash, options.fields, reply, reply_value),
+        Some(deadline) => {
+            Change::to(deadline, come).apply(hash, options.fields, reply, reply_value)
+        }
         None => Change::Persist.apply(hash, options.fields, reply, |reply, field| {
             reply_value(reply, field);
             options.alternative && field.is_some_and(|field| field.deadline.is_some())
@@ -153,6 +155,7 @@ pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
 /// numfields field value [field value ...]
 pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, now) = (args.key()?, db.now());
+    let come = db.latest_come();
     let options = HSETEX.parse(args, now)?;
     let pairs = options.fields.pairs().ok_or(CommandError::WrongArity)?;
     let mut hash = db.write_or_create::<Hash>(key)?;
@@ -163,7 +166,7 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     if !is_allowed {
         return Ok(());
     }
-    let future = options.deadline.filter(|deadline| *deadline > now);
+    let future = options.deadline.filter(|deadline| *deadline > come);
     for (name, value) in pairs.clone() {
         let kept = options
             .alternative

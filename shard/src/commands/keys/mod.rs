@@ -172,7 +172,7 @@ fn scan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     })?;
     let (mut entries, next) = db.scan(cursor, options.count);
     entries.retain(|entry| options.matches(entry.key()));
-    let expired: Vec<Vec<u8>> = (entries.extract_if(.., |entry| entry.is_expired(db.now())))
+    let expired: Vec<Vec<u8>> = (entries.extract_if(.., |entry| entry.is_expired(db.horizon())))
         .map(|entry| entry.key().to_vec())
         .collect();
     let found = entries.into_iter().filter(|entry| {

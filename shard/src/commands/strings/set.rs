@@ -99,11 +99,13 @@ fn store(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
 
 /// A deadline that has come deletes the key instead.
 fn store_expiring(db: &mut Db, key: &[u8], value: &[u8], deadline: Millis) {
-    if deadline <= db.now() {
+    if db.has_come(deadline) {
         db.remove(key);
+        db.rewrite_if_changed(&[&"DEL", &key]);
     } else {
         store(db, key, value, Expiry::At(deadline));
         db.announce(key, Event::EXPIRE);
+        db.rewrite_if_changed(&[&"SET", &key, &value, &"PXAT", &deadline]);
     }
 }
 

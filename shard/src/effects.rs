@@ -1,0 +1,220 @@
+//! Effects: the commands that bring another server, at another time, to the same data.
+//!
+//! A command that changes something is its own effect, unless its handler records others in its
+//! place. It must do so if the change depends on anything but its arguments and the data: the time,
+//! a random choice, a setting, or the order of a hash table. Expiry and eviction record deletions,
+//! which precede the command that brought them about.
+
+use tessera_protocol::{IntegerText, Reply, write_header};
+
+use crate::{Args, CommandResult, Context, Db, Handler};
+
+/// What has been recorded and not yet taken away. There is no SELECT, MULTI or EXEC in it.
+#[derive(Default)]
+pub struct Effects {
+    pub is_on: bool,
+    /// Copied into each record, to tell which belong together.
+    pub unit: u32,
+    /// The commands, as RESP arrays back to back.
+    pub bytes: Vec<u8>,
+    pub records: Vec<Effect>,
+}
+
+/// One recorded command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Effect {
+    pub unit: u32,
+    pub database: u16,
+    /// Where it ends in `Effects::bytes`.
+    pub end: usize,
+}
+
+impl Effects {
+    #[inline]
+    pub(crate) fn push(&mut self, database: u16, words: &[&dyn Words]) {
+        if self.is_on {
+            self.append(database, words);
+        }
+    }
+
+    #[inline(never)]
+    fn append(&mut self, database: u16, words: &[&dyn Words]) {
+        let count: usize = words.iter().map(|words| words.count()).sum();
+        write_header(&mut self.bytes, b'*', count as i64);
+        words.iter().for_each(|words| words.write(&mut self.bytes));
+        self.end_command(database);
+    }
+
+    fn append_request(&mut self, database: u16, (name, words): (&str, usize), args: Args) {
+        write_header(&mut self.bytes, b'*', (words + args.len()) as i64);
+        if words == 1 {
+            name.write(&mut self.bytes);
+        } else {
+            name.split('|').for_each(|word| word.write(&mut self.bytes));
+        }
+        args.write(&mut self.bytes);
+        self.end_command(database);
+    }
+
+    #[inline]
+    fn end_command(&mut self, database: u16) {
+        let (unit, end) = (self.unit, self.bytes.len());
+        self.records.push(Effect {
+            unit,
+            database,
+            end,
+        });
+    }
+}
+
+/// What stands for some words of an effect: text, bytes, a number, or a sequence of those.
+pub trait Words {
+    fn count(&self) -> usize {
+        1
+    }
+
+    /// Appends that many bulk strings.
+    fn write(&self, out: &mut Vec<u8>);
+}
+
+impl Words for &[u8] {
+    #[inline]
+    fn write(&self, out: &mut Vec<u8>) {
+        write_header(out, b'$', self.len() as i64);
+        out.extend_from_slice(self);
+        out.extend_from_slice(b"\r\n");
+    }
+}
+
+impl Words for &str {
+    #[inline]
+    fn write(&self, out: &mut Vec<u8>) {
+        self.as_bytes().write(out);
+    }
+}
+
+impl Words for Box<[u8]> {
+    fn write(&self, out: &mut Vec<u8>) {
+        (&**self).write(out);
+    }
+}
+
+macro_rules! integer_words {
+    ($($integer:ty),*) => {$(
+        impl Words for $integer {
+            fn write(&self, out: &mut Vec<u8>) {
+                IntegerText::new().format(*self).write(out);
+            }
+        }
+    )*};
+}
+
+integer_words!(i64, u64, usize);
+
+impl Words for Args<'_> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn write(&self, out: &mut Vec<u8>) {
+        self.for_each(|word| word.write(out));
+    }
+}
+
+impl<T: Words> Words for Vec<T> {
+    fn count(&self) -> usize {
+        self.iter().map(T::count).sum()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.iter().for_each(|words| words.write(out));
+    }
+}
+
+impl<T: Words> Words for Option<T> {
+    fn count(&self) -> usize {
+        self.as_ref().map_or(0, T::count)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.iter().for_each(|words| words.write(out));
+    }
+}
+
+impl<A: Words, B: Words> Words for (A, B) {
+    fn count(&self) -> usize {
+        self.0.count() + self.1.count()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.write(out);
+        self.1.write(out);
+    }
+}
+
+impl Context {
+    /// Records a command in place of the one that is running.
+    #[inline]
+    pub(crate) fn rewrite(&mut self, database: u16, words: &[&dyn Words]) {
+        self.is_rewritten = true;
+        self.effects.push(database, words);
+    }
+}
+
+impl Db<'_> {
+    /// Counts a change that no key shows, and records the command that repeats it, such as
+    /// `&[&"FUNCTION", &"DELETE", &args]`.
+    pub fn record(&mut self, words: &[&dyn Words]) {
+        self.shards[0].changes += 1;
+        self.rewrite(words);
+    }
+
+    /// Records a command in place of the one that is running, or after those already so recorded,
+    /// if the handler has changed something.
+    #[inline]
+    pub(crate) fn rewrite_if_changed(&mut self, words: &[&dyn Words]) {
+        if self.context.effects.is_on && self.context.is_changed {
+            self.rewrite(words);
+        }
+    }
+
+    #[inline]
+    fn rewrite(&mut self, words: &[&dyn Words]) {
+        self.context.rewrite(self.caller.database, words);
+    }
+
+    /// Runs a handler. `name` is its command's, with the number of words in it.
+    #[inline(always)]
+    pub(crate) fn run(
+        &mut self,
+        name: (&str, usize),
+        handler: Handler,
+        args: Args,
+        reply: &mut Reply,
+    ) -> CommandResult {
+        if self.context.effects.is_on {
+            self.run_recording(name, handler, args, reply)
+        } else {
+            handler(self, args, reply)
+        }
+    }
+
+    #[inline(never)]
+    fn run_recording(
+        &mut self,
+        name: (&str, usize),
+        handler: Handler,
+        args: Args,
+        reply: &mut Reply,
+    ) -> CommandResult {
+        // MOVE and COPY select another database as they go.
+        let database = self.caller.database;
+        (self.context.is_changed, self.context.is_rewritten) = (false, false);
+        let result = handler(self, args, reply);
+        if self.context.is_changed && !self.context.is_rewritten {
+            self.context.effects.append_request(database, name, args);
+        }
+        result
+    }
+}
