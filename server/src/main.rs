@@ -16,6 +16,7 @@ mod script;
 mod server;
 mod session;
 mod stats;
+mod supervision;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -36,17 +37,17 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(message) => {
-            eprintln!("tessera-server: {message}");
+            logging::fatal(message);
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(mut config: Config) -> io::Result<()> {
-    logging::start(config.log_level());
+    supervision::begin(&config)?;
     // The other cores cannot go on without a shard.
     std::panic::set_hook(Box::new(|panic| {
-        eprintln!("tessera-server: stopping after an internal fault: {panic}");
+        logging::fatal(format_args!("stopping after an internal fault: {panic}"));
         std::process::abort();
     }));
     allocator::tune();
@@ -66,6 +67,7 @@ fn run(mut config: Config) -> io::Result<()> {
         );
     }
     let (listener, port) = (Listener::bind(&config)?, config.port);
+    let _pidfile = supervision::Pidfile::write(&config);
 
     let doors = cpus
         .iter()
@@ -86,6 +88,11 @@ fn run(mut config: Config) -> io::Result<()> {
     std::thread::Builder::new()
         .name("huge-pages".into())
         .spawn(allocator::promote_full_extents)?;
+    if let Some(path) = server.config().file.clone() {
+        std::thread::Builder::new()
+            .name("config-rewrite".into())
+            .spawn(move || server.rewriter.run(server, &path))?;
+    }
     for (number, (door, cpu)) in doors.iter().zip(&cpus).enumerate() {
         net::spawn_core(server, number, door.clone(), *cpu)?;
     }
@@ -100,10 +107,12 @@ fn run(mut config: Config) -> io::Result<()> {
         cpus.len()
     );
     tracing::info!("Ready to accept connections on port {port}");
+    supervision::ready();
 
     match listener.run(server, &doors, &[signals.as_fd(), shutdown.as_fd()])? {
         0 => tracing::info!("Stopping on a signal"),
         _ => tracing::info!("Stopping on SHUTDOWN"),
     }
+    supervision::stopping();
     Ok(())
 }

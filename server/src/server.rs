@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tessera_shard::{ClientId, Db, Millis, Shard};
 
 use crate::clients::Clients;
+use crate::commands::Rewriter;
 use crate::config::Config;
 use crate::gate::{Conditions, Gate};
 use crate::order::{Bell, Budget, Herald, News, Sequencer, Station};
@@ -28,6 +29,7 @@ pub(crate) struct Server {
     pub(crate) stats: Stats,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
+    pub(crate) rewriter: Rewriter,
     pub(crate) scripts: Scripts,
     pub(crate) herald: Herald,
     pub(crate) sequencer: Sequencer,
@@ -65,6 +67,7 @@ impl Server {
             stats: Stats::new(shards),
             budget: Budget::new(shards),
             reclaimer: Reclaimer::new(),
+            rewriter: Rewriter::new(),
             sequencer: Sequencer::new(shards),
             scripts: Scripts::new(),
             herald: Herald::default(),

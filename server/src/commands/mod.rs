@@ -3,6 +3,7 @@
 mod client;
 mod command;
 mod config;
+mod config_rewrite;
 mod connection;
 mod function_dump;
 mod help;
@@ -15,6 +16,7 @@ mod subscribe;
 mod tracking;
 mod transaction;
 
+pub(crate) use config_rewrite::Rewriter;
 pub(crate) use connection::shutdown_at_once;
 pub(crate) use promise::Promise;
 pub(crate) use registry::{Entry, KeyRun, registry};
@@ -38,6 +40,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Server, connection::SERVER_COMMANDS),
     (Group::Server, command::COMMANDS),
     (Group::Server, config::COMMANDS),
+    (Group::Server, config_rewrite::COMMANDS),
     (Group::Server, info::COMMANDS),
 ];
 

@@ -7,9 +7,11 @@ pub(crate) mod access;
 pub(crate) mod cluster;
 pub(crate) mod diagnosis;
 mod manual;
+mod modules;
 pub(crate) mod persistence;
 mod probabilistic;
 pub(crate) mod replication;
+pub(crate) mod rewrite;
 pub(crate) mod service;
 mod setting;
 mod startup;
@@ -137,6 +139,11 @@ pub(crate) enum SetError<'a> {
 impl Config {
     pub(crate) fn log_level(&self) -> LevelFilter {
         self.loglevel
+    }
+
+    /// The settings that were given, but that nothing reads.
+    pub(crate) fn without_effect(&self) -> impl Iterator<Item = &'static str> {
+        self.inert.keys().copied()
     }
 
     pub(crate) fn policy_name(&self) -> String {

@@ -1,28 +1,96 @@
 //! The settings of the process and its log.
 
+use std::path::PathBuf;
+
+use syslog_tracing::Facility;
+
 use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
-use super::table::{PATH, inert, only};
+use super::table::{PATH, field, inert};
+use super::values::{Value, worded_value};
 
-const FOREGROUND: &str = "Tessera runs in the foreground, as a plain process";
 const PROCESS: &str =
     "The process's title and priority are left as they are, and huge pages do no harm without fork";
 
-/// Each field is the setting of the same name.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Settings {}
+/// Each field is the setting of the same name, unless it says otherwise.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) daemonize: bool,
+    pub(crate) supervised: Supervisor,
+    pub(crate) pidfile: Vec<u8>,
+    pub(crate) logfile: Vec<u8>,
+    pub(crate) syslog_enabled: bool,
+    pub(crate) syslog_ident: Vec<u8>,
+    /// The number of the local facility, if it is one.
+    syslog_facility: Option<u8>,
+    /// The directory that relative paths in the configuration file start from.
+    pub(super) started_in: PathBuf,
+    /// `shards` as it was given, since zero stands for a number that depends on the machine.
+    pub(super) shards_at_start: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            daemonize: false,
+            supervised: Supervisor::None,
+            pidfile: Vec::new(),
+            logfile: Vec::new(),
+            syslog_enabled: false,
+            syslog_ident: b"redis".to_vec(),
+            syslog_facility: Some(0),
+            started_in: PathBuf::new(),
+            shards_at_start: 0,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn syslog_facility(&self) -> Facility {
+        use Facility::{Local0, Local1, Local2, Local3, Local4, Local5, Local6, Local7};
+        let local = [
+            Local0, Local1, Local2, Local3, Local4, Local5, Local6, Local7,
+        ];
+        (self.syslog_facility).map_or(Facility::User, |number| local[usize::from(number)])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Supervisor {
+    Upstart,
+    Systemd,
+    Auto,
+    None,
+}
+
+worded_value!(Supervisor, SUPERVISORS, [
+    "upstart" => Supervisor::Upstart,
+    "systemd" => Supervisor::Systemd,
+    "auto" => Supervisor::Auto,
+    "no" => Supervisor::None,
+]);
+
+worded_value!(Option<u8>, FACILITIES, [
+    "user" => None,
+    "local0" => Some(0), "local1" => Some(1), "local2" => Some(2), "local3" => Some(3),
+    "local4" => Some(4), "local5" => Some(5), "local6" => Some(6), "local7" => Some(7),
+]);
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
-    only("daemonize", Flag, "no", FOREGROUND).fixed(),
-    only("supervised", Choice(&["upstart", "systemd", "auto", "no"]), "no", FOREGROUND).fixed(),
-    inert("pidfile", PATH, "", FOREGROUND).fixed(),
+    field!("daemonize", Flag, service.daemonize,
+        "Go on in the background. The command returns when the server is ready, or has failed to start.").fixed(),
+    field!("supervised", Choice(SUPERVISORS), service.supervised,
+        "Tell systemd when the server is ready and when it stops. `auto` does so if `NOTIFY_SOCKET` is set; `upstart` counts as `no`.").fixed(),
+    field!("pidfile", PATH, service.pidfile, "A file that holds the process's id while it runs. Empty for none.").fixed(),
+    field!("logfile", PATH, service.logfile, "The file that the log is appended to. Empty for standard output.").fixed(),
+    field!("syslog-enabled", Flag, service.syslog_enabled, "Send the log to syslog as well.").fixed(),
+    field!("syslog-ident", Text("name"), service.syslog_ident, "The program's name in syslog.").fixed(),
+    field!("syslog-facility", Choice(FACILITIES), service.syslog_facility, "The facility in syslog.").fixed(),
     inert("set-proc-title", Flag, "yes", PROCESS).fixed(),
     inert("proc-title-template", Text("template"), "{title} {listen-addr} {server-mode}", PROCESS),
     inert("oom-score-adj", Choice(&["no", "yes", "relative", "absolute"]), "no", PROCESS),
     inert("oom-score-adj-values", Words("score score score"), "0 200 800", PROCESS),
     inert("disable-thp", Flag, "yes", PROCESS).fixed(),
-    only("logfile", PATH, "", "Tessera logs only to its standard streams").fixed(),
-    only("syslog-enabled", Flag, "no", "Tessera logs only to its standard streams").fixed(),
     inert("always-show-logo", Flag, "no", "There is no logo").fixed(),
 ];

@@ -15,6 +15,7 @@ use super::{Config, manual, table};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_INCLUDE_DEPTH: usize = 16;
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const COMMAND_LINE: &str = "command line";
 
 /// What the command line asks for.
@@ -52,6 +53,7 @@ pub(crate) fn from_command_line(
     let args: Vec<_> = args.map(OsString::into_vec).collect();
     let mut startup = read_arguments(&args, io::stdin())?;
     if let Startup::Run(config) = &mut startup {
+        config.service.started_in = env::current_dir().unwrap_or_default();
         config.dir = (env::set_current_dir(config.dir.join(".")).and_then(|()| env::current_dir()))
             .map_err(|error| ConfigError::new("dir", error))?;
     }
@@ -84,6 +86,7 @@ pub(super) fn read_arguments(
             _ => config.apply(&read_flag(flag, &mut args)?, COMMAND_LINE, 0)?,
         }
     }
+    config.service.shards_at_start = config.shards;
     Ok(Startup::Run(config))
 }
 
@@ -118,32 +121,30 @@ impl Config {
     }
 
     fn read_lines(&mut self, text: &[u8], source: &str, depth: usize) -> Result<(), ConfigError> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let lines = (text.split(|byte| *byte == b'\n'))
-            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-            .flat_map(|line| line.split(|byte| *byte == b'\r'));
-        for (index, line) in lines.enumerate() {
-            if line.trim_ascii_start().starts_with(b"#") {
-                continue;
-            }
+        for (index, line) in lines(text).enumerate() {
             let place = format!("{source}:{}", index + 1);
-            if line.contains(&0) {
-                let cause = "the line has a zero byte; save the file as UTF-8";
-                return Err(ConfigError::new(&place, cause));
-            }
-            let words = split_words(line).or(Err(ConfigError::new(&place, "unbalanced quotes")))?;
+            let words = words_of(line).map_err(|cause| ConfigError::new(&place, cause))?;
             self.apply(&words, &place, depth)?;
         }
         Ok(())
     }
 
     /// Obeys one line or flag.
-    fn apply(&mut self, words: &[Vec<u8>], place: &str, depth: usize) -> Result<(), ConfigError> {
+    pub(super) fn apply(
+        &mut self,
+        words: &[Vec<u8>],
+        place: &str,
+        depth: usize,
+    ) -> Result<(), ConfigError> {
         let Some((name, values)) = words.split_first() else {
             return Ok(());
         };
         if name.eq_ignore_ascii_case(b"include") {
             return self.include(values, place, depth);
+        }
+        if name.eq_ignore_ascii_case(b"loadmodule") {
+            return (self.load_module(values))
+                .map_err(|cause| ConfigError::new(place, format!("loadmodule: {cause}")));
         }
         let (setting, name) =
             table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
@@ -174,7 +175,24 @@ impl Config {
     }
 }
 
-fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+/// Each line with its end, which is LF, CRLF or CR.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.chunk_by(|byte, next| *byte != b'\n' && (*byte != b'\r' || *next == b'\n'))
+}
+
+/// A comment has no words.
+pub(super) fn words_of(line: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
+    if line.trim_ascii_start().starts_with(b"#") {
+        return Ok(Vec::new());
+    }
+    if line.contains(&0) {
+        return Err("the line has a zero byte; save the file as UTF-8");
+    }
+    split_words(line).or(Err("unbalanced quotes"))
+}
+
+pub(super) fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)? as u64 > MAX_FILE_BYTES {
         let limit = MAX_FILE_BYTES >> 20;

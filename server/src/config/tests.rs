@@ -15,11 +15,11 @@ fn start(args: &[&str], stdin: &str) -> Result<Config, String> {
     }
 }
 
-fn load(text: &str) -> Result<Config, String> {
+pub(super) fn load(text: &str) -> Result<Config, String> {
     start(&["-"], text)
 }
 
-fn get(config: &Config, name: &str) -> String {
+pub(super) fn get(config: &Config, name: &str) -> String {
     let (_, value) = config.matching([name.as_bytes()].into_iter()).remove(0);
     String::from_utf8(value).unwrap()
 }
@@ -106,6 +106,14 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
             "save: only \"\" is supported: Tessera has no persistence",
         ),
         ("appendonly yes", "appendonly: only \"no\" is supported"),
+        (
+            "loadmodule /lib/rejson.so",
+            "loadmodule: Tessera does not have the module '/lib/rejson.so'",
+        ),
+        (
+            "loadmodule redisbloom.so ERROR_RATE",
+            "loadmodule: RedisBloom takes",
+        ),
         ("dir /dev/null", "dir: Not a directory"),
         (
             "include /dev/zero",
@@ -159,6 +167,12 @@ fn includes_follow_dir_expand_wildcards_and_cannot_loop() {
 }
 
 #[test]
+fn redisbloom_is_built_in() {
+    let config = load("loadmodule ./modules/redisbloom.so initial_size 400").unwrap();
+    assert_eq!(get(&config, "bf-initial-size"), "400");
+}
+
+#[test]
 fn event_letters_print_as_in_redis() {
     for (given, printed) in [
         ("AKEmnocaSTIV", "AKEmSTIV"),
@@ -193,9 +207,13 @@ fn help_and_version_print_instead_of_starting() {
 #[test]
 fn the_example_files_load() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../configs");
-    let examples: Vec<_> = folder.read_dir().unwrap().collect();
+    let paths = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let examples: Vec<_> = paths.filter(|path| path.is_file()).collect();
     assert!(!examples.is_empty());
-    for path in examples.into_iter().map(|entry| entry.unwrap().path()) {
+    for path in examples {
         let config = start(&[path.to_str().unwrap()], "").unwrap();
         assert_eq!(config.file, Some(path));
     }

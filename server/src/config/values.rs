@@ -56,6 +56,8 @@ macro_rules! worded_value {
     };
 }
 
+pub(super) use worded_value;
+
 worded_value!(bool, FLAG_WORDS, ["yes" => true, "no" => false]);
 
 worded_value!(LevelFilter, LOG_LEVELS, [

@@ -13,4 +13,5 @@ mod ordering;
 mod process;
 mod protocol;
 mod scripts;
+mod service;
 mod transcripts;
