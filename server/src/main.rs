@@ -7,6 +7,7 @@ mod config;
 mod gate;
 #[cfg(test)]
 mod generated_docs;
+mod load;
 mod logging;
 mod net;
 mod order;

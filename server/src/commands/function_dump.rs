@@ -38,18 +38,14 @@ fn restore(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
             "ERR unknown subcommand or wrong number of arguments for 'restore'. Try FUNCTION HELP.",
         ));
     }
-    let policy = args.choice(&[
-        ("FLUSH", RestorePolicy::Flush),
-        ("APPEND", RestorePolicy::Append),
-        ("REPLACE", RestorePolicy::Replace),
-    ]);
+    let policy = RestorePolicy::read(&mut args);
     if !args.is_empty() {
         return Err(CommandError::Message(
             "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
         ));
     }
     let sources = parse_libraries(db, payload)?;
-    (call.server.scripts.functions).restore(&sources, policy.unwrap_or(RestorePolicy::Append))?;
+    (call.server.scripts.functions).restore(&sources, policy)?;
     db.record(&[&"FUNCTION", &"RESTORE", &request]);
     reply.ok();
     Ok(())

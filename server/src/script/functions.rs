@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tessera_shard::{CommandError, CommandResult};
+use tessera_shard::{Args, CommandError, CommandResult};
 
 use super::shebang::{self, ScriptFlags};
 use super::vm::{Compiled, Isolated, Purpose, Registered, Vm};
@@ -119,6 +119,18 @@ pub(crate) enum RestorePolicy {
     Flush,
     Append,
     Replace,
+}
+
+impl RestorePolicy {
+    /// Reads the next argument if it names a policy, and otherwise gives the default.
+    pub(crate) fn read(args: &mut Args) -> Self {
+        let names = [
+            ("FLUSH", Self::Flush),
+            ("APPEND", Self::Append),
+            ("REPLACE", Self::Replace),
+        ];
+        args.choice(&names).unwrap_or(Self::Append)
+    }
 }
 
 #[derive(Default)]

@@ -25,7 +25,7 @@ pub(crate) use self::busy::Kind;
 pub(crate) use self::cache::{Known, Script};
 pub(crate) use self::engine::drop_flushed;
 use self::execution::Execution;
-pub(crate) use self::functions::{Library, RestorePolicy};
+pub(crate) use self::functions::{Functions, Library, RestorePolicy};
 use self::vm::Invocation;
 use crate::clients::Client;
 use crate::commands::Entry;

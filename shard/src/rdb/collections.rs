@@ -3,7 +3,7 @@
 
 use tessera_protocol::parse_integer;
 
-use super::wire::{Reader, Strings, Writer, take_array, take_integer};
+use super::wire::{Reader, Strings, Writer, take, take_array, take_integer};
 use super::{Error, Loading, Result, VALKEY_VERSION, ensure, listpack, tag, ziplist};
 use crate::Millis;
 use crate::types::hash::{Field, Hash, MAX_DEADLINE};
@@ -42,8 +42,11 @@ fn block(reader: &mut Reader, read: fn(&[u8], &mut Strings) -> Result) -> Result
 
 /// There is at least one name, and none comes twice.
 fn ensure_distinct<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]>) -> Result {
+    if names.len() == 0 {
+        return Err(Error::Empty);
+    }
     let mut seen = foldhash::HashSet::with_capacity_and_hasher(names.len(), Default::default());
-    ensure(names.len() > 0 && names.all(|name| seen.insert(name)))
+    ensure(names.all(|name| seen.insert(name)))
 }
 
 pub(super) fn read_list(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<Value<'static>> {
@@ -59,7 +62,9 @@ pub(super) fn read_list(tag: u8, reader: &mut Reader, loading: &Loading) -> Resu
             _ => Err(Error::Damaged),
         }),
     }?;
-    ensure(items.len() > 0)?;
+    if items.len() == 0 {
+        return Err(Error::Empty);
+    }
     Ok(List::value(items.iter(), loading.settings))
 }
 
@@ -160,6 +165,27 @@ pub(super) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
     tag::ZSET
 }
 
+/// ```text
+/// | pairs: 1, or 254 for "many" | length | name | length | spare: 1 | value | spare bytes | ... | 0xff |
+/// length: | 0 to 253 |  or  | 254 | 4 bytes |
+/// ```
+fn read_zipmap(mut rest: &[u8], strings: &mut Strings) -> Result {
+    let length = |rest: &mut &[u8]| match take_array(rest)? {
+        [0xff] => Err(Error::Damaged),
+        [254] => take_array(rest).map(|bytes| u32::from_le_bytes(bytes) as usize),
+        [short] => Ok(short.into()),
+    };
+    let [count] = take_array(&mut rest)?;
+    while rest != [0xff] {
+        let len = length(&mut rest)?;
+        strings.push(take(&mut rest, len)?);
+        let (len, [spare]) = (length(&mut rest)?, take_array(&mut rest)?);
+        strings.push(take(&mut rest, len)?);
+        take(&mut rest, spare.into())?;
+    }
+    ensure(count == 254 || usize::from(count) * 2 == strings.len())
+}
+
 /// A field's deadline in Redis's forms, where 0 means none.
 fn deadline(stored: u64, base: Millis) -> Result<Option<Millis>> {
     if stored == 0 {
@@ -182,6 +208,7 @@ fn read_fields(
     };
     let strings = match tag {
         tag::HASH => counted(reader, two),
+        tag::HASH_ZIPMAP => block(reader, read_zipmap),
         tag::HASH_ZIPLIST => block(reader, ziplist::read),
         tag::HASH_TIMED_EARLY if version == VALKEY_VERSION => counted(reader, |reader, strings| {
             two(reader, strings)?;

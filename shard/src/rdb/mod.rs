@@ -9,9 +9,12 @@
 //! the body's end. Reading needs no keyspace, and trusts nothing: a value is rebuilt from its
 //! elements, in the form that this server's settings call for.
 
+pub(crate) mod checksum;
 mod collections;
+pub(crate) mod intake;
 mod listpack;
 pub(crate) mod payload;
+pub(crate) mod records;
 mod sketches;
 mod stream;
 #[cfg(test)]
@@ -20,6 +23,7 @@ mod wire;
 mod ziplist;
 
 use fastrand::Rng;
+pub use wire::Source;
 use wire::{Reader, Writer};
 
 use crate::table::Entry;
@@ -34,6 +38,7 @@ mod tag {
     pub(super) const ZSET_TEXT: u8 = 3;
     pub(super) const HASH: u8 = 4;
     pub(super) const ZSET: u8 = 5;
+    pub(super) const MODULE_EARLY: u8 = 6;
     pub(super) const MODULE: u8 = 7;
     pub(super) const HASH_ZIPMAP: u8 = 9;
     pub(super) const LIST_ZIPLIST: u8 = 10;
@@ -80,8 +85,12 @@ fn first_version(tag: u8) -> u16 {
 
 /// Why bytes give no value.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Error {
+pub enum Error {
     Damaged,
+    /// It is a collection without elements.
+    Empty,
+    /// Its key has a value already.
+    Duplicate,
     /// It names a type that this server lacks.
     Unsupported(String),
     /// It expands to more than is allowed.
@@ -114,14 +123,16 @@ fn read_body(tag: u8, reader: &mut Reader, loading: &mut Loading) -> Result<Valu
         ZSET | ZSET_TEXT | ZSET_ZIPLIST | ZSET_LISTPACK => {
             collections::read_sorted_set(tag, reader, loading)
         }
-        HASH | HASH_ZIPLIST | HASH_LISTPACK | HASH_TIMED_EARLY..=HASH_TIMED_LISTPACK => {
-            collections::read_hash(tag, reader, loading)
-        }
+        HASH
+        | HASH_ZIPMAP
+        | HASH_ZIPLIST
+        | HASH_LISTPACK
+        | HASH_TIMED_EARLY..=HASH_TIMED_LISTPACK => collections::read_hash(tag, reader, loading),
         STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
             stream::read(tag, reader, loading).map(Value::object)
         }
         MODULE => sketches::read(reader),
-        HASH_ZIPMAP => Err(Error::Unsupported("zipmap".into())),
+
         ARRAY => Err(Error::Unsupported("array".into())),
         _ => Err(Error::Damaged),
     }

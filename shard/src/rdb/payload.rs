@@ -1,6 +1,6 @@
 //! The payloads of DUMP and FUNCTION DUMP, which end with a version and a checksum.
 
-use crc::{CRC_64_REDIS, Crc, Table};
+use super::checksum::Checksum;
 
 use super::wire::{Reader, Writer};
 use super::{
@@ -11,11 +11,9 @@ use crate::table::Entry;
 use crate::value::Value;
 use crate::{CommandError, CommandResult, Db, Settings};
 
-static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
-
 pub(super) fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
     bytes.extend(version.to_le_bytes());
-    bytes.extend(CHECKSUM.checksum(&bytes).to_le_bytes());
+    bytes.extend(Checksum::of(&bytes).to_le_bytes());
     bytes
 }
 
@@ -26,7 +24,7 @@ pub(super) fn unseal(payload: &[u8]) -> CommandResult<(&[u8], u16)> {
         let (contents, version) = covered.split_last_chunk()?;
         let version = u16::from_le_bytes(*version);
         let is_known = version <= NEWEST_VERSION || version == VALKEY_VERSION;
-        (is_known && CHECKSUM.checksum(covered) == u64::from_le_bytes(*checksum))
+        (is_known && Checksum::of(covered) == u64::from_le_bytes(*checksum))
             .then_some((contents, version))
     };
     checked().ok_or(CommandError::Message(
@@ -37,7 +35,7 @@ pub(super) fn unseal(payload: &[u8]) -> CommandResult<(&[u8], u16)> {
 impl Error {
     fn reply(self, if_damaged: &'static str) -> CommandError {
         match self {
-            Self::Damaged => CommandError::Message(if_damaged),
+            Self::Damaged | Self::Empty | Self::Duplicate => CommandError::Message(if_damaged),
             Self::Unsupported(name) => {
                 format!("ERR Bad data format: the type '{name}' is not supported").into()
             }

@@ -9,7 +9,7 @@
 
 use std::borrow::Cow;
 
-use super::wire::{Reader, Writer};
+use super::wire::{self, Reader, Source, Writer};
 use super::{Error, Result, ensure, stored, tag};
 use crate::table::Entry;
 use crate::types::bloom::{self, Bloom};
@@ -22,7 +22,9 @@ use crate::types::top_k::{MAX_K, TopK};
 use crate::value::{Kind, Stored, Value, ValueType};
 
 const END: u64 = 0;
+const SIGNED: u64 = 1;
 const UNSIGNED: u64 = 2;
+const FLOAT: u64 = 3;
 const DOUBLE: u64 = 4;
 const STRING: u64 = 5;
 
@@ -99,10 +101,30 @@ impl Output<'_> {
     }
 }
 
+/// The letters that an id starts with.
+pub(super) fn name(id: u64, letters: u32) -> String {
+    let letter = |at| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63]);
+    (0..letters).map(letter).collect()
+}
+
+/// Passes any module's fields, and the 0 that ends them.
+pub(super) fn skip_fields(source: &mut impl Source) -> Result {
+    loop {
+        match wire::number(source)? {
+            END => return Ok(()),
+            SIGNED | UNSIGNED => _ = wire::number(source)?,
+            FLOAT => _ = source.take(4)?,
+            DOUBLE => _ = source.take(8)?,
+            STRING => wire::skip_string(source)?,
+            _ => return Err(Error::Damaged),
+        }
+    }
+}
+
 pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
     let id = reader.number()?;
-    let letter = |at: u32| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63]);
-    let (name, version): (String, _) = ((0..9).map(letter).collect(), id & 1023);
+
+    let (name, version) = (name(id, 9), id & 1023);
     let input = &mut Input(reader);
     let value = match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
         Some(kind) if version != version_of(kind) => {

@@ -7,9 +7,10 @@
 
 use std::borrow::Cow;
 
-use tessera_protocol::parse_integer;
+use tessera_protocol::{IntegerText, parse_integer};
 
 use super::{Error, Result, ensure};
+use crate::CommandError;
 use crate::db::Allowance;
 
 const LENGTH_32: u8 = 0x80;
@@ -20,6 +21,10 @@ const COMPRESSED: u8 = 0xc3;
 
 /// Three bytes of LZF stand for at most 264.
 const MAX_EXPANSION: usize = 88;
+/// Beyond this, a string's announced length is believed only as its bytes appear.
+const MAX_RESERVED: usize = 1 << 20;
+/// What a file's value may expand to, besides a multiple of its size.
+const RECORD_ROOM: usize = 4 << 30;
 /// The LZF library counts in 31 bits.
 const MAX_COMPRESSED: usize = i32::MAX as usize;
 /// The compressor clears a large table for each string, which shorter ones do not repay.
@@ -41,14 +46,127 @@ pub(super) fn take_integer(bytes: &mut &[u8], width: usize) -> Result<i64> {
     Ok(i64::from_le_bytes(word) >> (64 - 8 * width))
 }
 
+/// Where encoded bytes come from.
+pub trait Source {
+    /// Exactly the next `len` bytes.
+    fn take(&mut self, len: usize) -> Result<&[u8]>;
+
+    /// How many bytes have been taken.
+    fn position(&self) -> usize;
+}
+
+#[inline(always)]
+pub(super) fn array<const N: usize>(source: &mut impl Source) -> Result<[u8; N]> {
+    source.take(N)?.try_into().map_err(|_| Error::Damaged)
+}
+
+#[inline(always)]
+pub(super) fn byte(source: &mut impl Source) -> Result<u8> {
+    array(source).map(|[byte]| byte)
+}
+
+#[inline(always)]
+fn number_after(first: u8, source: &mut impl Source) -> Result<u64> {
+    Ok(match first {
+        ..0x40 => first.into(),
+        0x40..0x80 => u16::from_be_bytes([first & 0x3f, byte(source)?]).into(),
+        LENGTH_32 => u32::from_be_bytes(array(source)?).into(),
+        LENGTH_64 => u64::from_be_bytes(array(source)?),
+        _ => return Err(Error::Damaged),
+    })
+}
+
+#[inline]
+pub(super) fn number(source: &mut impl Source) -> Result<u64> {
+    number_after(byte(source)?, source)
+}
+
+/// How a string is stored.
+enum Form {
+    Plain,
+    Integer,
+    Compressed { len: u64 },
+}
+
+/// Reads what precedes a string's stored bytes, and tells how many those are.
+#[inline(always)]
+fn string_head(source: &mut impl Source) -> Result<(Form, usize)> {
+    Ok(match byte(source)? {
+        first @ INTEGER_8..=INTEGER_32 => (Form::Integer, 1 << (first - INTEGER_8)),
+        COMPRESSED => {
+            let (stored, len) = (number(source)?, number(source)?);
+            (Form::Compressed { len }, stored as usize)
+        }
+        first => (Form::Plain, number_after(first, source)? as usize),
+    })
+}
+
+#[inline(always)]
+pub(super) fn skip_string(source: &mut impl Source) -> Result {
+    let (_, stored) = string_head(source)?;
+    source.take(stored).map(drop)
+}
+
+/// Appends the `len` bytes that LZF data stands for. The library would allocate for each string.
+///
+/// `| 000, 5 bits: count - 1 | bytes |`  or  `| 3 bits: count - 2, 5 bits | more count, if 7 | 8 bits |`,
+/// where the 13 bits tell how far back the bytes to repeat start.
+fn decompress(mut data: &[u8], len: usize, out: &mut Vec<u8>) -> Result {
+    while let Some(&head) = data.split_off_first() {
+        let (mut count, low) = (usize::from(head >> 5), usize::from(head & 31));
+        if count == 0 {
+            out.extend_from_slice(take(&mut data, low + 1)?);
+        } else {
+            let mut next = || take_array(&mut data).map(|[byte]| usize::from(byte));
+            count += 2 + if count == 7 { next()? } else { 0 };
+            let start = out.len().checked_sub((low << 8 | next()?) + 1);
+            let start = start.ok_or(Error::Damaged)?;
+            while count > 0 {
+                let piece = count.min(out.len() - start);
+                out.extend_from_within(start..start + piece);
+                count -= piece;
+            }
+        }
+        ensure(out.len() <= len)?;
+    }
+    ensure(out.len() == len)
+}
+
+/// How much a value may still grow beyond its encoding.
+enum Room {
+    Command(Allowance),
+    Record(usize),
+}
+
 pub(super) struct Reader<'a> {
     rest: &'a [u8],
-    allowance: Allowance,
+    len: usize,
+    room: Room,
+}
+
+impl Source for Reader<'_> {
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&[u8]> {
+        self.raw(len)
+    }
+
+    fn position(&self) -> usize {
+        self.len - self.rest.len()
+    }
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(rest: &'a [u8], allowance: Allowance) -> Self {
-        Self { rest, allowance }
+        let (len, room) = (rest.len(), Room::Command(allowance));
+        Self { rest, len, room }
+    }
+
+    /// For a file's value, which may be larger than any that one command makes.
+    #[inline]
+    pub(super) fn of_record(rest: &'a [u8]) -> Self {
+        let len = rest.len();
+        let room = Room::Record(RECORD_ROOM + len * MAX_EXPANSION * 4);
+        Self { rest, len, room }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -57,9 +175,16 @@ impl<'a> Reader<'a> {
 
     /// Accounts for memory that the input does not spell out byte by byte.
     pub(super) fn expand(&mut self, bytes: usize) -> Result {
-        self.allowance.take(bytes).map_err(Error::TooLarge)
+        match &mut self.room {
+            Room::Command(allowance) => allowance.take(bytes),
+            Room::Record(room) => {
+                (room.checked_sub(bytes).map(|left| *room = left)).ok_or(CommandError::OutOfMemory)
+            }
+        }
+        .map_err(Error::TooLarge)
     }
 
+    #[inline(always)]
     pub(super) fn raw(&mut self, len: usize) -> Result<&'a [u8]> {
         take(&mut self.rest, len)
     }
@@ -81,13 +206,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn number(&mut self) -> Result<u64> {
-        Ok(match self.byte()? {
-            first @ ..0x40 => first.into(),
-            first @ 0x40..0x80 => u16::from_be_bytes([first & 0x3f, self.byte()?]).into(),
-            LENGTH_32 => u32::from_be_bytes(self.array()?).into(),
-            LENGTH_64 => u64::from_be_bytes(self.array()?),
-            _ => return Err(Error::Damaged),
-        })
+        number(self)
     }
 
     /// How many things follow. Each takes at least a byte.
@@ -97,26 +216,42 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn string(&mut self) -> Result<Cow<'a, [u8]>> {
-        match self.rest.first() {
-            Some(INTEGER_8..=INTEGER_32) => {
-                let width = 1 << (self.byte()? - INTEGER_8);
-                let value = take_integer(&mut self.rest, width)?;
-                Ok(value.to_string().into_bytes().into())
+        let mut decoded = Vec::new();
+        Ok(self
+            .decode(&mut decoded)?
+            .map_or(decoded.into(), Cow::Borrowed))
+    }
+
+    /// As `string`, but bytes that need decoding go to a buffer that can be reused.
+    #[inline(always)]
+    pub(super) fn string_in<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Result<&'s [u8]>
+    where
+        'a: 's,
+    {
+        Ok(self.decode(scratch)?.unwrap_or(scratch))
+    }
+
+    /// Gives a plain string, and puts any other into `decoded`.
+    #[inline(always)]
+    fn decode(&mut self, decoded: &mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+        let (form, stored) = string_head(self)?;
+        let mut data = self.raw(stored)?;
+        decoded.clear();
+        match form {
+            Form::Plain => return Ok(Some(data)),
+            Form::Integer => {
+                let value = take_integer(&mut data, stored)?;
+                decoded.extend_from_slice(IntegerText::new().format(value).as_bytes());
             }
-            Some(&COMPRESSED) => {
-                self.byte()?;
-                let (stored, len) = (self.count()?, self.number()?);
-                ensure(len <= (stored * MAX_EXPANSION).min(MAX_COMPRESSED) as u64)?;
-                let (data, len) = (self.raw(stored)?, len as usize);
-                self.expand(len)?;
-                let bytes = lzf::decompress(data, len).map_err(|_| Error::Damaged)?;
-                ensure(bytes.len() == len).map(|()| bytes.into())
-            }
-            _ => {
-                let len = self.count()?;
-                self.raw(len).map(Cow::Borrowed)
+            Form::Compressed { len } => {
+                ensure(stored > 0 && len <= (stored * MAX_EXPANSION) as u64)?;
+                self.expand(len as usize)?;
+                decoded.reserve_exact((len as usize).min(MAX_RESERVED));
+                decompress(data, len as usize, decoded)?;
+                decoded.shrink_to(MAX_RESERVED);
             }
         }
+        Ok(None)
     }
 }
 
@@ -179,11 +314,7 @@ impl Strings {
     }
 
     pub(super) fn push_integer(&mut self, value: i64) {
-        self.push(
-            tessera_protocol::IntegerText::new()
-                .format(value)
-                .as_bytes(),
-        );
+        self.push(IntegerText::new().format(value).as_bytes());
     }
 
     pub(super) fn len(&self) -> usize {

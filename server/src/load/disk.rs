@@ -1,0 +1,276 @@
+//! Chooses the files to start from, as Redis does.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use tessera_shard::Format;
+
+use super::aof::{self, Torn};
+use super::manifest::{Manifest, Part};
+use super::replay::Replay;
+use super::{Dataset, LoadError, Options, Progress, rdb};
+use crate::config::Config;
+use crate::server::Server;
+
+const READ_BYTES: usize = 256 << 10;
+/// Room for a thousand parts, where a few are usual.
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Found {
+    pub(crate) dataset: Dataset,
+    /// `None` if the data came from the snapshot.
+    pub(crate) aof: Option<Aof>,
+}
+
+/// An append-only file that has been read. Its last part ends with a whole command.
+pub(crate) struct Aof {
+    /// It has no increment if it was just made for a single file of the old layout.
+    pub(crate) manifest: Manifest,
+    /// In bytes, for each of `manifest.parts()`.
+    pub(crate) sizes: Vec<u64>,
+}
+
+/// Loads the saved data, if there is any. No file changes unless all of them load.
+pub(crate) fn from_disk(
+    server: &Server,
+    config: &Config,
+    progress: &Progress,
+) -> Result<Option<Found>, LoadError> {
+    let files = &Files::of(config);
+    let loader = Loader {
+        server,
+        files,
+        progress,
+        options: Options {
+            settings: &config.keyspace,
+            shards: server.shards(),
+            now: crate::process::clock_micros() / 1000,
+            drop_expired: false,
+            verify_checksum: files.rdbchecksum,
+            size: None,
+        },
+    };
+    if files.appendonly
+        && let Some(found) = loader.append_only()?
+    {
+        return Ok(Some(found));
+    }
+    let path = Path::new(&files.dbfilename);
+    if !exists(path)? {
+        return Ok(None);
+    }
+    if files.appendonly {
+        tracing::warn!("There is no append-only file, so the data comes from {path:?}");
+    }
+    let dataset = about(path, || loader.snapshot(path))?;
+    Ok(Some(Found { dataset, aof: None }))
+}
+
+/// Does something whose failure concerns this file.
+fn about<T, E: Into<LoadError>>(
+    path: &Path,
+    action: impl FnOnce() -> Result<T, E>,
+) -> Result<T, LoadError> {
+    action().map_err(|error| error.into().in_file(path))
+}
+
+/// A link whose target is missing counts: the data is not known to be absent.
+fn exists(path: &Path) -> Result<bool, LoadError> {
+    about(path, || match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        found => found.map(|_| true),
+    })
+}
+
+fn size_of_file(path: &Path) -> io::Result<u64> {
+    let metadata = fs::metadata(path)?;
+    (metadata.is_file().then_some(metadata.len()))
+        .ok_or_else(|| io::Error::other("it is not a regular file"))
+}
+
+struct Loader<'a> {
+    server: &'a Server,
+    files: &'a Files,
+    progress: &'a Progress,
+    options: Options<'a>,
+}
+
+impl Loader<'_> {
+    fn snapshot(&self, path: &Path) -> Result<Dataset, LoadError> {
+        let size = size_of_file(path)?;
+        self.progress.start(size);
+        let mut source = BufReader::with_capacity(READ_BYTES, File::open(path)?);
+        let options = Options {
+            drop_expired: true,
+            size: Some(size),
+            ..self.options
+        };
+        let dataset = rdb(&mut source, options, self.progress)?;
+        if !source.fill_buf()?.is_empty() {
+            let offset = source.stream_position()?;
+            return Err(LoadError::at(offset, "bytes follow the snapshot's end"));
+        }
+        Ok(dataset)
+    }
+
+    fn append_only(&self) -> Result<Option<Found>, LoadError> {
+        let settings = &self.files;
+        let (directory, single) = (
+            Path::new(&settings.appenddirname),
+            Path::new(&settings.appendfilename),
+        );
+        let mut manifest_path = directory.join(single);
+        manifest_path.as_mut_os_string().push(".manifest");
+        let listed = (exists(&manifest_path)?)
+            .then(|| about(&manifest_path, || read_manifest(&manifest_path)))
+            .transpose()?;
+        let upgraded = Manifest {
+            base: Some(Part {
+                name: single.into(),
+                sequence: 1,
+            }),
+            ..Manifest::default()
+        };
+        // An upgrade that was interrupted has written the manifest, but not moved the file.
+        let may_upgrade = match &listed {
+            Some(listed) => *listed == upgraded && !exists(&directory.join(single))?,
+            None => true,
+        };
+        let (manifest, (dataset, sizes)) = if may_upgrade && exists(single)? {
+            let loaded = self.parts(&[single.into()])?;
+            about(single, || {
+                upgrade(single, directory, &manifest_path, &upgraded)
+            })?;
+            tracing::info!("Moved {single:?} into {directory:?}, as the base of a manifest");
+            (upgraded, loaded)
+        } else if let Some(manifest) = listed {
+            let paths: Vec<_> = (manifest.parts().map(|part| directory.join(&part.name))).collect();
+            (manifest, self.parts(&paths)?)
+        } else {
+            return Ok(None);
+        };
+        let aof = Some(Aof { manifest, sizes });
+        Ok(Some(Found { dataset, aof }))
+    }
+
+    /// Loads the parts of an append-only file, and tells their sizes.
+    fn parts(&self, paths: &[PathBuf]) -> Result<(Dataset, Vec<u64>), LoadError> {
+        let mut sizes = (paths.iter().map(|path| about(path, || size_of_file(path))))
+            .collect::<Result<Vec<_>, _>>()?;
+        self.progress.start(sizes.iter().sum());
+        let (dataset, mut start) = about(&paths[0], || self.preamble(&paths[0], sizes[0]))?;
+        let mut replay = Replay::new(self.server, dataset, self.options);
+        for (number, (path, size)) in paths.iter().zip(&mut sizes).enumerate() {
+            about(path, || {
+                let range = std::mem::take(&mut start)..*size;
+                if let Some(torn) =
+                    aof::read(&File::open(path)?, range, &mut replay, self.progress)?
+                {
+                    self.cut(path, &torn, *size, number + 1 == paths.len())?;
+                    *size = torn.offset;
+                }
+                Ok::<_, LoadError>(())
+            })?;
+        }
+        Ok((replay.finish(), sizes))
+    }
+
+    /// The snapshot that the first part starts with, if any, and where it ends.
+    fn preamble(&self, path: &Path, size: u64) -> Result<(Dataset, u64), LoadError> {
+        let (file, mut start) = (File::open(path)?, [0; Format::HEADER_LEN]);
+        file.read_exact_at(
+            &mut start[..size.min(Format::HEADER_LEN as u64) as usize],
+            0,
+        )?;
+        if !Format::is_announced_by(&start) {
+            return Ok((Dataset::empty(self.options), 0));
+        }
+        let mut source = BufReader::with_capacity(READ_BYTES, file);
+        let size = Some(size);
+        let dataset = rdb(
+            &mut source,
+            Options {
+                size,
+                ..self.options
+            },
+            self.progress,
+        )?;
+        Ok((dataset, source.stream_position()?))
+    }
+
+    fn cut(&self, path: &Path, torn: &Torn, size: u64, is_last: bool) -> Result<(), LoadError> {
+        let Torn { offset, what } = *torn;
+        let refuse = |reason| {
+            Err(LoadError::at(
+                offset,
+                format!("it ends in an unfinished {what}, {reason}"),
+            ))
+        };
+        if !is_last {
+            return refuse("and is not the last part");
+        } else if !self.files.aof_load_truncated {
+            return refuse("which 'aof-load-truncated yes' would cut off");
+        }
+        let file = File::options().write(true).open(path)?;
+        file.set_len(offset)?;
+        file.sync_all()?;
+        tracing::warn!(
+            "{path:?} ended in an unfinished {what}: cut it from {size} to {offset} bytes"
+        );
+        Ok(())
+    }
+}
+
+fn read_manifest(path: &Path) -> Result<Manifest, LoadError> {
+    if size_of_file(path)? > MAX_MANIFEST_BYTES {
+        return Err(LoadError::at(
+            MAX_MANIFEST_BYTES,
+            "the manifest is too long",
+        ));
+    }
+    Manifest::parse(&fs::read(path)?)
+}
+
+/// Makes the single file of Redis 6 the base of a manifest. The manifest is durable before the file
+/// moves, so a crash at any point leaves a state that loads.
+fn upgrade(single: &Path, directory: &Path, path: &Path, manifest: &Manifest) -> io::Result<()> {
+    let sync = |directory: &Path| File::open(directory)?.sync_all();
+    fs::create_dir_all(directory)?;
+    sync(Path::new("."))?;
+    let temporary = path.with_extension("upgrade");
+    let mut file = File::create(&temporary)?;
+    file.write_all(&manifest.to_bytes())?;
+    file.sync_all()?;
+    fs::rename(temporary, path)?;
+    sync(directory)?;
+    fs::rename(single, directory.join(single))?;
+    sync(directory).and_then(|()| sync(Path::new(".")))
+}
+
+/// The settings that loading obeys.
+struct Files {
+    dbfilename: PathBuf,
+    appendfilename: PathBuf,
+    appenddirname: PathBuf,
+    appendonly: bool,
+    aof_load_truncated: bool,
+    rdbchecksum: bool,
+}
+
+impl Files {
+    fn of(config: &Config) -> Self {
+        use std::os::unix::ffi::OsStringExt;
+        let value = |name: &str| config.matching([name.as_bytes()].into_iter()).remove(0).1;
+        let path = |name| std::ffi::OsString::from_vec(value(name)).into();
+        Self {
+            dbfilename: path("dbfilename"),
+            appendfilename: path("appendfilename"),
+            appenddirname: path("appenddirname"),
+            appendonly: value("appendonly") == b"yes",
+            aof_load_truncated: value("aof-load-truncated") == b"yes",
+            rdbchecksum: value("rdbchecksum") == b"yes",
+        }
+    }
+}

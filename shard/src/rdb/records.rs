@@ -1,0 +1,297 @@
+//! Finds where the records of an RDB file end, without decoding their values.
+//!
+//! ```text
+//! file: | magic and version: 9 | record ... | 0xff | CRC-64: 8 |
+//! key:  | deadline? | idle time? | frequency? | metadata? | type | key | body |
+//! ```
+
+use std::ops::Range;
+
+use super::wire::{self, Reader, Source};
+use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, ensure, sketches, tag};
+use crate::Millis;
+
+/// The first bytes of records that are not keys, and of what precedes a key.
+mod opcode {
+    /// Redis's metadata of a key, or Valkey's unfinished import of slots.
+    pub(super) const METADATA_OR_IMPORT: u8 = 243;
+    pub(super) const SLOT_SIZES: u8 = 244;
+    pub(super) const FUNCTION_EARLY: u8 = 246;
+    pub(super) const MODULE_DATA: u8 = 247;
+    pub(super) const IDLE: u8 = 248;
+    pub(super) const FREQUENCY: u8 = 249;
+    pub(super) const AUX: u8 = 250;
+    pub(super) const DATABASE_SIZES: u8 = 251;
+    pub(super) const DEADLINE: u8 = 252;
+    pub(super) const DEADLINE_SECONDS: u8 = 253;
+    pub(super) const SELECT: u8 = 254;
+    pub(super) const END: u8 = 255;
+}
+
+/// A module's metadata with this flag may be dropped by a server that lacks the module.
+const DISPENSABLE: u32 = 1;
+
+/// An RDB file's version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format(pub(super) u16);
+
+/// What a file says about a key besides its name and value.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attributes {
+    pub(super) deadline: Option<Millis>,
+    pub(super) idle_seconds: Option<u32>,
+    pub(super) frequency: Option<u8>,
+}
+
+/// A key's record. Its body runs from the end of its name to the end of the record.
+pub struct KeyRecord {
+    pub(super) attributes: Attributes,
+    pub(super) tag: u8,
+    pub(super) name: Range<usize>,
+    /// A module has attached something to it that may be dropped.
+    pub has_metadata: bool,
+}
+
+/// Ranges count from the record's start, and hold strings for [`decode_string`].
+pub enum Record {
+    Key(KeyRecord),
+    /// A key of a type that this server lacks. Where it ends is not known.
+    Unsupported {
+        key: Range<usize>,
+        kind: String,
+    },
+    Select(u64),
+    Aux(Range<usize>, Range<usize>),
+    Library(Range<usize>),
+    /// What the named module keeps apart from keys.
+    ModuleData(String),
+    SlotImport,
+    /// Sizes for a reader that allocates ahead.
+    Hint,
+    End,
+}
+
+/// The bytes that an encoded string stands for. `scratch` holds them if `encoded` does not.
+#[inline]
+pub fn decode_string<'a>(encoded: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    Reader::of_record(encoded).string_in(scratch)
+}
+
+impl Format {
+    pub const HEADER_LEN: usize = 9;
+
+    /// Whether a file that starts so is meant to be an RDB file.
+    pub fn is_announced_by(start: &[u8]) -> bool {
+        start.starts_with(b"REDIS") || start.starts_with(b"VALKEY")
+    }
+
+    pub fn of_header(header: &[u8]) -> Result<Self> {
+        let (digits, known) = match header.strip_prefix(b"VALKEY") {
+            Some(digits) => (digits, VALKEY_VERSION..=VALKEY_VERSION),
+            None => (
+                header.strip_prefix(b"REDIS").ok_or(Error::Damaged)?,
+                1..=NEWEST_VERSION,
+            ),
+        };
+        ensure(header.len() == Self::HEADER_LEN && digits.iter().all(u8::is_ascii_digit))?;
+        let version = (digits.iter()).fold(0, |sum, digit| sum * 10 + u16::from(digit - b'0'));
+        (known.contains(&version).then_some(Self(version)))
+            .ok_or_else(|| Error::Unsupported(header.escape_ascii().to_string()))
+    }
+
+    pub fn has_checksum(self) -> bool {
+        self.0 >= 5
+    }
+
+    fn is_valkey(self) -> bool {
+        self.0 == VALKEY_VERSION
+    }
+
+    /// Takes one record from a source that has given nothing yet, and not a byte more.
+    #[inline]
+    pub fn record(self, source: &mut impl Source) -> Result<Record> {
+        let first = wire::byte(source)?;
+        Ok(match first {
+            opcode::END => Record::End,
+            opcode::SELECT => Record::Select(wire::number(source)?),
+            opcode::AUX => Record::Aux(string(source)?, string(source)?),
+            tag::FUNCTION => Record::Library(string(source)?),
+            opcode::FUNCTION_EARLY => {
+                return Err(Error::Unsupported("function of a Redis 7.0 preview".into()));
+            }
+            opcode::DATABASE_SIZES => numbers(source, 2).map(|()| Record::Hint)?,
+            opcode::SLOT_SIZES => numbers(source, 3).map(|()| Record::Hint)?,
+            opcode::MODULE_DATA => {
+                let name = sketches::name(wire::number(source)?, 9);
+                sketches::skip_fields(source).map(|()| Record::ModuleData(name))?
+            }
+            opcode::METADATA_OR_IMPORT if self.is_valkey() => {
+                string(source)?;
+                repeat(source, |source| numbers(source, 2)).map(|()| Record::SlotImport)?
+            }
+            _ => self.key(first, source)?,
+        })
+    }
+
+    #[inline]
+    fn key(self, mut tag: u8, source: &mut impl Source) -> Result<Record> {
+        let (mut attributes, mut has_metadata, mut lacking) = (Attributes::default(), false, None);
+        loop {
+            match tag {
+                opcode::DEADLINE => {
+                    let time = i64::from_le_bytes(wire::array(source)?);
+                    attributes.deadline = (time != -1).then_some(time);
+                }
+                opcode::DEADLINE_SECONDS => {
+                    let seconds = i32::from_le_bytes(wire::array(source)?);
+                    attributes.deadline = Some(Millis::from(seconds) * 1000);
+                }
+                opcode::IDLE => {
+                    let seconds = wire::number(source)?;
+                    attributes.idle_seconds = Some(seconds.try_into().unwrap_or(u32::MAX));
+                }
+                opcode::FREQUENCY => attributes.frequency = Some(wire::byte(source)?),
+                opcode::METADATA_OR_IMPORT if !self.is_valkey() => {
+                    (has_metadata, lacking) = (true, lacking.or(metadata(source)?));
+                }
+                opcode::METADATA_OR_IMPORT.. => return Err(Error::Damaged),
+                _ => break,
+            }
+            tag = wire::byte(source)?;
+        }
+        let name = string(source)?;
+        match lacking.map_or_else(
+            || self.body(tag, source),
+            |kind| Err(Error::Unsupported(kind)),
+        ) {
+            Err(Error::Unsupported(kind)) => Ok(Record::Unsupported { key: name, kind }),
+            outcome => outcome.map(|()| {
+                Record::Key(KeyRecord {
+                    attributes,
+                    tag,
+                    name,
+                    has_metadata,
+                })
+            }),
+        }
+    }
+
+    #[inline]
+    fn body(self, tag: u8, source: &mut impl Source) -> Result {
+        use tag::*;
+        let unknown = || Err(Error::Unsupported(format!("number {tag}")));
+        match tag {
+            STRING | HASH_ZIPMAP | LIST_ZIPLIST | SET_INTSET | ZSET_ZIPLIST | HASH_ZIPLIST
+            | HASH_LISTPACK | ZSET_LISTPACK | SET_LISTPACK => strings(source, 1),
+            LIST | SET | LIST_ZIPLISTS => repeat(source, |source| strings(source, 1)),
+            HASH => repeat(source, |source| strings(source, 2)),
+            LIST_LISTPACKS => repeat(source, |source| {
+                numbers(source, 1).and_then(|()| strings(source, 1))
+            }),
+            ZSET => repeat(source, |source| {
+                strings(source, 1).and_then(|()| skip(source, 8))
+            }),
+            ZSET_TEXT => repeat(source, |source| {
+                strings(source, 1)?;
+                let len = wire::byte(source)?;
+                skip(source, if len < 253 { len.into() } else { 0 })
+            }),
+            HASH_TIMED_EARLY if self.is_valkey() => repeat(source, |source| {
+                strings(source, 2).and_then(|()| skip(source, 8))
+            }),
+            HASH_TIMED_EARLY.. if self.is_valkey() => unknown(),
+            HASH_TIMED_EARLY | HASH_TIMED => {
+                skip(source, if tag == HASH_TIMED { 8 } else { 0 })?;
+                repeat(source, |source| {
+                    numbers(source, 1).and_then(|()| strings(source, 2))
+                })
+            }
+            HASH_TIMED_LISTPACK_EARLY => strings(source, 1),
+            HASH_TIMED_LISTPACK => skip(source, 8).and_then(|()| strings(source, 1)),
+            STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
+                stream(tag, source)
+            }
+            MODULE => numbers(source, 1).and_then(|()| sketches::skip_fields(source)),
+            MODULE_EARLY => Err(Error::Unsupported(sketches::name(wire::number(source)?, 9))),
+            ARRAY => Err(Error::Unsupported("array".into())),
+            _ => unknown(),
+        }
+    }
+}
+
+/// Passes a key's metadata, and names the first class of it that may not be dropped.
+///
+/// `| classes | class: 4 | a module's fields | ...`, where a class is 24 bits of name, 5 of version
+/// and 3 of flags.
+#[cold]
+fn metadata(source: &mut impl Source) -> Result<Option<String>> {
+    let mut needed = None;
+    repeat(source, |source| {
+        let class = u32::from_le_bytes(wire::array(source)?);
+        if class & DISPENSABLE == 0 {
+            let name = sketches::name(u64::from(class) << 32, 4);
+            needed.get_or_insert(format!("metadata {name}"));
+        }
+        sketches::skip_fields(source)
+    })?;
+    Ok(needed)
+}
+
+fn stream(tag: u8, source: &mut impl Source) -> Result {
+    const ID: usize = 16;
+    let since = |first: u8| usize::from(tag >= first);
+    repeat(source, |source| strings(source, 2))?;
+    numbers(source, 3 + 5 * since(tag::STREAM_COUNTERS))?;
+    repeat(source, |group| {
+        strings(group, 1)?;
+        numbers(group, 2 + since(tag::STREAM_COUNTERS))?;
+        repeat(group, |pending| {
+            skip(pending, ID + 8).and_then(|()| numbers(pending, 1))
+        })?;
+        repeat(group, |consumer| {
+            strings(consumer, 1)?;
+            skip(consumer, 8 + 8 * since(tag::STREAM_ACTIVITY))?;
+            repeat(consumer, |owned| skip(owned, ID))
+        })?;
+        if tag >= tag::STREAM_RELEASED {
+            repeat(group, |released| skip(released, ID))?;
+        }
+        Ok(())
+    })?;
+    if tag >= tag::STREAM_PRODUCERS {
+        numbers(source, 2)?;
+        repeat(source, |producer| {
+            strings(producer, 1)?;
+            repeat(producer, |message| {
+                strings(message, 1).and_then(|()| numbers(message, 2))
+            })
+        })?;
+        numbers(source, 2)?;
+    }
+    Ok(())
+}
+
+/// Passes a count and that many things.
+fn repeat<S: Source>(source: &mut S, mut pass: impl FnMut(&mut S) -> Result) -> Result {
+    (0..wire::number(source)?).try_for_each(|_| pass(source))
+}
+
+#[inline]
+fn skip(source: &mut impl Source, len: usize) -> Result {
+    source.take(len).map(drop)
+}
+
+fn numbers(source: &mut impl Source, count: usize) -> Result {
+    (0..count).try_for_each(|_| wire::number(source).map(drop))
+}
+
+#[inline(always)]
+fn strings(source: &mut impl Source, count: usize) -> Result {
+    (0..count).try_for_each(|_| wire::skip_string(source))
+}
+
+#[inline(always)]
+fn string(source: &mut impl Source) -> Result<Range<usize>> {
+    let start = source.position();
+    wire::skip_string(source).map(|()| start..source.position())
+}
