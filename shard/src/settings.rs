@@ -33,6 +33,7 @@ pub struct PackLimits {
 pub struct Settings {
     pub databases: usize,
     pub proto_max_bulk_len: usize,
+    pub rdbcompression: bool,
     pub maxmemory: usize,
     pub maxmemory_policy: Policy,
     pub maxmemory_samples: usize,
@@ -66,6 +67,7 @@ impl Default for Settings {
         Self {
             databases: 16,
             proto_max_bulk_len: 512 << 20,
+            rdbcompression: true,
             maxmemory: 0,
             maxmemory_policy: Policy {
                 volatile_only: false,

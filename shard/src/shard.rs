@@ -65,6 +65,8 @@ pub struct Shard {
     pub(crate) total: usize,
     /// By database, up to the highest that has been used.
     pub(crate) tables: Vec<Table>,
+    /// Flushed tables that the snapshot under way still needs.
+    pub(crate) flushed: Vec<Table>,
     pub(crate) settings: Settings,
     pub(crate) rng: Rng,
     pub(crate) watches: Watches,
@@ -86,6 +88,7 @@ impl Shard {
             number,
             total,
             tables: Vec::new(),
+            flushed: Vec::new(),
             settings,
             rng: Rng::with_seed(seed),
             watches: Watches::default(),

@@ -207,6 +207,7 @@ impl Config {
             return Err(SetError::Refused { name, cause });
         }
         let mut changed = self.clone();
+        changed.persistence.save.is_open = false;
         for (setting, spelling, value) in checked {
             let name = spelling.as_bytes();
             (setting.set(&mut changed, value))

@@ -1,7 +1,7 @@
 //! Operations on whole databases. Their commands reach all shards.
 
 use crate::table::{Entry, Table, scan_step};
-use crate::{CommandError, CommandResult, Context, Db, Expiring, Garbage, Settings, Shard};
+use crate::{CommandError, CommandResult, Context, Db, Expiring, Settings, Shard};
 
 /// After drawing this many hidden keys, RANDOMKEY settles for the first live one.
 const HIDDEN_DRAWS: usize = 100;
@@ -120,8 +120,21 @@ impl Db<'_> {
                 let old = std::mem::replace(shard.table(database), empty);
                 shard.changes += old.len() as u64;
                 self.context.is_changed = true;
-                let bytes = old.memory(false) + old.memory(true) + old.slack();
-                self.context.garbage.push(Garbage::new(bytes, old));
+                shard.drop_table(self.context, old);
+            }
+        }
+    }
+
+    /// Puts the keys of other shards, one for each of the server's, in the place of all keys.
+    pub fn replace_keys(&mut self, loaded: impl IntoIterator<Item = Box<Shard>>) {
+        self.flush(None);
+        for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
+            for empty in std::mem::replace(&mut shard.tables, loaded.tables) {
+                shard.drop_table(self.context, empty);
+            }
+            (shard.pool, shard.next_sweep) = Default::default();
+            for database in (0..=u16::MAX).take(shard.tables.len()) {
+                shard.signal_all(self.context, database, [database; 2]);
             }
         }
     }

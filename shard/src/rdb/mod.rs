@@ -20,6 +20,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod wire;
+pub(crate) mod write_file;
 mod ziplist;
 
 use fastrand::Rng;

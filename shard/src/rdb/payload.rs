@@ -45,7 +45,7 @@ impl Error {
 }
 
 pub(crate) fn dump_value(entry: Entry, settings: &Settings) -> Vec<u8> {
-    let mut out = Writer(vec![0]);
+    let mut out = Writer(vec![0], !settings.rdbcompression);
     let tag = write_body(entry, settings, &mut out);
     out.0[0] = tag;
     seal(out.0, first_version(tag))

@@ -230,7 +230,7 @@ fn read_producers(reader: &mut Reader, stream: &mut Stream, now: Millis) -> Resu
 }
 
 /// The oldest encoding from which a reader works out the same stream.
-fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
+pub(super) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
     let (log, groups) = (stream.log(), || stream.groups().map(|(_, group)| group));
     let windows = [settings, &Settings::default()].map(|settings| Stream::new(settings).window());
     let differs = |consumer: &Consumer| consumer.active_at != Some(consumer.seen_at);

@@ -255,8 +255,9 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// The bytes so far, and whether long strings stay uncompressed.
 #[derive(Default)]
-pub(super) struct Writer(pub(super) Vec<u8>);
+pub(super) struct Writer(pub(super) Vec<u8>, pub(super) bool);
 
 impl Writer {
     pub(super) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
@@ -290,6 +291,7 @@ impl Writer {
                 .raw(&value.to_le_bytes()[..1 << form]);
         }
         if (MIN_COMPRESSED..MAX_COMPRESSED).contains(&bytes.len())
+            && !self.1
             && let Ok(data) = lzf::compress(bytes)
             && data.len() + 8 < bytes.len()
         {

@@ -56,6 +56,25 @@ struct Class {
     len: usize,
 }
 
+/// A place in a walk from the last cell of the largest size class to the first of the smallest.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    cell_size: usize,
+    position: usize,
+}
+
+impl Cursor {
+    pub(super) const END: Self = Self {
+        cell_size: usize::MAX,
+        position: 0,
+    };
+
+    #[inline]
+    pub(super) fn step_back(&mut self) {
+        self.position -= 1;
+    }
+}
+
 /// See the module's description.
 #[derive(Default)]
 pub(crate) struct Cells {
@@ -223,6 +242,34 @@ impl Cells {
         (0..len)
             .step_by(size)
             .map(move |offset| handle_at(number, offset))
+    }
+
+    /// Moves the cursor past what is gone, and gives the cells of one page that precede it, last first.
+    pub(super) fn run_before(
+        &self,
+        cursor: &mut Cursor,
+    ) -> Option<impl Iterator<Item = Handle> + use<>> {
+        let class = self.classes.iter().rfind(|class| {
+            class.cell_size < cursor.cell_size
+                || (class.cell_size == cursor.cell_size && cursor.position > 0)
+        })?;
+        let cell_size = class.cell_size;
+        let position = if cell_size == cursor.cell_size {
+            cursor.position.min(class.len)
+        } else {
+            class.len
+        };
+        *cursor = Cursor {
+            cell_size,
+            position,
+        };
+        let per_page = (PAGE / cell_size).max(1);
+        let page = class.pages[(position - 1) / per_page] as usize;
+        Some(
+            (0..(position - 1) % per_page + 1)
+                .rev()
+                .map(move |at| handle_at(page, at * cell_size)),
+        )
     }
 
     /// Every cell, in memory order.

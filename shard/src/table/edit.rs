@@ -27,7 +27,9 @@ impl Table {
             number.to_le_bytes()
         });
         let key = key_spill.as_ref().map_or(key, |number| number);
-        let layout = Layout::for_key(key.len(), key_spill.is_some()).with_volatile(volatile);
+        let layout = Layout::for_key(key.len(), key_spill.is_some())
+            .with_volatile(volatile)
+            .with_mark(self.mark);
         let handle = self.with_stored(hash, layout, value, |table, layout, value| {
             let handle = table.allocate(layout);
             let cell = table.store.cell_mut(handle);
@@ -86,6 +88,7 @@ impl Table {
     }
 
     pub(crate) fn set_deadline(&mut self, place: &mut Place, deadline: Option<Millis>) {
+        self.preserve(place.handle);
         let entry = self.entry(*place);
         let old = entry.layout();
         self.deadlines.sum -= i128::from(entry.deadline().unwrap_or(0));
@@ -102,6 +105,7 @@ impl Table {
     /// The value if it is plain bytes.
     #[inline]
     pub(crate) fn bytes_mut(&mut self, place: Place) -> Option<&mut [u8]> {
+        self.preserve(place.handle);
         let entry = self.entry(place);
         let layout = entry.layout();
         match layout.value_spill(entry.cell) {
@@ -116,6 +120,7 @@ impl Table {
     /// The value if it is not plain bytes. Call `recount` after a change.
     #[inline]
     pub(crate) fn object_mut(&mut self, place: Place) -> Option<&mut dyn Object> {
+        self.preserve(place.handle);
         let entry = self.entry(place);
         match self
             .store
@@ -129,6 +134,7 @@ impl Table {
 
     /// Replaces `range` of a plain value with `len` bytes of any content. Call `recount` afterwards.
     pub(crate) fn resize_range(&mut self, place: &mut Place, range: Range<usize>, len: usize) {
+        self.preserve(place.handle);
         let entry = self.entry(*place);
         let old = entry.layout();
         if let Some(number) = old.value_spill(entry.cell) {
@@ -193,6 +199,7 @@ impl Table {
     /// Takes a key's deadline and spilled value out of the totals.
     #[inline]
     fn detach(&mut self, place: Place) -> (Layout, Option<Spill>) {
+        self.preserve(place.handle);
         let entry = self.store.entry(place.handle);
         let (layout, number) = (entry.layout(), entry.layout().value_spill(entry.cell));
         if let Some(deadline) = entry.deadline() {

@@ -18,6 +18,8 @@ const KIND_MASK: u8 = 0x0f;
 const VOLATILE: u8 = 0x10;
 const VALUE_SPILLED: u8 = 0x20;
 const KEY_SPILLED: u8 = 0x40;
+/// See `capture`.
+const MARK: u8 = 0x80;
 pub(super) const MAX_INLINE_KEY: usize = u8::MAX as usize;
 
 /// A cell's header, less its access stamp.
@@ -62,6 +64,16 @@ impl Layout {
     #[inline]
     pub(super) fn with_volatile(self, volatile: bool) -> Self {
         self.with_flag(VOLATILE, volatile)
+    }
+
+    #[inline]
+    pub(super) fn with_mark(self, mark: bool) -> Self {
+        self.with_flag(MARK, mark)
+    }
+
+    #[inline]
+    pub(super) fn mark(self) -> bool {
+        self.flags & MARK != 0
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! small value together. Keys with and without deadlines are in separate [`Cells`], so that expiry
 //! and the `volatile-*` policies look only at the former.
 
+mod capture;
 mod cells;
 mod deadlines;
 mod edit;
@@ -18,6 +19,7 @@ use std::cell::Cell;
 use std::hash::Hasher;
 use std::ops::RangeInclusive;
 
+use capture::Capture;
 pub(crate) use cells::{Cells, MAX_CELL, cell_size};
 use deadlines::Deadlines;
 pub(crate) use entry::Entry;
@@ -28,6 +30,7 @@ pub(crate) use spills::Spill;
 use spills::Spills;
 
 use crate::Millis;
+use crate::value::Object;
 
 /// What a key's index slot costs at the index's average load.
 const INDEX_BYTES_PER_KEY: usize = 10;
@@ -131,6 +134,8 @@ pub(crate) struct Table {
     hints: [Cell<Hint>; HINTS],
     /// Rises whenever a cell is freed, which ends all hints.
     generation: u64,
+    mark: bool,
+    capture: Option<Box<Capture>>,
 }
 
 impl Table {
@@ -143,6 +148,8 @@ impl Table {
             scratch: Vec::new(),
             hints: std::array::from_fn(|_| Cell::default()),
             generation: 1,
+            mark: false,
+            capture: None,
         }
     }
 
@@ -160,6 +167,10 @@ impl Table {
     #[inline]
     pub(crate) fn partly_volatile_len(&self) -> usize {
         self.store.spills.due_count()
+    }
+
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &dyn Object> {
+        self.store.spills.streams()
     }
 
     pub(crate) fn deadline_sum(&self) -> i128 {

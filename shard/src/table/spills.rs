@@ -1,11 +1,13 @@
 //! The keys and values that do not fit in cells, with their memory and their inner deadlines.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 
 use slab::Slab;
 
 use crate::Millis;
 use crate::memory::allocated_size;
+use crate::types::stream::Stream;
 use crate::value::Object;
 
 pub(crate) enum Spill {
@@ -19,6 +21,13 @@ impl Spill {
         match self {
             Self::Bytes(bytes) => Some(bytes),
             Self::Object(_) => None,
+        }
+    }
+
+    fn stream(&self) -> Option<&dyn Object> {
+        match self {
+            Self::Object(object) if (&**object as &dyn Any).is::<Stream>() => Some(&**object),
+            _ => None,
         }
     }
 
@@ -46,6 +55,8 @@ pub(super) struct Spills {
     memory: [usize; 2],
     /// For each object with parts that expire: their first deadline, its number and its key's hash.
     due: BTreeSet<(Millis, u32, u64)>,
+    /// Their contents decide a snapshot's version, which must be known at its start.
+    streams: BTreeSet<u32>,
 }
 
 impl Spills {
@@ -76,6 +87,12 @@ impl Spills {
         self.due.len()
     }
 
+    pub(super) fn streams(&self) -> impl Iterator<Item = &dyn Object> {
+        self.streams
+            .iter()
+            .filter_map(|number| self.get(*number).stream())
+    }
+
     pub(super) fn insert(&mut self, spill: Spill, hash: u64, volatile: bool) -> u32 {
         let counted = Counted {
             spill,
@@ -85,6 +102,9 @@ impl Spills {
         };
         let number = u32::try_from(self.list.insert(counted)).expect("memory runs out first");
         self.recount(number, hash, volatile);
+        if self.get(number).stream().is_some() {
+            self.streams.insert(number);
+        }
         number
     }
 
@@ -111,6 +131,7 @@ impl Spills {
         if let Some(due) = counted.due {
             self.due.remove(&(due, number, hash));
         }
+        self.streams.remove(&number);
         if self.list.is_empty() && self.list.capacity() > 64 {
             self.list = Slab::new();
         }
