@@ -3,9 +3,8 @@
 //! The syntax is stricter than a client's: every byte is checked, and what is unfinished must be the
 //! start of something valid.
 
-use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use tessera_protocol::Span;
 use tessera_shard::Args;
@@ -37,24 +36,25 @@ enum Stop {
     Damaged(&'static str),
 }
 
-const MALFORMED: Stop = Stop::Damaged("a command is malformed");
+const MALFORMED: &str = "a command is malformed";
+const BAD_SYNTAX: Stop = Stop::Damaged(MALFORMED);
 
 /// Reads a line that is `mark` and a number, and moves `at` past it.
 #[inline(always)]
 fn number(input: &[u8], at: &mut usize, mark: u8) -> Result<usize, Stop> {
     let byte = |at: usize| input.get(at).copied().ok_or(Stop::Short(at + 1));
     if byte(*at)? != mark {
-        return Err(MALFORMED);
+        return Err(BAD_SYNTAX);
     }
     let (mut value, mut end) = (0u32, *at + 1);
     while let digit @ b'0'..=b'9' = byte(end)? {
         let shifted = value.checked_mul(10);
         value = (shifted.and_then(|value| value.checked_add((digit - b'0').into())))
-            .ok_or(MALFORMED)?;
+            .ok_or(BAD_SYNTAX)?;
         end += 1;
     }
     if end == *at + 1 || byte(end)? != b'\r' || byte(end + 1)? != b'\n' {
-        return Err(MALFORMED);
+        return Err(BAD_SYNTAX);
     }
     *at = end + 2;
     Ok(value as usize)
@@ -74,13 +74,13 @@ fn command(input: &[u8], spans: &mut Vec<Span>) -> Result<usize, Stop> {
         match input.get(end..).unwrap_or_default() {
             [b'\r', b'\n', ..] => {}
             [] | [b'\r'] => return Err(Stop::ShortArgument(end + 2)),
-            _ => return Err(MALFORMED),
+            _ => return Err(BAD_SYNTAX),
         }
         let (start, len) = (at as u32, len as u32);
         spans.push(Span { start, len });
         at = end + 2;
     }
-    if count == 0 { Err(MALFORMED) } else { Ok(at) }
+    if count == 0 { Err(BAD_SYNTAX) } else { Ok(at) }
 }
 
 /// The length of the annotation, such as `#TS:1700000000`, that `input` starts with.
@@ -94,13 +94,14 @@ fn annotation(input: &[u8]) -> Result<usize, Stop> {
     }
 }
 
-/// Commands that have been parsed. Transactions among them are whole, without MULTI and EXEC.
+/// Commands that have been parsed, without MULTI and EXEC.
 #[derive(Default)]
 struct Group {
     /// Each command's start in the input, and its words in `spans`, which count from that start.
     commands: Vec<(usize, Range<usize>)>,
     spans: Vec<Span>,
-    /// The end of the last whole command or transaction.
+    /// How many are not in an unfinished transaction, and where those end.
+    whole: usize,
     end: usize,
     /// Where parsing stopped, and whether that is inside a transaction.
     at: usize,
@@ -112,18 +113,28 @@ impl Group {
     fn parse(&mut self, input: &[u8]) -> Option<Stop> {
         self.commands.clear();
         self.spans.clear();
-        (self.at, self.is_open) = (self.end, false);
-        let mut whole = 0;
-        while whole < GROUP {
+        (self.at, self.is_open, self.whole) = (self.end, false, 0);
+        while self.whole < GROUP {
             if let Err(stop) = self.step(&input[self.at..]) {
-                self.commands.truncate(whole);
                 return Some(stop);
             }
             if !self.is_open {
-                (self.end, whole) = (self.at, self.commands.len());
+                (self.end, self.whole) = (self.at, self.commands.len());
             }
         }
         None
+    }
+
+    /// Each command's offset and words. `input` starts at the offset `start`.
+    fn words<'a>(
+        &'a self,
+        input: &'a [u8],
+        start: u64,
+    ) -> impl Iterator<Item = (u64, Args<'a>)> + Clone {
+        self.commands.iter().map(move |(at, words)| {
+            let words = Args::new(&input[*at..], &self.spans[words.clone()]);
+            (start + *at as u64, words)
+        })
     }
 
     #[inline]
@@ -145,24 +156,21 @@ impl Group {
     }
 }
 
-/// Replays a range of a file, up to its torn tail if it has one.
+/// Replays a range of a file, up to its torn tail if it has one. `read_at` fills a buffer from an offset.
 pub(super) fn read(
-    file: &File,
+    read_at: impl Fn(&mut [u8], u64) -> io::Result<()>,
     range: Range<u64>,
     replay: &mut Replay,
     progress: &Progress,
 ) -> Result<Option<Torn>, LoadError> {
     let read_at = |bytes: &mut [u8], offset| {
-        (file.read_exact_at(bytes, offset)).map_err(|error| LoadError::at(offset, error))
+        read_at(bytes, offset).map_err(|error| LoadError::at(offset, error))
     };
     let (mut buffer, mut start, mut group) = (Vec::new(), range.start, Group::default());
     replay.start_file();
     loop {
         let stop = group.parse(&buffer);
-        replay.run_all(group.commands.iter().map(|(at, words)| {
-            let words = Args::new(&buffer[*at..], &group.spans[words.clone()]);
-            (start + *at as u64, words)
-        }))?;
+        replay.run_all(group.words(&buffer, start).take(group.whole))?;
         let offset = start + group.at as u64;
         let needed = match stop {
             None => continue,
@@ -170,29 +178,12 @@ pub(super) fn read(
             Some(Stop::Short(len) | Stop::ShortArgument(len)) => offset + len as u64,
         };
         progress.advance(group.end);
-        buffer.drain(..group.end);
-        start += std::mem::take(&mut group.end) as u64;
-        if start == range.end {
-            return Ok(None);
-        } else if needed > range.end {
+        if needed > range.end {
             let mut tail = vec![0; (range.end - offset).min(SEARCHED_BYTES) as usize];
             let tail_start = range.end - tail.len() as u64;
             read_at(&mut tail, tail_start)?;
-            if ends_with_command(&tail) {
-                return Err(LoadError::at(
-                    offset,
-                    "a length is damaged: it runs past later commands",
-                ));
-            }
-            let what = if group.is_open {
-                "transaction"
-            } else {
-                "command"
-            };
-            return Ok(Some(Torn {
-                offset: start,
-                what,
-            }));
+            let torn = tear(&group, &buffer, start, &tail)?;
+            return Ok((torn.offset < range.end).then_some(torn));
         }
         // A length is believed, and memory spent on it, only if the argument ends where it says.
         let mut ending = *b"\r\n";
@@ -200,14 +191,44 @@ pub(super) fn read(
             read_at(&mut ending, needed - 2)?;
         }
         if ending != *b"\r\n" {
-            return Err(LoadError::at(offset, "a command is malformed"));
+            return Err(LoadError::at(offset, MALFORMED));
         }
+        buffer.drain(..group.end);
+        start += std::mem::take(&mut group.end) as u64;
         // Doubling keeps the cost of parsing a long transaction again and again linear.
         let kept = buffer.len();
         let len = (needed - start).max(2 * kept as u64) + READ_BYTES as u64;
         buffer.resize(len.min(range.end - start) as usize, 0);
         read_at(&mut buffer[kept..], start + kept as u64)?;
     }
+}
+
+/// Where to cut a file whose last group this is, unless damage only makes it look unfinished.
+fn tear(group: &Group, input: &[u8], start: u64, tail: &[u8]) -> Result<Torn, LoadError> {
+    // A damaged EXEC makes all that follows it part of the transaction.
+    let mut unfinished = group.words(input, start).skip(group.whole);
+    if let Some((offset, _)) = unfinished.find(|(_, words)| !is_command(*words)) {
+        return Err(LoadError::at(offset, MALFORMED));
+    }
+    if ends_with_command(tail) {
+        let offset = start + group.at as u64;
+        return Err(LoadError::at(
+            offset,
+            "a length is damaged: it runs past later commands",
+        ));
+    }
+    Ok(Torn {
+        offset: start + group.end as u64,
+        what: if group.is_open {
+            "transaction"
+        } else {
+            "command"
+        },
+    })
+}
+
+fn is_command(words: Args) -> bool {
+    (registry().resolve(words)).is_ok_and(|entry| entry.command.accepts(words.len()))
 }
 
 /// Whether the bytes of a seemingly unfinished command end with another, whole one. Then a damaged
@@ -219,7 +240,6 @@ fn ends_with_command(tail: &[u8]) -> bool {
         let input = &tail[at + 2..];
         spans.clear();
         command(input, &mut spans).is_ok_and(|len| len == input.len())
-            && (registry().resolve(Args::new(input, &spans)))
-                .is_ok_and(|entry| entry.command.accepts(spans.len()))
+            && is_command(Args::new(input, &spans))
     })
 }

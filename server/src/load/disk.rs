@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::server::Server;
 
 const READ_BYTES: usize = 256 << 10;
-/// Room for a thousand parts, where a few are usual.
+/// Room for thousands of parts, where a few are usual.
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Found {
@@ -164,10 +164,9 @@ impl Loader<'_> {
         let mut replay = Replay::new(self.server, dataset, self.options);
         for (number, (path, size)) in paths.iter().zip(&mut sizes).enumerate() {
             about(path, || {
-                let range = std::mem::take(&mut start)..*size;
-                if let Some(torn) =
-                    aof::read(&File::open(path)?, range, &mut replay, self.progress)?
-                {
+                let (file, range) = (File::open(path)?, std::mem::take(&mut start)..*size);
+                let read_at = |bytes: &mut [u8], offset| file.read_exact_at(bytes, offset);
+                if let Some(torn) = aof::read(read_at, range, &mut replay, self.progress)? {
                     self.cut(path, &torn, *size, number + 1 == paths.len())?;
                     *size = torn.offset;
                 }

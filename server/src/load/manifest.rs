@@ -5,6 +5,7 @@
 //! file appendonly.aof.2.incr.aof seq 2 type i
 //! ```
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -32,10 +33,10 @@ pub(crate) struct Manifest {
 
 impl Manifest {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, LoadError> {
-        let (mut manifest, mut offset) = (Self::default(), 0);
+        let (mut manifest, mut offset, mut names) = (Self::default(), 0, HashSet::new());
         for line in bytes.split_inclusive(|byte| *byte == b'\n') {
             if !line.starts_with(b"#") {
-                (manifest.add(line)).map_err(|cause| LoadError::at(offset, cause))?;
+                (manifest.add(line, &mut names)).map_err(|cause| LoadError::at(offset, cause))?;
             }
             offset += line.len() as u64;
         }
@@ -50,10 +51,10 @@ impl Manifest {
         self.base.iter().chain(&self.increments)
     }
 
-    fn add(&mut self, line: &[u8]) -> Result<(), &'static str> {
+    fn add(&mut self, line: &[u8], names: &mut HashSet<PathBuf>) -> Result<(), &'static str> {
         let (part, kind) = parse_line(line)?;
         // History is deleted, and an increment that is listed twice would be applied twice.
-        if (self.parts().chain(&self.history)).any(|other| other.name == part.name) {
+        if !names.insert(part.name.clone()) {
             return Err("a file is listed twice");
         }
         let last = self.increments.last().map_or(0, |last| last.sequence);

@@ -6,6 +6,8 @@ mod error;
 pub(crate) mod manifest;
 mod replay;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};

@@ -4,6 +4,8 @@ use fastrand::Rng;
 use tessera_protocol::{Frame, Reply};
 
 use super::payload::{seal, unseal};
+use super::records::{Format, Record};
+use super::wire::Reader;
 use crate::{Caller, Context, Db, FAMILIES, OwnedArgs, Settings, Shard};
 
 /// For each type, the commands that make a key, that change it, and that read it. `$` stands for a
@@ -310,4 +312,25 @@ fn a_compressed_string_does_not_expand_beyond_maxmemory() {
     let payload = keyspace.dump().unwrap();
     keyspace.1.headroom = Some(50_000);
     assert!(keyspace.restore(&payload).unwrap_err().starts_with("OOM"));
+}
+
+#[test]
+fn a_file_reader_finds_the_end_of_every_encoding() {
+    let recorded = fixtures().map(|(_, payload, _)| payload);
+    let own = TYPES.iter().map(|[create, writes, _]| {
+        let mut keyspace = Keyspace::new();
+        keyspace.run_all(create);
+        keyspace.change(writes, 60, 1);
+        keyspace.dump().unwrap()
+    });
+    for payload in recorded.chain(own) {
+        let (contents, version) = unseal(&payload).unwrap();
+        let record = [&contents[..1], b"\x01k", &contents[1..]].concat();
+        let mut reader = Reader::of_record(&record);
+        assert!(matches!(
+            Format(version).record(&mut reader),
+            Ok(Record::Key(_))
+        ));
+        assert!(reader.is_empty(), "type {}", record[0]);
+    }
 }
