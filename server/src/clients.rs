@@ -1,6 +1,5 @@
 //! The registry of connected clients, through which any core can list or end one.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -10,6 +9,7 @@ use tessera_protocol::Protocol;
 use tessera_shard::{ClientId, Millis};
 
 use crate::commands::Entry;
+use crate::net::Address;
 use crate::session::TrackingMode;
 
 /// What a client has said about itself.
@@ -53,8 +53,8 @@ impl Activity {
 /// The two ends of a client's socket.
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoints {
-    pub(crate) remote: SocketAddr,
-    pub(crate) local: SocketAddr,
+    pub(crate) remote: Address,
+    pub(crate) local: Address,
     pub(crate) descriptor: i32,
 }
 

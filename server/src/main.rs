@@ -48,7 +48,11 @@ fn run(mut config: Config) -> io::Result<()> {
     supervision::begin(&config)?;
     // The other cores cannot go on without a shard.
     std::panic::set_hook(Box::new(|panic| {
-        logging::fatal(format_args!("stopping after an internal fault: {panic}"));
+        let thread = std::thread::current();
+        let name = thread.name().unwrap_or("unnamed");
+        logging::fatal(format_args!(
+            "stopping after an internal fault: thread {name} {panic}"
+        ));
         std::process::abort();
     }));
     allocator::tune();
@@ -67,7 +71,7 @@ fn run(mut config: Config) -> io::Result<()> {
             "Ignoring {path:?}: Tessera has no persistence, so it starts empty and leaves that as it is"
         );
     }
-    let (listener, port) = (Listener::bind(&config)?, config.port);
+    let listener = Listener::bind(&mut config)?;
     let _pidfile = supervision::Pidfile::write(&config);
 
     let doors = cpus
@@ -94,20 +98,20 @@ fn run(mut config: Config) -> io::Result<()> {
             .name("config-rewrite".into())
             .spawn(move || server.rewriter.run(server, &path))?;
     }
-    for (number, (door, cpu)) in doors.iter().zip(&cpus).enumerate() {
-        net::spawn_core(server, number, door.clone(), *cpu)?;
-    }
+    net::spawn_cores(server, &doors, &cpus)?;
     let pinning = if cpus[0].is_some() {
         "pinned"
     } else {
         "not pinned"
     };
     tracing::info!(
-        "Tessera {}, shards: {} ({pinning})",
+        "Tessera {}, shards: {} ({pinning}), driver: {}",
         env!("CARGO_PKG_VERSION"),
-        cpus.len()
+        cpus.len(),
+        net::driver_in_use()
     );
-    tracing::info!("Ready to accept connections on port {port}");
+    let places = listener.describe(&server.config());
+    tracing::info!("Ready to accept connections on {places}");
     supervision::ready();
 
     match listener.run(server, &doors, &[signals.as_fd(), shutdown.as_fd()])? {

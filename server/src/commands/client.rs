@@ -1,7 +1,6 @@
 //! CLIENT.
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
 
 use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Millis, Reach};
@@ -12,6 +11,7 @@ use super::{Action, Call};
 use crate::clients::{Activity, Client};
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
+use crate::net::Address;
 use crate::session::TrackingMode;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
@@ -144,7 +144,7 @@ fn activity_of(call: &Call, client: &Client) -> Activity {
     activity
 }
 
-fn flag_letters(activity: &Activity) -> String {
+fn flag_letters(client: &Client, activity: &Activity) -> String {
     let flags = [
         ('P', activity.is_subscribed()),
         ('x', activity.queued.is_some()),
@@ -152,6 +152,7 @@ fn flag_letters(activity: &Activity) -> String {
         ('t', activity.tracking.is_some()),
         ('R', activity.is_redirect_broken),
         ('B', activity.tracking == Some(TrackingMode::Broadcast)),
+        ('U', client.endpoints.remote.is_unix()),
     ];
     let letters: String = flags
         .into_iter()
@@ -171,7 +172,7 @@ fn describe(call: &Call, client: &Client) -> String {
     let (queued, queued_bytes) = activity
         .queued
         .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
-    let flags = flag_letters(&activity);
+    let flags = flag_letters(client, &activity);
     let [channels, patterns, shard_channels] = activity.subscriptions;
     let redirect = (activity.tracking).map_or(-1, |_| activity.redirect.unwrap_or(0) as i64);
     format!(
@@ -259,7 +260,7 @@ impl<'a> Filter<'a> {
     }
 
     fn passes(&self, client: &Client, now: Millis) -> bool {
-        let is_at = |wanted: Option<&[u8]>, address: SocketAddr| {
+        let is_at = |wanted: Option<&[u8]>, address: Address| {
             wanted.is_none_or(|wanted| wanted == address.to_string().as_bytes())
         };
         self.id.is_none_or(|id| id == client.id)

@@ -65,9 +65,9 @@ pub(super) fn find(name: &[u8]) -> Option<(&'static Setting, &'static str)> {
 
 #[rustfmt::skip]
 static GENERAL: &[Setting] = &[
-    field!("port", Integer(0, 65535), port, "The TCP port to listen on.").fixed(),
+    field!("port", Integer(0, 65535), port, "The TCP port to listen on. 0 is none."),
     field!("bind", Words("address ..."), bind,
-        "The addresses to listen on. `*` and `::*` are all IPv4 and all IPv6 addresses; a leading `-` makes one optional.").fixed(),
+        "The addresses to listen on. `*` and `::*` are all IPv4 and all IPv6 addresses; a leading `-` makes one optional."),
     field!("protected-mode", Flag, protected_mode, "Serve only local clients while there is no password."),
     field!("requirepass", Text("password"), requirepass, "The password that clients must give. Empty for none."),
     field!("shards", Integer(0, MAX_SHARDS as i64), shards,

@@ -1,15 +1,153 @@
 //! The settings of TLS, Unix sockets and the socket driver.
 
-use super::setting::Kind::Integer;
-use super::setting::Setting;
-use super::table::{PATH, only};
+use std::net::IpAddr;
 
-/// Each field is the setting of the same name.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Settings {}
+use super::setting::Kind::{self, Checked, Choice, Flag, Integer, Text, Words};
+use super::setting::Setting;
+use super::table::{INT, PATH, field, inert, only};
+use super::values::{Value, worded_value};
+use crate::net::tls::Loaded;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IoDriver {
+    Auto,
+    IoUring,
+    Mio,
+}
+
+/// Whether a client must show a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientAuth {
+    No,
+    Yes,
+    Optional,
+}
+
+worded_value!(IoDriver, IO_DRIVERS, [
+    "auto" => IoDriver::Auto,
+    "io_uring" => IoDriver::IoUring,
+    "mio" => IoDriver::Mio,
+]);
+
+worded_value!(ClientAuth, CLIENT_AUTH, [
+    "no" => ClientAuth::No,
+    "yes" => ClientAuth::Yes,
+    "optional" => ClientAuth::Optional,
+]);
+
+/// A file's permissions, written in octal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mode(pub(crate) u32);
+
+impl Value for Mode {
+    fn text(&self) -> Vec<u8> {
+        format!("{:o}", self.0).into_bytes()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        let mode = u32::from_str_radix(&String::from_utf8_lossy(text), 8).ok();
+        self.0 = (mode.filter(|mode| *mode <= 0o777))
+            .ok_or("argument must be an octal number between 0 and 777")?;
+        Ok(())
+    }
+}
+
+/// Each field but `tls` is the setting of the same name. An empty path is none.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) io_driver: IoDriver,
+    pub(crate) unixsocket: Vec<u8>,
+    pub(crate) unixsocketperm: Mode,
+    pub(crate) bind_source_addr: Vec<u8>,
+    pub(crate) tls_port: u16,
+    pub(crate) tls_cert_file: Vec<u8>,
+    pub(crate) tls_key_file: Vec<u8>,
+    pub(crate) tls_client_cert_file: Vec<u8>,
+    pub(crate) tls_client_key_file: Vec<u8>,
+    pub(crate) tls_ca_cert_file: Vec<u8>,
+    pub(crate) tls_ca_cert_dir: Vec<u8>,
+    pub(crate) tls_auth_clients: ClientAuth,
+    pub(crate) tls_protocols: Vec<u8>,
+    pub(crate) tls_ciphers: Vec<u8>,
+    pub(crate) tls_ciphersuites: Vec<u8>,
+    pub(crate) tls_prefer_server_ciphers: bool,
+    pub(crate) tls_session_caching: bool,
+    pub(crate) tls_session_cache_size: usize,
+    pub(crate) tls_session_cache_timeout: u64,
+    pub(crate) tls_handshake_timeout: i64,
+    pub(crate) tls_replication: bool,
+    pub(crate) tls_cluster: bool,
+    pub(crate) tls: Loaded,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            io_driver: IoDriver::Auto,
+            unixsocket: Vec::new(),
+            unixsocketperm: Mode(0),
+            bind_source_addr: Vec::new(),
+            tls_port: 0,
+            tls_cert_file: Vec::new(),
+            tls_key_file: Vec::new(),
+            tls_client_cert_file: Vec::new(),
+            tls_client_key_file: Vec::new(),
+            tls_ca_cert_file: Vec::new(),
+            tls_ca_cert_dir: Vec::new(),
+            tls_auth_clients: ClientAuth::Yes,
+            tls_protocols: Vec::new(),
+            tls_ciphers: Vec::new(),
+            tls_ciphersuites: Vec::new(),
+            tls_prefer_server_ciphers: false,
+            tls_session_caching: true,
+            tls_session_cache_size: 20 * 1024,
+            tls_session_cache_timeout: 300,
+            tls_handshake_timeout: 10,
+            tls_replication: false,
+            tls_cluster: false,
+            tls: Loaded::default(),
+        }
+    }
+}
+
+const SOURCE_ADDRESS: Kind = Checked("IP address", |_, text, _| {
+    let text = String::from_utf8_lossy(text);
+    (text.is_empty() || text.parse::<IpAddr>().is_ok())
+        .then(|| text.into_owned())
+        .ok_or("argument must be an IP address".into())
+});
+
+const NO_PASSPHRASE: &str = "Encrypted keys are not read; `openssl pkey` removes a passphrase";
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
-    only("tls-port", Integer(0, 65535), "0", "Tessera has no TLS"),
-    only("unixsocket", PATH, "", "Tessera listens only on TCP").fixed(),
+    field!("io-driver", Choice(IO_DRIVERS), transport.io_driver,
+        "How sockets are driven. `auto` is io_uring, or `mio` (epoll) where the system refuses that.").fixed(),
+    field!("unixsocket", PATH, transport.unixsocket, "A Unix socket to listen on.").fixed(),
+    field!("unixsocketperm", Text("octal mode"), transport.unixsocketperm, "That socket's permissions. 0 leaves them to the umask.").fixed(),
+    field!("bind-source-addr", SOURCE_ADDRESS, transport.bind_source_addr, "The local address of connections to other servers."),
+
+    field!("tls-port", Integer(0, 65535), transport.tls_port, "The port to listen on for TLS. 0 is none."),
+    field!("tls-cert-file", PATH, transport.tls_cert_file, "The server's certificate, followed by any intermediate ones, in PEM format."),
+    field!("tls-key-file", PATH, transport.tls_key_file, "That certificate's private key, in PEM format."),
+    field!("tls-client-cert-file", PATH, transport.tls_client_cert_file, "The certificate to show to other servers, in place of `tls-cert-file`."),
+    field!("tls-client-key-file", PATH, transport.tls_client_key_file, "That certificate's private key."),
+    field!("tls-ca-cert-file", PATH, transport.tls_ca_cert_file, "The authorities that peers' certificates must come from."),
+    field!("tls-ca-cert-dir", PATH, transport.tls_ca_cert_dir, "A directory of further authorities, prepared by `openssl rehash`."),
+    field!("tls-auth-clients", Choice(CLIENT_AUTH), transport.tls_auth_clients,
+        "Whether clients need a certificate. With `optional`, one that is shown must be valid."),
+    only("tls-auth-clients-user", Choice(&["CN", "off"]), "off", "A certificate does not choose the user"),
+    field!("tls-protocols", Words("version ..."), transport.tls_protocols, "`TLSv1.2`, `TLSv1.3`, or by default both."),
+    field!("tls-ciphers", Text("list"), transport.tls_ciphers, "The ciphers of TLS 1.2, in OpenSSL's notation."),
+    field!("tls-ciphersuites", Text("list"), transport.tls_ciphersuites, "The cipher suites of TLS 1.3, separated by colons."),
+    field!("tls-prefer-server-ciphers", Flag, transport.tls_prefer_server_ciphers, "Choose a cipher by the server's order instead of the client's."),
+    field!("tls-session-caching", Flag, transport.tls_session_caching, "Let clients resume sessions, which shortens their handshakes."),
+    field!("tls-session-cache-size", INT, transport.tls_session_cache_size, "About how many sessions are kept. 0, or more than 100000, counts as 100000."),
+    field!("tls-session-cache-timeout", INT, transport.tls_session_cache_timeout, "For how many seconds a session can be resumed."),
+    field!("tls-handshake-timeout", Integer(1, 3600), transport.tls_handshake_timeout, "Close a client whose handshake takes this many seconds."),
+    field!("tls-replication", Flag, transport.tls_replication, "Use TLS to reach a master."),
+    field!("tls-cluster", Flag, transport.tls_cluster, "Use TLS to reach the other nodes of a cluster, and for MIGRATE."),
+    only("tls-key-file-pass", Text("password"), "", NO_PASSPHRASE),
+    only("tls-client-key-file-pass", Text("password"), "", NO_PASSPHRASE),
+    inert("tls-dh-params-file", PATH, "", "Keys are agreed only on elliptic curves"),
 ];

@@ -3,16 +3,24 @@
 //! One thread accepts for all cores. `SO_REUSEPORT` would spread connections unevenly, and would
 //! let a second server start on the same port.
 
-use std::io::{self, ErrorKind, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::Arc;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use parking_lot::Mutex;
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use super::Door;
+use super::tls::{Loaded, Tunnel};
+use super::worker::Arrival;
+use super::{Address, Door};
 use crate::clients::Endpoints;
 use crate::config::Config;
 use crate::process::clock_micros;
@@ -25,34 +33,116 @@ const PROTECTED: &str = "-DENIED Tessera is running in protected mode: no passwo
     with --protected-mode no, or send CONFIG SET protected-mode no from this host.\r\n";
 const FULL: &str = "-ERR max number of clients reached\r\n";
 
+/// How CONFIG SET finds the process's listener.
+static CURRENT: Mutex<Weak<Listener>> = Mutex::new(Weak::new());
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Plain,
+    Tls,
+    Unix(&'static str),
+}
+
 pub(crate) struct Listener {
-    sockets: Vec<TcpListener>,
+    /// An event's data is its descriptor.
+    epoll: Epoll,
+    sockets: Mutex<Vec<(Socket, Kind)>>,
+    /// The Unix socket's file, which is removed at the end.
+    file: Option<PathBuf>,
 }
 
 impl Listener {
-    pub(crate) fn bind(config: &Config) -> io::Result<Self> {
-        let mut sockets = Vec::new();
-        for written in config.bind.iter().filter(|_| config.port != 0) {
+    /// Also reads the files of TLS into `config`.
+    pub(crate) fn bind(config: &mut Config) -> io::Result<Arc<Self>> {
+        config.transport.tls =
+            Loaded::from_settings(&config.transport).map_err(io::Error::other)?;
+        let mut listener = Self {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            sockets: Mutex::default(),
+            file: None,
+        };
+        listener.open(Kind::Plain, config)?;
+        listener.open(Kind::Tls, config)?;
+        if !config.transport.unixsocket.is_empty() {
+            let path = Path::new(OsStr::from_bytes(&config.transport.unixsocket));
+            (listener.open_unix(path, config))
+                .map_err(|error| io::Error::other(format!("cannot listen on {path:?}: {error}")))?;
+        }
+        if listener.sockets.get_mut().is_empty() {
+            return Err(io::Error::other(
+                "there is nothing to listen on: check port, tls-port, unixsocket and bind",
+            ));
+        }
+        let listener = Arc::new(listener);
+        *CURRENT.lock() = Arc::downgrade(&listener);
+        Ok(listener)
+    }
+
+    /// Where it listens, for the log.
+    pub(crate) fn describe(&self, config: &Config) -> String {
+        let mut places: Vec<_> = (self.sockets.lock().iter())
+            .map(|(_, kind)| match kind {
+                Kind::Plain => format!("port {}", config.port),
+                Kind::Tls => format!("TLS port {}", config.transport.tls_port),
+                Kind::Unix(path) => format!("Unix socket {path}"),
+            })
+            .collect();
+        places.dedup();
+        places.join(" and ")
+    }
+
+    fn watch(&self, descriptor: BorrowedFd) -> io::Result<()> {
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, descriptor.as_raw_fd() as u64);
+        Ok(self.epoll.add(descriptor, event)?)
+    }
+
+    fn add(&self, socket: Socket, kind: Kind) -> io::Result<()> {
+        self.watch(socket.as_fd())?;
+        self.sockets.lock().push((socket, kind));
+        Ok(())
+    }
+
+    /// Listens on every address of `bind`, at the port of this kind.
+    fn open(&self, kind: Kind, config: &Config) -> io::Result<()> {
+        let port = port_of(kind, config);
+        for written in config.bind.iter().filter(|_| port != 0) {
             let name = written.strip_prefix('-').unwrap_or(written);
-            match listen(name, config) {
-                Ok(socket) => sockets.push(socket),
+            match listen(name, port, config) {
+                Ok(socket) => self.add(socket, kind)?,
                 Err(error) if name != written && error.kind() != ErrorKind::AddrInUse => {
                     tracing::info!("Not listening on the optional address {name}: {error}");
                 }
                 Err(error) => {
                     return Err(io::Error::other(format!(
-                        "cannot listen on {name} port {}: {error}",
-                        config.port
+                        "cannot listen on {name} port {port}: {error}"
                     )));
                 }
             }
         }
-        if sockets.is_empty() {
-            return Err(io::Error::other(
-                "there is nothing to listen on: check port and bind",
-            ));
+        Ok(())
+    }
+
+    fn open_unix(&mut self, path: &Path, config: &Config) -> io::Result<()> {
+        let address = SockAddr::unix(path)?;
+        let new_socket = || Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None);
+        // A file that a dead server left is replaced, but no other.
+        if path
+            .symlink_metadata()
+            .is_ok_and(|file| file.file_type().is_socket())
+            && (new_socket()?.connect(&address))
+                .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        {
+            fs::remove_file(path)?;
         }
-        Ok(Self { sockets })
+        let socket = new_socket()?;
+        socket.bind(&address)?;
+        self.file = Some(std::path::absolute(path)?);
+        // Nobody can connect before `listen`, so the permissions hold from the start.
+        if let mode @ 1.. = config.transport.unixsocketperm.0 {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        socket.listen(config.tcp_backlog)?;
+        self.add(socket, Kind::Unix(path.display().to_string().leak()))
     }
 
     /// Accepts connections until one of `stops` is readable, and tells which.
@@ -62,39 +152,87 @@ impl Listener {
         doors: &[Arc<Door>],
         stops: &[BorrowedFd],
     ) -> io::Result<usize> {
-        let descriptors = stops
-            .iter()
-            .copied()
-            .chain(self.sockets.iter().map(AsFd::as_fd));
-        let mut watched: Vec<_> = descriptors
-            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-            .collect();
+        stops.iter().try_for_each(|stop| self.watch(*stop))?;
+        let mut event = [EpollEvent::empty()];
         loop {
-            match poll(&mut watched, PollTimeout::NONE) {
+            match self.epoll.wait(&mut event, EpollTimeout::NONE) {
                 Err(nix::Error::EINTR) => continue,
                 result => result?,
             };
-            for (index, _) in watched
-                .iter()
-                .enumerate()
-                .filter(|(_, watched)| watched.any() == Some(true))
-            {
-                match index.checked_sub(stops.len()) {
-                    None => return Ok(index),
-                    Some(index) => accept(&self.sockets[index], server, doors),
+            let descriptor = event[0].data() as i32;
+            if let Some(index) = stops.iter().position(|stop| stop.as_raw_fd() == descriptor) {
+                stops.iter().try_for_each(|stop| self.epoll.delete(stop))?;
+                return Ok(index);
+            }
+            self.accept(descriptor, server, doors);
+        }
+    }
+
+    fn accept(&self, descriptor: i32, server: &Server, doors: &[Arc<Door>]) {
+        let accepted = (self.sockets.lock().iter())
+            .find(|(socket, _)| socket.as_raw_fd() == descriptor)
+            .map(|(socket, kind)| (socket.accept(), *kind));
+        match accepted {
+            Some((Ok((socket, remote)), kind)) => {
+                if let Err(error) = admit(socket, &remote, kind, server, doors) {
+                    tracing::debug!("Lost a new connection: {error}");
                 }
             }
+            Some((Err(error), _))
+                if !matches!(
+                    error.kind(),
+                    ErrorKind::WouldBlock | ErrorKind::ConnectionAborted
+                ) =>
+            {
+                tracing::warn!("Cannot accept a connection: {error}");
+                // The cause, such as a lack of descriptors, will still be there at once.
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            _ => {}
+        }
+    }
+
+    /// The old sockets close first, since an address may overlap with one of theirs.
+    fn reopen(&self, kinds: &[Kind], config: &Config) -> io::Result<()> {
+        (self.sockets.lock()).retain(|(_, kind)| !kinds.contains(kind));
+        kinds.iter().try_for_each(|kind| self.open(*kind, config))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.file.as_ref().map(fs::remove_file) {
+            tracing::warn!("Cannot remove the Unix socket's file: {error}");
         }
     }
 }
 
-fn listen(name: &str, config: &Config) -> io::Result<TcpListener> {
+fn port_of(kind: Kind, config: &Config) -> u16 {
+    match kind {
+        Kind::Tls => config.transport.tls_port,
+        _ => config.port,
+    }
+}
+
+/// Listens as `new` says, or else as before.
+pub(super) fn rebind(old: &Config, new: &Config) -> io::Result<()> {
+    let listener = CURRENT.lock().upgrade().ok_or(ErrorKind::NotConnected)?;
+    let mut kinds = vec![Kind::Plain, Kind::Tls];
+    kinds.retain(|kind| old.bind != new.bind || port_of(*kind, old) != port_of(*kind, new));
+    listener.reopen(&kinds, new).inspect_err(|_| {
+        if let Err(error) = listener.reopen(&kinds, old) {
+            tracing::warn!("Cannot go back to the former addresses: {error}");
+        }
+    })
+}
+
+fn listen(name: &str, port: u16, config: &Config) -> io::Result<Socket> {
     let host = match name {
         "*" => "0.0.0.0",
         "::*" => "::",
         host => host,
     };
-    let address = (host, config.port)
+    let address = (host, port)
         .to_socket_addrs()?
         .min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
@@ -109,44 +247,64 @@ fn listen(name: &str, config: &Config) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     socket.listen(config.tcp_backlog)?;
-    Ok(socket.into())
-}
-
-fn accept(listener: &TcpListener, server: &Server, doors: &[Arc<Door>]) {
-    match listener.accept() {
-        Ok((socket, remote)) => {
-            if let Err(error) = admit(socket, remote, server, doors) {
-                tracing::debug!("Lost a new connection from {remote}: {error}");
-            }
-        }
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::WouldBlock | ErrorKind::ConnectionAborted
-            ) => {}
-        Err(error) => {
-            tracing::warn!("Cannot accept a connection: {error}");
-            // The cause, such as a lack of descriptors, will still be there at once.
-            std::thread::sleep(Duration::from_millis(100));
-        }
-    }
+    Ok(socket)
 }
 
 fn admit(
-    mut socket: TcpStream,
-    remote: SocketAddr,
+    socket: Socket,
+    remote: &SockAddr,
+    kind: Kind,
     server: &Server,
     doors: &[Arc<Door>],
 ) -> io::Result<()> {
-    let config = server.config();
+    let (config, now) = (server.config(), clock_micros() / 1000);
+    let address = |address: &SockAddr| match kind {
+        Kind::Unix(path) => Ok(Address::Unix(path)),
+        _ => address
+            .as_socket()
+            .map(Address::Tcp)
+            .ok_or(ErrorKind::InvalidData),
+    };
+    let endpoints = Endpoints {
+        remote: address(remote)?,
+        local: address(&socket.local_addr()?)?,
+        descriptor: socket.as_raw_fd(),
+    };
     let is_exposed =
-        config.protected_mode && config.requirepass.is_empty() && !remote.ip().is_loopback();
-    if is_exposed || server.clients.len() >= config.maxclients {
+        config.protected_mode && config.requirepass.is_empty() && !endpoints.remote.is_local();
+    let is_full = server.clients.len() >= config.maxclients;
+    let refusal = (is_exposed.then_some(PROTECTED)).or(is_full.then_some(FULL));
+    if let Some(refusal) = refusal {
         server.stats.add(0, Counter::RejectedConnections, 1);
-        // A new socket has room for this, so the write does not wait.
-        return socket.write_all(if is_exposed { PROTECTED } else { FULL }.as_bytes());
+        if kind != Kind::Tls {
+            // A new socket has room for this, so the write does not wait.
+            return socket.send(refusal.as_bytes()).map(drop);
+        } else if is_full {
+            // To tell a TLS client why takes a handshake, and there is no room for one.
+            return Ok(());
+        }
     }
-    socket.set_nodelay(true)?;
+    if !endpoints.remote.is_unix() {
+        tune(&socket, &config)?;
+    }
+    let tunnel = (kind == Kind::Tls)
+        .then(|| Tunnel::new(&config, endpoints.remote, refusal, now))
+        .transpose()?;
+    let client = server.clients.admit(endpoints, now);
+    server
+        .stats
+        .add(0, Counter::ConnectionsReceived, refusal.is_none().into());
+    doors[server.clients.core_of(client.id)].let_in(Arrival {
+        client,
+        socket,
+        tunnel,
+    });
+    Ok(())
+}
+
+/// Sets the options of a TCP connection.
+pub(super) fn tune(socket: &Socket, config: &Config) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
     if config.tcp_keepalive > 0 {
         // Linux takes no longer time.
         let idle = Duration::from_secs(config.tcp_keepalive.min(32_767));
@@ -155,15 +313,7 @@ fn admit(
             .with_time(idle)
             .with_interval(interval)
             .with_retries(3);
-        SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+        socket.set_tcp_keepalive(&keepalive)?;
     }
-    let endpoints = Endpoints {
-        remote,
-        local: socket.local_addr()?,
-        descriptor: socket.as_raw_fd(),
-    };
-    let client = server.clients.admit(endpoints, clock_micros() / 1000);
-    server.stats.add(0, Counter::ConnectionsReceived, 1);
-    doors[server.clients.core_of(client.id)].let_in(client, socket.into());
     Ok(())
 }

@@ -1,9 +1,20 @@
-//! Sockets: the listener, each core's thread, and the io_uring driver that it runs on.
+//! Sockets: the listener, each core's thread, the two drivers that it can run on, and TLS.
 
+mod address;
 mod buffers;
+mod driver;
+mod epoll;
 mod listener;
+mod outbound;
+mod reconfigure;
 mod ring;
+pub(crate) mod tls;
+mod transport;
 mod worker;
 
+pub(crate) use address::Address;
 pub(crate) use listener::Listener;
-pub(crate) use worker::{Door, spawn_core};
+#[allow(unused_imports, reason = "for commands that reach other servers")]
+pub(crate) use outbound::{Stream, connect};
+pub(crate) use reconfigure::reconfigure;
+pub(crate) use worker::{Door, driver_in_use, spawn_cores};

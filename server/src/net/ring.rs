@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,14 +14,16 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use tessera_shard::Millis;
 
 use super::buffers::{self, Buffers};
+use super::driver::{Driver, Event, place};
 use super::worker::Door;
-use crate::order::{Core, Slot, Sockets};
-use crate::process::clock_micros;
+use crate::order::Slot;
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
 /// A send's length is 32 bits.
 const MAX_SEND: usize = 1 << 30;
+/// A send of this size may well not fit at once, and its rest must not wait for another event.
+const LARGE_SEND: usize = 16 * 1024;
 
 /// What a completion belongs to. It is the low bits of the user data; the rest is a slot or a time.
 mod tag {
@@ -38,7 +40,7 @@ mod tag {
 }
 
 struct Socket {
-    descriptor: OwnedFd,
+    descriptor: socket2::Socket,
     wants_input: bool,
     is_receiving: bool,
     /// The bytes under way, and how many of them are sent. The kernel reads them until it completes.
@@ -57,6 +59,8 @@ pub(super) struct Ring {
     timer_span: Box<Timespec>,
     /// Completions that the next submission yields at once, and so are no reason to wake.
     prompt: usize,
+    /// Those completions are a reason to wake after all.
+    is_urgent: bool,
     /// Closed sockets that the core has not been told of.
     closed: Vec<Slot>,
     /// Those not reported yet. A turn inside a slow script goes on with them.
@@ -81,6 +85,7 @@ impl Ring {
             timer: None,
             timer_span: Box::default(),
             prompt: 0,
+            is_urgent: false,
             closed: Vec::new(),
             completions: VecDeque::new(),
         };
@@ -88,20 +93,6 @@ impl Ring {
         // A seccomp profile may allow a ring to be made, and not to be used.
         ring.submit(false)?;
         Ok(ring)
-    }
-
-    fn attach(&mut self, slot: Slot, descriptor: OwnedFd) {
-        if self.sockets.len() <= slot {
-            self.sockets.resize_with(slot + 1, || None);
-        }
-        self.sockets[slot] = Some(Socket {
-            descriptor,
-            wants_input: true,
-            is_receiving: false,
-            sending: None,
-            is_closing: false,
-        });
-        self.review(slot);
     }
 
     /// Makes sure that a wait ends by `deadline`. A timeout in the ring serves many waits, which is
@@ -116,9 +107,12 @@ impl Ring {
     }
 
     /// Submits what is queued, and if `wait` is set, returns only when something new has happened.
-    pub(super) fn submit(&mut self, wait: bool) -> io::Result<()> {
+    fn submit(&mut self, wait: bool) -> io::Result<()> {
         let prompt = std::mem::take(&mut self.prompt);
-        let wait = wait && self.closed.is_empty() && prompt < COMPLETIONS as usize / 2;
+        let wait = wait
+            && !(self.is_urgent && prompt > 0)
+            && self.closed.is_empty()
+            && prompt < COMPLETIONS as usize / 2;
         let wanted = if wait { prompt as u32 + 1 } else { 0 };
         let queued = self.ring.submission().len() as u32;
         // SAFETY: the call passes no argument structure.
@@ -141,7 +135,9 @@ impl Ring {
     }
 
     pub(super) fn has_events(&mut self) -> bool {
-        !self.closed.is_empty() || !self.ring.completion().is_empty()
+        !self.closed.is_empty()
+            || !self.completions.is_empty()
+            || !self.ring.completion().is_empty()
     }
 
     /// Has the kernel signal an eventfd for every event, or stop doing so.
@@ -152,83 +148,59 @@ impl Ring {
         }
     }
 
-    /// Begins the core's turn, tells it what has happened, and returns whether that was more than
-    /// a timer.
-    pub(super) fn report(&mut self, core: &mut Core) -> bool {
-        core.begin_turn(clock_micros());
-        self.completions.extend(self.ring.completion());
-        let mut was_active = false;
-        while let Some(completion) = self.completions.pop_front() {
-            let (data, result, flags) = (
-                completion.user_data(),
-                completion.result(),
-                completion.flags(),
-            );
-            let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
-            was_active |= kind != tag::TIMER;
-            match kind {
-                tag::RECEIVE => {
-                    self.received(core, value as Slot, result, flags);
-                    core.run_due(self);
-                }
-                tag::SEND => self.sent(core, value as Slot, result),
-                tag::BELL if !cqueue::more(flags) => self.listen_for_bell(),
-                tag::TIMER if self.timer == Some(value as Millis) => self.timer = None,
-                _ => {}
-            }
-        }
-        self.closed.drain(..).for_each(|slot| core.closed(slot));
-        while let Ok((client, socket)) = self.door.arrivals.1.try_recv() {
-            self.attach(core.open(client), socket);
-        }
-        was_active
-    }
-
     #[inline]
-    fn socket(&mut self, slot: Slot) -> &mut Socket {
+    fn entry(&mut self, slot: Slot) -> &mut Socket {
         self.sockets[slot]
             .as_mut()
             .expect("a socket outlives its operations")
     }
 
     #[inline]
-    fn received(&mut self, core: &mut Core, slot: Slot, result: i32, flags: u32) {
+    fn received(
+        &mut self,
+        slot: Slot,
+        result: i32,
+        flags: u32,
+        receive: impl FnOnce(Slot, &[u8]),
+    ) -> Event {
+        let mut event = Event::Other;
         if let Some(id) = cqueue::buffer_select(flags) {
-            self.buffers.consume(id, result.max(0) as usize, |bytes| {
-                core.received(slot, bytes)
-            });
+            (self.buffers).consume(id, result.max(0) as usize, |bytes| receive(slot, bytes));
+            event = Event::Received(slot);
         }
         if cqueue::more(flags) {
-            return;
+            return event;
         }
-        self.socket(slot).is_receiving = false;
+        self.entry(slot).is_receiving = false;
         if result <= 0 && !matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR) {
-            self.socket(slot).wants_input = false;
-            core.input_ended(slot);
+            self.entry(slot).wants_input = false;
+            event = Event::InputEnded(slot);
         }
         self.review(slot);
+        event
     }
 
     #[inline]
-    fn sent(&mut self, core: &mut Core, slot: Slot, result: i32) {
-        let socket = self.socket(slot);
+    fn sent(&mut self, slot: Slot, result: i32) -> Event {
+        let socket = self.entry(slot);
         let (bytes, sent) = socket.sending.take().expect("a send was under way");
         let len = result.max(0) as usize;
         if socket.is_closing {
             self.review(slot);
+            Event::Other
         } else if result < 0 && !matches!(-result, libc::EAGAIN | libc::EINTR) {
-            core.send_failed(slot);
+            Event::SendFailed(slot)
         } else if sent + len == bytes.len() {
-            core.sent(slot, len, Some(bytes));
+            Event::Sent(slot, len, Some(bytes))
         } else {
-            core.sent(slot, len, None);
             self.start_send(slot, bytes, sent + len, 0);
+            Event::Sent(slot, len, None)
         }
     }
 
     #[inline]
     fn start_send(&mut self, slot: Slot, bytes: Vec<u8>, sent: usize, flags: i32) {
-        let socket = self.socket(slot);
+        let socket = self.entry(slot);
         let rest = &socket.sending.insert((bytes, sent)).0[sent..];
         let send = opcode::Send::new(
             Fd(socket.descriptor.as_raw_fd()),
@@ -245,7 +217,7 @@ impl Ring {
 
     /// Starts a receive if one is wanted, or closes the socket once nothing refers to it.
     fn review(&mut self, slot: Slot) {
-        let socket = self.socket(slot);
+        let socket = self.entry(slot);
         if socket.is_receiving {
         } else if socket.wants_input {
             socket.is_receiving = true;
@@ -288,21 +260,72 @@ impl Ring {
     }
 }
 
-impl Sockets for Ring {
-    fn poll(&mut self, core: &mut Core) {
-        self.submit(false).expect("the ring accepts submissions");
-        self.report(core);
+impl Driver for Ring {
+    fn attach(&mut self, slot: Slot, descriptor: socket2::Socket) {
+        *place(&mut self.sockets, slot) = Some(Socket {
+            descriptor,
+            wants_input: true,
+            is_receiving: false,
+            sending: None,
+            is_closing: false,
+        });
+        self.review(slot);
+    }
+
+    fn socket(&self, slot: Slot) -> &socket2::Socket {
+        &self.sockets[slot].as_ref().expect("it is open").descriptor
+    }
+
+    fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()> {
+        if let Some((deadline, now)) = wait {
+            self.set_timer(deadline, now);
+        }
+        self.submit(wait.is_some())?;
+        self.is_urgent = false;
+        self.completions.extend(self.ring.completion());
+        Ok(())
+    }
+
+    #[inline]
+    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event> {
+        let Some(completion) = self.completions.pop_front() else {
+            return self.closed.pop().map(Event::Closed);
+        };
+        let (data, result, flags) = (
+            completion.user_data(),
+            completion.result(),
+            completion.flags(),
+        );
+        let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
+        Some(match kind {
+            tag::RECEIVE => self.received(value as Slot, result, flags, receive),
+            tag::SEND => self.sent(value as Slot, result),
+            tag::TIMER => {
+                self.timer.take_if(|timer| *timer == value as Millis);
+                Event::Timer
+            }
+            tag::BELL if !cqueue::more(flags) => {
+                self.listen_for_bell();
+                Event::Other
+            }
+            _ => Event::Other,
+        })
+    }
+
+    fn hurry(&mut self) {
+        self.is_urgent = true;
     }
 
     #[inline]
     fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
         // The first try does not wait for room, so it is sure to complete during its submission.
         self.prompt += 1;
+        self.is_urgent |= bytes.len() >= LARGE_SEND;
         self.start_send(slot, bytes, 0, libc::MSG_DONTWAIT);
     }
 
     fn set_reading(&mut self, slot: Slot, is_reading: bool) {
-        let socket = self.socket(slot);
+        let socket = self.entry(slot);
         socket.wants_input = is_reading;
         if socket.is_receiving && !is_reading {
             self.cancel(tag::RECEIVE, slot);
@@ -311,10 +334,10 @@ impl Sockets for Ring {
     }
 
     fn close(&mut self, slot: Slot) {
-        let socket = self.socket(slot);
+        let socket = self.entry(slot);
         (socket.is_closing, socket.wants_input) = (true, false);
         // This ends whatever is under way; it fails only if the peer has reset, which does as well.
-        let _ = socket2::SockRef::from(&socket.descriptor).shutdown(std::net::Shutdown::Both);
+        let _ = socket.descriptor.shutdown(std::net::Shutdown::Both);
         self.review(slot);
     }
 }

@@ -1,17 +1,27 @@
-//! A core's thread: a glommio executor whose task takes the core's turns.
+//! A core's thread, which takes the core's turns: as a glommio executor's task on io_uring, or in a
+//! plain loop on `mio`.
 
+use std::convert::Infallible;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
 use glommio::io::PollableFd;
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::eventfd::EventFd;
+use nix::unistd::Pid;
+use socket2::Socket;
 use tessera_shard::Millis;
 
+use super::driver::Driver;
+use super::epoll::Epoll;
 use super::ring::Ring;
+use super::tls::Tunnel;
+use super::transport::Transport;
 use crate::clients::Client;
+use crate::config::transport::IoDriver;
 use crate::order::{Bell, Core};
 use crate::process::eventfd;
 use crate::server::Server;
@@ -26,7 +36,14 @@ const COLLECT_EVERY: Millis = 500;
 /// Room for the deepest nesting that Lua allows. Pages that are never reached cost nothing.
 const STACK_SIZE: usize = 32 << 20;
 
-type Arrival = (Arc<Client>, OwnedFd);
+static DRIVER: OnceLock<IoDriver> = OnceLock::new();
+
+/// A new connection.
+pub(super) struct Arrival {
+    pub(super) client: Arc<Client>,
+    pub(super) socket: Socket,
+    pub(super) tunnel: Option<Box<Tunnel>>,
+}
 
 /// The way into a core's thread: its bell, and the queue of its new connections.
 pub(crate) struct Door {
@@ -45,98 +62,191 @@ impl Door {
         Box::new(move || process::ring(&door.bell))
     }
 
-    pub(super) fn let_in(&self, client: Arc<Client>, socket: OwnedFd) {
+    pub(super) fn let_in(&self, arrival: Arrival) {
         self.arrivals
             .0
-            .send((client, socket))
+            .send(arrival)
             .expect("the receiver is alive");
         process::ring(&self.bell);
     }
 }
 
-/// Starts a core's thread, on the given CPU if any, and waits until it is ready.
-pub(crate) fn spawn_core(
-    server: &'static Server,
-    number: usize,
-    door: Arc<Door>,
-    cpu: Option<usize>,
-) -> io::Result<()> {
-    let (report, started) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new()
-        .name(format!("shard-{number}"))
-        .stack_size(STACK_SIZE)
-        .spawn(move || {
-            allocator::count_as_core(number);
-            // The executor's own rings carry no client traffic, so they are as small as can be.
-            let builder =
-                LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
-            let parts = Ring::new(door)
-                .and_then(|ring| Ok((ring, builder.io_memory(0).ring_depth(8).make()?)));
-            match parts {
-                Err(error) => _ = report.send(Err(error)),
-                Ok((mut ring, executor)) => {
-                    let _ = report.send(Ok(()));
-                    let Err(error) = executor.run(serve(server, number, &mut ring));
-                    panic!("shard {number} lost its io_uring: {error}");
-                }
-            }
-        })?;
-    started.recv().map_err(io::Error::other)?.map_err(explain)
+/// The name that `io-driver` has for the driver that the cores run on.
+pub(crate) fn driver_in_use() -> &'static str {
+    match DRIVER.get() {
+        Some(IoDriver::Mio) => "mio",
+        _ => "io_uring",
+    }
 }
 
-fn explain(error: io::Error) -> io::Error {
-    let advice = match error.raw_os_error() {
+/// Starts each core's thread, on its CPU if it has one, and waits until they are ready.
+pub(crate) fn spawn_cores(
+    server: &'static Server,
+    doors: &[Arc<Door>],
+    cpus: &[Option<usize>],
+) -> io::Result<()> {
+    let wanted = server.config().transport.io_driver;
+    let spawn_on = |driver| spawn_all(server, doors, cpus, driver);
+    if wanted != IoDriver::Mio {
+        let Err(error) = spawn_on(IoDriver::IoUring) else {
+            return Ok(());
+        };
+        let advice = advice(&error);
+        if wanted == IoDriver::IoUring {
+            return Err(io::Error::other(format!(
+                "cannot set up io_uring: {error}. {advice}."
+            )));
+        }
+        tracing::warn!("Using the mio driver, since io_uring cannot be set up: {error}. {advice}.");
+    }
+    spawn_on(IoDriver::Mio)
+        .map_err(|error| io::Error::other(format!("cannot start the shards: {error}")))
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
-            "Allow io_uring: set the sysctl kernel.io_uring_disabled to 0, and in a container use a \
+            "For io_uring, set the sysctl kernel.io_uring_disabled to 0, and in a container use a \
              seccomp profile that permits io_uring_setup, io_uring_enter and io_uring_register"
         }
-        Some(libc::EINVAL) => "Tessera needs Linux 6.1 or later",
-        Some(libc::EMFILE) => "Raise the limit on open files (ulimit -n), or use fewer --shards",
-        _ => {
-            "Raise the locked-memory limit to at least 512 KiB for each shard (ulimit -l, \
-             LimitMEMLOCK= in systemd, --ulimit memlock in Docker), or use fewer --shards"
+        Some(libc::EINVAL) => "For io_uring, Tessera needs Linux 6.1 or later",
+        Some(libc::EMFILE) => {
+            "For io_uring, raise the limit on open files (ulimit -n), or use fewer --shards"
         }
-    };
-    io::Error::other(format!("cannot set up io_uring: {error}. {advice}."))
+        _ => {
+            "For io_uring, raise the locked-memory limit (ulimit -l, LimitMEMLOCK= in systemd, \
+             --ulimit memlock in Docker), or use fewer --shards"
+        }
+    }
 }
 
-async fn serve(
-    server: &Server,
-    number: usize,
-    ring: &mut Ring,
-) -> io::Result<std::convert::Infallible> {
-    let mut core = Core::new(server, number);
+/// No core takes a turn until all have their driver, so a failure leaves the server untouched.
+fn spawn_all(
+    server: &'static Server,
+    doors: &[Arc<Door>],
+    cpus: &[Option<usize>],
+    driver: IoDriver,
+) -> io::Result<()> {
+    let (start, may_start) = crossbeam_channel::unbounded();
+    for (number, (door, &cpu)) in doors.iter().zip(cpus).enumerate() {
+        let (report, prepared) = crossbeam_channel::bounded(1);
+        let (door, may_start) = (door.clone(), may_start.clone());
+        let run = move || match Engine::new(driver, &door, cpu) {
+            Err(error) => _ = report.send(Err(error)),
+            Ok(engine) => {
+                if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
+                    allocator::count_as_core(number);
+                    let Err(error) = engine.run(Core::new(server, number), door);
+                    panic!("shard {number} lost its socket driver: {error}");
+                }
+            }
+        };
+        let builder = std::thread::Builder::new().name(format!("shard-{number}"));
+        builder.stack_size(STACK_SIZE).spawn(run)?;
+        prepared.recv().map_err(io::Error::other)??;
+    }
+    DRIVER.get_or_init(|| driver);
+    (doors.iter().try_for_each(|_| start.send(()))).map_err(io::Error::other)
+}
+
+enum Engine {
+    Ring(Box<(Ring, LocalExecutor)>),
+    Epoll(Box<Epoll>),
+}
+
+impl Engine {
+    fn new(driver: IoDriver, door: &Arc<Door>, cpu: Option<usize>) -> io::Result<Self> {
+        if driver == IoDriver::Mio {
+            if let Some(cpu) = cpu {
+                let mut cpus = CpuSet::new();
+                cpus.set(cpu)?;
+                sched_setaffinity(Pid::from_raw(0), &cpus)?;
+            }
+            return Ok(Self::Epoll(Box::new(Epoll::new(&door.bell)?)));
+        }
+        let ring = Ring::new(door.clone())?;
+        // The executor's own rings carry no client traffic, so they are as small as can be.
+        let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
+        let executor = builder.io_memory(0).ring_depth(8).make()?;
+        Ok(Self::Ring(Box::new((ring, executor))))
+    }
+
+    fn run(self, core: Core, door: Arc<Door>) -> io::Result<Infallible> {
+        match self {
+            Self::Ring(parts) => {
+                let (ring, executor) = *parts;
+                executor.run(serve_on_ring(&mut Worker::new(core, ring, door)))
+            }
+            Self::Epoll(epoll) => {
+                let mut worker = Worker::new(core, *epoll, door);
+                loop {
+                    let wait = worker.take_turn();
+                    worker.transport.driver.gather(wait)?;
+                }
+            }
+        }
+    }
+}
+
+struct Worker<'s, D> {
+    core: Core<'s>,
+    transport: Transport<D>,
+    last_active: Millis,
+    last_collected: Millis,
+}
+
+impl<'s, D: Driver> Worker<'s, D> {
+    fn new(core: Core<'s>, driver: D, door: Arc<Door>) -> Self {
+        Self {
+            core,
+            transport: Transport::new(driver, door),
+            last_active: 0,
+            last_collected: 0,
+        }
+    }
+
+    /// If the core may now wait, this gives the deadline and the present time.
+    #[inline]
+    fn take_turn(&mut self) -> Option<(Millis, Millis)> {
+        let was_active = self.transport.report(&mut self.core);
+        self.core.end_turn(&mut self.transport);
+        let now = self.core.now();
+        if was_active {
+            self.last_active = now;
+        }
+        if now.abs_diff(self.last_collected) >= COLLECT_EVERY as u64 {
+            allocator::collect(self.is_idle());
+            self.last_collected = now;
+        }
+        Some((self.core.try_sleep()?, now))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.core.now().abs_diff(self.last_active) >= IDLE_AFTER as u64
+    }
+}
+
+async fn serve_on_ring(worker: &mut Worker<'_, Ring>) -> io::Result<Infallible> {
     let activity = eventfd()?;
     let parking = PollableFd::new(activity.as_fd())?;
-    let (mut last_active, mut last_collected) = (0, 0);
+    let mut is_signalling = false;
     loop {
-        let was_active = ring.report(&mut core);
-        core.end_turn(ring);
-        let now = core.now();
-        if was_active {
-            last_active = now;
+        let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
+        let ring = &mut worker.transport.driver;
+        if is_idle != std::mem::replace(&mut is_signalling, is_idle) {
+            ring.signal_through(is_idle.then(|| activity.as_raw_fd()))?;
         }
-        let is_idle = now.abs_diff(last_active) >= IDLE_AFTER as u64;
-        if now.abs_diff(last_collected) >= COLLECT_EVERY as u64 {
-            allocator::collect(is_idle);
-            last_collected = now;
-        }
-        let deadline = core.try_sleep();
-        if let Some(deadline) = deadline {
-            ring.set_timer(deadline, now);
-        }
-        if deadline.is_none() || !is_idle {
-            ring.submit(deadline.is_some())?;
+        let Some((deadline, now)) = wait.filter(|_| is_idle) else {
+            ring.gather(wait)?;
             continue;
-        }
-        ring.signal_through(Some(activity.as_raw_fd()))?;
-        ring.submit(false)?;
+        };
+        // It has nothing to read if the ring has been silent.
+        let _ = activity.read();
+        ring.set_timer(deadline, now);
+        ring.gather(None)?;
         if !ring.has_events() {
             parking.readable().await?;
+            ring.gather(None)?;
         }
-        ring.signal_through(None)?;
-        // It has nothing to read if the ring had events at once.
-        let _ = activity.read();
-        ring.submit(false)?;
     }
 }

@@ -36,6 +36,8 @@ pub(crate) type Slot = usize;
 pub(crate) trait Sockets {
     /// Sends all of `bytes`, and reports through `Core::sent`. There is one send at a time.
     fn send(&mut self, slot: Slot, bytes: Vec<u8>);
+    /// Asks for the sends so far to be reported without waiting for anything else to happen.
+    fn hurry(&mut self) {}
     fn set_reading(&mut self, slot: Slot, is_reading: bool);
     /// Closes the socket, and reports through `Core::closed`.
     fn close(&mut self, slot: Slot);

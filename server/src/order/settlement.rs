@@ -89,6 +89,9 @@ impl Core<'_> {
                 Life::Closing
             });
         }
+        if connection.sending > 0 {
+            sockets.hurry();
+        }
         // A waiter that anyone can see is gone must not be served, so its wait ends first.
         if connection.life == Life::Dead && connection.wait.is_none() {
             connection.life = Life::SocketClosing;

@@ -1,11 +1,9 @@
 //! Starting and stopping.
 
-use std::io;
-use std::os::unix::process::CommandExt;
 use std::thread::available_parallelism;
 
 use crate::support::client::Client;
-use crate::support::server::{Program, Server, free_port};
+use crate::support::server::{Program, Server};
 
 #[test]
 fn a_second_server_on_a_taken_port_fails_to_start() {
@@ -82,70 +80,4 @@ fn saved_data_is_left_alone_with_a_warning() {
         assert!(log.contains(&warning), "{log}");
     }
     assert_eq!(std::fs::read(snapshot).unwrap(), b"REDIS");
-}
-
-/// What a server says as it fails to start, after `restrict` has made system calls in its process.
-fn complaint(restrict: impl Fn() -> i32 + Send + Sync + 'static) -> String {
-    let restrict = move || match restrict() {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    };
-    let program = Program::Tessera { shards: 2 };
-    let mut server = Server::spawn_with(program, free_port(), &[], |command| {
-        // SAFETY: `restrict` only makes system calls, which is safe between fork and exec.
-        unsafe { command.pre_exec(restrict) };
-    });
-    assert_eq!(server.wait_for_exit().code(), Some(1));
-    server.log()
-}
-
-#[test]
-fn a_refused_io_uring_call_is_explained() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
-    for call in [
-        libc::SYS_io_uring_setup,
-        libc::SYS_io_uring_enter,
-        libc::SYS_io_uring_register,
-    ] {
-        let step = |code: u32, jf, k| libc::sock_filter {
-            code: code as u16,
-            jt: 0,
-            jf,
-            k,
-        };
-        let steps = [
-            step(BPF_LD | BPF_ABS, 0, 0),
-            step(BPF_JMP | BPF_JEQ, 1, call as u32),
-            step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-            step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        ];
-        let log = complaint(move || {
-            let filter = libc::sock_fprog {
-                len: steps.len() as u16,
-                filter: steps.as_ptr().cast_mut(),
-            };
-            // SAFETY: the kernel only reads the filter, which outlives the call.
-            unsafe {
-                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter)
-            }
-        });
-        assert!(log.contains("use a seccomp profile that permits"), "{log}");
-    }
-}
-
-#[test]
-fn limits_that_are_too_low_are_explained() {
-    for (resource, advice) in [
-        (libc::RLIMIT_MEMLOCK, "ulimit -l"),
-        (libc::RLIMIT_NOFILE, "ulimit -n"),
-    ] {
-        let limit = libc::rlimit {
-            rlim_cur: 40,
-            rlim_max: 40,
-        };
-        // SAFETY: the kernel only reads the limit.
-        let log = complaint(move || unsafe { libc::setrlimit(resource, &limit) });
-        assert!(log.contains(advice), "{log}");
-    }
 }

@@ -49,9 +49,18 @@ impl Server {
 
     /// Starts `program` on a free loopback port, and waits until it listens.
     pub(crate) fn start(program: Program, flags: &[&str]) -> Self {
+        Self::start_with(program, flags, |_| {})
+    }
+
+    /// As `start`, with a last say over the command.
+    pub(crate) fn start_with(
+        program: Program,
+        flags: &[&str],
+        adjust: impl Fn(&mut Command),
+    ) -> Self {
         let mut log = String::new();
         for _ in 0..START_ATTEMPTS {
-            let mut server = Self::spawn(program, free_port(), flags);
+            let mut server = Self::spawn_with(program, free_port(), flags, &adjust);
             let settled = eventually(|| server.listens() || server.exit_status().is_some());
             assert!(settled, "{program:?} neither listens nor exits");
             if server.exit_status().is_none() {
@@ -81,6 +90,9 @@ impl Server {
         command.args(["--save", "", "--dir"]).arg(&dir);
         if let Program::Tessera { shards } = program {
             command.args(["--shards", &shards.to_string()]);
+            if let Some(driver) = std::env::var_os("TESSERA_IO_DRIVER") {
+                command.arg("--io-driver").arg(driver);
+            }
         }
         command.args(flags).stdin(Stdio::null());
         command.stdout(log.try_clone().unwrap()).stderr(log);

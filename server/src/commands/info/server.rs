@@ -17,11 +17,14 @@ pub(super) fn section(report: &mut Report) {
         report.field("os", parts.map(|part| part.to_string_lossy()).join(" "));
     }
     report.field("arch_bits", usize::BITS);
-    report.field("multiplexing_api", "io_uring");
+    let driver = crate::net::driver_in_use();
+    report.field("multiplexing_api", driver.replace("mio", "epoll"));
+    report.field("io_driver", driver);
     report.field("process_id", std::process::id());
     report.field("process_supervised", "no");
     report.field("run_id", &server.run_id);
-    report.field("tcp_port", config.port);
+    let port = Some(config.port).filter(|port| *port != 0);
+    report.field("tcp_port", port.unwrap_or(config.transport.tls_port));
     report.field("server_time_usec", report.call.micros);
     let uptime = (report.call.now() - server.started_at).max(0) / 1000;
     report.field("uptime_in_seconds", uptime);

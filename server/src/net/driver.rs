@@ -1,0 +1,47 @@
+//! What a core's thread needs of the kernel's interface to sockets.
+
+use std::io;
+
+use socket2::Socket;
+use tessera_shard::Millis;
+
+use crate::order::Slot;
+
+pub(super) enum Event {
+    /// The bytes have been shown to the caller of `next_event`.
+    Received(Slot),
+    InputEnded(Slot),
+    /// So many more bytes are sent. The buffer comes back when all of it is.
+    Sent(Slot, usize, Option<Vec<u8>>),
+    SendFailed(Slot),
+    /// The last event of a socket.
+    Closed(Slot),
+    Timer,
+    /// The bell, or the driver's own affairs.
+    Other,
+}
+
+pub(super) trait Driver {
+    /// Takes a socket, and starts to read it.
+    fn attach(&mut self, slot: Slot, socket: Socket);
+    fn socket(&self, slot: Slot) -> &Socket;
+    /// Sends all of `bytes`. There is one send at a time.
+    ///
+    /// A send that ends at once does not end the next wait, which saves a turn for each reply.
+    fn send(&mut self, slot: Slot, bytes: Vec<u8>);
+    /// Makes the sends so far end the next wait.
+    fn hurry(&mut self);
+    fn set_reading(&mut self, slot: Slot, is_reading: bool);
+    fn close(&mut self, slot: Slot);
+    /// Gathers events. Given a deadline and the present time, it waits for one until then.
+    fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
+    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event>;
+}
+
+/// The place of a slot in a table that grows as needed.
+pub(super) fn place<T>(table: &mut Vec<Option<T>>, slot: Slot) -> &mut Option<T> {
+    if table.len() <= slot {
+        table.resize_with(slot + 1, || None);
+    }
+    &mut table[slot]
+}

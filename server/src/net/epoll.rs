@@ -1,0 +1,240 @@
+//! The `mio` socket driver, for systems that refuse io_uring.
+//!
+//! A request costs one `recv` and one `send`, and a turn one `epoll_wait`. Readiness is
+//! edge-triggered, and a short read shows that a socket is drained, so no call is spent on `EAGAIN`.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use nix::sys::eventfd::EventFd;
+use socket2::Socket;
+use tessera_shard::Millis;
+
+use super::driver::{Driver, Event, place};
+use crate::order::Slot;
+
+const BELL: Token = Token(usize::MAX);
+const EVENTS_PER_TURN: usize = 1024;
+/// The most that one socket is read in a turn.
+const READ_SIZE: usize = 64 * 1024;
+
+struct Peer {
+    socket: Socket,
+    wants_input: bool,
+    may_have_input: bool,
+    /// No edge will announce the end of the input, so a short read proves nothing.
+    has_hung_up: bool,
+    /// It is in `readable`.
+    is_queued: bool,
+    /// The bytes that wait for room, and how many of them are sent.
+    blocked: Option<(Vec<u8>, usize)>,
+}
+
+pub(super) struct Epoll {
+    poll: Poll,
+    readiness: Events,
+    peers: Vec<Option<Peer>>,
+    /// Events that are known and not reported yet.
+    events: VecDeque<Event>,
+    /// One of those must not wait for something else to happen.
+    is_urgent: bool,
+    readable: VecDeque<Slot>,
+    /// How many of `readable` belong to this turn.
+    reads_left: usize,
+    input: Box<[u8]>,
+}
+
+impl Epoll {
+    /// The bell ends a wait.
+    pub(super) fn new(bell: &EventFd) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        // Every write to an eventfd is an edge, so its count never needs to be read.
+        (poll.registry()).register(&mut SourceFd(&bell.as_raw_fd()), BELL, Interest::READABLE)?;
+        Ok(Self {
+            poll,
+            readiness: Events::with_capacity(EVENTS_PER_TURN),
+            peers: Vec::new(),
+            events: VecDeque::new(),
+            is_urgent: false,
+            readable: VecDeque::new(),
+            reads_left: 0,
+            input: vec![0; READ_SIZE].into(),
+        })
+    }
+
+    fn report_soon(&mut self, event: Event) {
+        self.events.push_back(event);
+        self.is_urgent = true;
+    }
+
+    #[inline]
+    fn queue_read(&mut self, slot: Slot) {
+        if let Some(peer) = &mut self.peers[slot]
+            && peer.wants_input
+            && peer.may_have_input
+            && !std::mem::replace(&mut peer.is_queued, true)
+        {
+            self.readable.push_back(slot);
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, slot: Slot, receive: impl FnOnce(Slot, &[u8])) -> Event {
+        let Some(peer) = &mut self.peers[slot] else {
+            return Event::Other;
+        };
+        peer.is_queued = false;
+        if !peer.wants_input {
+            return Event::Other;
+        }
+        match peer.socket.read(&mut self.input) {
+            Ok(len @ 1..) => {
+                peer.may_have_input = len == READ_SIZE || peer.has_hung_up;
+                self.queue_read(slot);
+                receive(slot, &self.input[..len]);
+                Event::Received(slot)
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                peer.may_have_input = false;
+                Event::Other
+            }
+            _ => {
+                peer.wants_input = false;
+                Event::InputEnded(slot)
+            }
+        }
+    }
+
+    /// Sends what there is room for, and tells whether the rest has to wait.
+    #[inline]
+    fn write(&mut self, slot: Slot, bytes: Vec<u8>, sent: usize) -> bool {
+        let peer = self.peers[slot].as_mut().expect("the socket is open");
+        let len = match (peer.socket).send_with_flags(&bytes[sent..], libc::MSG_NOSIGNAL) {
+            Ok(len) => len,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            Err(_) => {
+                self.report_soon(Event::SendFailed(slot));
+                return false;
+            }
+        };
+        if sent + len == bytes.len() {
+            self.events.push_back(Event::Sent(slot, len, Some(bytes)));
+            return false;
+        }
+        peer.blocked = Some((bytes, sent + len));
+        self.report_soon(Event::Sent(slot, len, None));
+        if self
+            .watch(slot, Interest::READABLE | Interest::WRITABLE)
+            .is_err()
+        {
+            self.report_soon(Event::SendFailed(slot));
+            return false;
+        }
+        true
+    }
+
+    /// Room is watched only while it is awaited: a Unix socket announces it at each read by the peer.
+    fn watch(&self, slot: Slot, interest: Interest) -> io::Result<()> {
+        let source = &mut SourceFd(&self.socket(slot).as_raw_fd());
+        (self.poll.registry()).reregister(source, Token(slot), interest)
+    }
+
+    #[inline]
+    fn note_ready(&mut self, ready: &mio::event::Event) {
+        let Token(slot) = ready.token();
+        let Some(Some(peer)) = self.peers.get_mut(slot) else {
+            return;
+        };
+        peer.has_hung_up |= ready.is_read_closed() || ready.is_error();
+        peer.may_have_input |= ready.is_readable() || peer.has_hung_up;
+        if (ready.is_writable() || ready.is_write_closed() || ready.is_error())
+            && let Some((bytes, sent)) = peer.blocked.take()
+            && !self.write(slot, bytes, sent)
+        {
+            // To go on watching for room is harmless.
+            let _ = self.watch(slot, Interest::READABLE);
+        }
+        self.queue_read(slot);
+    }
+}
+
+impl Driver for Epoll {
+    fn attach(&mut self, slot: Slot, socket: Socket) {
+        let source = &mut SourceFd(&socket.as_raw_fd());
+        let watched = (socket.set_nonblocking(true)).and_then(|()| {
+            (self.poll.registry()).register(source, Token(slot), Interest::READABLE)
+        });
+        if let Err(error) = watched {
+            tracing::warn!("Cannot watch a new connection: {error}");
+            self.report_soon(Event::InputEnded(slot));
+        }
+        *place(&mut self.peers, slot) = Some(Peer {
+            socket,
+            wants_input: true,
+            may_have_input: false,
+            has_hung_up: false,
+            is_queued: false,
+            blocked: None,
+        });
+    }
+
+    fn socket(&self, slot: Slot) -> &Socket {
+        &self.peers[slot].as_ref().expect("it is open").socket
+    }
+
+    #[inline]
+    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+        self.write(slot, bytes, 0);
+    }
+
+    fn hurry(&mut self) {
+        self.is_urgent |= !self.events.is_empty();
+    }
+
+    fn set_reading(&mut self, slot: Slot, is_reading: bool) {
+        self.peers[slot].as_mut().expect("it is open").wants_input = is_reading;
+        self.queue_read(slot);
+    }
+
+    fn close(&mut self, slot: Slot) {
+        // A child process may share the socket, which would then stay watched.
+        let source = &mut SourceFd(&self.socket(slot).as_raw_fd());
+        let _ = self.poll.registry().deregister(source);
+        let _ = self.socket(slot).shutdown(std::net::Shutdown::Both);
+        self.peers[slot] = None;
+        self.report_soon(Event::Closed(slot));
+    }
+
+    fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()> {
+        let wait = wait.filter(|_| !self.is_urgent && self.readable.is_empty());
+        let millis = wait.map_or(0, |(deadline, now)| (deadline - now).max(0));
+        let mut readiness = std::mem::replace(&mut self.readiness, Events::with_capacity(0));
+        match (self.poll).poll(&mut readiness, Some(Duration::from_millis(millis as u64))) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => result?,
+        }
+        for ready in &readiness {
+            match ready.token() {
+                BELL => self.events.push_back(Event::Other),
+                _ => self.note_ready(ready),
+            }
+        }
+        (self.readiness, self.reads_left) = (readiness, self.readable.len());
+        Ok(())
+    }
+
+    #[inline]
+    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event> {
+        if let Some(event) = self.events.pop_front() {
+            return Some(event);
+        }
+        self.is_urgent = false;
+        self.reads_left = self.reads_left.checked_sub(1)?;
+        let slot = self.readable.pop_front()?;
+        Some(self.read(slot, receive))
+    }
+}

@@ -1,0 +1,277 @@
+//! Decides whether a peer's certificate comes from a trusted authority. As in Redis, the names in it
+//! do not matter.
+//!
+//! webpki checks the chain. It refuses two kinds of certificate that OpenSSL makes by default and
+//! Redis accepts: those of X.509 version 1 (`openssl x509 -req` before 3.2), and those marked as an
+//! authority (`openssl req -x509`). Such a one is accepted here if it is itself trusted or is signed
+//! directly by a trusted authority.
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{
+    CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,
+    TrustAnchor, UnixTime,
+};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
+use x509_cert::certificate::Version;
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier, db::rfc5280};
+use x509_cert::der::{self, Decode, Encode};
+use x509_cert::ext::pkix::{self, BasicConstraints, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::{Certificate, TbsCertificate};
+
+use crate::config::transport::ClientAuth;
+
+/// A critical extension of any other kind may restrict a certificate in a way that is not checked.
+const UNDERSTOOD: [ObjectIdentifier; 4] = [
+    BasicConstraints::OID,
+    pkix::KeyUsage::OID,
+    ExtendedKeyUsage::OID,
+    SubjectAltName::OID,
+];
+
+#[derive(Debug)]
+pub(super) struct Trust {
+    /// Every configured certificate that is within its dates is trusted as a peer's own.
+    known: Vec<Certificate>,
+    /// Those of them that may sign others, in both forms.
+    issuers: Vec<Certificate>,
+    anchors: Vec<TrustAnchor<'static>>,
+    client_auth: ClientAuth,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+fn malformed<E>(_: E) -> Error {
+    CertificateError::BadEncoding.into()
+}
+
+fn key_of(certificate: &Certificate) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let key = certificate.tbs_certificate().subject_public_key_info();
+    key.to_der().map(Into::into).map_err(malformed)
+}
+
+pub(super) fn public_key(der: &[u8]) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    key_of(&Certificate::from_der(der).map_err(malformed)?)
+}
+
+fn may_sign(body: &TbsCertificate) -> der::Result<bool> {
+    Ok(match body.get_extension::<BasicConstraints>()? {
+        Some((_, constraints)) => constraints.ca,
+        None => body.version() == Version::V1 && body.subject() == body.issuer(),
+    })
+}
+
+fn is_signed<'a>(
+    key: &SubjectPublicKeyInfoDer,
+    message: &[u8],
+    signature: &[u8],
+    mut algorithms: impl Iterator<Item = &'a &'static dyn SignatureVerificationAlgorithm>,
+) -> bool {
+    RawPublicKeyEntity::try_from(key).is_ok_and(|key| {
+        algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
+    })
+}
+
+fn check_dates(body: &TbsCertificate, now: UnixTime) -> Result<(), CertificateError> {
+    let validity = body.validity();
+    if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet)
+    } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired)
+    } else {
+        Ok(())
+    }
+}
+
+impl Trust {
+    pub(super) fn new(
+        authorities: &[CertificateDer],
+        client_auth: ClientAuth,
+        algorithms: WebPkiSupportedAlgorithms,
+    ) -> Result<Self, String> {
+        let (mut known, mut issuers, mut anchors) = (Vec::new(), Vec::new(), Vec::new());
+        // One odd certificate in a system's bundle must not spoil the others.
+        for der in authorities {
+            let (Ok(certificate), Ok(anchor)) = (
+                Certificate::from_der(der),
+                webpki::anchor_from_trusted_cert(der),
+            ) else {
+                tracing::warn!("Ignoring a CA certificate that cannot be parsed");
+                continue;
+            };
+            if may_sign(certificate.tbs_certificate()) == Ok(true) {
+                issuers.push(certificate.clone());
+                anchors.push(anchor.to_owned());
+            }
+            known.push(certificate);
+        }
+        if known.is_empty() && !authorities.is_empty() {
+            return Err("none of the CA certificates can be parsed".into());
+        }
+        Ok(Self {
+            known,
+            issuers,
+            anchors,
+            client_auth,
+            algorithms,
+        })
+    }
+
+    fn verify(
+        &self,
+        der: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+        (usage, purpose): (KeyUsage, ObjectIdentifier),
+    ) -> Result<(), Error> {
+        let certificate = Certificate::from_der(der).map_err(malformed)?;
+        let body = certificate.tbs_certificate();
+        check_dates(body, now)?;
+        // webpki does not look at an authority's dates; OpenSSL does.
+        let current = || {
+            (self.issuers.iter().zip(&self.anchors))
+                .filter(|(issuer, _)| check_dates(issuer.tbs_certificate(), now).is_ok())
+        };
+        let is_known = self.known.contains(&certificate);
+        if !is_known && body.version() != Version::V1 && may_sign(body) == Ok(false) {
+            let anchors: Vec<_> = current().map(|(_, anchor)| anchor.clone()).collect();
+            let entity = EndEntityCert::try_from(der).map_err(malformed)?;
+            let all = self.algorithms.all;
+            return (entity.verify_for_usage(all, &anchors, intermediates, now, usage, None, None))
+                .map(drop)
+                .map_err(explain);
+        }
+        check_extensions(body, purpose)?;
+        let mut issuers = current().filter(|(_, anchor)| anchor.name_constraints.is_none());
+        if is_known || issuers.any(|(issuer, _)| self.has_issued(issuer, &certificate) == Ok(true))
+        {
+            return Ok(());
+        }
+        Err(CertificateError::UnknownIssuer.into())
+    }
+
+    fn has_issued(&self, issuer: &Certificate, certificate: &Certificate) -> Result<bool, Error> {
+        let body = certificate.tbs_certificate();
+        if body.issuer() != issuer.tbs_certificate().subject() {
+            return Ok(false);
+        }
+        let named = der::Any::encode_from(body.signature()).map_err(malformed)?;
+        let algorithms = (self.algorithms.all.iter())
+            .filter(|algorithm| *algorithm.signature_alg_id() == *named.value());
+        let message = body.to_der().map_err(malformed)?;
+        let signature = certificate.signature().raw_bytes();
+        Ok(is_signed(&key_of(issuer)?, &message, signature, algorithms))
+    }
+
+    /// rustls's own checks of a handshake's signature cannot read a certificate of version 1.
+    fn verify_tls12(
+        &self,
+        message: &[u8],
+        der: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = (self.algorithms.mapping.iter())
+            .filter(|(scheme, _)| *scheme == signed.scheme)
+            .flat_map(|(_, algorithms)| *algorithms);
+        is_signed(&public_key(der)?, message, signed.signature(), algorithms)
+            .then(HandshakeSignatureValid::assertion)
+            .ok_or(CertificateError::BadSignature.into())
+    }
+}
+
+fn check_extensions(body: &TbsCertificate, purpose: ObjectIdentifier) -> Result<(), Error> {
+    let mut extensions = body.extensions().into_iter().flatten();
+    if extensions.any(|extension| extension.critical && !UNDERSTOOD.contains(&extension.extn_id)) {
+        return Err(CertificateError::UnhandledCriticalExtension.into());
+    }
+    match body
+        .get_extension::<ExtendedKeyUsage>()
+        .map_err(malformed)?
+    {
+        Some((_, purposes)) if !purposes.0.contains(&purpose) => {
+            Err(CertificateError::InvalidPurpose.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn explain(error: webpki::Error) -> Error {
+    match error {
+        webpki::Error::UnknownIssuer => CertificateError::UnknownIssuer,
+        other => CertificateError::Other(rustls::OtherError(std::sync::Arc::new(other))),
+    }
+    .into()
+}
+
+/// The methods that the verifiers of both sides have.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            der: &CertificateDer,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            self.verify_tls12(message, der, signed)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            der: &CertificateDer,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let key = public_key(der)?;
+            verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ClientCertVerifier for Trust {
+    signature_checks!();
+
+    fn offer_client_auth(&self) -> bool {
+        self.client_auth != ClientAuth::No
+    }
+
+    fn client_auth_mandatory(&self) -> bool {
+        self.client_auth == ClientAuth::Yes
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        der: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let purpose = (KeyUsage::client_auth(), rfc5280::ID_KP_CLIENT_AUTH);
+        self.verify(der, intermediates, now, purpose)?;
+        Ok(ClientCertVerified::assertion())
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    signature_checks!();
+
+    fn verify_server_cert(
+        &self,
+        der: &CertificateDer,
+        intermediates: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let purpose = (KeyUsage::server_auth(), rfc5280::ID_KP_SERVER_AUTH);
+        self.verify(der, intermediates, now, purpose)?;
+        Ok(ServerCertVerified::assertion())
+    }
+}
