@@ -9,16 +9,19 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 pub(crate) use huge_pages::promote_full_extents;
 use mimalloc::MiMalloc;
+use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, allocated_size};
 
 /// The counter that threads without one of their own share.
 const SHARED: usize = 0;
-/// The reclaimer's counter, which is not part of the total.
-const ASIDE: usize = MAX_SHARDS + 1;
+const FIRST_LOADER: usize = MAX_SHARDS + 1;
+/// The reclaimer's counter, which is not part of the total. It follows the cores' and the loaders'.
+const ASIDE: usize = FIRST_LOADER + MAX_SHARDS;
 
 static COUNTERS: [CachePadded<AtomicIsize>; ASIDE + 1] =
     [const { CachePadded::new(AtomicIsize::new(0)) }; ASIDE + 1];
 static COUNTERS_IN_USE: AtomicUsize = AtomicUsize::new(1);
+static LOADERS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static COUNTER: Cell<usize> = const { Cell::new(SHARED) };
@@ -96,11 +99,24 @@ pub(crate) fn count_as_core(core: usize) {
     COUNTER.set(core + 1);
 }
 
+/// Runs `work` with the counter of a shard's loader, unless another thread has that one.
+pub(crate) fn count_as_loader(shard: usize, work: impl FnOnce()) {
+    static TAKEN: [Mutex<()>; MAX_SHARDS] = [const { Mutex::new(()) }; MAX_SHARDS];
+    let Some(_taken) = TAKEN[shard].try_lock() else {
+        return work();
+    };
+    LOADERS_IN_USE.fetch_max(shard + 1, Relaxed);
+    let own = COUNTER.replace(FIRST_LOADER + shard);
+    work();
+    COUNTER.set(own);
+}
+
 /// The bytes that the process has allocated.
 pub(crate) fn allocated() -> usize {
     let counters = &COUNTERS[..COUNTERS_IN_USE.load(Relaxed)];
     counters
         .iter()
+        .chain(&COUNTERS[FIRST_LOADER..][..LOADERS_IN_USE.load(Relaxed)])
         .map(|counter| counter.load(Relaxed))
         .sum::<isize>()
         .max(0) as usize

@@ -38,30 +38,29 @@ pub(crate) fn from_disk(
     config: &Config,
     progress: &Progress,
 ) -> Result<Option<Found>, LoadError> {
-    let files = &Files::of(config);
     let loader = Loader {
         server,
-        files,
+        config,
         progress,
         options: Options {
             settings: &config.keyspace,
             shards: server.shards(),
             now: crate::process::clock_micros() / 1000,
             drop_expired: false,
-            verify_checksum: files.rdbchecksum,
+            verify_checksum: config.persistence.rdbchecksum,
             size: None,
         },
     };
-    if files.appendonly
+    if config.persistence.appendonly
         && let Some(found) = loader.append_only()?
     {
         return Ok(Some(found));
     }
-    let path = Path::new(&files.dbfilename);
+    let path = &*config.persistence.dbfilename;
     if !exists(path)? {
         return Ok(None);
     }
-    if files.appendonly {
+    if config.persistence.appendonly {
         tracing::warn!("There is no append-only file, so the data comes from {path:?}");
     }
     let dataset = about(path, || loader.snapshot(path))?;
@@ -92,7 +91,7 @@ fn size_of_file(path: &Path) -> io::Result<u64> {
 
 struct Loader<'a> {
     server: &'a Server,
-    files: &'a Files,
+    config: &'a Config,
     progress: &'a Progress,
     options: Options<'a>,
 }
@@ -116,11 +115,8 @@ impl Loader<'_> {
     }
 
     fn append_only(&self) -> Result<Option<Found>, LoadError> {
-        let settings = &self.files;
-        let (directory, single) = (
-            Path::new(&settings.appenddirname),
-            Path::new(&settings.appendfilename),
-        );
+        let settings = &self.config.persistence;
+        let (directory, single) = (&*settings.appenddirname, &*settings.appendfilename);
         let mut manifest_path = directory.join(single);
         manifest_path.as_mut_os_string().push(".manifest");
         let listed = (exists(&manifest_path)?)
@@ -209,7 +205,7 @@ impl Loader<'_> {
         };
         if !is_last {
             return refuse("and is not the last part");
-        } else if !self.files.aof_load_truncated {
+        } else if !self.config.persistence.aof_load_truncated {
             return refuse("which 'aof-load-truncated yes' would cut off");
         }
         let file = File::options().write(true).open(path)?;
@@ -246,30 +242,4 @@ fn upgrade(single: &Path, directory: &Path, path: &Path, manifest: &Manifest) ->
     sync(directory)?;
     fs::rename(single, directory.join(single))?;
     sync(directory).and_then(|()| sync(Path::new(".")))
-}
-
-/// The settings that loading obeys.
-struct Files {
-    dbfilename: PathBuf,
-    appendfilename: PathBuf,
-    appenddirname: PathBuf,
-    appendonly: bool,
-    aof_load_truncated: bool,
-    rdbchecksum: bool,
-}
-
-impl Files {
-    fn of(config: &Config) -> Self {
-        use std::os::unix::ffi::OsStringExt;
-        let value = |name: &str| config.matching([name.as_bytes()].into_iter()).remove(0).1;
-        let path = |name| std::ffi::OsString::from_vec(value(name)).into();
-        Self {
-            dbfilename: path("dbfilename"),
-            appendfilename: path("appendfilename"),
-            appenddirname: path("appenddirname"),
-            appendonly: value("appendonly") == b"yes",
-            aof_load_truncated: value("aof-load-truncated") == b"yes",
-            rdbchecksum: value("rdbchecksum") == b"yes",
-        }
-    }
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub(crate) mod client;
+pub(crate) mod folder;
 pub(crate) mod grammar;
 pub(crate) mod notation;
 pub(crate) mod server;

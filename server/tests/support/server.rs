@@ -19,16 +19,18 @@ const START_ATTEMPTS: usize = 5;
 pub(crate) enum Program {
     Tessera { shards: usize },
     Redis,
+    Valkey,
 }
 
 impl Program {
     fn command(self) -> Command {
         match self {
             Self::Tessera { .. } => Command::new(env!("CARGO_BIN_EXE_tessera-server")),
-            Self::Redis => {
+            Self::Redis | Self::Valkey => {
                 let tools = std::env::var_os("TESSERA_TOOLS")
                     .expect("this test needs real Redis: run scripts/interop, or set TESSERA_TOOLS to what scripts/install-peers prints");
-                Command::new(Path::new(&tools).join("redis/bin/redis-server"))
+                let name = format!("{self:?}").to_lowercase();
+                Command::new(Path::new(&tools).join(format!("{name}/bin/{name}-server")))
             }
         }
     }
@@ -187,7 +189,7 @@ pub(crate) fn free_port() -> u16 {
     listener.local_addr().unwrap().port()
 }
 
-fn scratch_dir() -> PathBuf {
+pub(super) fn scratch_dir() -> PathBuf {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let count = COUNT.fetch_add(1, Ordering::Relaxed);
     let dir =

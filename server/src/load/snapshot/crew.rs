@@ -6,6 +6,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use tessera_shard::{Block, EncodedKey, Intake};
 
 use super::refusal;
+use crate::allocator;
 use crate::load::LoadError;
 
 const BLOCK_BYTES: usize = 128 << 10;
@@ -28,10 +29,12 @@ pub(super) fn with(
     thread::scope(|scope| {
         let (done, finished) = unbounded();
         let mut lanes = Vec::new();
-        for intake in intakes {
+        for (shard, intake) in intakes.iter_mut().enumerate() {
             let ((sender, blocks), done) = (unbounded(), done.clone());
             let builder = thread::Builder::new().name("loader".into());
-            builder.spawn_scoped(scope, move || work(intake, &blocks, &done))?;
+            builder.spawn_scoped(scope, move || {
+                allocator::count_as_loader(shard, || work(intake, &blocks, &done))
+            })?;
             lanes.push((Block::default(), sender));
         }
         drop(done);
