@@ -10,7 +10,7 @@ use crate::clients::Clients;
 use crate::commands::Rewriter;
 use crate::config::Config;
 use crate::gate::{Conditions, Gate};
-use crate::order::{Bell, Budget, Herald, News, Sequencer, Station};
+use crate::order::{Bell, Budget, Feed, Herald, Journal, News, Sequencer, Station};
 use crate::reclaimer::Reclaimer;
 use crate::script::Scripts;
 use crate::stats::Stats;
@@ -32,6 +32,8 @@ pub(crate) struct Server {
     pub(crate) rewriter: Rewriter,
     pub(crate) scripts: Scripts,
     pub(crate) herald: Herald,
+    pub(crate) journal: Journal,
+    pub(crate) feed: Feed,
     pub(crate) sequencer: Sequencer,
     /// One for each core and its shard.
     pub(crate) stations: Box<[Station]>,
@@ -71,6 +73,8 @@ impl Server {
             sequencer: Sequencer::new(shards),
             scripts: Scripts::new(),
             herald: Herald::default(),
+            journal: Journal::default(),
+            feed: Feed::default(),
             stations,
             stop,
         }

@@ -9,6 +9,7 @@ use tessera_shard::{MAX_SHARDS, ShardSet};
 use super::Slot;
 use super::budget::Pressure;
 use super::part::{Input, Op, Part, recycle};
+use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use crate::session::Session;
 
@@ -155,6 +156,7 @@ pub(super) struct Batch {
     pub(super) pressure: Option<Pressure>,
     /// Its turn with the herald, while notifications are on.
     pub(super) ticket: Option<u64>,
+    pub(super) journaling: Journaling,
     pub(super) sent: PartSet,
     pub(super) returned: PartSet,
 }
@@ -174,6 +176,7 @@ impl Batch {
             carrier: None,
             pressure: None,
             ticket: None,
+            journaling: Journaling::Done,
             sent: PartSet::default(),
             returned: PartSet::default(),
         })

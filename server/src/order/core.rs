@@ -62,6 +62,8 @@ pub(crate) struct Core<'s> {
     pub(super) due: ShardSet,
     /// This turn is one that a slow script takes.
     pub(super) is_in_script: bool,
+    /// It has given the journal something during this turn.
+    pub(super) has_journaled: bool,
     pub(super) scripts: Known,
     pub(super) batch: Box<Batch>,
     pub(super) in_flight: Slab<Box<Batch>>,
@@ -92,6 +94,7 @@ impl<'s> Core<'s> {
             ready: VecDeque::new(),
             due: ShardSet::EMPTY,
             is_in_script: false,
+            has_journaled: false,
             scripts: Known::default(),
             touched: Vec::new(),
             batch: Batch::new(server.shards()),
@@ -233,6 +236,12 @@ impl<'s> Core<'s> {
         self.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
         self.read_news();
+        if self.has_journaled {
+            // Batches that had nothing to store are free to go already.
+            self.read_news();
+            self.has_journaled = false;
+            self.server.journal.wake_writer();
+        }
         if let Some(kind) = self.server.scripts.busy.kind() {
             self.withdraw_batches(&kind.refusal().text(""));
         }

@@ -7,6 +7,7 @@ use super::batch::{Batch, Piece};
 use super::connection::Life;
 use super::core::MAX_SPARE_BUFFER_BYTES;
 use super::part::Part;
+use super::record::Journaling;
 use super::{Core, News, Slot};
 use crate::session::Session;
 
@@ -19,6 +20,13 @@ impl Core<'_> {
         for news in server.stations[self.number].news() {
             match news {
                 News::Done(part) => self.part_returned(part),
+                News::Journaled { batch, is_lost } => {
+                    if is_lost {
+                        self.disown_writes(batch);
+                    }
+                    self.in_flight[batch].journaling = Journaling::Done;
+                    self.deliver_finished(batch);
+                }
                 News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
                 News::Pushes(pushes) => self.receive_pushes(pushes),
                 News::Notice(client, notice) => self.notify(client, notice),
@@ -83,7 +91,15 @@ impl Core<'_> {
     /// Delivers each slice of a batch whose parts are all back.
     fn deliver_finished(&mut self, key: usize) {
         let batch = &mut self.in_flight[key];
-        let is_complete = batch.returned == batch.sent;
+        let mut is_complete = batch.returned == batch.sent;
+        let mut available = batch.returned;
+        if batch.journaling != Journaling::Done {
+            if is_complete && let Journaling::Ticket(ticket) = batch.journaling {
+                self.submit_to_journal(key, ticket);
+            }
+            (is_complete, available) = Default::default();
+        }
+        let batch = &mut self.in_flight[key];
         if is_complete {
             self.server.herald.collect(batch, &self.server.stations);
         } else if batch.ticket.is_some() {
@@ -92,9 +108,9 @@ impl Core<'_> {
         }
         for at in 0..batch.slices.len() {
             let batch = &mut self.in_flight[key];
-            let (returned, slice) = (batch.returned, &mut batch.slices[at]);
+            let slice = &mut batch.slices[at];
             let needs = slice.needs;
-            if let Some(slot) = slice.slot.take_if(|_| returned.contains(needs)) {
+            if let Some(slot) = slice.slot.take_if(|_| available.contains(needs)) {
                 self.deliver(key, at, slot);
             }
         }

@@ -8,6 +8,7 @@ use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet, Topic};
 use super::News;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Prefetcher;
+use super::record::UPKEEP;
 use super::station::{Job, Work};
 use crate::commands::{Action, Call};
 use crate::script::{self, Form, Surroundings};
@@ -68,8 +69,19 @@ impl Executor {
                             &event.payload,
                         );
                     }
-                    send_news(server, &mut self.context);
+                    pass_on(server, &mut self.context, None);
                     (None, None)
+                }
+                Job::Snapshot(step) => {
+                    server
+                        .feed
+                        .step(server, &mut shard, &mut self.context, step);
+                    pass_on(server, &mut self.context, None);
+                    (None, None)
+                }
+                Job::Lend(borrower) => {
+                    borrower.send(shard).expect("the borrower waits");
+                    break;
                 }
             };
             if let Some(part) = part {
@@ -106,6 +118,7 @@ impl Executor {
     ) {
         let (terms, context) = (part.terms, &mut self.context);
         (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
+        (context.effects.is_on, context.effects.unit) = (terms.journals, UPKEEP);
         let is_upkeep = part.evict > 0 || part.sweep;
         if part.evict > 0 {
             shards[0].evict(context, part.evict);
@@ -140,10 +153,18 @@ impl Executor {
         if errors > 0 {
             server.stats.add(self.number, Counter::ErrorReplies, errors);
         }
-        context
-            .garbage
-            .drain(..)
-            .for_each(|garbage| server.reclaimer.free_later(garbage));
+        for shard in shards.iter_mut() {
+            server.stations[shard.number()].note_changes(shard);
+            server.feed.collect(server, shard);
+        }
+        if terms.journals {
+            std::mem::swap(&mut part.effects, &mut context.effects);
+        }
+        pass_on(
+            server,
+            context,
+            terms.journals.then_some(&mut part.held_news),
+        );
         if terms.headroom.is_some() || is_upkeep {
             for shard in shards {
                 server
@@ -152,23 +173,32 @@ impl Executor {
             }
             server.budget.evicted(part.evict);
         }
-        send_news(server, context);
         server.stations[terms.origin].tell(News::Done(part));
     }
 }
 
-/// Sends cores what has come up for their clients. A reply goes before what may invalidate it.
+/// Gives the reclaimer its garbage, and cores what has come up for their clients, unless that is to
+/// be `held` for the journal. A reply goes before what may invalidate it.
 #[inline]
-fn send_news(server: &Server, context: &mut Context) {
+pub(super) fn pass_on(
+    server: &Server,
+    context: &mut Context,
+    mut held: Option<&mut Vec<(usize, News)>>,
+) {
+    (context.garbage.drain(..)).for_each(|garbage| server.reclaimer.free_later(garbage));
+    let mut send = |core: usize, news| match &mut held {
+        Some(held) => held.push((core, news)),
+        None => server.stations[core].tell(news),
+    };
     for (client, wakeup) in context.wakeups.drain(..) {
-        server.tell(client, News::Wakeup(client, wakeup));
+        send(server.clients.core_of(client), News::Wakeup(client, wakeup));
     }
     while let Some(&(core, _)) = context.pushes.first() {
         let pushes = context
             .pushes
             .extract_if(.., |(to, _)| *to == core)
             .map(|(_, push)| push);
-        server.stations[core].tell(News::Pushes(pushes.collect()));
+        send(core, News::Pushes(pushes.collect()));
     }
 }
 
@@ -199,6 +229,7 @@ impl Run<'_> {
             }
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
+                self.db.context().effects.unit = op.unit + 1;
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             self.limited_op(op, &ops[at + 1..], is_new_client);

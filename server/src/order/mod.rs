@@ -13,17 +13,21 @@ mod delivery;
 mod dispatch;
 mod executor;
 mod herald;
+mod journal;
 mod links;
+mod loan;
 mod part;
 mod prefetch;
 mod publication;
 mod pushes;
+mod record;
 mod rendezvous;
 mod router;
 mod sequencer;
 mod settlement;
 #[cfg(test)]
 mod simulator;
+mod snapshot;
 mod station;
 mod upkeep;
 mod waits;
@@ -31,8 +35,10 @@ mod withdrawal;
 
 pub(crate) use budget::Budget;
 pub(crate) use herald::Herald;
+pub(crate) use journal::{Journal, Passage};
 pub(crate) use pushes::Notice;
 pub(crate) use sequencer::Sequencer;
+pub(crate) use snapshot::{Feed, Snapshot};
 pub(crate) use station::{Bell, News, Station};
 
 pub(crate) use self::core::{Core, Slot, Sockets};

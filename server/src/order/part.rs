@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Span};
-use tessera_shard::{Args, ClientId, Millis, Notification};
+use tessera_shard::{Args, ClientId, Effects, Millis, Notification};
 
+use super::News;
 use super::withdrawal::Claim;
 use crate::commands::Entry;
 use crate::script::Script;
@@ -133,6 +134,7 @@ pub(super) struct Terms {
     pub(super) batch: usize,
     /// Keyspace notifications are on.
     pub(super) announces: bool,
+    pub(super) journals: bool,
     pub(super) micros: i64,
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
@@ -162,6 +164,9 @@ pub(crate) struct Part {
     pub(super) blocked: Vec<(ClientId, Option<Millis>)>,
     /// The clients whose replies passed the output limit.
     pub(super) overflowed: Vec<ClientId>,
+    pub(super) effects: Effects,
+    /// What it has for clients while the journal is on, each with its core.
+    pub(super) held_news: Vec<(usize, News)>,
     /// Each with the unit and the first span of its op, which order it among those of other parts.
     pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,
 }
@@ -184,6 +189,8 @@ impl Part {
         (self.input, self.evict, self.sweep) = (None, 0, false);
         recycle(&mut self.ops);
         recycle(&mut self.ends);
+        recycle(&mut self.effects.bytes);
+        recycle(&mut self.effects.records);
         recycle(&mut self.reply.bytes);
     }
 }

@@ -49,6 +49,7 @@ impl Core<'_> {
             origin: number,
             batch: self.in_flight.vacant_key(),
             announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
+            journals: false,
             micros: self.micros,
             headroom: pressure.headroom,
             is_out_of_memory: pressure.is_out_of_memory,

@@ -7,10 +7,13 @@ use tessera_shard::{MAX_SHARDS, ShardSet};
 
 use super::Station;
 use super::batch::{Batch, RENDEZVOUS};
+use super::journal::Submission;
 use super::links::{LeaseCounts, Links};
 use super::part::Terms;
+use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::station::{Job, Work};
+use crate::server::Server;
 
 /// If the clock goes back by less than this many microseconds, time stands still until it catches up.
 const CLOCK_STEP: i64 = 1_000_000;
@@ -21,6 +24,23 @@ struct State {
     /// The latest time that any batch has had, in microseconds. Only `follow_clock` lowers it.
     micros: i64,
     lease_counts: LeaseCounts,
+    is_journaling: bool,
+    journal_ticket: u64,
+}
+
+/// Something that has a place between two batches.
+pub(super) struct Mark<'a> {
+    /// For every shard.
+    pub(super) job: Option<&'a dyn Fn() -> Job>,
+    /// Cuts the journal, and tells whether it is on afterwards.
+    pub(super) cut: Option<bool>,
+}
+
+impl State {
+    fn take_journal_ticket(&mut self) -> u64 {
+        self.journal_ticket += 1;
+        self.journal_ticket - 1
+    }
 }
 
 pub(crate) struct Sequencer {
@@ -36,6 +56,8 @@ impl Sequencer {
             ticket: 0,
             micros: 0,
             lease_counts,
+            is_journaling: false,
+            journal_ticket: 0,
         });
         Self {
             state,
@@ -60,6 +82,28 @@ impl Sequencer {
         let mut state = self.state.lock();
         if state.micros - micros >= CLOCK_STEP {
             state.micros = micros;
+        }
+    }
+
+    pub(super) fn mark(&self, server: &Server, Mark { job, cut }: Mark) {
+        let mut state = self.state.lock();
+        if let Some(job) = job {
+            server
+                .stations
+                .iter()
+                .for_each(|station| station.assign(Work::Job(job())));
+        }
+        let ticket = cut.map(|is_on| {
+            state.is_journaling = is_on;
+            state.take_journal_ticket()
+        });
+        drop(state);
+        server.stations.iter().for_each(Station::wake);
+        if let Some(ticket) = ticket {
+            server
+                .journal
+                .submit(ticket, Submission::Cut, &server.stations);
+            server.journal.wake_writer();
         }
     }
 
@@ -91,6 +135,10 @@ impl Sequencer {
         if terms.announces {
             batch.ticket = Some(state.ticket);
             state.ticket += 1;
+        }
+        if state.is_journaling {
+            (batch.journaling, terms.journals) =
+                (Journaling::Ticket(state.take_journal_ticket()), true);
         }
         state.micros = state.micros.max(terms.micros);
         terms.micros = state.micros;

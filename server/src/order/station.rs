@@ -5,7 +5,11 @@
 //! itself. Either way the inbox runs in order, on one thread at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+    fence,
+};
 
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
@@ -16,6 +20,7 @@ use super::executor::Executor;
 use super::part::Part;
 use super::pushes::Notice;
 use super::rendezvous::Rendezvous;
+use super::snapshot::Step;
 use crate::server::Server;
 
 /// Wakes a thread.
@@ -29,6 +34,9 @@ pub(super) enum Job {
         rendezvous: Option<Arc<Rendezvous>>,
     },
     Announce(Arc<[Notification]>),
+    Snapshot(Step),
+    /// The shard goes to another thread, and comes back as `Work::Return`.
+    Lend(Sender<Box<Shard>>),
 }
 
 /// A message to a shard.
@@ -42,6 +50,11 @@ pub(super) enum Work {
 pub(crate) enum News {
     /// A part of one of its batches has run.
     Done(Box<Part>),
+    /// One of its batches need no longer wait for the journal.
+    Journaled {
+        batch: usize,
+        is_lost: bool,
+    },
     Wakeup(ClientId, Wakeup),
     Pushes(Vec<Push>),
     /// A redirected invalidation, or the failure of one.
@@ -56,6 +69,8 @@ pub(crate) struct Station {
     news: (Sender<News>, Receiver<News>),
     executor: CachePadded<Mutex<Executor>>,
     is_asleep: CachePadded<AtomicBool>,
+    /// The shard's count of changes, as of its last part.
+    changes: CachePadded<AtomicU64>,
     bell: Bell,
 }
 
@@ -66,8 +81,18 @@ impl Station {
             news: crossbeam_channel::unbounded(),
             executor: Mutex::new(Executor::new(shard)).into(),
             is_asleep: CachePadded::default(),
+            changes: CachePadded::default(),
             bell,
         }
+    }
+
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn note_changes(&self, shard: &Shard) {
+        self.changes.store(shard.changes, Relaxed);
     }
 
     /// Adds to the shard's inbox. The caller then calls `run` or `wake`.

@@ -19,7 +19,7 @@ pub(super) struct Wait {
     keys: OwnedArgs,
     /// The hash slots that it has leased.
     links: Vec<u16>,
-    has_blocked: bool,
+    pub(super) has_blocked: bool,
     deadline: Option<Millis>,
     is_cancelled: bool,
     /// The wakeup can arrive before the part does.

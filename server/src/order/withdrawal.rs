@@ -99,7 +99,7 @@ impl Batch {
     }
 
     /// Plans a slice's replies anew, with the error for each command. Tells how many that makes.
-    fn refuse(&mut self, slice: usize, error: &[u8]) -> usize {
+    pub(super) fn refuse(&mut self, slice: usize, error: &[u8]) -> usize {
         let (first, mut refused) = (self.pieces.len(), 0);
         for step in &self.steps[self.slices[slice].steps.clone()] {
             let start = self.local.bytes.len();

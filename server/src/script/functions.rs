@@ -149,6 +149,15 @@ impl Functions {
         )
     }
 
+    pub(crate) fn sources(&self) -> Vec<Box<[u8]>> {
+        let catalog = self.catalog.lock();
+        catalog
+            .libraries
+            .values()
+            .map(|library| library.source.clone())
+            .collect()
+    }
+
     pub(super) fn get(&self, name: &[u8]) -> Option<Arc<Function>> {
         Some(
             self.catalog

@@ -1,0 +1,146 @@
+//! A core's side of the journal: it puts a batch's effects in order, and delivers once they are stored.
+
+use std::ops::Range;
+
+use tessera_protocol::{IntegerText, encode_request};
+
+use super::Core;
+use super::batch::{Batch, RENDEZVOUS, Step};
+use super::connection::Life;
+use super::journal::{Release, Submission};
+use crate::stats::Counter;
+
+/// The unit of what expiry and eviction do before a part's commands. An op's is its own plus 1.
+pub(super) const UPKEEP: u32 = 0;
+
+/// How far a batch is with the journal.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Journaling {
+    #[default]
+    Done,
+    Ticket(u64),
+    Submitted,
+}
+
+/// A batch's effects, as commands to be run one by one.
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) bytes: Vec<u8>,
+    /// The database that they need at their start, and the one that they leave selected.
+    pub(super) databases: Option<[u16; 2]>,
+}
+
+pub(super) fn select(out: &mut Vec<u8>, database: u16) {
+    let mut number = IntegerText::new();
+    encode_request(out, &["SELECT", number.format(database)]);
+}
+
+/// One effect, with its place in the batch's serial order.
+struct Placed<'a> {
+    is_late: bool,
+    unit: u32,
+    database: u16,
+    command: &'a [u8],
+}
+
+impl Record {
+    fn of(batch: &mut Batch) -> Self {
+        let (mut placed, mut len, mut parts) = (Vec::new(), 0, 0);
+        for part in batch
+            .parts
+            .at_home()
+            .filter(|part| !part.effects.records.is_empty())
+        {
+            let (effects, is_late, mut start) = (&part.effects, part.number == RENDEZVOUS, 0);
+            placed.extend(effects.records.iter().map(|effect| Placed {
+                is_late,
+                unit: effect.unit,
+                database: effect.database,
+                command: &effects.bytes[std::mem::replace(&mut start, effect.end)..effect.end],
+            }));
+            (len, parts) = (len + effects.bytes.len(), parts + 1);
+        }
+        let place = |effect: &Placed| (effect.is_late, effect.unit);
+        if parts > 1 {
+            placed.sort_by_key(place);
+        }
+        let Some(first) = placed.first().map(|effect| effect.database) else {
+            return Self::default();
+        };
+        let (mut bytes, mut database) = (Vec::with_capacity(len), first);
+        for unit in placed.chunk_by(|one, next| place(one) == place(next)) {
+            let is_transaction = unit.len() > 1 && unit[0].unit != UPKEEP;
+            if is_transaction {
+                bytes.extend_from_slice(b"*1\r\n$5\r\nMULTI\r\n");
+            }
+            for effect in unit {
+                if std::mem::replace(&mut database, effect.database) != effect.database {
+                    select(&mut bytes, database);
+                }
+                bytes.extend_from_slice(effect.command);
+            }
+            if is_transaction {
+                bytes.extend_from_slice(b"*1\r\n$4\r\nEXEC\r\n");
+            }
+        }
+        Self {
+            bytes,
+            databases: Some([first, database]),
+        }
+    }
+}
+
+impl Core<'_> {
+    /// Hands in a batch whose parts are all back.
+    pub(super) fn submit_to_journal(&mut self, key: usize, ticket: u64) {
+        let batch = &mut self.in_flight[key];
+        let record = Record::of(batch);
+        let news = batch
+            .parts
+            .at_home()
+            .flat_map(|part| part.held_news.drain(..));
+        let release = Release {
+            news: news.collect(),
+            origin: self.number,
+            batch: key,
+            has_effects: record.databases.is_some(),
+        };
+        (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
+        let submission = Submission::Batch(record, release);
+        (self.server.journal).submit(ticket, submission, &self.server.stations);
+    }
+
+    /// A batch's writes have happened but could not be stored, so they must not be acknowledged.
+    #[cold]
+    pub(super) fn disown_writes(&mut self, key: usize) {
+        let error = self.server.gate.aof_refusal().text("");
+        for at in 0..self.in_flight[key].slices.len() {
+            let batch = &mut self.in_flight[key];
+            let (slot, steps) = (batch.slices[at].slot, batch.slices[at].steps.clone());
+            let Some(slot) =
+                slot.filter(|_| batch.any_op(steps.clone(), |op| op.entry.may_write()))
+            else {
+                continue;
+            };
+            let is_blocked =
+                (self.connections[slot].wait.as_ref()).is_some_and(|wait| wait.has_blocked);
+            // An error would misstate the connection's own state.
+            if is_blocked || batch.any_op(steps, |op| op.scope.has_session()) {
+                self.end(slot, Life::Dead);
+            } else {
+                self.tally
+                    .add(Counter::ErrorReplies, batch.refuse(at, &error));
+            }
+        }
+    }
+}
+
+impl Batch {
+    fn any_op(&self, steps: Range<usize>, test: impl Fn(&super::part::Op) -> bool) -> bool {
+        self.steps[steps].iter().any(|step| match step {
+            Step::Reply(_) => false,
+            Step::Command { op, .. } => test(op),
+            Step::Transaction { ops, .. } => self.queued[ops.clone()].iter().any(&test),
+        })
+    }
+}
