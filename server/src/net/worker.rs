@@ -30,6 +30,8 @@ use crate::{allocator, process};
 /// After this long without traffic a core parks in its executor instead of waiting in its ring.
 /// Parking interrupts the other cores (glommio issues a `membarrier`), so a busy core avoids it.
 const IDLE_AFTER: Millis = 100;
+/// With more cores than this none parks, since the cost of that grows with the square of their number.
+const MAX_PARKING_CORES: usize = 8;
 /// How often the allocator may return freed memory to the system.
 const COLLECT_EVERY: Millis = 500;
 
@@ -136,7 +138,7 @@ fn spawn_all(
             Ok(engine) => {
                 if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
                     allocator::count_as_core(number);
-                    let Err(error) = engine.run(Core::new(server, number), door);
+                    let Err(error) = engine.run(server, number, door);
                     panic!("shard {number} lost its socket driver: {error}");
                 }
             }
@@ -171,11 +173,12 @@ impl Engine {
         Ok(Self::Ring(Box::new((ring, executor))))
     }
 
-    fn run(self, core: Core, door: Arc<Door>) -> io::Result<Infallible> {
+    fn run(self, server: &Server, number: usize, door: Arc<Door>) -> io::Result<Infallible> {
+let (core, may_park) = (Core::new(server, number), server.shards() <= MAX_PARKING_CORES);
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                executor.run(serve_on_ring(&mut Worker::new(core, ring, door)))
+                executor.run(serve_on_ring(&mut Worker::new(core, ring, door), may_park))
             }
             Self::Epoll(epoll) => {
                 let mut worker = Worker::new(core, *epoll, door);
@@ -226,12 +229,12 @@ impl<'s, D: Driver> Worker<'s, D> {
     }
 }
 
-async fn serve_on_ring(worker: &mut Worker<'_, Ring>) -> io::Result<Infallible> {
+async fn serve_on_ring(worker: &mut Worker<'_, Ring>, may_park: bool) -> io::Result<Infallible> {
     let activity = eventfd()?;
     let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;
     loop {
-        let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
+        let (wait, is_idle) = (worker.take_turn(), may_park && worker.is_idle());
         let ring = &mut worker.transport.driver;
         if is_idle != std::mem::replace(&mut is_signalling, is_idle) {
             ring.signal_through(is_idle.then(|| activity.as_raw_fd()))?;

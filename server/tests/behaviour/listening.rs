@@ -114,8 +114,9 @@ fn port_and_bind_change_or_stay_as_they_were() {
         &format!("CONFIG SET port {}", taken.local_addr().unwrap().port()),
         "(error) ERR CONFIG SET failed (possibly related to argument 'port') - Unable to listen on this port. Check server logs.",
     );
+    let _also_taken = TcpListener::bind(("127.0.0.3", server.port())).unwrap();
     client.check(
-        "CONFIG SET bind \"127.0.0.2 127.0.0.1%none\"",
+        "CONFIG SET bind \"127.0.0.2 127.0.0.3\"",
         "(error) ERR CONFIG SET failed (possibly related to argument 'bind') - Failed to bind to specified addresses.",
     );
     server
