@@ -37,8 +37,13 @@ class Rig:
         return max(1, round(count * self.scale))
 
     @contextmanager
-    def start(self, names: Sequence[str], pinned: bool) -> Iterator[dict[str, Server]]:
-        """Fresh servers: one shard on one core, or two shards with nothing pinned."""
+    def start(
+        self, names: Sequence[str], pinned: bool, flags: Sequence[str] = ()
+    ) -> Iterator[dict[str, Server]]:
+        """Fresh servers: one shard on one core, or two shards with nothing pinned.
+
+        Only Tessera is given `flags`.
+        """
         shards = (
             ["--shards", "1"] if pinned else ["--shards", "2", "--pin-shards", "no"]
         )
@@ -48,7 +53,7 @@ class Rig:
                 command = [*(on_core(0) if pinned else []), str(self.servers[name])]
                 with blaming(name):
                     started[name] = stack.enter_context(
-                        running(command + (shards if name == TESSERA else []))
+                        running(command + ([*shards, *flags] if name == TESSERA else []))
                     )
             yield started
 
@@ -184,13 +189,15 @@ class Speed:
     wall_clock: bool = False
     # Whether the fill covers every key that the load reads.
     all_hits: bool = False
+    tessera_flags: Sequence[str] = ()
 
     @property
     def unit(self) -> str:
         return "/s" if self.wall_clock else "/CPU s"
 
     def take(self, rig: Rig) -> Figures:
-        with rig.start(list(rig.servers), pinned=not self.wall_clock) as servers:
+        pinned = not self.wall_clock
+        with rig.start(list(rig.servers), pinned, self.tessera_flags) as servers:
             for name, server in servers.items():
                 if self.fill:
                     with blaming(name):

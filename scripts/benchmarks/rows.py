@@ -1,6 +1,6 @@
 """Every figure and its target. Request counts aim at about a second for each trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha1
 
 from .measures import (
@@ -47,6 +47,10 @@ def on_keys(
 ) -> Speed:
     load = ValkeyBenchmark(command, requests, pipeline)
     return Speed(load, KEYS, wall_clock, all_hits=True)
+
+
+def on_mio(speed: Speed) -> Speed:
+    return replace(speed, tessera_flags=["--io-driver", "mio"])
 
 
 def on_counters(command: str, requests: int) -> Speed:
@@ -273,6 +277,11 @@ SCRIPTS = [
     ),
 ]
 
+CONTAINERS = [
+    Row("mio-get", "GET, no pipeline, on mio", 1.0, on_mio(on_keys(GET, 150_000, 1))),
+    Row("mio-get-16", "GET, pipeline 16, on mio", 1.4, on_mio(on_keys(GET, M))),
+]
+
 LOADGEN = [
     Row(
         "client-cpu",
@@ -289,5 +298,6 @@ GROUPS = {
     "streams": STREAMS,
     "probabilistic": PROBABILISTIC,
     "scripts": SCRIPTS,
+    "containers": CONTAINERS,
     "loadgen": LOADGEN,
 }

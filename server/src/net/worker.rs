@@ -174,7 +174,10 @@ impl Engine {
     }
 
     fn run(self, server: &Server, number: usize, door: Arc<Door>) -> io::Result<Infallible> {
-let (core, may_park) = (Core::new(server, number), server.shards() <= MAX_PARKING_CORES);
+        let (core, may_park) = (
+            Core::new(server, number),
+            server.shards() <= MAX_PARKING_CORES,
+        );
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;

@@ -168,7 +168,15 @@ def test_client_certificates_are_checked(server, pki, tmp_path):
     bundle = tmp_path / "bundle.crt"
     bundle.write_text((pki / "ca.crt").read_text() + (pki / "client.crt").read_text())
     server.set(ca_cert_file=bundle)
-    for name in [None, "self-signed", "expired", "server-only", "forged", "forged-v3", "from-a-leaf"]:
+    for name in [
+        None,
+        "self-signed",
+        "expired",
+        "server-only",
+        "forged",
+        "forged-v3",
+        "from-a-leaf",
+    ]:
         assert not any(server.accepts(name, version) for version in VERSIONS), name
     server.set(auth_clients="optional")
     assert server.accepts(None) and server.accepts("client") and not server.accepts("forged")
@@ -231,7 +239,10 @@ def test_versions_and_ciphers(server):
 def test_sessions_resume_while_they_are_cached(server):
     def resumes(version):
         context = server.context(version=version)
-        with server.connect(context) as first, server.connect(context, session=first.session) as second:
+        with (
+            server.connect(context) as first,
+            server.connect(context, session=first.session) as second,
+        ):
             return second.session_reused
 
     assert all(map(resumes, VERSIONS))
