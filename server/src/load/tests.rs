@@ -417,6 +417,13 @@ fn nothing_expires_during_a_replay() {
 }
 
 #[test]
+fn the_limit_that_redis_leaves_in_an_exact_trim_is_ignored() {
+    let lines = "XADD s 1 a b;XADD s 2 a b;XADD s 3 a b;XTRIM s MAXLEN = 1 LIMIT 1";
+    let (mut dataset, _) = replay(&commands(lines)).unwrap();
+    assert_eq!(ask(&mut dataset, "xlen s"), ":1");
+}
+
+#[test]
 fn scripts_and_function_commands_are_replayed() {
     let library =
         |name| format!("#!lua name={name}\nredis.register_function('{name}', function() end)");

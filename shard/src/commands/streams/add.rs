@@ -95,7 +95,7 @@ impl<'a> AddOptions<'a> {
 pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let key = args.key()?;
     let options = AddOptions::parse(&mut args)?;
-    let trim = options.trim.finish(false, db.settings())?;
+    let trim = options.trim.finish(false, db)?;
     let pairs = (args.pairs().filter(|pairs| pairs.len() > 0)).ok_or(CommandError::WrongArity)?;
     if options.id == NewId::Exact(Id::ZERO) {
         return Err(CommandError::Message(

@@ -104,7 +104,7 @@ pub(super) fn xtrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
     while options.read(&mut args)? {}
     args.finish()?;
     let mut removed = 0;
-    if let Some((trim, references)) = options.finish(true, db.settings())?
+    if let Some((trim, references)) = options.finish(true, db)?
         && let Some(mut value) = db.write::<Stream>(key)?
     {
         removed = value.stream().trim(trim, references);

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use tessera_protocol::parse_integer;
 
 use crate::types::stream::{Id, References, Threshold, Trim};
-use crate::{Args, CommandError, CommandResult, Settings};
+use crate::{Args, CommandError, CommandResult, Db, Expiring};
 
 pub(super) const INVALID_ID: CommandError =
     CommandError::Message("ERR Invalid stream ID specified as stream command argument");
@@ -121,7 +121,7 @@ impl TrimOptions {
     pub(super) fn finish(
         self,
         is_required: bool,
-        settings: &Settings,
+        db: &Db,
     ) -> CommandResult<Option<(Trim, References)>> {
         let limit = match (self.threshold, self.limit, self.is_approximate) {
             (None, Some(1..), _) => {
@@ -130,12 +130,14 @@ impl TrimOptions {
             (None, ..) if is_required => {
                 Err("ERR syntax error, XTRIM must be called with a trimming strategy")
             }
+            // Redis records an approximate trim as an exact one, and leaves its LIMIT in place.
+            (_, Some(_), false) if db.context.expiring == Expiring::Never => Ok(usize::MAX),
             (_, Some(_), false) => {
                 Err("ERR syntax error, LIMIT cannot be used without the special ~ option")
             }
             (_, None, false) | (_, Some(0), true) => Ok(usize::MAX),
             (_, Some(limit), true) => Ok(limit),
-            (_, None, true) => Ok(match settings.stream_node_max_entries {
+            (_, None, true) => Ok(match db.settings().stream_node_max_entries {
                 0 => 10_000,
                 entries => entries.saturating_mul(100).min(1_000_000),
             }),
