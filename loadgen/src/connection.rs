@@ -1,55 +1,111 @@
-//! Moves one job's bytes over a non-blocking socket, and matches replies to commands.
+//! Moves one job's bytes to a server, and matches replies to commands.
 
-use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use mio::net::TcpStream;
-use mio::{Interest, Registry, Token};
+use anyhow::Result;
+use mio::{Registry, Token};
 
 use crate::job::{Context, Job, Outbox, Role};
-use crate::reply::Inbox;
+use crate::link::{Link, stalled};
 use crate::target::Target;
 
-pub(crate) struct Connection<'a> {
-    stream: TcpStream,
-    inbox: Inbox,
-    outbox: Outbox,
-    /// How much of the outbox the socket has taken.
-    written: usize,
-    job: Box<dyn Job + 'a>,
-    pub(crate) role: Role,
-    /// Operations in flight.
-    pub(crate) active: u32,
-    /// When the last reply came, or the wait for the first began.
-    waiting_since: u64,
+/// What a workload runs against: one server, or a cluster.
+pub(crate) trait Service {
+    /// `number` counts the jobs of a phase.
+    fn connect<'a>(
+        &'a self,
+        job: Box<dyn Job + 'a>,
+        number: usize,
+    ) -> Result<Box<dyn Connection + 'a>>;
+
+    /// Runs `commands`, none of which may fail, on connections of their own.
+    fn call_all(&self, commands: &[String]) -> Result<()>;
 }
 
-impl<'a> Connection<'a> {
-    pub(crate) fn open(target: &Target, job: Box<dyn Job + 'a>) -> Result<Self> {
-        let (stream, inbox) = target.open(&job.set_up())?;
-        stream.set_nonblocking(true)?;
-        Ok(Self {
-            stream: TcpStream::from_std(stream),
-            inbox,
+/// A job and its links: one, or in a cluster one for each node.
+pub(crate) trait Connection: Send {
+    fn role(&self) -> Role;
+
+    /// Operations in flight.
+    fn active(&self) -> u32;
+
+    /// Its links' events carry the [`token`] of `index` and the link's number.
+    fn register(&mut self, registry: &Registry, index: usize) -> Result<()>;
+
+    fn start(&mut self, due: u64, context: &mut Context);
+
+    /// Reads once, and tells whether more may be waiting.
+    fn read(&mut self, link: usize) -> Result<bool>;
+
+    /// Handles the replies that have been read.
+    fn digest(&mut self, link: usize, context: &mut Context) -> Result<()>;
+
+    fn flush(&mut self) -> Result<()>;
+
+    /// Does what the passing of time calls for.
+    fn tick(&mut self, registry: &Registry, context: &mut Context) -> Result<()>;
+
+    /// Whether it waits for a reply that the server may not hold back.
+    fn is_owed(&self) -> bool;
+}
+
+const LINK_SHIFT: u32 = 20;
+
+pub(crate) fn token(index: usize, link: usize) -> Token {
+    Token(link << LINK_SHIFT | index)
+}
+
+pub(crate) fn split_token(token: Token) -> (usize, usize) {
+    (token.0 & ((1 << LINK_SHIFT) - 1), token.0 >> LINK_SHIFT)
+}
+
+impl Service for Target {
+    fn connect<'a>(&'a self, job: Box<dyn Job + 'a>, _: usize) -> Result<Box<dyn Connection + 'a>> {
+        Ok(Box::new(Direct {
+            link: self.open(&job.set_up())?,
             outbox: Outbox::default(),
-            written: 0,
             role: job.role(),
             job,
             active: 0,
             waiting_since: 0,
-        })
+            timeout: self.timeout,
+        }))
     }
 
-    /// Events are edge-triggered, so the registration never changes.
-    pub(crate) fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        Ok(registry.register(
-            &mut self.stream,
-            token,
-            Interest::READABLE | Interest::WRITABLE,
-        )?)
+    fn call_all(&self, commands: &[String]) -> Result<()> {
+        if !commands.is_empty() {
+            self.open(commands)?;
+        }
+        Ok(())
+    }
+}
+
+/// A connection to one server. Any trouble with it ends the run.
+struct Direct<'a> {
+    link: Link,
+    outbox: Outbox,
+    job: Box<dyn Job + 'a>,
+    role: Role,
+    active: u32,
+    /// When the last reply came, or the wait for the first began.
+    waiting_since: u64,
+    timeout: Duration,
+}
+
+impl Connection for Direct<'_> {
+    fn role(&self) -> Role {
+        self.role
     }
 
-    pub(crate) fn start(&mut self, due: u64, context: &mut Context) {
+    fn active(&self) -> u32 {
+        self.active
+    }
+
+    fn register(&mut self, registry: &Registry, index: usize) -> Result<()> {
+        self.link.register(registry, token(index, 0))
+    }
+
+    fn start(&mut self, due: u64, context: &mut Context) {
         if self.active == 0 {
             self.waiting_since = context.now;
         }
@@ -59,31 +115,20 @@ impl<'a> Connection<'a> {
         self.outbox.seal();
     }
 
-    /// Reads once, and tells whether more may be waiting. A short read has emptied the socket,
-    /// which saves the call that would only fail.
-    pub(crate) fn read(&mut self) -> Result<bool> {
-        match self.inbox.fill(&mut self.stream) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
-            outcome => outcome.context("connection lost"),
-        }
+    fn read(&mut self, _: usize) -> Result<bool> {
+        self.link.read()
     }
 
-    /// Handles the replies that have been read.
-    pub(crate) fn digest(&mut self, context: &mut Context) -> Result<()> {
+    fn digest(&mut self, _: usize, context: &mut Context) -> Result<()> {
         self.outbox.since = context.now;
-        while let Some(reply) = self.inbox.next()? {
+        while let Some(reply) = self.link.inbox.next()? {
             let asked = (!reply.is_push()).then(|| self.outbox.sent.pop_front());
             let Some(sent) = asked.flatten() else {
                 self.job.hear(&reply, context)?;
                 continue;
             };
             self.waiting_since = context.now;
-            let measured = context.measures(sent.operation.start);
-            if measured {
-                context
-                    .stats
-                    .record(sent.row, context.now - sent.since, &reply);
-            }
+            context.record(&sent, reply.error, reply.misses);
             if !sent.is_last {
                 continue;
             }
@@ -93,32 +138,24 @@ impl<'a> Connection<'a> {
                 self.outbox.seal();
             } else {
                 self.active -= 1;
-                context.stats.operations +=
-                    u64::from(measured && matches!(self.role, Role::Driver));
+                context.count_operation(sent.operation.start, self.role);
             }
         }
         Ok(())
     }
 
-    pub(crate) fn flush(&mut self) -> Result<()> {
-        let bytes = &mut self.outbox.bytes;
-        while self.written < bytes.len() {
-            match self.stream.write(&bytes[self.written..]) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                outcome => self.written += outcome.context("connection lost")?,
-            }
-        }
-        // Dropping the written part only once it is the larger half keeps the copying linear.
-        if 2 * self.written >= bytes.len() {
-            bytes.drain(..self.written);
-            self.written = 0;
+    fn flush(&mut self) -> Result<()> {
+        self.link.flush(&mut self.outbox.bytes)
+    }
+
+    fn tick(&mut self, _: &Registry, context: &mut Context) -> Result<()> {
+        if self.is_owed() && context.time_since(self.waiting_since) > self.timeout {
+            return Err(stalled(self.timeout));
         }
         Ok(())
     }
 
-    /// Since when the server has owed a reply, if it owes one.
-    pub(crate) fn owed_since(&self) -> Option<u64> {
-        let oldest = self.outbox.sent.front()?;
-        (!oldest.blocks).then_some(self.waiting_since)
+    fn is_owed(&self) -> bool {
+        self.outbox.sent.front().is_some_and(|sent| !sent.blocks)
     }
 }

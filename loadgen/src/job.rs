@@ -3,6 +3,7 @@
 //! A job works in operations: one or more commands, and those that the last one's reply calls for.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -64,6 +65,23 @@ impl Context {
     /// Whether something that started at `start` counts, or is part of the warm-up.
     pub(crate) fn measures(&self, start: u64) -> bool {
         start >= self.warm_at
+    }
+
+    pub(crate) fn time_since(&self, then: u64) -> Duration {
+        Duration::from_nanos(self.now - then)
+    }
+
+    /// Counts a command that has just been answered.
+    pub(crate) fn record(&mut self, sent: &Sent, error: Option<&[u8]>, misses: u64) {
+        if self.measures(sent.operation.start) {
+            self.stats
+                .record(sent.row, self.now - sent.since, error, misses);
+        }
+    }
+
+    /// Counts an operation that has just ended.
+    pub(crate) fn count_operation(&mut self, start: u64, role: Role) {
+        self.stats.operations += u64::from(self.measures(start) && matches!(role, Role::Driver));
     }
 }
 

@@ -18,10 +18,61 @@ const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 pub(crate) struct Options {
     /// Server name or address
     #[arg(long, default_value = "127.0.0.1")]
+    #[serde(skip)]
     pub(crate) host: String,
     /// Server port
     #[arg(short, long, default_value_t = 6379)]
+    #[serde(skip)]
     pub(crate) port: u16,
+    /// A Unix socket, in place of the host and port
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "port"])]
+    #[serde(skip)]
+    pub(crate) socket: Option<PathBuf>,
+    /// HOST:PORT, a redis:// or rediss:// URL, or a socket's path; repeat it to compare servers
+    #[arg(long, value_name = "[LABEL=]ADDRESS", conflicts_with_all = ["host", "port", "socket"])]
+    #[serde(skip)]
+    pub(crate) target: Vec<String>,
+    /// Treat each target as a node of a cluster, and load the whole of it
+    #[arg(long)]
+    pub(crate) cluster: bool,
+    /// User to log in as
+    #[arg(long, env = "TESSERA_LOADGEN_USER", hide_env_values = true)]
+    #[serde(skip)]
+    pub(crate) user: Option<String>,
+    /// Password; the variable keeps it out of the list of processes
+    #[arg(
+        short = 'a',
+        long,
+        env = "TESSERA_LOADGEN_PASSWORD",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    #[serde(skip)]
+    pub(crate) password: Option<String>,
+    /// Connect with TLS, as --cacert, --cert and --insecure also do
+    #[arg(long)]
+    #[serde(skip)]
+    pub(crate) tls: bool,
+    /// Trust the authorities in this PEM file [default: the system's]
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    pub(crate) cacert: Option<PathBuf>,
+    /// The client's certificate, in PEM
+    #[arg(long, value_name = "PATH", requires = "key")]
+    #[serde(skip)]
+    pub(crate) cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "PATH", requires = "cert")]
+    #[serde(skip)]
+    pub(crate) key: Option<PathBuf>,
+    /// The name that the server's certificate must have [default: its host]
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip)]
+    pub(crate) sni: Option<String>,
+    /// Accept any certificate from the server
+    #[arg(long, conflicts_with = "cacert")]
+    #[serde(skip)]
+    pub(crate) insecure: bool,
     /// Protocol version
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u8).range(2..=3))]
     pub(crate) resp: u8,
@@ -92,6 +143,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]
     pub(crate) json: Option<PathBuf>,
+    /// Write a self-contained HTML report with charts to this file
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    pub(crate) html: Option<PathBuf>,
     /// Exit with 0 even after error replies
     #[arg(long)]
     #[serde(skip)]

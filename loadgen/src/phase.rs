@@ -8,13 +8,12 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use crate::connection::Connection;
+use crate::connection::Service;
 use crate::job::Context;
 use crate::keys::Keys;
 use crate::options::Options;
 use crate::schedule::{Pace, Schedule};
 use crate::stats::Stats;
-use crate::target::Target;
 use crate::worker::{Shared, Worker};
 use crate::workload::Workload;
 
@@ -60,11 +59,11 @@ impl<'a> Phase<'a> {
         }
     }
 
-    pub(crate) fn run(&self, target: &Target, workload: &dyn Workload) -> Result<Stats> {
+    pub(crate) fn run(&self, service: &dyn Service, workload: &dyn Workload) -> Result<Stats> {
         let threads = self.options.threads.min(self.options.connections) as usize;
         let mut groups: Vec<Vec<_>> = (0..threads).map(|_| Vec::new()).collect();
         for (index, job) in workload.jobs().into_iter().enumerate() {
-            groups[index % threads].push(Connection::open(target, job)?);
+            groups[index % threads].push(service.connect(job, index)?);
         }
         let epoch_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let contexts = (0..threads).map(|thread| {
@@ -80,7 +79,7 @@ impl<'a> Phase<'a> {
         let shared = &Shared {
             origin: Instant::now(),
             pipeline: self.pipeline,
-            timeout: target.timeout,
+            timeout: self.options.timeout,
             ledger: workload.ledger(),
             operations: 0.into(),
             driving: threads.into(),

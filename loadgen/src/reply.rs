@@ -6,8 +6,8 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
-use tessera_protocol::parse_integer;
+use anyhow::{Result, anyhow, bail, ensure};
+use tessera_protocol::{Frame, parse_integer};
 
 const MAX_LINE: usize = 64 << 10;
 const MAX_REPLY: usize = 1 << 30;
@@ -101,6 +101,16 @@ impl<'a> Reply<'a> {
         self.bytes[0] == b'>'
     }
 
+    /// Whether it is an error itself, rather than one that holds an error.
+    pub(crate) fn is_error(&self) -> bool {
+        matches!(self.bytes[0], b'-' | b'!')
+    }
+
+    pub(crate) fn frame(&self) -> Result<Frame> {
+        let parsed = Frame::parse(self.bytes).map(|(frame, _)| frame);
+        parsed.map_err(|_| anyhow!("unexpected reply: \"{}\"", self.excerpt()))
+    }
+
     /// The text of each string and number, depth first. RESP2 and RESP3 mostly agree on it.
     pub(crate) fn leaves(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (bytes, mut at) = (self.bytes, 0);
@@ -118,6 +128,29 @@ impl<'a> Reply<'a> {
     pub(crate) fn excerpt(&self) -> String {
         excerpt(self.bytes)
     }
+}
+
+/// The first of the commands that a job has encoded, and the rest.
+pub(crate) fn split_request(bytes: &[u8]) -> (Reply<'_>, &[u8]) {
+    let (mut at, mut outstanding) = (0, 1);
+    while outstanding > 0
+        && let Ok(Some((found, next))) = token(bytes, at)
+    {
+        if let Token::Open(len) = found {
+            outstanding += len;
+        }
+        (at, outstanding) = (next, outstanding - 1);
+    }
+    let (bytes, rest) = bytes.split_at(at);
+    let (error, misses) = (None, 0);
+    (
+        Reply {
+            bytes,
+            error,
+            misses,
+        },
+        rest,
+    )
 }
 
 /// The start of a server's bytes, safe to print.

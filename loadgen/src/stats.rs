@@ -1,8 +1,10 @@
 //! What a thread counts. Times are nanoseconds.
 
 use hdrhistogram::Histogram;
+use serde::Serialize;
 
-use crate::reply::{Reply, excerpt};
+use crate::reply::excerpt;
+use crate::timeline::Timeline;
 
 /// Longer latencies are recorded as one hour.
 const MAX_LATENCY: u64 = 3600 * 1_000_000_000;
@@ -31,11 +33,25 @@ impl Row {
     }
 }
 
+/// How often a cluster sent a request elsewhere or turned it away, and lost a link.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(crate) struct Setbacks {
+    pub(crate) moved: u64,
+    pub(crate) ask: u64,
+    pub(crate) try_again: u64,
+    pub(crate) down: u64,
+    pub(crate) lost_links: u64,
+}
+
 pub(crate) struct Stats {
     /// One for each command name.
     pub(crate) rows: Vec<Row>,
     pub(crate) end_to_end: Row,
     pub(crate) operations: u64,
+    /// The sum over the rows.
+    pub(crate) errors: u64,
+    pub(crate) timeline: Timeline,
+    pub(crate) setbacks: Setbacks,
     /// Operations that a rate limiter turned away.
     pub(crate) refused: u64,
     /// Operations that were due, but found no free connection before the end.
@@ -53,6 +69,9 @@ impl Stats {
             rows: vec![Row::new(); rows],
             end_to_end: Row::new(),
             operations: 0,
+            errors: 0,
+            timeline: Timeline::new(),
+            setbacks: Setbacks::default(),
             refused: 0,
             unsent: 0,
             first_error: None,
@@ -61,11 +80,12 @@ impl Stats {
         }
     }
 
-    pub(crate) fn record(&mut self, row: usize, latency: u64, reply: &Reply) {
+    pub(crate) fn record(&mut self, row: usize, latency: u64, error: Option<&[u8]>, misses: u64) {
         let row = &mut self.rows[row];
         row.latency.saturating_record(latency);
-        row.misses += reply.misses;
-        if let Some(error) = reply.error {
+        row.misses += misses;
+        if let Some(error) = error {
+            self.errors += 1;
             row.errors += 1;
             self.first_error.get_or_insert_with(|| excerpt(error));
         }
@@ -77,6 +97,13 @@ impl Stats {
         }
         self.end_to_end.add(&other.end_to_end);
         self.operations += other.operations;
+        self.errors += other.errors;
+        self.timeline.add(&other.timeline);
+        self.setbacks.moved += other.setbacks.moved;
+        self.setbacks.ask += other.setbacks.ask;
+        self.setbacks.try_again += other.setbacks.try_again;
+        self.setbacks.down += other.setbacks.down;
+        self.setbacks.lost_links += other.setbacks.lost_links;
         self.refused += other.refused;
         self.unsent += other.unsent;
         self.first_error = self.first_error.take().or(other.first_error);

@@ -1,98 +1,108 @@
 //! A server, and how a connection to it opens.
 
 use std::fmt;
-use std::io::{self, ErrorKind, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use tessera_protocol::encode_request;
+use anyhow::{Context, Result, anyhow, ensure};
+use tessera_protocol::Frame;
 
+use crate::address::{Address, Locator};
+use crate::link::Link;
 use crate::options::Options;
-use crate::reply::{Inbox, excerpt};
+use crate::tls::Tls;
 
+#[derive(Clone)]
 pub(crate) struct Target {
-    host: String,
-    port: u16,
+    label: String,
+    pub(crate) address: Address,
+    tls: Option<Tls>,
+    /// The whole AUTH command.
+    auth: Option<Vec<Vec<u8>>>,
     resp3: bool,
     pub(crate) timeout: Duration,
 }
 
 impl Target {
-    pub(crate) fn new(options: &Options) -> Self {
-        Self {
-            host: options.host.clone(),
-            port: options.port,
+    /// The targets that the options name, in their order.
+    pub(crate) fn all(options: &Options) -> Result<Vec<Self>> {
+        if options.target.is_empty() {
+            let (host, port) = (options.host.clone(), options.port);
+            let address =
+                (options.socket.clone()).map_or(Address::Tcp { host, port }, Address::Unix);
+            return Ok(vec![Self::new(options, Locator::bare(address))?]);
+        }
+        (options.target.iter().zip(1..))
+            .map(|(text, number)| {
+                (Locator::parse(text).and_then(|locator| Self::new(options, locator)))
+                    .with_context(|| format!("--target number {number}"))
+            })
+            .collect()
+    }
+
+    fn new(options: &Options, locator: Locator) -> Result<Self> {
+        let bytes = |option: &Option<String>| option.clone().map(String::into_bytes);
+        let (user, password) = match locator.password {
+            Some(password) => (locator.user, Some(password)),
+            None => (bytes(&options.user), bytes(&options.password)),
+        };
+        ensure!(
+            user.is_none() || password.is_some(),
+            "--user needs a --password"
+        );
+        let auth = password.map(|password| [Some(b"AUTH".to_vec()), user, Some(password)]);
+        let implies_tls = options.cacert.is_some() || options.cert.is_some() || options.insecure;
+        let is_tls = matches!(locator.address, Address::Tcp { .. })
+            && (options.tls || locator.tls.unwrap_or(implies_tls));
+        Ok(Self {
+            label: (locator.label).unwrap_or_else(|| locator.address.to_string()),
+            address: locator.address,
+            tls: is_tls.then(|| Tls::new(options)).transpose()?,
+            auth: auth.map(|words| words.into_iter().flatten().collect()),
             resp3: options.resp == 3,
             timeout: options.timeout,
+        })
+    }
+
+    /// Another node of the same cluster.
+    pub(crate) fn at(&self, address: Address) -> Self {
+        Self {
+            label: address.to_string(),
+            address,
+            ..self.clone()
         }
     }
 
     /// Connects, greets the server, and runs `commands`, none of which may fail.
-    pub(crate) fn open(&self, commands: &[String]) -> Result<(TcpStream, Inbox)> {
-        let mut stream = self.connect().context("cannot connect")?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(self.timeout))?;
-        stream.set_write_timeout(Some(self.timeout))?;
-        let mut inbox = Inbox::default();
-        let greeting = if self.resp3 { "HELLO 3" } else { "PING" };
-        for command in [greeting]
-            .into_iter()
-            .chain(commands.iter().map(String::as_str))
-        {
-            self.call(&mut stream, &mut inbox, command)
-                .with_context(|| format!("{command} failed"))?;
+    pub(crate) fn open(&self, commands: &[String]) -> Result<Link> {
+        let socket = self
+            .address
+            .connect(self.timeout)
+            .context("cannot connect")?;
+        let tls = (self.tls.as_ref()).map(|tls| tls.connection(self.address.host()));
+        let mut link = Link::new(socket, tls.transpose()?)?;
+        if let Some(auth) = &self.auth {
+            link.call(auth, self.timeout).map_err(|error| {
+                // A server that does not know AUTH quotes its arguments.
+                let text = error.to_string();
+                let unquoted = text.split(['\\', '`']).next().unwrap_or_default();
+                anyhow!("AUTH failed: {}", unquoted.trim_end())
+            })?;
         }
-        Ok((stream, inbox))
+        self.call(&mut link, if self.resp3 { "HELLO 3" } else { "PING" })?;
+        for command in commands {
+            self.call(&mut link, command)?;
+        }
+        Ok(link)
     }
 
-    /// Runs `commands`, if there are any, on a connection of their own.
-    pub(crate) fn call_all(&self, commands: &[String]) -> Result<()> {
-        if !commands.is_empty() {
-            self.open(commands)?;
-        }
-        Ok(())
+    pub(crate) fn call(&self, link: &mut Link, command: &str) -> Result<Frame> {
+        link.call(&command.split(' ').collect::<Vec<_>>(), self.timeout)
+            .with_context(|| format!("{command} failed"))
     }
-
-    fn connect(&self) -> io::Result<TcpStream> {
-        let mut outcome = Err(io::Error::other("the name has no address"));
-        for address in (self.host.as_str(), self.port).to_socket_addrs()? {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
-        }
-        outcome
-    }
-
-    fn call(&self, stream: &mut TcpStream, inbox: &mut Inbox, command: &str) -> Result<()> {
-        let mut request = Vec::new();
-        encode_request(&mut request, &command.split(' ').collect::<Vec<_>>());
-        stream.write_all(&request)?;
-        let sent = Instant::now();
-        while sent.elapsed() < self.timeout {
-            match inbox.fill(stream) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                outcome => outcome?,
-            };
-            match inbox.next()?.map(|reply| reply.error) {
-                Some(Some(error)) => bail!("{}", excerpt(error)),
-                Some(None) => return Ok(()),
-                None => {}
-            }
-        }
-        Err(stalled(self.timeout))
-    }
-}
-
-pub(crate) fn stalled(timeout: Duration) -> anyhow::Error {
-    anyhow::anyhow!("no reply within {timeout:?} (--timeout)")
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(out, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(out, "{}:{}", self.host, self.port)
-        }
+        self.label.fmt(out)
     }
 }

@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::time::{
     self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
 };
 
-use crate::connection::Connection;
+use crate::connection::{Connection, split_token};
 use crate::job::{Context, Role};
 use crate::ledger::Ledger;
 use crate::schedule::Schedule;
 use crate::stats::Stats;
-use crate::target::stalled;
+use crate::timeline::Counts;
 
 /// How often a thread looks for stalls, reports progress and hears of other threads.
 const TICK: Duration = Duration::from_millis(20);
@@ -37,7 +37,7 @@ pub(crate) struct Shared<'a> {
 
 pub(crate) struct Worker<'a> {
     shared: &'a Shared<'a>,
-    connections: Vec<Connection<'a>>,
+    connections: Vec<Box<dyn Connection + 'a>>,
     context: Context,
     schedule: Schedule,
     poll: Poll,
@@ -59,7 +59,7 @@ pub(crate) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub(crate) fn new(
         shared: &'a Shared<'a>,
-        mut connections: Vec<Connection<'a>>,
+        mut connections: Vec<Box<dyn Connection + 'a>>,
         context: Context,
         schedule: Schedule,
     ) -> Result<Self> {
@@ -68,7 +68,7 @@ impl<'a> Worker<'a> {
         poll.registry()
             .register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
         for (index, connection) in connections.iter_mut().enumerate() {
-            connection.register(poll.registry(), Token(index))?;
+            connection.register(poll.registry(), index)?;
         }
         Ok(Self {
             shared,
@@ -118,15 +118,18 @@ impl<'a> Worker<'a> {
             }
             for event in events.iter().filter(|event| event.token() != TIMER) {
                 if event.is_readable() || event.is_error() {
-                    unread.push((event.token().0, event.is_read_closed()));
+                    unread.push((event.token(), event.is_read_closed()));
                 } else {
                     self.read_clock();
-                    self.refill(event.token().0)?;
+                    self.refill(split_token(event.token()).0)?;
                 }
             }
-            for (index, closed) in unread.drain(..) {
-                if self.serve(index)? || closed {
-                    again.push((index, closed));
+            for (token, closed) in unread.drain(..) {
+                // The end of a closed connection shows in the read after its last bytes.
+                match self.serve(token)? {
+                    true => again.push((token, closed)),
+                    false if closed => again.push((token, false)),
+                    false => {}
                 }
             }
             again.sort_unstable();
@@ -147,30 +150,54 @@ impl<'a> Worker<'a> {
     }
 
     /// Reads and answers once, and tells whether more may be waiting.
-    fn serve(&mut self, index: usize) -> Result<bool> {
-        let more = self.connections[index].read()?;
+    fn serve(&mut self, token: Token) -> Result<bool> {
+        let (index, link) = split_token(token);
+        let more = self.connections[index].read(link)?;
         self.read_clock();
         self.note_activity();
-        let connection = &mut self.connections[index];
-        let before = connection.active;
-        connection.digest(&mut self.context)?;
-        if let Role::Driver = connection.role {
-            self.active -= u64::from(before - connection.active);
-        }
+        self.advance(index, |connection, _, context| {
+            connection.digest(link, context)
+        })?;
         self.refill(index)?;
         Ok(more)
+    }
+
+    /// Accounts for the operations that a step ends, and tells whether there were any.
+    fn advance(
+        &mut self,
+        index: usize,
+        step: impl FnOnce(&mut dyn Connection, &Registry, &mut Context) -> Result<()>,
+    ) -> Result<bool> {
+        let (connection, context) = (&mut *self.connections[index], &mut self.context);
+        let active = connection.active();
+        let Stats {
+            operations, errors, ..
+        } = context.stats;
+        step(connection, self.poll.registry(), context)?;
+        let counts = Counts {
+            operations: context.stats.operations - operations,
+            errors: context.stats.errors - errors,
+        };
+        if counts.operations + counts.errors > 0 {
+            (context.stats.timeline).count(context.now - context.warm_at, counts);
+        }
+        let ended = active - connection.active();
+        if let Role::Driver = connection.role() {
+            self.active -= u64::from(ended);
+        }
+        Ok(ended > 0)
     }
 
     /// Starts as many operations as the connection has room for and are due, in one write.
     fn refill(&mut self, index: usize) -> Result<()> {
         let (connection, now) = (&mut self.connections[index], self.context.now);
-        if let Role::Consumer { depth } = connection.role {
-            while connection.active < depth {
+        if let Role::Consumer { depth } = connection.role() {
+            while connection.active() < depth {
                 connection.start(now, &mut self.context);
             }
             return connection.flush();
         }
-        while connection.active < self.shared.pipeline {
+        while connection.active() < self.shared.pipeline {
             let Some(due) = self.schedule.take(now) else {
                 if !std::mem::replace(&mut self.is_idle[index], true) {
                     self.idle.push_back(index);
@@ -231,19 +258,14 @@ impl<'a> Worker<'a> {
             .operations
             .fetch_add(operations - self.reported, Ordering::Relaxed);
         self.reported = operations;
-        match self
-            .connections
-            .iter()
-            .filter_map(Connection::owed_since)
-            .min()
-        {
-            Some(since) if self.has_timed_out(since) => Err(stalled(self.shared.timeout)),
-            _ => Ok(()),
+        for index in 0..self.connections.len() {
+            if self.advance(index, |connection, registry, context| {
+                connection.tick(registry, context)
+            })? {
+                self.refill(index)?;
+            }
         }
-    }
-
-    fn has_timed_out(&self, since: u64) -> bool {
-        Duration::from_nanos(self.context.now - since) > self.shared.timeout
+        Ok(())
     }
 
     /// Consumers go on until every message has arrived, or none has for the whole timeout.
@@ -258,11 +280,11 @@ impl<'a> Worker<'a> {
         if outstanding != self.outstanding.0 {
             self.outstanding = (outstanding, self.context.now);
         }
-        (outstanding == 0 || self.has_timed_out(self.outstanding.1))
-            && self
+        (outstanding == 0 || self.context.time_since(self.outstanding.1) > self.shared.timeout)
+            && !self
                 .connections
                 .iter()
-                .all(|connection| connection.owed_since().is_none())
+                .any(|connection| connection.is_owed())
     }
 }
 

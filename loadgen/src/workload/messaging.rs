@@ -49,8 +49,12 @@ impl Messaging {
             1
         };
         // The number is a hash tag, so that the lists fall in the same slots in every run.
+        // In a cluster, lists that a worker waits on together must share a slot.
         let places: Vec<_> = (0..count)
-            .map(|place| format!("loadgen:{run:08x}:{{{place}}}"))
+            .map(|place| match options.cluster {
+                true => format!("loadgen:{run:08x}:{{0}}:{place}"),
+                false => format!("loadgen:{run:08x}:{{{place}}}"),
+            })
             .collect();
 
         let mut catalog = Catalog::new(options.value_size);

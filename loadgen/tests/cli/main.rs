@@ -1,7 +1,9 @@
 //! Runs the program against mock servers.
 
+mod cluster;
 mod messaging;
 mod mock;
+mod targets;
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -19,8 +21,14 @@ struct Run {
 
 impl Run {
     fn new(port: u16, arguments: &str) -> Self {
+        Self::with(&[], &format!("--host 127.0.0.1 --port {port} {arguments}"))
+    }
+
+    fn with(variables: &[(&str, &str)], arguments: &str) -> Self {
         let output = Command::new(env!("CARGO_BIN_EXE_tessera-loadgen"))
-            .args(["--host", "127.0.0.1", "--port", &port.to_string()])
+            .env_clear()
+            .envs(variables.iter().copied())
+            .current_dir(env!("CARGO_TARGET_TMPDIR"))
             .args(arguments.split(' '))
             .output()
             .unwrap();

@@ -19,7 +19,7 @@ pub(crate) fn serve(handler: impl FnMut(&Command, &TcpStream) + Send + 'static) 
             let handler = Arc::clone(&handler);
             stream.set_nodelay(true).unwrap();
             thread::spawn(move || {
-                each_command(&stream, |command| match &command[0][..] {
+                each_command(&stream, |command, _| match &command[0][..] {
                     b"PING" => say(&stream, "+PONG\r\n"),
                     b"HELLO" => say(&stream, "%1\r\n+proto\r\n:3\r\n"),
                     _ => handler.lock().unwrap()(command, &stream),
@@ -44,7 +44,7 @@ pub(crate) fn record(reply: &'static str) -> (u16, Arc<Mutex<Vec<String>>>) {
     (port, log)
 }
 
-fn each_command(mut stream: &TcpStream, mut handle: impl FnMut(&Command)) {
+pub(crate) fn each_command<S: Read>(mut stream: S, mut handle: impl FnMut(&Command, &mut S)) {
     let (mut input, mut chunk) = (Vec::new(), vec![0; 1 << 20]);
     while let Ok(len @ 1..) = stream.read(&mut chunk) {
         input.extend_from_slice(&chunk[..len]);
@@ -54,7 +54,7 @@ fn each_command(mut stream: &TcpStream, mut handle: impl FnMut(&Command)) {
                 Frame::Bulk(argument) => argument,
                 other => panic!("not an argument: {other:?}"),
             });
-            handle(&arguments.collect());
+            handle(&arguments.collect(), &mut stream);
         }
     }
 }
