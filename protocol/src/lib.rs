@@ -15,5 +15,5 @@ pub use frame::{Frame, FrameError, encode_request};
 pub use integer::{IntegerText, parse_integer};
 pub use reply::{Aggregate, Protocol, Reply, write_header};
 pub use request::{Limits, Parsed, ProtocolError, RequestParser, Span};
-pub use slot::{SLOTS, slot};
+pub use slot::{SLOTS, hash_tag, slot};
 pub use words::{UnbalancedQuotes, split_words};

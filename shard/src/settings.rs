@@ -32,6 +32,7 @@ pub struct PackLimits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub databases: usize,
+    pub cluster_enabled: bool,
     pub proto_max_bulk_len: usize,
     pub rdbcompression: bool,
     pub maxmemory: usize,
@@ -66,6 +67,7 @@ impl Default for Settings {
         let limits = |entries| PackLimits { entries, value: 64 };
         Self {
             databases: 16,
+            cluster_enabled: false,
             proto_max_bulk_len: 512 << 20,
             rdbcompression: true,
             maxmemory: 0,

@@ -1,5 +1,7 @@
 //! One shard: its share of every database, and what is kept about those keys.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
 use crate::eviction::Pool;
@@ -8,7 +10,7 @@ use crate::table::{Place, Spill, Table};
 use crate::tracking::Tracking;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
-use crate::{Context, Event, Expiring, Millis, Settings, access};
+use crate::{Context, Event, Expiring, Millis, Routes, Settings, access};
 
 /// Values of at least this size are freed in the background.
 const LARGE_VALUE: usize = 64 * 1024;
@@ -68,6 +70,7 @@ pub struct Shard {
     /// Flushed tables that the snapshot under way still needs.
     pub(crate) flushed: Vec<Table>,
     pub(crate) settings: Settings,
+    pub(crate) routes: Arc<Routes>,
     pub(crate) rng: Rng,
     pub(crate) watches: Watches,
     pub(crate) waiters: Waiters,
@@ -90,6 +93,7 @@ impl Shard {
             tables: Vec::new(),
             flushed: Vec::new(),
             settings,
+            routes: Arc::default(),
             rng: Rng::with_seed(seed),
             watches: Watches::default(),
             waiters: Waiters::default(),
@@ -177,9 +181,18 @@ impl Shard {
 
     #[cold]
     fn add_tables(&mut self, database: u16) {
-        let len = usize::from(database) + 1;
-        self.tables
-            .resize_with(len, || Table::new(self.rng.u64(..)));
+        while self.tables.len() <= usize::from(database) {
+            let table = self.new_table();
+            self.tables.push(table);
+        }
+    }
+
+    pub(crate) fn new_table(&mut self) -> Table {
+        let mut table = Table::new(self.rng.u64(..));
+        if self.settings.cluster_enabled {
+            table.index_slots(self.total);
+        }
+        table
     }
 
     /// Finds a key, after dropping whatever of it has expired, if that is allowed. A missing or

@@ -69,6 +69,24 @@ impl Subscribers {
 #[derive(Default)]
 pub(crate) struct Subscriptions([BTreeMap<Box<[u8]>, Subscribers>; 3]);
 
+impl Subscriptions {
+    /// Ends all subscriptions to the shard channels that are lost, and adds them to `ended`.
+    pub(crate) fn end_shard_channels(
+        &mut self,
+        is_lost: impl Fn(&[u8]) -> bool,
+        ended: &mut Vec<(ClientId, Box<[u8]>)>,
+    ) {
+        let by_name = &mut self.0[Topic::ShardChannel as usize];
+        for (name, them) in by_name.extract_if(.., |name, _| is_lost(name)) {
+            ended.extend(
+                them.members
+                    .into_iter()
+                    .map(|client| (client, name.clone())),
+            );
+        }
+    }
+}
+
 impl Shard {
     /// Sends a message to this core's subscribers, and tells how many get it.
     pub fn publish(
@@ -101,6 +119,14 @@ impl Shard {
 }
 
 impl Db<'_> {
+    /// Sends a message to the held shards' subscribers, and tells how many get it.
+    pub fn publish_here(&mut self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
+        let shards = self.shards.iter_mut();
+        shards
+            .map(|shard| shard.publish(self.context, topic, channel, payload))
+            .sum()
+    }
+
     fn own_subscriptions(&mut self, topic: Topic) -> &mut BTreeMap<Box<[u8]>, Subscribers> {
         let position = self.position_of(core_of(self.caller.client, self.total));
         &mut self.shards[position].subscriptions.0[topic as usize]

@@ -111,6 +111,11 @@ impl Waiters {
         self.queues.keys(database)
     }
 
+    /// The clients that are listed here, each with the keys that it waits for.
+    pub(crate) fn waits(&self) -> impl Iterator<Item = (ClientId, Args<'_>)> {
+        (self.by_client.iter()).map(|(client, waiter)| (*client, waiter.request.keys.args()))
+    }
+
     pub(crate) fn mark_ready(&mut self, context: &mut Context, database: u16, key: &[u8]) {
         if let Some(queue) = self.queues.get_mut(database, key)
             && !std::mem::replace(&mut queue.is_ready, true)

@@ -38,10 +38,11 @@ impl KeyFlags {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Begin {
     Index(usize),
-    /// After the first occurrence of `word` at or after position `from`.
+    /// After the first occurrence of `word` at or after position `from`. A negative one counts
+    /// from the end, and needs a key finder.
     Keyword {
         word: &'static str,
-        from: usize,
+        from: isize,
     },
     /// Only the command's own key finder knows.
     Unknown,
@@ -98,8 +99,8 @@ impl KeySpec {
         let first = match self.begin {
             Begin::Index(position) => position - skipped,
             Begin::Keyword { word, from } => {
-                let mut candidates =
-                    (args.enumerate().take(args.len().saturating_sub(1))).skip(from - skipped);
+                let mut candidates = (args.enumerate().take(args.len().saturating_sub(1)))
+                    .skip(from.unsigned_abs() - skipped);
                 match candidates.find(|(_, arg)| arg.eq_ignore_ascii_case(word.as_bytes())) {
                     Some((index, _)) => index + 1,
                     None => return Some((0..0).step_by(1)),

@@ -36,6 +36,7 @@ bitflags::bitflags! {
         const STALE = 1 << 9;
         const SKIP_MONITOR = 1 << 10;
         const SKIP_SLOWLOG = 1 << 11;
+        const ASKING = 1 << 18;
         const FAST = 1 << 12;
         const NO_AUTH = 1 << 13;
         const NO_MANDATORY_KEYS = 1 << 14;
@@ -70,6 +71,7 @@ pub enum Group {
     Scripting,
     Connection,
     Server,
+    Cluster,
 }
 
 /// Which shards a command needs.

@@ -8,6 +8,9 @@ use crate::{
     access,
 };
 
+const RESTORE_SYNTAX: &str =
+    "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]";
+
 pub(super) static COMMANDS: &[Command] = &[
     Command::data("dump", 2, dump)
         .flags(&[F::READONLY])
@@ -18,11 +21,17 @@ pub(super) static COMMANDS: &[Command] = &[
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::OW_UPDATE)])
         .categories(&["dangerous"])
-        .doc(
-            "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
-            "Makes a key from a payload of DUMP.",
-        ),
+        .doc(RESTORE_SYNTAX, "Makes a key from a payload of DUMP."),
 ];
+
+pub(super) static SERVER_COMMANDS: &[Command] = &[Command::data("restore-asking", -4, restore)
+    .flags(&[F::WRITE, F::DENYOOM, F::ASKING])
+    .keys(&[KeySpec::at(1, K::OW_UPDATE)])
+    .categories(&["keyspace", "dangerous"])
+    .doc(
+        RESTORE_SYNTAX,
+        "RESTORE as if after ASKING. MIGRATE sends it.",
+    )];
 
 /// DUMP key
 fn dump(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {

@@ -30,6 +30,7 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),
     (Group::Generic, dump::COMMANDS),
+    (Group::Server, dump::SERVER_COMMANDS),
     (Group::Hash, hashes::COMMANDS),
     (Group::List, lists::COMMANDS),
     (Group::Set, sets::COMMANDS),

@@ -72,11 +72,11 @@ pub(super) static COMMANDS: &[Command] = &[
 /// PUBLISH channel message
 fn publish(db: &mut Db, mut args: Args, reply: &mut Reply, topic: Topic) -> CommandResult {
     let (channel, payload) = (args.arg()?, args.arg()?);
-    let counts = db
-        .shards
-        .iter_mut()
-        .map(|shard| shard.publish(db.context, topic, channel, payload));
-    reply.count(counts.sum());
+    // Every shard runs this, so the first alone passes it on.
+    if db.settings().cluster_enabled && topic == Topic::Channel && db.shards[0].number == 0 {
+        db.context.relayed.push([channel.into(), payload.into()]);
+    }
+    reply.count(db.publish_here(topic, channel, payload));
     Ok(())
 }
 

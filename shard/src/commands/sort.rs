@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tessera_protocol::{Reply, parse_double};
+use tessera_protocol::{Reply, hash_tag, parse_double, slot};
 
 use crate::types::hash::Hash;
 use crate::types::list::{End, List};
@@ -69,6 +69,19 @@ fn keys<const MAY_STORE: bool>(mut args: Args, found: &mut dyn FnMut(usize, K)) 
 
 fn has_wildcard(args: Args) -> bool {
     args.skip(1).any(|arg| arg.contains(&b'*'))
+}
+
+/// In a cluster, all the keys that a pattern can name must be in the sorted key's slot.
+fn check_slot(option: &str, pattern: &[u8], only_slot: Option<u16>) -> CommandResult {
+    let deciding = match pattern.iter().position(|byte| b"*?[\\".contains(byte)) {
+        Some(wildcard) => hash_tag(&pattern[..wildcard]),
+        None => Some(pattern),
+    };
+    if only_slot.is_none() || only_slot == deciding.map(slot) {
+        return Ok(());
+    }
+    let cause = "when keys formed by the pattern may be in different slots";
+    Err(format!("ERR {option} option of SORT denied in Cluster mode {cause}.").into())
 }
 
 /// What BY or GET makes of an element.
@@ -140,7 +153,7 @@ struct Options<'a> {
 type Element = Box<[u8]>;
 
 impl<'a> Options<'a> {
-    fn parse(mut args: Args<'a>, may_store: bool) -> CommandResult<Self> {
+    fn parse(mut args: Args<'a>, may_store: bool, only_slot: Option<u16>) -> CommandResult<Self> {
         let mut options = Self {
             by: Pattern::Element,
             gets: Vec::new(),
@@ -163,13 +176,17 @@ impl<'a> Options<'a> {
             } else if may_store && args.keyword("STORE") {
                 options.destination = Some(args.key()?);
             } else if args.keyword("BY") {
+                let text = args.arg()?;
+                check_slot("BY", text, only_slot.filter(|_| text.contains(&b'*')))?;
                 // Once a BY has turned sorting off, a later one does not turn it on again.
-                options.by = match (options.by, Pattern::parse(args.arg()?)) {
+                options.by = match (options.by, Pattern::parse(text)) {
                     (Pattern::Nothing, _) | (_, Pattern::Element) => Pattern::Nothing,
                     (_, pattern) => pattern,
                 };
             } else if args.keyword("GET") {
-                options.gets.push(Pattern::parse(args.arg()?));
+                let text = args.arg()?;
+                check_slot("GET", text, only_slot.filter(|_| text != b"#"))?;
+                options.gets.push(Pattern::parse(text));
             } else {
                 return Err(CommandError::Syntax);
             }
@@ -281,7 +298,9 @@ fn sort_ro(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
 }
 
 fn run(db: &mut Db, mut args: Args, may_store: bool, reply: &mut Reply) -> CommandResult {
-    let (key, mut options) = (args.key()?, Options::parse(args, may_store)?);
+    let key = args.key()?;
+    let only_slot = db.settings().cluster_enabled.then(|| slot(key));
+    let mut options = Options::parse(args, may_store, only_slot)?;
     let elements = options.select(db, key)?;
     let len = elements.len() * options.gets.len();
     let outputs =

@@ -61,7 +61,7 @@ impl Db<'_> {
     }
 
     /// The number of keys, with those that have expired unnoticed.
-    pub(crate) fn key_count(&self) -> usize {
+    pub fn key_count(&self) -> usize {
         self.tables().map(Table::len).sum()
     }
 
@@ -116,7 +116,7 @@ impl Db<'_> {
                     continue;
                 }
                 shard.signal_all(self.context, database, [database; 2]);
-                let empty = Table::new(shard.rng.u64(..));
+                let empty = shard.new_table();
                 let old = std::mem::replace(shard.table(database), empty);
                 shard.changes += old.len() as u64;
                 self.context.is_changed = true;

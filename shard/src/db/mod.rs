@@ -34,6 +34,8 @@ pub struct Context {
     pub notifications: Vec<Notification>,
     /// Each with the core that it is for.
     pub pushes: Vec<(usize, Push)>,
+    /// Channels with their messages, for the other nodes of the cluster.
+    pub relayed: Vec<[Box<[u8]>; 2]>,
     pub garbage: Vec<Garbage>,
     pub effects: Effects,
     pub expiring: Expiring,
@@ -206,7 +208,7 @@ impl<'a> Db<'a> {
     }
 
     #[inline]
-    pub(crate) fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &Settings {
         &self.shards[0].settings
     }
 

@@ -18,6 +18,9 @@ impl Table {
         value: Value,
         deadline: Option<Millis>,
     ) -> Place {
+        if let Some(by_slot) = &mut self.by_slot {
+            by_slot.note(key, hash, true);
+        }
         let volatile = deadline.is_some();
         let key_spill = (key.len() > MAX_INLINE_KEY).then(|| {
             let number = self
@@ -67,6 +70,9 @@ impl Table {
     /// Removes a key. Returns its value if that was spilled.
     pub(crate) fn remove(&mut self, place: Place) -> Option<Spill> {
         let (layout, value) = self.detach(place);
+        if let Some(by_slot) = &mut self.by_slot {
+            by_slot.note(self.store.entry(place.handle).key(), place.hash, false);
+        }
         if let Some(number) = layout.key_spill(self.entry(place).cell) {
             self.store.spills.remove(number, place.hash);
         }

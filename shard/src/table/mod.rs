@@ -11,6 +11,7 @@ mod edit;
 mod entry;
 mod index;
 mod segment;
+mod slots;
 mod spills;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 pub(crate) use index::{Handle, Index, scan_step};
+use slots::SlotIndex;
 pub(crate) use spills::Spill;
 use spills::Spills;
 
@@ -128,6 +130,8 @@ pub(crate) struct Table {
     index: Index,
     store: Store,
     deadlines: Deadlines,
+    /// Present in cluster mode.
+    by_slot: Option<SlotIndex>,
     /// Holds a cell's contents while it moves to another size class.
     scratch: Vec<u8>,
     /// By the low bits of their hashes.
@@ -145,6 +149,7 @@ impl Table {
             index: Index::default(),
             store: Store::default(),
             deadlines: Deadlines::default(),
+            by_slot: None,
             scratch: Vec::new(),
             hints: std::array::from_fn(|_| Cell::default()),
             generation: 1,

@@ -29,6 +29,7 @@ fn title(group: Group) -> &'static str {
         Group::Transactions => "Transactions",
         Group::Scripting => "Scripts and functions",
         Group::Connection => "Connections",
+        Group::Cluster => "Cluster",
         Group::Server => "Server",
     }
 }

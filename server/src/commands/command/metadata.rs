@@ -37,6 +37,7 @@ pub(super) fn group_names(group: Group) -> (&'static str, Option<&'static str>) 
         Group::Scripting => ("scripting", Some("scripting")),
         Group::Connection => ("connection", Some("connection")),
         Group::Server => ("server", None),
+        Group::Cluster => ("cluster", None),
     }
 }
 

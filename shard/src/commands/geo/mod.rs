@@ -56,7 +56,10 @@ pub(super) static COMMANDS: &[Command] = &[
 
 const fn stored_after(word: &'static str, from: usize) -> KeySpec {
     KeySpec {
-        begin: Begin::Keyword { word, from },
+        begin: Begin::Keyword {
+            word,
+            from: from as isize,
+        },
         ..KeySpec::at(from, K::OW_UPDATE)
     }
 }

@@ -62,6 +62,7 @@ fn flush(db: &mut Db, mut args: Args, reply: &mut Reply, only: Option<u16>) -> C
 
 /// SWAPDB index1 index2
 fn swapdb(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().refuse_in_cluster("SWAPDB")?;
     let mut index = |complaint| {
         (args.integer().ok())
             .filter(|index| i32::try_from(*index).is_ok())

@@ -82,6 +82,7 @@ pub(super) fn renamenx(db: &mut Db, args: Args, reply: &mut Reply) -> CommandRes
 
 /// MOVE key db
 pub(super) fn move_key(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().refuse_in_cluster("MOVE")?;
     let source = Address::here(db, args.key()?);
     let database = database(db, &mut args)?;
     let target = Address { database, ..source };

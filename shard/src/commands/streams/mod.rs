@@ -21,7 +21,7 @@ use crate::{
 const NONDETERMINISTIC: &[&str] = &["nondeterministic_output"];
 
 /// The first half of what follows STREAMS, which is looked for from this position.
-const fn after_streams(from: usize) -> KeySpec {
+const fn after_streams(from: isize) -> KeySpec {
     let (word, last, step, limit) = ("STREAMS", -1, 1, 2);
     KeySpec {
         flags: K::RO_ACCESS,

@@ -1,0 +1,47 @@
+//! The source's side of MIGRATE: its keys as requests for the target, and their removal.
+
+use tessera_protocol::{IntegerText, encode_request};
+
+use crate::rdb::payload;
+use crate::{Db, Words};
+
+impl Db<'_> {
+    /// Looks a key up as a reading command does.
+    pub fn is_live(&mut self, key: &[u8]) -> bool {
+        self.entry(key).is_some()
+    }
+
+    /// Appends the request that makes the key on another server. Tells whether there is such a key.
+    pub fn export(&self, key: &[u8], replace: bool, out: &mut Vec<u8>) -> bool {
+        let Some(entry) = self.peek(key) else {
+            return false;
+        };
+        let name = match self.settings().cluster_enabled {
+            true => "RESTORE-ASKING",
+            false => "RESTORE",
+        };
+        let left = (entry.deadline()).map_or(0, |deadline| (deadline - self.now()).max(1));
+        let (mut text, payload) = (
+            IntegerText::new(),
+            payload::dump_value(entry, self.settings()),
+        );
+        let words = [
+            name.as_bytes(),
+            key,
+            text.format(left).as_ref(),
+            &payload,
+            b"REPLACE",
+        ];
+        encode_request(out, &words[..4 + usize::from(replace)]);
+        true
+    }
+
+    /// Removes keys that the target has taken.
+    pub fn remove_exported(&mut self, mut keys: Vec<&[u8]>) {
+        self.redirect_waiters_of(&keys);
+        keys.retain(|key| self.remove(key));
+        if !keys.is_empty() {
+            self.record(&[&"DEL", &keys as &dyn Words]);
+        }
+    }
+}

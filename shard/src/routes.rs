@@ -1,0 +1,310 @@
+//! Cluster mode as a shard sees it: which hash slots this node serves, and where the others are.
+//!
+//! Every shard has the same `Routes`. They are replaced while all shards are held, so a change has
+//! its place in the order of commands.
+
+use std::sync::Arc;
+
+use tessera_protocol::{SLOTS, slot};
+
+use crate::{ClientId, CommandError, CommandResult, Db, Settings, Shard, shard_of_slot};
+
+/// Who serves a slot. The numbers are places in the list of endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Unassigned,
+    Here,
+    /// It is here, but the keys that are not are at the target.
+    Migrating {
+        target: u16,
+    },
+    Elsewhere {
+        owner: u16,
+    },
+    /// It is elsewhere, but is served here after ASKING.
+    Importing {
+        owner: u16,
+    },
+    /// It belongs to this node's primary, and may be read here after READONLY.
+    Replicated {
+        owner: u16,
+    },
+}
+
+/// What is still served while the cluster is down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outage {
+    pub allows_reads: bool,
+    pub allows_channels: bool,
+}
+
+/// What a command does in its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Channel,
+    Read,
+    Write,
+    Migrate,
+}
+
+/// A command's slot, with what its connection has said about redirects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotClaim {
+    pub slot: u16,
+    pub is_asking: bool,
+    pub accepts_replica: bool,
+}
+
+/// Which of a command's keys are on this node.
+#[derive(Clone, Copy, Default)]
+pub struct Presence {
+    some_exist: bool,
+    some_are_missing: bool,
+    /// The command names more than one key, not counting repeats.
+    are_several: bool,
+}
+
+/// Why a command does not run on this node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Redirect {
+    CrossSlot,
+    Unserved,
+    Down,
+    DownForWrites,
+    TryAgain,
+    Moved(u16, Arc<str>),
+    Ask(u16, Arc<str>),
+}
+
+impl From<Redirect> for CommandError {
+    fn from(redirect: Redirect) -> Self {
+        Self::Message(match redirect {
+            Redirect::Moved(slot, to) => return format!("MOVED {slot} {to}").into(),
+            Redirect::Ask(slot, to) => return format!("ASK {slot} {to}").into(),
+            Redirect::CrossSlot => "CROSSSLOT Keys in request don't hash to the same slot",
+            Redirect::Unserved => "CLUSTERDOWN Hash slot not served",
+            Redirect::Down => "CLUSTERDOWN The cluster is down",
+            Redirect::DownForWrites => {
+                "CLUSTERDOWN The cluster is down and only accepts read commands"
+            }
+            Redirect::TryAgain => "TRYAGAIN Multiple keys request during rehashing of slot",
+        })
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Routes {
+    /// A bit for each slot in which any command may run without further checks.
+    pub open: [u64; SLOTS / 64],
+    by_slot: Vec<Route>,
+    /// Each is `host:port`.
+    endpoints: Vec<Arc<str>>,
+    pub outage: Option<Outage>,
+}
+
+impl Default for Routes {
+    fn default() -> Self {
+        Self::new(Vec::new(), Vec::new(), Some(Outage::default()))
+    }
+}
+
+impl Routes {
+    pub fn new(by_slot: Vec<Route>, endpoints: Vec<Arc<str>>, outage: Option<Outage>) -> Self {
+        let mut open = [0; SLOTS / 64];
+        for (slot, route) in by_slot.iter().enumerate() {
+            open[slot / 64] |= u64::from(*route == Route::Here && outage.is_none()) << (slot % 64);
+        }
+        Self {
+            open,
+            by_slot,
+            endpoints,
+            outage,
+        }
+    }
+
+    pub fn of(&self, slot: u16) -> Route {
+        *(self.by_slot.get(usize::from(slot))).unwrap_or(&Route::Unassigned)
+    }
+
+    fn endpoint(&self, number: u16) -> Arc<str> {
+        self.endpoints[usize::from(number)].clone()
+    }
+
+    /// Decides whether a command runs here. `keys` is asked only while the slot moves.
+    pub fn check(
+        &self,
+        claim: SlotClaim,
+        purpose: Purpose,
+        keys: impl FnOnce() -> Presence,
+    ) -> Result<(), Redirect> {
+        let route = self.of(claim.slot);
+        match (self.outage, purpose) {
+            _ if route == Route::Unassigned => return Err(Redirect::Unserved),
+            (None, _) => {}
+            (Some(outage), Purpose::Channel) if outage.allows_channels => {}
+            (Some(outage), Purpose::Read) if outage.allows_reads => {}
+            (Some(outage), Purpose::Write | Purpose::Migrate) if outage.allows_reads => {
+                return Err(Redirect::DownForWrites);
+            }
+            _ => return Err(Redirect::Down),
+        }
+        match (route, purpose) {
+            (Route::Here | Route::Unassigned, _)
+            | (Route::Migrating { .. } | Route::Importing { .. }, Purpose::Migrate)
+            | (Route::Migrating { .. } | Route::Replicated { .. }, Purpose::Channel) => Ok(()),
+            (Route::Importing { .. }, Purpose::Channel) if claim.is_asking => Ok(()),
+            (Route::Replicated { .. }, Purpose::Read) if claim.accepts_replica => Ok(()),
+            (Route::Migrating { target }, _) => match keys() {
+                keys if !keys.some_are_missing => Ok(()),
+                keys if keys.some_exist => Err(Redirect::TryAgain),
+                _ => Err(Redirect::Ask(claim.slot, self.endpoint(target))),
+            },
+            (Route::Importing { .. }, _) if claim.is_asking => match keys() {
+                keys if keys.are_several && keys.some_are_missing => Err(Redirect::TryAgain),
+                _ => Ok(()),
+            },
+            (
+                Route::Elsewhere { owner }
+                | Route::Importing { owner }
+                | Route::Replicated { owner },
+                _,
+            ) => Err(Redirect::Moved(claim.slot, self.endpoint(owner))),
+        }
+    }
+
+    /// What ends the wait of a client that is blocked on a key of this slot.
+    fn for_waiter(&self, slot: u16) -> Option<Redirect> {
+        match self.of(slot) {
+            _ if self.outage.is_some() => Some(Redirect::Down),
+            Route::Unassigned => Some(Redirect::Unserved),
+            Route::Elsewhere { owner } => Some(Redirect::Moved(slot, self.endpoint(owner))),
+            _ => None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn require_cluster(&self) -> CommandResult {
+        self.cluster_enabled
+            .then_some(())
+            .ok_or(CommandError::Message(
+                "ERR This instance has cluster support disabled",
+            ))
+    }
+
+    /// Refuses a command that needs a second database.
+    pub fn refuse_in_cluster(&self, command: &str) -> CommandResult {
+        match self.cluster_enabled {
+            true => Err(format!("ERR {command} is not allowed in cluster mode").into()),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Db<'_> {
+    pub fn routes(&self) -> &Routes {
+        &self.shards[0].routes
+    }
+
+    /// Whether any command may run in the slot without further checks.
+    #[inline]
+    pub fn is_open(&self, slot: u16) -> bool {
+        self.routes().open[usize::from(slot) % SLOTS / 64] >> (slot % 64) & 1 != 0
+    }
+
+    pub fn presence<'k>(&self, keys: impl IntoIterator<Item = &'k [u8]>) -> Presence {
+        let (mut presence, mut first) = (Presence::default(), None);
+        for key in keys {
+            let exists = self.has_key(key);
+            presence.some_exist |= exists;
+            presence.some_are_missing |= !exists;
+            presence.are_several |= *first.get_or_insert(key) != key;
+        }
+        presence
+    }
+
+    /// A look that leaves no trace.
+    pub fn has_key(&self, key: &[u8]) -> bool {
+        self.peek(key).is_some()
+    }
+
+    /// Puts routes into force on all shards, which must be held, and redirects blocked clients.
+    /// Returns the subscriptions to shard channels that this ends.
+    pub fn set_routes(&mut self, routes: &Arc<Routes>) -> Vec<(ClientId, Box<[u8]>)> {
+        let is_lost = |channel: &[u8]| {
+            matches!(
+                routes.of(slot(channel)),
+                Route::Unassigned | Route::Elsewhere { .. }
+            )
+        };
+        let mut ended = Vec::new();
+        for shard in self.shards.iter_mut() {
+            shard.routes = routes.clone();
+            shard.subscriptions.end_shard_channels(is_lost, &mut ended);
+        }
+        self.redirect_waiters(|key| routes.for_waiter(slot(key)));
+        ended
+    }
+
+    /// Sends the clients that are blocked on these keys after them, if their slot is migrating.
+    pub(crate) fn redirect_waiters_of(&mut self, keys: &[&[u8]]) {
+        let routes = self.shards[0].routes.clone();
+        if let Some(slot) = keys.first().map(|key| slot(key))
+            && let Route::Migrating { target } = routes.of(slot)
+        {
+            let keys: foldhash::HashSet<_> = keys.iter().copied().collect();
+            self.redirect_waiters(|key| {
+                (keys.contains(key)).then(|| Redirect::Ask(slot, routes.endpoint(target)))
+            });
+        }
+    }
+
+    fn redirect_waiters(&mut self, redirect: impl Fn(&[u8]) -> Option<Redirect>) {
+        let waiters = self.shards.iter().flat_map(|shard| shard.waiters.waits());
+        let redirected: Vec<_> = waiters
+            .filter_map(|(client, mut keys)| Some((client, keys.find_map(&redirect)?)))
+            .collect();
+        for (client, redirect) in redirected {
+            let text = CommandError::from(redirect).text("");
+            self.cancel_wait(client, Some(&String::from_utf8_lossy(&text)));
+        }
+    }
+
+    fn shard_of_slot(&mut self, slot: u16) -> &mut Shard {
+        &mut self.shards[self.position_of(shard_of_slot(slot, self.total))]
+    }
+
+    /// The number of keys in a slot, with those that have expired unnoticed.
+    pub fn count_in_slot(&mut self, slot: u16) -> usize {
+        self.shard_of_slot(slot).table(0).count_in_slot(slot)
+    }
+
+    /// Up to `count` of those keys.
+    pub fn keys_in_slot(&mut self, slot: u16, count: usize) -> Vec<&[u8]> {
+        self.shard_of_slot(slot).table(0).keys_in_slot(slot, count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_serves_reads_only_after_readonly() {
+        let routes = Routes::new(
+            vec![Route::Replicated { owner: 0 }],
+            vec!["host:1".into()],
+            None,
+        );
+        let runs = |accepts_replica, purpose| {
+            let claim = SlotClaim {
+                slot: 0,
+                is_asking: false,
+                accepts_replica,
+            };
+            routes.check(claim, purpose, Presence::default).is_ok()
+        };
+        assert!(runs(true, Purpose::Read) && runs(false, Purpose::Channel));
+        assert!(!runs(false, Purpose::Read) && !runs(true, Purpose::Write));
+    }
+}
