@@ -7,7 +7,11 @@
 
 use tessera_protocol::{IntegerText, Reply, write_header};
 
-use crate::{Args, CommandResult, Context, Db, Handler};
+use crate::{Args, CommandResult, Db, Handler};
+
+/// The most elements in one effect that lists what no request did, which keeps it within the limits
+/// of the server that reads it.
+pub(crate) const BATCH: usize = 1024;
 
 /// What has been recorded and not yet taken away. There is no SELECT, MULTI or EXEC in it.
 #[derive(Default)]
@@ -124,6 +128,16 @@ impl Words for Args<'_> {
 
 impl<T: Words> Words for Vec<T> {
     fn count(&self) -> usize {
+        self.as_slice().count()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.as_slice().write(out);
+    }
+}
+
+impl<T: Words> Words for &[T] {
+    fn count(&self) -> usize {
         self.iter().map(T::count).sum()
     }
 
@@ -153,21 +167,18 @@ impl<A: Words, B: Words> Words for (A, B) {
     }
 }
 
-impl Context {
-    /// Records a command in place of the one that is running.
-    #[inline]
-    pub(crate) fn rewrite(&mut self, database: u16, words: &[&dyn Words]) {
-        self.is_rewritten = true;
-        self.effects.push(database, words);
-    }
-}
-
 impl Db<'_> {
     /// Counts a change that no key shows, and records the command that repeats it, such as
     /// `&[&"FUNCTION", &"DELETE", &args]`.
     pub fn record(&mut self, words: &[&dyn Words]) {
         self.shards[0].changes += 1;
         self.rewrite(words);
+    }
+
+    /// Whether it is worth a handler's while to gather what its effects need.
+    #[inline]
+    pub(crate) fn is_recording(&self) -> bool {
+        self.context.effects.is_on
     }
 
     /// Records a command in place of the one that is running, or after those already so recorded,
@@ -181,7 +192,8 @@ impl Db<'_> {
 
     #[inline]
     fn rewrite(&mut self, words: &[&dyn Words]) {
-        self.context.rewrite(self.caller.database, words);
+        self.context.is_rewritten = true;
+        self.context.effects.push(self.caller.database, words);
     }
 
     /// Runs a handler. `name` is its command's, with the number of words in it.

@@ -1,5 +1,6 @@
 //! Removes keys, and parts of values, whose time has passed.
 
+use crate::effects::BATCH;
 use crate::table::Place;
 use crate::{Context, Db, Event, Millis, Shard};
 
@@ -36,7 +37,14 @@ impl Context {
 }
 
 impl Db<'_> {
+    /// Whether the command is an effect, which the limits that come from settings must not refuse.
+    #[inline]
+    pub(crate) fn is_replaying(&self) -> bool {
+        self.context.expiring == Expiring::Never
+    }
+
     /// Setting a deadline up to this time deletes instead.
+    #[inline]
     pub(crate) fn latest_come(&self) -> Millis {
         match self.context.expiring {
             Expiring::Delete => self.now(),
@@ -56,7 +64,7 @@ impl Db<'_> {
 }
 
 impl Shard {
-    /// As `find`, for a command that may create the key: what is hidden makes way.
+    /// As `find`, for a command that may change the key: what is hidden makes way.
     #[inline]
     pub(crate) fn find_to_write(
         &mut self,
@@ -68,6 +76,21 @@ impl Shard {
             self.drop_hidden(context, database, key);
         }
         self.find(context, database, key)
+    }
+
+    /// As `find`, for a command that deletes the key. As in Redis, a hidden one counts.
+    pub(crate) fn find_to_delete(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+    ) -> Result<Place, u64> {
+        if context.expiring == Expiring::Delete {
+            return self.find(context, database, key);
+        }
+        let table = self.table(database);
+        let hash = table.hash(key);
+        table.find(hash, key).ok_or(hash)
     }
 
     #[cold]
@@ -154,10 +177,10 @@ impl Shard {
         let is_changed = context.is_changed;
         if announces_subkeys || context.effects.is_on {
             let fields = object.expired_parts(context.now, limit);
-            if !fields.is_empty() {
+            for batch in fields.chunks(BATCH) {
                 context
                     .effects
-                    .push(database, &[&"HDEL", &&key[..], &fields]);
+                    .push(database, &[&"HDEL", &&key[..], &batch]);
             }
             if announces_subkeys {
                 context.subkeys = fields;

@@ -2,10 +2,11 @@
 
 use tessera_protocol::Reply;
 
+use super::keys::delete;
 use crate::rdb::payload;
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Event, Flags as F, KeyFlags as K, KeySpec,
-    access,
+    Millis, access,
 };
 
 const RESTORE_SYNTAX: &str =
@@ -88,11 +89,11 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         0 => None,
         time if options.is_absolute => Some(time),
         // As in Redis, a sum that overflows lies in the past.
-        time => Some(time.wrapping_add(db.now())),
+        time => Some(time.wrapping_add(db.now()).max(1)),
     };
     let value = payload::parse_value(db, serialized)?;
     if deadline.is_some_and(|deadline| db.has_come(deadline)) {
-        db.remove(key);
+        delete(db, key);
     } else {
         let stamp = access::restored(
             db.settings(),
@@ -103,7 +104,21 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         db.adopt_stamped(key, (value, deadline), stamp, |db| {
             db.announce(key, Event::generic("restore"))
         });
+        record_restore(db, key, deadline, serialized, args);
     }
     reply.ok();
     Ok(())
+}
+
+/// Records a RESTORE with an absolute deadline, and with a payload that Redis reads.
+fn record_restore(db: &mut Db, key: &[u8], deadline: Option<Millis>, given: &[u8], options: Args) {
+    if !db.is_recording() {
+        return;
+    }
+    // A payload ends with its version and a checksum. Valkey numbers its own versions from 80.
+    let is_valkeys = given[given.len() - 10] >= 80;
+    let entry = db.peek(key).filter(|_| is_valkeys);
+    let own = entry.map(|entry| payload::dump_value(entry, db.settings()));
+    let (serialized, due) = (own.as_deref().unwrap_or(given), deadline.unwrap_or(0));
+    db.rewrite_if_changed(&[&"RESTORE", &key, &due, &serialized, &options, &"ABSTTL"]);
 }

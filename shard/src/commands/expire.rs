@@ -164,6 +164,18 @@ fn conditions(mut args: Args) -> CommandResult<impl Iterator<Item = Condition>> 
     }
 }
 
+/// As `Db::set_deadline`, with that as the command's effect.
+pub(super) fn set_deadline(db: &mut Db, key: &[u8], deadline: Option<Millis>) -> bool {
+    let is_changed = db.set_deadline(key, deadline);
+    match deadline {
+        _ if !is_changed => {}
+        None => db.rewrite_if_changed(&[&"PERSIST", &key]),
+        Some(due) if db.has_come(due) => db.rewrite_if_changed(&[&"DEL", &key]),
+        Some(due) => db.rewrite_if_changed(&[&"PEXPIREAT", &key, &due]),
+    }
+    is_changed
+}
+
 /// EXPIRE key seconds [NX | XX | GT | LT], and its forms in other units
 fn expire(db: &mut Db, mut args: Args, reply: &mut Reply, form: TimeForm) -> CommandResult {
     let (key, amount) = (args.key()?, args.arg()?);
@@ -173,7 +185,7 @@ fn expire(db: &mut Db, mut args: Args, reply: &mut Reply, form: TimeForm) -> Com
     let allowed = conditions.all(|condition| {
         (db.probe(key)).is_some_and(|entry| condition.allows(entry.deadline(), deadline))
     });
-    reply.integer((allowed && db.set_deadline(key, Some(deadline))).into());
+    reply.integer((allowed && set_deadline(db, key, Some(deadline))).into());
     Ok(())
 }
 

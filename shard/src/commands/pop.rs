@@ -20,6 +20,9 @@ pub(super) trait Side: Copy + 'static {
 
     const WORDS: &[(&str, Self)];
 
+    /// The command that pops from one key at this end.
+    fn command(self) -> &'static str;
+
     /// Pops, and writes the whole reply, which names the key. Without a count, it takes one element.
     fn pop_named(
         self,
@@ -57,8 +60,9 @@ impl<'a, S: Side> FirstOf<'a, S> {
     /// Tells whether a key existed, and so whether there is a reply.
     fn pop(&self, db: &mut Db, reply: &mut Reply) -> CommandResult<bool> {
         for key in self.keys {
-            if let Some(collection) = db.write(key)? {
-                self.side.pop_named(key, collection, self.count, reply);
+            let pop = |collection| self.side.pop_named(key, collection, self.count, reply);
+            if db.write(key)?.map(pop).is_some() {
+                db.rewrite_if_changed(&[&self.side.command(), &key, &self.count]);
                 return Ok(true);
             }
         }

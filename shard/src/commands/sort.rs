@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use tessera_protocol::{Reply, hash_tag, parse_double, slot};
 
+use crate::effects::BATCH;
 use crate::types::hash::Hash;
 use crate::types::list::{End, List};
 use crate::types::set::Set;
@@ -129,9 +130,10 @@ impl<'a> Pattern<'a> {
                 suffix,
                 field,
             } => {
+                let horizon = db.horizon();
                 let entry = db.entry(&[prefix, element, suffix].concat())?;
                 match field {
-                    Some(field) => entry.typed::<Hash>().ok()?.get(field),
+                    Some(field) => entry.typed::<Hash>().ok()?.visible(horizon).get(field),
                     None => Some(entry.typed::<Str>().ok()?.bytes()),
                 }
             }
@@ -316,6 +318,11 @@ fn run(db: &mut Db, mut args: Args, may_store: bool, reply: &mut Reply) -> Comma
     let mut list = db.replace::<List>(destination);
     items.iter().for_each(|item| list.push(End::Right, item));
     list.commit("sortstore");
+    // The order of equal weights is each server's own.
+    db.rewrite_if_changed(&[&"DEL", &destination]);
+    for batch in items.chunks(BATCH) {
+        db.rewrite_if_changed(&[&"RPUSH", &destination, &batch]);
+    }
     reply.count(len);
     Ok(())
 }

@@ -30,9 +30,20 @@ impl Allowance {
 }
 
 impl Db<'_> {
+    /// The length that a command may grow a string to.
+    #[inline]
+    pub(crate) fn max_string_len(&self) -> usize {
+        let setting = self.settings().proto_max_bulk_len;
+        if self.is_replaying() {
+            setting.max(MAX_ALLOCATION)
+        } else {
+            setting
+        }
+    }
+
     #[inline]
     pub(crate) fn allowance(&self) -> Allowance {
-        let headroom = self.context.headroom;
+        let headroom = self.context.headroom.filter(|_| !self.is_replaying());
         Allowance { taken: 0, headroom }
     }
 }

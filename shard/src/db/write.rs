@@ -168,7 +168,7 @@ impl Db<'_> {
     pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find(context, database, key);
+        let place = shard.find_to_delete(context, database, key);
         place
             .map(|place| shard.discard(context, database, place, Event::DEL))
             .is_ok()
@@ -190,7 +190,7 @@ impl Db<'_> {
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) -> bool {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let Ok(mut place) = shard.find(context, database, key) else {
+        let Ok(mut place) = shard.find_to_write(context, database, key) else {
             return false;
         };
         shard.touch(database, place, context.now);
@@ -203,6 +203,7 @@ impl Db<'_> {
             None if shard.table(database).entry(place).deadline().is_some() => Event::PERSIST,
             None => return false,
         };
+        let deadline = deadline.map(|deadline| deadline.max(0));
         shard.table(database).set_deadline(&mut place, deadline);
         shard.written(context, database, key, place, Before::SameValue);
         shard.announce(context, database, key, event);
@@ -217,7 +218,7 @@ impl Db<'_> {
     ) -> CommandResult<Option<Write<'w, T>>> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find(context, database, key).ok();
+        let place = shard.find_to_write(context, database, key).ok();
         place
             .map(|place| Write::existing(shard, context, database, key, place))
             .transpose()
@@ -369,6 +370,12 @@ impl<'w, T: ValueType> Write<'w, T> {
     #[inline]
     pub(crate) fn settings(&self) -> &Settings {
         &self.shard.settings
+    }
+
+    /// As `Db::is_recording`.
+    #[inline]
+    pub(crate) fn is_recording(&self) -> bool {
+        self.context.effects.is_on
     }
 
     pub(crate) fn rng(&mut self) -> Rng {

@@ -134,7 +134,7 @@ pub(super) fn bitfield_ro(db: &mut Db, args: Args, reply: &mut Reply) -> Command
 }
 
 fn run(db: &mut Db, mut args: Args, reply: &mut Reply, may_write: bool) -> CommandResult {
-    let (key, operations) = (args.key()?, parse(args, db.settings().proto_max_bulk_len)?);
+    let (key, operations) = (args.key()?, parse(args, db.max_string_len())?);
     let writes = (operations.iter()).filter(|operation| !matches!(operation.action, Action::Get));
     reply.array(operations.len());
     let Some(len) = writes.map(|operation| operation.field.end()).max() else {

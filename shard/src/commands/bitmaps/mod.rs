@@ -82,7 +82,7 @@ fn field_at(text: &[u8], unit: u32, width: u32, max_len: usize) -> CommandResult
 }
 
 fn single_bit(db: &Db, args: &mut Args) -> CommandResult<Field> {
-    field_at(args.arg()?, 1, 1, db.settings().proto_max_bulk_len)
+    field_at(args.arg()?, 1, 1, db.max_string_len())
 }
 
 /// Reads the optional BYTE or BIT that ends a range, and gives its size in bits.

@@ -2,7 +2,7 @@
 
 use tessera_protocol::Reply;
 
-use super::options::{self, HGETEX, HSETEX};
+use super::options::{self, HGETEX, HSETEX, Options};
 use super::read;
 use crate::commands::expire::TimeForm;
 use crate::db::Write;
@@ -14,33 +14,47 @@ const NO_DEADLINE: i64 = -1;
 
 /// What a command does to each field that it names.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Change {
+pub(super) enum Change {
     Expire(Millis),
     Persist,
     Delete,
 }
 
 impl Change {
-    /// A deadline that has come deletes the field.
-    fn to(deadline: Millis, now: Millis) -> Self {
-        if deadline <= now {
+    /// A deadline up to `come` deletes the field.
+    fn to(deadline: Millis, come: Millis) -> Self {
+        if deadline <= come {
             Self::Delete
         } else {
             Self::Expire(deadline)
         }
     }
 
-    /// Shows each field to `answer`, which writes its reply and tells whether to change it.
-    fn apply(
+    /// Records the change of these fields, in forms that Redis 7.4 knows.
+    pub(super) fn record(self, db: &mut Db, key: &[u8], names: &[&[u8]]) {
+        let fields = (("FIELDS", names.len()), names);
+        match self {
+            _ if names.is_empty() => {}
+            Self::Expire(due) => db.rewrite_if_changed(&[&"HPEXPIREAT", &key, &due, &fields]),
+            Self::Persist => db.rewrite_if_changed(&[&"HPERSIST", &key, &fields]),
+            Self::Delete => db.rewrite_if_changed(&[&"HDEL", &key, &names]),
+        }
+    }
+
+    /// Shows each field to `answer`, which writes its reply and tells whether to change it. Gives
+    /// the changed ones if effects are recorded.
+    fn apply<'a>(
         self,
         hash: Option<Write<Hash>>,
-        names: Args,
+        names: Args<'a>,
         reply: &mut Reply,
         answer: impl Fn(&mut Reply, Option<Field>) -> bool,
-    ) {
+    ) -> Vec<&'a [u8]> {
+        let mut changed = Vec::new();
         reply.array(names.len());
         let Some(mut hash) = hash else {
-            return names.for_each(|_| _ = answer(reply, None));
+            names.for_each(|_| _ = answer(reply, None));
+            return changed;
         };
         let mut is_changed = false;
         for name in names {
@@ -51,6 +65,7 @@ impl Change {
                     Self::Delete => _ = hash.remove(name),
                 }
                 hash.mention([name]);
+                changed.extend(hash.is_recording().then_some(name));
                 is_changed = true;
             }
         }
@@ -61,6 +76,7 @@ impl Change {
                 Self::Delete => "hdel",
             });
         }
+        changed
     }
 }
 
@@ -73,11 +89,12 @@ pub(super) fn hexpire(
     form: TimeForm,
 ) -> CommandResult {
     let (now, come) = (db.now(), db.latest_come());
-    let hash = db.write(args.key()?)?;
+    let key = args.key()?;
+    let hash = db.write(key)?;
     let deadline = options::deadline(&mut args, form, now)?;
     let (condition, names) = options::conditional_fields(args)?;
     let change = Change::to(deadline, come);
-    change.apply(hash, names, reply, |reply, field| {
+    let changed = change.apply(hash, names, reply, |reply, field| {
         let outcome = match (field, condition) {
             (None, _) => NO_FIELD,
             (Some(field), Some(condition)) if !condition.allows(field.deadline, deadline) => 0,
@@ -87,6 +104,7 @@ pub(super) fn hexpire(
         reply.integer(outcome);
         outcome > 0
     });
+    change.record(db, key, &changed);
     Ok(())
 }
 
@@ -129,8 +147,10 @@ fn reply_value(reply: &mut Reply, field: Option<Field>) -> bool {
 
 /// HGETDEL key FIELDS numfields field [field ...]
 pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (hash, names) = (db.write(args.key()?)?, options::only_fields(args)?);
-    Change::Delete.apply(hash, names, reply, reply_value);
+    let key = args.key()?;
+    let (hash, names) = (db.write(key)?, options::only_fields(args)?);
+    let changed = Change::Delete.apply(hash, names, reply, reply_value);
+    Change::Delete.record(db, key, &changed);
     Ok(())
 }
 
@@ -138,16 +158,14 @@ pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
 /// field [field ...]
 pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (now, come) = (db.now(), db.latest_come());
-    let (hash, options) = (db.write(args.key()?)?, HGETEX.parse(args, now)?);
-    match options.deadline {
-        Some(deadline) => {
-            Change::to(deadline, come).apply(hash, options.fields, reply, reply_value)
-        }
-        None => Change::Persist.apply(hash, options.fields, reply, |reply, field| {
-            reply_value(reply, field);
-            options.alternative && field.is_some_and(|field| field.deadline.is_some())
-        }),
-    }
+    let key = args.key()?;
+    let (hash, options) = (db.write(key)?, HGETEX.parse(args, now)?);
+    let change = (options.deadline).map_or(Change::Persist, |due| Change::to(due, come));
+    let changed = change.apply(hash, options.fields, reply, |reply, field| {
+        let persists = options.alternative && field.is_some_and(|field| field.deadline.is_some());
+        reply_value(reply, field) && (options.deadline.is_some() || persists)
+    });
+    change.record(db, key, &changed);
     Ok(())
 }
 
@@ -190,5 +208,25 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         names.for_each(|name| _ = hash.remove(name));
         hash.commit("hdel");
     }
+    if db.is_recording() {
+        record_hsetex(db, key, &options);
+    }
     Ok(())
+}
+
+fn record_hsetex(db: &mut Db, key: &[u8], options: &Options) {
+    let names: Vec<_> = options.fields.step_by(2).collect();
+    let change = (options.deadline).map(|due| Change::to(due, db.latest_come()));
+    if change != Some(Change::Delete) {
+        db.rewrite_if_changed(&[&"HSET", &key, &options.fields]);
+    }
+    if let Some(change) = change {
+        change.record(db, key, &names);
+    }
+    for name in names.into_iter().filter(|_| options.alternative) {
+        let hash = db.peek(key).and_then(|entry| entry.typed::<Hash>().ok());
+        if let Some(kept) = hash.and_then(|hash| hash.field(name)?.deadline) {
+            Change::Expire(kept).record(db, key, &[name]);
+        }
+    }
 }

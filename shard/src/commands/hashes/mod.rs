@@ -9,7 +9,7 @@ use super::expire::TimeForm::{Ex, ExAt, Px, PxAt};
 use super::random::Count;
 use super::scan::{self, ScanOptions};
 use crate::db::Write;
-use crate::types::hash::{Field, Hash};
+use crate::types::hash::{Field, Hash, Visible};
 use crate::value::Stored;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
 
@@ -46,7 +46,14 @@ Command::data("hsetex", -6, expiry::hsetex).flags(&[F::WRITE, F::DENYOOM, F::FAS
 
 /// Reads a hash. A missing key is an empty one.
 #[inline]
-fn read<'a>(db: &'a mut Db, key: &[u8]) -> CommandResult<Stored<'a, Hash>> {
+fn read<'a>(db: &'a mut Db, key: &[u8]) -> CommandResult<Visible<'a>> {
+    let horizon = db.horizon();
+    Ok(read_whole(db, key)?.visible(horizon))
+}
+
+/// With the fields that a replica hides, which HLEN and HRANDFIELD see in Redis too.
+#[inline]
+fn read_whole<'a>(db: &'a mut Db, key: &[u8]) -> CommandResult<Stored<'a, Hash>> {
     Ok(db.read(key)?.unwrap_or(Stored::<Hash>::EMPTY))
 }
 
@@ -100,12 +107,18 @@ fn hincrby(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         .ok_or(CommandError::Message(
             "ERR increment or decrement would overflow",
         ))?;
-    hash.insert(Field {
+    let mut digits = IntegerText::new();
+    let field = Field {
         deadline,
-        ..Field::new(name, IntegerText::new().format(sum).as_bytes())
-    });
+        ..Field::new(name, digits.format(sum).as_bytes())
+    };
+    hash.insert(field);
     hash.mention([name]);
     hash.commit("hincrby");
+    // While it loads a file, Redis takes a field whose deadline has passed for a missing one.
+    if deadline.is_some() {
+        record_field(db, key, field);
+    }
     reply.integer(sum);
     Ok(())
 }
@@ -128,14 +141,24 @@ fn hincrbyfloat(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult
             "ERR increment would produce NaN or Infinity",
         ))?
         .to_string();
-    hash.insert(Field {
+    let field = Field {
         deadline,
         ..Field::new(name, sum.as_bytes())
-    });
+    };
+    hash.insert(field);
     hash.mention([name]);
     hash.commit("hincrbyfloat");
+    record_field(db, key, field);
     reply.bulk(sum);
     Ok(())
+}
+
+/// Records that a field has this value and deadline.
+fn record_field(db: &mut Db, key: &[u8], field: Field) {
+    db.rewrite_if_changed(&[&"HSET", &key, &field.key, &field.value]);
+    if let Some(deadline) = field.deadline {
+        expiry::Change::Expire(deadline).record(db, key, &[field.key]);
+    }
 }
 
 /// A field to add to. A missing one starts at zero.
@@ -193,7 +216,7 @@ fn hstrlen(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// HLEN key
 fn hlen(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    reply.count(read(db, args.key()?)?.len());
+    reply.count(read_whole(db, args.key()?)?.len());
     Ok(())
 }
 
@@ -240,7 +263,10 @@ fn hrandfield(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         reply.bulk_or_null(field.map(|field| field.key));
         return Ok(());
     }
-    let (count, hash) = (Count::parse_paired(args, "WITHVALUES")?, read(db, key)?);
+    let (count, hash) = (
+        Count::parse_paired(args, "WITHVALUES")?,
+        read_whole(db, key)?,
+    );
     let field = hash.by_position();
     count.reply(reply, hash.len(), rng, |reply, position| {
         reply_field(reply, field(position), count.paired)
@@ -249,7 +275,7 @@ fn hrandfield(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// HSCAN key cursor [MATCH pattern] [COUNT count] [NOVALUES]
 fn hscan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (key, cursor) = (args.key()?, scan::cursor(&mut args)?);
+    let (key, cursor, horizon) = (args.key()?, scan::cursor(&mut args)?, db.horizon());
     let Some(hash) = db.read::<Hash>(key)? else {
         scan::reply_with(reply, 0, |_| 0);
         return Ok(());
@@ -261,7 +287,7 @@ fn hscan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         Ok(found)
     })?;
     let (mut fields, next) = hash.scan(cursor, options.count);
-    fields.retain(|field| options.matches(field.key));
+    fields.retain(|field| hash.visible(horizon).shows(field) && options.matches(field.key));
     scan::reply_with(reply, next, |reply| {
         fields
             .iter()

@@ -55,7 +55,13 @@ fn dbsize(db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
 fn flush(db: &mut Db, mut args: Args, reply: &mut Reply, only: Option<u16>) -> CommandResult {
     args.choice(&[("ASYNC", ()), ("SYNC", ())]);
     args.finish()?;
+    let changes = |db: &Db| db.shards.iter().map(|shard| shard.changes).sum::<u64>();
+    let before = changes(db);
     db.flush(only);
+    // As in Redis, it goes on even if there was nothing: a writable replica may have keys of its own.
+    if changes(db) == before {
+        db.record(&[&only.map_or("FLUSHALL", |_| "FLUSHDB")]);
+    }
     reply.ok();
     Ok(())
 }

@@ -123,6 +123,15 @@ const fn describing(name: &'static str, handler: Handler) -> Command {
         .tips(&["nondeterministic_output"])
 }
 
+/// Deletes a key, with that as the command's effect. Tells whether it existed.
+pub(super) fn delete(db: &mut Db, key: &[u8]) -> bool {
+    let existed = db.remove(key);
+    if existed {
+        db.rewrite_if_changed(&[&"DEL", &key]);
+    }
+    existed
+}
+
 /// DEL key [key ...]
 fn del(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
     reply.count(keys.filter(|key| db.remove(key)).count());

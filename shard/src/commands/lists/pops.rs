@@ -62,6 +62,13 @@ impl Side for End {
 
     const WORDS: &[(&str, Self)] = &[("LEFT", Self::Left), ("RIGHT", Self::Right)];
 
+    fn command(self) -> &'static str {
+        match self {
+            Self::Left => "LPOP",
+            Self::Right => "RPOP",
+        }
+    }
+
     fn pop_named(self, key: &[u8], list: Write<List>, count: Option<usize>, reply: &mut Reply) {
         reply.array(2);
         reply.bulk(key);
@@ -108,6 +115,16 @@ fn move_item(
     // is both source and destination.
     push(db.write_or_create(destination)?, to, [item].into_iter());
     discard(db.write_or_create(source)?, from, 1);
+    if timeout.is_some() {
+        let [from, to] = [from, to].map(|end| {
+            if matches!(end, End::Left) {
+                "LEFT"
+            } else {
+                "RIGHT"
+            }
+        });
+        db.rewrite_if_changed(&[&"LMOVE", &source, &destination, &from, &to]);
+    }
     Ok(())
 }
 

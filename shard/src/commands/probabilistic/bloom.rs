@@ -1,6 +1,6 @@
 //! Bloom filter commands.
 
-use tessera_protocol::{Aggregate, Reply};
+use tessera_protocol::{Aggregate, DoubleText, Reply};
 
 use super::{
     ITEM_EXISTS, KEY_RW, KEY_RW_ACCESS_UPDATE, MAX_CAPACITY, NOT_FOUND, after, check_arity,
@@ -53,6 +53,7 @@ const FULL: CommandError = CommandError::Message("ERR non scaling filter is full
 const BAD_DATA: CommandError = CommandError::Message("ERR received bad data");
 
 /// What a client asks of a new filter.
+#[derive(Clone, Copy)]
 struct Request {
     capacity: usize,
     error_rate: f64,
@@ -68,6 +69,10 @@ impl Request {
             expansion: settings.bf_expansion_factor,
             non_scaling: false,
         }
+    }
+
+    fn rate_text(&self) -> DoubleText {
+        DoubleText::new(self.error_rate)
     }
 
     fn build(&self, allowance: &mut Allowance) -> CommandResult<Bloom> {
@@ -110,6 +115,17 @@ fn reserve(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         return Err(ITEM_EXISTS);
     }
     store(db, key, request.build(&mut db.allowance())?, "bf.reserve");
+    let expands = !request.non_scaling || request.expansion == 0;
+    let expansion = expands.then_some(("EXPANSION", request.expansion));
+    let options = (expansion, request.non_scaling.then_some("NONSCALING"));
+    let rate = request.rate_text();
+    db.rewrite_if_changed(&[
+        &"BF.RESERVE",
+        &key,
+        &rate.as_bytes(),
+        &request.capacity,
+        &options,
+    ]);
     reply.ok();
     Ok(())
 }
@@ -160,8 +176,15 @@ impl<'w> Adder<'w> {
         Ok(true)
     }
 
-    /// The reply ends with the first item that a non-scaling filter has no room for.
-    fn add_all(mut self, items: Args, event: &'static str, reply: &mut Reply) -> CommandResult {
+    /// The reply ends with the first item that a non-scaling filter has no room for. Tells how
+    /// many items came before the first that was refused; no later one changes anything.
+    fn add_all(
+        mut self,
+        items: Args,
+        event: &'static str,
+        reply: &mut Reply,
+    ) -> CommandResult<usize> {
+        let mut accepted = items.len();
         check_work(items.len(), self.filter.sketch().steps_per_item())?;
         let mut items = Lookahead::new(items);
         reply.counted(Aggregate::Array, |reply| {
@@ -171,6 +194,7 @@ impl<'w> Adder<'w> {
                 match self.add(hashes) {
                     Ok(is_new) => reply.boolean(is_new),
                     Err(error) => {
+                        accepted = accepted.min(len - 1);
                         element_error(reply, &error);
                         if error == FULL {
                             break;
@@ -181,7 +205,7 @@ impl<'w> Adder<'w> {
             len
         });
         self.finish(event);
-        Ok(())
+        Ok(accepted)
     }
 
     #[inline]
@@ -192,19 +216,52 @@ impl<'w> Adder<'w> {
     }
 }
 
+/// Records an insertion that made the filter as requested, or else found it.
+fn record_insert(db: &mut Db, key: &[u8], made: Option<Request>, items: Args) {
+    let Some(request) = made else {
+        return db.rewrite_if_changed(&[&"BF.MADD", &key, &items]);
+    };
+    let rate = request.rate_text();
+    let size = (("CAPACITY", request.capacity), ("ERROR", rate.as_bytes()));
+    let growth = (
+        ("EXPANSION", request.expansion),
+        request.non_scaling.then_some("NONSCALING"),
+    );
+    db.rewrite_if_changed(&[&"BF.INSERT", &key, &size, &growth, &"ITEMS", &items]);
+}
+
+fn add_items(
+    db: &mut Db,
+    (key, mut items): (&[u8], Args),
+    request: Option<Request>,
+    event: &'static str,
+    reply: &mut Reply,
+) -> CommandResult {
+    let adder = Adder::open(db, key, request)?;
+    let made = request.filter(|_| adder.filter.is_new());
+    let accepted = adder.add_all(items, event, reply)?;
+    record_insert(db, key, made, items.split_off(accepted).unwrap_or(items));
+    Ok(())
+}
+
 /// BF.ADD key item
 fn add(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let request = Request::default(db.settings());
-    let mut adder = Adder::open(db, args.key()?, Some(request))?;
+    let (key, items) = (args.key()?, args);
+    let mut adder = Adder::open(db, key, Some(request))?;
+    let is_new = adder.filter.is_new();
     reply.boolean(adder.add(Hashes::of(args.arg()?))?);
     adder.finish("bf.add");
+    if is_new {
+        record_insert(db, key, Some(request), items);
+    }
     Ok(())
 }
 
 /// BF.MADD key item [item ...]
 fn madd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let request = Request::default(db.settings());
-    Adder::open(db, args.key()?, Some(request))?.add_all(args, "bf.madd", reply)
+    add_items(db, (args.key()?, args), Some(request), "bf.madd", reply)
 }
 
 /// BF.INSERT key [CAPACITY capacity] [ERROR error] [EXPANSION expansion] [NOCREATE] [NONSCALING]
@@ -222,7 +279,13 @@ fn insert(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         }
         Ok(())
     })?;
-    Adder::open(db, key, creates.then_some(request))?.add_all(args, "bf.insert", reply)
+    add_items(
+        db,
+        (key, args),
+        creates.then_some(request),
+        "bf.insert",
+        reply,
+    )
 }
 
 /// BF.EXISTS key item

@@ -119,8 +119,19 @@ fn reserve(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let shape = Shape::new(capacity, bucket_size, max_iterations, expansion);
     db.check_allocation(shape.table_bytes(0))?;
     store(db, key, Cuckoo::new(shape), "cf.reserve");
+    record_reserve(db, key, (capacity, shape));
     reply.ok();
     Ok(())
+}
+
+/// Records the making of a filter, with nothing left to the settings.
+fn record_reserve(db: &mut Db, key: &[u8], (capacity, shape): (usize, Shape)) {
+    let bucket_size = ("BUCKETSIZE", shape.bucket_size);
+    let rest = (
+        ("MAXITERATIONS", shape.max_iterations),
+        ("EXPANSION", shape.expansion),
+    );
+    db.rewrite_if_changed(&[&"CF.RESERVE", &key, &capacity, &bucket_size, &rest]);
 }
 
 fn option(args: Args, word: &str, range: RangeInclusive<usize>) -> CommandResult<Option<usize>> {
@@ -151,6 +162,8 @@ struct Inserter<'w> {
     filter: Write<'w, Cuckoo>,
     allowance: Allowance,
     max_tables: usize,
+    /// The capacity and shape that it was made with, if it is new.
+    made: Option<(usize, Shape)>,
     changed: bool,
 }
 
@@ -158,19 +171,26 @@ impl<'w> Inserter<'w> {
     /// A missing filter is made with the capacity.
     #[inline]
     fn open(db: &'w mut Db, key: &'w [u8], capacity: Option<usize>) -> CommandResult<Self> {
-        let (mut allowance, max_tables) = (db.allowance(), db.settings().cf_max_expansions);
+        let (mut allowance, mut max_tables) = (db.allowance(), db.settings().cf_max_expansions);
+        let (is_replaying, mut made) = (db.is_replaying(), None);
         let mut filter = db.write_or_create(key)?;
         let changed = filter.is_new();
         if changed {
             let settings = filter.settings();
+            let capacity = capacity.ok_or(NOT_FOUND)?.max(2 * settings.cf_bucket_size);
             let shape = Shape::new(
-                capacity.ok_or(NOT_FOUND)?,
+                capacity,
                 settings.cf_bucket_size,
                 settings.cf_max_iterations,
                 settings.cf_expansion_factor,
             );
             allowance.take(shape.table_bytes(0))?;
             filter.set_object(Cuckoo::new(shape));
+            made = Some((capacity, shape));
+        }
+        // The effect's source had a higher limit, so there was room for another table.
+        if is_replaying {
+            max_tables = max_tables.max(filter.sketch().tables() + 1);
         }
         ensure(
             filter.sketch().tables() < max_tables,
@@ -180,6 +200,7 @@ impl<'w> Inserter<'w> {
             filter,
             allowance,
             max_tables,
+            made,
             changed,
         })
     }
@@ -217,9 +238,14 @@ fn add(
     event: &'static str,
 ) -> CommandResult {
     let capacity = db.settings().cf_initial_size;
-    let mut inserter = Inserter::open(db, args.key()?, Some(capacity))?;
-    reply.boolean(inserter.add(Mark::of(args.arg()?), copies)?);
+    let (key, item) = (args.key()?, args.arg()?);
+    let mut inserter = Inserter::open(db, key, Some(capacity))?;
+    reply.boolean(inserter.add(Mark::of(item), copies)?);
+    let made = inserter.made;
     inserter.finish(event);
+    made.into_iter()
+        .for_each(|made| record_reserve(db, key, made));
+    db.rewrite_if_changed(&[&"CF.ADD", &key, &item]);
     Ok(())
 }
 
@@ -244,23 +270,40 @@ fn insert(
         )?;
         Ok(())
     })?;
+    let is_replaying = db.is_replaying();
     let mut inserter = Inserter::open(db, key, creates.then_some(capacity))?;
     let shape = inserter.filter.sketch().shape();
-    check_work(
-        args.len(),
-        shape.steps(2 * (inserter.max_tables + shape.max_iterations)),
-    )?;
+    if !is_replaying {
+        check_work(
+            args.len(),
+            shape.steps(2 * (inserter.max_tables + shape.max_iterations)),
+        )?;
+    }
     let as_booleans = copies == Copies::Many && reply.is_resp3();
     reply.array(args.len());
-    let mut items = Lookahead::new(args);
+    let (mut items, mut added) = (Lookahead::new(args), Vec::new());
     while let Some(mark) = items.next(|item| inserter.filter.sketch().prepare(item)) {
-        match inserter.add(mark, copies) {
+        let (item, tables) = (args.arg()?, inserter.filter.sketch().tables());
+        let outcome = inserter.add(mark, copies);
+        if outcome == Ok(true) && inserter.filter.is_recording() {
+            added.push((tables.min(inserter.max_tables - 1), item));
+        }
+        match outcome {
             Err(error) if error != FULL => element_error(reply, &error),
             outcome if as_booleans => reply.boolean(outcome.is_ok()),
             outcome => reply.integer(outcome.map_or(-1, i64::from)),
         }
     }
+    let made = inserter.made;
     inserter.finish(event);
+    made.into_iter()
+        .for_each(|made| record_reserve(db, key, made));
+    // Each effect adds at most one table, which a replay allows whatever its own limit. None begins
+    // at this server's limit, where Redis would refuse it.
+    for run in added.chunk_by(|one, next| one.0 == next.0) {
+        let items: Vec<_> = run.iter().map(|(_, item)| *item).collect();
+        db.rewrite_if_changed(&[&"CF.INSERT", &key, &"NOCREATE", &"ITEMS", &items]);
+    }
     Ok(())
 }
 
@@ -313,9 +356,12 @@ fn del(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// CF.COMPACT key
 fn compact(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    const MISSING: CommandError = CommandError::Message("Cuckoo filter was not found");
     check_arity(args.len() == 1)?;
-    let filter = db.write::<Cuckoo>(args.key()?).unwrap_or(None);
-    let mut filter = filter.ok_or(CommandError::Message("Cuckoo filter was not found"))?;
+    let key = args.key()?;
+    // A read-only replica takes this command, and must not lose a hidden key to it.
+    db.probe(key).ok_or(MISSING)?;
+    let mut filter = db.write::<Cuckoo>(key).unwrap_or(None).ok_or(MISSING)?;
     filter.sketch().compact(true);
     filter.commit("cf.compact");
     reply.ok();

@@ -8,6 +8,7 @@ use super::pop::pop_count;
 use super::random::Count;
 use super::scan::{self, ScanOptions};
 use crate::db::Write;
+use crate::effects::BATCH;
 use crate::types::set::Set;
 use crate::value::Stored;
 use crate::{Args, Command, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
@@ -236,17 +237,25 @@ fn spop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     if count.is_some_and(|count| count >= len) {
         reply_members(reply, set.get());
         set.set_bytes(&[]);
-    } else {
-        if let Some(count) = count {
-            reply.set(count);
-        }
-        for popped in 0..count.unwrap_or(1) {
-            let position = rng.usize(..len - popped);
-            reply.bulk(set.get().nth(position));
-            set.remove_nth(position);
-        }
+        set.commit("spop");
+        db.rewrite_if_changed(&[&"DEL", &key]);
+        return Ok(());
+    }
+    if let Some(count) = count {
+        reply.set(count);
+    }
+    let mut members: Vec<Box<[u8]>> = Vec::new();
+    for popped in 0..count.unwrap_or(1) {
+        let position = rng.usize(..len - popped);
+        let member = set.get().nth(position);
+        reply.bulk(member);
+        members.extend(set.is_recording().then(|| Box::from(&*member)));
+        set.remove_nth(position);
     }
     set.commit("spop");
+    for batch in members.chunks(BATCH) {
+        db.rewrite_if_changed(&[&"SREM", &key, &batch]);
+    }
     Ok(())
 }
 

@@ -59,6 +59,13 @@ impl Side for Direction {
 
     const WORDS: &[(&str, Self)] = &[("MIN", Self::Up), ("MAX", Self::Down)];
 
+    fn command(self) -> &'static str {
+        match self {
+            Self::Up => "ZPOPMIN",
+            Self::Down => "ZPOPMAX",
+        }
+    }
+
     fn pop_named(self, key: &[u8], set: Write<SortedSet>, count: Option<usize>, reply: &mut Reply) {
         reply.array(if count.is_some() { 2 } else { 3 });
         reply.bulk(key);

@@ -2,9 +2,10 @@
 
 use tessera_protocol::Reply;
 
+use super::effects::record_window;
 use super::event;
 use super::syntax::{self, TrimOptions, option};
-use crate::types::stream::{Id, MAX_ENTRY_BYTES, Pairs, Stream, content_name};
+use crate::types::stream::{Id, MAX_ENTRY_BYTES, Pairs, Stream, Trimmed, content_name};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 /// How much of a new entry's id the client chose.
@@ -52,7 +53,7 @@ struct AddOptions<'a> {
 
 impl<'a> AddOptions<'a> {
     #[inline]
-    fn parse(args: &mut Args<'a>) -> CommandResult<Self> {
+    fn parse(args: &mut Args<'a>, is_replaying: bool) -> CommandResult<Self> {
         let mut options = Self {
             id: NewId::Automatic,
             may_create: true,
@@ -71,7 +72,7 @@ impl<'a> AddOptions<'a> {
                 break;
             }
         }
-        if options.sender.is_some() && options.id != NewId::Automatic {
+        if options.sender.is_some() && options.id != NewId::Automatic && !is_replaying {
             return Err(CommandError::Message(
                 "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs",
             ));
@@ -94,7 +95,8 @@ impl<'a> AddOptions<'a> {
 /// [<MAXLEN | MINID> [= | ~] threshold [LIMIT count]] <* | id> field value [field value ...]
 pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let key = args.key()?;
-    let options = AddOptions::parse(&mut args)?;
+    let (now, is_replaying) = (db.now(), db.is_replaying());
+    let options = AddOptions::parse(&mut args, is_replaying)?;
     let trim = options.trim.finish(false, db)?;
     let pairs = (args.pairs().filter(|pairs| pairs.len() > 0)).ok_or(CommandError::WrongArity)?;
     if options.id == NewId::Exact(Id::ZERO) {
@@ -102,9 +104,9 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
             "ERR The ID specified in XADD must be greater than 0-0",
         ));
     }
-    let now = db.now();
     let mut value = db.write_or_create::<Stream>(key)?;
-    if value.is_new() && !options.may_create {
+    let is_new = value.is_new();
+    if is_new && !options.may_create {
         reply.null();
         return Ok(());
     }
@@ -114,10 +116,15 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         let message = message.unwrap_or_else(|| digest.insert(content_name(pairs.clone())));
         (producer, message)
     });
-    if let Some(id) = sender.and_then(|(producer, message)| stream.recall(producer, message)) {
+    // Redis passes a new message on with its id and a duplicate without, so a replay goes by that
+    // and not by what is remembered here.
+    if let Some((producer, message)) = sender
+        && options.id == NewId::Automatic
+        && let known = stream.recall(producer, message)
+        && (known.is_some() || is_replaying)
+    {
         stream.count_duplicate();
-        value.commit_unseen();
-        reply.bulk(id.text());
+        reply.bulk_or_null(known.map(Id::text));
         return Ok(());
     }
     let id = options.id.after(stream.log().last_id(), now)?;
@@ -130,12 +137,39 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         stream.remember(producer, message, id, now);
     }
     value.append(id, pairs);
-    match trim.map(|(trim, references)| value.stream().trim(trim, references)) {
-        Some(1..) => value.commit_all(&["xadd", "xtrim"]),
-        _ => value.commit("xadd"),
+    let trimmed = trim.and_then(|(trim, references)| value.stream().trim(trim, references));
+    value.commit_all(if trimmed.is_some() {
+        &["xadd", "xtrim"]
+    } else {
+        &["xadd"]
+    });
+    if db.is_recording() {
+        record_xadd(db, key, (id, args), is_new, sender, trimmed);
     }
     reply.bulk(id.text());
     Ok(())
+}
+
+/// A message's name goes in a command of its own, so that a server which still remembers an earlier
+/// message of that name does not drop the entry.
+fn record_xadd(
+    db: &mut Db,
+    key: &[u8],
+    entry: (Id, Args),
+    is_new: bool,
+    sender: Option<(&[u8], &[u8])>,
+    trimmed: Option<Trimmed>,
+) {
+    db.rewrite_if_changed(&[&"XADD", &key, &trimmed.filter(|_| sender.is_none()), &entry]);
+    if is_new {
+        record_window(db, key);
+    }
+    if let Some(sender) = sender {
+        db.rewrite_if_changed(&[&"XIDMPRECORD", &key, &sender, &entry.0]);
+        if let Some(trimmed) = trimmed {
+            db.rewrite_if_changed(&[&"XTRIM", &key, &trimmed]);
+        }
+    }
 }
 
 /// XCFGSET key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]
@@ -177,7 +211,7 @@ pub(super) fn xcfgset(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
 /// XIDMPRECORD key pid iid id
 pub(super) fn xidmprecord(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, producer, message) = (args.key()?, args.arg()?, args.arg()?);
-    let (id, now) = (syntax::id(args.arg()?)?, db.now());
+    let (id, now, is_replaying) = (syntax::id(args.arg()?)?, db.now(), db.is_replaying());
     if producer.is_empty() {
         return Err(CommandError::Message("ERR producer ID must be non-empty"));
     }
@@ -190,13 +224,13 @@ pub(super) fn xidmprecord(db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
         return Err(CommandError::Message("ERR No such message in stream"));
     }
     match stream.recall(producer, message) {
-        Some(known) if known == id => {}
-        Some(_) => {
+        Some(known) if known == id && !is_replaying => {}
+        Some(_) if !is_replaying => {
             return Err(CommandError::Message(
                 "ERR IID already exists for this producer with a different stream ID",
             ));
         }
-        None => {
+        _ => {
             stream.remember(producer, message, id, now);
             value.commit_unseen();
         }

@@ -2,6 +2,7 @@
 
 use tessera_protocol::Reply;
 
+use super::effects::Visit;
 use super::syntax::{self, integer_or, option};
 use super::{CONSUMER_CREATED, count_lookup, no_key_or_group, write_all, write_entry};
 use crate::db::Write;
@@ -33,7 +34,7 @@ struct ClaimArgs {
 }
 
 impl ClaimArgs {
-    fn parse(mut args: Args, now: Millis) -> CommandResult<Self> {
+    fn parse(mut args: Args, now: Millis, is_replaying: bool) -> CommandResult<Self> {
         let min_idle = integer_or(&mut args, "ERR Invalid min-idle-time argument for XCLAIM")?;
         let ids: Vec<_> = args.map_while(|text| Id::parse(text, 0)).collect();
         args.split_off(ids.len());
@@ -64,7 +65,7 @@ impl ClaimArgs {
         let mut claim = plain_claim(min_idle, just_id, now);
         claim.force = force;
         // A client's clock may be off, so an impossible time is no error.
-        if (0..now).contains(&time) {
+        if time >= 0 && (time < now || is_replaying) {
             claim.time = time;
         }
         if count >= 0 {
@@ -83,22 +84,27 @@ impl ClaimArgs {
 /// [RETRYCOUNT count] [FORCE] [JUSTID] [LASTID lastid]
 pub(super) fn xclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, name, consumer, now) = (args.key()?, args.arg()?, args.arg()?, db.now());
+    let (is_recording, is_replaying) = (db.is_recording(), db.is_replaying());
     let missing = || no_key_or_group(key, name, "");
     count_lookup(db, key);
     let mut value = db.write::<Stream>(key)?.ok_or_else(missing)?;
     let mut group = value.stream().group_mut(name).ok_or_else(missing)?;
-    let mut args = ClaimArgs::parse(args, now)?;
+    let mut args = ClaimArgs::parse(args, now, is_replaying)?;
 
     let (taker, is_new) = group.visit(consumer, now);
-    let mut has_changed = group.skip_to(args.last_id) || is_new;
+    let mut visit = Visit::begin(&group, is_new, is_recording);
+    group.skip_to(args.last_id);
     args.ids.retain(|id| {
         let outcome = group.claim(*id, taker, args.claim);
-        has_changed |= outcome != Claimed::Untouched;
+        if outcome != Claimed::Untouched {
+            visit.touch(*id);
+        }
         outcome == Claimed::Taken
     });
     write_claimed(reply, group.log, &args.ids, args.just_id);
-    drop(group);
+    let has_changed = visit.end(group);
     close(value, has_changed);
+    visit.record(db, key, name, consumer);
     if is_new {
         db.announce(key, CONSUMER_CREATED);
     }
@@ -114,7 +120,7 @@ pub(super) fn xautoclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
         "ERR Invalid min-idle-time argument for XAUTOCLAIM",
     )?;
     let start = syntax::start(args.arg()?)?;
-    let (count, just_id) = scan_options(args)?;
+    let ((count, just_id), is_recording) = (scan_options(args)?, db.is_recording());
     let missing = || no_key_or_group(key, name, "");
     let mut value = db.write::<Stream>(key)?.ok_or_else(missing)?;
     let mut group = value.stream().group_mut(name).ok_or_else(missing)?;
@@ -137,8 +143,11 @@ pub(super) fn xautoclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     reply.bulk(next.map_or(Id::ZERO, |(id, _)| id).text());
     write_claimed(reply, group.log, &taken, just_id);
     write_claimed(reply, group.log, &dropped, true);
-    drop(group);
-    close(value, is_new || !taken.is_empty() || !dropped.is_empty());
+    let mut visit = Visit::begin(&group, is_new, is_recording);
+    taken.iter().chain(&dropped).for_each(|id| visit.touch(*id));
+    let has_changed = visit.end(group);
+    close(value, has_changed);
+    visit.record(db, key, name, consumer);
     if is_new {
         db.announce(key, CONSUMER_CREATED);
     }

@@ -4,7 +4,7 @@ use tessera_protocol::Reply;
 
 use super::count_lookup;
 use super::syntax::{self, REFERENCES, TrimOptions, option};
-use crate::types::stream::{Deletion, References, Stream};
+use crate::types::stream::{Deletion, References, Stream, Trim, Trimmed};
 use crate::{Args, CommandError, CommandResult, Db};
 
 /// XDEL key id [id ...]
@@ -67,6 +67,7 @@ fn delete_each(
             }
             has_acknowledged = true;
         }
+        has_acknowledged |= references == References::Delete && stream.is_pending(id);
         reply.integer(match stream.delete(id, references) {
             Deletion::Missing if group.is_none() => MISSING,
             Deletion::Missing | Deletion::Deleted => DELETED,
@@ -75,7 +76,7 @@ fn delete_each(
     }
     if stream.log().len() < len {
         value.commit("xdel");
-    } else if has_acknowledged || references == References::Delete {
+    } else if has_acknowledged {
         value.commit_unseen();
     }
     Ok(())
@@ -105,13 +106,24 @@ pub(super) fn xtrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
     args.finish()?;
     let mut removed = 0;
     if let Some((trim, references)) = options.finish(true, db)?
-        && let Some(mut value) = db.write::<Stream>(key)?
+        && let Some(trimmed) = trim_key(db, key, trim, references)?
     {
-        removed = value.stream().trim(trim, references);
-        if removed > 0 {
-            value.commit("xtrim");
-        }
+        removed = trimmed.count;
+        db.rewrite_if_changed(&[&"XTRIM", &key, &trimmed]);
     }
     reply.count(removed);
     Ok(())
+}
+
+fn trim_key(
+    db: &mut Db,
+    key: &[u8],
+    trim: Trim,
+    references: References,
+) -> CommandResult<Option<Trimmed>> {
+    Ok(db.write::<Stream>(key)?.and_then(|mut value| {
+        let trimmed = value.stream().trim(trim, references)?;
+        value.commit("xtrim");
+        Some(trimmed)
+    }))
 }

@@ -2,6 +2,7 @@
 
 use tessera_protocol::Reply;
 
+use super::effects::record_window;
 use super::syntax::{self, option};
 use super::{CONSUMER_CREATED, bad_subcommand_syntax, event, no_group};
 use crate::db::Write;
@@ -61,6 +62,8 @@ pub(super) fn create(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         .set_position(id, entries_read);
     if value.is_new() {
         value.commit(EVENT);
+        db.rewrite_if_changed(&[&"XGROUP", &"CREATE", &key, &name, &id, &args]);
+        record_window(db, key);
     } else {
         value.commit_unseen();
         db.announce(key, event(EVENT));

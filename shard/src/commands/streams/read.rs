@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use tessera_protocol::{Aggregate, Reply};
 
+use super::effects::Visit;
 use super::syntax::{self, integer_or, option};
 use super::{
     CONSUMER_CREATED, count_lookup, no_key_or_group, read_stream, write_all, write_entry,
@@ -265,7 +266,7 @@ fn pin_last_ids(db: &Db, args: Args, read: &Read) -> Option<OwnedArgs> {
 /// XREADGROUP GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-time] [NOACK]
 /// STREAMS key [key ...] id [id ...]
 pub(super) fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    let now = db.now();
+    let (now, is_recording) = (db.now(), db.is_recording());
     let read = Read::parse(args, true, db)?;
     let (name, consumer) = (read.member).ok_or(CommandError::Message(
         "ERR Missing GROUP option for XREADGROUP",
@@ -282,18 +283,22 @@ pub(super) fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
         let mut value = db.write::<Stream>(key)?.ok_or_else(|| missing(key))?;
         let mut group = value.stream().group_mut(name).ok_or_else(|| missing(key))?;
         let (taker, is_new) = group.visit(consumer, now);
+        let mut visit = Visit::begin(&group, is_new, is_recording);
         let delivered = reply.counted(Aggregate::Array, |reply| match history {
             Some(after) => group.read_history(taker, after, read.count, |id, entry| {
+                if entry.is_some() {
+                    visit.touch(id);
+                }
                 write_pending_entry(reply, id, entry);
             }),
-            None => deliver(&mut group, taker, &read, reply),
+            None => deliver(&mut group, taker, &read, &mut visit, reply),
         });
-        drop(group);
-        if is_new || delivered > 0 {
+        if visit.end(group) {
             value.commit_unseen();
         } else {
             drop(value);
         }
+        visit.record(db, key, name, consumer);
         if is_new {
             db.announce(key, CONSUMER_CREATED);
         }
@@ -334,10 +339,21 @@ fn write_pending_entry(reply: &mut Reply, id: Id, entry: Option<Entry>) {
 /// Writes the entries for `>`, and tells how many. With CLAIM, idle entries come first, and each
 /// entry also has its idle time and its number of earlier deliveries.
 #[inline]
-fn deliver(group: &mut GroupMut, taker: Taker, read: &Read, reply: &mut Reply) -> usize {
+fn deliver(
+    group: &mut GroupMut,
+    taker: Taker,
+    read: &Read,
+    visit: &mut Visit,
+    reply: &mut Reply,
+) -> usize {
     let owner = (!read.no_ack).then_some(taker);
     let Some(min_idle) = read.claim else {
-        return group.read_new(owner, read.count, |entry| write_entry(reply, entry));
+        return group.read_new(owner, read.count, |entry| {
+            if !read.no_ack {
+                visit.touch(entry.id);
+            }
+            write_entry(reply, entry);
+        });
     };
     let mut write = |entry: Entry, idle, deliveries| {
         reply.array(4);
@@ -346,9 +362,16 @@ fn deliver(group: &mut GroupMut, taker: Taker, read: &Read, reply: &mut Reply) -
         reply.integer(deliveries);
     };
     let claimed = group.read_idle(taker, min_idle, read.count, |entry, delivery| {
+        visit.touch(entry.id);
         write(entry, (taker.now - delivery.time).max(0), delivery.count);
     });
-    claimed + group.read_new(owner, read.count - claimed, |entry| write(entry, 0, 0))
+    claimed
+        + group.read_new(owner, read.count - claimed, |entry| {
+            if !read.no_ack {
+                visit.touch(entry.id);
+            }
+            write(entry, 0, 0);
+        })
 }
 
 /// Blocks a group's reader if it asked for that and may, and tells whether it did.

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use tessera_protocol::parse_integer;
 
 use crate::types::stream::{Id, References, Threshold, Trim};
-use crate::{Args, CommandError, CommandResult, Db, Expiring};
+use crate::{Args, CommandError, CommandResult, Db};
 
 pub(super) const INVALID_ID: CommandError =
     CommandError::Message("ERR Invalid stream ID specified as stream command argument");
@@ -131,7 +131,7 @@ impl TrimOptions {
                 Err("ERR syntax error, XTRIM must be called with a trimming strategy")
             }
             // Redis records an approximate trim as an exact one, and leaves its LIMIT in place.
-            (_, Some(_), false) if db.context.expiring == Expiring::Never => Ok(usize::MAX),
+            (_, Some(_), false) if db.is_replaying() => Ok(usize::MAX),
             (_, Some(_), false) => {
                 Err("ERR syntax error, LIMIT cannot be used without the special ~ option")
             }

@@ -2,8 +2,10 @@
 
 use tessera_protocol::{Extended, IntegerText, Reply, parse_integer};
 
+use super::set::record_set;
 use crate::commands::expire::TimeForm;
-use crate::db::Write;
+use crate::commands::keys::delete;
+use crate::db::{Expiry, Write};
 use crate::value::Str;
 use crate::{Args, CommandError, CommandResult, Db};
 
@@ -140,14 +142,17 @@ pub(super) fn decrby(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
 
 /// INCRBYFLOAT key increment
 pub(super) fn incrbyfloat(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let mut string = db.write_or_create::<Str>(args.key()?)?;
+    let key = args.key()?;
+    let mut string = db.write_or_create::<Str>(key)?;
     let increment = Extended::parse(args.arg()?).ok_or(CommandError::NotAFloat)?;
     let sum = (Extended::load(&string)?.checked_add(increment)).ok_or(CommandError::Message(
         "ERR increment would produce NaN or Infinity",
     ))?;
-    sum.store(&mut string);
-    reply.bulk(string.bytes());
+    let text = sum.to_string();
+    string.set_bytes(text.as_bytes());
     string.commit(Extended::EVENT);
+    record_set(db, key, text.as_bytes(), Expiry::Keep);
+    reply.bulk(text);
     Ok(())
 }
 
@@ -235,6 +240,7 @@ fn add_within<N: Number>(
     reply: &mut Reply,
 ) -> CommandResult {
     let (bounds, now) = (options.bounds()?, db.now());
+    let (come, is_recording) = (db.latest_come(), db.is_recording());
     if options.first_deadline_only && options.time.is_none() {
         return Err(CommandError::Message("ERR ENX flag requires an expiration"));
     }
@@ -254,15 +260,20 @@ fn add_within<N: Number>(
     };
     let keeps_deadline = options.first_deadline_only && string.entry().deadline().is_some();
     let deadline = deadline.filter(|_| !keeps_deadline);
-    if deadline.is_none_or(|deadline| deadline > now) {
-        new.store(&mut string);
-        string.commit(N::EVENT);
-    } else {
+    if deadline.is_some_and(|deadline| deadline <= come) {
         drop(string);
+        delete(db, key);
+        return Ok(());
     }
+    new.store(&mut string);
+    let text = is_recording.then(|| string.bytes().to_vec());
+    string.commit(N::EVENT);
+    let mut expiry = Expiry::Keep;
     if deadline.is_some() || options.persist {
         db.set_deadline(key, deadline);
+        expiry = deadline.into();
     }
+    record_set(db, key, &text.unwrap_or_default(), expiry);
     Ok(())
 }
 

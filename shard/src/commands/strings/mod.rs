@@ -11,6 +11,7 @@ use tessera_protocol::Reply;
 
 use self::comparison::{Comparison, Test, digest_of};
 use super::expire::TimeForm;
+use super::keys::delete;
 use crate::db::Write;
 use crate::table::Entry;
 use crate::value::{Kind, Str};
@@ -238,7 +239,7 @@ fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
 fn getdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let key = args.key()?;
     reply.bulk_or_null(db.string(key)?);
-    db.remove(key);
+    delete(db, key);
     Ok(())
 }
 
@@ -284,7 +285,7 @@ fn delex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         },
         _ => return Err(CommandError::WrongArity),
     };
-    reply.integer((is_wanted && db.remove(key)).into());
+    reply.integer((is_wanted && delete(db, key)).into());
     Ok(())
 }
 
@@ -296,10 +297,10 @@ fn delex_key(args: Args, found: &mut dyn FnMut(usize, K)) -> Option<()> {
 
 /// APPEND key value
 fn append(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (key, suffix) = (args.key()?, args.arg()?);
+    let (key, suffix, max_len) = (args.key()?, args.arg()?, db.max_string_len());
     let mut string = db.write_or_create::<Str>(key)?;
     let len = string.bytes().len();
-    if len + suffix.len() > string.settings().proto_max_bulk_len {
+    if len + suffix.len() > max_len {
         return Err(TOO_LONG);
     }
     string.splice(len..len, suffix);
@@ -318,7 +319,7 @@ fn setrange(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         reply.count(present_len(db, key)?.unwrap_or(0));
         return Ok(());
     }
-    if end > db.settings().proto_max_bulk_len {
+    if end > db.max_string_len() {
         return present_len(db, key).and(Err(TOO_LONG));
     }
     let (mut string, _) = write_padded(db, key, end)?;

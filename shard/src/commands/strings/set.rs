@@ -3,7 +3,8 @@
 use tessera_protocol::Reply;
 
 use super::comparison::{Comparison, Test};
-use crate::commands::expire::TimeForm;
+use crate::commands::expire::{TimeForm, set_deadline};
+use crate::commands::keys::delete;
 use crate::db::Expiry;
 use crate::value::{Str, Value};
 use crate::{Args, CommandError, CommandResult, Db, Event, KeyFlags, Millis};
@@ -97,15 +98,29 @@ fn store(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
     db.store(key, Value::string(value), expiry, Event::SET);
 }
 
+/// Records the plain SET that repeats a change.
+#[inline]
+pub(super) fn record_set(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
+    match expiry {
+        Expiry::Never => db.rewrite_if_changed(&[&"SET", &key, &value]),
+        Expiry::Keep => db.rewrite_if_changed(&[&"SET", &key, &value, &"KEEPTTL"]),
+        Expiry::At(due) => db.rewrite_if_changed(&[&"SET", &key, &value, &"PXAT", &due]),
+    }
+}
+
+#[inline]
+fn store_as_set(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
+    store(db, key, value, expiry);
+    record_set(db, key, value, expiry);
+}
+
 /// A deadline that has come deletes the key instead.
 fn store_expiring(db: &mut Db, key: &[u8], value: &[u8], deadline: Millis) {
     if db.has_come(deadline) {
-        db.remove(key);
-        db.rewrite_if_changed(&[&"DEL", &key]);
+        delete(db, key);
     } else {
-        store(db, key, value, Expiry::At(deadline));
+        store_as_set(db, key, value, Expiry::At(deadline));
         db.announce(key, Event::EXPIRE);
-        db.rewrite_if_changed(&[&"SET", &key, &value, &"PXAT", &deadline]);
     }
 }
 
@@ -126,7 +141,7 @@ pub(super) fn set(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResu
     match expiry {
         _ if !is_allowed => {}
         Expiry::At(deadline) => store_expiring(db, key, value, deadline),
-        _ => store(db, key, value, expiry),
+        _ => store_as_set(db, key, value, expiry),
     }
     match (options.get, is_allowed) {
         (true, _) => {}
@@ -166,7 +181,7 @@ pub(super) fn setex(
 pub(super) fn getset(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, value) = (args.key()?, args.arg()?);
     reply.bulk_or_null(db.string(key)?);
-    store(db, key, value, Expiry::Never);
+    store_as_set(db, key, value, Expiry::Never);
     Ok(())
 }
 
@@ -186,7 +201,7 @@ pub(super) fn getex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
         Lifetime::Word => None,
         Lifetime::Timed(form, amount) => Some(form.parse_positive(amount, db.now())?),
     };
-    db.set_deadline(key, deadline);
+    set_deadline(db, key, deadline);
     Ok(())
 }
 
@@ -205,6 +220,7 @@ pub(super) fn msetnx(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResul
     let are_free = pairs.clone().all(|(key, _)| db.probe(key).is_none());
     if are_free {
         pairs.for_each(|(key, value)| store(db, key, value, Expiry::Never));
+        db.rewrite_if_changed(&[&if args.len() == 2 { "SET" } else { "MSET" }, &args]);
     }
     reply.integer(are_free.into());
     Ok(())
@@ -236,6 +252,7 @@ pub(super) fn msetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         } else {
             store(db, key, value, expiry);
         }
+        record_set(db, key, value, expiry);
     }
     reply.integer(1);
     Ok(())

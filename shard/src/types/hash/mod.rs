@@ -12,10 +12,12 @@
 #[cfg(test)]
 mod tests;
 mod timed;
+mod visible;
 
 use std::ops::Range;
 
 use timed::Timed;
+pub(crate) use visible::Visible;
 
 use super::dict::Dict;
 pub(crate) use super::dict::Element as Field;
@@ -130,12 +132,6 @@ impl<'a> Stored<'a, Hash> {
             Self::Object(Hash::Timed(timed)) => timed.get(name),
             Self::Object(Hash::Table(dict)) => dict.get(name),
         }
-    }
-
-    /// A field's value.
-    #[inline]
-    pub(crate) fn get(self, name: &[u8]) -> Option<&'a [u8]> {
-        self.field(name).map(|field| field.value)
     }
 
     pub(crate) fn iter(self) -> impl Iterator<Item = Field<'a>> {

@@ -131,17 +131,21 @@ impl<'a> GroupMut<'a> {
         &self.group.pending
     }
 
+    /// The last id delivered, and the count of entries read.
+    #[inline]
+    pub(crate) fn position(&self) -> (Id, Option<u64>) {
+        (self.group.last_delivered, self.group.entries_read)
+    }
+
     /// Moves the group to an id. A count of entries read stops at the number added.
     pub(crate) fn set_position(&mut self, id: Id, entries_read: Option<u64>) {
         self.group.last_delivered = id;
         self.group.entries_read = entries_read.map(|read| read.min(self.log.entries_added()));
     }
 
-    /// Moves the group forward to an id, and tells whether that is a change.
-    pub(crate) fn skip_to(&mut self, id: Id) -> bool {
-        let is_ahead = id > self.group.last_delivered;
+    /// Moves the group forward to an id.
+    pub(crate) fn skip_to(&mut self, id: Id) {
         self.group.last_delivered = id.max(self.group.last_delivered);
-        is_ahead
     }
 
     /// Finds or creates a consumer, marks it as seen, and tells whether it is new.

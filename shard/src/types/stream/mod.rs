@@ -55,6 +55,15 @@ pub(crate) enum Deletion {
     StillReferenced,
 }
 
+/// What a trim removed.
+#[derive(Clone, Copy)]
+pub(crate) struct Trimmed {
+    pub(crate) count: usize,
+    /// An exact trim to this removes the same entries, wherever the blocks end.
+    pub(crate) threshold: Threshold,
+    pub(crate) references: References,
+}
+
 #[derive(Clone)]
 pub(crate) struct Stream {
     log: Log,
@@ -84,10 +93,7 @@ impl Stream {
             groups: BTreeMap::new(),
             groups_memory: 0,
             alarm: Alarm::default(),
-            window: Window {
-                seconds: settings.stream_idmp_duration,
-                size: settings.stream_idmp_maxsize,
-            },
+            window: settings.into(),
             producers: None,
         }
     }
@@ -165,9 +171,10 @@ impl Stream {
         }
     }
 
-    /// Removes old entries, and tells how many.
-    pub(crate) fn trim(&mut self, trim: Trim, references: References) -> usize {
-        match references {
+    /// Removes old entries, if there are any.
+    pub(crate) fn trim(&mut self, trim: Trim, references: References) -> Option<Trimmed> {
+        let mut last_removed = None;
+        let count = match references {
             References::Keep => self.log.trim(trim, None),
             References::Delete => {
                 let mut judge = |id| {
@@ -181,11 +188,29 @@ impl Stream {
                 let mut judge = |id| match id {
                     id if id > read_by_all => Verdict::Stop,
                     id if is_pending(&self.groups, id) => Verdict::Keep,
-                    _ => Verdict::Remove,
+                    id => {
+                        last_removed = Some(id);
+                        Verdict::Remove
+                    }
                 };
                 self.log.trim(trim, Some(&mut judge))
             }
-        }
+        };
+        // Where some old entries stay, a length does not tell how far the trim went.
+        let threshold = match last_removed {
+            None => Threshold::MaxLen(self.log.len()),
+            Some(id) => id.next().map_or(Threshold::MaxLen(0), Threshold::MinId),
+        };
+        (count > 0).then_some(Trimmed {
+            count,
+            threshold,
+            references,
+        })
+    }
+
+    /// Whether some group waits for the entry's acknowledgement.
+    pub(crate) fn is_pending(&self, id: Id) -> bool {
+        is_pending(&self.groups, id)
     }
 
     /// The highest id that every group has reached.
@@ -242,9 +267,12 @@ impl Stream {
         self.producers.get_or_insert_default().count_duplicate();
     }
 
-    /// Records which entry a message became. `recall` does not know the message.
+    /// Records which entry a message became, in place of any that it became before.
     pub(crate) fn remember(&mut self, producer: &[u8], message: &[u8], id: Id, now: Millis) {
-        (self.producers.get_or_insert_default()).insert(producer, message, id, self.window, now);
+        let producers = self.producers.get_or_insert_default();
+        // On a replica the keyspace expires nothing, and no effect tells what to forget.
+        producers.expire(now, usize::MAX);
+        producers.insert(producer, message, id, self.window, now);
     }
 }
 

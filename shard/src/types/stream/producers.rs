@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::{Id, Pairs, tree_memory};
-use crate::Millis;
 use crate::memory::allocated_size;
+use crate::{Millis, Settings};
 
 type Name = Arc<[u8]>;
 
@@ -24,6 +24,15 @@ const SECOND: Millis = 1000;
 pub(crate) struct Window {
     pub(crate) seconds: u32,
     pub(crate) size: u32,
+}
+
+impl From<&Settings> for Window {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            seconds: settings.stream_idmp_duration,
+            size: settings.stream_idmp_maxsize,
+        }
+    }
 }
 
 /// A name for a message that depends on its fields and values, but not on their order.
@@ -121,7 +130,8 @@ impl Producers {
         self.duplicates += 1;
     }
 
-    /// Remembers a message that `find` does not know.
+    /// Remembers a message as the newest. Only a replay gives one that is known already: its source
+    /// had forgotten it.
     pub(super) fn insert(
         &mut self,
         name: &[u8],
@@ -141,7 +151,10 @@ impl Producers {
             }
         };
         self.producers_memory -= producer.memory();
-        if producer.queue.len() >= window.size as usize {
+        if producer.ids.remove(message).is_some() {
+            producer.queue.retain(|(known, _)| **known != *message);
+            producer.names_memory -= name_memory(message);
+        } else if producer.queue.len() >= window.size as usize {
             producer.forget_oldest();
         } else {
             self.tracked += 1;

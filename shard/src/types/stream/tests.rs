@@ -91,7 +91,9 @@ fn the_log_matches_a_sorted_map() {
                     let max = rng.usize(..40);
                     let extra = model.len().saturating_sub(max);
                     assert_eq!(
-                        stream.trim(exact(Threshold::MaxLen(max)), References::Keep),
+                        stream
+                            .trim(exact(Threshold::MaxLen(max)), References::Keep)
+                            .map_or(0, |trimmed| trimmed.count),
                         extra
                     );
                     model = model.into_iter().skip(extra).collect();
