@@ -1,0 +1,17 @@
+# From the repository's root: docker build -f configs/docker/Dockerfile -t tessera .
+
+FROM rust:1-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked -p tessera-server -p tessera-loadgen
+
+FROM debian:bookworm-slim
+RUN groupadd --gid 999 tessera \
+    && useradd --uid 999 --gid 999 --home-dir /data --shell /usr/sbin/nologin tessera \
+    && install -d -o tessera -g tessera /data
+COPY --from=build /src/target/release/tessera-server /src/target/release/tessera-loadgen /usr/local/bin/
+USER 999:999
+WORKDIR /data
+VOLUME /data
+EXPOSE 6379
+ENTRYPOINT ["tessera-server"]
