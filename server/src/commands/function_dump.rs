@@ -32,7 +32,7 @@ fn dump(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResul
 
 /// FUNCTION RESTORE serialized-value [FLUSH | APPEND | REPLACE]
 fn restore(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (request, payload) = (args, args.arg()?);
+    let (payload, options) = (args.arg()?, args);
     if args.len() > 1 {
         return Err(CommandError::Message(
             "ERR unknown subcommand or wrong number of arguments for 'restore'. Try FUNCTION HELP.",
@@ -46,7 +46,9 @@ fn restore(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
     }
     let sources = parse_libraries(db, payload)?;
     (call.server.scripts.functions).restore(&sources, policy)?;
-    db.record(&[&"FUNCTION", &"RESTORE", &request]);
+    // The given payload may be of a version that other servers refuse.
+    let own = dump_libraries(sources.iter().map(AsRef::as_ref));
+    db.record(&[&"FUNCTION", &"RESTORE", &own.as_slice(), &options]);
     reply.ok();
     Ok(())
 }

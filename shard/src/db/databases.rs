@@ -3,7 +3,7 @@
 use crate::table::{Entry, Table, scan_step};
 use crate::{CommandError, CommandResult, Context, Db, Expiring, Settings, Shard};
 
-/// After drawing this many hidden keys, RANDOMKEY settles for the first live one.
+/// As in Redis, RANDOMKEY on a replica settles for a hidden key after this many draws.
 const HIDDEN_DRAWS: usize = 100;
 
 impl Settings {
@@ -87,9 +87,7 @@ impl Db<'_> {
         let mut draws = 0;
         loop {
             draws += 1;
-            if self.context.expiring == Expiring::Hide && draws > HIDDEN_DRAWS {
-                return self.entries().next().map(|entry| entry.key().to_vec());
-            }
+            let gives_up = self.context.expiring == Expiring::Hide && draws == HIDDEN_DRAWS;
             let mut position = rng.usize(..=self.key_count().checked_sub(1)?);
             let table = self
                 .tables()
@@ -101,7 +99,7 @@ impl Db<'_> {
                     None => true,
                 })?;
             let key = table.nth(position).key().to_vec();
-            if self.probe(&key).is_some() {
+            if gives_up || self.probe(&key).is_some() {
                 return Some(key);
             }
         }
