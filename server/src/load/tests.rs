@@ -417,10 +417,17 @@ fn nothing_expires_during_a_replay() {
 }
 
 #[test]
-fn the_limit_that_redis_leaves_in_an_exact_trim_is_ignored() {
-    let lines = "XADD s 1 a b;XADD s 2 a b;XADD s 3 a b;XTRIM s MAXLEN = 1 LIMIT 1";
+fn what_peers_record_and_clients_may_not_send_is_replayed() {
+    let lines = "XADD s 1 a b;XADD s 2 a b;XADD s 3 a b;XTRIM s MAXLEN = 1 LIMIT 1;\
+        XADD s IDMP p m 4 a b;RPUSH l 1 '';SORT l STORE sorted;\
+        HSET h f 1;HPEXPIREAT h 9223372036854775807 FIELDS 1 f";
     let (mut dataset, _) = replay(&commands(lines)).unwrap();
-    assert_eq!(ask(&mut dataset, "xlen s"), ":1");
+    assert_eq!(ask(&mut dataset, "xlen s"), ":2");
+    assert_eq!(ask(&mut dataset, "lindex sorted 1"), "$1 1");
+    assert_eq!(
+        ask(&mut dataset, "hpexpiretime h fields 1 f"),
+        "*1 :70368744177663"
+    );
 }
 
 #[test]

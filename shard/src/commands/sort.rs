@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tessera_protocol::{Reply, hash_tag, parse_double, slot};
+use tessera_protocol::{Reply, hash_tag, parse_double, parse_double_leniently, slot};
 
 use crate::effects::BATCH;
 use crate::types::hash::Hash;
@@ -256,11 +256,14 @@ impl<'a> Options<'a> {
                 }),
             );
         }
+        // Redis 7 records a SORT whose weights only `strtod` accepts.
+        let parse = if db.is_replaying() {
+            parse_double_leniently
+        } else {
+            parse_double
+        };
         let weigh = |element: Element| {
-            let weight = self
-                .by
-                .look_up(db, &element)
-                .map_or(Some(0.0), parse_double);
+            let weight = self.by.look_up(db, &element).map_or(Some(0.0), parse);
             // Adding zero turns a negative zero into the positive one, which it must tie with.
             Some((weight? + 0.0, element))
         };

@@ -88,10 +88,11 @@ pub(super) fn hexpire(
     reply: &mut Reply,
     form: TimeForm,
 ) -> CommandResult {
-    let (now, come) = (db.now(), db.latest_come());
+    let come = db.latest_come();
     let key = args.key()?;
+    let deadline = options::deadline(&mut args, form, db);
     let hash = db.write(key)?;
-    let deadline = options::deadline(&mut args, form, now)?;
+    let deadline = deadline?;
     let (condition, names) = options::conditional_fields(args)?;
     let change = Change::to(deadline, come);
     let changed = change.apply(hash, names, reply, |reply, field| {
@@ -157,9 +158,10 @@ pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
 /// HGETEX key [EX seconds | PX milliseconds | EXAT time | PXAT time | PERSIST] FIELDS numfields
 /// field [field ...]
 pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (now, come) = (db.now(), db.latest_come());
+    let come = db.latest_come();
     let key = args.key()?;
-    let (hash, options) = (db.write(key)?, HGETEX.parse(args, now)?);
+    let options = HGETEX.parse(args, db);
+    let (hash, options) = (db.write(key)?, options?);
     let change = (options.deadline).map_or(Change::Persist, |due| Change::to(due, come));
     let changed = change.apply(hash, options.fields, reply, |reply, field| {
         let persists = options.alternative && field.is_some_and(|field| field.deadline.is_some());
@@ -172,9 +174,9 @@ pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
 /// HSETEX key [FNX | FXX] [EX seconds | PX milliseconds | EXAT time | PXAT time | KEEPTTL] FIELDS
 /// numfields field value [field value ...]
 pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (key, now) = (args.key()?, db.now());
+    let key = args.key()?;
     let come = db.latest_come();
-    let options = HSETEX.parse(args, now)?;
+    let options = HSETEX.parse(args, db)?;
     let pairs = options.fields.pairs().ok_or(CommandError::WrongArity)?;
     let mut hash = db.write_or_create::<Hash>(key)?;
     let is_allowed = options.must_exist.is_none_or(|must_exist| {

@@ -6,21 +6,25 @@ use tessera_protocol::parse_integer;
 
 use crate::commands::expire::{Condition, TimeForm};
 use crate::types::hash::MAX_DEADLINE;
-use crate::{Args, CommandError, CommandResult, Millis};
+use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 const REPEATED_FIELDS: CommandError =
     CommandError::Message("ERR FIELDS keyword specified multiple times");
 
 /// Reads a field's deadline.
-pub(super) fn deadline(args: &mut Args, form: TimeForm, now: Millis) -> CommandResult<Millis> {
+pub(super) fn deadline(args: &mut Args, form: TimeForm, db: &Db) -> CommandResult<Millis> {
     let amount = args.integer()?;
     if amount < 0 {
         return Err(CommandError::Message(
             "ERR invalid expire time, must be >= 0",
         ));
     }
-    (Some(form.deadline(amount, now)?).filter(|deadline| *deadline <= MAX_DEADLINE))
-        .ok_or(CommandError::InvalidExpireTime)
+    match form.deadline(amount, db.now())? {
+        deadline @ ..=MAX_DEADLINE => Ok(deadline),
+        // Valkey allows later ones, and its files must load.
+        _ if db.is_replaying() => Ok(MAX_DEADLINE),
+        _ => Err(CommandError::InvalidExpireTime),
+    }
 }
 
 /// Reads `FIELDS numfields field [field ...]`, which must be all of the arguments.
@@ -127,7 +131,7 @@ pub(super) struct Options<'a> {
 
 impl Grammar {
     /// Reads the options and the fields, in any order.
-    pub(super) fn parse<'a>(&self, mut args: Args<'a>, now: Millis) -> CommandResult<Options<'a>> {
+    pub(super) fn parse<'a>(&self, mut args: Args<'a>, db: &Db) -> CommandResult<Options<'a>> {
         let (mut fields, mut at, mut alternative, mut must_exist) = (None, None, false, None);
         while !args.is_empty() {
             let form = args.choice(TimeForm::WORDS);
@@ -140,7 +144,7 @@ impl Grammar {
                     Some(_) if args.is_empty() => {
                         return Err(CommandError::Message("ERR missing expire time"));
                     }
-                    Some(form) => at = Some(deadline(&mut args, form, now)?),
+                    Some(form) => at = Some(deadline(&mut args, form, db)?),
                 }
             } else if let Some(given) = args.choice(self.conditions) {
                 if must_exist.replace(given).is_some() {
