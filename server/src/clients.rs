@@ -18,6 +18,14 @@ pub(crate) struct Labels {
     pub(crate) name: Vec<u8>,
     pub(crate) library_name: Vec<u8>,
     pub(crate) library_version: Vec<u8>,
+    /// Absent until it logs in as anyone.
+    pub(crate) user: Option<Box<[u8]>>,
+}
+
+impl Labels {
+    pub(crate) fn user(&self) -> &[u8] {
+        self.user.as_deref().unwrap_or(crate::acl::DEFAULT_USER)
+    }
 }
 
 /// A connection's state as of the end of its core's last turn.
@@ -28,6 +36,10 @@ pub(crate) struct Activity {
     pub(crate) database: u16,
     pub(crate) protocol: Protocol,
     pub(crate) is_blocked: bool,
+    /// Its next command waits for a pause to end.
+    pub(crate) is_paused: bool,
+    pub(crate) no_evict: bool,
+    pub(crate) no_touch: bool,
     /// The number and the bytes of the queued commands, inside MULTI.
     pub(crate) queued: Option<(usize, usize)>,
     pub(crate) watched_keys: usize,
@@ -44,6 +56,15 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
+    /// What counts against `maxmemory-clients`. The connection itself, each watched key and each
+    /// subscription count as a fixed size.
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        let names = self.watched_keys + self.subscriptions.iter().sum::<usize>();
+        let queued = self.queued.map_or(0, |(_, bytes)| bytes);
+        1024 + names * 128 + queued + self.input_bytes + self.output_bytes
+    }
+
     #[inline]
     pub(crate) fn is_subscribed(&self) -> bool {
         self.subscriptions != [0; 3]

@@ -14,6 +14,9 @@ bitflags::bitflags! {
         const AOF_FAILED = 1 << 2;
         /// The disk is behind a snapshot, so writers wait.
         const SNAPSHOT_BEHIND = 1 << 3;
+        /// There is a pause of any extent.
+        const WRITES_PAUSED = 1 << 16;
+        const ALL_PAUSED = 1 << 17;
     }
 }
 
@@ -21,7 +24,8 @@ impl Conditions {
     /// Whether a command must wait. `may_write` is as `Entry::may_write` tells it.
     #[inline]
     pub(crate) fn holds(self, may_write: bool) -> bool {
-        may_write && self.intersects(Self::SNAPSHOT_BEHIND)
+        self.contains(Self::ALL_PAUSED)
+            || (may_write && self.intersects(Self::SNAPSHOT_BEHIND | Self::WRITES_PAUSED))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `tessera-server`: a thread-per-core, sharded server that replaces Redis.
 
+mod acl;
 mod allocator;
 mod clients;
 mod commands;
@@ -11,6 +12,7 @@ mod load;
 mod logging;
 mod net;
 mod order;
+mod pause;
 mod process;
 mod reclaimer;
 mod script;
@@ -87,6 +89,7 @@ fn run(mut config: Config) -> io::Result<()> {
         process::clock_micros() / 1000,
         getrandom::u64().map_err(io::Error::other)?,
     )));
+    acl::start(server)?;
     std::thread::Builder::new()
         .name("reclaimer".into())
         .spawn(|| server.reclaimer.run())?;

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tessera_shard::{ClientId, Db, Millis, Shard};
 
+use crate::acl::Access;
 use crate::clients::Clients;
 use crate::commands::Rewriter;
 use crate::config::Config;
 use crate::gate::{Conditions, Gate};
-use crate::order::{Bell, Budget, Feed, Herald, Journal, News, Sequencer, Station};
+use crate::order::{Bell, Budget, ClientMemory, Feed, Herald, Journal, News, Sequencer, Station};
+use crate::pause::Pauses;
 use crate::reclaimer::Reclaimer;
 use crate::script::Scripts;
 use crate::stats::Stats;
@@ -25,7 +27,10 @@ pub(crate) struct Server {
     /// Forty random hexadecimal digits.
     pub(crate) run_id: String,
     pub(crate) clients: Clients,
+    pub(crate) client_memory: ClientMemory,
+    pub(crate) access: Access,
     pub(crate) gate: Gate,
+    pub(crate) pauses: Pauses,
     pub(crate) stats: Stats,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
@@ -60,12 +65,15 @@ impl Server {
             })
             .collect();
         Self {
+            access: Access::new(&config.requirepass),
             config: Mutex::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
             started_at: now,
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
             clients: Clients::new(shards),
+            client_memory: ClientMemory::default(),
             gate: Gate::default(),
+            pauses: Pauses::default(),
             stats: Stats::new(shards),
             budget: Budget::new(shards),
             reclaimer: Reclaimer::new(),
@@ -103,6 +111,9 @@ impl Server {
             self.budget.update(shard, Some(now));
         }
         self.budget.limit_changed();
+        if config.requirepass != self.config().requirepass {
+            self.access.require_password(&config.requirepass);
+        }
         *self.config.lock() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
     }

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Span};
-use tessera_shard::{ClientId, Flags, OwnedArgs};
+use tessera_shard::{Args, ClientId, Flags, OwnedArgs};
 
+use crate::acl::Login;
 use crate::clients::{Activity, Client};
 use crate::commands::{Action, Entry};
 
@@ -23,7 +24,6 @@ pub(crate) struct Transaction {
     pub(crate) spans: Vec<Span>,
     /// The flags of all the commands together.
     pub(crate) flags: Flags,
-    pub(crate) may_write: bool,
     /// A command was refused, so EXEC will be too.
     pub(crate) is_doomed: bool,
 }
@@ -35,9 +35,19 @@ impl Transaction {
             bytes: Vec::new(),
             spans: Vec::new(),
             flags: Flags::empty(),
-            may_write: false,
             is_doomed: false,
         }
+    }
+
+    /// The queued commands, with the arguments that follow their names.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = (&'static Entry, Args<'_>)> {
+        self.commands.iter().map(|queued| {
+            let (bytes, spans) = (queued.bytes.clone(), queued.spans.clone());
+            (
+                queued.entry,
+                Args::new(&self.bytes[bytes], &self.spans[spans]),
+            )
+        })
     }
 
     pub(crate) fn push(&mut self, entry: &'static Entry, bytes: &[u8], spans: &[Span]) {
@@ -45,7 +55,6 @@ impl Transaction {
         self.bytes.extend_from_slice(bytes);
         self.spans.extend_from_slice(spans);
         self.flags |= entry.command.flags;
-        self.may_write |= entry.may_write();
         self.commands.push(Queued {
             entry,
             bytes: starts.0..self.bytes.len(),
@@ -91,7 +100,10 @@ pub(crate) struct Session {
     pub(crate) client: Arc<Client>,
     pub(crate) database: u16,
     pub(crate) protocol: Protocol,
-    pub(crate) is_authenticated: bool,
+    pub(crate) login: Login,
+    /// CLIENT NO-EVICT and CLIENT NO-TOUCH.
+    pub(crate) no_evict: bool,
+    pub(crate) no_touch: bool,
     /// CLIENT REPLY OFF.
     pub(crate) replies_off: bool,
     /// How many commands, counting the current one, get no reply: CLIENT REPLY SKIP sets it to 2.
@@ -113,12 +125,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(client: Arc<Client>, is_authenticated: bool) -> Self {
+    pub(crate) fn new(client: Arc<Client>, login: Login) -> Self {
         Self {
             client,
             database: 0,
             protocol: Protocol::Resp2,
-            is_authenticated,
+            login,
+            no_evict: false,
+            no_touch: false,
             replies_off: false,
             replies_to_skip: 0,
             is_closing: false,
@@ -188,6 +202,7 @@ impl Session {
     #[inline]
     pub(crate) fn describe(&self, activity: &mut Activity) {
         activity.last_command = self.last_command;
+        (activity.no_evict, activity.no_touch) = (self.no_evict, self.no_touch);
         activity.subscriptions = self.subscription_counts();
         (
             activity.tracking,

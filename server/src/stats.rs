@@ -22,6 +22,11 @@ pub(crate) enum Counter {
     ConfinedScripts,
     UnconfinedScripts,
     EvictedScripts,
+    EvictedClients,
+    DeniedLogins,
+    DeniedCommands,
+    DeniedKeys,
+    DeniedChannels,
     Turns,
 }
 

@@ -227,7 +227,8 @@ impl Shard {
 
     /// Records a use of the key for eviction.
     #[inline(always)]
-    pub(crate) fn touch(&mut self, database: u16, place: Place, now: Millis) {
+    pub(crate) fn touch(&mut self, database: u16, place: Place, time: Option<Millis>) {
+        let Some(now) = time else { return };
         let table = &mut self.tables[usize::from(database)];
         let stamp = table.entry(place).access();
         table.set_access(

@@ -143,7 +143,7 @@ impl Db<'_> {
     }
 
     /// The same for a timeout in whole milliseconds.
-    pub(crate) fn millis_deadline(&self, text: &[u8]) -> CommandResult<Option<Millis>> {
+    pub fn millis_deadline(&self, text: &[u8]) -> CommandResult<Option<Millis>> {
         self.deadline_after(parse_integer(text).ok_or(CommandError::Message(
             "ERR timeout is not an integer or out of range",
         ))?)

@@ -9,10 +9,12 @@ use super::config::{ADMIN, EVERY_NODE};
 use super::connection::client_name;
 use super::{Action, Call};
 use crate::clients::{Activity, Client};
+use crate::net::Address;
+use crate::pause::{Extent, Purpose};
+use crate::server::Server;
+use crate::session::TrackingMode;
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
-use crate::net::Address;
-use crate::session::TrackingMode;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("client|id", 2, Action::Local(id))
@@ -55,6 +57,19 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .flags(ADMIN)
         .reach(Reach::All)
         .doc("client-id [TIMEOUT | ERROR]", "Ends another client's blocking command."),
+    Command::new("client|pause", -3, Action::Sequenced(pause))
+        .flags(ADMIN)
+        .reach(Reach::All)
+        .doc("timeout [WRITE | ALL]", "Makes all commands, or writes, wait for some milliseconds."),
+    Command::new("client|unpause", 2, Action::Sequenced(unpause))
+        .flags(ADMIN)
+        .doc("", "Ends a pause of writes early."),
+    Command::new("client|no-evict", 3, Action::Local(no_evict))
+        .flags(ADMIN)
+        .doc("<ON | OFF>", "Keeps the connection from being closed at maxmemory-clients."),
+    Command::new("client|no-touch", 3, Action::Local(no_touch))
+        .flags(FLAGS)
+        .doc("<ON | OFF>", "Keeps the connection's commands, except TOUCH, from counting as uses of keys."),
 ];
 
 /// What the TYPE filters choose from.
@@ -98,7 +113,7 @@ fn id(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
 
 /// CLIENT INFO
 fn info(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.verbatim(describe(call, &call.session.client));
+    reply.verbatim(line_of(call, &call.session.client));
     Ok(())
 }
 
@@ -119,10 +134,7 @@ fn list(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> Comma
         args.finish()?;
         clients = registry.all();
     }
-    let lines: String = clients
-        .iter()
-        .map(|client| describe(call, client))
-        .collect();
+    let lines: String = clients.iter().map(|client| line_of(call, client)).collect();
     reply.verbatim(lines);
     Ok(())
 }
@@ -131,7 +143,7 @@ fn seconds_since(then: Millis, now: Millis) -> i64 {
     (now - then).max(0) / 1000
 }
 
-fn activity_of(call: &Call, client: &Client) -> Activity {
+fn line_of(call: &Call, client: &Client) -> String {
     let mut activity = *client.activity.lock();
     let is_caller = client.id == call.session.client.id;
     if is_caller {
@@ -141,18 +153,20 @@ fn activity_of(call: &Call, client: &Client) -> Activity {
         // Redis counts a command when it has finished.
         activity.total_commands = activity.total_commands.saturating_sub(1);
     }
-    activity
+    describe(call.server, client, &activity, call.now())
 }
 
 fn flag_letters(client: &Client, activity: &Activity) -> String {
     let flags = [
         ('P', activity.is_subscribed()),
         ('x', activity.queued.is_some()),
-        ('b', activity.is_blocked),
+        ('b', activity.is_blocked || activity.is_paused),
         ('t', activity.tracking.is_some()),
         ('R', activity.is_redirect_broken),
         ('B', activity.tracking == Some(TrackingMode::Broadcast)),
         ('U', client.endpoints.remote.is_unix()),
+        ('e', activity.no_evict),
+        ('T', activity.no_touch),
     ];
     let letters: String = flags
         .into_iter()
@@ -167,12 +181,17 @@ fn flag_letters(client: &Client, activity: &Activity) -> String {
 
 /// A client's line. Libraries expect Redis's buffer fields; those of buffers that do not exist here
 /// are zero.
-fn describe(call: &Call, client: &Client) -> String {
-    let (activity, labels) = (activity_of(call, client), client.labels.lock());
+pub(crate) fn describe(
+    server: &Server,
+    client: &Client,
+    activity: &Activity,
+    now: Millis,
+) -> String {
+    let labels = client.labels.lock();
     let (queued, queued_bytes) = activity
         .queued
         .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
-    let flags = flag_letters(client, &activity);
+    let flags = flag_letters(client, activity);
     let [channels, patterns, shard_channels] = activity.subscriptions;
     let redirect = (activity.tracking).map_or(-1, |_| activity.redirect.unwrap_or(0) as i64);
     format!(
@@ -181,7 +200,7 @@ fn describe(call: &Call, client: &Client) -> String {
          multi={queued} watch={watched} \
          qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
          omem={output} omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} \
-         cmd={command} user=default redir={redirect} resp={protocol} \
+         cmd={command} user={user} redir={redirect} resp={protocol} \
          lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={received} tot-net-out={sent} tot-cmds={commands}\n",
         id = client.id,
@@ -189,13 +208,14 @@ fn describe(call: &Call, client: &Client) -> String {
         local = client.endpoints.local,
         descriptor = client.endpoints.descriptor,
         name = String::from_utf8_lossy(&labels.name),
-        age = seconds_since(client.connected_at, call.now()),
-        idle = seconds_since(activity.last_active, call.now()),
+        age = seconds_since(client.connected_at, now),
+        idle = seconds_since(activity.last_active, now),
         database = activity.database,
         watched = activity.watched_keys,
         input = activity.input_bytes,
         output = activity.output_bytes,
-        memory = activity.input_bytes + queued_bytes + activity.output_bytes,
+        memory = activity.memory(),
+        user = String::from_utf8_lossy(labels.user()),
         events = if activity.output_bytes > 0 { "rw" } else { "r" },
         command = activity
             .last_command
@@ -203,7 +223,7 @@ fn describe(call: &Call, client: &Client) -> String {
         protocol = activity.protocol as u8,
         library = String::from_utf8_lossy(&labels.library_name),
         version = String::from_utf8_lossy(&labels.library_version),
-        core = call.server.clients.core_of(client.id),
+        core = server.clients.core_of(client.id),
         received = activity.total_input_bytes,
         sent = activity.total_output_bytes,
         commands = activity.total_commands,
@@ -217,12 +237,13 @@ struct Filter<'a> {
     class: Option<Class>,
     remote: Option<&'a [u8]>,
     local: Option<&'a [u8]>,
+    user: Option<&'a [u8]>,
     min_age: i64,
     spares_caller: bool,
 }
 
 impl<'a> Filter<'a> {
-    fn read(mut args: Args<'a>) -> CommandResult<Self> {
+    fn read(mut args: Args<'a>, server: &Server) -> CommandResult<Self> {
         let mut filter = Self {
             spares_caller: true,
             ..Self::default()
@@ -245,8 +266,11 @@ impl<'a> Filter<'a> {
             } else if args.keyword("LADDR") {
                 filter.local = args.next();
             } else if args.keyword("USER") {
-                // Every client is the default user.
-                if let Some(other) = args.next().filter(|user| user != b"default") {
+                filter.user = args.next();
+                if let Some(other) = filter
+                    .user
+                    .filter(|name| server.access.user(name).is_none())
+                {
                     return Err(CommandError::echoing("ERR No such user '", other, "'"));
                 }
             } else if args.keyword("SKIPME") {
@@ -265,6 +289,9 @@ impl<'a> Filter<'a> {
         };
         self.id.is_none_or(|id| id == client.id)
             && self.class.is_none_or(|class| class.includes(client))
+            && self
+                .user
+                .is_none_or(|name| name == client.labels.lock().user())
             && is_at(self.remote, client.endpoints.remote)
             && is_at(self.local, client.endpoints.local)
             && seconds_since(client.connected_at, now) >= self.min_age
@@ -293,7 +320,7 @@ impl<'a> Filter<'a> {
 /// CLIENT KILL ip:port, or CLIENT KILL filter value [filter value ...]
 fn kill(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     if args.len() > 1 {
-        reply.count(Filter::read(args)?.kill(call, db));
+        reply.count(Filter::read(args, call.server)?.kill(call, db));
         return Ok(());
     }
     let filter = Filter {
@@ -366,12 +393,8 @@ fn reply_mode(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResu
 }
 
 /// CLIENT UNBLOCK client-id [TIMEOUT | ERROR]
-fn unblock(_: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    if args.len() > 2 {
-        return Err(CommandError::Message(
-            "ERR unknown subcommand or wrong number of arguments for 'unblock'. Try CLIENT HELP.",
-        ));
-    }
+fn unblock(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    call.at_most(2, args)?;
     let id = parse_integer(args.arg()?);
     let with_error = args.choice(&[("TIMEOUT", false), ("ERROR", true)]);
     args.finish().or(Err(CommandError::Message(
@@ -383,4 +406,43 @@ fn unblock(_: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     let was_blocked = db.cancel_wait(id as u64, error);
     reply.integer(was_blocked.into());
     Ok(())
+}
+
+/// CLIENT PAUSE timeout [WRITE | ALL]
+fn pause(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    call.at_most(2, args)?;
+    let timeout = args.arg()?;
+    let extent = args.choice(&[("WRITE", Extent::Writes), ("ALL", Extent::All)]);
+    args.finish().or(Err(CommandError::Message(
+        "ERR CLIENT PAUSE mode must be WRITE or ALL",
+    )))?;
+    if let Some(until) = db.millis_deadline(timeout)? {
+        call.server
+            .pause(Purpose::Client, extent.unwrap_or(Extent::All), until);
+    }
+    call.reply_after_fence(db, reply, Reply::ok);
+    Ok(())
+}
+
+/// CLIENT UNPAUSE
+fn unpause(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    call.server.unpause(Purpose::Client);
+    reply.ok();
+    Ok(())
+}
+
+fn switch(setting: &mut bool, mut args: Args, reply: &mut Reply) -> CommandResult {
+    *setting = (args.choice(&[("ON", true), ("OFF", false)])).ok_or(CommandError::Syntax)?;
+    reply.ok();
+    Ok(())
+}
+
+/// CLIENT NO-EVICT <ON | OFF>
+fn no_evict(call: &mut Call, args: Args, reply: &mut Reply) -> CommandResult {
+    switch(&mut call.session.no_evict, args, reply)
+}
+
+/// CLIENT NO-TOUCH <ON | OFF>
+fn no_touch(call: &mut Call, args: Args, reply: &mut Reply) -> CommandResult {
+    switch(&mut call.session.no_touch, args, reply)
 }

@@ -48,15 +48,22 @@ fn get(call: &mut Call, patterns: Args, reply: &mut Reply) -> CommandResult {
 fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     let changes = args.pairs().ok_or(CommandError::Syntax)?;
     let names = changes.clone().map(|(name, _)| name);
-    let mut config = call.config.with_changes(changes).map_err(set_error)?;
+    let is_trusted = (call.config.access.enable_protected_configs).includes(&call.session.client);
+    let mut config = call
+        .config
+        .with_changes(changes, is_trusted)
+        .map_err(set_error)?;
     if config.maxclients > call.config.maxclients {
         check_room(config.maxclients, call.server.shards()).map_err(|cause| {
             let name = b"maxclients";
             set_error(SetError::Refused { name, cause })
         })?;
     }
+    config.enter_dir(call.config).map_err(set_error)?;
     // This comes after all that can fail, since it is not undone.
-    crate::net::reconfigure(call.config, &mut config, names).map_err(set_error)?;
+    crate::net::reconfigure(call.config, &mut config, names)
+        .inspect_err(|_| _ = call.config.enter_dir(&config))
+        .map_err(set_error)?;
     logging::set_level(config.log_level());
     call.server.reconfigure(db, config);
     reply.ok();

@@ -14,7 +14,7 @@ use crate::server::Server;
 
 /// The modules that keep lines of their own in the file. `None` leaves the lines as they are. They
 /// are asked on any thread, perhaps while shards are held, so they may not wait for a shard.
-static SUPPLIERS: &[fn(&Server) -> Option<Lines>] = &[];
+static SUPPLIERS: &[fn(&Server) -> Option<Lines>] = &[crate::acl::config_lines];
 
 pub(super) static COMMANDS: &[Command<Action>] =
     &[

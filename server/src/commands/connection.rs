@@ -1,10 +1,10 @@
 //! Commands that open, test, set up and end a connection, and SHUTDOWN.
 
-use subtle::ConstantTimeEq;
 use tessera_protocol::{IntegerText, Protocol, Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
 
 use super::{Action, Call};
+use crate::acl::{DEFAULT_USER, Denial, Login, Place, Reason};
 use crate::server::REDIS_VERSION;
 
 /// What a client may do at any time.
@@ -101,25 +101,34 @@ fn select(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn auth(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (password, username) = (args.next_back().unwrap_or_default(), args.next());
     args.finish()?;
-    if username.is_none() && call.config.requirepass.is_empty() {
+    if username.is_none() && call.server.access.lacks_password() {
         return Err(CommandError::Message(
             "ERR AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         ));
     }
-    log_in(call, username.unwrap_or(b"default"), password)?;
+    log_in(call, username.unwrap_or(DEFAULT_USER), password)?;
     reply.ok();
     Ok(())
 }
 
 fn log_in(call: &mut Call, username: &[u8], password: &[u8]) -> CommandResult {
-    let expected = &call.config.requirepass;
-    if username != b"default" || !(expected.is_empty() || expected.ct_eq(password).into()) {
+    if !(call.session.login).authenticate(&call.server.access, username, password) {
+        let denial = Denial {
+            reason: Reason::Auth,
+            user: username,
+            object: b"AUTH",
+        };
+        let place = match call.session.last_command.map(|entry| entry.command.handler) {
+            Some(Action::Exec) => Place::Transaction,
+            _ => Place::TopLevel,
+        };
+        denial.report(call.server, call.session, place, call.now());
         return Err(CommandError::Message(
             "WRONGPASS invalid username-password pair or user is disabled.",
         ));
     }
-    call.session.is_authenticated = true;
+    call.session.client.labels.lock().user = Some(username.into());
     Ok(())
 }
 
@@ -164,7 +173,7 @@ fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     if let Some((username, password)) = credentials {
         log_in(call, username, password)?;
     }
-    if !call.session.is_authenticated && !call.config.requirepass.is_empty() {
+    if call.session.login.needs_auth() {
         return Err(CommandError::Message(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
              HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
@@ -193,10 +202,12 @@ fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn reset(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     let session = &mut *call.session;
     session.release();
-    session.client.labels.lock().name.clear();
+    let mut labels = session.client.labels.lock();
+    (labels.name, labels.user) = (Vec::new(), None);
     (session.database, session.protocol) = (0, Protocol::Resp2);
     (session.replies_off, session.replies_to_skip) = (false, session.replies_to_skip.min(1));
-    session.is_authenticated = call.config.requirepass.is_empty();
+    session.login = Login::new(&call.server.access);
+    (session.no_evict, session.no_touch) = (false, false);
     reply.status("RESET");
     Ok(())
 }

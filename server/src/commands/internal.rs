@@ -48,6 +48,20 @@ pub(crate) static CANCEL_WAIT: LazyLock<Entry> = LazyLock::new(|| {
     on_keys(Action::Data(cancel), Reach::Keys)
 });
 
+/// Ends the caller's wait with an error, which follows the keys.
+pub(crate) static REFUSE_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    const KEYS: &[KeySpec] = &[KeySpec::range(1, -2, 1, KeyFlags::RO)];
+    let refuse: Handler = |db, mut args, _| {
+        let error = String::from_utf8_lossy(args.next_back().unwrap_or_default());
+        db.cancel_wait(db.caller().client, Some(&error));
+        Ok(())
+    };
+    Entry::new(
+        Command::new("", -2, Action::Data(refuse)).keys(KEYS),
+        Group::Connection,
+    )
+});
+
 /// Runs the caller's blocked command again. The keys are that command's.
 pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
     let retry: Handler = |db, _, _| {

@@ -1,5 +1,6 @@
 //! The command table, and the commands that concern a connection or the whole server.
 
+mod acl;
 mod client;
 mod command;
 mod config;
@@ -9,6 +10,7 @@ mod function_dump;
 mod help;
 mod info;
 pub(crate) mod internal;
+pub(crate) mod names;
 mod promise;
 mod registry;
 mod scripting;
@@ -16,6 +18,8 @@ mod subscribe;
 mod tracking;
 mod transaction;
 
+pub(crate) use client::describe as describe_client;
+pub(crate) use command::{CATEGORIES, all_entries, categories};
 pub(crate) use config_rewrite::Rewriter;
 pub(crate) use connection::shutdown_at_once;
 pub(crate) use promise::Promise;
@@ -38,6 +42,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Connection, client::COMMANDS),
     (Group::Connection, tracking::COMMANDS),
     (Group::Server, connection::SERVER_COMMANDS),
+    (Group::Server, acl::COMMANDS),
     (Group::Server, command::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::Server, config_rewrite::COMMANDS),
@@ -57,6 +62,15 @@ pub(crate) struct Call<'a> {
 impl Call<'_> {
     pub(crate) fn now(&self) -> Millis {
         self.micros / 1000
+    }
+
+    /// Refuses more arguments than a subcommand takes, where its arity cannot say so.
+    fn at_most(&self, count: usize, args: Args) -> CommandResult {
+        let (container, name) = self.entry.command.name.split_once('|').unwrap_or_default();
+        (args.len() <= count).then_some(()).ok_or_else(|| {
+            let container = container.to_ascii_uppercase();
+            format!("ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP.").into()
+        })
     }
 }
 

@@ -26,6 +26,25 @@ impl Call<'_> {
             is_muted: self.session.was_muted,
         })
     }
+
+    /// Has every core take notice of a change, and answers once they have. A transaction cannot wait.
+    pub(crate) fn reply_after_fence(
+        &mut self,
+        db: &Db,
+        reply: &mut Reply,
+        write: impl FnOnce(&mut Reply) + Send + Sync + 'static,
+    ) {
+        let Some(promise) = self.promise(db) else {
+            self.server.fence(|_| {});
+            return write(reply);
+        };
+        self.server.fence(|server| {
+            promise.keep(server, |reply| {
+                write(reply);
+                Ok(())
+            })
+        });
+    }
 }
 
 impl Promise {

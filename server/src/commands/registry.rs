@@ -171,15 +171,23 @@ impl Registry {
 
     /// The command or subcommand that a request's words name. The arity is not checked.
     #[inline]
-    pub(crate) fn resolve(&self, mut words: Args) -> CommandResult<&Entry> {
-        let name = words.next().unwrap_or_default();
-        let entry = self.get(name).ok_or_else(|| unknown_command(name, words))?;
-        match words.get(0).filter(|_| !entry.subcommands.is_empty()) {
-            None => Ok(entry),
-            Some(name) => entry
-                .subcommand(name)
-                .ok_or_else(|| unknown_subcommand(entry, name)),
-        }
+    pub(crate) fn resolve(&self, words: Args) -> CommandResult<&Entry> {
+        resolve_in(|name| self.get(name), words)
+    }
+}
+
+#[inline]
+pub(super) fn resolve_in<'a>(
+    get: impl FnOnce(&[u8]) -> Option<&'a Entry>,
+    mut words: Args,
+) -> CommandResult<&'a Entry> {
+    let name = words.next().unwrap_or_default();
+    let entry = get(name).ok_or_else(|| unknown_command(name, words))?;
+    match words.get(0).filter(|_| !entry.subcommands.is_empty()) {
+        None => Ok(entry),
+        Some(word) => entry
+            .subcommand(word)
+            .ok_or_else(|| unknown_subcommand(name, word)),
     }
 }
 
@@ -220,10 +228,10 @@ fn unknown_command(name: &[u8], args: Args) -> CommandError {
 }
 
 #[cold]
-fn unknown_subcommand(container: &Entry, name: &[u8]) -> CommandError {
+fn unknown_subcommand(container: &[u8], name: &[u8]) -> CommandError {
     let advice = format!(
         "'. Try {} HELP.",
-        container.command.name.to_ascii_uppercase()
+        String::from_utf8_lossy(container).to_ascii_uppercase()
     );
     CommandError::echoing("ERR unknown subcommand '", excerpt(name, MAX_ECHO), &advice)
 }

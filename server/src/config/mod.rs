@@ -30,7 +30,7 @@ use tessera_shard::{Settings, glob_matches};
 use tracing::level_filters::LevelFilter;
 
 use self::setting::{Change, Setting};
-pub(crate) use self::startup::{Startup, from_command_line};
+pub(crate) use self::startup::{Startup, from_command_line, lines, read_bounded};
 use self::values::Value;
 
 /// One class of `client-output-buffer-limit`. Zero turns a limit off.
@@ -146,6 +146,17 @@ impl Config {
         self.inert.keys().copied()
     }
 
+    /// Moves the process into `dir`, if that is not `old`'s.
+    pub(crate) fn enter_dir(&self, old: &Self) -> Result<(), SetError<'static>> {
+        match self.dir == old.dir {
+            true => Ok(()),
+            false => std::env::set_current_dir(&self.dir).map_err(|error| SetError::Refused {
+                name: b"dir",
+                cause: error.to_string(),
+            }),
+        }
+    }
+
     pub(crate) fn policy_name(&self) -> String {
         String::from_utf8_lossy(&self.keyspace.maxmemory_policy.text()).into_owned()
     }
@@ -188,17 +199,16 @@ impl Config {
     pub(crate) fn with_changes<'a>(
         &self,
         changes: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+        may_change_protected: bool,
     ) -> Result<Self, SetError<'a>> {
         let mut checked: Vec<(&Setting, &str, &[u8])> = Vec::new();
         for (name, value) in changes {
             let (setting, spelling) = table::find(name).ok_or(SetError::Unknown(name))?;
             let cause = match setting.change {
                 Change::Fixed => "can't set immutable config",
-                Change::Protected => "can't set protected config",
-                Change::Live if checked.iter().any(|(_, seen, _)| *seen == spelling) => {
-                    "duplicate parameter"
-                }
-                Change::Live => {
+                Change::Protected if !may_change_protected => "can't set protected config",
+                _ if checked.iter().any(|(_, seen, _)| *seen == spelling) => "duplicate parameter",
+                _ => {
                     checked.push((setting, spelling, value));
                     continue;
                 }

@@ -198,7 +198,7 @@ fn quote(word: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The new file takes the old one's mode, and its owner as far as the process may give it away.
-fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
     // The leading dot keeps it out of a wildcard's matches.
     let temporary = path.with_file_name(format!(".tessera-{:016x}.tmp", fastrand::u64(..)));
     let mut file = (File::options().write(true).create_new(true).mode(0o600)).open(&temporary)?;
@@ -224,7 +224,7 @@ mod tests {
     /// The file after a rewrite that follows these changes, on a server whose `dir` is the root.
     fn rewritten(text: &str, changes: &[(&str, &str)], supplied: &[Lines]) -> String {
         let changes = (changes.iter()).map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-        let mut config = load(text).unwrap().with_changes(changes).unwrap();
+        let mut config = load(text).unwrap().with_changes(changes, false).unwrap();
         config.dir = "/".into();
         let once = config.rewritten(text.as_bytes(), "f", supplied).unwrap();
         assert_eq!(config.rewritten(&once, "f", supplied).unwrap(), once);
@@ -298,7 +298,7 @@ mod tests {
                 })
                 .collect();
             let change = [(&b"requirepass"[..], &password[..])];
-            let changed = config.with_changes(change.into_iter()).unwrap();
+            let changed = config.with_changes(change.into_iter(), false).unwrap();
             let text = changed.rewritten(b"", "f", &[]).unwrap();
             let loaded = load(str::from_utf8(&text).unwrap()).unwrap();
             assert_eq!(loaded.requirepass, password);

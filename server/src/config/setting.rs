@@ -41,7 +41,7 @@ pub(super) type Check = fn(&str, &[u8], &Config) -> Result<String, String>;
 pub(super) enum Change {
     Live,
     Fixed,
-    /// Fixed, because it would let a client choose where the server writes.
+    /// Fixed but for `enable-protected-configs`, because it chooses where the server writes.
     Protected,
 }
 

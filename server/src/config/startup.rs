@@ -146,6 +146,9 @@ impl Config {
             return (self.load_module(values))
                 .map_err(|cause| ConfigError::new(place, format!("loadmodule: {cause}")));
         }
+        if let Some(outcome) = self.access.declare(name, values, depth > 0) {
+            return outcome.map_err(|cause| ConfigError::new(place, cause));
+        }
         let (setting, name) =
             table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
         let text = match (setting.kind, values) {
@@ -176,7 +179,7 @@ impl Config {
 }
 
 /// Each line with its end, which is LF, CRLF or CR.
-pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     text.chunk_by(|byte, next| *byte != b'\n' && (*byte != b'\r' || *next == b'\n'))
 }
@@ -192,7 +195,7 @@ pub(super) fn words_of(line: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
     split_words(line).or(Err("unbalanced quotes"))
 }
 
-pub(super) fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)? as u64 > MAX_FILE_BYTES {
         let limit = MAX_FILE_BYTES >> 20;

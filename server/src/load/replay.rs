@@ -141,6 +141,7 @@ impl<'a> Replay<'a> {
             micros: self.context.now * 1000,
             db: &mut Db::new(&mut self.dataset.shards, &mut self.context),
             entry,
+            user: None,
             caller: self.caller,
             is_out_of_memory: false,
             tally: &mut Default::default(),

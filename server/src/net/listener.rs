@@ -271,7 +271,7 @@ fn admit(
         descriptor: socket.as_raw_fd(),
     };
     let is_exposed =
-        config.protected_mode && config.requirepass.is_empty() && !endpoints.remote.is_local();
+        config.protected_mode && server.access.lacks_password() && !endpoints.remote.is_local();
     let is_full = server.clients.len() >= config.maxclients;
     let refusal = (is_exposed.then_some(PROTECTED)).or(is_full.then_some(FULL));
     if let Some(refusal) = refusal {

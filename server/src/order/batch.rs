@@ -232,6 +232,7 @@ impl Batch {
         recycle(&mut self.input.bytes);
         recycle(&mut self.input.spans);
         recycle(&mut self.input.scripts);
+        self.input.users.clear();
         self.input.claim = Default::default();
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);

@@ -13,6 +13,7 @@ use crate::session::Session;
 
 /// A connection's requests wait while it has this much output that it has not read.
 pub(super) const MAX_UNSENT: usize = 1 << 30;
+const MAX_UNSENT_BEFORE_AUTH: usize = 256 * 1024;
 
 /// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.
 #[derive(Default)]
@@ -92,6 +93,8 @@ pub(super) struct Connection {
     pub(super) is_ready: bool,
     pub(super) is_touched: bool,
     pub(super) activity: Activity,
+    /// Its share of the total for `maxmemory-clients`.
+    pub(super) counted_memory: usize,
 }
 
 impl Connection {
@@ -119,6 +122,7 @@ impl Connection {
             is_ready: false,
             is_touched: false,
             activity,
+            counted_memory: 0,
         }
     }
 
@@ -164,6 +168,14 @@ impl Connection {
         self.session
             .as_ref()
             .is_none_or(|session| session.tracking.is_some())
+    }
+
+    /// Whoever has not logged in cannot make the server keep much.
+    #[inline]
+    pub(super) fn hoards_before_auth(&self) -> bool {
+        self.unsent() > MAX_UNSENT_BEFORE_AUTH
+            && self.sending > 0
+            && (self.session.as_ref()).is_some_and(|session| session.login.needs_auth())
     }
 
     #[inline]

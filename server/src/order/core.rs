@@ -19,8 +19,10 @@ use super::connection::{Connection, Life};
 use super::dispatch::{Dispatcher, Stop};
 use super::links::Leases;
 use super::upkeep::Upkeep;
+use crate::acl::Login;
 use crate::clients::Client;
 use crate::config::Config;
+use crate::gate::Conditions;
 use crate::script::Known;
 use crate::server::Server;
 use crate::session::Session;
@@ -139,10 +141,10 @@ impl<'s> Core<'s> {
     }
 
     pub(crate) fn open(&mut self, client: Arc<Client>) -> Slot {
-        let (id, is_authenticated) = (client.id, self.config.requirepass.is_empty());
+        let (id, login) = (client.id, Login::new(&self.server.access));
         let slot = self
             .connections
-            .insert(Connection::new(Session::new(client, is_authenticated)));
+            .insert(Connection::new(Session::new(client, login)));
         self.slots.insert(id, slot);
         // The news of a kill can arrive before the connection does.
         if self.server.clients.get(id).is_none() {
@@ -250,6 +252,7 @@ impl<'s> Core<'s> {
             .drain(..)
             .for_each(|slot| self.settle(slot, sockets));
         self.touched = touched;
+        self.limit_client_memory();
         self.server.stats.add_tally(self.number, &mut self.tally);
     }
 
@@ -310,6 +313,11 @@ impl<'s> Core<'s> {
     #[inline]
     fn dispatch(&mut self, slot: Slot, input: &[u8]) -> usize {
         self.refresh_config();
+        self.review_login(slot, Life::Dead);
+        if self.connections[slot].life >= Life::Closing {
+            return input.len();
+        }
+        let conditions = self.server.gate.conditions();
         let measure = || self.server.budget.pressure(self.config.keyspace.maxmemory);
         let is_out_of_memory = self
             .batch
@@ -330,7 +338,7 @@ impl<'s> Core<'s> {
             tally: &mut self.tally,
             micros: self.micros,
             is_out_of_memory,
-            conditions: self.server.gate.conditions(),
+            conditions,
             busy: self.server.scripts.busy.kind(),
             scripts: &mut self.scripts,
         };
@@ -343,7 +351,10 @@ impl<'s> Core<'s> {
         match stop {
             Stop::NeedsInput => {}
             Stop::Yields => self.resume(slot),
-            Stop::Held => connection.is_held = true,
+            Stop::Held => {
+                connection.is_held = true;
+                connection.activity.is_paused = conditions.contains(Conditions::WRITES_PAUSED);
+            }
             Stop::MayBlock { op, is_muted } => self.prepare_wait(slot, op, is_muted),
             Stop::Unsubscribes => connection.is_unsubscribing = true,
             Stop::SessionTravels { unsubscribes } => {

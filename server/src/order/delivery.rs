@@ -31,6 +31,7 @@ impl Core<'_> {
                 News::Pushes(pushes) => self.receive_pushes(pushes),
                 News::Notice(client, notice) => self.notify(client, notice),
                 News::GateOpened => self.release_held_connections(),
+                News::Fence(fence) => self.pass(fence),
                 News::Kill(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.end(slot, Life::Dead);
@@ -51,7 +52,8 @@ impl Core<'_> {
             .iter()
             .filter(|(_, connection)| connection.is_held);
         for slot in held.map(|(slot, _)| slot).collect::<Vec<_>>() {
-            self.connections[slot].is_held = false;
+            let connection = &mut self.connections[slot];
+            (connection.is_held, connection.activity.is_paused) = (false, false);
             self.resume(slot);
         }
     }
@@ -77,7 +79,8 @@ impl Core<'_> {
     }
 
     pub(super) fn session_returned(&mut self, session: Box<Session>) {
-        let connection = &mut self.connections[self.slots[&session.client.id]];
+        let slot = self.slots[&session.client.id];
+        let connection = &mut self.connections[slot];
         if session.is_closing {
             connection.advance_to(Life::Closing);
         }
@@ -86,6 +89,7 @@ impl Core<'_> {
         session.end_opting();
         self.batch.add_errands(session);
         self.batch.end_slice(None);
+        self.review_login(slot, Life::Closing);
     }
 
     /// Delivers each slice of a batch whose parts are all back.

@@ -6,7 +6,9 @@ use tessera_shard::{Args, CommandError, CommandResult, Flags, OwnedArgs};
 
 use super::batch::{Batch, Step};
 use super::part::{Op, Scope};
-use crate::commands::{Action, Call, Entry, LocalHandler, internal, registry, shutdown_at_once};
+use crate::commands::{
+    Action, Call, Entry, LocalHandler, internal, names, registry, shutdown_at_once,
+};
 use crate::config::Config;
 use crate::gate::Conditions;
 use crate::script::{Kind, Known};
@@ -66,7 +68,7 @@ impl Dispatcher<'_> {
         for _ in 0..MAX_SLICE_REQUESTS {
             let limits = Limits {
                 max_bulk_len: self.config.keyspace.proto_max_bulk_len,
-                authenticated: !self.needs_auth(),
+                authenticated: !self.session.login.needs_auth(),
             };
             let rest = &input[used..];
             let (len, stop) = match parser.parse(rest, limits, spans) {
@@ -93,26 +95,26 @@ impl Dispatcher<'_> {
     }
 
     #[inline]
-    fn needs_auth(&self) -> bool {
-        !self.session.is_authenticated && !self.config.requirepass.is_empty()
-    }
-
-    #[inline]
     fn request(&mut self, bytes: &[u8], words: &[Span]) -> Option<Stop> {
         let name = words.first()?.of(bytes);
         let repeats = |entry: &&Entry| {
             entry.subcommands.is_empty()
                 && entry.command.words == 1
+                && !names::are_changed()
                 && name.eq_ignore_ascii_case(entry.command.name.as_bytes())
         };
         let found = match self.session.last_command.filter(repeats) {
             Some(entry) => Ok(entry),
-            None => registry().resolve(Args::new(bytes, words)),
+            None if self.session.login.is_exempt() => registry().resolve(Args::new(bytes, words)),
+            None => names::resolve(Args::new(bytes, words)),
         };
         self.session.last_command = found.as_ref().ok().copied();
         let stop = match found {
-            Ok(entry) => match self.admit(entry, words.len()) {
-                Ok(()) if !self.conditions.is_empty() && self.is_held(entry) => {
+            Ok(entry) => match self.admit(entry, bytes, words) {
+                Ok(())
+                    if !self.conditions.is_empty()
+                        && self.is_held(entry, Args::new(bytes, &words[entry.command.words..])) =>
+                {
                     return Some(Stop::Held);
                 }
                 Ok(()) => self.command(entry, bytes, &words[entry.command.words..]),
@@ -132,13 +134,13 @@ impl Dispatcher<'_> {
     }
 
     #[inline]
-    fn admit(&self, entry: &Entry, words: usize) -> CommandResult {
+    fn admit(&self, entry: &Entry, bytes: &[u8], words: &[Span]) -> CommandResult {
         let (flags, transaction) = (entry.command.flags, self.session.transaction.as_ref());
-        if !entry.command.accepts(words) {
+        if !entry.command.accepts(words.len()) {
             return Err(CommandError::WrongArity);
         }
-        if self.needs_auth() && !flags.contains(Flags::NO_AUTH) {
-            return Err(CommandError::Message("NOAUTH Authentication required."));
+        if !self.session.login.is_free() | flags.contains(Flags::ADMIN) {
+            self.authorize(entry, Args::new(bytes, &words[entry.command.words..]))?;
         }
         if transaction.is_some() && flags.contains(Flags::NO_MULTI) {
             return Err(CommandError::Message(
@@ -174,15 +176,6 @@ impl Dispatcher<'_> {
             (Action::Exec, Some(transaction)) => entry.command.flags | transaction.flags,
             _ => entry.command.flags,
         }
-    }
-
-    #[cold]
-    fn is_held(&self, entry: &Entry) -> bool {
-        self.conditions
-            .holds(match (entry.command.handler, &self.session.transaction) {
-                (Action::Exec, Some(transaction)) => transaction.may_write,
-                _ => entry.may_write(),
-            })
     }
 
     /// Answers a command that is not run at all. That also spoils a transaction.
@@ -283,6 +276,12 @@ impl Dispatcher<'_> {
         {
             op.script = self.batch.input.add_script(script);
         }
+        if let (Action::Script(_), Some(user)) =
+            (entry.command.handler, self.session.login.restricted_user())
+            && !scope.has_session()
+        {
+            op.user = self.batch.input.add_user(user);
+        }
         self.batch.add_input(op, bytes, spans)
     }
 
@@ -330,7 +329,8 @@ impl Dispatcher<'_> {
         let needs_session = !transaction
             .commands
             .iter()
-            .all(|queued| is_data(queued.entry));
+            .all(|queued| is_data(queued.entry))
+            || self.denies_any(&transaction);
         let scope = if needs_session {
             Scope::SessionTransaction
         } else {

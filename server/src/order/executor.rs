@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, Context, Db, Outcome, Shard, ShardSet, Topic};
+use tessera_shard::{Args, Caller, Context, Db, Expiring, Outcome, Shard, ShardSet, Topic};
 
 use super::News;
+use super::admission::check_again;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Prefetcher;
 use super::record::UPKEEP;
 use super::station::{Job, Work};
+use crate::acl::User;
 use crate::commands::{Action, Call};
 use crate::script::{self, Form, Surroundings};
 use crate::server::Server;
@@ -119,6 +121,11 @@ impl Executor {
         let (terms, context) = (part.terms, &mut self.context);
         (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
         (context.effects.is_on, context.effects.unit) = (terms.journals, UPKEEP);
+        context.expiring = if terms.is_paused {
+            Expiring::Hide
+        } else {
+            Expiring::Delete
+        };
         let is_upkeep = part.evict > 0 || part.sweep;
         if part.evict > 0 {
             shards[0].evict(context, part.evict);
@@ -287,12 +294,27 @@ impl Run<'_> {
             can_block,
             is_script: false,
             is_tracking: op.is_tracking,
+            no_touch: op.no_touch,
         };
+        let mut user = None;
         reply.protocol = op.protocol;
         if op.scope.has_session() {
             let session = session_of(&mut self.part.sessions, op);
             (caller.database, reply.protocol) = (session.database, session.protocol);
-            caller.is_tracking = session.tracks(op.entry);
+            (caller.is_tracking, caller.no_touch) = (session.tracks(op.entry), session.no_touch);
+            if op.scope == Scope::SessionTransaction && !self.is_aborted {
+                user = session.login.latest_restricted_user(&self.server.access);
+                let now = self.part.terms.micros / 1000;
+                if let Some(user) = user
+                    .as_ref()
+                    .filter(|_| !matches!(command.handler, Action::Exec))
+                    && let Err(error) =
+                        check_again(self.server, session, user, (op.entry, args), now)
+                {
+                    self.errors += 1;
+                    return reply.error(error.text(command.name));
+                }
+            }
         }
         match command.handler {
             Action::CheckWatch => {
@@ -311,7 +333,7 @@ impl Run<'_> {
                 Outcome::Failed => self.errors += 1,
                 Outcome::Blocked { deadline } => self.part.blocked.push((op.client, deadline)),
             },
-            Action::Script(form) => self.script_op(op, form, caller),
+            Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
             Action::Local(handler) | Action::Control(handler) => {
                 self.session_op(op, caller, |call, _, args, reply| {
                     handler(call, args, reply)
@@ -322,12 +344,13 @@ impl Run<'_> {
     }
 
     #[inline(never)]
-    fn script_op(&mut self, op: &Op, form: Form, caller: Caller) {
+    fn script_op(&mut self, op: &Op, form: Form, caller: Caller, user: Option<&User>) {
         let (terms, reply) = (&self.part.terms, &mut self.part.reply);
         let around = Surroundings {
             server: self.server,
             db: &mut self.db,
             entry: op.entry,
+            user: user.or_else(|| self.input.user(op)),
             caller,
             micros: terms.micros,
             is_out_of_memory: terms.is_out_of_memory,

@@ -5,13 +5,16 @@
 //! runs its inbox in order (`executor`), and the parts come back with their replies (`delivery`).
 //! Nothing here touches a socket or a clock, so the simulator drives exactly this code.
 
+mod admission;
 mod batch;
 mod budget;
+mod client_memory;
 mod connection;
 mod core;
 mod delivery;
 mod dispatch;
 mod executor;
+mod fence;
 mod herald;
 mod journal;
 mod links;
@@ -34,6 +37,7 @@ mod waits;
 mod withdrawal;
 
 pub(crate) use budget::Budget;
+pub(crate) use client_memory::ClientMemory;
 pub(crate) use herald::Herald;
 pub(crate) use journal::{Journal, Passage};
 pub(crate) use pushes::Notice;

@@ -8,6 +8,7 @@ use tessera_shard::{Args, ClientId, Effects, Millis, Notification};
 
 use super::News;
 use super::withdrawal::Claim;
+use crate::acl::User;
 use crate::commands::Entry;
 use crate::script::Script;
 use crate::session::Session;
@@ -31,6 +32,8 @@ pub(super) struct Input {
     pub(super) spans: Vec<Span>,
     /// The scripts that dispatch found for the calls.
     pub(super) scripts: Vec<Arc<Script>>,
+    /// The restricted users that call scripts.
+    pub(super) users: Vec<Arc<User>>,
     pub(super) claim: Claim,
 }
 
@@ -54,6 +57,24 @@ impl Input {
             self.scripts.push(script.clone());
         }
         (self.scripts.len() - recent.unwrap_or(0)) as u32
+    }
+
+    /// Returns the number for `Op::user`.
+    pub(super) fn add_user(&mut self, user: &Arc<User>) -> u16 {
+        if !self
+            .users
+            .last()
+            .is_some_and(|last| Arc::ptr_eq(last, user))
+        {
+            self.users.push(user.clone());
+        }
+        u16::try_from(self.users.len())
+            .expect("a batch has a bounded number of steps, each of one user")
+    }
+
+    #[inline]
+    pub(super) fn user(&self, op: &Op) -> Option<&User> {
+        Some(&self.users[usize::from(op.user).checked_sub(1)?])
     }
 
     #[inline]
@@ -95,10 +116,13 @@ pub(super) struct Op {
     pub(super) unit: u32,
     /// Its script's place in the input, counting from 1, or 0 for none.
     pub(super) script: u32,
+    /// The same for the user whose rights bind the script.
+    pub(super) user: u16,
     pub(super) database: u16,
     pub(super) protocol: Protocol,
     pub(super) scope: Scope,
     pub(super) is_tracking: bool,
+    pub(super) no_touch: bool,
 }
 
 impl Op {
@@ -118,10 +142,12 @@ impl Op {
             span_count: 0,
             unit: 0,
             script: 0,
+            user: 0,
             database: session.database,
             protocol: session.protocol,
             scope,
             is_tracking: session.tracks(entry),
+            no_touch: session.no_touch,
         }
     }
 }
@@ -136,6 +162,8 @@ pub(super) struct Terms {
     pub(super) announces: bool,
     pub(super) journals: bool,
     pub(super) micros: i64,
+    /// What has expired is hidden, not deleted.
+    pub(super) is_paused: bool,
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
     pub(super) is_out_of_memory: bool,

@@ -35,7 +35,10 @@ impl Core<'_> {
         let mut batch = std::mem::replace(&mut self.batch, next);
         let pressure =
             pressure.unwrap_or_else(|| server.budget.pressure(self.config.keyspace.maxmemory));
-        let eviction = server.budget.order_eviction(pressure, &mut self.rng);
+        let is_paused = server.is_paused();
+        let eviction = (!is_paused)
+            .then(|| server.budget.order_eviction(pressure, &mut self.rng))
+            .flatten();
         self.upkeep.join(&mut batch, number, eviction);
         batch.swap_input();
         let routed_at = server.sequencer.route(&mut batch, number);
@@ -51,6 +54,7 @@ impl Core<'_> {
             announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
             journals: false,
             micros: self.micros,
+            is_paused,
             headroom: pressure.headroom,
             is_out_of_memory: pressure.is_out_of_memory,
             output_limit: match self.config.client_output_buffer_limit.normal.hard {

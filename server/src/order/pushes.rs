@@ -119,6 +119,7 @@ impl Core<'_> {
             (Notice::Answer(bytes), _) => {
                 connection.is_awaiting = false;
                 self.output(slot).extend_from_slice(&bytes);
+                self.review_login(slot, Life::Closing);
                 return self.resume(slot);
             }
             (Notice::Redirected(_, keys), _) => return self.write_invalidation(slot, keys, true),

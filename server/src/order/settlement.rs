@@ -11,6 +11,7 @@ impl Core<'_> {
     /// Applies the limits to a connection, sends its output, and takes it towards its end.
     pub(super) fn settle(&mut self, slot: Slot, sockets: &mut impl Sockets) {
         self.enforce_limits(slot);
+        self.count_client_memory(slot);
         let connection = &mut self.connections[slot];
         connection.is_touched = false;
         if connection.life >= Life::Dead || connection.output_failed {
@@ -57,7 +58,8 @@ impl Core<'_> {
                 limits.normal
             },
             now,
-        ) {
+        ) || connection.hoards_before_auth()
+        {
             self.drop_for_output(slot);
         } else {
             self.upkeep.must_inspect_connections |= connection.over_soft_limit_since.is_some();
@@ -79,7 +81,7 @@ impl Core<'_> {
     #[cold]
     fn wind_down(&mut self, slot: Slot, sockets: &mut impl Sockets) {
         let connection = &mut self.connections[slot];
-        if connection.activity.is_blocked {
+        if connection.activity.is_blocked || connection.activity.is_paused {
             connection.advance_to(Life::Dead);
         }
         if connection.is_idle() && (connection.needs_input || connection.life == Life::Closing) {

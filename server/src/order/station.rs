@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tessera_shard::{ClientId, Notification, Push, Shard, ShardSet, Wakeup};
 
 use super::executor::Executor;
+use super::fence::Fence;
 use super::part::Part;
 use super::pushes::Notice;
 use super::rendezvous::Rendezvous;
@@ -62,6 +63,7 @@ pub(crate) enum News {
     Kill(ClientId),
     /// A condition of the gate has ended.
     GateOpened,
+    Fence(Fence),
 }
 
 pub(crate) struct Station {

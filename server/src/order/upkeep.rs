@@ -71,6 +71,7 @@ impl Core<'_> {
 
     #[cold]
     fn tick(&mut self, now: Millis) {
+        self.server.end_due_pauses(now);
         self.upkeep.wants_sweep |= !self.upkeep.is_sweeping;
         self.leases.end_unused(&self.server.sequencer, now);
         self.scripts.refresh(&self.server.scripts.cache);
@@ -94,7 +95,9 @@ impl Core<'_> {
                 && connection.may_time_out()
             {
                 timed_out.push(slot);
-            } else if connection.unsent() > 0 {
+            } else if connection.unsent() > 0
+                || (connection.counted_memory > 0) != self.config.access.maxmemory_clients.is_set()
+            {
                 with_output.push(slot);
             }
         }

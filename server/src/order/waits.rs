@@ -5,7 +5,7 @@
 //! exactly one wakeup ends each wait, and no element is lost or given twice.
 
 use tessera_protocol::slot as hash_slot;
-use tessera_shard::{ClientId, Flags, Millis, OwnedArgs, ShardSet, Wakeup, shard_of_slot};
+use tessera_shard::{Args, ClientId, Flags, Millis, OwnedArgs, ShardSet, Wakeup, shard_of_slot};
 
 use super::part::Op;
 use super::{Core, Slot};
@@ -15,8 +15,8 @@ use crate::stats::Counter;
 pub(super) struct Wait {
     op: Op,
     is_muted: bool,
-    /// The command's keys, which route its errands. One shard needs none.
-    keys: OwnedArgs,
+    /// The command's arguments, whose keys route its errands.
+    args: OwnedArgs,
     /// The hash slots that it has leased.
     links: Vec<u16>,
     pub(super) has_blocked: bool,
@@ -24,6 +24,13 @@ pub(super) struct Wait {
     is_cancelled: bool,
     /// The wakeup can arrive before the part does.
     reply: Option<Vec<u8>>,
+}
+
+impl Wait {
+    /// The command, unless its end is already under way.
+    pub(super) fn pending_command(&self) -> Option<(&'static Entry, Args<'_>)> {
+        (!self.is_cancelled && self.reply.is_none()).then(|| (self.op.entry, self.args.args()))
+    }
 }
 
 impl Core<'_> {
@@ -49,7 +56,7 @@ impl Core<'_> {
         self.connections[slot].wait = Some(Box::new(Wait {
             op,
             is_muted,
-            keys: keys.into_iter().collect(),
+            args: args.collect(),
             links,
             has_blocked: false,
             deadline: None,
@@ -83,7 +90,7 @@ impl Core<'_> {
                     self.resume(slot);
                 }
             }
-            (Wakeup::Retry, Some(_)) => self.send_wait_errand(slot, &internal::RETRY_WAIT),
+            (Wakeup::Retry, Some(_)) => self.send_wait_errand(slot, &internal::RETRY_WAIT, None),
             (_, None) => {}
         }
     }
@@ -122,27 +129,37 @@ impl Core<'_> {
     }
 
     pub(super) fn cancel_wait(&mut self, slot: Slot) {
+        self.end_wait(slot, &internal::CANCEL_WAIT, None);
+    }
+
+    pub(super) fn refuse_wait(&mut self, slot: Slot, error: &[u8]) {
+        self.end_wait(slot, &internal::REFUSE_WAIT, Some(error));
+    }
+
+    fn end_wait(&mut self, slot: Slot, entry: &'static Entry, error: Option<&[u8]>) {
         let wait = self.connections[slot]
             .wait
             .as_mut()
             .expect("the connection is blocked");
         if !std::mem::replace(&mut wait.is_cancelled, true) {
-            self.send_wait_errand(slot, &internal::CANCEL_WAIT);
+            self.send_wait_errand(slot, entry, error);
         }
     }
 
-    fn send_wait_errand(&mut self, slot: Slot, entry: &'static Entry) {
+    fn send_wait_errand(&mut self, slot: Slot, entry: &'static Entry, error: Option<&[u8]>) {
         let wait = self.connections[slot]
             .wait
             .as_ref()
             .expect("the connection is blocked");
+        let (args, mut keys) = (wait.args.args(), Vec::new());
+        (wait.op.entry.command).find_keys(args, |index, _| keys.extend(args.get(index)));
         self.batch.add_errand(
             Op {
                 entry,
                 is_tracking: false,
                 ..wait.op
             },
-            &wait.keys,
+            &keys.into_iter().chain(error).collect(),
         );
         self.batch.end_slice(None);
     }

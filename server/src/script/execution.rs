@@ -10,7 +10,8 @@ use super::busy::{Fate, Kind, Slow};
 use super::shebang::ScriptFlags;
 use super::vm::{Host, Invocation, Vm};
 use super::{Form, Naming, Surroundings};
-use crate::commands::{Action, Call, Entry, registry};
+use crate::acl::Login;
+use crate::commands::{Action, Call, Entry, names};
 use crate::session::Session;
 use crate::stats::Counter;
 
@@ -99,7 +100,7 @@ impl<'a, 'd> Execution<'a, 'd> {
     #[inline]
     fn admit(&mut self, words: Args) -> CommandResult<&'static Entry> {
         let refuse = |text| Err(CommandError::Message(text));
-        let Ok(entry) = registry().resolve(words) else {
+        let Ok(entry) = names::resolve(words) else {
             return refuse("ERR Unknown Redis command called from script");
         };
         let (command, flags) = (&entry.command, entry.command.flags);
@@ -108,7 +109,9 @@ impl<'a, 'd> Execution<'a, 'd> {
             return refuse("ERR Wrong number of args calling Redis command from script");
         } else if flags.contains(Flags::NOSCRIPT) {
             return refuse("ERR This Redis command is not allowed from script");
-        } else if self.is_read_only && (writes || entry.has_effects()) {
+        }
+        self.authorize(entry, words)?;
+        if self.is_read_only && (writes || entry.has_effects()) {
             return refuse("ERR Write commands are not allowed from read-only scripts.");
         } else if self.lacks_memory && !self.has_written && flags.contains(Flags::DENYOOM) {
             // A script that has written goes on, since stopping it would leave its work half done.
@@ -127,6 +130,25 @@ impl<'a, 'd> Execution<'a, 'd> {
         }
         self.has_written |= writes;
         Ok(entry)
+    }
+
+    #[inline]
+    fn authorize(&self, entry: &Entry, mut words: Args) -> CommandResult {
+        let around = &self.around;
+        let Some(user) = around.user else {
+            return Ok(());
+        };
+        words.split_off(entry.command.words);
+        user.check(entry, words).map_err(|denial| {
+            denial.report_in_script(
+                around.server,
+                around.caller.client,
+                around.entry,
+                around.micros / 1000,
+            );
+            denial.error("ERR ACL failure in script:")
+        })?;
+        user.check_patterns(entry, words)
     }
 
     #[inline]
@@ -162,7 +184,7 @@ impl<'a, 'd> Execution<'a, 'd> {
         reply: &mut Reply,
     ) -> CommandResult {
         let Surroundings { server, micros, .. } = self.around;
-        let mut session = Session::new(server.scripts.client.clone(), true);
+        let mut session = Session::new(server.scripts.client.clone(), Login::EXEMPT);
         (session.database, session.protocol) = (self.around.caller.database, reply.protocol);
         let mut call = Call {
             server,
@@ -221,6 +243,10 @@ impl Host for Execution<'_, '_> {
             error.write(name, reply, 0);
             self.around.tally.add(Counter::ErrorReplies, 1);
         }
+    }
+
+    fn allows(&self, entry: &Entry, args: Args) -> bool {
+        (self.around.user).is_none_or(|user| user.check(entry, args).is_ok())
     }
 
     fn check(&mut self) -> Result<(), &'static str> {

@@ -27,6 +27,7 @@ pub(crate) use self::engine::drop_flushed;
 use self::execution::Execution;
 pub(crate) use self::functions::{Functions, Library, RestorePolicy};
 use self::vm::Invocation;
+use crate::acl::User;
 use crate::clients::Client;
 use crate::commands::Entry;
 use crate::server::Server;
@@ -53,6 +54,16 @@ impl Scripts {
             client: Client::unconnected(),
         }
     }
+
+    /// Whether what a call names has the flag `no-writes`.
+    pub(crate) fn declares_no_writes(&self, naming: Naming, name: &[u8]) -> bool {
+        let flags = match naming {
+            Naming::Source => shebang::script_flags(name).ok().flatten(),
+            Naming::Digest => self.cache.get(name).and_then(|script| script.flags),
+            Naming::Function => self.functions.get(name).map(|function| function.flags),
+        };
+        flags.is_some_and(|flags| flags.contains(shebang::ScriptFlags::NO_WRITES))
+    }
 }
 
 /// What a call's first argument is.
@@ -75,6 +86,8 @@ pub(crate) struct Surroundings<'a, 'd> {
     pub(crate) server: &'a Server,
     pub(crate) db: &'a mut Db<'d>,
     pub(crate) entry: &'static Entry,
+    /// The caller's user, if there is anything that it may not do.
+    pub(crate) user: Option<&'a User>,
     pub(crate) caller: Caller,
     pub(crate) micros: i64,
     pub(crate) is_out_of_memory: bool,
@@ -191,6 +204,7 @@ mod tests {
                 server: &server,
                 db: &mut Db::new(&mut shards, &mut context),
                 entry: registry().get(b"eval").unwrap(),
+                user: None,
                 caller: Caller::default(),
                 micros: 0,
                 is_out_of_memory: false,

@@ -43,6 +43,8 @@ pub struct Context {
     pub(crate) is_changed: bool,
     /// The running handler has recorded its own effects.
     pub(crate) is_rewritten: bool,
+    /// As in the running command's `Caller`.
+    pub(crate) no_touch: bool,
     /// The client whose command is running.
     pub(crate) writer: Option<ClientId>,
     /// The fields that the change under way concerns, if they are announced.
@@ -50,6 +52,14 @@ pub struct Context {
     /// Changed keys that have waiters.
     pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
     pub(crate) request: Option<Request>,
+}
+
+impl Context {
+    /// The time with which the running command stamps the keys that it uses, if it does.
+    #[inline]
+    pub(crate) fn time_of_use(&self) -> Option<Millis> {
+        (!self.no_touch).then_some(self.now)
+    }
 }
 
 /// Who a command runs for.
@@ -62,6 +72,8 @@ pub struct Caller {
     pub is_script: bool,
     /// It caches the keys that this command reads.
     pub is_tracking: bool,
+    /// Its lookups do not count as uses of the keys.
+    pub no_touch: bool,
 }
 
 /// How a command ended.
@@ -116,6 +128,7 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn set_caller(&mut self, caller: Caller) {
         (self.caller, self.context.writer) = (caller, Some(caller.client));
+        self.context.no_touch = caller.no_touch;
     }
 
     /// The held shard that owns the key.
@@ -262,9 +275,9 @@ impl<'a> Db<'a> {
     /// Reads a key of any type. It counts as a hit or miss, and as a use.
     #[inline]
     pub(crate) fn entry(&mut self, key: &[u8]) -> Option<Entry<'_>> {
-        let (database, now) = (self.caller.database, self.now());
+        let (database, time) = (self.caller.database, self.context.time_of_use());
         let (shard, place) = self.find_counted(key)?;
-        shard.touch(database, place, now);
+        shard.touch(database, place, time);
         Some(shard.tables[usize::from(database)].entry(place))
     }
 

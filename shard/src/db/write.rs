@@ -53,7 +53,7 @@ impl Shard {
         };
         match self.find_to_write(context, database, key) {
             Ok(mut place) => {
-                self.touch(database, place, context.now);
+                self.touch(database, place, context.time_of_use());
                 let table = self.table(database);
                 let old = table.entry(place);
                 let (kind, deadline) = (old.kind(), deadline(old.deadline()));
@@ -193,7 +193,7 @@ impl Db<'_> {
         let Ok(mut place) = shard.find_to_write(context, database, key) else {
             return false;
         };
-        shard.touch(database, place, context.now);
+        shard.touch(database, place, context.time_of_use());
         let event = match deadline {
             Some(deadline) if context.has_come(deadline) => {
                 shard.discard(context, database, place, Event::DEL);
@@ -323,7 +323,7 @@ impl<'w, T: ValueType> Write<'w, T> {
         key: &'w [u8],
         place: Place,
     ) -> CommandResult<Self> {
-        shard.touch(database, place, context.now);
+        shard.touch(database, place, context.time_of_use());
         if shard.table(database).entry(place).kind() != T::KIND {
             return Err(CommandError::WrongType);
         }

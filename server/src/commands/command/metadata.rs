@@ -7,7 +7,7 @@ use crate::commands::Entry;
 
 /// The ACL categories, in the order that Redis lists them.
 #[rustfmt::skip]
-const CATEGORIES: [&str; 27] = [
+pub(crate) const CATEGORIES: [&str; 27] = [
     "keyspace", "read", "write", "set", "sortedset", "list", "hash", "string", "array", "bitmap",
     "hyperloglog", "geo", "stream", "pubsub", "admin", "fast", "slow", "blocking", "dangerous",
     "connection", "transaction", "scripting", "bloom", "cuckoo", "cms", "topk", "tdigest",
@@ -41,7 +41,7 @@ pub(super) fn group_names(group: Group) -> (&'static str, Option<&'static str>) 
     }
 }
 
-pub(super) fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
+pub(crate) fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
     let (flags, declared) = (entry.command.flags, entry.command.categories);
     // A container belongs to no family, and nor does SORT, which names the types that it reads.
     let has_family = entry.subcommands.is_empty()

@@ -11,7 +11,8 @@ use tessera_shard::{
     Args, Command, CommandError, CommandResult, Flags as F, KeyFlags, glob_matches,
 };
 
-use super::{Action, Call, Entry, LocalHandler, registry};
+pub(crate) use self::metadata::{CATEGORIES, categories};
+use super::{Action, Call, Entry, LocalHandler, names, registry};
 
 /// How many names COMMAND INFO and DOCS take. A name's reply can be a thousand times its size.
 const MAX_NAMES: usize = 10_000;
@@ -51,18 +52,18 @@ const fn introspecting(name: &'static str, arity: i32, handler: LocalHandler) ->
 }
 
 /// Every command, container and subcommand.
-fn all_entries() -> impl Iterator<Item = &'static Entry> {
+pub(crate) fn all_entries() -> impl Iterator<Item = &'static Entry> {
     (registry().entries().iter()).flat_map(|entry| std::iter::once(entry).chain(&entry.subcommands))
 }
 
 /// The entry for each name, such as `get` or `config|get`. No names stand for all commands.
 fn named_entries(names: Args) -> CommandResult<Vec<Option<&'static Entry>>> {
     let find = |name: &[u8]| match name.iter().position(|byte| *byte == b'|') {
-        Some(bar) => registry().get(&name[..bar])?.subcommand(&name[bar + 1..]),
-        None => registry().get(name),
+        Some(bar) => names::get(&name[..bar])?.subcommand(&name[bar + 1..]),
+        None => names::get(name),
     };
     match names.len() {
-        0 => Ok(registry().entries().iter().map(Some).collect()),
+        0 => Ok(names::entries().map(Some).collect()),
         1..=MAX_NAMES => Ok(names.map(find).collect()),
         _ => Err(format!("ERR at most {MAX_NAMES} command names may be given").into()),
     }
@@ -90,7 +91,7 @@ fn docs(_: &mut Call, names: Args, reply: &mut Reply) -> CommandResult {
 
 /// COMMAND COUNT
 fn count(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.count(registry().entries().len());
+    reply.count(names::entries().count());
     Ok(())
 }
 
@@ -114,7 +115,7 @@ fn list(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     }
     args.finish()?;
     reply.counted(Aggregate::Array, |reply| {
-        all_entries()
+        (names::entries().flat_map(|entry| std::iter::once(entry).chain(&entry.subcommands)))
             .filter(|entry| (filter.as_ref()).is_none_or(|(test, operand)| test(entry, operand)))
             .inspect(|entry| reply.bulk(entry.command.name))
             .count()
@@ -144,7 +145,7 @@ fn getkeysandflags(_: &mut Call, request: Args, reply: &mut Reply) -> CommandRes
 
 fn keys_of(mut request: Args<'_>) -> CommandResult<Vec<(&[u8], KeyFlags)>> {
     let fail = |text| Err(CommandError::Message(text));
-    let Ok(Entry { command, .. }) = registry().resolve(request) else {
+    let Ok(Entry { command, .. }) = names::resolve(request) else {
         return fail("ERR Invalid command specified");
     };
     if (command.keys.iter()).all(|spec| spec.flags.contains(KeyFlags::NOT_KEY)) {

@@ -9,7 +9,7 @@ pub(super) fn section(report: &mut Report) {
     let (mut blocked, mut watching, mut tracking, mut subscribed) = (0, 0, 0, 0);
     for client in &clients {
         let activity = client.activity.lock();
-        blocked += usize::from(activity.is_blocked);
+        blocked += usize::from(activity.is_blocked || activity.is_paused);
         tracking += usize::from(activity.tracking.is_some());
         subscribed += usize::from(activity.is_subscribed());
         watching += usize::from(activity.watched_keys > 0);

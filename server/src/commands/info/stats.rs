@@ -27,7 +27,7 @@ pub(super) fn section(report: &mut Report) {
         shard.stats.expired_keys_active
     });
     report.sum("evicted_keys", |shard| shard.stats.evicted_keys);
-    report.field("evicted_clients", 0);
+    report.total("evicted_clients", Counter::EvictedClients);
     report.total("evicted_scripts", Counter::EvictedScripts);
     report.sum("keyspace_hits", |shard| shard.stats.keyspace_hits);
     report.sum("keyspace_misses", |shard| shard.stats.keyspace_misses);
@@ -58,6 +58,10 @@ pub(super) fn section(report: &mut Report) {
         Counter::OutputBufferDisconnections,
     );
     report.total("eventloop_cycles", Counter::Turns);
+    report.total("acl_access_denied_auth", Counter::DeniedLogins);
+    report.total("acl_access_denied_cmd", Counter::DeniedCommands);
+    report.total("acl_access_denied_key", Counter::DeniedKeys);
+    report.total("acl_access_denied_channel", Counter::DeniedChannels);
     report.total("tessera_scripts_on_declared_keys", Counter::ConfinedScripts);
     report.total("tessera_scripts_on_all_shards", Counter::UnconfinedScripts);
 }

@@ -17,7 +17,7 @@ mod tests;
 use tessera_shard::{Begin, Find, Flags, Reach};
 
 use self::lexer::{Lexer, Token};
-use crate::commands::registry;
+use crate::commands::names;
 
 /// Looking up a variable takes time in proportion to the source, so longer ones are not tried.
 const MAX_SOURCE: usize = 64 * 1024;
@@ -97,7 +97,7 @@ fn is_confined_command(words: &[Value]) -> bool {
     let [Value::Text(name), ..] = words else {
         return false;
     };
-    let Some(entry) = registry().get(name) else {
+    let Some(entry) = names::get(name) else {
         return false;
     };
     let command = &entry.command;

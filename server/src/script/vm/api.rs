@@ -8,7 +8,7 @@ use tessera_shard::Args;
 
 use super::convert::{push_reply, until_zero, without_final_breaks};
 use super::{Compiled, Scratch, with_visit};
-use crate::commands::registry;
+use crate::commands::names;
 use crate::script::cache::digest;
 use crate::script::functions::{BAD_NAME, Function, is_valid_name};
 use crate::script::shebang::ScriptFlags;
@@ -168,19 +168,20 @@ fn set_repl(stack: Stack) -> c_int {
     }
 }
 
-/// The default user, who is the only one, may run every command.
 fn acl_check_cmd(stack: Stack) -> c_int {
     let checked = with_visit(|visit| {
         gather(stack, visit.scratch)?;
-        let words = Args::new(&visit.scratch.bytes, &visit.scratch.spans);
-        match registry().resolve(words) {
-            Ok(entry) if entry.command.accepts(words.len()) => Ok(()),
+        let mut words = Args::new(&visit.scratch.bytes, &visit.scratch.spans);
+        match names::resolve(words) {
+            Ok(entry) if entry.command.accepts(words.len()) => {
+                words.split_off(entry.command.words);
+                Ok(visit.host.allows(entry, words))
+            }
             Ok(_) => Err("ERR Wrong number of args for redis.acl_check_cmd()"),
             Err(_) => Err("ERR Invalid command passed to redis.acl_check_cmd()"),
         }
     });
-    checked.unwrap_or_else(|text| stack.fail(text));
-    stack.push_boolean(true);
+    stack.push_boolean(checked.unwrap_or_else(|text| stack.fail(text)));
     1
 }
 

@@ -21,6 +21,7 @@ use tessera_shard::{Args, CommandError, CommandResult};
 use super::functions::Function;
 use super::libraries;
 use super::stack::{Stack, native};
+use crate::commands::Entry;
 use crate::server::REDIS_VERSION;
 
 const MAX_MEMORY: usize = 1 << 30;
@@ -45,6 +46,8 @@ const ARGV: c_int = lua_upvalueindex(5);
 pub(super) trait Host {
     /// Runs a command, and writes exactly one reply.
     fn call(&mut self, words: Args, reply: &mut Reply);
+    /// Whether the caller may run a command. `args` follow its name.
+    fn allows(&self, entry: &Entry, args: Args) -> bool;
     /// Called now and then. An error stops the code.
     fn check(&mut self) -> Result<(), &'static str>;
 }
@@ -55,6 +58,10 @@ pub(super) struct Isolated<F>(pub(super) F);
 impl<F: FnMut() -> Result<(), &'static str>> Host for Isolated<F> {
     fn call(&mut self, _: Args, reply: &mut Reply) {
         reply.error("ERR redis.call can only be called inside a script invocation");
+    }
+
+    fn allows(&self, _: &Entry, _: Args) -> bool {
+        false
     }
 
     fn check(&mut self) -> Result<(), &'static str> {

@@ -146,6 +146,7 @@ fn exists(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
 
 /// TOUCH key [key ...]
 fn touch(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
+    db.context.no_touch = false;
     reply.count(keys.filter(|key| db.entry(key).is_some()).count());
     Ok(())
 }

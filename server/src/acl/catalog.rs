@@ -1,0 +1,69 @@
+//! The commands and categories that rules can name. Rules use the names from before `rename-command`.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
+use crate::commands::{CATEGORIES, Entry, all_entries, categories, registry};
+
+/// Commands of Redis that may be missing here. A rule that names one is kept and has no effect, so
+/// that a file written for Redis loads.
+const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
+    arlastitems arlen armget armset arnext arop arring arscan arseek arset asking bgrewriteaof bgsave \
+    cluster config|rewrite debug failover hotkeys lastsave latency lolwut memory|doctor \
+    memory|malloc-stats memory|purge memory|stats migrate module monitor pfdebug pfselftest psync \
+    readonly readwrite replconf replicaof restore-asking role save script|debug slaveof slowlog sync \
+    trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
+const FOREIGN_CATEGORIES: [&str; 3] = ["json", "search", "timeseries"];
+
+/// Each entry's number, by its address.
+static NUMBERS: LazyLock<HashMap<usize, usize>> =
+    LazyLock::new(|| all_entries().map(address).zip(0..).collect());
+
+fn address(entry: &Entry) -> usize {
+    std::ptr::from_ref(entry).addr()
+}
+
+/// How many commands, containers and subcommands there are.
+pub(super) fn len() -> usize {
+    NUMBERS.len()
+}
+
+/// An entry's place among those.
+#[inline]
+pub(super) fn number(entry: &Entry) -> usize {
+    NUMBERS[&address(entry)]
+}
+
+/// The entry for a name such as `get` or `config|get`.
+pub(super) fn find(name: &[u8]) -> Option<&'static Entry> {
+    match memchr::memchr(b'|', name) {
+        Some(bar) => registry().get(&name[..bar])?.subcommand(&name[bar + 1..]),
+        None => registry().get(name),
+    }
+}
+
+/// Whether a name in lower case is one of the foreign commands, or a subcommand of one.
+pub(crate) fn is_foreign(name: &[u8]) -> bool {
+    FOREIGN_COMMANDS.split(' ').any(|known| {
+        (name.strip_prefix(known.as_bytes())).is_some_and(|rest| matches!(rest, [] | [b'|', _, ..]))
+    })
+}
+
+/// The members of a category, which is named in any letter case.
+pub(crate) fn members_of(category: &[u8]) -> Option<&'static [&'static Entry]> {
+    static MEMBERS: LazyLock<Vec<(&str, Vec<&Entry>)>> = LazyLock::new(|| {
+        let members = |name| {
+            let is_member = |entry: &&Entry| categories(entry).any(|own| own == name);
+            (name, all_entries().filter(is_member).collect())
+        };
+        (CATEGORIES
+            .into_iter()
+            .chain(FOREIGN_CATEGORIES)
+            .map(members))
+        .collect()
+    });
+    let (_, members) =
+        (MEMBERS.iter()).find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(category))?;
+    Some(members)
+}

@@ -1,0 +1,164 @@
+//! Whether a user may run a command.
+
+use tessera_protocol::parse_integer;
+use tessera_shard::{Args, CommandError, CommandResult, Flags, Group, Topic};
+
+use super::{Selector, User};
+use crate::commands::Entry;
+
+/// Of several selectors' reasons, the last in this order is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason {
+    Command,
+    Key,
+    Channel,
+    Auth,
+}
+
+/// What a user was refused.
+pub(crate) struct Denial<'a> {
+    pub(crate) reason: Reason,
+    pub(crate) user: &'a [u8],
+    /// The command's name, the key or the channel.
+    pub(crate) object: &'a [u8],
+}
+
+impl Denial<'_> {
+    /// The sentence that names the object, as ACL DRYRUN gives it.
+    pub(crate) fn explanation(&self) -> Vec<u8> {
+        let (verb, noun) = match self.reason {
+            Reason::Key => ("access", "key"),
+            Reason::Channel => ("access", "channel"),
+            Reason::Command | Reason::Auth => ("run", "command"),
+        };
+        let link = format!(" has no permissions to {verb} the '");
+        [
+            b"User ",
+            self.user,
+            link.as_bytes(),
+            self.object,
+            b"' ",
+            noun.as_bytes(),
+        ]
+        .concat()
+    }
+
+    /// `prefix` begins with the error's code.
+    pub(crate) fn error(&self, prefix: &str) -> CommandError {
+        match self.reason {
+            Reason::Key => format!("{prefix} No permissions to access a key").into(),
+            Reason::Channel => format!("{prefix} No permissions to access a channel").into(),
+            _ => CommandError::echoing(&format!("{prefix} "), &self.explanation(), ""),
+        }
+    }
+
+    /// For a command that was allowed when it was queued.
+    pub(crate) fn error_in_exec(&self) -> CommandError {
+        let deed = match self.reason {
+            Reason::Key => "touch the specified keys",
+            Reason::Channel => "access one of the channels used as arguments",
+            Reason::Command | Reason::Auth => "execute the command or subcommand",
+        };
+        format!(
+            "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC \
+             call. This command is no longer allowed for the following reason: no permission to {deed}"
+        )
+        .into()
+    }
+}
+
+/// The channels that a command publishes or subscribes to.
+fn channels<'a>(entry: &Entry, mut args: Args<'a>) -> Option<(Topic, Args<'a>)> {
+    if !entry.command.flags.contains(Flags::PUBSUB) {
+        return None;
+    }
+    match entry.command.name {
+        "publish" | "spublish" => Some((Topic::Channel, args.split_off(1)?)),
+        "subscribe" | "ssubscribe" => Some((Topic::Channel, args)),
+        "psubscribe" => Some((Topic::Pattern, args)),
+        _ => None,
+    }
+}
+
+impl Selector {
+    /// Why it does not allow a command, with the index of the argument.
+    #[inline]
+    fn objection(&self, entry: &Entry, args: Args) -> Option<(Reason, usize)> {
+        if !entry.command.flags.contains(Flags::NO_AUTH) && !self.allows_command(entry, args) {
+            return Some((Reason::Command, 0));
+        }
+        if let Some(index) = self.first_denied_key(entry, args) {
+            return Some((Reason::Key, index));
+        }
+        let (topic, mut names) = channels(entry, args)?;
+        Some((
+            Reason::Channel,
+            names.position(|name| !self.allows_channel(topic, name))?,
+        ))
+    }
+}
+
+impl User {
+    /// `args` follow the command's name, and fit its arity.
+    pub(crate) fn check<'a>(&'a self, entry: &Entry, args: Args<'a>) -> Result<(), Denial<'a>> {
+        let mut worst = (Reason::Command, 0);
+        for selector in &self.selectors {
+            match selector.objection(entry, args) {
+                Some(objection) => worst = worst.max(objection),
+                None => return Ok(()),
+            }
+        }
+        let object = match worst {
+            (Reason::Command, _) => entry.command.name.as_bytes(),
+            (_, index) => args.get(index).unwrap_or_default(),
+        };
+        Err(Denial {
+            reason: worst.0,
+            user: &self.name,
+            object,
+        })
+    }
+
+    /// SORT's BY and GET name keys by the data, so they need the right to read every key. Redis
+    /// checks this when the command runs, not when it is queued.
+    #[inline]
+    pub(crate) fn check_patterns(&self, entry: &Entry, args: Args) -> CommandResult {
+        if entry.group != Group::Generic || !entry.command.name.starts_with("sort") {
+            return Ok(());
+        }
+        let is_enough = |selector: &Selector| {
+            selector.reads_every_key() && selector.objection(entry, args).is_none()
+        };
+        match first_pattern(args, entry.may_write()) {
+            Some(option) if !self.selectors.iter().any(is_enough) => Err(format!(
+                "ERR {option} option of SORT denied due to insufficient ACL permissions."
+            )
+            .into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn may_listen(&self, topic: Topic, name: &[u8]) -> bool {
+        (self.selectors.iter()).any(|selector| selector.allows_channel(topic, name))
+    }
+}
+
+/// SORT's first GET, or BY with a wildcard, unless the handler refuses an option before it.
+fn first_pattern(mut args: Args, may_store: bool) -> Option<&'static str> {
+    args.next();
+    loop {
+        if args.keyword("GET") {
+            return args.next().map(|_| "GET");
+        } else if args.keyword("BY") {
+            if args.next()?.contains(&b'*') {
+                return Some("BY");
+            }
+        } else if args.keyword("LIMIT") {
+            parse_integer(args.next()?).and(parse_integer(args.next()?))?;
+        } else if may_store && args.keyword("STORE") {
+            args.next();
+        } else {
+            args.choice(&[("ASC", ()), ("DESC", ()), ("ALPHA", ())])?;
+        }
+    }
+}
