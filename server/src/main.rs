@@ -13,6 +13,7 @@ mod logging;
 mod net;
 mod order;
 mod pause;
+mod persistence;
 mod process;
 mod reclaimer;
 mod script;
@@ -59,6 +60,7 @@ fn run(mut config: Config) -> io::Result<()> {
     }));
     allocator::tune();
     glommio::early_init();
+    persistence::prepare()?;
     let signals = process::catch_stop_signals()?;
     let cpus = process::place_shards(&config)?;
     let room = process::room_for_clients(cpus.len())?;
@@ -67,11 +69,6 @@ fn run(mut config: Config) -> io::Result<()> {
             "Lowered maxclients to {room}; raise the limit on open files (ulimit -n) for more"
         );
         config.maxclients = room;
-    }
-    for path in config.saved_data() {
-        tracing::warn!(
-            "Ignoring {path:?}: Tessera has no persistence, so it starts empty and leaves that as it is"
-        );
     }
     let listener = Listener::bind(&mut config)?;
     let _pidfile = supervision::Pidfile::write(&config);
@@ -114,13 +111,24 @@ fn run(mut config: Config) -> io::Result<()> {
         net::driver_in_use()
     );
     let places = listener.describe(&server.config());
-    tracing::info!("Ready to accept connections on {places}");
-    supervision::ready();
+    persistence::start(server, move || {
+        tracing::info!("Ready to accept connections on {places}");
+        supervision::ready();
+    })?;
 
-    match listener.run(server, &doors, &[signals.as_fd(), shutdown.as_fd()])? {
-        0 => tracing::info!("Stopping on a signal"),
-        _ => tracing::info!("Stopping on SHUTDOWN"),
+    while listener.run(server, &doors, &[shutdown.as_fd(), signals.as_fd()])? != 0 {
+        let settings = &server.config().persistence;
+        let (name, options) = match signals.read_signal()? {
+            Some(signal) if signal.ssi_signo == libc::SIGINT as u32 => {
+                ("SIGINT", settings.shutdown_on_sigint)
+            }
+            _ => ("SIGTERM", settings.shutdown_on_sigterm),
+        };
+        tracing::info!("Received {name}");
+        persistence::shut_down(server, options, None);
     }
     supervision::stopping();
+    server.persistence.finish()?;
+    tracing::info!("Stopping");
     Ok(())
 }

@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::gate::{Conditions, Gate};
 use crate::order::{Bell, Budget, ClientMemory, Feed, Herald, Journal, News, Sequencer, Station};
 use crate::pause::Pauses;
+use crate::persistence::Persistence;
 use crate::reclaimer::Reclaimer;
 use crate::script::Scripts;
 use crate::stats::Stats;
@@ -39,6 +40,7 @@ pub(crate) struct Server {
     pub(crate) herald: Herald,
     pub(crate) journal: Journal,
     pub(crate) feed: Feed,
+    pub(crate) persistence: Persistence,
     pub(crate) sequencer: Sequencer,
     /// One for each core and its shard.
     pub(crate) stations: Box<[Station]>,
@@ -83,6 +85,7 @@ impl Server {
             herald: Herald::default(),
             journal: Journal::default(),
             feed: Feed::default(),
+            persistence: Persistence::default(),
             stations,
             stop,
         }
@@ -91,6 +94,11 @@ impl Server {
     #[inline]
     pub(crate) fn shards(&self) -> usize {
         self.stations.len()
+    }
+
+    /// How many changes there have been since the start.
+    pub(crate) fn changes(&self) -> u64 {
+        self.stations.iter().map(Station::changes).sum()
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
@@ -114,8 +122,10 @@ impl Server {
         if config.requirepass != self.config().requirepass {
             self.access.require_password(&config.requirepass);
         }
+        let was_appending = self.config().persistence.appendonly;
         *self.config.lock() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
+        self.persistence.reconfigured(self, was_appending);
     }
 
     pub(crate) fn set_conditions(&self, conditions: Conditions, is_on: bool) {

@@ -1,7 +1,7 @@
-//! Commands that open, test, set up and end a connection, and SHUTDOWN.
+//! Commands that open, test, set up and end a connection.
 
 use tessera_protocol::{IntegerText, Protocol, Reply, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F};
 
 use super::{Action, Call};
 use crate::acl::{DEFAULT_USER, Denial, Login, Place, Reason};
@@ -45,23 +45,11 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .doc("", "Closes the connection after the pending replies."),
 ];
 
-pub(super) static SERVER_COMMANDS: &[Command<Action>] = &[
-    Command::new("time", 1, Action::Local(time))
+pub(super) static SERVER_COMMANDS: &[Command<Action>] =
+    &[Command::new("time", 1, Action::Local(time))
         .flags(&[F::LOADING, F::STALE, F::FAST])
         .tips(&["nondeterministic_output"])
-        .doc("", "Tells the server's time."),
-    Command::new("shutdown", -1, Action::Sequenced(shutdown))
-        .flags(&[
-            F::ADMIN,
-            F::NOSCRIPT,
-            F::LOADING,
-            F::STALE,
-            F::NO_MULTI,
-            F::ALLOW_BUSY,
-        ])
-        .reach(Reach::All)
-        .doc("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
-];
+        .doc("", "Tells the server's time.")];
 
 /// PING [message]
 fn ping(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
@@ -225,41 +213,4 @@ fn time(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     reply.bulk(IntegerText::new().format(call.micros / 1_000_000));
     reply.bulk(IntegerText::new().format(call.micros % 1_000_000));
     Ok(())
-}
-
-/// SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]
-fn shutdown(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    shutdown_at_once(call, args, reply)
-}
-
-/// SHUTDOWN, also while a slow script holds shards.
-pub(crate) fn shutdown_at_once(call: &mut Call, mut args: Args, _: &mut Reply) -> CommandResult {
-    const OPTIONS: [(&str, usize); 5] = [
-        ("NOSAVE", 0),
-        ("SAVE", 1),
-        ("NOW", 2),
-        ("FORCE", 3),
-        ("ABORT", 4),
-    ];
-    let mut given = [false; OPTIONS.len()];
-    while let Some(option) = args.choice(&OPTIONS) {
-        given[option] = true;
-    }
-    args.finish()?;
-    let busy = call.server.scripts.busy.kind();
-    match given {
-        [false, false, false, false, true] => {
-            Err(CommandError::Message("ERR No shutdown in progress."))
-        }
-        [.., true] | [true, true, ..] => Err(CommandError::Syntax),
-        [false, ..] if busy.is_some() => busy.map_or(Ok(()), |kind| Err(kind.refusal())),
-        [_, true, _, false, _] => Err(CommandError::Message(
-            "ERR Errors trying to SHUTDOWN. This server cannot save; leave out SAVE or add FORCE.",
-        )),
-        _ => {
-            call.session.is_closing = true;
-            call.server.shut_down();
-            Ok(())
-        }
-    }
 }

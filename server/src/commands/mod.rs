@@ -11,6 +11,7 @@ mod help;
 mod info;
 pub(crate) mod internal;
 pub(crate) mod names;
+mod persistence;
 mod promise;
 mod registry;
 mod scripting;
@@ -21,7 +22,7 @@ mod transaction;
 pub(crate) use client::describe as describe_client;
 pub(crate) use command::{CATEGORIES, all_entries, categories};
 pub(crate) use config_rewrite::Rewriter;
-pub(crate) use connection::shutdown_at_once;
+pub(crate) use persistence::shutdown_at_once;
 pub(crate) use promise::Promise;
 pub(crate) use registry::{Entry, KeyRun, registry};
 use tessera_protocol::Reply;
@@ -45,6 +46,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Server, acl::COMMANDS),
     (Group::Server, command::COMMANDS),
     (Group::Server, config::COMMANDS),
+    (Group::Server, persistence::COMMANDS),
     (Group::Server, config_rewrite::COMMANDS),
     (Group::Server, info::COMMANDS),
 ];

@@ -22,8 +22,6 @@ pub(crate) mod transport;
 mod values;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use tessera_shard::{Settings, glob_matches};
@@ -159,16 +157,6 @@ impl Config {
 
     pub(crate) fn policy_name(&self) -> String {
         String::from_utf8_lossy(&self.keyspace.maxmemory_policy.text()).into_owned()
-    }
-
-    /// The files in `dir` that Redis would load its data from.
-    pub(crate) fn saved_data(&self) -> impl Iterator<Item = PathBuf> {
-        let settings = ["dbfilename", "appenddirname", "appendfilename"];
-        (self
-            .matching(settings.into_iter().map(str::as_bytes))
-            .into_iter())
-        .map(|(_, name)| self.dir.join(OsString::from_vec(name)))
-        .filter(|path| *path != self.dir && path.exists())
     }
 
     /// The names and values that CONFIG GET finds. A name without wildcards keeps its spelling.

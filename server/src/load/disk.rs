@@ -218,7 +218,7 @@ impl Loader<'_> {
     }
 }
 
-fn read_manifest(path: &Path) -> Result<Manifest, LoadError> {
+pub(crate) fn read_manifest(path: &Path) -> Result<Manifest, LoadError> {
     if size_of_file(path)? > MAX_MANIFEST_BYTES {
         return Err(LoadError::at(
             MAX_MANIFEST_BYTES,

@@ -12,7 +12,7 @@ mod tests;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-pub(crate) use disk::{Aof, Found, from_disk};
+pub(crate) use disk::{Aof, from_disk, read_manifest};
 pub(crate) use error::LoadError;
 use parking_lot::Mutex;
 pub(crate) use snapshot::rdb;

@@ -1,0 +1,258 @@
+//! Appends the journal to the current increment of the append-only file, and syncs it.
+//!
+//! A failed write is cut off again and retried. After a failed sync nobody knows what the file
+//! holds, so it is given up, and a rewrite from memory replaces it. Writes are refused meanwhile.
+
+use std::fs::File;
+use std::io::{self, IoSlice, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::Task;
+use crate::config::persistence::{Fsync, Settings};
+use crate::gate::Conditions;
+use crate::order::Passage;
+use crate::process::clock_micros;
+use crate::server::Server;
+
+const RETRY: Duration = Duration::from_millis(100);
+const IDLE: Duration = Duration::from_secs(3600);
+
+/// What the writer does at a cut of the journal, once it has tried to write all before it.
+type Cut = Box<dyn FnOnce(&mut Writer) + Send>;
+
+pub(super) struct Aof {
+    /// Locked during a write, so no core may take it.
+    pub(super) writer: Mutex<Writer>,
+    cuts: (Sender<Cut>, Receiver<Cut>),
+}
+
+impl Default for Aof {
+    fn default() -> Self {
+        Self {
+            writer: Mutex::default(),
+            cuts: crossbeam_channel::unbounded(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    file: Option<Arc<File>>,
+    /// The file's size, and that of the parts before it.
+    len: u64,
+    pub(super) earlier_len: u64,
+    /// The manifest lists the file, after all else that is needed.
+    pub(super) is_listed: bool,
+    needs_sync: bool,
+    stamped_second: i64,
+    unwritten: Vec<Vec<u8>>,
+    /// Why those could not be written.
+    error: Option<String>,
+    /// Why the file is given up.
+    fault: Option<String>,
+    /// Why an earlier file was given up. It stands until a rewrite has replaced that file.
+    pub(super) inherited_fault: Option<String>,
+}
+
+impl Writer {
+    fn failure(&self) -> Option<&String> {
+        (self.error.as_ref().or(self.fault.as_ref())).or(self.inherited_fault.as_ref())
+    }
+
+    /// Whether the listed files hold the whole journal so far.
+    pub(super) fn is_whole(&self) -> bool {
+        self.is_listed && self.failure().is_none()
+    }
+
+    pub(super) fn give_up(&mut self, error: &io::Error) {
+        self.fault = Some(error.to_string());
+    }
+
+    /// Goes on in another file, of this size. What could not be written before is dropped.
+    pub(super) fn switch(&mut self, file: File, len: u64, is_listed: bool) {
+        *self = Self {
+            file: Some(Arc::new(file)),
+            len,
+            earlier_len: self.earlier_len + self.len,
+            is_listed,
+            inherited_fault: self.failure().cloned(),
+            ..Self::default()
+        };
+    }
+
+    fn add(&mut self, commands: Vec<u8>, settings: &Settings) {
+        if settings.aof_timestamp_enabled {
+            let second = clock_micros() / 1_000_000;
+            if std::mem::replace(&mut self.stamped_second, second) != second {
+                self.unwritten
+                    .push(format!("#TS:{second}\r\n").into_bytes());
+            }
+        }
+        self.unwritten.push(commands);
+    }
+
+    fn flush(&mut self) {
+        if let Some(file) = self.file.clone().filter(|_| self.fault.is_none()) {
+            match append(&file, &self.unwritten) {
+                Ok(len) => {
+                    (self.len, self.needs_sync) = (self.len + len, self.needs_sync || len > 0)
+                }
+                Err(error) => {
+                    self.error = Some(error.to_string());
+                    return file
+                        .set_len(self.len)
+                        .unwrap_or_else(|error| self.give_up(&error));
+                }
+            }
+        }
+        self.unwritten.clear();
+        self.error = None;
+    }
+
+    pub(super) fn sync(&mut self) {
+        if let Some(Err(error)) = self.take_unsynced().map(|file| file.sync_data()) {
+            self.give_up(&error);
+        }
+    }
+
+    /// Syncs even if another thread has begun to.
+    pub(super) fn sync_fully(&mut self) {
+        self.needs_sync = true;
+        self.sync();
+    }
+
+    fn take_unsynced(&mut self) -> Option<Arc<File>> {
+        std::mem::take(&mut self.needs_sync).then(|| self.file.clone())?
+    }
+
+    /// Brings the status and the gate up to date.
+    pub(super) fn report(&self, server: &Server) {
+        let mut status = server.persistence.status.lock();
+        status.is_aof_whole = self.is_listed && self.fault.is_none();
+        status.aof_size = self.earlier_len + self.len;
+        status.aof_unwritten = self.unwritten.iter().map(Vec::len).sum();
+        drop(status);
+        let was_failing = server.gate.conditions().contains(Conditions::AOF_FAILED);
+        match self.failure() {
+            Some(cause) if !was_failing => {
+                tracing::warn!("Refusing writes, since the append-only file fails: {cause}");
+                server.gate.aof_error.lock().clone_from(cause);
+            }
+            None if was_failing => tracing::warn!("The append-only file no longer refuses writes"),
+            _ => return,
+        }
+        server.set_conditions(Conditions::AOF_FAILED, !was_failing);
+    }
+}
+
+fn append(mut file: &File, buffers: &[Vec<u8>]) -> io::Result<u64> {
+    let mut slices: Vec<_> = buffers.iter().map(|bytes| IoSlice::new(bytes)).collect();
+    let (mut rest, mut len) = (&mut slices[..], 0);
+    while !rest.is_empty() {
+        match file.write_vectored(rest)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => {
+                IoSlice::advance_slices(&mut rest, written);
+                len += written as u64;
+            }
+        }
+    }
+    Ok(len)
+}
+
+impl Aof {
+    /// Call it right before the journal is cut. The receiver gets what `action` returns.
+    pub(super) fn at_next_cut<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Writer) -> T + Send + 'static,
+    ) -> impl FnOnce() -> T {
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        let cut: Cut = Box::new(move |writer| _ = sender.send(action(writer)));
+        self.cuts.0.send(cut).expect("the receiver is alive");
+        move || receiver.recv().expect("the writer reaches the cut")
+    }
+
+    /// Syncs without holding up the writer.
+    pub(super) fn sync(&self, server: &Server) {
+        let file = self.writer.lock().take_unsynced();
+        if let Some(Err(error)) = file.map(|file| file.sync_data()) {
+            let mut writer = self.writer.lock();
+            writer.give_up(&error);
+            writer.report(server);
+        }
+    }
+
+    /// The data has been replaced behind the journal's back. The listed files keep the old data
+    /// until a rewrite, which this calls for, is done.
+    pub(super) fn outdate(&self, server: &Server) {
+        let mut writer = self.writer.lock();
+        (writer.file, writer.is_listed) = (None, false);
+        writer.report(server);
+    }
+}
+
+fn may_sync(server: &Server, settings: &Settings) -> bool {
+    let is_writing = |task| {
+        server
+            .persistence
+            .tasks(|agenda| agenda.position(task) == Some(0))
+    };
+    !(settings.no_appendfsync_on_rewrite && (is_writing(Task::Save) || is_writing(Task::Rewrite)))
+}
+
+/// The writer's thread. All that gathers during one write goes into the next, with one sync.
+pub(super) fn write(server: &Server) -> ! {
+    let (aof, mut is_stored) = (&server.persistence.aof, true);
+    loop {
+        let passages = server.journal.take(if is_stored { IDLE } else { RETRY });
+        let (settings, mut writer) = (&server.config().persistence, aof.writer.lock());
+        for passage in passages {
+            match passage {
+                Passage::Commands(commands) => writer.add(commands, settings),
+                Passage::Cut => {
+                    writer.flush();
+                    aof.cuts.1.try_recv().expect("a cut has its action")(&mut writer);
+                }
+            }
+        }
+        writer.flush();
+        if settings.appendfsync == Fsync::Always && may_sync(server, settings) {
+            writer.sync();
+        }
+        writer.report(server);
+        is_stored = writer.failure().is_none();
+        server.journal.written(is_stored, &server.stations);
+    }
+}
+
+pub(super) fn sync_every_second(server: &Server) -> ! {
+    let mut spent = Duration::ZERO;
+    loop {
+        std::thread::sleep(Duration::from_secs(1).saturating_sub(spent));
+        let (settings, since) = (&server.config().persistence, std::time::Instant::now());
+        if settings.appendfsync != Fsync::Never && may_sync(server, settings) {
+            server.persistence.aof.sync(server);
+        }
+        spent = since.elapsed();
+    }
+}
+
+/// Closes the file, and turns the journal off.
+pub(super) fn stop(server: &Server) {
+    let done = server.persistence.aof.at_next_cut(|writer| {
+        writer.sync_fully();
+        *writer = Writer::default();
+    });
+    server.cut_journal(false);
+    done();
+}
+
+pub(super) fn stop_if_off(server: &Server) {
+    if !server.config().persistence.appendonly {
+        stop(server);
+    }
+}

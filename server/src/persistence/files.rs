@@ -1,0 +1,90 @@
+//! Replaces a file so that a crash leaves the old one or the new one, whole.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+/// A paced file starts to write back after this many bytes.
+const PACE: u64 = 4 << 20;
+
+/// Adds the file's name to an error.
+pub(super) fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{path:?}: {error}"))
+}
+
+/// Where a file's replacement is written. One name serves every attempt, so crashes leave one file.
+pub(super) fn temporary_for(path: &Path) -> PathBuf {
+    let mut name = OsString::from("temp-");
+    name.push(path.file_name().unwrap_or_default());
+    path.with_file_name(name)
+}
+
+/// Makes the file's name durable.
+pub(super) fn sync_directory_of(path: &Path) -> io::Result<()> {
+    let directory = path.with_file_name(".");
+    (File::open(&directory).and_then(|directory| directory.sync_all())).map_err(about(&directory))
+}
+
+/// A file that is being written. Dropping it removes it.
+pub(super) struct Draft {
+    file: File,
+    path: PathBuf,
+    is_paced: bool,
+    len: u64,
+    paced_len: u64,
+}
+
+impl Draft {
+    /// Pacing spares other writers the stall of one large sync at the end.
+    pub(super) fn create(path: PathBuf, is_paced: bool) -> io::Result<Self> {
+        let file = File::create(&path).map_err(about(&path))?;
+        Ok(Self {
+            file,
+            path,
+            is_paced,
+            len: 0,
+            paced_len: 0,
+        })
+    }
+
+    /// Syncs the file and gives it its name, which `sync_directory_of` makes durable. Returns its size.
+    pub(super) fn rename(self, to: &Path) -> io::Result<u64> {
+        self.file.sync_all().map_err(about(&self.path))?;
+        fs::rename(&self.path, to).map_err(about(to))?;
+        Ok(self.len)
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.file.write(bytes).map_err(about(&self.path))?;
+        self.len += len as u64;
+        if self.is_paced && self.len - self.paced_len >= PACE {
+            let (start, len) = (self.paced_len as i64, (self.len - self.paced_len) as i64);
+            // SAFETY: the call takes no pointers. It is only a hint, and the final sync reports errors.
+            unsafe {
+                libc::sync_file_range(
+                    self.file.as_raw_fd(),
+                    start,
+                    len,
+                    libc::SYNC_FILE_RANGE_WRITE,
+                )
+            };
+            self.paced_len = self.len;
+        }
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // After a rename there is nothing to remove.
+        let _ = fs::remove_file(&self.path);
+    }
+}

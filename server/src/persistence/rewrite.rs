@@ -1,0 +1,227 @@
+//! The parts of the append-only file, and the rewrite that replaces them with a snapshot.
+//!
+//! The manifest always lists files that load to a state that existed. A rewrite begins an increment
+//! at its snapshot's instant and lists it after the old parts, so it may fail at any point. If the
+//! old parts are not whole, the increment is listed only together with the new base.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use super::aof::{Writer, stop};
+use super::files::{Draft, about, sync_directory_of, temporary_for};
+use super::save::Contents;
+use crate::load::manifest::{Manifest, Part};
+use crate::load::{self, read_manifest};
+use crate::order::Snapshot;
+use crate::process::clock_micros;
+use crate::server::Server;
+
+/// Where the parts are.
+#[derive(Clone)]
+pub(super) struct Layout {
+    /// `appendfilename` inside the absolute `appenddirname`.
+    stem: PathBuf,
+}
+
+impl Layout {
+    pub(super) fn claim(server: &Server) -> io::Result<Self> {
+        let settings = &server.config().persistence;
+        let directory = std::path::absolute(&*settings.appenddirname)?;
+        fs::create_dir_all(&directory).map_err(about(&directory))?;
+        let stem = directory.join(&*settings.appendfilename);
+        server.persistence.claims.take(&stem)?;
+        sync_directory_of(&directory)?;
+        Ok(Self { stem })
+    }
+
+    fn with_suffix(&self, suffix: &str) -> PathBuf {
+        let mut path = self.stem.clone();
+        path.as_mut_os_string().push(suffix);
+        path
+    }
+
+    fn path(&self, part: &Part) -> PathBuf {
+        self.stem.with_file_name(&part.name)
+    }
+
+    fn part_after(&self, last: Option<&Part>, kind: &str) -> Part {
+        let sequence = last.map_or(0, |part| part.sequence) + 1;
+        let path = self.with_suffix(&format!(".{sequence}.{kind}"));
+        Part {
+            name: path.file_name().unwrap_or_default().into(),
+            sequence,
+        }
+    }
+
+    fn read(&self) -> io::Result<Manifest> {
+        let path = self.with_suffix(".manifest");
+        if !path.try_exists().map_err(about(&path))? {
+            return Ok(Manifest::default());
+        }
+        read_manifest(&path).map_err(|error| io::Error::other(error.in_file(&path).to_string()))
+    }
+
+    /// `sync` makes it durable.
+    fn put(&self, manifest: &Manifest) -> io::Result<()> {
+        let path = self.with_suffix(".manifest");
+        let mut draft = Draft::create(temporary_for(&path), false)?;
+        draft.write_all(&manifest.to_bytes())?;
+        draft.rename(&path).map(drop)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        sync_directory_of(&self.stem)
+    }
+
+    fn delete_history(&self, manifest: &mut Manifest) -> io::Result<()> {
+        for part in std::mem::take(&mut manifest.history) {
+            remove_if_there(&self.path(&part))?;
+        }
+        Ok(())
+    }
+
+    /// Has the writer go on in a new increment. With `is_listed`, the manifest lists it at once.
+    fn rotate(
+        &self,
+        writer: &mut Writer,
+        mut manifest: Manifest,
+        is_listed: bool,
+    ) -> io::Result<Part> {
+        let part = self.part_after(manifest.increments.last(), "incr.aof");
+        let path = self.path(&part);
+        // A file of this name is left over from a rewrite that was never listed.
+        remove_if_there(&path)?;
+        let file =
+            (File::options().append(true).create_new(true).open(&path)).map_err(about(&path))?;
+        if is_listed {
+            manifest.increments.push(part.clone());
+            self.sync().and_then(|()| self.put(&manifest))?;
+        }
+        writer.switch(file, 0, is_listed);
+        self.sync().inspect_err(|error| writer.give_up(error))?;
+        Ok(part)
+    }
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(about(path)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// Goes on with the files that have just been loaded.
+pub(super) fn resume(
+    server: &Server,
+    load::Aof {
+        mut manifest,
+        sizes,
+    }: load::Aof,
+) -> io::Result<()> {
+    let (layout, total) = (Layout::claim(server)?, sizes.iter().sum());
+    layout.delete_history(&mut manifest)?;
+    remove_if_there(&temporary_for(&layout.stem))?;
+    server.persistence.status.lock().aof_base_size = total;
+    let done = server.persistence.aof.at_next_cut(move |writer| {
+        writer.earlier_len = total;
+        let (Some(last), Some(len)) = (manifest.increments.last(), sizes.last()) else {
+            return layout.rotate(writer, manifest, true).map(drop);
+        };
+        let path = layout.path(last);
+        writer.earlier_len -= len;
+        writer.switch(
+            File::options()
+                .append(true)
+                .open(&path)
+                .map_err(about(&path))?,
+            *len,
+            true,
+        );
+        Ok(())
+    });
+    server.cut_journal(true);
+    done()?;
+    server.persistence.aof.writer.lock().report(server);
+    Ok(())
+}
+
+/// Replaces the append-only file with a snapshot. If `appendonly` is on, the journal follows it.
+pub(super) fn rewrite(server: &Server) -> io::Result<()> {
+    let status = &server.persistence.status;
+    status.lock().rewrites.begin();
+    let outcome = replace_parts(server);
+    let mut status = status.lock();
+    status.rewrites.end(&outcome);
+    (status.keys_done, status.keys_total) = (0, 0);
+    drop(status);
+    match &outcome {
+        Ok(()) => tracing::info!("Background AOF rewrite finished successfully"),
+        Err(error) => tracing::warn!("The append-only file was not rewritten: {error}"),
+    }
+    outcome
+}
+
+fn replace_parts(server: &Server) -> io::Result<()> {
+    let (aof, settings) = (&server.persistence.aof, &server.config().persistence);
+    let layout = Layout::claim(server)?;
+    let mut old = layout.read()?;
+    layout.delete_history(&mut old)?;
+    let mut draft = Draft::create(
+        temporary_for(&layout.stem),
+        settings.aof_rewrite_incremental_fsync,
+    )?;
+    let (mut snapshot, increment) = begin(server, &layout, &old, settings.appendonly)?;
+    Contents::of(&mut snapshot).write(server, &[("aof-base", "1".into())], &mut draft)?;
+    let base = layout.part_after(old.base.as_ref(), "base.rdb");
+    let base_len = draft.rename(&layout.path(&base))?;
+    aof.sync(server);
+    let mut manifest = Manifest {
+        base: Some(base),
+        increments: increment.into_iter().collect(),
+        history: old.parts().cloned().collect(),
+    };
+    layout.sync().and_then(|()| layout.put(&manifest))?;
+    let mut writer = aof.writer.lock();
+    (writer.earlier_len, writer.is_listed) = (base_len, !manifest.increments.is_empty());
+    drop(writer);
+    let synced = layout.sync();
+    let mut writer = aof.writer.lock();
+    match &synced {
+        Err(error) if writer.is_listed => writer.give_up(error),
+        _ => writer.inherited_fault = None,
+    }
+    writer.report(server);
+    drop(writer);
+    let mut status = server.persistence.status.lock();
+    status.aof_base_size = status.aof_size;
+    drop(status);
+    synced?;
+    layout.delete_history(&mut manifest)?;
+    layout.put(&manifest)
+}
+
+/// Fixes the snapshot's instant, and if `is_appending`, begins the increment that follows it.
+fn begin<'s>(
+    server: &'s Server,
+    layout: &Layout,
+    old: &Manifest,
+    is_appending: bool,
+) -> io::Result<(Snapshot<'s>, Option<Part>)> {
+    let (aof, now) = (&server.persistence.aof, || clock_micros() / 1000);
+    if !is_appending {
+        stop(server);
+        return Ok((Snapshot::begin(server, now(), None), None));
+    }
+    // Clients wait for the sync at the cut, so this one leaves it little to do.
+    aof.sync(server);
+    let (layout, old) = (layout.clone(), old.clone());
+    let rotated = aof.at_next_cut(move |writer| {
+        // Only the last increment may have a torn end.
+        writer.sync_fully();
+        let is_listed = writer.is_whole();
+        layout.rotate(writer, old, is_listed)
+    });
+    let snapshot = Snapshot::begin(server, now(), Some(true));
+    Ok((snapshot, Some(rotated()?)))
+}

@@ -1,0 +1,152 @@
+//! Writes snapshots.
+
+use std::io::{self, Write};
+
+use tessera_shard::{Checksum, Chunk, Context, Db, Outline, Shard};
+
+use super::files::{Draft, sync_directory_of, temporary_for};
+use super::start::install;
+use crate::load;
+use crate::order::Snapshot;
+use crate::process::clock_micros;
+use crate::server::{REDIS_VERSION, Server};
+
+/// All that a snapshot's file is made of.
+pub(super) struct Contents<'a> {
+    outline: Outline,
+    libraries: Vec<Box<[u8]>>,
+    chunks: &'a mut dyn Iterator<Item = Chunk>,
+}
+
+impl<'a> Contents<'a> {
+    pub(super) fn of(snapshot: &'a mut Snapshot) -> Self {
+        snapshot.wait_for_outline();
+        Self {
+            outline: snapshot.outline.clone(),
+            libraries: std::mem::take(&mut snapshot.libraries),
+            chunks: snapshot,
+        }
+    }
+
+    pub(super) fn write(
+        self,
+        server: &Server,
+        fields: &[(&str, String)],
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let persistence = &server.persistence;
+        let usual = [
+            ("redis-ver", REDIS_VERSION.into()),
+            ("redis-bits", usize::BITS.to_string()),
+            ("ctime", (clock_micros() / 1_000_000).to_string()),
+            ("used-mem", server.budget.used().to_string()),
+        ];
+        let (mut checksum, mut keys_done) = (Checksum::default(), 0);
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            out.write_all(bytes)
+        };
+        put(&self
+            .outline
+            .header(&[&usual, fields].concat(), &self.libraries))?;
+        let keys_total = self.outline.keys();
+        for chunk in self.chunks {
+            persistence.check_interruption()?;
+            put(&chunk.bytes)?;
+            keys_done += chunk.keys;
+            let mut status = persistence.status.lock();
+            (status.keys_done, status.keys_total) = (keys_done, keys_total);
+        }
+        put(&Outline::END)?;
+        let is_checked = server.config().persistence.rdbchecksum;
+        out.write_all(&(checksum.value() * u64::from(is_checked)).to_le_bytes())
+    }
+}
+
+/// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.
+pub(crate) fn save(server: &Server, has_begun: impl FnOnce()) -> io::Result<()> {
+    let mut snapshot = Snapshot::begin(server, clock_micros() / 1000, None);
+    has_begun();
+    store(server, Contents::of(&mut snapshot))
+}
+
+/// Saves shards that are all held, with a thread for each.
+pub(super) fn save_held(server: &Server, db: &mut Db) -> io::Result<()> {
+    let (now, mut outline) = (db.now(), Outline::default());
+    for shard in db.shards() {
+        outline.merge(&shard.begin_snapshot(now));
+    }
+    let (sender, receiver) = crossbeam_channel::bounded(16);
+    std::thread::scope(|scope| {
+        for shard in db.shards() {
+            let sender = sender.clone();
+            scope.spawn(move || walk(shard, |chunk| sender.send(chunk).is_ok()));
+        }
+        drop(sender);
+        let libraries = server.scripts.functions.sources();
+        store(
+            server,
+            Contents {
+                outline,
+                libraries,
+                chunks: &mut receiver.into_iter(),
+            },
+        )
+    })
+}
+
+/// Takes all of a snapshot's steps. `send` tells whether more chunks are wanted.
+fn walk(shard: &mut Shard, send: impl Fn(Chunk) -> bool) {
+    let (mut context, mut is_wanted) = (Context::default(), true);
+    while !shard.continue_snapshot(&mut context, |chunk| is_wanted = send(chunk)) {
+        if !is_wanted {
+            shard.abandon_snapshot();
+        }
+    }
+}
+
+fn store(server: &Server, contents: Contents) -> io::Result<()> {
+    let (persistence, settings) = (&server.persistence, &server.config().persistence);
+    let (changes, keys) = (contents.outline.changes, contents.outline.keys());
+    persistence.status.lock().saves.begin();
+    let path = std::path::absolute(&*settings.dbfilename);
+    let outcome = path.and_then(|path| {
+        persistence.claims.take(&path)?;
+        let mut draft = Draft::create(temporary_for(&path), settings.rdb_save_incremental_fsync)?;
+        contents.write(server, &[("aof-base", "0".into())], &mut draft)?;
+        draft.rename(&path)?;
+        sync_directory_of(&path)
+    });
+    let mut status = persistence.status.lock();
+    status.saves.end(&outcome);
+    (status.keys_done, status.keys_total) = (0, 0);
+    if outcome.is_ok() {
+        (status.saved_at, status.changes_saved) = (clock_micros() / 1000, changes);
+    }
+    drop(status);
+    persistence.review_gate(server);
+    match &outcome {
+        Ok(()) => tracing::info!("DB saved on disk: {keys} keys"),
+        Err(error) => tracing::warn!("The snapshot was not saved: {error}"),
+    }
+    outcome
+}
+
+/// Saves, if asked to, and loads the file in the place of the data, while every command waits.
+pub(crate) fn reload(server: &Server, should_save: bool) -> io::Result<()> {
+    server.with_all_shards(|db| {
+        if should_save {
+            save_held(server, db)?;
+        }
+        let mut config = (*server.config()).clone();
+        config.persistence.appendonly = false;
+        let found = load::from_disk(server, &config, &server.persistence.progress)
+            .map_err(|error| io::Error::other(error.to_string()))?
+            .ok_or(io::ErrorKind::NotFound)?;
+        install(server, db, found.dataset)?;
+        if !should_save {
+            server.persistence.aof.outdate(server);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,80 @@
+//! Ends the process, once what is to be kept is on the disk.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_shard::CommandError;
+
+use super::save::save_held;
+use super::{Task, rewrite};
+use crate::commands::Promise;
+use crate::config::persistence::ShutdownOptions as Options;
+use crate::gate::Conditions;
+use crate::server::Server;
+
+/// Returns at once. If the server cannot stop, it goes on, and the promise is kept with an error.
+pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promise>) {
+    // A half-loaded server has nothing that the files lack.
+    if server.gate.conditions().contains(Conditions::LOADING) {
+        return server.shut_down();
+    }
+    // A slow script may hold a shard that the task under way waits for.
+    if options.contains(Options::NOSAVE) && server.scripts.busy.kind().is_some() {
+        return server.shut_down();
+    }
+    server.persistence.is_interrupted.store(true, Relaxed);
+    let work = move |server: &Server| {
+        server.persistence.is_interrupted.store(false, Relaxed);
+        let Err(error) = try_to_stop(server, options);
+        tracing::warn!("Not stopping, since data would be lost: {error}");
+        if let Some(promise) = promise {
+            let error = CommandError::Message("ERR Errors trying to SHUTDOWN. Check logs.");
+            promise.keep(server, |_| Err(error));
+        }
+    };
+    server
+        .persistence
+        .plan(|agenda| agenda.add(Task::Other, work));
+}
+
+fn try_to_stop(server: &Server, options: Options) -> io::Result<std::convert::Infallible> {
+    let settings = &server.config().persistence;
+    let check = |outcome: io::Result<()>| match options.contains(Options::FORCE) {
+        true => Ok(()),
+        false => outcome,
+    };
+    if settings.appendonly && !server.persistence.status.lock().is_aof_whole {
+        check(rewrite(server))?;
+    }
+    let has_points = !settings.save.points.is_empty() && !options.contains(Options::NOSAVE);
+    if !has_points && !options.contains(Options::SAVE) {
+        stop(server);
+    }
+    // The shards stay held to the end, so no write is acknowledged that the snapshot lacks.
+    server.with_all_shards(|db| {
+        tracing::info!("Saving the final RDB snapshot before exiting");
+        check(save_held(server, db))?;
+        stop(server)
+    })
+}
+
+fn stop(server: &Server) -> ! {
+    server.shut_down();
+    loop {
+        std::thread::park();
+    }
+}
+
+impl super::Persistence {
+    /// The last thing that the process does. It leaves the append-only file whole and synced.
+    pub(crate) fn finish(&self) -> io::Result<()> {
+        // The lock is never given back, so nothing more is written or acknowledged.
+        let writer = parking_lot::MutexGuard::leak(self.aof.writer.lock());
+        writer.sync_fully();
+        self.status
+            .lock()
+            .fatal
+            .take()
+            .map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+    }
+}
