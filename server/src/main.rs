@@ -5,6 +5,8 @@ mod allocator;
 mod clients;
 mod commands;
 mod config;
+#[cfg(test)]
+mod effect_tests;
 mod gate;
 #[cfg(test)]
 mod generated_docs;
