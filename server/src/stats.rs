@@ -27,6 +27,7 @@ pub(crate) enum Counter {
     DeniedCommands,
     DeniedKeys,
     DeniedChannels,
+    DeniedCertificates,
     Turns,
 }
 

@@ -13,6 +13,8 @@ pub(crate) enum Reason {
     Key,
     Channel,
     Auth,
+    /// A client certificate names no user that is on.
+    Certificate,
 }
 
 /// What a user was refused.
@@ -29,7 +31,7 @@ impl Denial<'_> {
         let (verb, noun) = match self.reason {
             Reason::Key => ("access", "key"),
             Reason::Channel => ("access", "channel"),
-            Reason::Command | Reason::Auth => ("run", "command"),
+            Reason::Command | Reason::Auth | Reason::Certificate => ("run", "command"),
         };
         let link = format!(" has no permissions to {verb} the '");
         [
@@ -57,7 +59,9 @@ impl Denial<'_> {
         let deed = match self.reason {
             Reason::Key => "touch the specified keys",
             Reason::Channel => "access one of the channels used as arguments",
-            Reason::Command | Reason::Auth => "execute the command or subcommand",
+            Reason::Command | Reason::Auth | Reason::Certificate => {
+                "execute the command or subcommand"
+            }
         };
         format!(
             "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC \

@@ -88,6 +88,7 @@ impl Record {
             Reason::Key => "key",
             Reason::Channel => "channel",
             Reason::Auth => "auth",
+            Reason::Certificate => "tls-cert",
         };
         let context = match self.case.place {
             Place::TopLevel => "toplevel",
@@ -162,6 +163,7 @@ impl Denial<'_> {
             Reason::Key => Counter::DeniedKeys,
             Reason::Channel => Counter::DeniedChannels,
             Reason::Auth => Counter::DeniedLogins,
+            Reason::Certificate => Counter::DeniedCertificates,
         };
         server.stats.add(0, counter, 1);
         let shorten = |text: &[u8]| text[..text.len().min(MAX_TEXT)].into();

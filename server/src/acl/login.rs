@@ -50,7 +50,19 @@ impl Login {
     /// Tells whether the user is on and has this password. If not, nothing changes.
     pub(crate) fn authenticate(&mut self, access: &Access, name: &[u8], password: &[u8]) -> bool {
         // A long password takes a while to hash, so that happens outside the lock.
-        let Some(user) = access.user(name).filter(|user| user.accepts(password)) else {
+        self.log_in(
+            access,
+            access.user(name).filter(|user| user.accepts(password)),
+        )
+    }
+
+    /// The same for a user that a client certificate vouches for.
+    pub(crate) fn certify(&mut self, access: &Access, name: &[u8]) -> bool {
+        self.log_in(access, access.user(name).filter(|user| user.is_enabled))
+    }
+
+    fn log_in(&mut self, access: &Access, user: Option<Arc<User>>) -> bool {
+        let Some(user) = user else {
             return false;
         };
         self.is_authenticated = true;

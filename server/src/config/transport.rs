@@ -23,6 +23,18 @@ pub(crate) enum ClientAuth {
     Optional,
 }
 
+/// The part of a client's certificate that names its user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CertificateUser {
+    CommonName,
+    Off,
+}
+
+worded_value!(CertificateUser, CERTIFICATE_USERS, [
+    "CN" => CertificateUser::CommonName,
+    "off" => CertificateUser::Off,
+]);
+
 worded_value!(IoDriver, IO_DRIVERS, [
     "auto" => IoDriver::Auto,
     "io_uring" => IoDriver::IoUring,
@@ -67,6 +79,7 @@ pub(crate) struct Settings {
     pub(crate) tls_ca_cert_file: Vec<u8>,
     pub(crate) tls_ca_cert_dir: Vec<u8>,
     pub(crate) tls_auth_clients: ClientAuth,
+    pub(crate) tls_auth_clients_user: CertificateUser,
     pub(crate) tls_protocols: Vec<u8>,
     pub(crate) tls_ciphers: Vec<u8>,
     pub(crate) tls_ciphersuites: Vec<u8>,
@@ -95,6 +108,7 @@ impl Default for Settings {
             tls_ca_cert_file: Vec::new(),
             tls_ca_cert_dir: Vec::new(),
             tls_auth_clients: ClientAuth::Yes,
+            tls_auth_clients_user: CertificateUser::Off,
             tls_protocols: Vec::new(),
             tls_ciphers: Vec::new(),
             tls_ciphersuites: Vec::new(),
@@ -136,7 +150,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("tls-ca-cert-dir", PATH, transport.tls_ca_cert_dir, "A directory of further authorities, prepared by `openssl rehash`."),
     field!("tls-auth-clients", Choice(CLIENT_AUTH), transport.tls_auth_clients,
         "Whether clients need a certificate. With `optional`, one that is shown must be valid."),
-    only("tls-auth-clients-user", Choice(&["CN", "off"]), "off", "A certificate does not choose the user"),
+    field!("tls-auth-clients-user", Choice(CERTIFICATE_USERS), transport.tls_auth_clients_user,
+        "With `CN`, a client is logged in as the user that has its certificate's common name."),
     field!("tls-protocols", Words("version ..."), transport.tls_protocols, "`TLSv1.2`, `TLSv1.3`, or by default both."),
     field!("tls-ciphers", Text("list"), transport.tls_ciphers, "The ciphers of TLS 1.2, in OpenSSL's notation."),
     field!("tls-ciphersuites", Text("list"), transport.tls_ciphersuites, "The cipher suites of TLS 1.3, separated by colons."),

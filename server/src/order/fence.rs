@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::connection::Life;
 use super::{Core, News, Slot};
-use crate::acl::Place;
+use crate::acl::{Denial, Place, Reason};
+use crate::config::transport::CertificateUser;
 use crate::server::Server;
 
 type Sequel = Box<dyn FnOnce(&Server) + Send + Sync>;
@@ -39,6 +40,27 @@ impl Core<'_> {
         (self.due.iter()).for_each(|shard| self.server.stations[shard].wake());
         if let Some(sequel) = Arc::into_inner(fence.0) {
             sequel(self.server);
+        }
+    }
+
+    /// Logs a new connection in as the user that its certificate names, if the settings say so.
+    pub(crate) fn certify(&mut self, slot: Slot, user: &[u8]) {
+        let (server, now) = (self.server, self.now());
+        let session = self.connections[slot].session.as_mut();
+        let Some(session) = session
+            .filter(|_| self.config.transport.tls_auth_clients_user == CertificateUser::CommonName)
+        else {
+            return;
+        };
+        if session.login.certify(&server.access, user) {
+            session.client.labels.lock().user = Some(user.into());
+        } else {
+            let denial = Denial {
+                reason: Reason::Certificate,
+                user,
+                object: b"",
+            };
+            denial.report(server, session, Place::TopLevel, now);
         }
     }
 

@@ -184,6 +184,22 @@ def test_client_certificates_are_checked(server, pki, tmp_path):
     assert server.accepts(None) and server.accepts("forged")
 
 
+def test_a_certificate_can_name_the_user(server):
+    def who(name):
+        with server.connect(server.context(name)) as stream:
+            stream.sendall(b"ACL WHOAMI\r\n")
+            return stream.recv(100).split()[1]
+
+    server.admin.execute_command("ACL SETUSER client on >secret +@all")
+    server.admin.execute_command("ACL SETUSER bare off nopass +@all")
+    assert who("client") == b"default"
+    server.set(auth_clients_user="CN")
+    assert [who(name) for name in ["client", "bare", "chained"]] == [b"client", *[b"default"] * 2]
+    denials = [(entry["reason"], entry["username"]) for entry in server.admin.acl_log()]
+    assert denials == [("tls-cert", "chained"), ("tls-cert", "bare")]
+    assert server.admin.info("stats")["acl_access_denied_tls_cert"] == 2
+
+
 def test_reloading(server, pki, tmp_path):
     def subject():
         with server.connect() as stream:

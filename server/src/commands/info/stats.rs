@@ -62,6 +62,7 @@ pub(super) fn section(report: &mut Report) {
     report.total("acl_access_denied_cmd", Counter::DeniedCommands);
     report.total("acl_access_denied_key", Counter::DeniedKeys);
     report.total("acl_access_denied_channel", Counter::DeniedChannels);
+    report.total("acl_access_denied_tls_cert", Counter::DeniedCertificates);
     report.total("tessera_scripts_on_declared_keys", Counter::ConfinedScripts);
     report.total("tessera_scripts_on_all_shards", Counter::UnconfinedScripts);
 }

@@ -55,6 +55,12 @@ pub(super) fn public_key(der: &[u8]) -> Result<SubjectPublicKeyInfoDer<'static>,
     key_of(&Certificate::from_der(der).map_err(malformed)?)
 }
 
+pub(super) fn common_name(der: &[u8]) -> Option<String> {
+    let certificate = Certificate::from_der(der).ok()?;
+    let name = certificate.tbs_certificate().subject().common_name();
+    Some(name.ok()??.value().into())
+}
+
 fn may_sign(body: &TbsCertificate) -> der::Result<bool> {
     Ok(match body.get_extension::<BasicConstraints>()? {
         Some((_, constraints)) => constraints.ca,

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, Write};
 use rustls::ServerConnection;
 use tessera_shard::Millis;
 
+use super::trust::common_name;
 use crate::config::Config;
 use crate::net::Address;
 use crate::net::driver::Driver;
@@ -93,7 +94,7 @@ impl Tunnel {
     }
 
     /// Tells whether the handshake has finished just now.
-    pub(in crate::net) fn finish_handshake(&mut self, _core: &mut Core) -> bool {
+    pub(in crate::net) fn finish_handshake(&mut self, core: &mut Core) -> bool {
         if self.phase != Phase::Handshake || self.tls.is_handshaking() {
             return false;
         }
@@ -101,6 +102,10 @@ impl Tunnel {
         if let Some(refusal) = self.refusal {
             let _ = self.tls.writer().write(refusal.as_bytes());
             self.fault = Some(io::Error::other("protected mode is on"));
+        } else if let Some([certificate, ..]) = self.tls.peer_certificates()
+            && let Some(name) = common_name(certificate)
+        {
+            core.certify(self.slot, name.as_bytes());
         }
         true
     }
