@@ -20,7 +20,7 @@ pub(crate) struct Fence(Arc<Sequel>);
 impl Server {
     /// Runs `sequel` on the last core to pass.
     pub(crate) fn fence(&self, sequel: impl FnOnce(&Server) + Send + Sync + 'static) {
-        let shares = vec![Arc::new(Box::new(sequel) as Sequel); self.shards()];
+        let shares = std::iter::repeat_n(Arc::new(Box::new(sequel) as Sequel), self.shards());
         for (station, share) in self.stations.iter().zip(shares) {
             station.tell(News::Fence(Fence(share)));
         }
