@@ -128,6 +128,8 @@ impl<'a> Replay<'a> {
             _ => self.run_server_command(command.name, args)?,
         }
         match self.reply.bytes.strip_prefix(b"-") {
+            // RedisBloom records an item that it refuses.
+            Some(b"ERR non scaling filter is full\r\n") => Ok(()),
             Some(error) => Err(CommandError::Composed(error.trim_ascii_end().into())),
             None => Ok(()),
         }

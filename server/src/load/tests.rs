@@ -419,6 +419,7 @@ fn nothing_expires_during_a_replay() {
 #[test]
 fn what_peers_record_and_clients_may_not_send_is_replayed() {
     let lines = "XADD s 1 a b;XADD s 2 a b;XADD s 3 a b;XTRIM s MAXLEN = 1 LIMIT 1;\
+        BF.RESERVE bf 0.01 1 NONSCALING;BF.ADD bf a;BF.ADD bf b;\
         XADD s IDMP p m 4 a b;RPUSH l 1 '';SORT l STORE sorted;\
         HSET h f 1;HPEXPIREAT h 9223372036854775807 FIELDS 1 f";
     let (mut dataset, _) = replay(&commands(lines)).unwrap();
