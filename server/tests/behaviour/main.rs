@@ -11,6 +11,7 @@ mod consumer_groups;
 mod containers;
 mod harness;
 mod listening;
+mod loading;
 mod messaging;
 mod ordering;
 mod process;

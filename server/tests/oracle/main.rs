@@ -8,6 +8,7 @@ mod support;
 mod differential;
 mod effects;
 mod keyspace;
+mod loading;
 mod metadata;
 mod payloads;
 mod transcripts;

@@ -1,0 +1,177 @@
+//! Starting from files that Redis and Valkey wrote, whole, torn and damaged.
+
+use std::fs;
+use std::path::Path;
+
+use tessera_protocol::Frame;
+
+use crate::support::client::{Client, request};
+use crate::support::folder::Folder;
+use crate::support::server::{Program, Server};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/peers");
+const TESSERA: Program = Program::Tessera { shards: 3 };
+const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];
+const MANIFEST: &str = "appendonlydir/appendonly.aof.manifest";
+const BASE: &str = "appendonlydir/appendonly.aof.2.base.rdb";
+const INCREMENT: &str = "appendonlydir/appendonly.aof.2.incr.aof";
+
+const READS: &str = "DBSIZE;MGET text 7 70000 aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa lasting;\
+    PEXPIRETIME lasting;LRANGE list 0 -1;SORT integers;SORT moved ALPHA;SORT large-set;\
+    ZRANGE zset 0 -1 WITHSCORES;ZRANGE large-zset 0 -1 WITHSCORES;HGETALL hash;\
+    HMGET large-hash a b c d e;HMGET timed a b c;HPEXPIRETIME timed FIELDS 3 a b c;\
+    HPEXPIRETIME large-timed FIELDS 2 a e;PFCOUNT visitors;XRANGE stream - +;XPENDING stream g;\
+    XGROUP CREATECONSUMER stream g idle;XREADGROUP GROUP g e STREAMS stream >;XLEN empty;\
+    XLEN produced;FUNCTION LIST WITHCODE;FCALL two 0;SELECT 15;GET far;SELECT 0";
+
+fn written_by(peer: &str) -> Folder {
+    Folder::copy_of(&Path::new(FIXTURES).join(peer))
+}
+
+fn contents(client: &mut Client) -> Vec<(&'static str, Frame)> {
+    READS
+        .split(';')
+        .zip(client.pipeline(READS.split(';')))
+        .collect()
+}
+
+/// The contents after the commands that the peer ran.
+fn expected_of(peer: &str) -> Vec<(&'static str, Frame)> {
+    let server = Server::tessera(1, &[]);
+    let mut client = server.connect();
+    let lines = fs::read_to_string(Path::new(FIXTURES).join("commands.txt")).unwrap();
+    for line in lines
+        .lines()
+        .filter(|line| !line.starts_with('#') && *line != "BGREWRITEAOF")
+    {
+        let (peers, command) = line.split_once(": ").unwrap_or((peer, line));
+        if peers.split(' ').any(|start| peer.starts_with(start)) {
+            assert!(!matches!(client.run(command), Frame::Error(_)), "{command}");
+        }
+    }
+    contents(&mut client)
+}
+
+#[test]
+fn the_files_of_each_peer_load() {
+    for peer in ["redis-6.2", "redis-7.4", "redis-8.8", "valkey-9.1"] {
+        let (folder, expected) = (written_by(peer), expected_of(peer));
+        assert_eq!(
+            contents(&mut folder.start(TESSERA, &[]).1),
+            expected,
+            "{peer}"
+        );
+        fs::remove_file(folder.path().join("dump.rdb")).unwrap();
+        assert_eq!(
+            contents(&mut folder.start(TESSERA, APPEND_ONLY).1),
+            expected,
+            "{peer}"
+        );
+    }
+}
+
+#[test]
+fn the_append_only_file_wins_and_the_snapshot_stands_in_for_it() {
+    let folder = written_by("redis-8.8");
+    folder.write(INCREMENT, request(&["SET", "newer", "1"]));
+    folder.start(TESSERA, &[]).1.check("GET newer", "(nil)");
+    folder
+        .start(TESSERA, APPEND_ONLY)
+        .1
+        .check("GET newer", r#""1""#);
+    fs::remove_dir_all(folder.path().join("appendonlydir")).unwrap();
+    let (server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+    client.check("GET lasting", r#""y""#);
+    assert!(server.log().contains("There is no append-only file"));
+}
+
+#[test]
+fn a_single_file_is_upgraded_even_after_an_interruption() {
+    for is_interrupted in [false, true] {
+        let folder = written_by("redis-6.2");
+        let single = folder.read("appendonly.aof");
+        if is_interrupted {
+            folder.write(MANIFEST, "file appendonly.aof seq 1 type b\n");
+        }
+        folder
+            .start(TESSERA, APPEND_ONLY)
+            .1
+            .check("SET later 1", "OK");
+        assert!(!folder.path().join("appendonly.aof").exists());
+        assert_eq!(folder.read("appendonlydir/appendonly.aof"), single);
+        let (_server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+        client.check("MGET lasting later", r#"["y", "1"]"#);
+    }
+}
+
+fn torn_transaction() -> Vec<u8> {
+    let commands = [request(&["MULTI"]), request(&["SET", "half", "1"])];
+    [&commands.concat()[..], b"*2\r\n$3\r\nDE"].concat()
+}
+
+#[test]
+fn a_torn_transaction_is_cut_off_and_later_writes_last() {
+    let folder = written_by("redis-8.8");
+    let whole = folder.read(INCREMENT);
+    folder.write(INCREMENT, [whole.clone(), torn_transaction()].concat());
+    let (server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+    assert!(server.log().contains("ended in an unfinished transaction"));
+    assert_eq!(folder.read(INCREMENT), whole);
+    client.check("SET later 1", "OK");
+    drop(server);
+    let (_server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+    client.check("MGET lasting half later", r#"["y", (nil), "1"]"#);
+}
+
+/// Asserts that the server names the file and the cause, and changes none of the files.
+#[track_caller]
+fn assert_refused(folder: &Folder, flags: &[&str], name: &str, cause: &str) {
+    let before = folder.files();
+    let log = folder.complaint(flags);
+    assert!(log.contains(&format!("{name:?}{cause}")), "{log}");
+    for (name, bytes) in before {
+        assert_eq!(folder.read(name), bytes);
+    }
+}
+
+#[test]
+fn a_tear_is_refused_on_request_and_before_the_last_part() {
+    let folder = written_by("redis-8.8");
+    folder.write(INCREMENT, torn_transaction());
+    let cause = " at offset 0: it ends in an unfinished transaction";
+    let strict = [APPEND_ONLY, &["--aof-load-truncated", "no"]].concat();
+    assert_refused(&folder, &strict, INCREMENT, cause);
+    folder.write(
+        MANIFEST,
+        [&folder.read(MANIFEST)[..], b"file next seq 3 type i\n"].concat(),
+    );
+    assert_refused(&folder, APPEND_ONLY, "appendonlydir/next", ": No such file");
+    folder.write("appendonlydir/next", "");
+    assert_refused(&folder, APPEND_ONLY, INCREMENT, cause);
+}
+
+#[test]
+fn damage_stops_the_server_and_leaves_the_files() {
+    for (peer, name, flags) in [
+        ("valkey-9.1", "dump.rdb", &[][..]),
+        ("valkey-9.1", BASE, APPEND_ONLY),
+        ("valkey-9.1", INCREMENT, APPEND_ONLY),
+        ("valkey-9.1", MANIFEST, APPEND_ONLY),
+        ("redis-6.2", "appendonly.aof", APPEND_ONLY),
+    ] {
+        let folder = written_by(peer);
+        let mut bytes = folder.read(name);
+        *bytes.last_mut().unwrap() ^= 1;
+        folder.write(name, bytes);
+        assert_refused(&folder, flags, name, " at offset ");
+    }
+}
+
+#[test]
+fn a_database_beyond_the_setting_stops_the_server() {
+    let log = written_by("redis-7.4").complaint(&["--databases", "15"]);
+    assert!(
+        log.contains("database 15, but the setting 'databases' is 15"),
+        "{log}"
+    );
+}
