@@ -6,6 +6,7 @@
 pub(crate) mod access;
 pub(crate) mod cluster;
 pub(crate) mod diagnosis;
+mod foreign;
 mod manual;
 mod modules;
 pub(crate) mod persistence;

@@ -1,6 +1,6 @@
 //! The settings of replication.
 
-use super::setting::Kind::{Choice, Flag, Memory, Words};
+use super::setting::Kind::{Choice, Flag, Memory, Text, Words};
 use super::setting::Setting;
 use super::table::{INT, inert, only};
 
@@ -24,5 +24,9 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("repl-diskless-sync-max-replicas", INT, "0", NO_REPLICATION),
     inert("repl-diskless-load", Choice(&["disabled", "on-empty-db", "swapdb", "flushdb"]), "disabled", NO_REPLICATION),
     inert("repl-disable-tcp-nodelay", Flag, "no", NO_REPLICATION),
+    inert("masterauth", Text("password"), "", NO_REPLICATION).aliases(&["primaryauth"]),
+    inert("masteruser", Text("name"), "", NO_REPLICATION).aliases(&["primaryuser"]),
+    inert("min-replicas-max-lag", INT, "10", NO_REPLICATION).aliases(&["min-slaves-max-lag"]),
+    inert("propagation-error-behavior", Choice(&["ignore", "panic", "panic-on-replicas"]), "ignore", NO_REPLICATION),
     inert("shutdown-timeout", INT, "10", NO_REPLICATION),
 ];

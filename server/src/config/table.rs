@@ -6,7 +6,7 @@ use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
 use super::setting::Kind::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
 use super::setting::{Effect, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
-use super::{access, cluster, diagnosis, persistence, replication, service, transport};
+use super::{access, cluster, diagnosis, foreign, persistence, replication, service, transport};
 
 pub(super) const INT: Kind = Integer(0, i32::MAX as i64);
 pub(super) const COUNT: Kind = Integer(0, i64::MAX);
@@ -52,6 +52,7 @@ pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
         replication::SETTINGS,
         cluster::SETTINGS,
         INERT,
+        foreign::SETTINGS,
     ]
     .into_iter()
     .flatten()

@@ -101,11 +101,8 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
         ("port 1 # one", "port: a comment needs a line of its own"),
         ("bind a,b", "bind: argument must be addresses"),
         ("prot 1", "unknown or unsupported setting 'prot'"),
-        (
-            "save 60 1",
-            "save: only \"\" is supported: Tessera has no persistence",
-        ),
-        ("appendonly yes", "appendonly: only \"no\" is supported"),
+        ("save 60", "save: Invalid save parameters"),
+        ("rdma-port 1", "rdma-port: only \"0\" is supported"),
         (
             "loadmodule /lib/rejson.so",
             "loadmodule: Tessera does not have the module '/lib/rejson.so'",
@@ -136,7 +133,7 @@ fn errors_never_repeat_a_password() {
         "requirepass secret secret",
         "requirepass=secret x",
         "requirpass=secret x",
-        "masterauth secret",
+        "mastrauth secret",
         "secret",
     ];
     for line in lines {
