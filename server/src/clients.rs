@@ -36,6 +36,7 @@ pub(crate) struct Activity {
     pub(crate) database: u16,
     pub(crate) protocol: Protocol,
     pub(crate) is_blocked: bool,
+    pub(crate) is_monitor: bool,
     /// Its next command waits for a pause to end.
     pub(crate) is_paused: bool,
     pub(crate) no_evict: bool,

@@ -14,6 +14,8 @@ bitflags::bitflags! {
         const AOF_FAILED = 1 << 2;
         /// The disk is behind a snapshot, so writers wait.
         const SNAPSHOT_BEHIND = 1 << 3;
+        /// DEBUG SLEEP, for which every command waits.
+        const ASLEEP = 1 << 15;
         /// There is a pause of any extent.
         const WRITES_PAUSED = 1 << 16;
         const ALL_PAUSED = 1 << 17;
@@ -24,7 +26,7 @@ impl Conditions {
     /// Whether a command must wait. `may_write` is as `Entry::may_write` tells it.
     #[inline]
     pub(crate) fn holds(self, may_write: bool) -> bool {
-        self.contains(Self::ALL_PAUSED)
+        self.intersects(Self::ALL_PAUSED | Self::ASLEEP)
             || (may_write && self.intersects(Self::SNAPSHOT_BEHIND | Self::WRITES_PAUSED))
     }
 }

@@ -5,6 +5,7 @@ mod allocator;
 mod clients;
 mod commands;
 mod config;
+mod diagnosis;
 #[cfg(test)]
 mod effect_tests;
 mod gate;
@@ -72,6 +73,7 @@ fn run(mut config: Config) -> io::Result<()> {
         );
         config.maxclients = room;
     }
+    let metrics = net::listen_on_each(config.diagnosis.metrics_port, &config)?;
     let listener = Listener::bind(&mut config)?;
     let _pidfile = supervision::Pidfile::write(&config);
 
@@ -100,6 +102,7 @@ fn run(mut config: Config) -> io::Result<()> {
             .name("config-rewrite".into())
             .spawn(move || server.rewriter.run(server, &path))?;
     }
+    diagnosis::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     net::spawn_cores(server, &doors, &cpus)?;
     let pinning = if cpus[0].is_some() {
         "pinned"

@@ -10,6 +10,7 @@ use crate::acl::Access;
 use crate::clients::Clients;
 use crate::commands::Rewriter;
 use crate::config::Config;
+use crate::diagnosis::Diagnosis;
 use crate::gate::{Conditions, Gate};
 use crate::order::{Bell, Budget, ClientMemory, Feed, Herald, Journal, News, Sequencer, Station};
 use crate::pause::Pauses;
@@ -33,6 +34,7 @@ pub(crate) struct Server {
     pub(crate) gate: Gate,
     pub(crate) pauses: Pauses,
     pub(crate) stats: Stats,
+    pub(crate) diagnosis: Diagnosis,
     pub(crate) budget: Budget,
     pub(crate) reclaimer: Reclaimer,
     pub(crate) rewriter: Rewriter,
@@ -68,6 +70,7 @@ impl Server {
             .collect();
         Self {
             access: Access::new(&config.requirepass),
+            diagnosis: Diagnosis::new(shards, &config.diagnosis),
             config: Mutex::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
             started_at: now,
@@ -119,6 +122,7 @@ impl Server {
             self.budget.update(shard, Some(now));
         }
         self.budget.limit_changed();
+        self.diagnosis.configure(&config.diagnosis);
         if config.requirepass != self.config().requirepass {
             self.access.require_password(&config.requirepass);
         }

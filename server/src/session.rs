@@ -10,6 +10,7 @@ use tessera_shard::{Args, ClientId, Flags, OwnedArgs};
 use crate::acl::Login;
 use crate::clients::{Activity, Client};
 use crate::commands::{Action, Entry};
+use crate::diagnosis::Monitoring;
 
 /// A command between MULTI and EXEC.
 pub(crate) struct Queued {
@@ -119,6 +120,7 @@ pub(crate) struct Session {
     /// By `Topic`.
     pub(crate) subscriptions: [BTreeSet<Box<[u8]>>; 3],
     pub(crate) tracking: Option<Box<Tracking>>,
+    pub(crate) monitoring: Option<Monitoring>,
     pub(crate) errands: Vec<Errand>,
     pub(crate) last_command: Option<&'static Entry>,
     pub(crate) total_commands: u64,
@@ -142,6 +144,7 @@ impl Session {
             watched: BTreeSet::new(),
             subscriptions: Default::default(),
             tracking: None,
+            monitoring: None,
             errands: Vec::new(),
             last_command: None,
             total_commands: 0,
@@ -202,6 +205,7 @@ impl Session {
     #[inline]
     pub(crate) fn describe(&self, activity: &mut Activity) {
         activity.last_command = self.last_command;
+        activity.is_monitor = self.monitoring.is_some();
         (activity.no_evict, activity.no_touch) = (self.no_evict, self.no_touch);
         activity.subscriptions = self.subscription_counts();
         (
@@ -242,5 +246,6 @@ impl Session {
         self.end_transaction();
         self.end_subscriptions();
         self.end_tracking();
+        self.monitoring = None;
     }
 }

@@ -11,7 +11,6 @@ pub(crate) enum Counter {
     ConnectionsReceived,
     RejectedConnections,
     Commands,
-    ErrorReplies,
     NetInputBytes,
     NetOutputBytes,
     Reads,

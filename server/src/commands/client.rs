@@ -158,6 +158,7 @@ fn line_of(call: &Call, client: &Client) -> String {
 
 fn flag_letters(client: &Client, activity: &Activity) -> String {
     let flags = [
+        ('O', activity.is_monitor),
         ('P', activity.is_subscribed()),
         ('x', activity.queued.is_some()),
         ('b', activity.is_blocked || activity.is_paused),

@@ -100,6 +100,7 @@ fn resetstat(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> Comman
         shard.stats = Default::default();
     }
     call.server.stats.reset();
+    call.server.diagnosis.reset();
     call.server.reclaimer.reset_freed();
     reply.ok();
     Ok(())

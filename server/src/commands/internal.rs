@@ -97,3 +97,6 @@ pub(crate) static FORGET_PREFIXES: LazyLock<Entry> = LazyLock::new(|| {
     };
     on_names(forget, Reach::EachShard)
 });
+
+/// Gives a command that needs no shard its place among the lines that monitors get.
+pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| on_names(|_, _, _| Ok(()), Reach::Keys));

@@ -6,15 +6,19 @@ mod command;
 mod config;
 mod config_rewrite;
 mod connection;
+mod debug;
 mod function_dump;
 mod help;
 mod info;
 pub(crate) mod internal;
+mod latency;
+mod memory;
 pub(crate) mod names;
 mod persistence;
 mod promise;
 mod registry;
 mod scripting;
+mod slowlog;
 mod subscribe;
 mod tracking;
 mod transaction;
@@ -49,6 +53,10 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Server, persistence::COMMANDS),
     (Group::Server, config_rewrite::COMMANDS),
     (Group::Server, info::COMMANDS),
+    (Group::Server, slowlog::COMMANDS),
+    (Group::Server, latency::COMMANDS),
+    (Group::Server, memory::COMMANDS),
+    (Group::Server, debug::COMMANDS),
 ];
 
 /// What a command of this crate works with.

@@ -52,6 +52,7 @@ impl Promise {
         let mut reply = Reply::new(self.protocol);
         if let Err(error) = write(&mut reply) {
             error.write("", &mut reply, 0);
+            server.diagnosis.count_error(&reply.bytes);
         }
         if self.is_muted {
             reply.bytes.clear();

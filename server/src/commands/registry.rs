@@ -17,6 +17,8 @@ const MAX_ECHO: usize = 128;
 pub(crate) struct Entry {
     pub(crate) command: Command<Action>,
     pub(crate) group: Group,
+    /// Its place among all commands and subcommands, counting from 1. Internal commands have 0.
+    pub(crate) number: usize,
     pub(crate) subcommands: Vec<Entry>,
     /// Where its keys are if they form one plain run.
     pub(crate) key_run: Option<KeyRun>,
@@ -64,9 +66,14 @@ impl Entry {
         Self {
             command,
             group,
+            number: 0,
             subcommands,
             key_run,
         }
+    }
+
+    pub(crate) fn is_internal(&self) -> bool {
+        self.command.name.is_empty()
     }
 
     /// Whether it can add to the journal.
@@ -129,6 +136,13 @@ impl Registry {
                 entry.subcommands.push(super::help::entry_for(entry));
             }
         }
+        let mut number = 1;
+        for entry in &mut registry.entries {
+            (entry.number, number) = (number, number + 1);
+            for entry in &mut entry.subcommands {
+                (entry.number, number) = (number, number + 1);
+            }
+        }
         registry
     }
 
@@ -156,6 +170,11 @@ impl Registry {
 
     pub(crate) fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// Every command and subcommand, in the order of their numbers.
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = &Entry> {
+        (self.entries.iter()).flat_map(|entry| std::iter::once(entry).chain(&entry.subcommands))
     }
 
     /// A command or container, in any letter case.

@@ -9,6 +9,7 @@ use tessera_shard::{
 use super::error::quoted;
 use super::{Dataset, LoadError, Options};
 use crate::commands::{Action, Entry, registry};
+use crate::diagnosis::Meter;
 use crate::script::{self, Form, Functions, Naming, RestorePolicy, Surroundings};
 use crate::server::Server;
 
@@ -147,6 +148,8 @@ impl<'a> Replay<'a> {
             caller: self.caller,
             is_out_of_memory: false,
             tally: &mut Default::default(),
+            meter: Meter::uncounted(self.server),
+            lines: None,
             take_turn: &mut || {},
         };
         script::run(around, form, None, args, &mut self.reply)

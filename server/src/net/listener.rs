@@ -104,22 +104,8 @@ impl Listener {
 
     /// Listens on every address of `bind`, at the port of this kind.
     fn open(&self, kind: Kind, config: &Config) -> io::Result<()> {
-        let port = port_of(kind, config);
-        for written in config.bind.iter().filter(|_| port != 0) {
-            let name = written.strip_prefix('-').unwrap_or(written);
-            match listen(name, port, config) {
-                Ok(socket) => self.add(socket, kind)?,
-                Err(error) if name != written && error.kind() != ErrorKind::AddrInUse => {
-                    tracing::info!("Not listening on the optional address {name}: {error}");
-                }
-                Err(error) => {
-                    return Err(io::Error::other(format!(
-                        "cannot listen on {name} port {port}: {error}"
-                    )));
-                }
-            }
-        }
-        Ok(())
+        let sockets = listen_on_each(port_of(kind, config), config)?;
+        (sockets.into_iter()).try_for_each(|socket| self.add(socket, kind))
     }
 
     fn open_unix(&mut self, path: &Path, config: &Config) -> io::Result<()> {
@@ -224,6 +210,26 @@ pub(super) fn rebind(old: &Config, new: &Config) -> io::Result<()> {
             tracing::warn!("Cannot go back to the former addresses: {error}");
         }
     })
+}
+
+/// Non-blocking listeners on every address of `bind`, or none if the port is 0.
+pub(crate) fn listen_on_each(port: u16, config: &Config) -> io::Result<Vec<Socket>> {
+    let mut sockets = Vec::new();
+    for written in config.bind.iter().filter(|_| port != 0) {
+        let name = written.strip_prefix('-').unwrap_or(written);
+        match listen(name, port, config) {
+            Ok(socket) => sockets.push(socket),
+            Err(error) if name != written && error.kind() != ErrorKind::AddrInUse => {
+                tracing::info!("Not listening on the optional address {name}: {error}");
+            }
+            Err(error) => {
+                return Err(io::Error::other(format!(
+                    "cannot listen on {name} port {port}: {error}"
+                )));
+            }
+        }
+    }
+    Ok(sockets)
 }
 
 fn listen(name: &str, port: u16, config: &Config) -> io::Result<Socket> {

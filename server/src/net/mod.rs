@@ -13,7 +13,7 @@ mod transport;
 mod worker;
 
 pub(crate) use address::Address;
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Listener, listen_on_each};
 #[allow(unused_imports, reason = "for commands that reach other servers")]
 pub(crate) use outbound::{Stream, connect};
 pub(crate) use reconfigure::reconfigure;

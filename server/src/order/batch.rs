@@ -232,6 +232,7 @@ impl Batch {
         recycle(&mut self.input.bytes);
         recycle(&mut self.input.spans);
         recycle(&mut self.input.scripts);
+        recycle(&mut self.input.wholes);
         self.input.users.clear();
         self.input.claim = Default::default();
         recycle(&mut self.local.bytes);

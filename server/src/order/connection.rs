@@ -156,7 +156,11 @@ impl Connection {
     }
 
     pub(super) fn may_time_out(&self) -> bool {
-        self.is_idle() && !self.is_ready && !self.is_held && !self.activity.is_subscribed()
+        self.is_idle()
+            && !self.is_ready
+            && !self.is_held
+            && !self.activity.is_subscribed()
+            && !self.activity.is_monitor
     }
 
     #[inline]

@@ -22,6 +22,7 @@ use super::upkeep::Upkeep;
 use crate::acl::Login;
 use crate::clients::Client;
 use crate::config::Config;
+use crate::diagnosis::Meter;
 use crate::gate::Conditions;
 use crate::script::Known;
 use crate::server::Server;
@@ -341,6 +342,9 @@ impl<'s> Core<'s> {
             conditions,
             busy: self.server.scripts.busy.kind(),
             scripts: &mut self.scripts,
+            meter: Meter::of_core(self.server, self.number),
+            is_monitored: self.server.diagnosis.monitors.exist(),
+            last_local: None,
         };
         let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
         if session.is_closing {

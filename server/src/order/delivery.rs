@@ -105,7 +105,7 @@ impl Core<'_> {
         }
         let batch = &mut self.in_flight[key];
         if is_complete {
-            self.server.herald.collect(batch, &self.server.stations);
+            self.server.herald.collect(batch, self.server);
         } else if batch.ticket.is_some() {
             // What a client does after its reply must be announced after what it did before.
             return;

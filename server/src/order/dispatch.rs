@@ -10,6 +10,8 @@ use crate::commands::{
     Action, Call, Entry, LocalHandler, internal, names, registry, shutdown_at_once,
 };
 use crate::config::Config;
+use crate::diagnosis::clock::{self, Ticks};
+use crate::diagnosis::{Meter, Request};
 use crate::gate::Conditions;
 use crate::script::{Kind, Known};
 use crate::server::Server;
@@ -54,6 +56,10 @@ pub(super) struct Dispatcher<'a> {
     /// What has run past `busy-reply-threshold`, if anything.
     pub(super) busy: Option<Kind>,
     pub(super) scripts: &'a mut Known,
+    pub(super) meter: Meter<'a>,
+    pub(super) is_monitored: bool,
+    /// When the last local command ended, and how many steps the batch had then.
+    pub(super) last_local: Option<(Ticks, usize)>,
 }
 
 impl Dispatcher<'_> {
@@ -76,7 +82,8 @@ impl Dispatcher<'_> {
                 Ok(Parsed::Array { len }) => (len, self.request(&rest[..len], spans)),
                 Ok(Parsed::Inline { len, unquoted }) => (len, self.request(&unquoted, spans)),
                 Err(error) => {
-                    self.fail(&error.message());
+                    self.meter.reject(None, &error.message());
+                    self.answer_error(&error.message());
                     self.session.is_closing = true;
                     return (input.len(), Stop::Yields);
                 }
@@ -164,6 +171,11 @@ impl Dispatcher<'_> {
         {
             return Err(refusal_to_subscriber(entry));
         }
+        if self.is_monitored && self.session.monitoring.is_some() && entry.uses_keyspace() {
+            return Err(CommandError::Message(
+                "ERR Replica can't interact with the keyspace",
+            ));
+        }
         match self.busy {
             Some(kind) if !flags.contains(Flags::ALLOW_BUSY) => Err(kind.refusal()),
             _ => Ok(()),
@@ -183,12 +195,14 @@ impl Dispatcher<'_> {
     fn refuse(&mut self, entry: Option<&Entry>, error: &CommandError) -> Option<Stop> {
         let text = error.text(entry.map_or("", |entry| entry.command.name));
         if entry.is_some_and(|entry| matches!(entry.command.handler, Action::Exec)) {
+            self.meter.reject(entry, &abort_text(&text));
             self.abort_transaction(&abort_text(&text));
         } else {
             if let Some(transaction) = &mut self.session.transaction {
                 transaction.is_doomed = true;
             }
-            self.fail(&text);
+            self.meter.reject(entry, &text);
+            self.answer_error(&text);
         }
         None
     }
@@ -225,7 +239,7 @@ impl Dispatcher<'_> {
             }
             // SHUTDOWN cannot wait for the shards that a slow script holds.
             Action::Sequenced(_) if self.busy.is_some() && entry.command.name == "shutdown" => {
-                self.run_local(entry, shutdown_at_once, Args::new(bytes, spans));
+                self.run_local(entry, shutdown_at_once, bytes, Args::new(bytes, spans));
                 self.session.is_closing.then_some(Stop::Yields)
             }
             Action::Sequenced(_) => {
@@ -242,13 +256,13 @@ impl Dispatcher<'_> {
             }
             Action::Local(handler) | Action::Control(handler) => {
                 let was_subscribed = self.session.is_subscribed();
-                self.run_local(entry, handler, Args::new(bytes, spans));
+                self.run_local(entry, handler, bytes, Args::new(bytes, spans));
                 if was_subscribed && !self.session.is_subscribed() {
                     return Some(Stop::Unsubscribes);
                 }
                 self.session.is_closing.then_some(Stop::Yields)
             }
-            Action::Exec => self.exec(entry),
+            Action::Exec => self.exec(entry, bytes),
         }
     }
 
@@ -285,7 +299,18 @@ impl Dispatcher<'_> {
         self.batch.add_input(op, bytes, spans)
     }
 
-    fn run_local(&mut self, entry: &'static Entry, handler: LocalHandler, args: Args) {
+    fn run_local(
+        &mut self,
+        entry: &'static Entry,
+        handler: LocalHandler,
+        bytes: &[u8],
+        args: Args,
+    ) {
+        // In a run of local commands, the end of one serves as the start of the next.
+        let previous = self
+            .last_local
+            .filter(|(_, steps)| *steps == self.batch.steps.len());
+        let began = previous.map_or_else(clock::now, |(ended, _)| ended);
         let reply = &mut self.batch.local;
         let start = reply.bytes.len();
         reply.protocol = self.session.protocol;
@@ -304,23 +329,40 @@ impl Dispatcher<'_> {
         };
         if let Err(error) = handler(&mut call, args, reply) {
             error.write(entry.command.name, reply, start);
-            self.tally.add(Counter::ErrorReplies, 1);
+            self.meter.fail(entry, &reply.bytes[start..]);
         }
         self.batch.add_errands(self.session);
         self.end_local_reply(start);
+        let ended = clock::now();
+        self.report_local(entry, bytes, args, ended.saturating_sub(began));
+        self.last_local = Some((ended, self.batch.steps.len()));
     }
 
-    fn exec(&mut self, entry: &'static Entry) -> Option<Stop> {
+    #[inline]
+    fn report_local(&mut self, entry: &'static Entry, bytes: &[u8], args: Args, ticks: Ticks) {
+        let request = || Request::from_bytes(entry, bytes, args);
+        (self.meter).record(entry, ticks, || (self.session.client.id, request()));
+        if self.is_monitored && entry.is_monitored() {
+            let op = self.op(&internal::SHOW, Scope::Alone);
+            self.batch.add_errand(op, &request().words().collect());
+        }
+    }
+
+    fn exec(&mut self, entry: &'static Entry, bytes: &[u8]) -> Option<Stop> {
         let transaction = match self.session.transaction.take() {
             Some(transaction) if !transaction.is_doomed => transaction,
-            Some(_) => {
-                self.abort_transaction(
-                    b"EXECABORT Transaction discarded because of previous errors.",
-                );
-                return None;
-            }
-            None => {
-                self.fail(b"ERR EXEC without MULTI");
+            doomed => {
+                let error: &[u8] = match doomed {
+                    Some(_) => {
+                        self.session.end_transaction();
+                        self.batch.add_errands(self.session);
+                        b"EXECABORT Transaction discarded because of previous errors."
+                    }
+                    None => b"ERR EXEC without MULTI",
+                };
+                self.answer_error(error);
+                self.meter.fail(entry, error);
+                self.report_local(entry, bytes, Args::new(&[], &[]), 0);
                 return None;
             }
         };
@@ -352,7 +394,7 @@ impl Dispatcher<'_> {
             let check = self.batch.add_input(check, &key, &[span]);
             self.batch.queued.push(check);
         }
-        let exec = self.batch.add_input(self.op(entry, scope), &[], &[]);
+        let exec = self.batch.add_input(self.op(entry, scope), bytes, &[]);
         self.batch.queued.push(exec);
         self.count_commands(transaction.commands.len());
         for queued in transaction.commands {
@@ -371,13 +413,12 @@ impl Dispatcher<'_> {
     fn abort_transaction(&mut self, error: &[u8]) {
         self.session.end_transaction();
         self.batch.add_errands(self.session);
-        self.fail(error);
+        self.answer_error(error);
     }
 
-    fn fail(&mut self, error: &[u8]) {
+    fn answer_error(&mut self, error: &[u8]) {
         let start = self.batch.local.bytes.len();
         self.batch.local.error(error);
-        self.tally.add(Counter::ErrorReplies, 1);
         self.end_local_reply(start);
     }
 

@@ -1,11 +1,13 @@
 //! Runs a shard's inbox, first in, first out.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Caller, Context, Db, Expiring, Outcome, Shard, ShardSet, Topic};
 
 use super::News;
+use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Prefetcher;
@@ -13,10 +15,11 @@ use super::record::UPKEEP;
 use super::station::{Job, Work};
 use crate::acl::User;
 use crate::commands::{Action, Call};
+use crate::diagnosis::clock::{self, Ticks};
 use crate::script::{self, Form, Surroundings};
 use crate::server::Server;
 use crate::session::Session;
-use crate::stats::{Counter, Tally};
+use crate::stats::Tally;
 
 /// The removals in one step of active expiry, beyond one for each op since the last step.
 const SWEEP_STEP: usize = 256;
@@ -30,6 +33,8 @@ pub(super) struct Executor {
     prefetcher: Prefetcher,
     ops_since_sweep: usize,
     tally: Option<Tally>,
+    /// When the shard last reached a rendezvous.
+    lent_at: Ticks,
 }
 
 impl Executor {
@@ -42,6 +47,7 @@ impl Executor {
             prefetcher: Prefetcher::default(),
             ops_since_sweep: 0,
             tally: None,
+            lent_at: 0,
         }
     }
 
@@ -52,14 +58,19 @@ impl Executor {
         inbox: impl Iterator<Item = Work>,
         take_turn: &mut dyn FnMut(),
     ) -> ShardSet {
+        let gauges = &server.diagnosis.shards[self.number];
         for work in inbox {
             match work {
                 Work::Job(job) => self.queue.push_back(job),
-                Work::Return(shard) => self.shard = Some(shard),
+                Work::Return(shard) => {
+                    gauges.returned(self.lent_at);
+                    self.shard = Some(shard);
+                }
             }
         }
         let mut returned = ShardSet::EMPTY;
         while let Some(mut shard) = self.shard.take_if(|_| !self.queue.is_empty()) {
+            gauges.set_queued(self.queue.len() - 1);
             let (part, rendezvous) = match self.queue.pop_front().expect("it is not empty") {
                 Job::Visit { part, rendezvous } => (part, rendezvous),
                 Job::Announce(events) => {
@@ -82,6 +93,7 @@ impl Executor {
                     (None, None)
                 }
                 Job::Lend(borrower) => {
+                    self.lent_at = clock::now();
                     borrower.send(shard).expect("the borrower waits");
                     break;
                 }
@@ -95,12 +107,14 @@ impl Executor {
                 self.shard = Some(shard);
                 continue;
             };
+            self.lent_at = clock::now();
             let Some(mut gathering) = rendezvous.arrive(shard) else {
                 break;
             };
             self.run_part(server, &mut gathering.shards, gathering.part, take_turn);
             for shard in gathering.shards {
                 if shard.number() == self.number {
+                    gauges.returned(self.lent_at);
                     self.shard = Some(shard);
                 } else {
                     returned |= ShardSet::only(shard.number());
@@ -108,6 +122,7 @@ impl Executor {
                 }
             }
         }
+        gauges.set_queued(self.queue.len());
         returned
     }
 
@@ -126,14 +141,19 @@ impl Executor {
         } else {
             Expiring::Delete
         };
+        let diagnosis = &server.diagnosis;
         let is_upkeep = part.evict > 0 || part.sweep;
         if part.evict > 0 {
-            shards[0].evict(context, part.evict);
+            diagnosis.timed("eviction-cycle", || shards[0].evict(context, part.evict));
         }
         if part.sweep {
             // A shard that is given keys faster also drops them faster.
             let budget = SWEEP_STEP + std::mem::take(&mut self.ops_since_sweep).min(SWEEP_STEP * 8);
-            part.has_more_to_sweep = shards[0].sweep(context, budget);
+            part.has_more_to_sweep = diagnosis.expires_actively.load(Relaxed)
+                && diagnosis.timed("expire-cycle", || shards[0].sweep(context, budget));
+            if !part.has_more_to_sweep || diagnosis.shards[self.number].is_stale() {
+                diagnosis.shards[self.number].survey(&shards[0]);
+            }
         }
         self.ops_since_sweep += part.ops.len();
         let input = part.input.take().expect("a published part has its input");
@@ -141,7 +161,7 @@ impl Executor {
             part.ops.retain(Op::is_errand);
         }
         let db = Db::new(shards, context);
-        let errors = Run {
+        let ticks = Run {
             server,
             db,
             input: &input,
@@ -149,7 +169,7 @@ impl Executor {
             is_aborted: false,
             tally: &mut self.tally,
             take_turn,
-            errors: 0,
+            accounts: Accounts::new(server, self.number, &input, &terms),
         }
         .all(&mut self.prefetcher);
         // The origin reclaims the input as soon as it has all the parts.
@@ -157,8 +177,8 @@ impl Executor {
         if let Some(mut tally) = self.tally.take() {
             server.stats.add_tally(self.number, &mut tally);
         }
-        if errors > 0 {
-            server.stats.add(self.number, Counter::ErrorReplies, errors);
+        for shard in shards.iter() {
+            diagnosis.shards[shard.number()].ran(part.ops.len(), ticks);
         }
         for shard in shards.iter_mut() {
             server.stations[shard.number()].note_changes(shard);
@@ -220,12 +240,12 @@ struct Run<'a> {
     /// What scripts count.
     tally: &'a mut Option<Tally>,
     take_turn: &'a mut dyn FnMut(),
-    errors: u64,
+    accounts: Accounts<'a>,
 }
 
 impl Run<'_> {
-    /// Returns how many of the ops failed.
-    fn all(mut self, prefetcher: &mut Prefetcher) -> u64 {
+    /// Returns how long they took.
+    fn all(mut self, prefetcher: &mut Prefetcher) -> Ticks {
         let ops = std::mem::take(&mut self.part.ops);
         let mut last = None::<&Op>;
 
@@ -239,7 +259,9 @@ impl Run<'_> {
                 self.db.context().effects.unit = op.unit + 1;
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
-            self.limited_op(op, &ops[at + 1..], is_new_client);
+            let following = &ops[at + 1..];
+            let ending = self.limited_op(op, following, is_new_client);
+            self.accounts.end_op(op, ending, following, self.part);
             self.part.ends.push(self.part.reply.bytes.len());
             self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
@@ -247,7 +269,7 @@ impl Run<'_> {
         self.end_unit(last);
         self.part.reply.limit = None;
         self.part.ops = ops;
-        self.errors
+        self.accounts.elapsed()
     }
 
     #[inline]
@@ -256,6 +278,7 @@ impl Run<'_> {
         if self.db.serve_waiters() {
             self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
         }
+        self.accounts.end_waits(&self.db.context().wakeups);
     }
 
     #[inline]
@@ -270,22 +293,23 @@ impl Run<'_> {
 
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
     #[inline]
-    fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) {
+    fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
         let start = self.part.reply.bytes.len();
         if is_new_client {
             self.part.reply.limit = Some(start.saturating_add(self.part.terms.output_limit));
         }
         let had_overflowed = self.part.reply.is_over_limit();
-        self.op(op, following);
+        let ending = self.op(op, following);
         if had_overflowed {
             self.part.reply.bytes.truncate(start);
         } else if self.part.reply.is_over_limit() {
             self.part.overflowed.push(op.client);
         }
+        ending
     }
 
     #[inline]
-    fn op(&mut self, op: &Op, following: &[Op]) {
+    fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
         let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
         let can_block = matches!(op.scope, Scope::Alone | Scope::Session);
         let mut caller = Caller {
@@ -311,11 +335,14 @@ impl Run<'_> {
                     && let Err(error) =
                         check_again(self.server, session, user, (op.entry, args), now)
                 {
-                    self.errors += 1;
-                    return reply.error(error.text(command.name));
+                    let text = error.text(command.name);
+                    self.accounts.meter.reject(Some(op.entry), &text);
+                    reply.error(text);
+                    return Ending::Skipped;
                 }
             }
         }
+        let start = reply.bytes.len();
         match command.handler {
             Action::CheckWatch => {
                 self.is_aborted |= self.db.unwatch(caller, args.get(0).unwrap_or_default())
@@ -327,11 +354,14 @@ impl Run<'_> {
                     .take_while(|next| next.unit == op.unit)
                     .count(),
             ),
-            _ if self.is_aborted => {}
+            _ if self.is_aborted => return Ending::Skipped,
             Action::Data(handler) => match self.db.call(command, handler, caller, args, reply) {
                 Outcome::Replied => {}
-                Outcome::Failed => self.errors += 1,
-                Outcome::Blocked { deadline } => self.part.blocked.push((op.client, deadline)),
+                Outcome::Failed => self.accounts.meter.fail(op.entry, &reply.bytes[start..]),
+                Outcome::Blocked { deadline } => {
+                    self.part.blocked.push((op.client, deadline));
+                    return Ending::Blocked;
+                }
             },
             Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
             Action::Local(handler) | Action::Control(handler) => {
@@ -341,6 +371,7 @@ impl Run<'_> {
             }
             Action::Sequenced(handler) => self.session_op(op, caller, handler),
         }
+        Ending::Ran
     }
 
     #[inline(never)]
@@ -355,12 +386,14 @@ impl Run<'_> {
             micros: terms.micros,
             is_out_of_memory: terms.is_out_of_memory,
             tally: self.tally.get_or_insert_default(),
+            meter: self.accounts.meter,
+            lines: self.accounts.script_lines.as_mut(),
             take_turn: self.take_turn,
         };
         let (start, script) = (reply.bytes.len(), self.input.script(op));
         if let Err(error) = script::run(around, form, script, self.input.args(op), reply) {
             error.write(op.entry.command.name, reply, start);
-            self.errors += 1;
+            self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
         }
     }
 
@@ -383,7 +416,7 @@ impl Run<'_> {
         self.db.set_caller(caller);
         if let Err(error) = handler(&mut call, &mut self.db, self.input.args(op), reply) {
             error.write(op.entry.command.name, reply, start);
-            self.errors += 1;
+            self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
         }
     }
 }

@@ -3,8 +3,10 @@
 //! A [`Core`] parses what its connections sent into a batch (`dispatch`), splits it into one part
 //! for each shard and at most one rendezvous (`router`), and publishes it (`sequencer`). Every shard
 //! runs its inbox in order (`executor`), and the parts come back with their replies (`delivery`).
-//! Nothing here touches a socket or a clock, so the simulator drives exactly this code.
+//! Nothing here touches a socket, and no reply to a data command depends on a clock that is read
+//! here, so the simulator drives exactly this code.
 
+mod accounts;
 mod admission;
 mod batch;
 mod budget;

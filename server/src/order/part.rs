@@ -7,6 +7,7 @@ use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, ClientId, Effects, Millis, Notification};
 
 use super::News;
+use super::accounts::{Place, Whole};
 use super::withdrawal::Claim;
 use crate::acl::User;
 use crate::commands::Entry;
@@ -35,6 +36,8 @@ pub(super) struct Input {
     /// The restricted users that call scripts.
     pub(super) users: Vec<Arc<User>>,
     pub(super) claim: Claim,
+    /// What the router has scattered.
+    pub(super) wholes: Vec<Whole>,
 }
 
 impl Input {
@@ -98,6 +101,11 @@ pub(super) enum Scope {
 
 impl Scope {
     #[inline]
+    pub(super) fn is_transaction(self) -> bool {
+        matches!(self, Self::Transaction | Self::SessionTransaction)
+    }
+
+    #[inline]
     pub(super) fn has_session(self) -> bool {
         matches!(self, Self::Session | Self::SessionTransaction)
     }
@@ -122,13 +130,15 @@ pub(super) struct Op {
     pub(super) protocol: Protocol,
     pub(super) scope: Scope,
     pub(super) is_tracking: bool,
+    /// Other shards run other pieces of its command.
+    pub(super) is_piece: bool,
     pub(super) no_touch: bool,
 }
 
 impl Op {
     /// Whether it is an internal command, which have no names.
     pub(super) fn is_errand(&self) -> bool {
-        self.entry.command.name.is_empty()
+        self.entry.is_internal()
     }
 
     /// An op without arguments; `Batch::add_input` gives it those.
@@ -147,6 +157,7 @@ impl Op {
             protocol: session.protocol,
             scope,
             is_tracking: session.tracks(entry),
+            is_piece: false,
             no_touch: session.no_touch,
         }
     }
@@ -158,8 +169,9 @@ pub(super) struct Terms {
     /// The core that the batch belongs to, and its number there.
     pub(super) origin: usize,
     pub(super) batch: usize,
-    /// Keyspace notifications are on.
+    /// Keyspace notifications are on, or there are monitors.
     pub(super) announces: bool,
+    pub(super) is_monitored: bool,
     pub(super) journals: bool,
     pub(super) micros: i64,
     /// What has expired is hidden, not deleted.
@@ -197,6 +209,8 @@ pub(crate) struct Part {
     pub(super) held_news: Vec<(usize, News)>,
     /// Each with the unit and the first span of its op, which order it among those of other parts.
     pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,
+    /// For monitors.
+    pub(super) lines: Vec<(Place, Vec<u8>)>,
 }
 
 impl Part {

@@ -48,10 +48,12 @@ impl Core<'_> {
         {
             heavy |= ShardSet::only(shard);
         }
+        let is_monitored = server.diagnosis.monitors.exist();
         let terms = Terms {
             origin: number,
             batch: self.in_flight.vacant_key(),
-            announces: !self.config.keyspace.notify_keyspace_events.is_empty(),
+            is_monitored,
+            announces: is_monitored || !self.config.keyspace.notify_keyspace_events.is_empty(),
             journals: false,
             micros: self.micros,
             is_paused,

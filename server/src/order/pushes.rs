@@ -31,6 +31,8 @@ pub(crate) enum Notice {
     Redirected(ClientId, StaleKeys),
     /// A redirected invalidation has found this client gone.
     RedirectBroken(ClientId),
+    /// Lines for a monitor.
+    Feed(Arc<Vec<u8>>),
     /// The reply that a `Promise` stood for.
     Answer(Vec<u8>),
 }
@@ -116,6 +118,12 @@ impl Core<'_> {
         let session = connection.session.as_mut().expect("nothing is in flight");
         let keys = match (notice, &session.tracking) {
             (Notice::Message(bytes), _) => return self.write_push(slot, &bytes),
+            (Notice::Feed(_), _) if session.monitoring.is_none() => return,
+            (Notice::Feed(lines), _) => {
+                self.output(slot).extend_from_slice(&lines);
+                self.touch(slot);
+                return self.enforce_output_limit(slot);
+            }
             (Notice::Answer(bytes), _) => {
                 connection.is_awaiting = false;
                 self.output(slot).extend_from_slice(&bytes);

@@ -8,7 +8,7 @@ use super::Core;
 use super::batch::{Batch, RENDEZVOUS, Step};
 use super::connection::Life;
 use super::journal::{Release, Submission};
-use crate::stats::Counter;
+use crate::diagnosis::Meter;
 
 /// The unit of what expiry and eviction do before a part's commands. An op's is its own plus 1.
 pub(super) const UPKEEP: u32 = 0;
@@ -128,8 +128,7 @@ impl Core<'_> {
             if is_blocked || batch.any_op(steps, |op| op.scope.has_session()) {
                 self.end(slot, Life::Dead);
             } else {
-                self.tally
-                    .add(Counter::ErrorReplies, batch.refuse(at, &error));
+                batch.refuse(at, &error, Meter::of_core(self.server, self.number));
             }
         }
     }

@@ -7,10 +7,12 @@
 //! connection's own, and other connections' plain commands stay parallel.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tessera_protocol::slot;
 use tessera_shard::{Args, Flags, KeyFlags, Merge, Reach, ShardSet, shard_of_slot};
 
+use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::links::Links;
 use super::part::{Input, Op};
@@ -33,6 +35,7 @@ struct Router<'a> {
     total: usize,
     parts: &'a mut Parts,
     pieces: &'a mut Vec<Piece>,
+    wholes: &'a mut Vec<Whole>,
     meeting: ShardSet,
     /// Of the current slice: its first piece, and the parts that it has used.
     first_piece: usize,
@@ -43,6 +46,7 @@ impl Batch {
     /// Fills the parts and the plan of replies, afresh if it has been done before.
     pub(super) fn route(&mut self, links: &Links, own: usize, total: usize) {
         self.pieces.clear();
+        self.input.wholes.clear();
         self.parts.at_home().for_each(|part| part.ops.clear());
         let mut router = Router {
             input: &self.shared,
@@ -52,6 +56,7 @@ impl Batch {
             total,
             parts: &mut self.parts,
             pieces: &mut self.pieces,
+            wholes: &mut self.input.wholes,
             meeting: ShardSet::EMPTY,
             first_piece: 0,
             needs: PartSet::default(),
@@ -70,6 +75,10 @@ impl Batch {
             (slice.pieces, slice.needs) = (router.first_piece..router.pieces.len(), router.needs);
         }
         self.meeting = router.meeting;
+        if !self.input.wholes.is_empty() || !self.shared.wholes.is_empty() {
+            let shared = Arc::get_mut(&mut self.shared).expect("no part is away");
+            std::mem::swap(&mut shared.wholes, &mut self.input.wholes);
+        }
     }
 }
 
@@ -108,9 +117,10 @@ impl Router<'_> {
                 RENDEZVOUS
             } else if shards.has_several() {
                 self.plan(Piece::ArrayHeader(ops.len() as u32 - 1), is_muted);
-                return ops[1..]
-                    .iter()
-                    .for_each(|op| self.spread(op, self.need(op).shards, is_muted));
+                for op in &ops[1..] {
+                    self.spread(op, self.need(op).shards, is_muted);
+                }
+                return self.wholes.push(Whole::new(&ops[0], shards));
             } else {
                 shards.first()
             };
@@ -185,6 +195,11 @@ impl Router<'_> {
         if !shards.has_several() {
             return self.place(shards.first(), op, is_muted);
         }
+        self.wholes.push(Whole::new(op, shards));
+        let op = &Op {
+            is_piece: true,
+            ..*op
+        };
         match (op.entry.command.reach, op.entry.key_run) {
             (Reach::EachKey(merge), Some(run)) => {
                 self.scatter(op, self.input.args(op), run.step, merge, is_muted)

@@ -102,6 +102,10 @@ impl Station {
         self.work.0.send(work).expect("the receiver is alive");
     }
 
+    pub(crate) fn inbox_len(&self) -> usize {
+        self.work.1.len()
+    }
+
     pub(crate) fn tell(&self, news: News) {
         self.news.0.send(news).expect("the receiver is alive");
         self.wake();

@@ -10,7 +10,6 @@ use tessera_shard::{Args, ClientId, Flags, Millis, OwnedArgs, ShardSet, Wakeup, 
 use super::part::Op;
 use super::{Core, Slot};
 use crate::commands::{Entry, internal};
-use crate::stats::Counter;
 
 pub(super) struct Wait {
     op: Op,
@@ -82,8 +81,6 @@ impl Core<'_> {
         let connection = &mut self.connections[slot];
         match (wakeup, &mut connection.wait) {
             (Wakeup::Served(reply), Some(wait)) => {
-                self.tally
-                    .add(Counter::ErrorReplies, reply.starts_with(b"-").into());
                 wait.reply = Some(reply);
                 if !connection.is_in_flight {
                     self.review_wait(slot);

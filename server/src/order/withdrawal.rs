@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use super::Core;
 use super::batch::{Batch, Piece, Step};
 use super::dispatch::abort_text;
-use crate::commands::{Call, shutdown_at_once};
+use crate::commands::{Call, registry, shutdown_at_once};
+use crate::diagnosis::Meter;
 use crate::session::Session;
-use crate::stats::Counter;
 
 const OPEN: u8 = 0;
 const BEGUN: u8 = 1;
@@ -56,8 +56,7 @@ impl Core<'_> {
             for slice in 0..self.in_flight[key].slices.len() {
                 let batch = &mut self.in_flight[key];
                 if let Some(slot) = batch.slices[slice].slot.take() {
-                    self.tally
-                        .add(Counter::ErrorReplies, batch.refuse(slice, error));
+                    batch.refuse(slice, error, Meter::of_core(self.server, self.number));
                     self.deliver(key, slice, slot);
                 }
             }
@@ -98,9 +97,9 @@ impl Batch {
         }
     }
 
-    /// Plans a slice's replies anew, with the error for each command. Tells how many that makes.
-    pub(super) fn refuse(&mut self, slice: usize, error: &[u8]) -> usize {
-        let (first, mut refused) = (self.pieces.len(), 0);
+    /// Plans a slice's replies anew, with the error for each command.
+    pub(super) fn refuse(&mut self, slice: usize, error: &[u8], meter: Meter) {
+        let first = self.pieces.len();
         for step in &self.steps[self.slices[slice].steps.clone()] {
             let start = self.local.bytes.len();
             match step {
@@ -113,11 +112,16 @@ impl Batch {
                 } => self.local.error(abort_text(error)),
                 _ => {}
             }
-            refused += usize::from(self.local.bytes.len() > start);
+            if let error @ [_, ..] = &self.local.bytes[start..] {
+                let entry = match step {
+                    Step::Command { op, .. } => Some(op.entry),
+                    _ => registry().get(b"exec"),
+                };
+                meter.reject(entry, error);
+            }
             self.pieces
                 .push(Piece::Local(start..self.local.bytes.len()));
         }
         self.slices[slice].pieces = first..self.pieces.len();
-        refused
     }
 }

@@ -12,6 +12,7 @@ use super::vm::{Host, Invocation, Vm};
 use super::{Form, Naming, Surroundings};
 use crate::acl::Login;
 use crate::commands::{Action, Call, Entry, names};
+use crate::diagnosis::{Request, Source, clock, write_line};
 use crate::session::Session;
 use crate::stats::Counter;
 
@@ -89,8 +90,14 @@ impl<'a, 'd> Execution<'a, 'd> {
         };
         self.around.tally.add(counter, 1);
         self.name = call.name;
+        let start = reply.bytes.len();
         let errors = vm.run(call, &mut self, reply);
-        self.around.tally.add(Counter::ErrorReplies, errors);
+        if !errors.is_empty() || reply.bytes.get(start) == Some(&b'-') {
+            self.around.meter.mark_failed(self.around.entry);
+        }
+        for at in errors {
+            (self.around.server.diagnosis).count_error(reply.bytes.get(at..).unwrap_or_default());
+        }
         if let Some(slow) = &self.slow {
             self.around.server.scripts.busy.remove(slow);
         }
@@ -171,7 +178,7 @@ impl<'a, 'd> Execution<'a, 'd> {
             ..around.caller
         };
         if around.db.call(command, handler, caller, args, reply) == Outcome::Failed {
-            around.tally.add(Counter::ErrorReplies, 1);
+            around.meter.fail(entry, &reply.bytes);
         }
         Ok(())
     }
@@ -233,15 +240,30 @@ impl<'a, 'd> Execution<'a, 'd> {
 
 impl Host for Execution<'_, '_> {
     fn call(&mut self, mut words: Args, reply: &mut Reply) {
-        let mut name = "";
-        let result = self.admit(words).and_then(|entry| {
-            name = entry.command.name;
-            words.split_off(entry.command.words);
-            self.command(entry, words, reply)
+        let entry = match self.admit(words) {
+            Ok(entry) => entry,
+            Err(error) => {
+                error.write("", reply, 0);
+                return (self.around.meter).reject(names::resolve(words).ok(), &reply.bytes);
+            }
+        };
+        let (request, began) = (words, clock::now());
+        words.split_off(entry.command.words);
+        if let Err(error) = self.command(entry, words, reply) {
+            error.write(entry.command.name, reply, 0);
+            self.around.meter.fail(entry, &reply.bytes);
+        }
+        let (around, request) = (&mut self.around, || Request::from_words(entry, request));
+        (around.meter).record(entry, clock::since(began), || {
+            (around.caller.client, request())
         });
-        if let Err(error) = result {
-            error.write(name, reply, 0);
-            self.around.tally.add(Counter::ErrorReplies, 1);
+        if let Some(lines) = around.lines.as_mut().filter(|_| entry.is_monitored()) {
+            let source = Source {
+                micros: around.micros,
+                database: around.caller.database,
+                peer: "lua",
+            };
+            write_line(lines, source, request().words());
         }
     }
 

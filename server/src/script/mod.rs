@@ -30,6 +30,7 @@ use self::vm::Invocation;
 use crate::acl::User;
 use crate::clients::Client;
 use crate::commands::Entry;
+use crate::diagnosis::Meter;
 use crate::server::Server;
 use crate::stats::Tally;
 
@@ -92,6 +93,9 @@ pub(crate) struct Surroundings<'a, 'd> {
     pub(crate) micros: i64,
     pub(crate) is_out_of_memory: bool,
     pub(crate) tally: &'a mut Tally,
+    pub(crate) meter: Meter<'a>,
+    /// Where the lines for monitors go, if there are any.
+    pub(crate) lines: Option<&'a mut Vec<u8>>,
     /// Serves the thread's connections once, without running any shard.
     pub(crate) take_turn: &'a mut (dyn FnMut() + 'd),
 }

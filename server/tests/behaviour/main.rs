@@ -9,6 +9,7 @@ mod bad_clients;
 mod cache;
 mod consumer_groups;
 mod containers;
+mod diagnosis;
 mod harness;
 mod listening;
 mod loading;

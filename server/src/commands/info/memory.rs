@@ -1,16 +1,9 @@
 //! INFO memory.
 
-use std::fs;
-
 use nix::sys::sysinfo::sysinfo;
 
 use super::{Call, Report};
-
-fn resident_bytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmRSS:")?;
-    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
-}
+use crate::diagnosis::memory::resident_bytes;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;

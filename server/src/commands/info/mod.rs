@@ -3,6 +3,7 @@
 mod clients;
 mod cluster;
 mod cpu;
+mod diagnosis;
 mod keyspace;
 mod memory;
 mod persistence;
@@ -35,7 +36,7 @@ pub(super) static COMMANDS: &[Command<Action>] =
 
 type Section = fn(&mut Report);
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: &[(&str, Section)] = &[
     ("Server", server::section),
     ("Clients", clients::section),
     ("Memory", memory::section),
@@ -45,14 +46,22 @@ const SECTIONS: [(&str, Section); 10] = [
     ("CPU", cpu::section),
     // The section lists loaded modules, and there are none.
     ("Modules", |_| {}),
+    ("Commandstats", diagnosis::commands),
+    ("Errorstats", diagnosis::errors),
+    ("Latencystats", diagnosis::latencies),
     ("Cluster", cluster::section),
     ("Keyspace", keyspace::section),
+    ("Shards", diagnosis::shards),
 ];
+
+/// The sections that INFO leaves out by default.
+const LONG_SECTIONS: [&str; 3] = ["Commandstats", "Latencystats", "Shards"];
 
 /// INFO [section ...]
 fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let wants_all = args.is_empty() || ["default", "all", "everything"].into_iter().any(is_named);
+    let wants_all = is_named("all") || is_named("everything");
+    let wants_default = args.is_empty() || is_named("default");
     for shard in db.shards() {
         call.server.budget.update(shard, None);
     }
@@ -62,7 +71,7 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
         text: String::new(),
     };
     for (title, section) in SECTIONS {
-        if wants_all || is_named(title) {
+        if wants_all || is_named(title) || (wants_default && !LONG_SECTIONS.contains(title)) {
             let gap = if report.text.is_empty() { "" } else { "\r\n" };
             report.text += &format!("{gap}# {title}\r\n");
             section(&mut report);

@@ -46,7 +46,7 @@ pub(super) fn section(report: &mut Report) {
         report.shards[0].tracking_census().prefixes,
     );
     report.field("total_forks", 0);
-    report.total("total_error_replies", Counter::ErrorReplies);
+    super::diagnosis::totals(report);
     report.total("total_reads_processed", Counter::Reads);
     report.total("total_writes_processed", Counter::Writes);
     report.total(

@@ -111,7 +111,7 @@ pub(super) struct Writer<'a> {
     pub(super) start: usize,
     /// The script has chosen RESP3, in which `false` is no null.
     pub(super) has_booleans: bool,
-    pub(super) errors: &'a mut usize,
+    pub(super) errors: &'a mut Vec<usize>,
 }
 
 impl Writer<'_> {
@@ -127,8 +127,8 @@ impl Writer<'_> {
             LUA_TBOOLEAN if self.has_booleans => self.reply.boolean(stack.is_true(top)),
             LUA_TBOOLEAN if stack.is_true(top) => self.reply.integer(1),
             LUA_TTABLE if !stack.has_room(6) => {
+                self.errors.push(self.reply.bytes.len());
                 self.reply.error("ERR reached lua stack limit");
-                *self.errors += 1;
             }
             LUA_TTABLE => self.table(top),
             _ => self.reply.null(),
@@ -139,8 +139,10 @@ impl Writer<'_> {
     fn table(&mut self, table: c_int) {
         let stack = self.stack;
         if let Some(text) = stack.text_field(table, "err") {
+            let start = self.reply.bytes.len();
             self.reply.error(without_final_breaks(until_zero(text)));
-            *self.errors += usize::from(!is_counted(stack, table));
+            self.errors
+                .extend((!is_counted(stack, table)).then_some(start));
         } else if let Some(text) = stack.text_field(table, "ok") {
             self.reply.status(until_zero(text));
         } else if stack.push_field(table, "double", LUA_TNUMBER) {

@@ -131,8 +131,10 @@ struct Outcome {
     failure: Option<Vec<u8>>,
     /// The chunk and line of the failure.
     position: Option<(Vec<u8>, c_int)>,
-    /// The errors in the reply that no command has counted.
-    errors: usize,
+    /// No command has counted the failure.
+    is_new_failure: bool,
+    /// Where the reply has errors that no command has counted.
+    errors: Vec<usize>,
 }
 
 thread_local! {
@@ -246,18 +248,18 @@ impl Vm {
         })
     }
 
-    /// Writes the result or the failure, and tells how many errors that adds to those of commands.
+    /// Writes the result or the failure, and tells where that has errors that no command gave.
     #[inline]
     pub(super) fn run(
         &mut self,
         call: Invocation,
         host: &mut dyn Host,
         reply: &mut Reply,
-    ) -> usize {
+    ) -> Vec<usize> {
         let start = reply.bytes.len();
         self.scratch.reply.protocol = Protocol::Resp2;
         libraries::reset_settings();
-        let outcome = self.visit(Task::Run(call), host, reply, None);
+        let mut outcome = self.visit(Task::Run(call), host, reply, None);
         if let Some(mut text) = outcome.failure {
             if let Some((chunk, line)) = outcome.position {
                 let line = format!(":{line}.");
@@ -265,6 +267,7 @@ impl Vm {
             }
             reply.bytes.truncate(start);
             reply.error(text);
+            outcome.errors = Vec::from_iter(outcome.is_new_failure.then_some(start));
         }
         let Scratch { bytes, reply, .. } = &mut self.scratch;
         if bytes.capacity() + reply.bytes.capacity() > MAX_KEPT_BUFFER {
@@ -315,7 +318,7 @@ impl Vm {
             _ => None,
         };
         if let Some(text) = unhandled {
-            (outcome.failure, outcome.errors) = (Some(text.into()), 1);
+            (outcome.failure, outcome.is_new_failure) = (Some(text.into()), true);
         }
         let used = stack.collector(ffi::LUA_GCCOUNT);
         if (unhandled.is_some() || used > self.live * 2 + MAX_GARBAGE)
@@ -458,7 +461,7 @@ fn note_failure(stack: Stack) -> c_int {
     with_visit(|visit| {
         visit.outcome.failure = Some([code, convert::until_zero(text)].concat());
         visit.outcome.position = position.map(|(chunk, line)| (chunk.to_vec(), line));
-        visit.outcome.errors = usize::from(!is_counted);
+        visit.outcome.is_new_failure = !is_counted;
     });
     1
 }

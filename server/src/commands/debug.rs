@@ -1,0 +1,97 @@
+//! DEBUG. As in Redis, it is one command, and its subcommands have no entries in the table.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tessera_protocol::{Reply, parse_double, parse_integer};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+
+use super::config::ADMIN;
+use super::{Action, Call, SequencedHandler, help};
+use crate::gate::Conditions;
+
+const MAX_LOGGED: usize = 1024;
+
+pub(super) static COMMANDS: &[Command<Action>] =
+    &[Command::new("debug", -2, Action::Sequenced(debug))
+        .flags(ADMIN)
+        .reach(Reach::All)
+        .doc(
+            "subcommand [argument ...]",
+            "Holds aids to testing, which DEBUG HELP lists.",
+        )];
+
+/// A subcommand's syntax, how many arguments it takes, its handler and its summary.
+type Subcommand = (
+    &'static str,
+    RangeInclusive<usize>,
+    SequencedHandler,
+    &'static str,
+);
+
+#[rustfmt::skip]
+static SUBCOMMANDS: &[Subcommand] = &[
+    ("SLEEP seconds", 1..=1, sleep, "Answers no client for this long."),
+    ("SET-ACTIVE-EXPIRE 0|1", 1..=1, set_active_expire, "With 0, expired keys are removed only when a command looks them up."),
+    ("ERROR text", 1..=1, error, "Replies with this error."),
+    ("LOG text", 1..=1, log, "Writes the text to the log."),
+    ("HELP", 0..=0, list, "Lists the subcommands."),
+];
+
+/// DEBUG subcommand [argument ...]
+fn debug(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let name = args.arg()?;
+    let fits = |(syntax, counts, ..): &&Subcommand| {
+        let word = syntax.split(' ').next().unwrap_or_default();
+        name.eq_ignore_ascii_case(word.as_bytes()) && counts.contains(&args.len())
+    };
+    let (_, _, handler, _) =
+        (SUBCOMMANDS.iter().find(fits)).ok_or_else(|| help::misuse("DEBUG", name))?;
+    handler(call, db, args, reply)
+}
+
+/// DEBUG HELP
+fn list(_: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    let lines = (SUBCOMMANDS.iter()).map(|(syntax, _, _, summary)| (syntax.to_string(), *summary));
+    help::write("DEBUG", lines, reply);
+    Ok(())
+}
+
+/// DEBUG SLEEP seconds. What is not a length of time counts as none.
+fn sleep(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let seconds = parse_double(args.arg()?).unwrap_or(0.0);
+    // Holding the shards does not stop commands that need none, such as PING.
+    call.server.set_conditions(Conditions::ASLEEP, true);
+    std::thread::sleep(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    call.server.set_conditions(Conditions::ASLEEP, false);
+    reply.ok();
+    Ok(())
+}
+
+/// DEBUG SET-ACTIVE-EXPIRE 0|1
+fn set_active_expire(
+    call: &mut Call,
+    _: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+) -> CommandResult {
+    let is_on = parse_integer(args.arg()?).is_some_and(|number| number != 0);
+    call.server.diagnosis.expires_actively.store(is_on, Relaxed);
+    reply.ok();
+    Ok(())
+}
+
+/// DEBUG ERROR text
+fn error(_: &mut Call, _: &mut Db, mut args: Args, _: &mut Reply) -> CommandResult {
+    Err(CommandError::Composed(args.arg()?.into()))
+}
+
+/// DEBUG LOG text
+fn log(_: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let text = args.arg()?;
+    let text = String::from_utf8_lossy(&text[..text.len().min(MAX_LOGGED)]);
+    tracing::warn!("DEBUG LOG: {}", text.replace(char::is_control, " "));
+    reply.ok();
+    Ok(())
+}

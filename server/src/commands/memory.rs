@@ -1,0 +1,190 @@
+//! MEMORY's subcommands that concern the whole process. USAGE is the shard's.
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+
+use super::{Action, Call};
+use crate::allocator;
+use crate::diagnosis::memory::resident_bytes;
+
+const TIPS: &[&str] = &[
+    "nondeterministic_output",
+    "request_policy:all_shards",
+    "response_policy:special",
+];
+/// MEMORY DOCTOR passes over fewer bytes than this.
+const NOTABLE: usize = 32 << 20;
+
+pub(super) static COMMANDS: &[Command<Action>] = &[
+    Command::new("memory|stats", 2, Action::Sequenced(stats))
+        .reach(Reach::All)
+        .tips(TIPS)
+        .doc("", "Breaks down the memory in use."),
+    Command::new("memory|doctor", 2, Action::Sequenced(doctor))
+        .reach(Reach::All)
+        .tips(TIPS)
+        .doc("", "Points out what is unusual about the memory in use."),
+    Command::new("memory|malloc-stats", 2, Action::Local(malloc_stats))
+        .tips(TIPS)
+        .doc("", "Gives the allocator's own statistics."),
+    Command::new("memory|purge", 2, Action::Local(purge))
+        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .doc("", "Has the allocator return free pages to the kernel now."),
+];
+
+/// In bytes, but for `keys`.
+#[derive(Default)]
+struct Survey {
+    used: usize,
+    peak: usize,
+    resident: usize,
+    /// Input that has not run, queued transactions, and unread replies.
+    clients: usize,
+    keys: usize,
+    dataset: usize,
+    largest_shard: usize,
+    slack: usize,
+}
+
+fn survey(call: &Call, db: &mut Db) -> Survey {
+    let (server, mut survey) = (call.server, Survey::default());
+    for shard in db.shards() {
+        server.budget.update(shard, None);
+        let usage = shard.usage();
+        survey.keys += shard.census().map(|census| census.keys).sum::<usize>();
+        survey.dataset += usage.dataset;
+        survey.largest_shard = survey.largest_shard.max(usage.dataset);
+        survey.slack += usage.slack;
+    }
+    survey.used = server.budget.used();
+    survey.peak = server.budget.peak().max(survey.used);
+    survey.resident = resident_bytes().unwrap_or(0) as usize;
+    for client in server.clients.all() {
+        let activity = client.activity.lock();
+        let queued = activity.queued.map_or(0, |(_, bytes)| bytes);
+        survey.clients += activity.input_bytes + queued + activity.output_bytes;
+    }
+    survey
+}
+
+/// MEMORY STATS
+fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    let survey = survey(call, db);
+    let counts = [
+        ("peak.allocated", survey.peak),
+        ("total.allocated", survey.used),
+        ("clients.normal", survey.clients),
+        ("overhead.total", survey.used.saturating_sub(survey.dataset)),
+        ("keys.count", survey.keys),
+        (
+            "keys.bytes-per-key",
+            survey.dataset.checked_div(survey.keys).unwrap_or(0),
+        ),
+        ("dataset.bytes", survey.dataset),
+        ("allocator.allocated", survey.used + survey.slack),
+    ];
+    let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
+    let ratios = [
+        (
+            "dataset.percentage",
+            100.0 * ratio(survey.dataset, survey.used),
+        ),
+        ("peak.percentage", 100.0 * ratio(survey.used, survey.peak)),
+        ("fragmentation", ratio(survey.resident, survey.used)),
+    ];
+    reply.map(counts.len() + ratios.len() + 1);
+    for (name, count) in counts {
+        reply.bulk(name);
+        reply.count(count);
+    }
+    for (name, ratio) in ratios {
+        reply.bulk(name);
+        reply.double(ratio);
+    }
+    reply.bulk("fragmentation.bytes");
+    reply.integer(survey.resident as i64 - survey.used as i64);
+    Ok(())
+}
+
+/// MEMORY DOCTOR
+fn doctor(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.verbatim(survey(call, db).findings(call.server.shards()));
+    Ok(())
+}
+
+impl Survey {
+    fn findings(&self, shards: usize) -> String {
+        // Each is an amount, what it would usually not exceed by half, and what the excess means.
+        let checks = [
+            (
+                self.peak,
+                self.used,
+                "less is in use than at the peak. The machine needs room for the peak.",
+            ),
+            (
+                self.resident,
+                self.used,
+                "more is resident than is in use. MEMORY PURGE returns the pages that are wholly free.",
+            ),
+            (
+                self.clients,
+                0,
+                "is in clients' buffers. CLIENT LIST shows whose, as qbuf, multi-mem and omem.",
+            ),
+            (
+                self.largest_shard,
+                self.dataset / shards,
+                "more is on one shard than on the average one. Look for a large key or a common hash tag.",
+            ),
+        ];
+        let findings: String = (checks.into_iter())
+            .filter(|(amount, usual, _)| *amount > usual + NOTABLE.max(usual / 2))
+            .map(|(amount, usual, meaning)| format!("{} MiB {meaning}\n", (amount - usual) >> 20))
+            .collect();
+        match findings.is_empty() {
+            true => "Nothing stands out in the peak, the resident size, clients' buffers or the shards' balance.\n".into(),
+            false => findings,
+        }
+    }
+}
+
+/// MEMORY MALLOC-STATS
+fn malloc_stats(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let stats = mimalloc::stats_json()
+        .ok_or(CommandError::Message("ERR The allocator has no statistics"))?;
+    reply.verbatim(&*stats);
+    Ok(())
+}
+
+/// MEMORY PURGE
+fn purge(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    allocator::collect(true);
+    reply.ok();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_doctor_reports_only_large_excesses() {
+        let mut survey = Survey {
+            used: 400 << 20,
+            peak: 500 << 20,
+            resident: 450 << 20,
+            clients: 1 << 20,
+            dataset: 400 << 20,
+            largest_shard: 110 << 20,
+            ..Survey::default()
+        };
+        assert!(survey.findings(4).starts_with("Nothing stands out"));
+        survey.largest_shard = 300 << 20;
+        assert!(
+            survey
+                .findings(4)
+                .starts_with("200 MiB more is on one shard")
+        );
+        assert_eq!(survey.findings(4).lines().count(), 1);
+    }
+}

@@ -1,0 +1,151 @@
+//! Where an executor, a script or a core reports the commands that it runs.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_shard::{ClientId, Flags, OwnedArgs};
+
+use super::Request;
+use super::clock::{self, Ticks};
+use super::ledger::{Ledger, account};
+use super::slowlog::Record;
+use crate::commands::Entry;
+use crate::process::clock_micros;
+use crate::server::Server;
+
+/// A command that has blocked, and the time that it took to get there.
+pub(super) struct Unfinished {
+    entry: &'static Entry,
+    words: OwnedArgs,
+    ticks: Ticks,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Meter<'a> {
+    server: &'a Server,
+    ledger: &'a Ledger,
+}
+
+impl<'a> Meter<'a> {
+    /// For the thread that runs this executor at present.
+    #[inline]
+    pub(crate) fn of_executor(server: &'a Server, number: usize) -> Self {
+        let ledger = server.diagnosis.commands.of_executor(number);
+        Self { server, ledger }
+    }
+
+    /// For this core's own thread.
+    #[inline]
+    pub(crate) fn of_core(server: &'a Server, number: usize) -> Self {
+        let ledger = server.diagnosis.commands.of_core(number);
+        Self { server, ledger }
+    }
+
+    /// For commands that no client sent, such as those of a file that is being loaded.
+    pub(crate) fn uncounted(server: &'a Server) -> Self {
+        let ledger = &server.diagnosis.commands.discarded;
+        Self { server, ledger }
+    }
+
+    /// Counts a call. `request` is asked for only if the call may be slow.
+    #[inline(always)]
+    pub(crate) fn record<'r>(
+        self,
+        entry: &Entry,
+        ticks: Ticks,
+        request: impl FnOnce() -> (ClientId, Request<'r>),
+    ) {
+        let (account, rules) = (account(self.ledger, entry), &self.server.diagnosis.rules);
+        account.calls.add(1);
+        account.ticks.add(ticks);
+        if rules.tracks_latency.load(Relaxed) {
+            account.sample(ticks);
+        }
+        if ticks >= rules.notable_from.load(Relaxed) {
+            let (client, request) = request();
+            note_slow(self.server, client, request, ticks);
+        }
+    }
+
+    /// Counts a call whose time will be part of a later call's.
+    #[inline]
+    pub(crate) fn record_untimed(self, entry: &Entry) {
+        account(self.ledger, entry).calls.add(1);
+    }
+
+    /// A call has ended with this error.
+    #[cold]
+    pub(crate) fn fail(self, entry: &Entry, error: &[u8]) {
+        self.mark_failed(entry);
+        self.server.diagnosis.count_error(error);
+    }
+
+    /// A call has ended with errors that are counted already.
+    pub(crate) fn mark_failed(self, entry: &Entry) {
+        account(self.ledger, entry).failed.add(1);
+    }
+
+    /// A request gets this error instead of a call.
+    #[cold]
+    pub(crate) fn reject(self, entry: Option<&Entry>, error: &[u8]) {
+        if let Some(entry) = entry {
+            account(self.ledger, entry).rejected.add(1);
+        }
+        self.server.diagnosis.count_error(error);
+    }
+
+    /// A call has blocked. It counts when `resume` is told of its reply.
+    pub(crate) fn suspend(self, client: ClientId, request: Request, ticks: Ticks) {
+        let unfinished = Unfinished {
+            entry: request.entry,
+            words: request.words().collect(),
+            ticks,
+        };
+        self.server.diagnosis.blocked.insert(client, unfinished);
+    }
+
+    pub(crate) fn resume(self, client: ClientId, reply: &[u8], more: Ticks) {
+        let Some((_, call)) = self.server.diagnosis.blocked.remove(&client) else {
+            return;
+        };
+        if reply.starts_with(b"-") {
+            self.fail(call.entry, reply);
+        }
+        let request = || (client, Request::from_words(call.entry, call.words.args()));
+        self.record(call.entry, call.ticks + more, request);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn note_slow(server: &Server, client: ClientId, request: Request, ticks: Ticks) {
+    let (entry, duration) = (request.entry, clock::duration(ticks));
+    if entry.is_internal() {
+        return;
+    }
+    let flags = entry.command.flags;
+    let event = match flags.contains(Flags::FAST) {
+        true => "fast-command",
+        false => "command",
+    };
+    server.diagnosis.report_latency(event, duration);
+    let (settings, micros) = (&server.config().diagnosis, duration.as_micros() as u64);
+    let threshold = u64::try_from(settings.slowlog_log_slower_than);
+    if flags.contains(Flags::SKIP_SLOWLOG) || !threshold.is_ok_and(|least| micros >= least) {
+        return;
+    }
+    let (address, name) = server
+        .clients
+        .get(client)
+        .map_or_else(Default::default, |client| {
+            let name = client.labels.lock().name.clone();
+            (client.endpoints.remote.to_string(), name)
+        });
+    let record = Record {
+        time: clock_micros() / 1_000_000,
+        micros,
+        words: Record::abridge(request.words(), settings),
+        address,
+        name,
+    };
+    (server.diagnosis.slowlog.lock()).add(entry, record, settings.slowlog_max_len);
+}

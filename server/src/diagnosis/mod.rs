@@ -1,0 +1,127 @@
+//! What an operator can learn of a running server: counts and times by command, errors, the slow
+//! log, latency events, MONITOR, and the load on each shard.
+//!
+//! Whoever runs a command reports it to a [`Meter`]. Nothing here waits for a shard, so `metrics`
+//! can read all of it while one is stuck.
+
+pub(crate) mod clock;
+mod errors;
+mod latency;
+mod ledger;
+pub(crate) mod memory;
+mod meter;
+pub(crate) mod metrics;
+mod monitor;
+mod request;
+mod shards;
+mod slowlog;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tessera_shard::ClientId;
+
+pub(crate) use self::latency::Series;
+pub(crate) use self::ledger::Totals;
+pub(crate) use self::meter::Meter;
+pub(crate) use self::monitor::{Monitoring, Source, write_line};
+pub(crate) use self::request::Request;
+pub(crate) use self::shards::{Gauges, Load};
+use crate::config::diagnosis::Settings;
+use crate::process::clock_micros;
+
+pub(crate) struct Diagnosis {
+    rules: CachePadded<Rules>,
+    pub(crate) commands: ledger::Ledgers,
+    pub(crate) errors: Mutex<errors::Errors>,
+    pub(crate) slowlog: Mutex<slowlog::SlowLog>,
+    pub(crate) latency: Mutex<latency::Events>,
+    pub(crate) monitors: monitor::Monitors,
+    pub(crate) shards: Box<[CachePadded<Gauges>]>,
+    /// Commands that have blocked. They count when their wait ends, perhaps on another shard.
+    blocked: DashMap<ClientId, meter::Unfinished>,
+    /// DEBUG SET-ACTIVE-EXPIRE.
+    pub(crate) expires_actively: AtomicBool,
+}
+
+/// The settings that are consulted for every command.
+#[derive(Default)]
+struct Rules {
+    /// A command of fewer ticks is below both the slow log's and the latency monitor's threshold.
+    notable_from: AtomicU64,
+    tracks_latency: AtomicBool,
+    latency_threshold: AtomicU64,
+}
+
+impl Diagnosis {
+    pub(crate) fn new(shards: usize, settings: &Settings) -> Self {
+        let diagnosis = Self {
+            rules: CachePadded::default(),
+            commands: ledger::Ledgers::new(shards),
+            errors: Mutex::default(),
+            slowlog: Mutex::default(),
+            latency: Mutex::default(),
+            monitors: monitor::Monitors::default(),
+            shards: (0..shards).map(|_| CachePadded::default()).collect(),
+            blocked: DashMap::new(),
+            expires_actively: AtomicBool::new(true),
+        };
+        diagnosis.configure(settings);
+        diagnosis
+    }
+
+    pub(crate) fn configure(&self, settings: &Settings) {
+        let (rules, millis) = (&self.rules, settings.latency_monitor_threshold);
+        let thresholds = [
+            u64::try_from(settings.slowlog_log_slower_than).ok(),
+            (millis > 0).then(|| millis.saturating_mul(1000)),
+        ];
+        let lowest = thresholds.into_iter().flatten().min();
+        (rules.notable_from).store(lowest.map_or(u64::MAX, clock::fewest_ticks_in), Relaxed);
+        (rules.tracks_latency).store(settings.latency_tracking, Relaxed);
+        rules.latency_threshold.store(millis, Relaxed);
+    }
+
+    /// Whether anything needs the time of a single command.
+    #[inline]
+    pub(crate) fn times_each_command(&self) -> bool {
+        self.rules.tracks_latency.load(Relaxed) || self.rules.notable_from.load(Relaxed) < u64::MAX
+    }
+
+    /// Adds a sample to an event of LATENCY, if it reaches `latency-monitor-threshold`.
+    pub(crate) fn report_latency(&self, event: &'static str, duration: Duration) {
+        let (threshold, millis) = (
+            self.rules.latency_threshold.load(Relaxed),
+            duration.as_millis() as u64,
+        );
+        if threshold > 0 && millis >= threshold {
+            (self.latency.lock()).add(event, clock_micros() / 1_000_000, millis);
+        }
+    }
+
+    /// Does some work, and reports how long it took as a latency event.
+    #[inline]
+    pub(crate) fn timed<T>(&self, event: &'static str, work: impl FnOnce() -> T) -> T {
+        let start = clock::now();
+        let result = work();
+        self.report_latency(event, clock::duration(clock::since(start)));
+        result
+    }
+
+    /// Counts an error reply, given with or without its leading `-`.
+    #[cold]
+    pub(crate) fn count_error(&self, error: &[u8]) {
+        self.errors.lock().count(error);
+    }
+
+    /// CONFIG RESETSTAT, which holds every shard.
+    pub(crate) fn reset(&self) {
+        self.commands.reset();
+        *self.errors.lock() = Default::default();
+        self.slowlog.lock().reset_sums();
+        self.shards.iter().for_each(|gauges| gauges.reset());
+    }
+}

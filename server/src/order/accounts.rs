@@ -1,0 +1,248 @@
+//! Times a part's ops, and reports them as the commands that the clients sent.
+//!
+//! The clock is read once between ops, so the end of one is the start of the next. A command or
+//! transaction that was scattered has a `Whole` in the input. Each shard adds its time to that, and
+//! the last one reports it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tessera_shard::{ClientId, MAX_SHARDS, ShardSet, Wakeup};
+
+use super::part::{Input, Op, Part, Scope, Terms};
+use crate::commands::{Action, internal};
+use crate::diagnosis::clock::{self, Ticks};
+use crate::diagnosis::{Meter, Request, Source, write_line};
+use crate::server::Server;
+
+/// A command's place in its batch: its unit, and then its place in the input.
+pub(super) type Place = (u32, usize);
+
+/// `Whole::state` counts the shards that have yet to report, in the part below this.
+const TICK: u64 = 2 * MAX_SHARDS as u64;
+
+/// A command, or an EXEC, that runs in pieces on several shards.
+pub(super) struct Whole {
+    op: Op,
+    state: AtomicU64,
+}
+
+impl Whole {
+    #[inline]
+    pub(super) fn new(op: &Op, shards: ShardSet) -> Self {
+        let state = AtomicU64::new(shards.len() as u64);
+        Self { op: *op, state }
+    }
+
+    /// Adds one shard's time. The last shard gets the total.
+    #[inline]
+    fn add(&self, ticks: Ticks) -> Option<Ticks> {
+        let change = ticks.wrapping_mul(TICK).wrapping_sub(1);
+        let state = self.state.fetch_add(change, Relaxed).wrapping_add(change);
+        state.is_multiple_of(TICK).then_some(state / TICK)
+    }
+}
+
+impl Op {
+    /// An EXEC follows its commands.
+    #[inline]
+    fn place(&self) -> Place {
+        match self.entry.command.handler {
+            Action::Exec => (self.unit, usize::MAX),
+            _ => (self.unit, self.start),
+        }
+    }
+}
+
+impl Input {
+    fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
+        let request = Request::from_bytes(op.entry, &self.bytes[op.start..], self.args(op));
+        (op.client, request)
+    }
+
+    /// The router adds them in the order of their places.
+    #[inline]
+    fn whole(&self, place: Place) -> Option<&Whole> {
+        let found = (self.wholes).binary_search_by_key(&place, |whole| whole.op.place());
+        found.ok().map(|at| &self.wholes[at])
+    }
+}
+
+/// What became of an op.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Ran,
+    Blocked,
+    /// Its transaction was aborted.
+    Skipped,
+}
+
+pub(super) struct Accounts<'a> {
+    server: &'a Server,
+    input: &'a Input,
+    pub(super) meter: Meter<'a>,
+    /// The lines of the current script's calls, if there are monitors.
+    pub(super) script_lines: Option<Vec<u8>>,
+    /// There are no monitors, and each command needs its own time.
+    is_usual: bool,
+    began: Ticks,
+    /// When the last op ended.
+    mark: Ticks,
+    /// The current transaction's EXEC, if that runs here, and the time so far.
+    transaction: (Option<Op>, Ticks),
+    /// How many of the context's wakeups have been counted.
+    wakeups: usize,
+}
+
+impl<'a> Accounts<'a> {
+    #[inline]
+    pub(super) fn new(
+        server: &'a Server,
+        executor: usize,
+        input: &'a Input,
+        terms: &Terms,
+    ) -> Self {
+        let now = clock::now();
+        Self {
+            server,
+            input,
+            meter: Meter::of_executor(server, executor),
+            script_lines: terms.is_monitored.then(Vec::new),
+            is_usual: !terms.is_monitored && server.diagnosis.times_each_command(),
+            began: now,
+            mark: now,
+            transaction: (None, 0),
+            wakeups: 0,
+        }
+    }
+
+    pub(super) fn elapsed(&self) -> Ticks {
+        self.mark.saturating_sub(self.began)
+    }
+
+    #[inline(always)]
+    fn lap(&mut self) -> Ticks {
+        let start = std::mem::replace(&mut self.mark, clock::now());
+        self.mark.saturating_sub(start)
+    }
+
+    #[inline(always)]
+    pub(super) fn end_op(&mut self, op: &Op, ending: Ending, following: &[Op], part: &mut Part) {
+        if self.is_usual && op.scope == Scope::Alone && !op.is_piece && ending == Ending::Ran {
+            let (ticks, input) = (self.lap(), self.input);
+            self.meter.record(op.entry, ticks, || input.request(op));
+        } else {
+            self.end_unusual_op(op, ending, following.first(), part);
+        }
+    }
+
+    #[inline(never)]
+    fn end_unusual_op(&mut self, op: &Op, ending: Ending, next: Option<&Op>, part: &mut Part) {
+        let is_plain = |op: &Op| op.scope == Scope::Alone && !op.is_piece;
+        match next {
+            // A command's pieces in one part are adjacent.
+            Some(next) if op.is_piece && next.is_piece && next.start == op.start => return,
+            // Nothing needs more than the total time of each command.
+            Some(next)
+                if self.script_lines.is_none()
+                    && ending == Ending::Ran
+                    && is_plain(op)
+                    && is_plain(next)
+                    && std::ptr::eq(op.entry, next.entry) =>
+            {
+                return self.meter.record_untimed(op.entry);
+            }
+            _ => {}
+        }
+        if matches!(op.entry.command.handler, Action::Exec) {
+            self.transaction.0 = Some(*op);
+        } else {
+            self.end_command(op, ending, part);
+        }
+        if op.scope.is_transaction() && next.is_none_or(|next| next.unit != op.unit) {
+            match std::mem::take(&mut self.transaction) {
+                (Some(exec), ticks) => self.report(&exec, ticks, part),
+                (None, ticks) => self.add_to_whole((op.unit, usize::MAX), ticks, part),
+            }
+        }
+    }
+
+    #[inline]
+    fn end_command(&mut self, op: &Op, ending: Ending, part: &mut Part) {
+        let ticks = self.lap();
+        if op.scope.is_transaction() {
+            self.transaction.1 += ticks;
+        }
+        match ending {
+            Ending::Ran if op.is_piece => self.add_to_whole(op.place(), ticks, part),
+            Ending::Ran => self.report(op, ticks, part),
+            Ending::Blocked => {
+                let (client, request) = self.input.request(op);
+                self.meter.suspend(client, request, ticks);
+                self.show(op, part);
+            }
+            Ending::Skipped => {}
+        }
+    }
+
+    #[inline]
+    fn add_to_whole(&mut self, place: Place, ticks: Ticks, part: &mut Part) {
+        if let Some(whole) = self.input.whole(place)
+            && let Some(total) = whole.add(ticks)
+        {
+            self.report(&whole.op, total, part);
+        }
+    }
+
+    #[inline]
+    fn report(&mut self, op: &Op, ticks: Ticks, part: &mut Part) {
+        self.meter
+            .record(op.entry, ticks, || self.input.request(op));
+        if self.script_lines.is_some() {
+            self.show(op, part);
+        }
+    }
+
+    /// Gives monitors a command's line, and those of its script's calls.
+    #[cold]
+    fn show(&mut self, op: &Op, part: &mut Part) {
+        let is_echo = std::ptr::eq(op.entry, &*internal::SHOW);
+        let is_shown = is_echo || (!op.is_errand() && op.entry.is_monitored());
+        let Some(script_lines) = self.script_lines.as_mut().filter(|_| is_shown) else {
+            return;
+        };
+        let session = (part.sessions.iter())
+            .find(|session| op.scope.has_session() && session.client.id == op.client);
+        let client = self.server.clients.get(op.client);
+        let source = Source {
+            micros: part.terms.micros,
+            database: session.map_or(op.database, |session| session.database),
+            peer: &client.map_or("?:0".into(), |client| client.endpoints.remote.to_string()),
+        };
+        let mut lines = Vec::new();
+        match is_echo {
+            true => write_line(&mut lines, source, self.input.args(op)),
+            false => write_line(&mut lines, source, self.input.request(op).1.words()),
+        }
+        lines.append(script_lines);
+        part.lines.push((op.place(), lines));
+    }
+
+    /// Counts the blocked commands that have got their replies since the last op.
+    #[inline(always)]
+    pub(super) fn end_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
+        if wakeups.len() > self.wakeups {
+            self.end_new_waits(&wakeups[self.wakeups..]);
+        }
+    }
+
+    #[inline(never)]
+    fn end_new_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
+        self.wakeups += wakeups.len();
+        let share = self.lap() / wakeups.len() as Ticks;
+        for (client, wakeup) in wakeups {
+            if let Wakeup::Served(reply) = wakeup {
+                self.meter.resume(*client, reply, share);
+            }
+        }
+    }
+}

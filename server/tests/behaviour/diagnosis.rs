@@ -1,0 +1,297 @@
+//! Counts and times across shards, MONITOR's order, DEBUG, and the metrics port.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use tessera_protocol::Frame;
+
+use crate::support::client::Client;
+use crate::support::server::{Server, free_port};
+
+const DEBUG: [&str; 2] = ["--enable-debug-command", "yes"];
+
+fn text(frame: Frame) -> String {
+    match frame {
+        Frame::Bulk(bytes) | Frame::Status(bytes) => String::from_utf8(bytes).unwrap(),
+        other => panic!("{other:?} is not text"),
+    }
+}
+
+/// The figure `name` in each line of INFO that begins with `prefix`.
+fn figures(client: &mut Client, prefix: &str, name: &str) -> Vec<u64> {
+    let info = text(client.run("INFO all"));
+    let lines = info.lines().filter(|line| line.starts_with(prefix));
+    (lines.flat_map(|line| line.split([':', ','])))
+        .filter_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+        .collect()
+}
+
+fn counts(client: &mut Client, command: &str) -> [u64; 3] {
+    let prefix = format!("cmdstat_{command}:");
+    ["calls", "rejected_calls", "failed_calls"]
+        .map(|name| figures(client, &prefix, name).iter().sum())
+}
+
+#[test]
+fn commands_count_once_however_they_are_split_or_timed() {
+    let untimed = [
+        "--latency-tracking",
+        "no",
+        "--slowlog-log-slower-than",
+        "-1",
+    ];
+    for flags in [&[][..], &untimed] {
+        let server = Server::tessera(4, flags);
+        let mut client = server.connect();
+        #[rustfmt::skip]
+        let round = [
+            "MSET a 1 b 2 c 3 d 4", "GET a", "GET a", "GET", "DBSIZE", "LPOP a",
+            "MULTI", "GET b", "MGET a b c d", "GET c", "EXEC",
+            "WATCH a b", "SET a 2", "MULTI", "GET d", "EXEC", "EXEC",
+            "RENAME c d", "EVAL \"redis.call('get', 'a') redis.pcall('get')\" 0", "PING",
+        ];
+        client.pipeline(round.repeat(10));
+        for (command, expected) in [
+            ("mset", [10, 0, 0]),
+            ("mget", [10, 0, 0]),
+            ("dbsize", [10, 0, 0]),
+            ("get", [50, 20, 0]),
+            ("lpop", [10, 0, 10]),
+            ("exec", [30, 0, 10]),
+            ("watch", [10, 0, 0]),
+            ("eval", [10, 0, 0]),
+            ("ping", [10, 0, 0]),
+        ] {
+            assert_eq!(counts(&mut client, command), expected, "{command}");
+        }
+        assert_eq!(client.info("total_error_replies"), 40);
+        let histogram = if flags.is_empty() {
+            "[*, [\"calls\", 50, ...]]"
+        } else {
+            "(empty array)"
+        };
+        client.check("LATENCY HISTOGRAM get", histogram);
+        client.check("CONFIG RESETSTAT", "OK");
+        assert_eq!(counts(&mut client, "get"), [0; 3]);
+    }
+}
+
+#[test]
+fn a_blocked_command_counts_when_its_wait_ends() {
+    let server = Server::tessera(4, &["--slowlog-log-slower-than", "0"]);
+    let (mut client, mut worker) = (server.connect(), server.connect());
+    let id = worker.integer("CLIENT ID");
+    worker.send(&["BLPOP", "a", "b", "0"]);
+    client.wait_for("INFO clients", "\"...blocked_clients:1...\"");
+    assert_eq!(counts(&mut client, "blpop"), [0; 3]);
+    client.check(&format!("CLIENT UNBLOCK {id} ERROR"), "(integer) 1");
+    client.check(
+        "SLOWLOG GET 1",
+        r#"[[*, *, *, ["BLPOP", "a", "b", "0"], *, *]]"#,
+    );
+    worker.expect("(error) UNBLOCKED ...");
+    worker.check("BLPOP a 0.01", "(nil array)");
+    assert_eq!(counts(&mut client, "blpop"), [2, 0, 1]);
+}
+
+#[test]
+fn a_slow_command_on_many_shards_is_logged_whole() {
+    let flags = [
+        "--slowlog-log-slower-than",
+        "1000",
+        "--latency-monitor-threshold",
+        "1",
+    ];
+    let server = Server::tessera(4, &flags);
+    let mut client = server.connect();
+    let words = ["MSET".to_string()].into_iter();
+    let words: Vec<_> = words.chain((0..100_000).map(|at| at.to_string())).collect();
+    client.call(&words);
+    let entry =
+        r#"[[*, *, 1000..100000000, ["MSET", "0", ..., "... (99970 more arguments)"], *, *]]"#;
+    client.check("SLOWLOG GET", entry);
+    client.check("LATENCY HISTORY command", "[[*, 1..100000], ...]");
+    client.check("LATENCY GRAPH command", r#""command - high ... ms #...""#);
+    client.check("LATENCY DOCTOR", r#""...command: ...SLOWLOG GET...""#);
+    client.check("LATENCY RESET command", "(integer) 1");
+}
+
+#[test]
+fn a_hot_shard_stands_out() {
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    client.pipeline((0..500).map(|at| format!("SET {{hot}}{at} 1")));
+    let keys = figures(&mut client, "shard", "keys");
+    let hot = keys.iter().position(|keys| *keys == 500).unwrap();
+    for name in ["commands", "memory"] {
+        let mut figures = figures(&mut client, "shard", name);
+        assert!(
+            figures.remove(hot) > 10 * figures.iter().sum::<u64>(),
+            "{name}"
+        );
+    }
+    assert_eq!(figures(&mut client, "shard", "rendezvous"), [3; 4]);
+}
+
+/// The order in which a list got its elements is the order of execution.
+#[test]
+fn monitor_shows_the_order_of_execution() {
+    const ROUNDS: usize = 100;
+    let server = Server::tessera(4, &[]);
+    let mut monitor = server.connect();
+    monitor.check("MONITOR", "OK");
+    let script = |writer: usize| -> Vec<String> {
+        let round = |at| {
+            let tag = format!("{writer}-{at}");
+            [
+                "RPUSH log",
+                "ECHO",
+                "MSET a 1 b 2 c",
+                "MSETNX a 1 b 2 c",
+                "ECHO",
+                "SET d",
+            ]
+            .map(|start| format!("{start} {tag}"))
+        };
+        (0..ROUNDS).flat_map(round).collect()
+    };
+    std::thread::scope(|scope| {
+        for writer in 0..3 {
+            let mut client = server.connect();
+            scope.spawn(move || {
+                script(writer)
+                    .chunks(9)
+                    .for_each(|some| _ = client.pipeline(some))
+            });
+        }
+    });
+    let shown: Vec<_> = (0..3 * 6 * ROUNDS)
+        .map(|_| {
+            text(monitor.read())
+                .split_once("] ")
+                .unwrap()
+                .1
+                .replace('"', "")
+        })
+        .collect();
+    for writer in 0..3 {
+        let own = shown
+            .iter()
+            .filter(|line| line.contains(&format!(" {writer}-")));
+        assert!(own.eq(&script(writer)));
+    }
+    let pushed = shown
+        .iter()
+        .filter_map(|line| line.strip_prefix("RPUSH log "));
+    let pushed = Frame::Array(pushed.map(|tag| Frame::Bulk(tag.into())).collect());
+    assert_eq!(server.connect().run("LRANGE log 0 -1"), pushed);
+}
+
+#[test]
+fn active_expiry_can_be_turned_off() {
+    let server = Server::tessera(1, &[&DEBUG[..], &["--hz", "500"]].concat());
+    let mut client = server.connect();
+    client.check("DEBUG SET-ACTIVE-EXPIRE 0", "OK");
+    client.check("SET a 1 PX 1", "OK");
+    client.check("BLPOP nothing 0.05", "(nil array)");
+    client.check("DBSIZE", "(integer) 1");
+    client.check("DEBUG SET-ACTIVE-EXPIRE 1", "OK");
+    client.wait_for("DBSIZE", "(integer) 0");
+    client.check("DEBUG SLEEP 0.01", "OK");
+    client.check("PING", "PONG");
+    client.check("DEBUG ERROR \"MINE a\\r\\nb\"", "(error) MINE a  b");
+    client.check(
+        "DEBUG SLEEP",
+        "(error) ERR unknown subcommand or wrong number of arguments for 'SLEEP'. Try DEBUG HELP.",
+    );
+}
+
+fn with_metrics() -> (Server, u16) {
+    let port = free_port();
+    let server = Server::tessera(
+        4,
+        &[&DEBUG[..], &["--metrics-port", &port.to_string()]].concat(),
+    );
+    server.connect().check("PING", "PONG");
+    (server, port)
+}
+
+fn http(port: u16, request: &str) -> String {
+    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(30)))
+        .unwrap();
+    socket.write_all(request.as_bytes()).unwrap();
+    let mut response = String::new();
+    socket.read_to_string(&mut response).unwrap();
+    response
+}
+
+fn await_metrics(port: u16, holds: impl Fn(&str) -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while let page = http(port, "GET /metrics?x=1 HTTP/1.1\r\n\r\n")
+        && !holds(&page)
+    {
+        assert!(Instant::now() < deadline, "{page}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn metrics_are_served_while_the_server_is_stalled() {
+    let (server, port) = with_metrics();
+    let mut client = server.connect();
+    let others: Vec<_> = (0..4).map(|_| server.connect()).collect();
+    client.check("SET a 1", "OK");
+    client.run(r#"DEBUG ERROR "A\"B\\C text""#);
+    await_metrics(port, |page| {
+        page.contains("\nredis_db_keys{db=\"db0\"} 1\n")
+            && page.contains("\nredis_commands_total{cmd=\"set\"} 1\n")
+            && page.contains(r#"redis_errors_total{err="A\"B\\C"} 1"#)
+    });
+    client.send(&["DEBUG", "SLEEP", "600"]);
+    let await_age = |least: f64| {
+        await_metrics(port, |page| {
+            let ages =
+                (page.lines()).filter(|line| line.starts_with("tessera_shard_report_age_seconds"));
+            let ages = ages.map(|line| line.split(' ').nth(1).unwrap().parse::<f64>().unwrap());
+            ages.filter(|age| *age > least).count() == 4
+        })
+    };
+    await_age(0.5);
+    others
+        .iter()
+        .for_each(|other| other.stream().write_all(b"PING\r\n").unwrap());
+    await_age(0.8);
+    for other in &others {
+        other.stream().set_nonblocking(true).unwrap();
+        assert!(other.stream().peek(&mut [0]).is_err(), "PING was answered");
+    }
+    assert!(http(port, "GET /healthz HTTP/1.0\r\n\r\n").starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn bad_http_clients_do_not_block_others() {
+    let (_server, port) = with_metrics();
+    let mut idle: Vec<_> = (0..40)
+        .map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap())
+        .collect();
+    idle[39].write_all(b"GET /metr").unwrap();
+    let endless = format!("GET /metrics HTTP/1.1\r\nA: {}", "a".repeat(40_000));
+    for (request, status) in [
+        ("GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n", "200"),
+        ("GET /other HTTP/1.1\r\n\r\n", "404"),
+        ("POST /metrics HTTP/1.1\r\n\r\nbody", "405"),
+        ("\x16\x03\x01\r\n", "400"),
+        (&endless, "431"),
+    ] {
+        assert_eq!(&http(port, request)[9..12], status);
+    }
+    assert!(http(port, "HEAD /metrics HTTP/1.1\r\n\r\n").ends_with("close\r\n\r\n"));
+    assert_eq!(
+        idle[0].read(&mut [0]).unwrap(),
+        0,
+        "the oldest gave up its place"
+    );
+}
