@@ -18,7 +18,9 @@ def metrics_port():
 def port(start_server, metrics_port):
     """A server with one large key, one hot key and many others."""
     flags = ["--maxmemory-policy", "allkeys-lfu", "--slowlog-log-slower-than", "0"]
-    port = start_server(*flags, "--latency-monitor-threshold", "1", "--metrics-port", str(metrics_port))
+    port = start_server(
+        *flags, "--latency-monitor-threshold", "1", "--metrics-port", str(metrics_port)
+    )
     with redis.Redis("127.0.0.1", port) as client:
         client.mset({f"key:{index}": index for index in range(200)})
         client.rpush("large", *range(5000))
@@ -49,7 +51,9 @@ def test_cli_surveys_keys(cli, mode, finding):
 
 
 def test_cli_latency(cli):
-    report = subprocess.check_output([*cli, "--latency", "-i", "0.2"], text=True, timeout=60)
+    report = subprocess.check_output(
+        [*cli, "--latency", "-i", "0.2"], text=True, timeout=60
+    )
     least, most, mean, samples = map(float, report.split())
     assert 0 <= least <= mean <= most
     assert samples > 0
@@ -77,7 +81,9 @@ def test_exporter_agrees_with_the_metrics_port(port, metrics_port):
     program, exporter_port = shutil.which("prometheus-redis-exporter"), free_port()
     assert program, "install Debian's prometheus-redis-exporter"
     command = [program, "-redis.addr", f"127.0.0.1:{port}"]
-    with subprocess.Popen([*command, "-web.listen-address", f"127.0.0.1:{exporter_port}"]) as exporter:
+    with subprocess.Popen(
+        [*command, "-web.listen-address", f"127.0.0.1:{exporter_port}"]
+    ) as exporter:
         try:
             assert comes_up(exporter, exporter_port)
             exported = scrape(exporter_port)
@@ -96,5 +102,7 @@ def test_exporter_agrees_with_the_metrics_port(port, metrics_port):
     }
     assert expected.items() <= exported.items()
     eventually(lambda: expected.items() <= scrape(metrics_port).items())
-    own = {name.split("{")[0] for name in scrape(metrics_port) if name.startswith("redis_")}
+    own = {
+        name.split("{")[0] for name in scrape(metrics_port) if name.startswith("redis_")
+    }
     assert own <= {name.split("{")[0] for name in exported}

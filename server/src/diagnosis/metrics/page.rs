@@ -127,7 +127,7 @@ fn commands(page: &mut Page, server: &Server) {
         let values = (commands.iter()).map(|(entry, totals)| (entry.command.name, read(totals)));
         page.labelled(name, help, "cmd", values);
     }
-    let name = "redis_commands_latencies_usec";
+    let name = "tessera_command_duration_usec";
     page.family(
         name,
         "histogram",
