@@ -41,8 +41,10 @@ impl Default for Settings {
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
     field!("slowlog-log-slower-than", Integer(-1, i64::MAX), diagnosis.slowlog_log_slower_than,
-        "A command that runs for this many microseconds enters the slow log. -1 is never."),
-    field!("slowlog-max-len", COUNT, diagnosis.slowlog_max_len, "How many entries the slow log keeps."),
+        "A command that runs for this many microseconds enters the slow log. -1 is never.")
+        .aliases(&["commandlog-execution-slower-than"]),
+    field!("slowlog-max-len", COUNT, diagnosis.slowlog_max_len, "How many entries the slow log keeps.")
+        .aliases(&["commandlog-slow-execution-max-len"]),
     field!("slowlog-entry-max-argc", Integer(2, i32::MAX as i64), diagnosis.slowlog_entry_max_argc,
         "How many words of a command the slow log keeps."),
     field!("slowlog-entry-max-string-len", Integer(1, i64::MAX), diagnosis.slowlog_entry_max_string_len,
