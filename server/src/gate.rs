@@ -16,6 +16,8 @@ bitflags::bitflags! {
         const SNAPSHOT_BEHIND = 1 << 3;
         /// DEBUG SLEEP, for which every command waits.
         const ASLEEP = 1 << 15;
+        /// MIGRATE has keys on their way, so the commands that could touch them wait.
+        const MIGRATING = 1 << 24;
         /// There is a pause of any extent.
         const WRITES_PAUSED = 1 << 16;
         const ALL_PAUSED = 1 << 17;

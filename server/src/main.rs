@@ -3,6 +3,7 @@
 mod acl;
 mod allocator;
 mod clients;
+mod cluster;
 mod commands;
 mod config;
 mod diagnosis;
@@ -13,9 +14,11 @@ mod gate;
 mod generated_docs;
 mod load;
 mod logging;
+mod migration;
 mod net;
 mod order;
 mod pause;
+mod peer;
 mod persistence;
 mod process;
 mod reclaimer;
@@ -95,6 +98,9 @@ fn run(mut config: Config) -> io::Result<()> {
         .name("reclaimer".into())
         .spawn(|| server.reclaimer.run())?;
     std::thread::Builder::new()
+        .name("migration".into())
+        .spawn(|| server.migrations.run(server))?;
+    std::thread::Builder::new()
         .name("huge-pages".into())
         .spawn(allocator::promote_full_extents)?;
     if let Some(path) = server.config().file.clone() {
@@ -104,6 +110,9 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     diagnosis::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     net::spawn_cores(server, &doors, &cpus)?;
+    if server.config().keyspace.cluster_enabled {
+        cluster::start(server)?;
+    }
     let pinning = if cpus[0].is_some() {
         "pinned"
     } else {

@@ -8,10 +8,12 @@ use tessera_shard::{ClientId, Db, Millis, Shard};
 
 use crate::acl::Access;
 use crate::clients::Clients;
+use crate::cluster::Cluster;
 use crate::commands::Rewriter;
 use crate::config::Config;
 use crate::diagnosis::Diagnosis;
 use crate::gate::{Conditions, Gate};
+use crate::migration::Migrations;
 use crate::order::{Bell, Budget, ClientMemory, Feed, Herald, Journal, News, Sequencer, Station};
 use crate::pause::Pauses;
 use crate::persistence::Persistence;
@@ -39,6 +41,8 @@ pub(crate) struct Server {
     pub(crate) reclaimer: Reclaimer,
     pub(crate) rewriter: Rewriter,
     pub(crate) scripts: Scripts,
+    pub(crate) cluster: Cluster,
+    pub(crate) migrations: Migrations,
     pub(crate) herald: Herald,
     pub(crate) journal: Journal,
     pub(crate) feed: Feed,
@@ -85,6 +89,8 @@ impl Server {
             rewriter: Rewriter::new(),
             sequencer: Sequencer::new(shards),
             scripts: Scripts::new(),
+            cluster: Cluster::default(),
+            migrations: Migrations::default(),
             herald: Herald::default(),
             journal: Journal::default(),
             feed: Feed::default(),

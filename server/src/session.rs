@@ -115,6 +115,10 @@ pub(crate) struct Session {
     pub(crate) was_muted: bool,
     /// That command has made a `Promise`.
     pub(crate) is_awaiting: bool,
+    /// ASKING applies to the next command or transaction.
+    pub(crate) is_asking: bool,
+    /// READONLY.
+    pub(crate) accepts_replica: bool,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: BTreeSet<(u16, Box<[u8]>)>,
     /// By `Topic`.
@@ -140,6 +144,8 @@ impl Session {
             is_closing: false,
             was_muted: false,
             is_awaiting: false,
+            is_asking: false,
+            accepts_replica: false,
             transaction: None,
             watched: BTreeSet::new(),
             subscriptions: Default::default(),

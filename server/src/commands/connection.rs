@@ -80,6 +80,9 @@ fn select(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
             "ERR value is out of range, value must between -2147483648 and 2147483647",
         )
     })?;
+    if index != 0 {
+        call.config.keyspace.refuse_in_cluster("SELECT")?;
+    }
     call.session.database = call.config.keyspace.database(index.into())?;
     reply.ok();
     Ok(())
@@ -179,7 +182,7 @@ fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     reply.integer(protocol as i64);
     reply.bulk("id");
     reply.integer(call.session.client.id as i64);
-    for text in ["mode", "standalone", "role", "master", "modules"] {
+    for text in ["mode", call.config.mode(), "role", "master", "modules"] {
         reply.bulk(text);
     }
     reply.array(0);
@@ -193,6 +196,7 @@ fn reset(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     let mut labels = session.client.labels.lock();
     (labels.name, labels.user) = (Vec::new(), None);
     (session.database, session.protocol) = (0, Protocol::Resp2);
+    session.accepts_replica = false;
     (session.replies_off, session.replies_to_skip) = (false, session.replies_to_skip.min(1));
     session.login = Login::new(&call.server.access);
     (session.no_evict, session.no_touch) = (false, false);

@@ -71,6 +71,15 @@ pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
     on_keys(Action::Data(retry), Reach::Keys)
 });
 
+/// Removes the keys that MIGRATE's target has taken.
+pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
+    let remove: Handler = |db, keys, _| {
+        db.remove_exported(keys.collect());
+        Ok(())
+    };
+    on_keys(Action::Data(remove), Reach::Keys)
+});
+
 /// A command whose arguments are not keys.
 fn on_names(handler: Handler, reach: Reach) -> Entry {
     Entry::new(

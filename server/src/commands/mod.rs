@@ -2,6 +2,7 @@
 
 mod acl;
 mod client;
+mod cluster;
 mod command;
 mod config;
 mod config_rewrite;
@@ -13,6 +14,7 @@ mod info;
 pub(crate) mod internal;
 mod latency;
 mod memory;
+mod migrate;
 pub(crate) mod names;
 mod persistence;
 mod promise;
@@ -24,6 +26,7 @@ mod tracking;
 mod transaction;
 
 pub(crate) use client::describe as describe_client;
+pub(crate) use cluster::{EXEC_CHANGES, is_change};
 pub(crate) use command::{CATEGORIES, all_entries, categories};
 pub(crate) use config_rewrite::Rewriter;
 pub(crate) use persistence::shutdown_at_once;
@@ -39,6 +42,8 @@ use crate::session::Session;
 
 /// The commands of this crate. The shard's come before them in the table.
 static FAMILIES: &[(Group, &[Command<Action>])] = &[
+    (Group::Generic, migrate::COMMANDS),
+    (Group::Cluster, cluster::COMMANDS),
     (Group::PubSub, subscribe::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Scripting, scripting::COMMANDS),

@@ -1,14 +1,152 @@
 //! The settings of cluster mode.
 
-use super::setting::Kind::Flag;
-use super::setting::Setting;
-use super::table::only;
+use std::net::IpAddr;
 
-/// Each field is the setting of the same name.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Settings {}
+use super::Config;
+use super::setting::Kind::{Checked, Choice, Flag, Integer, Text};
+use super::setting::Setting;
+use super::table::{BYTES, COUNT, INT, PATH, field, inert};
+use super::values::{Value, worded_value};
+use crate::cluster::Address;
+
+const NO_BUS: &str = "There is no cluster bus";
+const NO_REPLICA_MIGRATION: &str = "Replicas stay with the primary that they were given";
+
+/// Each field is the setting of that name after `cluster-`. `cluster-enabled` is among the shards'.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) config_file: String,
+    pub(crate) name: String,
+    etcd: String,
+    pub(crate) etcd_user: String,
+    pub(crate) etcd_password: String,
+    pub(crate) etcd_ca_cert_file: String,
+    pub(crate) etcd_cert_file: String,
+    pub(crate) etcd_key_file: String,
+    pub(crate) node_timeout: u64,
+    pub(crate) announce_ip: String,
+    pub(crate) announce_port: u16,
+    pub(crate) announce_hostname: String,
+    preferred_endpoint_type: Endpoint,
+    pub(crate) require_full_coverage: bool,
+    pub(crate) allow_reads_when_down: bool,
+    pub(crate) allow_pubsubshard_when_down: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            config_file: "nodes.conf".into(),
+            name: "default".into(),
+            etcd: String::new(),
+            etcd_user: String::new(),
+            etcd_password: String::new(),
+            etcd_ca_cert_file: String::new(),
+            etcd_cert_file: String::new(),
+            etcd_key_file: String::new(),
+            node_timeout: 15_000,
+            announce_ip: String::new(),
+            announce_port: 0,
+            announce_hostname: String::new(),
+            preferred_endpoint_type: Endpoint::Ip,
+            require_full_coverage: true,
+            allow_reads_when_down: false,
+            allow_pubsubshard_when_down: true,
+        }
+    }
+}
+
+impl Config {
+    /// As INFO and HELLO name it.
+    pub(crate) fn mode(&self) -> &'static str {
+        match self.keyspace.cluster_enabled {
+            true => "cluster",
+            false => "standalone",
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn etcd_urls(&self) -> impl Iterator<Item = &str> + Clone {
+        self.etcd.split(',').filter(|url| !url.is_empty())
+    }
+
+    /// The host that clients are sent to. None tells them to keep the one that they are using.
+    pub(crate) fn endpoint<'a>(&self, address: &'a Address) -> Option<&'a str> {
+        match self.preferred_endpoint_type {
+            Endpoint::Ip => Some(&address.ip),
+            Endpoint::Hostname if address.hostname.is_empty() => Some("?"),
+            Endpoint::Hostname => Some(&address.hostname),
+            Endpoint::Unknown => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Endpoint {
+    Ip,
+    Hostname,
+    Unknown,
+}
+
+worded_value!(Endpoint, ENDPOINTS, [
+    "ip" => Endpoint::Ip,
+    "hostname" => Endpoint::Hostname,
+    "unknown-endpoint" => Endpoint::Unknown,
+]);
+
+impl Value for String {
+    fn text(&self) -> Vec<u8> {
+        self.clone().into_bytes()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        *self = str::from_utf8(text)
+            .or(Err("argument must be UTF-8"))?
+            .into();
+        Ok(())
+    }
+}
+
+/// A host name or a cluster's name, which records and etcd's keys hold as they are.
+fn plain_name(_: &str, text: &[u8], _: &Config) -> Result<String, String> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
+    (text.len() < 256 && text.iter().all(is_plain))
+        .then(|| text.escape_ascii().to_string())
+        .ok_or("argument must be under 256 letters, digits, hyphens, underscores and dots".into())
+}
+
+fn host(name: &str, text: &[u8], config: &Config) -> Result<String, String> {
+    match text.escape_ascii().to_string().parse::<IpAddr>() {
+        Ok(ip) => Ok(ip.to_string()),
+        Err(_) => plain_name(name, text, config),
+    }
+}
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
-    only("cluster-enabled", Flag, "no", "Tessera has no cluster mode").fixed(),
+    field!("cluster-enabled", Flag, keyspace.cluster_enabled, "Run as a node of a [cluster](cluster.md). It needs `cluster-etcd`.").fixed(),
+    field!("cluster-config-file", PATH, cluster.config_file, "Where the node keeps its identity and the last topology that it knew.").fixed(),
+    field!("cluster-name", Checked("name", plain_name), cluster.name, "Only nodes with the same name can meet, so clusters can share an etcd.").fixed(),
+    field!("cluster-etcd", Text("url[,url]"), cluster.etcd, "The client URLs of etcd's members.").fixed(),
+    field!("cluster-etcd-user", Text("name"), cluster.etcd_user, "The user in etcd. Empty for none.").fixed(),
+    field!("cluster-etcd-password", Text("password"), cluster.etcd_password, "That user's password.").fixed(),
+    field!("cluster-etcd-ca-cert-file", PATH, cluster.etcd_ca_cert_file, "The authority that signs etcd's certificates. An `https` URL needs it.").fixed(),
+    field!("cluster-etcd-cert-file", PATH, cluster.etcd_cert_file, "The certificate that the node shows to etcd. Empty for none.").fixed(),
+    field!("cluster-etcd-key-file", PATH, cluster.etcd_key_file, "That certificate's key.").fixed(),
+    field!("cluster-node-timeout", COUNT, cluster.node_timeout,
+        "The milliseconds without a sign of life after which a node has failed. etcd rounds them up to seconds, and to at least 2."),
+    field!("cluster-announce-ip", Checked("address", host), cluster.announce_ip,
+        "The address that clients and other nodes use. Empty for the first in `bind`, or for a wildcard the one that leads to etcd."),
+    field!("cluster-announce-port", Integer(0, 65535), cluster.announce_port, "The port that they use. 0 is `port`, or with `tls-cluster`, `tls-port`."),
+    field!("cluster-announce-hostname", Checked("name", plain_name), cluster.announce_hostname, "The node's host name, for clients."),
+    field!("cluster-preferred-endpoint-type", Choice(ENDPOINTS), cluster.preferred_endpoint_type, "How redirects and `CLUSTER SLOTS` name a node."),
+    field!("cluster-require-full-coverage", Flag, cluster.require_full_coverage, "The cluster is down while a slot has no owner, or a failed one."),
+    field!("cluster-allow-reads-when-down", Flag, cluster.allow_reads_when_down, "Serve reads while the cluster is down."),
+    field!("cluster-allow-pubsubshard-when-down", Flag, cluster.allow_pubsubshard_when_down, "Serve shard channels while the cluster is down."),
+    inert("cluster-port", Integer(0, 65535), "0", NO_BUS).fixed(),
+    inert("cluster-announce-bus-port", Integer(0, 65535), "0", NO_BUS),
+    inert("cluster-link-sendbuf-limit", BYTES, "0", NO_BUS),
+    inert("cluster-allow-replica-migration", Flag, "yes", NO_REPLICA_MIGRATION),
+    inert("cluster-migration-barrier", INT, "1", NO_REPLICA_MIGRATION),
 ];

@@ -53,6 +53,9 @@ pub(crate) fn from_command_line(
     let args: Vec<_> = args.map(OsString::into_vec).collect();
     let mut startup = read_arguments(&args, io::stdin())?;
     if let Startup::Run(config) = &mut startup {
+        if config.keyspace.cluster_enabled {
+            config.keyspace.databases = 1;
+        }
         config.service.started_in = env::current_dir().unwrap_or_default();
         config.dir = (env::set_current_dir(config.dir.join(".")).and_then(|()| env::current_dir()))
             .map_err(|error| ConfigError::new("dir", error))?;

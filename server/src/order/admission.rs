@@ -6,6 +6,7 @@ use tessera_shard::{Args, CommandError, CommandResult, Flags, Millis};
 use super::dispatch::Dispatcher;
 use crate::acl::{Place, User};
 use crate::commands::{Action, Entry};
+use crate::gate::Conditions;
 use crate::server::Server;
 use crate::session::{Session, Transaction};
 
@@ -63,6 +64,11 @@ impl Dispatcher<'_> {
                 .declares_no_writes(form.naming, args.get(0).unwrap_or_default()),
             _ => entry.may_write(),
         };
+        if self.conditions.contains(Conditions::MIGRATING)
+            && (self.server.migrations).holds(entry, args, self.config.keyspace.cluster_enabled)
+        {
+            return true;
+        }
         // Most conditions hold nothing, and need no look at scripts.
         self.conditions.holds(true)
             && self

@@ -345,6 +345,7 @@ impl<'s> Core<'s> {
             meter: Meter::of_core(self.server, self.number),
             is_monitored: self.server.diagnosis.monitors.exist(),
             last_local: None,
+            claim: Default::default(),
         };
         let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
         if session.is_closing {

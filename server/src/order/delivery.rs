@@ -30,6 +30,7 @@ impl Core<'_> {
                 News::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
                 News::Pushes(pushes) => self.receive_pushes(pushes),
                 News::Notice(client, notice) => self.notify(client, notice),
+                News::Errand(errand) => self.run_errand(errand),
                 News::GateOpened => self.release_held_connections(),
                 News::Fence(fence) => self.pass(fence),
                 News::Kill(client) => {
@@ -158,7 +159,7 @@ impl Batch {
             return std::mem::swap(&mut out.bytes, &mut part.reply.bytes);
         }
         let reply_to = |part: u8, op: u32| self.parts.get(part.into()).replies(op..op + 1);
-        let mut sum = 0;
+        let (mut sum, mut refusal) = (0, None);
         for piece in &self.pieces[self.slices[slice].pieces.clone()] {
             match *piece {
                 Piece::Replies { part, ref ops } => {
@@ -173,12 +174,21 @@ impl Batch {
                         .extend_from_slice(&reply_to(part, op)[ARRAY_OF_ONE.len()..]);
                 }
                 Piece::Term { part, op } => {
-                    let term = reply_to(part, op).trim_ascii_end().strip_prefix(b":");
-                    sum += term
+                    let reply = reply_to(part, op);
+                    match reply
+                        .trim_ascii_end()
+                        .strip_prefix(b":")
                         .and_then(parse_integer)
-                        .expect("a term is an integer reply");
+                    {
+                        Some(term) => sum += term,
+                        // All shards refuse alike, so the sum stays zero.
+                        None => refusal = Some(reply),
+                    }
                 }
-                Piece::Sum => out.integer(std::mem::take(&mut sum)),
+                Piece::Sum => match refusal.take() {
+                    Some(error) => out.bytes.extend_from_slice(error),
+                    None => out.integer(std::mem::take(&mut sum)),
+                },
                 Piece::ArrayHeader(len) => out.array(len as usize),
                 Piece::Ok => out.ok(),
             }

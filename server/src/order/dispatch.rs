@@ -6,6 +6,8 @@ use tessera_shard::{Args, CommandError, CommandResult, Flags, OwnedArgs};
 
 use super::batch::{Batch, Step};
 use super::part::{Op, Scope};
+use crate::cluster::redirect::{Claim, is_redirect};
+use crate::commands::EXEC_CHANGES;
 use crate::commands::{
     Action, Call, Entry, LocalHandler, internal, names, registry, shutdown_at_once,
 };
@@ -60,6 +62,8 @@ pub(super) struct Dispatcher<'a> {
     pub(super) is_monitored: bool,
     /// When the last local command ended, and how many steps the batch had then.
     pub(super) last_local: Option<(Ticks, usize)>,
+    /// The current command's slot, in cluster mode.
+    pub(super) claim: Claim,
 }
 
 impl Dispatcher<'_> {
@@ -134,6 +138,10 @@ impl Dispatcher<'_> {
             Err(error) => self.refuse(None, &error),
         };
         self.session.replies_to_skip = self.session.replies_to_skip.saturating_sub(1);
+        if self.session.is_asking && self.session.transaction.is_none() {
+            self.session.is_asking =
+                (self.session.last_command).is_some_and(|entry| entry.command.name == "asking");
+        }
         if self.session.tracking.is_some() && !matches!(stop, Some(Stop::SessionTravels { .. })) {
             self.session.end_opting();
         }
@@ -141,7 +149,7 @@ impl Dispatcher<'_> {
     }
 
     #[inline]
-    fn admit(&self, entry: &Entry, bytes: &[u8], words: &[Span]) -> CommandResult {
+    fn admit(&mut self, entry: &Entry, bytes: &[u8], words: &[Span]) -> CommandResult {
         let (flags, transaction) = (entry.command.flags, self.session.transaction.as_ref());
         if !entry.command.accepts(words.len()) {
             return Err(CommandError::WrongArity);
@@ -153,6 +161,9 @@ impl Dispatcher<'_> {
             return Err(CommandError::Message(
                 "ERR Command not allowed inside a transaction",
             ));
+        }
+        if self.config.keyspace.cluster_enabled {
+            self.locate(entry, Args::new(bytes, &words[entry.command.words..]))?;
         }
         if self.is_out_of_memory && self.joint_flags(entry).contains(Flags::DENYOOM) {
             return Err(CommandError::OutOfMemory);
@@ -195,8 +206,13 @@ impl Dispatcher<'_> {
     fn refuse(&mut self, entry: Option<&Entry>, error: &CommandError) -> Option<Stop> {
         let text = error.text(entry.map_or("", |entry| entry.command.name));
         if entry.is_some_and(|entry| matches!(entry.command.handler, Action::Exec)) {
-            self.meter.reject(entry, &abort_text(&text));
-            self.abort_transaction(&abort_text(&text));
+            let text = if is_redirect(&text) {
+                text
+            } else {
+                abort_text(&text)
+            };
+            self.meter.reject(entry, &text);
+            self.abort_transaction(&text);
         } else {
             if let Some(transaction) = &mut self.session.transaction {
                 transaction.is_doomed = true;
@@ -262,6 +278,16 @@ impl Dispatcher<'_> {
                 }
                 self.session.is_closing.then_some(Stop::Yields)
             }
+            Action::Exec if self.changes_topology() => {
+                let op = self
+                    .batch
+                    .add_input(self.op(&EXEC_CHANGES, Scope::Session), bytes, &[]);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                self.session.was_muted = is_muted;
+                Some(Stop::SessionTravels {
+                    unsubscribes: false,
+                })
+            }
             Action::Exec => self.exec(entry, bytes),
         }
     }
@@ -274,7 +300,10 @@ impl Dispatcher<'_> {
 
     #[inline]
     fn op(&self, entry: &'static Entry, scope: Scope) -> Op {
-        Op::new(entry, self.session, scope)
+        Op {
+            claim: self.claim,
+            ..Op::new(entry, self.session, scope)
+        }
     }
 
     /// Adds a request to the input, with its script if it calls one that is known.
@@ -382,18 +411,21 @@ impl Dispatcher<'_> {
         let unsubscribes = (entries.rfind(|entry| entry.command.flags.contains(Flags::PUBSUB)))
             .is_some_and(Entry::unsubscribes);
         let first = self.batch.queued.len();
+        let claim = self.claim;
         for (database, key) in std::mem::take(&mut self.session.watched) {
-            let check = Op {
-                database,
-                ..self.op(&internal::CHECK_WATCH, Scope::Transaction)
-            };
             let span = Span {
                 start: 0,
                 len: key.len() as u32,
             };
+            self.locate_queued(&internal::CHECK_WATCH, Args::new(&key, &[span]));
+            let check = Op {
+                database,
+                ..self.op(&internal::CHECK_WATCH, Scope::Transaction)
+            };
             let check = self.batch.add_input(check, &key, &[span]);
             self.batch.queued.push(check);
         }
+        self.claim = claim;
         let exec = self.batch.add_input(self.op(entry, scope), bytes, &[]);
         self.batch.queued.push(exec);
         self.count_commands(transaction.commands.len());
@@ -402,6 +434,7 @@ impl Dispatcher<'_> {
                 &transaction.bytes[queued.bytes],
                 &transaction.spans[queued.spans],
             );
+            self.locate_queued(queued.entry, Args::new(bytes, spans));
             let op = self.add_op(queued.entry, scope, bytes, spans);
             self.batch.queued.push(op);
         }

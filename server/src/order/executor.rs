@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, Context, Db, Expiring, Outcome, Shard, ShardSet, Topic};
+use tessera_shard::{
+    Args, Caller, CommandError, Context, Db, Expiring, Outcome, Shard, ShardSet, Topic,
+};
 
 use super::News;
 use super::accounts::{Accounts, Ending};
@@ -12,6 +14,7 @@ use super::admission::check_again;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Prefetcher;
 use super::record::UPKEEP;
+use super::slots::{self, Verdict};
 use super::station::{Job, Work};
 use crate::acl::User;
 use crate::commands::{Action, Call};
@@ -213,6 +216,9 @@ pub(super) fn pass_on(
     mut held: Option<&mut Vec<(usize, News)>>,
 ) {
     (context.garbage.drain(..)).for_each(|garbage| server.reclaimer.free_later(garbage));
+    if !context.relayed.is_empty() {
+        server.cluster.relay.send(context.relayed.drain(..));
+    }
     let mut send = |core: usize, news| match &mut held {
         Some(held) => held.push((core, news)),
         None => server.stations[core].tell(news),
@@ -310,6 +316,12 @@ impl Run<'_> {
 
     #[inline]
     fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
+        if let Some(slot) = op.claim.slot()
+            && !self.db.is_open(slot)
+            && self.is_redirected(op, following, slot)
+        {
+            return Ending::Skipped;
+        }
         let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
         let can_block = matches!(op.scope, Scope::Alone | Scope::Session);
         let mut caller = Caller {
@@ -374,9 +386,28 @@ impl Run<'_> {
         Ending::Ran
     }
 
+    #[cold]
+    fn is_redirected(&mut self, op: &Op, following: &[Op], slot: u16) -> bool {
+        match slots::judge(&self.db, self.input, op, following, slot) {
+            Verdict::Runs => return false,
+            Verdict::AbortsTransaction => {
+                self.is_aborted = true;
+                return false;
+            }
+            Verdict::Redirected(redirect) => {
+                let text = CommandError::from(redirect).text("");
+                self.accounts.meter.reject(Some(op.entry), &text);
+                self.part.reply.error(text);
+            }
+        }
+        self.is_aborted = true;
+        true
+    }
+
     #[inline(never)]
     fn script_op(&mut self, op: &Op, form: Form, caller: Caller, user: Option<&User>) {
         let (terms, reply) = (&self.part.terms, &mut self.part.reply);
+        let claim = self.db.settings().cluster_enabled.then_some(op.claim);
         let around = Surroundings {
             server: self.server,
             db: &mut self.db,
@@ -391,7 +422,9 @@ impl Run<'_> {
             take_turn: self.take_turn,
         };
         let (start, script) = (reply.bytes.len(), self.input.script(op));
-        if let Err(error) = script::run(around, form, script, self.input.args(op), reply) {
+        if let Err(error) =
+            script::run_claiming(around, claim, form, script, self.input.args(op), reply)
+        {
             error.write(op.entry.command.name, reply, start);
             self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
         }

@@ -32,6 +32,7 @@ mod sequencer;
 mod settlement;
 #[cfg(test)]
 mod simulator;
+mod slots;
 mod snapshot;
 mod station;
 mod upkeep;

@@ -10,6 +10,7 @@ use super::News;
 use super::accounts::{Place, Whole};
 use super::withdrawal::Claim;
 use crate::acl::User;
+use crate::cluster::redirect::Claim as SlotClaim;
 use crate::commands::Entry;
 use crate::script::Script;
 use crate::session::Session;
@@ -126,6 +127,8 @@ pub(super) struct Op {
     pub(super) script: u32,
     /// The same for the user whose rights bind the script.
     pub(super) user: u16,
+    /// The slot of its keys, in cluster mode.
+    pub(super) claim: SlotClaim,
     pub(super) database: u16,
     pub(super) protocol: Protocol,
     pub(super) scope: Scope,
@@ -153,6 +156,7 @@ impl Op {
             unit: 0,
             script: 0,
             user: 0,
+            claim: SlotClaim::default(),
             database: session.database,
             protocol: session.protocol,
             scope,

@@ -33,6 +33,8 @@ pub(crate) enum Notice {
     RedirectBroken(ClientId),
     /// Lines for a monitor.
     Feed(Arc<Vec<u8>>),
+    /// The slot of this shard channel has left the node.
+    ChannelMoved(Box<[u8]>),
     /// The reply that a `Promise` stood for.
     Answer(Vec<u8>),
 }
@@ -130,6 +132,7 @@ impl Core<'_> {
                 self.review_login(slot, Life::Closing);
                 return self.resume(slot);
             }
+            (Notice::ChannelMoved(channel), _) => return self.end_subscription(slot, &channel),
             (Notice::Redirected(_, keys), _) => return self.write_invalidation(slot, keys, true),
             (_, None) => return,
             (Notice::RedirectBroken(target), _) => return self.break_redirect(slot, target),
@@ -210,7 +213,7 @@ impl Core<'_> {
     }
 
     #[inline]
-    fn write_push(&mut self, slot: Slot, bytes: &[u8]) {
+    pub(super) fn write_push(&mut self, slot: Slot, bytes: &[u8]) {
         let connection = &self.connections[slot];
         if connection.life >= Life::Closing {
             return;

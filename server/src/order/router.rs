@@ -101,7 +101,8 @@ impl Router<'_> {
         let (mut shards, mut is_divisible, mut needs_session) = (ShardSet::EMPTY, true, false);
         for op in ops {
             if matches!(op.entry.command.handler, Action::Exec) && ops.len() > 1 {
-                // EXEC itself can run wherever its commands do.
+                // EXEC itself can run wherever its commands do. A redirect is one decision for all.
+                is_divisible &= op.claim.slot().is_none();
                 continue;
             }
             let need = self.need(op);
@@ -145,7 +146,7 @@ impl Router<'_> {
                 if !self
                     .input
                     .script(op)
-                    .is_some_and(|script| script.is_confined) =>
+                    .is_some_and(|script| script.is_confined(op.claim)) =>
             {
                 return all(false);
             }
@@ -156,19 +157,25 @@ impl Router<'_> {
         let (mut shards, mut is_linked) = (ShardSet::EMPTY, false);
         let may_fill =
             !self.linked.is_empty() && (command.flags.contains(Flags::WRITE) || op.script != 0);
-        let mut add = |index: usize| {
-            let slot = slot(args.get(index).unwrap_or_default());
+        let slot_at = |index: usize| slot(args.get(index).unwrap_or_default());
+        let mut add = |slot: u16| {
             shards |= ShardSet::only(shard_of_slot(slot, self.total));
             is_linked |= may_fill && self.links.contains(slot);
         };
-        match op.entry.key_run {
+        match (op.claim.slot(), op.entry.key_run) {
             _ if command
                 .keys
                 .first()
                 .is_some_and(|spec| spec.flags == KeyFlags::NOT_KEY) => {}
-            Some(run) if run.is_single => add(run.first),
+            (Some(slot), _) => add(slot),
+            (_, Some(run)) if run.is_single => add(slot_at(run.first)),
             // A malformed command is refused by its handler, wherever that looks first.
-            _ if command.find_keys(args, |index, _| add(index)).is_none() => return all(false),
+            _ if command
+                .find_keys(args, |index, _| add(slot_at(index)))
+                .is_none() =>
+            {
+                return all(false);
+            }
             _ => {}
         }
         if shards.is_empty() || matches!(command.handler, Action::Sequenced(_)) {

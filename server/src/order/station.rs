@@ -23,6 +23,7 @@ use super::pushes::Notice;
 use super::rendezvous::Rendezvous;
 use super::snapshot::Step;
 use crate::server::Server;
+use crate::session::Errand;
 
 /// Wakes a thread.
 pub(crate) type Bell = Box<dyn Fn() + Send + Sync>;
@@ -61,6 +62,7 @@ pub(crate) enum News {
     /// A redirected invalidation, or the failure of one.
     Notice(ClientId, Notice),
     Kill(ClientId),
+    Errand(Errand),
     /// A condition of the gate has ended.
     GateOpened,
     Fence(Fence),

@@ -14,6 +14,7 @@ use tessera_shard::CommandResult;
 
 use super::shebang::{self, ScriptFlags};
 use super::{Naming, engine, proof};
+use crate::cluster::redirect::Claim;
 use crate::stats::{Counter, Tally};
 
 /// How many scripts that came only through EVAL are kept.
@@ -44,9 +45,19 @@ pub(crate) struct Script {
     /// Absent without a shebang.
     pub(super) flags: Option<ScriptFlags>,
     /// It is proven to touch only its declared keys.
-    pub(crate) is_confined: bool,
+    keeps_to_keys: bool,
+    /// In a cluster, the shard of its keys' slot is enough for it.
+    keeps_to_slot: bool,
     last_used: AtomicU64,
     pub(super) is_evicted: AtomicBool,
+}
+
+impl Script {
+    /// Whether a call with this claim needs only the shards of its declared keys.
+    #[inline]
+    pub(crate) fn is_confined(&self, claim: Claim) -> bool {
+        self.keeps_to_keys || (self.keeps_to_slot && claim.slot().is_some())
+    }
 }
 
 #[derive(Default)]
@@ -112,7 +123,9 @@ impl Cache {
             digest,
             source: source.into(),
             flags,
-            is_confined: proof::is_confined(shebang::code(source)),
+            keeps_to_keys: proof::is_confined(shebang::code(source)),
+            keeps_to_slot: proof::calls_only_key_commands(shebang::code(source))
+                && !flags.is_some_and(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)),
             last_used: AtomicU64::new(number),
             is_evicted: AtomicBool::new(false),
         });

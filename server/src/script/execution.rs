@@ -8,9 +8,11 @@ use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, Outcome};
 
 use super::busy::{Fate, Kind, Slow};
 use super::shebang::ScriptFlags;
+use super::slots::SlotGuard;
 use super::vm::{Host, Invocation, Vm};
 use super::{Form, Naming, Surroundings};
 use crate::acl::Login;
+use crate::cluster::redirect::Claim;
 use crate::commands::{Action, Call, Entry, names};
 use crate::diagnosis::{Request, Source, clock, write_line};
 use crate::session::Session;
@@ -30,6 +32,8 @@ pub(super) struct Execution<'a, 'd> {
     /// Memory is short, and the script has not declared that it may run all the same.
     lacks_memory: bool,
     has_written: bool,
+    /// Present in cluster mode.
+    slots: Option<SlotGuard>,
     /// When it was first checked, and when the next check has something to do.
     times: Option<(Instant, Option<Instant>)>,
     slow: Option<Arc<Slow>>,
@@ -40,10 +44,14 @@ impl<'a, 'd> Execution<'a, 'd> {
     #[inline]
     pub(super) fn new(
         around: Surroundings<'a, 'd>,
+        claim: Option<Claim>,
         form: Form,
         request: Args<'a>,
         flags: Option<ScriptFlags>,
     ) -> CommandResult<Self> {
+        let slots = claim
+            .map(|claim| SlotGuard::new(claim, flags))
+            .transpose()?;
         let has = |flag| flags.is_some_and(|flags| flags.intersects(flag));
         let lacks_memory =
             around.is_out_of_memory && !has(ScriptFlags::ALLOW_OOM | ScriptFlags::NO_WRITES);
@@ -70,6 +78,7 @@ impl<'a, 'd> Execution<'a, 'd> {
             is_read_only: form.is_read_only || has(ScriptFlags::NO_WRITES),
             lacks_memory,
             has_written: false,
+            slots,
             times: None,
             slow: None,
         })
@@ -161,6 +170,9 @@ impl<'a, 'd> Execution<'a, 'd> {
     #[inline]
     fn command(&mut self, entry: &'static Entry, args: Args, reply: &mut Reply) -> CommandResult {
         let (command, around) = (&entry.command, &mut self.around);
+        if let Some(slots) = &mut self.slots {
+            slots.admit(around.db, entry, args)?;
+        }
         if !around.db.covers(command, args) {
             return Err(CommandError::Message(
                 "ERR Script attempted to access a key that it did not declare",

@@ -12,6 +12,7 @@ mod functions;
 mod libraries;
 mod proof;
 mod shebang;
+mod slots;
 mod stack;
 mod vm;
 
@@ -29,6 +30,7 @@ pub(crate) use self::functions::{Functions, Library, RestorePolicy};
 use self::vm::Invocation;
 use crate::acl::User;
 use crate::clients::Client;
+use crate::cluster::redirect::Claim;
 use crate::commands::Entry;
 use crate::diagnosis::Meter;
 use crate::server::Server;
@@ -43,7 +45,7 @@ pub(crate) struct Scripts {
     pub(crate) functions: functions::Functions,
     pub(crate) busy: busy::Busy,
     /// Stands in for the caller, who may be gone, in commands that need a session.
-    client: Arc<Client>,
+    pub(crate) client: Arc<Client>,
 }
 
 impl Scripts {
@@ -100,9 +102,22 @@ pub(crate) struct Surroundings<'a, 'd> {
     pub(crate) take_turn: &'a mut (dyn FnMut() + 'd),
 }
 
-/// Runs a call. `found` is its script if dispatch found that; otherwise every shard is held.
+/// Runs a call whose slots do not matter, such as one from a file.
 pub(crate) fn run(
     around: Surroundings,
+    form: Form,
+    found: Option<&Arc<Script>>,
+    request: Args,
+    reply: &mut Reply,
+) -> CommandResult {
+    run_claiming(around, None, form, found, request, reply)
+}
+
+/// Runs a call. `found` is its script if dispatch found that; otherwise every shard is held.
+/// `claim` is present in cluster mode.
+pub(crate) fn run_claiming(
+    around: Surroundings,
+    claim: Option<Claim>,
     form: Form,
     found: Option<&Arc<Script>>,
     request: Args,
@@ -125,7 +140,7 @@ pub(crate) fn run(
             keys,
             args,
         };
-        let execution = Execution::new(around, form, request, Some(function.flags))?;
+        let execution = Execution::new(around, claim, form, request, Some(function.flags))?;
         scripts
             .functions
             .with_vm(|vm| execution.run(vm, call, false, reply));
@@ -145,7 +160,8 @@ pub(crate) fn run(
     if form.naming == Naming::Source && script.is_evicted.load(Relaxed) {
         scripts.cache.restore(script, around.tally);
     }
-    let execution = Execution::new(around, form, request, script.flags)?;
+    let is_confined = found.is_some() && script.is_confined(claim.unwrap_or_default());
+    let execution = Execution::new(around, claim, form, request, script.flags)?;
     engine::with(&scripts.cache, |engine| {
         let call = Invocation {
             code: engine.code_of(script)?,
@@ -153,12 +169,7 @@ pub(crate) fn run(
             keys,
             args,
         };
-        execution.run(
-            &mut engine.vm,
-            call,
-            found.is_some() && script.is_confined,
-            reply,
-        );
+        execution.run(&mut engine.vm, call, is_confined, reply);
         Ok(())
     })
 }
@@ -209,6 +220,7 @@ mod tests {
                 db: &mut Db::new(&mut shards, &mut context),
                 entry: registry().get(b"eval").unwrap(),
                 user: None,
+
                 caller: Caller::default(),
                 micros: 0,
                 is_out_of_memory: false,

@@ -14,6 +14,7 @@ mod harness;
 mod listening;
 mod loading;
 mod messaging;
+mod migration;
 mod ordering;
 mod process;
 mod protocol;

@@ -80,7 +80,8 @@ fn command_metadata_matches() {
             if !known.contains(&name) {
                 // The oracle is built without Redis's modules.
                 let is_module = items(&ours[2]).iter().any(|flag| text(flag) == "module");
-                differences.extend((!is_module).then(|| format!("{name}: Redis lacks it")));
+                let is_expected = is_module || name == "cluster|relay";
+                differences.extend((!is_expected).then(|| format!("{name}: Redis lacks it")));
                 continue;
             }
             let (our_docs, their_docs) = (docs(tessera, &name), docs(redis, &name));
@@ -161,7 +162,12 @@ fn settings_have_the_same_defaults_and_errors() {
             let name = text(&pair[0]);
             // These belong to RedisBloom, which the oracle does not load.
             let is_of_module = name.starts_with("bf-") || name.starts_with("cf-");
-            if is_of_module || OURS.contains(&&*name) || SET_BY_THE_HARNESS.contains(&&*name) {
+            let is_of_etcd = name.starts_with("cluster-etcd") || name == "cluster-name";
+            if is_of_module
+                || is_of_etcd
+                || OURS.contains(&&*name)
+                || SET_BY_THE_HARNESS.contains(&&*name)
+            {
                 continue;
             }
             let mut lines = vec![format!("CONFIG GET {name}")];

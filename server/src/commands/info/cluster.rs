@@ -3,5 +3,8 @@
 use super::Report;
 
 pub(super) fn section(report: &mut Report) {
-    report.field("cluster_enabled", 0);
+    report.field(
+        "cluster_enabled",
+        u8::from(report.call.config.keyspace.cluster_enabled),
+    );
 }

@@ -11,7 +11,7 @@ pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
     report.field("redis_version", REDIS_VERSION);
     report.field("tessera_version", env!("CARGO_PKG_VERSION"));
-    report.field("redis_mode", "standalone");
+    report.field("redis_mode", report.call.config.mode());
     if let Ok(system) = uname() {
         let parts = [system.sysname(), system.release(), system.machine()];
         report.field("os", parts.map(|part| part.to_string_lossy()).join(" "));

@@ -10,12 +10,14 @@
 //!
 //! Whatever the parser does not recognise fails the proof, which costs only speed.
 
+mod calls;
 mod lexer;
 #[cfg(test)]
 mod tests;
 
 use tessera_shard::{Begin, Find, Flags, Reach};
 
+pub(super) use self::calls::calls_only_key_commands;
 use self::lexer::{Lexer, Token};
 use crate::commands::names;
 

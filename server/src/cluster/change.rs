@@ -1,0 +1,273 @@
+//! Changes of the topology, as pure edits of the records. What they alter becomes one etcd
+//! transaction, and if another node was quicker they are made again on the newer records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tessera_shard::{CommandError, CommandResult};
+
+use super::node::{Id, Node};
+use super::view::Nodes;
+
+/// A node's id as a client gave it.
+type Name = Box<[u8]>;
+
+pub(crate) enum Change {
+    AddSlots(BTreeSet<u16>),
+    DeleteSlots(BTreeSet<u16>),
+    FlushSlots,
+    Migrate(u16, Name),
+    Import(u16, Name),
+    Stabilize(u16),
+    Assign {
+        slot: u16,
+        owner: Name,
+        /// This node has keys of the slot.
+        has_keys: bool,
+    },
+    Meet(String, u16),
+    Forget(Name),
+    Reset {
+        is_hard: bool,
+    },
+    SetEpoch(u64),
+    BumpEpoch,
+    SaveConfig,
+}
+
+/// All records under the cluster's name, as this node edits them.
+pub(super) struct Draft<'a> {
+    pub(super) nodes: Nodes,
+    pub(super) me: Id,
+    /// The nodes that hold a lease, each with the revision at which it took it.
+    pub(super) alive: &'a BTreeMap<Id, i64>,
+}
+
+fn refuse<T>(text: impl Into<String>) -> CommandResult<T> {
+    Err(text.into().into())
+}
+
+impl Draft<'_> {
+    /// Returns the reply's text. A change that fails has altered nothing.
+    pub(super) fn apply(&mut self, change: &Change) -> CommandResult<String> {
+        match change {
+            Change::AddSlots(slots) => self.add_slots(slots)?,
+            Change::DeleteSlots(slots) => self.delete_slots(slots)?,
+            Change::FlushSlots => self.delete_slots(&self.myself().slots.clone())?,
+            Change::Migrate(slot, target) => {
+                if !self.myself().slots.contains(slot) {
+                    return refuse(format!("ERR I'm not the owner of hash slot {slot}"));
+                }
+                let target = self.primary(target, "ERR I don't know about node ")?;
+                self.edit(self.me).migrating.insert(*slot, target);
+            }
+            Change::Import(slot, source) => {
+                if self.myself().slots.contains(slot) {
+                    return refuse(format!("ERR I'm already the owner of hash slot {slot}"));
+                }
+                let source = self.primary(source, "ERR I don't know about node ")?;
+                self.edit(self.me).importing.insert(*slot, source);
+            }
+            Change::Stabilize(slot) => {
+                let me = self.edit(self.me);
+                me.migrating.remove(slot);
+                me.importing.remove(slot);
+            }
+            Change::Assign {
+                slot,
+                owner,
+                has_keys,
+            } => self.assign(*slot, owner, *has_keys)?,
+            Change::Meet(ip, port) => self.meet(ip, *port)?,
+            Change::Forget(name) => self.forget(name)?,
+            Change::Reset { .. } => self.expel(self.me),
+            Change::SetEpoch(epoch) => self.set_epoch(*epoch)?,
+            Change::BumpEpoch => {
+                let is_bumped = self.bump_epoch(self.me);
+                let word = if is_bumped { "BUMPED" } else { "STILL" };
+                return Ok(format!("{word} {}", self.myself().epoch));
+            }
+            Change::SaveConfig => {}
+        }
+        Ok("OK".into())
+    }
+
+    /// Brings this node's address up to date, or puts its record back if etcd has none.
+    pub(super) fn register(&mut self, remembered: &Node) {
+        if self.nodes.contains_key(&self.me) {
+            self.edit(self.me).address = remembered.address.clone();
+        } else {
+            self.nodes.insert(self.me, Arc::new(remembered.clone()));
+            self.settle_claims();
+        }
+    }
+
+    fn myself(&self) -> &Node {
+        &self.nodes[&self.me]
+    }
+
+    fn edit(&mut self, id: Id) -> &mut Node {
+        Arc::make_mut(self.nodes.get_mut(&id).expect("the node has a record"))
+    }
+
+    fn group(&self, group: Id) -> impl Iterator<Item = &Node> {
+        (self.nodes.values().map(|node| &**node)).filter(move |node| node.group == group)
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Node> {
+        self.group(self.myself().group)
+    }
+
+    fn primary(&self, name: &[u8], if_unknown: &str) -> CommandResult<Id> {
+        match self.members().find(|node| node.id.as_ref() == name) {
+            None => Err(CommandError::echoing(if_unknown, name, "")),
+            Some(node) if node.primary.is_some() => refuse("ERR Target node is not a master"),
+            Some(node) => Ok(node.id),
+        }
+    }
+
+    fn owners(&self) -> BTreeMap<u16, Id> {
+        (self.members())
+            .flat_map(|node| node.slots.iter().map(|slot| (*slot, node.id)))
+            .collect()
+    }
+
+    fn give(&mut self, slot: u16, owner: Id) {
+        let node = self.edit(owner);
+        node.slots.insert(slot);
+        node.importing.remove(&slot);
+    }
+
+    fn take(&mut self, slot: u16, owner: Id) {
+        let node = self.edit(owner);
+        node.slots.remove(&slot);
+        node.migrating.remove(&slot);
+    }
+
+    fn add_slots(&mut self, slots: &BTreeSet<u16>) -> CommandResult {
+        let busy = (self.members()).filter_map(|node| node.slots.intersection(slots).next());
+        if let Some(slot) = busy.min() {
+            return refuse(format!("ERR Slot {slot} is already busy"));
+        }
+        slots.iter().for_each(|slot| self.give(*slot, self.me));
+        Ok(())
+    }
+
+    fn delete_slots(&mut self, slots: &BTreeSet<u16>) -> CommandResult {
+        let owners = self.owners();
+        if let Some(slot) = slots.iter().find(|slot| !owners.contains_key(slot)) {
+            return refuse(format!("ERR Slot {slot} is already unassigned"));
+        }
+        slots.iter().for_each(|slot| self.take(*slot, owners[slot]));
+        Ok(())
+    }
+
+    fn assign(&mut self, slot: u16, name: &[u8], has_keys: bool) -> CommandResult {
+        let new = self.primary(name, "ERR Unknown node ")?;
+        let old = (self.members().find(|node| node.slots.contains(&slot))).map(|node| node.id);
+        if old == Some(self.me) && new != self.me && has_keys {
+            return refuse(format!(
+                "ERR Can't assign hashslot {slot} to a different node while I still hold keys for this hash slot."
+            ));
+        }
+        if old != Some(new) {
+            old.into_iter().for_each(|old| self.take(slot, old));
+            self.give(slot, new);
+            self.bump_epoch(new);
+        } else if new == self.me && !has_keys {
+            self.edit(self.me).migrating.remove(&slot);
+        }
+        Ok(())
+    }
+
+    /// Makes the node's epoch the highest in the cluster, and tells whether it was not.
+    fn bump_epoch(&mut self, id: Id) -> bool {
+        let others = self.members().filter(|node| node.id != id);
+        let highest = others.map(|node| node.epoch).max().unwrap_or(0);
+        let is_behind = self.nodes[&id].epoch <= highest;
+        if is_behind {
+            self.edit(id).epoch = highest.saturating_add(1);
+        }
+        is_behind
+    }
+
+    fn set_epoch(&mut self, epoch: u64) -> CommandResult {
+        if self.members().count() > 1 {
+            return refuse(
+                "ERR The user can assign a config epoch only when the node does not know any other node.",
+            );
+        } else if self.myself().epoch != 0 {
+            return refuse("ERR Node config epoch is already non-zero");
+        }
+        self.edit(self.me).epoch = epoch;
+        Ok(())
+    }
+
+    /// The smaller of the two groups joins the larger.
+    fn meet(&mut self, ip: &str, port: u16) -> CommandResult {
+        // A node that took over the address from one that has just died has the newer lease.
+        let found = (self.nodes.values())
+            .filter(|node| node.address.ip == ip && node.address.port == port)
+            .filter_map(|node| Some((self.alive.get(&node.id)?, node.group)))
+            .max();
+        let Some((_, theirs)) = found else {
+            return refuse(format!(
+                "ERR No running node announces {ip}:{port} under this cluster-name in this etcd"
+            ));
+        };
+        let mut groups = [self.myself().group, theirs];
+        groups.sort_by_cached_key(|group| self.group(*group).count());
+        let joining: Vec<Id> = self.group(groups[0]).map(|node| node.id).collect();
+        for id in joining {
+            self.edit(id).group = groups[1];
+        }
+        self.settle_claims();
+        Ok(())
+    }
+
+    /// Leaves each slot that several members claim to the one with the highest epoch.
+    fn settle_claims(&mut self) {
+        let mut members: Vec<&Node> = self.members().collect();
+        members.sort_by_key(|node| std::cmp::Reverse(node.epoch));
+        let (mut claimed, mut lost) = (BTreeSet::new(), Vec::new());
+        for node in members {
+            let taken = node.slots.iter().filter(|slot| !claimed.insert(**slot));
+            lost.extend(taken.map(|slot| (*slot, node.id)));
+        }
+        lost.into_iter().for_each(|(slot, id)| self.take(slot, id));
+    }
+
+    fn forget(&mut self, name: &[u8]) -> CommandResult {
+        let me = self.myself();
+        match Id::parse(name).and_then(|id| self.nodes.get(&id)) {
+            None => return Err(CommandError::echoing("ERR Unknown node ", name, "")),
+            Some(node) if node.id == me.id => {
+                return refuse("ERR I tried hard but I can't forget myself...");
+            }
+            Some(node) if me.primary == Some(node.id) => {
+                return refuse("ERR Can't forget my master!");
+            }
+            Some(node) if node.group == me.group => self.expel(node.id),
+            // Tools send FORGET to every member, and the first has done it for all.
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Leaves a node alone and without slots. Its record stays, or the node would put back the old.
+    fn expel(&mut self, id: Id) {
+        let node = self.edit(id);
+        *node = Node {
+            epoch: node.epoch,
+            ..Node::alone(id, node.address.clone())
+        };
+        for node in self.nodes.values_mut() {
+            let mut peers = node.migrating.values().chain(node.importing.values());
+            if peers.any(|peer| *peer == id) {
+                let node = Arc::make_mut(node);
+                node.migrating.retain(|_, peer| *peer != id);
+                node.importing.retain(|_, peer| *peer != id);
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The subcommands that change the topology. They are read here, and answered by the control plane.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use tessera_protocol::{Reply, parse_integer};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Group, Reach};
+
+use super::checked_slot;
+use crate::cluster::Change;
+use crate::commands::{Action, Call, Entry};
+
+/// Stands in for the EXEC of a transaction of changes alone, as `redis-cli --cluster fix` sends.
+pub(crate) static EXEC_CHANGES: LazyLock<Entry> = LazyLock::new(|| {
+    let command = Command::new("exec", 1, Action::Sequenced(exec)).reach(Reach::All);
+    Entry::new(command, Group::Transactions)
+});
+
+pub(crate) fn is_change(entry: &Entry) -> bool {
+    entry.group == Group::Cluster && matches!(entry.command.handler, Action::Sequenced(_))
+}
+
+pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, _: &mut Reply) -> CommandResult {
+    call.config.keyspace.require_cluster()?;
+    let change = parse(call.entry, db, args)?;
+    submit(call, db, vec![Ok(change)], false)
+}
+
+fn exec(call: &mut Call, db: &mut Db, _: Args, _: &mut Reply) -> CommandResult {
+    let transaction = call.session.transaction.take().expect("dispatch saw it");
+    let changes = (transaction.requests())
+        .map(|(entry, args)| {
+            let named = |error: CommandError| error.text(entry.command.name).into();
+            parse(entry, db, args).map_err(|error| CommandError::Composed(named(error)))
+        })
+        .collect();
+    submit(call, db, changes, true)
+}
+
+fn submit(
+    call: &mut Call,
+    db: &Db,
+    changes: Vec<CommandResult<Change>>,
+    is_transaction: bool,
+) -> CommandResult {
+    let promise = call.promise(db).ok_or(CommandError::Message(
+        "ERR A change of the topology waits for etcd, so it cannot run in a script, or in a transaction with other commands",
+    ))?;
+    (call.server.cluster).submit(call.server, changes, is_transaction, promise);
+    Ok(())
+}
+
+fn parse(entry: &Entry, db: &mut Db, mut args: Args) -> CommandResult<Change> {
+    let name = entry.short_name();
+    let malformed = || {
+        let text = "ERR unknown subcommand or wrong number of arguments for";
+        Err(format!("{text} '{name}'. Try CLUSTER HELP.").into())
+    };
+    let needs_empty = |change, text| match db.key_count() {
+        0 => Ok(change),
+        _ => Err(CommandError::Message(text)),
+    };
+    match name {
+        "addslots" => slots(args, 1).map(Change::AddSlots),
+        "addslotsrange" => slots(args, 2).map(Change::AddSlots),
+        "delslots" => slots(args, 1).map(Change::DeleteSlots),
+        "delslotsrange" => slots(args, 2).map(Change::DeleteSlots),
+        "flushslots" => needs_empty(
+            Change::FlushSlots,
+            "ERR DB must be empty to perform CLUSTER FLUSHSLOTS.",
+        ),
+        "setslot" => set_slot(db, args),
+        "meet" if args.len() > 3 => malformed(),
+        "meet" => meet(args),
+        "forget" => Ok(Change::Forget(args.arg()?.into())),
+        "reset" if args.len() > 1 => malformed(),
+        "reset" => {
+            let is_hard = args.choice(&[("HARD", true), ("SOFT", false)]) == Some(true);
+            args.finish()?;
+            needs_empty(
+                Change::Reset { is_hard },
+                "ERR CLUSTER RESET can't be called with master nodes containing keys",
+            )
+        }
+        "set-config-epoch" => {
+            let epoch = args.integer()?;
+            (u64::try_from(epoch).map(Change::SetEpoch))
+                .map_err(|_| format!("ERR Invalid config epoch specified: {epoch}").into())
+        }
+        "bumpepoch" => Ok(Change::BumpEpoch),
+        "saveconfig" => Ok(Change::SaveConfig),
+        _ => malformed(),
+    }
+}
+
+fn slot(text: &[u8]) -> CommandResult<u16> {
+    (parse_integer(text).and_then(checked_slot))
+        .ok_or(CommandError::Message("ERR Invalid or out of range slot"))
+}
+
+/// Reads ranges that are `width` arguments each.
+fn slots(args: Args, width: usize) -> CommandResult<BTreeSet<u16>> {
+    if !args.len().is_multiple_of(width) {
+        return Err(CommandError::WrongArity);
+    }
+    let numbers = args.map(slot).collect::<CommandResult<Vec<u16>>>()?;
+    let mut slots = BTreeSet::new();
+    for range in numbers.chunks(width) {
+        let (first, last) = (range[0], range[width - 1]);
+        if first > last {
+            let text =
+                format!("ERR start slot number {first} is greater than end slot number {last}");
+            return Err(text.into());
+        } else if let Some(slot) = (first..=last).find(|slot| !slots.insert(*slot)) {
+            return Err(format!("ERR Slot {slot} specified multiple times").into());
+        }
+    }
+    Ok(slots)
+}
+
+/// CLUSTER SETSLOT slot <IMPORTING node-id | MIGRATING node-id | NODE node-id | STABLE>
+fn set_slot(db: &mut Db, mut args: Args) -> CommandResult<Change> {
+    let slot = slot(args.arg()?)?;
+    let action = args.arg()?.to_ascii_lowercase();
+    match (&action[..], args.next().map(Box::from), args.is_empty()) {
+        (b"importing", Some(source), true) => Ok(Change::Import(slot, source)),
+        (b"migrating", Some(target), true) => Ok(Change::Migrate(slot, target)),
+        (b"node", Some(owner), true) => Ok(Change::Assign {
+            slot,
+            owner,
+            has_keys: db.count_in_slot(slot) > 0,
+        }),
+        (b"stable", None, _) => Ok(Change::Stabilize(slot)),
+        _ => Err(CommandError::Message(
+            "ERR Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP",
+        )),
+    }
+}
+
+/// CLUSTER MEET ip port [cluster-bus-port]
+fn meet(mut args: Args) -> CommandResult<Change> {
+    let (host, port) = (args.arg()?, args.arg()?);
+    let number =
+        |text, before| parse_integer(text).ok_or_else(|| CommandError::echoing(before, text, ""));
+    let port = number(port, "ERR Invalid base port specified: ")?;
+    if let Some(bus_port) = args.next() {
+        number(bus_port, "ERR Invalid bus port specified: ")?;
+    }
+    let ip = str::from_utf8(host)
+        .ok()
+        .and_then(|text| text.parse::<IpAddr>().ok());
+    match ip.zip(u16::try_from(port).ok()) {
+        Some((ip, port)) => Ok(Change::Meet(ip.to_string(), port)),
+        None => Err(CommandError::echoing(
+            "ERR Invalid node address specified: ",
+            host,
+            &format!(":{port}"),
+        )),
+    }
+}

@@ -1,0 +1,133 @@
+//! CLUSTER, and the commands with which a connection answers redirects.
+
+mod changes;
+mod topology;
+
+use tessera_protocol::{Reply, SLOTS, slot};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach};
+
+pub(crate) use self::changes::{EXEC_CHANGES, is_change};
+use super::{Action, Call, LocalHandler};
+
+const ANY_TIME: &[F] = &[F::LOADING, F::STALE];
+const ADMIN: &[F] = &[F::ADMIN, F::STALE, F::NO_ASYNC_LOADING];
+const VARIES: &[&str] = &["nondeterministic_output"];
+
+const fn question(name: &'static str, arity: i32, handler: LocalHandler) -> Command<Action> {
+    Command::new(name, arity, Action::Local(handler))
+        .flags(ANY_TIME)
+        .tips(VARIES)
+}
+
+const fn change(name: &'static str, arity: i32) -> Command<Action> {
+    Command::new(name, arity, Action::Sequenced(changes::change))
+        .flags(ADMIN)
+        .reach(Reach::All)
+}
+
+const fn on_slot(name: &'static str, arity: i32, handler: Handler) -> Command<Action> {
+    Command::new(name, arity, Action::Data(handler))
+        .flags(&[F::STALE])
+        .reach(Reach::All)
+}
+
+const fn mode(name: &'static str, handler: LocalHandler) -> Command<Action> {
+    Command::new(name, 1, Action::Local(handler))
+        .flags(&[F::FAST])
+        .categories(&["connection"])
+}
+
+#[rustfmt::skip]
+pub(super) static COMMANDS: &[Command<Action>] = &[
+    mode("asking", asking).doc("", "Lets the next command use a slot that this node is importing."),
+    mode("readonly", |call, _, reply| accept_replica(call, reply, true)).flags(ANY_TIME)
+        .doc("", "Lets this connection read from a replica."),
+    mode("readwrite", |call, _, reply| accept_replica(call, reply, false)).flags(ANY_TIME)
+        .doc("", "Undoes READONLY."),
+    question("cluster|info", 2, topology::info).doc("", "Tells the cluster's state."),
+    question("cluster|nodes", 2, topology::nodes).doc("", "Describes each node in a line."),
+    question("cluster|slots", 2, topology::slots).doc("", "Lists the ranges of slots with their nodes."),
+    question("cluster|shards", 2, topology::shards).doc("", "Lists each primary with its slots and replicas."),
+    question("cluster|replicas", 3, topology::replicas).flags(&[F::ADMIN]).doc("node-id", "Describes a primary's replicas."),
+    question("cluster|slaves", 3, topology::replicas).flags(&[F::ADMIN]).doc("node-id", "The former name of CLUSTER REPLICAS."),
+    question("cluster|myid", 2, topology::my_id).tips(&[]).doc("", "Tells this node's id."),
+    question("cluster|myshardid", 2, topology::my_shard_id).doc("", "Tells the id that this node shares with its primary or replicas."),
+    question("cluster|keyslot", 3, keyslot).tips(&[]).doc("key", "Tells a key's hash slot."),
+    on_slot("cluster|countkeysinslot", 3, count_keys).doc("slot", "Counts this node's keys in a slot."),
+    on_slot("cluster|getkeysinslot", 4, get_keys).tips(VARIES).doc("slot count", "Lists some of this node's keys in a slot."),
+    change("cluster|addslots", -3).doc("slot [slot ...]", "Gives free slots to this node."),
+    change("cluster|addslotsrange", -4).doc("first last [first last ...]", "Gives ranges of free slots to this node."),
+    change("cluster|delslots", -3).doc("slot [slot ...]", "Takes slots from their owners."),
+    change("cluster|delslotsrange", -4).doc("first last [first last ...]", "Takes ranges of slots from their owners."),
+    change("cluster|flushslots", 2).doc("", "Gives up the slots of this node, which must be empty."),
+    change("cluster|setslot", -4).doc(
+        "slot <IMPORTING node-id | MIGRATING node-id | NODE node-id | STABLE>",
+        "Begins, finishes or calls off a slot's move.",
+    ),
+    change("cluster|meet", -4).doc("ip port [cluster-bus-port]", "Joins this node's cluster with another node's."),
+    change("cluster|forget", 3).doc("node-id", "Removes a node from the cluster."),
+    Command::new("cluster|reset", -2, Action::Sequenced(changes::change))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE]).reach(Reach::All)
+        .doc("[HARD | SOFT]", "Takes this node, which must be empty, out of its cluster. HARD gives it a new id."),
+    change("cluster|set-config-epoch", 3).doc("config-epoch", "Sets the epoch of a new node."),
+    change("cluster|bumpepoch", 2).tips(VARIES).doc("", "Makes this node's epoch the highest."),
+    change("cluster|saveconfig", 2).doc("", "Writes cluster-config-file now."),
+    Command::new("cluster|relay", 4, Action::Data(relay))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE]).reach(Reach::EachShard)
+        .doc("channel message", "Publishes on this node alone. Other nodes send it."),
+];
+
+/// ASKING
+fn asking(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    call.config.keyspace.require_cluster()?;
+    call.session.is_asking = true;
+    reply.ok();
+    Ok(())
+}
+
+/// READONLY and READWRITE
+fn accept_replica(call: &mut Call, reply: &mut Reply, accepts: bool) -> CommandResult {
+    call.config.keyspace.require_cluster()?;
+    call.session.accepts_replica = accepts;
+    reply.ok();
+    Ok(())
+}
+
+/// CLUSTER KEYSLOT key
+fn keyslot(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    call.config.keyspace.require_cluster()?;
+    reply.count(slot(args.arg()?).into());
+    Ok(())
+}
+
+fn checked_slot(number: i64) -> Option<u16> {
+    u16::try_from(number)
+        .ok()
+        .filter(|slot| usize::from(*slot) < SLOTS)
+}
+
+/// CLUSTER COUNTKEYSINSLOT slot
+fn count_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().require_cluster()?;
+    let slot = checked_slot(args.integer()?).ok_or(CommandError::Message("ERR Invalid slot"))?;
+    reply.count(db.count_in_slot(slot));
+    Ok(())
+}
+
+/// CLUSTER GETKEYSINSLOT slot count
+fn get_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().require_cluster()?;
+    let (slot, count) = (checked_slot(args.integer()?).zip(usize::try_from(args.integer()?).ok()))
+        .ok_or(CommandError::Message("ERR Invalid slot or number of keys"))?;
+    let keys = db.keys_in_slot(slot, count);
+    reply.array(keys.len());
+    keys.into_iter().for_each(|key| reply.bulk(key));
+    Ok(())
+}
+
+/// CLUSTER RELAY channel message
+fn relay(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().require_cluster()?;
+    reply.count(db.publish_here(tessera_shard::Topic::Channel, args.arg()?, args.arg()?));
+    Ok(())
+}

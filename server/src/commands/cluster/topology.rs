@@ -1,0 +1,225 @@
+//! The subcommands that describe the cluster. They read this node's view, and never wait for etcd.
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, CommandError, CommandResult};
+
+use crate::cluster::{Id, Node, View};
+use crate::commands::Call;
+
+/// CLUSTER MYID
+pub(super) fn my_id(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.bulk(call.server.cluster.view()?.myself.id);
+    Ok(())
+}
+
+/// CLUSTER MYSHARDID
+pub(super) fn my_shard_id(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    reply.bulk(call.server.cluster.view()?.myself.shard);
+    Ok(())
+}
+
+/// CLUSTER INFO
+pub(super) fn info(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let view = call.server.cluster.view()?;
+    let (assigned, failed) = view.coverage();
+    let owners = view.members.values().filter(|node| !node.slots.is_empty());
+    let state = if view.is_down(&call.config.cluster) {
+        "fail"
+    } else {
+        "ok"
+    };
+    let etcd = if call.server.cluster.follows_etcd() {
+        "up"
+    } else {
+        "down"
+    };
+    let fields: [(&str, &dyn ToString); 12] = [
+        ("state", &state),
+        ("slots_assigned", &assigned),
+        ("slots_ok", &(assigned - failed)),
+        ("slots_pfail", &0),
+        ("slots_fail", &failed),
+        ("known_nodes", &view.members.len()),
+        ("size", &owners.count()),
+        ("current_epoch", &view.current_epoch()),
+        ("my_epoch", &epoch(&view, &view.myself)),
+        ("stats_messages_sent", &0),
+        ("stats_messages_received", &0),
+        ("etcd_link_status", &etcd),
+    ];
+    let lines = fields.map(|(name, value)| format!("cluster_{name}:{}\r\n", value.to_string()));
+    reply.verbatim(lines.concat());
+    Ok(())
+}
+
+/// A replica shows its primary's.
+fn epoch(view: &View, node: &Node) -> u64 {
+    (node.primary.and_then(|id| view.members.get(&id))).map_or(node.epoch, |primary| primary.epoch)
+}
+
+fn line(call: &Call, view: &View, node: &Node) -> String {
+    let (is_myself, has_failed) = (node.id == view.myself.id, view.failed.contains(&node.id));
+    let address = &node.address;
+    let flags = [
+        is_myself.then_some("myself"),
+        Some(node.primary.map_or("master", |_| "slave")),
+        has_failed.then_some("fail"),
+    ];
+    let mut words = vec![
+        node.id.to_string(),
+        format!("{}:{}@0,{}", address.ip, address.port, address.hostname)
+            .trim_end_matches(',')
+            .into(),
+        flags.into_iter().flatten().collect::<Vec<_>>().join(","),
+        node.primary.map_or("-".into(), |id| id.to_string()),
+        // The times of the last ping and pong, for which a lease stands.
+        format!(
+            "0 {}",
+            if is_myself || has_failed {
+                0
+            } else {
+                call.now()
+            }
+        ),
+        epoch(view, node).to_string(),
+        if has_failed {
+            "disconnected"
+        } else {
+            "connected"
+        }
+        .into(),
+    ];
+    words.extend(node.range_texts());
+    for (slots, arrow) in [(&node.migrating, "->-"), (&node.importing, "-<-")] {
+        let moves = slots.iter().filter(|_| is_myself);
+        words.extend(moves.map(|(slot, peer)| format!("[{slot}{arrow}{peer}]")));
+    }
+    words.join(" ")
+}
+
+/// CLUSTER NODES
+pub(super) fn nodes(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let view = call.server.cluster.view()?;
+    let lines = view
+        .members
+        .values()
+        .map(|node| line(call, &view, node) + "\n");
+    reply.verbatim(lines.collect::<String>());
+    Ok(())
+}
+
+/// CLUSTER REPLICAS node-id
+pub(super) fn replicas(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (view, name) = (call.server.cluster.view()?, args.arg()?);
+    let node = (Id::parse(name).and_then(|id| view.members.get(&id)))
+        .ok_or_else(|| CommandError::echoing("ERR Unknown node ", name, ""))?;
+    if node.primary.is_some() {
+        return Err(CommandError::Message(
+            "ERR The specified node is not a master",
+        ));
+    }
+    reply.array(view.replicas(node.id).count());
+    (view.replicas(node.id)).for_each(|replica| reply.bulk(line(call, &view, replica)));
+    Ok(())
+}
+
+/// CLUSTER SLOTS
+pub(super) fn slots(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let view = call.server.cluster.view()?;
+    let mut ranges = Vec::new();
+    for node in view.members.values() {
+        let mut servers = Reply::new(reply.protocol);
+        let replicas =
+            (view.replicas(node.id)).filter(|replica| !view.failed.contains(&replica.id));
+        let nodes: Vec<_> = [node].into_iter().chain(replicas).collect();
+        nodes
+            .iter()
+            .for_each(|node| write_server(call, node, &mut servers));
+        let shared = std::rc::Rc::new((nodes.len(), servers.bytes));
+        ranges.extend(
+            node.ranges()
+                .into_iter()
+                .map(|range| (range, shared.clone())),
+        );
+    }
+    ranges.sort_by_key(|(range, _)| *range.start());
+    reply.array(ranges.len());
+    for (range, servers) in ranges {
+        reply.array(2 + servers.0);
+        reply.count((*range.start()).into());
+        reply.count((*range.end()).into());
+        reply.bytes.extend_from_slice(&servers.1);
+    }
+    Ok(())
+}
+
+fn write_server(call: &Call, node: &Node, reply: &mut Reply) {
+    let (address, endpoint) = (&node.address, call.config.cluster.endpoint(&node.address));
+    reply.array(4);
+    reply.bulk_or_null(endpoint);
+    reply.count(address.port.into());
+    reply.bulk(node.id);
+    let mut others = vec![("ip", &*address.ip), ("hostname", &*address.hostname)];
+    others.retain(|(_, name)| !name.is_empty() && endpoint != Some(name));
+    reply.map(others.len());
+    for (kind, name) in others {
+        reply.bulk(kind);
+        reply.bulk(name);
+    }
+}
+
+/// CLUSTER SHARDS
+pub(super) fn shards(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+    let view = call.server.cluster.view()?;
+    let primaries = view.members.values().filter(|node| node.primary.is_none());
+    reply.array(primaries.clone().count());
+    for primary in primaries {
+        reply.map(2);
+        reply.bulk("slots");
+        let ranges = primary.ranges();
+        reply.array(2 * ranges.len());
+        let ends = ranges
+            .iter()
+            .flat_map(|range| [*range.start(), *range.end()]);
+        ends.for_each(|slot| reply.count(slot.into()));
+        reply.bulk("nodes");
+        reply.array(1 + view.replicas(primary.id).count());
+        for node in [primary].into_iter().chain(view.replicas(primary.id)) {
+            write_member(call, &view, node, reply);
+        }
+    }
+    Ok(())
+}
+
+fn write_member(call: &Call, view: &View, node: &Node, reply: &mut Reply) {
+    let address = &node.address;
+    let text = |reply: &mut Reply, name: &str, value: &str| {
+        reply.bulk(name);
+        reply.bulk(value);
+    };
+    reply.map(7 + usize::from(!address.hostname.is_empty()));
+    text(reply, "id", &node.id.to_string());
+    reply.bulk("port");
+    reply.count(address.port.into());
+    text(reply, "ip", &address.ip);
+    text(
+        reply,
+        "endpoint",
+        call.config.cluster.endpoint(address).unwrap_or_default(),
+    );
+    if !address.hostname.is_empty() {
+        text(reply, "hostname", &address.hostname);
+    }
+    text(reply, "role", node.primary.map_or("master", |_| "replica"));
+    reply.bulk("replication-offset");
+    reply.count(0);
+    text(
+        reply,
+        "health",
+        if view.failed.contains(&node.id) {
+            "fail"
+        } else {
+            "online"
+        },
+    );
+}
