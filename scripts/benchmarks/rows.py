@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from hashlib import sha1
 
+from .cluster import InCluster
 from .measures import (
     BullMq,
     ClientCpu,
@@ -282,6 +283,16 @@ CONTAINERS = [
     Row("mio-get-16", "GET, pipeline 16, on mio", 1.4, on_mio(on_keys(GET, M))),
 ]
 
+CLUSTER = [
+    Row(
+        f"cluster-{name.lower()}-16",
+        f"{name}, pipeline 16, in cluster mode",
+        0.95,
+        InCluster(ValkeyBenchmark(command, M), KEYS, all_hits=True),
+    )
+    for name, command in [("GET", GET), ("SET", f"SET {KEY} __data__")]
+]
+
 LOADGEN = [
     Row(
         "client-cpu",
@@ -299,5 +310,6 @@ GROUPS = {
     "probabilistic": PROBABILISTIC,
     "scripts": SCRIPTS,
     "containers": CONTAINERS,
+    "cluster": CLUSTER,
     "loadgen": LOADGEN,
 }

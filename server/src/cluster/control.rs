@@ -170,6 +170,7 @@ impl Control {
 
     /// Makes the current request's changes. They are in force here before the client hears of them.
     async fn answer(&mut self, etcd: &mut Etcd) -> Result<(), Error> {
+        self.serve_arriving_slots().await;
         self.is_in_doubt = true;
         let changes = &self.current.as_ref().expect("there is a request").changes;
         let apply_all = |draft: &mut Draft| {
@@ -204,6 +205,23 @@ impl Control {
         }
         request.answer(self.server, outcomes);
         Ok(())
+    }
+
+    /// An importing node serves a slot from just before it claims it. The source may hear of the
+    /// claim first, and the two would otherwise send clients to each other.
+    async fn serve_arriving_slots(&mut self) {
+        let changes = self.current.iter().flat_map(|request| &request.changes);
+        let arriving: Vec<u16> = (changes.flatten())
+            .filter_map(|change| match change {
+                Change::Assign { slot, owner, .. } if **owner == *self.view.myself.id.as_ref() => {
+                    Some(*slot)
+                }
+                _ => None,
+            })
+            .collect();
+        if !arriving.is_empty() {
+            self.hand_over(self.view.clone(), &arriving).await;
+        }
     }
 
     /// Answers the requests that cannot wait for etcd any longer.
@@ -248,9 +266,16 @@ impl Control {
     }
 
     async fn install(&mut self, view: Arc<View>) {
-        let (server, routes) = (self.server, view.routes(&self.server.config().cluster));
-        server.cluster.relay.set_peers(server, &view);
+        self.server.cluster.relay.set_peers(self.server, &view);
         self.view = view.clone();
+        self.hand_over(view, &[]).await;
+    }
+
+    async fn hand_over(&mut self, view: Arc<View>, arriving: &[u16]) {
+        let (server, routes) = (
+            self.server,
+            view.routes(&self.server.config().cluster, arriving),
+        );
         if routes != *self.routes {
             self.routes = Arc::new(routes);
             let (view, routes) = (view.clone(), self.routes.clone());

@@ -66,7 +66,8 @@ impl View {
             || (settings.require_full_coverage && assigned - failed < SLOTS)
     }
 
-    pub(super) fn routes(&self, settings: &Settings) -> Routes {
+    /// `arriving` are slots that this node serves already, if it is importing them.
+    pub(super) fn routes(&self, settings: &Settings, arriving: &[u16]) -> Routes {
         let (me, mut by_slot) = (&self.myself, vec![Route::Unassigned; SLOTS]);
         let numbers: BTreeMap<Id, u16> = self.members.keys().copied().zip(0..).collect();
         for (node, owner) in self.members.values().zip(0..) {
@@ -75,7 +76,10 @@ impl View {
                     let target = me.migrating.get(slot).and_then(|id| numbers.get(id));
                     target.map_or(Route::Here, |&target| Route::Migrating { target })
                 } else if me.importing.contains_key(slot) {
-                    Route::Importing { owner }
+                    match arriving.contains(slot) {
+                        true => Route::Here,
+                        false => Route::Importing { owner },
+                    }
                 } else if me.primary == Some(node.id) {
                     Route::Replicated { owner }
                 } else {

@@ -46,7 +46,10 @@ class Etcd(Process):
         return [
             *(TOOLS / "etcd/bin/etcd", "--logger=zap", "--log-level=fatal"),
             *("--heartbeat-interval=20", "--election-timeout=100"),
-            *(f"--listen-client-urls={self.url}", f"--advertise-client-urls={self.url}"),
+            *(
+                f"--listen-client-urls={self.url}",
+                f"--advertise-client-urls={self.url}",
+            ),
             *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
             *(f"--initial-cluster=default={peer}", *self.flags),
         ]
@@ -56,7 +59,11 @@ class Etcd(Process):
         return f"{self.scheme}://{self.address}"
 
     def control(self, *arguments):
-        command = [TOOLS / "etcd/bin/etcdctl", f"--endpoints={self.url}", *map(str, arguments)]
+        command = [
+            TOOLS / "etcd/bin/etcdctl",
+            f"--endpoints={self.url}",
+            *map(str, arguments),
+        ]
         return subprocess.check_output(command, text=True, timeout=30)
 
 
@@ -64,12 +71,31 @@ class Node(Process):
     program = (os.environ["TESSERA_SERVER"], "--shards", "3")
 
     def command(self):
-        address = ["--port", self.port, "--bind", "127.0.0.1", "--cluster-port", self.second_port]
-        return [*self.program, *address, "--save", "", "--cluster-enabled", "yes", *self.flags]
+        address = [
+            "--port",
+            self.port,
+            "--bind",
+            "127.0.0.1",
+            "--cluster-port",
+            self.second_port,
+        ]
+        return [
+            *self.program,
+            *address,
+            "--save",
+            "",
+            "--cluster-enabled",
+            "yes",
+            *self.flags,
+        ]
 
     def connect(self, protocol=2):
         connection = redis.Connection(
-            port=self.port, host="127.0.0.1", protocol=protocol, decode_responses=True, socket_timeout=30
+            port=self.port,
+            host="127.0.0.1",
+            protocol=protocol,
+            decode_responses=True,
+            socket_timeout=30,
         )
         connection.connect()
         return connection
@@ -117,8 +143,20 @@ def call(connection, *words):
 
 def manage(*arguments, succeeds=True):
     """Runs redis-cli --cluster."""
-    command = [TOOLS / "redis/bin/redis-cli", "--cluster", *map(str, arguments), "--cluster-yes"]
-    done = subprocess.run(command, input="yes\n" * 3, capture_output=True, text=True, timeout=120, check=False)
+    command = [
+        TOOLS / "redis/bin/redis-cli",
+        "--cluster",
+        *map(str, arguments),
+        "--cluster-yes",
+    ]
+    done = subprocess.run(
+        command,
+        input="yes\n" * 3,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
     assert (done.returncode == 0) == succeeds, done.stdout[-3000:] + done.stderr
     return done.stdout
 
@@ -131,7 +169,9 @@ def reshard(source, target, count):
 def await_agreement(nodes):
     def agree():
         maps = [node.call("CLUSTER", "SLOTS") for node in nodes]
-        return all(node.info("state") == "ok" for node in nodes) and maps == maps[:1] * len(maps)
+        return all(node.info("state") == "ok" for node in nodes) and maps == maps[
+            :1
+        ] * len(maps)
 
     eventually(agree)
 
@@ -143,7 +183,12 @@ def join(nodes):
         assert node.call("CLUSTER", "ADDSLOTSRANGE", first, end - 1) == "OK"
         assert node.call("CLUSTER", "SET-CONFIG-EPOCH", at + 1) == "OK"
     for node in nodes[1:]:
-        assert node.call("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, nodes[0].second_port) == "OK"
+        assert (
+            node.call(
+                "CLUSTER", "MEET", "127.0.0.1", nodes[0].port, nodes[0].second_port
+            )
+            == "OK"
+        )
     await_agreement(nodes)
     return nodes
 
@@ -160,7 +205,10 @@ class Lab:
         return self.processes[-1]
 
     def nodes(self, count, *flags):
-        nodes = [self.start(Node, "--cluster-etcd", self.etcd.url, *flags) for _ in range(count)]
+        nodes = [
+            self.start(Node, "--cluster-etcd", self.etcd.url, *flags)
+            for _ in range(count)
+        ]
         eventually(lambda: all(node.info("etcd_link_status") == "up" for node in nodes))
         return nodes
 

@@ -16,7 +16,9 @@ def test_a_node_keeps_its_identity_and_its_file(lab):
     first, second = nodes = join(lab.nodes(2, *SHORT))
     identity, slots = first.id, first.call("CLUSTER", "SLOTS")
     rival = [*map(str, first.command()), "--port", str(free_port())]
-    refusal = subprocess.run(rival, cwd=first.folder, capture_output=True, text=True, timeout=30, check=False)
+    refusal = subprocess.run(
+        rival, cwd=first.folder, capture_output=True, text=True, timeout=30, check=False
+    )
     assert refusal.returncode == 1 and "another server is using it" in refusal.stderr
 
     first.kill()
@@ -27,7 +29,9 @@ def test_a_node_keeps_its_identity_and_its_file(lab):
     assert (first.id, first.call("CLUSTER", "SLOTS")) == (identity, slots)
 
     assert first.call("CLUSTER", "RESET", "HARD") == "OK"
-    assert first.id != identity and first.id in (first.folder / "nodes.conf").read_text()
+    assert (
+        first.id != identity and first.id in (first.folder / "nodes.conf").read_text()
+    )
     eventually(lambda: second.info("known_nodes") == "1")
 
 
@@ -61,8 +65,12 @@ def test_a_node_catches_up_after_a_pause_and_a_compaction(lab):
     # The restart cuts the paused node's watch off from the changes that are then compacted.
     lab.etcd.kill()
     assert lab.etcd.start()
-    eventually(lambda: first.call("CLUSTER", "SETSLOT", 15495, "NODE", identity) == "OK")
-    revision = json.loads(lab.etcd.control("put", "other", "key", "-w", "json"))["header"]["revision"]
+    eventually(
+        lambda: first.call("CLUSTER", "SETSLOT", 15495, "NODE", identity) == "OK"
+    )
+    revision = json.loads(lab.etcd.control("put", "other", "key", "-w", "json"))[
+        "header"
+    ]["revision"]
     lab.etcd.control("compact", revision)
     second.process.send_signal(signal.SIGCONT)
     await_agreement(nodes)
@@ -74,14 +82,18 @@ def test_of_nodes_that_race_for_a_slot_one_wins(lab):
     nodes[0].call("CLUSTER", "DELSLOTSRANGE", 0, 19)
     with ThreadPoolExecutor() as pool:
         for slot in range(20):
-            replies = pool.map(lambda node, slot=slot: node.call("CLUSTER", "ADDSLOTS", slot), nodes)
+            replies = pool.map(
+                lambda node, slot=slot: node.call("CLUSTER", "ADDSLOTS", slot), nodes
+            )
             assert sorted(replies) == [f"-ERR Slot {slot} is already busy"] * 2 + ["OK"]
     await_agreement(nodes)
 
 
 def test_clusters_with_other_names_stay_apart(lab):
     [ours], [theirs] = lab.nodes(1), lab.nodes(1, "--cluster-name", "other")
-    assert "No running node announces" in ours.call("CLUSTER", "MEET", "127.0.0.1", theirs.port)
+    assert "No running node announces" in ours.call(
+        "CLUSTER", "MEET", "127.0.0.1", theirs.port
+    )
 
 
 class SecureEtcd(Etcd):
@@ -90,15 +102,47 @@ class SecureEtcd(Etcd):
 
 def test_etcd_with_tls_and_users_and_a_dead_member(lab, tmp_path):
     def make(name, *flags):
-        command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-nodes",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+        ]
         files = [tmp_path / f"{name}.crt", tmp_path / f"{name}.key"]
-        subprocess.run([*command, "-subj", f"/CN={name}", "-out", files[0], "-keyout", files[1], *flags], check=True)
+        subprocess.run(
+            [
+                *command,
+                "-subj",
+                f"/CN={name}",
+                "-out",
+                files[0],
+                "-keyout",
+                files[1],
+                *flags,
+            ],
+            check=True,
+        )
         return files
 
     authority, authority_key = make("authority")
-    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    extensions = [
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    ]
     cert, key = make("member", "-CA", authority, "-CAkey", authority_key, *extensions)
-    etcd = lab.start(SecureEtcd, f"--cert-file={cert}", f"--key-file={key}", f"--trusted-ca-file={authority}", "--bcrypt-cost=4")
+    etcd = lab.start(
+        SecureEtcd,
+        f"--cert-file={cert}",
+        f"--key-file={key}",
+        f"--trusted-ca-file={authority}",
+        "--bcrypt-cost=4",
+    )
     for command in [
         "user add root:root",
         "user grant-role root root",
@@ -108,10 +152,28 @@ def test_etcd_with_tls_and_users_and_a_dead_member(lab, tmp_path):
         "user grant-role node nodes",
         "auth enable",
     ]:
-        etcd.control(f"--cacert={authority}", f"--cert={cert}", f"--key={key}", *command.split())
+        etcd.control(
+            f"--cacert={authority}", f"--cert={cert}", f"--key={key}", *command.split()
+        )
     lab.etcd.kill()
-    flags = ["--cluster-etcd", f"https://{lab.etcd.address},{etcd.url}", "--cluster-etcd-user", "node", *SHORT]
-    flags += ["--cluster-etcd-ca-cert-file", authority, "--cluster-etcd-cert-file", cert, "--cluster-etcd-key-file", key]
-    good, bad = (lab.start(Node, *flags, "--cluster-etcd-password", word) for word in ("secret", "wrong"))
+    flags = [
+        "--cluster-etcd",
+        f"https://{lab.etcd.address},{etcd.url}",
+        "--cluster-etcd-user",
+        "node",
+        *SHORT,
+    ]
+    flags += [
+        "--cluster-etcd-ca-cert-file",
+        authority,
+        "--cluster-etcd-cert-file",
+        cert,
+        "--cluster-etcd-key-file",
+        key,
+    ]
+    good, bad = (
+        lab.start(Node, *flags, "--cluster-etcd-password", word)
+        for word in ("secret", "wrong")
+    )
     eventually(lambda: good.call("CLUSTER", "BUMPEPOCH") == "BUMPED 1")
     assert "the change was not made" in bad.call("CLUSTER", "BUMPEPOCH")

@@ -17,20 +17,33 @@ def converse(nodes, script, protocol=2):
     for line in script.splitlines():
         if line and not line.startswith("#"):
             letter, *words = shlex.split(line.replace("\\n", "\n"))
-            reply = repr(call(connections[letter], *(values.get(word, word) for word in words)))
+            reply = repr(
+                call(connections[letter], *(values.get(word, word) for word in words))
+            )
             reply = reply.replace("\\n", " \\n ")
-            yield line, re.sub(r"[0-9a-f]{40}|\w+", lambda word: names.get(word[0], word[0]), reply)
+            yield (
+                line,
+                re.sub(
+                    r"[0-9a-f]{40}|\w+", lambda word: names.get(word[0], word[0]), reply
+                ),
+            )
 
 
 def test_replies_match_redis(lab):
-    alone, joined = Path(__file__).with_name("cluster_requests.txt").read_text().split("# Joined")
+    alone, joined = (
+        Path(__file__).with_name("cluster_requests.txt").read_text().split("# Joined")
+    )
     heard = []
     for nodes in [lab.start(RedisNode) for _ in range(3)], lab.nodes(3):
         replies = list(converse(nodes, alone))
         join(nodes)
-        replies += converse(nodes, "A CLUSTER SLOTS\nA GET a\nA SPUBLISH b x", protocol=3)
+        replies += converse(
+            nodes, "A CLUSTER SLOTS\nA GET a\nA SPUBLISH b x", protocol=3
+        )
         heard.append(replies + list(converse(nodes, "#" + joined)))
-    differences = [f"{ours}, not {theirs[1]}" for theirs, ours in zip(*heard) if ours != theirs]
+    differences = [
+        f"{ours}, not {theirs[1]}" for theirs, ours in zip(*heard) if ours != theirs
+    ]
     assert not differences, "\n".join(differences)
 
 
@@ -44,10 +57,16 @@ def test_descriptions_match_redis(lab):
         lines = re.sub(r"@\d+| \d+ \d+(?= \d+ connected)", "", lines.strip("'"))
         names = "state slots_assigned slots_ok slots_fail known_nodes size current_epoch my_epoch"
         members = re.findall(r"\['id'.*?\]|\[\d+, \d+\]", shards)
-        return sorted(lines.split(" \\n ")), sorted(members), [first.info(name) for name in names.split()]
+        return (
+            sorted(lines.split(" \\n ")),
+            sorted(members),
+            [first.info(name) for name in names.split()],
+        )
 
     flags = ("--cluster-announce-hostname", "node.example")
-    assert describe(lab.nodes(2, *flags)) == describe([lab.start(RedisNode, *flags) for _ in range(2)])
+    assert describe(lab.nodes(2, *flags)) == describe(
+        [lab.start(RedisNode, *flags) for _ in range(2)]
+    )
 
 
 def test_waiters_and_subscribers_follow_their_slot(lab):
@@ -55,18 +74,25 @@ def test_waiters_and_subscribers_follow_their_slot(lab):
     popper, reader, listener = (source.connect() for _ in range(3))
     source.call("XGROUP", "CREATE", "{b}stream", "group", "$", "MKSTREAM")
     popper.send_command("BLPOP", "{b}1", "{b}2", 0)
-    reader.send_command("XREADGROUP", "GROUP", "group", "me", "BLOCK", 0, "STREAMS", "{b}stream", ">")
+    reader.send_command(
+        "XREADGROUP", "GROUP", "group", "me", "BLOCK", 0, "STREAMS", "{b}stream", ">"
+    )
     assert call(listener, "SSUBSCRIBE", "b") == ["ssubscribe", "b", 1]
     eventually(lambda: "blocked_clients:2" in source.call("INFO", "clients"))
 
     target.call("CLUSTER", "SETSLOT", 3300, "IMPORTING", source.id)
     source.call("CLUSTER", "SETSLOT", 3300, "MIGRATING", target.id)
-    assert source.call("MIGRATE", "127.0.0.1", target.port, "{b}stream", 0, 30000) == "OK"
+    assert (
+        source.call("MIGRATE", "127.0.0.1", target.port, "{b}stream", 0, 30000) == "OK"
+    )
     assert read(reader) == f"-ASK 3300 {target.address}"
     assert source.call("SPUBLISH", "b", "last") == 1
     target.call("CLUSTER", "SETSLOT", 3300, "NODE", target.id)
     assert read(popper) == f"-MOVED 3300 {target.address}"
-    assert [read(listener), read(listener)] == [["smessage", "b", "last"], ["sunsubscribe", "b", 0]]
+    assert [read(listener), read(listener)] == [
+        ["smessage", "b", "last"],
+        ["sunsubscribe", "b", 0],
+    ]
     assert call(listener, "GET", "b") == f"-MOVED 3300 {target.address}"
 
 
@@ -75,7 +101,9 @@ def test_a_watched_key_that_has_left_aborts_the_transaction(lab):
     client = source.connect()
     call(client, "WATCH", "b")
     source.call("CLUSTER", "SETSLOT", 3300, "NODE", target.id)
-    assert [call(client, *words) for words in (["MULTI"], ["SET", "f", 1], ["EXEC"])] == ["OK", "QUEUED", None]
+    assert [
+        call(client, *words) for words in (["MULTI"], ["SET", "f", 1], ["EXEC"])
+    ] == ["OK", "QUEUED", None]
 
 
 def test_messages_reach_every_node_once_and_in_order(lab):
@@ -87,15 +115,25 @@ def test_messages_reach_every_node_once_and_in_order(lab):
         node.call("CONFIG", "SET", "requirepass", "secret")
     for number in range(300):
         assert call(publisher, "PUBLISH", "news", number) == 1
-    assert call(publisher, "EVAL", "return redis.call('publish', 'news', 300)", 1, "b") == 1
+    assert (
+        call(publisher, "EVAL", "return redis.call('publish', 'news', 300)", 1, "b")
+        == 1
+    )
     for listener in listeners:
-        assert [read(listener)[2] for _ in range(301)] == [str(number) for number in range(301)]
+        assert [read(listener)[2] for _ in range(301)] == [
+            str(number) for number in range(301)
+        ]
 
 
 def test_a_script_keeps_to_its_slot_and_shard(lab):
     node, _ = join(lab.nodes(2))
     for _ in range(3):
-        assert node.call("EVAL", "return redis.call('set', KEYS[1] .. ARGV[1], 1)", 1, "{b}", "x") == "OK"
+        assert (
+            node.call(
+                "EVAL", "return redis.call('set', KEYS[1] .. ARGV[1], 1)", 1, "{b}", "x"
+            )
+            == "OK"
+        )
         refusal = node.call("EVAL", "return redis.call('get', ARGV[1])", 1, "b", "f")
         assert "do not hash to the same slot" in refusal
     # Only each script's first call holds every shard.

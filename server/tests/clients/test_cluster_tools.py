@@ -13,7 +13,11 @@ from conftest import eventually, free_port
 
 # Few slots move, so that the tests are quick. These tags are in the lowest.
 LOW_SLOTS = 24
-TAGS = [tag for tag in map(str, range(20_000)) if redis.crc.key_slot(tag.encode()) < LOW_SLOTS]
+TAGS = [
+    tag
+    for tag in map(str, range(20_000))
+    if redis.crc.key_slot(tag.encode()) < LOW_SLOTS
+]
 
 
 def client_of(node):
@@ -39,11 +43,25 @@ def test_a_cluster_grows_and_shrinks(lab):
     reshard(nodes[0], extra, LOW_SLOTS)
     assert keys_held([*nodes, extra]) == [0, 0, 0, len(data)]
     manage("del-node", entry, extra.id, succeeds=False)
-    manage("rebalance", entry, "--cluster-weight", f"{extra.id}=0", "--cluster-threshold", "0.01")
+    manage(
+        "rebalance",
+        entry,
+        "--cluster-weight",
+        f"{extra.id}=0",
+        "--cluster-threshold",
+        "0.01",
+    )
     manage("del-node", entry, extra.id)
     await_agreement(nodes)
-    assert "All 16384 slots covered" in manage("check", entry, "--cluster-search-multiple-owners")
-    assert [node.info("known_nodes") for node in [*nodes, extra]] == ["3", "3", "3", "1"]
+    assert "All 16384 slots covered" in manage(
+        "check", entry, "--cluster-search-multiple-owners"
+    )
+    assert [node.info("known_nodes") for node in [*nodes, extra]] == [
+        "3",
+        "3",
+        "3",
+        "1",
+    ]
     assert client_of(nodes[0]).mget_nonatomic(list(data)) == list(data.values())
 
 
@@ -86,7 +104,9 @@ def test_redis_py_loses_and_repeats_nothing(lab):
                 assert client.incr(f"{{{tag}}}{name}") == turn + 1
                 client.rpush(f"{{{TAGS[0]}}}jobs", f"{name} {tag} {turn}")
             if is_over.is_set():
-                return [f"{name} {tag} {done}" for done in range(turn + 1) for tag in TAGS]
+                return [
+                    f"{name} {tag} {done}" for done in range(turn + 1) for tag in TAGS
+                ]
 
     def consume():
         client, jobs = client_of(nodes[0]), []
@@ -103,7 +123,7 @@ def test_redis_py_loses_and_repeats_nothing(lab):
             is_over.set()
             errors = [producer.exception() for producer in producers.values()]
             client_of(nodes[0]).rpush(f"{{{TAGS[0]}}}jobs", "end")
-    assert errors == [None, None]
+    assert [str(error) for error in errors if error] == []
     for name, producer in producers.items():
         assert [job for job in consumer.result() if job[0] == name] == producer.result()
     assert keys_held(nodes) == [2 * len(TAGS), 0, 0]
@@ -123,7 +143,12 @@ def test_ioredis_loses_and_repeats_nothing(lab):
 
 def test_redis_benchmark_runs_through_resharding(lab):
     nodes = join(lab.nodes(3))
-    command = [TOOLS / "redis/bin/redis-benchmark", "--cluster", "-p", str(nodes[0].port)]
+    command = [
+        TOOLS / "redis/bin/redis-benchmark",
+        "--cluster",
+        "-p",
+        str(nodes[0].port),
+    ]
     command += ["-q", "-c", "6", "-n", "30000", "-r", "1000", "-t", "set,get"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as load:
         eventually(lambda: all(keys_held(nodes)))
@@ -138,7 +163,10 @@ def test_the_script_brings_a_cluster_up_and_down():
     script = Path(__file__).parents[3] / "scripts/cluster"
     # It needs a run of ports, which are looked for below those that the system hands out.
     port = 10_000 + free_port() % 1000 * 20
-    environment = {**os.environ, "TESSERA_CLUSTER_PORT": os.environ.get("TESSERA_CLUSTER_PORT", str(port))}
+    environment = {
+        **os.environ,
+        "TESSERA_CLUSTER_PORT": os.environ.get("TESSERA_CLUSTER_PORT", str(port)),
+    }
     port = int(environment["TESSERA_CLUSTER_PORT"])
     subprocess.run([script, "up"], env=environment, check=True, timeout=60)
     try:
