@@ -14,7 +14,6 @@ mod worker;
 
 pub(crate) use address::Address;
 pub(crate) use listener::{Listener, listen_on_each};
-#[allow(unused_imports, reason = "for commands that reach other servers")]
 pub(crate) use outbound::{Stream, connect};
 pub(crate) use reconfigure::reconfigure;
 pub(crate) use worker::{Door, driver_in_use, spawn_cores};

@@ -1,5 +1,4 @@
 //! Connections to other servers. They block, so they are not for a core's thread to wait on long.
-#![allow(dead_code, reason = "for commands that reach other servers")]
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};

@@ -220,11 +220,12 @@ mod tests {
                 db: &mut Db::new(&mut shards, &mut context),
                 entry: registry().get(b"eval").unwrap(),
                 user: None,
-
                 caller: Caller::default(),
                 micros: 0,
                 is_out_of_memory: false,
                 tally: &mut Tally::default(),
+                meter: Meter::uncounted(&server),
+                lines: None,
                 take_turn: &mut || {},
             };
             let form = Form {
