@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from clusters import RedisNode, call, join, lab_fixture, read  # noqa: F401
+from clusters import RedisNode, await_agreement, call, join, lab_fixture, read  # noqa: F401
 from conftest import eventually
 
 
@@ -138,3 +138,21 @@ def test_a_script_keeps_to_its_slot_and_shard(lab):
         assert "do not hash to the same slot" in refusal
     # Only each script's first call holds every shard.
     assert "tessera_scripts_on_all_shards:2\r" in node.call("INFO", "stats")
+
+
+def test_a_migration_outlasts_a_restart(lab):
+    flags = ("--appendonly", "yes", "--appendfsync", "always")
+    source, target = nodes = join(lab.nodes(2, *flags))
+    source.call("MSET", "b", 1, "{b}x", 2)
+    target.call("CLUSTER", "SETSLOT", 3300, "IMPORTING", source.id)
+    source.call("CLUSTER", "SETSLOT", 3300, "MIGRATING", target.id)
+    assert source.call("MIGRATE", "127.0.0.1", target.port, "b", 0, 30000) == "OK"
+    # Its reply follows the journal's record of the removal.
+    assert source.call("INCR", "{b}x") == 3
+    for node in nodes:
+        node.kill()
+        assert node.start()
+    await_agreement(nodes)
+    listing = ("CLUSTER", "GETKEYSINSLOT", 3300, 9)
+    eventually(lambda: [node.call(*listing) for node in nodes] == [["{b}x"], ["b"]])
+    assert source.call("GET", "b") == f"-ASK 3300 {target.address}"

@@ -93,9 +93,11 @@ fn command_metadata_matches() {
                     differences.push(format!("{name}: {ours}\n  in Redis: {theirs}"));
                 }
             }
-            // SLAVE is the former spelling of REPLICA.
+            // SLAVE is the former spelling of REPLICA, and the empty string is a value of MIGRATE's key.
             let omitted = &tokens(&their_docs) - &tokens(&our_docs);
-            let omitted = omitted.iter().filter(|token| *token != "SLAVE");
+            let omitted = omitted
+                .iter()
+                .filter(|token| !["SLAVE", ""].contains(&token.as_str()));
             differences.extend(omitted.map(|token| format!("{name}: the syntax omits {token}")));
         }
         assert!(differences.is_empty(), "{}", differences.join("\n"));
