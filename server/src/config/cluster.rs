@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use super::Config;
 use super::setting::Kind::{Checked, Choice, Flag, Integer, Text};
 use super::setting::Setting;
-use super::table::{BYTES, COUNT, INT, PATH, field, inert};
+use super::table::{BYTES, COUNT, INT, PATH, field, inert, only};
 use super::values::{Value, worded_value};
 use crate::cluster::Address;
 
+const NO_FAILOVER: &str = "A cluster has no failover";
 const NO_BUS: &str = "There is no cluster bus";
 const NO_REPLICA_MIGRATION: &str = "Replicas stay with the primary that they were given";
 
@@ -148,5 +149,9 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("cluster-announce-bus-port", Integer(0, 65535), "0", NO_BUS),
     inert("cluster-link-sendbuf-limit", BYTES, "0", NO_BUS),
     inert("cluster-allow-replica-migration", Flag, "yes", NO_REPLICA_MIGRATION),
+    only("cluster-announce-tls-port", Integer(0, 65535), "0", "A node announces one port, which `cluster-announce-port` sets"),
+    inert("cluster-announce-human-nodename", Text("name"), "", "The log names nodes by their ids"),
+    inert("cluster-replica-no-failover", Flag, "no", NO_FAILOVER).aliases(&["cluster-slave-no-failover"]),
+    inert("cluster-replica-validity-factor", INT, "10", NO_FAILOVER).aliases(&["cluster-slave-validity-factor"]),
     inert("cluster-migration-barrier", INT, "1", NO_REPLICA_MIGRATION),
 ];
