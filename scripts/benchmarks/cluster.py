@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from .measures import REDIS, TESSERA, Figures, Rig, Speed
 from .servers import HOST, TIMEOUT, BenchError, free_port
@@ -52,10 +51,4 @@ class InCluster(Speed):
                     raise BenchError("etcd did not start")
                 time.sleep(0.05)
             node[TESSERA].send(["CLUSTER ADDSLOTSRANGE 0 16383"])
-            servers = {TESSERA: node[TESSERA], "standalone": alone[TESSERA]}
-            for server in servers.values():
-                if self.fill:
-                    self.fill.into(server, rig)
-            return rig.medians(
-                {name: partial(self.trial, servers[name], rig) for name in servers}
-            )
+            return self.compare(node | {"standalone": alone[TESSERA]}, rig)

@@ -13,12 +13,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any, Protocol
 
-from .servers import HOST, TIMEOUT, BenchError, Server, on_core, read_reply, running
+from .servers import (
+    HOST,
+    LOAD_TIMEOUT,
+    TIMEOUT,
+    BenchError,
+    Server,
+    on_core,
+    read_reply,
+    running,
+)
 
 TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
 VALUE = "x" * 32
-LOAD_TIMEOUT = 300
 # Allocators hand freed pages back to the kernel over about ten seconds.
 SETTLE_SECONDS = 12
 
@@ -32,29 +41,34 @@ class Rig:
     valkey_benchmark: Path
     rounds: int
     scale: float
+    # Files that several rows use.
+    scratch: Path
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
 
+    def command(self, name: str, core: int | None) -> list[str]:
+        """One shard on that core, or two shards with nothing pinned."""
+        program = [*([] if core is None else on_core(core)), str(self.servers[name])]
+        shards = ["2", "--pin-shards", "no"] if core is None else ["1"]
+        return [*program, "--shards", *shards] if name == TESSERA else program
+
     @contextmanager
     def start(
-        self, names: Sequence[str], pinned: bool, flags: Sequence[str] = ()
+        self,
+        names: Sequence[str],
+        pinned: bool,
+        flags: Sequence[str] = (),
+        common: Sequence[str] = (),
     ) -> Iterator[dict[str, Server]]:
-        """Fresh servers: one shard on one core, or two shards with nothing pinned.
-
-        Only Tessera is given `flags`.
-        """
-        shards = (
-            ["--shards", "1"] if pinned else ["--shards", "2", "--pin-shards", "no"]
-        )
+        """Fresh servers. Only Tessera is given `flags`, and all are given `common`."""
         with ExitStack() as stack:
             started = {}
             for name in names:
-                command = [*(on_core(0) if pinned else []), str(self.servers[name])]
+                command = self.command(name, 0 if pinned else None)
+                command += [*common, *(flags if name == TESSERA else [])]
                 with blaming(name):
-                    started[name] = stack.enter_context(
-                        running(command + ([*shards, *flags] if name == TESSERA else []))
-                    )
+                    started[name] = stack.enter_context(running(command))
             yield started
 
     def medians(self, trials: Mapping[str, Callable[[], float]]) -> Figures:
@@ -67,6 +81,14 @@ class Rig:
                 with blaming(name):
                     samples[name].append(trials[name]())
         return {name: statistics.median(samples[name]) for name in names}
+
+
+class Measure(Protocol):
+    @property
+    def unit(self) -> str:
+        """It starts with a slash for a speed. Any other figure is a cost."""
+
+    def take(self, rig: Rig) -> Figures: ...
 
 
 @contextmanager
@@ -93,6 +115,19 @@ class Fill:
             for n in range(rig.scaled(self.count))
             for command in self.commands
         )
+
+
+@dataclass(frozen=True)
+class Preload:
+    """16-byte keys with 32-byte values, which the load generator writes."""
+
+    count: int
+
+    def into(self, server: Server, rig: Rig) -> None:
+        Loadgen("--preload --mix get --pipeline 64", 1, self.count).run(
+            server, rig, pinned=False
+        )
+        server.check_keys(rig.scaled(self.count))
 
 
 @dataclass(frozen=True)
@@ -148,16 +183,20 @@ class Loadgen:
     keys: int = 1_000_000
 
     def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
+        report = self.report(server, rig, pinned)
+        messages = report["messages"]
+        count = messages["delivered"] if messages else report["operations"]
+        return Work(count, report["seconds"])
+
+    def report(self, server: Server, rig: Rig, pinned: bool) -> Any:
+        return json.loads(run_client(self.command(server, rig), pinned))
+
+    def command(self, server: Server, rig: Rig) -> list[str]:
         options = (
             f"--host {HOST} --port {server.port} --requests {rig.scaled(self.requests)} "
             f"--keys {rig.scaled(self.keys)} --quiet --json - {self.options}"
         )
-        report = json.loads(
-            run_client([str(rig.loadgen), *shlex.split(options)], pinned)
-        )
-        messages = report["messages"]
-        count = messages["delivered"] if messages else report["operations"]
-        return Work(count, report["seconds"])
+        return [str(rig.loadgen), *shlex.split(options)]
 
 
 @dataclass(frozen=True)
@@ -185,11 +224,12 @@ class Speed:
     """Work for each second of server CPU, or of the wall clock."""
 
     load: ValkeyBenchmark | Loadgen | BullMq
-    fill: Fill | None = None
+    fill: Fill | Preload | None = None
     wall_clock: bool = False
     # Whether the fill covers every key that the load reads.
     all_hits: bool = False
     tessera_flags: Sequence[str] = ()
+    common_flags: Sequence[str] = ()
 
     @property
     def unit(self) -> str:
@@ -197,14 +237,19 @@ class Speed:
 
     def take(self, rig: Rig) -> Figures:
         pinned = not self.wall_clock
-        with rig.start(list(rig.servers), pinned, self.tessera_flags) as servers:
-            for name, server in servers.items():
-                if self.fill:
-                    with blaming(name):
-                        self.fill.into(server, rig)
-            return rig.medians(
-                {name: partial(self.trial, servers[name], rig) for name in servers}
-            )
+        with rig.start(
+            list(rig.servers), pinned, self.tessera_flags, self.common_flags
+        ) as servers:
+            return self.compare(servers, rig)
+
+    def compare(self, servers: Mapping[str, Server], rig: Rig) -> Figures:
+        for name, server in servers.items():
+            if self.fill:
+                with blaming(name):
+                    self.fill.into(server, rig)
+        return rig.medians(
+            {name: partial(self.trial, servers[name], rig) for name in servers}
+        )
 
     def trial(self, server: Server, rig: Rig) -> float:
         before = server.cpu_seconds()
@@ -215,6 +260,19 @@ class Speed:
         if work.seconds <= 0:
             raise BenchError("the run was too short to time; raise --scale")
         return work.count / (work.seconds if self.wall_clock else cpu)
+
+
+@dataclass(frozen=True)
+class AgainstUntimed(Speed):
+    """Tessera's defaults, beside a Tessera that times no single command."""
+
+    def take(self, rig: Rig) -> Figures:
+        off = ["--latency-tracking", "no", "--slowlog-log-slower-than", "-1"]
+        with (
+            rig.start([TESSERA], True) as usual,
+            rig.start([TESSERA], True, off) as untimed,
+        ):
+            return self.compare(usual | {"untimed": untimed[TESSERA]}, rig)
 
 
 @dataclass(frozen=True)

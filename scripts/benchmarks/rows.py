@@ -5,15 +5,20 @@ from hashlib import sha1
 
 from .cluster import InCluster
 from .measures import (
+    AgainstUntimed,
     BullMq,
     ClientCpu,
     Fill,
     IdleConnections,
     Loadgen,
+    Measure,
     Memory,
+    Preload,
     Speed,
     ValkeyBenchmark,
 )
+from .replication import Applying, FullSync, WithReplica
+from .snapshots import Dataset, Loading, Saving, SnapshotLatency, SnapshotMemory
 
 M = 1_000_000
 
@@ -23,8 +28,10 @@ class Row:
     name: str
     title: str
     # The ratio to the better peer: a floor for speed, and a ceiling for costs.
-    target: float
-    measure: Speed | Memory | IdleConnections | ClientCpu
+    target: float | None
+    measure: Measure
+    # Whether the target is for Tessera's own figure instead.
+    absolute: bool = False
 
 
 KEYS = Fill(["SET key:{n:012} {value}"], M)
@@ -293,6 +300,80 @@ CLUSTER = [
     for name, command in [("GET", GET), ("SET", f"SET {KEY} __data__")]
 ]
 
+SET_16 = ValkeyBenchmark(f"SET {KEY} __data__", 800_000)
+LARGE = Dataset("strings", Preload(5 * M))
+HUGE_KEY = Dataset("board", Fill(["ZADD board {n} player:{n:012}"], M))
+# A peer's rewrite runs in a child, whose processor time would not be counted.
+EVERYSEC = [
+    "--appendonly",
+    "yes",
+    "--appendfsync",
+    "everysec",
+    "--auto-aof-rewrite-percentage",
+    "0",
+]
+
+PERSISTENCE = [
+    Row("save", "Keys saved, of 5M", 1.3, Saving(LARGE)),
+    Row("load", "Keys loaded, of 5M", 1.3, Loading(LARGE)),
+    Row(
+        "snapshot-memory",
+        "Extra memory in a snapshot of 5M keys under full write load",
+        10,
+        SnapshotMemory(LARGE, Loadgen("--mix set --pipeline 16", 1000 * M, 5 * M)),
+        absolute=True,
+    ),
+    Row(
+        "snapshot-p99.9",
+        "p99.9 of 20,000 SETs a second in snapshots of 5M keys",
+        1.0,
+        SnapshotLatency(
+            LARGE, Loadgen("--mix set --rate 20000", 80_000, 5 * M), "p99_9"
+        ),
+    ),
+    Row(
+        "huge-key-pause",
+        "Longest ZADD in snapshots of one key with 1M members",
+        None,
+        SnapshotLatency(
+            HUGE_KEY,
+            Loadgen("--command 'ZADD board {random} player:{key}' --rate 1000", 2000),
+            "max",
+        ),
+    ),
+    Row(
+        "set-everysec",
+        "SET, pipeline 16, appendfsync everysec",
+        1.3,
+        Speed(SET_16, Preload(M), common_flags=EVERYSEC),
+    ),
+]
+
+DIAGNOSIS = [
+    Row(
+        "accounting",
+        "GET, pipeline 16, with each command timed",
+        0.95,
+        AgainstUntimed(ValkeyBenchmark(GET, M), Preload(M), all_hits=True),
+    ),
+]
+
+REPLICATION = [
+    Row(
+        "set-replicated",
+        "SET, pipeline 16, with one replica",
+        1.3,
+        WithReplica(SET_16, Preload(M)),
+    ),
+    Row(
+        "replica-apply",
+        "SETs that a replica applies",
+        1.0,
+        Applying(SET_16, Preload(M)),
+    ),
+    Row("full-sync", "Keys in a full sync, of 5M", 1.0, FullSync(LARGE)),
+]
+
 LOADGEN = [
     Row(
         "client-cpu",
@@ -309,6 +390,9 @@ GROUPS = {
     "streams": STREAMS,
     "probabilistic": PROBABILISTIC,
     "scripts": SCRIPTS,
+    "persistence": PERSISTENCE,
+    "replication": REPLICATION,
+    "diagnosis": DIAGNOSIS,
     "containers": CONTAINERS,
     "cluster": CLUSTER,
     "loadgen": LOADGEN,

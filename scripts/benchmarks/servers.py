@@ -1,12 +1,13 @@
 """Starts and stops the servers, and reads their processor time and memory."""
 
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import BinaryIO
 
 HOST = "127.0.0.1"
 TIMEOUT = 30
+LOAD_TIMEOUT = 300
+DUMP = "dump.rdb"
 
 
 class BenchError(Exception):
@@ -37,6 +40,7 @@ def read_reply(replies: BinaryIO) -> str:
 class Server:
     pid: int
     port: int
+    folder: Path
 
     def send(self, commands: Iterable[str]) -> str:
         """Pipelines inline commands, and returns the last reply."""
@@ -51,11 +55,18 @@ class Server:
                     reply = read_reply(replies)
         return reply
 
+    def info(self, section: str, field: str) -> str:
+        for line in self.send([f"INFO {section}"]).splitlines():
+            if line.startswith(f"{field}:"):
+                return line.partition(":")[2]
+        raise BenchError(f"INFO has no {field}")
+
     def misses(self) -> int:
-        for line in self.send(["INFO stats"]).splitlines():
-            if line.startswith("keyspace_misses:"):
-                return int(line.partition(":")[2])
-        raise BenchError("INFO has no keyspace_misses")
+        return int(self.info("stats", "keyspace_misses"))
+
+    def check_keys(self, count: int) -> None:
+        if (found := int(self.send(["DBSIZE"]))) != count:
+            raise BenchError(f"the server has {found} keys instead of {count}")
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, to the nanosecond."""
@@ -63,9 +74,31 @@ class Server:
         return time.clock_gettime((~self.pid << 3) | 2)
 
     def resident_bytes(self) -> int:
-        # Unlike statm, this file counts pages exactly.
-        rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
-        return int(rollup.partition("Anonymous:")[2].split()[0]) * 1024
+        return mapped_bytes(self.pid, "Anonymous:")
+
+    def bytes_with_children(self) -> int:
+        """Anonymous memory, in which a page that a forked child shares counts once."""
+        # The children are listed first: a later fork must not add to a parent counted whole.
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
+        total = mapped_bytes(self.pid, "Pss_Anon:")
+        for child in children.split():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                total += mapped_bytes(int(child), "Pss_Anon:")
+        return total
+
+
+def mapped_bytes(pid: int, field: str) -> int:
+    # Unlike statm, this file counts pages exactly.
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return int(rollup.partition(field)[2].split()[0]) * 1024
+
+
+def wait_until(condition: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + LOAD_TIMEOUT
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"timed out waiting for {what}")
+        time.sleep(0.01)
 
 
 def free_port() -> int:
@@ -82,32 +115,40 @@ def on_core(index: int) -> list[str]:
 
 
 @contextmanager
-def running(command: Sequence[str]) -> Iterator[Server]:
+def running(command: Sequence[str], dump: Path | None = None) -> Iterator[Server]:
+    """A server without save points, in a folder of its own, once it has loaded `dump`."""
     port = free_port()
     address = ["--port", str(port), "--bind", HOST, "--save", ""]
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(folder, "log").open("w+") as log,
-        subprocess.Popen(
-            [*command, *address], cwd=folder, stdout=log, stderr=log
-        ) as process,
     ):
+        if dump:
+            # A save replaces the link, and leaves the file as it is.
+            Path(folder, DUMP).hardlink_to(dump)
+        process = subprocess.Popen(
+            [*command, *address],
+            cwd=folder,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
         try:
-            server = Server(process.pid, port)
-            deadline = time.monotonic() + TIMEOUT
-            while not answers(server):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise BenchError(f"the server did not start: {log.read().strip()}")
-                time.sleep(0.05)
+            server = Server(process.pid, port, Path(folder))
+            wait_until(lambda: process.poll() is not None or answers(server), "a start")
+            if process.poll() is not None:
+                log.seek(0)
+                raise BenchError(f"the server did not start: {log.read().strip()}")
             yield server
         finally:
-            # It has nothing to save, and a hung server must stop too.
-            process.kill()
+            # It has nothing to save, and a hung server or a forked child must stop too.
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 def answers(server: Server) -> bool:
     try:
-        return server.send(["PING"]) == "PONG"
+        return server.info("persistence", "loading") == "0"
     except ConnectionError:
         return False
