@@ -333,11 +333,11 @@ PERSISTENCE = [
     ),
     Row(
         "huge-key-pause",
-        "Longest ZADD in snapshots of one key with 1M members",
+        "Longest ZINCRBY in snapshots of one key with 1M members",
         None,
         SnapshotLatency(
             HUGE_KEY,
-            Loadgen("--command 'ZADD board {random} player:{key}' --rate 1000", 2000),
+            Loadgen("--command 'ZINCRBY board 1 player:{key}' --rate 1000", 2000),
             "max",
         ),
     ),
