@@ -34,6 +34,7 @@ type Subcommand = (
 static SUBCOMMANDS: &[Subcommand] = &[
     ("SLEEP seconds", 1..=1, sleep, "Answers no client for this long."),
     ("SET-ACTIVE-EXPIRE 0|1", 1..=1, set_active_expire, "With 0, expired keys are removed only when a command looks them up."),
+    ("RELOAD [NOSAVE]", 0..=3, super::persistence::debug_reload, "Saves a snapshot, and loads it in the place of the data."),
     ("ERROR text", 1..=1, error, "Replies with this error."),
     ("LOG text", 1..=1, log, "Writes the text to the log."),
     ("HELP", 0..=0, list, "Lists the subcommands."),

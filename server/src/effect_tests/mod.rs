@@ -7,7 +7,7 @@ mod forms;
 )]
 #[path = "../../tests/support/grammar.rs"]
 mod grammar;
-mod node;
+pub(crate) mod node;
 
 use std::fmt;
 

@@ -8,9 +8,9 @@ use tessera_shard::{
     Caller, Command, Context, Db, Expiring, FAMILIES, Millis, Outcome, OwnedArgs, Settings, Shard,
 };
 
-pub(super) type Request = Vec<Vec<u8>>;
+pub(crate) type Request = Vec<Vec<u8>>;
 
-pub(super) const START: Millis = 1_700_000_000_000;
+pub(crate) const START: Millis = 1_700_000_000_000;
 
 /// Fields of XINFO that tell of a server's own layout, clock or traffic.
 const LOCAL_FIELDS: &[&str] = &["radix-tree-", "seen-time", "active-time", "pids-", "iids-"];
@@ -22,18 +22,18 @@ static COMMANDS: LazyLock<BTreeMap<&[u8], &Command>> = LazyLock::new(|| {
         .collect()
 });
 
-pub(super) struct Node {
+pub(crate) struct Node {
     #[expect(clippy::vec_box, reason = "a view of the keyspace takes boxed shards")]
-    pub(super) shards: Vec<Box<Shard>>,
-    pub(super) context: Context,
-    pub(super) caller: Caller,
+    pub(crate) shards: Vec<Box<Shard>>,
+    pub(crate) context: Context,
+    pub(crate) caller: Caller,
 }
 
-pub(super) fn words(text: &str) -> Request {
+pub(crate) fn words(text: &str) -> Request {
     text.split(' ').map(Vec::from).collect()
 }
 
-pub(super) fn show(request: &[Vec<u8>]) -> String {
+pub(crate) fn show(request: &[Vec<u8>]) -> String {
     request.join(&b' ').escape_ascii().to_string()
 }
 
@@ -44,7 +44,7 @@ fn items(frame: Frame) -> Vec<Frame> {
     }
 }
 
-fn texts(frame: Frame) -> Request {
+pub(crate) fn texts(frame: Frame) -> Request {
     let text = |item| match item {
         Frame::Bulk(text) => text,
         other => panic!("{other:?} is not a string"),
@@ -69,7 +69,7 @@ fn without_local_fields(frame: Frame) -> Frame {
 }
 
 impl Node {
-    pub(super) fn new(total: usize, settings: &Settings, seed: u64, expiring: Expiring) -> Self {
+    pub(crate) fn new(total: usize, settings: &Settings, seed: u64, expiring: Expiring) -> Self {
         let shard = |number| Shard::new(number, total, settings.clone(), seed + number as u64);
         let mut context = Context::default();
         (context.now, context.expiring, context.effects.is_on) = (START, expiring, true);
@@ -80,16 +80,16 @@ impl Node {
         }
     }
 
-    pub(super) fn db(&mut self) -> Db<'_> {
+    pub(crate) fn db(&mut self) -> Db<'_> {
         Db::new(&mut self.shards, &mut self.context)
     }
 
-    pub(super) fn changes(&self) -> u64 {
+    pub(crate) fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.changes).sum()
     }
 
     /// `None` if the request is not one for a shard.
-    pub(super) fn call(&mut self, request: &[Vec<u8>]) -> Option<(Outcome, Vec<u8>)> {
+    pub(crate) fn call(&mut self, request: &[Vec<u8>]) -> Option<(Outcome, Vec<u8>)> {
         let named = |len| COMMANDS.get(&request.get(..len)?.join(&b'|').to_ascii_lowercase()[..]);
         let command =
             (named(1).or_else(|| named(2))).filter(|found| found.accepts(request.len()))?;
@@ -101,13 +101,13 @@ impl Node {
         Some((outcome, reply.bytes))
     }
 
-    pub(super) fn ask(&mut self, request: &[Vec<u8>]) -> Frame {
+    pub(crate) fn ask(&mut self, request: &[Vec<u8>]) -> Frame {
         let (_, reply) = self.call(request).expect("the command is known");
         Frame::parse(&reply).unwrap().0
     }
 
     /// Sends a command whose second word, or whose word `KEY`, is the key.
-    pub(super) fn ask_of(&mut self, text: &str, key: &[u8]) -> Frame {
+    pub(crate) fn ask_of(&mut self, text: &str, key: &[u8]) -> Frame {
         let mut request = words(text);
         match request.iter().position(|word| word == b"KEY") {
             Some(at) => request[at] = key.to_vec(),
@@ -117,7 +117,7 @@ impl Node {
     }
 
     /// Each with its database.
-    pub(super) fn take_effects(&mut self) -> Vec<(u16, Request)> {
+    pub(crate) fn take_effects(&mut self) -> Vec<(u16, Request)> {
         let (effects, mut start) = (&mut self.context.effects, 0);
         let bytes = std::mem::take(&mut effects.bytes);
         let parse = |record: tessera_shard::Effect| {
@@ -130,7 +130,7 @@ impl Node {
     }
 
     /// Every key's deadline and content, expired or not, by database and name.
-    pub(super) fn data(&mut self) -> BTreeMap<(u16, Vec<u8>), Vec<Frame>> {
+    pub(crate) fn data(&mut self) -> BTreeMap<(u16, Vec<u8>), Vec<Frame>> {
         let expiring = std::mem::replace(&mut self.context.expiring, Expiring::Never);
         let (caller, mut data) = (self.caller, BTreeMap::new());
         for database in 0..16 {

@@ -109,3 +109,85 @@ impl Table {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::value::Value;
+    use crate::{Millis, Settings};
+
+    type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<Millis>)>;
+
+    /// Reads a chunk of strings that are too short for a second byte of length.
+    fn read(mut bytes: &[u8], into: &mut Model) {
+        let mut take = |len: usize| bytes.split_off(..len).map(<[u8]>::to_vec);
+        take(2);
+        while let Some(first) = take(1) {
+            let deadline = (first[0] != 0)
+                .then(|| Millis::from_le_bytes(take(9).unwrap()[..8].try_into().unwrap()));
+            let [key, value] =
+                [(); 2].map(|()| take(1).and_then(|len| take(len[0].into())).unwrap());
+            assert!(
+                into.insert(key, (value, deadline)).is_none(),
+                "a key is there twice"
+            );
+        }
+    }
+
+    fn change(table: &mut Table, model: &mut Model, rng: &mut Rng) {
+        let key = format!("key{}", rng.u16(..6000)).into_bytes();
+        let value = vec![rng.u8(b'a'..=b'z'); rng.choice([9, 17, 60]).unwrap()];
+        let (hash, deadline) = (table.hash(&key), rng.bool().then(|| rng.i64(1..)));
+        let Some(mut place) = table.find(hash, &key) else {
+            table.insert(hash, &key, Value::string(&value[..]), deadline);
+            model.insert(key, (value, deadline));
+            return;
+        };
+        let known = model.get_mut(&key).unwrap();
+        match rng.u8(..5) {
+            0 => {
+                table.remove(place);
+                model.remove(&key);
+            }
+            1 => {
+                table.overwrite(&mut place, Value::string(&value[..]), deadline);
+                *known = (value, deadline);
+            }
+            2 => {
+                table.set_deadline(&mut place, deadline);
+                known.1 = deadline;
+            }
+            3 if known.0.len() > 1 => {
+                table.resize_range(&mut place, 0..1, 0);
+                known.0.remove(0);
+            }
+            _ => (table.bytes_mut(place).unwrap()[0], known.0[0]) = (b'!', b'!'),
+        }
+    }
+
+    #[test]
+    fn a_capture_has_every_key_once_as_it_was() {
+        let (mut table, mut model, mut rng) = (Table::new(1), Model::new(), Rng::with_seed(1));
+        (0..8000).for_each(|_| change(&mut table, &mut model, &mut rng));
+        for round in 0..6 {
+            let (expected, mut captured, is_abandoned) = (model.clone(), Model::new(), round == 2);
+            table.begin_capture(Encoder::new(0, &Settings::default(), 0));
+            while !table.try_end_capture() {
+                (0..rng.usize(..=round * 20))
+                    .for_each(|_| change(&mut table, &mut model, &mut rng));
+                table.continue_capture(rng.usize(1..2000));
+                if let Some(chunk) = table.encoder().and_then(Encoder::take) {
+                    read(&chunk.bytes, &mut captured);
+                }
+                if is_abandoned {
+                    table.abandon_capture();
+                }
+            }
+            assert_eq!(captured == expected, !is_abandoned, "round {round}");
+        }
+    }
+}

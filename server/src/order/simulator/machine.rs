@@ -90,7 +90,7 @@ impl Thread {
 }
 
 pub(super) struct Machine {
-    server: &'static Server,
+    pub(super) server: &'static Server,
     pub(super) threads: Vec<RefCell<Thread>>,
 }
 

@@ -3,7 +3,7 @@
 //! Seeded clients send random commands to production cores, which take their turns in a random
 //! order, in pieces, and sleep whenever they say that they may. The sequencer's trace then gives a
 //! serial order, in which a one-shard server is sent the same commands one at a time. Every client
-//! must have received the same from both.
+//! must have received the same from both, and so must the journal and the snapshots.
 
 mod clock;
 mod congestion;
@@ -12,6 +12,7 @@ mod grammar;
 mod machine;
 mod parallel;
 mod races;
+mod recorder;
 mod serial;
 
 use std::cell::RefCell;
@@ -115,6 +116,8 @@ struct Scenario<'a> {
     /// With a moving clock keys expire and waits time out; with a still one no tick can hide a
     /// lost wake-up.
     clock_moves: bool,
+    /// The journal is on, and snapshots are taken.
+    is_recorded: bool,
 }
 
 /// What a client has received, by kind.
@@ -157,8 +160,17 @@ fn check(grammars: &Grammars, scenario: Scenario) -> usize {
     if !scenario.clock_moves && scenario.seed.is_multiple_of(4) {
         config.keyspace.notify_keyspace_events = EventClass::all();
     }
-    let mut stories = parallel::run(grammars, scenario, config.clone());
-    let expected = serial::run(&stories, &TRACE.take(), config);
+    let (mut stories, recorder) = parallel::run(grammars, scenario, config.clone());
+    // Expired keys go at other moments with one shard, so only a still clock gives the same records.
+    let instants = (recorder.as_ref().filter(|_| !scenario.clock_moves))
+        .map(|recorder| &recorder.instants[..]);
+    let (expected, serial_recorder) = serial::run(&stories, &TRACE.take(), config, instants);
+    if let Some(recorder) = &recorder {
+        recorder.check_snapshots(scenario);
+        if let Some(serial) = &serial_recorder {
+            recorder.check_against(serial, scenario);
+        }
+    }
     let mut compared = 0;
     for (story, expected) in stories.iter_mut().zip(expected) {
         let (actual, expected) = (Received::sort(&story.received), Received::sort(&expected));
@@ -236,6 +248,7 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
                     shards,
                     family,
                     clock_moves,
+                    is_recorded: seed % 4 >= 2,
                 },
             );
         }

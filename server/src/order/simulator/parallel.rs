@@ -9,6 +9,7 @@ use tessera_protocol::encode_request;
 use super::grammar::compare::Compare;
 use super::grammar::{Command, Grammars};
 use super::machine::{Address, Event, Machine, START_MICROS};
+use super::recorder::Recorder;
 use super::{MEANWHILE, Received, Scenario, Story};
 use crate::config::Config;
 
@@ -86,7 +87,11 @@ impl Client {
     }
 }
 
-pub(super) fn run(grammars: &Grammars, scenario: Scenario, config: Config) -> Vec<Story> {
+pub(super) fn run(
+    grammars: &Grammars,
+    scenario: Scenario,
+    config: Config,
+) -> (Vec<Story>, Option<Recorder>) {
     let mut rng = Rng::with_seed(scenario.seed);
     let machine = Rc::new(Machine::new(config, scenario.shards, scenario.seed));
     let clock = Rc::new(Cell::new(START_MICROS));
@@ -110,7 +115,11 @@ pub(super) fn run(grammars: &Grammars, scenario: Scenario, config: Config) -> Ve
         Event::Received(std::mem::take(&mut observer.unsent)),
     );
     machine.settle(clock.get());
+    let mut recorder = scenario.is_recorded.then(|| Recorder::new(&machine));
     while gone.len() < CLIENTS {
+        if let Some(recorder) = &mut recorder {
+            recorder.act(&mut rng);
+        }
         while live.len() < CLIENTS_AT_ONCE {
             live.push(Client::new(
                 &machine,
@@ -144,9 +153,17 @@ pub(super) fn run(grammars: &Grammars, scenario: Scenario, config: Config) -> Ve
         );
     }
     machine.settle(clock.get());
+    if let Some(recorder) = &mut recorder {
+        recorder.settle(|| machine.settle(clock.get()));
+        recorder.begin_snapshot();
+        recorder.settle(|| machine.settle(clock.get()));
+    }
     MEANWHILE.take();
     gone.extend(live.into_iter().chain([observer]));
     gone.iter_mut()
         .for_each(|client| _ = client.is_answered(&machine));
-    gone.into_iter().map(|client| client.story).collect()
+    (
+        gone.into_iter().map(|client| client.story).collect(),
+        recorder,
+    )
 }

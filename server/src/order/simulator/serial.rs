@@ -1,10 +1,13 @@
 //! The reference: one shard, sent one request at a time in the traced order.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Deref;
 
 use tessera_protocol::encode_request;
 
 use super::machine::{Address, Event, Machine, START_MICROS};
+use super::recorder::Recorder;
 use super::{Cause, Story, TRACE, Traced};
 use crate::config::Config;
 
@@ -19,15 +22,15 @@ struct Client<'a> {
 
 impl Client<'_> {
     /// Sends the next request, if there is one, and tells how many sequenced steps it made.
-    fn send_next(&mut self, machine: &Machine, micros: i64) -> Option<usize> {
+    fn send_next(&mut self, machine: &Reference, micros: i64) -> Option<usize> {
         let mut bytes = Vec::new();
         encode_request(&mut bytes, &self.unsent.next()?.arguments);
         machine.report(self.address, Event::Received(bytes));
-        settle(machine, micros);
+        machine.settle(micros);
         Some(TRACE.take().len())
     }
 
-    fn take_step(&mut self, machine: &Machine, micros: i64) {
+    fn take_step(&mut self, machine: &Reference, micros: i64) {
         while self.steps_ahead == 0 {
             self.steps_ahead = self
                 .send_next(machine, micros)
@@ -36,7 +39,7 @@ impl Client<'_> {
         self.steps_ahead -= 1;
     }
 
-    fn cancel_wait(&self, machine: &Machine, micros: i64) {
+    fn cancel_wait(&self, machine: &Reference, micros: i64) {
         let slot = self.address.slot;
         if machine.threads[0].borrow().core.connections[slot]
             .wait
@@ -44,22 +47,22 @@ impl Client<'_> {
         {
             machine.threads[0].borrow_mut().core.cancel_wait(slot);
             machine.report(self.address, Event::Received(Vec::new()));
-            settle(machine, micros);
+            machine.settle(micros);
             TRACE.take();
         }
     }
 
-    fn leave(&mut self, machine: &Machine, micros: i64) {
+    fn leave(&mut self, machine: &Reference, micros: i64) {
         if !std::mem::replace(&mut self.has_left, true) {
             self.finish(machine, micros);
             machine.report(self.address, Event::InputEnded);
-            settle(machine, micros);
+            machine.settle(micros);
             TRACE.take();
         }
     }
 
     /// Sends the last requests, which need no shard and so are not in the trace.
-    fn finish(&mut self, machine: &Machine, micros: i64) {
+    fn finish(&mut self, machine: &Reference, micros: i64) {
         while self.sent_everything
             && let Some(steps) = self.send_next(machine, micros)
         {
@@ -68,17 +71,61 @@ impl Client<'_> {
     }
 }
 
-/// Only the trace ends waits, so the core's own timers are dropped.
-fn settle(machine: &Machine, micros: i64) {
-    let mut thread = machine.threads[0].borrow_mut();
-    while thread.step(micros) {
-        thread.core.timers.clear();
+struct Reference {
+    machine: Machine,
+    recorder: RefCell<Option<Recorder>>,
+}
+
+impl Deref for Reference {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
     }
 }
 
-/// What each of the stories' clients receives.
-pub(super) fn run(stories: &[Story], trace: &[Traced], config: Config) -> Vec<Vec<u8>> {
+impl Reference {
+    fn settle(&self, micros: i64) {
+        let mut thread = self.threads[0].borrow_mut();
+        let mut settle = || {
+            while thread.step(micros) {
+                // Only the trace ends waits.
+                thread.core.timers.clear();
+            }
+        };
+        match &mut *self.recorder.borrow_mut() {
+            Some(recorder) => recorder.settle(settle),
+            None => settle(),
+        }
+    }
+
+    /// Takes the snapshots whose instants follow this many steps of the trace.
+    fn take_snapshots(&self, instants: Option<&[usize]>, steps: usize, micros: i64) {
+        for _ in instants
+            .into_iter()
+            .flatten()
+            .filter(|instant| **instant == steps)
+        {
+            self.recorder
+                .borrow_mut()
+                .as_mut()
+                .unwrap()
+                .begin_snapshot();
+            self.settle(micros);
+        }
+    }
+}
+
+/// What each of the stories' clients receives. With `instants`, it is recorded too.
+pub(super) fn run(
+    stories: &[Story],
+    trace: &[Traced],
+    config: Config,
+    instants: Option<&[usize]>,
+) -> (Vec<Vec<u8>>, Option<Recorder>) {
     let machine = Machine::new(config, 1, 0);
+    let recorder = RefCell::new(instants.map(|_| Recorder::new(&machine)));
+    let machine = Reference { machine, recorder };
     let connect = |story: &'_ Story| (story.id, machine.connect());
     let addresses: Vec<_> = stories.iter().map(connect).collect();
     let mut clients: HashMap<_, _> = (stories.iter().zip(&addresses))
@@ -96,7 +143,8 @@ pub(super) fn run(stories: &[Story], trace: &[Traced], config: Config) -> Vec<Ve
         })
         .collect();
     let mut micros = START_MICROS;
-    for step in trace {
+    for (at, step) in trace.iter().enumerate() {
+        machine.take_snapshots(instants, at, micros);
         let client = clients.get_mut(&step.client).unwrap();
         micros = step.micros;
         match step.cause {
@@ -105,11 +153,12 @@ pub(super) fn run(stories: &[Story], trace: &[Traced], config: Config) -> Vec<Ve
             Cause::Departure => client.leave(&machine, micros),
         }
     }
+    machine.take_snapshots(instants, trace.len(), micros);
     clients
         .values_mut()
         .for_each(|client| client.finish(&machine, micros));
-    addresses
+    let outputs = addresses
         .into_iter()
-        .map(|(_, address)| machine.take_output(address))
-        .collect()
+        .map(|(_, address)| machine.take_output(address));
+    (outputs.collect(), machine.recorder.take())
 }

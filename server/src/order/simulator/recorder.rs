@@ -1,0 +1,246 @@
+//! Plays the disk: it stores the journal at its own pace, and takes snapshots at random instants.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tessera_protocol::Frame;
+use tessera_shard::{Expiring, Outline};
+
+use super::machine::{Event, Machine, START_MICROS};
+use super::{Scenario, TRACE};
+use crate::config::Config;
+use crate::effect_tests::node::{Node, Request, show};
+use crate::load;
+use crate::order::{Passage, Snapshot};
+use crate::server::Server;
+
+type Data = BTreeMap<(u16, Vec<u8>), Vec<Frame>>;
+
+pub(super) struct Recorder {
+    server: &'static Server,
+    /// The journal between cuts. Each but the last ends at a snapshot's instant.
+    stretches: Vec<Vec<u8>>,
+    is_writing: bool,
+    under_way: Option<Snapshot<'static>>,
+    /// For each snapshot, how many steps of the trace precede it.
+    pub(super) instants: Vec<usize>,
+    snapshots: Vec<Data>,
+}
+
+fn node(server: &Server) -> Node {
+    let mut node = Node::new(
+        server.shards().min(2),
+        &server.config().keyspace,
+        0,
+        Expiring::Never,
+    );
+    (node.context.now, node.context.effects.is_on) = (START_MICROS / 1000, false);
+    node
+}
+
+impl Recorder {
+    pub(super) fn new(machine: &Machine) -> Self {
+        machine.server.cut_journal(true);
+        Self {
+            server: machine.server,
+            stretches: Vec::new(),
+            is_writing: false,
+            under_way: None,
+            instants: Vec::new(),
+            snapshots: Vec::new(),
+        }
+    }
+
+    pub(super) fn act(&mut self, rng: &mut Rng) {
+        match rng.u16(..600) {
+            0 if self.under_way.is_none() => self.begin_snapshot(),
+            ..30 => self.follow_snapshot(),
+            ..400 => self.write(),
+            _ => {}
+        }
+    }
+
+    /// Begins a write, or ends one.
+    fn write(&mut self) {
+        let journal = &self.server.journal;
+        if std::mem::take(&mut self.is_writing) {
+            return journal.written(true, &self.server.stations);
+        }
+        self.is_writing = true;
+        for passage in journal.take(Duration::ZERO) {
+            match passage {
+                Passage::Commands(bytes) => self.stretches.last_mut().unwrap().extend(bytes),
+                Passage::Cut => self.stretches.push(Vec::new()),
+            }
+        }
+    }
+
+    /// Stores all that waits, and tells whether there was anything.
+    pub(super) fn flush(&mut self) -> bool {
+        let size = |stretches: &[Vec<u8>]| stretches.len() + stretches.last().map_or(0, Vec::len);
+        let (was_writing, before) = (self.is_writing, size(&self.stretches));
+        (0..2 + usize::from(was_writing)).for_each(|_| self.write());
+        was_writing || size(&self.stretches) != before
+    }
+
+    pub(super) fn begin_snapshot(&mut self) {
+        self.instants.push(TRACE.with_borrow(Vec::len));
+        self.under_way = Some(Snapshot::begin(self.server, 0, Some(true)));
+    }
+
+    fn follow_snapshot(&mut self) {
+        let Some(snapshot) = &mut self.under_way else {
+            return;
+        };
+        (self.server.feed.events.1.try_iter()).for_each(|event| snapshot.receive(event));
+        let Some(mut snapshot) = self.under_way.take_if(|snapshot| snapshot.has_ended()) else {
+            return;
+        };
+        let mut file = snapshot.outline.header(&[], &[]);
+        file.extend(snapshot.by_ref().flat_map(|chunk| chunk.bytes));
+        file.extend(Outline::END.into_iter().chain([0; 8]));
+        let mut node = node(self.server);
+        let options = load::Options {
+            settings: &self.server.config().keyspace,
+            shards: node.shards.len(),
+            now: node.context.now,
+            drop_expired: false,
+            verify_checksum: false,
+            size: None,
+        };
+        node.shards = load::rdb(&mut &file[..], options, &Default::default())
+            .unwrap()
+            .shards;
+        self.snapshots.push(node.data());
+    }
+
+    /// Runs the machine until it rests with everything stored.
+    pub(super) fn settle(&mut self, mut settle: impl FnMut()) {
+        loop {
+            settle();
+            let had_snapshot = self.under_way.is_some();
+            self.follow_snapshot();
+            if !self.flush() && !had_snapshot {
+                return;
+            }
+        }
+    }
+
+    /// Each snapshot must be what the journal up to it makes.
+    pub(super) fn check_snapshots(&self, scenario: Scenario) {
+        let mut node = node(self.server);
+        assert_eq!(self.stretches.len(), self.snapshots.len() + 1);
+        for (stretch, snapshot) in self.stretches.iter().zip(&self.snapshots) {
+            units(stretch)
+                .iter()
+                .for_each(|unit| replay(&mut node, unit));
+            assert_eq!(
+                &node.data(),
+                snapshot,
+                "{scenario:?}: a snapshot is not its journal"
+            );
+        }
+    }
+
+    /// Every snapshot, and every prefix of the journal, must be as with one shard.
+    pub(super) fn check_against(&self, serial: &Self, scenario: Scenario) {
+        assert_eq!(
+            self.snapshots, serial.snapshots,
+            "{scenario:?}: snapshots differ"
+        );
+        let [ours, theirs] = [self, serial].map(|recorder| units(&recorder.stretches.concat()));
+        let [mut our_node, mut their_node] = [self.server; 2].map(node);
+        for (our_unit, their_unit) in ours.iter().zip(&theirs) {
+            replay(&mut our_node, our_unit);
+            replay(&mut their_node, their_unit);
+            let shown = |unit: &Unit| {
+                unit.iter()
+                    .map(|(_, request)| show(request))
+                    .collect::<Vec<_>>()
+            };
+            // The pieces of a scattered command differ from the whole only in form.
+            assert!(
+                our_unit == their_unit || our_node.data() == their_node.data(),
+                "{scenario:?}: the journal has {:?}, not {:?}",
+                shown(our_unit),
+                shown(their_unit)
+            );
+        }
+        assert_eq!(ours.len(), theirs.len(), "{scenario:?}");
+    }
+}
+
+/// A command or a transaction, with each command's database.
+type Unit = Vec<(u16, Request)>;
+
+fn units(mut journal: &[u8]) -> Vec<Unit> {
+    let (mut units, mut database, mut is_open) = (Vec::<Unit>::new(), None, false);
+    while !journal.is_empty() {
+        let (frame, len) = Frame::parse(journal).unwrap();
+        journal = &journal[len..];
+        let request = crate::effect_tests::node::texts(frame);
+        match &request[0][..] {
+            b"SELECT" => database = str::from_utf8(&request[1]).unwrap().parse().ok(),
+            b"MULTI" => {
+                assert!(!std::mem::replace(&mut is_open, true));
+                units.push(Unit::new());
+            }
+            b"EXEC" => assert!(std::mem::take(&mut is_open)),
+            _ if is_open => units.last_mut().unwrap().push((database.unwrap(), request)),
+            _ => units.push(vec![(database.unwrap(), request)]),
+        }
+    }
+    assert!(!is_open, "a transaction is cut");
+    units
+}
+
+fn replay(node: &mut Node, unit: &Unit) {
+    for (database, request) in unit {
+        node.caller.database = *database;
+        let is_known = node.call(request).is_some();
+        assert!(
+            is_known || request[0].eq_ignore_ascii_case(b"function"),
+            "{}",
+            show(request)
+        );
+    }
+}
+
+#[test]
+fn nobody_learns_of_a_write_before_it_is_stored() {
+    let machine = Machine::new(Config::default(), 3, 0);
+    let mut recorder = Recorder::new(&machine);
+    let lines = [
+        "BLPOP jobs 0",
+        "SUBSCRIBE news",
+        "RPUSH jobs a b\r\nPUBLISH news done",
+        "LLEN jobs",
+    ];
+    let mut clients = Vec::new();
+    for (at, line) in lines.into_iter().enumerate() {
+        clients.push(machine.connect());
+        machine.report(clients[at], Event::Received(format!("{line}\r\n").into()));
+        machine.settle(START_MICROS);
+    }
+    let outputs = || {
+        clients
+            .iter()
+            .map(|client| machine.take_output(*client).escape_ascii().to_string())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        outputs(),
+        ["", r"*3\r\n$9\r\nsubscribe\r\n$4\r\nnews\r\n:1\r\n", "", ""]
+    );
+    recorder.settle(|| machine.settle(START_MICROS));
+    assert_eq!(
+        outputs(),
+        [
+            r"*2\r\n$4\r\njobs\r\n$1\r\na\r\n",
+            r"*3\r\n$7\r\nmessage\r\n$4\r\nnews\r\n$4\r\ndone\r\n",
+            r":2\r\n:1\r\n",
+            r":1\r\n"
+        ]
+    );
+}
