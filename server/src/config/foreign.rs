@@ -2,7 +2,7 @@
 
 use super::setting::Kind::{Choice, Flag, Integer, Memory, Text, Words};
 use super::setting::{Kind, Setting};
-use super::table::{COUNT, INT, inert, only};
+use super::table::{BYTES, COUNT, INT, inert, only};
 
 const CPUS: Kind = Text("list of CPUs");
 const LIMIT: Kind = Integer(-1, i64::MAX);
@@ -14,6 +14,8 @@ const CRASHES: &str =
     "An internal fault is logged in one message, without a report or a memory test";
 const LOG_FORMAT: &str = "The log has one format, with times in ISO 8601";
 const NO_COMMANDLOG: &str = "There is no log of large requests and replies";
+const NO_SLOT_STATS: &str = "No statistics are kept about slots";
+const KEY_BY_KEY: &str = "Slots move key by key, with MIGRATE";
 const NO_RDMA: &str = "There is no RDMA transport";
 const RETIRED: &str = "Redis ignores these too";
 
@@ -39,6 +41,10 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("commandlog-large-request-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("commandlog-large-reply-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("key-memory-histograms", Flag, "no", "There are no histograms of keys' memory"),
+    inert("cluster-compatibility-sample-ratio", Integer(0, 100), "0", NO_SLOT_STATS),
+    inert("cluster-slot-stats-enabled", Choice(&["no", "yes", "cpu", "net", "mem"]), "no", NO_SLOT_STATS),
+    inert("cluster-slot-migration-handoff-max-lag-bytes", BYTES, "1048576", KEY_BY_KEY),
+    inert("cluster-slot-migration-write-pause-timeout", COUNT, "10000", KEY_BY_KEY),
     inert("availability-zone", Text("name"), "", "INFO and HELLO name no zone"),
     inert("extended-redis-compatibility", Flag, "no", "The server always presents itself as Redis"),
     inert("rdb-version-check", Choice(&["strict", "relaxed"]), "strict", "A snapshot of an unknown version is always refused"),

@@ -8,7 +8,7 @@ use tessera_protocol::parse_integer;
 
 use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
-use super::table::{BYTES, INT, field, inert, only};
+use super::table::{BYTES, COUNT, INT, field, inert, only};
 use super::values::Value;
 
 /// Each field is the setting of the same name.
@@ -81,7 +81,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("aof-load-truncated", Flag, persistence.aof_load_truncated, "Cut off an unfinished last command or transaction, instead of refusing to start."),
     field!("aof-timestamp-enabled", Flag, persistence.aof_timestamp_enabled, "Note the time in it, for `redis-check-aof --truncate-to-timestamp`."),
     field!("aof-rewrite-incremental-fsync", Flag, persistence.aof_rewrite_incremental_fsync, "Send a rewrite to the disk as it is written."),
-    only("aof-load-corrupt-tail-max-size", BYTES, "0", "Tessera never drops damaged data by itself; `redis-check-aof --fix` does"),
+    only("aof-load-corrupt-tail-max-size", COUNT, "0", "Tessera never drops damaged data by itself; `redis-check-aof --fix` does"),
     inert("aof-use-rdb-preamble", Flag, "yes", "A rewrite always makes a snapshot; both forms are read"),
     inert("rdb-del-sync-files", Flag, "no", "Replication leaves no files"),
 ];

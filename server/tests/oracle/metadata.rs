@@ -156,20 +156,12 @@ fn missing_commands_are_documented() {
 
 #[test]
 fn settings_have_the_same_defaults_and_errors() {
-    const OURS: [&str; 3] = ["shards", "pin-shards", "io-threads-do-reads"];
     const SET_BY_THE_HARNESS: [&str; 3] = ["port", "bind", "dir"];
     with_both(|tessera, redis| {
         let mut differences = Vec::new();
-        for pair in items(&tessera.run("CONFIG GET *")).chunks(2) {
+        for pair in items(&redis.run("CONFIG GET *")).chunks(2) {
             let name = text(&pair[0]);
-            // These belong to RedisBloom, which the oracle does not load.
-            let is_of_module = name.starts_with("bf-") || name.starts_with("cf-");
-            let is_of_etcd = name.starts_with("cluster-etcd") || name == "cluster-name";
-            if is_of_module
-                || is_of_etcd
-                || OURS.contains(&&*name)
-                || SET_BY_THE_HARNESS.contains(&&*name)
-            {
+            if SET_BY_THE_HARNESS.contains(&&*name) {
                 continue;
             }
             let mut lines = vec![format!("CONFIG GET {name}")];
