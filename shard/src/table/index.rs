@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::segment::{HANDLE_MASK, Segment, Slot};
+use super::segment::{HANDLE_MASK, MAX_BLUR, Segment, Slot, Span};
 use super::{Cells, prefetch};
 
 /// Names an element to the index's owner. It is below `2^40 - 1`.
@@ -29,7 +29,7 @@ pub(crate) struct Index {
     /// allocation each they would leave the allocator's pages of one size after another half empty.
     cells: Cells,
     /// The directory has `2^depth` entries.
-    depth: u32,
+    depth: u8,
     /// How many pairs of segments are that deep. With none, the directory is halved.
     deepest_pairs: u32,
     len: usize,
@@ -90,12 +90,12 @@ impl Index {
         debug_assert!(handle < HANDLE_MASK);
         let number = self.segment_number(hash).unwrap_or_else(|| {
             self.directory = vec![0];
-            self.build(0, 0, 0, &[]);
+            self.build(0, Span::default(), &[]);
             0
         });
         self.len += 1;
         let may_deepen = self.directory.len() < self.segments.len() * MAX_DIRECTORY_PER_SEGMENT;
-        let may_split = self.segments[number].depth < self.depth || may_deepen;
+        let may_split = self.segments[number].span.depth < self.depth || may_deepen;
         let (segment, slots) = self.segment_mut(number);
         let has_room = segment.insert(slots, hash, handle);
         if may_split && u64::from(segment.len) > SPLIT_LEN + (((hash >> 32) * SPLIT_LEN) >> 32) {
@@ -114,8 +114,8 @@ impl Index {
     }
 
     /// Makes `sorted` the contents of a segment, which may be a new one after the last.
-    fn build(&mut self, number: usize, depth: u32, prefix: u32, sorted: &[u64]) {
-        let (mut segment, size) = Segment::plan(depth, prefix, sorted);
+    fn build(&mut self, number: usize, span: Span, sorted: &[u64]) {
+        let (mut segment, size) = Segment::plan(span, sorted);
         if number < self.segments.len() {
             self.free_cell(number);
         }
@@ -133,8 +133,7 @@ impl Index {
     fn enlist(&mut self, number: usize) {
         let Segment {
             cell,
-            depth,
-            prefix,
+            span: Span { depth, prefix, .. },
             ..
         } = self.segments[number];
         self.cells.get_mut(cell).as_chunks_mut().0[0] = (number as u64).to_ne_bytes();
@@ -149,15 +148,16 @@ impl Index {
 
     #[cold]
     fn resize(&mut self, number: usize) {
-        let Segment { depth, prefix, .. } = self.segments[number];
-        self.build(number, depth, prefix, &self.contents(number));
+        self.build(number, self.segments[number].span, &self.contents(number));
     }
 
     #[cold]
     fn split(&mut self, number: usize, hash_of: impl Fn(Handle) -> u64) {
-        let (depth, prefix) = (
-            self.segments[number].depth + 1,
-            self.segments[number].prefix * 2,
+        let old = self.segments[number].span;
+        let (depth, prefix, blur) = (
+            old.depth + 1,
+            old.prefix * 2,
+            (old.blur + 1) % (MAX_BLUR + 1),
         );
         if depth > self.depth {
             self.directory = self.directory.iter().flat_map(|n| [*n, *n]).collect();
@@ -168,7 +168,11 @@ impl Index {
         let middle = words.partition_point(|word| word >> 63 == 0);
         for word in &mut words {
             let handle = *word & HANDLE_MASK;
-            *word = (hash_of(handle) << depth) & !HANDLE_MASK | handle;
+            let tag = match blur {
+                0 => hash_of(handle) << depth,
+                _ => (*word ^ handle) << 1,
+            };
+            *word = tag & !HANDLE_MASK | handle;
         }
         let (low, high) = words.split_at_mut(middle);
         for (number, prefix, half) in [
@@ -176,39 +180,55 @@ impl Index {
             (self.segments.len(), prefix + 1, high),
         ] {
             half.sort();
-            self.build(number, depth, prefix, half);
+            self.build(
+                number,
+                Span {
+                    prefix,
+                    depth,
+                    blur,
+                },
+                half,
+            );
         }
     }
 
     /// The other half of the segment that this one was split from, if the two are nearly empty.
     fn sparse_sibling(&self, number: usize) -> Option<usize> {
         let Segment {
-            depth, prefix, len, ..
+            span: Span { depth, prefix, .. },
+            len,
+            ..
         } = self.segments[number];
         if depth == 0 || len > MERGE_LEN {
             return None;
         }
         let sibling = self.directory[((prefix ^ 1) as usize) << (self.depth - depth)] as usize;
-        (self.segments[sibling].depth == depth && self.segments[sibling].len <= MERGE_LEN)
+        (self.segments[sibling].span.depth == depth && self.segments[sibling].len <= MERGE_LEN)
             .then_some(sibling)
     }
 
     /// Undoes a split, and returns the merged segment's number.
     #[cold]
     fn merge(&mut self, mut pair: [usize; 2]) -> usize {
-        let Segment { depth, prefix, .. } = self.segments[pair[0]];
-        pair.sort_by_key(|number| self.segments[*number].prefix);
+        let [one, other] = pair.map(|number| self.segments[number].span);
+        let depth = one.depth;
+        let span = Span {
+            prefix: one.prefix / 2,
+            depth: depth - 1,
+            blur: one.blur.max(other.blur).saturating_sub(1),
+        };
+        pair.sort_by_key(|number| self.segments[*number].span.prefix);
         let words: Vec<u64> = (0..2u64)
             .zip(pair.map(|number| self.contents(number)))
             .flat_map(|(bit, words)| {
                 words
                     .into_iter()
-                    .map(move |word| (bit << 63 | word >> 1) & !HANDLE_MASK | word & HANDLE_MASK)
+                    .map(move |word| (bit << 63 | word >> 1) & span.tag_mask() | word & HANDLE_MASK)
             })
             .collect();
         pair.sort();
         let [kept, dropped] = pair;
-        self.build(kept, depth - 1, prefix / 2, &words);
+        self.build(kept, span, &words);
         self.free_cell(dropped);
         self.segments.swap_remove(dropped);
         if dropped < self.segments.len() {
@@ -221,7 +241,7 @@ impl Index {
             let deepest = self
                 .segments
                 .iter()
-                .filter(|segment| segment.depth == self.depth);
+                .filter(|segment| segment.span.depth == self.depth);
             self.deepest_pairs = deepest.count() as u32 / 2;
             self.segments.shrink_to_fit();
         }
@@ -263,7 +283,7 @@ impl Index {
         let mut from = *hashes.start();
         while let Some(number) = self.segment_number(from) {
             let (segment, slots) = self.segment(number);
-            let to = (from | (u64::MAX >> segment.depth)).min(*hashes.end());
+            let to = (from | (u64::MAX >> segment.span.depth)).min(*hashes.end());
             segment.scan(slots, from, to, |handle, is_sure| {
                 if is_sure || hashes.contains(&hash_of(handle)) {
                     visit(handle);

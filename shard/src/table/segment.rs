@@ -5,7 +5,8 @@
 //! ```
 //!
 //! The tag alone gives a slot's home, so a segment is resized without reading any key. That is cheap
-//! enough to do in small steps, which keep it 70–87% full.
+//! enough to do in small steps, which keep it 70–87% full. A split uses up the tags' first bit and
+//! leaves their last one zero, so only every few splits need the keys to be hashed again.
 
 use super::Handle;
 use crate::memory::allocated_size;
@@ -16,6 +17,8 @@ pub(super) const HANDLE_MASK: u64 = (1 << HANDLE_BITS) - 1;
 const EMPTY: u64 = u64::MAX;
 /// A probe compares this many slots at once. A segment ends with at least as many empty ones.
 const WINDOW: usize = 8;
+/// With this many bits of each tag unknown, under one lookup in 250 reads a wrong key.
+pub(super) const MAX_BLUR: u8 = 6;
 
 /// A word in a cell.
 pub(super) type Slot = [u8; 8];
@@ -32,15 +35,30 @@ pub(super) struct Segment {
     /// How many leading slots can be an element's home.
     homes: u32,
     pub(super) len: u32,
-    /// How many top hash bits all its elements share.
-    pub(super) depth: u32,
-    /// Those bits, as a number.
+    pub(super) span: Span,
+}
+
+/// The hashes that a segment is for, and how well its tags tell them apart.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    /// The top bits that they share, as a number, and how many those are.
     pub(super) prefix: u32,
+    pub(super) depth: u8,
+    /// How many of a tag's last bits are zero, whatever the hash.
+    pub(super) blur: u8,
+}
+
+impl Span {
+    /// Of a word, the bits of the tag that count.
+    #[inline(always)]
+    pub(super) fn tag_mask(self) -> u64 {
+        !HANDLE_MASK << self.blur
+    }
 }
 
 impl Segment {
     /// A segment with room to spare for the words of `sorted`, and the number of slots that it needs.
-    pub(super) fn plan(depth: u32, prefix: u32, sorted: &[u64]) -> (Self, usize) {
+    pub(super) fn plan(span: Span, sorted: &[u64]) -> (Self, usize) {
         let len = sorted.len();
         // A cluster may run past the last home.
         let tail = WINDOW + 2 + (len / 8).min(16);
@@ -50,8 +68,7 @@ impl Segment {
             cell: 0,
             homes: (size - tail) as u32,
             len: len as u32,
-            depth,
-            prefix,
+            span,
         };
         let end = sorted
             .iter()
@@ -93,7 +110,7 @@ impl Segment {
 
     #[inline]
     fn tag(&self, hash: u64) -> u64 {
-        (hash << self.depth) & !HANDLE_MASK
+        (hash << self.span.depth) & self.span.tag_mask()
     }
 
     #[inline]
