@@ -9,9 +9,8 @@ use std::ops::Range;
 use tessera_protocol::Span;
 use tessera_shard::Args;
 
-use super::replay::Replay;
+use super::replay::{Replay, resolve};
 use super::{LoadError, Progress};
-use crate::commands::registry;
 
 const READ_BYTES: usize = 256 << 10;
 /// How many commands are parsed before they run, so that their keys can be prefetched.
@@ -228,7 +227,7 @@ fn tear(group: &Group, input: &[u8], start: u64, tail: &[u8]) -> Result<Torn, Lo
 }
 
 fn is_command(words: Args) -> bool {
-    (registry().resolve(words)).is_ok_and(|entry| entry.command.accepts(words.len()))
+    resolve(words).is_ok_and(|entry| entry.command.accepts(words.len()))
 }
 
 /// Whether the bytes of a seemingly unfinished command end with another, whole one. Then a damaged

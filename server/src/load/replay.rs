@@ -8,7 +8,7 @@ use tessera_shard::{
 
 use super::error::quoted;
 use super::{Dataset, LoadError, Options};
-use crate::commands::{Action, Entry, registry};
+use crate::commands::{Action, Entry, names, registry};
 use crate::diagnosis::Meter;
 use crate::script::{self, Form, Functions, Naming, RestorePolicy, Surroundings};
 use crate::server::Server;
@@ -89,7 +89,7 @@ impl<'a> Replay<'a> {
 
     #[inline]
     fn prepare(&self, words: Args) -> Planned {
-        let (entry, shards) = (registry().resolve(words), &self.dataset.shards);
+        let (entry, shards) = (resolve(words), &self.dataset.shards);
         let home = entry.as_ref().ok().and_then(|entry| {
             let run = entry.key_run.filter(|run| run.is_single)?;
             let key = words.get(entry.command.words + run.first)?;
@@ -131,6 +131,8 @@ impl<'a> Replay<'a> {
         match self.reply.bytes.strip_prefix(b"-") {
             // RedisBloom records an item that it refuses.
             Some(b"ERR non scaling filter is full\r\n") => Ok(()),
+            // The elements before a corrupt register have been added, here as they were then.
+            Some(error) if command.name == "pfadd" && error.starts_with(b"INVALIDOBJ") => Ok(()),
             Some(error) => Err(CommandError::Composed(error.trim_ascii_end().into())),
             None => Ok(()),
         }
@@ -196,6 +198,12 @@ impl<'a> Replay<'a> {
         }
         Ok(self.functions.get_or_insert_default())
     }
+}
+
+/// Tessera records a command's original name, and Redis the one from `rename-command`.
+#[inline]
+pub(super) fn resolve(words: Args) -> CommandResult<&'static Entry> {
+    registry().resolve(words).or_else(|_| names::resolve(words))
 }
 
 #[cold]
