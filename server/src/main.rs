@@ -139,6 +139,11 @@ fn run(mut config: Config) -> io::Result<()> {
             _ => ("SIGTERM", settings.shutdown_on_sigterm),
         };
         tracing::info!("Received {name}");
+        if name == "SIGINT" && server.persistence.is_stopping() {
+            return Err(io::Error::other(
+                "interrupted before the shutdown's save ended",
+            ));
+        }
         persistence::shut_down(server, options, None);
     }
     supervision::stopping();

@@ -135,6 +135,10 @@ fn advice(event: &str) -> &'static str {
             "One step of expiry was slow. Look for many keys or fields with one deadline."
         }
         "eviction-cycle" => "Much was evicted at once. Look for very large writes near maxmemory.",
+        "aof-write" | "aof-fsync-always" => {
+            "The disk was slow, and replies waited for it. Look for other writers to it."
+        }
+        "snapshot-step" => "A snapshot encodes each key in one step. Look for very large keys.",
         _ => "LATENCY HISTORY gives the times, to compare with the log and the machine's load.",
     }
 }

@@ -74,7 +74,7 @@ fn bgsave(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Co
         if agenda.position(Task::Save) == Some(0) {
             return Err(SAVE_IN_PROGRESS);
         }
-        if agenda.is_empty()
+        if agenda.is_clear()
             && let Some(promise) = call.promise(db)
         {
             // The reply follows the snapshot's instant, so the client's next write is not in it.
@@ -106,7 +106,7 @@ fn bgrewriteaof(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> Com
                 "ERR Background append only file rewriting already in progress",
             ));
         }
-        reply.status(match agenda.is_empty() && db.caller().can_block {
+        reply.status(match agenda.is_clear() && db.caller().can_block {
             true => "Background append only file rewriting started",
             false => "Background append only file rewriting scheduled",
         });

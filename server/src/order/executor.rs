@@ -216,6 +216,9 @@ pub(super) fn pass_on(
     mut held: Option<&mut Vec<(usize, News)>>,
 ) {
     (context.garbage.drain(..)).for_each(|garbage| server.reclaimer.free_later(garbage));
+    if std::mem::take(&mut context.is_emptied) {
+        server.persistence.emptied(server);
+    }
     if !context.relayed.is_empty() {
         server.cluster.relay.send(context.relayed.drain(..));
     }

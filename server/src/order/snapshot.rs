@@ -86,7 +86,9 @@ impl Feed {
         if let Step::Abandon = step {
             shard.abandon_snapshot();
         }
-        let has_ended = shard.continue_snapshot(context, |chunk| self.add(server, chunk));
+        let has_ended = server.diagnosis.timed("snapshot-step", || {
+            shard.continue_snapshot(context, |chunk| self.add(server, chunk))
+        });
         self.send(Event::Stepped {
             shard: shard.number(),
             has_ended,

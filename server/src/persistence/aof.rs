@@ -3,8 +3,10 @@
 //! A failed write is cut off again and retried. After a failed sync nobody knows what the file
 //! holds, so it is given up, and a rewrite from memory replaces it. Writes are refused meanwhile.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, IoSlice, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,6 +68,15 @@ impl Writer {
     /// Whether the listed files hold the whole journal so far.
     pub(super) fn is_whole(&self) -> bool {
         self.is_listed && self.failure().is_none()
+    }
+
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        let identity = |found: io::Result<Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+        let own = self
+            .file
+            .as_ref()
+            .and_then(|file| identity(file.metadata()));
+        own.is_some() && own == identity(path.metadata())
     }
 
     pub(super) fn give_up(&mut self, error: &io::Error) {
@@ -219,9 +230,9 @@ pub(super) fn write(server: &Server) -> ! {
                 }
             }
         }
-        writer.flush();
+        server.diagnosis.timed("aof-write", || writer.flush());
         if settings.appendfsync == Fsync::Always && may_sync(server, settings) {
-            writer.sync();
+            server.diagnosis.timed("aof-fsync-always", || writer.sync());
         }
         writer.report(server);
         is_stored = writer.failure().is_none();

@@ -35,6 +35,9 @@ const TICK: Duration = Duration::from_millis(100);
 pub(crate) enum Task {
     Save,
     Rewrite,
+    /// The save that follows FLUSHALL. In Redis it is over before the reply, so it refuses nothing.
+    SaveEmptied,
+    Shutdown,
     Other,
 }
 
@@ -45,8 +48,17 @@ type Work = Box<dyn FnOnce(&Server) + Send>;
 pub(crate) struct Agenda(VecDeque<(Task, Option<Work>)>);
 
 impl Agenda {
+    /// The tasks that clients can notice.
+    fn shown(&self) -> impl Iterator<Item = Task> {
+        (self.0.iter().map(|(task, _)| *task)).filter(|task| *task != Task::SaveEmptied)
+    }
+
     pub(crate) fn position(&self, task: Task) -> Option<usize> {
-        self.0.iter().position(|(listed, _)| *listed == task)
+        self.shown().position(|listed| listed == task)
+    }
+
+    pub(crate) fn is_clear(&self) -> bool {
+        self.shown().next().is_none()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -115,6 +127,19 @@ impl Persistence {
             (true, false) => self.plan(|agenda| agenda.add(Task::Other, aof::stop_if_off)),
             _ => {}
         }
+    }
+
+    /// Sees to it that a crash after FLUSHALL does not bring the old keys back.
+    #[cold]
+    pub(crate) fn emptied(&self, server: &Server) {
+        if server.config().persistence.save.points.is_empty() {
+            return;
+        }
+        self.plan(|agenda| {
+            if !agenda.awaits(Task::SaveEmptied) {
+                agenda.add(Task::SaveEmptied, |server| _ = save(server, || {}));
+            }
+        });
     }
 
     fn review_gate(&self, server: &Server) {

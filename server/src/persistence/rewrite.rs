@@ -219,7 +219,9 @@ fn begin<'s>(
     let rotated = aof.at_next_cut(move |writer| {
         // Only the last increment may have a torn end.
         writer.sync_fully();
-        let is_listed = writer.is_whole();
+        // The old parts are elsewhere if `dir` has changed, and gone if somebody has removed them.
+        let last = old.increments.last().map(|part| layout.path(part));
+        let is_listed = writer.is_whole() && last.is_some_and(|path| writer.is_at(&path));
         layout.rotate(writer, old, is_listed)
     });
     let snapshot = Snapshot::begin(server, now(), Some(true));

@@ -22,19 +22,23 @@ pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promi
     if options.contains(Options::NOSAVE) && server.scripts.busy.kind().is_some() {
         return server.shut_down();
     }
-    server.persistence.is_interrupted.store(true, Relaxed);
     let work = move |server: &Server| {
         server.persistence.is_interrupted.store(false, Relaxed);
         let Err(error) = try_to_stop(server, options);
         tracing::warn!("Not stopping, since data would be lost: {error}");
+        server.persistence.end_task();
         if let Some(promise) = promise {
             let error = CommandError::Message("ERR Errors trying to SHUTDOWN. Check logs.");
             promise.keep(server, |_| Err(error));
         }
     };
-    server
-        .persistence
-        .plan(|agenda| agenda.add(Task::Other, work));
+    server.persistence.plan(|agenda| {
+        // An earlier shutdown's save is left to finish.
+        if agenda.position(Task::Shutdown).is_none() {
+            server.persistence.is_interrupted.store(true, Relaxed);
+        }
+        agenda.add(Task::Shutdown, work)
+    });
 }
 
 fn try_to_stop(server: &Server, options: Options) -> io::Result<std::convert::Infallible> {
@@ -66,6 +70,10 @@ fn stop(server: &Server) -> ! {
 }
 
 impl super::Persistence {
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.tasks(|agenda| agenda.position(Task::Shutdown).is_some())
+    }
+
     /// The last thing that the process does. It leaves the append-only file whole and synced.
     pub(crate) fn finish(&self) -> io::Result<()> {
         // The lock is never given back, so nothing more is written or acknowledged.

@@ -80,7 +80,7 @@ fn claim_files(server: &Server) -> io::Result<()> {
 fn load(server: &Server) -> io::Result<()> {
     let (config, since) = (server.config(), Instant::now());
     let found = load::from_disk(server, &config, &server.persistence.progress)
-        .map_err(|error| io::Error::other(format!("cannot load {error}")))?;
+        .map_err(|error| io::Error::other(error.to_string()))?;
     server.persistence.status.lock().saved_at = clock_micros() / 1000;
     let mut aof = None;
     if let Some(found) = found {

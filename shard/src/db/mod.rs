@@ -37,6 +37,8 @@ pub struct Context {
     /// Channels with their messages, for the other nodes of the cluster.
     pub relayed: Vec<[Box<[u8]>; 2]>,
     pub garbage: Vec<Garbage>,
+    /// FLUSHALL has run on the first shard.
+    pub is_emptied: bool,
     pub effects: Effects,
     pub expiring: Expiring,
     /// The running handler has changed something. It is reset only while effects are on.

@@ -9,6 +9,7 @@ use tessera_shard::Stats;
 use crate::diagnosis::memory::resident_bytes;
 use crate::diagnosis::{Load, Totals};
 use crate::gate::Conditions;
+use crate::persistence::Task;
 use crate::process::clock_micros;
 use crate::server::Server;
 use crate::stats::Counter;
@@ -60,6 +61,7 @@ pub(super) fn render(server: &Server) -> String {
     let (mut page, loads) = (Page::default(), Load::of_each_shard(server));
     process(&mut page, server);
     keyspace(&mut page, &loads);
+    persistence(&mut page, server);
     commands(&mut page, server);
     incidents(&mut page, server);
     for (name, help, read) in SHARDS {
@@ -118,6 +120,43 @@ fn keyspace(page: &mut Page, loads: &[Load]) {
     for (at, (name, help)) in metrics.into_iter().enumerate() {
         let counts = (databases.iter()).map(|(number, counts)| (format!("db{number}"), counts[at]));
         page.labelled(name, help, "db", counts);
+    }
+}
+
+fn persistence(page: &mut Page, server: &Server) {
+    let status = server.persistence.status.lock().clone();
+    let is_under_way = |task| {
+        server
+            .persistence
+            .tasks(|agenda| agenda.position(task) == Some(0))
+    };
+    let is_appending = server.config().persistence.appendonly;
+    let is_failing = server.gate.conditions().contains(Conditions::AOF_FAILED);
+    #[rustfmt::skip]
+    let gauges = [
+        ("redis_rdb_changes_since_last_save", "Changes that the last snapshot lacks.", server.changes().saturating_sub(status.changes_saved)),
+        ("redis_rdb_last_save_timestamp_seconds", "When it was saved.", status.saved_at as u64 / 1000),
+        ("redis_rdb_bgsave_in_progress", "1 during a save.", is_under_way(Task::Save).into()),
+        ("redis_rdb_last_bgsave_status", "0 if the last save failed.", (status.saves.failures == 0).into()),
+        ("redis_aof_enabled", "The appendonly setting.", is_appending.into()),
+        ("redis_aof_rewrite_in_progress", "1 during a rewrite.", is_under_way(Task::Rewrite).into()),
+        ("redis_aof_last_bgrewrite_status", "0 if the last rewrite failed.", (status.rewrites.failures == 0).into()),
+        ("redis_aof_last_write_status", "0 while the append-only file cannot be written.", (!is_failing).into()),
+    ];
+    for (name, help, value) in gauges {
+        page.single(name, help, value);
+    }
+    if is_appending {
+        page.single(
+            "redis_aof_current_size_bytes",
+            "The size of all its parts.",
+            status.aof_size,
+        );
+        page.single(
+            "redis_aof_base_size_bytes",
+            "What that was after the last rewrite.",
+            status.aof_base_size,
+        );
     }
 }
 

@@ -58,6 +58,7 @@ fn flush(db: &mut Db, mut args: Args, reply: &mut Reply, only: Option<u16>) -> C
     let changes = |db: &Db| db.shards.iter().map(|shard| shard.changes).sum::<u64>();
     let before = changes(db);
     db.flush(only);
+    db.context.is_emptied |= only.is_none() && db.shards[0].number() == 0;
     // As in Redis, it goes on even if there was nothing: a writable replica may have keys of its own.
     if changes(db) == before {
         db.record(&[&only.map_or("FLUSHALL", |_| "FLUSHDB")]);
