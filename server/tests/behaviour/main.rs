@@ -16,6 +16,7 @@ mod loading;
 mod messaging;
 mod migration;
 mod ordering;
+mod persistence;
 mod process;
 mod protocol;
 mod scripts;

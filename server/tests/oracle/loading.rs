@@ -15,7 +15,7 @@ use crate::support::server::Program;
 const FAMILIES: &str = "streams,streams,hashes,hashes,scripts,keys,sorted_sets,strings";
 
 /// Runs commands of one family, without those that would leave little to load.
-fn run(client: &mut Client, grammars: &Grammars, family: &str, seed: u64) {
+pub(crate) fn run(client: &mut Client, grammars: &Grammars, family: &str, seed: u64) {
     let count = setting("TESSERA_COUNT").unwrap_or(1000);
     for commands in grammars.generator(Some(family), seed).take(count) {
         let is_flush = |words: &[Vec<u8>]| words[0].to_ascii_uppercase().starts_with(b"FLUSH");
@@ -46,7 +46,7 @@ fn written_by(peer: Program, family: &str, preamble: &str, grammars: &Grammars) 
 }
 
 /// Valkey works out a consumer group's `entries-read` and `lag`, which end its row, by other rules.
-fn drop_lag(frame: &mut Frame) {
+pub(crate) fn drop_lag(frame: &mut Frame) {
     if let Frame::Array(items) = frame {
         let is_counter =
             |item: &Frame| matches!(item, Frame::Bulk(name) if name == b"entries-read");

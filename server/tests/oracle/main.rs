@@ -11,4 +11,5 @@ mod keyspace;
 mod loading;
 mod metadata;
 mod payloads;
+mod saving;
 mod transcripts;

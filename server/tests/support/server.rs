@@ -147,6 +147,20 @@ impl Server {
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
     }
 
+    /// From now on, a write beyond this offset of any file fails, as on a full disk.
+    pub(crate) fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = libc::rlimit {
+            rlim_cur: bytes.unwrap_or(libc::RLIM_INFINITY),
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        let (id, old) = (self.child.id() as i32, std::ptr::null_mut());
+        // SAFETY: `limit` outlives the call, and the old limit is not asked for.
+        assert_eq!(
+            unsafe { libc::prlimit(id, libc::RLIMIT_FSIZE, &limit, old) },
+            0
+        );
+    }
+
     pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
         let exited = eventually(|| self.exit_status().is_some());
         assert!(exited, "the server does not exit");

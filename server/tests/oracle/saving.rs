@@ -1,0 +1,90 @@
+//! Tessera runs random commands, and Redis and Valkey must find in its files what it holds.
+
+use std::path::Path;
+use std::process::Command;
+
+use tessera_protocol::Frame;
+
+use crate::differential::setting;
+use crate::keyspace;
+use crate::loading::{drop_lag, run};
+use crate::support::client::Client;
+use crate::support::eventually;
+use crate::support::folder::Folder;
+use crate::support::grammar::{Audience, Grammars};
+use crate::support::notation::show;
+use crate::support::server::Program;
+
+const TESSERA: Program = Program::Tessera { shards: 3 };
+const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];
+const LIBRARY: &str = "#!lua name=kept\nredis.register_function('seven', function() return 7 end)";
+
+/// The keys, and the libraries in order.
+fn contents(client: &mut Client, adjust: fn(&mut Frame)) -> (keyspace::Keyspace, Vec<String>) {
+    let Frame::Array(libraries) = client.run("FUNCTION LIST WITHCODE") else {
+        panic!("FUNCTION LIST gives no array");
+    };
+    let mut libraries: Vec<_> = libraries.iter().map(|it| show(Some(it))).collect();
+    libraries.sort();
+    let mut keys = keyspace::read(client);
+    keys.values_mut().for_each(adjust);
+    (keys, libraries)
+}
+
+fn assert_accepted(checker: &str, path: &Path) {
+    let tools = std::env::var_os("TESSERA_TOOLS").unwrap();
+    let program = Path::new(&tools).join("redis/bin").join(checker);
+    let output = Command::new(program).arg(path).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+/// `write` runs before and after a rewrite.
+fn compare(peer: Program, adjust: fn(&mut Frame), write: impl Fn(&mut Client, u64)) {
+    let (folder, seed) = (Folder::new(), setting("TESSERA_SEED").unwrap_or(1));
+    let (server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+    let mut admin = server.connect();
+    write(&mut client, seed);
+    admin.run("BGREWRITEAOF");
+    assert!(eventually(|| admin.info("aof_rewrite_in_progress") == 0));
+    write(&mut client, !seed);
+    admin.call(&["FUNCTION", "LOAD", LIBRARY]);
+    admin.check("SAVE", "OK");
+    let expected = contents(&mut admin, adjust);
+    assert!(!expected.0.is_empty() && !expected.1.is_empty());
+    drop(server);
+
+    assert_accepted("redis-check-rdb", &folder.path().join("dump.rdb"));
+    let manifest = folder.path().join("appendonlydir/appendonly.aof.manifest");
+    assert_accepted("redis-check-aof", &manifest);
+    for flags in [&[], APPEND_ONLY] {
+        println!("{flags:?}");
+        let (server, mut client) = folder.start(peer, flags);
+        let actual = contents(&mut client, adjust);
+        // A peer passes over a command that fails, with this word in its log.
+        assert!(!server.log().contains("CRITICAL"));
+        for (place, value) in &expected.0 {
+            assert_eq!(show(actual.0.get(place)), show(Some(value)), "{place:?}");
+        }
+        assert_eq!((actual.0.len(), &actual.1), (expected.0.len(), &expected.1));
+    }
+}
+
+fn compare_families(peer: Program, adjust: fn(&mut Frame), usual: &str) {
+    let grammars = Grammars::load(Audience::Oracle);
+    for family in setting("TESSERA_GRAMMAR")
+        .unwrap_or(usual.to_owned())
+        .split(',')
+    {
+        println!("{family}");
+        compare(peer, adjust, |client, seed| {
+            run(client, &grammars, family, seed)
+        });
+    }
+}
+
+#[test]
+fn redis_loads_the_files() {
+    let families =
+        "streams,hashes,scripts,keys,sorted_sets,strings,lists,sets,transactions,hyperloglog";
+    compare_families(Program::Redis, |_| {}, families);
+}
