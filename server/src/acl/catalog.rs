@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
-
 use crate::commands::{CATEGORIES, Entry, all_entries, categories, registry};
 
 /// Commands of Redis that may be missing here. A rule that names one is kept and has no effect, so
@@ -16,23 +14,10 @@ const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep
     trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
 const FOREIGN_CATEGORIES: [&str; 3] = ["json", "search", "timeseries"];
 
-/// Each entry's number, by its address.
-static NUMBERS: LazyLock<HashMap<usize, usize>> =
-    LazyLock::new(|| all_entries().map(address).zip(0..).collect());
-
-fn address(entry: &Entry) -> usize {
-    std::ptr::from_ref(entry).addr()
-}
-
-/// How many commands, containers and subcommands there are.
+/// The length of a table that is indexed by `Entry::number`.
 pub(super) fn len() -> usize {
-    NUMBERS.len()
-}
-
-/// An entry's place among those.
-#[inline]
-pub(super) fn number(entry: &Entry) -> usize {
-    NUMBERS[&address(entry)]
+    static LEN: LazyLock<usize> = LazyLock::new(|| all_entries().count() + 1);
+    *LEN
 }
 
 /// The entry for a name such as `get` or `config|get`.

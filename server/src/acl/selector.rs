@@ -19,7 +19,7 @@ bitflags::bitflags! {
 
 #[derive(Clone)]
 pub(crate) struct Selector {
-    /// By the catalog's numbers.
+    /// By `Entry::number`.
     commands: Box<[bool]>,
     /// Commands that are allowed only with one of these first arguments, in lower case.
     first_arguments: IndexMap<usize, IndexSet<Text>>,
@@ -116,12 +116,9 @@ impl Selector {
     }
 
     fn set(&mut self, entry: &Entry, is_allowed: bool) {
-        for number in std::iter::once(entry)
-            .chain(&entry.subcommands)
-            .map(catalog::number)
-        {
-            self.commands[number] = is_allowed;
-            self.first_arguments.swap_remove(&number);
+        for Entry { number, .. } in std::iter::once(entry).chain(&entry.subcommands) {
+            self.commands[*number] = is_allowed;
+            self.first_arguments.swap_remove(number);
         }
     }
 
@@ -134,22 +131,22 @@ impl Selector {
             [] => Err(Fault::Syntax),
             _ if !entry.subcommands.is_empty() => Err(Fault::UnknownName),
             argument => {
-                let arguments = self.first_arguments.entry(catalog::number(entry));
+                let arguments = self.first_arguments.entry(entry.number);
                 arguments.or_default().insert(argument.into());
                 Ok(())
             }
         }
     }
 
+    /// Number 0 is that of the internal commands, which no rule names.
     pub(super) fn allows_everything(&self) -> bool {
-        self.keys.is_none() && self.channels.is_none() && !self.commands.contains(&false)
+        self.keys.is_none() && self.channels.is_none() && !self.commands[1..].contains(&false)
     }
 
     #[inline]
     pub(super) fn allows_command(&self, entry: &Entry, args: Args) -> bool {
-        let number = catalog::number(entry);
-        self.commands[number]
-            || (self.first_arguments.get(&number).zip(args.get(0))).is_some_and(
+        self.commands[entry.number]
+            || (self.first_arguments.get(&entry.number).zip(args.get(0))).is_some_and(
                 |(allowed, first)| allowed.iter().any(|word| word.eq_ignore_ascii_case(first)),
             )
     }

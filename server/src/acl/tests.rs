@@ -85,3 +85,10 @@ fn errors_repeat_no_password() {
         );
     }
 }
+
+#[test]
+fn a_rule_that_would_end_its_selector_in_a_file_is_refused() {
+    let set = |rule: &str| Access::new(b"").set_user(b"u", &[rule.as_bytes()], false);
+    assert!(set("(~a(b) +get)").is_err());
+    assert!(set("(~a(b)c +get)").is_ok() && set("~a(b)").is_ok());
+}

@@ -204,7 +204,11 @@ impl User {
             (_, [b'!', text @ ..]) => self.remove_password(parse_hash(text)?)?,
             (_, [b'(', rules @ .., b')']) => {
                 let mut selector = Selector::new(all_channels);
-                words(rules).try_for_each(|rule| selector.apply(rule))?;
+                words(rules).try_for_each(|rule| match rule.ends_with(b")") {
+                    // In a file, such a rule would end the selector.
+                    true => Err(Fault::Syntax),
+                    false => selector.apply(rule),
+                })?;
                 self.selectors.push(selector);
             }
             _ => self.selectors[0].apply(rule)?,

@@ -35,6 +35,7 @@ static SUBCOMMANDS: &[Subcommand] = &[
     ("SLEEP seconds", 1..=1, sleep, "Answers no client for this long."),
     ("SET-ACTIVE-EXPIRE 0|1", 1..=1, set_active_expire, "With 0, expired keys are removed only when a command looks them up."),
     ("RELOAD [NOSAVE]", 0..=3, super::persistence::debug_reload, "Saves a snapshot, and loads it in the place of the data."),
+    ("OBJECT key", 1..=1, object, "Tells a value's encoding, saved length and idle time."),
     ("ERROR text", 1..=1, error, "Replies with this error."),
     ("LOG text", 1..=1, log, "Writes the text to the log."),
     ("HELP", 0..=0, list, "Lists the subcommands."),
@@ -80,6 +81,13 @@ fn set_active_expire(
     let is_on = parse_integer(args.arg()?).is_some_and(|number| number != 0);
     call.server.diagnosis.expires_actively.store(is_on, Relaxed);
     reply.ok();
+    Ok(())
+}
+
+/// DEBUG OBJECT key
+fn object(_: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let line = db.describe_object(args.arg()?);
+    reply.status(line.ok_or(CommandError::Message("ERR no such key"))?);
     Ok(())
 }
 

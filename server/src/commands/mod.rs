@@ -83,8 +83,8 @@ impl Call<'_> {
     fn at_most(&self, count: usize, args: Args) -> CommandResult {
         let (container, name) = self.entry.command.name.split_once('|').unwrap_or_default();
         (args.len() <= count).then_some(()).ok_or_else(|| {
-            let container = container.to_ascii_uppercase();
-            format!("ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP.").into()
+            let name = name.to_ascii_uppercase();
+            help::misuse(&container.to_ascii_uppercase(), name.as_bytes())
         })
     }
 }

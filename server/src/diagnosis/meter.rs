@@ -107,7 +107,9 @@ impl<'a> Meter<'a> {
         let Some((_, call)) = self.server.diagnosis.blocked.remove(&client) else {
             return;
         };
-        if reply.starts_with(b"-") {
+        if reply.starts_with(b"-NOPERM ") {
+            return self.reject(Some(call.entry), reply);
+        } else if reply.starts_with(b"-") {
             self.fail(call.entry, reply);
         }
         let request = || (client, Request::from_words(call.entry, call.words.args()));
@@ -130,7 +132,10 @@ fn note_slow(server: &Server, client: ClientId, request: Request, ticks: Ticks) 
     server.diagnosis.report_latency(event, duration);
     let (settings, micros) = (&server.config().diagnosis, duration.as_micros() as u64);
     let threshold = u64::try_from(settings.slowlog_log_slower_than);
-    if flags.contains(Flags::SKIP_SLOWLOG) || !threshold.is_ok_and(|least| micros >= least) {
+    if flags.contains(Flags::SKIP_SLOWLOG)
+        || settings.slowlog_max_len == 0
+        || !threshold.is_ok_and(|least| micros >= least)
+    {
         return;
     }
     let (address, name) = server

@@ -49,8 +49,7 @@ impl<'a> Request<'a> {
         let (name_len, mut args) = (self.entry.command.words, self.args);
         let mut censor = Censor {
             command: self.entry.command.name,
-            secrets: 0,
-            has_ended: false,
+            ..Censor::default()
         };
         (0..name_len + args.len()).map(move |at| match at.checked_sub(name_len) {
             None => self.name[at],
@@ -60,12 +59,14 @@ impl<'a> Request<'a> {
 }
 
 /// Goes through a command's arguments in order.
+#[derive(Default)]
 struct Censor {
     command: &'static str,
     /// How many of the next arguments are secret.
     secrets: usize,
     /// Only keys follow.
     has_ended: bool,
+    is_name_next: bool,
 }
 
 impl Censor {
@@ -77,7 +78,10 @@ impl Censor {
         let is = |word: &str| arg.eq_ignore_ascii_case(word.as_bytes());
         match self.command {
             "auth" | "acl|setuser" | "acl|getuser" | "acl|deluser" => return REDACTED,
+            // A client may be named `auth`.
+            "hello" if self.is_name_next => self.is_name_next = false,
             "hello" if is("auth") => self.secrets = 2,
+            "hello" => self.is_name_next = is("setname"),
             "config|set" if index.is_multiple_of(2) && is_secret_setting(arg) => self.secrets = 1,
             "migrate" if index < 5 || self.has_ended => {}
             "migrate" if is("auth") => self.secrets = 1,
@@ -134,12 +138,16 @@ mod tests {
                 "h 1 k 0 5 auth2 a b KEYS auth c",
                 "h 1 k 0 5 auth2 * * KEYS auth c",
             ),
+            (
+                "hello",
+                "3 SETNAME auth AUTH a b",
+                "3 SETNAME auth AUTH * *",
+            ),
             ("set", "auth pass", "auth pass"),
         ] {
             let mut censor = Censor {
                 command,
-                secrets: 0,
-                has_ended: false,
+                ..Censor::default()
             };
             let passed = (args.split(' ').enumerate())
                 .map(|(index, arg)| censor.pass(index, arg.as_bytes()));

@@ -368,6 +368,7 @@ impl<'s> Core<'s> {
                 self.batch
                     .carry(connection.session.take().expect("it was there above"));
             }
+            Stop::Overflow => self.drop_for_input(slot),
             Stop::Abort => {
                 tracing::warn!(
                     "Closed a connection that sent an HTTP request; a web page may be attacking this port"

@@ -42,6 +42,8 @@ pub(super) enum Stop {
     },
     /// The last command, RESET, ends subscriptions.
     Unsubscribes,
+    /// The next request is longer than `client-query-buffer-limit`.
+    Overflow,
     /// The peer is not a Redis client.
     Abort,
 }
@@ -83,6 +85,12 @@ impl Dispatcher<'_> {
             let rest = &input[used..];
             let (len, stop) = match parser.parse(rest, limits, spans) {
                 Ok(Parsed::Incomplete) => return (used, Stop::NeedsInput),
+                Ok(Parsed::Array { len })
+                    if len > self.config.client_query_buffer_limit
+                        && !self.session.login.is_exempt() =>
+                {
+                    return (input.len(), Stop::Overflow);
+                }
                 Ok(Parsed::Array { len }) => (len, self.request(&rest[..len], spans)),
                 Ok(Parsed::Inline { len, unquoted }) => (len, self.request(&unquoted, spans)),
                 Err(error) => {

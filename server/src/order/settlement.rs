@@ -38,13 +38,19 @@ impl Core<'_> {
         if connection.life < Life::Dead
             && connection.held_input() > self.config.client_query_buffer_limit
         {
-            tracing::warn!(
-                "Closed client {} at client-query-buffer-limit",
-                connection.client.id
-            );
-            self.tally.add(Counter::QueryBufferDisconnections, 1);
-            connection.advance_to(Life::Dead);
+            self.drop_for_input(slot);
         }
+    }
+
+    #[cold]
+    pub(super) fn drop_for_input(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        tracing::warn!(
+            "Closed client {} at client-query-buffer-limit",
+            connection.client.id
+        );
+        self.tally.add(Counter::QueryBufferDisconnections, 1);
+        connection.advance_to(Life::Dead);
     }
 
     #[inline]

@@ -116,8 +116,10 @@ fn the_query_buffer_limit_closes_a_client_with_too_long_a_command() {
     assert_eq!(replies, vec![Frame::Status(b"OK".to_vec()); 8]);
 
     // The close may cut the write short.
-    let _ = client.try_write(&request(&["SET", "huge", &half.repeat(8)]));
-    client.expect("(closed)");
+    for (mut client, halves) in [(client, 8), (server.connect(), 2)] {
+        let _ = client.try_write(&request(&["SET", "huge", &half.repeat(halves)]));
+        client.expect("(closed)");
+    }
     server.connect().check("KEYS *", r#"["k"]"#);
 }
 

@@ -93,6 +93,11 @@ fn a_blocked_command_counts_when_its_wait_ends() {
     worker.expect("(error) UNBLOCKED ...");
     worker.check("BLPOP a 0.01", "(nil array)");
     assert_eq!(counts(&mut client, "blpop"), [2, 0, 1]);
+    worker.send(&["BLPOP", "a", "0"]);
+    client.wait_for("INFO clients", "\"...blocked_clients:1...\"");
+    client.check("ACL SETUSER default -blpop", "OK");
+    worker.expect("(error) NOPERM ...");
+    assert_eq!(counts(&mut client, "blpop"), [2, 1, 1]);
 }
 
 #[test]

@@ -53,7 +53,7 @@ const fn introspecting(name: &'static str, arity: i32, handler: LocalHandler) ->
 
 /// Every command, container and subcommand.
 pub(crate) fn all_entries() -> impl Iterator<Item = &'static Entry> {
-    (registry().entries().iter()).flat_map(|entry| std::iter::once(entry).chain(&entry.subcommands))
+    registry().numbered()
 }
 
 /// The entry for each name, such as `get` or `config|get`. No names stand for all commands.

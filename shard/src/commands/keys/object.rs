@@ -2,6 +2,7 @@
 
 use tessera_protocol::{Reply, parse_integer};
 
+use crate::rdb::payload;
 use crate::table::Entry;
 use crate::types::set;
 use crate::value::Kind;
@@ -90,4 +91,23 @@ pub(super) fn refcount(db: &mut Db, args: Args, reply: &mut Reply) -> CommandRes
         reply.integer(1);
         Ok(())
     })
+}
+
+impl Db<'_> {
+    /// The line of DEBUG OBJECT. Clients parse Redis's fields, but no address is given away.
+    pub fn describe_object(&mut self, key: &[u8]) -> Option<String> {
+        /// What DUMP adds to a value: its type, a version and a checksum.
+        const FRAME: usize = 1 + 2 + 8;
+        const CLOCK_PERIOD: i64 = 1 << 24;
+        self.probe(key)?;
+        let entry = self.peek(key)?;
+        let last_use = access::last_use(entry.access(), self.now());
+        Some(format!(
+            "Value at:0x0 refcount:1 encoding:{} serializedlength:{} lru:{} lru_seconds_idle:{}",
+            encoding_of(entry),
+            payload::dump_value(entry, self.settings()).len() - FRAME,
+            last_use / 1000 % CLOCK_PERIOD,
+            (self.now() - last_use) / 1000
+        ))
+    }
 }
