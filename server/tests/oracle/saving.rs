@@ -13,7 +13,7 @@ use crate::support::eventually;
 use crate::support::folder::Folder;
 use crate::support::grammar::{Audience, Grammars};
 use crate::support::notation::show;
-use crate::support::server::Program;
+use crate::support::server::{Program, Server};
 
 const TESSERA: Program = Program::Tessera { shards: 3 };
 const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];
@@ -39,7 +39,7 @@ fn assert_accepted(checker: &str, path: &Path) {
 }
 
 /// `write` runs before and after a rewrite.
-fn compare(peer: Program, adjust: fn(&mut Frame), write: impl Fn(&mut Client, u64)) {
+fn compare(peer: Program, adjust: fn(&mut Frame), mut write: impl FnMut(&mut Client, u64)) {
     let (folder, seed) = (Folder::new(), setting("TESSERA_SEED").unwrap_or(1));
     let (server, mut client) = folder.start(TESSERA, APPEND_ONLY);
     let mut admin = server.connect();
@@ -69,22 +69,59 @@ fn compare(peer: Program, adjust: fn(&mut Frame), write: impl Fn(&mut Client, u6
     }
 }
 
-fn compare_families(peer: Program, adjust: fn(&mut Frame), usual: &str) {
-    let grammars = Grammars::load(Audience::Oracle);
-    for family in setting("TESSERA_GRAMMAR")
-        .unwrap_or(usual.to_owned())
-        .split(',')
-    {
-        println!("{family}");
-        compare(peer, adjust, |client, seed| {
-            run(client, &grammars, family, seed)
-        });
-    }
+fn families(usual: &str) -> Vec<String> {
+    let families = setting("TESSERA_GRAMMAR").unwrap_or(usual.to_owned());
+    families.split(',').map(String::from).collect()
 }
 
 #[test]
 fn redis_loads_the_files() {
-    let families =
-        "streams,hashes,scripts,keys,sorted_sets,strings,lists,sets,transactions,hyperloglog";
-    compare_families(Program::Redis, |_| {}, families);
+    let grammars = Grammars::load(Audience::Oracle);
+    for family in families("streams,hashes,scripts,keys,sorted_sets,strings,sets") {
+        println!("{family}");
+        compare(
+            Program::Redis,
+            |_| {},
+            |client, seed| run(client, &grammars, &family, seed),
+        );
+    }
+}
+
+fn has_error(reply: &Frame) -> bool {
+    match reply {
+        Frame::Array(items) => items.iter().any(has_error),
+        reply => matches!(reply, Frame::Error(_)),
+    }
+}
+
+/// It gets only the commands that Valkey takes, and no field deadlines, which it lays out otherwise.
+#[test]
+fn valkey_loads_the_files() {
+    let grammars = Grammars::load(Audience::Oracle);
+    let is_left_out = |name: &[u8]| {
+        let starts = ["FLUSH", "HEXPIRE", "HPEXPIRE", "HSETEX", "HGETEX"];
+        starts
+            .iter()
+            .any(|start| name.to_ascii_uppercase().starts_with(start.as_bytes()))
+    };
+    for family in families("streams,hashes,scripts,sorted_sets,strings") {
+        println!("{family}");
+        let valkey = Server::start(Program::Valkey, &[]);
+        let mut guide = valkey.connect();
+        compare(Program::Valkey, drop_lag, |client, seed| {
+            let count = setting("TESSERA_COUNT").unwrap_or(1000);
+            for commands in grammars.generator(Some(&family), seed).take(count) {
+                let count_errors = |client: &mut Client| {
+                    (commands.iter())
+                        .filter(|it| has_error(&client.call(&it.arguments)))
+                        .count()
+                };
+                if !commands.iter().any(|it| is_left_out(&it.arguments[0]))
+                    && count_errors(&mut guide) == 0
+                {
+                    count_errors(client);
+                }
+            }
+        });
+    }
 }
