@@ -3,6 +3,7 @@
 mod appending;
 mod crashes;
 mod faults;
+mod fixtures;
 mod saving;
 mod stopping;
 
@@ -48,7 +49,7 @@ fn fill(client: &mut Client, keys: usize, mark: &str) {
     );
 }
 
-/// A client of a server that has started from these bytes as its snapshot.
+/// Starts a server from these bytes as its snapshot.
 fn with_snapshot(bytes: &[u8], shards: usize, check: impl FnOnce(&mut Client)) {
     let folder = Folder::new();
     folder.write("dump.rdb", bytes);

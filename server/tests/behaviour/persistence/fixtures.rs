@@ -1,0 +1,53 @@
+//! Files that earlier versions wrote, for the commands in the `commands.txt` beside them.
+
+use std::path::Path;
+
+use super::*;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tessera-0.1");
+
+#[rustfmt::skip]
+const DATA: &[(&str, &str)] = &[
+    ("DBSIZE", "22"),
+    ("MGET text number lasting", r#"["line\r\n\x00\xff", "-299.5", "y"]"#),
+    ("GETRANGE compressed 4998 -1", r#""\x00x""#),
+    ("PEXPIRETIME lasting", "4000000000000"),
+    ("LRANGE list 0 -1", r#"["1", "-70000", "", "b", "script"]"#),
+    ("SORT integers", r#"["-2", "1", "70000"]"#),
+    ("SORT moved ALPHA", r#"["3", "a", "b"]"#),
+    ("ZRANGE zset 0 -1 WITHSCORES", r#"["b", "-inf", "a", "2.5", "7", "3"]"#),
+    ("HGETALL hash", r#"(unordered pairs) ["a", "1", "b", "x", "c", "2"]"#),
+    ("HMGET timed a b c", r#"["1", "2", "3"]"#),
+    ("HPEXPIRETIME timed FIELDS 3 a b c", "[4000000000001, 4000000000002, -1]"),
+    ("HLEN large-hash", "600"),
+    ("HGET large-hash 600", r#""-600""#),
+    ("SCARD large-set", "150"),
+    ("ZRANK large-zset 1", "149"),
+    ("PFCOUNT visitors", "4"),
+    ("GEOHASH places Palermo", r#"["sqc8b49rny0"]"#),
+    ("XRANGE stream 2 +", r#"[["2-1", ["a", "2"]], ["3-1", ["b", "3", "c", "4"]]]"#),
+    ("XADD stream 4-* a 6", r#""4-2""#),
+    ("XPENDING stream g - + 9", r#"[["1-1", "", *, 1], ["2-1", "c", *, 1], ["3-1", "d", *, 1]]"#),
+    ("XRANGE produced - +", r#"[[*, ["a", "1"]]]"#),
+    ("BF.MEXISTS bloom a c z", "[1, 1, 0]"),
+    ("CF.COUNT cuckoo a", "3"),
+    ("CMS.QUERY sketch a", "[7]"),
+    ("TOPK.LIST top WITHCOUNT", r#"["a", 3, "b", 1]"#),
+    ("TDIGEST.BYRANK digest 0 1 2", r#"["1", "2", "9"]"#),
+    ("FCALL one 0", "1"),
+    ("FCALL two 0", "2"),
+    ("SELECT 15", "OK"),
+    ("GET far", r#""away!""#),
+];
+
+fn assert_has_the_data(folder: &Folder, flags: &[&str]) {
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, flags);
+    for (command, reply) in DATA {
+        client.check(command, reply);
+    }
+}
+
+#[test]
+fn the_snapshot_of_version_0_1_opens() {
+    assert_has_the_data(&Folder::copy_of(Path::new(FOLDER)), &[]);
+}
