@@ -51,3 +51,10 @@ fn assert_has_the_data(folder: &Folder, flags: &[&str]) {
 fn the_snapshot_of_version_0_1_opens() {
     assert_has_the_data(&Folder::copy_of(Path::new(FOLDER)), &[]);
 }
+
+#[test]
+fn the_append_only_file_of_version_0_1_opens() {
+    let folder = Folder::copy_of(Path::new(FOLDER));
+    fs::remove_file(folder.path().join("dump.rdb")).unwrap();
+    assert_has_the_data(&folder, APPEND_ONLY);
+}
