@@ -4,6 +4,7 @@
 //! holds, so it is given up, and a rewrite from memory replaces it. Writes are refused meanwhile.
 
 use std::fs::{File, Metadata};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -54,6 +55,8 @@ pub(super) struct Writer {
     unwritten: Vec<Vec<u8>>,
     /// Why those could not be written.
     error: Option<String>,
+    /// That was for lack of space.
+    lacks_room: bool,
     /// Why the file is given up.
     fault: Option<String>,
     /// Why an earlier file was given up. It stands until a rewrite has replaced that file.
@@ -68,6 +71,12 @@ impl Writer {
     /// Whether the listed files hold the whole journal so far.
     pub(super) fn is_whole(&self) -> bool {
         self.is_listed && self.failure().is_none()
+    }
+
+    /// Whether a little room on the disk would make the listed files whole again.
+    pub(super) fn awaits_room(&self) -> bool {
+        let is_sound = self.is_listed && self.fault.is_none() && self.inherited_fault.is_none();
+        is_sound && self.error.is_some() && self.lacks_room
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {
@@ -114,6 +123,7 @@ impl Writer {
                 }
                 Err(error) => {
                     self.error = Some(error.to_string());
+                    self.lacks_room = matches!(error.kind(), StorageFull | QuotaExceeded);
                     return file
                         .set_len(self.len)
                         .unwrap_or_else(|error| self.give_up(&error));

@@ -217,6 +217,10 @@ fn begin<'s>(
     aof.sync(server);
     let (layout, old) = (layout.clone(), old.clone());
     let rotated = aof.at_next_cut(move |writer| {
+        // Leaving this file would make writes wait until there is room for a whole new base.
+        if writer.awaits_room() {
+            return Err(ErrorKind::StorageFull.into());
+        }
         // Only the last increment may have a torn end.
         writer.sync_fully();
         // The old parts are elsewhere if `dir` has changed, and gone if somebody has removed them.
