@@ -3,6 +3,7 @@
 use libc::{SIGINT, SIGTERM};
 
 use super::*;
+use crate::support::client::request;
 use crate::support::eventually;
 use crate::support::server::Server;
 
@@ -139,4 +140,28 @@ fn a_stop_completes_an_append_only_file_that_was_just_switched_on() {
     client.write(b"CONFIG SET appendonly yes\r\nSHUTDOWN NOSAVE\r\n");
     assert_eq!(server.wait_for_exit().code(), Some(0));
     folder.start(TESSERA, APPEND_ONLY).1.check("DBSIZE", "5000");
+}
+
+#[test]
+fn a_long_load_shows_its_progress_and_can_be_stopped() {
+    let folder = Folder::new();
+    let writes = request(&["SET", "a", &"x".repeat(10_000)]).repeat(400);
+    let endless = request(&["EVAL", "while true do end", "0"]);
+    folder.write("appendonly.aof", [writes, endless].concat());
+    let (files, dir) = (folder.files(), folder.path().to_str().unwrap());
+    let flags = ["--dir", dir, "--busy-reply-threshold", "3600000"];
+    let mut server = Server::start(TESSERA, &[APPEND_ONLY, SAVING, &flags].concat());
+    let mut client = server.connect();
+    for command in ["GET a", "SET a 1", "PING", "SAVE"] {
+        client.check(
+            command,
+            "(error) LOADING Redis is loading the dataset in memory",
+        );
+    }
+    await_info(&mut client, "loading:1");
+    let total = client.info("loading_total_bytes");
+    assert!((total / 2..total).contains(&client.info("loading_loaded_bytes")));
+    server.signal(SIGTERM);
+    assert_eq!(server.wait_for_exit().code(), Some(0));
+    assert_eq!(folder.files(), files);
 }
