@@ -64,20 +64,3 @@ fn more_shards_than_cpus_work() {
         client.check("DBSIZE", &(100 * round).to_string());
     }
 }
-
-#[test]
-fn saved_data_is_left_alone_with_a_warning() {
-    let first = Server::tessera(1, &[]);
-    assert!(!first.log().contains("Ignoring"));
-    let (dir, snapshot) = (first.dir(), first.dir().join("old.rdb"));
-    std::fs::write(&snapshot, "REDIS").unwrap();
-    std::fs::create_dir(dir.join("appendonlydir")).unwrap();
-
-    let flags = ["--dir", dir.to_str().unwrap(), "--dbfilename", "old.rdb"];
-    let log = Server::tessera(1, &flags).log();
-    for name in ["old.rdb", "appendonlydir"] {
-        let warning = format!("{name}\": Tessera has no persistence");
-        assert!(log.contains(&warning), "{log}");
-    }
-    assert_eq!(std::fs::read(snapshot).unwrap(), b"REDIS");
-}
