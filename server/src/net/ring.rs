@@ -167,6 +167,9 @@ impl Ring {
         if let Some(id) = cqueue::buffer_select(flags) {
             (self.buffers).consume(id, result.max(0) as usize, |bytes| receive(slot, bytes));
             event = Event::Received(slot);
+            if self.entry(slot).is_closing {
+                self.reset_at_close(slot);
+            }
         }
         if cqueue::more(flags) {
             return event;
@@ -178,6 +181,13 @@ impl Ring {
         }
         self.review(slot);
         event
+    }
+
+    /// To close a socket with unread input resets it. Here a receive has taken that input, and a
+    /// socket that is shut down announces no new room, so a peer that waits to write would wait on.
+    #[cold]
+    fn reset_at_close(&mut self, slot: Slot) {
+        let _ = self.entry(slot).descriptor.set_linger(Some(Duration::ZERO));
     }
 
     #[inline]

@@ -140,3 +140,13 @@ fn port_and_bind_change_or_stay_as_they_were() {
     );
     assert!(TcpStream::connect(("127.0.0.2", server.port())).is_err());
 }
+
+#[test]
+fn a_client_that_is_closed_while_it_waits_to_write_is_told() {
+    let server = Server::tessera(1, &["--client-query-buffer-limit", "1mb"]);
+    let endless = [b"*2\r\n$4\r\nECHO\r\n$100000000\r\n", &[0; 32 << 20][..]].concat();
+    for _ in 0..20 {
+        let error = server.connect().try_write(&endless).unwrap_err();
+        assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
+    }
+}

@@ -50,8 +50,15 @@ def pki(tmp_path_factory):
     make("forged", EC, "namesake-ca")
     make("forged-v3", EC, "namesake-ca", usage + "client")
     make("from-a-leaf", EC, "client")
-    with (folder / "chained.crt").open("a") as chain:
-        chain.write((folder / "middle.crt").read_text())
+    make("no-signing", EC, "ca", "keyUsage=keyEncipherment")
+    make("limited", EC, "ca", "basicConstraints=CA:TRUE\nkeyUsage=digitalSignature")
+    make("from-limited", EC, "limited", usage + "client")
+    make("lapsed", EC, "ca", "basicConstraints=CA:TRUE", days=-1)
+    make("from-lapsed", EC, "lapsed", usage + "client")
+    links = {"chained": "middle", "from-limited": "limited", "from-lapsed": "lapsed"}
+    for name, issuer in links.items():
+        with (folder / f"{name}.crt").open("a") as chain:
+            chain.write((folder / f"{issuer}.crt").read_text())
     for name, source in [("pkcs1", "bare"), ("sec1", "chained")]:
         openssl(f"pkey -in {source}.key -traditional -out {name}.key")
         shutil.copy(folder / f"{source}.crt", folder / f"{name}.crt")
@@ -176,6 +183,10 @@ def test_client_certificates_are_checked(server, pki, tmp_path):
         "forged",
         "forged-v3",
         "from-a-leaf",
+        "server",
+        "no-signing",
+        "from-limited",
+        "from-lapsed",
     ]:
         assert not any(server.accepts(name, version) for version in VERSIONS), name
     server.set(auth_clients="optional")

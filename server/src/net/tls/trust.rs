@@ -4,7 +4,8 @@
 //! webpki checks the chain. It refuses two kinds of certificate that OpenSSL makes by default and
 //! Redis accepts: those of X.509 version 1 (`openssl x509 -req` before 3.2), and those marked as an
 //! authority (`openssl req -x509`). Such a one is accepted here if it is itself trusted or is signed
-//! directly by a trusted authority.
+//! directly by a trusted authority. webpki also ignores `keyUsage` and `nsCertType`, by which an
+//! authority limits what a certificate is for, so those are checked here.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
@@ -16,6 +17,7 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
 use x509_cert::certificate::Version;
+use x509_cert::der::asn1::BitString;
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier, db::rfc5280};
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::ext::pkix::{self, BasicConstraints, ExtendedKeyUsage, SubjectAltName};
@@ -30,6 +32,15 @@ const UNDERSTOOD: [ObjectIdentifier; 4] = [
     ExtendedKeyUsage::OID,
     SubjectAltName::OID,
 ];
+
+const NS_CERT_TYPE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.16.840.1.113730.1.1");
+
+/// What the peer is. Each has its bit in `nsCertType`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Client = 0x80,
+    Server = 0x40,
+}
 
 #[derive(Debug)]
 pub(super) struct Trust {
@@ -61,11 +72,20 @@ pub(super) fn common_name(der: &[u8]) -> Option<String> {
     Some(name.ok()??.value().into())
 }
 
-fn may_sign(body: &TbsCertificate) -> der::Result<bool> {
+fn is_authority(body: &TbsCertificate) -> der::Result<bool> {
     Ok(match body.get_extension::<BasicConstraints>()? {
         Some((_, constraints)) => constraints.ca,
         None => body.version() == Version::V1 && body.subject() == body.issuer(),
     })
+}
+
+fn may_sign(body: &TbsCertificate) -> bool {
+    is_authority(body) == Ok(true) && has_usage(body, pkix::KeyUsage::key_cert_sign)
+}
+
+/// A certificate without `keyUsage` is good for any.
+fn has_usage(body: &TbsCertificate, suffices: impl Fn(&pkix::KeyUsage) -> bool) -> bool {
+    (body.get_extension()).is_ok_and(|found| found.is_none_or(|(_, usage)| suffices(&usage)))
 }
 
 fn is_signed<'a>(
@@ -106,7 +126,7 @@ impl Trust {
                 tracing::warn!("Ignoring a CA certificate that cannot be parsed");
                 continue;
             };
-            if may_sign(certificate.tbs_certificate()) == Ok(true) {
+            if may_sign(certificate.tbs_certificate()) {
                 issuers.push(certificate.clone());
                 anchors.push(anchor.to_owned());
             }
@@ -129,26 +149,38 @@ impl Trust {
         der: &CertificateDer,
         intermediates: &[CertificateDer],
         now: UnixTime,
-        (usage, purpose): (KeyUsage, ObjectIdentifier),
+        role: Role,
     ) -> Result<(), Error> {
         let certificate = Certificate::from_der(der).map_err(malformed)?;
         let body = certificate.tbs_certificate();
         check_dates(body, now)?;
+        check_role(body, role)?;
         // webpki does not look at an authority's dates; OpenSSL does.
         let current = || {
             (self.issuers.iter().zip(&self.anchors))
                 .filter(|(issuer, _)| check_dates(issuer.tbs_certificate(), now).is_ok())
         };
         let is_known = self.known.contains(&certificate);
-        if !is_known && body.version() != Version::V1 && may_sign(body) == Ok(false) {
+        if !is_known && body.version() != Version::V1 && is_authority(body) == Ok(false) {
             let anchors: Vec<_> = current().map(|(_, anchor)| anchor.clone()).collect();
             let entity = EndEntityCert::try_from(der).map_err(malformed)?;
+            let mut chain = intermediates.to_vec();
+            chain.retain(|der| {
+                Certificate::from_der(der).is_ok_and(|link| may_sign(link.tbs_certificate()))
+            });
+            let usage = match role {
+                Role::Client => KeyUsage::client_auth(),
+                Role::Server => KeyUsage::server_auth(),
+            };
             let all = self.algorithms.all;
-            return (entity.verify_for_usage(all, &anchors, intermediates, now, usage, None, None))
+            return (entity.verify_for_usage(all, &anchors, &chain, now, usage, None, None))
                 .map(drop)
                 .map_err(explain);
         }
-        check_extensions(body, purpose)?;
+        let mut extensions = body.extensions().into_iter().flatten();
+        if extensions.any(|other| other.critical && !UNDERSTOOD.contains(&other.extn_id)) {
+            return Err(CertificateError::UnhandledCriticalExtension.into());
+        }
         let mut issuers = current().filter(|(_, anchor)| anchor.name_constraints.is_none());
         if is_known || issuers.any(|(issuer, _)| self.has_issued(issuer, &certificate) == Ok(true))
         {
@@ -186,20 +218,27 @@ impl Trust {
     }
 }
 
-fn check_extensions(body: &TbsCertificate, purpose: ObjectIdentifier) -> Result<(), Error> {
-    let mut extensions = body.extensions().into_iter().flatten();
-    if extensions.any(|extension| extension.critical && !UNDERSTOOD.contains(&extension.extn_id)) {
-        return Err(CertificateError::UnhandledCriticalExtension.into());
-    }
-    match body
-        .get_extension::<ExtendedKeyUsage>()
-        .map_err(malformed)?
-    {
-        Some((_, purposes)) if !purposes.0.contains(&purpose) => {
-            Err(CertificateError::InvalidPurpose.into())
-        }
-        _ => Ok(()),
-    }
+/// Each of three extensions may keep a certificate from a role.
+fn check_role(body: &TbsCertificate, role: Role) -> Result<(), Error> {
+    let purpose = match role {
+        Role::Client => rfc5280::ID_KP_CLIENT_AUTH,
+        Role::Server => rfc5280::ID_KP_SERVER_AUTH,
+    };
+    let purposes = (body.get_extension::<ExtendedKeyUsage>()).map_err(malformed)?;
+    let mut types = (body.extensions().into_iter().flatten())
+        .filter(|extension| extension.extn_id == NS_CERT_TYPE)
+        .map(|extension| BitString::from_der(extension.extn_value.as_bytes()));
+    let has_role =
+        |bits: BitString| matches!(bits.raw_bytes(), [first, ..] if first & role as u8 != 0);
+    let suffices = |usage: &pkix::KeyUsage| {
+        usage.digital_signature()
+            || usage.key_agreement()
+            || (role == Role::Server && usage.key_encipherment())
+    };
+    let is_allowed = purposes.is_none_or(|(_, purposes)| purposes.0.contains(&purpose))
+        && types.all(|bits| bits.is_ok_and(has_role))
+        && has_usage(body, suffices);
+    (is_allowed.then_some(())).ok_or(CertificateError::InvalidPurpose.into())
 }
 
 fn explain(error: webpki::Error) -> Error {
@@ -259,8 +298,7 @@ impl ClientCertVerifier for Trust {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let purpose = (KeyUsage::client_auth(), rfc5280::ID_KP_CLIENT_AUTH);
-        self.verify(der, intermediates, now, purpose)?;
+        self.verify(der, intermediates, now, Role::Client)?;
         Ok(ClientCertVerified::assertion())
     }
 }
@@ -276,8 +314,7 @@ impl ServerCertVerifier for Trust {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let purpose = (KeyUsage::server_auth(), rfc5280::ID_KP_SERVER_AUTH);
-        self.verify(der, intermediates, now, purpose)?;
+        self.verify(der, intermediates, now, Role::Server)?;
         Ok(ServerCertVerified::assertion())
     }
 }
