@@ -98,6 +98,11 @@ impl Locator {
         } else if text.contains("://") {
             Self::from_url(text)?
         } else {
+            // A password with `=` in it would have been taken for a label, and shown.
+            ensure!(
+                !text.contains('@'),
+                "credentials need a redis:// or rediss:// URL"
+            );
             let tls = None;
             let url = Self::from_url(&format!("redis://{text}"))?;
             Self { tls, ..url }
@@ -177,6 +182,7 @@ mod tests {
             "redis://:secret@h:99999",
             "redis://:secret@h/3",
             "redis://:1#secret@h",
+            "me:secret=@h",
         ] {
             let error = format!("{:#}", Locator::parse(text).unwrap_err());
             assert!(!error.contains("secret"), "{error}");
