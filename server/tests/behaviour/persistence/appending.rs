@@ -126,7 +126,10 @@ fn renamed_commands_load_under_either_name() {
     let (as_by_redis, own) = (request(&["BUMP", "n"]), folder.read(FIRST_INCREMENT));
     let torn = [&request(&["MULTI"])[..], &as_by_redis].concat();
     folder.write(FIRST_INCREMENT, [own, as_by_redis, torn].concat());
-    assert!(folder.complaint(APPEND_ONLY).contains("is not supported"));
+    let log = folder.complaint(APPEND_ONLY);
+    assert!(log.contains(&format!(
+        "tessera-server: cannot load {FIRST_INCREMENT:?} at offset"
+    )));
     folder.start(TESSERA, &flags).1.check("GET n", r#""2""#);
 }
 
