@@ -155,10 +155,8 @@ impl Server {
         };
         let (id, old) = (self.child.id() as i32, std::ptr::null_mut());
         // SAFETY: `limit` outlives the call, and the old limit is not asked for.
-        assert_eq!(
-            unsafe { libc::prlimit(id, libc::RLIMIT_FSIZE, &limit, old) },
-            0
-        );
+        let outcome = unsafe { libc::prlimit(id, libc::RLIMIT_FSIZE, &limit, old) };
+        assert_eq!(outcome, 0);
     }
 
     pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
