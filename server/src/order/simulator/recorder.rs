@@ -55,8 +55,8 @@ impl Recorder {
     pub(super) fn act(&mut self, rng: &mut Rng) {
         match rng.u16(..600) {
             0 if self.under_way.is_none() => self.begin_snapshot(),
-            ..30 => self.follow_snapshot(),
-            ..400 => self.write(),
+            1..30 => self.follow_snapshot(),
+            30..400 => self.write(),
             _ => {}
         }
     }
