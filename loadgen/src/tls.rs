@@ -8,8 +8,10 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, ClientConnection, DigitallySignedStruct, InconsistentKeys, RootCertStore,
+    SignatureScheme,
 };
 
 use crate::options::Options;
@@ -28,6 +30,7 @@ impl Tls {
         )]
         let provider = Arc::new(ring::default_provider());
         let trusting = Arc::new(TrustAny(provider.signature_verification_algorithms));
+        let keys = provider.key_provider;
         let builder =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let builder = match options.insecure {
@@ -41,7 +44,14 @@ impl Tls {
                 let chain = certificates(cert).context("--cert")?;
                 let key = PrivateKeyDer::from_pem_file(key)
                     .with_context(|| format!("--key: cannot read {}", key.display()))?;
-                (builder.with_client_auth_cert(chain, key)).context("--cert and --key")?
+                let identity =
+                    CertifiedKey::new(chain, keys.load_private_key(key).context("--key")?);
+                // A certificate of version 1, as `openssl x509 -req` makes, cannot be compared.
+                ensure!(
+                    identity.keys_match() != Err(InconsistentKeys::KeyMismatch.into()),
+                    "--key is not the key of --cert"
+                );
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             None => builder.with_no_client_auth(),
         };

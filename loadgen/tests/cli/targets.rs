@@ -97,6 +97,8 @@ fn tls_checks_the_server_unless_told_not_to() {
         "invalid peer certificate",
     );
     refuses("--cacert checked.key", "checked.key has no certificate");
+    let mismatch = "--insecure --cert checked.crt --key other.key";
+    assert_fails(port, mismatch, "not the key of --cert");
     report(port, &format!("{client} --insecure"), 0);
     assert_fails(port, "--insecure", "PING failed");
 }
