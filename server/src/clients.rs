@@ -37,7 +37,10 @@ pub(crate) struct Activity {
     pub(crate) protocol: Protocol,
     pub(crate) is_blocked: bool,
     pub(crate) is_monitor: bool,
-    /// Its next command waits for a pause to end.
+    /// It gets the replication stream, or is the link that brings it.
+    pub(crate) is_replica: bool,
+    pub(crate) is_primary: bool,
+    /// Its next command waits for a pause to end, or its last for acknowledgements.
     pub(crate) is_paused: bool,
     pub(crate) no_evict: bool,
     pub(crate) no_touch: bool,

@@ -14,6 +14,14 @@ bitflags::bitflags! {
         const AOF_FAILED = 1 << 2;
         /// The disk is behind a snapshot, so writers wait.
         const SNAPSHOT_BEHIND = 1 << 3;
+        const REPLICA = 1 << 4;
+        const READ_ONLY = 1 << 5;
+        /// The link to the primary is down, and `replica-serve-stale-data` is off.
+        const STALE = 1 << 6;
+        /// A command of the primary's has failed here, so the data is none that the primary had.
+        const DIVERGED = 1 << 7;
+        /// There are fewer than `min-replicas-to-write`.
+        const LACKS_REPLICAS = 1 << 8;
         /// DEBUG SLEEP, for which every command waits.
         const ASLEEP = 1 << 15;
         /// MIGRATE has keys on their way, so the commands that could touch them wait.
@@ -24,7 +32,39 @@ bitflags::bitflags! {
     }
 }
 
+pub(crate) const READ_ONLY: &str = "READONLY You can't write against a read only replica.";
+
 impl Conditions {
+    /// Whether the server's role lets clients write.
+    #[inline]
+    pub(crate) fn check_role(self) -> CommandResult {
+        if self.contains(Self::READ_ONLY) {
+            Err(CommandError::Message(READ_ONLY))
+        } else if self.contains(Self::LACKS_REPLICAS) {
+            Err(CommandError::Message(
+                "NOREPLICAS Not enough good replicas to write.",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the data may be served.
+    #[inline]
+    pub(crate) fn check_freshness(self) -> CommandResult {
+        if self.contains(Self::STALE) {
+            Err(CommandError::Message(
+                "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+            ))
+        } else if self.contains(Self::DIVERGED | Self::REPLICA) {
+            Err(CommandError::Message(
+                "MASTERDOWN A command from the MASTER has failed here, so the data differs. See INFO replication.",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether a command must wait. `may_write` is as `Entry::may_write` tells it.
     #[inline]
     pub(crate) fn holds(self, may_write: bool) -> bool {
@@ -59,6 +99,10 @@ impl Gate {
     pub(crate) fn admit(&self, conditions: Conditions, flags: Flags) -> CommandResult {
         if flags.contains(Flags::WRITE) {
             self.check_disk(conditions)?;
+            conditions.check_role()?;
+        }
+        if !flags.contains(Flags::STALE) {
+            conditions.check_freshness()?;
         }
         if conditions.contains(Conditions::LOADING) && !flags.contains(Flags::LOADING) {
             return Err(CommandError::Message(

@@ -22,6 +22,7 @@ mod peer;
 mod persistence;
 mod process;
 mod reclaimer;
+mod replication;
 mod script;
 mod server;
 mod session;
@@ -110,6 +111,8 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     diagnosis::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     net::spawn_cores(server, &doors, &cpus)?;
+    server.set_conditions(gate::Conditions::LOADING, true);
+    replication::start(server)?;
     if server.config().keyspace.cluster_enabled {
         cluster::start(server)?;
     }

@@ -10,8 +10,8 @@ use crate::server::Server;
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Client,
-    #[expect(dead_code, reason = "no command fails over or waits for replicas")]
-    Server,
+    Failover,
+    Shutdown,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub(crate) enum Extent {
 
 /// By `Purpose`, each with the time of its end.
 #[derive(Default)]
-pub(crate) struct Pauses(Mutex<[Option<(Extent, Millis)>; 2]>);
+pub(crate) struct Pauses(Mutex<[Option<(Extent, Millis)>; 3]>);
 
 impl Server {
     /// A pause that is already there for the purpose becomes neither shorter nor narrower. Commands
@@ -52,7 +52,7 @@ impl Server {
         self.gate.conditions().contains(Conditions::WRITES_PAUSED)
     }
 
-    fn change_pauses(&self, change: impl FnOnce(&mut [Option<(Extent, Millis)>; 2])) {
+    fn change_pauses(&self, change: impl FnOnce(&mut [Option<(Extent, Millis)>; 3])) {
         let mut pauses = self.pauses.0.lock();
         change(&mut pauses);
         let widest = pauses.iter().flatten().map(|(extent, _)| *extent).max();

@@ -11,6 +11,7 @@ use crate::clients::Clients;
 use crate::cluster::Cluster;
 use crate::commands::Rewriter;
 use crate::config::Config;
+use crate::config::replication::Primary;
 use crate::diagnosis::Diagnosis;
 use crate::gate::{Conditions, Gate};
 use crate::migration::Migrations;
@@ -18,6 +19,7 @@ use crate::order::{Bell, Budget, ClientMemory, Feed, Herald, Journal, News, Sequ
 use crate::pause::Pauses;
 use crate::persistence::Persistence;
 use crate::reclaimer::Reclaimer;
+use crate::replication::Replication;
 use crate::script::Scripts;
 use crate::stats::Stats;
 
@@ -47,6 +49,7 @@ pub(crate) struct Server {
     pub(crate) journal: Journal,
     pub(crate) feed: Feed,
     pub(crate) persistence: Persistence,
+    pub(crate) replication: Replication,
     pub(crate) sequencer: Sequencer,
     /// One for each core and its shard.
     pub(crate) stations: Box<[Station]>,
@@ -95,6 +98,7 @@ impl Server {
             journal: Journal::default(),
             feed: Feed::default(),
             persistence: Persistence::default(),
+            replication: Replication::default(),
             stations,
             stop,
         }
@@ -121,7 +125,7 @@ impl Server {
     }
 
     /// Puts a configuration into force. `db` holds every shard.
-    pub(crate) fn reconfigure(&self, db: &mut Db, config: Config) {
+    pub(crate) fn reconfigure(&self, db: &mut Db, mut config: Config) {
         let now = db.now();
         for shard in db.shards() {
             shard.configure(&config.keyspace);
@@ -133,9 +137,19 @@ impl Server {
             self.access.require_password(&config.requirepass);
         }
         let was_appending = self.config().persistence.appendonly;
-        *self.config.lock() = Arc::new(config);
+        let mut current = self.config.lock();
+        // The role can change on any thread.
+        config.replication.replicaof = current.replication.replicaof.clone();
+        *current = Arc::new(config);
+        drop(current);
         self.config_version.fetch_add(1, Ordering::Release);
         self.persistence.reconfigured(self, was_appending);
+        self.replication.reconfigured(self);
+    }
+
+    pub(crate) fn set_replicaof(&self, primary: Primary) {
+        Arc::make_mut(&mut self.config.lock()).replication.replicaof = primary;
+        self.config_version.fetch_add(1, Ordering::Release);
     }
 
     pub(crate) fn set_conditions(&self, conditions: Conditions, is_on: bool) {
@@ -148,6 +162,13 @@ impl Server {
 
     /// Closes a client's connection without more replies, and tells whether there was one.
     pub(crate) fn kill(&self, client: ClientId) -> bool {
+        let was_known = self.close(client);
+        self.replication.disconnected(self, client);
+        was_known
+    }
+
+    /// The same, for a replica that replication has already given up.
+    pub(crate) fn close(&self, client: ClientId) -> bool {
         let was_known = self.clients.remove(client);
         self.tell(client, News::Kill(client));
         was_known

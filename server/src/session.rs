@@ -11,6 +11,7 @@ use crate::acl::Login;
 use crate::clients::{Activity, Client};
 use crate::commands::{Action, Entry};
 use crate::diagnosis::Monitoring;
+use crate::replication::Greeting;
 
 /// A command between MULTI and EXEC.
 pub(crate) struct Queued {
@@ -119,6 +120,9 @@ pub(crate) struct Session {
     pub(crate) is_asking: bool,
     /// READONLY.
     pub(crate) accepts_replica: bool,
+    pub(crate) greeting: Option<Box<Greeting>>,
+    /// It has sent SYNC or PSYNC.
+    pub(crate) is_replica: bool,
     pub(crate) transaction: Option<Transaction>,
     pub(crate) watched: BTreeSet<(u16, Box<[u8]>)>,
     /// By `Topic`.
@@ -146,6 +150,8 @@ impl Session {
             is_awaiting: false,
             is_asking: false,
             accepts_replica: false,
+            greeting: None,
+            is_replica: false,
             transaction: None,
             watched: BTreeSet::new(),
             subscriptions: Default::default(),
@@ -211,7 +217,7 @@ impl Session {
     #[inline]
     pub(crate) fn describe(&self, activity: &mut Activity) {
         activity.last_command = self.last_command;
-        activity.is_monitor = self.monitoring.is_some();
+        (activity.is_monitor, activity.is_replica) = (self.monitoring.is_some(), self.is_replica);
         (activity.no_evict, activity.no_touch) = (self.no_evict, self.no_touch);
         activity.subscriptions = self.subscription_counts();
         (

@@ -27,6 +27,11 @@ pub(crate) enum Counter {
     DeniedKeys,
     DeniedChannels,
     DeniedCertificates,
+    FullSyncs,
+    PartialSyncs,
+    RefusedPartialSyncs,
+    ReplicationInputBytes,
+    ReplicationOutputBytes,
     Turns,
 }
 

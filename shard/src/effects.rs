@@ -13,12 +13,23 @@ use crate::{Args, CommandResult, Db, Handler};
 /// of the server that reads it.
 pub(crate) const BATCH: usize = 1024;
 
+bitflags::bitflags! {
+    /// Those who get effects. The bits are those of `redis.set_repl`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Readers: u8 {
+        const FILE = 1 << 0;
+        const REPLICAS = 1 << 1;
+    }
+}
+
 /// What has been recorded and not yet taken away. There is no SELECT, MULTI or EXEC in it.
 #[derive(Default)]
 pub struct Effects {
     pub is_on: bool,
     /// Copied into each record, to tell which belong together.
     pub unit: u32,
+    /// Who is not to get the running command's effects.
+    pub excluded: Readers,
     /// The commands, as RESP arrays back to back.
     pub bytes: Vec<u8>,
     pub records: Vec<Effect>,
@@ -29,24 +40,26 @@ pub struct Effects {
 pub struct Effect {
     pub unit: u32,
     pub database: u16,
+    pub excluded: Readers,
     /// Where it ends in `Effects::bytes`.
     pub end: usize,
 }
 
 impl Effects {
+    /// Records what expiry or eviction has done, which every reader gets.
     #[inline]
     pub(crate) fn push(&mut self, database: u16, words: &[&dyn Words]) {
         if self.is_on {
-            self.append(database, words);
+            self.append(database, Readers::empty(), words);
         }
     }
 
     #[inline(never)]
-    fn append(&mut self, database: u16, words: &[&dyn Words]) {
+    fn append(&mut self, database: u16, excluded: Readers, words: &[&dyn Words]) {
         let count: usize = words.iter().map(|words| words.count()).sum();
         write_header(&mut self.bytes, b'*', count as i64);
         words.iter().for_each(|words| words.write(&mut self.bytes));
-        self.end_command(database);
+        self.end_command(database, excluded);
     }
 
     fn append_request(&mut self, database: u16, (name, words): (&str, usize), args: Args) {
@@ -57,15 +70,16 @@ impl Effects {
             name.split('|').for_each(|word| word.write(&mut self.bytes));
         }
         args.write(&mut self.bytes);
-        self.end_command(database);
+        self.end_command(database, self.excluded);
     }
 
     #[inline]
-    fn end_command(&mut self, database: u16) {
+    fn end_command(&mut self, database: u16, excluded: Readers) {
         let (unit, end) = (self.unit, self.bytes.len());
         self.records.push(Effect {
             unit,
             database,
+            excluded,
             end,
         });
     }
@@ -193,7 +207,15 @@ impl Db<'_> {
     #[inline]
     fn rewrite(&mut self, words: &[&dyn Words]) {
         self.context.is_rewritten = true;
-        self.context.effects.push(self.caller.database, words);
+        self.record_except(Readers::empty(), words);
+    }
+
+    #[inline]
+    pub(crate) fn record_except(&mut self, excluded: Readers, words: &[&dyn Words]) {
+        let effects = &mut self.context.effects;
+        if effects.is_on {
+            effects.append(self.caller.database, effects.excluded | excluded, words);
+        }
     }
 
     /// Runs a handler. `name` is its command's, with the number of words in it.

@@ -35,7 +35,7 @@ pub use command::{
 };
 pub use commands::FAMILIES;
 pub use db::{Caller, Context, Db, Outcome};
-pub use effects::{Effect, Effects, Words};
+pub use effects::{Effect, Effects, Readers, Words};
 use event::Event;
 pub use event::{EventClass, Notification};
 pub use expiry::Expiring;

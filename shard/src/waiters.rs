@@ -14,7 +14,7 @@ use crate::key_map::KeyMap;
 use crate::value::Kind;
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
-    ShardSet, core_of,
+    ShardSet,
 };
 
 /// What a handler asks for when it cannot answer yet.
@@ -27,7 +27,6 @@ pub(crate) struct Wait<'a> {
     pub(crate) deadline: Option<Millis>,
     /// The arguments to run it with, if they differ from the original ones.
     pub(crate) retry_with: Option<OwnedArgs>,
-    pub(crate) on_timeout: fn(&mut Reply),
 }
 
 impl<'a> Wait<'a> {
@@ -39,15 +38,6 @@ impl<'a> Wait<'a> {
             also_on_loss,
             deadline,
             retry_with,
-            on_timeout: Reply::null_array,
-        }
-    }
-
-    /// A wait that no key can end.
-    pub(crate) fn for_timeout(deadline: Option<Millis>, on_timeout: fn(&mut Reply)) -> Self {
-        Self {
-            on_timeout,
-            ..Self::new(Args::new(&[], &[]), Kind::String, deadline)
         }
     }
 }
@@ -59,7 +49,6 @@ pub(crate) struct Request {
     also_on_loss: bool,
     pub(crate) deadline: Option<Millis>,
     retry_with: Option<OwnedArgs>,
-    on_timeout: fn(&mut Reply),
 }
 
 struct Waiter {
@@ -85,7 +74,7 @@ struct Queue {
 #[derive(Default)]
 pub(crate) struct Waiters {
     queues: KeyMap<Queue>,
-    /// Each waiter is listed on the shard of its first key, or else on its client's own.
+    /// Each waiter is listed on the shard of its first key.
     by_client: HashMap<ClientId, Arc<Waiter>>,
     next_ticket: u64,
 }
@@ -167,7 +156,6 @@ impl Db<'_> {
             also_on_loss,
             deadline,
             retry_with,
-            on_timeout,
         } = wait;
         if self.caller.can_block {
             let keys = keys.collect();
@@ -177,7 +165,6 @@ impl Db<'_> {
                 also_on_loss,
                 deadline,
                 retry_with,
-                on_timeout,
             });
         }
         self.caller.can_block
@@ -225,11 +212,8 @@ impl Db<'_> {
     }
 
     fn listing(&mut self, waiter: &Waiter) -> &mut HashMap<ClientId, Arc<Waiter>> {
-        let shard = match waiter.request.keys.args().next() {
-            Some(key) => self.home(key).0,
-            None => &mut self.shards[self.position_of(core_of(waiter.caller.client, self.total))],
-        };
-        &mut shard.waiters.by_client
+        let key = waiter.request.keys.args().next().unwrap_or_default();
+        &mut self.home(key).0.waiters.by_client
     }
 
     fn dequeue(&mut self, waiter: &Waiter) {
@@ -263,12 +247,20 @@ impl Db<'_> {
         let mut reply = Reply::new(waiter.protocol);
         match error {
             Some(error) => reply.error(error),
-            None => (waiter.request.on_timeout)(&mut reply),
+            None => reply.null_array(),
         }
         self.context
             .wakeups
             .push((client, Wakeup::Served(reply.bytes)));
         true
+    }
+
+    /// Ends every wait with `error`, and gives the clients.
+    pub fn cancel_all_waits(&mut self, error: &str) -> Vec<ClientId> {
+        let lists = self.shards.iter().map(|shard| &shard.waiters.by_client);
+        let mut clients: Vec<_> = lists.flat_map(HashMap::keys).copied().collect();
+        clients.retain(|client| self.cancel_wait(*client, Some(error)));
+        clients
     }
 
     /// Runs a client's blocked command again, if it is still waiting.

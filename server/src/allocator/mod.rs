@@ -122,9 +122,14 @@ pub(crate) fn allocated() -> usize {
         .max(0) as usize
 }
 
-/// Takes about `bytes` that are waiting to be freed out of the total, so they cause no eviction.
+/// Takes about `bytes` out of the total, so that they cause no eviction.
 pub(crate) fn write_off(bytes: usize) {
     COUNTERS[SHARED].fetch_sub(bytes as isize, Relaxed);
+}
+
+/// Undoes `write_off`.
+pub(crate) fn count_again(bytes: usize) {
+    COUNTERS[SHARED].fetch_add(bytes as isize, Relaxed);
 }
 
 /// Frees what was written off as `bytes`, and corrects the total. Only one thread may call this.

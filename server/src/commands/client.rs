@@ -95,12 +95,16 @@ impl Class {
             .ok_or_else(|| CommandError::echoing("ERR Unknown client type '", name, "'"))
     }
 
-    /// No command makes a client a replica or a master.
     fn includes(self, client: &Client) -> bool {
-        self == if client.activity.lock().is_subscribed() {
-            Self::PubSub
-        } else {
-            Self::Normal
+        self == match *client.activity.lock() {
+            Activity {
+                is_primary: true, ..
+            } => Self::Master,
+            Activity {
+                is_replica: true, ..
+            } => Self::Replica,
+            activity if activity.is_subscribed() => Self::PubSub,
+            _ => Self::Normal,
         }
     }
 }
@@ -159,6 +163,8 @@ fn line_of(call: &Call, client: &Client) -> String {
 fn flag_letters(client: &Client, activity: &Activity) -> String {
     let flags = [
         ('O', activity.is_monitor),
+        ('S', activity.is_replica),
+        ('M', activity.is_primary),
         ('P', activity.is_subscribed()),
         ('x', activity.queued.is_some()),
         ('b', activity.is_blocked || activity.is_paused),
@@ -404,7 +410,8 @@ fn unblock(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
     let id = id.ok_or(CommandError::NotAnInteger)?;
     let error =
         (with_error == Some(true)).then_some("UNBLOCKED client unblocked via CLIENT UNBLOCK");
-    let was_blocked = db.cancel_wait(id as u64, error);
+    let was_blocked = db.cancel_wait(id as u64, error)
+        || (call.server.replication).unblock(call.server, id as u64, error);
     reply.integer(was_blocked.into());
     Ok(())
 }

@@ -5,6 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F};
 
 use super::{Action, Call};
 use crate::acl::{DEFAULT_USER, Denial, Login, Place, Reason};
+use crate::gate::Conditions;
 use crate::server::REDIS_VERSION;
 
 /// What a client may do at any time.
@@ -182,7 +183,9 @@ fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     reply.integer(protocol as i64);
     reply.bulk("id");
     reply.integer(call.session.client.id as i64);
-    for text in ["mode", call.config.mode(), "role", "master", "modules"] {
+    let is_replica = call.server.gate.conditions().contains(Conditions::REPLICA);
+    let role = if is_replica { "replica" } else { "master" };
+    for text in ["mode", call.config.mode(), "role", role, "modules"] {
         reply.bulk(text);
     }
     reply.array(0);

@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use tessera_protocol::Reply;
 use tessera_shard::{
-    Args, Command, CommandResult, Db, Group, Handler, KeyFlags, KeySpec, Merge, Reach, Topic,
+    Args, Command, CommandError, CommandResult, Db, Flags, Group, Handler, KeyFlags, KeySpec,
+    Merge, Reach, Topic,
 };
 
 use super::{Action, Entry};
+use crate::gate::READ_ONLY;
 
 /// A command whose arguments are all keys.
 fn on_keys(action: Action, reach: Reach) -> Entry {
@@ -77,7 +79,9 @@ pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
         db.remove_exported(keys.collect());
         Ok(())
     };
-    on_keys(Action::Data(remove), Reach::Keys)
+    let mut entry = on_keys(Action::Data(remove), Reach::Keys);
+    entry.command.flags |= Flags::WRITE;
+    entry
 });
 
 /// A command whose arguments are not keys.
@@ -109,3 +113,13 @@ pub(crate) static FORGET_PREFIXES: LazyLock<Entry> = LazyLock::new(|| {
 
 /// Gives a command that needs no shard its place among the lines that monitors get.
 pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| on_names(|_, _, _| Ok(()), Reach::Keys));
+
+/// These two take the place of a write that was dispatched just before the server became a replica.
+pub(crate) static REFUSE_WRITE: LazyLock<Entry> =
+    LazyLock::new(|| on_names(|_, _, _| Err(CommandError::Message(READ_ONLY)), Reach::Keys));
+
+pub(crate) static REFUSE_TRANSACTION: LazyLock<Entry> = LazyLock::new(|| {
+    let refuse: Handler =
+        |_, _, _| Err(format!("EXECABORT Transaction discarded because of: {READ_ONLY}").into());
+    on_names(refuse, Reach::Keys)
+});

@@ -19,11 +19,13 @@ pub(crate) mod names;
 mod persistence;
 mod promise;
 mod registry;
+mod replication;
 mod scripting;
 mod slowlog;
 mod subscribe;
 mod tracking;
 mod transaction;
+mod wait;
 
 pub(crate) use client::describe as describe_client;
 pub(crate) use cluster::{EXEC_CHANGES, is_change};
@@ -43,6 +45,7 @@ use crate::session::Session;
 /// The commands of this crate. The shard's come before them in the table.
 static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Generic, migrate::COMMANDS),
+    (Group::Acknowledgement, wait::COMMANDS),
     (Group::Cluster, cluster::COMMANDS),
     (Group::PubSub, subscribe::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
@@ -56,6 +59,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Server, command::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::Server, persistence::COMMANDS),
+    (Group::Server, replication::COMMANDS),
     (Group::Server, config_rewrite::COMMANDS),
     (Group::Server, info::COMMANDS),
     (Group::Server, slowlog::COMMANDS),

@@ -6,6 +6,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, 
 use super::{Action, Call};
 use crate::config::persistence::ShutdownOptions;
 use crate::persistence::{self, Task};
+use crate::replication;
 
 const SAVING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::NO_ASYNC_LOADING];
 const SAVE_IN_PROGRESS: CommandError =
@@ -154,7 +155,11 @@ pub(super) fn debug_reload(
 }
 
 /// SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]
-fn shutdown(call: &mut Call, db: &mut Db, args: Args, _: &mut Reply) -> CommandResult {
+fn shutdown(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    if args.len() == 1 && { args }.keyword("ABORT") && replication::abort_shutdown(call.server) {
+        reply.ok();
+        return Ok(());
+    }
     persistence::shut_down(call.server, shutdown_options(args)?, call.promise(db));
     Ok(())
 }

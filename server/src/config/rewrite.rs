@@ -69,6 +69,10 @@ impl Config {
                 if setting.name == "save" && !value.is_empty() && document.last(INCLUDE).is_some() {
                     values.insert(0, vec![Vec::new()]);
                 }
+                if setting.name == "replicaof" && value.is_empty() {
+                    let cancellation = document.last(INCLUDE).map(|_| spell(setting, b"no one"));
+                    values = cancellation.unwrap_or_default();
+                }
                 document.put(setting.name, &values);
             }
         }
@@ -318,7 +322,7 @@ mod tests {
     #[test]
     fn every_setting_reads_back() {
         let config = load("dir /").unwrap();
-        for setting in table::settings().filter(|setting| setting.name != "replicaof") {
+        for setting in table::settings() {
             let mut document = config.reread(b"", "f").unwrap().0;
             document.put(setting.name, &spell(setting, &setting.get(&config)));
             let text: Vec<_> = (document.lines.into_iter().flat_map(|line| line.text)).collect();

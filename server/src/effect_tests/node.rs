@@ -126,7 +126,15 @@ impl Node {
             assert_eq!((record.end, record.unit), (start, effects.unit));
             (record.database, texts(frame))
         };
-        effects.records.drain(..).map(parse).collect()
+        let excluded: Vec<_> = effects
+            .records
+            .iter()
+            .map(|record| record.excluded)
+            .collect();
+        // Messages are no part of the data.
+        (effects.records.drain(..).map(parse).zip(excluded))
+            .filter_map(|(effect, excluded)| excluded.is_empty().then_some(effect))
+            .collect()
     }
 
     /// Every key's deadline and content, expired or not, by database and name.

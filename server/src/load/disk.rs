@@ -101,8 +101,10 @@ impl Loader<'_> {
         let size = size_of_file(path)?;
         self.progress.start(size);
         let mut source = BufReader::with_capacity(READ_BYTES, File::open(path)?);
+        // Where replication may go on, only the stream may delete what has expired.
+        let has_history = memchr::memmem::find(source.fill_buf()?, b"\xfa\x07repl-id").is_some();
         let options = Options {
-            drop_expired: true,
+            drop_expired: !has_history,
             size: Some(size),
             ..self.options
         };

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use disk::{Aof, from_disk, read_manifest};
 pub(crate) use error::LoadError;
 use parking_lot::Mutex;
+pub(crate) use replay::{is_recorded_failure, resolve};
 pub(crate) use snapshot::rdb;
 use tessera_shard::{Millis, Settings, Shard};
 

@@ -129,10 +129,7 @@ impl<'a> Replay<'a> {
             _ => self.run_server_command(command.name, args)?,
         }
         match self.reply.bytes.strip_prefix(b"-") {
-            // RedisBloom records an item that it refuses.
-            Some(b"ERR non scaling filter is full\r\n") => Ok(()),
-            // The elements before a corrupt register have been added, here as they were then.
-            Some(error) if command.name == "pfadd" && error.starts_with(b"INVALIDOBJ") => Ok(()),
+            Some(error) if is_recorded_failure(command.name, error) => Ok(()),
             Some(error) => Err(CommandError::Composed(error.trim_ascii_end().into())),
             None => Ok(()),
         }
@@ -149,6 +146,7 @@ impl<'a> Replay<'a> {
             user: None,
             caller: self.caller,
             is_out_of_memory: false,
+            conditions: Default::default(),
             tally: &mut Default::default(),
             meter: Meter::uncounted(self.server),
             lines: None,
@@ -200,9 +198,16 @@ impl<'a> Replay<'a> {
     }
 }
 
+/// Whether a command is recorded although it has failed with this error.
+pub(crate) fn is_recorded_failure(command: &str, error: &[u8]) -> bool {
+    // RedisBloom records an item that it refuses. PFADD adds the elements before a corrupt register.
+    error == b"ERR non scaling filter is full\r\n"
+        || command == "pfadd" && error.starts_with(b"INVALIDOBJ")
+}
+
 /// Tessera records a command's original name, and Redis the one from `rename-command`.
 #[inline]
-pub(super) fn resolve(words: Args) -> CommandResult<&'static Entry> {
+pub(crate) fn resolve(words: Args) -> CommandResult<&'static Entry> {
     registry().resolve(words).or_else(|_| names::resolve(words))
 }
 

@@ -59,6 +59,10 @@ impl Dispatcher<'_> {
 
     #[cold]
     pub(super) fn is_held(&self, entry: &Entry, args: Args) -> bool {
+        // A pause may be waiting for its acknowledgement.
+        if self.session.is_replica {
+            return false;
+        }
         let may_write = |(entry, args): (&Entry, Args)| match entry.command.handler {
             Action::Script(form) if entry.may_write() => !(self.server.scripts)
                 .declares_no_writes(form.naming, args.get(0).unwrap_or_default()),

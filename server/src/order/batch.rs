@@ -7,6 +7,7 @@ use tessera_protocol::{Reply, Span};
 use tessera_shard::{MAX_SHARDS, ShardSet};
 
 use super::Slot;
+use super::applier::Stretch;
 use super::budget::Pressure;
 use super::part::{Input, Op, Part, recycle};
 use super::record::Journaling;
@@ -157,6 +158,8 @@ pub(super) struct Batch {
     /// Its turn with the herald, while notifications are on.
     pub(super) ticket: Option<u64>,
     pub(super) journaling: Journaling,
+    /// Present if its commands are the primary's.
+    pub(super) stretch: Option<Stretch>,
     pub(super) sent: PartSet,
     pub(super) returned: PartSet,
 }
@@ -177,6 +180,7 @@ impl Batch {
             pressure: None,
             ticket: None,
             journaling: Journaling::Done,
+            stretch: None,
             sent: PartSet::default(),
             returned: PartSet::default(),
         })
@@ -234,7 +238,7 @@ impl Batch {
         recycle(&mut self.input.scripts);
         recycle(&mut self.input.wholes);
         self.input.users.clear();
-        self.input.claim = Default::default();
+        (self.input.claim, self.input.guard) = Default::default();
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);
         recycle(&mut self.queued);

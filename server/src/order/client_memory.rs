@@ -24,8 +24,9 @@ impl Core<'_> {
     #[inline]
     pub(super) fn count_client_memory(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
-        let is_counted =
-            self.config.access.maxmemory_clients.is_set() && connection.life < Life::Dead;
+        let is_counted = self.config.access.maxmemory_clients.is_set()
+            && connection.life < Life::Dead
+            && !connection.activity.is_replica;
         let bytes = if is_counted {
             connection.activity.memory()
         } else {
@@ -57,6 +58,9 @@ impl Core<'_> {
         let (mut total, mut candidates) = (0, Vec::new());
         for client in self.server.clients.all() {
             let activity = client.activity.lock();
+            if activity.is_replica || activity.is_primary {
+                continue;
+            }
             total += activity.memory();
             if !activity.no_evict {
                 candidates.push((activity.memory(), client.id));

@@ -88,6 +88,8 @@ pub(super) struct Connection {
     pub(super) is_awaiting: bool,
     /// Its next command waits at the gate.
     pub(super) is_held: bool,
+    /// It is a replica, and all further output is the stream's.
+    pub(super) is_fed: bool,
     pub(super) life: Life,
     /// It is in the core's list of connections to dispatch, or to look at before the turn ends.
     pub(super) is_ready: bool,
@@ -118,6 +120,7 @@ impl Connection {
             wait: None,
             is_awaiting: false,
             is_held: false,
+            is_fed: false,
             life: Life::Open,
             is_ready: false,
             is_touched: false,
@@ -161,6 +164,7 @@ impl Connection {
             && !self.is_held
             && !self.activity.is_subscribed()
             && !self.activity.is_monitor
+            && !self.activity.is_replica
     }
 
     #[inline]

@@ -69,6 +69,8 @@ pub(crate) struct Core<'s> {
     pub(super) has_journaled: bool,
     pub(super) scripts: Known,
     pub(super) batch: Box<Batch>,
+    /// The primary's batches that have yet to be published.
+    pub(super) stream: VecDeque<Box<Batch>>,
     pub(super) in_flight: Slab<Box<Batch>>,
     /// Batches in flight with slices that need no part.
     pub(super) unattended: Vec<usize>,
@@ -101,6 +103,7 @@ impl<'s> Core<'s> {
             scripts: Known::default(),
             touched: Vec::new(),
             batch: Batch::new(server.shards()),
+            stream: VecDeque::new(),
             in_flight: Slab::new(),
             unattended: Vec::new(),
             spare_batches: Vec::new(),
@@ -201,6 +204,7 @@ impl<'s> Core<'s> {
             || connection.life != Life::Open
             || connection.sending > 0
             || connection.activity.output_bytes > 0
+            || connection.is_fed
         {
             self.touch(slot);
         }
@@ -236,6 +240,9 @@ impl<'s> Core<'s> {
             }
         }
         self.publish();
+        if !self.stream.is_empty() {
+            self.publish_stream(sockets);
+        }
         self.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
         self.read_news();
@@ -260,8 +267,10 @@ impl<'s> Core<'s> {
     /// If the core has nothing to do until a socket or its bell says so, it counts as asleep from
     /// now on, and this gives the time by which it must have another turn.
     pub(crate) fn try_sleep(&mut self) -> Option<Millis> {
-        let is_idle =
-            self.ready.is_empty() && self.batch.slices.is_empty() && !self.upkeep.is_due();
+        let is_idle = self.ready.is_empty()
+            && self.batch.slices.is_empty()
+            && self.stream.is_empty()
+            && !self.upkeep.is_due();
         let first_timer = self
             .timers
             .first()
@@ -319,7 +328,11 @@ impl<'s> Core<'s> {
             return input.len();
         }
         let conditions = self.server.gate.conditions();
-        let measure = || self.server.budget.pressure(self.config.keyspace.maxmemory);
+        let measure = || {
+            self.server
+                .budget
+                .pressure(self.config.memory_limit(conditions))
+        };
         let is_out_of_memory = self
             .batch
             .pressure

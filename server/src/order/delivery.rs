@@ -2,6 +2,7 @@
 //! its clients.
 
 use tessera_protocol::{Reply, parse_integer};
+use tessera_shard::{Flags, Readers};
 
 use super::batch::{Batch, Piece};
 use super::connection::Life;
@@ -33,6 +34,12 @@ impl Core<'_> {
                 News::Errand(errand) => self.run_errand(errand),
                 News::GateOpened => self.release_held_connections(),
                 News::Fence(fence) => self.pass(fence),
+                News::Apply(delivery) => self.stream.push_back(delivery.0),
+                News::Replicate(client) => {
+                    if let Some(&slot) = self.slots.get(&client) {
+                        self.touch(slot);
+                    }
+                }
                 News::Kill(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.end(slot, Life::Dead);
@@ -68,7 +75,7 @@ impl Core<'_> {
                 self.drop_for_output(slot);
             }
         }
-        for session in part.sessions.drain(..) {
+        for session in part.sessions.drain(..).filter(|_| !part.terms.is_stream) {
             self.session_returned(session);
         }
         self.upkeep.part_returned(&part);
@@ -87,6 +94,9 @@ impl Core<'_> {
         }
         let session = connection.session.insert(session);
         connection.is_awaiting = std::mem::take(&mut session.is_awaiting);
+        connection.activity.is_paused = connection.is_awaiting
+            && (session.last_command)
+                .is_some_and(|last| last.command.flags.contains(Flags::BLOCKING));
         session.end_opting();
         self.batch.add_errands(session);
         self.batch.end_slice(None);
@@ -99,10 +109,16 @@ impl Core<'_> {
         let mut is_complete = batch.returned == batch.sent;
         let mut available = batch.returned;
         if batch.journaling != Journaling::Done {
-            if is_complete && let Journaling::Ticket(ticket) = batch.journaling {
-                self.submit_to_journal(key, ticket);
+            let mut is_held = true;
+            if let Journaling::Ticket(ticket, readers) = batch.journaling {
+                is_held = readers.contains(Readers::FILE);
+                if is_complete {
+                    self.submit_to_journal(key, ticket, readers);
+                }
             }
-            (is_complete, available) = Default::default();
+            if is_held {
+                (is_complete, available) = Default::default();
+            }
         }
         let batch = &mut self.in_flight[key];
         if is_complete {

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
 use tessera_shard::{
-    Args, Caller, CommandError, Context, Db, Expiring, Outcome, Shard, ShardSet, Topic,
+    Args, Caller, CommandError, Context, Db, Expiring, Outcome, Readers, Shard, ShardSet, Topic,
 };
 
 use super::News;
 use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
+use super::applier::Guard;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Prefetcher;
 use super::record::UPKEEP;
@@ -19,6 +20,7 @@ use super::station::{Job, Work};
 use crate::acl::User;
 use crate::commands::{Action, Call};
 use crate::diagnosis::clock::{self, Ticks};
+use crate::gate::Conditions;
 use crate::script::{self, Form, Surroundings};
 use crate::server::Server;
 use crate::session::Session;
@@ -138,15 +140,18 @@ impl Executor {
     ) {
         let (terms, context) = (part.terms, &mut self.context);
         (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
-        (context.effects.is_on, context.effects.unit) = (terms.journals, UPKEEP);
-        context.expiring = if terms.is_paused {
+        (context.effects.is_on, context.effects.unit) = (!terms.readers.is_empty(), UPKEEP);
+        let is_replica = terms.conditions.contains(Conditions::REPLICA);
+        context.expiring = if terms.is_stream {
+            Expiring::Never
+        } else if terms.is_paused || is_replica {
             Expiring::Hide
         } else {
             Expiring::Delete
         };
         let diagnosis = &server.diagnosis;
         let is_upkeep = part.evict > 0 || part.sweep;
-        if part.evict > 0 {
+        if part.evict > 0 && (!is_replica || terms.evicts_on_replica) {
             diagnosis.timed("eviction-cycle", || shards[0].evict(context, part.evict));
         }
         if part.sweep {
@@ -187,13 +192,17 @@ impl Executor {
             server.stations[shard.number()].note_changes(shard);
             server.feed.collect(server, shard);
         }
-        if terms.journals {
+        if !context.effects.records.is_empty() {
+            server.journal.await_part();
             std::mem::swap(&mut part.effects, &mut context.effects);
         }
         pass_on(
             server,
             context,
-            terms.journals.then_some(&mut part.held_news),
+            terms
+                .readers
+                .contains(Readers::FILE)
+                .then_some(&mut part.held_news),
         );
         if terms.headroom.is_some() || is_upkeep {
             for shard in shards {
@@ -269,7 +278,10 @@ impl Run<'_> {
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];
-            let ending = self.limited_op(op, following, is_new_client);
+            let ending = match &self.input.guard {
+                None => self.limited_op(op, following, is_new_client),
+                Some(guard) => self.guarded_op(op, following, guard),
+            };
             self.accounts.end_op(op, ending, following, self.part);
             self.part.ends.push(self.part.reply.bytes.len());
             self.place_notifications(Some((op.unit, op.first_span)));
@@ -300,6 +312,21 @@ impl Run<'_> {
         }
     }
 
+    /// Runs one of the primary's commands, unless an earlier one is known to have failed.
+    #[inline(never)]
+    fn guarded_op(&mut self, op: &Op, following: &[Op], guard: &Guard) -> Ending {
+        if guard.forbids(op) {
+            return Ending::Skipped;
+        }
+        let start = self.part.reply.bytes.len();
+        let ending = self.op(op, following);
+        if let [b'-', error @ ..] = &self.part.reply.bytes[start..] {
+            guard.report(self.server, op, self.input.args(op), error);
+        }
+        self.part.reply.bytes.truncate(start);
+        ending
+    }
+
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
     #[inline]
     fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
@@ -317,7 +344,7 @@ impl Run<'_> {
         ending
     }
 
-    #[inline]
+    #[inline(always)]
     fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
         if let Some(slot) = op.claim.slot()
             && !self.db.is_open(slot)
@@ -419,6 +446,7 @@ impl Run<'_> {
             caller,
             micros: terms.micros,
             is_out_of_memory: terms.is_out_of_memory,
+            conditions: terms.conditions,
             tally: self.tally.get_or_insert_default(),
             meter: self.accounts.meter,
             lines: self.accounts.script_lines.as_mut(),

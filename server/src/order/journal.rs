@@ -1,17 +1,23 @@
 //! The effects of all batches, in the one serial order. Every prefix of it is a state that existed.
 //!
-//! While the journal is on, each batch takes a ticket as it is published, and hands in its effects
-//! when its parts are back. Its replies, and whatever else it has for clients, wait here until the
-//! writer has stored those effects and all earlier ones. So nobody learns of a write that a crash
-//! could undo, and a slow disk slows the clients down instead of filling memory.
+//! It has two readers, the append-only file and the replication stream. While either is on, each
+//! batch takes a ticket as it is published, and hands in its effects when its parts are back.
+//!
+//! The stream is extended there and then, and nothing waits for it. With an append-only file, a
+//! batch's replies, and whatever else it has for clients, wait here until the writer has stored its
+//! effects and all earlier ones. So nobody learns of a write that a crash could undo, and a slow
+//! disk slows the clients down instead of filling memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use super::record::{Record, select};
 use super::{News, Station};
+use crate::replication::{Addition, Stored};
+use crate::server::Server;
 
 /// A stretch of the journal, for the writer.
 pub(crate) enum Passage {
@@ -29,9 +35,31 @@ pub(super) struct Release {
     pub(super) has_effects: bool,
 }
 
+/// What a batch has for the replication stream.
+pub(super) enum Share {
+    Nothing,
+    Own(Record),
+    /// The same as for the append-only file.
+    Same,
+    /// The primary's bytes, and the database that they leave selected.
+    Applied(Vec<u8>, u16),
+    Divergence,
+}
+
+/// It runs under the journal's lock, on any thread, so it must not wait or make a mark.
+pub(super) type Note = Box<dyn FnOnce(&Server) + Send>;
+
 pub(super) enum Submission {
-    Batch(Record, Release),
-    Cut,
+    Batch {
+        file: Option<(Record, Release)>,
+        stream: Share,
+        /// How many of its parts had effects.
+        parts: usize,
+    },
+    Mark {
+        is_cut: bool,
+        note: Option<Note>,
+    },
 }
 
 #[derive(Default)]
@@ -40,6 +68,8 @@ struct State {
     early: BTreeMap<u64, Submission>,
     database: Option<u16>,
     unwritten: Vec<Passage>,
+    /// The stream's offset at the end of those.
+    offset: u64,
     releases: VecDeque<Release>,
     /// How many of the releases wait only for what the writer has taken.
     taken: usize,
@@ -51,11 +81,15 @@ struct State {
 pub(crate) struct Journal {
     state: Mutex<State>,
     has_work: Condvar,
+    records: AtomicU64,
+    /// The parts whose effects have happened and are not here yet.
+    awaited_parts: AtomicUsize,
 }
 
 impl Journal {
-    /// The caller then calls `wake_writer`, at once or after further submissions.
-    pub(super) fn submit(&self, ticket: u64, submission: Submission, stations: &[Station]) {
+    /// For the append-only file, the caller then calls `wake_writer`, at once or after further
+    /// submissions.
+    pub(super) fn submit(&self, ticket: u64, submission: Submission, server: &Server) {
         let state = &mut *self.state.lock();
         if ticket != state.next_ticket {
             state.early.insert(ticket, submission);
@@ -63,27 +97,93 @@ impl Journal {
         }
         let mut next = Some(submission);
         while let Some(submission) = next {
-            state.append(submission);
+            self.append(state, submission, server);
             state.next_ticket += 1;
             next = state.early.remove(&state.next_ticket);
         }
-        state.release(0, stations);
+        state.release(0, &server.stations);
+    }
+
+    fn append(&self, state: &mut State, submission: Submission, server: &Server) {
+        let (file, stream, parts) = match submission {
+            Submission::Batch {
+                file,
+                stream,
+                parts,
+            } => (file, stream, parts),
+            Submission::Mark { is_cut, note } => {
+                if is_cut {
+                    state.database = None;
+                    state.unwritten.push(Passage::Cut);
+                }
+                note.into_iter().for_each(|note| note(server));
+                // Its ticket may have been the last that a batch with effects waited for.
+                return self.wake_writer_of(state);
+            }
+        };
+        // The count rises first, so that nobody takes a new offset for a synced one.
+        if file
+            .as_ref()
+            .is_some_and(|(_, release)| release.has_effects)
+        {
+            self.records.fetch_add(1, SeqCst);
+        }
+        let addition = match &stream {
+            Share::Nothing => None,
+            Share::Own(record) => record.addition(),
+            Share::Same => file.as_ref().and_then(|(record, _)| record.addition()),
+            Share::Applied(bytes, database) => Some(Addition::Applied(bytes, *database)),
+            Share::Divergence => Some(Addition::Divergence),
+        };
+        if let Some(addition) = addition {
+            state.offset = server.replication.extend(server, addition);
+        }
+        if parts > 0 {
+            self.awaited_parts.fetch_sub(parts, SeqCst);
+        }
+        match file {
+            Some((record, release)) => state.add_to_file(record, release),
+            None => self.wake_writer_of(state),
+        }
+    }
+
+    /// How many records the append-only file has been given.
+    pub(crate) fn records(&self) -> u64 {
+        self.records.load(SeqCst)
+    }
+
+    pub(super) fn await_part(&self) {
+        self.awaited_parts.fetch_add(1, SeqCst);
+    }
+
+    /// Whether it has the effects of every part that has run.
+    pub(crate) fn is_current(&self) -> bool {
+        self.awaited_parts.load(SeqCst) == 0
     }
 
     pub(super) fn wake_writer(&self) {
-        if !self.state.lock().unwritten.is_empty() {
+        self.wake_writer_of(&self.state.lock());
+    }
+
+    fn wake_writer_of(&self, state: &State) {
+        if !state.unwritten.is_empty() {
             self.has_work.notify_one();
         }
     }
 
-    /// Takes what is to be written, waiting at most `patience` for something. `written` follows.
-    pub(crate) fn take(&self, patience: Duration) -> Vec<Passage> {
+    /// Takes what is to be written, with the place of its end, waiting at most `patience` for
+    /// something. `written` follows.
+    pub(crate) fn take(&self, patience: Duration) -> (Vec<Passage>, Stored) {
         let mut state = self.state.lock();
         if state.unwritten.is_empty() {
             self.has_work.wait_for(&mut state, patience);
         }
         state.taken = state.releases.len();
-        std::mem::take(&mut state.unwritten)
+        let (records, offset) = (self.records(), state.offset);
+        (
+            std::mem::take(&mut state.unwritten),
+            Stored { records, offset },
+        )
     }
 
     /// Reports whether all that has been taken is stored.
@@ -96,11 +196,7 @@ impl Journal {
 }
 
 impl State {
-    fn append(&mut self, submission: Submission) {
-        let Submission::Batch(record, release) = submission else {
-            self.database = None;
-            return self.unwritten.push(Passage::Cut);
-        };
+    fn add_to_file(&mut self, record: Record, release: Release) {
         self.releases.push_back(release);
         let Some([first, last]) = record.databases else {
             return;

@@ -1,29 +1,59 @@
-//! Lets a thread that is no core hold every shard, at one place in the order.
+//! Gives any thread a place in the order: to hold every shard there, or to act when the journal
+//! gets there.
 
-use tessera_shard::{Context, Db};
+use crossbeam_channel::Receiver;
+use tessera_shard::{Context, Db, Expiring};
 
 use super::executor::pass_on;
-use super::sequencer::Mark;
+use super::journal::Note;
+use super::sequencer::{Mark, Regime};
 use super::station::{Job, Work};
 use crate::process::clock_micros;
 use crate::server::Server;
+
+/// A note, and the way to what it returns.
+pub(super) fn answered<T: Send + 'static>(
+    note: impl FnOnce(&Server) -> T + Send + 'static,
+) -> (Option<Note>, Receiver<T>) {
+    let (sender, answer) = crossbeam_channel::bounded(1);
+    let note = move |server: &Server| _ = sender.send(note(server));
+    (Some(Box::new(note)), answer)
+}
 
 impl Server {
     /// Every command that needs a shard waits until `action` returns. Nothing that it does is
     /// journaled.
     pub(crate) fn with_all_shards<T>(&self, action: impl FnOnce(&mut Db) -> T) -> T {
+        self.borrow_shards(None, action)
+    }
+
+    /// The same, with what `note` returns when the journal reaches that place.
+    pub(crate) fn with_all_shards_noted<N: Send + 'static, T>(
+        &self,
+        note: impl FnOnce(&Server) -> N + Send + 'static,
+        action: impl FnOnce(&mut Db, N) -> T,
+    ) -> T {
+        let (note, answer) = answered(note);
+        self.borrow_shards(note, |db| {
+            action(db, answer.recv().expect("every note runs"))
+        })
+    }
+
+    fn borrow_shards<T>(&self, note: Option<Note>, action: impl FnOnce(&mut Db) -> T) -> T {
         let (lender, lent) = crossbeam_channel::unbounded();
         self.sequencer.mark(
             self,
             Mark {
                 job: Some(&|| Job::Lend(lender.clone())),
-                cut: None,
+                note,
+                ..Mark::default()
             },
         );
         let mut shards: Vec<_> = lent.iter().take(self.shards()).collect();
         shards.sort_unstable_by_key(|shard| shard.number());
         let mut context = Context::default();
-        context.now = clock_micros() / 1000;
+        // No replica would learn of a deletion.
+        (context.now, context.expiring) = (clock_micros() / 1000, Expiring::Hide);
         let mut db = Db::new(&mut shards, &mut context);
         let outcome = action(&mut db);
         db.serve_waiters();
@@ -37,14 +67,46 @@ impl Server {
         outcome
     }
 
-    /// Cuts the journal here, and turns it on or off.
+    /// Cuts the journal here for the append-only file, and turns that reader on or off.
     pub(crate) fn cut_journal(&self, is_on: bool) {
-        self.sequencer.mark(
+        let cut = Some(is_on);
+        (self.sequencer).mark(
             self,
             Mark {
-                job: None,
-                cut: Some(is_on),
+                cut,
+                ..Mark::default()
             },
         );
+    }
+
+    /// Runs `note` when the journal has the effects of all that is published now, and of nothing
+    /// later. It runs under the journal's lock, on any thread, so it must not wait or make a mark.
+    pub(crate) fn note<T: Send + 'static>(
+        &self,
+        note: impl FnOnce(&Server) -> T + Send + 'static,
+    ) -> Receiver<T> {
+        let (note, answer) = answered(note);
+        (self.sequencer).mark(
+            self,
+            Mark {
+                note,
+                ..Mark::default()
+            },
+        );
+        answer
+    }
+
+    /// Changes the terms of later batches, with a note in the same place.
+    pub(crate) fn shift(
+        &self,
+        change: impl Fn(&mut Regime),
+        note: impl FnOnce(&Server) + Send + 'static,
+    ) {
+        let mark = Mark {
+            change: Some(&change),
+            note: Some(Box::new(note)),
+            ..Mark::default()
+        };
+        self.sequencer.mark(self, mark);
     }
 }

@@ -8,6 +8,7 @@
 
 mod accounts;
 mod admission;
+mod applier;
 mod batch;
 mod budget;
 mod client_memory;
@@ -27,6 +28,7 @@ mod publication;
 mod pushes;
 mod record;
 mod rendezvous;
+mod replication;
 mod router;
 mod sequencer;
 mod settlement;
@@ -39,6 +41,7 @@ mod upkeep;
 mod waits;
 mod withdrawal;
 
+pub(crate) use applier::Applier;
 pub(crate) use budget::Budget;
 pub(crate) use client_memory::ClientMemory;
 pub(crate) use herald::Herald;

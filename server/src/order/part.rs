@@ -4,14 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Span};
-use tessera_shard::{Args, ClientId, Effects, Millis, Notification};
+use tessera_shard::{Args, ClientId, Effects, Millis, Notification, Readers};
 
 use super::News;
 use super::accounts::{Place, Whole};
+use super::applier::Guard;
 use super::withdrawal::Claim;
 use crate::acl::User;
 use crate::cluster::redirect::Claim as SlotClaim;
 use crate::commands::Entry;
+use crate::gate::Conditions;
 use crate::script::Script;
 use crate::session::Session;
 
@@ -37,6 +39,8 @@ pub(super) struct Input {
     /// The restricted users that call scripts.
     pub(super) users: Vec<Arc<User>>,
     pub(super) claim: Claim,
+    /// Present if the commands are the primary's.
+    pub(super) guard: Option<Guard>,
     /// What the router has scattered.
     pub(super) wholes: Vec<Whole>,
 }
@@ -176,7 +180,13 @@ pub(super) struct Terms {
     /// Keyspace notifications are on, or there are monitors.
     pub(super) announces: bool,
     pub(super) is_monitored: bool,
-    pub(super) journals: bool,
+    /// Who gets its effects.
+    pub(super) readers: Readers,
+    /// Its commands are the primary's.
+    pub(super) is_stream: bool,
+    /// Those of the gate at its publication. None applies to the stream.
+    pub(super) conditions: Conditions,
+    pub(super) evicts_on_replica: bool,
     pub(super) micros: i64,
     /// What has expired is hidden, not deleted.
     pub(super) is_paused: bool,
@@ -209,7 +219,7 @@ pub(crate) struct Part {
     /// The clients whose replies passed the output limit.
     pub(super) overflowed: Vec<ClientId>,
     pub(super) effects: Effects,
-    /// What it has for clients while the journal is on, each with its core.
+    /// What it has for clients while there is an append-only file, each with its core.
     pub(super) held_news: Vec<(usize, News)>,
     /// Each with the unit and the first span of its op, which order it among those of other parts.
     pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,

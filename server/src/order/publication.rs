@@ -33,8 +33,11 @@ impl Core<'_> {
             .pop()
             .unwrap_or_else(|| Batch::new(server.shards()));
         let mut batch = std::mem::replace(&mut self.batch, next);
-        let pressure =
-            pressure.unwrap_or_else(|| server.budget.pressure(self.config.keyspace.maxmemory));
+        let pressure = pressure.unwrap_or_else(|| {
+            server
+                .budget
+                .pressure(self.config.memory_limit(server.gate.conditions()))
+        });
         let is_paused = server.is_paused();
         let eviction = (!is_paused)
             .then(|| server.budget.order_eviction(pressure, &mut self.rng))
@@ -42,31 +45,13 @@ impl Core<'_> {
         self.upkeep.join(&mut batch, number, eviction);
         batch.swap_input();
         let routed_at = server.sequencer.route(&mut batch, number);
-        let mut heavy = ShardSet::EMPTY;
-        for shard in
-            (0..server.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
-        {
-            heavy |= ShardSet::only(shard);
-        }
-        let is_monitored = server.diagnosis.monitors.exist();
         let terms = Terms {
-            origin: number,
-            batch: self.in_flight.vacant_key(),
-            is_monitored,
-            announces: is_monitored || !self.config.keyspace.notify_keyspace_events.is_empty(),
-            journals: false,
-            micros: self.micros,
             is_paused,
             headroom: pressure.headroom,
             is_out_of_memory: pressure.is_out_of_memory,
-            output_limit: match self.config.client_output_buffer_limit.normal.hard {
-                0 => MAX_REPLIES_AT_ONCE,
-                hard => hard,
-            },
+            ..self.terms()
         };
-        self.due |= server
-            .sequencer
-            .publish(&mut batch, routed_at, terms, &server.stations);
+        self.send_off(&mut batch, routed_at, terms);
         if is_empty
             || batch
                 .slices
@@ -77,6 +62,36 @@ impl Core<'_> {
         }
         self.in_flight.insert(batch);
         recycle(&mut self.spans);
+    }
+
+    /// For the next batch to go into `in_flight`.
+    #[inline]
+    pub(super) fn terms(&self) -> Terms {
+        let is_monitored = self.server.diagnosis.monitors.exist();
+        Terms {
+            origin: self.number,
+            batch: self.in_flight.vacant_key(),
+            is_monitored,
+            announces: is_monitored || !self.config.keyspace.notify_keyspace_events.is_empty(),
+            micros: self.micros,
+            evicts_on_replica: !self.config.replication.ignore_maxmemory,
+            output_limit: match self.config.client_output_buffer_limit.normal.hard {
+                0 => MAX_REPLIES_AT_ONCE,
+                hard => hard,
+            },
+            ..Terms::default()
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_off(&mut self, batch: &mut Batch, routed_at: u64, terms: Terms) {
+        let (server, mut heavy) = (self.server, ShardSet::EMPTY);
+        for shard in
+            (0..server.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
+        {
+            heavy |= ShardSet::only(shard);
+        }
+        self.due |= server.sequencer.publish(batch, routed_at, terms, server);
         heavy.iter().for_each(|shard| server.stations[shard].wake());
     }
 
@@ -119,7 +134,12 @@ impl Core<'_> {
     }
 
     pub(super) fn retire(&mut self, mut batch: Box<Batch>) {
-        if self.spare_batches.len() < MAX_SPARE_BATCHES {
+        if let Some(stretch) = batch.stretch.take() {
+            stretch
+                .home
+                .send(batch)
+                .expect("the link waits for its batches");
+        } else if self.spare_batches.len() < MAX_SPARE_BATCHES {
             batch.clear();
             self.spare_batches.push(batch);
         }

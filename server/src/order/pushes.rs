@@ -37,6 +37,8 @@ pub(crate) enum Notice {
     ChannelMoved(Box<[u8]>),
     /// The reply that a `Promise` stood for.
     Answer(Vec<u8>),
+    /// The connection closes after the replies so far.
+    Close,
 }
 
 impl Core<'_> {
@@ -127,11 +129,12 @@ impl Core<'_> {
                 return self.enforce_output_limit(slot);
             }
             (Notice::Answer(bytes), _) => {
-                connection.is_awaiting = false;
+                (connection.is_awaiting, connection.activity.is_paused) = (false, false);
                 self.output(slot).extend_from_slice(&bytes);
                 self.review_login(slot, Life::Closing);
                 return self.resume(slot);
             }
+            (Notice::Close, _) => return self.end(slot, Life::Closing),
             (Notice::ChannelMoved(channel), _) => return self.end_subscription(slot, &channel),
             (Notice::Redirected(_, keys), _) => return self.write_invalidation(slot, keys, true),
             (_, None) => return,

@@ -1,14 +1,17 @@
 //! A core's side of the journal: it puts a batch's effects in order, and delivers once they are stored.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tessera_protocol::{IntegerText, encode_request};
+use tessera_shard::Readers;
 
 use super::Core;
 use super::batch::{Batch, RENDEZVOUS, Step};
 use super::connection::Life;
-use super::journal::{Release, Submission};
+use super::journal::{Release, Share, Submission};
 use crate::diagnosis::Meter;
+use crate::replication::Addition;
 
 /// The unit of what expiry and eviction do before a part's commands. An op's is its own plus 1.
 pub(super) const UPKEEP: u32 = 0;
@@ -18,7 +21,8 @@ pub(super) const UPKEEP: u32 = 0;
 pub(super) enum Journaling {
     #[default]
     Done,
-    Ticket(u64),
+    Ticket(u64, Readers),
+    /// It waits for the append-only file.
     Submitted,
 }
 
@@ -44,20 +48,31 @@ struct Placed<'a> {
 }
 
 impl Record {
-    fn of(batch: &mut Batch) -> Self {
-        let (mut placed, mut len, mut parts) = (Vec::new(), 0, 0);
+    pub(super) fn addition(&self) -> Option<Addition<'_>> {
+        Some(Addition::Own(&self.bytes, self.databases?))
+    }
+
+    /// What one reader gets.
+    fn of(batch: &mut Batch, reader: Readers) -> Self {
+        let count = batch.parts.at_home().map(|part| part.effects.records.len());
+        let (mut placed, mut len, mut parts) = (Vec::with_capacity(count.sum()), 0, 0);
         for part in batch
             .parts
             .at_home()
             .filter(|part| !part.effects.records.is_empty())
         {
             let (effects, is_late, mut start) = (&part.effects, part.number == RENDEZVOUS, 0);
-            placed.extend(effects.records.iter().map(|effect| Placed {
-                is_late,
-                unit: effect.unit,
-                database: effect.database,
-                command: &effects.bytes[std::mem::replace(&mut start, effect.end)..effect.end],
-            }));
+            for effect in &effects.records {
+                let command = &effects.bytes[std::mem::replace(&mut start, effect.end)..effect.end];
+                if !effect.excluded.contains(reader) {
+                    placed.push(Placed {
+                        is_late,
+                        unit: effect.unit,
+                        database: effect.database,
+                        command,
+                    });
+                }
+            }
             (len, parts) = (len + effects.bytes.len(), parts + 1);
         }
         let place = |effect: &Placed| (effect.is_late, effect.unit);
@@ -92,22 +107,30 @@ impl Record {
 
 impl Core<'_> {
     /// Hands in a batch whose parts are all back.
-    pub(super) fn submit_to_journal(&mut self, key: usize, ticket: u64) {
+    pub(super) fn submit_to_journal(&mut self, key: usize, ticket: u64, readers: Readers) {
         let batch = &mut self.in_flight[key];
-        let record = Record::of(batch);
-        let news = batch
-            .parts
-            .at_home()
-            .flat_map(|part| part.held_news.drain(..));
-        let release = Release {
-            news: news.collect(),
-            origin: self.number,
-            batch: key,
-            has_effects: record.databases.is_some(),
+        batch.journaling = Journaling::Done;
+        let file = readers.contains(Readers::FILE).then(|| {
+            let record = Record::of(batch, Readers::FILE);
+            let news = (batch.parts.at_home()).flat_map(|part| part.held_news.drain(..));
+            let release = Release {
+                news: news.collect(),
+                origin: self.number,
+                batch: key,
+                has_effects: record.databases.is_some(),
+            };
+            (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
+            (record, release)
+        });
+        let parts = batch.parts.at_home();
+        let submission = Submission::Batch {
+            file,
+            parts: parts
+                .filter(|part| !part.effects.records.is_empty())
+                .count(),
+            stream: batch.share(readers),
         };
-        (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
-        let submission = Submission::Batch(record, release);
-        (self.server.journal).submit(ticket, submission, &self.server.stations);
+        self.server.journal.submit(ticket, submission, self.server);
     }
 
     /// A batch's writes have happened but could not be stored, so they must not be acknowledged.
@@ -135,6 +158,26 @@ impl Core<'_> {
 }
 
 impl Batch {
+    fn share(&mut self, readers: Readers) -> Share {
+        if let Some(stretch) = &self.stretch {
+            let input = Arc::get_mut(&mut self.shared).expect("no part is away");
+            return match &input.guard {
+                Some(guard) if guard.has_failed(self.steps.len()) => Share::Divergence,
+                _ => Share::Applied(std::mem::take(&mut input.bytes), stretch.database),
+            };
+        }
+        let is_for_all = |part: &mut super::part::Part| {
+            (part.effects.records.iter()).all(|effect| effect.excluded.is_empty())
+        };
+        if !readers.contains(Readers::REPLICAS) {
+            Share::Nothing
+        } else if readers.is_all() && self.parts.at_home().all(is_for_all) {
+            Share::Same
+        } else {
+            Share::Own(Record::of(self, Readers::REPLICAS))
+        }
+    }
+
     fn any_op(&self, steps: Range<usize>, test: impl Fn(&super::part::Op) -> bool) -> bool {
         self.steps[steps].iter().any(|step| match step {
             Step::Reply(_) => false,

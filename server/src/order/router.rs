@@ -15,7 +15,7 @@ use tessera_shard::{Args, Flags, KeyFlags, Merge, Reach, ShardSet, shard_of_slot
 use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::links::Links;
-use super::part::{Input, Op};
+use super::part::{Input, Op, Scope};
 use crate::commands::Action;
 
 /// The shards that an op needs. One without keys runs on its connection's own.
@@ -142,6 +142,9 @@ impl Router<'_> {
             is_divisible,
         };
         match command.reach {
+            // A WAIT that can block finds its place in the journal without the shards.
+            Reach::All if op.scope == Scope::Session && command.flags.contains(Flags::BLOCKING) => {
+            }
             Reach::All
                 if !self
                     .input

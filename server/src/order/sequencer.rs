@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tessera_shard::{MAX_SHARDS, ShardSet};
+use tessera_shard::{MAX_SHARDS, Readers, ShardSet};
 
 use super::Station;
 use super::batch::{Batch, RENDEZVOUS};
-use super::journal::Submission;
+use super::journal::{Note, Submission};
 use super::links::{LeaseCounts, Links};
 use super::part::Terms;
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::station::{Job, Work};
+use crate::gate::Conditions;
 use crate::server::Server;
 
 /// If the clock goes back by less than this many microseconds, time stands still until it catches up.
@@ -24,16 +25,40 @@ struct State {
     /// The latest time that any batch has had, in microseconds. Only `follow_clock` lowers it.
     micros: i64,
     lease_counts: LeaseCounts,
-    is_journaling: bool,
+    regime: Regime,
     journal_ticket: u64,
 }
 
+/// Where batches' effects go, and where the replication stream comes from.
+#[derive(Default)]
+pub(crate) struct Regime {
+    is_appending: bool,
+    pub(crate) is_streaming: bool,
+    /// On a replica, the number of the link whose batches make the stream.
+    pub(crate) link: Option<u64>,
+}
+
+impl Regime {
+    #[inline]
+    fn readers(&self) -> Readers {
+        let mut readers = Readers::empty();
+        readers.set(Readers::FILE, self.is_appending);
+        readers.set(Readers::REPLICAS, self.is_streaming && self.link.is_none());
+        readers
+    }
+}
+
+type Change<'a> = &'a dyn Fn(&mut Regime);
+
 /// Something that has a place between two batches.
+#[derive(Default)]
 pub(super) struct Mark<'a> {
     /// For every shard.
     pub(super) job: Option<&'a dyn Fn() -> Job>,
-    /// Cuts the journal, and tells whether it is on afterwards.
+    /// Cuts the journal for the append-only file, and tells whether that is on afterwards.
     pub(super) cut: Option<bool>,
+    pub(super) change: Option<Change<'a>>,
+    pub(super) note: Option<Note>,
 }
 
 impl State {
@@ -56,7 +81,7 @@ impl Sequencer {
             ticket: 0,
             micros: 0,
             lease_counts,
-            is_journaling: false,
+            regime: Regime::default(),
             journal_ticket: 0,
         });
         Self {
@@ -85,7 +110,13 @@ impl Sequencer {
         }
     }
 
-    pub(super) fn mark(&self, server: &Server, Mark { job, cut }: Mark) {
+    pub(super) fn mark(&self, server: &Server, mark: Mark) {
+        let Mark {
+            job,
+            cut,
+            change,
+            note,
+        } = mark;
         let mut state = self.state.lock();
         if let Some(job) = job {
             server
@@ -93,16 +124,16 @@ impl Sequencer {
                 .iter()
                 .for_each(|station| station.assign(Work::Job(job())));
         }
-        let ticket = cut.map(|is_on| {
-            state.is_journaling = is_on;
-            state.take_journal_ticket()
-        });
+        state.regime.is_appending = cut.unwrap_or(state.regime.is_appending);
+        change.inspect(|change| change(&mut state.regime));
+        let is_cut = cut.is_some();
+        let ticket = (is_cut || note.is_some()).then(|| state.take_journal_ticket());
         drop(state);
-        server.stations.iter().for_each(Station::wake);
+        if job.is_some() {
+            server.stations.iter().for_each(Station::wake);
+        }
         if let Some(ticket) = ticket {
-            server
-                .journal
-                .submit(ticket, Submission::Cut, &server.stations);
+            (server.journal).submit(ticket, Submission::Mark { is_cut, note }, server);
             server.journal.wake_writer();
         }
     }
@@ -121,24 +152,31 @@ impl Sequencer {
         batch: &mut Batch,
         routed_at: u64,
         mut terms: Terms,
-        stations: &[Station],
+        server: &Server,
     ) -> ShardSet {
-        if !batch.parts.at_home().any(|part| part.is_needed()) {
+        if !terms.is_stream && !batch.parts.at_home().any(|part| part.is_needed()) {
             return ShardSet::EMPTY;
         }
         #[cfg(test)]
         super::simulator::meanwhile();
         let mut state = self.state.lock();
-        if self.links.version() != routed_at {
+        match &batch.stretch {
+            Some(stretch) if state.regime.link != Some(stretch.link) => return ShardSet::EMPTY,
+            Some(_) => {}
+            // A change of role sets these before its mark, so no write can follow that.
+            None => terms.conditions = server.gate.conditions(),
+        }
+        let is_changed = terms.conditions.contains(Conditions::READ_ONLY) && batch.refuse_writes();
+        if is_changed || self.links.version() != routed_at {
             self.route(batch, terms.origin);
         }
         if terms.announces {
             batch.ticket = Some(state.ticket);
             state.ticket += 1;
         }
-        if state.is_journaling {
-            (batch.journaling, terms.journals) =
-                (Journaling::Ticket(state.take_journal_ticket()), true);
+        terms.readers = state.regime.readers();
+        if !terms.readers.is_empty() || terms.is_stream {
+            batch.journaling = Journaling::Ticket(state.take_journal_ticket(), terms.readers);
         }
         state.micros = state.micros.max(terms.micros);
         terms.micros = state.micros;
@@ -158,7 +196,7 @@ impl Sequencer {
             rendezvous
         });
         let mut busy = ShardSet::EMPTY;
-        for (shard, station) in stations.iter().enumerate() {
+        for (shard, station) in server.stations.iter().enumerate() {
             let rendezvous = rendezvous
                 .as_ref()
                 .filter(|_| meeting.contains(ShardSet::only(shard)));

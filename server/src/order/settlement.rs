@@ -12,6 +12,9 @@ impl Core<'_> {
     pub(super) fn settle(&mut self, slot: Slot, sockets: &mut impl Sockets) {
         self.enforce_limits(slot);
         self.count_client_memory(slot);
+        if self.connections[slot].activity.is_replica {
+            self.feed_replica(slot, sockets);
+        }
         let connection = &mut self.connections[slot];
         connection.is_touched = false;
         if connection.life >= Life::Dead || connection.output_failed {
@@ -57,6 +60,10 @@ impl Core<'_> {
     pub(super) fn enforce_output_limit(&mut self, slot: Slot) {
         let (now, connection) = (self.now(), &mut self.connections[slot]);
         let limits = &self.config.client_output_buffer_limit;
+        // What a replica has yet to get is in the backlog, and is limited there.
+        if connection.is_fed {
+            return;
+        }
         if connection.exceeds(
             if connection.activity.is_subscribed() {
                 limits.pubsub
@@ -115,6 +122,9 @@ impl Core<'_> {
         {
             let mut session = self.connections.remove(slot).session.expect("it is idle");
             self.slots.remove(&session.client.id);
+            if session.is_replica {
+                (self.server.replication).disconnected(self.server, session.client.id);
+            }
             session.release();
             self.batch.add_errands(&mut session);
             self.batch.end_slice(None);

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use crossbeam_channel::{Receiver, Sender};
 use tessera_shard::{Chunk, Context, Millis, Outline, Shard};
 
-use super::sequencer::Mark;
+use super::loan::answered;
+use super::sequencer::{Mark, Regime};
 use super::station::{Job, Work};
 use crate::gate::Conditions;
 use crate::server::Server;
@@ -121,6 +122,34 @@ impl<'s> Snapshot<'s> {
     /// The instant lies between the batches published before this call and those after. With `cut`,
     /// the journal is cut there, and is on or off from then on.
     pub(crate) fn begin(server: &'s Server, now: Millis, cut: Option<bool>) -> Self {
+        Self::begin_at(
+            server,
+            now,
+            Mark {
+                cut,
+                ..Mark::default()
+            },
+        )
+    }
+
+    /// The same, with a note as for `Server::note`. With `streams`, the journal feeds the
+    /// replication stream from there on.
+    pub(crate) fn begin_noted<T: Send + 'static>(
+        server: &'s Server,
+        now: Millis,
+        streams: bool,
+        note: impl FnOnce(&Server) -> T + Send + 'static,
+    ) -> (Self, Receiver<T>) {
+        let (note, answer) = answered(note);
+        let mark = Mark {
+            change: Some(&|regime: &mut Regime| regime.is_streaming |= streams),
+            note,
+            ..Mark::default()
+        };
+        (Self::begin_at(server, now, mark), answer)
+    }
+
+    fn begin_at(server: &'s Server, now: Millis, mark: Mark) -> Self {
         assert!(
             !server.feed.is_open.swap(true, SeqCst),
             "there is one snapshot at a time"
@@ -129,7 +158,7 @@ impl<'s> Snapshot<'s> {
             server,
             Mark {
                 job: Some(&|| Job::Snapshot(Step::Begin(now))),
-                cut,
+                ..mark
             },
         );
         Self {

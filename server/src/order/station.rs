@@ -16,6 +16,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tessera_shard::{ClientId, Notification, Push, Shard, ShardSet, Wakeup};
 
+use super::applier::Delivery;
 use super::executor::Executor;
 use super::fence::Fence;
 use super::part::Part;
@@ -66,6 +67,10 @@ pub(crate) enum News {
     /// A condition of the gate has ended.
     GateOpened,
     Fence(Fence),
+    /// A stretch of the primary's stream, to be published.
+    Apply(Delivery),
+    /// There is more to send to this replica.
+    Replicate(ClientId),
 }
 
 pub(crate) struct Station {

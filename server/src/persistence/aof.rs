@@ -19,6 +19,7 @@ use crate::config::persistence::{Fsync, Settings};
 use crate::gate::Conditions;
 use crate::order::Passage;
 use crate::process::clock_micros;
+use crate::replication::Stored;
 use crate::server::Server;
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -51,6 +52,9 @@ pub(super) struct Writer {
     /// The manifest lists the file, after all else that is needed.
     pub(super) is_listed: bool,
     needs_sync: bool,
+    /// How much of the journal has been written, and synced.
+    written: Stored,
+    synced: Stored,
     stamped_second: i64,
     unwritten: Vec<Vec<u8>>,
     /// Why those could not be written.
@@ -99,6 +103,8 @@ impl Writer {
             len,
             earlier_len: self.earlier_len + self.len,
             is_listed,
+            written: self.written,
+            synced: self.synced,
             inherited_fault: self.failure().cloned(),
             ..Self::default()
         };
@@ -135,8 +141,23 @@ impl Writer {
     }
 
     pub(super) fn sync(&mut self) {
-        if let Some(Err(error)) = self.take_unsynced().map(|file| file.sync_data()) {
-            self.give_up(&error);
+        if let Some(file) = self.take_unsynced() {
+            self.note_sync(self.written, file.sync_data());
+        }
+    }
+
+    fn note_sync(&mut self, place: Stored, outcome: io::Result<()>) {
+        match outcome {
+            Ok(()) if place.records > self.synced.records => self.synced = place,
+            Ok(()) => {}
+            Err(error) => self.give_up(&error),
+        }
+    }
+
+    /// All of the journal up to this place has been flushed.
+    fn reach(&mut self, place: Stored) {
+        if self.error.is_none() && place.records > self.written.records {
+            (self.written, self.needs_sync) = (place, true);
         }
     }
 
@@ -157,6 +178,7 @@ impl Writer {
         status.aof_size = self.earlier_len + self.len;
         status.aof_unwritten = self.unwritten.iter().map(Vec::len).sum();
         drop(status);
+        (server.replication).stored(server, self.synced, self.is_whole());
         let was_failing = server.gate.conditions().contains(Conditions::AOF_FAILED);
         match self.failure() {
             Some(cause) if !was_failing => {
@@ -199,10 +221,12 @@ impl Aof {
 
     /// Syncs without holding up the writer.
     pub(super) fn sync(&self, server: &Server) {
-        let file = self.writer.lock().take_unsynced();
-        if let Some(Err(error)) = file.map(|file| file.sync_data()) {
+        let mut writer = self.writer.lock();
+        let (file, place) = (writer.take_unsynced(), writer.written);
+        drop(writer);
+        if let Some(outcome) = file.map(|file| file.sync_data()) {
             let mut writer = self.writer.lock();
-            writer.give_up(&error);
+            writer.note_sync(place, outcome);
             writer.report(server);
         }
     }
@@ -229,7 +253,7 @@ fn may_sync(server: &Server, settings: &Settings) -> bool {
 pub(super) fn write(server: &Server) -> ! {
     let (aof, mut is_stored) = (&server.persistence.aof, true);
     loop {
-        let passages = server.journal.take(if is_stored { IDLE } else { RETRY });
+        let (passages, place) = server.journal.take(if is_stored { IDLE } else { RETRY });
         let (settings, mut writer) = (&server.config().persistence, aof.writer.lock());
         for passage in passages {
             match passage {
@@ -241,6 +265,7 @@ pub(super) fn write(server: &Server) -> ! {
             }
         }
         server.diagnosis.timed("aof-write", || writer.flush());
+        writer.reach(place);
         if settings.appendfsync == Fsync::Always && may_sync(server, settings) {
             server.diagnosis.timed("aof-fsync-always", || writer.sync());
         }

@@ -11,6 +11,7 @@ mod save;
 mod shutdown;
 mod start;
 mod status;
+mod transfer;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +23,7 @@ pub(crate) use save::{reload, save};
 pub(crate) use shutdown::shut_down;
 pub(crate) use start::{prepare, start};
 pub(crate) use status::{History, Status};
+pub(crate) use transfer::{replace_data, write_for_replicas};
 
 use crate::gate::Conditions;
 use crate::load::Progress;

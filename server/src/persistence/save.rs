@@ -9,13 +9,14 @@ use super::start::install;
 use crate::load;
 use crate::order::Snapshot;
 use crate::process::clock_micros;
+use crate::replication::{self, Position};
 use crate::server::{REDIS_VERSION, Server};
 
 /// All that a snapshot's file is made of.
 pub(super) struct Contents<'a> {
-    outline: Outline,
-    libraries: Vec<Box<[u8]>>,
-    chunks: &'a mut dyn Iterator<Item = Chunk>,
+    pub(super) outline: Outline,
+    pub(super) libraries: Vec<Box<[u8]>>,
+    pub(super) chunks: &'a mut dyn Iterator<Item = Chunk>,
 }
 
 impl<'a> Contents<'a> {
@@ -63,15 +64,25 @@ impl<'a> Contents<'a> {
     }
 }
 
+/// Where the replication stream is. A restart from the snapshot can go on from there.
+pub(super) fn position(server: &Server) -> Option<Position> {
+    server.replication.read(|state| state.history.position())
+}
+
 /// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.
 pub(crate) fn save(server: &Server, has_begun: impl FnOnce()) -> io::Result<()> {
-    let mut snapshot = Snapshot::begin(server, clock_micros() / 1000, None);
+    let (mut snapshot, place) =
+        Snapshot::begin_noted(server, clock_micros() / 1000, false, position);
     has_begun();
-    store(server, Contents::of(&mut snapshot))
+    store(
+        server,
+        Contents::of(&mut snapshot),
+        place.recv().ok().flatten(),
+    )
 }
 
 /// Saves shards that are all held, with a thread for each.
-pub(super) fn save_held(server: &Server, db: &mut Db) -> io::Result<()> {
+pub(super) fn save_held(server: &Server, db: &mut Db, place: Option<Position>) -> io::Result<()> {
     let (now, mut outline) = (db.now(), Outline::default());
     for shard in db.shards() {
         outline.merge(&shard.begin_snapshot(now));
@@ -91,6 +102,7 @@ pub(super) fn save_held(server: &Server, db: &mut Db) -> io::Result<()> {
                 libraries,
                 chunks: &mut receiver.into_iter(),
             },
+            place,
         )
     })
 }
@@ -105,7 +117,7 @@ fn walk(shard: &mut Shard, send: impl Fn(Chunk) -> bool) {
     }
 }
 
-fn store(server: &Server, contents: Contents) -> io::Result<()> {
+fn store(server: &Server, contents: Contents, place: Option<Position>) -> io::Result<()> {
     let (persistence, settings) = (&server.persistence, &server.config().persistence);
     let (changes, keys) = (contents.outline.changes, contents.outline.keys());
     persistence.status.lock().saves.begin();
@@ -113,7 +125,9 @@ fn store(server: &Server, contents: Contents) -> io::Result<()> {
     let outcome = path.and_then(|path| {
         persistence.claims.take(&path)?;
         let mut draft = Draft::create(temporary_for(&path), settings.rdb_save_incremental_fsync)?;
-        contents.write(server, &[("aof-base", "0".into())], &mut draft)?;
+        let mut fields = place.as_ref().map(Position::fields).unwrap_or_default();
+        fields.push(("aof-base", "0".into()));
+        contents.write(server, &fields, &mut draft)?;
         draft.rename(&path)?;
         sync_directory_of(&path)
     });
@@ -134,9 +148,9 @@ fn store(server: &Server, contents: Contents) -> io::Result<()> {
 
 /// Saves, if asked to, and loads the file in the place of the data, while every command waits.
 pub(crate) fn reload(server: &Server, should_save: bool) -> io::Result<()> {
-    server.with_all_shards(|db| {
+    server.with_all_shards_noted(position, |db, place| {
         if should_save {
-            save_held(server, db)?;
+            save_held(server, db, place)?;
         }
         let mut config = (*server.config()).clone();
         config.persistence.appendonly = false;
@@ -146,6 +160,7 @@ pub(crate) fn reload(server: &Server, should_save: bool) -> io::Result<()> {
         install(server, db, found.dataset)?;
         if !should_save {
             server.persistence.aof.outdate(server);
+            replication::forget_history(server);
         }
         Ok(())
     })

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_shard::CommandError;
 
-use super::save::save_held;
+use super::save::{position, save_held};
 use super::{Task, rewrite};
 use crate::commands::Promise;
 use crate::config::persistence::ShutdownOptions as Options;
 use crate::gate::Conditions;
+use crate::pause::Purpose;
+use crate::replication;
 use crate::server::Server;
 
 /// Returns at once. If the server cannot stop, it goes on, and the promise is kept with an error.
@@ -22,15 +24,33 @@ pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promi
     if options.contains(Options::NOSAVE) && server.scripts.busy.kind().is_some() {
         return server.shut_down();
     }
+    if options.contains(Options::NOW) {
+        return plan(server, options, promise);
+    }
+    replication::drain(server, move |server, goes_on| match goes_on {
+        true => plan(server, options, promise),
+        false => {
+            tracing::info!("Shutdown manually aborted");
+            go_on(server, promise)
+        }
+    });
+}
+
+fn go_on(server: &Server, promise: Option<Promise>) {
+    server.unpause(Purpose::Shutdown);
+    if let Some(promise) = promise {
+        let error = CommandError::Message("ERR Errors trying to SHUTDOWN. Check logs.");
+        promise.keep(server, |_| Err(error));
+    }
+}
+
+fn plan(server: &Server, options: Options, promise: Option<Promise>) {
     let work = move |server: &Server| {
         server.persistence.is_interrupted.store(false, Relaxed);
         let Err(error) = try_to_stop(server, options);
         tracing::warn!("Not stopping, since data would be lost: {error}");
         server.persistence.end_task();
-        if let Some(promise) = promise {
-            let error = CommandError::Message("ERR Errors trying to SHUTDOWN. Check logs.");
-            promise.keep(server, |_| Err(error));
-        }
+        go_on(server, promise);
     };
     server.persistence.plan(|agenda| {
         // An earlier shutdown's save is left to finish.
@@ -55,9 +75,9 @@ fn try_to_stop(server: &Server, options: Options) -> io::Result<std::convert::In
         stop(server);
     }
     // The shards stay held to the end, so no write is acknowledged that the snapshot lacks.
-    server.with_all_shards(|db| {
+    server.with_all_shards_noted(position, |db, place| {
         tracing::info!("Saving the final RDB snapshot before exiting");
-        check(save_held(server, db))?;
+        check(save_held(server, db, place))?;
         stop(server)
     })
 }

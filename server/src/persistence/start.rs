@@ -15,6 +15,7 @@ use super::rewrite::{Layout, resume, rewrite};
 use crate::gate::Conditions;
 use crate::load::{self, Dataset};
 use crate::process::clock_micros;
+use crate::replication;
 use crate::script::RestorePolicy;
 use crate::server::Server;
 
@@ -28,14 +29,14 @@ pub(crate) fn prepare() -> io::Result<()> {
     Ok(SigSet::from_iter([Signal::SIGXFSZ]).thread_block()?)
 }
 
-/// Starts the threads, and returns when clients may connect. `on_ready` follows a successful load.
+/// Starts the threads, and returns when clients may connect. LOADING is on until the load has
+/// succeeded, which `on_ready` follows.
 pub(crate) fn start(
     server: &'static Server,
     on_ready: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
     let persistence = &server.persistence;
     claim_files(server)?;
-    server.set_conditions(Conditions::LOADING, true);
     persistence.status.lock().loading_since = clock_micros() / 1000;
     Builder::new()
         .name("aof-writer".into())
@@ -85,6 +86,9 @@ fn load(server: &Server) -> io::Result<()> {
     let mut aof = None;
     if let Some(found) = found {
         aof = found.aof;
+        if aof.is_none() {
+            replication::restore(server, &found.dataset.aux);
+        }
         server.with_all_shards(|db| install(server, db, found.dataset))?;
         let source = if aof.is_some() {
             "append only file"

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, Outcome};
+use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, Outcome, Readers};
 
 use super::busy::{Fate, Kind, Slow};
 use super::shebang::ScriptFlags;
@@ -58,6 +58,10 @@ impl<'a, 'd> Execution<'a, 'd> {
         let gate = &around.server.gate;
         if flags.is_some() && !has(ScriptFlags::NO_WRITES) {
             gate.check_disk(gate.conditions())?;
+            around.conditions.check_role()?;
+        }
+        if !has(ScriptFlags::ALLOW_STALE) {
+            around.conditions.check_freshness()?;
         }
         if flags.is_some() && lacks_memory {
             return Err(CommandError::OutOfMemory);
@@ -101,6 +105,7 @@ impl<'a, 'd> Execution<'a, 'd> {
         self.name = call.name;
         let start = reply.bytes.len();
         let errors = vm.run(call, &mut self, reply);
+        self.set_readers(Readers::all());
         if !errors.is_empty() || reply.bytes.get(start) == Some(&b'-') {
             self.around.meter.mark_failed(self.around.entry);
         }
@@ -126,6 +131,9 @@ impl<'a, 'd> Execution<'a, 'd> {
         } else if flags.contains(Flags::NOSCRIPT) {
             return refuse("ERR This Redis command is not allowed from script");
         }
+        if !flags.contains(Flags::STALE) && self.around.conditions.check_freshness().is_err() {
+            return refuse("ERR Can not execute the command on a stale replica");
+        }
         self.authorize(entry, words)?;
         if self.is_read_only && (writes || entry.has_effects()) {
             return refuse("ERR Write commands are not allowed from read-only scripts.");
@@ -143,6 +151,7 @@ impl<'a, 'd> Execution<'a, 'd> {
         if writes && !self.has_written {
             let gate = &self.around.server.gate;
             gate.check_disk(gate.conditions())?;
+            self.around.conditions.check_role()?;
         }
         self.has_written |= writes;
         Ok(entry)
@@ -212,6 +221,10 @@ impl<'a, 'd> Execution<'a, 'd> {
             entry,
             micros,
         };
+        self.around.db.set_caller(Caller {
+            can_block: false,
+            ..self.around.caller
+        });
         match entry.command.handler {
             Action::Local(handler) => handler(&mut call, args, reply)?,
             Action::Sequenced(handler) => handler(&mut call, self.around.db, args, reply)?,
@@ -281,6 +294,10 @@ impl Host for Execution<'_, '_> {
 
     fn allows(&self, entry: &Entry, args: Args) -> bool {
         (self.around.user).is_none_or(|user| user.check(entry, args).is_ok())
+    }
+
+    fn set_readers(&mut self, readers: Readers) {
+        self.around.db.context().effects.excluded = readers.complement();
     }
 
     fn check(&mut self) -> Result<(), &'static str> {

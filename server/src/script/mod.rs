@@ -33,6 +33,7 @@ use crate::clients::Client;
 use crate::cluster::redirect::Claim;
 use crate::commands::Entry;
 use crate::diagnosis::Meter;
+use crate::gate::Conditions;
 use crate::server::Server;
 use crate::stats::Tally;
 
@@ -94,6 +95,8 @@ pub(crate) struct Surroundings<'a, 'd> {
     pub(crate) caller: Caller,
     pub(crate) micros: i64,
     pub(crate) is_out_of_memory: bool,
+    /// Those of the gate, as of the batch's publication.
+    pub(crate) conditions: Conditions,
     pub(crate) tally: &'a mut Tally,
     pub(crate) meter: Meter<'a>,
     /// Where the lines for monitors go, if there are any.
@@ -223,6 +226,7 @@ mod tests {
                 caller: Caller::default(),
                 micros: 0,
                 is_out_of_memory: false,
+                conditions: Conditions::empty(),
                 tally: &mut Tally::default(),
                 meter: Meter::uncounted(&server),
                 lines: None,

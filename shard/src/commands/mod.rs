@@ -18,7 +18,6 @@ mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
-mod wait;
 
 use crate::{Command, Group};
 
@@ -44,6 +43,5 @@ pub static FAMILIES: &[(Group, &[Command])] = &[
     (Group::TopK, probabilistic::top_k::COMMANDS),
     (Group::TDigest, probabilistic::t_digest::COMMANDS),
     (Group::Stream, streams::COMMANDS),
-    (Group::Acknowledgement, wait::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
 ];

@@ -3,8 +3,8 @@
 use tessera_protocol::Reply;
 
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Reach, Topic,
-    glob_matches, subscribed_names,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Reach, Readers,
+    Topic, glob_matches, subscribed_names,
 };
 
 const PUBLISH: &[F] = &[F::PUBSUB, F::LOADING, F::STALE, F::FAST];
@@ -73,8 +73,14 @@ pub(super) static COMMANDS: &[Command] = &[
 fn publish(db: &mut Db, mut args: Args, reply: &mut Reply, topic: Topic) -> CommandResult {
     let (channel, payload) = (args.arg()?, args.arg()?);
     // Every shard runs this, so the first alone passes it on.
-    if db.settings().cluster_enabled && topic == Topic::Channel && db.shards[0].number == 0 {
-        db.context.relayed.push([channel.into(), payload.into()]);
+    if db.shards[0].number == 0 {
+        match topic {
+            Topic::Channel if db.settings().cluster_enabled => {
+                db.context.relayed.push([channel.into(), payload.into()])
+            }
+            Topic::Channel => db.record_except(Readers::FILE, &[&"PUBLISH", &channel, &payload]),
+            _ => db.record_except(Readers::FILE, &[&"SPUBLISH", &channel, &payload]),
+        }
     }
     reply.count(db.publish_here(topic, channel, payload));
     Ok(())

@@ -6,15 +6,17 @@ use super::Report;
 
 pub(super) fn section(report: &mut Report) {
     let clients = report.call.server.clients.all();
+    let mut replicas = 0;
     let (mut blocked, mut watching, mut tracking, mut subscribed) = (0, 0, 0, 0);
     for client in &clients {
         let activity = client.activity.lock();
+        replicas += usize::from(activity.is_replica);
         blocked += usize::from(activity.is_blocked || activity.is_paused);
         tracking += usize::from(activity.tracking.is_some());
         subscribed += usize::from(activity.is_subscribed());
         watching += usize::from(activity.watched_keys > 0);
     }
-    report.field("connected_clients", clients.len());
+    report.field("connected_clients", clients.len() - replicas);
     report.field("cluster_connections", 0);
     report.field("maxclients", report.call.config.maxclients);
     report.field("blocked_clients", blocked);

@@ -41,6 +41,11 @@ pub(super) fn section(report: &mut Report) {
     report.size("maxmemory", config.keyspace.maxmemory as u64);
     report.field("maxmemory_policy", config.policy_name());
     report.field("mem_not_counted_for_evict", 0);
+    let backlog = (server.replication).read(|state| state.history.backlog.memory());
+    let kept = backlog.min(config.replication.backlog_size.0);
+    report.field("mem_replication_backlog", kept);
+    report.field("mem_total_replication_buffers", backlog);
+    report.field("mem_clients_slaves", backlog - kept);
     report.field("mem_allocator", "mimalloc");
     report.field("active_defrag_running", 0);
     report.field("lazyfree_pending_objects", server.reclaimer.pending());

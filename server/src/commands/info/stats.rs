@@ -15,9 +15,17 @@ pub(super) fn section(report: &mut Report) {
     report.field("instantaneous_ops_per_sec", ops);
     report.total("total_net_input_bytes", Counter::NetInputBytes);
     report.total("total_net_output_bytes", Counter::NetOutputBytes);
+    report.total("total_net_repl_input_bytes", Counter::ReplicationInputBytes);
+    report.total(
+        "total_net_repl_output_bytes",
+        Counter::ReplicationOutputBytes,
+    );
     report.field("instantaneous_input_kbps", input);
     report.field("instantaneous_output_kbps", output);
     report.total("rejected_connections", Counter::RejectedConnections);
+    report.total("sync_full", Counter::FullSyncs);
+    report.total("sync_partial_ok", Counter::PartialSyncs);
+    report.total("sync_partial_err", Counter::RefusedPartialSyncs);
     report.sum("expired_subkeys", |shard| shard.stats.expired_subkeys);
     report.sum("expired_subkeys_active", |shard| {
         shard.stats.expired_subkeys_active

@@ -68,7 +68,7 @@ impl Recorder {
             return journal.written(true, &self.server.stations);
         }
         self.is_writing = true;
-        for passage in journal.take(Duration::ZERO) {
+        for passage in journal.take(Duration::ZERO).0 {
             match passage {
                 Passage::Commands(bytes) => self.stretches.last_mut().unwrap().extend(bytes),
                 Passage::Cut => self.stretches.push(Vec::new()),

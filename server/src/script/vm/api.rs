@@ -157,10 +157,13 @@ fn setresp(stack: Stack) -> c_int {
     0
 }
 
-/// There is neither a journal nor a replica to keep writes from.
 fn set_repl(stack: Stack) -> c_int {
     match (stack.top(), stack.number(1) as i64) {
-        (1, 0..=3) => 0,
+        (1, bits @ 0..=3) => {
+            let readers = tessera_shard::Readers::from_bits_truncate(bits as u8);
+            with_visit(|visit| visit.host.set_readers(readers));
+            0
+        }
         (1, _) => stack.fail(
             "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
         ),

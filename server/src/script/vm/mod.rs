@@ -48,6 +48,8 @@ pub(super) trait Host {
     fn call(&mut self, words: Args, reply: &mut Reply);
     /// Whether the caller may run a command. `args` follow its name.
     fn allows(&self, entry: &Entry, args: Args) -> bool;
+    /// Chooses who gets the effects of later commands.
+    fn set_readers(&mut self, _: tessera_shard::Readers) {}
     /// Called now and then. An error stops the code.
     fn check(&mut self) -> Result<(), &'static str>;
 }

@@ -1,0 +1,328 @@
+//! One connection to the primary: the handshake, a snapshot if one is needed, and the stream.
+
+use std::convert::Infallible;
+use std::io::{self, BufReader, Read};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use super::{Intent, Link};
+use crate::gate::Conditions;
+use crate::load::{self, Dataset};
+use crate::order::Applier;
+use crate::persistence::{self, Task};
+use crate::process::clock_micros;
+use crate::replication::history::{ID_LEN, Position, parse_id, parse_offset};
+use crate::replication::wire::{READ_BYTES, TICK, Wire, read_line};
+use crate::script::{Functions, RestorePolicy};
+use crate::server::Server;
+
+/// Valkey sends its own snapshot format, which hashes with deadlines need, only to this version on.
+const VALKEY_VERSION: &[u8] = b"9.1.0";
+/// How often a stream that waits for the disk looks again.
+const DISK_PAUSE: Duration = Duration::from_millis(2);
+
+pub(super) enum Fault {
+    /// Another connection may do better.
+    Broken(io::Error),
+    Fatal(String),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Broken(error)
+    }
+}
+
+fn unexpected(request: &str, reply: &[u8]) -> io::Error {
+    let reply = reply[..reply.len().min(200)].escape_ascii();
+    io::Error::other(format!("the primary answered {request} with \"{reply}\""))
+}
+
+struct Attempt<'a> {
+    server: &'a Server,
+    link: &'a Link,
+    reader: BufReader<Wire<'a>>,
+}
+
+pub(super) fn run(server: &Server, link: &Link, intent: &mut Intent) -> Result<Infallible, Fault> {
+    let reader = BufReader::with_capacity(READ_BYTES, Wire::connect(server, link)?);
+    let mut attempt = Attempt {
+        server,
+        link,
+        reader,
+    };
+    attempt.greet()?;
+    let database = attempt.synchronize(intent)?;
+    let mut applier = Applier::new(server, link.number, link.come_up(server)?, database);
+    let mut input = attempt.reader.buffer().to_vec();
+    let mut follower = Follower {
+        server,
+        link,
+        wire: attempt.reader.into_inner(),
+        stored: None,
+    };
+    let Err(fault) = follower.run(&mut applier, &mut input);
+    // The next connection starts from what has been applied.
+    Err(applier.finish().map_or(fault, Fault::Fatal))
+}
+
+impl Attempt<'_> {
+    fn ask(&mut self, words: &[&[u8]]) -> io::Result<Vec<u8>> {
+        self.reader.get_mut().send(words)?;
+        read_line(&mut self.reader)
+    }
+
+    fn greet(&mut self) -> io::Result<()> {
+        let config = self.server.config();
+        let (settings, pong) = (&config.replication, self.ask(&[b"PING"])?);
+        if !["+", "-NOAUTH", "-NOPERM"]
+            .iter()
+            .any(|start| pong.starts_with(start.as_bytes()))
+        {
+            return Err(unexpected("PING", &pong));
+        }
+        if !settings.masterauth.is_empty() {
+            let mut words = vec![&b"AUTH"[..], &settings.masteruser, &settings.masterauth];
+            words.retain(|word| !word.is_empty());
+            // Whatever is no error of AUTH's own may repeat the password.
+            match self.ask(&words)? {
+                reply if reply.starts_with(b"+") => {}
+                reply if reply.starts_with(b"-WRONGPASS") => {
+                    return Err(unexpected("AUTH", &reply));
+                }
+                _ => return Err(io::Error::other("the primary does not take masterauth")),
+            }
+        }
+        let port = match settings.announce_port {
+            0 if config.transport.tls_replication && config.transport.tls_port != 0 => {
+                config.transport.tls_port
+            }
+            0 => config.port,
+            port => port,
+        };
+        // A primary may refuse any of these, and serve all the same.
+        self.ask(&[b"REPLCONF", b"listening-port", port.to_string().as_bytes()])?;
+        if !settings.announce_ip.is_empty() {
+            self.ask(&[b"REPLCONF", b"ip-address", &settings.announce_ip])?;
+        }
+        self.ask(&[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"])?;
+        self.ask(&[b"REPLCONF", b"version", VALKEY_VERSION])
+            .map(drop)
+    }
+
+    /// Waits for another thread, while the primary is shown signs of life.
+    fn await_answer<T>(&mut self, answer: Receiver<T>) -> T {
+        loop {
+            match answer.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => self.reader.get_mut().keep_alive(),
+                answer => return answer.expect("every note and task runs"),
+            }
+        }
+    }
+
+    /// Returns the database that the stream has selected.
+    fn synchronize(&mut self, intent: &mut Intent) -> Result<u16, Fault> {
+        let (server, number) = (self.server, self.link.number);
+        let own = server.note(|server| server.replication.read(|state| state.history.position()));
+        let own = self
+            .await_answer(own)
+            .filter(|_| *intent != Intent::StartOver);
+        let (id, next) = own.as_ref().map_or(("?", "-1".into()), |own| {
+            (&*own.id, (own.offset + 1).to_string())
+        });
+        let words = ["PSYNC", id, &next, "FAILOVER"].map(str::as_bytes);
+        let reply = self.ask(&words[..3 + usize::from(*intent == Intent::HandOver)])?;
+        if *intent == Intent::HandOver && reply.starts_with(b"+") {
+            self.link.end_failover(server, true);
+            *intent = Intent::Continue;
+        }
+        let words: Vec<_> = reply.split(|byte| *byte == b' ').collect();
+        match (&words[..], own) {
+            ([b"+CONTINUE", id @ ..], Some(own)) => {
+                let id = id.first().and_then(|id| parse_id(id));
+                if let Some(id) = id.filter(|id| *id != own.id) {
+                    self.await_answer(server.note(move |server| rename(server, number, id)));
+                }
+                tracing::info!("Successful partial resynchronization with master");
+                Ok(own.database)
+            }
+            ([b"+FULLRESYNC", id, offset], _) => {
+                let start = parse_id(id).zip(parse_offset(offset));
+                let database =
+                    self.start_over(start.ok_or_else(|| unexpected("PSYNC", &reply))?)?;
+                *intent = Intent::Continue;
+                Ok(database)
+            }
+            _ => Err(unexpected("PSYNC", &reply).into()),
+        }
+    }
+
+    /// The old data stays, and is served, until the whole snapshot has been read and checked.
+    fn start_over(&mut self, (id, offset): (String, u64)) -> Result<u16, Fault> {
+        let (server, number) = (self.server, self.link.number);
+        tracing::info!("Full resync from master: {id}:{offset}");
+        self.link.begin_sync();
+        let dataset = self.receive_snapshot()?;
+        (Functions::default().restore(&dataset.libraries, RestorePolicy::Flush)).map_err(
+            |error| {
+                let cause = error.text("");
+                Fault::Fatal(format!(
+                    "cannot load a function library: {}",
+                    cause.escape_ascii()
+                ))
+            },
+        )?;
+        let known = Position::of_snapshot(&dataset.aux, server.config().keyspace.databases);
+        let (database, keys) = (known.map_or(0, |known| known.database), dataset.keys_loaded);
+        let position = Position {
+            id,
+            offset,
+            database,
+        };
+        let (done, is_done) = crossbeam_channel::bounded(1);
+        let work = move |server: &Server| {
+            let is_wanted = move |server: &Server| adopt(server, number, position);
+            _ = done.send(persistence::replace_data(server, dataset, is_wanted));
+        };
+        (server.persistence).plan(|agenda| agenda.add(Task::Other, work));
+        (self.await_answer(is_done)).map_err(|error| Fault::Fatal(error.to_string()))?;
+        self.reader.get_mut().is_loading = false;
+        tracing::info!("MASTER <-> REPLICA sync: Finished with success, {keys} keys");
+        Ok(database)
+    }
+
+    fn receive_snapshot(&mut self) -> Result<Dataset, Fault> {
+        let header = read_line(&mut self.reader)?;
+        let mark = header
+            .strip_prefix(b"$EOF:")
+            .filter(|mark| mark.len() == ID_LEN);
+        let size = header.strip_prefix(b"$").and_then(parse_offset);
+        if mark.is_none() && size.is_none() {
+            return Err(unexpected("PSYNC", &header).into());
+        }
+        let (config, progress) = (self.server.config(), &self.server.persistence.progress);
+        let options = load::Options {
+            settings: &config.keyspace,
+            shards: self.server.shards(),
+            now: clock_micros() / 1000,
+            drop_expired: false,
+            verify_checksum: config.persistence.rdbchecksum,
+            size,
+        };
+        progress.start(size.unwrap_or(0));
+        self.reader.get_mut().is_loading = true;
+        let mut source = self.reader.by_ref().take(size.unwrap_or(u64::MAX));
+        let (loaded, unread) = (load::rdb(&mut source, options, progress), source.limit());
+        let dataset = loaded.map_err(|error| match self.reader.get_ref().has_failed {
+            true => Fault::Broken(io::Error::other(error)),
+            false => Fault::Fatal(error.to_string()),
+        })?;
+        let mut end = vec![0; mark.map_or(0, <[u8]>::len)];
+        self.reader.read_exact(&mut end)?;
+        if mark.map_or(unread > 0, |mark| mark != end) {
+            return Err(io::Error::other("the snapshot does not end where it should").into());
+        }
+        Ok(dataset)
+    }
+}
+
+/// The primary has another id for what follows.
+fn rename(server: &Server, link: u64, id: String) {
+    let state = &mut *server.replication.state.lock();
+    if state.history.link == Some(link) {
+        state.history.rename(id);
+        state.dismiss_replicas(server);
+    }
+}
+
+/// Tells whether the link is still the server's, so that its snapshot replaces the data here.
+fn adopt(server: &Server, link: u64, position: Position) -> bool {
+    let state = &mut *server.replication.state.lock();
+    let is_wanted = state.history.link == Some(link);
+    if is_wanted {
+        state.dismiss_replicas(server);
+        state.history.adopt(position);
+        state.waits.start_over(server);
+        server.gate.set(Conditions::DIVERGED, false);
+    }
+    is_wanted
+}
+
+/// Has the stream applied, and acknowledges it.
+struct Follower<'a> {
+    server: &'a Server,
+    link: &'a Link,
+    wire: Wire<'a>,
+    /// The synced offset that the primary last got.
+    stored: Option<u64>,
+}
+
+impl Follower<'_> {
+    /// `input` has what came with the last reply.
+    fn run(&mut self, applier: &mut Applier, input: &mut Vec<u8>) -> Result<Infallible, Fault> {
+        let (mut start, mut end) = (0, input.len());
+        self.acknowledge(true)?;
+        loop {
+            self.link.check()?;
+            loop {
+                self.await_room(applier)?;
+                match applier.apply(&input[start..end]).map_err(Fault::Fatal)? {
+                    0 => break,
+                    len => start += len,
+                }
+            }
+            let is_asked = applier.take_request();
+            while is_asked && !applier.is_idle() {
+                self.await_batch(applier)?;
+            }
+            self.acknowledge(is_asked)?;
+            if start > 0 {
+                input.copy_within(start..end, 0);
+                (start, end) = (0, end - start);
+            }
+            if !(end + READ_BYTES / 2..=end + READ_BYTES).contains(&input.len()) {
+                input.resize(end + READ_BYTES, 0);
+                input.shrink_to(4 * input.len());
+            }
+            end += self.wire.try_read(&mut input[end..])?;
+        }
+    }
+
+    fn await_batch(&mut self, applier: &mut Applier) -> Result<(), Fault> {
+        applier.await_batch(TICK);
+        self.link.check()?;
+        Ok(self.acknowledge(false)?)
+    }
+
+    /// The stream is not read while the shards or the disk are behind, so the primary keeps it.
+    fn await_room(&mut self, applier: &mut Applier) -> Result<(), Fault> {
+        while applier.is_full() {
+            self.await_batch(applier)?;
+        }
+        let must_wait = |server: &Server| {
+            let conditions = server.gate.conditions();
+            conditions.contains(Conditions::SNAPSHOT_BEHIND)
+                || conditions.contains(Conditions::AOF_FAILED)
+                    && !server.config().replication.ignore_disk_write_errors
+        };
+        while must_wait(self.server) && self.link.rest(DISK_PAUSE) {
+            self.link.check()?;
+            self.acknowledge(false)?;
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, is_asked: bool) -> io::Result<()> {
+        let state = self.server.replication.state.lock();
+        let (offset, stored) = (state.history.offset(), state.stored_offset(self.server));
+        drop(state);
+        if !is_asked && stored <= self.stored && !self.wire.is_heartbeat_due() {
+            return Ok(());
+        }
+        self.stored = stored;
+        let mut words = vec!["REPLCONF".into(), "ACK".into(), offset.to_string()];
+        words.extend(stored.iter().flat_map(|at| ["FACK".into(), at.to_string()]));
+        self.wire.send(&words)
+    }
+}

@@ -1,0 +1,344 @@
+//! The servers that follow this one.
+//!
+//! A replica stays a connection of its core, which pulls the next bytes whenever the last are sent.
+//! What a slow one has yet to get is only a longer backlog.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, TryRecvError};
+use tessera_shard::ClientId;
+
+use super::transfer::{self, Piece, Spool};
+use super::{Replication, State};
+use crate::clients::Client;
+use crate::gate::Conditions;
+use crate::net::Address;
+use crate::order::News;
+use crate::server::Server;
+use crate::stats::Counter;
+
+/// The most that a core copies for one send.
+pub(super) const MAX_SEND: usize = 256 * 1024;
+
+/// What a snapshot is to hold.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Filter {
+    #[default]
+    Everything,
+    Functions,
+    Nothing,
+}
+
+/// What REPLCONF has said about a connection.
+#[derive(Clone, Default)]
+pub(crate) struct Greeting {
+    pub(crate) port: i64,
+    pub(crate) ip: Option<String>,
+    pub(crate) takes_end_mark: bool,
+    pub(crate) takes_new_id: bool,
+    pub(crate) wants_only_snapshot: bool,
+    pub(crate) filter: Filter,
+}
+
+pub(crate) enum Request {
+    /// SYNC. It never acknowledges anything.
+    Legacy,
+    /// An id, and the offset of the next byte, counting from 1.
+    From(Vec<u8>, i64),
+}
+
+pub(super) enum Stage {
+    /// The journal has yet to reach its request.
+    Arriving,
+    /// It is to be told that it can go on.
+    Resuming(Vec<u8>),
+    Transfer(Arc<Spool>, Receiver<Piece>),
+    /// It could take further bytes for part of the snapshot, so they wait for its first word.
+    Loading,
+    Online,
+}
+
+pub(crate) struct Replica {
+    pub(super) client: Arc<Client>,
+    pub(super) greeting: Greeting,
+    pub(super) is_legacy: bool,
+    pub(super) stage: Stage,
+    /// How much of the stream it has, or will have with its snapshot.
+    pub(super) sent: Option<u64>,
+    /// How much it has applied, and how much its append-only file has synced.
+    pub(crate) acknowledged: Option<u64>,
+    pub(super) stored: Option<u64>,
+    /// When it last acknowledged, or else came online.
+    pub(crate) acknowledged_at: Instant,
+    /// How many bytes have come from it, and since when.
+    pub(super) heard: (u64, Instant),
+    pub(super) over_soft_limit_since: Option<Instant>,
+    /// Its core will not look again until it is told to.
+    is_idle: bool,
+}
+
+/// What a core does after a pull.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// Pull again once the bytes are sent.
+    More,
+    Waiting,
+    /// Close the connection once the bytes are sent.
+    Finished,
+}
+
+impl Replica {
+    /// Where it says that it listens.
+    pub(crate) fn address(&self) -> (String, i64) {
+        let ip = match (&self.greeting.ip, self.client.endpoints.remote) {
+            (Some(ip), _) => ip.clone(),
+            (None, Address::Tcp(address)) => address.ip().to_canonical().to_string(),
+            (None, Address::Unix(path)) => path.into(),
+        };
+        (ip, self.greeting.port)
+    }
+
+    pub(super) fn name(&self) -> String {
+        let (ip, port) = self.address();
+        format!("{ip}:{port}")
+    }
+
+    pub(crate) fn is_online(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Resuming(_) | Stage::Loading | Stage::Online
+        )
+    }
+
+    /// As INFO names it.
+    pub(crate) fn state(&self) -> &'static str {
+        match &self.stage {
+            _ if self.is_online() => "online",
+            Stage::Transfer(spool, _) if spool.is_whole() => "send_bulk",
+            _ => "wait_bgsave",
+        }
+    }
+
+    /// The bytes of the backlog that are kept for it.
+    pub(super) fn behind(&self, offset: u64) -> usize {
+        self.sent.map_or(0, |sent| (offset - sent) as usize)
+    }
+
+    fn come_online(&mut self, stage: Stage) {
+        (self.stage, self.acknowledged_at, self.heard.1) = (stage, Instant::now(), Instant::now());
+    }
+
+    fn nudge(&mut self, server: &Server) {
+        if std::mem::take(&mut self.is_idle) {
+            server.tell(self.client.id, News::Replicate(self.client.id));
+        }
+    }
+}
+
+/// Makes a connection a replica. Its core sends the answer, as the first bytes that it pulls.
+pub(crate) fn attach(server: &Server, client: Arc<Client>, greeting: Greeting, request: Request) {
+    let (id, now) = (client.id, Instant::now());
+    server.replication.state.lock().replicas.push(Replica {
+        client,
+        greeting,
+        is_legacy: matches!(request, Request::Legacy),
+        stage: Stage::Arriving,
+        sent: None,
+        acknowledged: None,
+        stored: None,
+        acknowledged_at: now,
+        heard: (0, now),
+        over_soft_limit_since: None,
+        is_idle: true,
+    });
+    server.replication.alarm.notify_one();
+    // A promotion may be on its way through the journal.
+    server.note(move |server| server.replication.state.lock().answer(server, id, request));
+}
+
+impl State {
+    fn find(&self, client: ClientId) -> Option<usize> {
+        (self.replicas.iter()).position(|replica| replica.client.id == client)
+    }
+
+    fn answer(&mut self, server: &Server, client: ClientId, request: Request) {
+        let Some(at) = self.find(client) else {
+            return;
+        };
+        let (history, replica) = (&mut self.history, &mut self.replicas[at]);
+        let name = replica.name();
+        if let Request::From(id, next) = request {
+            let offset = u64::try_from(next.saturating_sub(1)).ok();
+            if !replica.greeting.wants_only_snapshot
+                && offset.is_some_and(|offset| history.continues(&id, offset))
+            {
+                let answer = match replica.greeting.takes_new_id {
+                    true => format!("+CONTINUE {}\r\n", history.id),
+                    false => "+CONTINUE\r\n".into(),
+                };
+                (replica.sent, replica.acknowledged, history.is_shared) = (offset, offset, true);
+                replica.come_online(Stage::Resuming(answer.into()));
+                replica.nudge(server);
+                let missed = replica.behind(history.offset());
+                tracing::info!(
+                    "Partial resynchronization request from {name} accepted: {missed} bytes follow"
+                );
+                server.stats.add(0, Counter::PartialSyncs, 1);
+                return self.review_acknowledgements(server);
+            }
+            (server.stats).add(0, Counter::RefusedPartialSyncs, u64::from(id != b"?"));
+        }
+        tracing::info!("Full resync requested by replica {name}");
+        server.stats.add(0, Counter::FullSyncs, 1);
+        if let Err(error) = transfer::begin(server, self, at) {
+            let cause = format!("its transfer cannot start: {error}");
+            self.drop_replicas(server, |replica| {
+                (replica.client.id == client).then_some(&cause)
+            });
+        }
+    }
+
+    /// Call it when the stream has grown.
+    pub(super) fn spread(&mut self, server: &Server) {
+        let (offset, size) = (self.history.offset(), self.settings.backlog_size.0);
+        // A replica that may go on from the backlog must not be dropped for that.
+        let limit = match self.output_limit.hard {
+            0 => usize::MAX,
+            hard => hard.max(size),
+        };
+        let is_blank = self.history.is_blank;
+        self.drop_replicas(server, |replica| {
+            if replica.behind(offset) > limit {
+                server.stats.add(0, Counter::OutputBufferDisconnections, 1);
+                return Some("it has reached client-output-buffer-limit");
+            }
+            (is_blank && replica.sent.is_some()).then_some("the data has another history now")
+        });
+        let mut needed = offset.saturating_sub(size as u64);
+        for replica in &mut self.replicas {
+            needed = needed.min(replica.sent.unwrap_or(offset));
+            if matches!(replica.stage, Stage::Online) && replica.behind(offset) > 0 {
+                replica.nudge(server);
+            }
+        }
+        self.history.backlog.trim(needed);
+    }
+
+    /// Disconnects those for which there is a cause.
+    pub(super) fn drop_replicas<'a>(
+        &mut self,
+        server: &Server,
+        mut cause: impl FnMut(&mut Replica) -> Option<&'a str>,
+    ) {
+        let count = self.replicas.len();
+        self.replicas.retain_mut(|replica| {
+            let Some(cause) = cause(replica) else {
+                return true;
+            };
+            tracing::warn!("Connection with replica {} lost: {cause}", replica.name());
+            server.close(replica.client.id);
+            false
+        });
+        if self.replicas.len() < count {
+            self.review_acknowledgements(server);
+        }
+    }
+
+    /// Disconnects those that have been told an id, so that they come back to learn the next.
+    pub(super) fn dismiss_replicas(&mut self, server: &Server) {
+        self.spool = Default::default();
+        self.drop_replicas(server, |replica| {
+            replica.sent.map(|_| "the replication id has changed")
+        });
+    }
+
+    /// Those that count for `min-replicas-to-write`, if that applies.
+    pub(crate) fn good_replicas(&self) -> Option<usize> {
+        let max_lag = self.settings.min_replicas_max_lag;
+        let is_good = |replica: &&Replica| {
+            replica.is_online() && replica.acknowledged_at.elapsed().as_secs() <= max_lag
+        };
+        (self.settings.min_replicas_to_write > 0 && max_lag > 0)
+            .then(|| self.replicas.iter().filter(is_good).count())
+    }
+
+    pub(super) fn review_quorum(&self, server: &Server) {
+        let is_lacking = self.history.link.is_none()
+            && (self.good_replicas())
+                .is_some_and(|good| good < self.settings.min_replicas_to_write);
+        if is_lacking
+            != server
+                .gate
+                .conditions()
+                .contains(Conditions::LACKS_REPLICAS)
+        {
+            server.gate.set(Conditions::LACKS_REPLICAS, is_lacking);
+        }
+    }
+}
+
+impl Replication {
+    /// Puts a replica's next bytes into its empty output.
+    pub(crate) fn pull(&self, client: ClientId, out: &mut Vec<u8>) -> Progress {
+        let state = &mut *self.state.lock();
+        let Some(at) = state.find(client) else {
+            return Progress::Finished;
+        };
+        let (backlog, replica) = (&state.history.backlog, &mut state.replicas[at]);
+        match &mut replica.stage {
+            Stage::Resuming(answer) => {
+                out.append(answer);
+                replica.stage = Stage::Online;
+            }
+            Stage::Transfer(_, pieces) => match pieces.try_recv() {
+                Ok(Piece::Bytes(bytes)) => {
+                    (*out, replica.heard.1) = (bytes, Instant::now());
+                    return Progress::More;
+                }
+                Ok(Piece::End { .. }) if replica.greeting.wants_only_snapshot => {
+                    return Progress::Finished;
+                }
+                Ok(Piece::End { is_marked }) => {
+                    tracing::info!("Synchronization with replica {} succeeded", replica.name());
+                    replica.come_online(match is_marked && replica.acknowledged.is_none() {
+                        true => Stage::Loading,
+                        false => Stage::Online,
+                    });
+                }
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return Progress::Finished,
+            },
+            _ => {}
+        }
+        if let (Stage::Online, Some(sent)) = (&replica.stage, &mut replica.sent) {
+            *sent += backlog.copy(*sent, MAX_SEND, out) as u64;
+            if *sent < backlog.end() {
+                return Progress::More;
+            }
+        }
+        replica.is_idle = true;
+        Progress::Waiting
+    }
+
+    /// REPLCONF ACK.
+    pub(crate) fn acknowledged(
+        &self,
+        server: &Server,
+        client: ClientId,
+        offset: u64,
+        stored: Option<u64>,
+    ) {
+        let state = &mut *self.state.lock();
+        let Some(replica) = state.find(client).map(|at| &mut state.replicas[at]) else {
+            return;
+        };
+        replica.acknowledged = replica.acknowledged.max(Some(offset));
+        (replica.stored, replica.acknowledged_at) = (replica.stored.max(stored), Instant::now());
+        if matches!(replica.stage, Stage::Loading) {
+            replica.stage = Stage::Online;
+            replica.nudge(server);
+        }
+        state.review_acknowledgements(server);
+    }
+}

@@ -1,0 +1,248 @@
+//! WAIT and WAITAOF.
+//!
+//! A wait takes a place in the journal after its own batch. What it waits for is all that precedes
+//! that place, so it covers its client's writes on every shard at no cost to those writes.
+
+use std::time::Instant;
+
+use tessera_protocol::Reply;
+use tessera_shard::{ClientId, CommandError, Db};
+
+use super::{Replication, State};
+use crate::commands::Promise;
+use crate::server::Server;
+
+/// A place in the journal: how many records the append-only file has had, and the stream's offset.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stored {
+    pub(crate) records: u64,
+    pub(crate) offset: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Demand {
+    Applied { replicas: usize },
+    Synced { locally: bool, replicas: usize },
+}
+
+struct Wait {
+    serial: u64,
+    client: ClientId,
+    demand: Demand,
+    /// Absent until the journal has reached its place.
+    target: Option<Stored>,
+    deadline: Option<Instant>,
+    promise: Promise,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    list: Vec<Wait>,
+    last_serial: u64,
+    /// How far the append-only file is synced. It counts only while that file is whole.
+    synced: Stored,
+    is_aof_whole: bool,
+    /// Places with up to this many records have offsets of another history.
+    outdated_records: u64,
+    /// Where the last request for acknowledgements ends.
+    asked: u64,
+}
+
+impl Waits {
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.list.iter().filter_map(|wait| wait.deadline).min()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// The data has been replaced.
+    pub(super) fn start_over(&mut self, server: &Server) {
+        (self.outdated_records, self.asked) = (server.journal.records(), 0);
+        self.is_aof_whole = false;
+    }
+}
+
+impl State {
+    fn present(&self, server: &Server) -> Stored {
+        Stored {
+            records: server.journal.records(),
+            offset: self.history.written,
+        }
+    }
+
+    /// Whether this server, and how many replicas, have what precedes the target.
+    fn count(&self, demand: Demand, target: Option<Stored>) -> (bool, usize) {
+        let Some(target) = target else {
+            return (false, 0);
+        };
+        let replicas = self.replicas.iter().filter(|replica| {
+            let reached = match demand {
+                Demand::Applied { .. } => replica.acknowledged,
+                Demand::Synced { .. } => replica.stored,
+            };
+            replica.is_online() && reached >= Some(target.offset)
+        });
+        let is_synced = self.waits.is_aof_whole && self.waits.synced.records >= target.records;
+        (is_synced, replicas.count())
+    }
+
+    /// The journal has reached a wait's place.
+    fn aim(&mut self, server: &Server, serial: u64) {
+        let target = Some(self.present(server));
+        let Ok(at) = (self.waits.list).binary_search_by_key(&serial, |wait| wait.serial) else {
+            return;
+        };
+        self.waits.list[at].target = target;
+        let demand = self.waits.list[at].demand;
+        if demand.is_met(self.count(demand, target)) {
+            self.end_waits(server, |_| false);
+        } else if self.handovers == 0 {
+            self.ask_replicas(server);
+        }
+    }
+
+    /// Asks the replicas to acknowledge at once, unless that has been asked since the last write.
+    pub(super) fn ask_replicas(&mut self, server: &Server) {
+        if self.waits.asked <= self.history.written && !self.replicas.is_empty() {
+            self.history.say(&["REPLCONF", "GETACK", "*"]);
+            self.waits.asked = self.history.offset();
+            self.spread(server);
+        }
+    }
+
+    /// Call it when replicas have come, gone or acknowledged.
+    pub(super) fn review_acknowledgements(&mut self, server: &Server) {
+        self.review_quorum(server);
+        self.end_waits(server, |_| false);
+        server.replication.progress.notify_all();
+    }
+
+    /// Answers those that are met, and those that `is_over` picks.
+    fn end_waits(&mut self, server: &Server, is_over: impl Fn(&Wait) -> bool) {
+        let mut list = std::mem::take(&mut self.waits.list);
+        let has_ended = |wait: &mut Wait| {
+            let is_met = || wait.demand.is_met(self.count(wait.demand, wait.target));
+            wait.target.is_some() && is_met() || is_over(wait)
+        };
+        for wait in list.extract_if(.., has_ended) {
+            let counts = self.count(wait.demand, wait.target);
+            wait.promise.keep(server, |reply| {
+                wait.demand.answer(counts, reply);
+                Ok(())
+            });
+        }
+        self.waits.list = list;
+    }
+
+    pub(super) fn end_due_waits(&mut self, server: &Server, now: Instant) {
+        self.end_waits(server, |wait| {
+            wait.deadline.is_some_and(|deadline| deadline <= now)
+                || server.clients.get(wait.client).is_none()
+        });
+    }
+
+    /// Ends the waits that `is_meant` picks with an error, and gives their clients.
+    pub(super) fn refuse_waits(
+        &mut self,
+        server: &Server,
+        error: &'static str,
+        is_meant: impl Fn(ClientId) -> bool,
+    ) -> Vec<ClientId> {
+        let refused = self.waits.list.extract_if(.., |wait| is_meant(wait.client));
+        let refuse = |wait: Wait| {
+            (wait.promise).keep(server, |_| Err(CommandError::Message(error)));
+            wait.client
+        };
+        refused.map(refuse).collect()
+    }
+
+    /// How much of the stream this server's append-only file has synced.
+    pub(super) fn stored_offset(&self, server: &Server) -> Option<u64> {
+        let synced = self.waits.synced;
+        match self.waits.is_aof_whole {
+            true if synced.records == server.journal.records() => Some(self.history.offset()),
+            true if synced.records > self.waits.outdated_records => Some(synced.offset),
+            _ => None,
+        }
+    }
+}
+
+impl Demand {
+    fn is_met(self, (is_synced, count): (bool, usize)) -> bool {
+        match self {
+            Self::Applied { replicas } => count >= replicas,
+            Self::Synced { locally, replicas } => count >= replicas && (is_synced || !locally),
+        }
+    }
+
+    fn answer(self, (is_synced, count): (bool, usize), reply: &mut Reply) {
+        if let Self::Synced { .. } = self {
+            reply.array(2);
+            reply.integer(is_synced.into());
+        }
+        reply.count(count);
+    }
+}
+
+impl Replication {
+    pub(crate) fn wait(
+        &self,
+        server: &Server,
+        client: ClientId,
+        demand: Demand,
+        deadline: Option<Instant>,
+        promise: Promise,
+    ) {
+        let mut state = self.state.lock();
+        state.waits.last_serial += 1;
+        let serial = state.waits.last_serial;
+        state.waits.list.push(Wait {
+            serial,
+            client,
+            demand,
+            target: None,
+            deadline,
+            promise,
+        });
+        // The clock also clears away the waits of clients that have left.
+        if (state.next_alarm).is_none_or(|alarm| deadline.is_some_and(|deadline| deadline < alarm))
+        {
+            self.alarm.notify_one();
+        }
+        drop(state);
+        server.note(move |server| server.replication.state.lock().aim(server, serial));
+    }
+
+    /// Answers a wait that may not block. `db` holds every shard.
+    pub(crate) fn poll(&self, server: &Server, db: &mut Db, demand: Demand, reply: &mut Reply) {
+        let is_current = server.journal.is_current() && db.context().effects.records.is_empty();
+        let state = self.state.lock();
+        let target = is_current.then(|| state.present(server));
+        demand.answer(state.count(demand, target), reply);
+    }
+
+    /// Ends a client's wait with `error`, or else as its timeout does. Tells whether it was waiting.
+    pub(crate) fn unblock(
+        &self,
+        server: &Server,
+        client: ClientId,
+        error: Option<&'static str>,
+    ) -> bool {
+        let state = &mut *self.state.lock();
+        let was_waiting = state.waits.list.iter().any(|wait| wait.client == client);
+        match error {
+            Some(error) => drop(state.refuse_waits(server, error, |other| other == client)),
+            None => state.end_waits(server, |wait| wait.client == client),
+        }
+        was_waiting
+    }
+
+    /// The writer of the append-only file reports its state.
+    pub(crate) fn stored(&self, server: &Server, synced: Stored, is_whole: bool) {
+        let state = &mut *self.state.lock();
+        (state.waits.synced, state.waits.is_aof_whole) = (synced, is_whole);
+        state.end_waits(server, |_| false);
+    }
+}
