@@ -13,6 +13,8 @@ use crate::session::Session;
 
 /// A connection's requests wait while it has this much output that it has not read.
 pub(super) const MAX_UNSENT: usize = 1 << 30;
+/// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
+const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
 const MAX_UNSENT_BEFORE_AUTH: usize = 256 * 1024;
 
 /// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.
@@ -205,7 +207,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn exceeds(&mut self, limit: OutputLimit, now: Millis) -> bool {
-        let reaches = |bytes: usize| bytes > 0 && self.unsent() >= bytes;
+        let reaches = |bytes: usize| bytes > 0 && self.unsent() >= bytes.max(ALWAYS_ALLOWED_OUTPUT);
         let (hard, soft) = (reaches(limit.hard), reaches(limit.soft));
         self.over_soft_limit_since = soft.then(|| self.over_soft_limit_since.unwrap_or(now));
         let seconds = self

@@ -150,3 +150,12 @@ fn a_client_that_is_closed_while_it_waits_to_write_is_told() {
         assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
     }
 }
+
+#[test]
+fn a_tiny_output_limit_spares_small_replies() {
+    let server = Server::tessera(1, &["--client-output-buffer-limit", "normal 10 0 0"]);
+    let mut client = server.connect();
+    client.check("SETRANGE k 100000 x", "100001");
+    assert_eq!(client.info("connected_clients"), 1);
+    client.check("GET k", "(closed)");
+}
