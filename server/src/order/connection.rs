@@ -14,7 +14,7 @@ use crate::session::Session;
 /// A connection's requests wait while it has this much output that it has not read.
 pub(super) const MAX_UNSENT: usize = 1 << 30;
 /// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
-const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
+pub(super) const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
 const MAX_UNSENT_BEFORE_AUTH: usize = 256 * 1024;
 
 /// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.

@@ -3,6 +3,7 @@
 use tessera_shard::ShardSet;
 
 use super::batch::Batch;
+use super::connection::ALWAYS_ALLOWED_OUTPUT;
 use super::part::{Terms, recycle};
 use super::{Core, Sockets};
 
@@ -77,7 +78,7 @@ impl Core<'_> {
             evicts_on_replica: !self.config.replication.ignore_maxmemory,
             output_limit: match self.config.client_output_buffer_limit.normal.hard {
                 0 => MAX_REPLIES_AT_ONCE,
-                hard => hard,
+                hard => hard.max(ALWAYS_ALLOWED_OUTPUT),
             },
             ..Terms::default()
         }
