@@ -39,6 +39,8 @@ class Rig:
     servers: Mapping[str, Path]
     loadgen: Path
     valkey_benchmark: Path
+    # Gives the server of canned replies, which is built only if a row needs it.
+    ceiling: Callable[[], Path]
     rounds: int
     scale: float
     # Files that several rows use.
@@ -119,14 +121,14 @@ class Fill:
 
 @dataclass(frozen=True)
 class Preload:
-    """16-byte keys with 32-byte values, which the load generator writes."""
+    """16-byte keys with values of one size, which the load generator writes."""
 
     count: int
+    value_size: int = len(VALUE)
 
     def into(self, server: Server, rig: Rig) -> None:
-        Loadgen("--preload --mix get --pipeline 64", 1, self.count).run(
-            server, rig, pinned=False
-        )
+        options = f"--preload --mix get --pipeline 64 --value-size {self.value_size}"
+        Loadgen(options, 1, self.count).run(server, rig, pinned=False)
         server.check_keys(rig.scaled(self.count))
 
 
@@ -160,14 +162,18 @@ class ValkeyBenchmark:
     requests: int
     pipeline: int = 16
     keys: int = 1_000_000
+    value_size: int = len(VALUE)
+
+    def selection(self) -> str:
+        return f"-- {self.command}"
 
     def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
         # Whole pipelines on every connection make the count exact.
         flight = 50 * self.pipeline
         requests = max(1, rig.scaled(self.requests) // flight) * flight
         options = (
-            f"-h {HOST} -p {server.port} -c 50 -d {len(VALUE)} -P {self.pipeline} "
-            f"-n {requests} -r {rig.scaled(self.keys)} --csv -- {self.command}"
+            f"-h {HOST} -p {server.port} -c 50 -d {self.value_size} -P {self.pipeline} "
+            f"-n {requests} -r {rig.scaled(self.keys)} --csv {self.selection()}"
         )
         output = run_client([str(rig.valkey_benchmark), *options.split()], pinned)
         result = next(csv.DictReader(output.splitlines()))
@@ -279,7 +285,7 @@ class AgainstUntimed(Speed):
 class Memory:
     """The growth of a fresh server's resident memory, for each item of a fill."""
 
-    fill: Fill
+    fill: Fill | Preload
     # RedisBloom's bytes, for a type that the peers lack without that module.
     redisbloom: int | None = None
     unit = "B"

@@ -82,14 +82,14 @@ def client_cpu(pipeline: int, requests: int) -> ClientCpu:
 
 
 CACHE = [
-    Row("get", "GET, no pipeline", 1.0, on_keys(GET, 150_000, 1)),
-    Row("get-16", "GET, pipeline 16", 1.4, on_keys(GET, M)),
-    Row("set-16", "SET, pipeline 16", 1.6, on_keys(f"SET {KEY} __data__", 800_000)),
-    Row("get-64", "GET, pipeline 64", 2.2, on_keys(GET, 1_500_000, 64)),
+    Row("get", "GET, no pipeline", 1.1, on_keys(GET, 150_000, 1)),
+    Row("get-16", "GET, pipeline 16", 1.7, on_keys(GET, M)),
+    Row("set-16", "SET, pipeline 16", 1.9, on_keys(f"SET {KEY} __data__", 800_000)),
+    Row("get-64", "GET, pipeline 64", 2.8, on_keys(GET, 1_500_000, 64)),
     Row(
         "get-wall",
         "GET, pipeline 16, two shards",
-        1.0,
+        1.2,
         on_keys(GET, M, wall_clock=True),
     ),
     Row("string-memory", "16-byte key with a 32-byte value", 0.85, Memory(KEYS)),

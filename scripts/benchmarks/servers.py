@@ -114,8 +114,19 @@ def on_core(index: int) -> list[str]:
     return ["taskset", "--cpu-list", str(cores[index])]
 
 
+def answers(server: Server) -> bool:
+    try:
+        return server.info("persistence", "loading") == "0"
+    except ConnectionError:
+        return False
+
+
 @contextmanager
-def running(command: Sequence[str], dump: Path | None = None) -> Iterator[Server]:
+def running(
+    command: Sequence[str],
+    dump: Path | None = None,
+    is_ready: Callable[[Server], bool] = answers,
+) -> Iterator[Server]:
     """A server without save points, in a folder of its own, once it has loaded `dump`."""
     port = free_port()
     address = ["--port", str(port), "--bind", HOST, "--save", ""]
@@ -135,7 +146,9 @@ def running(command: Sequence[str], dump: Path | None = None) -> Iterator[Server
         )
         try:
             server = Server(process.pid, port, Path(folder))
-            wait_until(lambda: process.poll() is not None or answers(server), "a start")
+            wait_until(
+                lambda: process.poll() is not None or is_ready(server), "a start"
+            )
             if process.poll() is not None:
                 log.seek(0)
                 raise BenchError(f"the server did not start: {log.read().strip()}")
@@ -145,10 +158,3 @@ def running(command: Sequence[str], dump: Path | None = None) -> Iterator[Server
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-
-
-def answers(server: Server) -> bool:
-    try:
-        return server.info("persistence", "loading") == "0"
-    except ConnectionError:
-        return False

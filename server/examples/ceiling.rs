@@ -1,0 +1,126 @@
+//! The most that a server could do on Tessera's ring: this one only sends canned replies.
+//!
+//! It neither parses nor stores. A request of two words gets a 32-byte value, and any other gets
+//! `OK`, so it passes for a server under GETs or SETs whose keys and values hold no `*`.
+//! `scripts/bench ceiling` measures it.
+
+#![expect(dead_code, reason = "the server's driver does more than this needs")]
+
+#[path = "../src/net/buffers.rs"]
+mod buffers;
+#[path = "../src/net/driver.rs"]
+mod driver;
+#[path = "../src/net/ring.rs"]
+mod ring;
+
+/// What the driver's files need of the server.
+mod order {
+    pub(crate) type Slot = usize;
+}
+mod worker {
+    pub(crate) struct Door {
+        pub(crate) bell: nix::sys::eventfd::EventFd,
+    }
+}
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+use driver::{Driver, Event};
+use nix::sys::eventfd::EventFd;
+use ring::Ring;
+use slab::Slab;
+use worker::Door;
+
+const VALUE: &[u8] = b"$32\r\nxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\r\n";
+/// Any wait is given this deadline, a day after its present time.
+const WAIT: (i64, i64) = (86_400_000, 0);
+
+#[derive(Default)]
+struct Connection {
+    output: Vec<u8>,
+    /// The buffer of the last send, unless that is under way.
+    spare: Option<Vec<u8>>,
+    /// The last input ended between a `*` and its count.
+    is_before_count: bool,
+}
+
+impl Connection {
+    fn answer(&mut self, input: &[u8]) {
+        let carried = self.is_before_count.then_some(0);
+        let counts = memchr::memchr_iter(b'*', input).map(|star| star + 1);
+        self.is_before_count = false;
+        for at in carried.into_iter().chain(counts) {
+            match input.get(at) {
+                Some(b'2') => self.output.extend_from_slice(VALUE),
+                Some(_) => self.output.extend_from_slice(b"+OK\r\n"),
+                None => self.is_before_count = true,
+            }
+        }
+    }
+}
+
+fn main() -> io::Result<()> {
+    let mut arguments = std::env::args().skip_while(|word| word != "--port");
+    let Some(Ok(port)) = arguments.nth(1).map(|port| port.parse()) else {
+        return Err(io::Error::other("usage: ceiling --port PORT"));
+    };
+    let door = Arc::new(Door {
+        bell: EventFd::new()?,
+    });
+    let ring = Ring::new(door.clone())?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    let (admit, admitted) = crossbeam_channel::unbounded();
+    std::thread::spawn(move || accept(&listener, &admit, &door).expect("it can accept"));
+    serve(ring, &admitted)
+}
+
+fn accept(listener: &TcpListener, admit: &Sender<TcpStream>, door: &Door) -> io::Result<()> {
+    loop {
+        let (stream, _) = listener.accept()?;
+        stream.set_nodelay(true)?;
+        admit.send(stream).map_err(io::Error::other)?;
+        door.bell.write(1)?;
+    }
+}
+
+fn serve(mut ring: Ring, admitted: &Receiver<TcpStream>) -> io::Result<()> {
+    let mut connections = Slab::<Connection>::new();
+    let mut touched = Vec::new();
+    loop {
+        ring.gather(Some(WAIT))?;
+        while let Some(event) = ring.next_event(|slot, input| connections[slot].answer(input)) {
+            match event {
+                Event::Received(slot) => touched.push(slot),
+                Event::Sent(slot, _, Some(mut buffer)) => {
+                    buffer.clear();
+                    connections[slot].spare = Some(buffer);
+                    touched.push(slot);
+                }
+                Event::InputEnded(slot) => {
+                    connections[slot].output.clear();
+                    ring.close(slot);
+                }
+                Event::Closed(slot) => _ = connections.remove(slot),
+                _ => {}
+            }
+        }
+        for slot in touched.drain(..) {
+            if let Some(connection) = connections.get_mut(slot)
+                && !connection.output.is_empty()
+                && let Some(spare) = connection.spare.take()
+            {
+                ring.send(slot, std::mem::replace(&mut connection.output, spare));
+            }
+        }
+        for stream in admitted.try_iter() {
+            let slot = connections.insert(Connection {
+                spare: Some(Vec::new()),
+                ..Connection::default()
+            });
+            ring.attach(slot, stream.into());
+        }
+    }
+}
