@@ -39,6 +39,8 @@ use net::{Door, Listener};
 use server::Server;
 
 fn main() -> ExitCode {
+    #[cfg(feature = "scaling")]
+    order::scaling::run_if_asked();
     let outcome = match config::from_command_line(std::env::args_os().skip(1)) {
         Ok(Startup::Run(config)) => run(*config).map_err(|error| error.to_string()),
         Ok(Startup::Print(text)) => io::Write::write_all(&mut io::stdout(), text.as_bytes())

@@ -30,6 +30,8 @@ mod record;
 mod rendezvous;
 mod replication;
 mod router;
+#[cfg(feature = "scaling")]
+pub(crate) mod scaling;
 mod sequencer;
 mod settlement;
 #[cfg(test)]

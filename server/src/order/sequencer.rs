@@ -160,6 +160,8 @@ impl Sequencer {
         #[cfg(test)]
         super::simulator::meanwhile();
         let mut state = self.state.lock();
+        #[cfg(feature = "scaling")]
+        let _hold = super::scaling::Hold::begin();
         match &batch.stretch {
             Some(stretch) if state.regime.link != Some(stretch.link) => return ShardSet::EMPTY,
             Some(_) => {}

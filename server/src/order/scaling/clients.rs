@@ -1,0 +1,101 @@
+//! Clients in place of a core's sockets. Each sends its next pipeline when the last is answered.
+
+use std::sync::Arc;
+
+use super::tape::Tape;
+use crate::clients::{Client, Endpoints};
+use crate::order::{Core, Slot, Sockets};
+use crate::server::Server;
+
+/// For each core, that many new clients.
+pub(super) fn admit(server: &Server, each: usize) -> Vec<Vec<Arc<Client>>> {
+    let address = ([127, 0, 0, 1], 0).into();
+    let mut cores = vec![Vec::new(); server.shards()];
+    for _ in 0..each * server.shards() {
+        let endpoints = Endpoints {
+            remote: address,
+            local: address,
+            descriptor: 0,
+        };
+        let client = server.clients.admit(endpoints, server.started_at);
+        cores[server.clients.core_of(client.id)].push(client);
+    }
+    cores
+}
+
+/// What a client's pipeline has yet to get.
+#[derive(Clone, Copy, Default)]
+struct Awaited {
+    commands: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    tape: Tape,
+    awaited: Vec<Awaited>,
+    idle: Vec<Slot>,
+    sent: Vec<(Slot, Vec<u8>)>,
+    pub(super) answered: u64,
+}
+
+impl Clients {
+    pub(super) fn connect(core: &mut Core, clients: Vec<Arc<Client>>) -> Self {
+        Self {
+            awaited: vec![Awaited::default(); clients.len()],
+            idle: clients.into_iter().map(|each| core.open(each)).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn play(&mut self, tape: Tape) {
+        self.tape = tape;
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    pub(super) fn are_finished(&self) -> bool {
+        self.tape.has_ended() && self.idle.len() == self.awaited.len()
+    }
+}
+
+impl Sockets for Clients {
+    /// The tape knows the length of every reply, so an error or a miss cannot pass as speed.
+    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+        let awaited = &mut self.awaited[slot];
+        let Some(rest) = awaited.bytes.checked_sub(bytes.len()) else {
+            panic!("unexpected replies: {}", bytes.escape_ascii());
+        };
+        awaited.bytes = rest;
+        if rest == 0 {
+            self.answered += awaited.commands as u64;
+            self.idle.push(slot);
+        }
+        self.sent.push((slot, bytes));
+    }
+
+    fn set_reading(&mut self, _: Slot, _: bool) {}
+
+    fn close(&mut self, _: Slot) {
+        panic!("the server closed a connection");
+    }
+
+    fn poll(&mut self, core: &mut Core) {
+        for (slot, bytes) in self.sent.drain(..) {
+            core.sent(slot, bytes.len(), Some(bytes));
+        }
+        while let Some(&slot) = self.idle.last()
+            && let Some((requests, pipeline)) = self.tape.next_pipeline()
+        {
+            self.idle.pop();
+            self.awaited[slot] = Awaited {
+                commands: pipeline.commands,
+                bytes: pipeline.reply_bytes,
+            };
+            core.received(slot, requests);
+            core.run_due(self);
+        }
+    }
+}
