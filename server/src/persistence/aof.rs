@@ -103,6 +103,7 @@ impl Writer {
             len,
             earlier_len: self.earlier_len + self.len,
             is_listed,
+            needs_sync: self.written.records > self.synced.records,
             written: self.written,
             synced: self.synced,
             inherited_fault: self.failure().cloned(),
@@ -289,6 +290,11 @@ pub(super) fn sync_every_second(server: &Server) -> ! {
 
 /// Closes the file, and turns the journal off.
 pub(super) fn stop(server: &Server) {
+    // From the cut on the file lacks writes, which WAITAOF must know by then.
+    let mut writer = server.persistence.aof.writer.lock();
+    writer.is_listed = false;
+    writer.report(server);
+    drop(writer);
     let done = server.persistence.aof.at_next_cut(|writer| {
         writer.sync_fully();
         *writer = Writer::default();

@@ -21,7 +21,8 @@ pub(super) fn run(server: &Server) -> ! {
         state.end_due_waits(server, now);
         state.drop_laggards(server, now);
         state.review_quorum(server);
-        if state.replicas.is_empty() || state.handovers > 0 {
+        // A replica that is ahead of the last snapshot could not go on after the restart.
+        if state.replicas.is_empty() || state.handovers > 0 || server.persistence.is_stopping() {
             pinged_at = now;
         } else if has_passed(pinged_at, state.settings.ping_replica_period) {
             state.history.say(&["PING"]);

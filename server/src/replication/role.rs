@@ -163,14 +163,14 @@ pub(crate) fn restore(server: &Server, fields: &[(Vec<u8>, Vec<u8>)]) {
 
 /// The data has been replaced behind the journal's back, so full syncs must follow on both sides.
 pub(crate) fn forget_history(server: &Server) {
-    if let Some(link) = &server.replication.role.lock().link {
-        link.hang_up(server);
-    }
     server.note(|server| {
         let state = &mut *server.replication.state.lock();
         state.history.forget();
         state.dismiss_replicas(server);
     });
+    if let Some(link) = &server.replication.role.lock().link {
+        link.hang_up(server);
+    }
 }
 
 /// Stops recording for replicas, on a primary that has had none for long.

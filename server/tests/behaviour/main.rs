@@ -19,6 +19,7 @@ mod ordering;
 mod persistence;
 mod process;
 mod protocol;
+mod replication;
 mod scripts;
 mod service;
 mod transcripts;

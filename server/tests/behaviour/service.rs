@@ -179,3 +179,19 @@ fn systemd_hears_of_readiness_and_stopping() {
     }
     fs::remove_file(path).unwrap();
 }
+
+#[test]
+fn sentinels_transaction_rewrites_the_role() {
+    let folder = Folder::new("role");
+    let file = folder.0.join("redis.conf");
+    fs::write(&file, "bind 127.0.0.1\nlogfile log\nsave \"\"\n").unwrap();
+    let server = start_on(&file);
+    let mut client = server.connect();
+    for (primary, has_line) in [("127.0.0.1 0", true), ("NO ONE", false)] {
+        let order = format!("SLAVEOF {primary}");
+        client.pipeline(["MULTI", &order, "CONFIG REWRITE", "CLIENT KILL TYPE normal"]);
+        client.check("EXEC", "[OK, OK, 0]");
+        assert_eq!(read(&file).contains("replicaof 127.0.0.1 0\n"), has_line);
+        assert_eq!(read(&file).contains("replicaof"), has_line);
+    }
+}

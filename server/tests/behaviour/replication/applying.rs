@@ -1,0 +1,185 @@
+//! What a replica makes of the bytes of a primary that the tests play.
+
+use std::net::TcpListener;
+
+use tessera_protocol::Frame;
+
+use super::{Node, Peer, READONLY, await_info, stream_of};
+
+const ID: &str = "0123456789012345678901234567890123456789";
+
+struct Primary {
+    listener: TcpListener,
+    /// It has the key `base`.
+    snapshot: Vec<u8>,
+}
+
+impl Primary {
+    /// Makes a node that has the key `own` its replica.
+    fn of(replica: &mut Node) -> Self {
+        replica.pipeline(["SET base 1", "SAVE", "RENAME base own"]);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        replica.aim_at(listener.local_addr().unwrap().port());
+        let snapshot = std::fs::read(replica.server.dir().join("dump.rdb")).unwrap();
+        Self { listener, snapshot }
+    }
+
+    /// The next connection, and its PSYNC.
+    fn accept(&self) -> (Peer, String) {
+        let mut peer = Peer::new(self.listener.accept().unwrap().0);
+        loop {
+            match peer.command() {
+                request if request.starts_with("PSYNC") => return (peer, request),
+                _ => peer.write("+OK\r\n"),
+            }
+        }
+    }
+
+    fn begin_sync(&self) -> Peer {
+        let (mut peer, request) = self.accept();
+        assert_eq!(request, "PSYNC ? -1");
+        peer.write(format!("\n+FULLRESYNC {ID} 1000\r\n\n"));
+        peer
+    }
+
+    fn sync(&self) -> Peer {
+        let mut peer = self.begin_sync();
+        peer.write(format!("${}\r\n", self.snapshot.len()));
+        peer.write(&self.snapshot);
+        assert_eq!(peer.command(), "REPLCONF ACK 1000");
+        peer
+    }
+}
+
+#[test]
+fn a_sync_that_breaks_is_never_served() {
+    let mut replica = Node::new(3, &[]);
+    let primary = Primary::of(&mut replica);
+    let (whole, mark) = (&primary.snapshot[..], format!("$EOF:{ID}\r\n"));
+    for (header, bytes) in [
+        (&format!("${}\r\n", whole.len()), &whole[..whole.len() - 9]),
+        (&format!("${}\r\n", whole.len() + 1), whole),
+        (&mark, whole),
+        (&mark, &[whole, &[b'x'; 40]].concat()),
+    ] {
+        let mut peer = primary.begin_sync();
+        replica.check("KEYS *", r#"["own"]"#);
+        peer.write([header.as_bytes(), bytes].concat());
+    }
+    let mut peer = primary.begin_sync();
+    replica.check("KEYS *", r#"["own"]"#);
+    replica.check("CONFIG SET replica-serve-stale-data no", "OK");
+    replica.check("GET own", "(error) MASTERDOWN ...");
+    replica.check(r#"EVAL "return 1" 0"#, "(error) MASTERDOWN ...");
+    peer.write([mark.as_bytes(), whole, ID.as_bytes()].concat());
+    replica.wait_for("KEYS *", r#"["base"]"#);
+}
+
+#[test]
+fn only_whole_transactions_count() {
+    let mut replica = Node::new(3, &[]);
+    let primary = Primary::of(&mut replica);
+    let whole = stream_of("SELECT 2;SET a 1;PING");
+    primary
+        .sync()
+        .write([whole.clone(), stream_of("MULTI;SELECT 4;SET b 1")].concat());
+    let (mut peer, request) = primary.accept();
+    assert_eq!(request, format!("PSYNC {ID} {}", 1001 + whole.len()));
+    let rest = stream_of("MULTI;SET c 1;BLPOP none 0;EXEC;BLPOP none 0;REPLCONF GETACK *");
+    peer.write([b"+CONTINUE\r\n", &rest[..]].concat());
+    while peer.command() != format!("REPLCONF ACK {}", 1000 + whole.len() + rest.len()) {}
+    replica.pipeline(["SELECT 2"]);
+    replica.check("MGET a b c", r#"["1", (nil), "1"]"#);
+}
+
+#[test]
+fn readers_see_transactions_whole_and_in_order() {
+    let mut replica = Node::new(4, &[]);
+    let mut peer = Primary::of(&mut replica).sync();
+    let round = stream_of("MULTI;INCR a;INCR b;EXEC;INCR c;RENAME c d;RENAME d c").repeat(20);
+    for _ in 0..200 {
+        peer.write(&round);
+        let Frame::Array(values) = replica.run("MGET a b c d") else {
+            panic!("MGET gives an array");
+        };
+        let number = |at: usize| match &values[at] {
+            Frame::Bulk(text) => String::from_utf8_lossy(text).parse().unwrap(),
+            _ => 0,
+        };
+        assert_eq!(number(0), number(1));
+        assert!((0..=1).contains(&(number(0) - number(2) - number(3))));
+    }
+    replica.wait_for("GET c", r#""4000""#);
+}
+
+#[test]
+fn clients_limits_and_clocks_do_not_touch_the_stream() {
+    let mut replica = Node::new(2, &["--rename-command", "incr", ""]);
+    let mut peer = Primary::of(&mut replica).sync();
+    replica.check(
+        "CONFIG SET maxmemory 1 maxmemory-policy allkeys-random",
+        "OK",
+    );
+    replica.check(
+        "CONFIG SET proto-max-bulk-len 1mb client-query-buffer-limit 1mb",
+        "OK",
+    );
+    replica.check("CLIENT PAUSE 100000 WRITE", "OK");
+    peer.send(&format!(
+        "SET old 1 PXAT 5;INCR old;SET large {}",
+        "x".repeat(2 << 20)
+    ));
+    replica.wait_for("DBSIZE", "(integer) 3");
+    replica.check("CLIENT UNPAUSE", "OK");
+    replica.check("GET old", "(nil)");
+    replica.check("DEL old", READONLY);
+    replica.check("CLIENT LIST TYPE master", r#""...flags=M...cmd=set ...""#);
+    peer.send("PERSIST old");
+    replica.wait_for("GET old", r#""2""#);
+    replica.check("STRLEN large", "(integer) 2097152");
+}
+
+#[test]
+fn an_unknown_command_stops_replication_before_its_transaction() {
+    let mut replica = Node::new(3, &[]);
+    let primary = Primary::of(&mut replica);
+    let mut peer = primary.sync();
+    peer.send("SET before 1;MULTI;SET inside 1;VADD vectors 1;EXEC;SET after 1");
+    replica.wait_for(
+        "INFO replication",
+        r#""...link_status:down...stopped:the command \"VADD vectors\" is not supported...""#,
+    );
+    replica.check("MGET before inside after", r#"["1", (nil), (nil)]"#);
+    assert!(replica.server.log().contains("VADD"));
+
+    replica.aim_at(primary.listener.local_addr().unwrap().port());
+    let _peer = primary.sync();
+    replica.check("KEYS *", r#"["base"]"#);
+}
+
+#[test]
+fn a_command_that_fails_stops_replication_and_reads() {
+    let mut replica = Node::new(3, &[]);
+    let mut peer = Primary::of(&mut replica).sync();
+    peer.send("LPUSH base x;SET base later");
+    replica.wait_for(
+        "INFO replication",
+        r#""...stopped:the command \"lpush base\" failed with \"WRONGTYPE...""#,
+    );
+    await_info(&mut replica, "slave_priority:0 slave_repl_offset:1000");
+    replica.check("GET base", "(error) MASTERDOWN ...");
+    replica.check("REPLICAOF NO ONE", "OK");
+    replica.check("GET base", r#""1""#);
+}
+
+#[test]
+fn a_type_that_is_missing_stops_replication() {
+    let mut replica = Node::new(2, &[]);
+    let primary = Primary::of(&mut replica);
+    let mut peer = primary.begin_sync();
+    // A value of the module type "ReJSON-RL", with no content.
+    let key = b"\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x00\xff";
+    peer.write([&b"$100\r\nREDIS0011"[..], key, &[0; 100]].concat());
+    replica.wait_for("INFO replication", r#""...stopped:...doc...ReJSON-RL...""#);
+    replica.check("KEYS *", r#"["own"]"#);
+}

@@ -1,0 +1,112 @@
+//! What a primary sends, to replicas that the tests play.
+
+use std::io::Read;
+
+use super::{Node, Peer, await_info};
+use crate::support::eventually;
+use crate::support::folder::Folder;
+use crate::support::server::Program;
+
+#[test]
+fn the_stream_has_effects_and_messages_and_the_file_only_effects() {
+    let mut primary = Node::new(
+        4,
+        &["--appendonly", "yes", "--repl-ping-replica-period", "999"],
+    );
+    let mut peer = Peer::asking(&primary, "SYNC");
+    assert!(peer.sized().starts_with(b"REDIS"));
+    let script = "redis.set_repl(redis.REPL_AOF) redis.call('set', 'stored', 1) \
+        redis.set_repl(redis.REPL_REPLICA) redis.call('set', 'sent', 1)";
+    primary.pipeline(["PUBLISH news 1", "GET a", "SPUBLISH shard 2", "SELECT 1"]);
+    primary.run(&format!(r#"EVAL "{script}" 0"#));
+    primary.pipeline(["MULTI", "INCR n", "INCR n", "EXEC"]);
+    let expected =
+        "SELECT 0;PUBLISH news 1;SPUBLISH shard 2;SELECT 1;SET sent 1;MULTI;INCR n;INCR n;EXEC";
+    for command in expected.split(';') {
+        assert_eq!(peer.command(), command);
+    }
+    let file = primary
+        .server
+        .dir()
+        .join("appendonlydir/appendonly.aof.1.incr.aof");
+    let file = std::fs::read_to_string(file).unwrap();
+    assert!(file.contains("stored") && !file.contains("sent") && !file.contains("PUBLISH"));
+    primary.check("CONFIG SET repl-ping-replica-period 1", "OK");
+    assert_eq!(peer.command(), "PING");
+
+    // A reply would be taken for a command.
+    peer.send("PING");
+    await_info(&mut primary, "connected_slaves:0");
+}
+
+#[test]
+fn a_backup_ends_with_its_mark_and_loads() {
+    let mut primary = Node::new(3, &[]);
+    primary.fill("key", 1000);
+    let mut peer = Peer::asking(&primary, "REPLCONF capa eof rdb-only 1;SYNC");
+    assert_eq!(peer.line(), "+OK");
+    let (header, mut bytes) = (peer.line(), Vec::new());
+    peer.0.read_to_end(&mut bytes).unwrap();
+    let mark = header.strip_prefix("$EOF:").unwrap();
+    let folder = Folder::new();
+    folder.write("dump.rdb", bytes.strip_suffix(mark.as_bytes()).unwrap());
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 2 }, &[]);
+    client.check("DBSIZE", "(integer) 1000");
+}
+
+#[test]
+fn a_replica_that_reads_nothing_holds_up_nobody_and_is_dropped_at_its_limit() {
+    let mut primary = Node::new(2, &["--client-output-buffer-limit", "replica 16mb 0 0"]);
+    primary.fill("key", 12_000);
+    let _stalled = Peer::asking(&primary, "REPLCONF capa eof;PSYNC ? -1");
+    primary.wait_for("INFO replication", r#""...state=send_bulk...""#);
+    primary.check("SAVE", "OK");
+    let mut healthy = Node::replica_of(&primary, 2, &[]);
+
+    // What is kept for it must not bring eviction.
+    let limit = primary.info("used_memory") + (6 << 20);
+    primary.check(
+        &format!("CONFIG SET maxmemory {limit} maxmemory-policy allkeys-lru"),
+        "OK",
+    );
+    for _ in 0..18 {
+        primary.fill("key", 1000);
+        primary.check("WAIT 1 0", "(integer) 1");
+    }
+    await_info(
+        &mut primary,
+        "connected_slaves:1 client_output_buffer_limit_disconnections:1",
+    );
+    assert_eq!(primary.info("evicted_keys"), 0);
+    assert!(eventually(
+        || primary.info("mem_total_replication_buffers") < 2 << 20
+    ));
+    healthy.check("DBSIZE", "(integer) 12000");
+}
+
+#[test]
+fn a_silent_replica_stops_counting_and_then_times_out() {
+    let mut primary = Node::new(
+        2,
+        &[
+            "--min-replicas-to-write",
+            "1",
+            "--min-replicas-max-lag",
+            "1",
+        ],
+    );
+    let refusal = "(error) NOREPLICAS Not enough good replicas to write....";
+    primary.check("SET a 1", refusal);
+    primary.check(r#"EVAL "return redis.call('set', 'a', 1)" 0"#, refusal);
+    let mut peer = Peer::asking(&primary, "PSYNC ? -1");
+    assert!(peer.line().starts_with("+FULLRESYNC "));
+    peer.sized();
+    let mut is_let_in = || {
+        peer.send("REPLCONF ACK 0");
+        !matches!(primary.run("SET a 1"), tessera_protocol::Frame::Error(_))
+    };
+    assert!(eventually(&mut is_let_in));
+    primary.wait_for("SET a 1", refusal);
+    primary.check("CONFIG SET repl-timeout 1", "OK");
+    await_info(&mut primary, "connected_slaves:0");
+}
