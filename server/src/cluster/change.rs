@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use tessera_shard::{CommandError, CommandResult};
 
+use super::etcd::{Life, Mirror};
 use super::node::{Id, Node};
+use super::succession::Urgency;
 use super::view::Nodes;
 
 /// A node's id as a client gave it.
@@ -27,8 +29,14 @@ pub(crate) enum Change {
     },
     Meet(String, u16),
     Forget(Name),
+    Replicate {
+        primary: Name,
+        has_keys: bool,
+    },
+    Failover(Urgency),
     Reset {
         is_hard: bool,
+        has_keys: bool,
     },
     SetEpoch(u64),
     BumpEpoch,
@@ -39,18 +47,49 @@ pub(crate) enum Change {
 pub(super) struct Draft<'a> {
     pub(super) nodes: Nodes,
     pub(super) me: Id,
-    /// The nodes that hold a lease, each with the revision at which it took it.
-    pub(super) alive: &'a BTreeMap<Id, i64>,
+    pub(super) alive: &'a BTreeMap<Id, Life>,
 }
 
-fn refuse<T>(text: impl Into<String>) -> CommandResult<T> {
+pub(super) fn refuse<T>(text: impl Into<String>) -> CommandResult<T> {
     Err(text.into().into())
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    pub(super) fn new(mirror: &'a Mirror, me: Id) -> Self {
+        Self {
+            nodes: mirror.nodes.clone(),
+            me,
+            alive: &mirror.alive,
+        }
+    }
+
+    /// The records that differ from those that it began with.
+    pub(super) fn changed(self, before: &Nodes) -> Vec<Arc<Node>> {
+        (self.nodes.into_values())
+            .filter(|node| before.get(&node.id) != Some(node))
+            .collect()
+    }
+
     /// Returns the reply's text. A change that fails has altered nothing.
     pub(super) fn apply(&mut self, change: &Change) -> CommandResult<String> {
+        let is_replica = self.myself().primary.is_some();
         match change {
+            Change::AddSlots(_) if is_replica => return refuse("ERR A replica cannot have slots"),
+            Change::Migrate(..)
+            | Change::Import(..)
+            | Change::Stabilize(_)
+            | Change::Assign { .. }
+                if is_replica =>
+            {
+                return refuse("ERR Please use SETSLOT only with masters.");
+            }
+            Change::Reset { has_keys: true, .. } if !is_replica => {
+                return refuse(
+                    "ERR CLUSTER RESET can't be called with master nodes containing keys",
+                );
+            }
+            Change::Replicate { primary, has_keys } => self.replicate(primary, *has_keys)?,
+            Change::Failover(urgency) => self.fail_over(*urgency)?,
             Change::AddSlots(slots) => self.add_slots(slots)?,
             Change::DeleteSlots(slots) => self.delete_slots(slots)?,
             Change::FlushSlots => self.delete_slots(&self.myself().slots.clone())?,
@@ -98,15 +137,17 @@ impl Draft<'_> {
             self.edit(self.me).address = remembered.address.clone();
         } else {
             self.nodes.insert(self.me, Arc::new(remembered.clone()));
+            // Its primary may have seen that the record was gone.
+            self.edit(self.me).is_enlisted = false;
             self.settle_claims();
         }
     }
 
-    fn myself(&self) -> &Node {
+    pub(super) fn myself(&self) -> &Node {
         &self.nodes[&self.me]
     }
 
-    fn edit(&mut self, id: Id) -> &mut Node {
+    pub(super) fn edit(&mut self, id: Id) -> &mut Node {
         Arc::make_mut(self.nodes.get_mut(&id).expect("the node has a record"))
     }
 
@@ -114,7 +155,7 @@ impl Draft<'_> {
         (self.nodes.values().map(|node| &**node)).filter(move |node| node.group == group)
     }
 
-    fn members(&self) -> impl Iterator<Item = &Node> {
+    pub(super) fn members(&self) -> impl Iterator<Item = &Node> {
         self.group(self.myself().group)
     }
 
@@ -181,7 +222,7 @@ impl Draft<'_> {
     }
 
     /// Makes the node's epoch the highest in the cluster, and tells whether it was not.
-    fn bump_epoch(&mut self, id: Id) -> bool {
+    pub(super) fn bump_epoch(&mut self, id: Id) -> bool {
         let others = self.members().filter(|node| node.id != id);
         let highest = others.map(|node| node.epoch).max().unwrap_or(0);
         let is_behind = self.nodes[&id].epoch <= highest;
@@ -208,7 +249,7 @@ impl Draft<'_> {
         // A node that took over the address from one that has just died has the newer lease.
         let found = (self.nodes.values())
             .filter(|node| node.address.ip == ip && node.address.port == port)
-            .filter_map(|node| Some((self.alive.get(&node.id)?, node.group)))
+            .filter_map(|node| Some((self.alive.get(&node.id)?.revision, node.group)))
             .max();
         let Some((_, theirs)) = found else {
             return refuse(format!(
@@ -261,13 +302,16 @@ impl Draft<'_> {
             epoch: node.epoch,
             ..Node::alone(id, node.address.clone())
         };
-        for node in self.nodes.values_mut() {
-            let mut peers = node.migrating.values().chain(node.importing.values());
-            if peers.any(|peer| *peer == id) {
-                let node = Arc::make_mut(node);
-                node.migrating.retain(|_, peer| *peer != id);
-                node.importing.retain(|_, peer| *peer != id);
-            }
+        self.release_replicas(id);
+        self.call_off_moves(id);
+    }
+
+    /// Ends the other nodes' moves of slots to and from this one.
+    pub(super) fn call_off_moves(&mut self, id: Id) {
+        for node in self.nodes.values_mut().filter(|node| node.moves_with(id)) {
+            let node = Arc::make_mut(node);
+            node.migrating.retain(|_, peer| *peer != id);
+            node.importing.retain(|_, peer| *peer != id);
         }
     }
 }

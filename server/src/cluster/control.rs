@@ -1,6 +1,7 @@
 //! The control plane's thread: it follows etcd, makes the changes that clients ask for, and hands
 //! each new topology to the shards.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,18 +13,25 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::change::{Change, Draft};
+use super::election::{Sign, Standing, Vacancy};
 use super::etcd::{Error, Etcd, MAX_RECORDS_AT_ONCE, Mirror};
+use super::failover::Failover;
 use super::file::ConfigFile;
 use super::node::{Id, Node};
+use super::succession::Urgency;
+use super::tenure::Footing;
 use super::view::View;
-use super::{Request, announced_address, handover};
+use super::{Request, announced_address, handover, role};
 use crate::server::Server;
 
 /// How often the settings are looked at, the file is saved if it is behind, and etcd is retried.
 const TICK: Duration = Duration::from_millis(200);
+/// How often a replica tells its offset while its primary holds writes for it.
+const HURRIED_TICK: Duration = Duration::from_millis(20);
 
 pub(super) struct Control {
-    server: &'static Server,
+    pub(super) server: &'static Server,
+    pub(super) failover: Failover,
     file: ConfigFile,
     requests: mpsc::Receiver<Request>,
     /// Taken from the queue and not yet answered.
@@ -31,7 +39,7 @@ pub(super) struct Control {
     /// Whether etcd may have made the changes of that request.
     is_in_doubt: bool,
     /// The last that was handed to the shards.
-    view: Arc<View>,
+    pub(super) view: Arc<View>,
     routes: Arc<Routes>,
     config_version: u64,
     is_saved: bool,
@@ -46,8 +54,11 @@ impl Control {
         requests: mpsc::Receiver<Request>,
         starting: crossbeam_utils::sync::WaitGroup,
     ) -> Self {
+        let mut failover = Failover::default();
+        failover.restart = Some(Standing::Unsynced);
         Self {
             server,
+            failover,
             file,
             requests,
             current: None,
@@ -56,7 +67,6 @@ impl Control {
             routes: Arc::default(),
             config_version: server.config_version(),
             is_saved: true,
-
             starting: Some(starting),
         }
     }
@@ -76,9 +86,10 @@ impl Control {
             }
             self.give_up_requests(&error);
             self.starting = None;
-            tokio::time::sleep(TICK).await;
             self.install(self.view.clone()).await;
+            self.go_on_without_etcd();
             self.save_if_behind();
+            tokio::time::sleep(TICK).await;
         }
     }
 
@@ -87,15 +98,47 @@ impl Control {
         let config = self.server.config();
         self.config_version = self.server.config_version();
         let (mut etcd, lease) = Etcd::connect(url, &config.cluster, self.view.myself.id).await?;
+        let (tenure, asked, term) = (&self.server.cluster.tenure, lease.asked, lease.term);
+        tenure.limit_lease(asked, term);
+        // The lease says nothing of the time before it, in which a replica may have taken over.
+        let counts = Cell::new(false);
+        let renewed = |asked| {
+            if counts.get() {
+                tenure.note_lease(asked, term);
+            }
+        };
+        let work = async {
+            self.arrive(&mut etcd).await?;
+            counts.set(true);
+            renewed(asked);
+            self.serve(&mut etcd, url, config.cluster.node_timeout)
+                .await
+        };
         tokio::select! {
-            lapse = lease.keep() => lapse.map(|never: Infallible| match never {}),
-            end = self.serve(&mut etcd, url) => end,
+            lapse = lease.keep(renewed) => lapse.map(|never: Infallible| match never {}),
+            end = work => end,
         }
     }
 
-    async fn serve(&mut self, etcd: &mut Etcd, url: &str) -> Result<(), Error> {
-        let (me, config) = (self.view.myself.id, self.server.config());
+    /// Shows that this node is alive, and puts into force all that happened before.
+    async fn arrive(&mut self, etcd: &mut Etcd) -> Result<(), Error> {
+        let me = Some(self.view.myself.id);
+        let has_replicas = |mirror: &Mirror| mirror.nodes.values().any(|node| node.primary == me);
+        let restart = self.failover.restart.filter(|_| has_replicas(&etcd.mirror));
+        etcd.show(restart.map_or(Sign::Present, Sign::Restarted))
+            .await?;
+        self.failover
+            .restart
+            .take_if(|_| restart.is_none() && !has_replicas(&etcd.mirror));
         self.register(etcd).await?;
+        if std::mem::take(&mut self.failover.is_in_doubt) {
+            self.install(self.view.clone()).await;
+        }
+        Ok(())
+    }
+
+    async fn serve(&mut self, etcd: &mut Etcd, url: &str, node_timeout: u64) -> Result<(), Error> {
+        let me = self.view.myself.id;
         tracing::info!("Node {me} follows etcd at {url}");
         self.server.cluster.follows_etcd.store(true, Relaxed);
         self.starting = None;
@@ -106,7 +149,14 @@ impl Control {
                 self.answer(etcd).await?;
                 continue;
             }
+            let revision = etcd.mirror.revision;
+            self.see_to_failover(etcd).await?;
+            // What was heard meanwhile may call for the next step.
+            if etcd.mirror.revision != revision {
+                continue;
+            }
             tokio::select! {
+                () = tokio::time::sleep(HURRIED_TICK), if self.failover.is_hurried() => {}
                 news = etcd.follow() => {
                     news?;
                     self.adopt(&etcd.mirror).await?;
@@ -116,7 +166,7 @@ impl Control {
                     self.save_if_behind();
                     if self.config_version != self.server.config_version() {
                         self.config_version = self.server.config_version();
-                        if self.server.config().cluster.node_timeout != config.cluster.node_timeout {
+                        if self.server.config().cluster.node_timeout != node_timeout {
                             break;
                         }
                         self.register(etcd).await?;
@@ -147,22 +197,14 @@ impl Control {
         edit: impl Fn(&mut Draft) -> Result<T, Error>,
     ) -> Result<CommandResult<T>, Error> {
         loop {
-            let Mirror { nodes, alive, .. } = &etcd.mirror;
-            let mut draft = Draft {
-                nodes: nodes.clone(),
-                me: self.view.myself.id,
-                alive,
-            };
+            let mut draft = Draft::new(&etcd.mirror, self.view.myself.id);
             let outcome = edit(&mut draft)?;
-            let changed: Vec<&Node> = (draft.nodes.values())
-                .filter(|node| nodes.get(&node.id) != Some(node))
-                .map(|node| &**node)
-                .collect();
+            let changed = draft.changed(&etcd.mirror.nodes);
             if changed.len() > MAX_RECORDS_AT_ONCE {
                 let text = format!("ERR One change can alter at most {MAX_RECORDS_AT_ONCE} nodes");
                 return Ok(Err(text.into()));
             }
-            if etcd.commit(&changed).await? {
+            if etcd.commit(&changed, &[]).await? {
                 return Ok(Ok(outcome));
             }
         }
@@ -189,12 +231,30 @@ impl Control {
         let request = self.current.take().expect("there is a request");
         for (change, outcome) in request.changes.iter().zip(outcomes.iter_mut().flatten()) {
             match change {
-                Ok(Change::Reset { is_hard: true }) => {
+                _ if outcome.is_err() => continue,
+                Ok(Change::Failover(urgency @ (Urgency::Plain | Urgency::Force))) => {
+                    let timeout = self.server.config().cluster.node_timeout;
+                    self.failover
+                        .order(*urgency == Urgency::Force, Duration::from_millis(timeout));
+                    continue;
+                }
+                Ok(Change::Reset { is_hard, .. }) => {
+                    let server = self.server;
+                    _ = spawn_blocking(|| role::drop_copy(server)).await;
+                    if !is_hard {
+                        continue;
+                    }
                     let address = self.view.myself.address.clone();
                     let view = View::remembered(vec![Node::alone(Id::random(), address)]);
                     // The identity is on disk before etcd hears of it, as at the first start.
                     self.view = Arc::new(view);
                     self.server.cluster.set_view(self.view.clone());
+                }
+                Ok(Change::Replicate { .. }) => {
+                    if let Err(error) = role::retry(self.server) {
+                        *outcome = Err(format!("ERR Cannot start to replicate: {error}").into());
+                    }
+                    continue;
                 }
                 Ok(Change::SaveConfig) => {}
                 _ => continue,
@@ -242,17 +302,26 @@ impl Control {
         }
     }
 
-    async fn adopt(&mut self, mirror: &Mirror) -> Result<(), Error> {
+    pub(super) async fn adopt(&mut self, mirror: &Mirror) -> Result<(), Error> {
         let myself = (mirror.nodes.get(&self.view.myself.id))
             .ok_or("this node's record is gone")?
             .clone();
+        if !mirror.alive.contains_key(&myself.id) {
+            (self.server.cluster.tenure).limit_lease(Default::default(), Duration::ZERO);
+            return Err("this node's lease has lapsed".into());
+        }
+        if myself.primary != self.view.myself.primary {
+            self.failover.forget_primary();
+            self.server.cluster.pledges.offer_to(None);
+        }
+        self.failover.restart.take_if(|_| myself.primary.is_some());
         let mut members = mirror.nodes.clone();
         members.retain(|_, node| node.group == myself.group);
         let failed: BTreeSet<Id> = (members.keys().copied())
-            .filter(|id| *id != myself.id && !mirror.alive.contains_key(id))
+            .filter(|id| Vacancy::of(mirror.sign(*id)).is_some())
             .collect();
         for id in failed.difference(&self.view.failed) {
-            tracing::warn!("The lease of node {id} has lapsed");
+            tracing::warn!("Node {id} is out of service");
         }
         self.is_saved &= members == self.view.members;
         let view = View {
@@ -272,17 +341,20 @@ impl Control {
     }
 
     async fn hand_over(&mut self, view: Arc<View>, arriving: &[u16]) {
-        let (server, routes) = (
-            self.server,
-            view.routes(&self.server.config().cluster, arriving),
-        );
-        if routes != *self.routes {
+        let server = self.server;
+        let routes = view.routes(&server.config().cluster, arriving);
+        let routes = (routes != *self.routes).then(|| {
             self.routes = Arc::new(routes);
-            let (view, routes) = (view.clone(), self.routes.clone());
-            // The lease is renewed meanwhile.
-            _ = spawn_blocking(move || handover::carry_out(server, view, &routes)).await;
-        }
-        server.cluster.set_view(view);
+            self.routes.clone()
+        });
+        let footing = match view.myself.primary {
+            _ if !view.is_confirmed || self.failover.restart.is_some() => Footing::Unknown,
+            Some(_) => Footing::Replica,
+            None if self.failover.is_in_doubt => Footing::Unknown,
+            None => Footing::Primary(view.rivals().map(|node| node.id).collect()),
+        };
+        // The lease is renewed meanwhile.
+        _ = spawn_blocking(move || handover::carry_out(server, &view, routes, footing)).await;
     }
 
     fn save(&mut self) -> std::io::Result<()> {

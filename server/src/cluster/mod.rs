@@ -3,15 +3,24 @@
 //! The `control` thread keeps a `view` of the records in `etcd`, and makes each `change` there. A
 //! `handover` puts the view's routes into force on the shards, which `redirect` commands by them.
 //! Messages reach the other nodes through the `relay`.
+//!
+//! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. In a
+//! `failover`, an `election` finds the heir, `succession` edits the records, and each node takes its `role`.
 
 mod change;
 mod control;
+mod election;
 mod etcd;
+mod failover;
 mod file;
 mod handover;
 mod node;
+mod pledge;
 pub(crate) mod redirect;
 mod relay;
+mod role;
+mod succession;
+mod tenure;
 mod view;
 
 use std::io;
@@ -20,7 +29,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tessera_protocol::{Reply, SLOTS};
 use tessera_shard::{CommandError, CommandResult, Routes};
 use tokio::sync::mpsc;
@@ -29,6 +38,8 @@ pub(crate) use self::change::Change;
 use self::control::Control;
 use self::file::ConfigFile;
 pub(crate) use self::node::{Address, Id, Node};
+pub(crate) use self::role::offset;
+pub(crate) use self::succession::Urgency;
 pub(crate) use self::view::View;
 use crate::commands::Promise;
 use crate::config::Config;
@@ -46,6 +57,14 @@ pub(crate) struct Cluster {
     open: [AtomicU64; SLOTS / 64],
     requests: OnceLock<mpsc::Sender<Request>>,
     follows_etcd: AtomicBool,
+    /// This node's data may replace a replica's.
+    may_feed: AtomicBool,
+    /// The primary that replication has been told to follow.
+    followed: Mutex<Option<Id>>,
+    /// Its keys came from a primary, and it has had no slot since.
+    holds_copy: AtomicBool,
+    pub(crate) tenure: tenure::Tenure,
+    pub(crate) pledges: pledge::Pledges,
     pub(crate) relay: relay::Relay,
 }
 
@@ -57,6 +76,11 @@ impl Default for Cluster {
             open: std::array::from_fn(|_| AtomicU64::new(0)),
             requests: OnceLock::new(),
             follows_etcd: AtomicBool::new(false),
+            may_feed: AtomicBool::new(false),
+            followed: Mutex::default(),
+            holds_copy: AtomicBool::new(false),
+            tenure: tenure::Tenure::default(),
+            pledges: pledge::Pledges::default(),
             relay: relay::Relay::default(),
         }
     }
@@ -71,6 +95,14 @@ impl Cluster {
 
     pub(crate) fn follows_etcd(&self) -> bool {
         self.follows_etcd.load(Relaxed)
+    }
+
+    pub(crate) fn may_feed(&self) -> bool {
+        self.may_feed.load(Relaxed)
+    }
+
+    pub(crate) fn holds_copy(&self) -> bool {
+        self.holds_copy.load(Relaxed)
     }
 
     fn set_view(&self, view: Arc<View>) {
@@ -146,6 +178,8 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
     if nodes.is_empty() {
         nodes.push(Node::alone(Id::random(), Address::default()));
         file.save(nodes.iter()).map_err(about_file)?;
+    } else {
+        server.cluster.pledges.assume_one();
     }
     server.cluster.set_view(Arc::new(View::remembered(nodes)));
 
@@ -161,6 +195,9 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
     std::thread::Builder::new()
         .name("cluster".into())
         .spawn(move || runtime.block_on(control.run()))?;
+    std::thread::Builder::new()
+        .name("pledges".into())
+        .spawn(|| pledge::collect(server))?;
     starting.wait();
     Ok(())
 }
@@ -225,9 +262,14 @@ fn address_towards(url: &str) -> io::Result<String> {
 
 /// Appends the AUTH with which one node logs in to another, and tells whether there is one.
 fn log_in(config: &Config, requests: &mut Vec<u8>) -> bool {
-    let password = &config.requirepass;
+    let (user, password) = match &config.replication.masterauth[..] {
+        [] => (&[][..], &config.requirepass[..]),
+        password => (&config.replication.masteruser[..], password),
+    };
     if !password.is_empty() {
-        tessera_protocol::encode_request(requests, &[b"AUTH", &password[..]]);
+        let mut words = vec![&b"AUTH"[..], user, password];
+        words.retain(|word| !word.is_empty());
+        tessera_protocol::encode_request(requests, &words);
     }
     !password.is_empty()
 }

@@ -54,6 +54,8 @@ pub(crate) struct Node {
     pub(crate) shard: Id,
     /// Present for a replica.
     pub(crate) primary: Option<Id>,
+    /// Its primary knows of this replica, which may therefore take over.
+    pub(super) is_enlisted: bool,
     pub(crate) epoch: u64,
     pub(crate) address: Address,
     pub(crate) slots: BTreeSet<u16>,
@@ -71,12 +73,18 @@ impl Node {
             group: Id::random(),
             shard: Id::random(),
             primary: None,
+            is_enlisted: false,
             epoch: 0,
             address,
             slots: BTreeSet::new(),
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
         }
+    }
+
+    /// Whether a slot is on its way to or from the peer.
+    pub(super) fn moves_with(&self, peer: Id) -> bool {
+        (self.migrating.values().chain(self.importing.values())).any(|id| *id == peer)
     }
 
     pub(crate) fn ranges(&self) -> Vec<RangeInclusive<u16>> {
@@ -109,6 +117,7 @@ impl Node {
             "group" => self.group = id(value)?,
             "shard" => self.shard = id(value)?,
             "primary" => self.primary = Some(id(value)?),
+            "enlisted" => self.is_enlisted = value.parse().ok()?,
             "epoch" => self.epoch = value.parse().ok()?,
             "ip" => self.address.ip = value.into(),
             "port" => self.address.port = value.parse().ok()?,
@@ -135,7 +144,7 @@ impl Display for Node {
         let Address { ip, port, hostname } = &self.address;
         write!(out, "{} group={} shard={}", self.id, self.group, self.shard)?;
         if let Some(primary) = self.primary {
-            write!(out, " primary={primary}")?;
+            write!(out, " primary={primary} enlisted={}", self.is_enlisted)?;
         }
         write!(
             out,

@@ -7,8 +7,8 @@
 use tessera_protocol::slot;
 use tessera_shard::{Args, Db, Flags, Presence, Purpose, Redirect, SlotClaim};
 
-use super::Cluster;
 use crate::commands::{Action, Entry};
+use crate::server::Server;
 use crate::session::Session;
 
 /// A `SlotClaim` in two bytes, or the lack of one.
@@ -95,47 +95,77 @@ pub(crate) fn purpose(entry: &Entry) -> Purpose {
     }
 }
 
+/// At dispatch, a script counts as a read if it has the flag `no-writes`.
+fn declared_purpose(server: &Server, entry: &Entry, args: Args) -> Purpose {
+    match (entry.command.handler, args.get(0)) {
+        (Action::Script(form), Some(name))
+            if server.scripts.declares_no_writes(form.naming, name) =>
+        {
+            Purpose::Read
+        }
+        _ => purpose(entry),
+    }
+}
+
+/// On the shard any script does, since each command that it calls is checked.
+fn least_purpose(entry: &Entry, _: Args) -> Purpose {
+    match entry.command.handler {
+        Action::Script(_) => Purpose::Read,
+        _ => purpose(entry),
+    }
+}
+
 /// The purpose of a transaction's commands that have keys.
-fn joint_purpose<'a>(entries: impl Iterator<Item = &'a Entry>) -> Purpose {
-    let purposes = entries
-        .filter(|entry| !entry.command.keys.is_empty())
-        .map(purpose);
+fn joint_purpose<'a>(
+    commands: impl Iterator<Item = (&'a Entry, Args<'a>)>,
+    purpose: impl Fn(&Entry, Args) -> Purpose,
+) -> Purpose {
+    let purposes = commands
+        .filter(|(entry, _)| !entry.command.keys.is_empty())
+        .map(|(entry, args)| purpose(entry, args));
     purposes.max().unwrap_or(Purpose::Read).min(Purpose::Write)
 }
 
-impl Cluster {
-    /// The check at dispatch. For EXEC it covers the transaction.
-    #[inline]
-    pub(crate) fn admit(
-        &self,
-        session: &Session,
-        entry: &Entry,
-        args: Args,
-    ) -> Result<Claim, Redirect> {
-        let slot = match entry.command.handler {
-            Action::Exec => transaction_slot(session)?,
-            _ => slot_of(entry, args)?,
-        };
-        let claim = Claim::new(slot, session);
-        match slot {
-            Some(slot) if !self.is_open(slot) => {
-                self.check(session, entry, claim.on(slot, entry))?
-            }
-            _ => {}
+/// The check at dispatch. For EXEC it covers the transaction.
+#[inline]
+pub(crate) fn admit(
+    server: &Server,
+    session: &Session,
+    entry: &Entry,
+    args: Args,
+) -> Result<Claim, Redirect> {
+    let slot = match entry.command.handler {
+        Action::Exec => transaction_slot(session)?,
+        _ => slot_of(entry, args)?,
+    };
+    let claim = Claim::new(slot, session);
+    match slot {
+        Some(slot) if server.cluster.is_open(slot) => {}
+        Some(slot) => check_route(server, session, (entry, args), claim.on(slot, entry))?,
+        None if purpose(entry) == Purpose::Write && server.cluster.tenure.current().is_none() => {
+            return Err(Redirect::Down);
         }
-        Ok(claim)
+        None => {}
     }
+    Ok(claim)
+}
 
-    #[cold]
-    fn check(&self, session: &Session, entry: &Entry, claim: SlotClaim) -> Result<(), Redirect> {
-        let purpose = match (entry.command.handler, &session.transaction) {
-            (Action::Exec, Some(transaction)) => {
-                joint_purpose(transaction.commands.iter().map(|queued| queued.entry))
-            }
-            _ => purpose(entry),
-        };
-        self.routes.read().check(claim, purpose, Presence::default)
-    }
+#[cold]
+fn check_route(
+    server: &Server,
+    session: &Session,
+    (entry, args): (&Entry, Args),
+    claim: SlotClaim,
+) -> Result<(), Redirect> {
+    let purpose = |entry: &Entry, args: Args| declared_purpose(server, entry, args);
+    let purpose = match (entry.command.handler, &session.transaction) {
+        (Action::Exec, Some(transaction)) => joint_purpose(
+            transaction.requests().map(|(entry, args)| (entry, args)),
+            purpose,
+        ),
+        _ => purpose(entry, args),
+    };
+    (server.cluster.routes.read()).check(claim, purpose, Presence::default)
 }
 
 fn transaction_slot(session: &Session) -> Result<Option<u16>, Redirect> {
@@ -159,7 +189,9 @@ fn transaction_slot(session: &Session) -> Result<Option<u16>, Redirect> {
 
 /// The shard's check of one command.
 pub(crate) fn check(db: &Db, claim: SlotClaim, entry: &Entry, args: Args) -> Result<(), Redirect> {
-    (db.routes()).check(claim, purpose(entry), || db.presence(keys(entry, args)))
+    (db.routes()).check(claim, least_purpose(entry, args), || {
+        db.presence(keys(entry, args))
+    })
 }
 
 /// The shard's check of a transaction's commands, which run all or not at all.
@@ -172,9 +204,5 @@ pub(crate) fn check_together<'a>(
         .clone()
         .filter(|(entry, _)| purpose(entry) != Purpose::Channel);
     let presence = || db.presence(on_keys.flat_map(|(entry, args)| keys(entry, args)));
-    (db.routes()).check(
-        claim,
-        joint_purpose(commands.map(|(entry, _)| entry)),
-        presence,
-    )
+    (db.routes()).check(claim, joint_purpose(commands, least_purpose), presence)
 }

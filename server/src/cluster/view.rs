@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tessera_protocol::SLOTS;
-use tessera_shard::{Outage, Route, Routes};
+use tessera_shard::{Route, Routes};
 
 use super::node::{Id, Node};
 use crate::config::cluster::Settings;
@@ -16,7 +16,7 @@ pub(crate) struct View {
     pub(crate) myself: Arc<Node>,
     /// With this node.
     pub(crate) members: Nodes,
-    /// The members whose leases have lapsed.
+    /// The members whose leases have lapsed, and primaries that wait for their replicas after a restart.
     pub(crate) failed: BTreeSet<Id>,
     /// This node has heard from etcd since it started. Until then its slots may be another's.
     pub(super) is_confirmed: bool,
@@ -44,6 +44,12 @@ impl View {
 
     pub(crate) fn replicas(&self, primary: Id) -> impl Iterator<Item = &Arc<Node>> {
         (self.members.values()).filter(move |node| node.primary == Some(primary))
+    }
+
+    /// This node's replicas that may take over, or are about to be allowed to.
+    pub(super) fn rivals(&self) -> impl Iterator<Item = &Node> {
+        (self.replicas(self.myself.id).map(|node| &**node))
+            .filter(|node| node.is_enlisted || !self.failed.contains(&node.id))
     }
 
     pub(super) fn others(&self) -> impl Iterator<Item = &Node> {
@@ -91,10 +97,7 @@ impl View {
             let host = settings.endpoint(&node.address).unwrap_or_default();
             format!("{host}:{}", node.address.port).into()
         });
-        let outage = self.is_down(settings).then_some(Outage {
-            allows_reads: settings.allow_reads_when_down,
-            allows_channels: settings.allow_pubsubshard_when_down,
-        });
+        let outage = self.is_down(settings).then(|| settings.outage());
         Routes::new(by_slot, endpoints.collect(), outage)
     }
 }

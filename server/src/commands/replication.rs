@@ -279,6 +279,8 @@ fn attach(call: &mut Call, request: Request) -> CommandResult {
     } else if (server.replication.primary()).is_some_and(|(_, link)| link.phase != Phase::Connected)
     {
         return refuse("NOMASTERLINK Can't SYNC while not connected with my master");
+    } else if call.config.keyspace.cluster_enabled && !server.cluster.may_feed() {
+        return refuse("NOMASTERLINK Can't SYNC before this node knows its part in the cluster");
     } else if greeting.filter != Filter::Everything && !greeting.wants_only_snapshot {
         return refuse("ERR Filtered replica requires rdb-only");
     }

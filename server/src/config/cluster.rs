@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use tessera_shard::Outage;
+
 use super::Config;
 use super::setting::Kind::{Checked, Choice, Flag, Integer, Text};
 use super::setting::Setting;
@@ -9,7 +11,6 @@ use super::table::{BYTES, COUNT, INT, PATH, field, inert, only};
 use super::values::{Value, worded_value};
 use crate::cluster::Address;
 
-const NO_FAILOVER: &str = "A cluster has no failover";
 const NO_BUS: &str = "There is no cluster bus";
 const NO_REPLICA_MIGRATION: &str = "Replicas stay with the primary that they were given";
 
@@ -25,13 +26,15 @@ pub(crate) struct Settings {
     pub(crate) etcd_cert_file: String,
     pub(crate) etcd_key_file: String,
     pub(crate) node_timeout: u64,
+    pub(crate) replica_no_failover: bool,
+    pub(crate) replica_validity_factor: u32,
     pub(crate) announce_ip: String,
     pub(crate) announce_port: u16,
     pub(crate) announce_hostname: String,
     preferred_endpoint_type: Endpoint,
     pub(crate) require_full_coverage: bool,
-    pub(crate) allow_reads_when_down: bool,
-    pub(crate) allow_pubsubshard_when_down: bool,
+    allow_reads_when_down: bool,
+    allow_pubsubshard_when_down: bool,
 }
 
 impl Default for Settings {
@@ -46,6 +49,8 @@ impl Default for Settings {
             etcd_cert_file: String::new(),
             etcd_key_file: String::new(),
             node_timeout: 15_000,
+            replica_no_failover: false,
+            replica_validity_factor: 10,
             announce_ip: String::new(),
             announce_port: 0,
             announce_hostname: String::new(),
@@ -70,6 +75,13 @@ impl Config {
 impl Settings {
     pub(crate) fn etcd_urls(&self) -> impl Iterator<Item = &str> + Clone {
         self.etcd.split(',').filter(|url| !url.is_empty())
+    }
+
+    pub(crate) fn outage(&self) -> Outage {
+        Outage {
+            allows_reads: self.allow_reads_when_down,
+            allows_channels: self.allow_pubsubshard_when_down,
+        }
     }
 
     /// The host that clients are sent to. None tells them to keep the one that they are using.
@@ -145,13 +157,16 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("cluster-require-full-coverage", Flag, cluster.require_full_coverage, "The cluster is down while a slot has no owner, or a failed one."),
     field!("cluster-allow-reads-when-down", Flag, cluster.allow_reads_when_down, "Serve reads while the cluster is down."),
     field!("cluster-allow-pubsubshard-when-down", Flag, cluster.allow_pubsubshard_when_down, "Serve shard channels while the cluster is down."),
+    field!("cluster-replica-no-failover", Flag, cluster.replica_no_failover, "This replica takes over only by `CLUSTER FAILOVER`.")
+        .aliases(&["cluster-slave-no-failover"]),
+    field!("cluster-replica-validity-factor", INT, cluster.replica_validity_factor,
+        "A replica does not take over if its link had been down for this many node timeouts when its primary failed. 0 is no limit.")
+        .aliases(&["cluster-slave-validity-factor"]),
     inert("cluster-port", Integer(0, 65535), "0", NO_BUS).fixed(),
     inert("cluster-announce-bus-port", Integer(0, 65535), "0", NO_BUS),
     inert("cluster-link-sendbuf-limit", BYTES, "0", NO_BUS),
     inert("cluster-allow-replica-migration", Flag, "yes", NO_REPLICA_MIGRATION),
     only("cluster-announce-tls-port", Integer(0, 65535), "0", "A node announces one port, which `cluster-announce-port` sets"),
     inert("cluster-announce-human-nodename", Text("name"), "", "The log names nodes by their ids"),
-    inert("cluster-replica-no-failover", Flag, "no", NO_FAILOVER).aliases(&["cluster-slave-no-failover"]),
-    inert("cluster-replica-validity-factor", INT, "10", NO_FAILOVER).aliases(&["cluster-slave-validity-factor"]),
     inert("cluster-migration-barrier", INT, "1", NO_REPLICA_MIGRATION),
 ];

@@ -67,6 +67,8 @@ pub(crate) struct Core<'s> {
     pub(super) is_in_script: bool,
     /// It has given the journal something during this turn.
     pub(super) has_journaled: bool,
+    /// The node's tenure in a cluster, when this core last looked.
+    pub(super) tenure: Option<u64>,
     pub(super) scripts: Known,
     pub(super) batch: Box<Batch>,
     /// The primary's batches that have yet to be published.
@@ -100,6 +102,7 @@ impl<'s> Core<'s> {
             due: ShardSet::EMPTY,
             is_in_script: false,
             has_journaled: false,
+            tenure: None,
             scripts: Known::default(),
             touched: Vec::new(),
             batch: Batch::new(server.shards()),
@@ -255,6 +258,7 @@ impl<'s> Core<'s> {
         if let Some(kind) = self.server.scripts.busy.kind() {
             self.withdraw_batches(&kind.refusal().text(""));
         }
+        self.review_tenure();
         let mut touched = std::mem::take(&mut self.touched);
         touched
             .drain(..)

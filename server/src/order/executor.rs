@@ -347,7 +347,7 @@ impl Run<'_> {
     #[inline(always)]
     fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
         if let Some(slot) = op.claim.slot()
-            && !self.db.is_open(slot)
+            && (!self.db.is_open(slot) || self.part.terms.lapse.is_some())
             && self.is_redirected(op, following, slot)
         {
             return Ending::Skipped;
@@ -418,7 +418,14 @@ impl Run<'_> {
 
     #[cold]
     fn is_redirected(&mut self, op: &Op, following: &[Op], slot: u16) -> bool {
-        match slots::judge(&self.db, self.input, op, following, slot) {
+        match slots::judge(
+            &self.db,
+            self.input,
+            op,
+            following,
+            slot,
+            self.part.terms.lapse,
+        ) {
             Verdict::Runs => return false,
             Verdict::AbortsTransaction => {
                 self.is_aborted = true;

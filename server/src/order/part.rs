@@ -190,6 +190,8 @@ pub(super) struct Terms {
     pub(super) micros: i64,
     /// What has expired is hidden, not deleted.
     pub(super) is_paused: bool,
+    /// Present when the node's tenure in a cluster has run out.
+    pub(super) lapse: Option<tessera_shard::Outage>,
     /// Present when `maxmemory` is set.
     pub(super) headroom: Option<usize>,
     pub(super) is_out_of_memory: bool,

@@ -29,6 +29,7 @@ impl Core<'_> {
         if is_empty && !self.upkeep.is_due() {
             return;
         }
+        let lapse = self.review_tenure();
         let next = self
             .spare_batches
             .pop()
@@ -48,6 +49,7 @@ impl Core<'_> {
         let routed_at = server.sequencer.route(&mut batch, number);
         let terms = Terms {
             is_paused,
+            lapse,
             headroom: pressure.headroom,
             is_out_of_memory: pressure.is_out_of_memory,
             ..self.terms()

@@ -1,8 +1,10 @@
 //! Cluster mode's part in dispatch and execution. `cluster::redirect` has the rules.
 
 use tessera_protocol::{Aggregate, Reply};
-use tessera_shard::{Args, CommandResult, Db, Redirect, Route, Topic};
+use tessera_shard::{Args, CommandResult, Db, Outage, Purpose, Redirect, Route, Topic};
 
+use super::batch::{PartSet, Step};
+use super::connection::Life;
 use super::dispatch::Dispatcher;
 use super::part::{Input, Op, Scope};
 use super::{Core, Slot};
@@ -15,7 +17,7 @@ impl Dispatcher<'_> {
     /// Finds the slot that the command's op will claim, unless the command is another node's.
     #[inline]
     pub(super) fn locate(&mut self, entry: &Entry, args: Args) -> CommandResult {
-        self.claim = self.server.cluster.admit(self.session, entry, args)?;
+        self.claim = redirect::admit(self.server, self.session, entry, args)?;
         Ok(())
     }
 
@@ -49,8 +51,16 @@ pub(super) enum Verdict {
     AbortsTransaction,
 }
 
+/// `lapse` is present if the node's tenure had run out when the op was published.
 #[cold]
-pub(super) fn judge(db: &Db, input: &Input, op: &Op, following: &[Op], slot: u16) -> Verdict {
+pub(super) fn judge(
+    db: &Db,
+    input: &Input,
+    op: &Op,
+    following: &[Op],
+    slot: u16,
+    lapse: Option<Outage>,
+) -> Verdict {
     let (claim, args) = (op.claim.on(slot, op.entry), input.args(op));
     let outcome = match (op.entry.command.handler, op.scope) {
         (Action::CheckWatch, _) => {
@@ -64,17 +74,77 @@ pub(super) fn judge(db: &Db, input: &Input, op: &Op, following: &[Op], slot: u16
         }
         (Action::Exec, _) => {
             let queued = following.iter().take_while(|next| next.unit == op.unit);
-            redirect::check_together(db, claim, queued.map(|op| (op.entry, input.args(op))))
+            let commands = queued.map(|op| (op.entry, input.args(op)));
+            redirect::check_together(db, claim, commands.clone()).and_then(|()| {
+                commands
+                    .map(|(entry, _)| entry)
+                    .try_for_each(|entry| check_lapse(lapse, entry))
+            })
         }
         (_, Scope::Alone | Scope::Session) if !op.is_errand() => {
-            redirect::check(db, claim, op.entry, args)
+            redirect::check(db, claim, op.entry, args).and_then(|()| check_lapse(lapse, op.entry))
         }
         _ => Ok(()),
     };
     outcome.map_or_else(Verdict::Redirected, |()| Verdict::Runs)
 }
 
+fn check_lapse(lapse: Option<Outage>, entry: &Entry) -> Result<(), Redirect> {
+    match (lapse, redirect::purpose(entry)) {
+        (None, _) => Ok(()),
+        (Some(outage), Purpose::Channel) if outage.allows_channels => Ok(()),
+        (Some(outage), Purpose::Read) if outage.allows_reads => Ok(()),
+        (Some(outage), _) if outage.allows_reads => Err(Redirect::DownForWrites),
+        _ => Err(Redirect::Down),
+    }
+}
+
 impl Core<'_> {
+    /// Reads the clock, and tells what is still served if the node's tenure has run out. A core does
+    /// this before it publishes a batch, and again before it sends replies.
+    #[inline]
+    pub(super) fn review_tenure(&mut self) -> Option<Outage> {
+        if !self.config.keyspace.cluster_enabled {
+            return None;
+        }
+        let tenure = self.server.cluster.tenure.current();
+        if std::mem::replace(&mut self.tenure, tenure).is_some_and(|last| tenure != Some(last)) {
+            self.disown_replies();
+        }
+        tenure.is_none().then(|| self.config.cluster.outage())
+    }
+
+    /// Closes each connection that may be owed a reply from the tenure that has ended. Its commands
+    /// may have run, so no error would be true.
+    #[cold]
+    fn disown_replies(&mut self) {
+        let published = (self.in_flight.iter().flat_map(|(_, batch)| &batch.slices))
+            .filter(|slice| slice.needs != PartSet::default());
+        // The shards refuse only what has a slot.
+        let is_unchecked =
+            |op: &Op| op.claim.slot().is_none() && redirect::purpose(op.entry) >= Purpose::Write;
+        let dispatched = self.batch.slices.iter().filter(|slice| {
+            self.batch.steps[slice.steps.clone()]
+                .iter()
+                .any(|step| match step {
+                    Step::Reply(_) => false,
+                    Step::Command { op, .. } => is_unchecked(op),
+                    Step::Transaction { ops, .. } => {
+                        self.batch.queued[ops.clone()].iter().any(is_unchecked)
+                    }
+                })
+        });
+        let answered = (self.connections.iter())
+            .filter(|(_, connection)| {
+                !connection.output.is_empty() || connection.activity.is_blocked
+            })
+            .map(|(slot, _)| slot);
+        let owed: Vec<Slot> = (published.chain(dispatched).filter_map(|slice| slice.slot))
+            .chain(answered)
+            .collect();
+        owed.into_iter().for_each(|slot| self.end(slot, Life::Dead));
+    }
+
     /// Sequences an internal command for a thread that is no core.
     #[cold]
     pub(super) fn run_errand(&mut self, errand: Errand) {

@@ -84,6 +84,8 @@ class Node(Process):
             *address,
             "--save",
             "",
+            "--repl-diskless-sync-delay",
+            "0",
             "--cluster-enabled",
             "yes",
             *self.flags,
@@ -115,6 +117,10 @@ class Node(Process):
     def info(self, name):
         fields = dict(line.split(":") for line in self.call("CLUSTER", "INFO").split())
         return fields[f"cluster_{name}"]
+
+    def replication(self, name):
+        lines = self.call("INFO", "replication").split()
+        return dict(line.split(":", 1) for line in lines if ":" in line).get(name)
 
 
 class RedisNode(Node):
@@ -191,6 +197,25 @@ def join(nodes):
         )
     await_agreement(nodes)
     return nodes
+
+
+def await_replicas(primary, replicas):
+    """Waits until they have the primary's data, and may take over."""
+    identity = primary.id
+
+    def follows(node):
+        record = (node.folder / "nodes.conf").read_text().splitlines()[1]
+        return f"primary={identity} enlisted=true" in record and (
+            node.replication("master_link_status") == "up"
+        )
+
+    eventually(lambda: all(map(follows, replicas)))
+
+
+def attach(replica, primary, port=None):
+    """`port` is the one that the primary announces."""
+    assert replica.call("CLUSTER", "MEET", "127.0.0.1", port or primary.port) == "OK"
+    assert replica.call("CLUSTER", "REPLICATE", primary.id) == "OK"
 
 
 class Lab:

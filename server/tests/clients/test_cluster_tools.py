@@ -170,7 +170,12 @@ def test_the_script_brings_a_cluster_up_and_down():
     port = int(environment["TESSERA_CLUSTER_PORT"])
     subprocess.run([script, "up"], env=environment, check=True, timeout=60)
     try:
-        assert "All 16384 slots covered" in manage("check", f"127.0.0.1:{port + 1}")
+        eventually(
+            lambda: (
+                manage("check", f"127.0.0.1:{port + 1}").count("1 additional replica")
+                == 3
+            )
+        )
     finally:
         subprocess.run([script, "down"], env=environment, check=True, timeout=60)
     assert not (TOOLS / f"cluster-{port}").exists()

@@ -8,7 +8,7 @@ use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Group, Reach};
 
 use super::checked_slot;
-use crate::cluster::Change;
+use crate::cluster::{Change, Urgency};
 use crate::commands::{Action, Call, Entry};
 
 /// Stands in for the EXEC of a transaction of changes alone, as `redis-cli --cluster fix` sends.
@@ -23,7 +23,7 @@ pub(crate) fn is_change(entry: &Entry) -> bool {
 
 pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, _: &mut Reply) -> CommandResult {
     call.config.keyspace.require_cluster()?;
-    let change = parse(call.entry, db, args)?;
+    let change = parse(call, call.entry, db, args)?;
     submit(call, db, vec![Ok(change)], false)
 }
 
@@ -32,7 +32,7 @@ fn exec(call: &mut Call, db: &mut Db, _: Args, _: &mut Reply) -> CommandResult {
     let changes = (transaction.requests())
         .map(|(entry, args)| {
             let named = |error: CommandError| error.text(entry.command.name).into();
-            parse(entry, db, args).map_err(|error| CommandError::Composed(named(error)))
+            parse(call, entry, db, args).map_err(|error| CommandError::Composed(named(error)))
         })
         .collect();
     submit(call, db, changes, true)
@@ -51,37 +51,44 @@ fn submit(
     Ok(())
 }
 
-fn parse(entry: &Entry, db: &mut Db, mut args: Args) -> CommandResult<Change> {
+fn parse(call: &Call, entry: &Entry, db: &mut Db, mut args: Args) -> CommandResult<Change> {
     let name = entry.short_name();
     let malformed = || {
         let text = "ERR unknown subcommand or wrong number of arguments for";
         Err(format!("{text} '{name}'. Try CLUSTER HELP.").into())
     };
-    let needs_empty = |change, text| match db.key_count() {
-        0 => Ok(change),
-        _ => Err(CommandError::Message(text)),
-    };
+    // A replica that was forgotten is a primary, but its keys are still only a copy.
+    let has_keys = db.key_count() > 0 && !call.server.cluster.holds_copy();
     match name {
         "addslots" => slots(args, 1).map(Change::AddSlots),
         "addslotsrange" => slots(args, 2).map(Change::AddSlots),
         "delslots" => slots(args, 1).map(Change::DeleteSlots),
         "delslotsrange" => slots(args, 2).map(Change::DeleteSlots),
-        "flushslots" => needs_empty(
-            Change::FlushSlots,
-            "ERR DB must be empty to perform CLUSTER FLUSHSLOTS.",
-        ),
+        "flushslots" => match db.key_count() {
+            0 => Ok(Change::FlushSlots),
+            _ => Err(CommandError::Message(
+                "ERR DB must be empty to perform CLUSTER FLUSHSLOTS.",
+            )),
+        },
         "setslot" => set_slot(db, args),
         "meet" if args.len() > 3 => malformed(),
         "meet" => meet(args),
         "forget" => Ok(Change::Forget(args.arg()?.into())),
-        "reset" if args.len() > 1 => malformed(),
+        "replicate" => Ok(Change::Replicate {
+            primary: args.arg()?.into(),
+            has_keys,
+        }),
+        "reset" | "failover" if args.len() > 1 => malformed(),
+        "failover" => {
+            let urgency =
+                args.choice(&[("FORCE", Urgency::Force), ("TAKEOVER", Urgency::Takeover)]);
+            args.finish()?;
+            Ok(Change::Failover(urgency.unwrap_or(Urgency::Plain)))
+        }
         "reset" => {
             let is_hard = args.choice(&[("HARD", true), ("SOFT", false)]) == Some(true);
             args.finish()?;
-            needs_empty(
-                Change::Reset { is_hard },
-                "ERR CLUSTER RESET can't be called with master nodes containing keys",
-            )
+            Ok(Change::Reset { is_hard, has_keys })
         }
         "set-config-epoch" => {
             let epoch = args.integer()?;

@@ -8,6 +8,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, 
 
 pub(crate) use self::changes::{EXEC_CHANGES, is_change};
 use super::{Action, Call, LocalHandler};
+use crate::cluster::Id;
 
 const ANY_TIME: &[F] = &[F::LOADING, F::STALE];
 const ADMIN: &[F] = &[F::ADMIN, F::STALE, F::NO_ASYNC_LOADING];
@@ -66,15 +67,20 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     ),
     change("cluster|meet", -4).doc("ip port [cluster-bus-port]", "Joins this node's cluster with another node's."),
     change("cluster|forget", 3).doc("node-id", "Removes a node from the cluster."),
+    change("cluster|replicate", 3).doc("node-id", "Makes this node a replica of a primary."),
+    change("cluster|failover", -2).doc("[FORCE | TAKEOVER]", "Has this replica take its primary's place."),
     Command::new("cluster|reset", -2, Action::Sequenced(changes::change))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE]).reach(Reach::All)
-        .doc("[HARD | SOFT]", "Takes this node, which must be empty, out of its cluster. HARD gives it a new id."),
+        .doc("[HARD | SOFT]", "Takes this node, which must be empty or a replica, out of its cluster. HARD gives it a new id."),
     change("cluster|set-config-epoch", 3).doc("config-epoch", "Sets the epoch of a new node."),
     change("cluster|bumpepoch", 2).tips(VARIES).doc("", "Makes this node's epoch the highest."),
     change("cluster|saveconfig", 2).doc("", "Writes cluster-config-file now."),
     Command::new("cluster|relay", 4, Action::Data(relay))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE]).reach(Reach::EachShard)
         .doc("channel message", "Publishes on this node alone. Other nodes send it."),
+    Command::new("cluster|pledge", 4, Action::Local(pledge))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE, F::ALLOW_BUSY])
+        .doc("replica-id primary-id", "Keeps this replica from taking over for two seconds. Its primary sends it."),
 ];
 
 /// ASKING
@@ -129,5 +135,18 @@ fn get_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn relay(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     db.settings().require_cluster()?;
     reply.count(db.publish_here(tessera_shard::Topic::Channel, args.arg()?, args.arg()?));
+    Ok(())
+}
+
+/// CLUSTER PLEDGE replica-id primary-id
+fn pledge(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let cluster = &call.server.cluster;
+    let is_me = cluster.view()?.myself.id.as_ref() == args.arg()?;
+    if !Id::parse(args.arg()?).is_some_and(|primary| is_me && cluster.pledges.give(primary)) {
+        return Err(CommandError::Message(
+            "ERR This node does not stand behind that primary",
+        ));
+    }
+    reply.ok();
     Ok(())
 }

@@ -23,11 +23,12 @@ pub(super) fn info(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult
     let view = call.server.cluster.view()?;
     let (assigned, failed) = view.coverage();
     let owners = view.members.values().filter(|node| !node.slots.is_empty());
-    let state = if view.is_down(&call.config.cluster) {
-        "fail"
-    } else {
-        "ok"
-    };
+    let state =
+        if view.is_down(&call.config.cluster) || call.server.cluster.tenure.current().is_none() {
+            "fail"
+        } else {
+            "ok"
+        };
     let etcd = if call.server.cluster.follows_etcd() {
         "up"
     } else {
@@ -212,7 +213,13 @@ fn write_member(call: &Call, view: &View, node: &Node, reply: &mut Reply) {
     }
     text(reply, "role", node.primary.map_or("master", |_| "replica"));
     reply.bulk("replication-offset");
-    reply.count(0);
+    // Nodes do not tell each other their offsets.
+    let is_myself = node.id == view.myself.id;
+    reply.count(if is_myself {
+        crate::cluster::offset(call.server) as usize
+    } else {
+        0
+    });
     text(
         reply,
         "health",
