@@ -140,9 +140,13 @@ struct Filling<'a>(&'a Arc<Spool>);
 
 impl Write for Filling<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Under the lock, a replica that is joining either counts here or sees the outcome.
+        let mut extent = self.0.extent.lock();
         if Arc::strong_count(self.0) == 1 {
+            extent.outcome = Some(false);
             return Err(io::Error::other("no replica waits for it any longer"));
         }
+        drop(extent);
         let len = self.0.file.wait().write(bytes)?;
         self.0.extent.lock().len += len as u64;
         self.0.has_grown.notify_all();
