@@ -201,10 +201,16 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// A command's flags, and for EXEC also those of the transaction's commands.
+    /// A command's flags, and for EXEC also those of the transaction's commands. It may run on stale
+    /// data only if they all may.
     fn joint_flags(&self, entry: &Entry) -> Flags {
         match (entry.command.handler, &self.session.transaction) {
-            (Action::Exec, Some(transaction)) => entry.command.flags | transaction.flags,
+            (Action::Exec, Some(transaction)) => {
+                let mut flags = entry.command.flags | transaction.flags;
+                let allows = |(entry, _): (&Entry, _)| entry.command.flags.contains(Flags::STALE);
+                flags.set(Flags::STALE, transaction.requests().all(allows));
+                flags
+            }
             _ => entry.command.flags,
         }
     }
