@@ -93,23 +93,15 @@ fn run(mut config: Config) -> io::Result<()> {
         config,
         doors.iter().map(Door::bell).collect(),
         Box::new(move || process::ring(&stop)),
-        process::clock_micros() / 1000,
+        process::clock_millis(),
         getrandom::u64().map_err(io::Error::other)?,
     )));
     acl::start(server)?;
-    std::thread::Builder::new()
-        .name("reclaimer".into())
-        .spawn(|| server.reclaimer.run())?;
-    std::thread::Builder::new()
-        .name("migration".into())
-        .spawn(|| server.migrations.run(server))?;
-    std::thread::Builder::new()
-        .name("huge-pages".into())
-        .spawn(allocator::promote_full_extents)?;
+    process::spawn("reclaimer", || server.reclaimer.run())?;
+    process::spawn("migration", || server.migrations.run(server))?;
+    process::spawn("huge-pages", allocator::promote_full_extents)?;
     if let Some(path) = server.config().file.clone() {
-        std::thread::Builder::new()
-            .name("config-rewrite".into())
-            .spawn(move || server.rewriter.run(server, &path))?;
+        process::spawn("config-rewrite", move || server.rewriter.run(server, &path))?;
     }
     diagnosis::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     net::spawn_cores(server, &doors, &cpus)?;

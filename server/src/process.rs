@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
-use tessera_shard::MAX_SHARDS;
+use tessera_shard::{MAX_SHARDS, Millis};
 
 use crate::config::Config;
 
@@ -23,6 +23,31 @@ pub(crate) fn clock_micros() -> i64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |since| since.as_micros() as i64)
+}
+
+pub(crate) fn clock_millis() -> Millis {
+    clock_micros() / 1000
+}
+
+/// Starts a thread that nobody joins.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = std::thread::Builder::new().name(name.into());
+    builder.spawn(work).map(drop)
+}
+
+/// Fills `digits` with hexadecimal digits that cannot be guessed.
+pub(crate) fn fill_with_random_hex(digits: &mut [u8]) -> Result<(), getrandom::Error> {
+    getrandom::fill(digits)?;
+    for digit in digits {
+        *digit = b"0123456789abcdef"[usize::from(*digit % 16)];
+    }
+    Ok(())
+}
+
+pub(crate) fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let (_, rest) = status.split_once("VmRSS:")?;
+    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 
 pub(crate) fn eventfd() -> io::Result<EventFd> {

@@ -15,6 +15,7 @@ use super::{Access, DEFAULT_USER, User, is_valid_name};
 use crate::commands::names;
 use crate::config::rewrite::{Lines, replace_file};
 use crate::config::{Config, lines, read_bounded};
+use crate::process;
 use crate::server::Server;
 
 /// A broken file's further faults are not listed.
@@ -161,8 +162,9 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
         .map_err(io::Error::other)?;
     if !config.access.aclfile.is_empty() {
         let errands = server.access.clerk.1.iter();
-        let thread = std::thread::Builder::new().name("acl-file".into());
-        thread.spawn(move || errands.for_each(|errand| errand(server)))?;
+        process::spawn("acl-file", move || {
+            errands.for_each(|errand| errand(server))
+        })?;
     }
     Ok(())
 }

@@ -43,6 +43,7 @@ pub(crate) use self::succession::Urgency;
 pub(crate) use self::view::View;
 use crate::commands::Promise;
 use crate::config::Config;
+use crate::process;
 use crate::server::Server;
 
 /// More changes than this are refused while they would have to wait for etcd.
@@ -192,12 +193,8 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
         .max_blocking_threads(1)
         .enable_all()
         .build()?;
-    std::thread::Builder::new()
-        .name("cluster".into())
-        .spawn(move || runtime.block_on(control.run()))?;
-    std::thread::Builder::new()
-        .name("pledges".into())
-        .spawn(|| pledge::collect(server))?;
+    process::spawn("cluster", move || runtime.block_on(control.run()))?;
+    process::spawn("pledges", || pledge::collect(server))?;
     starting.wait();
     Ok(())
 }

@@ -7,15 +7,17 @@ use std::str::FromStr;
 
 use tessera_protocol::SLOTS;
 
+use crate::process::fill_with_random_hex;
+
 /// Forty hexadecimal digits, which name a node, a shard or a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Id([u8; 40]);
 
 impl Id {
     pub(super) fn random() -> Self {
-        let mut bytes = [0; 40];
-        getrandom::fill(&mut bytes).expect("the system gave a seed at the start");
-        Self(bytes.map(|byte| b"0123456789abcdef"[usize::from(byte % 16)]))
+        let mut digits = [0; 40];
+        fill_with_random_hex(&mut digits).expect("the system gave random bytes at start-up");
+        Self(digits)
     }
 
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {

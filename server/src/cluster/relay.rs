@@ -14,6 +14,7 @@ use tessera_protocol::encode_request;
 
 use super::{Address, Id, View};
 use crate::peer::Peer;
+use crate::process;
 use crate::server::Server;
 
 /// While this many bytes are waiting for a peer, further messages to it are dropped.
@@ -88,8 +89,7 @@ impl Link {
         let (queue, bundles) = crossbeam_channel::unbounded();
         let (to, queued) = (address.clone(), Arc::<AtomicUsize>::default());
         let counter = queued.clone();
-        (std::thread::Builder::new().name("relay".into()))
-            .spawn(move || forward(server, &to, &bundles, &counter))?;
+        process::spawn("relay", move || forward(server, &to, &bundles, &counter))?;
         Ok(Self {
             address,
             queue,

@@ -7,6 +7,7 @@ use super::config::{ADMIN, EVERY_NODE};
 use super::{Action, CATEGORIES, Call, names};
 use crate::acl::{self, DEFAULT_USER, Errand, Selector};
 use crate::config::Config;
+use crate::process::fill_with_random_hex;
 use crate::server::Server;
 
 const ANYONE: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
@@ -210,12 +211,8 @@ fn genpass(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult 
         ));
     };
     let mut digits = vec![0; (bits as usize).div_ceil(4)];
-    getrandom::fill(&mut digits).map_err(|error| format!("ERR no random bytes: {error}"))?;
-    reply.bulk(Vec::from_iter(
-        digits
-            .iter()
-            .map(|byte| b"0123456789abcdef"[usize::from(byte & 15)]),
-    ));
+    fill_with_random_hex(&mut digits).map_err(|error| format!("ERR no random bytes: {error}"))?;
+    reply.bulk(digits);
     Ok(())
 }
 

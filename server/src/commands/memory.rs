@@ -5,7 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{Action, Call};
 use crate::allocator;
-use crate::diagnosis::memory::resident_bytes;
+use crate::process::resident_bytes;
 
 const TIPS: &[&str] = &[
     "nondeterministic_output",

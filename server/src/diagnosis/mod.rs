@@ -8,7 +8,6 @@ pub(crate) mod clock;
 mod errors;
 mod latency;
 mod ledger;
-pub(crate) mod memory;
 mod meter;
 pub(crate) mod metrics;
 mod monitor;

@@ -45,7 +45,7 @@ pub(crate) fn from_disk(
         options: Options {
             settings: &config.keyspace,
             shards: server.shards(),
-            now: crate::process::clock_micros() / 1000,
+            now: crate::process::clock_millis(),
             drop_expired: false,
             verify_checksum: config.persistence.rdbchecksum,
             size: None,

@@ -23,7 +23,7 @@ use super::worker::Arrival;
 use super::{Address, Door};
 use crate::clients::Endpoints;
 use crate::config::Config;
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::server::Server;
 use crate::stats::Counter;
 
@@ -263,7 +263,7 @@ fn admit(
     server: &Server,
     doors: &[Arc<Door>],
 ) -> io::Result<()> {
-    let (config, now) = (server.config(), clock_micros() / 1000);
+    let (config, now) = (server.config(), clock_millis());
     let address = |address: &SockAddr| match kind {
         Kind::Unix(path) => Ok(Address::Unix(path)),
         _ => address

@@ -8,7 +8,7 @@ use super::executor::pass_on;
 use super::journal::Note;
 use super::sequencer::{Mark, Regime};
 use super::station::{Job, Work};
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::server::Server;
 
 /// A note, and the way to what it returns.
@@ -53,7 +53,7 @@ impl Server {
         shards.sort_unstable_by_key(|shard| shard.number());
         let mut context = Context::default();
         // No replica would learn of a deletion.
-        (context.now, context.expiring) = (clock_micros() / 1000, Expiring::Hide);
+        (context.now, context.expiring) = (clock_millis(), Expiring::Hide);
         let mut db = Db::new(&mut shards, &mut context);
         let outcome = action(&mut db);
         db.serve_waiters();

@@ -27,7 +27,7 @@ pub(crate) use transfer::{replace_data, write_for_replicas};
 
 use crate::gate::Conditions;
 use crate::load::Progress;
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::server::Server;
 
 /// How often the settings' conditions are looked at.
@@ -190,7 +190,7 @@ impl Persistence {
         if status.wants_rewrite(settings) {
             agenda.add_rewrite();
         }
-        if status.wants_save(settings, server.changes(), clock_micros() / 1000) {
+        if status.wants_save(settings, server.changes(), clock_millis()) {
             agenda.add_save();
         }
     }

@@ -14,7 +14,7 @@ use super::save::Contents;
 use crate::load::manifest::{Manifest, Part};
 use crate::load::{self, read_manifest};
 use crate::order::Snapshot;
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::server::Server;
 
 /// Where the parts are.
@@ -208,10 +208,10 @@ fn begin<'s>(
     old: &Manifest,
     is_appending: bool,
 ) -> io::Result<(Snapshot<'s>, Option<Part>)> {
-    let (aof, now) = (&server.persistence.aof, || clock_micros() / 1000);
+    let aof = &server.persistence.aof;
     if !is_appending {
         stop(server);
-        return Ok((Snapshot::begin(server, now(), None), None));
+        return Ok((Snapshot::begin(server, clock_millis(), None), None));
     }
     // Clients wait for the sync at the cut, so this one leaves it little to do.
     aof.sync(server);
@@ -228,6 +228,6 @@ fn begin<'s>(
         let is_listed = writer.is_whole() && last.is_some_and(|path| writer.is_at(&path));
         layout.rotate(writer, old, is_listed)
     });
-    let snapshot = Snapshot::begin(server, now(), Some(true));
+    let snapshot = Snapshot::begin(server, clock_millis(), Some(true));
     Ok((snapshot, Some(rotated()?)))
 }

@@ -8,7 +8,7 @@ use super::files::{Draft, sync_directory_of, temporary_for};
 use super::start::install;
 use crate::load;
 use crate::order::Snapshot;
-use crate::process::clock_micros;
+use crate::process::{clock_micros, clock_millis};
 use crate::replication::{self, Position};
 use crate::server::{REDIS_VERSION, Server};
 
@@ -71,8 +71,7 @@ pub(super) fn position(server: &Server) -> Option<Position> {
 
 /// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.
 pub(crate) fn save(server: &Server, has_begun: impl FnOnce()) -> io::Result<()> {
-    let (mut snapshot, place) =
-        Snapshot::begin_noted(server, clock_micros() / 1000, false, position);
+    let (mut snapshot, place) = Snapshot::begin_noted(server, clock_millis(), false, position);
     has_begun();
     store(
         server,
@@ -135,7 +134,7 @@ fn store(server: &Server, contents: Contents, place: Option<Position>) -> io::Re
     status.saves.end(&outcome);
     (status.keys_done, status.keys_total) = (0, 0);
     if outcome.is_ok() {
-        (status.saved_at, status.changes_saved) = (clock_micros() / 1000, changes);
+        (status.saved_at, status.changes_saved) = (clock_millis(), changes);
     }
     drop(status);
     persistence.review_gate(server);

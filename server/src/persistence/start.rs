@@ -14,7 +14,7 @@ use super::files::temporary_for;
 use super::rewrite::{Layout, resume, rewrite};
 use crate::gate::Conditions;
 use crate::load::{self, Dataset};
-use crate::process::clock_micros;
+use crate::process::{self, clock_millis};
 use crate::replication;
 use crate::script::RestorePolicy;
 use crate::server::Server;
@@ -37,13 +37,9 @@ pub(crate) fn start(
 ) -> io::Result<()> {
     let persistence = &server.persistence;
     claim_files(server)?;
-    persistence.status.lock().loading_since = clock_micros() / 1000;
-    Builder::new()
-        .name("aof-writer".into())
-        .spawn(|| aof::write(server))?;
-    Builder::new()
-        .name("aof-sync".into())
-        .spawn(|| aof::sync_every_second(server))?;
+    persistence.status.lock().loading_since = clock_millis();
+    process::spawn("aof-writer", || aof::write(server))?;
+    process::spawn("aof-sync", || aof::sync_every_second(server))?;
     let (is_loading, has_ended) = crossbeam_channel::bounded::<()>(0);
     Builder::new()
         .name("persistence".into())
@@ -82,7 +78,7 @@ fn load(server: &Server) -> io::Result<()> {
     let (config, since) = (server.config(), Instant::now());
     let found = load::from_disk(server, &config, &server.persistence.progress)
         .map_err(|error| io::Error::other(error.to_string()))?;
-    server.persistence.status.lock().saved_at = clock_micros() / 1000;
+    server.persistence.status.lock().saved_at = clock_millis();
     let mut aof = None;
     if let Some(found) = found {
         aof = found.aof;

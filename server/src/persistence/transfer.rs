@@ -6,7 +6,7 @@ use super::save::Contents;
 use super::start::install;
 use crate::load::Dataset;
 use crate::order::Snapshot;
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::replication::{Filter, Position};
 use crate::server::Server;
 
@@ -18,7 +18,7 @@ pub(crate) fn write_for_replicas(
     filter: Filter,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let (mut snapshot, position) = Snapshot::begin_noted(server, clock_micros() / 1000, true, cut);
+    let (mut snapshot, position) = Snapshot::begin_noted(server, clock_millis(), true, cut);
     let mut contents = Contents::of(&mut snapshot);
     let position = (position.recv().ok().flatten())
         .ok_or_else(|| io::Error::other("this replica has no history to pass on"))?;

@@ -6,15 +6,16 @@
 use tessera_protocol::{IntegerText, encode_request, parse_integer};
 
 use super::backlog::Backlog;
+use crate::process::fill_with_random_hex;
 
 pub(super) const ID_LEN: usize = 40;
 /// An offset from elsewhere is below this, so that no sum overflows.
 const MAX_OFFSET: u64 = 1 << 62;
 
 pub(super) fn random_id() -> String {
-    let mut bytes = [0; ID_LEN / 2];
-    getrandom::fill(&mut bytes).expect("the system gave random bytes at start-up");
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let mut digits = [0; ID_LEN];
+    fill_with_random_hex(&mut digits).expect("the system gave random bytes at start-up");
+    digits.into_iter().map(char::from).collect()
 }
 
 pub(super) fn parse_id(text: &[u8]) -> Option<String> {

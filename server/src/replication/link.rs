@@ -18,7 +18,7 @@ use crate::clients::{Client, Endpoints};
 use crate::commands::Promise;
 use crate::gate::Conditions;
 use crate::order::{News, Notice};
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::server::Server;
 
 /// The pause between attempts doubles from the first to the second.
@@ -176,7 +176,7 @@ impl Link {
             local: socket.local_addr()?.into(),
             descriptor: std::os::fd::AsRawFd::as_raw_fd(socket),
         };
-        let client = server.clients.admit(endpoints, clock_micros() / 1000);
+        let client = server.clients.admit(endpoints, clock_millis());
         client.activity.lock().is_primary = true;
         shared.client = Some(client.clone());
         (shared.status.phase, shared.status.changed_at) = (Phase::Connected, Some(Instant::now()));
@@ -196,7 +196,7 @@ impl Link {
         shared.status.heard_at = Some(at);
         if let Some(client) = &shared.client {
             let mut activity = client.activity.lock();
-            activity.last_active = clock_micros() / 1000;
+            activity.last_active = clock_millis();
             activity.total_input_bytes += len as u64;
         }
     }

@@ -34,6 +34,7 @@ pub(crate) use self::role::{FailoverState, follow, forget_history, promote, rest
 pub(crate) use self::waits::{Demand, Stored};
 use crate::config::OutputLimit;
 use crate::config::replication::Settings;
+use crate::process;
 use crate::server::Server;
 
 /// A host and a port.
@@ -107,8 +108,7 @@ impl Replication {
 
     fn spawn(&self, name: &str, work: impl FnOnce(&Server) + Send + 'static) -> io::Result<()> {
         let server = *self.server.get().ok_or(io::ErrorKind::NotConnected)?;
-        let builder = std::thread::Builder::new().name(name.into());
-        builder.spawn(move || work(server)).map(drop)
+        process::spawn(name, move || work(server))
     }
 }
 

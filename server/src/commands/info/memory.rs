@@ -3,7 +3,7 @@
 use nix::sys::sysinfo::sysinfo;
 
 use super::{Call, Report};
-use crate::diagnosis::memory::resident_bytes;
+use crate::process::resident_bytes;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use self::http::Response;
 use crate::gate::Conditions;
+use crate::process;
 use crate::server::Server;
 
 /// The page is made at most this often, however many clients ask.
@@ -24,10 +25,7 @@ pub(crate) fn spawn(server: &'static Server, listeners: Vec<TcpListener>) -> io:
         let mut site = Site { server, page: None };
         http::serve(&listeners, |path| site.answer(path))
     };
-    std::thread::Builder::new()
-        .name("metrics".into())
-        .spawn(serve)?;
-    Ok(())
+    process::spawn("metrics", serve)
 }
 
 struct Site<'a> {

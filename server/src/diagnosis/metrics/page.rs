@@ -6,11 +6,10 @@ use std::fmt::{Display, Write};
 
 use tessera_shard::Stats;
 
-use crate::diagnosis::memory::resident_bytes;
 use crate::diagnosis::{Load, Totals};
 use crate::gate::Conditions;
 use crate::persistence::Task;
-use crate::process::clock_micros;
+use crate::process::{clock_millis, resident_bytes};
 use crate::server::Server;
 use crate::stats::Counter;
 
@@ -73,7 +72,7 @@ pub(super) fn render(server: &Server) -> String {
 fn process(page: &mut Page, server: &Server) {
     let (config, clients) = (server.config(), server.clients.all());
     let blocked = (clients.iter()).filter(|client| client.activity.lock().is_blocked);
-    let uptime = (clock_micros() / 1000 - server.started_at).max(0) / 1000;
+    let uptime = (clock_millis() - server.started_at).max(0) / 1000;
     let is_loading = server.gate.conditions().contains(Conditions::LOADING);
     #[rustfmt::skip]
     let gauges = [

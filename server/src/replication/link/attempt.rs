@@ -11,7 +11,7 @@ use crate::gate::Conditions;
 use crate::load::{self, Dataset};
 use crate::order::Applier;
 use crate::persistence::{self, Task};
-use crate::process::clock_micros;
+use crate::process::clock_millis;
 use crate::replication::history::{ID_LEN, Position, parse_id, parse_offset};
 use crate::replication::wire::{READ_BYTES, TICK, Wire, read_line};
 use crate::script::{Functions, RestorePolicy};
@@ -205,7 +205,7 @@ impl Attempt<'_> {
         let options = load::Options {
             settings: &config.keyspace,
             shards: self.server.shards(),
-            now: clock_micros() / 1000,
+            now: clock_millis(),
             drop_expired: false,
             verify_checksum: config.persistence.rdbchecksum,
             size,
