@@ -9,6 +9,7 @@ mod config;
 mod diagnosis;
 #[cfg(test)]
 mod effect_tests;
+mod files;
 mod gate;
 #[cfg(test)]
 mod generated_docs;

@@ -13,10 +13,10 @@ use crossbeam_channel::{Receiver, Sender};
 use super::user::words;
 use super::{Access, DEFAULT_USER, User, is_valid_name};
 use crate::commands::names;
-use crate::config::rewrite::{Lines, replace_file};
+use crate::config::rewrite::Lines;
 use crate::config::{Config, lines, read_bounded};
-use crate::process;
 use crate::server::Server;
+use crate::{files, process};
 
 /// A broken file's further faults are not listed.
 const MAX_FAULTS: usize = 20;
@@ -151,7 +151,7 @@ impl Access {
                 .iter()
                 .map(|user| [user.line(), b"\n".into()].concat()),
         );
-        replace_file(&path, &lines.concat())
+        files::replace_keeping_mode(&path, &lines.concat())
     }
 }
 

@@ -4,10 +4,11 @@
 //! the rest of its cluster.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::node::Node;
+use crate::files;
 
 const HEADER: &str = "tessera-cluster 1";
 
@@ -35,11 +36,7 @@ impl ConfigFile {
 
     pub(super) fn save<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> io::Result<()> {
         let draft = self.path.with_added_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(format(nodes).as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, &self.path)?;
-        File::open(self.path.with_file_name("."))?.sync_all()
+        files::replace(&self.path, &draft, format(nodes).as_bytes())
     }
 }
 

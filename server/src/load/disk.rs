@@ -1,7 +1,7 @@
 //! Chooses the files to start from, as Redis does.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use super::manifest::{Manifest, Part};
 use super::replay::Replay;
 use super::{Dataset, LoadError, Options, Progress, rdb};
 use crate::config::Config;
+use crate::files::{self, sync_directory};
 use crate::server::Server;
 
 const READ_BYTES: usize = 256 << 10;
@@ -233,15 +234,9 @@ pub(crate) fn read_manifest(path: &Path) -> Result<Manifest, LoadError> {
 /// Makes the single file of Redis 6 the base of a manifest. The manifest is durable before the file
 /// moves, so a crash at any point leaves a state that loads.
 fn upgrade(single: &Path, directory: &Path, path: &Path, manifest: &Manifest) -> io::Result<()> {
-    let sync = |directory: &Path| File::open(directory)?.sync_all();
     fs::create_dir_all(directory)?;
-    sync(Path::new("."))?;
-    let temporary = path.with_extension("upgrade");
-    let mut file = File::create(&temporary)?;
-    file.write_all(&manifest.to_bytes())?;
-    file.sync_all()?;
-    fs::rename(temporary, path)?;
-    sync(directory)?;
+    sync_directory(Path::new("."))?;
+    files::replace(path, &path.with_extension("upgrade"), &manifest.to_bytes())?;
     fs::rename(single, directory.join(single))?;
-    sync(directory).and_then(|()| sync(Path::new(".")))
+    sync_directory(directory).and_then(|()| sync_directory(Path::new(".")))
 }

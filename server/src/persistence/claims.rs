@@ -14,7 +14,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use parking_lot::Mutex;
 use tessera_shard::Checksum;
 
-use super::files::about;
+use crate::files::about;
 
 /// A claim lasts as long as the process.
 #[derive(Default)]

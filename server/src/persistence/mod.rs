@@ -5,7 +5,6 @@
 
 mod aof;
 mod claims;
-mod files;
 mod rewrite;
 mod save;
 mod shutdown;

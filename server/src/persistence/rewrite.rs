@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::aof::{Writer, stop};
-use super::files::{Draft, about, sync_directory_of, temporary_for};
 use super::save::Contents;
+use crate::files::{Draft, about, sync_directory_of, temporary_for};
 use crate::load::manifest::{Manifest, Part};
 use crate::load::{self, read_manifest};
 use crate::order::Snapshot;

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use tessera_shard::{Checksum, Chunk, Context, Db, Outline, Shard};
 
-use super::files::{Draft, sync_directory_of, temporary_for};
 use super::start::install;
+use crate::files::{Draft, sync_directory_of, temporary_for};
 use crate::load;
 use crate::order::Snapshot;
 use crate::process::{clock_micros, clock_millis};

@@ -10,8 +10,8 @@ use nix::sys::signal::{SigSet, Signal};
 use tessera_shard::Db;
 
 use super::aof;
-use super::files::temporary_for;
 use super::rewrite::{Layout, resume, rewrite};
+use crate::files::temporary_for;
 use crate::gate::Conditions;
 use crate::load::{self, Dataset};
 use crate::process::{self, clock_millis};

@@ -4,31 +4,65 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 /// A paced file starts to write back after this many bytes.
 const PACE: u64 = 4 << 20;
 
 /// Adds the file's name to an error.
-pub(super) fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+pub(crate) fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{path:?}: {error}"))
 }
 
 /// Where a file's replacement is written. One name serves every attempt, so crashes leave one file.
-pub(super) fn temporary_for(path: &Path) -> PathBuf {
+pub(crate) fn temporary_for(path: &Path) -> PathBuf {
     let mut name = OsString::from("temp-");
     name.push(path.file_name().unwrap_or_default());
     path.with_file_name(name)
 }
 
+pub(crate) fn sync_directory(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}
+
 /// Makes the file's name durable.
-pub(super) fn sync_directory_of(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_directory_of(path: &Path) -> io::Result<()> {
     let directory = path.with_file_name(".");
-    (File::open(&directory).and_then(|directory| directory.sync_all())).map_err(about(&directory))
+    sync_directory(&directory).map_err(about(&directory))
+}
+
+/// Replaces a small file by way of `temporary`, which is beside it.
+pub(crate) fn replace(path: &Path, temporary: &Path, text: &[u8]) -> io::Result<()> {
+    let mut file = File::create(temporary)?;
+    file.write_all(text)?;
+    file.sync_all()?;
+    fs::rename(temporary, path)?;
+    sync_directory(&path.with_file_name("."))
+}
+
+/// Replaces a file that may hold secrets.
+/// The new file takes the old one's mode, and its owner as far as the process may give it away.
+pub(crate) fn replace_keeping_mode(path: &Path, text: &[u8]) -> io::Result<()> {
+    // The leading dot keeps it out of a wildcard's matches.
+    let temporary = path.with_file_name(format!(".tessera-{:016x}.tmp", fastrand::u64(..)));
+    let mut file = (File::options().write(true).create_new(true).mode(0o600)).open(&temporary)?;
+    let mut write = || {
+        file.write_all(text)?;
+        if let Ok(old) = path.metadata() {
+            let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
+                .or_else(|_| fchown(&file, None, Some(old.gid())));
+            file.set_permissions(old.permissions())?;
+        }
+        file.sync_all()?;
+        fs::rename(&temporary, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    sync_directory(&path.with_file_name("."))
 }
 
 /// A file that is being written. Dropping it removes it.
-pub(super) struct Draft {
+pub(crate) struct Draft {
     file: File,
     path: PathBuf,
     is_paced: bool,
@@ -38,7 +72,7 @@ pub(super) struct Draft {
 
 impl Draft {
     /// Pacing spares other writers the stall of one large sync at the end.
-    pub(super) fn create(path: PathBuf, is_paced: bool) -> io::Result<Self> {
+    pub(crate) fn create(path: PathBuf, is_paced: bool) -> io::Result<Self> {
         let file = File::create(&path).map_err(about(&path))?;
         Ok(Self {
             file,
@@ -50,7 +84,7 @@ impl Draft {
     }
 
     /// Syncs the file and gives it its name, which `sync_directory_of` makes durable. Returns its size.
-    pub(super) fn rename(self, to: &Path) -> io::Result<u64> {
+    pub(crate) fn rename(self, to: &Path) -> io::Result<u64> {
         self.file.sync_all().map_err(about(&self.path))?;
         fs::rename(&self.path, to).map_err(about(to))?;
         Ok(self.len)
