@@ -19,7 +19,6 @@ mod migration;
 mod net;
 mod order;
 mod pause;
-mod peer;
 mod persistence;
 mod process;
 mod reclaimer;

@@ -14,8 +14,8 @@ use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, OwnedArgs}
 use crate::cluster::redirect;
 use crate::commands::{Action, Entry, Promise, internal};
 use crate::gate::Conditions;
+use crate::net::peer::{Failure, Peer};
 use crate::order::News;
-use crate::peer::{Failure, Peer};
 use crate::server::Server;
 use crate::session::Errand;
 

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::change::{Change, Draft};
+use super::contact::announced_address;
 use super::election::{Sign, Standing, Vacancy};
 use super::etcd::{Error, Etcd, MAX_RECORDS_AT_ONCE, Mirror};
 use super::failover::Failover;
@@ -21,7 +22,7 @@ use super::node::{Id, Node};
 use super::succession::Urgency;
 use super::tenure::Footing;
 use super::view::View;
-use super::{Request, announced_address, handover, role};
+use super::{Request, handover, role};
 use crate::server::Server;
 
 /// How often the settings are looked at, the file is saved if it is behind, and etcd is retried.

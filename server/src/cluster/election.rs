@@ -76,7 +76,7 @@ impl Sign {
         )
     }
 
-    pub(super) fn bid_for(self, primary: Id) -> Option<Bid> {
+    fn bid_for(self, primary: Id) -> Option<Bid> {
         match self {
             Self::Bid(bid) if bid.primary == primary => Some(bid),
             _ => None,

@@ -1,6 +1,6 @@
 //! One connection to etcd, and the copy of the cluster's keys that its watch keeps current.
 //!
-//! docs/cluster.md describes the keys. After any error the connection is dropped and the next one
+//! docs/cluster-design.md describes the keys. After any error the connection is dropped and the next one
 //! reads them all again, which is also how a watch resumes after compaction.
 
 use std::collections::BTreeMap;

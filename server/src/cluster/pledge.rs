@@ -7,9 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tessera_protocol::encode_request;
 
+use super::contact::log_in;
 use super::tenure::Moment;
 use super::{Id, Node};
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::server::Server;
 
 /// It is no setting, since a primary and its replicas must agree on it, even over a restart.
@@ -80,7 +81,7 @@ pub(super) fn collect(server: &Server) {
 
 fn ask(server: &Server, peer: &mut Peer, me: Id, replica: &Node) -> bool {
     let (config, mut requests, mut is_given) = (server.config(), Vec::new(), false);
-    let count = 1 + usize::from(super::log_in(&config, &mut requests));
+    let count = 1 + usize::from(log_in(&config, &mut requests));
     // Another node may have the replica's address by now.
     let words = [b"CLUSTER", &b"PLEDGE"[..], replica.id.as_ref(), me.as_ref()];
     encode_request(&mut requests, &words);

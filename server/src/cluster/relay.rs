@@ -12,8 +12,9 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::RwLock;
 use tessera_protocol::encode_request;
 
+use super::contact::log_in;
 use super::{Address, Id, View};
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::process;
 use crate::server::Server;
 
@@ -102,7 +103,7 @@ fn forward(server: &Server, to: &Address, bundles: &Receiver<Arc<Bundle>>, queue
     let (mut peer, mut was_failing) = (Peer::new(to.ip.clone(), to.port), false);
     while let Ok(first) = bundles.recv() {
         let (config, mut requests) = (server.config(), Vec::new());
-        let mut count = usize::from(super::log_in(&config, &mut requests));
+        let mut count = usize::from(log_in(&config, &mut requests));
         for bundle in [first]
             .into_iter()
             .chain(bundles.try_iter().take(MAX_AT_ONCE))

@@ -1,4 +1,4 @@
-//! For how long this node may act as a primary. docs/cluster.md argues that it ends before a
+//! For how long this node may act as a primary. docs/cluster-design.md argues that it ends before a
 //! successor's begins.
 
 use std::collections::BTreeMap;

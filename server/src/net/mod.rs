@@ -1,4 +1,5 @@
-//! Sockets: the listener, each core's thread, the two drivers that it can run on, and TLS.
+//! Sockets: the listener, each core's thread, the two drivers that it can run on, TLS, and
+//! connections to other servers.
 
 mod address;
 mod buffers;
@@ -6,6 +7,7 @@ mod driver;
 mod epoll;
 mod listener;
 mod outbound;
+pub(crate) mod peer;
 mod reconfigure;
 mod ring;
 pub(crate) mod tls;

@@ -68,7 +68,7 @@ impl Links {
         }
     }
 
-    pub(super) fn end_lease(&self, counts: &mut LeaseCounts, slot: u16, total: usize) {
+    fn end_lease(&self, counts: &mut LeaseCounts, slot: u16, total: usize) {
         let shard = shard_of_slot(slot, total);
         self.leases[usize::from(slot)].fetch_sub(1, Ordering::Relaxed);
         counts.0[shard] -= 1;

@@ -67,7 +67,7 @@ impl Agenda {
     }
 
     /// Whether such a task has yet to take its snapshot.
-    pub(crate) fn awaits(&self, task: Task) -> bool {
+    fn awaits(&self, task: Task) -> bool {
         (self.0.iter()).any(|(listed, work)| *listed == task && work.is_some())
     }
 

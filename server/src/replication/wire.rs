@@ -13,7 +13,7 @@ use crate::stats::Counter;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// The primary hears something this often.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(super) const READ_BYTES: usize = 256 * 1024;
 /// No reply in a handshake is longer.
 const MAX_LINE: u64 = 4096;

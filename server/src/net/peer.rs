@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::time::Duration;
 
+use super::{Stream, connect};
 use crate::config::Config;
-use crate::net;
 
 /// A longer reply is not one of those expected.
 const MAX_LINE: u64 = 64 * 1024;
@@ -17,7 +17,7 @@ pub(crate) struct Failure {
 
 pub(crate) struct Peer {
     pub(crate) address: (String, u16),
-    stream: Option<BufReader<net::Stream>>,
+    stream: Option<BufReader<Stream>>,
 }
 
 impl Peer {
@@ -54,11 +54,7 @@ impl Peer {
     }
 
     /// The connection that was kept, unless the peer has closed it since, or else a new one.
-    fn take_stream(
-        &mut self,
-        config: &Config,
-        timeout: Duration,
-    ) -> io::Result<BufReader<net::Stream>> {
+    fn take_stream(&mut self, config: &Config, timeout: Duration) -> io::Result<BufReader<Stream>> {
         let stream = match self
             .stream
             .take()
@@ -67,7 +63,7 @@ impl Peer {
             Some(kept) => kept,
             None => {
                 let (host, port) = &self.address;
-                BufReader::new(net::connect(
+                BufReader::new(connect(
                     host,
                     *port,
                     config.transport.tls_cluster,
