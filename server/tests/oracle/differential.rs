@@ -1,17 +1,15 @@
 //! Sends the same random commands to Tessera and to real Redis, and compares what comes back.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::str::FromStr;
 
 use fastrand::Rng;
 
-use crate::keyspace;
 use crate::support::client::{Client, request};
 use crate::support::grammar::compare::Judge;
 use crate::support::grammar::{Audience, Command, Grammars};
 use crate::support::notation::show;
-use crate::support::selected;
 use crate::support::server::{Program, Server};
+use crate::support::{keyspace, selected, setting};
 
 /// The name that selects every family at once.
 pub(crate) const ALL: &str = "all";
@@ -38,14 +36,6 @@ fn one_shard_resp2() {
 #[test]
 fn one_shard_resp3() {
     compare_grammars(1, 3);
-}
-
-pub(crate) fn setting<T: FromStr>(variable: &str) -> Option<T> {
-    let text = std::env::var(variable).ok()?;
-    Some(
-        text.parse()
-            .unwrap_or_else(|_| panic!("{variable} cannot be {text:?}")),
-    )
 }
 
 fn compare_grammars(shards: usize, protocol: u8) {

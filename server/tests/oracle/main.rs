@@ -7,7 +7,6 @@ mod support;
 
 mod differential;
 mod effects;
-mod keyspace;
 mod loading;
 mod metadata;
 mod payloads;

@@ -2,8 +2,8 @@
 
 use tessera_protocol::Frame;
 
-use crate::keyspace;
 use crate::support::client::Client;
+use crate::support::keyspace;
 use crate::support::server::{Program, Server};
 
 /// `$` stands for a random text, `#` for a digit and `@` for an id. Each key is named for its type.

@@ -5,8 +5,6 @@ use std::process::Command;
 
 use tessera_protocol::Frame;
 
-use crate::differential::setting;
-use crate::keyspace;
 use crate::loading::{drop_lag, run};
 use crate::support::client::Client;
 use crate::support::eventually;
@@ -14,6 +12,7 @@ use crate::support::folder::Folder;
 use crate::support::grammar::{Audience, Grammars};
 use crate::support::notation::show;
 use crate::support::server::{Program, Server};
+use crate::support::{keyspace, setting};
 
 const TESSERA: Program = Program::Tessera { shards: 3 };
 const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];

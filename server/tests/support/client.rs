@@ -141,6 +141,14 @@ impl Client {
         }
     }
 
+    /// Waits until INFO has each of these lines, which are separated by spaces.
+    #[track_caller]
+    pub(crate) fn await_info(&mut self, lines: &str) {
+        for line in lines.split(' ') {
+            self.wait_for("INFO", &format!(r#""...\n{line}\r...""#));
+        }
+    }
+
     /// Runs a command that gives an integer.
     #[track_caller]
     pub(crate) fn integer(&mut self, line: &str) -> i64 {

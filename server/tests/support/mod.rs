@@ -4,10 +4,12 @@
 pub(crate) mod client;
 pub(crate) mod folder;
 pub(crate) mod grammar;
+pub(crate) mod keyspace;
 pub(crate) mod notation;
 pub(crate) mod server;
 pub(crate) mod transcript;
 
+use std::str::FromStr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -36,4 +38,13 @@ pub(crate) fn selected(variable: &str, name: &str) -> bool {
         Some(prefix) => name.starts_with(prefix),
         None => name == item,
     })
+}
+
+/// The value of an environment variable, if it is set.
+pub(crate) fn setting<T: FromStr>(variable: &str) -> Option<T> {
+    let text = std::env::var(variable).ok()?;
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} cannot be {text:?}")),
+    )
 }

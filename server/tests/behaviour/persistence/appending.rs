@@ -158,10 +158,7 @@ fn a_rewrite_leaves_one_base_and_one_increment() {
     assert!(sizes.len() == 3 && sizes[0] < long);
     assert_eq!(client.info("aof_base_size"), sizes[0]);
     assert_eq!(client.info("aof_current_size"), sizes[0] + sizes[1]);
-    await_info(
-        &mut client,
-        "aof_enabled:1 aof_last_bgrewrite_status:ok aof_last_write_status:ok",
-    );
+    client.await_info("aof_enabled:1 aof_last_bgrewrite_status:ok aof_last_write_status:ok");
     drop(server);
     let (_server, mut client) = folder.start(TESSERA, APPEND_ONLY);
     assert_eq!(client.info("aof_current_size"), sizes[0] + sizes[1]);
@@ -186,9 +183,9 @@ fn growth_brings_a_rewrite() {
     fill(&mut client, 1000, "a");
     assert_eq!(client.info("aof_rewrites"), rewrites);
     client.check("CONFIG SET auto-aof-rewrite-percentage 100", "OK");
-    await_info(&mut client, &format!("aof_rewrites:{}", rewrites + 1));
+    client.await_info(&format!("aof_rewrites:{}", rewrites + 1));
     fill(&mut client, 1000, "b");
-    await_info(&mut client, &format!("aof_rewrites:{}", rewrites + 2));
+    client.await_info(&format!("aof_rewrites:{}", rewrites + 2));
     drop(server);
     let (_server, mut client) = folder.start(TESSERA, APPEND_ONLY);
     client.check("GET key:999", r#""...b""#);
@@ -212,7 +209,7 @@ fn it_can_be_switched_on_and_off() {
 
     // The save comes after the file is closed.
     client.pipeline([off, "SAVE", "INCR n"]);
-    await_info(&mut client, "aof_enabled:0");
+    client.await_info("aof_enabled:0");
     check_saved(r#""3""#);
     client.check("BGREWRITEAOF", STARTED);
     await_rewrites(&mut client);
@@ -240,9 +237,9 @@ fn a_rewrite_under_way_refuses_or_puts_off_other_tasks() {
         "BGSAVE SCHEDULE",
         r#"(status) "Background saving scheduled""#,
     );
-    await_info(&mut client, "aof_rewrite_in_progress:1 rdb_saves:0");
+    client.await_info("aof_rewrite_in_progress:1 rdb_saves:0");
     stall.drain();
-    await_info(&mut client, "rdb_saves:1 aof_last_bgrewrite_status:err");
+    client.await_info("rdb_saves:1 aof_last_bgrewrite_status:err");
 }
 
 #[test]

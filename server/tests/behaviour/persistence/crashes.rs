@@ -7,6 +7,7 @@ use tessera_protocol::{Frame, parse_integer};
 
 use super::*;
 use crate::support::eventually;
+use crate::support::setting;
 
 /// Their slots fall on every shard.
 const KEYS: &str = "a b c d e f g h";
@@ -61,7 +62,6 @@ fn common_count(client: &mut Client) -> i64 {
 }
 
 fn survives_kills(policy: &str, seed: u64) {
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(setting("TESSERA_SEED").unwrap_or(0) + seed);
     let (folder, shown) = (Folder::new(), &AtomicI64::new(0));
     let flags = [APPEND_ONLY, &["--appendfsync", policy]].concat();

@@ -22,10 +22,7 @@ fn a_failed_save_refuses_writes_until_one_succeeds_by_itself() {
     }
     client.check(r#"EVAL "redis.call('del', 'a')" 0"#, "(error) MISCONF ...");
     client.check("GET a", r#""2""#);
-    await_info(
-        &mut client,
-        "rdb_last_bgsave_status:err rdb_changes_since_last_save:1",
-    );
+    client.await_info("rdb_last_bgsave_status:err rdb_changes_since_last_save:1");
     for (setting, off, on) in [
         ("stop-writes-on-bgsave-error", "no", "yes"),
         ("save", "''", "'3600 1'"),
@@ -39,7 +36,7 @@ fn a_failed_save_refuses_writes_until_one_succeeds_by_itself() {
 
     server.limit_file_size(None);
     client.wait_for("SET b 1", "OK");
-    await_info(&mut client, "rdb_last_bgsave_status:ok");
+    client.await_info("rdb_last_bgsave_status:ok");
     drop(server);
     assert_eq!(folder.files().len(), 1);
     folder.start(TESSERA, &[]).1.check("GET a", r#""2""#);
@@ -61,7 +58,7 @@ fn a_full_disk_refuses_writes_and_the_append_only_file_recovers() {
         client.check("SET unsure 1", AOF_REFUSAL);
         client.check("SET refused 1", AOF_REFUSAL);
         client.check("EXISTS key:0 refused", "1");
-        await_info(&mut client, "aof_last_write_status:err");
+        client.await_info("aof_last_write_status:err");
         assert!(eventually(|| folder.read(FIRST_INCREMENT) == good));
 
         // A rewrite makes room, since its files are each below the limit.
@@ -70,7 +67,7 @@ fn a_full_disk_refuses_writes_and_the_append_only_file_recovers() {
             server.limit_file_size(None);
         }
         client.wait_for("SET later 1", "OK");
-        await_info(&mut client, "aof_last_write_status:ok aof_buffer_length:0");
+        client.await_info("aof_last_write_status:ok aof_buffer_length:0");
         drop(server);
         let (_server, mut client) = folder.start(TESSERA, &flags);
         client.check("EXISTS key:99 unsure later", "3");
@@ -96,10 +93,7 @@ fn a_failed_rewrite_keeps_the_old_files_and_takes_writes() {
     server.limit_file_size(Some(50_000));
     for attempt in 1..=2 {
         client.run("BGREWRITEAOF");
-        await_info(
-            &mut client,
-            &format!("aof_rewrites_consecutive_failures:{attempt}"),
-        );
+        client.await_info(&format!("aof_rewrites_consecutive_failures:{attempt}"));
         await_rewrites(&mut client);
         client.check("INCR n", &attempt.to_string());
     }
@@ -150,7 +144,7 @@ fn two_servers_cannot_write_the_same_files() {
     other.check("INCR a", "2");
     other.check("SAVE", "(error) ERR");
     other.check("CONFIG SET appendonly yes", "OK");
-    await_info(&mut other, "aof_last_bgrewrite_status:err");
+    other.await_info("aof_last_bgrewrite_status:err");
     assert!(reader.log().contains("another server writes"));
     drop(reader);
     assert_eq!(folder.files(), files);

@@ -26,17 +26,9 @@ const BASE_DRAFT: &str = "appendonlydir/temp-appendonly.aof";
 const MANIFEST: &str = "appendonlydir/appendonly.aof.manifest";
 const FIRST_INCREMENT: &str = "appendonlydir/appendonly.aof.1.incr.aof";
 
-/// Waits until INFO has each of these lines, which are separated by spaces.
-#[track_caller]
-fn await_info(client: &mut Client, lines: &str) {
-    for line in lines.split(' ') {
-        client.wait_for("INFO persistence", &format!(r#""...\n{line}\r...""#));
-    }
-}
-
 #[track_caller]
 fn await_rewrites(client: &mut Client) {
-    await_info(client, "aof_rewrite_scheduled:0 aof_rewrite_in_progress:0");
+    client.await_info("aof_rewrite_scheduled:0 aof_rewrite_in_progress:0");
 }
 
 /// Sets `key:0` and so on to a text of 100 bytes that ends with `mark`.

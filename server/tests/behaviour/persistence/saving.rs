@@ -16,10 +16,10 @@ fn a_save_is_counted_and_found_at_the_next_start() {
     let (server, mut client) = folder.start(TESSERA, &flags);
     let started = client.integer("LASTSAVE");
     client.pipeline(["MSET a 1 b 2 c 3", "SET brief 1 PX 3600000", "SET old 1"]);
-    await_info(&mut client, "rdb_changes_since_last_save:5 rdb_saves:0");
-    await_info(&mut client, "rdb_last_bgsave_time_sec:-1 aof_enabled:0");
+    client.await_info("rdb_changes_since_last_save:5 rdb_saves:0");
+    client.await_info("rdb_last_bgsave_time_sec:-1 aof_enabled:0");
     client.check("SAVE", "OK");
-    await_info(&mut client, "rdb_changes_since_last_save:0 rdb_saves:1");
+    client.await_info("rdb_changes_since_last_save:0 rdb_saves:1");
     assert!(eventually(|| {
         client.check("SAVE", "OK");
         client.integer("LASTSAVE") > started
@@ -34,21 +34,15 @@ fn a_save_is_counted_and_found_at_the_next_start() {
         replies[1],
         Frame::Status("Background saving started".into())
     );
-    await_info(&mut client, "rdb_bgsave_in_progress:0");
-    await_info(
-        &mut client,
-        "rdb_last_bgsave_status:ok rdb_changes_since_last_save:1",
-    );
+    client.await_info("rdb_bgsave_in_progress:0");
+    client.await_info("rdb_last_bgsave_status:ok rdb_changes_since_last_save:1");
     drop(server);
     assert!(folder.files().keys().eq(["my data.rdb"]));
 
     let (_server, mut client) = folder.start(TESSERA, &flags);
     client.check("MGET a c old late", r#"["1", "3", (nil), (nil)]"#);
     client.check("TTL brief", "(integer) 3000..3600");
-    await_info(
-        &mut client,
-        "loading:0 rdb_last_load_keys_loaded:4 rdb_changes_since_last_save:0",
-    );
+    client.await_info("loading:0 rdb_last_load_keys_loaded:4 rdb_changes_since_last_save:0");
 }
 
 #[test]
@@ -59,7 +53,7 @@ fn a_save_point_needs_both_its_time_and_its_changes() {
     assert!(eventually(|| client.info("uptime_in_seconds") >= 2));
     assert_eq!(client.info("rdb_saves"), 0);
     client.check("SET c 3", "OK");
-    await_info(&mut client, "rdb_saves:1 rdb_changes_since_last_save:0");
+    client.await_info("rdb_saves:1 rdb_changes_since_last_save:0");
     with_snapshot(&folder.read("dump.rdb"), 1, |saved| {
         saved.check("DBSIZE", "3")
     });
@@ -73,7 +67,7 @@ fn flushall_brings_a_snapshot_only_under_save_points() {
     client.pipeline(["SELECT 1", "FLUSHDB", "SAVE"]);
     assert_eq!(client.info("rdb_saves"), 2);
     client.check("FLUSHALL", "OK");
-    await_info(&mut client, "rdb_saves:3");
+    client.await_info("rdb_saves:3");
     with_snapshot(&folder.read("dump.rdb"), 1, |saved| {
         saved.check("DBSIZE", "0")
     });
@@ -91,7 +85,7 @@ fn a_save_holds_up_only_its_caller_and_other_saves() {
     let (server, mut client) = folder.start(TESSERA, &[]);
     let (stall, mut saver) = (Stall::at(&folder, DUMP_DRAFT), server.connect());
     saver.send(&["SAVE"]);
-    await_info(&mut client, "rdb_bgsave_in_progress:1");
+    client.await_info("rdb_bgsave_in_progress:1");
     client.check("SET a 1", "OK");
     for command in ["SAVE", "BGSAVE", "BGSAVE SCHEDULE"] {
         client.check(command, "(error) ERR Background save already in progress");
@@ -101,10 +95,10 @@ fn a_save_holds_up_only_its_caller_and_other_saves() {
         "BGREWRITEAOF",
         r#"(status) "Background append only file rewriting scheduled""#,
     );
-    await_info(&mut client, "aof_rewrite_scheduled:1");
+    client.await_info("aof_rewrite_scheduled:1");
     stall.drain();
     saver.expect("(error) ERR");
-    await_info(&mut client, "aof_rewrites:1 rdb_last_bgsave_status:err");
+    client.await_info("aof_rewrites:1 rdb_last_bgsave_status:err");
 }
 
 #[test]

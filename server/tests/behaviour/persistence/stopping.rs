@@ -158,7 +158,7 @@ fn a_long_load_shows_its_progress_and_can_be_stopped() {
             "(error) LOADING Redis is loading the dataset in memory",
         );
     }
-    await_info(&mut client, "loading:1");
+    client.await_info("loading:1");
     let total = client.info("loading_total_bytes");
     assert!((total / 2..total).contains(&client.info("loading_loaded_bytes")));
     server.signal(SIGTERM);

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use tessera_protocol::Frame;
 
-use super::{Node, Peer, READONLY, await_info, stream_of};
+use super::{Node, Peer, READONLY, stream_of};
 
 const ID: &str = "0123456789012345678901234567890123456789";
 
@@ -166,7 +166,7 @@ fn a_command_that_fails_stops_replication_and_reads() {
         "INFO replication",
         r#""...stopped:the command \"lpush base\" failed with \"WRONGTYPE...""#,
     );
-    await_info(&mut replica, "slave_priority:0 slave_repl_offset:1000");
+    replica.await_info("slave_priority:0 slave_repl_offset:1000");
     replica.check("GET base", "(error) MASTERDOWN ...");
     replica.check("REPLICAOF NO ONE", "OK");
     replica.check("GET base", r#""1""#);

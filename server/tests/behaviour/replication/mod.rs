@@ -1,8 +1,6 @@
 //! Replication between Tessera servers, and with peers that a test plays.
 
 mod applying;
-#[path = "../../oracle/keyspace.rs"]
-mod keyspace;
 mod roles;
 mod serving;
 mod syncing;
@@ -13,9 +11,9 @@ use std::net::TcpStream;
 
 use tessera_protocol::split_words;
 
-use crate::support::PATIENCE;
 use crate::support::client::{Client, request};
 use crate::support::server::Server;
+use crate::support::{PATIENCE, keyspace};
 
 const READONLY: &str = "(error) READONLY You can't write against a read only replica.";
 
@@ -43,7 +41,7 @@ impl Node {
     fn new(shards: usize, flags: &[&str]) -> Self {
         let server = Server::tessera(shards, flags);
         let mut client = server.connect();
-        await_info(&mut client, "loading:0");
+        client.await_info("loading:0");
         Self { server, client }
     }
 
@@ -61,7 +59,7 @@ impl Node {
     #[track_caller]
     fn follow(&mut self, primary: &Self) {
         self.aim_at(primary.server.port());
-        await_info(self, "master_link_status:up");
+        self.await_info("master_link_status:up");
     }
 
     /// Full syncs, and partial ones.
@@ -79,14 +77,6 @@ impl Node {
             .take(1024)
             .collect();
         self.pipeline((0..count).map(|number| format!("SET {prefix}{number} {value}")));
-    }
-}
-
-/// Waits until INFO has each of these lines, which are separated by spaces.
-#[track_caller]
-fn await_info(client: &mut Client, lines: &str) {
-    for line in lines.split(' ') {
-        client.wait_for("INFO", &format!(r#""...\n{line}\r...""#));
     }
 }
 

@@ -4,7 +4,7 @@ use std::thread;
 
 use tessera_protocol::Frame;
 
-use super::{Node, READONLY, await_info};
+use super::{Node, READONLY};
 use crate::support::client::Client;
 
 #[test]
@@ -81,7 +81,7 @@ fn a_demotion_releases_blocked_clients() {
         client.send(&line.split(' ').collect::<Vec<_>>());
         client
     });
-    await_info(&mut node, "blocked_clients:3");
+    node.await_info("blocked_clients:3");
     node.aim_at(0);
     for mut waiter in waiters {
         waiter.expect("(error) UNBLOCKED force unblock from blocking operation, ...");
@@ -105,10 +105,7 @@ fn failover_changes_places_and_loses_no_write() {
     new.wait_for("EXISTS n", "(integer) 1");
     old.check("FAILOVER", "OK");
     let acknowledged = writer.join().unwrap();
-    await_info(
-        &mut old,
-        "master_link_status:up master_failover_state:no-failover",
-    );
+    old.await_info("master_link_status:up master_failover_state:no-failover");
     new.check("INCR n", &format!("(integer) {}", acknowledged + 1));
     assert_eq!(new.syncs(), [0, 1]);
 }
@@ -129,10 +126,7 @@ fn a_failover_or_shutdown_that_waits_can_time_out_or_be_aborted() {
     let mut other = primary.server.connect();
     primary.check("FAILOVER", "OK");
     other.send(&["INCR", "n"]);
-    await_info(
-        &mut primary,
-        "master_failover_state:waiting-for-sync blocked_clients:1",
-    );
+    primary.await_info("master_failover_state:waiting-for-sync blocked_clients:1");
     primary.check(
         "REPLICAOF NO ONE",
         "(error) ERR REPLICAOF not allowed while failing over.",

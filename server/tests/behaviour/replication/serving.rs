@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{Node, Peer, await_info};
+use super::{Node, Peer};
 use crate::support::eventually;
 use crate::support::folder::Folder;
 use crate::support::server::Program;
@@ -36,7 +36,7 @@ fn the_stream_has_effects_and_messages_and_the_file_only_effects() {
 
     // A reply would be taken for a command.
     peer.send("PING");
-    await_info(&mut primary, "connected_slaves:0");
+    primary.await_info("connected_slaves:0");
 }
 
 #[test]
@@ -73,10 +73,7 @@ fn a_replica_that_reads_nothing_holds_up_nobody_and_is_dropped_at_its_limit() {
         primary.fill("key", 1000);
         primary.check("WAIT 1 0", "(integer) 1");
     }
-    await_info(
-        &mut primary,
-        "connected_slaves:1 client_output_buffer_limit_disconnections:1",
-    );
+    primary.await_info("connected_slaves:1 client_output_buffer_limit_disconnections:1");
     assert_eq!(primary.info("evicted_keys"), 0);
     assert!(eventually(
         || primary.info("mem_total_replication_buffers") < 2 << 20
@@ -108,5 +105,5 @@ fn a_silent_replica_stops_counting_and_then_times_out() {
     assert!(eventually(&mut is_let_in));
     primary.wait_for("SET a 1", refusal);
     primary.check("CONFIG SET repl-timeout 1", "OK");
-    await_info(&mut primary, "connected_slaves:0");
+    primary.await_info("connected_slaves:0");
 }

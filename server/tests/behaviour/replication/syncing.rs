@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::{Node, await_info};
+use super::Node;
 use crate::support::folder::Folder;
 use crate::support::grammar::{Audience, Grammars};
 use crate::support::server::{Program, Server};
@@ -139,7 +139,7 @@ fn a_replica_logs_in_and_appends_what_it_gets() {
         .log()
         .contains("WRONGPASS")));
     replica.check("CONFIG SET masterauth secret", "OK");
-    await_info(&mut replica, "master_link_status:up");
+    replica.await_info("master_link_status:up");
     primary.run(r##"FUNCTION LOAD "#!lua name=b\nredis.register_function('two', function() return 2 end)""##);
     primary.check("PUT new 2", "OK");
     primary.check("WAITAOF 0 1 0", "[0, 1]");
@@ -155,7 +155,7 @@ fn the_backlog_ends_after_its_ttl() {
     let mut primary = Node::new(2, &["--repl-backlog-ttl", "1"]);
     let mut replica = Node::replica_of(&primary, 1, &[]);
     replica.aim_at(0);
-    await_info(&mut primary, "repl_backlog_active:0");
+    primary.await_info("repl_backlog_active:0");
     primary.check("SET unrecorded 1", "OK");
     replica.follow(&primary);
     replica.check("GET unrecorded", r#""1""#);

@@ -1,6 +1,6 @@
 //! WAIT and WAITAOF.
 
-use super::{Node, Peer, await_info};
+use super::{Node, Peer};
 
 #[test]
 fn wait_covers_the_writes_on_every_shard() {
@@ -39,7 +39,7 @@ fn wait_counts_only_what_is_acknowledged() {
 
     let mut waiter = primary.server.connect();
     waiter.send(&["WAIT", "1", "0"]);
-    await_info(&mut primary, "blocked_clients:1");
+    primary.await_info("blocked_clients:1");
     let offset = primary.info("master_repl_offset");
     peer.send(&format!("REPLCONF ACK {offset} FACK 1"));
     waiter.expect("(integer) 1");
@@ -48,9 +48,9 @@ fn wait_counts_only_what_is_acknowledged() {
     waiter.check("WAITAOF 0 1 0", "[0, 1]");
 
     waiter.send(&["WAIT", "2", "0"]);
-    await_info(&mut primary, "blocked_clients:1");
+    primary.await_info("blocked_clients:1");
     drop(waiter);
-    await_info(&mut primary, "blocked_clients:0 connected_clients:1");
+    primary.await_info("blocked_clients:0 connected_clients:1");
 }
 
 #[test]

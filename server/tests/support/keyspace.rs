@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use tessera_protocol::Frame;
 
-use crate::support::client::Client;
-use crate::support::grammar::compare::Compare;
+use super::client::Client;
+use super::grammar::compare::Compare;
 
 const DATABASES: usize = 16;
 
