@@ -4,7 +4,7 @@
 //! would come out differently are edited. So a line that still holds keeps its spelling, and a
 //! password in an included file is not copied out of it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -211,6 +211,8 @@ fn quote(word: &[u8], out: &mut Vec<u8>) {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::config::tests::{get, load};
 
