@@ -70,7 +70,9 @@ mod tests {
         assert_eq!(nodes[0].ranges(), [0..=5460, 6000..=6000]);
         assert_eq!(nodes[0].migrating[&6000], nodes[1].id);
         assert_eq!(nodes[2].primary, Some(nodes[0].id));
-        assert_eq!(format(nodes.iter()), FIXTURE);
+        // `enlisted` may be absent, but is always written.
+        let written = FIXTURE.replace(" epoch=0", " enlisted=false epoch=0");
+        assert_eq!(format(nodes.iter()), written);
     }
 
     #[test]

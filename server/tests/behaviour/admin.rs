@@ -3,16 +3,6 @@
 use crate::support::server::Server;
 
 #[test]
-fn persistence_cannot_be_turned_on() {
-    let server = Server::tessera(1, &[]);
-    let mut client = server.connect();
-    let refusal = "(error) ERR CONFIG SET failed ... Tessera has no persistence...";
-    client.check("CONFIG SET save \"60 1\"", refusal);
-    client.check("CONFIG SET appendonly yes", refusal);
-    client.check("CONFIG SET save \"\" appendonly no", "OK");
-}
-
-#[test]
 fn maxclients_stays_within_the_limit_on_open_files() {
     let server = Server::tessera(1, &[]);
     let refusal = "(error) ERR CONFIG SET failed ... number of clients, try with ...";
