@@ -13,6 +13,9 @@ mod files;
 mod gate;
 #[cfg(test)]
 mod generated_docs;
+#[cfg(test)]
+#[path = "../tests/support/grammar.rs"]
+mod grammar;
 mod load;
 mod logging;
 mod migration;

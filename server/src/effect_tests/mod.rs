@@ -1,12 +1,6 @@
 //! Holds effects to their promise: replayed elsewhere and later, they lead to the same data.
 
 mod forms;
-#[allow(
-    clippy::duplicate_mod,
-    reason = "the simulator's copy is private to it"
-)]
-#[path = "../../tests/support/grammar.rs"]
-mod grammar;
 pub(crate) mod node;
 
 use std::fmt;
@@ -15,7 +9,7 @@ use fastrand::Rng;
 use tessera_protocol::Frame;
 use tessera_shard::{Expiring, Outcome, PackLimits, Settings, Victim};
 
-use grammar::{Audience, Grammars};
+use crate::grammar::{Audience, Grammars};
 use node::{Node, Request, show, words};
 
 const STEPS: usize = 400;

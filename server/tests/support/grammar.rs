@@ -1,7 +1,7 @@
 //! Seeded random commands from the files in tests/grammar. docs/testing.md has the format.
 //!
-//! The simulator includes this file by `#[path]`, so it uses nothing else in `support`, and names
-//! its own modules' paths.
+//! The server's unit tests include this file by `#[path]`, so it uses nothing else in `support`, and
+//! names its own modules' paths.
 #![allow(dead_code, reason = "each includer uses a part")]
 
 #[path = "grammar/compare.rs"]

@@ -7,8 +7,6 @@
 
 mod clock;
 mod congestion;
-#[path = "../../../tests/support/grammar.rs"]
-mod grammar;
 mod machine;
 mod parallel;
 mod races;
@@ -17,14 +15,14 @@ mod serial;
 
 use std::cell::RefCell;
 
-use grammar::compare::{Compare, Judge};
-use grammar::{Audience, Command, Grammars};
 use tessera_protocol::Frame;
 use tessera_shard::{ClientId, EventClass};
 
 use super::batch::{Batch, RENDEZVOUS, Step};
 use crate::commands::{Entry, internal};
 use crate::config::Config;
+use crate::grammar::compare::{Compare, Judge};
+use crate::grammar::{Audience, Command, Grammars};
 
 #[derive(Clone, Copy)]
 enum Cause {

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use fastrand::Rng;
 use tessera_protocol::encode_request;
 
-use super::grammar::compare::Compare;
-use super::grammar::{Command, Grammars};
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::{MEANWHILE, Received, Scenario, Story};
 use crate::config::Config;
+use crate::grammar::compare::Compare;
+use crate::grammar::{Command, Grammars};
 
 const CLIENTS_AT_ONCE: usize = 8;
 const CLIENTS: usize = 60;
