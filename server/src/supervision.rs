@@ -91,6 +91,15 @@ fn null() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
 
+/// Who is told of the server's state, under Redis's name for it.
+pub(crate) fn supervisor() -> &'static str {
+    if AUDIENCE.lock().systemd {
+        "systemd"
+    } else {
+        "no"
+    }
+}
+
 /// Announces that the data is loaded and commands are served. It may be called from any thread.
 pub(crate) fn ready() {
     notify(&[

@@ -4,14 +4,13 @@ use std::sync::LazyLock;
 
 use crate::commands::{CATEGORIES, Entry, all_entries, categories, registry};
 
-/// Commands of Redis that may be missing here. A rule that names one is kept and has no effect, so
+/// Commands of Redis that are missing here. A rule that names one is kept and has no effect, so
 /// that a file written for Redis loads.
 const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
-    arlastitems arlen armget armset arnext arop arring arscan arseek arset asking bgrewriteaof bgsave \
-    cluster config|rewrite debug failover hotkeys lastsave latency lolwut memory|doctor \
-    memory|malloc-stats memory|purge memory|stats migrate module monitor pfdebug pfselftest psync \
-    readonly readwrite replconf replicaof restore-asking role save script|debug slaveof slowlog sync \
-    trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
+    arlastitems arlen armget armset arnext arop arring arscan arseek arset \
+    cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
+    hotkeys lolwut module|load module|loadex module|unload pfdebug pfselftest script|debug trimslots \
+    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
 const FOREIGN_CATEGORIES: [&str; 3] = ["json", "search", "timeseries"];
 
 /// The length of a table that is indexed by `Entry::number`.

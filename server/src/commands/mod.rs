@@ -15,6 +15,7 @@ pub(crate) mod internal;
 mod latency;
 mod memory;
 mod migrate;
+mod module;
 pub(crate) mod names;
 mod persistence;
 mod promise;
@@ -65,6 +66,7 @@ static FAMILIES: &[(Group, &[Command<Action>])] = &[
     (Group::Server, slowlog::COMMANDS),
     (Group::Server, latency::COMMANDS),
     (Group::Server, memory::COMMANDS),
+    (Group::Server, module::COMMANDS),
     (Group::Server, debug::COMMANDS),
 ];
 

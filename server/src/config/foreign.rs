@@ -16,6 +16,7 @@ const LOG_FORMAT: &str = "The log has one format, with times in ISO 8601";
 const NO_COMMANDLOG: &str = "There is no log of large requests and replies";
 const NO_SLOT_STATS: &str = "No statistics are kept about slots";
 const KEY_BY_KEY: &str = "Slots move key by key, with MIGRATE";
+const ONE_ADDRESS: &str = "A node announces the same address to clients and to other nodes";
 const NO_RDMA: &str = "There is no RDMA transport";
 const RETIRED: &str = "Redis ignores these too";
 
@@ -45,6 +46,10 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("cluster-slot-stats-enabled", Choice(&["no", "yes", "cpu", "net", "mem"]), "no", NO_SLOT_STATS),
     inert("cluster-slot-migration-handoff-max-lag-bytes", BYTES, "1048576", KEY_BY_KEY),
     inert("cluster-slot-migration-write-pause-timeout", COUNT, "10000", KEY_BY_KEY),
+    inert("cluster-slot-migration-log-max-len", COUNT, "1000", KEY_BY_KEY),
+    inert("cluster-blacklist-ttl", COUNT, "60", "There is no gossip that could bring a forgotten node back"),
+    inert("cluster-config-save-behavior", Choice(&["sync", "best-effort"]), "sync", "The topology is kept in etcd"),
+    inert("cluster-manual-failover-timeout", Integer(1, i32::MAX as i64), "5000", "The time that CLUSTER FAILOVER may take is fixed"),
     inert("availability-zone", Text("name"), "", "INFO and HELLO name no zone"),
     inert("extended-redis-compatibility", Flag, "no", "The server always presents itself as Redis"),
     inert("rdb-version-check", Choice(&["strict", "relaxed"]), "strict", "A snapshot of an unknown version is always refused"),
@@ -59,6 +64,11 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("lua-replicate-commands", Flag, "yes", RETIRED).fixed(),
 
     only("rdma-port", Integer(0, 65535), "0", NO_RDMA),
+    only("cluster-databases", INT, "1", "A cluster has only database 0").fixed(),
+    only("cluster-announce-client-ipv4", Text("address"), "", ONE_ADDRESS),
+    only("cluster-announce-client-ipv6", Text("address"), "", ONE_ADDRESS),
+    only("cluster-announce-client-port", Integer(0, 65535), "0", ONE_ADDRESS),
+    only("cluster-announce-client-tls-port", Integer(0, 65535), "0", ONE_ADDRESS),
     only("gopher-enabled", Flag, "no", "There is no Gopher protocol"),
     only("socket-mark-id", Integer(0, u32::MAX as i64), "0", "Sockets are not marked, so rules that match a mark would miss them").fixed(),
     only("unixsocketgroup", Text("group"), "", "The socket has the server's group, or that of a set-group-ID directory").fixed(),

@@ -201,6 +201,15 @@ fn with_nothing_to_evict_writes_fail_and_reads_go_on() {
 }
 
 #[test]
+fn a_string_may_grow_past_the_limit_only_by_a_small_step() {
+    let (_server, mut client) = start("noeviction");
+    set_limit(&mut client, 500_000);
+    client.check("SETRANGE leap 2000000 x", OOM);
+    client.check("SETRANGE step 1000000 x", "1000001");
+    client.wait_for("SET next x", OOM);
+}
+
+#[test]
 fn one_hash_tag_can_use_the_whole_budget() {
     let (_server, mut client) = start("noeviction");
     let budget = 4 * GROUP_SIZE;

@@ -172,7 +172,8 @@ fn systemd_hears_of_readiness_and_stopping() {
             command.env("NOTIFY_SOCKET", &path);
         });
         expect("READY=1");
-        server.connect().check("PING", "PONG");
+        let supervised = r#""...process_supervised:systemd...""#;
+        server.connect().check("INFO server", supervised);
         server.signal(libc::SIGTERM);
         expect("STOPPING=1");
         assert_eq!(server.wait_for_exit().code(), Some(0));

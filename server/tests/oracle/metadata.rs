@@ -180,3 +180,23 @@ fn settings_have_the_same_defaults_and_errors() {
         assert!(differences.is_empty(), "{}", differences.join("\n"));
     });
 }
+
+#[test]
+fn a_rule_may_name_any_command_of_redis() {
+    with_both(|tessera, redis| {
+        for name in names(redis) {
+            tessera.check(&format!("ACL SETUSER someone -{name} +{name}"), "OK");
+        }
+    });
+}
+
+#[test]
+fn every_setting_of_valkey_is_known() {
+    let servers = [Server::tessera(1, &[]), Server::start(Program::Valkey, &[])];
+    let [mut tessera, mut valkey] = servers.each_ref().map(Server::connect);
+    let settings = valkey.run("CONFIG GET *");
+    let mut names: Vec<_> = items(&settings).iter().step_by(2).map(text).collect();
+    assert!(names.len() > 200, "{names:?}");
+    names.retain(|name| items(&tessera.call(&["CONFIG", "GET", name])).is_empty());
+    assert!(names.is_empty(), "{names:?}");
+}

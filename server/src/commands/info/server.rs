@@ -21,7 +21,7 @@ pub(super) fn section(report: &mut Report) {
     report.field("multiplexing_api", driver.replace("mio", "epoll"));
     report.field("io_driver", driver);
     report.field("process_id", std::process::id());
-    report.field("process_supervised", "no");
+    report.field("process_supervised", crate::supervision::supervisor());
     report.field("run_id", &server.run_id);
     let port = Some(config.port).filter(|port| *port != 0);
     report.field("tcp_port", port.unwrap_or(config.transport.tls_port));

@@ -172,7 +172,7 @@ const TOO_LONG: CommandError =
     CommandError::Message("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
 
 /// Growth up to this may pass `maxmemory`, as any ordinary write may.
-const ORDINARY_GROWTH: usize = 64 * 1024;
+const ORDINARY_GROWTH: usize = 1024 * 1024;
 
 /// The length of a string that is about to be written, if it exists.
 fn present_len(db: &mut Db, key: &[u8]) -> CommandResult<Option<usize>> {
