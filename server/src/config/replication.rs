@@ -1,14 +1,26 @@
 //! The settings of replication.
 
 use super::Config;
-use super::setting::Kind::{Choice, Flag, Integer, Memory, Text, Words};
+use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text, Words};
 use super::setting::{Kind, Setting};
-use super::table::{BYTES, INT, field, inert};
+use super::table::{BYTES, COUNT, INT, field, inert};
 use super::values::Value;
 use crate::gate::Conditions;
 use crate::replication::Address;
 
 const SECONDS: Kind = Integer(1, i32::MAX as i64);
+const DISKLESS_LOAD: Kind = Checked("mode", |_, text, _| {
+    const MODES: [&str; 4] = ["disabled", "on-empty-db", "swapdb", "flushdb"];
+    // Valkey has another name for the last, which Redis's error does not list.
+    let mut modes = MODES.into_iter().chain(["flush-before-load"]);
+    match modes.find(|mode| mode.as_bytes().eq_ignore_ascii_case(text)) {
+        Some(mode) => Ok(mode.into()),
+        None => Err(format!(
+            "argument(s) must be one of the following: {}",
+            MODES.join(", ")
+        )),
+    }
+});
 const NO_DELAY: &str =
     "A snapshot starts at once, and replicas that ask while it is written share it";
 const ONE_CHANNEL: &str = "The snapshot and the stream share one connection";
@@ -93,7 +105,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("replica-ignore-disk-write-errors", Flag, replication.ignore_disk_write_errors,
         "A replica goes on applying the stream while its append-only file fails. Otherwise it waits."),
     field!("repl-backlog-size", Memory(1, i64::MAX as u64), replication.backlog_size, "How much of the stream is kept for replicas that reconnect. At least 16 KiB is."),
-    field!("repl-backlog-ttl", INT, replication.backlog_ttl, "A primary stops recording the stream after this many seconds without replicas. 0 is never."),
+    field!("repl-backlog-ttl", COUNT, replication.backlog_ttl, "A primary stops recording the stream after this many seconds without replicas. 0 is never."),
     field!("repl-diskless-sync", Flag, replication.diskless_sync, "Send a snapshot while it is still being written, to replicas that can take that."),
     field!("repl-ping-replica-period", SECONDS, replication.ping_replica_period, "A primary pings its replicas after this many seconds.")
         .aliases(&["repl-ping-slave-period"]),
@@ -107,7 +119,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("replica-lazy-flush", Flag, "no", "The old data is always freed in the background").aliases(&["slave-lazy-flush"]),
     inert("repl-diskless-sync-delay", INT, "5", NO_DELAY),
     inert("repl-diskless-sync-max-replicas", INT, "0", NO_DELAY),
-    inert("repl-diskless-load", Choice(&["disabled", "on-empty-db", "swapdb", "flushdb", "flush-before-load"]), "disabled",
+    inert("repl-diskless-load", DISKLESS_LOAD, "disabled",
         "A replica always loads from the socket and keeps its old data meanwhile, as with `swapdb`"),
     inert("repl-disable-tcp-nodelay", Flag, "no", "The stream is already sent in batches"),
     inert("repl-mptcp", Flag, "no", "The link uses plain TCP").fixed(),
