@@ -23,12 +23,12 @@ bitflags::bitflags! {
         /// There are fewer than `min-replicas-to-write`.
         const LACKS_REPLICAS = 1 << 8;
         /// DEBUG SLEEP, for which every command waits.
-        const ASLEEP = 1 << 15;
+        const ASLEEP = 1 << 9;
         /// MIGRATE has keys on their way, so the commands that could touch them wait.
-        const MIGRATING = 1 << 24;
+        const MIGRATING = 1 << 10;
         /// There is a pause of any extent.
-        const WRITES_PAUSED = 1 << 16;
-        const ALL_PAUSED = 1 << 17;
+        const WRITES_PAUSED = 1 << 11;
+        const ALL_PAUSED = 1 << 12;
     }
 }
 
