@@ -27,7 +27,7 @@ fn loglevel_changes_while_the_server_runs() {
     assert_eq!(server.log(), "");
     client.send(&["SHUTDOWN"]);
     server.wait_for_exit();
-    assert!(server.log().contains("SHUTDOWN"));
+    assert!(server.log().contains("Stopping"));
 }
 
 #[test]
