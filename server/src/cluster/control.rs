@@ -324,11 +324,17 @@ impl Control {
         for id in failed.difference(&self.view.failed) {
             tracing::warn!("Node {id} is out of service");
         }
+        let syncing = (members.values())
+            .filter(|node| node.primary.is_some())
+            .map(|node| node.id)
+            .filter(|id| mirror.sign(*id).is_some_and(Sign::is_syncing))
+            .collect();
         self.is_saved &= members == self.view.members;
         let view = View {
             myself,
             members,
             failed,
+            syncing,
             is_confirmed: true,
         };
         self.install(Arc::new(view)).await;

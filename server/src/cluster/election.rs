@@ -43,6 +43,8 @@ const WISHES: [(&str, Wish); 4] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bid {
     pub(super) primary: Id,
+    /// That of the primary's `alive` key which it answers, or 0 if the key is absent.
+    pub(super) revision: i64,
     pub(super) wish: Wish,
     pub(super) standing: Standing,
     pub(super) offset: u64,
@@ -51,6 +53,8 @@ pub(super) struct Bid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sign {
     Present,
+    /// A replica that has yet to get its primary's data.
+    Syncing,
     /// A primary that has started again, and serves nothing until its replicas have spoken.
     Restarted(Standing),
     Bid(Bid),
@@ -64,9 +68,11 @@ impl Sign {
         Some(
             match text.split_ascii_whitespace().collect::<Vec<_>>()[..] {
                 [] => Self::Present,
+                ["syncing"] => Self::Syncing,
                 ["restarted", standing] => Self::Restarted(find(&STANDINGS, standing)?),
-                ["bid", primary, wish, standing, offset] => Self::Bid(Bid {
+                ["bid", primary, revision, wish, standing, offset] => Self::Bid(Bid {
                     primary: Id::parse(primary.as_bytes())?,
+                    revision: revision.parse().ok()?,
                     wish: find(&WISHES, wish)?,
                     standing: find(&STANDINGS, standing)?,
                     offset: offset.parse().ok()?,
@@ -76,10 +82,18 @@ impl Sign {
         )
     }
 
-    fn bid_for(self, primary: Id) -> Option<Bid> {
+    /// A bid from before the primary's last restart says nothing of the data that came since.
+    fn bid_for(self, primary: Id, revision: i64) -> Option<Bid> {
         match self {
-            Self::Bid(bid) if bid.primary == primary => Some(bid),
+            Self::Bid(bid) if (bid.primary, bid.revision) == (primary, revision) => Some(bid),
             _ => None,
+        }
+    }
+
+    pub(super) fn is_syncing(self) -> bool {
+        match self {
+            Self::Bid(bid) => bid.standing < Standing::Stale,
+            _ => self == Self::Syncing,
         }
     }
 }
@@ -88,6 +102,7 @@ impl Display for Sign {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Present => Ok(()),
+            Self::Syncing => out.write_str("syncing"),
             Self::Restarted(standing) => {
                 write!(out, "restarted {}", STANDINGS[standing as usize].0)
             }
@@ -96,8 +111,8 @@ impl Display for Sign {
                     (WISHES[bid.wish as usize], STANDINGS[bid.standing as usize]);
                 write!(
                     out,
-                    "bid {} {} {} {}",
-                    bid.primary, wish.0, standing.0, bid.offset
+                    "bid {} {} {} {} {}",
+                    bid.primary, bid.revision, wish.0, standing.0, bid.offset
                 )
             }
         }
@@ -131,14 +146,15 @@ pub(super) struct Voter {
 }
 
 impl Voter {
-    pub(super) fn new(replica: &Node, sign: Option<Sign>) -> Self {
+    /// `revision` is that of the primary's `alive` key.
+    pub(super) fn new(replica: &Node, sign: Option<Sign>, revision: i64) -> Self {
         Self {
             id: replica.id,
             is_enlisted: replica.is_enlisted,
             is_alive: sign.is_some(),
             bid: sign
                 .zip(replica.primary)
-                .and_then(|(sign, id)| sign.bid_for(id)),
+                .and_then(|(sign, id)| sign.bid_for(id, revision)),
         }
     }
 
@@ -155,12 +171,22 @@ impl Voter {
     }
 }
 
-/// Whether a replica takes over now. One that is out of patience waits for no other.
+/// Whether a replica takes over now. One that is out of patience waits for no other, if it has every
+/// write that all replicas confirmed.
 pub(super) fn wins(me: Id, vacancy: Vacancy, voters: &[Voter], is_impatient: bool) -> bool {
     let myself = voters.iter().find(|voter| voter.id == me);
     let Some(rank) = myself.and_then(|voter| voter.rank(vacancy)) else {
         return false;
     };
+    let may_have_more = |voter: &Voter, bid: Bid| match voter.bid {
+        Some(theirs) => theirs.standing > bid.standing,
+        None => voter.is_enlisted,
+    };
+    let doubtful = (myself.and_then(|voter| voter.bid))
+        .filter(|bid| bid.standing < Standing::Stale && bid.wish != Wish::Insists);
+    if doubtful.is_some_and(|bid| voters.iter().any(|voter| may_have_more(voter, bid))) {
+        return false;
+    }
     let yields = |voter: &Voter| match voter.bid {
         Some(_) => voter.rank(vacancy).is_none_or(|theirs| theirs <= rank),
         None => !voter.is_alive,
@@ -186,6 +212,7 @@ mod tests {
         let primary = Id::random();
         let bid = Bid {
             primary,
+            revision: 7,
             wish,
             standing,
             offset,
@@ -235,6 +262,26 @@ mod tests {
         voters.push(silent(true));
         assert!(winners(Vacancy::Lapsed, &voters).is_empty());
         assert!(wins(voters[0].id, Vacancy::Lapsed, &voters, true));
+    }
+
+    #[test]
+    fn keys_of_unknown_age_replace_none_that_may_be_better() {
+        let takes_over = |wish, other| {
+            let voters = [voter(wish, Unsynced, 0), other];
+            wins(voters[0].id, Vacancy::Restarted(Empty), &voters, true)
+        };
+        assert!(!takes_over(Wish::Stands, silent(false)));
+        assert!(!takes_over(Wish::Stands, silent(true)));
+        assert!(!takes_over(Wish::Stands, voter(Wish::Declines, Synced, 1)));
+        assert!(takes_over(Wish::Stands, voter(Wish::Stands, Empty, 0)));
+        assert!(takes_over(Wish::Insists, silent(false)));
+    }
+
+    #[test]
+    fn a_bid_counts_only_for_the_key_that_it_answers() {
+        let bid = voter(Wish::Stands, Empty, 0).bid.unwrap();
+        let counts = |revision| Sign::Bid(bid).bid_for(bid.primary, revision).is_some();
+        assert!(counts(bid.revision) && !counts(bid.revision + 1));
     }
 
     #[test]

@@ -110,13 +110,17 @@ impl Mirror {
         self.alive.get(&id).map(|life| life.sign)
     }
 
+    /// When a node's `alive` key was last written, or 0 if it is absent.
+    pub(super) fn revision_of(&self, id: Id) -> i64 {
+        self.alive.get(&id).map_or(0, |life| life.revision)
+    }
+
     /// The condition that a node's `alive` key is as it is here, or absent as it is here.
     fn life_is_unchanged(&self, id: Id) -> Compare {
-        let revision = self.alive.get(&id).map_or(0, |life| life.revision);
         Compare::mod_revision(
             format!("{}alive/{id}", self.prefix),
             CompareOp::Equal,
-            revision,
+            self.revision_of(id),
         )
     }
 

@@ -80,8 +80,9 @@ impl Control {
     }
 
     fn voters(&self, mirror: &Mirror, primary: Id) -> Vec<Voter> {
+        let revision = mirror.revision_of(primary);
         (self.view.replicas(primary))
-            .map(|replica| Voter::new(replica, mirror.sign(replica.id)))
+            .map(|replica| Voter::new(replica, mirror.sign(replica.id), revision))
             .collect()
     }
 
@@ -110,8 +111,12 @@ impl Control {
             self.failover.candidacy = None;
             server.cluster.pledges.offer_to(Some(primary));
             let sign = match self.failover.order {
-                Some(_) => Sign::Bid(self.bid(primary, role::offset(server)).await?),
-                None => Sign::Present,
+                Some(_) => Sign::Bid(
+                    self.bid(&etcd.mirror, primary, role::offset(server))
+                        .await?,
+                ),
+                None if role::has_synced(server) => Sign::Present,
+                None => Sign::Syncing,
             };
             return self.show(etcd, sign).await.map(drop);
         };
@@ -121,7 +126,7 @@ impl Control {
         }
         let (since, offset) = *(self.failover.candidacy)
             .get_or_insert_with(|| (Instant::now(), role::offset(server)));
-        let bid = self.bid(primary, offset).await?;
+        let bid = self.bid(&etcd.mirror, primary, offset).await?;
         if self.show(etcd, Sign::Bid(bid)).await? {
             tracing::warn!(
                 "Primary {primary} is out of service ({vacancy:?}): {}",
@@ -136,7 +141,7 @@ impl Control {
         Ok(())
     }
 
-    async fn bid(&self, primary: Id, offset: u64) -> Result<Bid, Error> {
+    async fn bid(&self, mirror: &Mirror, primary: Id, offset: u64) -> Result<Bid, Error> {
         let server = self.server;
         let wish = match self.failover.order {
             _ if role::is_loading(server) => Wish::Declines,
@@ -147,6 +152,7 @@ impl Control {
         let standing = spawn_blocking(|| role::standing(server)).await?;
         Ok(Bid {
             primary,
+            revision: mirror.revision_of(primary),
             wish,
             standing,
             offset,

@@ -38,7 +38,7 @@ pub(crate) use self::change::Change;
 use self::control::Control;
 use self::file::ConfigFile;
 pub(crate) use self::node::{Address, Id, Node};
-pub(crate) use self::role::offset;
+pub(crate) use self::role::known_offset;
 pub(crate) use self::succession::Urgency;
 pub(crate) use self::view::View;
 use crate::commands::Promise;

@@ -142,12 +142,25 @@ pub(crate) fn admit(
     match slot {
         Some(slot) if server.cluster.is_open(slot) => {}
         Some(slot) => check_route(server, session, (entry, args), claim.on(slot, entry))?,
-        None if purpose(entry) == Purpose::Write && server.cluster.tenure.current().is_none() => {
-            return Err(Redirect::Down);
+        None => {
+            let is_guarded = match (entry.command.handler, &session.transaction) {
+                (Action::Exec, Some(queue)) => {
+                    !queue.is_doomed && queue.requests().any(|(entry, _)| needs_tenure(entry))
+                }
+                _ => needs_tenure(entry),
+            };
+            if is_guarded && server.cluster.tenure.current().is_none() {
+                return Err(Redirect::Down);
+            }
         }
-        None => {}
     }
     Ok(claim)
+}
+
+/// Whether a command that names no key is for a primary in its tenure only. A script may use keys
+/// that it does not name.
+pub(crate) fn needs_tenure(entry: &Entry) -> bool {
+    purpose(entry) >= Purpose::Write || matches!(entry.command.handler, Action::Script(_))
 }
 
 #[cold]

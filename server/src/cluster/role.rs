@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tessera_shard::OwnedArgs;
 
-use super::View;
 use super::election::Standing;
+use super::{Node, View};
 use crate::commands::registry;
 use crate::gate::Conditions;
 use crate::order::News;
@@ -49,8 +49,27 @@ pub(super) fn retry(server: &Server) -> std::io::Result<()> {
     }
 }
 
-pub(crate) fn offset(server: &Server) -> u64 {
+pub(super) fn offset(server: &Server) -> u64 {
     server.replication.read(|state| state.history.offset())
+}
+
+/// An offset that the node has reached. Only a primary and its replica know each other's.
+pub(crate) fn known_offset(server: &Server, me: &Node, node: &Node) -> u64 {
+    if node.id == me.id || (me.primary == Some(node.id) && has_synced(server)) {
+        return offset(server);
+    }
+    server.replication.read(|state| {
+        let links = (state.replicas.iter()).filter(|replica| replica.node() == Some(node.id));
+        links
+            .filter_map(|link| link.acknowledged)
+            .max()
+            .unwrap_or(0)
+    })
+}
+
+/// Whether the link to the primary has ever been up.
+pub(super) fn has_synced(server: &Server) -> bool {
+    (server.replication.primary()).is_some_and(|(_, link)| link.changed_at.is_some())
 }
 
 /// Waits for every command that has been let in, and gives the offset after them.

@@ -18,6 +18,8 @@ pub(crate) struct View {
     pub(crate) members: Nodes,
     /// The members whose leases have lapsed, and primaries that wait for their replicas after a restart.
     pub(crate) failed: BTreeSet<Id>,
+    /// The replicas that have yet to get their primaries' data, and that clients should not read.
+    pub(crate) syncing: BTreeSet<Id>,
     /// This node has heard from etcd since it started. Until then its slots may be another's.
     pub(super) is_confirmed: bool,
 }
@@ -34,6 +36,7 @@ impl View {
             myself: members[&me].clone(),
             members,
             failed: BTreeSet::new(),
+            syncing: BTreeSet::new(),
             is_confirmed: false,
         }
     }

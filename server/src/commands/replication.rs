@@ -6,6 +6,7 @@ use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F};
 
 use super::{Action, Call};
+use crate::cluster::Id;
 use crate::replication::{self, Failover, FailoverState, Filter, Greeting, Phase, Request};
 
 const FOLLOWING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::STALE, F::NO_ASYNC_LOADING];
@@ -199,6 +200,11 @@ fn replconf(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult
                     .acknowledged(server, client, offset, stored);
             }
             return Ok(());
+        } else if call.config.keyspace.cluster_enabled && args.keyword("PRIMARY-NODE") {
+            if call.server.cluster.view()?.myself.id.as_ref() != args.arg()? {
+                return refuse("ERR Another node has this address now");
+            }
+            continue;
         }
         read_option(call.session.greeting.get_or_insert_default(), &mut args)?;
     }
@@ -221,6 +227,9 @@ fn read_option(greeting: &mut Greeting, args: &mut Args) -> CommandResult {
                     "ERR REPLCONF ip-address provided by replica instance is too long: {len} bytes"
                 ),
             })?);
+        }
+        b"replica-node" => {
+            greeting.node = Some(Id::parse(args.arg()?).ok_or(CommandError::Syntax)?);
         }
         b"capa" => {
             let capability = args.arg()?;

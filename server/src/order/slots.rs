@@ -110,6 +110,8 @@ impl Core<'_> {
         let tenure = self.server.cluster.tenure.current();
         if std::mem::replace(&mut self.tenure, tenure).is_some_and(|last| tenure != Some(last)) {
             self.disown_replies();
+        } else if tenure.is_none() {
+            self.disown_unchecked();
         }
         tenure.is_none().then(|| self.config.cluster.outage())
     }
@@ -120,9 +122,23 @@ impl Core<'_> {
     fn disown_replies(&mut self) {
         let published = (self.in_flight.iter().flat_map(|(_, batch)| &batch.slices))
             .filter(|slice| slice.needs != PartSet::default());
-        // The shards refuse only what has a slot.
-        let is_unchecked =
-            |op: &Op| op.claim.slot().is_none() && redirect::purpose(op.entry) >= Purpose::Write;
+        let answered = (self.connections.iter())
+            .filter(|(_, connection)| {
+                !connection.output.is_empty() || connection.activity.is_blocked
+            })
+            .map(|(slot, _)| slot);
+        let owed: Vec<Slot> = (published.filter_map(|slice| slice.slot))
+            .chain(answered)
+            .collect();
+        owed.into_iter().for_each(|slot| self.end(slot, Life::Dead));
+        self.disown_unchecked();
+    }
+
+    /// The same for what was dispatched in a tenure and has no slot, so that no shard refuses it. That
+    /// tenure may have begun and ended since this core last looked.
+    #[cold]
+    fn disown_unchecked(&mut self) {
+        let is_unchecked = |op: &Op| op.claim.slot().is_none() && redirect::needs_tenure(op.entry);
         let dispatched = self.batch.slices.iter().filter(|slice| {
             self.batch.steps[slice.steps.clone()]
                 .iter()
@@ -134,14 +150,7 @@ impl Core<'_> {
                     }
                 })
         });
-        let answered = (self.connections.iter())
-            .filter(|(_, connection)| {
-                !connection.output.is_empty() || connection.activity.is_blocked
-            })
-            .map(|(slot, _)| slot);
-        let owed: Vec<Slot> = (published.chain(dispatched).filter_map(|slice| slice.slot))
-            .chain(answered)
-            .collect();
+        let owed: Vec<Slot> = dispatched.filter_map(|slice| slice.slot).collect();
         owed.into_iter().for_each(|slot| self.end(slot, Life::Dead));
     }
 

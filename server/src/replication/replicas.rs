@@ -12,6 +12,7 @@ use tessera_shard::ClientId;
 use super::transfer::{self, Piece, Spool};
 use super::{Replication, State};
 use crate::clients::Client;
+use crate::cluster::Id;
 use crate::gate::Conditions;
 use crate::net::Address;
 use crate::order::News;
@@ -35,6 +36,8 @@ pub(crate) enum Filter {
 pub(crate) struct Greeting {
     pub(crate) port: i64,
     pub(crate) ip: Option<String>,
+    /// Its id, if it is a member of this node's cluster.
+    pub(crate) node: Option<Id>,
     pub(crate) takes_end_mark: bool,
     pub(crate) takes_new_id: bool,
     pub(crate) wants_only_snapshot: bool,
@@ -97,6 +100,10 @@ impl Replica {
             (None, Address::Unix(path)) => path.into(),
         };
         (ip, self.greeting.port)
+    }
+
+    pub(crate) fn node(&self) -> Option<Id> {
+        self.greeting.node
     }
 
     pub(super) fn name(&self) -> String {

@@ -1,6 +1,7 @@
 """etcd and cluster nodes on loopback, for the cluster tests."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -121,6 +122,12 @@ class Node(Process):
     def replication(self, name):
         lines = self.call("INFO", "replication").split()
         return dict(line.split(":", 1) for line in lines if ":" in line).get(name)
+
+    def calls(self, command):
+        """How often the command has run here."""
+        pattern = rf"cmdstat_{re.escape(command)}:calls=(\d+)"
+        found = re.search(pattern, self.call("INFO", "commandstats"))
+        return int(found[1]) if found else 0
 
 
 class RedisNode(Node):

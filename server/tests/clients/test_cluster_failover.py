@@ -102,6 +102,11 @@ def test_partition(lab, from_replicas_too):
     links = [primary.to_etcd, *(node.from_nodes for node in nodes if from_replicas_too)]
     waiter = primary.connect()
     waiter.send_command("BLPOP", "jobs", 0)
+    # These name no key, so no slot's check covers them.
+    keyless = [("FLUSHALL",), ("EVAL", "return redis.call('del', 'log')", 0)]
+    transactions = [primary.connect() for _ in keyless]
+    for connection, words in zip(transactions, keyless):
+        assert [call(connection, "MULTI"), call(connection, *words)] == ["OK", "QUEUED"]
     with History(nodes) as history:
         history.await_write(primary, is_confirmed=True)
         for link in links:
@@ -109,6 +114,8 @@ def test_partition(lab, from_replicas_too):
         heir = history.await_write(*replicas)
         assert answers(primary, "GET", "k") in (DOWN, None)
         eventually(lambda: answers(primary, "FLUSHALL") == DOWN)
+        assert [call(connection, "EXEC") for connection in transactions] == [DOWN] * 2
+        assert primary.call("EVAL_RO", "return redis.call('llen', 'log')", 0) == DOWN
         with pytest.raises(redis.ConnectionError):
             read(waiter)
         for link in links:
@@ -117,18 +124,13 @@ def test_partition(lab, from_replicas_too):
     history.check(primary, heir)
 
 
-def pledges(node):
-    found = re.search(r"cluster\|pledge:calls=(\d+)", node.call("INFO", "commandstats"))
-    return int(found[1]) if found else 0
-
-
 def test_without_etcd_a_primary_serves_while_all_its_replicas_stand_behind_it(lab):
     primary, *replicas = nodes = shard(lab, 2)
     with History(nodes) as history:
         lab.etcd.kill()
         # It asks at most ten times a second, so its lease is over after this many.
-        enough = pledges(replicas[0]) + 15
-        eventually(lambda: pledges(replicas[0]) > enough)
+        enough = replicas[0].calls("cluster|pledge") + 15
+        eventually(lambda: replicas[0].calls("cluster|pledge") > enough)
         history.await_write(primary, is_confirmed=True)
         replicas[1].from_nodes.cut()
         eventually(lambda: answers(primary, "GET", "k") == DOWN)
@@ -166,6 +168,55 @@ def test_the_most_advanced_replica_takes_over(lab):
     primary.kill()
     eventually(lambda: answers(ahead, "GET", "k") == "1")
     await_replicas(ahead, [behind])
+
+
+def test_a_replica_that_is_too_far_behind_does_not_take_over(lab):
+    primary, replica = shard(lab, 1, "--cluster-replica-validity-factor", 1)
+    primary.from_nodes.kill()
+    eventually(
+        lambda: int(replica.replication("master_link_down_since_seconds") or 0) >= 4
+    )
+    primary.kill()
+    eventually(lambda: "stands stale" in sign(lab, replica))
+    assert replica.call("SET", "k", 1) == DOWN
+    replica.call("CONFIG", "SET", "cluster-replica-validity-factor", 0)
+    eventually(lambda: answers(replica, "SET", "k", 1) == "OK")
+
+
+def test_a_replica_takes_nothing_from_another_node_at_its_primarys_address(lab):
+    primary, replica = shard(lab, 1, *PATIENT)
+    [stranger] = shard(lab, 0)
+    client = primary.connect()
+    assert [call(client, "SET", "k", 1), call(client, "WAIT", 1, 0)] == ["OK", 1]
+    primary.from_nodes.target = stranger.port
+    primary.kill()
+    eventually(lambda: stranger.calls("replconf") >= 2)
+    assert replica.call("CLUSTER", "FAILOVER", "TAKEOVER") == "OK"
+    assert (stranger.calls("psync"), replica.call("GET", "k")) == (0, "1")
+
+
+def test_clients_are_told_of_a_replica_once_it_has_synced(lab):
+    def described(node, field):
+        members = node.call("CLUSTER", "SHARDS")[0][3]
+        return [member[member.index(field) + 1] for member in members]
+
+    def servers():
+        return [server[2] for server in primary.call("CLUSTER", "SLOTS")[0][2:]]
+
+    [primary] = shard(lab, 0, *PATIENT)
+    primary.from_nodes.cut()
+    replica = add_replica(lab, primary, *PATIENT)
+    eventually(lambda: described(primary, "health") == ["online", "loading"])
+    assert servers() == [primary.id]
+    primary.from_nodes.heal()
+    eventually(lambda: servers() == [primary.id, replica.id])
+    client = primary.connect()
+    assert [call(client, "SET", "k", "x" * 999), call(client, "WAIT", 1, 0)] == [
+        "OK",
+        1,
+    ]
+    for node in primary, replica:
+        assert min(described(node, "replication-offset")) > 999
 
 
 def test_a_primary_that_restarts_empty_hands_over(lab):

@@ -94,77 +94,106 @@ def test_a_move_of_a_slot_outlasts_failovers_at_both_ends(lab):
     assert [client.get("b"), client.get("{b}x")] == [b"1", b"2"]
 
 
-def calls(node, command):
-    return f"cmdstat_{command}:" in node.call("INFO", "commandstats")
+def test_a_replica_applies_its_primarys_stream_whatever_the_slots(lab):
+    primary, other, replica = lab.nodes(3)
+    join([primary, other])
+    library = "#!lua name=lib\nredis.register_function{function_name='get', flags={'no-writes'}, callback=function(keys) return redis.call('get', keys[1]) end}"
+    writer = primary.connect()
+    assert [call(writer, "SET", "b", 1), call(writer, "FUNCTION", "LOAD", library)] == [
+        "OK",
+        "lib",
+    ]
+    attach(replica, primary)
+    await_replicas(primary, [replica])
+    reader, listener = replica.connect(), replica.connect()
+    assert call(listener, "SSUBSCRIBE", "b") == ["ssubscribe", "b", 1]
+
+    # The replica alone takes the cluster to be down.
+    primary.call("CONFIG", "SET", "cluster-require-full-coverage", "no")
+    assert primary.call("CLUSTER", "DELSLOTS", 16000) == "OK"
+    eventually(lambda: replica.info("state") == "fail")
+    crossing = "redis.call('set', '{b}x', 2) return redis.call('set', 'f', 3)"
+    assert call(writer, "EVAL", crossing, 0) == "OK"
+    assert [call(writer, "SPUBLISH", "b", "hi"), call(writer, "WAIT", 1, 0)] == [0, 1]
+    assert listener.read_response() == ["smessage", "b", "hi"]
+    assert other.call("CLUSTER", "ADDSLOTS", 16000) == "OK"
+    eventually(lambda: replica.info("state") == "ok")
+
+    assert sorted(call(reader, "CLUSTER", "GETKEYSINSLOT", 3300, 9)) == ["b", "{b}x"]
+    assert call(reader, "READONLY") == "OK"
+    assert call(reader, "FCALL", "get", 1, "f") == "3"
+    assert call(reader, "EVAL_RO", "return redis.call('get', 'b')", 1, "b") == "1"
+    assert call(reader, "GET", "a") == f"-MOVED 15495 {other.address}"
+    assert call(reader, "READWRITE") == "OK"
+    assert call(reader, "GET", "b") == f"-MOVED 3300 {primary.address}"
 
 
 def test_clients_run_through_resharding_and_failover(lab):
+    def launch(*words):
+        environment = {**os.environ, "NODE_PATH": str(TOOLS / "node/node_modules")}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        lab.processes.append(
+            subprocess.Popen(map(str, words), env=environment, **pipes)
+        )
+        return lab.processes[-1]
+
+    def output(program):
+        text = program.communicate(timeout=60)[0]
+        assert program.returncode == 0
+        return text
+
     *primaries, replica = nodes = lab.nodes(4, "--cluster-node-timeout", 2000)
     primary, entry, _ = join(primaries)
     attach(replica, primary)
     await_replicas(primary, [replica])
     await_agreement(nodes)
-    client = redis.RedisCluster(
-        host="127.0.0.1",
-        port=entry.port,
-        retry=redis.retry.Retry(redis.backoff.ConstantBackoff(0.1), 300),
+    retry = redis.retry.Retry(redis.backoff.ConstantBackoff(0.1), 300)
+    client = redis.RedisCluster(host="127.0.0.1", port=entry.port, retry=retry)
+    ioredis = launch(
+        "node", Path(__file__).with_name("ioredis_failover.cjs"), entry.port
     )
-    loadgen = [
-        Path(os.environ["TESSERA_SERVER"]).with_name("tessera-loadgen"),
-        "--cluster",
-    ]
-    loadgen += [
-        "-p",
-        entry.port,
-        "-c",
-        2,
-        "--rate",
-        500,
-        "-d",
-        "6s",
-        "--timeout",
-        "30s",
-    ]
-    loadgen += ["--mix", "set=1", "--allow-errors", "-q", "--json", "-"]
-    ioredis = ["node", Path(__file__).with_name("ioredis_failover.cjs"), entry.port]
-    environment = {**os.environ, "NODE_PATH": str(TOOLS / "node/node_modules")}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    programs = [
-        subprocess.Popen(map(str, words), env=environment, **pipes)
-        for words in (loadgen, ioredis)
-    ]
-    lab.processes += programs
-
-    eventually(lambda: calls(primary, "set") and calls(primary, "sadd"))
-    reshard(entry, primary, 4)
+    eventually(lambda: primary.calls("sadd"))
     assert client.incr("b") == 1
     assert (
         client.execute_command("WAIT", 1, 0, target_nodes=client.get_node_from_key("b"))
         == 1
     )
+
+    # The pause keeps the load generator from ending before the primary has died.
+    assert primary.call("CLIENT", "PAUSE", 120_000, "WRITE") == "OK"
+    loadgen = launch(
+        Path(os.environ["TESSERA_SERVER"]).with_name("tessera-loadgen"),
+        *(
+            "--cluster",
+            "-p",
+            entry.port,
+            "-c",
+            2,
+            "--requests",
+            3000,
+            "--timeout",
+            "60s",
+        ),
+        *("--mix", "set=1", "--allow-errors", "-q", "--json", "-"),
+    )
+    eventually(lambda: "blocked_clients:3" in primary.call("INFO", "clients"))
+    reshard(entry, primary, 4)
     identity = primary.id
     primary.kill()
     assert client.incr("b") == 2
-    eventually(lambda: calls(replica, "sadd"))
-    report, ending = (program.communicate(timeout=60)[0] for program in programs)
-    assert [program.returncode for program in programs] == [0, 0] and ending == "done\n"
+    # Only what was on its way to the primary as it died may fail.
+    assert json.loads(output(loadgen))["total"]["errors"] == 2
+    assert replica.calls("set") > 0
+    additions = replica.calls("sadd")
+    eventually(lambda: replica.calls("sadd") > additions)
+    assert output(ioredis) == "done\n"
+
     # This one exits at a failover of Redis Cluster too, so it starts afterwards.
     assert entry.call("CLUSTER", "FORGET", identity) == "OK"
     await_agreement(nodes[1:])
-    benchmark = [
-        TOOLS / "redis/bin/redis-benchmark",
-        "--cluster",
-        "-p",
-        str(entry.port),
-    ]
-    subprocess.run(
-        [*benchmark, "-q", "-c", "3", "-n", "300", "-t", "lpush"],
-        check=True,
-        timeout=60,
-    )
-    assert calls(replica, "lpush")
-    # Only what was on its way to the primary as it died may fail.
-    assert json.loads(report)["total"]["errors"] <= 2
+    benchmark = [TOOLS / "redis/bin/redis-benchmark", "--cluster", "-p", entry.port]
+    output(launch(*benchmark, "-q", "-c", 3, "-n", 300, "-t", "lpush"))
+    assert replica.calls("lpush") > 0
 
 
 def test_nodes_use_tls_and_their_own_user(lab, tmp_path):
@@ -204,4 +233,8 @@ def test_nodes_use_tls_and_their_own_user(lab, tmp_path):
     primary.call("PUBLISH", "news", "hello")
     assert listener.read_response()[2] == "hello"
     lab.etcd.kill()
-    eventually(lambda: "cmd=cluster|pledge user=node" in replica.call("CLIENT", "LIST"))
+    # It asks at most ten times a second, so its lease is over after this many.
+    enough = replica.calls("cluster|pledge") + 10
+    eventually(lambda: replica.calls("cluster|pledge") > enough)
+    assert "user=node" in replica.call("CLIENT", "LIST", "TYPE", "NORMAL")
+    eventually(lambda: primary.info("state") == "ok")

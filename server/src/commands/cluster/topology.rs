@@ -3,7 +3,7 @@
 use tessera_protocol::Reply;
 use tessera_shard::{Args, CommandError, CommandResult};
 
-use crate::cluster::{Id, Node, View};
+use crate::cluster::{Id, Node, View, known_offset};
 use crate::commands::Call;
 
 /// CLUSTER MYID
@@ -131,7 +131,7 @@ pub(super) fn slots(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResul
     for node in view.members.values() {
         let mut servers = Reply::new(reply.protocol);
         let replicas =
-            (view.replicas(node.id)).filter(|replica| !view.failed.contains(&replica.id));
+            (view.replicas(node.id)).filter(|replica| health(&view, replica) == "online");
         let nodes: Vec<_> = [node].into_iter().chain(replicas).collect();
         nodes
             .iter()
@@ -213,20 +213,16 @@ fn write_member(call: &Call, view: &View, node: &Node, reply: &mut Reply) {
     }
     text(reply, "role", node.primary.map_or("master", |_| "replica"));
     reply.bulk("replication-offset");
-    // Nodes do not tell each other their offsets.
-    let is_myself = node.id == view.myself.id;
-    reply.count(if is_myself {
-        crate::cluster::offset(call.server) as usize
+    reply.count(known_offset(call.server, &view.myself, node) as usize);
+    text(reply, "health", health(view, node));
+}
+
+fn health(view: &View, node: &Node) -> &'static str {
+    if view.failed.contains(&node.id) {
+        "fail"
+    } else if view.syncing.contains(&node.id) {
+        "loading"
     } else {
-        0
-    });
-    text(
-        reply,
-        "health",
-        if view.failed.contains(&node.id) {
-            "fail"
-        } else {
-            "online"
-        },
-    );
+        "online"
+    }
 }

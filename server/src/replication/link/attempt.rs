@@ -94,6 +94,7 @@ impl Attempt<'_> {
                 _ => return Err(io::Error::other("the primary does not take masterauth")),
             }
         }
+        self.check_identity()?;
         let port = match settings.announce_port {
             0 if config.transport.tls_replication && config.transport.tls_port != 0 => {
                 config.transport.tls_port
@@ -109,6 +110,22 @@ impl Attempt<'_> {
         self.ask(&[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"])?;
         self.ask(&[b"REPLCONF", b"version", VALKEY_VERSION])
             .map(drop)
+    }
+
+    /// In a cluster, the address of a primary that has died may go to a node with other slots' keys.
+    fn check_identity(&mut self) -> io::Result<()> {
+        let Ok(view) = self.server.cluster.view() else {
+            return Ok(());
+        };
+        let primary = view.myself.primary.ok_or(io::ErrorKind::NotConnected)?;
+        let reply = self.ask(&[
+            b"REPLCONF",
+            b"primary-node",
+            primary.as_ref(),
+            b"replica-node",
+            view.myself.id.as_ref(),
+        ])?;
+        (reply.starts_with(b"+").then_some(())).ok_or_else(|| unexpected("REPLCONF", &reply))
     }
 
     /// Waits for another thread, while the primary is shown signs of life.
