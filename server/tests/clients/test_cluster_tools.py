@@ -1,5 +1,6 @@
 """redis-cli --cluster, and stock cluster clients while slots move."""
 
+import json
 import os
 import subprocess
 import threading
@@ -12,7 +13,7 @@ from clusters import TOOLS, await_agreement, join, lab_fixture, manage, reshard 
 from conftest import eventually, free_port
 
 # Few slots move, so that the tests are quick. These tags are in the lowest.
-LOW_SLOTS = 24
+LOW_SLOTS = 12
 TAGS = [
     tag
     for tag in map(str, range(20_000))
@@ -53,9 +54,8 @@ def test_a_cluster_grows_and_shrinks(lab):
     )
     manage("del-node", entry, extra.id)
     await_agreement(nodes)
-    assert "All 16384 slots covered" in manage(
-        "check", entry, "--cluster-search-multiple-owners"
-    )
+    assert "All 16384 slots covered" in manage("check", entry)
+    assert sum(keys_held(nodes)) == len(data)
     assert [node.info("known_nodes") for node in [*nodes, extra]] == [
         "3",
         "3",
@@ -82,7 +82,8 @@ def test_fix_closes_and_covers_slots(lab):
     manage("check", first.address, succeeds=False)
     manage("fix", first.address)
     await_agreement(nodes)
-    manage("check", first.address, "--cluster-search-multiple-owners")
+    manage("check", first.address)
+    assert sum(keys_held(nodes)) == len(data)
     assert client_of(first).mget_nonatomic(list(data)) == list(data.values())
 
 
@@ -141,22 +142,34 @@ def test_ioredis_loses_and_repeats_nothing(lab):
         assert load.communicate(timeout=60)[0] == "done\n"
 
 
-def test_redis_benchmark_runs_through_resharding(lab):
+def test_load_generators_run_through_resharding(lab):
     nodes = join(lab.nodes(3))
-    command = [
-        TOOLS / "redis/bin/redis-benchmark",
-        "--cluster",
-        "-p",
-        str(nodes[0].port),
-    ]
-    command += ["-q", "-c", "6", "-n", "30000", "-r", "1000", "-t", "set,get"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as load:
-        eventually(lambda: all(keys_held(nodes)))
-        shuttle(nodes)
-        report = load.communicate(timeout=120)[0]
-    assert (load.returncode, report.count("requests per second")) == (0, 2)
-    await_agreement(nodes)
-    manage("check", nodes[0].address, "--cluster-search-multiple-owners")
+    is_over = threading.Event()
+
+    def repeat(*words):
+        reports = []
+        while not (reports and is_over.is_set()):
+            command = map(str, [*words, "--cluster", "-p", nodes[0].port, "-q"])
+            reports.append(subprocess.check_output(command, text=True, timeout=60))
+        return reports
+
+    counters = [f"{{{tag}}}count" for tag in TAGS]
+    benchmark = [TOOLS / "redis/bin/redis-benchmark", "-c", 3, "-n", 1000, "-t", "set"]
+    loadgen = [Path(os.environ["TESSERA_SERVER"]).with_name("tessera-loadgen")]
+    loadgen += ["-c", 2, "--requests", 50, "--rate", 50, "--json", "-"]
+    loadgen += [word for key in counters for word in ("--command", f"INCR {key}")]
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(repeat, *words) for words in (benchmark, loadgen)]
+        try:
+            eventually(lambda: nodes[0].calls("set") and nodes[0].calls("incr"))
+            shuttle(nodes)
+        finally:
+            is_over.set()
+    assert all("requests per second" in report for report in runs[0].result())
+    reports = [json.loads(report) for report in runs[1].result()]
+    assert any(report["cluster"]["moved"] for report in reports)
+    total = str(sum(report["operations"] for report in reports))
+    assert client_of(nodes[0]).mget_nonatomic(counters) == [total] * len(counters)
 
 
 def test_the_script_brings_a_cluster_up_and_down():
