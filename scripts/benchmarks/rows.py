@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha1
 
 from .cluster import InCluster
+from .failover import Failover
 from .measures import (
     AgainstUntimed,
     BullMq,
@@ -300,6 +301,17 @@ CLUSTER = [
     for name, command in [("GET", GET), ("SET", f"SET {KEY} __data__")]
 ]
 
+FAILOVER = [
+    Row(
+        f"failover-{seconds}s",
+        f"From kill -9 of a primary to its replica's first write, node timeout {seconds} s",
+        (seconds + 2) * 1000,
+        Failover(seconds * 1000),
+        absolute=True,
+    )
+    for seconds in (2, 5)
+]
+
 SET_16 = ValkeyBenchmark(f"SET {KEY} __data__", 800_000)
 LARGE = Dataset("strings", Preload(5 * M))
 HUGE_KEY = Dataset("board", Fill(["ZADD board {n} player:{n:012}"], M))
@@ -395,5 +407,6 @@ GROUPS = {
     "diagnosis": DIAGNOSIS,
     "containers": CONTAINERS,
     "cluster": CLUSTER,
+    "failover": FAILOVER,
     "loadgen": LOADGEN,
 }
