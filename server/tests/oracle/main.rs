@@ -10,5 +10,6 @@ mod effects;
 mod loading;
 mod metadata;
 mod payloads;
+mod replicating;
 mod saving;
 mod transcripts;

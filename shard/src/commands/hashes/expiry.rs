@@ -6,7 +6,7 @@ use super::options::{self, HGETEX, HSETEX, Options};
 use super::read;
 use crate::commands::expire::TimeForm;
 use crate::db::Write;
-use crate::types::hash::{Field, Hash};
+use crate::types::hash::{Field, Hash, MAX_DEADLINE};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 const NO_FIELD: i64 = -2;
@@ -36,7 +36,12 @@ impl Change {
         match self {
             _ if names.is_empty() => {}
             Self::Expire(due) => db.rewrite_if_changed(&[&"HPEXPIREAT", &key, &due, &fields]),
-            Self::Persist => db.rewrite_if_changed(&[&"HPERSIST", &key, &fields]),
+            Self::Persist => {
+                // Redis ignores HPERSIST once its own clock has passed the deadline, even as a
+                // replica, and so would lose the field. It does move such a deadline.
+                Self::Expire(MAX_DEADLINE).record(db, key, names);
+                db.rewrite_if_changed(&[&"HPERSIST", &key, &fields]);
+            }
             Self::Delete => db.rewrite_if_changed(&[&"HDEL", &key, &names]),
         }
     }
@@ -111,12 +116,14 @@ pub(super) fn hexpire(
 
 /// HPERSIST key FIELDS numfields field [field ...]
 pub(super) fn hpersist(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (hash, names) = (db.write(args.key()?)?, options::only_fields(args)?);
-    Change::Persist.apply(hash, names, reply, |reply, field| {
+    let key = args.key()?;
+    let (hash, names) = (db.write(key)?, options::only_fields(args)?);
+    let changed = Change::Persist.apply(hash, names, reply, |reply, field| {
         let outcome = field.map_or(NO_FIELD, |field| field.deadline.map_or(NO_DEADLINE, |_| 1));
         reply.integer(outcome);
         outcome > 0
     });
+    Change::Persist.record(db, key, &changed);
     Ok(())
 }
 
