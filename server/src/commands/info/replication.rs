@@ -77,14 +77,15 @@ fn link(report: &mut Report, (host, port): Address, status: LinkStatus, offset: 
         true => report.field("master_link_up_since_seconds", age),
         false => report.field("master_link_down_since_seconds", age),
     }
-    if let Some(fault) = status.fault {
+    if let Some(fault) = &status.fault {
         report.field("tessera_replication_stopped", fault);
     }
     // Sentinel never promotes a replica whose priority is zero.
     let has_diverged = server.gate.conditions().contains(Conditions::DIVERGED);
+    let is_unfit = has_diverged || status.fault.is_some();
     report.field(
         "slave_priority",
-        if has_diverged { 0 } else { settings.priority },
+        if is_unfit { 0 } else { settings.priority },
     );
     report.field("slave_read_only", u8::from(settings.read_only));
     report.field("replica_announced", u8::from(settings.announced));

@@ -182,4 +182,5 @@ fn a_type_that_is_missing_stops_replication() {
     peer.write([&b"$100\r\nREDIS0011"[..], key, &[0; 100]].concat());
     replica.wait_for("INFO replication", r#""...stopped:...doc...ReJSON-RL...""#);
     replica.check("KEYS *", r#"["own"]"#);
+    replica.await_info("slave_priority:0");
 }
