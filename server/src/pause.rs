@@ -52,6 +52,10 @@ impl Server {
         self.gate.conditions().contains(Conditions::WRITES_PAUSED)
     }
 
+    pub(crate) fn is_paused_for(&self, purpose: Purpose) -> bool {
+        self.is_paused() && self.pauses.0.lock()[purpose as usize].is_some()
+    }
+
     fn change_pauses(&self, change: impl FnOnce(&mut [Option<(Extent, Millis)>; 3])) {
         let mut pauses = self.pauses.0.lock();
         change(&mut pauses);

@@ -10,6 +10,7 @@ use super::{Intent, Link};
 use crate::gate::Conditions;
 use crate::load::{self, Dataset};
 use crate::order::Applier;
+use crate::pause::Purpose;
 use crate::persistence::{self, Task};
 use crate::process::clock_millis;
 use crate::replication::history::{ID_LEN, Position, parse_id, parse_offset};
@@ -313,6 +314,7 @@ impl Follower<'_> {
     }
 
     /// The stream is not read while the shards or the disk are behind, so the primary keeps it.
+    /// Nor is it during a shutdown, or this server's own replicas could never catch up.
     fn await_room(&mut self, applier: &mut Applier) -> Result<(), Fault> {
         while applier.is_full() {
             self.await_batch(applier)?;
@@ -320,6 +322,7 @@ impl Follower<'_> {
         let must_wait = |server: &Server| {
             let conditions = server.gate.conditions();
             conditions.contains(Conditions::SNAPSHOT_BEHIND)
+                || server.is_paused_for(Purpose::Shutdown)
                 || conditions.contains(Conditions::AOF_FAILED)
                     && !server.config().replication.ignore_disk_write_errors
         };

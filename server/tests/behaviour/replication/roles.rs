@@ -6,6 +6,7 @@ use tessera_protocol::Frame;
 
 use super::{Node, READONLY};
 use crate::support::client::Client;
+use crate::support::eventually;
 
 #[test]
 fn after_a_promotion_the_others_go_on_from_the_backlog() {
@@ -142,4 +143,30 @@ fn a_failover_or_shutdown_that_waits_can_time_out_or_be_aborted() {
     replica.server.signal(libc::SIGCONT);
     assert!(primary.server.wait_for_exit().success());
     replica.check("GET n", r#""3""#);
+}
+
+#[test]
+fn a_replica_that_waits_to_shut_down_takes_no_more_of_the_stream() {
+    let mut primary = Node::new(2, &[]);
+    let mut middle = Node::replica_of(&primary, 2, &["--shutdown-timeout", "1000"]);
+    let mut last = Node::replica_of(&middle, 2, &[]);
+    last.server.signal(libc::SIGSTOP);
+    primary.pipeline(["INCR n", "WAIT 1 0"]);
+    let mut other = middle.server.connect();
+    other.send(&["SHUTDOWN"]);
+    assert!(eventually(|| {
+        primary.run("INCR n");
+        primary.integer("WAIT 1 200") == 0
+    }));
+    middle.wait_for("SHUTDOWN ABORT", "OK");
+    primary.check("WAIT 1 0", "(integer) 1");
+
+    // Its own replica can catch up, although the writes never cease.
+    middle.send(&["SHUTDOWN"]);
+    last.server.signal(libc::SIGCONT);
+    assert!(eventually(|| {
+        primary.run("INCR n");
+        primary.info("connected_slaves") == 0
+    }));
+    assert!(middle.server.wait_for_exit().success());
 }
