@@ -1,15 +1,27 @@
 """What nodes do when they or etcd stop, and what the design assumes of etcd."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from clusters import Etcd, Node, await_agreement, join, lab_fixture  # noqa: F401
+from clusters import (  # noqa: F401
+    Etcd,
+    Node,
+    attach,
+    await_agreement,
+    await_replicas,
+    join,
+    lab_fixture,
+)
 from conftest import eventually, free_port
+from faults import History
 
 SHORT = ("--cluster-node-timeout", "1000")
+# Otherwise etcd refuses a new member for some seconds after the last.
+LENIENT = "--strict-reconfig-check=false"
 
 
 def test_a_node_keeps_its_identity_and_its_file(lab):
@@ -94,6 +106,51 @@ def test_clusters_with_other_names_stay_apart(lab):
     assert "No running node announces" in ours.call(
         "CLUSTER", "MEET", "127.0.0.1", theirs.port
     )
+
+
+class Member(Etcd):
+    """Joins the etcd of the member that it is given."""
+
+    def __init__(self, folder, founder):
+        self.founder = founder
+        super().__init__(folder)
+
+    def start(self):
+        peer = f"--peer-urls=http://127.0.0.1:{self.second_port}"
+        added = self.founder.control("member", "add", self.folder.name, peer)
+        members = re.search(r'ETCD_INITIAL_CLUSTER="(.*)"', added)[1]
+        self.flags = [f"--name={self.folder.name}", f"--initial-cluster={members}"]
+        self.flags += ["--initial-cluster-state=existing", LENIENT]
+        return super().start()
+
+
+def test_nodes_go_on_when_etcds_leader_dies(lab):
+    founder = lab.start(Etcd, LENIENT)
+    members = [founder]
+    for _ in range(2):
+        members.append(lab.start(Member, founder))
+        members[-1].control("put", "joined", "yes")
+
+    def leads(member):
+        status = json.loads(member.control("endpoint", "status", "-w", "json"))[0][
+            "Status"
+        ]
+        return status.get("leader") == status["header"]["member_id"]
+
+    leader = eventually(lambda: next(filter(leads, members), None))
+    urls = [member.url for member in sorted(members, key=lambda one: one is not leader)]
+    flags = ("--cluster-etcd", ",".join(urls), "--cluster-node-timeout", 60_000)
+    primary, replica = nodes = lab.nodes(2, *flags)
+    join([primary])
+    attach(replica, primary)
+    await_replicas(primary, [replica])
+    with History(nodes) as history:
+        history.await_write(primary)
+        leader.kill()
+        history.await_write(primary, is_confirmed=True)
+        eventually(lambda: replica.call("CLUSTER", "FAILOVER") == "OK")
+        history.await_write(replica)
+    history.check(primary, replica, loses_nothing=True)
 
 
 class SecureEtcd(Etcd):
