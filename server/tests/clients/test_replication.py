@@ -70,7 +70,8 @@ def test_a_pair_ends_with_the_same_data(site, makes):
     with load:
         assert primary.call("SAVE") == b"OK"
         load.advance()
-        assert primary.call("WAIT", 1, 0) == 1
+        assert primary.call("SET", "unsaved", 1) == b"OK"
+        eventually(lambda: replica.call("GET", "unsaved") == b"1")
         primary.restart()
         eventually(lambda: primary.syncs() == (1, 0) and replica.is_following())
         load.advance()

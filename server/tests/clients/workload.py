@@ -239,15 +239,24 @@ def dataset(server):
     return found
 
 
-def assert_same(primary, *replicas):
-    """Waits for the stream to drain, and compares key by key."""
-    time.sleep((BRIEF + 2) / 1000)
-    # Reading deletes what has expired, which Redis may leave for long.
-    connection, mark = primary.connect(), str(time.time()).encode()
+def is_swept(server):
+    """Whether no expired field is left. The scan deletes expired keys, which Redis may leave for long."""
+    connection, is_clean = server.connect(), True
     for database in DATABASES:
         call(connection, "SELECT", database)
-        keys = call(connection, "SCAN", 0, "COUNT", 10**6)[1]
-        pipeline(connection, [("HGETALL", key) for key in keys if key.startswith(b"hash:")])
+        for key in call(connection, "SCAN", 0, "COUNT", 10**6)[1]:
+            if key.startswith(b"hash:"):
+                length, items = pipeline(connection, [("HLEN", key), ("HGETALL", key)])
+                is_clean &= 2 * length == len(items)
+    connection.disconnect()
+    return is_clean
+
+
+def assert_same(primary, *replicas):
+    """Waits for the brief TTLs to end and for the stream to drain, and compares key by key."""
+    time.sleep((BRIEF + 2) / 1000)
+    eventually(lambda: is_swept(primary))
+    mark = str(time.time()).encode()
     assert primary.call("SET", "mark", mark) == b"OK"
     expected = dataset(primary)
     assert len(expected) > 20
