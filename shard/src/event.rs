@@ -75,6 +75,9 @@ impl Event {
     }
 }
 
+/// Room for more is given back after a burst, since it counts against `maxmemory`.
+const MAX_KEPT_NOTIFICATIONS: usize = 1024;
+
 /// A message that announces an event.
 pub struct Notification {
     pub channel: Vec<u8>,
@@ -107,6 +110,9 @@ impl Shard {
     #[cold]
     fn notify(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
         let (forms, name) = (self.settings.notify_keyspace_events, event.name.as_bytes());
+        if context.notifications.is_empty() {
+            context.notifications.shrink_to(MAX_KEPT_NOTIFICATIONS);
+        }
         let mut send = |form, label: &str, subject: &[&[u8]], payload: &[&[u8]]| {
             if forms.contains(form) {
                 let mut channel = format!("__{label}@{database}__:").into_bytes();

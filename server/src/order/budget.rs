@@ -3,6 +3,9 @@
 //! Before a core publishes a batch it compares the memory in use with the limit. It refuses the
 //! batch's writes if eviction cannot make up the excess, and otherwise has the shard with the least
 //! valuable keys evict, whichever shard the writes go to.
+//!
+//! Evicting a small key takes more memory than it frees, until its notification, invalidation and
+//! record in the journal have gone out. So memory outside the keys causes eviction only if it lasts.
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
@@ -15,10 +18,13 @@ use crate::allocator;
 /// What one batch evicts beyond the growth since the last, so that a lowered limit is approached in
 /// steps that do not hold up clients.
 const CATCH_UP_STEP: usize = 64 * 1024;
+/// For how long the memory outside the keys must stay up before keys make room for it.
+const LASTING: Millis = 100;
 
 /// What a shard last reported.
 #[derive(Default)]
 struct Gauge {
+    dataset: AtomicUsize,
     evictable: AtomicUsize,
     slack: AtomicUsize,
     victim_worth: AtomicI64,
@@ -31,6 +37,16 @@ pub(super) struct Pressure {
     /// What the limit leaves after evicting everything that may be, if there is a limit.
     pub(super) headroom: Option<usize>,
     excess: usize,
+    /// The memory in use outside the keys.
+    overhead: usize,
+}
+
+/// The least overhead of late. Cores may race on it, which only misplaces a period's end.
+struct Floor {
+    /// Since the start of the last period, and of this one.
+    settled: AtomicUsize,
+    running: AtomicUsize,
+    period_start: AtomicI64,
 }
 
 pub(super) struct Eviction {
@@ -47,6 +63,7 @@ pub(crate) struct Budget {
     /// The excess that the last order left.
     backlog: AtomicUsize,
     peak: AtomicUsize,
+    floor: CachePadded<Floor>,
 }
 
 impl Budget {
@@ -56,6 +73,11 @@ impl Budget {
             ordered: AtomicUsize::new(0),
             backlog: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
+            floor: CachePadded::new(Floor {
+                settled: AtomicUsize::new(usize::MAX),
+                running: AtomicUsize::new(usize::MAX),
+                period_start: AtomicI64::new(0),
+            }),
         }
     }
 
@@ -74,6 +96,7 @@ impl Budget {
     /// Reads a shard's memory, and if given the time, also what its next victims are worth.
     pub(crate) fn update(&self, shard: &mut Shard, now: Option<Millis>) {
         let (gauge, usage) = (&self.gauges[shard.number()], shard.usage());
+        gauge.dataset.store(usage.dataset, Relaxed);
         gauge.evictable.store(usage.evictable, Relaxed);
         gauge.slack.store(usage.slack, Relaxed);
         if let Some(now) = now {
@@ -84,6 +107,8 @@ impl Budget {
     /// An excess that a new limit causes is no growth that must be matched at once.
     pub(crate) fn limit_changed(&self) {
         self.backlog.store(usize::MAX, Relaxed);
+        self.floor.settled.store(usize::MAX, Relaxed);
+        self.floor.running.store(usize::MAX, Relaxed);
     }
 
     #[inline]
@@ -101,21 +126,46 @@ impl Budget {
         if excess == 0 && self.backlog.load(Relaxed) > 0 {
             self.backlog.store(0, Relaxed);
         }
+        let dataset = self.gauges.iter().map(|gauge| gauge.dataset.load(Relaxed));
         Pressure {
+            overhead: used.saturating_sub(dataset.sum()),
             is_out_of_memory: used > reach,
             headroom: Some(reach.saturating_sub(used)),
             excess,
         }
     }
 
+    /// Takes note of the overhead, and tells how much of it has not lasted yet.
+    fn passing(&self, overhead: usize, now: Millis) -> usize {
+        let floor = &self.floor;
+        for least in [&floor.settled, &floor.running] {
+            if overhead < least.load(Relaxed) {
+                least.store(overhead, Relaxed);
+            }
+        }
+        if now.abs_diff(floor.period_start.load(Relaxed)) >= LASTING as u64 {
+            floor.period_start.store(now, Relaxed);
+            let least = floor.running.swap(overhead, Relaxed);
+            let rise = least.saturating_sub(floor.settled.swap(least, Relaxed));
+            // It is made up in steps, which leave little of their own in flight.
+            let backlog = self.backlog.load(Relaxed).saturating_add(rise);
+            self.backlog.store(backlog, Relaxed);
+        }
+        overhead.saturating_sub(floor.settled.load(Relaxed))
+    }
+
     /// Chooses what a batch evicts. The shard reports back through `evicted`.
     #[inline]
-    pub(super) fn order_eviction(&self, pressure: Pressure, rng: &mut Rng) -> Option<Eviction> {
-        if pressure.excess == 0 {
-            return None;
-        }
-        let excess = pressure
-            .excess
+    pub(super) fn order_eviction(
+        &self,
+        pressure: Pressure,
+        now: Millis,
+        rng: &mut Rng,
+    ) -> Option<Eviction> {
+        pressure.headroom?;
+        let excess = (pressure.excess)
+            .checked_sub(self.passing(pressure.overhead, now))
+            .filter(|excess| *excess > 0)?
             .checked_sub(self.ordered.load(Relaxed))
             .filter(|excess| *excess > 0)?;
         let (shard, evictable) = self.choose_shard(rng)?;

@@ -40,9 +40,9 @@ impl Herald {
             .filter(|part| !part.notifications.is_empty() || !part.lines.is_empty())
         {
             let is_late = part.number == RENDEZVOUS;
-            events.extend(
-                (part.notifications.drain(..)).map(|(place, event)| ((is_late, place), event)),
-            );
+            // The room for a burst of events is not kept, since it counts against `maxmemory`.
+            let own = std::mem::take(&mut part.notifications).into_iter();
+            events.extend(own.map(|(place, event)| ((is_late, place), event)));
             lines.extend((part.lines.drain(..)).map(|(place, text)| ((is_late, place), text)));
         }
         if batch.ticket.is_some() || !events.is_empty() {

@@ -1,6 +1,6 @@
 //! A core sends off its batch, and sees to it that the shards run.
 
-use tessera_shard::ShardSet;
+use tessera_shard::{Effects, ShardSet};
 
 use super::batch::Batch;
 use super::connection::ALWAYS_ALLOWED_OUTPUT;
@@ -13,6 +13,8 @@ const MAX_REPLIES_AT_ONCE: usize = 4 << 30;
 /// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
 const MAX_OPS_FOR_SLEEPER: usize = 256;
 const MAX_SPARE_BATCHES: usize = 8;
+/// A part keeps no room for a larger burst of evictions, since that room would cause the next burst.
+const MAX_KEPT_EXTRA_EFFECTS: usize = 64;
 
 impl Core<'_> {
     #[inline]
@@ -42,7 +44,11 @@ impl Core<'_> {
         });
         let is_paused = server.is_paused();
         let eviction = (!is_paused)
-            .then(|| server.budget.order_eviction(pressure, &mut self.rng))
+            .then(|| {
+                server
+                    .budget
+                    .order_eviction(pressure, self.micros / 1000, &mut self.rng)
+            })
             .flatten();
         self.upkeep.join(&mut batch, number, eviction);
         batch.swap_input();
@@ -143,6 +149,11 @@ impl Core<'_> {
                 .send(batch)
                 .expect("the link waits for its batches");
         } else if self.spare_batches.len() < MAX_SPARE_BATCHES {
+            for part in batch.parts.at_home() {
+                if part.effects.records.len() > part.ops.len() + MAX_KEPT_EXTRA_EFFECTS {
+                    part.effects = Effects::default();
+                }
+            }
             batch.clear();
             self.spare_batches.push(batch);
         }
