@@ -1,6 +1,8 @@
 //! Writes replies in the protocol that the connection speaks.
 
-use crate::DoubleText;
+use std::ops::Range;
+
+use crate::{DoubleText, Inserts, Shared};
 
 /// The protocol version that a connection chose with HELLO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +29,9 @@ pub struct Reply {
     pub protocol: Protocol,
     /// Once the buffer is longer than this its reader will be dropped, so strings are left out.
     pub limit: Option<usize>,
+    /// Its reader takes `inserts` along, and neither parses nor cuts the bytes.
+    pub may_share: bool,
+    pub inserts: Inserts,
 }
 
 impl Reply {
@@ -91,6 +96,32 @@ impl Reply {
         self.header(b'$', value.len() as i64);
         self.bytes.extend_from_slice(value);
         self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    /// Whether a string of this length should be given to `shared_bulk`.
+    #[inline]
+    pub fn would_share(&self, len: usize) -> bool {
+        Shared::suits(len) && self.may_share
+    }
+
+    /// No error may take the place of a reply that has one of these.
+    pub fn shared_bulk(&mut self, value: Shared) {
+        if self.is_over_limit() {
+            return;
+        }
+        self.limit = self.limit.map(|limit| limit.saturating_sub(value.len()));
+        self.header(b'$', value.len() as i64);
+        self.inserts.push(self.bytes.len(), value);
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    /// Adds whole replies from another buffer.
+    #[inline]
+    pub fn append(&mut self, from: &Self, range: Range<usize>) {
+        if !from.inserts.is_empty() {
+            (self.inserts).copy(&from.inserts, range.clone(), self.bytes.len());
+        }
+        self.bytes.extend_from_slice(&from.bytes[range]);
     }
 
     #[inline]

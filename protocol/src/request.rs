@@ -6,6 +6,8 @@ use crate::{parse_integer, split_words};
 const MAX_LINE: usize = 64 * 1024;
 const MAX_ARGUMENTS_BEFORE_AUTH: i64 = 10;
 const MAX_BULK_BEFORE_AUTH: i64 = 16 * 1024;
+/// The longest argument whose length has three digits.
+const SMALL_BULK: usize = 999;
 
 /// Where an argument lies in a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,13 +94,36 @@ impl ProtocolError {
 pub struct RequestParser {
     checked: usize,
     missing: u32,
+    announced: u32,
 }
 
 impl RequestParser {
+    /// Where the argument ends that an incomplete request was last seen to wait for, or 0.
+    #[inline]
+    pub fn announced(&self) -> usize {
+        self.announced as usize
+    }
+
     /// Replaces `spans` with the request's arguments. After `Incomplete`, call again with the same
     /// input, extended.
-    #[inline]
+    #[inline(always)]
     pub fn parse(
+        &mut self,
+        input: &[u8],
+        limits: Limits,
+        spans: &mut Vec<Span>,
+    ) -> Result<Parsed, ProtocolError> {
+        if self.missing == 0
+            && limits.max_bulk_len >= SMALL_BULK
+            && let Some(len) = parse_small(input, spans)
+        {
+            return Ok(Parsed::Array { len });
+        }
+        self.parse_any(input, limits, spans)
+    }
+
+    #[inline(never)]
+    fn parse_any(
         &mut self,
         input: &[u8],
         limits: Limits,
@@ -110,8 +135,11 @@ impl RequestParser {
             Some(b'*') => {}
             Some(_) => return self.parse_inline(input, spans),
         }
-        if self.missing > 0 && !self.read_bulks(input, limits, |_| {})? {
-            return Ok(Parsed::Incomplete);
+        if self.missing > 0 {
+            self.announced = 0;
+            if !self.read_bulks(input, limits, |_| {})? {
+                return Ok(Parsed::Incomplete);
+            }
         }
         let Some((count, next)) = read_number(input, 1, ProtocolError::CountLineTooLong)? else {
             return Ok(Parsed::Incomplete);
@@ -156,6 +184,7 @@ impl RequestParser {
                 return Err(ProtocolError::InvalidLength);
             }
             if end > input.len() {
+                self.announced = end as u32;
                 return Ok(false);
             }
             let (start, len) = (start as u32, len as u32);
@@ -186,6 +215,37 @@ impl RequestParser {
         spans.extend(words.iter().map(|word| Span::append(&mut unquoted, word)));
         Ok(Parsed::Inline { len, unquoted })
     }
+}
+
+/// The length of the request, if it is complete and has up to nine small arguments. No limit applies
+/// to such a request, which most are.
+#[inline(always)]
+fn parse_small(input: &[u8], spans: &mut Vec<Span>) -> Option<usize> {
+    let [b'*', count @ b'1'..=b'9', b'\r', _] = *input.first_chunk()? else {
+        return None;
+    };
+    let (digit, mut at) = (|byte: u8| u32::from(byte - b'0'), 4);
+    spans.clear();
+    for _ in 0..count - b'0' {
+        let (start, len) = match *input.get(at as usize..at as usize + 6)? {
+            [b'$', a @ b'0'..=b'9', b'\r', ..] => (at + 4, digit(a)),
+            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', ..] => {
+                (at + 5, digit(a) * 10 + digit(b))
+            }
+            [
+                b'$',
+                a @ b'1'..=b'9',
+                b @ b'0'..=b'9',
+                c @ b'0'..=b'9',
+                b'\r',
+                _,
+            ] => (at + 6, digit(a) * 100 + digit(b) * 10 + digit(c)),
+            _ => return None,
+        };
+        spans.push(Span { start, len });
+        at = start + len + 2;
+    }
+    Some(at as usize).filter(|len| *len <= input.len())
 }
 
 /// A header line's number, if it is one, and the offset after the line.

@@ -112,7 +112,10 @@ fn serve(mut ring: Ring, admitted: &Receiver<TcpStream>) -> io::Result<()> {
                 && !connection.output.is_empty()
                 && let Some(spare) = connection.spare.take()
             {
-                ring.send(slot, std::mem::replace(&mut connection.output, spare));
+                ring.send(
+                    slot,
+                    std::mem::replace(&mut connection.output, spare).into(),
+                );
             }
         }
         for stream in admitted.try_iter() {

@@ -53,6 +53,8 @@ pub(crate) struct Activity {
     pub(crate) is_redirect_broken: bool,
     pub(crate) redirect: Option<ClientId>,
     pub(crate) input_bytes: usize,
+    /// The size of the buffer that holds them.
+    pub(crate) input_memory: usize,
     pub(crate) output_bytes: usize,
     pub(crate) total_input_bytes: u64,
     pub(crate) total_output_bytes: u64,
@@ -66,7 +68,7 @@ impl Activity {
     pub(crate) fn memory(&self) -> usize {
         let names = self.watched_keys + self.subscriptions.iter().sum::<usize>();
         let queued = self.queued.map_or(0, |(_, bytes)| bytes);
-        1024 + names * 128 + queued + self.input_bytes + self.output_bytes
+        1024 + names * 128 + queued + self.input_memory + self.output_bytes
     }
 
     #[inline]

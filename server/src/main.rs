@@ -102,7 +102,7 @@ fn run(mut config: Config) -> io::Result<()> {
     acl::start(server)?;
     process::spawn("reclaimer", || server.reclaimer.run())?;
     process::spawn("migration", || server.migrations.run(server))?;
-    process::spawn("huge-pages", allocator::promote_full_extents)?;
+    process::spawn("heap", allocator::watch)?;
     if let Some(path) = server.config().file.clone() {
         process::spawn("config-rewrite", move || server.rewriter.run(server, &path))?;
     }

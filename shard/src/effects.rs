@@ -228,9 +228,9 @@ impl Db<'_> {
         reply: &mut Reply,
     ) -> CommandResult {
         if self.context.effects.is_on {
-            self.run_recording(name, handler, args, reply)
+            self.run_recording(name, handler, args.rebuilt(), reply)
         } else {
-            handler(self, args, reply)
+            handler(self, args.rebuilt(), reply)
         }
     }
 

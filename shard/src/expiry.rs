@@ -64,7 +64,7 @@ impl Db<'_> {
 }
 
 impl Shard {
-    /// As `find`, for a command that may change the key: what is hidden makes way.
+    /// As `find`, for a command that may change the key: it is a use, and what is hidden makes way.
     #[inline]
     pub(crate) fn find_to_write(
         &mut self,
@@ -75,7 +75,7 @@ impl Shard {
         if context.expiring == Expiring::Hide {
             self.drop_hidden(context, database, key);
         }
-        self.find(context, database, key)
+        self.find_to_use(context, database, key, context.time_of_use())
     }
 
     /// As `find`, for a command that deletes the key. As in Redis, a hidden one counts.

@@ -7,6 +7,7 @@ mod access;
 mod command;
 mod commands;
 mod db;
+mod defragmentation;
 mod effects;
 mod event;
 mod eviction;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use crate::defragmentation::Round;
 use crate::eviction::Pool;
 use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
@@ -12,8 +13,10 @@ use crate::waiters::Waiters;
 use crate::watches::Watches;
 use crate::{Context, Event, Expiring, Millis, Routes, Settings, access};
 
-/// Values of at least this size are freed in the background.
-const LARGE_VALUE: usize = 64 * 1024;
+/// Values of at least these sizes are freed in the background. A string is one block, which is
+/// quick to free, and which its own thread can use again at once.
+const LARGE_OBJECT: usize = 64 * 1024;
+const LARGE_STRING: usize = 16 << 20;
 
 /// Counters for INFO.
 #[derive(Clone, Copy, Default)]
@@ -79,6 +82,7 @@ pub struct Shard {
     pub(crate) pool: Pool,
     /// The database that active expiry looks at first.
     pub(crate) next_sweep: usize,
+    pub(crate) defragmentation: Round,
     pub stats: Stats,
     /// How many changes there have been since the start.
     pub changes: u64,
@@ -101,6 +105,7 @@ impl Shard {
             tracking: Tracking::default(),
             pool: Pool::default(),
             next_sweep: 0,
+            defragmentation: Round::default(),
             stats: Stats::default(),
             changes: 0,
         })
@@ -154,20 +159,10 @@ impl Shard {
         self.waiters.on_loss_count()
     }
 
-    /// The first step of a prefetch. Give the result to `prefetch_entry` a little later.
-    #[inline]
-    pub fn prefetch_slots(&self, database: u16, key: &[u8]) -> u64 {
-        self.tables.get(usize::from(database)).map_or(0, |table| {
-            let hash = table.hash(key);
-            table.prefetch_slots(hash);
-            hash
-        })
-    }
-
-    #[inline]
-    pub fn prefetch_entry(&self, database: u16, hash: u64) {
-        if let Some(table) = self.tables.get(usize::from(database)) {
-            table.prefetch_cell(hash);
+    /// Loads keys that are about to be looked up, in this order.
+    pub fn foresee(&mut self, database: u16, keys: &[&[u8]]) {
+        if let Some(table) = self.tables.get_mut(usize::from(database)) {
+            table.foresee(keys);
         }
     }
 
@@ -204,8 +199,49 @@ impl Shard {
         database: u16,
         key: &[u8],
     ) -> Result<Place, u64> {
+        self.find_to_use(context, database, key, None)
+    }
+
+    /// As `find` and then `touch`. It reaches the cell of a foreseen key only once.
+    #[inline(always)]
+    pub(crate) fn find_to_use(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        time: Option<Millis>,
+    ) -> Result<Place, u64> {
+        let hash = self.table(database).hash(key);
+        let restamp = |stamp| Some(access::used(stamp, &self.settings, time?, &mut self.rng));
+        let table = &mut self.tables[usize::from(database)];
+        match table.foreseen((hash, key), context.now, restamp) {
+            Some(place) => Ok(place),
+            None => self.search_to_use(context, database, (hash, key), time),
+        }
+    }
+
+    #[inline(never)]
+    fn search_to_use(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        (hash, key): (u64, &[u8]),
+        time: Option<Millis>,
+    ) -> Result<Place, u64> {
+        let place = self.search(context, database, hash, key)?;
+        self.touch(database, place, time);
+        Ok(place)
+    }
+
+    #[inline(always)]
+    fn search(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        hash: u64,
+        key: &[u8],
+    ) -> Result<Place, u64> {
         let table = self.table(database);
-        let hash = table.hash(key);
         let place = table.find(hash, key).ok_or(hash)?;
         let entry = table.entry(place);
         if entry.is_expired(context.now) && context.expiring != Expiring::Never {
@@ -285,7 +321,11 @@ impl Context {
     /// Drops a removed value, or leaves it for the background if it is large.
     #[inline]
     pub(crate) fn dispose(&mut self, value: Option<Spill>) {
-        if let Some(value) = value.filter(|value| value.memory() >= LARGE_VALUE) {
+        let is_large = |value: &Spill| match value {
+            Spill::Object(_) => value.memory() >= LARGE_OBJECT,
+            _ => value.memory() >= LARGE_STRING,
+        };
+        if let Some(value) = value.filter(is_large) {
             self.garbage.push(Garbage::new(value.memory(), value));
         }
     }

@@ -6,6 +6,10 @@
 use std::any::Any;
 use std::borrow::Cow;
 
+use tessera_protocol::Shared;
+
+use crate::memory::allocated_size;
+
 use crate::{EventClass, Millis};
 
 /// A value's type, as TYPE tells it.
@@ -142,10 +146,23 @@ pub(crate) struct Value<'a> {
 
 pub(crate) enum Payload<'a> {
     Bytes(Cow<'a, [u8]>),
+    /// Bytes that stay in the buffer in which they arrived.
+    Shared(Shared),
     Object(Box<dyn Object>),
 }
 
 impl<'a> Value<'a> {
+    /// Refers to the request in place of borrowing from it, if that wastes little of its buffer.
+    #[inline(never)]
+    pub(crate) fn keep_in(&mut self, request: &Shared) {
+        if let Payload::Bytes(Cow::Borrowed(bytes)) = self.payload
+            && allocated_size(request.capacity()) <= allocated_size(bytes.len()) + bytes.len() / 8
+            && let Some(shared) = request.narrow(bytes)
+        {
+            self.payload = Payload::Shared(shared);
+        }
+    }
+
     #[inline]
     pub(crate) fn string(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
         Self::packed::<Str>(bytes)

@@ -7,15 +7,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 /// Blocks from this size up are worth noting: a key table's pages are, and most buffers are not.
 pub(super) const NOTED_FROM: usize = 48 * 1024;
 const EXTENT: usize = 2 << 20;
 const SMALL_PAGE: usize = 4096;
 /// An extent that does not fill up within this many looks is forgotten until it is noted again.
-const MAX_LOOKS: u32 = 50;
-const PERIOD: Duration = Duration::from_millis(200);
+const MAX_LOOKS: u32 = 100;
 /// From Linux's `prctl.h` and `mman-common.h`.
 const THP_DISABLE_EXCEPT_ADVISED: libc::c_ulong = 1 << 1;
 const MADV_COLLAPSE: libc::c_int = 25;
@@ -29,8 +27,8 @@ pub(super) fn note(block: *mut u8) {
     NOTED[extent % NOTED.len()].store(extent, Relaxed);
 }
 
-/// The background thread's work. It never returns.
-pub(crate) fn promote_full_extents() {
+/// Returns what is to be called now and then.
+pub(super) fn promoter() -> impl FnMut() {
     // mimalloc, built not to ask for huge pages, has forbidden them to the whole process.
     // SAFETY: the calls only change the process's page-size policy. Older kernels refuse the first.
     unsafe {
@@ -47,8 +45,7 @@ pub(crate) fn promote_full_extents() {
     }
     // The extents that may still fill up, with how often each has been looked at.
     let mut candidates = BTreeMap::new();
-    loop {
-        std::thread::sleep(PERIOD);
+    move || {
         let noted = NOTED.iter().filter(|extent| extent.load(Relaxed) != 0);
         candidates.extend(noted.map(|extent| (extent.swap(0, Relaxed), 0)));
         candidates.retain(|extent, looks| {

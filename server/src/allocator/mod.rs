@@ -1,13 +1,15 @@
 //! mimalloc, with a count of the bytes in use that costs no shared write.
 
+mod fragmentation;
 mod huge_pages;
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-pub(crate) use huge_pages::promote_full_extents;
+pub(crate) use fragmentation::{Collector, is_fragmented, is_sparse};
 use mimalloc::MiMalloc;
 use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, allocated_size};
@@ -22,6 +24,7 @@ static COUNTERS: [CachePadded<AtomicIsize>; ASIDE + 1] =
     [const { CachePadded::new(AtomicIsize::new(0)) }; ASIDE + 1];
 static COUNTERS_IN_USE: AtomicUsize = AtomicUsize::new(1);
 static LOADERS_IN_USE: AtomicUsize = AtomicUsize::new(0);
+static WRITTEN_OFF: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static COUNTER: Cell<usize> = const { Cell::new(SHARED) };
@@ -93,6 +96,16 @@ pub(crate) fn tune() {
     unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_page_full_retain, -1) }
 }
 
+/// A background thread's work. It never returns.
+pub(crate) fn watch() {
+    let mut promote_full_extents = huge_pages::promoter();
+    loop {
+        std::thread::sleep(Duration::from_millis(100));
+        promote_full_extents();
+        fragmentation::review(allocated() + WRITTEN_OFF.load(Relaxed));
+    }
+}
+
 /// Gives the calling thread, and no other, the core's counter.
 pub(crate) fn count_as_core(core: usize) {
     COUNTERS_IN_USE.fetch_max(core + 2, Relaxed);
@@ -125,11 +138,13 @@ pub(crate) fn allocated() -> usize {
 /// Takes about `bytes` out of the total, so that they cause no eviction.
 pub(crate) fn write_off(bytes: usize) {
     COUNTERS[SHARED].fetch_sub(bytes as isize, Relaxed);
+    WRITTEN_OFF.fetch_add(bytes, Relaxed);
 }
 
 /// Undoes `write_off`.
 pub(crate) fn count_again(bytes: usize) {
     COUNTERS[SHARED].fetch_add(bytes as isize, Relaxed);
+    WRITTEN_OFF.fetch_sub(bytes, Relaxed);
 }
 
 /// Frees what was written off as `bytes`, and corrects the total. Only one thread may call this.
@@ -138,6 +153,7 @@ pub(crate) fn free_written_off<T>(value: T, bytes: usize) {
     drop(value);
     COUNTER.set(own);
     COUNTERS[SHARED].fetch_add(bytes as isize + COUNTERS[ASIDE].swap(0, Relaxed), Relaxed);
+    WRITTEN_OFF.fetch_sub(bytes, Relaxed);
 }
 
 /// Lets the calling thread's heap take back what other threads freed, and return unused pages.

@@ -62,7 +62,7 @@ fn survey(call: &Call, db: &mut Db) -> Survey {
     for client in server.clients.all() {
         let activity = client.activity.lock();
         let queued = activity.queued.map_or(0, |(_, bytes)| bytes);
-        survey.clients += activity.input_bytes + queued + activity.output_bytes;
+        survey.clients += activity.input_memory + queued + activity.output_bytes;
     }
     survey
 }

@@ -22,6 +22,8 @@ pub(crate) struct Entry {
     pub(crate) subcommands: Vec<Entry>,
     /// Where its keys are if they form one plain run.
     pub(crate) key_run: Option<KeyRun>,
+    /// It is a data command of one word that neither blocks nor has a rule of its own at dispatch.
+    pub(crate) is_ordinary: bool,
 }
 
 /// Every `step`-th argument from `first`: one, or all to the end.
@@ -63,7 +65,11 @@ impl Entry {
             _ => None,
         };
         let subcommands = Vec::new();
+        let special = Flags::BLOCKING | Flags::ADMIN;
         Self {
+            is_ordinary: matches!(command.handler, Action::Data(_))
+                && command.words == 1
+                && !command.flags.intersects(special),
             command,
             group,
             number: 0,
@@ -163,9 +169,9 @@ impl Registry {
                 entry.group,
             ));
         }
-        self.entries[self.by_name[container.as_bytes()]]
-            .subcommands
-            .push(entry);
+        let container = &mut self.entries[self.by_name[container.as_bytes()]];
+        container.is_ordinary = false;
+        container.subcommands.push(entry);
     }
 
     pub(crate) fn entries(&self) -> &[Entry] {

@@ -22,7 +22,7 @@ const RETIRED: &str = "Redis ignores these too";
 
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
-    inert("active-defrag-cycle-us", Integer(0, 100_000), "500", "There is no defragmenter to give time to"),
+    inert("active-defrag-cycle-us", Integer(0, 100_000), "500", "Defragmentation sets its own pace"),
     inert("server-cpulist", CPUS, "", AFFINITY).aliases(&["server_cpulist"]).fixed(),
     inert("bio-cpulist", CPUS, "", AFFINITY).aliases(&["bio_cpulist"]).fixed(),
     inert("bgsave-cpulist", CPUS, "", AFFINITY).aliases(&["bgsave_cpulist"]).fixed(),

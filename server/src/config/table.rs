@@ -135,7 +135,7 @@ static GENERAL: &[Setting] = &[
 
 const LAZY_FREE: &str = "Large values are always freed in the background";
 const OWN_IO: &str = "Each shard does its own I/O; see `shards`";
-const NO_DEFRAG: &str = "There is no defragmenter";
+const NO_DEFRAG: &str = "Defragmentation is always on, and sets its own pace";
 const NO_ARRAYS: &str = "There is no array type";
 
 #[rustfmt::skip]

@@ -16,8 +16,8 @@ use crate::server::Server;
 /// A command that is about to run.
 struct Planned {
     entry: CommandResult<&'static Entry>,
-    /// The shard of its only key, and the key's hash there.
-    home: Option<(usize, u64)>,
+    /// The shard of its only key.
+    home: Option<usize>,
 }
 
 pub(super) struct Replay<'a> {
@@ -74,9 +74,12 @@ impl<'a> Replay<'a> {
         commands: impl Iterator<Item = (u64, Args<'w>)> + Clone,
     ) -> Result<(), LoadError> {
         let mut plan = std::mem::take(&mut self.plan);
-        plan.extend(commands.clone().map(|(_, words)| self.prepare(words)));
-        for (shard, hash) in plan.iter().filter_map(|planned| planned.home) {
-            self.dataset.shards[shard].prefetch_entry(self.caller.database, hash);
+        let mut keys = Vec::new();
+        plan.extend((commands.clone()).map(|(_, words)| self.prepare(words, &mut keys)));
+        keys.sort_by_key(|(shard, _)| *shard);
+        for group in keys.chunk_by(|(one, _), (other, _)| one == other) {
+            let names: Vec<_> = group.iter().map(|(_, key)| *key).collect();
+            self.dataset.shards[group[0].0].foresee(self.caller.database, &names);
         }
         for ((offset, words), planned) in commands.zip(plan.drain(..)) {
             self.run(&planned, words)
@@ -88,17 +91,15 @@ impl<'a> Replay<'a> {
     }
 
     #[inline]
-    fn prepare(&self, words: Args) -> Planned {
+    fn prepare<'w>(&self, words: Args<'w>, keys: &mut Vec<(usize, &'w [u8])>) -> Planned {
         let (entry, shards) = (resolve(words), &self.dataset.shards);
         let home = entry.as_ref().ok().and_then(|entry| {
             let run = entry.key_run.filter(|run| run.is_single)?;
             let key = words.get(entry.command.words + run.first)?;
             matches!(entry.command.reach, Reach::Keys).then(|| {
                 let shard = shard_of_slot(tessera_protocol::slot(key), shards.len());
-                (
-                    shard,
-                    shards[shard].prefetch_slots(self.caller.database, key),
-                )
+                keys.push((shard, key));
+                shard
             })
         });
         Planned { entry, home }
@@ -115,7 +116,7 @@ impl<'a> Replay<'a> {
         self.reply.bytes.clear();
 
         let shards = match planned.home {
-            Some((shard, _)) => &mut self.dataset.shards[shard..=shard],
+            Some(shard) => &mut self.dataset.shards[shard..=shard],
             None => &mut self.dataset.shards[..],
         };
         match command.handler {

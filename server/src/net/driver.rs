@@ -3,9 +3,13 @@
 use std::io;
 
 use socket2::Socket;
+use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use crate::order::Slot;
+
+/// The most pieces of an output that one system call is given.
+pub(super) const MAX_PIECES: usize = 64;
 
 pub(super) enum Event {
     /// The bytes have been shown to the caller of `next_event`.
@@ -25,10 +29,10 @@ pub(super) trait Driver {
     /// Takes a socket, and starts to read it.
     fn attach(&mut self, slot: Slot, socket: Socket);
     fn socket(&self, slot: Slot) -> &Socket;
-    /// Sends all of `bytes`. There is one send at a time.
+    /// Sends all of it. There is one send at a time.
     ///
     /// A send that ends at once does not end the next wait, which saves a turn for each reply.
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>);
+    fn send(&mut self, slot: Slot, output: Output);
     /// Makes the sends so far end the next wait.
     fn hurry(&mut self);
     fn set_reading(&mut self, slot: Slot, is_reading: bool);

@@ -12,9 +12,10 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nix::sys::eventfd::EventFd;
 use socket2::Socket;
+use tessera_protocol::Output;
 use tessera_shard::Millis;
 
-use super::driver::{Driver, Event, place};
+use super::driver::{Driver, Event, MAX_PIECES, place};
 use crate::order::Slot;
 
 const BELL: Token = Token(usize::MAX);
@@ -31,7 +32,33 @@ struct Peer {
     /// It is in `readable`.
     is_queued: bool,
     /// The bytes that wait for room, and how many of them are sent.
-    blocked: Option<(Vec<u8>, usize)>,
+    blocked: Option<(Output, usize)>,
+}
+
+/// Sends until all is sent or the socket is full, which an edge will then follow, and tells how much.
+#[inline]
+fn send_some(socket: &Socket, output: &Output, sent: usize) -> io::Result<usize> {
+    let mut at = sent;
+    while at < output.len() {
+        let (offered, result) = if output.inserts.is_empty() {
+            let rest = &output.bytes[at..];
+            (rest.len(), socket.send_with_flags(rest, libc::MSG_NOSIGNAL))
+        } else {
+            let pieces = output.after(at).take(MAX_PIECES);
+            let pieces: Vec<_> = pieces.map(io::IoSlice::new).collect();
+            let result = socket.send_vectored_with_flags(&pieces, libc::MSG_NOSIGNAL);
+            (pieces.iter().map(|piece| piece.len()).sum(), result)
+        };
+        let len = match result {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            result => result?,
+        };
+        at += len;
+        if len < offered {
+            break;
+        }
+    }
+    Ok(at - sent)
 }
 
 pub(super) struct Epoll {
@@ -111,21 +138,20 @@ impl Epoll {
 
     /// Sends what there is room for, and tells whether the rest has to wait.
     #[inline]
-    fn write(&mut self, slot: Slot, bytes: Vec<u8>, sent: usize) -> bool {
+    fn write(&mut self, slot: Slot, output: Output, sent: usize) -> bool {
         let peer = self.peers[slot].as_mut().expect("the socket is open");
-        let len = match (peer.socket).send_with_flags(&bytes[sent..], libc::MSG_NOSIGNAL) {
+        let len = match send_some(&peer.socket, &output, sent) {
             Ok(len) => len,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Err(_) => {
                 self.report_soon(Event::SendFailed(slot));
                 return false;
             }
         };
-        if sent + len == bytes.len() {
-            self.events.push_back(Event::Sent(slot, len, Some(bytes)));
+        if sent + len == output.len() {
+            (self.events).push_back(Event::Sent(slot, len, Some(output.bytes)));
             return false;
         }
-        peer.blocked = Some((bytes, sent + len));
+        peer.blocked = Some((output, sent + len));
         self.report_soon(Event::Sent(slot, len, None));
         if self
             .watch(slot, Interest::READABLE | Interest::WRITABLE)
@@ -152,8 +178,8 @@ impl Epoll {
         peer.has_hung_up |= ready.is_read_closed() || ready.is_error();
         peer.may_have_input |= ready.is_readable() || peer.has_hung_up;
         if (ready.is_writable() || ready.is_write_closed() || ready.is_error())
-            && let Some((bytes, sent)) = peer.blocked.take()
-            && !self.write(slot, bytes, sent)
+            && let Some((output, sent)) = peer.blocked.take()
+            && !self.write(slot, output, sent)
         {
             // To go on watching for room is harmless.
             let _ = self.watch(slot, Interest::READABLE);
@@ -187,8 +213,8 @@ impl Driver for Epoll {
     }
 
     #[inline]
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
-        self.write(slot, bytes, 0);
+    fn send(&mut self, slot: Slot, output: Output) {
+        self.write(slot, output, 0);
     }
 
     fn hurry(&mut self) {

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use io_uring::types::{Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::buffers::{self, Buffers};
-use super::driver::{Driver, Event, place};
+use super::driver::{Driver, Event, MAX_PIECES, place};
 use super::worker::Door;
 use crate::order::Slot;
 
@@ -44,8 +45,36 @@ struct Socket {
     wants_input: bool,
     is_receiving: bool,
     /// The bytes under way, and how many of them are sent. The kernel reads them until it completes.
-    sending: Option<(Vec<u8>, usize)>,
+    sending: Option<(Output, usize)>,
+    /// Where those bytes are, if they are in several places.
+    message: Option<Box<Message>>,
     is_closing: bool,
+}
+
+struct Message {
+    header: libc::msghdr,
+    pieces: Vec<libc::iovec>,
+}
+
+impl Message {
+    #[inline(never)]
+    fn new(output: &Output, sent: usize) -> Box<Self> {
+        let pieces = output
+            .after(sent)
+            .take(MAX_PIECES)
+            .map(|piece| libc::iovec {
+                iov_base: piece.as_ptr().cast_mut().cast(),
+                iov_len: piece.len(),
+            });
+        let mut message = Box::new(Self {
+            // SAFETY: it holds only numbers and pointers, and zeros mean no address and no options.
+            header: unsafe { std::mem::zeroed() },
+            pieces: pieces.collect(),
+        });
+        message.header.msg_iov = message.pieces.as_mut_ptr();
+        message.header.msg_iovlen = message.pieces.len() as _;
+        message
+    }
 }
 
 /// A core's ring. It lives until the process ends, so no operation outlives its memory.
@@ -193,36 +222,39 @@ impl Ring {
     #[inline]
     fn sent(&mut self, slot: Slot, result: i32) -> Event {
         let socket = self.entry(slot);
-        let (bytes, sent) = socket.sending.take().expect("a send was under way");
+        let (output, sent) = socket.sending.take().expect("a send was under way");
+        socket.message = None;
         let len = result.max(0) as usize;
         if socket.is_closing {
             self.review(slot);
             Event::Other
         } else if result < 0 && !matches!(-result, libc::EAGAIN | libc::EINTR) {
             Event::SendFailed(slot)
-        } else if sent + len == bytes.len() {
-            Event::Sent(slot, len, Some(bytes))
+        } else if sent + len == output.len() {
+            Event::Sent(slot, len, Some(output.bytes))
         } else {
-            self.start_send(slot, bytes, sent + len, 0);
+            self.start_send(slot, output, sent + len, 0);
             Event::Sent(slot, len, None)
         }
     }
 
     #[inline]
-    fn start_send(&mut self, slot: Slot, bytes: Vec<u8>, sent: usize, flags: i32) {
+    fn start_send(&mut self, slot: Slot, output: Output, sent: usize, flags: i32) {
         let socket = self.entry(slot);
-        let rest = &socket.sending.insert((bytes, sent)).0[sent..];
-        let send = opcode::Send::new(
+        let (descriptor, flags) = (
             Fd(socket.descriptor.as_raw_fd()),
-            rest.as_ptr(),
-            rest.len().min(MAX_SEND) as u32,
+            libc::MSG_NOSIGNAL | flags,
         );
-        self.push(
-            &send
-                .flags(libc::MSG_NOSIGNAL | flags)
-                .build()
-                .user_data(tag::with(tag::SEND, slot as u64)),
-        );
+        let output = &socket.sending.insert((output, sent)).0;
+        let send = if output.inserts.is_empty() {
+            let rest = &output.bytes[sent..];
+            let len = rest.len().min(MAX_SEND) as u32;
+            (opcode::Send::new(descriptor, rest.as_ptr(), len).flags(flags)).build()
+        } else {
+            let header = &socket.message.insert(Message::new(output, sent)).header;
+            (opcode::SendMsg::new(descriptor, header).flags(flags as u32)).build()
+        };
+        self.push(&send.user_data(tag::with(tag::SEND, slot as u64)));
     }
 
     /// Starts a receive if one is wanted, or closes the socket once nothing refers to it.
@@ -261,7 +293,7 @@ impl Ring {
     #[inline]
     fn push(&mut self, entry: &squeue::Entry) {
         // SAFETY: an entry points only to `timer_span`, which the kernel reads at submission, or to
-        // a socket's `sending`, which is kept until the entry's completion.
+        // a socket's `sending` and `message`, which are kept until the entry's completion.
         while unsafe { self.ring.submission().push(entry) }.is_err() {
             let prompt = self.prompt;
             self.submit(false).expect("the ring accepts submissions");
@@ -277,6 +309,7 @@ impl Driver for Ring {
             wants_input: true,
             is_receiving: false,
             sending: None,
+            message: None,
             is_closing: false,
         });
         self.review(slot);
@@ -327,11 +360,11 @@ impl Driver for Ring {
     }
 
     #[inline]
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+    fn send(&mut self, slot: Slot, output: Output) {
         // The first try does not wait for room, so it is sure to complete during its submission.
         self.prompt += 1;
-        self.is_urgent |= bytes.len() >= LARGE_SEND;
-        self.start_send(slot, bytes, 0, libc::MSG_DONTWAIT);
+        self.is_urgent |= output.len() >= LARGE_SEND;
+        self.start_send(slot, output, 0, libc::MSG_DONTWAIT);
     }
 
     fn set_reading(&mut self, slot: Slot, is_reading: bool) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, place};
@@ -115,10 +116,10 @@ impl<D: Driver> Transport<D> {
 
 impl<D: Driver> Sockets for Transport<D> {
     #[inline]
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+    fn send(&mut self, slot: Slot, output: Output) {
         match tunnel(&mut self.tunnels, slot) {
-            None => self.driver.send(slot, bytes),
-            Some(tunnel) => tunnel.send(bytes, &mut self.driver),
+            None => self.driver.send(slot, output),
+            Some(tunnel) => tunnel.send(output, &mut self.driver),
         }
     }
 

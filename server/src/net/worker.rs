@@ -32,9 +32,6 @@ use crate::{allocator, process};
 const IDLE_AFTER: Millis = 100;
 /// With more cores than this none parks, since the cost of that grows with the square of their number.
 const MAX_PARKING_CORES: usize = 8;
-/// How often the allocator may return freed memory to the system.
-const COLLECT_EVERY: Millis = 500;
-
 /// Room for the deepest nesting that Lua allows. Pages that are never reached cost nothing.
 const STACK_SIZE: usize = 32 << 20;
 
@@ -198,7 +195,7 @@ struct Worker<'s, D> {
     core: Core<'s>,
     transport: Transport<D>,
     last_active: Millis,
-    last_collected: Millis,
+    collector: allocator::Collector,
 }
 
 impl<'s, D: Driver> Worker<'s, D> {
@@ -207,7 +204,7 @@ impl<'s, D: Driver> Worker<'s, D> {
             core,
             transport: Transport::new(driver, door),
             last_active: 0,
-            last_collected: 0,
+            collector: Default::default(),
         }
     }
 
@@ -220,10 +217,7 @@ impl<'s, D: Driver> Worker<'s, D> {
         if was_active {
             self.last_active = now;
         }
-        if now.abs_diff(self.last_collected) >= COLLECT_EVERY as u64 {
-            allocator::collect(self.is_idle());
-            self.last_collected = now;
-        }
+        self.collector.run_if_due(now, self.is_idle());
         Some((self.core.try_sleep()?, now))
     }
 

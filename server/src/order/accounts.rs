@@ -55,7 +55,7 @@ impl Op {
 
 impl Input {
     fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
-        let request = Request::from_bytes(op.entry, &self.bytes[op.start..], self.args(op));
+        let request = Request::from_bytes(op.entry, self.bytes_from(op), self.args(op));
         (op.client, request)
     }
 

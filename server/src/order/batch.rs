@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tessera_protocol::{Reply, Span};
+use tessera_protocol::{Reply, Shared, Span};
 use tessera_shard::{MAX_SHARDS, ShardSet};
 
 use super::Slot;
@@ -110,7 +110,15 @@ impl Parts {
     #[inline(always)]
     pub(super) fn get_mut(&mut self, part: usize) -> &mut Part {
         let index = self.index(part);
-        self.0[index].get_or_insert_default()
+        match &mut self.0[index] {
+            Some(part) => part,
+            vacant => vacant.insert(Self::new_part()),
+        }
+    }
+
+    #[cold]
+    fn new_part() -> Box<Part> {
+        Box::default()
     }
 
     /// About how many commands' worth of work a shard's part is.
@@ -143,6 +151,8 @@ pub(super) struct Batch {
     /// The input while the batch is built. Publication moves it into `shared`.
     pub(super) input: Input,
     pub(super) shared: Arc<Input>,
+    /// The buffer that is being dispatched, if a large request may stay in it.
+    pub(super) lent: Option<Shared>,
     pub(super) local: Reply,
     pub(super) steps: Vec<Step>,
     pub(super) queued: Vec<Op>,
@@ -169,6 +179,7 @@ impl Batch {
         Box::new(Self {
             input: Input::default(),
             shared: Arc::default(),
+            lent: None,
             local: Reply::default(),
             steps: Vec::new(),
             queued: Vec::new(),
@@ -187,19 +198,42 @@ impl Batch {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.steps.len() >= FULL_STEPS || self.input.bytes.len() >= FULL_BYTES
+        self.steps.len() >= FULL_STEPS
+            || self.input.bytes.len() >= FULL_BYTES
+            || self.input.large.is_some()
     }
 
     /// Copies a request in, and completes `op` with its place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_input(&mut self, mut op: Op, bytes: &[u8], spans: &[Span]) -> Op {
         op.start = self.input.bytes.len();
         op.first_span = self.input.spans.len() as u32;
         op.span_count = spans.len() as u32;
         op.unit = self.steps.len() as u32;
-        self.input.bytes.extend_from_slice(bytes);
-        self.input.spans.extend_from_slice(spans);
+        if !(Shared::suits(bytes.len()) && self.keep_in_place(bytes)) {
+            self.input.bytes.extend_from_slice(bytes);
+        }
+        match spans {
+            [only] => self.input.spans.push(*only),
+            [first, second] => self.input.spans.extend_from_slice(&[*first, *second]),
+            _ => self.input.spans.extend_from_slice(spans),
+        }
         op
+    }
+
+    /// Refers to a request, if it is most of the lent buffer and the first such of the batch.
+    #[inline(never)]
+    fn keep_in_place(&mut self, bytes: &[u8]) -> bool {
+        let may_stay = |lent: &&Shared| self.input.large.is_none() && bytes.len() > lent.len() / 2;
+        let Some(request) =
+            (self.lent.as_ref().filter(may_stay)).and_then(|lent| lent.narrow(bytes))
+        else {
+            return false;
+        };
+        self.input.large = Some((self.input.bytes.len(), request));
+        // No other op may have the same start.
+        self.input.bytes.push(0);
+        true
     }
 
     /// Makes the steps since the last slice a connection's slice. Tells whether there were any.
@@ -238,7 +272,7 @@ impl Batch {
         recycle(&mut self.input.scripts);
         recycle(&mut self.input.wholes);
         self.input.users.clear();
-        (self.input.claim, self.input.guard) = Default::default();
+        (self.input.claim, self.input.guard, self.input.large) = Default::default();
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);
         recycle(&mut self.queued);

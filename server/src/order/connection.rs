@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tessera_protocol::{Protocol, RequestParser};
+use tessera_protocol::{Output, Protocol, RequestParser};
 use tessera_shard::Millis;
 
+use super::backlog::Backlog;
 use super::pushes::Notice;
 use super::waits::Wait;
 use crate::clients::{Activity, Client};
@@ -16,36 +17,6 @@ pub(super) const MAX_UNSENT: usize = 1 << 30;
 /// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
 pub(super) const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
 const MAX_UNSENT_BEFORE_AUTH: usize = 256 * 1024;
-
-/// Bytes that have arrived and are not dispatched yet. With none, it owns no memory.
-#[derive(Default)]
-pub(super) struct Backlog {
-    bytes: Vec<u8>,
-    start: usize,
-}
-
-impl Backlog {
-    #[inline]
-    pub(super) fn unread(&self) -> &[u8] {
-        &self.bytes[self.start..]
-    }
-
-    #[inline]
-    pub(super) fn extend(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
-    }
-
-    pub(super) fn consume(&mut self, len: usize) {
-        self.start += len;
-        // Moving the rest only when it is the smaller half keeps the cost linear.
-        if self.start >= self.unread().len() {
-            *self = Self {
-                bytes: self.unread().to_vec(),
-                start: 0,
-            };
-        }
-    }
-}
 
 /// How far a connection is from its end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +42,7 @@ pub(super) struct Connection {
     /// The input holds no complete request.
     pub(super) needs_input: bool,
     pub(super) is_reading: bool,
-    pub(super) output: Vec<u8>,
+    pub(super) output: Output,
     /// Bytes that the driver has and has not sent yet.
     pub(super) sending: usize,
     /// Sending has failed, so replies are dropped.
@@ -111,7 +82,7 @@ impl Connection {
             input: Backlog::default(),
             needs_input: true,
             is_reading: true,
-            output: Vec::new(),
+            output: Output::default(),
             sending: 0,
             output_failed: false,
             over_soft_limit_since: None,
@@ -223,6 +194,7 @@ impl Connection {
             session.describe(&mut self.activity);
         }
         self.activity.input_bytes = self.input.unread().len();
+        self.activity.input_memory = self.input.memory();
         // Output that is about to be sent for the first time is not yet a backlog.
         self.activity.output_bytes = if self.sending > 0 { self.unsent() } else { 0 };
         let total_output_bytes = self.activity.total_output_bytes + self.output.len() as u64;

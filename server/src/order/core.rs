@@ -11,9 +11,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use foldhash::HashMap;
 use slab::Slab;
-use tessera_protocol::Span;
+use tessera_protocol::{Output, Span};
 use tessera_shard::{ClientId, Millis, ShardSet};
 
+use super::backlog::Backlog;
 use super::batch::Batch;
 use super::connection::{Connection, Life};
 use super::dispatch::{Dispatcher, Stop};
@@ -37,8 +38,8 @@ pub(crate) type Slot = usize;
 
 /// What a core asks of a socket driver.
 pub(crate) trait Sockets {
-    /// Sends all of `bytes`, and reports through `Core::sent`. There is one send at a time.
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>);
+    /// Sends all of it, and reports through `Core::sent`. There is one send at a time.
+    fn send(&mut self, slot: Slot, output: Output);
     /// Asks for the sends so far to be reported without waiting for anything else to happen.
     fn hurry(&mut self) {}
     fn set_reading(&mut self, slot: Slot, is_reading: bool);
@@ -176,11 +177,14 @@ impl<'s> Core<'s> {
             && !connection.expects_pushes()
         {
             let used = self.dispatch(slot, bytes);
-            self.connections[slot].input.extend(&bytes[used..]);
+            let Connection { input, parser, .. } = &mut self.connections[slot];
+            input.extend(&bytes[used..], parser.announced());
             self.touch(slot);
             return self.publish_if_full();
         }
-        connection.input.extend(bytes);
+        connection
+            .input
+            .extend(bytes, connection.parser.announced());
         connection.needs_input = false;
         self.resume(slot);
     }
@@ -304,7 +308,7 @@ impl<'s> Core<'s> {
     /// A connection's output, ready to be added to.
     #[inline]
     pub(super) fn output(&mut self, slot: Slot) -> &mut Vec<u8> {
-        let output = &mut self.connections[slot].output;
+        let output = &mut self.connections[slot].output.bytes;
         if output.capacity() == 0 {
             *output = self.spare_buffers.pop().unwrap_or_default();
         }
@@ -316,7 +320,14 @@ impl<'s> Core<'s> {
         connection.is_ready = false;
         if connection.may_dispatch() {
             let mut input = std::mem::take(&mut connection.input);
-            input.consume(self.dispatch(slot, input.unread()));
+            if let Some(lent) = input.lend() {
+                self.batch.lent = Some(lent.clone());
+                let used = self.dispatch(slot, &lent);
+                self.batch.lent = None;
+                input = Backlog::remainder(lent, used);
+            } else {
+                input.consume(self.dispatch(slot, input.unread()));
+            }
             self.connections[slot].input = input;
         }
         self.resume(slot);

@@ -1,7 +1,7 @@
 //! What comes back to a core: finished parts, whose replies it puts in request order, and news for
 //! its clients.
 
-use tessera_protocol::{Reply, parse_integer};
+use tessera_protocol::{Output, Reply, parse_integer};
 use tessera_shard::{Flags, Readers};
 
 use super::batch::{Batch, Piece};
@@ -144,10 +144,14 @@ impl Core<'_> {
     #[inline]
     pub(super) fn deliver(&mut self, key: usize, slice: usize, slot: Slot) {
         if self.connections[slot].life < Life::Dead {
-            let mut reply = Reply::default();
-            std::mem::swap(&mut reply.bytes, self.output(slot));
+            let mut reply = Reply {
+                bytes: std::mem::take(self.output(slot)),
+                inserts: std::mem::take(&mut self.connections[slot].output.inserts),
+                ..Reply::default()
+            };
             self.in_flight[key].assemble(slice, &mut reply);
-            self.connections[slot].output = reply.bytes;
+            let Reply { bytes, inserts, .. } = reply;
+            self.connections[slot].output = Output { bytes, inserts };
         }
         let connection = &mut self.connections[slot];
         (connection.is_in_flight, connection.is_unsubscribing) = (false, false);
@@ -172,25 +176,27 @@ impl Batch {
             && ops.len() == part.ops.len()
             && out.bytes.is_empty()
         {
+            std::mem::swap(&mut out.inserts, &mut part.reply.inserts);
             return std::mem::swap(&mut out.bytes, &mut part.reply.bytes);
         }
-        let reply_to = |part: u8, op: u32| self.parts.get(part.into()).replies(op..op + 1);
         let (mut sum, mut refusal) = (0, None);
         for piece in &self.pieces[self.slices[slice].pieces.clone()] {
             match *piece {
                 Piece::Replies { part, ref ops } => {
-                    out.bytes
-                        .extend_from_slice(self.parts.get(part.into()).replies(ops.clone()));
+                    let part = self.parts.get(part.into());
+                    out.append(&part.reply, part.replies(ops.clone()));
                 }
                 Piece::Local(ref bytes) => out
                     .bytes
                     .extend_from_slice(&self.local.bytes[bytes.clone()]),
                 Piece::Element { part, op } => {
-                    out.bytes
-                        .extend_from_slice(&reply_to(part, op)[ARRAY_OF_ONE.len()..]);
+                    let part = self.parts.get(part.into());
+                    let array = part.replies(op..op + 1);
+                    out.append(&part.reply, array.start + ARRAY_OF_ONE.len()..array.end);
                 }
                 Piece::Term { part, op } => {
-                    let reply = reply_to(part, op);
+                    let part = self.parts.get(part.into());
+                    let reply = &part.reply.bytes[part.replies(op..op + 1)];
                     match reply
                         .trim_ascii_end()
                         .strip_prefix(b":")

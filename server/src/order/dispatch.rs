@@ -76,7 +76,7 @@ impl Dispatcher<'_> {
         spans: &mut Vec<Span>,
         input: &[u8],
     ) -> (usize, Stop) {
-        let mut used = 0;
+        let (mut used, mut is_ordinary) = (0, self.is_ordinary());
         for _ in 0..MAX_SLICE_REQUESTS {
             let limits = Limits {
                 max_bulk_len: self.config.keyspace.proto_max_bulk_len,
@@ -90,6 +90,13 @@ impl Dispatcher<'_> {
                         && !self.session.login.is_exempt() =>
                 {
                     return (input.len(), Stop::Overflow);
+                }
+                Ok(Parsed::Array { len }) if is_ordinary && self.shortcut(&rest[..len], spans) => {
+                    used += len;
+                    if used >= MAX_SLICE_BYTES {
+                        break;
+                    }
+                    continue;
                 }
                 Ok(Parsed::Array { len }) => (len, self.request(&rest[..len], spans)),
                 Ok(Parsed::Inline { len, unquoted }) => (len, self.request(&unquoted, spans)),
@@ -109,18 +116,61 @@ impl Dispatcher<'_> {
             if used >= MAX_SLICE_BYTES {
                 break;
             }
+            is_ordinary = self.is_ordinary();
         }
         (used, Stop::Yields)
     }
 
+    /// Whether nothing about the server or the session bears on an ordinary command.
     #[inline]
+    fn is_ordinary(&self) -> bool {
+        let session = &*self.session;
+        self.conditions.is_empty()
+            && !(self.is_out_of_memory || self.is_monitored || self.busy.is_some())
+            && !names::are_changed()
+            && session.login.is_free()
+            && session.transaction.is_none()
+            && session.tracking.is_none()
+            && !(session.is_muted() || session.is_asking || session.is_subscribed())
+    }
+
+    /// Does what `request` would for an ordinary command that is admitted, and tells whether it is one.
+    #[inline(always)]
+    fn shortcut(&mut self, bytes: &[u8], words: &[Span]) -> bool {
+        let [name, spans @ ..] = words else {
+            return false;
+        };
+        let name = name.of(bytes);
+        let repeats = |entry: &&Entry| is_spelling(name, entry.command.name);
+        let found = (self.session.last_command.filter(repeats)).or_else(|| registry().get(name));
+        let Some(entry) = found.filter(|it| it.is_ordinary && it.command.accepts(words.len()))
+        else {
+            return false;
+        };
+        if self.config.keyspace.cluster_enabled
+            && self.locate(entry, Args::new(bytes, spans)).is_err()
+        {
+            return false;
+        }
+        debug_assert!(
+            self.config.keyspace.cluster_enabled || self.admit(entry, bytes, words).is_ok()
+        );
+        self.session.last_command = Some(entry);
+        self.count_commands(1);
+        let op = (self.batch).add_input(self.op(entry, Scope::Alone), bytes, spans);
+        let is_muted = false;
+        self.batch.steps.push(Step::Command { op, is_muted });
+        true
+    }
+
+    #[inline(never)]
     fn request(&mut self, bytes: &[u8], words: &[Span]) -> Option<Stop> {
         let name = words.first()?.of(bytes);
         let repeats = |entry: &&Entry| {
             entry.subcommands.is_empty()
                 && entry.command.words == 1
                 && !names::are_changed()
-                && name.eq_ignore_ascii_case(entry.command.name.as_bytes())
+                && is_spelling(name, entry.command.name)
         };
         let found = match self.session.last_command.filter(repeats) {
             Some(entry) => Ok(entry),
@@ -476,6 +526,13 @@ impl Dispatcher<'_> {
                 .push(Step::Reply(start..self.batch.local.bytes.len()));
         }
     }
+}
+
+/// For a word this short, a plain loop beats the library's call.
+#[inline(always)]
+fn is_spelling(word: &[u8], lower_case: &str) -> bool {
+    word.len() == lower_case.len()
+        && (word.iter().zip(lower_case.bytes())).all(|(byte, it)| byte.to_ascii_lowercase() == it)
 }
 
 /// What EXEC answers when it is refused with this error.

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
 use tessera_shard::{
-    Args, Caller, CommandError, Context, Db, Expiring, Outcome, Readers, Shard, ShardSet, Topic,
+    Args, Caller, CommandError, Context, Db, Expiring, Handler, Outcome, Readers, Shard, ShardSet,
+    Topic,
 };
 
 use super::News;
@@ -13,11 +14,12 @@ use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
 use super::applier::Guard;
 use super::part::{Input, Op, Part, Scope};
-use super::prefetch::Prefetcher;
+use super::prefetch;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
 use super::station::{Job, Work};
 use crate::acl::User;
+use crate::allocator;
 use crate::commands::{Action, Call};
 use crate::diagnosis::clock::{self, Ticks};
 use crate::gate::Conditions;
@@ -35,7 +37,6 @@ pub(super) struct Executor {
     shard: Option<Box<Shard>>,
     queue: VecDeque<Job>,
     context: Context,
-    prefetcher: Prefetcher,
     ops_since_sweep: usize,
     tally: Option<Tally>,
     /// When the shard last reached a rendezvous.
@@ -49,7 +50,6 @@ impl Executor {
             shard: Some(shard),
             queue: VecDeque::new(),
             context: Context::default(),
-            prefetcher: Prefetcher::default(),
             ops_since_sweep: 0,
             tally: None,
             lent_at: 0,
@@ -159,6 +159,10 @@ impl Executor {
             let budget = SWEEP_STEP + std::mem::take(&mut self.ops_since_sweep).min(SWEEP_STEP * 8);
             part.has_more_to_sweep = diagnosis.expires_actively.load(Relaxed)
                 && diagnosis.timed("expire-cycle", || shards[0].sweep(context, budget));
+            part.has_more_to_sweep |= allocator::is_fragmented()
+                && diagnosis.timed("active-defrag-cycle", || {
+                    shards[0].defragment(context.now, allocator::is_sparse)
+                });
             if !part.has_more_to_sweep || diagnosis.shards[self.number].is_stale() {
                 diagnosis.shards[self.number].survey(&shards[0]);
             }
@@ -168,6 +172,8 @@ impl Executor {
         if !part.ops.is_empty() && !input.claim.begin() {
             part.ops.retain(Op::is_errand);
         }
+        context.large_request = input.large.as_ref().map(|(_, request)| request.clone());
+        part.reply.may_share = !terms.is_stream;
         let db = Db::new(shards, context);
         let ticks = Run {
             server,
@@ -179,9 +185,10 @@ impl Executor {
             take_turn,
             accounts: Accounts::new(server, self.number, &input, &terms),
         }
-        .all(&mut self.prefetcher);
+        .all();
         // The origin reclaims the input as soon as it has all the parts.
         drop(input);
+        context.large_request = None;
         if let Some(mut tally) = self.tally.take() {
             server.stats.add_tally(self.number, &mut tally);
         }
@@ -263,18 +270,19 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Returns how long they took.
-    fn all(mut self, prefetcher: &mut Prefetcher) -> Ticks {
+    fn all(mut self) -> Ticks {
         let ops = std::mem::take(&mut self.part.ops);
-        let mut last = None::<&Op>;
-
+        let (mut last, mut loaded) = (None::<&Op>, 0);
         self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
-            if let [shard] = self.db.shards() {
-                prefetcher.advance(shard, self.input, &ops, at);
-            }
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
                 self.db.context().effects.unit = op.unit + 1;
+            }
+            if at == loaded
+                && let [shard] = self.db.shards()
+            {
+                loaded += prefetch::load_group(shard, self.input, &ops[at..]);
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];
@@ -293,7 +301,7 @@ impl Run<'_> {
         self.accounts.elapsed()
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_unit(&mut self, last: Option<&Op>) {
         self.is_aborted = false;
         if self.db.serve_waiters() {
@@ -302,14 +310,17 @@ impl Run<'_> {
         self.accounts.end_waits(&self.db.context().wakeups);
     }
 
-    #[inline]
+    #[inline(always)]
     fn place_notifications(&mut self, place: Option<(u32, u32)>) {
-        let events = &mut self.db.context().notifications;
-        if !events.is_empty() {
-            self.part
-                .notifications
-                .extend(events.drain(..).map(|event| (place, event)));
+        if !self.db.context().notifications.is_empty() {
+            self.take_notifications(place);
         }
+    }
+
+    #[inline(never)]
+    fn take_notifications(&mut self, place: Option<(u32, u32)>) {
+        let events = self.db.context().notifications.drain(..);
+        (self.part.notifications).extend(events.map(|event| (place, event)));
     }
 
     /// Runs one of the primary's commands, unless an earlier one is known to have failed.
@@ -352,18 +363,34 @@ impl Run<'_> {
         {
             return Ending::Skipped;
         }
+        self.part.reply.protocol = op.protocol;
+        match op.entry.command.handler {
+            Action::Data(handler) if !op.scope.has_session() && !self.is_aborted => {
+                self.data_op(op, handler, op.caller())
+            }
+            _ => self.other_op(op, following),
+        }
+    }
+
+    #[inline(always)]
+    fn data_op(&mut self, op: &Op, handler: Handler, caller: Caller) -> Ending {
         let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
-        let can_block = matches!(op.scope, Scope::Alone | Scope::Session);
-        let mut caller = Caller {
-            client: op.client,
-            database: op.database,
-            can_block,
-            is_script: false,
-            is_tracking: op.is_tracking,
-            no_touch: op.no_touch,
-        };
-        let mut user = None;
-        reply.protocol = op.protocol;
+        let start = reply.bytes.len();
+        match self.db.call(command, handler, caller, args, reply) {
+            Outcome::Replied => {}
+            Outcome::Failed => self.accounts.meter.fail(op.entry, &reply.bytes[start..]),
+            Outcome::Blocked { deadline } => {
+                self.part.blocked.push((op.client, deadline));
+                return Ending::Blocked;
+            }
+        }
+        Ending::Ran
+    }
+
+    #[inline(never)]
+    fn other_op(&mut self, op: &Op, following: &[Op]) -> Ending {
+        let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
+        let (mut caller, mut user) = (op.caller(), None);
         if op.scope.has_session() {
             let session = session_of(&mut self.part.sessions, op);
             (caller.database, reply.protocol) = (session.database, session.protocol);
@@ -384,7 +411,6 @@ impl Run<'_> {
                 }
             }
         }
-        let start = reply.bytes.len();
         match command.handler {
             Action::CheckWatch => {
                 self.is_aborted |= self.db.unwatch(caller, args.get(0).unwrap_or_default())
@@ -397,14 +423,7 @@ impl Run<'_> {
                     .count(),
             ),
             _ if self.is_aborted => return Ending::Skipped,
-            Action::Data(handler) => match self.db.call(command, handler, caller, args, reply) {
-                Outcome::Replied => {}
-                Outcome::Failed => self.accounts.meter.fail(op.entry, &reply.bytes[start..]),
-                Outcome::Blocked { deadline } => {
-                    self.part.blocked.push((op.client, deadline));
-                    return Ending::Blocked;
-                }
-            },
+            Action::Data(handler) => return self.data_op(op, handler, caller),
             Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
             Action::Local(handler) | Action::Control(handler) => {
                 self.session_op(op, caller, |call, _, args, reply| {

@@ -9,6 +9,7 @@
 mod accounts;
 mod admission;
 mod applier;
+mod backlog;
 mod batch;
 mod budget;
 mod client_memory;

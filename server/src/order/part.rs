@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tessera_protocol::{Protocol, Reply, Span};
-use tessera_shard::{Args, ClientId, Effects, Millis, Notification, Readers};
+use tessera_protocol::{Protocol, Reply, Shared, Span};
+use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Readers};
 
 use super::News;
 use super::accounts::{Place, Whole};
@@ -32,6 +32,8 @@ pub(super) fn recycle<T>(buffer: &mut Vec<T>) {
 #[derive(Default)]
 pub(super) struct Input {
     pub(super) bytes: Vec<u8>,
+    /// A request that stays in the buffer in which it arrived, with its op's `start`.
+    pub(super) large: Option<(usize, Shared)>,
     /// Each is relative to the start of its own request.
     pub(super) spans: Vec<Span>,
     /// The scripts that dispatch found for the calls.
@@ -85,10 +87,19 @@ impl Input {
         Some(&self.users[usize::from(op.user).checked_sub(1)?])
     }
 
-    #[inline]
+    /// The op's request, and perhaps more.
+    #[inline(always)]
+    pub(super) fn bytes_from(&self, op: &Op) -> &[u8] {
+        match &self.large {
+            Some((start, request)) if *start == op.start => request,
+            _ => &self.bytes[op.start..],
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn args(&self, op: &Op) -> Args<'_> {
         let spans = &self.spans[op.first_span as usize..][..op.span_count as usize];
-        Args::new(&self.bytes[op.start..], spans)
+        Args::new(self.bytes_from(op), spans)
     }
 }
 
@@ -146,6 +157,18 @@ impl Op {
     /// Whether it is an internal command, which have no names.
     pub(super) fn is_errand(&self) -> bool {
         self.entry.is_internal()
+    }
+
+    #[inline(always)]
+    pub(super) fn caller(&self) -> Caller {
+        Caller {
+            client: self.client,
+            database: self.database,
+            can_block: !self.scope.is_transaction(),
+            is_script: false,
+            is_tracking: self.is_tracking,
+            no_touch: self.no_touch,
+        }
     }
 
     /// An op without arguments; `Batch::add_input` gives it those.
@@ -208,7 +231,7 @@ pub(crate) struct Part {
     pub(super) ops: Vec<Op>,
     /// Bytes to evict before the ops run.
     pub(super) evict: usize,
-    /// Take a step of active expiry.
+    /// Take a step of active expiry and of defragmentation.
     pub(super) sweep: bool,
     pub(super) has_more_to_sweep: bool,
     #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
@@ -234,13 +257,13 @@ impl Part {
         !self.ops.is_empty() || self.evict > 0 || self.sweep
     }
 
-    /// The replies to a run of ops.
+    /// Where the replies to a run of ops are.
     #[inline]
-    pub(super) fn replies(&self, ops: Range<u32>) -> &[u8] {
+    pub(super) fn replies(&self, ops: Range<u32>) -> Range<usize> {
         let start = (ops.start as usize)
             .checked_sub(1)
             .map_or(0, |before| self.ends[before]);
-        &self.reply.bytes[start..self.ends[ops.end as usize - 1]]
+        start..self.ends[ops.end as usize - 1]
     }
 
     pub(super) fn clear(&mut self) {
@@ -250,5 +273,6 @@ impl Part {
         recycle(&mut self.effects.bytes);
         recycle(&mut self.effects.records);
         recycle(&mut self.reply.bytes);
+        self.reply.inserts = Default::default();
     }
 }

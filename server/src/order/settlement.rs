@@ -18,7 +18,7 @@ impl Core<'_> {
         let connection = &mut self.connections[slot];
         connection.is_touched = false;
         if connection.life >= Life::Dead || connection.output_failed {
-            connection.output = Vec::new();
+            connection.output = Default::default();
         } else if connection.sending == 0 && !connection.output.is_empty() {
             connection.sending = connection.output.len();
             connection.activity.total_output_bytes += connection.sending as u64;

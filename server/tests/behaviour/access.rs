@@ -153,7 +153,7 @@ fn the_largest_clients_are_closed_at_maxmemory_clients() {
     let server = Server::tessera(2, &["--maxmemory-clients", "1mb"]);
     let [mut admin, mut spared, mut small, mut large] = [(); 4].map(|()| server.connect());
     spared.check("CLIENT NO-EVICT on", "OK");
-    let unfinished = |len| format!("*2\r\n$4\r\nECHO\r\n$700000\r\n{}", "x".repeat(len));
+    let unfinished = |len| format!("*2\r\n$4\r\nECHO\r\n${len}\r\n{}", "x".repeat(len));
     for (client, len) in [
         (&mut spared, 600_000),
         (&mut small, 100_000),

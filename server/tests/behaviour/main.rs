@@ -11,6 +11,7 @@ mod consumer_groups;
 mod containers;
 mod diagnosis;
 mod harness;
+mod large_values;
 mod listening;
 mod loading;
 mod messaging;

@@ -18,6 +18,13 @@ impl<'a> Args<'a> {
         Self { bytes, spans }
     }
 
+    /// A copy that leaves the original in registers. A plain one is a wide load of narrow stores,
+    /// which stalls.
+    #[inline(always)]
+    pub(crate) fn rebuilt(self) -> Self {
+        Self::new(self.bytes, self.spans)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()

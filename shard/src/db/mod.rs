@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 pub(crate) use allowance::Allowance;
 use fastrand::Rng;
-use tessera_protocol::Reply;
+use tessera_protocol::{Reply, Shared};
 pub(crate) use write::{Expiry, Write};
 
 use crate::table::{Entry, Place};
@@ -30,6 +30,8 @@ pub struct Context {
     pub now: Millis,
     /// How many bytes `maxmemory` still leaves after evicting all that may be; `None` for no limit.
     pub headroom: Option<usize>,
+    /// A large request of the batch, whose buffer a key may keep in place of a copy.
+    pub large_request: Option<Shared>,
     pub wakeups: Vec<(ClientId, Wakeup)>,
     pub notifications: Vec<Notification>,
     /// Each with the core that it is for.
@@ -127,10 +129,21 @@ impl<'a> Db<'a> {
         self.caller
     }
 
-    #[inline]
+    /// Field by field, since one wide load of what was just stored in pieces would stall.
+    #[inline(always)]
     pub fn set_caller(&mut self, caller: Caller) {
-        (self.caller, self.context.writer) = (caller, Some(caller.client));
-        self.context.no_touch = caller.no_touch;
+        let Caller {
+            client,
+            database,
+            can_block,
+            is_script,
+            is_tracking,
+            no_touch,
+        } = caller;
+        let own = &mut self.caller;
+        (own.client, own.database, own.can_block) = (client, database, can_block);
+        (own.is_script, own.is_tracking, own.no_touch) = (is_script, is_tracking, no_touch);
+        (self.context.writer, self.context.no_touch) = (Some(client), no_touch);
     }
 
     /// The held shard that owns the key.
@@ -158,7 +171,7 @@ impl<'a> Db<'a> {
     }
 
     /// Runs one command. `command` describes it and `handler` does it.
-    #[inline]
+    #[inline(always)]
     pub fn call<H: Copy>(
         &mut self,
         command: &Command<H>,
@@ -171,7 +184,7 @@ impl<'a> Db<'a> {
         let start = reply.bytes.len();
         let result = self.run((command.name, command.words), handler, args, reply);
         if caller.is_tracking {
-            self.track_keys(command, args);
+            self.track_keys(command, args.rebuilt());
         }
         if let Err(error) = result {
             error.write(command.name, reply, start);
@@ -180,7 +193,7 @@ impl<'a> Db<'a> {
         if self.context.request.is_none() {
             return Outcome::Replied;
         }
-        self.block(command, handler, args, reply)
+        self.block(command, handler, args.rebuilt(), reply)
     }
 
     #[cold]
@@ -262,10 +275,10 @@ impl<'a> Db<'a> {
 
     /// Looks a key up for a reading command, counting the hit or miss.
     #[inline(always)]
-    fn find_counted(&mut self, key: &[u8]) -> Option<(&mut Shard, Place)> {
+    fn find_counted(&mut self, key: &[u8], time: Option<Millis>) -> Option<(&mut Shard, Place)> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let Ok(place) = shard.find(context, database, key) else {
+        let Ok(place) = shard.find_to_use(context, database, key, time) else {
             shard.stats.keyspace_misses += 1;
             shard.announce(context, database, key, Event::KEY_MISS);
             return None;
@@ -278,15 +291,14 @@ impl<'a> Db<'a> {
     #[inline]
     pub(crate) fn entry(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let (database, time) = (self.caller.database, self.context.time_of_use());
-        let (shard, place) = self.find_counted(key)?;
-        shard.touch(database, place, time);
+        let (shard, place) = self.find_counted(key, time)?;
         Some(shard.tables[usize::from(database)].entry(place))
     }
 
     /// Reads facts about a key. It counts as a hit or miss, but not as a use.
     pub(crate) fn inspect(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let database = self.caller.database;
-        let (shard, place) = self.find_counted(key)?;
+        let (shard, place) = self.find_counted(key, None)?;
         Some(shard.table(database).entry(place))
     }
 
@@ -310,7 +322,7 @@ impl<'a> Db<'a> {
     }
 
     /// Reads a key of the given type, as `entry` does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<T: ValueType>(
         &mut self,
         key: &[u8],
@@ -318,9 +330,18 @@ impl<'a> Db<'a> {
         self.entry(key).map(Entry::typed).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn string(&mut self, key: &[u8]) -> CommandResult<Option<&[u8]>> {
         Ok(self.read::<Str>(key)?.map(Stored::bytes))
+    }
+
+    /// Replies with a string that this command has looked up, and that the reply would share.
+    #[inline(never)]
+    pub(crate) fn share(&mut self, key: &[u8], reply: &mut Reply) {
+        let database = self.caller.database;
+        let table = self.home(key).0.table(database);
+        let shared = (table.find(table.hash(key), key)).and_then(|place| table.share(place));
+        reply.shared_bulk(shared.expect("it is a large string"));
     }
 
     /// Reads several keys of the given type at once.

@@ -53,7 +53,6 @@ impl Shard {
         };
         match self.find_to_write(context, database, key) {
             Ok(mut place) => {
-                self.touch(database, place, context.time_of_use());
                 let table = self.table(database);
                 let old = table.entry(place);
                 let (kind, deadline) = (old.kind(), deadline(old.deadline()));
@@ -116,9 +115,12 @@ impl Shard {
 impl Db<'_> {
     /// Sets a key to a value, whatever it held.
     #[inline]
-    pub(crate) fn store(&mut self, key: &[u8], value: Value, expiry: Expiry, event: Event) {
+    pub(crate) fn store(&mut self, key: &[u8], mut value: Value, expiry: Expiry, event: Event) {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
+        if let Some(request) = &context.large_request {
+            value.keep_in(request);
+        }
         let (place, before) = shard.put(context, database, key, value, expiry);
         shard.written(context, database, key, place, before);
         shard.announce(context, database, key, event);
@@ -193,7 +195,6 @@ impl Db<'_> {
         let Ok(mut place) = shard.find_to_write(context, database, key) else {
             return false;
         };
-        shard.touch(database, place, context.time_of_use());
         let event = match deadline {
             Some(deadline) if context.has_come(deadline) => {
                 shard.discard(context, database, place, Event::DEL);
@@ -323,7 +324,6 @@ impl<'w, T: ValueType> Write<'w, T> {
         key: &'w [u8],
         place: Place,
     ) -> CommandResult<Self> {
-        shard.touch(database, place, context.time_of_use());
         if shard.table(database).entry(place).kind() != T::KIND {
             return Err(CommandError::WrongType);
         }

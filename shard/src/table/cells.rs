@@ -7,9 +7,12 @@
 //!
 //! A handle is `page number << 13 | offset in the page / 8`.
 
+use std::ops::Range;
+
 use slab::Slab;
 
-use super::{Handle, prefetch};
+use super::{Handle, Lines};
+use crate::defragmentation::Block;
 use crate::memory::allocated_size;
 
 /// Records should be no larger, because freeing one copies another.
@@ -45,7 +48,14 @@ fn handle_at(page: usize, offset: usize) -> Handle {
 #[derive(Clone)]
 struct Page {
     bytes: Vec<u8>,
-    cell_size: usize,
+    cell_size: u32,
+}
+
+impl Page {
+    #[inline(always)]
+    fn cell(&self, handle: Handle) -> Range<usize> {
+        offset_of(handle)..offset_of(handle) + self.cell_size as usize
+    }
 }
 
 #[derive(Clone)]
@@ -119,21 +129,21 @@ impl Cells {
     #[inline]
     pub(crate) fn get(&self, handle: Handle) -> &[u8] {
         let page = &self.pages[page_of(handle)];
-        &page.bytes[offset_of(handle)..][..page.cell_size]
+        &page.bytes[page.cell(handle)]
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, handle: Handle) -> &mut [u8] {
         let page = &mut self.pages[page_of(handle)];
-        &mut page.bytes[offset_of(handle)..][..page.cell_size]
+        let cell = page.cell(handle);
+        &mut page.bytes[cell]
     }
 
-    /// Starts to load the cell, or the first two cache lines of a larger one.
-    #[inline]
-    pub(crate) fn prefetch(&self, handle: Handle) {
+    /// The cell, or the first two cache lines of a larger one.
+    #[inline(always)]
+    pub(crate) fn locate(&self, handle: Handle) -> Lines {
         let cell = self.get(handle);
-        prefetch(cell.as_ptr());
-        prefetch(cell.as_ptr().wrapping_add((cell.len() - 1).min(64)));
+        Lines::new([0, (cell.len() - 1).min(64)].map(|at| cell.as_ptr().wrapping_add(at)))
     }
 
     #[inline]
@@ -162,9 +172,10 @@ impl Cells {
         let has_room = |page: &u32| self.pages[*page as usize].bytes.len() + cell_size <= PAGE;
         if !class.pages.last().is_some_and(has_room) {
             let bytes = Vec::new();
-            class
-                .pages
-                .push(self.pages.insert(Page { bytes, cell_size }) as u32);
+            class.pages.push(self.pages.insert(Page {
+                bytes,
+                cell_size: cell_size as u32,
+            }) as u32);
         }
         let page = class.pages[class.pages.len() - 1] as usize;
         let bytes = &mut self.pages[page].bytes;
@@ -190,7 +201,7 @@ impl Cells {
     #[must_use = "the moved record must be re-indexed"]
     pub(crate) fn free(&mut self, handle: Handle) -> Option<Handle> {
         let (page, offset) = (page_of(handle), offset_of(handle));
-        let size = self.pages[page].cell_size;
+        let size = self.pages[page].cell_size as usize;
         let number = self.class_number(size).expect("the cell is live");
         let class = &mut self.classes[number];
         let last_page = class.pages[class.pages.len() - 1] as usize;
@@ -238,7 +249,7 @@ impl Cells {
     /// The cells of one page, if it exists.
     pub(crate) fn page(&self, number: usize) -> impl DoubleEndedIterator<Item = Handle> + use<> {
         let page = self.pages.get(number);
-        let (len, size) = page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size));
+        let (len, size) = page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size as usize));
         (0..len)
             .step_by(size)
             .map(move |offset| handle_at(number, offset))
@@ -270,6 +281,15 @@ impl Cells {
                 .rev()
                 .map(move |at| handle_at(page, at * cell_size)),
         )
+    }
+
+    /// Every page's number is below this.
+    pub(super) fn page_bound(&self) -> usize {
+        self.pages.capacity()
+    }
+
+    pub(super) fn block(&mut self, page: usize) -> Option<Block<'_>> {
+        Some(Block::Owned(&mut self.pages.get_mut(page)?.bytes))
     }
 
     /// Every cell, in memory order.

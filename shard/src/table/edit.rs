@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use tessera_protocol::Shared;
+
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
 use super::{Handle, Place, Spill, Table, VOLATILE, cell_size};
@@ -88,6 +90,7 @@ impl Table {
         let payload = match self.remove(place) {
             None => Payload::Bytes(stored.into()),
             Some(Spill::Bytes(bytes)) => Payload::Bytes(bytes.into()),
+            Some(Spill::Shared(bytes)) => Payload::Shared(bytes),
             Some(Spill::Object(object)) => Payload::Object(object),
         };
         Value { kind, payload }
@@ -116,11 +119,15 @@ impl Table {
         let layout = entry.layout();
         match layout.value_spill(entry.cell) {
             None => Some(&mut self.store.cell_mut(place.handle)[layout.value()]),
-            Some(number) => match self.store.spills.get_mut(number) {
-                Spill::Bytes(bytes) => Some(bytes),
-                Spill::Object(_) => None,
-            },
+            Some(number) => Some(self.store.spills.get_mut(number).bytes_mut()?),
         }
+    }
+
+    /// The value if it is plain bytes outside its cell. Their length must suit `Shared`.
+    pub(crate) fn share(&mut self, place: Place) -> Option<Shared> {
+        let entry = self.entry(place);
+        let number = entry.layout().value_spill(entry.cell)?;
+        self.store.spills.get_mut(number).share()
     }
 
     /// The value if it is not plain bytes. Call `recount` after a change.
@@ -134,7 +141,7 @@ impl Table {
             .get_mut(entry.layout().value_spill(entry.cell)?)
         {
             Spill::Object(object) => Some(&mut **object),
-            Spill::Bytes(_) => None,
+            _ => None,
         }
     }
 
@@ -144,7 +151,7 @@ impl Table {
         let entry = self.entry(*place);
         let old = entry.layout();
         if let Some(number) = old.value_spill(entry.cell) {
-            let Spill::Bytes(bytes) = self.store.spills.get_mut(number) else {
+            let Some(bytes) = self.store.spills.get_mut(number).bytes_mut() else {
                 unreachable!("the value is plain bytes");
             };
             return resize_vec_range(bytes, range, len);
@@ -192,6 +199,7 @@ impl Table {
                 return write(self, layout.with_value(kind, bytes.len(), false), &bytes);
             }
             Payload::Bytes(bytes) => Spill::Bytes(bytes.into_owned()),
+            Payload::Shared(bytes) => Spill::Shared(bytes),
             Payload::Object(object) => Spill::Object(object),
         };
         let number = self.store.spills.insert(spill, hash, layout.is_volatile());
@@ -268,7 +276,7 @@ impl Table {
     }
 
     fn free(&mut self, handle: Handle) {
-        self.generation += 1;
+        self.hints.forget();
         if let Some(moved) = self.store.cells_mut(handle).free(handle & !VOLATILE) {
             let hash = self.place(handle).hash;
             self.index.rename(hash, moved | (handle & VOLATILE), handle);

@@ -185,7 +185,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The value, if it is a string or a packed collection.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(self) -> Option<&'a [u8]> {
         match self.layout().value_spill(self.cell) {
             None => Some(&self.cell[self.layout().value()]),
@@ -198,7 +198,7 @@ impl<'a> Entry<'a> {
     pub(crate) fn object(self) -> Option<&'a dyn Object> {
         match self.spills.get(self.layout().value_spill(self.cell)?) {
             Spill::Object(object) => Some(&**object),
-            Spill::Bytes(_) => None,
+            _ => None,
         }
     }
 

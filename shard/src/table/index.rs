@@ -6,8 +6,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::segment::{HANDLE_MASK, MAX_BLUR, Segment, Slot, Span};
-use super::{Cells, prefetch};
+use super::Cells;
+use super::segment::{HANDLE_MASK, MAX_BLUR, Probe, Segment, Slot, Span};
 
 /// Names an element to the index's owner. It is below `2^40 - 1`.
 pub(crate) type Handle = u64;
@@ -27,7 +27,7 @@ pub(crate) struct Index {
     segments: Vec<Segment>,
     /// A cell for each segment: its number, then its slots. Segments grow in step, so with an
     /// allocation each they would leave the allocator's pages of one size after another half empty.
-    cells: Cells,
+    pub(super) cells: Cells,
     /// The directory has `2^depth` entries.
     depth: u8,
     /// How many pairs of segments are that deep. With none, the directory is halved.
@@ -69,20 +69,25 @@ impl Index {
         (segment, slots)
     }
 
+    /// Where a search for the hash begins. It reads no slot.
+    #[inline(always)]
+    pub(super) fn probe(&self, hash: u64) -> Option<Probe<'_>> {
+        let (segment, slots) = self.segment(self.segment_number(hash)?);
+        Some(segment.probe(slots, hash))
+    }
+
     /// Starts to load the slots that `find` will read.
     #[inline]
     pub(crate) fn prefetch(&self, hash: u64) {
-        if let Some(number) = self.segment_number(hash) {
-            let (segment, slots) = self.segment(number);
-            segment.window(slots, hash).into_iter().for_each(prefetch);
+        if let Some(probe) = self.probe(hash) {
+            probe.lines().prefetch();
         }
     }
 
     /// The element with this hash for which `is_match` holds. It is rarely asked about another.
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_match: impl FnMut(Handle) -> bool) -> Option<Handle> {
-        let (segment, slots) = self.segment(self.segment_number(hash)?);
-        Some(segment.find(slots, hash, is_match)?.1)
+        Some(self.probe(hash)?.find(is_match)?.1)
     }
 
     /// Adds an element that is not there yet. `hash_of` gives the hash of any indexed element.

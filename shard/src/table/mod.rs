@@ -9,6 +9,7 @@ mod cells;
 mod deadlines;
 mod edit;
 mod entry;
+mod foresight;
 mod index;
 mod segment;
 mod slots;
@@ -16,7 +17,6 @@ mod spills;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
 use std::hash::Hasher;
 use std::ops::RangeInclusive;
 
@@ -26,17 +26,18 @@ use deadlines::Deadlines;
 pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
+use foresight::Hints;
 pub(crate) use index::{Handle, Index, scan_step};
 use slots::SlotIndex;
 pub(crate) use spills::Spill;
 use spills::Spills;
 
 use crate::Millis;
+use crate::defragmentation::Block;
 use crate::value::Object;
 
 /// What a key's index slot costs at the index's average load.
 const INDEX_BYTES_PER_KEY: usize = 10;
-const HINTS: usize = 64;
 /// Set in the handle of a key with a deadline.
 const VOLATILE: Handle = 1 << 39;
 
@@ -53,6 +54,31 @@ pub(crate) fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch is only a hint and cannot fault.
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+}
+
+/// The addresses of the first and last byte that a lookup is about to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Lines([usize; 2]);
+
+impl Lines {
+    #[inline(always)]
+    fn new<T>(ends: [*const T; 2]) -> Self {
+        Self(ends.map(<*const T>::addr))
+    }
+
+    /// Memory that is at hand anyway. To prefetch an unmapped address would take a page walk.
+    #[inline(always)]
+    fn none() -> Self {
+        static HERE: u8 = 0;
+        Self::new([&raw const HERE; 2])
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(self) {
+        for address in self.0 {
+            prefetch(std::ptr::without_provenance::<u8>(address));
+        }
     }
 }
 
@@ -117,14 +143,6 @@ impl Store {
     }
 }
 
-/// What a prefetch found, so that the lookup that follows need not probe the index again.
-#[derive(Clone, Copy, Default)]
-struct Hint {
-    hash: u64,
-    handle: Handle,
-    generation: u64,
-}
-
 pub(crate) struct Table {
     hasher: KeyedHash,
     index: Index,
@@ -134,10 +152,7 @@ pub(crate) struct Table {
     by_slot: Option<SlotIndex>,
     /// Holds a cell's contents while it moves to another size class.
     scratch: Vec<u8>,
-    /// By the low bits of their hashes.
-    hints: [Cell<Hint>; HINTS],
-    /// Rises whenever a cell is freed, which ends all hints.
-    generation: u64,
+    hints: Hints,
     mark: bool,
     capture: Option<Box<Capture>>,
 }
@@ -151,8 +166,7 @@ impl Table {
             deadlines: Deadlines::default(),
             by_slot: None,
             scratch: Vec::new(),
-            hints: std::array::from_fn(|_| Cell::default()),
-            generation: 1,
+            hints: Hints::default(),
             mark: false,
             capture: None,
         }
@@ -201,37 +215,14 @@ impl Table {
         self.hasher.of(key)
     }
 
-    /// The first step of a prefetch: the index slots.
+    /// Starts to load the index slots that a lookup will read.
     #[inline]
     pub(crate) fn prefetch_slots(&self, hash: u64) {
         self.index.prefetch(hash);
     }
 
-    /// The second step of a prefetch: the cell that the slots lead to.
-    #[inline]
-    pub(crate) fn prefetch_cell(&self, hash: u64) {
-        if let Some(handle) = self.index.find(hash, |_| true) {
-            self.store.cells(handle).prefetch(handle & !VOLATILE);
-            let generation = self.generation;
-            self.hints[hash as usize % HINTS].set(Hint {
-                hash,
-                handle,
-                generation,
-            });
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
-        let Hint {
-            hash: hinted,
-            handle,
-            generation,
-        } = self.hints[hash as usize % HINTS].get();
-        if hinted == hash && generation == self.generation && self.store.entry(handle).key() == key
-        {
-            return Some(Place { hash, handle });
-        }
         self.find_by(hash, |entry| entry.key() == key)
     }
 
@@ -280,6 +271,27 @@ impl Table {
         let hash_of = |handle| self.place(handle).hash;
         self.index
             .scan(hashes, hash_of, |handle| visit(self.store.entry(handle)));
+    }
+
+    /// Shows the block at a position among all pages and spills, if there is one. Returns false past
+    /// the last position.
+    pub(crate) fn visit_block(&mut self, mut position: usize, visit: impl FnOnce(Block)) -> bool {
+        let Store { cells, spills } = &mut self.store;
+        for cells in cells.iter_mut().chain([&mut self.index.cells]) {
+            match position.checked_sub(cells.page_bound()) {
+                Some(rest) => position = rest,
+                None => {
+                    if let Some(block) = cells.block(position) {
+                        visit(block);
+                    }
+                    return true;
+                }
+            }
+        }
+        if let Some(block) = spills.block(position) {
+            visit(block);
+        }
+        position < spills.bound()
     }
 
     /// A key whose value has expired parts.

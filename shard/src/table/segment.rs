@@ -8,14 +8,14 @@
 //! enough to do in small steps, which keep it 70–87% full. A split uses up the tags' first bit and
 //! leaves their last one zero, so only every few splits need the keys to be hashed again.
 
-use super::Handle;
+use super::{Handle, Lines};
 use crate::memory::allocated_size;
 
 const HANDLE_BITS: u32 = 40;
 pub(super) const HANDLE_MASK: u64 = (1 << HANDLE_BITS) - 1;
 /// Sorts after every real slot, so a probe needs no separate test for it.
 const EMPTY: u64 = u64::MAX;
-/// A probe compares this many slots at once. A segment ends with at least as many empty ones.
+/// A probe bisects this many slots. A segment ends with at least as many empty ones.
 const WINDOW: usize = 8;
 /// With this many bits of each tag unknown, under one lookup in 250 reads a wrong key.
 pub(super) const MAX_BLUR: u8 = 6;
@@ -53,6 +53,55 @@ impl Span {
     #[inline(always)]
     pub(super) fn tag_mask(self) -> u64 {
         !HANDLE_MASK << self.blur
+    }
+}
+
+/// A search for a tag, in the slots from its home on.
+#[derive(Clone, Copy)]
+pub(super) struct Probe<'a> {
+    slots: &'a [Slot],
+    tag: u64,
+}
+
+impl Probe<'_> {
+    pub(super) const NONE: Self = Self {
+        slots: &[EMPTY.to_ne_bytes(); WINDOW],
+        tag: 0,
+    };
+
+    #[inline(always)]
+    pub(super) fn lines(self) -> Lines {
+        Lines::new([0, WINDOW - 1].map(|at| self.slots.as_ptr().wrapping_add(at)))
+    }
+
+    /// How many slots sort before the tag. Whatever follows an empty slot has a later home and so a
+    /// larger tag, so those slots are all at the front.
+    #[inline(always)]
+    fn seek(self) -> usize {
+        let (window, mut at) = (&self.slots[..WINDOW], 0);
+        for step in [WINDOW / 2, WINDOW / 4, 1] {
+            at += step * usize::from(word(window[at + step - 1]) < self.tag);
+        }
+        while word(self.slots[at]) < self.tag {
+            at += 1;
+        }
+        at
+    }
+
+    /// The first element with the tag that matches, and its distance from home.
+    #[inline(always)]
+    pub(super) fn find(self, mut is_match: impl FnMut(Handle) -> bool) -> Option<(usize, Handle)> {
+        let mut at = self.seek();
+        loop {
+            let handle = word(self.slots[at]) ^ self.tag;
+            if handle >= HANDLE_MASK {
+                return None;
+            }
+            if is_match(handle) {
+                return Some((at, handle));
+            }
+            at += 1;
+        }
     }
 }
 
@@ -118,56 +167,24 @@ impl Segment {
         (((word >> HANDLE_BITS) * u64::from(self.homes)) >> (64 - HANDLE_BITS)) as usize
     }
 
-    /// The first and the last slot that a probe begins with.
-    #[inline]
-    pub(super) fn window(&self, slots: &[Slot], hash: u64) -> [*const Slot; 2] {
-        let home = slots.as_ptr().wrapping_add(self.home(self.tag(hash)));
-        [home, home.wrapping_add(WINDOW - 1)]
+    #[inline(always)]
+    pub(super) fn probe<'a>(&self, slots: &'a [Slot], hash: u64) -> Probe<'a> {
+        let tag = self.tag(hash);
+        let slots = &slots[self.home(tag)..];
+        Probe { slots, tag }
     }
 
     /// The first place at or after the tag's home that does not sort before the tag.
     #[inline(always)]
     fn seek(&self, slots: &[Slot], tag: u64) -> usize {
-        let mut at = self.home(tag);
-        loop {
-            // Whatever follows an empty slot has a later home and so a larger tag: counting is exact.
-            let window = &slots[at..at + WINDOW];
-            let before: usize = window
-                .iter()
-                .map(|slot| usize::from(word(*slot) < tag))
-                .sum();
-            at += before;
-            if before < WINDOW {
-                return at;
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn find(
-        &self,
-        slots: &[Slot],
-        hash: u64,
-        mut is_match: impl FnMut(Handle) -> bool,
-    ) -> Option<(usize, Handle)> {
-        let tag = self.tag(hash);
-        let mut at = self.seek(slots, tag);
-        loop {
-            let handle = word(slots[at]) ^ tag;
-            if handle >= HANDLE_MASK {
-                return None;
-            }
-            if is_match(handle) {
-                return Some((at, handle));
-            }
-            at += 1;
-        }
+        let home = self.home(tag);
+        let slots = &slots[home..];
+        home + Probe { slots, tag }.seek()
     }
 
     fn position(&self, slots: &[Slot], hash: u64, handle: Handle) -> usize {
-        (self.find(slots, hash, |found| found == handle))
-            .expect("the handle is indexed under its hash")
-            .0
+        let found = self.probe(slots, hash).find(|found| found == handle);
+        self.home(self.tag(hash)) + found.expect("the handle is indexed under its hash").0
     }
 
     /// Tells whether there is room for another. If not, the segment must be resized before any use.

@@ -4,14 +4,18 @@ use std::any::Any;
 use std::collections::BTreeSet;
 
 use slab::Slab;
+use tessera_protocol::Shared;
 
 use crate::Millis;
+use crate::defragmentation::Block;
 use crate::memory::allocated_size;
 use crate::types::stream::Stream;
 use crate::value::Object;
 
 pub(crate) enum Spill {
     Bytes(Vec<u8>),
+    /// A large string that a request or replies may refer to as well.
+    Shared(Shared),
     Object(Box<dyn Object>),
 }
 
@@ -20,7 +24,31 @@ impl Spill {
     pub(super) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Bytes(bytes) => Some(bytes),
+            Self::Shared(bytes) => Some(bytes),
             Self::Object(_) => None,
+        }
+    }
+
+    /// Copies the bytes first if they are still being sent.
+    #[inline]
+    pub(super) fn bytes_mut(&mut self) -> Option<&mut Vec<u8>> {
+        if let Self::Shared(shared) = self {
+            *self = Self::Bytes(std::mem::take(shared).into_vec());
+        }
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The length of the bytes must suit `Shared`.
+    pub(super) fn share(&mut self) -> Option<Shared> {
+        if let Self::Bytes(bytes) = self {
+            *self = Self::Shared(Shared::new(std::mem::take(bytes)));
+        }
+        match self {
+            Self::Shared(shared) => Some(shared.clone()),
+            _ => None,
         }
     }
 
@@ -35,6 +63,7 @@ impl Spill {
         size_of::<Counted>()
             + match self {
                 Self::Bytes(bytes) => allocated_size(bytes.capacity()),
+                Self::Shared(bytes) => allocated_size(bytes.capacity()),
                 Self::Object(object) => allocated_size(size_of_val(&**object)) + object.memory(),
             }
     }
@@ -69,6 +98,19 @@ impl Spills {
     #[inline]
     pub(super) fn get_mut(&mut self, number: u32) -> &mut Spill {
         &mut self.list[number as usize].spill
+    }
+
+    /// Every spill's number is below this.
+    pub(super) fn bound(&self) -> usize {
+        self.list.capacity()
+    }
+
+    pub(super) fn block(&mut self, number: usize) -> Option<Block<'_>> {
+        match &mut self.list.get_mut(number)?.spill {
+            Spill::Bytes(bytes) => Some(Block::Owned(bytes)),
+            Spill::Shared(shared) => Some(Block::Shared(shared)),
+            Spill::Object(_) => None,
+        }
     }
 
     pub(super) fn memory(&self, volatile: bool) -> usize {
@@ -115,7 +157,7 @@ impl Spills {
         self.memory[usize::from(volatile)] += counted.memory;
         let due = match &counted.spill {
             Spill::Object(object) => object.next_deadline(),
-            Spill::Bytes(_) => None,
+            _ => None,
         };
         if due != counted.due {
             if let Some(old) = std::mem::replace(&mut counted.due, due) {

@@ -25,13 +25,13 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
     );
     let hash = table.hash(&key);
     // Lookups must be right with a fresh hint, a stale one or none.
-    let prefetched = if rng.bool() {
-        hash
-    } else {
-        table.hash(rng.u16(..3000).to_string().as_bytes())
-    };
-    table.prefetch_cell(prefetched);
-    let Some(mut place) = table.find(hash, &key) else {
+    if rng.bool() {
+        let other = rng.u16(..3000).to_string();
+        let keys = [other.as_bytes(), &key, other.as_bytes()];
+        table.foresee(&keys[rng.usize(..3)..]);
+    }
+    let foreseen = table.foreseen((hash, &key), now, |_| None);
+    let Some(mut place) = foreseen.or_else(|| table.find(hash, &key)) else {
         table.insert(hash, &key, Value::string(&bytes), deadline);
         return assert!(model.insert(key, (bytes, deadline)).is_none());
     };

@@ -47,7 +47,10 @@ pub(super) fn section(report: &mut Report) {
     report.field("mem_total_replication_buffers", backlog);
     report.field("mem_clients_slaves", backlog - kept);
     report.field("mem_allocator", "mimalloc");
-    report.field("active_defrag_running", 0);
+    report.field(
+        "active_defrag_running",
+        u8::from(crate::allocator::is_fragmented()),
+    );
     report.field("lazyfree_pending_objects", server.reclaimer.pending());
     report.field("lazyfreed_objects", server.reclaimer.freed());
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufRead, Write};
 
 use rustls::ServerConnection;
+use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::trust::common_name;
@@ -38,7 +39,7 @@ pub(in crate::net) struct Tunnel {
     has_input_ended: bool,
     has_output_failed: bool,
     /// The core's send, and how much of it is encrypted.
-    output: Vec<u8>,
+    output: Output,
     encrypted: usize,
     /// While the driver has a send, the number of the core's bytes in it.
     under_way: Option<usize>,
@@ -65,7 +66,7 @@ impl Tunnel {
             fault: None,
             has_input_ended: false,
             has_output_failed: false,
-            output: Vec::new(),
+            output: Output::default(),
             encrypted: 0,
             under_way: None,
         }))
@@ -129,8 +130,8 @@ impl Tunnel {
         self.pump(driver);
     }
 
-    pub(in crate::net) fn send(&mut self, bytes: Vec<u8>, driver: &mut impl Driver) {
-        (self.output, self.encrypted) = (bytes, 0);
+    pub(in crate::net) fn send(&mut self, output: Output, driver: &mut impl Driver) {
+        (self.output, self.encrypted) = (output, 0);
         self.pump(driver);
     }
 
@@ -143,14 +144,14 @@ impl Tunnel {
             core.sent(
                 self.slot,
                 len,
-                is_done.then(|| std::mem::take(&mut self.output)),
+                is_done.then(|| std::mem::take(&mut self.output).bytes),
             );
         }
         self.pump(driver);
     }
 
     pub(in crate::net) fn send_failed(&mut self, core: &mut Core) {
-        (self.has_output_failed, self.output) = (true, Vec::new());
+        (self.has_output_failed, self.output) = (true, Output::default());
         core.send_failed(self.slot);
     }
 
@@ -159,19 +160,22 @@ impl Tunnel {
             return;
         }
         if self.under_way.is_none() {
-            let rest = self.output.get(self.encrypted..).unwrap_or_default();
-            let len = match self.phase {
-                Phase::Open => rest.len().min(CHUNK),
-                _ => 0,
-            };
-            if len > 0 {
-                // This fails only at a buffer limit, and there is none.
-                let _ = self.tls.writer().write(&rest[..len]);
+            let mut len = 0;
+            if self.phase == Phase::Open && self.encrypted < self.output.len() {
+                for piece in self.output.after(self.encrypted) {
+                    let piece = &piece[..piece.len().min(CHUNK - len)];
+                    // This fails only at a buffer limit, and there is none.
+                    let _ = self.tls.writer().write(piece);
+                    len += piece.len();
+                    if len == CHUNK {
+                        break;
+                    }
+                }
                 self.encrypted += len;
             }
             if self.tls.wants_write() {
                 self.under_way = Some(len);
-                driver.send(self.slot, self.ciphertext(len));
+                driver.send(self.slot, self.ciphertext(len).into());
             }
         }
         if self.encrypted < self.output.len() || self.tls.wants_write() {

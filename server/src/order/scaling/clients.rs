@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tessera_protocol::Output;
+
 use super::tape::Tape;
 use crate::clients::{Client, Endpoints};
 use crate::order::{Core, Slot, Sockets};
@@ -63,7 +65,7 @@ impl Clients {
 
 impl Sockets for Clients {
     /// The tape knows the length of every reply, so an error or a miss cannot pass as speed.
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+    fn send(&mut self, slot: Slot, Output { bytes, .. }: Output) {
         let awaited = &mut self.awaited[slot];
         let Some(rest) = awaited.bytes.checked_sub(bytes.len()) else {
             panic!("unexpected replies: {}", bytes.escape_ascii());

@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use tessera_protocol::Output;
 use tessera_shard::{ClientId, Millis};
 
 use crate::clients::Endpoints;
@@ -31,7 +32,8 @@ pub(super) struct Wires {
 }
 
 impl Sockets for Wires {
-    fn send(&mut self, slot: Slot, bytes: Vec<u8>) {
+    fn send(&mut self, slot: Slot, output: Output) {
+        let bytes = output.after(0).collect::<Vec<_>>().concat();
         self.output
             .entry(self.clients[&slot])
             .or_default()

@@ -221,7 +221,11 @@ pub(super) fn clamped_in_order(start: i64, end: i64, len: usize) -> Range<usize>
 
 /// GET key
 fn get(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(db.string(args.key()?)?);
+    let key = args.key()?;
+    match db.string(key)? {
+        Some(value) if reply.would_share(value.len()) => db.share(key, reply),
+        value => reply.bulk_or_null(value),
+    }
     Ok(())
 }
 
@@ -230,7 +234,10 @@ fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
     reply.array(keys.len());
     for key in keys {
         let string = db.entry(key).filter(|entry| entry.kind() == Kind::String);
-        reply.bulk_or_null(string.and_then(|entry| entry.bytes()));
+        match string.and_then(|entry| entry.bytes()) {
+            Some(value) if reply.would_share(value.len()) => db.share(key, reply),
+            value => reply.bulk_or_null(value),
+        }
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ impl Members {
     #[inline]
     pub(super) fn prefetch(&self, handle: Handle) {
         let (store, place) = split(handle);
-        self.cells[store].prefetch(place);
+        self.cells[store].locate(place).prefetch();
     }
 
     pub(super) fn set_score(&mut self, handle: Handle, score: f64) {
