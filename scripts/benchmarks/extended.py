@@ -9,22 +9,10 @@ from .rivals import (
     DefaultTest,
     MemoryGrowth,
     Popping,
-    UnderCeiling,
 )
-from .rows import GET, KEY, M, Row
+from .rows import GET, SET, M, Row
 
-SET = f"SET {KEY} __data__"
 COMMANDS = {"GET": GET, "SET": SET}
-
-CEILING = [
-    Row(f"ceiling-{name}", title, target, UnderCeiling(load))
-    for name, title, target, load in [
-        ("get", "GET, no pipeline", 1.1, ValkeyBenchmark(GET, 150_000, 1)),
-        ("get-16", "GET, pipeline 16", 1.7, ValkeyBenchmark(GET, M)),
-        ("set-16", "SET, pipeline 16", 1.9, ValkeyBenchmark(SET, 800_000)),
-        ("get-64", "GET, pipeline 64", 2.8, ValkeyBenchmark(GET, 1_500_000, 64)),
-    ]
-]
 
 
 def default_test(name: str, requests: int = 800_000) -> Speed:
@@ -156,7 +144,6 @@ SIZE = [
 ]
 
 GROUPS = {
-    "ceiling": CEILING,
     "defaults": DEFAULTS,
     "values": VALUES,
     "threads": THREADS,

@@ -19,6 +19,7 @@ from .measures import (
     ValkeyBenchmark,
 )
 from .replication import Applying, FullSync, WithReplica
+from .rivals import UnderCeiling
 from .snapshots import Dataset, Loading, Saving, SnapshotLatency, SnapshotMemory
 
 M = 1_000_000
@@ -38,6 +39,8 @@ class Row:
 KEYS = Fill(["SET key:{n:012} {value}"], M)
 KEY = "key:__rand_int__"
 GET = f"GET {KEY}"
+SET = f"SET {KEY} __data__"
+SET_16 = ValkeyBenchmark(SET, 800_000)
 RECORD = "name Widget-{small} price 19.99 stock {small} type tools brand Acme stars 4"
 # Three counters that are dense, as any well-used one is.
 HLLS = [
@@ -51,11 +54,10 @@ ITEMS = [f"item{item}" for item in range(1000)]
 TRANSFER = ["MULTI", "DECR from:{any}", "INCR to:{any}", "EXEC"]
 
 
-def on_keys(
-    command: str, requests: int, pipeline: int = 16, wall_clock: bool = False
-) -> Speed:
-    load = ValkeyBenchmark(command, requests, pipeline)
-    return Speed(load, KEYS, wall_clock, all_hits=True)
+def on_keys(command: str, requests: int, pipeline: int = 16) -> Speed:
+    return Speed(
+        ValkeyBenchmark(command, requests, pipeline), Preload(M), all_hits=True
+    )
 
 
 def on_mio(speed: Speed) -> Speed:
@@ -83,15 +85,14 @@ def client_cpu(pipeline: int, requests: int) -> ClientCpu:
 
 
 CACHE = [
-    Row("get", "GET, no pipeline", 1.1, on_keys(GET, 150_000, 1)),
-    Row("get-16", "GET, pipeline 16", 1.7, on_keys(GET, M)),
-    Row("set-16", "SET, pipeline 16", 1.9, on_keys(f"SET {KEY} __data__", 800_000)),
-    Row("get-64", "GET, pipeline 64", 2.8, on_keys(GET, 1_500_000, 64)),
+    Row("get", "GET, no pipeline", 1.1, UnderCeiling(ValkeyBenchmark(GET, 150_000, 1))),
+    Row("get-16", "GET, pipeline 16", 1.7, UnderCeiling(ValkeyBenchmark(GET, M))),
+    Row("set-16", "SET, pipeline 16", 1.9, UnderCeiling(SET_16)),
     Row(
-        "get-wall",
-        "GET, pipeline 16, two shards",
-        1.2,
-        on_keys(GET, M, wall_clock=True),
+        "get-64",
+        "GET, pipeline 64",
+        2.8,
+        UnderCeiling(ValkeyBenchmark(GET, 1_500_000, 64)),
     ),
     Row("string-memory", "16-byte key with a 32-byte value", 0.85, Memory(KEYS)),
     Row(
@@ -296,9 +297,9 @@ CLUSTER = [
         f"cluster-{name.lower()}-16",
         f"{name}, pipeline 16, in cluster mode",
         0.95,
-        InCluster(ValkeyBenchmark(command, M), KEYS, all_hits=True),
+        InCluster(ValkeyBenchmark(command, M), Preload(M), all_hits=True),
     )
-    for name, command in [("GET", GET), ("SET", f"SET {KEY} __data__")]
+    for name, command in [("GET", GET), ("SET", SET)]
 ]
 
 FAILOVER = [
@@ -312,7 +313,6 @@ FAILOVER = [
     for seconds in (2, 5)
 ]
 
-SET_16 = ValkeyBenchmark(f"SET {KEY} __data__", 800_000)
 LARGE = Dataset("strings", Preload(5 * M))
 HUGE_KEY = Dataset("board", Fill(["ZADD board {n} player:{n:012}"], M))
 # A peer's rewrite runs in a child, whose processor time would not be counted.

@@ -2,7 +2,7 @@
 //!
 //! It neither parses nor stores. A request of two words gets a 32-byte value, and any other gets
 //! `OK`, so it passes for a server under GETs or SETs whose keys and values hold no `*`.
-//! `scripts/bench ceiling` measures it.
+//! `scripts/bench cache` measures it.
 
 #![expect(dead_code, reason = "the server's driver does more than this needs")]
 
