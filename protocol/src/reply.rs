@@ -1,5 +1,6 @@
 //! Writes replies in the protocol that the connection speaks.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::{DoubleText, Inserts, Shared};
@@ -96,6 +97,17 @@ impl Reply {
         self.header(b'$', value.len() as i64);
         self.bytes.extend_from_slice(value);
         self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    /// Writes a bulk string, and gives a copy of it that is whole even if the reply is over its limit.
+    #[inline]
+    pub fn bulk_to_reuse(&mut self, value: &[u8]) -> Cow<'_, [u8]> {
+        if self.is_over_limit() {
+            return Cow::Owned(value.to_vec());
+        }
+        self.bulk(value);
+        let end = self.bytes.len() - b"\r\n".len();
+        Cow::Borrowed(&self.bytes[end - value.len()..end])
     }
 
     /// Whether a string of this length should be given to `shared_bulk`.

@@ -162,6 +162,20 @@ fn replies_that_repeat_a_value_are_not_built_past_the_limit() {
 }
 
 #[test]
+fn a_write_whose_reply_is_past_the_limit_keeps_its_data() {
+    let server = Server::tessera(1, &["--client-output-buffer-limit", "normal 32kb 0 0"]);
+    let mut observer = server.connect();
+    observer.check(&format!("SET big {}", "x".repeat(40_000)), "OK");
+    for item in ["ab".to_owned(), "long".repeat(500)] {
+        observer.check(&format!("RPUSH from {item}"), "(integer) 1");
+        let mut client = server.connect();
+        client.write(b"MULTI\r\nGET big\r\nLMOVE from to LEFT RIGHT\r\nEXEC\r\n");
+        assert!(eventually(|| observer.info("connected_clients") == 1));
+        observer.check("LPOP to", &format!("{item:?}"));
+    }
+}
+
+#[test]
 fn maxclients_refuses_one_more_until_another_leaves() {
     let server = Server::tessera(4, &["--maxclients", "5"]);
     let mut clients: Vec<_> = (0..5).map(|_| server.connect()).collect();

@@ -108,9 +108,7 @@ fn move_item(
         return Ok(());
     };
     // The reply's copy of the item outlives the borrow of the source, which saves making another.
-    reply.bulk(item);
-    let end = reply.bytes.len() - b"\r\n".len();
-    let item = &reply.bytes[end - item.len()..end];
+    let item = &*reply.bulk_to_reuse(item);
     // Pushing first loses nothing to a destination of the wrong type, and never empties a list that
     // is both source and destination.
     push(db.write_or_create(destination)?, to, [item].into_iter());
