@@ -10,20 +10,21 @@ use tessera_shard::Millis;
 
 use crate::process::resident_bytes;
 
-/// Resident memory may pass the allocated by this much, and by a sixteenth. It covers the program
-/// itself, stacks and receive buffers.
-const ALLOWANCE: usize = 32 << 20;
+/// Resident memory may pass the allocated by a sixteenth, and by this much for the program itself.
+const ALLOWANCE: usize = 24 << 20;
+/// And by this much for each core's stack and receive buffers.
+const CORE_ALLOWANCE: usize = 4 << 20;
 /// A page is worth emptying if at most so many percent of its blocks are in use.
 const SPARSE: usize = 80;
 /// How often a core collects, usually and while memory is fragmented.
 const PERIODS: [Millis; 2] = [500, 50];
 /// A collection visits all of the thread's pages. The next waits this many times as long as it took.
-const REST: [u32; 2] = [500, 10];
+const REST: [u32; 2] = [500, 30];
 
 static IS_FRAGMENTED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn review(allocated: usize) {
-    let most = allocated + allocated / 16 + ALLOWANCE;
+pub(super) fn review(allocated: usize, cores: usize) {
+    let most = allocated + allocated / 16 + ALLOWANCE + cores * CORE_ALLOWANCE;
     IS_FRAGMENTED.store(resident_bytes().unwrap_or(0) > most as u64, Relaxed);
 }
 

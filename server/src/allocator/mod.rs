@@ -102,7 +102,8 @@ pub(crate) fn watch() {
     loop {
         std::thread::sleep(Duration::from_millis(100));
         promote_full_extents();
-        fragmentation::review(allocated() + WRITTEN_OFF.load(Relaxed));
+        let cores = COUNTERS_IN_USE.load(Relaxed) - 1;
+        fragmentation::review(allocated() + WRITTEN_OFF.load(Relaxed), cores);
     }
 }
 

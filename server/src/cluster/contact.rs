@@ -5,6 +5,7 @@ use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
 use super::Address;
 use crate::config::Config;
+use crate::net::peer::auth;
 
 /// The address that this node gives out.
 pub(super) fn announced_address(config: &Config) -> io::Result<Address> {
@@ -53,9 +54,7 @@ pub(super) fn log_in(config: &Config, requests: &mut Vec<u8>) -> bool {
         password => (&config.replication.masteruser[..], password),
     };
     if !password.is_empty() {
-        let mut words = vec![&b"AUTH"[..], user, password];
-        words.retain(|word| !word.is_empty());
-        tessera_protocol::encode_request(requests, &words);
+        tessera_protocol::encode_request(requests, &auth(user, password));
     }
     !password.is_empty()
 }

@@ -116,8 +116,8 @@ fn least_purpose(entry: &Entry, _: Args) -> Purpose {
 }
 
 /// The purpose of a transaction's commands that have keys.
-fn joint_purpose<'a>(
-    commands: impl Iterator<Item = (&'a Entry, Args<'a>)>,
+fn joint_purpose<'e, 'a>(
+    commands: impl Iterator<Item = (&'e Entry, Args<'a>)>,
     purpose: impl Fn(&Entry, Args) -> Purpose,
 ) -> Purpose {
     let purposes = commands
@@ -172,10 +172,7 @@ fn check_route(
 ) -> Result<(), Redirect> {
     let purpose = |entry: &Entry, args: Args| declared_purpose(server, entry, args);
     let purpose = match (entry.command.handler, &session.transaction) {
-        (Action::Exec, Some(transaction)) => joint_purpose(
-            transaction.requests().map(|(entry, args)| (entry, args)),
-            purpose,
-        ),
+        (Action::Exec, Some(transaction)) => joint_purpose(transaction.requests(), purpose),
         _ => purpose(entry, args),
     };
     (server.cluster.routes.read()).check(claim, purpose, Presence::default)

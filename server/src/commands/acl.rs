@@ -3,8 +3,7 @@
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
 
-use super::config::{ADMIN, EVERY_NODE};
-use super::{Action, CATEGORIES, Call, names};
+use super::{ADMIN, Action, CATEGORIES, Call, EVERY_NODE, names};
 use crate::acl::{self, DEFAULT_USER, Errand, Selector};
 use crate::config::Config;
 use crate::process::fill_with_random_hex;

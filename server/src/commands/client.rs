@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Millis, Reach};
 
-use super::config::{ADMIN, EVERY_NODE};
 use super::connection::client_name;
-use super::{Action, Call};
+use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::clients::{Activity, Client};
 use crate::net::Address;
 use crate::pause::{Extent, Purpose};
@@ -205,7 +204,7 @@ pub(crate) fn describe(
         "id={id} addr={remote} laddr={local} fd={descriptor} name={name} age={age} idle={idle} \
          flags={flags} db={database} sub={channels} psub={patterns} ssub={shard_channels} \
          multi={queued} watch={watched} \
-         qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
+         qbuf={input} qbuf-free={room} argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
          omem={output} omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} \
          cmd={command} user={user} redir={redirect} resp={protocol} \
          lib-name={library} lib-ver={version} \
@@ -220,6 +219,7 @@ pub(crate) fn describe(
         database = activity.database,
         watched = activity.watched_keys,
         input = activity.input_bytes,
+        room = activity.input_memory.saturating_sub(activity.input_bytes),
         output = activity.output_bytes,
         memory = activity.memory(),
         user = String::from_utf8_lossy(labels.user()),

@@ -1,15 +1,11 @@
 //! CONFIG.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
-use super::{Action, Call};
+use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::config::SetError;
 use crate::{logging, process};
-
-pub(super) const ADMIN: &[F] = &[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE];
-pub(super) const EVERY_NODE: &[&str] =
-    &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("config|get", -3, Action::Local(get))

@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db};
 
-use super::config::{ADMIN, EVERY_NODE};
-use super::{Action, Call, Promise};
+use super::{ADMIN, Action, Call, EVERY_NODE, Promise};
 use crate::config::rewrite::Lines;
 use crate::server::Server;
 

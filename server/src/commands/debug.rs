@@ -7,8 +7,7 @@ use std::time::Duration;
 use tessera_protocol::{Reply, parse_double, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
-use super::config::ADMIN;
-use super::{Action, Call, SequencedHandler, help};
+use super::{ADMIN, Action, Call, SequencedHandler, help};
 use crate::gate::Conditions;
 
 const MAX_LOGGED: usize = 1024;

@@ -5,8 +5,7 @@ use indexmap::IndexSet;
 use tessera_protocol::{Aggregate, Reply};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
-use super::config::ADMIN;
-use super::{Action, Call, Entry, SequencedHandler, registry};
+use super::{ADMIN, Action, Call, Entry, SequencedHandler, registry};
 use crate::diagnosis::Series;
 
 /// The characters in the longest bar of LATENCY GRAPH.
@@ -138,6 +137,7 @@ fn advice(event: &str) -> &'static str {
         "aof-write" | "aof-fsync-always" => {
             "The disk was slow, and replies waited for it. Look for other writers to it."
         }
+        "active-defrag-cycle" => "Defragmentation moves a string in one step. Look for large ones.",
         "snapshot-step" => "A snapshot encodes each key in one step. Look for very large keys.",
         _ => "LATENCY HISTORY gives the times, to compare with the log and the machine's load.",
     }

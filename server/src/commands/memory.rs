@@ -129,7 +129,7 @@ impl Survey {
             (
                 self.clients,
                 0,
-                "is in clients' buffers. CLIENT LIST shows whose, as qbuf, multi-mem and omem.",
+                "is in clients' buffers. CLIENT LIST shows whose, as tot-mem.",
             ),
             (
                 self.largest_shard,

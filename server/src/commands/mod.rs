@@ -36,12 +36,15 @@ pub(crate) use persistence::shutdown_at_once;
 pub(crate) use promise::Promise;
 pub(crate) use registry::{Entry, KeyRun, registry};
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandResult, Db, Group, Handler, Millis};
+use tessera_shard::{Args, Command, CommandResult, Db, Flags, Group, Handler, Millis};
 
 use crate::config::Config;
 use crate::script::Form;
 use crate::server::Server;
 use crate::session::Session;
+
+const ADMIN: &[Flags] = &[Flags::ADMIN, Flags::NOSCRIPT, Flags::LOADING, Flags::STALE];
+const EVERY_NODE: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 /// The commands of this crate. The shard's come before them in the table.
 static FAMILIES: &[(Group, &[Command<Action>])] = &[

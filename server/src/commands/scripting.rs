@@ -6,8 +6,7 @@ use tessera_shard::{
     glob_matches,
 };
 
-use super::config::EVERY_NODE;
-use super::{Action, Call, SequencedHandler};
+use super::{Action, Call, EVERY_NODE, SequencedHandler};
 use crate::script::{Form, Kind, Library, Naming};
 
 pub(super) const EVERY_SHARD: &[&str] =

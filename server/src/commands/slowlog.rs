@@ -3,8 +3,7 @@
 use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
 
-use super::config::{ADMIN, EVERY_NODE};
-use super::{Action, Call, help};
+use super::{ADMIN, Action, Call, EVERY_NODE, help};
 
 const FLAGS: &[F] = &[F::ADMIN, F::LOADING, F::STALE];
 

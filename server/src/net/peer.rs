@@ -9,6 +9,13 @@ use crate::config::Config;
 /// A longer reply is not one of those expected.
 const MAX_LINE: u64 = 64 * 1024;
 
+/// The AUTH command for a user, who may be empty.
+pub(crate) fn auth<'a>(user: &'a [u8], password: &'a [u8]) -> Vec<&'a [u8]> {
+    let mut words = vec![&b"AUTH"[..], user, password];
+    words.retain(|word| !word.is_empty());
+    words
+}
+
 pub(crate) struct Failure {
     /// All the requests had been written.
     pub(crate) was_reading: bool,

@@ -42,8 +42,14 @@ impl Backlog {
             let most = (needed * LEAP).min(MAX_LEAP).max(needed * 2);
             // A request of many large arguments must not grow by one at a time.
             let least = self.bytes.capacity() + self.bytes.capacity() / 2;
-            let wanted = (announced + SLACK).min(most).max(least);
-            self.bytes.reserve_exact(wanted - self.bytes.len());
+            // Stopping just short of the end would make the last step overshoot it.
+            let whole = announced + SLACK;
+            let wanted = if whole <= most + most / 2 {
+                whole
+            } else {
+                most
+            };
+            (self.bytes).reserve_exact(wanted.max(least) - self.bytes.len());
         } else if more >= 4096 {
             // A deep pipeline comes in several reads.
             self.bytes.reserve(more * 4);

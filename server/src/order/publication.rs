@@ -8,7 +8,7 @@ use super::part::{Terms, recycle};
 use super::{Core, Sockets};
 
 /// Without a hard output limit, the bytes that a shard builds for one client's slice. A short request
-/// can name a large value any number of times, and each is a copy.
+/// can name a large value any number of times, and most commands copy it each time.
 const MAX_REPLIES_AT_ONCE: usize = 4 << 30;
 /// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
 const MAX_OPS_FOR_SLEEPER: usize = 256;

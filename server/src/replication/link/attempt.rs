@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::{Intent, Link};
 use crate::gate::Conditions;
 use crate::load::{self, Dataset};
+use crate::net::peer::auth;
 use crate::order::Applier;
 use crate::pause::Purpose;
 use crate::persistence::{self, Task};
@@ -84,10 +85,8 @@ impl Attempt<'_> {
             return Err(unexpected("PING", &pong));
         }
         if !settings.masterauth.is_empty() {
-            let mut words = vec![&b"AUTH"[..], &settings.masteruser, &settings.masterauth];
-            words.retain(|word| !word.is_empty());
             // Whatever is no error of AUTH's own may repeat the password.
-            match self.ask(&words)? {
+            match self.ask(&auth(&settings.masteruser, &settings.masterauth))? {
                 reply if reply.starts_with(b"+") => {}
                 reply if reply.starts_with(b"-WRONGPASS") => {
                     return Err(unexpected("AUTH", &reply));
