@@ -10,6 +10,8 @@
 mod buffers;
 #[path = "../src/net/driver.rs"]
 mod driver;
+#[path = "../src/net/intake.rs"]
+mod intake;
 #[path = "../src/net/ring.rs"]
 mod ring;
 
@@ -29,6 +31,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 use driver::{Driver, Event};
+use intake::Intake;
 use nix::sys::eventfd::EventFd;
 use ring::Ring;
 use slab::Slab;
@@ -62,6 +65,18 @@ impl Connection {
     }
 }
 
+impl Intake for Slab<Connection> {
+    fn take(&mut self, slot: usize, bytes: &[u8]) {
+        self[slot].answer(bytes);
+    }
+
+    fn room(&mut self, _: usize) -> Option<&mut Vec<u8>> {
+        None
+    }
+
+    fn filled(&mut self, _: usize, _: usize) {}
+}
+
 fn main() -> io::Result<()> {
     let mut arguments = std::env::args().skip_while(|word| word != "--port");
     let Some(Ok(port)) = arguments.nth(1).map(|port| port.parse()) else {
@@ -91,7 +106,7 @@ fn serve(mut ring: Ring, admitted: &Receiver<TcpStream>) -> io::Result<()> {
     let mut touched = Vec::new();
     loop {
         ring.gather(Some(WAIT))?;
-        while let Some(event) = ring.next_event(|slot, input| connections[slot].answer(input)) {
+        while let Some(event) = ring.next_event(&mut connections) {
             match event {
                 Event::Received(slot) => touched.push(slot),
                 Event::Sent(slot, _, Some(mut buffer)) => {

@@ -10,7 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 128;
-const SIZE: usize = 16 * 1024;
+pub(super) const SIZE: usize = 16 * 1024;
 /// One cache line more than the size, so that the buffers' first lines do not share a cache set.
 const STRIDE: usize = SIZE + 64;
 

@@ -6,13 +6,14 @@ use socket2::Socket;
 use tessera_protocol::Output;
 use tessera_shard::Millis;
 
+use super::intake::Intake;
 use crate::order::Slot;
 
 /// The most pieces of an output that one system call is given.
 pub(super) const MAX_PIECES: usize = 64;
 
 pub(super) enum Event {
-    /// The bytes have been shown to the caller of `next_event`.
+    /// The intake has the bytes.
     Received(Slot),
     InputEnded(Slot),
     /// So many more bytes are sent. The buffer comes back when all of it is.
@@ -39,7 +40,7 @@ pub(super) trait Driver {
     fn close(&mut self, slot: Slot);
     /// Gathers events. Given a deadline and the present time, it waits for one until then.
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
-    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event>;
+    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event>;
 }
 
 /// The place of a slot in a table that grows as needed.

@@ -4,7 +4,7 @@
 //! edge-triggered, and a short read shows that a socket is drained, so no call is spent on `EAGAIN`.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -16,12 +16,11 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, MAX_PIECES, place};
+use super::intake::{Intake, Reader, Reading};
 use crate::order::Slot;
 
 const BELL: Token = Token(usize::MAX);
 const EVENTS_PER_TURN: usize = 1024;
-/// The most that one socket is read in a turn.
-const READ_SIZE: usize = 64 * 1024;
 
 struct Peer {
     socket: Socket,
@@ -72,7 +71,7 @@ pub(super) struct Epoll {
     readable: VecDeque<Slot>,
     /// How many of `readable` belong to this turn.
     reads_left: usize,
-    input: Box<[u8]>,
+    reader: Reader,
 }
 
 impl Epoll {
@@ -89,7 +88,7 @@ impl Epoll {
             is_urgent: false,
             readable: VecDeque::new(),
             reads_left: 0,
-            input: vec![0; READ_SIZE].into(),
+            reader: Reader::new(),
         })
     }
 
@@ -110,7 +109,7 @@ impl Epoll {
     }
 
     #[inline]
-    fn read(&mut self, slot: Slot, receive: impl FnOnce(Slot, &[u8])) -> Event {
+    fn read(&mut self, slot: Slot, intake: &mut impl Intake) -> Event {
         let Some(peer) = &mut self.peers[slot] else {
             return Event::Other;
         };
@@ -118,18 +117,17 @@ impl Epoll {
         if !peer.wants_input {
             return Event::Other;
         }
-        match peer.socket.read(&mut self.input) {
-            Ok(len @ 1..) => {
-                peer.may_have_input = len == READ_SIZE || peer.has_hung_up;
+        match self.reader.read(&peer.socket, slot, intake) {
+            reading @ (Reading::Full | Reading::Drained(_)) => {
+                peer.may_have_input = matches!(reading, Reading::Full) || peer.has_hung_up;
                 self.queue_read(slot);
-                receive(slot, &self.input[..len]);
                 Event::Received(slot)
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            Reading::Nothing => {
                 peer.may_have_input = false;
                 Event::Other
             }
-            _ => {
+            Reading::Ended => {
                 peer.wants_input = false;
                 Event::InputEnded(slot)
             }
@@ -254,13 +252,13 @@ impl Driver for Epoll {
     }
 
     #[inline]
-    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event> {
+    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event> {
         if let Some(event) = self.events.pop_front() {
             return Some(event);
         }
         self.is_urgent = false;
         self.reads_left = self.reads_left.checked_sub(1)?;
         let slot = self.readable.pop_front()?;
-        Some(self.read(slot, receive))
+        Some(self.read(slot, intake))
     }
 }

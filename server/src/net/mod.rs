@@ -5,6 +5,7 @@ mod address;
 mod buffers;
 mod driver;
 mod epoll;
+mod intake;
 mod listener;
 mod outbound;
 pub(crate) mod peer;

@@ -2,6 +2,9 @@
 //!
 //! Each socket has one multishot receive into shared buffers. A turn's sends go out in the same
 //! system call that waits for the next turn's input.
+//!
+//! A socket that fills a buffer is polled and read instead, which takes bulk in fewer and larger
+//! steps, and a large value without a copy.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,6 +19,7 @@ use tessera_shard::Millis;
 
 use super::buffers::{self, Buffers};
 use super::driver::{Driver, Event, MAX_PIECES, place};
+use super::intake::{Intake, Reader, Reading};
 use super::worker::Door;
 use crate::order::Slot;
 
@@ -25,6 +29,8 @@ const COMPLETIONS: u32 = 1024;
 const MAX_SEND: usize = 1 << 30;
 /// A send of this size may well not fit at once, and its rest must not wait for another event.
 const LARGE_SEND: usize = 16 * 1024;
+/// After so many reads in a row that a shared buffer would have held, a socket goes back to those.
+const SMALL_READS: u8 = 16;
 
 /// What a completion belongs to. It is the low bits of the user data; the rest is a slot or a time.
 mod tag {
@@ -43,7 +49,12 @@ mod tag {
 struct Socket {
     descriptor: socket2::Socket,
     wants_input: bool,
+    /// A receive or a poll is in the ring.
     is_receiving: bool,
+    /// That is a poll.
+    is_polling: bool,
+    /// While this is above zero, the socket is polled.
+    small_reads_left: u8,
     /// The bytes under way, and how many of them are sent. The kernel reads them until it completes.
     sending: Option<(Output, usize)>,
     /// Where those bytes are, if they are in several places.
@@ -81,6 +92,7 @@ impl Message {
 pub(super) struct Ring {
     ring: IoUring,
     buffers: Buffers,
+    reader: Reader,
     sockets: Vec<Option<Socket>>,
     door: Arc<Door>,
     /// The time that the earliest timeout in the ring is for.
@@ -109,6 +121,7 @@ impl Ring {
         let mut ring = Self {
             ring,
             buffers,
+            reader: Reader::new(),
             sockets: Vec::new(),
             door,
             timer: None,
@@ -185,19 +198,20 @@ impl Ring {
     }
 
     #[inline]
-    fn received(
-        &mut self,
-        slot: Slot,
-        result: i32,
-        flags: u32,
-        receive: impl FnOnce(Slot, &[u8]),
-    ) -> Event {
+    fn received(&mut self, slot: Slot, result: i32, flags: u32, intake: &mut impl Intake) -> Event {
+        if self.entry(slot).is_polling {
+            return self.polled(slot, result, intake);
+        }
         let mut event = Event::Other;
         if let Some(id) = cqueue::buffer_select(flags) {
-            (self.buffers).consume(id, result.max(0) as usize, |bytes| receive(slot, bytes));
+            (self.buffers).consume(id, result.max(0) as usize, |bytes| intake.take(slot, bytes));
             event = Event::Received(slot);
-            if self.entry(slot).is_closing {
+            let socket = self.entry(slot);
+            if socket.is_closing {
                 self.reset_at_close(slot);
+            } else if result as usize == buffers::SIZE && socket.small_reads_left == 0 {
+                socket.small_reads_left = SMALL_READS;
+                self.cancel(tag::RECEIVE, slot);
             }
         }
         if cqueue::more(flags) {
@@ -208,6 +222,34 @@ impl Ring {
             self.entry(slot).wants_input = false;
             event = Event::InputEnded(slot);
         }
+        self.review(slot);
+        event
+    }
+
+    #[inline(never)]
+    fn polled(&mut self, slot: Slot, result: i32, intake: &mut impl Intake) -> Event {
+        let socket = self.sockets[slot].as_mut().expect("it outlives its poll");
+        socket.is_receiving = false;
+        let reading = if !socket.wants_input || result == -libc::ECANCELED {
+            Reading::Nothing
+        } else {
+            self.reader.read(&socket.descriptor, slot, intake)
+        };
+        let event = match reading {
+            Reading::Drained(len) if len < buffers::SIZE => {
+                socket.small_reads_left -= 1;
+                Event::Received(slot)
+            }
+            Reading::Drained(_) | Reading::Full => {
+                socket.small_reads_left = SMALL_READS;
+                Event::Received(slot)
+            }
+            Reading::Nothing => Event::Other,
+            Reading::Ended => {
+                socket.wants_input = false;
+                Event::InputEnded(slot)
+            }
+        };
         self.review(slot);
         event
     }
@@ -262,13 +304,14 @@ impl Ring {
         let socket = self.entry(slot);
         if socket.is_receiving {
         } else if socket.wants_input {
-            socket.is_receiving = true;
-            let receive = opcode::RecvMulti::new(Fd(socket.descriptor.as_raw_fd()), buffers::GROUP);
-            self.push(
-                &receive
-                    .build()
-                    .user_data(tag::with(tag::RECEIVE, slot as u64)),
-            );
+            (socket.is_receiving, socket.is_polling) = (true, socket.small_reads_left > 0);
+            let descriptor = Fd(socket.descriptor.as_raw_fd());
+            let receive = if socket.is_polling {
+                opcode::PollAdd::new(descriptor, libc::POLLIN as u32).build()
+            } else {
+                opcode::RecvMulti::new(descriptor, buffers::GROUP).build()
+            };
+            self.push(&receive.user_data(tag::with(tag::RECEIVE, slot as u64)));
         } else if socket.is_closing && socket.sending.is_none() {
             self.sockets[slot] = None;
             self.closed.push(slot);
@@ -308,6 +351,8 @@ impl Driver for Ring {
             descriptor,
             wants_input: true,
             is_receiving: false,
+            is_polling: false,
+            small_reads_left: 0,
             sending: None,
             message: None,
             is_closing: false,
@@ -330,7 +375,7 @@ impl Driver for Ring {
     }
 
     #[inline]
-    fn next_event(&mut self, receive: impl FnOnce(Slot, &[u8])) -> Option<Event> {
+    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event> {
         let Some(completion) = self.completions.pop_front() else {
             return self.closed.pop().map(Event::Closed);
         };
@@ -341,7 +386,7 @@ impl Driver for Ring {
         );
         let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
         Some(match kind {
-            tag::RECEIVE => self.received(value as Slot, result, flags, receive),
+            tag::RECEIVE => self.received(value as Slot, result, flags, intake),
             tag::SEND => self.sent(value as Slot, result),
             tag::TIMER => {
                 self.timer.take_if(|timer| *timer == value as Millis);

@@ -7,6 +7,7 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, place};
+use super::intake::Intake;
 use super::tls::Tunnel;
 use super::worker::{Arrival, Door};
 use crate::order::{Core, Slot, Sockets};
@@ -26,6 +27,35 @@ pub(super) struct Transport<D> {
 #[inline]
 fn tunnel(tunnels: &mut [Option<Box<Tunnel>>], slot: Slot) -> Option<&mut Tunnel> {
     tunnels.get_mut(slot)?.as_deref_mut()
+}
+
+/// Leads input to a connection's tunnel if it has one, or else to the core.
+struct Inlet<'a, 's> {
+    core: &'a mut Core<'s>,
+    tunnels: &'a mut [Option<Box<Tunnel>>],
+    plaintext: &'a mut Vec<u8>,
+}
+
+impl Intake for Inlet<'_, '_> {
+    #[inline]
+    fn take(&mut self, slot: Slot, bytes: &[u8]) {
+        match tunnel(self.tunnels, slot) {
+            None => self.core.received(slot, bytes),
+            Some(tunnel) => tunnel.decrypt(bytes, self.plaintext),
+        }
+    }
+
+    #[inline]
+    fn room(&mut self, slot: Slot) -> Option<&mut Vec<u8>> {
+        match tunnel(self.tunnels, slot) {
+            None => self.core.room(slot),
+            Some(_) => None,
+        }
+    }
+
+    fn filled(&mut self, slot: Slot, len: usize) {
+        self.core.filled(slot, len);
+    }
 }
 
 impl<D: Driver> Transport<D> {
@@ -63,11 +93,11 @@ impl<D: Driver> Transport<D> {
 
     #[inline]
     fn next_event(&mut self, core: &mut Core) -> Option<Event> {
-        self.driver
-            .next_event(|slot, bytes| match tunnel(&mut self.tunnels, slot) {
-                None => core.received(slot, bytes),
-                Some(tunnel) => tunnel.decrypt(bytes, &mut self.plaintext),
-            })
+        self.driver.next_event(&mut Inlet {
+            core,
+            tunnels: &mut self.tunnels,
+            plaintext: &mut self.plaintext,
+        })
     }
 
     #[inline]

@@ -35,6 +35,14 @@ impl Backlog {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Its buffer, if the first unread request lacks many bytes that it has the capacity for.
+    #[inline]
+    pub(super) fn room(&mut self, announced: usize) -> Option<&mut Vec<u8>> {
+        let missing = announced.saturating_sub(self.unread().len());
+        let spare = self.bytes.capacity() - self.bytes.len();
+        Shared::suits(missing.min(spare)).then_some(&mut self.bytes)
+    }
+
     fn grow(&mut self, more: usize, announced: usize) {
         let needed = self.unread().len() + more;
         if Shared::suits(announced) && needed <= announced + SLACK {

@@ -162,12 +162,33 @@ impl<'s> Core<'s> {
     }
 
     #[inline]
-    pub(crate) fn received(&mut self, slot: Slot, bytes: &[u8]) {
+    fn count_input(&mut self, slot: Slot, len: usize) {
         self.tally.add(Counter::Reads, 1);
-        self.tally.add(Counter::NetInputBytes, bytes.len());
+        self.tally.add(Counter::NetInputBytes, len);
+        let activity = &mut self.connections[slot].activity;
+        activity.last_active = self.micros / 1000;
+        activity.total_input_bytes += len as u64;
+    }
+
+    /// The buffer of a large request that is under way, if much of it is still to be filled.
+    #[inline]
+    pub(crate) fn room(&mut self, slot: Slot) -> Option<&mut Vec<u8>> {
         let connection = &mut self.connections[slot];
-        connection.activity.last_active = self.micros / 1000;
-        connection.activity.total_input_bytes += bytes.len() as u64;
+        let room = connection.input.room(connection.parser.announced());
+        room.filter(|_| connection.life < Life::Closing)
+    }
+
+    /// So many bytes have been added to the `room`.
+    pub(crate) fn filled(&mut self, slot: Slot, len: usize) {
+        self.count_input(slot, len);
+        self.connections[slot].needs_input = false;
+        self.resume(slot);
+    }
+
+    #[inline]
+    pub(crate) fn received(&mut self, slot: Slot, bytes: &[u8]) {
+        self.count_input(slot, bytes.len());
+        let connection = &mut self.connections[slot];
         if connection.life >= Life::Closing {
             return;
         }

@@ -3,6 +3,7 @@
 use tessera_protocol::Frame;
 
 use crate::support::client::request;
+use crate::support::eventually;
 use crate::support::server::Server;
 
 fn noise(seed: u64, len: usize) -> Vec<u8> {
@@ -65,6 +66,24 @@ fn pipelined_large_requests_keep_their_own_bytes() {
     for (key, value) in keys.iter().zip(values).take(8) {
         assert!(client.run(&format!("{script} {key}")) == Frame::Bulk(value));
     }
+}
+
+#[test]
+fn a_connection_goes_from_large_requests_to_small_ones_and_back() {
+    let server = Server::tessera(2, &[]);
+    let (mut admin, mut client) = (server.connect(), server.connect());
+    for (seed, len) in (0..).zip([16_384, 3 << 20, 100_000, 1 << 20]) {
+        let value = noise(seed, len);
+        client.write(&[&request(&[b"SET", &b"a"[..], &value])[..], b"PING\r\n"].concat());
+        client.expect("OK");
+        client.expect("PONG");
+        (0..seed * 10).for_each(|_| client.check("PING", "PONG"));
+        assert!(client.run("GET a") == Frame::Bulk(value));
+    }
+    client.write(&request(&[b"SET", &b"b"[..], &noise(9, 1 << 20)])[..600_000]);
+    drop(client);
+    assert!(eventually(|| admin.info("connected_clients") == 1));
+    admin.check("EXISTS b", "(integer) 0");
 }
 
 #[test]

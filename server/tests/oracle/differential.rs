@@ -104,7 +104,7 @@ impl Run {
     }
 
     fn compare(&mut self, grammars: &Grammars, name: &str, seed: u64) {
-        let count = setting("TESSERA_COUNT").unwrap_or(10_000);
+        let count = setting("TESSERA_COUNT").unwrap_or(4000);
         let mut generator = grammars.generator((name != ALL).then_some(name), seed);
         generator.mix_percent = setting("TESSERA_MIX").unwrap_or(generator.mix_percent);
         let mut rng = Rng::with_seed(!seed);

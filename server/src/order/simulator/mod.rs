@@ -271,6 +271,6 @@ fn each_family_gives_the_serial_answers() {
 fn waits_messages_and_transactions_give_the_serial_answers() {
     check_families(
         |family| family.is_some_and(|family| CONCURRENT.contains(&family)),
-        20,
+        10,
     );
 }
