@@ -8,6 +8,8 @@ const SLACK: usize = 128;
 /// Beyond that it doubles. So an announcement alone reserves little, and a value is seldom moved.
 const LEAP: usize = 128;
 const MAX_LEAP: usize = 4 << 20;
+/// The most room that is made for reads to come, since `maxmemory-clients` counts it.
+const MAX_HEADROOM: usize = 48 * 1024;
 
 /// With no bytes, it owns no memory.
 #[derive(Default)]
@@ -60,7 +62,7 @@ impl Backlog {
             (self.bytes).reserve_exact(wanted.max(least) - self.bytes.len());
         } else if more >= 4096 {
             // A deep pipeline comes in several reads.
-            self.bytes.reserve(more * 4);
+            self.bytes.reserve(more + (more * 3).min(MAX_HEADROOM));
         }
     }
 

@@ -113,3 +113,17 @@ fn an_announced_value_reserves_little() {
     admin.wait_for("CLIENT LIST", r#""...qbuf=100032 ...""#);
     assert!(admin.info("used_memory") < empty + (5 << 20));
 }
+
+#[test]
+fn a_waiting_pipeline_is_charged_little_more_than_its_size() {
+    let server = Server::tessera(1, &["--maxmemory-clients", "400kb"]);
+    let mut client = server.connect();
+    // These have the socket read in large steps.
+    for seed in 0..8 {
+        client.call(&[b"SET", &b"a"[..], &noise(seed, 100_000)]);
+    }
+    let reads = request(&[b"GET", &b"nokey"[..]]).repeat(5000);
+    client.write(&[&b"BLPOP jobs 0.2\r\n"[..], &reads].concat());
+    client.expect("(nil array)");
+    (0..5000).for_each(|_| client.expect("(nil)"));
+}
