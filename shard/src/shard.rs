@@ -159,7 +159,7 @@ impl Shard {
         self.waiters.on_loss_count()
     }
 
-    /// Loads keys that are about to be looked up, in this order.
+    /// Starts to load keys that will be looked up in this order, after two more calls.
     pub fn foresee(&mut self, database: u16, keys: &[&[u8]]) {
         if let Some(table) = self.tables.get_mut(usize::from(database)) {
             table.foresee(keys);

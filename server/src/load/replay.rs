@@ -79,7 +79,9 @@ impl<'a> Replay<'a> {
         keys.sort_by_key(|(shard, _)| *shard);
         for group in keys.chunk_by(|(one, _), (other, _)| one == other) {
             let names: Vec<_> = group.iter().map(|(_, key)| *key).collect();
-            self.dataset.shards[group[0].0].foresee(self.caller.database, &names);
+            for keys in [&names[..], &[], &[]] {
+                self.dataset.shards[group[0].0].foresee(self.caller.database, keys);
+            }
         }
         for ((offset, words), planned) in commands.zip(plan.drain(..)) {
             self.run(&planned, words)

@@ -14,7 +14,7 @@ use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
 use super::applier::Guard;
 use super::part::{Input, Op, Part, Scope};
-use super::prefetch;
+use super::prefetch::Lookahead;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
 use super::station::{Job, Work};
@@ -273,6 +273,7 @@ impl Run<'_> {
     fn all(mut self) -> Ticks {
         let ops = std::mem::take(&mut self.part.ops);
         let (mut last, mut loaded) = (None::<&Op>, 0);
+        let mut lookahead = Lookahead::new(self.input, &ops);
         self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
             if last.is_none_or(|last| last.unit != op.unit) {
@@ -282,7 +283,7 @@ impl Run<'_> {
             if at == loaded
                 && let [shard] = self.db.shards()
             {
-                loaded += prefetch::load_group(shard, self.input, &ops[at..]);
+                loaded = lookahead.step(shard, at);
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];

@@ -1,17 +1,18 @@
 //! Loads the keys that are about to be looked up.
 //!
-//! A lookup misses the cache twice, in the index and in the key's cell, and often the TLB as well. A
-//! prefetch holds up what follows it until its address is translated. So the addresses of a group of
-//! keys are worked out first, and then all are prefetched in a row, which overlaps the translations.
+//! A lookup misses the cache twice, in the index and in the key's cell, and often the TLB as well. So
+//! groups of keys pass through three stages: while one is looked up, the cells of the next are loaded,
+//! and the index slots of the one after that. A prefetch holds up what follows it until its address
+//! is translated, so a group's addresses are worked out first and then prefetched in a row.
 //!
 //! What the index says is kept as a hint for each key, in order, so the lookups need not ask again.
 
 use super::entry::{Entry, write_access};
-use super::segment::Probe;
 use super::{Handle, Lines, Place, Store, Table, VOLATILE};
 use crate::Millis;
 
-const GROUP: usize = 32;
+/// The most keys whose lines are prefetched in a row.
+const RUN: usize = 16;
 /// A lookup's hint may follow this many of keys that were foreseen and never looked up.
 const MAX_SKIPPED: usize = 8;
 const ABSENT: Handle = Handle::MAX;
@@ -25,8 +26,13 @@ struct Hint {
 
 #[derive(Default)]
 pub(super) struct Hints {
+    /// For the group that is being looked up.
     list: Vec<Hint>,
     next: usize,
+    /// For the group whose cells are being loaded.
+    located: Vec<Hint>,
+    /// The group whose index slots are being loaded.
+    hashed: Vec<u64>,
 }
 
 impl Hints {
@@ -34,6 +40,7 @@ impl Hints {
     #[inline]
     pub(super) fn forget(&mut self) {
         self.list.clear();
+        self.located.clear();
         self.next = 0;
     }
 
@@ -71,31 +78,49 @@ fn is_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 impl Table {
+    /// Moves each group one stage on, and gives `keys` the first. So their lookups are to follow the
+    /// second call after this one.
     #[inline(never)]
     pub(crate) fn foresee(&mut self, keys: &[&[u8]]) {
-        self.hints.forget();
-        if self.len() == 0 {
-            return;
-        }
-        let hints = keys.iter().map(|key| Hint {
-            hash: self.hasher.of(key),
-            handle: ABSENT,
-        });
-        self.hints.list.extend(hints);
-        for hints in self.hints.list.chunks_mut(GROUP) {
-            let (mut probes, mut cells) = ([Probe::NONE; GROUP], [Lines::none(); GROUP]);
-            let (probes, cells) = (&mut probes[..hints.len()], &mut cells[..hints.len()]);
-            for (probe, hint) in probes.iter_mut().zip(&*hints) {
-                *probe = self.index.probe(hint.hash).unwrap_or(Probe::NONE);
-            }
-            probes.iter().for_each(|probe| probe.lines().prefetch());
-            for ((probe, hint), cell) in probes.iter().zip(hints).zip(&mut *cells) {
-                if let Some((_, handle)) = probe.find(|_| true) {
-                    hint.handle = handle;
+        let Hints {
+            list,
+            next,
+            located,
+            hashed,
+        } = &mut self.hints;
+        std::mem::swap(list, located);
+        located.clear();
+        *next = 0;
+        for hashes in hashed.chunks(RUN) {
+            let mut cells = [Lines::none(); RUN];
+            located.extend(hashes.iter().zip(&mut cells).map(|(&hash, cell)| {
+                let found = self
+                    .index
+                    .probe(hash)
+                    .and_then(|probe| probe.find(|_| true));
+                let handle = found.map_or(ABSENT, |(_, handle)| {
                     *cell = self.store.cells(handle).locate(handle & !VOLATILE);
+                    handle
+                });
+                Hint { hash, handle }
+            }));
+            cells[..hashes.len()]
+                .iter()
+                .for_each(|cell| cell.prefetch());
+        }
+        hashed.clear();
+        for keys in keys.chunks(RUN) {
+            let mut slots = [Lines::none(); RUN];
+            hashed.extend(keys.iter().zip(&mut slots).map(|(key, slots)| {
+                let hash = self.hasher.of(key);
+                if let Some(probe) = self.index.probe(hash) {
+                    *slots = probe.lines();
                 }
-            }
-            cells.iter().for_each(|cell| cell.prefetch());
+                hash
+            }));
+            slots[..keys.len()]
+                .iter()
+                .for_each(|slots| slots.prefetch());
         }
     }
 

@@ -64,11 +64,6 @@ pub(super) struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    pub(super) const NONE: Self = Self {
-        slots: &[EMPTY.to_ne_bytes(); WINDOW],
-        tag: 0,
-    };
-
     #[inline(always)]
     pub(super) fn lines(self) -> Lines {
         Lines::new([0, WINDOW - 1].map(|at| self.slots.as_ptr().wrapping_add(at)))

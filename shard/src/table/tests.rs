@@ -28,7 +28,9 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
     if rng.bool() {
         let other = rng.u16(..3000).to_string();
         let keys = [other.as_bytes(), &key, other.as_bytes()];
-        table.foresee(&keys[rng.usize(..3)..]);
+        for _ in 0..rng.usize(1..4) {
+            table.foresee(&keys[rng.usize(..3)..]);
+        }
     }
     let foreseen = table.foreseen((hash, &key), now, |_| None);
     let Some(mut place) = foreseen.or_else(|| table.find(hash, &key)) else {
