@@ -103,3 +103,20 @@ fn agrees_with_a_map_through_changes_and_sweeps() {
     }
     assert_eq!(table.memory(false) + table.memory(true), 0);
 }
+
+#[test]
+fn a_removal_at_any_stage_of_foresight_leaves_no_stale_hint() {
+    for stages_left in 0..3 {
+        let mut table = Table::new(1);
+        let [_, last] = [&b"kept"[..], b"gone"]
+            .map(|key| table.insert(table.hash(key), key, Value::string(b"v"), None));
+        let keys = [&b"kept"[..], b"gone"];
+        table.foresee(&keys);
+        (stages_left..2).for_each(|_| table.foresee(&[]));
+        table.remove(last);
+        (0..stages_left).for_each(|_| table.foresee(&[]));
+        let found = keys.map(|key| (table.foreseen((table.hash(key), key), 0, |_| None)).is_some());
+        // Only hints that are taken from the index after the removal survive it.
+        assert_eq!(found, [stages_left == 2, false]);
+    }
+}
