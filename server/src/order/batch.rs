@@ -129,6 +129,11 @@ impl Parts {
             .map_or(0, |part| part.ops.len() + part.evict / 64)
     }
 
+    #[inline]
+    pub(super) fn is_needed(&self, number: usize) -> bool {
+        (self.0[self.index(number)].as_ref()).is_some_and(|part| part.is_needed())
+    }
+
     /// Takes a part away, if it has anything to do.
     pub(super) fn take_needed(&mut self, number: usize) -> Option<Box<Part>> {
         let index = self.index(number);

@@ -1,4 +1,4 @@
-//! Runs a shard's inbox, first in, first out.
+//! Runs a shard's inbox, in the order of publication.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +14,7 @@ use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
 use super::applier::Guard;
 use super::part::{Input, Op, Part, Scope};
+use super::places::Arrivals;
 use super::prefetch::Lookahead;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
@@ -35,6 +36,7 @@ pub(super) struct Executor {
     number: usize,
     /// Absent while it is lent.
     shard: Option<Box<Shard>>,
+    arrivals: Arrivals<Job>,
     queue: VecDeque<Job>,
     context: Context,
     ops_since_sweep: usize,
@@ -48,6 +50,7 @@ impl Executor {
         Self {
             number: shard.number(),
             shard: Some(shard),
+            arrivals: Arrivals::new(),
             queue: VecDeque::new(),
             context: Context::default(),
             ops_since_sweep: 0,
@@ -66,6 +69,7 @@ impl Executor {
         let gauges = &server.diagnosis.shards[self.number];
         for work in inbox {
             match work {
+                Work::Placed(place, job) => self.arrivals.admit(place, job, &mut self.queue),
                 Work::Job(job) => self.queue.push_back(job),
                 Work::Return(shard) => {
                     gauges.returned(self.lent_at);

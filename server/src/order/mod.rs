@@ -24,6 +24,7 @@ mod journal;
 mod links;
 mod loan;
 mod part;
+mod places;
 mod prefetch;
 mod publication;
 mod pushes;

@@ -1,15 +1,15 @@
-//! Gives batches their one order, by putting each into all its inboxes under one lock.
+//! Gives batches their one order, by giving each its places in all its inboxes under one lock.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, Readers, ShardSet};
 
-use super::Station;
 use super::batch::{Batch, RENDEZVOUS};
 use super::journal::{Note, Submission};
 use super::links::{LeaseCounts, Links};
 use super::part::Terms;
+use super::places::Places;
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::station::{Job, Work};
@@ -27,6 +27,7 @@ struct State {
     lease_counts: LeaseCounts,
     regime: Regime,
     journal_ticket: u64,
+    places: Places,
 }
 
 /// Where batches' effects go, and where the replication stream comes from.
@@ -83,6 +84,7 @@ impl Sequencer {
             lease_counts,
             regime: Regime::default(),
             journal_ticket: 0,
+            places: Places([0; MAX_SHARDS]),
         });
         Self {
             state,
@@ -118,19 +120,17 @@ impl Sequencer {
             note,
         } = mark;
         let mut state = self.state.lock();
-        if let Some(job) = job {
-            server
-                .stations
-                .iter()
-                .for_each(|station| station.assign(Work::Job(job())));
-        }
+        let placed = job.map(|job| (job, state.places.take(ShardSet::first_n(self.shards))));
         state.regime.is_appending = cut.unwrap_or(state.regime.is_appending);
         change.inspect(|change| change(&mut state.regime));
         let is_cut = cut.is_some();
         let ticket = (is_cut || note.is_some()).then(|| state.take_journal_ticket());
         drop(state);
-        if job.is_some() {
-            server.stations.iter().for_each(Station::wake);
+        if let Some((job, places)) = placed {
+            for (station, place) in server.stations.iter().zip(places.0) {
+                station.assign(Work::Placed(place, job()));
+                station.wake();
+            }
         }
         if let Some(ticket) = ticket {
             (server.journal).submit(ticket, Submission::Mark { is_cut, note }, server);
@@ -157,11 +157,12 @@ impl Sequencer {
         if !terms.is_stream && !batch.parts.at_home().any(|part| part.is_needed()) {
             return ShardSet::EMPTY;
         }
+        let mut busy = self.destinations(batch);
         #[cfg(test)]
         super::simulator::meanwhile();
         let mut state = self.state.lock();
         #[cfg(feature = "scaling")]
-        let _hold = super::scaling::Hold::begin();
+        let hold = super::scaling::Hold::begin();
         match &batch.stretch {
             Some(stretch) if state.regime.link != Some(stretch.link) => return ShardSet::EMPTY,
             Some(_) => {}
@@ -171,6 +172,7 @@ impl Sequencer {
         let is_changed = terms.conditions.contains(Conditions::READ_ONLY) && batch.refuse_writes();
         if is_changed || self.links.version() != routed_at {
             self.route(batch, terms.origin);
+            busy = self.destinations(batch);
         }
         if terms.announces {
             batch.ticket = Some(state.ticket);
@@ -184,6 +186,10 @@ impl Sequencer {
         terms.micros = state.micros;
         #[cfg(test)]
         super::simulator::trace(batch, terms.micros);
+        let places = state.places.take(busy);
+        #[cfg(feature = "scaling")]
+        drop(hold);
+        drop(state);
         let meeting = batch.meeting;
         let mut send_off = |number| {
             let mut part = batch.parts.take_needed(number)?;
@@ -197,17 +203,31 @@ impl Sequencer {
             batch.carrier = has_sessions.then(|| rendezvous.clone());
             rendezvous
         });
-        let mut busy = ShardSet::EMPTY;
-        for (shard, station) in server.stations.iter().enumerate() {
+        for shard in busy.iter() {
+            #[cfg(test)]
+            if shard < 2 {
+                super::simulator::meanwhile();
+            }
             let rendezvous = rendezvous
                 .as_ref()
                 .filter(|_| meeting.contains(ShardSet::only(shard)));
             let (part, rendezvous) = (send_off(shard), rendezvous.cloned());
-            if part.is_some() || rendezvous.is_some() {
-                station.assign(Work::Job(Job::Visit { part, rendezvous }));
-                busy |= ShardSet::only(shard);
-            }
+            let job = Job::Visit { part, rendezvous };
+            server.stations[shard].assign(Work::Placed(places.0[shard], job));
         }
         busy
+    }
+
+    /// The shards that a routed batch has work for.
+    #[inline]
+    fn destinations(&self, batch: &Batch) -> ShardSet {
+        let mut shards = ShardSet::EMPTY;
+        if batch.parts.is_needed(RENDEZVOUS) {
+            shards = batch.meeting;
+        }
+        for shard in (0..self.shards).filter(|shard| batch.parts.is_needed(*shard)) {
+            shards |= ShardSet::only(shard);
+        }
+        shards
     }
 }

@@ -20,6 +20,7 @@ use super::applier::Delivery;
 use super::executor::Executor;
 use super::fence::Fence;
 use super::part::Part;
+use super::places::Place;
 use super::pushes::Notice;
 use super::rendezvous::Rendezvous;
 use super::snapshot::Step;
@@ -44,6 +45,9 @@ pub(super) enum Job {
 
 /// A message to a shard.
 pub(super) enum Work {
+    /// It runs after the jobs of earlier places.
+    Placed(Place, Job),
+    /// It needs no place among the batches.
     Job(Job),
     /// The shard comes back from a rendezvous.
     Return(Box<Shard>),
