@@ -10,9 +10,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tessera_shard::Notification;
 
-use super::Station;
 use super::batch::{Batch, RENDEZVOUS};
-use super::station::{Job, Work};
+use super::station::Job;
 use crate::server::Server;
 
 /// What one or more batches have to tell.
@@ -74,15 +73,13 @@ impl Herald {
         if !due.lines.is_empty() {
             server.diagnosis.monitors.feed(server, due.lines);
         }
-        let (due, stations) = (due.events, &server.stations);
-        if due.is_empty() {
+        if due.events.is_empty() {
             return;
         }
-        let due: Arc<[Notification]> = due.into();
-        stations
-            .iter()
-            .for_each(|station| station.assign(Work::Job(Job::Announce(due.clone()))));
+        // With places, every shard has the events at the same point among the batches' messages.
+        let places = server.sequencer.take_places();
         drop(guard);
-        stations.iter().for_each(Station::wake);
+        let events: Arc<[Notification]> = due.events.into();
+        places.send_to_all(&server.stations, || Job::Announce(events.clone()));
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tessera_shard::{MAX_SHARDS, ShardSet};
 
+use super::station::{Job, Station, Work};
+
 /// A job's number among those of its shard. It wraps around.
 pub(super) type Place = u32;
 
@@ -20,6 +22,18 @@ impl Places {
             self.0[shard] = self.0[shard].wrapping_add(1);
         }
         taken
+    }
+
+    /// Fills a place on every shard. Waking comes last, since a woken core may take this one's CPU.
+    pub(super) fn send_to_all(self, stations: &[Station], job: impl Fn() -> Job) {
+        for (shard, station) in stations.iter().enumerate() {
+            #[cfg(test)]
+            if shard < 2 {
+                super::simulator::meanwhile();
+            }
+            station.assign(Work::Placed(self.0[shard], job()));
+        }
+        stations.iter().for_each(Station::wake);
     }
 }
 

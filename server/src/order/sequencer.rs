@@ -112,6 +112,11 @@ impl Sequencer {
         }
     }
 
+    /// A place on every shard, for a job that must be in the batches' order.
+    pub(super) fn take_places(&self) -> Places {
+        (self.state.lock().places).take(ShardSet::first_n(self.shards))
+    }
+
     pub(super) fn mark(&self, server: &Server, mark: Mark) {
         let Mark {
             job,
@@ -127,10 +132,7 @@ impl Sequencer {
         let ticket = (is_cut || note.is_some()).then(|| state.take_journal_ticket());
         drop(state);
         if let Some((job, places)) = placed {
-            for (station, place) in server.stations.iter().zip(places.0) {
-                station.assign(Work::Placed(place, job()));
-                station.wake();
-            }
+            places.send_to_all(&server.stations, job);
         }
         if let Some(ticket) = ticket {
             (server.journal).submit(ticket, Submission::Mark { is_cut, note }, server);

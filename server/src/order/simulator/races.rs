@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
-use super::MEANWHILE;
+use tessera_shard::EventClass;
+
 use super::machine::{Event, Machine, START_MICROS};
+use super::{MEANWHILE, Received};
 use crate::config::Config;
 
 #[test]
@@ -30,4 +32,40 @@ fn a_batch_routed_before_a_waiter_links_its_keys_is_routed_again() {
         machine.take_output(waiter),
         b"*2\r\n$1\r\nb\r\n$5\r\nfirst\r\n"
     );
+}
+
+#[test]
+fn subscribers_agree_on_the_order_of_an_event_and_a_message() {
+    // Another core publishes at each point of the writer's turns, until the points run out.
+    for point in 0.. {
+        let mut config = Config::default();
+        config.keyspace.notify_keyspace_events = EventClass::all();
+        let machine = Rc::new(Machine::new(config, 2, 0));
+        let [one, another, writer, publisher] = [(); 4].map(|()| machine.connect());
+        assert!(one.core != another.core && writer.core != publisher.core);
+        for subscriber in [one, another] {
+            let request = b"SUBSCRIBE news __keyevent@0__:set\r\n";
+            machine.report(subscriber, Event::Received(request.into()));
+        }
+        machine.settle(START_MICROS);
+        machine.report(writer, Event::Received(b"SET a 1\r\n".into()));
+        let (other, mut points) = (machine.clone(), 0..);
+        MEANWHILE.set(Some(Box::new(move || {
+            if points.next() == Some(point) {
+                other.report(publisher, Event::Received(b"PUBLISH news m\r\n".into()));
+                let mut thread = other.threads[publisher.core].borrow_mut();
+                while thread.step(START_MICROS) {}
+            }
+        })));
+        while machine.threads[writer.core].borrow_mut().step(START_MICROS) {}
+        MEANWHILE.take();
+        machine.settle(START_MICROS);
+        if machine.take_output(publisher).is_empty() {
+            assert!(point > 0);
+            break;
+        }
+        let heard = [one, another].map(|each| Received::sort(&machine.take_output(each)).messages);
+        assert_eq!(heard[0].len(), 2, "at point {point}");
+        assert_eq!(heard[0], heard[1], "at point {point}");
+    }
 }
