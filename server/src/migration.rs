@@ -117,7 +117,7 @@ impl Transfer {
         peer: &mut Peer,
         (requests, count): (&[u8], usize),
         accepted: &mut Vec<bool>,
-    ) -> CommandResult {
+    ) -> Result<CommandResult, Failure> {
         let mut outcome = Ok(());
         peer.exchange(&server.config(), self.timeout, requests, count, |reply| {
             accepted.push(reply.is_ok());
@@ -126,7 +126,7 @@ impl Transfer {
                 outcome = Err(CommandError::echoing(before, text, ""));
             }
         })?;
-        outcome
+        Ok(outcome)
     }
 
     /// Nothing is held yet, so a target that cannot be reached delays no other client.
@@ -143,7 +143,13 @@ impl Transfer {
             &["SELECT", &self.target_database.to_string()],
         );
         let count = 1 + usize::from(!self.credentials.is_empty());
-        self.send(server, peer, (&requests, count), &mut Vec::new())
+        let was_kept = peer.is_kept();
+        let mut attempt = || self.send(server, peer, (&requests, count), &mut Vec::new());
+        match attempt() {
+            // The target may close an idle connection at any moment, and a greeting is safe to repeat.
+            Err(failure) if was_kept && !failure.is_timeout() => attempt()?,
+            outcome => outcome?,
+        }
     }
 
     fn carry_out(&self, server: &Server, peer: &mut Peer) -> CommandResult<&'static str> {
@@ -172,7 +178,7 @@ impl Transfer {
             server.stations[0].tell(News::Errand(removal));
             await_publication(server);
         }
-        outcome.map(|()| "OK")
+        outcome?.map(|()| "OK")
     }
 }
 

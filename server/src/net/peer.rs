@@ -22,6 +22,15 @@ pub(crate) struct Failure {
     pub(crate) cause: io::Error,
 }
 
+impl Failure {
+    pub(crate) fn is_timeout(&self) -> bool {
+        matches!(
+            self.cause.kind(),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut
+        )
+    }
+}
+
 pub(crate) struct Peer {
     pub(crate) address: (String, u16),
     stream: Option<BufReader<Stream>>,
@@ -31,6 +40,11 @@ impl Peer {
     pub(crate) fn new(host: String, port: u16) -> Self {
         let (address, stream) = ((host, port), None);
         Self { address, stream }
+    }
+
+    /// Whether a connection is kept from the last exchange.
+    pub(crate) fn is_kept(&self) -> bool {
+        self.stream.is_some()
     }
 
     /// Sends `count` requests, and reports each reply: nothing of a success, and an error's text.

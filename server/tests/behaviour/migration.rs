@@ -83,3 +83,29 @@ fn commands_on_a_key_wait_while_it_is_on_its_way() {
     mover.expect("OK");
     writer.expect("(integer) 1");
 }
+
+#[test]
+fn a_kept_connection_that_closes_as_it_is_reused_is_replaced() {
+    let server = Server::tessera(2, &[]);
+    let (mut client, target) = (server.connect(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = target.local_addr().unwrap().port();
+    let answering = std::thread::spawn(move || {
+        // Each connection serves one transfer, and closes at the next request.
+        for mut stream in target.incoming().take(2).map(Result::unwrap) {
+            let lines = BufReader::new(stream.try_clone().unwrap()).split(b'\n');
+            let mut requests = (lines.map(Result::unwrap))
+                .filter(|line| line == b"SELECT\r" || line.starts_with(b"RESTORE"));
+            for _ in requests.by_ref().take(2) {
+                stream.write_all(b"+OK\r\n").unwrap();
+            }
+            requests.next();
+        }
+    });
+    for key in ["a", "b"] {
+        client.check(&format!("SET {key} 1"), "OK");
+        client.check(&format!("MIGRATE 127.0.0.1 {port} {key} 0 30000"), "OK");
+    }
+    client.check("DBSIZE", "(integer) 0");
+    drop(server);
+    answering.join().unwrap();
+}
