@@ -169,6 +169,7 @@ fn a_write_whose_reply_is_past_the_limit_keeps_its_data() {
     for item in ["ab".to_owned(), "long".repeat(500)] {
         observer.check(&format!("RPUSH from {item}"), "(integer) 1");
         let mut client = server.connect();
+        client.check("PING", "PONG");
         client.write(b"MULTI\r\nGET big\r\nLMOVE from to LEFT RIGHT\r\nEXEC\r\n");
         assert!(eventually(|| observer.info("connected_clients") == 1));
         observer.check("LPOP to", &format!("{item:?}"));
