@@ -46,7 +46,7 @@ pub use rdb::checksum::Checksum;
 pub use rdb::intake::{Block, EncodedKey, Intake, Rejected};
 pub use rdb::payload::{dump_libraries, parse_libraries};
 pub use rdb::records::{Format, KeyRecord, Record, decode_string};
-pub use rdb::write_file::{Chunk, Outline};
+pub use rdb::write::file::{Chunk, Outline};
 pub use rdb::{Error as RdbError, Source};
 pub use routes::{Outage, Presence, Purpose, Redirect, Route, Routes, SlotClaim};
 pub use settings::{PackLimits, Policy, Settings, Victim};

@@ -1,6 +1,6 @@
 //! A shard's part in a snapshot. See `table/capture.rs` for how it needs no fork.
 
-use crate::rdb::write_file::{Chunk, Encoder, Outline, version_for};
+use crate::rdb::write::file::{Chunk, Encoder, Outline, version_for};
 use crate::table::Table;
 use crate::{Context, Garbage, Millis, Shard};
 

@@ -1,16 +1,15 @@
-//! Lists, sets, sorted sets and hashes. They are written as a count and then the elements, which
-//! every Redis reads and packs as its own settings say.
+//! Lists, sets, sorted sets and hashes, in every encoding that Redis has had.
 
 use tessera_protocol::parse_integer;
 
-use super::wire::{Reader, Strings, Writer, take, take_array, take_integer};
+use super::wire::{Reader, Strings, take, take_array, take_integer};
 use super::{Error, Loading, Result, VALKEY_VERSION, ensure, listpack, tag, ziplist};
 use crate::Millis;
 use crate::types::hash::{Field, Hash, MAX_DEADLINE};
 use crate::types::list::List;
 use crate::types::set::{Member, Set};
 use crate::types::sorted_set::{Scored, SortedSet};
-use crate::value::{Stored, Value};
+use crate::value::Value;
 
 /// The kinds of a list's node.
 const ONE_ITEM: u64 = 1;
@@ -68,12 +67,6 @@ pub(super) fn read_list(tag: u8, reader: &mut Reader, loading: &Loading) -> Resu
     Ok(List::value(items.iter(), loading.settings))
 }
 
-pub(super) fn write_list(list: Stored<List>, out: &mut Writer) -> u8 {
-    out.count(list.len());
-    list.iter().for_each(|item| _ = out.string(item));
-    tag::LIST
-}
-
 /// `| width: 4 | count: 4 | the integers in ascending order |`
 fn read_intset(mut rest: &[u8], members: &mut Strings) -> Result {
     let width = u32::from_le_bytes(take_array(&mut rest)?) as usize;
@@ -105,12 +98,6 @@ pub(super) fn read_set(
         loading.settings,
         loading.rng.fork(),
     ))
-}
-
-pub(super) fn write_set(set: Stored<Set>, out: &mut Writer) -> u8 {
-    out.count(set.len());
-    set.iter().for_each(|member| _ = out.string(&member));
-    tag::SET
 }
 
 fn parse_score(text: &[u8]) -> Result<f64> {
@@ -155,14 +142,6 @@ pub(super) fn read_sorted_set(
     ensure_distinct(entries.iter().map(|entry| entry.member))?;
     let (limits, seed) = (loading.settings.zset_max_listpack, loading.rng.u64(..));
     Ok(SortedSet::value(entries, limits, seed))
-}
-
-pub(super) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
-    out.count(set.len());
-    for Scored { member, score } in set.entries() {
-        out.string(member).raw(&score.to_le_bytes());
-    }
-    tag::ZSET
 }
 
 /// ```text
@@ -253,19 +232,4 @@ pub(super) fn read_hash(
     ensure_distinct(fields.iter().map(|field| field.key))?;
     let (limits, seed) = (loading.settings.hash_max_listpack, loading.rng.u64(..));
     Ok(Hash::value(&fields, limits, seed))
-}
-
-pub(super) fn write_hash(hash: Stored<Hash>, out: &mut Writer) -> u8 {
-    let earliest = hash.iter().filter_map(|field| field.deadline).min();
-    if let Some(earliest) = earliest {
-        out.time(earliest);
-    }
-    out.count(hash.len());
-    for field in hash.iter() {
-        if let Some(earliest) = earliest {
-            out.number(field.deadline.map_or(0, |time| time.abs_diff(earliest) + 1));
-        }
-        out.string(field.key).string(field.value);
-    }
-    earliest.map_or(tag::HASH, |_| tag::HASH_TIMED)
 }

@@ -5,7 +5,7 @@
 //! in a snapshot:     | type | key | body |
 //! ```
 //!
-//! So [`write_body`] tells the type instead of writing it, and [`read_body`] is told it and stops at
+//! So [`write::write_body`] tells the type instead of writing it, and [`read_body`] is told it and stops at
 //! the body's end. Reading needs no keyspace, and trusts nothing: a value is rebuilt from its
 //! elements, in the form that this server's settings call for.
 
@@ -20,15 +20,14 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod wire;
-pub(crate) mod write_file;
+pub(crate) mod write;
 mod ziplist;
 
 use fastrand::Rng;
+use wire::Reader;
 pub use wire::Source;
-use wire::{Reader, Writer};
 
-use crate::table::Entry;
-use crate::value::{Kind, Stored, Str, Value, ValueType};
+use crate::value::Value;
 use crate::{CommandError, Millis, Settings};
 
 /// The bytes that name encodings.
@@ -137,28 +136,4 @@ fn read_body(tag: u8, reader: &mut Reader, loading: &mut Loading) -> Result<Valu
         ARRAY => Err(Error::Unsupported("array".into())),
         _ => Err(Error::Damaged),
     }
-}
-
-/// Appends a value in the oldest encoding that holds it, and tells that encoding's type byte.
-fn write_body(entry: Entry, settings: &Settings, out: &mut Writer) -> u8 {
-    match entry.kind() {
-        Kind::String => {
-            out.string(stored::<Str>(entry).bytes());
-            tag::STRING
-        }
-        Kind::List => collections::write_list(stored(entry), out),
-        Kind::Set => collections::write_set(stored(entry), out),
-        Kind::SortedSet => collections::write_sorted_set(stored(entry), out),
-        Kind::Hash => collections::write_hash(stored(entry), out),
-        Kind::Stream => stream::write(stored(entry).stream(), settings, out),
-        Kind::Bloom => sketches::write(entry, sketches::write_bloom, out),
-        Kind::Cuckoo => sketches::write(entry, sketches::write_cuckoo, out),
-        Kind::CountMin => sketches::write(entry, sketches::write_count_min, out),
-        Kind::TopK => sketches::write(entry, sketches::write_top_k, out),
-        Kind::TDigest => sketches::write(entry, sketches::write_t_digest, out),
-    }
-}
-
-fn stored<T: ValueType>(entry: Entry<'_>) -> Stored<'_, T> {
-    entry.typed().expect("the kind was checked")
 }

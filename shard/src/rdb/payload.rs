@@ -2,10 +2,10 @@
 
 use super::checksum::Checksum;
 
-use super::wire::{Reader, Writer};
+use super::wire::Reader;
+use super::write::{Writer, write_body};
 use super::{
     Error, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version, read_body, tag,
-    write_body,
 };
 use crate::table::Entry;
 use crate::value::Value;

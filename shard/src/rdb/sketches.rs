@@ -9,9 +9,8 @@
 
 use std::borrow::Cow;
 
-use super::wire::{self, Reader, Source, Writer};
-use super::{Error, Result, ensure, stored, tag};
-use crate::table::Entry;
+use super::wire::{self, Reader, Source};
+use super::{Error, Result, ensure};
 use crate::types::bloom::{self, Bloom};
 use crate::types::count_min::CountMin;
 use crate::types::cuckoo::{self, Cuckoo};
@@ -19,21 +18,22 @@ use crate::types::sketch::MAX_DEPTH;
 use crate::types::sketch::chunks::{Fields, write_fields};
 use crate::types::t_digest::{self, MAX_COMPRESSION, TDigest};
 use crate::types::top_k::{MAX_K, TopK};
-use crate::value::{Kind, Stored, Value, ValueType};
+use crate::value::{Kind, Value};
 
-const END: u64 = 0;
+pub(super) const END: u64 = 0;
 const SIGNED: u64 = 1;
-const UNSIGNED: u64 = 2;
+pub(super) const UNSIGNED: u64 = 2;
 const FLOAT: u64 = 3;
-const DOUBLE: u64 = 4;
-const STRING: u64 = 5;
+pub(super) const DOUBLE: u64 = 4;
+pub(super) const STRING: u64 = 5;
 
-const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+pub(super) const ALPHABET: &[u8; 64] =
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
 /// `| fingerprint: 4 | item length: 4 | spare: 8 | count: 4 | spare: 4 |`
 const HEAP_ENTRY: usize = 24;
 
-fn version_of(kind: Kind) -> u64 {
+pub(super) fn version_of(kind: Kind) -> u64 {
     if matches!(kind, Kind::Bloom | Kind::Cuckoo) {
         4
     } else {
@@ -82,25 +82,6 @@ impl<'a> Input<'_, 'a> {
     }
 }
 
-pub(super) struct Output<'a>(&'a mut Writer);
-
-impl Output<'_> {
-    fn unsigned(&mut self, numbers: &[usize]) -> &mut Self {
-        (numbers.iter()).for_each(|number| _ = self.0.number(UNSIGNED).count(*number));
-        self
-    }
-
-    fn double(&mut self, value: f64) -> &mut Self {
-        self.0.number(DOUBLE).raw(&value.to_le_bytes());
-        self
-    }
-
-    fn string(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.number(STRING).string(bytes);
-        self
-    }
-}
-
 /// The letters that an id starts with.
 pub(super) fn name(id: u64, letters: u32) -> String {
     let letter = |at| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63]);
@@ -140,21 +121,6 @@ pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
     input.field(END).map(|_| value)
 }
 
-pub(super) fn write<T: ValueType>(
-    entry: Entry,
-    fields: fn(&T, &mut Output),
-    out: &mut Writer,
-) -> u8 {
-    let Stored::Object(sketch) = stored(entry) else {
-        unreachable!("a sketch is an object");
-    };
-    let digits = (T::KIND.name().bytes()).filter_map(|letter| memchr::memchr(letter, ALPHABET));
-    out.number(digits.fold(0, |id, digit| id << 6 | digit as u64) << 10 | version_of(T::KIND));
-    fields(sketch, &mut Output(out));
-    out.number(END);
-    tag::MODULE
-}
-
 fn read_bloom(input: &mut Input) -> Result<Bloom> {
     let (mut header, mut arrays) = (Vec::new(), Vec::new());
     let (items, layers) = (input.sized(8)?, input.sized(4)?);
@@ -185,21 +151,9 @@ fn read_bloom(input: &mut Input) -> Result<Bloom> {
 }
 
 /// The leading fields of a header that a filter has just made, given their sizes.
-fn own_fields<const N: usize>(header: &[u8], sizes: [usize; N]) -> [usize; N] {
+pub(super) fn own_fields<const N: usize>(header: &[u8], sizes: [usize; N]) -> [usize; N] {
     let mut fields = Fields(header);
     sizes.map(|bytes| fields.unsigned(bytes).expect("the header is whole"))
-}
-
-pub(super) fn write_bloom(filter: &Bloom, out: &mut Output) {
-    out.unsigned(&own_fields(&filter.header(), [8, 4, 4, 4]));
-    for layer in filter.layers() {
-        let shape = layer.shape;
-        out.unsigned(&[shape.capacity]).double(shape.error_rate);
-        out.unsigned(&[shape.hashes]).double(shape.bits_per_item);
-        out.unsigned(&[shape.bytes * 8, 0])
-            .string(&layer.array())
-            .unsigned(&[layer.items]);
-    }
 }
 
 fn read_cuckoo(input: &mut Input) -> Result<Cuckoo> {
@@ -226,48 +180,14 @@ fn read_cuckoo(input: &mut Input) -> Result<Cuckoo> {
     Ok(filter)
 }
 
-pub(super) fn write_cuckoo(filter: &Cuckoo, out: &mut Output) {
-    let [
-        items,
-        buckets,
-        deletes,
-        tables,
-        bucket_size,
-        iterations,
-        expansion,
-    ] = own_fields(&filter.header(), [8, 8, 8, 8, 2, 2, 2]);
-    out.unsigned(&[
-        tables,
-        buckets,
-        items,
-        deletes,
-        bucket_size,
-        iterations,
-        expansion,
-    ]);
-    for slots in filter.arrays() {
-        out.unsigned(&[slots.len() / bucket_size]).string(slots);
-    }
-}
-
 fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
-}
-
-fn word_bytes(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 fn read_count_min(input: &mut Input) -> Result<CountMin> {
     let ((width, depth), total) = (input.grid_size()?, input.unsigned()?);
     let counters = input.array(width * depth * 4)?;
     Ok(CountMin::restored(width, depth, total, words(&counters)))
-}
-
-pub(super) fn write_count_min(sketch: &CountMin, out: &mut Output) {
-    let grid = sketch.grid();
-    out.unsigned(&[grid.width(), grid.depth(), sketch.total() as usize]);
-    out.string(&word_bytes(&grid.cells));
 }
 
 fn read_top_k(input: &mut Input) -> Result<TopK> {
@@ -296,31 +216,6 @@ fn read_top_k(input: &mut Input) -> Result<TopK> {
     Ok(sketch)
 }
 
-pub(super) fn write_top_k(sketch: &TopK, out: &mut Output) {
-    let (grid, mut heap) = (sketch.grid(), Vec::new());
-    out.unsigned(&[sketch.k(), grid.width(), grid.depth()])
-        .double(sketch.decay());
-    // Redis ignores the spare bytes, so the first entry's carry the random state.
-    let mut spare = sketch.draws();
-    for (item, fingerprint, count) in sketch.heap() {
-        let (len, spare) = (item.len() as u64, std::mem::take(&mut spare));
-        write_fields(
-            &mut heap,
-            &[
-                (fingerprint.into(), 4),
-                (len, 4),
-                (spare, 8),
-                (count.into(), 8),
-            ],
-        );
-    }
-    out.string(&word_bytes(grid.cells.as_flattened()))
-        .string(&heap);
-    sketch
-        .heap()
-        .for_each(|(item, ..)| _ = out.string(&[item, &[0]].concat()));
-}
-
 /// A double that is a whole number from 1 to `most`.
 fn whole(value: f64, most: u64) -> Result<u64> {
     ensure(value >= 1.0 && value.fract() == 0.0 && value as u64 <= most).map(|()| value as u64)
@@ -344,30 +239,4 @@ fn read_t_digest(input: &mut Input) -> Result<TDigest> {
     let is_compressed = buffered == 0 && buffered_weight.is_sign_positive();
     TDigest::restored(compression, &nodes, (min, max), compressions, is_compressed)
         .ok_or(Error::Damaged)
-}
-
-/// The format has no place for buffered observations, and compressing would change later estimates.
-/// So all nodes are saved as centroids, and a buffered weight of -0 says that they await compression.
-pub(super) fn write_t_digest(digest: &TDigest, out: &mut Output) {
-    let (nodes, tally) = (digest.sorted_nodes(), digest.tally());
-    let (min, max) = digest.range().unwrap_or((f64::MAX, f64::MIN));
-    out.double(digest.compression() as f64)
-        .double(min)
-        .double(max);
-    out.unsigned(&[
-        t_digest::capacity(digest.compression()),
-        nodes.len(),
-        0,
-        tally.compressions,
-    ]);
-    out.double(tally.weight as f64);
-    out.double(if nodes.len() > tally.merged_nodes {
-        -0.0
-    } else {
-        0.0
-    });
-    nodes.iter().for_each(|(mean, _)| _ = out.double(*mean));
-    nodes
-        .iter()
-        .for_each(|(_, weight)| _ = out.double(*weight as f64));
 }

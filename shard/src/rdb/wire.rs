@@ -7,17 +7,17 @@
 
 use std::borrow::Cow;
 
-use tessera_protocol::{IntegerText, parse_integer};
+use tessera_protocol::IntegerText;
 
 use super::{Error, Result, ensure};
 use crate::CommandError;
 use crate::db::Allowance;
 
-const LENGTH_32: u8 = 0x80;
-const LENGTH_64: u8 = 0x81;
-const INTEGER_8: u8 = 0xc0;
+pub(super) const LENGTH_32: u8 = 0x80;
+pub(super) const LENGTH_64: u8 = 0x81;
+pub(super) const INTEGER_8: u8 = 0xc0;
 const INTEGER_32: u8 = 0xc2;
-const COMPRESSED: u8 = 0xc3;
+pub(super) const COMPRESSED: u8 = 0xc3;
 
 /// Three bytes of LZF stand for at most 264.
 const MAX_EXPANSION: usize = 88;
@@ -25,11 +25,6 @@ const MAX_EXPANSION: usize = 88;
 const MAX_RESERVED: usize = 1 << 20;
 /// What a file's value may expand to, besides a multiple of its size.
 const RECORD_ROOM: usize = 4 << 30;
-/// The LZF library counts in 31 bits.
-const MAX_COMPRESSED: usize = i32::MAX as usize;
-/// The compressor clears a large table for each string, which shorter ones do not repay.
-const MIN_COMPRESSED: usize = 1024;
-
 /// Takes bytes from the front of a slice.
 pub(super) fn take<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
     bytes.split_off(..len).ok_or(Error::Damaged)
@@ -252,53 +247,6 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(None)
-    }
-}
-
-/// The bytes so far, and whether long strings stay uncompressed.
-#[derive(Default)]
-pub(super) struct Writer(pub(super) Vec<u8>, pub(super) bool);
-
-impl Writer {
-    pub(super) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.extend_from_slice(bytes);
-        self
-    }
-
-    pub(super) fn time(&mut self, time: i64) -> &mut Self {
-        self.raw(&time.to_le_bytes())
-    }
-
-    pub(super) fn number(&mut self, number: u64) -> &mut Self {
-        match number {
-            ..0x40 => self.raw(&[number as u8]),
-            0x40..0x4000 => self.raw(&(number as u16 | 0x4000).to_be_bytes()),
-            0x4000..0x1_0000_0000 => self.raw(&[LENGTH_32]).raw(&(number as u32).to_be_bytes()),
-            _ => self.raw(&[LENGTH_64]).raw(&number.to_be_bytes()),
-        }
-    }
-
-    pub(super) fn count(&mut self, count: usize) -> &mut Self {
-        self.number(count as u64)
-    }
-
-    pub(super) fn string(&mut self, bytes: &[u8]) -> &mut Self {
-        if let Some(value) = parse_integer(bytes).and_then(|value| i32::try_from(value).ok()) {
-            let form =
-                u8::from(i8::try_from(value).is_err()) + u8::from(i16::try_from(value).is_err());
-            return self
-                .raw(&[INTEGER_8 + form])
-                .raw(&value.to_le_bytes()[..1 << form]);
-        }
-        if (MIN_COMPRESSED..MAX_COMPRESSED).contains(&bytes.len())
-            && !self.1
-            && let Ok(data) = lzf::compress(bytes)
-            && data.len() + 8 < bytes.len()
-        {
-            self.raw(&[COMPRESSED]).count(data.len());
-            return self.count(bytes.len()).raw(&data);
-        }
-        self.count(bytes.len()).raw(bytes)
     }
 }
 

@@ -8,7 +8,7 @@
 use super::cells::Cursor;
 use super::entry::Layout;
 use super::{Handle, Table, VOLATILE};
-use crate::rdb::write_file::Encoder;
+use crate::rdb::write::file::Encoder;
 
 /// What passing over a key costs, in bytes of a step's budget.
 const COST_OF_A_VISIT: usize = 16;

@@ -10,8 +10,8 @@
 
 use std::any::Any;
 
-use super::wire::Writer;
-use super::{first_version, stream, tag, write_body};
+use super::{Writer, stream, write_body};
+use crate::rdb::{first_version, tag};
 use crate::table::{Entry, Table};
 use crate::{Millis, Settings, Victim, access};
 
