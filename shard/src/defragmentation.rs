@@ -67,7 +67,8 @@ impl Shard {
             return false;
         }
         let mut spent = 0;
-        while let Some(table) = self.tables.get_mut(round.database) {
+        while let Some(database) = self.tables.first_from(round.database) {
+            let table = &mut self.tables[database];
             if spent >= STEP {
                 return true;
             }
@@ -83,7 +84,7 @@ impl Shard {
             (spent, round.looks) = (spent + 1, round.looks + 1);
             round.position += 1;
             if !is_there {
-                (round.database, round.position) = (round.database + 1, 0);
+                (round.database, round.position) = (usize::from(database) + 1, 0);
             }
         }
         let rest = match round.moves * 1000 > round.looks {

@@ -3,23 +3,19 @@
 //! Each eviction draws `maxmemory-samples` keys uniformly from all databases and offers them to a
 //! small pool of the best candidates seen so far; the pool's best is evicted.
 
-use crate::table::{Entry, Table};
+use crate::table::Entry;
 use crate::{Context, Event, Millis, Policy, Shard, Victim, access};
 
 const POOL_LEN: usize = 16;
 
 impl Policy {
     /// Picks the one of two measures that the policy may evict from.
-    pub(crate) fn evictable(self, all: usize, volatile: usize) -> usize {
+    pub(crate) fn evictable(self, [all, volatile]: [usize; 2]) -> usize {
         match (self.victim, self.volatile_only) {
             (Victim::None, _) => 0,
             (_, true) => volatile,
             (_, false) => all,
         }
-    }
-
-    fn population(self, table: &Table) -> usize {
-        self.evictable(table.len(), table.volatile_len())
     }
 }
 
@@ -64,7 +60,7 @@ impl Shard {
             else {
                 return;
             };
-            let table = &self.tables[usize::from(database)];
+            let table = &self.tables[database];
             // A candidate may have been used, changed or removed since it was drawn.
             let still_is = |entry: Entry| {
                 (entry.deadline().is_some() || !self.settings.maxmemory_policy.volatile_only)
@@ -108,11 +104,7 @@ impl Shard {
     /// Offers some random keys to the pool, and tells whether there are any to draw.
     fn sample(&mut self, now: Millis) -> bool {
         let policy = self.settings.maxmemory_policy;
-        let population: usize = self
-            .tables
-            .iter()
-            .map(|table| policy.population(table))
-            .sum();
+        let population = policy.evictable(self.tables.totals().keys);
         if population == 0 {
             self.pool.candidates.clear();
             return false;
@@ -122,15 +114,13 @@ impl Shard {
             _ => self.settings.maxmemory_samples,
         };
         for _ in 0..samples {
-            let (mut position, mut database) = (self.rng.usize(..population), 0);
-            while let Some(rest) = position.checked_sub(policy.population(&self.tables[database])) {
-                (position, database) = (rest, database + 1);
-            }
+            let position = self.rng.usize(..population);
+            let (database, position) = self.tables.locate(position, policy.volatile_only);
             let table = &self.tables[database];
             let entry = table.nth(position);
             let worth = self.worth(entry, now);
             if self.pool.wants(worth) {
-                let (database, hash) = (database as u16, table.hash(entry.key()));
+                let hash = table.hash(entry.key());
                 table.prefetch_slots(hash);
                 self.pool.add(Candidate {
                     worth,

@@ -123,9 +123,11 @@ impl Shard {
             return self.trim_tracking(context, budget);
         }
         let (mut spent, mut expired) = (0, Vec::new());
-        for _ in 0..self.tables.len() {
-            let database = self.next_sweep as u16;
-            self.next_sweep = (self.next_sweep + 1) % self.tables.len();
+        let databases = self.tables.expiring();
+        for _ in 0..databases.len() {
+            let at = self.next_sweep % databases.len();
+            let database = databases[at];
+            self.next_sweep = at + 1;
             while spent < budget
                 && let Some(place) = self.table(database).partly_expired(now)
             {

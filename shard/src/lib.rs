@@ -23,6 +23,7 @@ mod shard;
 mod snapshot;
 mod subscriptions;
 mod table;
+mod tables;
 mod topology;
 mod tracking;
 mod types;

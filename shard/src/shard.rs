@@ -8,6 +8,7 @@ use crate::defragmentation::Round;
 use crate::eviction::Pool;
 use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
+use crate::tables::Tables;
 use crate::tracking::Tracking;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
@@ -68,8 +69,7 @@ pub struct Shard {
     pub(crate) number: usize,
     /// How many shards the server has.
     pub(crate) total: usize,
-    /// By database, up to the highest that has been used.
-    pub(crate) tables: Vec<Table>,
+    pub(crate) tables: Tables,
     /// Flushed tables that the snapshot under way still needs.
     pub(crate) flushed: Vec<Table>,
     pub(crate) settings: Settings,
@@ -80,7 +80,7 @@ pub struct Shard {
     pub(crate) subscriptions: Subscriptions,
     pub(crate) tracking: Tracking,
     pub(crate) pool: Pool,
-    /// The database that active expiry looks at first.
+    /// Which of the databases with deadlines active expiry looks at first.
     pub(crate) next_sweep: usize,
     pub(crate) defragmentation: Round,
     pub stats: Stats,
@@ -94,7 +94,7 @@ impl Shard {
         Box::new(Self {
             number,
             total,
-            tables: Vec::new(),
+            tables: Tables::default(),
             flushed: Vec::new(),
             settings,
             routes: Arc::default(),
@@ -122,28 +122,29 @@ impl Shard {
         self.settings = settings.clone();
     }
 
-    /// By database. Databases that were never used may be missing at the end.
-    pub fn census(&self) -> impl Iterator<Item = Census> {
-        self.tables.iter().map(|table| Census {
-            keys: table.len(),
-            with_deadline: table.volatile_len(),
-            with_inner_deadlines: table.partly_volatile_len(),
-            deadline_sum: table.deadline_sum(),
+    /// Each database that has keys, in ascending order.
+    pub fn census(&self) -> impl Iterator<Item = (u16, Census)> {
+        let used = self.tables.iter().filter(|(_, table)| table.len() > 0);
+        used.map(|(database, table)| {
+            let census = Census {
+                keys: table.len(),
+                with_deadline: table.volatile_len(),
+                with_inner_deadlines: table.partly_volatile_len(),
+                deadline_sum: table.deadline_sum(),
+            };
+            (database, census)
         })
     }
 
+    /// In constant time.
+    #[inline]
     pub fn usage(&self) -> Usage {
-        let mut usage = Usage::default();
-        for table in &self.tables {
-            let (lasting, volatile) = (table.memory(false), table.memory(true));
-            usage.dataset += lasting + volatile;
-            usage.evictable += self
-                .settings
-                .maxmemory_policy
-                .evictable(lasting + volatile, volatile);
-            usage.slack += table.slack();
+        let totals = self.tables.totals();
+        Usage {
+            dataset: totals.memory[0],
+            evictable: self.settings.maxmemory_policy.evictable(totals.memory),
+            slack: totals.slack,
         }
-        usage
     }
 
     pub fn watched_keys(&self) -> usize {
@@ -161,25 +162,23 @@ impl Shard {
 
     /// Starts to load keys that will be looked up in this order, after two more calls.
     pub fn foresee(&mut self, database: u16, keys: &[&[u8]]) {
-        if let Some(table) = self.tables.get_mut(usize::from(database)) {
+        if let Some(table) = self.tables.get_mut(database) {
             table.foresee(keys);
         }
     }
 
     #[inline]
     pub(crate) fn table(&mut self, database: u16) -> &mut Table {
-        if self.tables.len() <= usize::from(database) {
-            self.add_tables(database);
+        if !self.tables.select(database) {
+            self.add_table(database);
         }
-        &mut self.tables[usize::from(database)]
+        &mut self.tables[database]
     }
 
     #[cold]
-    fn add_tables(&mut self, database: u16) {
-        while self.tables.len() <= usize::from(database) {
-            let table = self.new_table();
-            self.tables.push(table);
-        }
+    fn add_table(&mut self, database: u16) {
+        let table = self.new_table();
+        self.tables.add(database, table);
     }
 
     pub(crate) fn new_table(&mut self) -> Table {
@@ -213,7 +212,7 @@ impl Shard {
     ) -> Result<Place, u64> {
         let hash = self.table(database).hash(key);
         let restamp = |stamp| Some(access::used(stamp, &self.settings, time?, &mut self.rng));
-        let table = &mut self.tables[usize::from(database)];
+        let table = &mut self.tables[database];
         match table.foreseen((hash, key), context.now, restamp) {
             Some(place) => Ok(place),
             None => self.search_to_use(context, database, (hash, key), time),
@@ -265,7 +264,7 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn touch(&mut self, database: u16, place: Place, time: Option<Millis>) {
         let Some(now) = time else { return };
-        let table = &mut self.tables[usize::from(database)];
+        let table = &mut self.tables[database];
         let stamp = table.entry(place).access();
         table.set_access(
             place,

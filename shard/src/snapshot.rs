@@ -14,9 +14,9 @@ impl Shard {
             changes: self.changes,
             ..Outline::default()
         };
-        for (database, table) in (0..=u16::MAX).zip(&mut self.tables) {
-            outline.sizes.push([table.len(), table.volatile_len()]);
+        for (database, table) in self.tables.iter_mut() {
             if table.len() > 0 {
+                (outline.sizes).insert(database, [table.len(), table.volatile_len()]);
                 outline.version = outline.version.max(version_for(table, &self.settings));
                 table.begin_capture(Encoder::new(database, &self.settings, now));
             }
@@ -25,7 +25,8 @@ impl Shard {
     }
 
     fn captured_tables(&mut self) -> impl Iterator<Item = &mut Table> {
-        (self.flushed.iter_mut().chain(&mut self.tables)).filter(|table| table.is_being_captured())
+        let tables = self.tables.iter_mut().map(|(_, table)| table);
+        (self.flushed.iter_mut().chain(tables)).filter(|table| table.is_being_captured())
     }
 
     /// Takes one step, and tells whether the snapshot has ended.

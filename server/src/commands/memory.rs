@@ -51,7 +51,7 @@ fn survey(call: &Call, db: &mut Db) -> Survey {
     for shard in db.shards() {
         server.budget.update(shard, None);
         let usage = shard.usage();
-        survey.keys += shard.census().map(|census| census.keys).sum::<usize>();
+        survey.keys += shard.census().map(|(_, census)| census.keys).sum::<usize>();
         survey.dataset += usage.dataset;
         survey.largest_shard = survey.largest_shard.max(usage.dataset);
         survey.slack += usage.slack;

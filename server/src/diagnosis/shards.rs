@@ -28,7 +28,7 @@ pub(crate) struct Gauges {
 #[derive(Clone, Default)]
 pub(crate) struct Contents {
     /// The databases that have keys.
-    pub(crate) databases: Vec<(usize, Census)>,
+    pub(crate) databases: Vec<(u16, Census)>,
     pub(crate) dataset: usize,
     pub(crate) stats: Stats,
     at: Option<Ticks>,
@@ -71,9 +71,8 @@ impl Gauges {
     }
 
     pub(crate) fn survey(&self, shard: &Shard) {
-        let used = (shard.census().enumerate()).filter(|(_, census)| census.keys > 0);
         *self.contents.lock() = Contents {
-            databases: used.collect(),
+            databases: shard.census().collect(),
             dataset: shard.usage().dataset,
             stats: shard.stats,
             at: Some(clock::now()),

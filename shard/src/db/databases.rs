@@ -21,7 +21,7 @@ impl Shard {
     /// whose contents are about to be replaced.
     fn signal_all(&mut self, context: &mut Context, database: u16, among: [u16; 2]) {
         let exists_in = |key: &[u8], database: &u16| {
-            let table = self.tables.get(usize::from(*database));
+            let table = self.tables.get(*database);
             table.is_some_and(|table| {
                 (table.find(table.hash(key), key)).is_some_and(|place| {
                     *database == among[0] || !table.entry(place).is_expired(context.horizon())
@@ -54,7 +54,7 @@ impl Db<'_> {
     }
 
     fn tables(&self) -> impl Iterator<Item = &Table> {
-        let database = usize::from(self.caller.database);
+        let database = self.caller.database;
         self.shards
             .iter()
             .filter_map(move |shard| shard.tables.get(database))
@@ -109,8 +109,8 @@ impl Db<'_> {
     pub(crate) fn flush(&mut self, only: Option<u16>) {
         for shard in self.shards.iter_mut() {
             shard.invalidate_all(self.context);
-            for database in (0..=u16::MAX).take(shard.tables.len()) {
-                if only.is_some_and(|only| only != database) || shard.table(database).len() == 0 {
+            for database in only.map_or_else(|| shard.tables.databases(), |only| vec![only]) {
+                if (shard.tables.get(database)).is_none_or(|table| table.len() == 0) {
                     continue;
                 }
                 shard.signal_all(self.context, database, [database; 2]);
@@ -127,11 +127,11 @@ impl Db<'_> {
     pub fn replace_keys(&mut self, loaded: impl IntoIterator<Item = Box<Shard>>) {
         self.flush(None);
         for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
-            for empty in std::mem::replace(&mut shard.tables, loaded.tables) {
+            for empty in std::mem::replace(&mut shard.tables, loaded.tables).into_tables() {
                 shard.drop_table(self.context, empty);
             }
             (shard.pool, shard.next_sweep) = Default::default();
-            for database in (0..=u16::MAX).take(shard.tables.len()) {
+            for database in shard.tables.databases() {
                 shard.signal_all(self.context, database, [database; 2]);
             }
         }
@@ -140,10 +140,11 @@ impl Db<'_> {
     pub(crate) fn swap_databases(&mut self, first: u16, second: u16) {
         let ready = self.context.ready.len();
         for shard in self.shards.iter_mut().filter(|_| first != second) {
-            shard.table(first.max(second));
+            shard.table(first);
+            shard.table(second);
             shard.signal_all(self.context, first, [first, second]);
             shard.signal_all(self.context, second, [second, first]);
-            shard.tables.swap(first.into(), second.into());
+            shard.tables.swap(first, second);
             shard.changes += 1;
             self.context.is_changed = true;
         }

@@ -292,7 +292,7 @@ impl<'a> Db<'a> {
     pub(crate) fn entry(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let (database, time) = (self.caller.database, self.context.time_of_use());
         let (shard, place) = self.find_counted(key, time)?;
-        Some(shard.tables[usize::from(database)].entry(place))
+        Some(shard.tables[database].entry(place))
     }
 
     /// Reads facts about a key. It counts as a hit or miss, but not as a use.
@@ -313,10 +313,7 @@ impl<'a> Db<'a> {
 
     /// Reads again a key that this command has looked up, so that several can be borrowed at once.
     pub(crate) fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
-        let table = self
-            .shard(key)
-            .tables
-            .get(usize::from(self.caller.database))?;
+        let table = self.shard(key).tables.get(self.caller.database)?;
         Some(table.entry(table.find(table.hash(key), key)?))
             .filter(|entry| !entry.is_expired(self.horizon()))
     }

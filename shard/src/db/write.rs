@@ -411,7 +411,7 @@ impl<'w, T: ValueType> Write<'w, T> {
     pub(crate) fn resize_range(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
         let start = range.start;
         if range.len() != len {
-            self.shard.tables[usize::from(self.database)].resize_range(&mut self.place, range, len);
+            self.shard.tables[self.database].resize_range(&mut self.place, range, len);
         }
         &mut self.bytes_mut()[start..][..len]
     }
@@ -447,7 +447,7 @@ impl<'w, T: ValueType> Write<'w, T> {
     #[inline]
     fn set(&mut self, value: Value) {
         let deadline = self.entry().deadline();
-        let table = &mut self.shard.tables[usize::from(self.database)];
+        let table = &mut self.shard.tables[self.database];
         self.context
             .dispose(table.overwrite(&mut self.place, value, deadline));
     }
@@ -456,12 +456,12 @@ impl<'w, T: ValueType> Write<'w, T> {
 impl<T> Write<'_, T> {
     #[inline]
     pub(crate) fn entry(&self) -> Entry<'_> {
-        self.shard.tables[usize::from(self.database)].entry(self.place)
+        self.shard.tables[self.database].entry(self.place)
     }
 
     #[inline]
     fn table(&mut self) -> &mut Table {
-        &mut self.shard.tables[usize::from(self.database)]
+        &mut self.shard.tables[self.database]
     }
 }
 

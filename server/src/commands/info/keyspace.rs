@@ -1,28 +1,21 @@
 //! INFO keyspace.
 
+use std::collections::BTreeMap;
+
 use tessera_shard::Census;
 
 use super::Report;
 
 pub(super) fn section(report: &mut Report) {
-    let mut databases: Vec<Census> = Vec::new();
-    for (number, census) in report
-        .shards
-        .iter()
-        .flat_map(|shard| shard.census().enumerate())
-    {
-        databases.resize(databases.len().max(number + 1), Census::default());
-        let total = &mut databases[number];
+    let mut databases = BTreeMap::<u16, Census>::new();
+    for (number, census) in report.shards.iter().flat_map(|shard| shard.census()) {
+        let total = databases.entry(number).or_default();
         total.keys += census.keys;
         total.with_deadline += census.with_deadline;
         total.with_inner_deadlines += census.with_inner_deadlines;
         total.deadline_sum += census.deadline_sum;
     }
-    for (number, census) in databases
-        .iter()
-        .enumerate()
-        .filter(|(_, census)| census.keys > 0)
-    {
+    for (number, census) in databases {
         let (keys, expires, inner) = (
             census.keys,
             census.with_deadline,

@@ -9,6 +9,7 @@
 //! Each chunk names its database, so chunks from all shards may follow one another in any order.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 
 use super::{Writer, stream, write_body};
 use crate::rdb::{first_version, tag};
@@ -116,7 +117,7 @@ pub(crate) fn version_for(table: &Table, settings: &Settings) -> u16 {
 pub struct Outline {
     pub(crate) version: u16,
     /// By database: how many keys, and how many of them have deadlines.
-    pub(crate) sizes: Vec<[usize; 2]>,
+    pub(crate) sizes: BTreeMap<u16, [usize; 2]>,
     /// The shards' counts of changes at the snapshot's instant.
     pub changes: u64,
 }
@@ -125,15 +126,14 @@ impl Outline {
     pub fn merge(&mut self, other: &Self) {
         self.version = self.version.max(other.version);
         self.changes += other.changes;
-        self.sizes
-            .resize(self.sizes.len().max(other.sizes.len()), [0; 2]);
-        for (sum, sizes) in self.sizes.iter_mut().zip(&other.sizes) {
+        for (database, sizes) in &other.sizes {
+            let sum = self.sizes.entry(*database).or_default();
             *sum = [sum[0] + sizes[0], sum[1] + sizes[1]];
         }
     }
 
     pub fn keys(&self) -> usize {
-        self.sizes.iter().map(|[keys, _]| keys).sum()
+        self.sizes.values().map(|[keys, _]| keys).sum()
     }
 
     /// What follows the last chunk, before the checksum.
@@ -155,11 +155,9 @@ impl Outline {
         for source in libraries {
             out.raw(&[tag::FUNCTION]).string(source);
         }
-        for (database, [keys, volatile]) in self.sizes.iter().enumerate() {
-            if *keys > 0 {
-                out.raw(&[DATABASE]).count(database);
-                out.raw(&[SIZES]).count(*keys).count(*volatile);
-            }
+        for (database, [keys, volatile]) in &self.sizes {
+            out.raw(&[DATABASE]).number((*database).into());
+            out.raw(&[SIZES]).count(*keys).count(*volatile);
         }
         out.0
     }
