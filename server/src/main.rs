@@ -16,6 +16,7 @@ mod generated_docs;
 #[cfg(test)]
 #[path = "../tests/support/grammar.rs"]
 mod grammar;
+mod host;
 mod load;
 mod logging;
 mod migration;
@@ -74,7 +75,9 @@ fn run(mut config: Config) -> io::Result<()> {
     glommio::early_init();
     persistence::prepare()?;
     let signals = process::catch_stop_signals()?;
-    let cpus = process::place_shards(&config)?;
+    let memory = host::HostMemory::read();
+    let cpus = process::place_shards(&config, config::most_shards(memory))?;
+    config.fit_maxmemory(memory, cpus.len());
     let room = process::room_for_clients(cpus.len())?;
     if room < config.maxclients {
         tracing::warn!(

@@ -67,15 +67,16 @@ pub(crate) fn catch_stop_signals() -> io::Result<SignalFd> {
     Ok(SignalFd::new(&signals)?)
 }
 
-/// One entry for each shard: the CPU to pin it to, if each can have its own.
-pub(crate) fn place_shards(config: &Config) -> io::Result<Vec<Option<usize>>> {
+/// One entry for each shard: the CPU to pin it to, if each can have its own. Unless their number
+/// is given, there are no more than `most`.
+pub(crate) fn place_shards(config: &Config, most: usize) -> io::Result<Vec<Option<usize>>> {
     let affinity = sched_getaffinity(Pid::from_raw(0))?;
     let cpus: Vec<usize> = (0..CpuSet::count())
         .filter(|cpu| affinity.is_set(*cpu) == Ok(true))
         .collect();
     let usable = std::thread::available_parallelism()?.get();
     let shards = match config.shards {
-        0 => usable.min(MAX_SHARDS),
+        0 => usable.min(MAX_SHARDS).min(most),
         shards => shards,
     };
     // Under a cgroup quota the CPUs are shared with others, so none is a shard's own.

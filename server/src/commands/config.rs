@@ -5,6 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::config::SetError;
+use crate::host::HostMemory;
 use crate::{logging, process};
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
@@ -44,6 +45,7 @@ fn get(call: &mut Call, patterns: Args, reply: &mut Reply) -> CommandResult {
 fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     let changes = args.pairs().ok_or(CommandError::Syntax)?;
     let names = changes.clone().map(|(name, _)| name);
+    let sets_maxmemory = (names.clone()).any(|name| name.eq_ignore_ascii_case(b"maxmemory"));
     let is_trusted = (call.config.access.enable_protected_configs).includes(&call.session.client);
     let mut config = call
         .config
@@ -61,6 +63,9 @@ fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandRe
         .inspect_err(|_| _ = call.config.enter_dir(&config))
         .map_err(set_error)?;
     logging::set_level(config.log_level());
+    if sets_maxmemory {
+        config.fit_maxmemory(HostMemory::read(), call.server.shards());
+    }
     call.server.reconfigure(db, config);
     reply.ok();
     Ok(())

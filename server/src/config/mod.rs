@@ -8,6 +8,7 @@ pub(crate) mod cluster;
 pub(crate) mod diagnosis;
 mod foreign;
 mod manual;
+mod maxmemory;
 mod modules;
 pub(crate) mod persistence;
 mod probabilistic;
@@ -28,6 +29,8 @@ use std::path::PathBuf;
 use tessera_shard::{Settings, glob_matches};
 use tracing::level_filters::LevelFilter;
 
+use self::maxmemory::MaxMemory;
+pub(crate) use self::maxmemory::most_shards;
 use self::setting::{Change, Setting};
 pub(crate) use self::startup::{Startup, from_command_line, lines, read_bounded};
 use self::values::Value;
@@ -71,6 +74,8 @@ pub(crate) struct Config {
     pub(crate) tcp_keepalive: u64,
     pub(crate) timeout: u64,
     pub(crate) maxclients: usize,
+    /// As it was given. `fit_maxmemory` puts the bytes into `keyspace`.
+    maxmemory: MaxMemory,
     /// Empty when no password is needed.
     pub(crate) requirepass: Vec<u8>,
     pub(crate) client_query_buffer_limit: usize,
@@ -111,6 +116,7 @@ impl Default for Config {
             tcp_keepalive: 300,
             timeout: 0,
             maxclients: 10_000,
+            maxmemory: MaxMemory::Auto,
             requirepass: Vec::new(),
             client_query_buffer_limit: 1 << 30,
             client_output_buffer_limit: OutputLimits {
@@ -180,7 +186,7 @@ impl Config {
             }
         }
         (found.into_values())
-            .map(|(name, setting)| (name, setting.get(self)))
+            .map(|(name, setting)| (name, setting.show(self)))
             .collect()
     }
 

@@ -8,8 +8,9 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::setting::{Kind, Setting};
+use super::setting::{Kind, Setting, parse_memory};
 use super::startup::{BYTE_ORDER_MARK, lines, read_bounded, words_of};
+use super::values::with_unit;
 use super::{Config, table};
 use crate::files;
 
@@ -184,18 +185,12 @@ impl Document {
 fn spell(setting: &Setting, value: &[u8]) -> Vec<Vec<Vec<u8>>> {
     let words = match setting.kind {
         Kind::Words(_) => value.split(|byte| *byte == b' ').map(Vec::from).collect(),
-        Kind::Memory(..) => vec![with_unit(value).map_or(value.to_vec(), String::into_bytes)],
+        Kind::Memory(..) => {
+            vec![parse_memory(value).map_or(value.to_vec(), |bytes| with_unit(bytes).into())]
+        }
         _ => vec![value.to_vec()],
     };
     vec![words]
-}
-
-fn with_unit(digits: &[u8]) -> Option<String> {
-    let bytes: u64 = str::from_utf8(digits).ok()?.parse().ok()?;
-    let (shift, unit) = [(30, "gb"), (20, "mb"), (10, "kb")]
-        .into_iter()
-        .find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift)?;
-    Some(format!("{}{unit}", bytes >> shift))
 }
 
 /// Writes one word so that `split_words` reads it back.
@@ -215,6 +210,7 @@ mod tests {
 
     use super::*;
     use crate::config::tests::{get, load};
+    use crate::host::HostMemory;
 
     /// The file after a rewrite that follows these changes, on a server whose `dir` is the root.
     fn rewritten(text: &str, changes: &[(&str, &str)], supplied: &[Lines]) -> String {
@@ -259,6 +255,23 @@ mod tests {
         );
         let error = config.rewritten(new.as_bytes(), "f", &[]).unwrap_err();
         assert!(error.to_string().starts_with("f:1: can't read"), "{error}");
+    }
+
+    #[test]
+    fn a_maxmemory_that_depends_on_the_host_is_not_frozen() {
+        let host = HostMemory::Cgroup(1 << 30);
+        for text in ["dir /\n", "dir /\nmaxmemory 75%\n"] {
+            let mut config = load(text).unwrap();
+            config.fit_maxmemory(host, 4);
+            assert!(get(&config, "maxmemory").parse::<usize>().unwrap() > 700 << 20);
+            let new = config.rewritten(text.as_bytes(), "f", &[]);
+            assert_eq!(new.unwrap(), text.as_bytes());
+        }
+        for value in ["60%", "auto", "0"] {
+            let new = rewritten("dir /\nmaxmemory 1gb\n", &[("maxmemory", value)], &[]);
+            assert_eq!(new, format!("dir /\nmaxmemory {value}\n"));
+        }
+        assert!(rewritten("dir /\n", &[("maxmemory", "0")], &[]).ends_with("\nmaxmemory 0\n"));
     }
 
     #[test]

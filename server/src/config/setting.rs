@@ -11,6 +11,8 @@ pub(super) struct Setting {
     pub(super) kind: Kind,
     pub(super) change: Change,
     pub(super) effect: Effect,
+    /// What CONFIG GET gives, if that is not what a file would say.
+    shown: Option<fn(&Config) -> &dyn Value>,
     /// What it does, or why it does nothing.
     pub(super) about: &'static str,
 }
@@ -68,12 +70,18 @@ impl Setting {
             kind,
             change: Change::Live,
             effect,
+            shown: None,
             about,
         }
     }
 
     pub(super) const fn aliases(self, aliases: &'static [&'static str]) -> Self {
         Self { aliases, ..self }
+    }
+
+    pub(super) const fn shown_as(mut self, field: fn(&Config) -> &dyn Value) -> Self {
+        self.shown = Some(field);
+        self
     }
 
     pub(super) const fn fixed(mut self) -> Self {
@@ -90,6 +98,12 @@ impl Setting {
         std::iter::once(self.name).chain(self.aliases.iter().copied())
     }
 
+    /// Its value for CONFIG GET.
+    pub(super) fn show(&self, config: &Config) -> Vec<u8> {
+        (self.shown).map_or_else(|| self.get(config), |field| field(config).text())
+    }
+
+    /// The text that gives it its value.
     pub(super) fn get(&self, config: &Config) -> Vec<u8> {
         match self.effect {
             Effect::Field(field, _) => field(config).text(),

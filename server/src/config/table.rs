@@ -72,7 +72,7 @@ static GENERAL: &[Setting] = &[
     field!("protected-mode", Flag, protected_mode, "Serve only local clients while the default user has no password."),
     field!("requirepass", Text("password"), requirepass, "The default user's password. Empty for none."),
     field!("shards", Integer(0, MAX_SHARDS as i64), shards,
-        "How many threads share the keys. 0 is one for each CPU that the process may use.").fixed(),
+        "How many threads share the keys. 0 is one for each CPU that the process may use, and at most one for each 32 MiB of a cgroup's memory limit.").fixed(),
     field!("pin-shards", Flag, pin_shards, "Pin each shard to a CPU, when each can have its own.").fixed(),
     field!("databases", Integer(1, 65536), keyspace.databases, "How many databases SELECT can choose from.").fixed(),
     field!("dir", PATH, dir, "The working directory. By default, the one that the server starts in.").protected(),
@@ -90,7 +90,9 @@ static GENERAL: &[Setting] = &[
     field!("client-output-buffer-limit", Words("class hard soft seconds ..."), client_output_buffer_limit,
         "Close a client whose unread replies pass the hard size, or stay above the soft size for that long. The classes are `normal`, `replica` and `pubsub`; 0 is no limit."),
 
-    field!("maxmemory", Memory(0, u64::MAX), keyspace.maxmemory, "The memory budget of all shards together. 0 is no limit."),
+    field!("maxmemory", Text("size, percentage, auto"), maxmemory,
+        "The memory for the data of all shards together: a size, or a share of the cgroup's limit or else the machine's memory, such as `75%`. `auto` is what fits inside a cgroup's limit, and no limit without one. 0 is no limit.")
+        .shown_as(|config| &config.keyspace.maxmemory),
     field!("maxmemory-policy", Choice(POLICIES), keyspace.maxmemory_policy, "Which keys are evicted when the budget is spent."),
     field!("maxmemory-samples", Integer(1, 64), keyspace.maxmemory_samples, "How many keys are compared to choose one to evict."),
     field!("lfu-log-factor", INT, keyspace.lfu_log_factor, "The higher, the more slowly a key's frequency counter rises."),

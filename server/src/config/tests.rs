@@ -67,7 +67,7 @@ fn flags_override_the_file() {
     assert_eq!((config.port, config.hz), (7001, 500));
     assert_eq!(config.bind, ["::1", "-10.0.0.1"]);
     assert_eq!(config.requirepass, b"--a b");
-    assert_eq!(config.keyspace.maxmemory, 2 << 30);
+    assert_eq!(config.maxmemory, MaxMemory::Bytes(2 << 30));
     let victim = config.keyspace.maxmemory_policy.victim;
     assert_eq!(victim, Victim::LeastRecentlyModified);
 }
@@ -97,6 +97,10 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
             "maxmemory 99999999999gb",
             "maxmemory: argument must be a memory value",
         ),
+        ("maxmemory 101%", "maxmemory: percentage argument must be"),
+        ("maxmemory -1%", "maxmemory: percentage argument must be"),
+        ("maxmemory 7.5%", "maxmemory: argument must be a memory"),
+        ("maxmemory %", "maxmemory: argument must be a memory"),
         ("port", "port: a value is missing"),
         ("port 1 # one", "port: a comment needs a line of its own"),
         ("bind a,b", "bind: argument must be addresses"),

@@ -36,6 +36,15 @@ macro_rules! number_values {
 
 number_values!(u16, i32, u32, i64, u64, usize, f64);
 
+/// Spells a size in the largest unit that divides it.
+pub(super) fn with_unit(bytes: u64) -> String {
+    let (shift, unit) = [(30, "gb"), (20, "mb"), (10, "kb")]
+        .into_iter()
+        .find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift)
+        .unwrap_or((0, ""));
+    format!("{}{unit}", bytes >> shift)
+}
+
 /// Implements [`Value`] for a type whose values each have a word, and lists the words.
 macro_rules! worded_value {
     ($type:ty, $words:ident, [$($word:literal => $value:expr),* $(,)?]) => {

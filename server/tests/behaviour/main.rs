@@ -14,6 +14,7 @@ mod harness;
 mod large_values;
 mod listening;
 mod loading;
+mod memory_limits;
 mod messaging;
 mod migration;
 mod ordering;

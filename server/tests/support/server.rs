@@ -92,6 +92,8 @@ impl Server {
         command.args(["--save", "", "--dir"]).arg(&dir);
         if let Program::Tessera { shards } = program {
             command.args(["--shards", &shards.to_string()]);
+            // No test depends on the memory limit that it runs under.
+            command.env("TESSERA_PROC_SELF", &dir);
             if let Some(driver) = std::env::var_os("TESSERA_IO_DRIVER") {
                 command.arg("--io-driver").arg(driver);
             }
