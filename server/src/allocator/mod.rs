@@ -103,7 +103,7 @@ pub(crate) fn watch() {
         std::thread::sleep(Duration::from_millis(100));
         promote_full_extents();
         let cores = COUNTERS_IN_USE.load(Relaxed) - 1;
-        fragmentation::review(allocated() + WRITTEN_OFF.load(Relaxed), cores);
+        fragmentation::review(held(), cores);
     }
 }
 
@@ -134,6 +134,11 @@ pub(crate) fn allocated() -> usize {
         .map(|counter| counter.load(Relaxed))
         .sum::<isize>()
         .max(0) as usize
+}
+
+/// The same, with what has been written off.
+pub(crate) fn held() -> usize {
+    allocated() + WRITTEN_OFF.load(Relaxed)
 }
 
 /// Takes about `bytes` out of the total, so that they cause no eviction.
