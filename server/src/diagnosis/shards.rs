@@ -1,5 +1,6 @@
 //! Each shard's load and contents, readable without the shard.
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -22,6 +23,8 @@ pub(crate) struct Gauges {
     queued: Count,
     most_queued: Count,
     contents: Mutex<Contents>,
+    /// The buffers that the shard's core keeps for reuse. That core writes it.
+    pub(crate) spare_bytes: AtomicUsize,
 }
 
 /// What a shard held when it last said so, which it does on every tick of `hz`.

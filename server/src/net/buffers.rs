@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 
 pub(super) const GROUP: u16 = 0;
-const COUNT: u16 = 128;
+const COUNT: u16 = u128::BITS as u16;
 pub(super) const SIZE: usize = 16 * 1024;
 /// One cache line more than the size, so that the buffers' first lines do not share a cache set.
 const STRIDE: usize = SIZE + 64;
@@ -19,22 +19,18 @@ pub(super) struct Buffers {
     entries: MmapRaw,
     memory: MmapRaw,
     tail: u16,
+    /// A bit for each buffer that may be resident.
+    used: u128,
 }
 
 impl Buffers {
     pub(super) fn register(ring: &IoUring) -> io::Result<Self> {
-        // All of it is used in turn, so it may as well be resident from the start.
-        let map = |len| {
-            MmapOptions::new()
-                .len(len)
-                .populate()
-                .map_anon()
-                .map(MmapRaw::from)
-        };
+        let map = |len| MmapOptions::new().len(len).map_anon().map(MmapRaw::from);
         let mut buffers = Self {
             entries: map(usize::from(COUNT) * size_of::<BufRingEntry>())?,
             memory: map(usize::from(COUNT) * STRIDE)?,
             tail: 0,
+            used: 0,
         };
         let address = buffers.entries.as_ptr() as u64;
         // SAFETY: the mapping is page-aligned, holds COUNT entries, and outlives the ring.
@@ -58,7 +54,25 @@ impl Buffers {
         assert!(id < COUNT && len <= SIZE);
         // SAFETY: the range is inside the mapping, and the kernel leaves it alone until `provide`.
         read(unsafe { std::slice::from_raw_parts(self.address(id), len) });
+        self.used |= 1 << id;
         self.provide(id);
+    }
+
+    /// The most that is resident.
+    pub(super) fn memory(&self) -> usize {
+        self.used.count_ones() as usize * SIZE
+    }
+
+    /// Gives the buffers' pages back to the kernel, which supplies new ones as it receives.
+    ///
+    /// # Safety
+    ///
+    /// No buffer may hold or be receiving input that has not been consumed.
+    pub(super) unsafe fn release(&mut self) {
+        if std::mem::take(&mut self.used) != 0 {
+            // SAFETY: the caller vouches that nobody needs the contents. A failure keeps the pages.
+            let _ = unsafe { self.memory.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
     }
 
     #[inline]

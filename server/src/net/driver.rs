@@ -41,6 +41,8 @@ pub(super) trait Driver {
     /// Gathers events. Given a deadline and the present time, it waits for one until then.
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
     fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event>;
+    /// If the core is quiet, frees the buffers that hold nothing. Returns the bytes that it keeps.
+    fn trim_spares(&mut self, is_quiet: bool) -> usize;
 }
 
 /// The place of a slot in a table that grows as needed.

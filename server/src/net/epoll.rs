@@ -88,7 +88,7 @@ impl Epoll {
             is_urgent: false,
             readable: VecDeque::new(),
             reads_left: 0,
-            reader: Reader::new(),
+            reader: Reader::default(),
         })
     }
 
@@ -213,6 +213,10 @@ impl Driver for Epoll {
     #[inline]
     fn send(&mut self, slot: Slot, output: Output) {
         self.write(slot, output, 0);
+    }
+
+    fn trim_spares(&mut self, is_quiet: bool) -> usize {
+        self.reader.trim(is_quiet)
     }
 
     fn hurry(&mut self) {

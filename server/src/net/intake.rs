@@ -28,11 +28,16 @@ pub(super) enum Reading {
 }
 
 /// One buffer serves every read, so it stays in the CPU's cache.
+#[derive(Default)]
 pub(super) struct Reader(Vec<u8>);
 
 impl Reader {
-    pub(super) fn new() -> Self {
-        Self(Vec::with_capacity(READ_SIZE))
+    /// As `Driver::trim_spares`.
+    pub(super) fn trim(&mut self, is_quiet: bool) -> usize {
+        if is_quiet {
+            self.0 = Vec::new();
+        }
+        self.0.capacity()
     }
 
     /// It does not wait.
@@ -47,6 +52,7 @@ impl Reader {
             append(socket, room).inspect(|&(len, _)| intake.filled(slot, len))
         } else {
             self.0.clear();
+            self.0.reserve_exact(READ_SIZE);
             append(socket, &mut self.0).inspect(|_| intake.take(slot, &self.0))
         };
         match result {

@@ -121,7 +121,7 @@ impl Ring {
         let mut ring = Self {
             ring,
             buffers,
-            reader: Reader::new(),
+            reader: Reader::default(),
             sockets: Vec::new(),
             door,
             timer: None,
@@ -398,6 +398,15 @@ impl Driver for Ring {
             }
             _ => Event::Other,
         })
+    }
+
+    fn trim_spares(&mut self, is_quiet: bool) -> usize {
+        if is_quiet && !self.has_events() && !self.ring.submission().cq_overflow() {
+            // SAFETY: every completion has been consumed, and a ring that defers its task work
+            // receives only while this thread is inside `submit`.
+            unsafe { self.buffers.release() };
+        }
+        self.buffers.memory() + self.reader.trim(is_quiet)
     }
 
     fn hurry(&mut self) {

@@ -91,6 +91,14 @@ impl<D: Driver> Transport<D> {
         was_active
     }
 
+    /// As `Driver::trim_spares`.
+    pub(super) fn trim_spares(&mut self, is_quiet: bool) -> usize {
+        if is_quiet {
+            self.plaintext.shrink_to_fit();
+        }
+        self.plaintext.capacity() + self.driver.trim_spares(is_quiet)
+    }
+
     #[inline]
     fn next_event(&mut self, core: &mut Core) -> Option<Event> {
         self.driver.next_event(&mut Inlet {

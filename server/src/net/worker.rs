@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -22,6 +23,7 @@ use super::tls::Tunnel;
 use super::transport::Transport;
 use crate::clients::Client;
 use crate::config::transport::IoDriver;
+use crate::diagnosis::Gauges;
 use crate::order::{Bell, Core};
 use crate::process::eventfd;
 use crate::server::Server;
@@ -32,6 +34,10 @@ use crate::{allocator, process};
 const IDLE_AFTER: Millis = 100;
 /// With more cores than this none parks, since the cost of that grows with the square of their number.
 const MAX_PARKING_CORES: usize = 8;
+/// How often a core trims its spare buffers. With fewer active turns than this since the last time,
+/// it is quiet and keeps none.
+const TRIM_PERIOD: u64 = 250;
+const BUSY_TURNS: usize = 16;
 /// Room for the deepest nesting that Lua allows. Pages that are never reached cost nothing.
 const STACK_SIZE: usize = 32 << 20;
 
@@ -171,17 +177,17 @@ impl Engine {
     }
 
     fn run(self, server: &Server, number: usize, door: Arc<Door>) -> io::Result<Infallible> {
-        let (core, may_park) = (
-            Core::new(server, number),
-            server.shards() <= MAX_PARKING_CORES,
-        );
+        let may_park = server.shards() <= MAX_PARKING_CORES;
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                executor.run(serve_on_ring(&mut Worker::new(core, ring, door), may_park))
+                executor.run(serve_on_ring(
+                    &mut Worker::new(server, number, ring, door),
+                    may_park,
+                ))
             }
             Self::Epoll(epoll) => {
-                let mut worker = Worker::new(core, *epoll, door);
+                let mut worker = Worker::new(server, number, *epoll, door);
                 loop {
                     let wait = worker.take_turn();
                     worker.transport.driver.gather(wait)?;
@@ -195,15 +201,21 @@ struct Worker<'s, D> {
     core: Core<'s>,
     transport: Transport<D>,
     last_active: Millis,
+    last_trim: Millis,
+    active_turns: usize,
+    gauges: &'s Gauges,
     collector: allocator::Collector,
 }
 
 impl<'s, D: Driver> Worker<'s, D> {
-    fn new(core: Core<'s>, driver: D, door: Arc<Door>) -> Self {
+    fn new(server: &'s Server, number: usize, driver: D, door: Arc<Door>) -> Self {
         Self {
-            core,
+            core: Core::new(server, number),
             transport: Transport::new(driver, door),
             last_active: 0,
+            last_trim: 0,
+            active_turns: 0,
+            gauges: &server.diagnosis.shards[number],
             collector: Default::default(),
         }
     }
@@ -216,9 +228,21 @@ impl<'s, D: Driver> Worker<'s, D> {
         let now = self.core.now();
         if was_active {
             self.last_active = now;
+            self.active_turns += 1;
+        }
+        if now.abs_diff(self.last_trim) >= TRIM_PERIOD {
+            self.trim_spares(now);
         }
         self.collector.run_if_due(now, self.is_idle());
         Some((self.core.try_sleep()?, now))
+    }
+
+    #[cold]
+    fn trim_spares(&mut self, now: Millis) {
+        let is_quiet = std::mem::take(&mut self.active_turns) < BUSY_TURNS;
+        let kept = self.core.trim_spares(is_quiet) + self.transport.trim_spares(is_quiet);
+        self.gauges.spare_bytes.store(kept, Relaxed);
+        self.last_trim = now;
     }
 
     fn is_idle(&self) -> bool {

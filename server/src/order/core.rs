@@ -79,7 +79,7 @@ pub(crate) struct Core<'s> {
     pub(super) unattended: Vec<usize>,
     #[expect(clippy::vec_box, reason = "a batch moves by its box")]
     pub(super) spare_batches: Vec<Box<Batch>>,
-    spare_buffers: Vec<Vec<u8>>,
+    pub(super) spare_buffers: Vec<Vec<u8>>,
     pub(super) spans: Vec<Span>,
     pub(super) leases: Leases,
     /// The deadlines of blocked connections.

@@ -40,6 +40,7 @@ mod settlement;
 mod simulator;
 mod slots;
 mod snapshot;
+mod spares;
 mod station;
 mod upkeep;
 mod waits;
