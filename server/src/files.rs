@@ -22,8 +22,12 @@ pub(crate) fn temporary_for(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
+/// Some shared mounts cannot sync a directory, and answer EINVAL. There is nothing to wait for then.
 pub(crate) fn sync_directory(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
+    match File::open(directory)?.sync_all() {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Makes the file's name durable.
@@ -120,5 +124,19 @@ impl Drop for Draft {
     fn drop(&mut self) {
         // After a rename there is nothing to remove.
         let _ = fs::remove_file(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_that_cannot_be_synced_is_no_failure() {
+        let directory = Path::new("/proc");
+        let refusal = File::open(directory).unwrap().sync_all().unwrap_err();
+        assert_eq!(refusal.raw_os_error(), Some(libc::EINVAL));
+        sync_directory(directory).unwrap();
+        assert!(sync_directory(&directory.join("missing")).is_err());
     }
 }
