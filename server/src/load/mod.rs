@@ -16,7 +16,7 @@ pub(crate) use disk::{Aof, from_disk, read_manifest};
 pub(crate) use error::LoadError;
 use parking_lot::Mutex;
 pub(crate) use replay::{is_recorded_failure, resolve};
-pub(crate) use snapshot::rdb;
+pub(crate) use snapshot::{check, rdb};
 use tessera_shard::{Millis, Settings, Shard};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);

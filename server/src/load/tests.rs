@@ -133,6 +133,76 @@ fn many_blocks_reach_their_shards_and_a_late_fault_is_found() {
     );
 }
 
+/// A string's encoding.
+fn plain(bytes: &[u8]) -> Vec<u8> {
+    [&[0x80], &(bytes.len() as u32).to_be_bytes()[..], bytes].concat()
+}
+
+/// The record of a list, set or other counted type, with the elements `0..count`.
+fn numbered(tag: u8, key: &[u8], count: u32) -> Vec<u8> {
+    let elements = (0..count).flat_map(|number| format!("\x1e{number:030}").into_bytes());
+    let head = [&[tag][..], &plain(key), &[0x80], &count.to_be_bytes()].concat();
+    head.into_iter().chain(elements).collect()
+}
+
+/// Reads as from a file, in which long values run past the buffer.
+fn load_buffered(bytes: &[u8], shards: usize) -> Result<Dataset, String> {
+    let options = Options {
+        shards,
+        ..options()
+    };
+    let (mut source, progress) = (BufReader::new(bytes), Progress::default());
+    rdb(&mut source, options, &progress).map_err(|error| error.to_string())
+}
+
+#[test]
+fn long_values_load_in_pieces_among_short_ones() {
+    let long_name = vec![b'n'; 3 << 20];
+    let bytes = snapshot(
+        &[
+            &b"\0\x01a\x011"[..],
+            &numbered(1, b"list", 50_000),
+            &numbered(1, &long_name, 50_000),
+            b"\0\x01b\x012\0\x04text",
+            &plain(&vec![b'x'; 2_000_001]),
+            &numbered(2, b"set", 10_000),
+            b"\0\x01c\x013",
+        ]
+        .concat(),
+    );
+    for shards in [1, 3] {
+        let mut dataset = load_buffered(&bytes, shards).unwrap();
+        assert_eq!(dataset.keys_loaded, 7);
+        for (line, reply) in [
+            ("mget a b c", "*3 $1 1 $1 2 $1 3"),
+            ("llen list", ":50000"),
+            ("lindex list 43210", &format!("$30 {:030}", 43_210)),
+            ("bitcount text", ":8000004"),
+            ("scard set", ":10000"),
+        ] {
+            assert_eq!(ask(&mut dataset, line), reply);
+        }
+    }
+}
+
+#[test]
+fn a_long_value_that_is_cut_or_damaged_is_refused() {
+    let mut bytes = snapshot(&numbered(2, b"set", 60_000));
+    assert_refused(
+        load_buffered(&bytes[..1_000_000], 1),
+        "offset 9: the snapshot is cut short",
+    );
+    bytes.copy_within(23..54, 23 + 31 * 5000);
+    assert_refused(
+        load_buffered(&bytes, 1),
+        "offset 9: the key \"set\" has a damaged value",
+    );
+    // A terabyte is announced, and some of it comes.
+    let start = b"\0\x01k\x81\0\0\x01\0\0\0\0\0";
+    let bytes = snapshot(&[&start[..], &vec![0; 1 << 20]].concat());
+    assert_refused(load_buffered(&bytes, 1), "the snapshot is cut short");
+}
+
 #[test]
 fn expired_keys_and_fields_are_dropped_only_on_request() {
     let past = 5i64.to_le_bytes();

@@ -1,40 +1,70 @@
-//! Lists, sets, sorted sets and hashes, in every encoding that Redis has had.
+//! Lists, sets, sorted sets and hashes. The elements of a small one are gathered, and then packed as
+//! the settings say. Those of a large one go into its object one by one.
 
 use tessera_protocol::parse_integer;
 
-use super::wire::{Reader, Strings, take, take_array, take_integer};
-use super::{Error, Loading, Result, VALKEY_VERSION, ensure, listpack, tag, ziplist};
-use crate::Millis;
+use super::wire::{Source, Strings, take, take_array, take_integer};
+use super::{Error, Loading, Reader, Result, VALKEY_VERSION, ensure, listpack, tag, ziplist};
+use crate::types::dict::Dict;
 use crate::types::hash::{Field, Hash, MAX_DEADLINE};
 use crate::types::list::List;
 use crate::types::set::{Member, Set};
 use crate::types::sorted_set::{Scored, SortedSet};
 use crate::value::Value;
+use crate::{Millis, PackLimits, Settings};
 
 /// The kinds of a list's node.
 const ONE_ITEM: u64 = 1;
 const LISTPACK: u64 = 2;
 
-/// Reads a count, and has `read` add that many records.
-fn counted(
+/// The text of any integer fits.
+const MAX_DIGITS: usize = 20;
+/// No setting packs a list of more bytes.
+const MAX_PACKED_LIST: usize = 64 << 10;
+
+/// Elements, each of some strings and an `E`.
+enum Elements<T, E> {
+    /// Few and short enough to be packed. They may not be distinct.
+    Gathered(Strings, Vec<E>),
+    Object(T),
+}
+
+/// Reads a count, and has `read` give that many elements. Beyond `limits` they go into an object, of
+/// which `insert` tells whether it lacked the element.
+fn counted<T, E, const N: usize>(
     reader: &mut Reader,
-    mut read: impl FnMut(&mut Reader, &mut Strings) -> Result,
-) -> Result<Strings> {
-    let mut strings = Strings::default();
-    (0..reader.count()?).try_for_each(|_| read(reader, &mut strings))?;
-    Ok(strings)
+    limits: PackLimits,
+    mut read: impl FnMut(&mut Reader, &mut [Vec<u8>; N]) -> Result<E>,
+    new: impl FnOnce() -> T,
+    insert: impl Fn(&mut T, [&[u8]; N], E) -> bool,
+) -> Result<Elements<T, E>> {
+    let (count, mut element) = (reader.number()?, [const { Vec::new() }; N]);
+    let (mut strings, mut extras) = (Strings::default(), Vec::new());
+    for later in (0..count).rev() {
+        let extra = read(reader, &mut element)?;
+        if count <= limits.entries as u64 && element.iter().all(|text| text.len() <= limits.value) {
+            element.iter().for_each(|text| strings.push(text));
+            extras.push(extra);
+            continue;
+        }
+        let mut object = new();
+        let mut add = |texts: [&[u8]; N], extra| ensure(insert(&mut object, texts, extra));
+        (strings.records()?.zip(extras)).try_for_each(|(texts, extra)| add(texts, extra))?;
+        add(element.each_ref().map(Vec::as_slice), extra)?;
+        for _ in 0..later {
+            let extra = read(reader, &mut element)?;
+            add(element.each_ref().map(Vec::as_slice), extra)?;
+        }
+        return Ok(Elements::Object(object));
+    }
+    Ok(Elements::Gathered(strings, extras))
 }
 
-fn one(reader: &mut Reader, strings: &mut Strings) -> Result {
-    reader.string().map(|string| strings.push(&string))
-}
-
-fn two(reader: &mut Reader, strings: &mut Strings) -> Result {
-    one(reader, strings).and_then(|()| one(reader, strings))
-}
+/// Appends the elements that one string holds.
+type Unpack = fn(&[u8], &mut Strings) -> Result;
 
 /// Reads a string that holds all the elements.
-fn block(reader: &mut Reader, read: fn(&[u8], &mut Strings) -> Result) -> Result<Strings> {
+fn block(reader: &mut Reader, read: Unpack) -> Result<Strings> {
     let mut strings = Strings::default();
     read(&reader.string()?, &mut strings).map(|()| strings)
 }
@@ -48,23 +78,67 @@ fn ensure_distinct<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]>) -> Re
     ensure(names.all(|name| seen.insert(name)))
 }
 
-pub(super) fn read_list(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<Value<'static>> {
-    let items = match tag {
-        tag::LIST => counted(reader, one),
-        tag::LIST_ZIPLIST => block(reader, ziplist::read),
-        tag::LIST_ZIPLISTS => counted(reader, |reader, items| {
-            ziplist::read(&reader.string()?, items)
-        }),
-        _ => counted(reader, |reader, items| match reader.number()? {
-            ONE_ITEM => one(reader, items),
-            LISTPACK => listpack::read(&reader.string()?, items),
-            _ => Err(Error::Damaged),
-        }),
-    }?;
-    if items.len() == 0 {
-        return Err(Error::Empty);
+/// A list in the making.
+struct Items<'a> {
+    gathered: Strings,
+    /// The least that those take when packed.
+    bytes: usize,
+    /// It has all items, once they are too many to be packed.
+    list: Option<List>,
+    settings: &'a Settings,
+}
+
+impl Items<'_> {
+    fn push(&mut self, item: &[u8]) {
+        self.bytes += item.len() + 2;
+        if self.bytes <= MAX_PACKED_LIST {
+            return self.gathered.push(item);
+        }
+        let list = self.list.get_or_insert_with(|| {
+            let mut list = List::default();
+            (self.gathered.iter()).for_each(|item| list.append(item, self.settings));
+            list
+        });
+        list.append(item, self.settings);
     }
-    Ok(List::value(items.iter(), loading.settings))
+}
+
+pub(super) fn read_list(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<Value<'static>> {
+    let mut items = Items {
+        gathered: Strings::default(),
+        bytes: 0,
+        list: None,
+        settings: loading.settings,
+    };
+    let (mut node, mut unpacked) = (Vec::new(), Strings::default());
+    let nodes = match tag {
+        tag::LIST_ZIPLIST => 1,
+        _ => reader.number()?,
+    };
+    for _ in 0..nodes {
+        let unpack: Option<Unpack> = match tag {
+            tag::LIST => None,
+            tag::LIST_ZIPLIST | tag::LIST_ZIPLISTS => Some(ziplist::read),
+            _ => match reader.number()? {
+                ONE_ITEM => None,
+                LISTPACK => Some(listpack::read),
+                _ => return Err(Error::Damaged),
+            },
+        };
+        reader.string_into(&mut node)?;
+        let Some(unpack) = unpack else {
+            items.push(&node);
+            continue;
+        };
+        unpacked.clear();
+        unpack(&node, &mut unpacked)?;
+        unpacked.iter().for_each(|item| items.push(item));
+    }
+    match items.list {
+        Some(list) => Ok(Value::object(list)),
+        None if items.gathered.len() == 0 => Err(Error::Empty),
+        None => Ok(List::value(items.gathered.iter(), loading.settings)),
+    }
 }
 
 /// `| width: 4 | count: 4 | the integers in ascending order |`
@@ -87,7 +161,23 @@ pub(super) fn read_set(
     loading: &mut Loading,
 ) -> Result<Value<'static>> {
     let strings = match tag {
-        tag::SET => counted(reader, one),
+        tag::SET => {
+            let (settings, packed) = (loading.settings, loading.settings.set_max_listpack);
+            let limits = PackLimits {
+                entries: packed.entries.max(settings.set_max_intset_entries),
+                value: packed.value.max(MAX_DIGITS),
+            };
+            match counted(
+                reader,
+                limits,
+                |reader, [member]| reader.string_into(member),
+                || Set::empty(loading.rng.u64(..)),
+                |set, [member], ()| set.insert(member),
+            )? {
+                Elements::Gathered(members, _) => Ok(members),
+                Elements::Object(set) => return Ok(Value::object(set)),
+            }
+        }
         tag::SET_INTSET => block(reader, read_intset),
         _ => block(reader, listpack::read),
     }?;
@@ -113,7 +203,7 @@ fn read_score(tag: u8, reader: &mut Reader) -> Result<f64> {
         253 => Ok(f64::NAN),
         254 => Ok(f64::INFINITY),
         255 => Ok(f64::NEG_INFINITY),
-        len => parse_score(reader.raw(len.into())?),
+        len => parse_score(reader.take(len.into())?),
     }
 }
 
@@ -122,15 +212,21 @@ pub(super) fn read_sorted_set(
     reader: &mut Reader,
     loading: &mut Loading,
 ) -> Result<Value<'static>> {
-    let mut scores = Vec::new();
-    let strings = match tag {
-        tag::ZSET_ZIPLIST => block(reader, ziplist::read),
-        tag::ZSET_LISTPACK => block(reader, listpack::read),
-        _ => counted(reader, |reader, members| {
-            one(reader, members)?;
-            read_score(tag, reader).map(|score| scores.push(score))
-        }),
-    }?;
+    let (limits, seed) = (loading.settings.zset_max_listpack, loading.rng.u64(..));
+    let (strings, scores) = match tag {
+        tag::ZSET_ZIPLIST => (block(reader, ziplist::read)?, Vec::new()),
+        tag::ZSET_LISTPACK => (block(reader, listpack::read)?, Vec::new()),
+        _ => match counted(
+            reader,
+            limits,
+            |reader, [member]| (reader.string_into(member)).and_then(|()| read_score(tag, reader)),
+            || SortedSet::empty(seed),
+            |set, [member], score| !score.is_nan() && set.insert_new(Scored::new(member, score)),
+        )? {
+            Elements::Gathered(members, scores) => (members, scores),
+            Elements::Object(set) => return Ok(Value::object(set)),
+        },
+    };
     let entries: Vec<_> = if scores.is_empty() {
         let scored = |[member, score]: [_; 2]| Ok(Scored::new(member, parse_score(score)?));
         strings.records()?.map(scored).collect::<Result<_>>()?
@@ -140,7 +236,6 @@ pub(super) fn read_sorted_set(
     };
     ensure(entries.iter().all(|entry| !entry.score.is_nan()))?;
     ensure_distinct(entries.iter().map(|entry| entry.member))?;
-    let (limits, seed) = (loading.settings.zset_max_listpack, loading.rng.u64(..));
     Ok(SortedSet::value(entries, limits, seed))
 }
 
@@ -174,34 +269,23 @@ fn deadline(stored: u64, base: Millis) -> Result<Option<Millis>> {
     ensure((0..=MAX_DEADLINE).contains(&time)).map(|()| Some(time))
 }
 
-/// The names and values of a hash, and the deadlines if the encoding has them apart from those.
-fn read_fields(
-    tag: u8,
+/// Reads a field of a hash that is not packed, and gives its deadline.
+fn read_field(
+    (tag, version, earliest): (u8, u16, Millis),
     reader: &mut Reader,
-    version: u16,
-) -> Result<(Strings, Vec<Option<Millis>>)> {
-    let mut deadlines = Vec::new();
-    let earliest = match tag {
-        tag::HASH_TIMED | tag::HASH_TIMED_LISTPACK => reader.time()?,
-        _ => 1,
+    texts: &mut [Vec<u8>; 2],
+) -> Result<Option<Millis>> {
+    let is_valkey = tag == tag::HASH_TIMED_EARLY && version == VALKEY_VERSION;
+    let stored = match tag == tag::HASH || is_valkey {
+        true => 0,
+        false => reader.number()?,
     };
-    let strings = match tag {
-        tag::HASH => counted(reader, two),
-        tag::HASH_ZIPMAP => block(reader, read_zipmap),
-        tag::HASH_ZIPLIST => block(reader, ziplist::read),
-        tag::HASH_TIMED_EARLY if version == VALKEY_VERSION => counted(reader, |reader, strings| {
-            two(reader, strings)?;
-            let time = reader.time()?;
-            deadlines.push((time >= 0).then_some(time.min(MAX_DEADLINE)));
-            ensure(time >= -1)
-        }),
-        tag::HASH_TIMED_EARLY | tag::HASH_TIMED => counted(reader, |reader, strings| {
-            deadlines.push(deadline(reader.number()?, earliest.saturating_sub(1))?);
-            two(reader, strings)
-        }),
-        _ => block(reader, listpack::read),
-    }?;
-    Ok((strings, deadlines))
+    (texts.iter_mut()).try_for_each(|text| reader.string_into(text))?;
+    if !is_valkey {
+        return deadline(stored, earliest.saturating_sub(1));
+    }
+    let time = reader.time()?;
+    ensure(time >= -1).map(|()| (time >= 0).then_some(time.min(MAX_DEADLINE)))
 }
 
 pub(super) fn read_hash(
@@ -209,11 +293,32 @@ pub(super) fn read_hash(
     reader: &mut Reader,
     loading: &mut Loading,
 ) -> Result<Value<'static>> {
-    let (strings, deadlines) = read_fields(tag, reader, loading.version)?;
-    let timed = |key, value, deadline| Field {
-        key,
-        value,
-        deadline,
+    fn timed<'a>(key: &'a [u8], value: &'a [u8], deadline: Option<Millis>) -> Field<'a> {
+        Field {
+            key,
+            value,
+            deadline,
+        }
+    }
+    let (limits, seed) = (loading.settings.hash_max_listpack, loading.rng.u64(..));
+    let earliest = match tag {
+        tag::HASH_TIMED | tag::HASH_TIMED_LISTPACK => reader.time()?,
+        _ => 1,
+    };
+    let (strings, deadlines) = match tag {
+        tag::HASH | tag::HASH_TIMED_EARLY | tag::HASH_TIMED => match counted(
+            reader,
+            limits,
+            |reader, texts| read_field((tag, loading.version, earliest), reader, texts),
+            || Box::new(Dict::new(seed)),
+            |dict, [key, value], deadline| dict.insert(timed(key, value, deadline)),
+        )? {
+            Elements::Gathered(texts, deadlines) => (texts, deadlines),
+            Elements::Object(dict) => return Ok(Value::object(Hash::Table(dict))),
+        },
+        tag::HASH_ZIPMAP => (block(reader, read_zipmap)?, Vec::new()),
+        tag::HASH_ZIPLIST => (block(reader, ziplist::read)?, Vec::new()),
+        _ => (block(reader, listpack::read)?, Vec::new()),
     };
     let fields: Vec<_> = if matches!(
         tag,
@@ -230,6 +335,5 @@ pub(super) fn read_hash(
         strings.records()?.map(field).collect()
     };
     ensure_distinct(fields.iter().map(|field| field.key))?;
-    let (limits, seed) = (loading.settings.hash_max_listpack, loading.rng.u64(..));
     Ok(Hash::value(&fields, limits, seed))
 }

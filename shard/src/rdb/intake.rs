@@ -1,14 +1,15 @@
 //! Puts the keys of an RDB file into a shard that no client sees yet.
 
-use super::records::{Attributes, Format, KeyRecord, decode_string};
-use super::wire::Reader;
-use super::{Error, Loading, Result, ensure, read_body, tag};
+use super::records::{Attributes, Format, KeyRecord};
+use super::{Error, Loading, Reader, Result, Supply, decode_string, ensure, read_body, tag};
 use crate::topology::shard_of;
 use crate::value::{Payload, Value};
 use crate::{Millis, Shard, access};
 
 /// How many keys' index slots are loaded ahead.
 const AHEAD: usize = 16;
+/// A string with a longer encoding is decoded into the allocation that it keeps.
+const MAX_COPIED: usize = 4096;
 
 /// A key whose value is still encoded.
 pub struct EncodedKey<'a> {
@@ -48,11 +49,13 @@ struct Head {
     tag: u8,
 }
 
-/// Keys on their way to one shard.
+/// Keys on their way to one shard, or a further piece of one long value.
 #[derive(Default)]
 pub struct Block {
     heads: Vec<Head>,
     bytes: Vec<u8>,
+    /// The last value goes on in the next block.
+    pub is_continued: bool,
 }
 
 impl Block {
@@ -71,6 +74,15 @@ impl Block {
         });
     }
 
+    /// The block must be empty.
+    pub fn set_piece(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn piece(&self) -> &[u8] {
+        &self.bytes
+    }
+
     #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len() + self.heads.len() * size_of::<Head>()
@@ -79,11 +91,21 @@ impl Block {
     pub fn clear(&mut self) {
         self.heads.clear();
         self.bytes.clear();
+        self.is_continued = false;
     }
 
     #[inline]
     fn name(&self, head: &Head) -> &[u8] {
         &self.bytes[head.bounds[0]..head.bounds[1]]
+    }
+
+    #[cold]
+    fn rejection(&self, head: &Head, error: Error) -> Rejected {
+        Rejected {
+            offset: head.offset,
+            key: self.name(head).to_vec(),
+            error,
+        }
     }
 }
 
@@ -121,8 +143,23 @@ impl<'a> Intake<'a> {
         }
     }
 
-    pub fn insert_all(&mut self, block: &Block) -> std::result::Result<(), Rejected> {
+    /// Decodes the values of a block that is not continued, and keeps none.
+    pub fn check_all(&mut self, block: &Block) -> std::result::Result<(), Rejected> {
+        let mut scratch = Vec::new();
+        block.heads.iter().try_for_each(|head| {
+            (self.value(block, head, &mut scratch, None).map(drop))
+                .map_err(|error| block.rejection(head, error))
+        })
+    }
+
+    /// `supply` gives the rest of the last value, if the block is continued.
+    pub fn insert_all(
+        &mut self,
+        block: &Block,
+        supply: Supply,
+    ) -> std::result::Result<(), Rejected> {
         let (mut hashes, mut scratch) = ([0; AHEAD], Vec::new());
+        let (mut supply, last) = (block.is_continued.then_some(supply), block.heads.last());
         for heads in block.heads.chunks(AHEAD) {
             for (head, hash) in heads.iter().zip(&mut hashes) {
                 let table = self.shard.table(head.database);
@@ -130,31 +167,27 @@ impl<'a> Intake<'a> {
                 table.prefetch_slots(*hash);
             }
             for (head, hash) in heads.iter().zip(hashes) {
-                (self.insert(block, head, hash, &mut scratch)).map_err(|error| Rejected {
-                    offset: head.offset,
-                    key: block.name(head).to_vec(),
-                    error,
-                })?;
+                let supply = supply.take_if(|_| last.is_some_and(|last| std::ptr::eq(head, last)));
+                (self.insert(block, head, hash, &mut scratch, supply))
+                    .map_err(|error| block.rejection(head, error))?;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn insert(&mut self, block: &Block, head: &Head, hash: u64, scratch: &mut Vec<u8>) -> Result {
-        let (key, body) = (
-            block.name(head),
-            &block.bytes[head.bounds[1]..head.bounds[2]],
-        );
-        let mut value = match head.tag {
-            tag::STRING => Value::string(decode_string(body, scratch)?),
-            tag => match self.decode(tag, body) {
-                Err(Error::Empty) => {
-                    self.empty += 1;
-                    return Ok(());
-                }
-                value => value?,
-            },
+    fn insert(
+        &mut self,
+        block: &Block,
+        head: &Head,
+        hash: u64,
+        scratch: &mut Vec<u8>,
+        supply: Option<Supply>,
+    ) -> Result {
+        let key = block.name(head);
+        let Some(mut value) = self.value(block, head, scratch, supply)? else {
+            self.empty += 1;
+            return Ok(());
         };
         let Attributes {
             deadline,
@@ -178,16 +211,40 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
-    fn decode(&mut self, tag: u8, body: &[u8]) -> Result<Value<'static>> {
+    /// `None` for a collection without elements.
+    #[inline(always)]
+    fn value<'b>(
+        &mut self,
+        block: &'b Block,
+        head: &Head,
+        scratch: &'b mut Vec<u8>,
+        supply: Option<Supply>,
+    ) -> Result<Option<Value<'b>>> {
+        let body = &block.bytes[head.bounds[1]..head.bounds[2]];
+        if head.tag == tag::STRING && body.len() <= MAX_COPIED && supply.is_none() {
+            return Ok(Some(Value::string(decode_string(body, scratch)?)));
+        }
+        self.decode(head.tag, body, supply)
+    }
+
+    fn decode(
+        &mut self,
+        tag: u8,
+        body: &[u8],
+        supply: Option<Supply>,
+    ) -> Result<Option<Value<'static>>> {
         let mut loading = Loading {
             version: self.format.0,
             rng: self.shard.rng.fork(),
             settings: &self.shard.settings,
             now: self.now,
         };
-        let mut reader = Reader::of_record(body);
-        let value = read_body(tag, &mut reader, &mut loading)?;
-        ensure(reader.is_empty()).map(|()| value)
+        let mut reader = Reader::of_record(body, supply.map(|supply| supply as Supply));
+        let value = match read_body(tag, &mut reader, &mut loading) {
+            Err(Error::Empty) => None,
+            value => Some(value?),
+        };
+        ensure(reader.has_ended()).map(|()| value)
     }
 
     /// Drops a value's expired parts, and tells whether that leaves nothing.

@@ -1,4 +1,4 @@
-//! Values in Redis's RDB encodings, to and from bytes in memory.
+//! Values in Redis's RDB encodings, to and from bytes.
 //!
 //! ```text
 //! in a DUMP payload: | type | body | version: 2 | CRC-64: 8 |
@@ -13,7 +13,9 @@ pub(crate) mod checksum;
 mod collections;
 pub(crate) mod intake;
 mod listpack;
+mod lzf;
 pub(crate) mod payload;
+mod reader;
 pub(crate) mod records;
 mod sketches;
 mod stream;
@@ -24,8 +26,9 @@ pub(crate) mod write;
 mod ziplist;
 
 use fastrand::Rng;
-use wire::Reader;
-pub use wire::Source;
+use reader::Reader;
+pub use reader::Supply;
+pub use wire::{Source, decode_string};
 
 use crate::value::Value;
 use crate::{CommandError, Millis, Settings};
@@ -115,7 +118,7 @@ pub(crate) struct Loading<'a> {
 fn read_body(tag: u8, reader: &mut Reader, loading: &mut Loading) -> Result<Value<'static>> {
     use tag::*;
     match tag {
-        STRING => Ok(Value::string(reader.string()?.into_owned())),
+        STRING => Ok(Value::string(reader.string()?)),
         LIST | LIST_ZIPLIST | LIST_ZIPLISTS | LIST_LISTPACKS => {
             collections::read_list(tag, reader, loading)
         }

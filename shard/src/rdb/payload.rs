@@ -2,7 +2,7 @@
 
 use super::checksum::Checksum;
 
-use super::wire::Reader;
+use super::reader::Reader;
 use super::write::{Writer, write_body};
 use super::{
     Error, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version, read_body, tag,
@@ -62,7 +62,7 @@ pub(crate) fn parse_value(db: &mut Db, payload: &[u8]) -> CommandResult<Value<'s
     };
     (reader.byte())
         .and_then(|tag| read_body(tag, &mut reader, &mut loading))
-        .and_then(|value| ensure(reader.is_empty()).map(|()| value))
+        .and_then(|value| ensure(reader.has_ended()).map(|()| value))
         .map_err(|error| error.reply("ERR Bad data format"))
 }
 
@@ -84,7 +84,7 @@ pub fn parse_libraries(db: &Db, payload: &[u8]) -> CommandResult<Vec<Vec<u8>>> {
             return Err(CommandError::Message("ERR given type is not a function"));
         }
         let source = (reader.string()).map_err(|e| e.reply("ERR Failed loading library payload"));
-        sources.push(source?.into_owned());
+        sources.push(source?);
     }
     Ok(sources)
 }

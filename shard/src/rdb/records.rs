@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::wire::{self, Reader, Source};
+use super::wire::{self, Source};
 use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, ensure, sketches, tag};
 use crate::Millis;
 
@@ -52,7 +52,15 @@ pub struct KeyRecord {
     pub has_metadata: bool,
 }
 
-/// Ranges count from the record's start, and hold strings for [`decode_string`].
+impl KeyRecord {
+    /// What the record is if its body turns out to be of this type.
+    pub fn unsupported(&self, kind: String) -> Record {
+        let key = self.name.clone();
+        Record::Unsupported { key, kind }
+    }
+}
+
+/// Ranges count from the record's start, and hold strings for [`wire::decode_string`].
 pub enum Record {
     Key(KeyRecord),
     /// A key of a type that this server lacks. Where it ends is not known.
@@ -71,10 +79,10 @@ pub enum Record {
     End,
 }
 
-/// The bytes that an encoded string stands for. `scratch` holds them if `encoded` does not.
-#[inline]
-pub fn decode_string<'a>(encoded: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-    Reader::of_record(encoded).string_in(scratch)
+/// A source that began at a record's start.
+pub trait Cursor: Source {
+    /// How many bytes have been taken.
+    fn position(&self) -> usize;
 }
 
 impl Format {
@@ -109,7 +117,19 @@ impl Format {
 
     /// Takes one record from a source that has given nothing yet, and not a byte more.
     #[inline]
-    pub fn record(self, source: &mut impl Source) -> Result<Record> {
+    pub fn record(self, source: &mut impl Cursor) -> Result<Record> {
+        match self.head(source)? {
+            Record::Key(key) => match self.pass_body(&key, source) {
+                Err(Error::Unsupported(kind)) => Ok(key.unsupported(kind)),
+                outcome => outcome.map(|()| Record::Key(key)),
+            },
+            record => Ok(record),
+        }
+    }
+
+    /// As `record`, but it stops before a key's body.
+    #[inline(always)]
+    pub fn head(self, source: &mut impl Cursor) -> Result<Record> {
         let first = wire::byte(source)?;
         Ok(match first {
             opcode::END => Record::End,
@@ -134,7 +154,7 @@ impl Format {
     }
 
     #[inline]
-    fn key(self, mut tag: u8, source: &mut impl Source) -> Result<Record> {
+    fn key(self, mut tag: u8, source: &mut impl Cursor) -> Result<Record> {
         let (mut attributes, mut has_metadata, mut lacking) = (Attributes::default(), false, None);
         loop {
             match tag {
@@ -159,26 +179,23 @@ impl Format {
             }
             tag = wire::byte(source)?;
         }
-        let name = string(source)?;
-        match lacking.map_or_else(
-            || self.body(tag, source),
-            |kind| Err(Error::Unsupported(kind)),
-        ) {
-            Err(Error::Unsupported(kind)) => Ok(Record::Unsupported { key: name, kind }),
-            outcome => outcome.map(|()| {
-                Record::Key(KeyRecord {
-                    attributes,
-                    tag,
-                    name,
-                    has_metadata,
-                })
-            }),
-        }
+        let key = KeyRecord {
+            attributes,
+            tag,
+            name: string(source)?,
+            has_metadata,
+        };
+        Ok(match lacking {
+            Some(kind) => key.unsupported(kind),
+            None => Record::Key(key),
+        })
     }
 
-    #[inline]
-    fn body(self, tag: u8, source: &mut impl Source) -> Result {
+    /// Takes the rest of a key's record.
+    #[inline(always)]
+    pub fn pass_body(self, key: &KeyRecord, source: &mut impl Source) -> Result {
         use tag::*;
+        let tag = key.tag;
         let unknown = || Err(Error::Unsupported(format!("number {tag}")));
         match tag {
             STRING | HASH_ZIPMAP | LIST_ZIPLIST | SET_INTSET | ZSET_ZIPLIST | HASH_ZIPLIST
@@ -211,7 +228,10 @@ impl Format {
             STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
                 stream(tag, source)
             }
-            MODULE => numbers(source, 1).and_then(|()| sketches::skip_fields(source)),
+            MODULE => {
+                sketches::kind_of(wire::number(source)?)?;
+                sketches::skip_fields(source)
+            }
             MODULE_EARLY => Err(Error::Unsupported(sketches::name(wire::number(source)?, 9))),
             ARRAY => Err(Error::Unsupported("array".into())),
             _ => unknown(),
@@ -278,7 +298,7 @@ fn repeat<S: Source>(source: &mut S, mut pass: impl FnMut(&mut S) -> Result) -> 
 
 #[inline]
 fn skip(source: &mut impl Source, len: usize) -> Result {
-    source.take(len).map(drop)
+    source.skip(len)
 }
 
 fn numbers(source: &mut impl Source, count: usize) -> Result {
@@ -291,7 +311,7 @@ fn strings(source: &mut impl Source, count: usize) -> Result {
 }
 
 #[inline(always)]
-fn string(source: &mut impl Source) -> Result<Range<usize>> {
+fn string(source: &mut impl Cursor) -> Result<Range<usize>> {
     let start = source.position();
     wire::skip_string(source).map(|()| start..source.position())
 }

@@ -7,15 +7,13 @@
 //! The id is the type's nine-character name, six bits each, and then ten bits of version. Filters are
 //! checked by the parsers of their chunk headers, which have the same fields in another order.
 
-use std::borrow::Cow;
-
-use super::wire::{self, Reader, Source};
-use super::{Error, Result, ensure};
-use crate::types::bloom::{self, Bloom};
+use super::wire::{self, Source};
+use super::{Error, Reader, Result, ensure};
+use crate::types::bloom::{self, Bits, Bloom};
 use crate::types::count_min::CountMin;
 use crate::types::cuckoo::{self, Cuckoo};
-use crate::types::sketch::MAX_DEPTH;
 use crate::types::sketch::chunks::{Fields, write_fields};
+use crate::types::sketch::{Grid, MAX_DEPTH};
 use crate::types::t_digest::{self, MAX_COMPRESSION, TDigest};
 use crate::types::top_k::{MAX_K, TopK};
 use crate::value::{Kind, Value};
@@ -67,7 +65,7 @@ impl<'a> Input<'_, 'a> {
         self.field(DOUBLE)?.double()
     }
 
-    fn string(&mut self) -> Result<Cow<'a, [u8]>> {
+    fn string(&mut self) -> Result<Vec<u8>> {
         self.field(STRING)?.string()
     }
 
@@ -76,9 +74,34 @@ impl<'a> Input<'_, 'a> {
     }
 
     /// A string of exactly this many bytes.
-    fn array(&mut self, len: usize) -> Result<Cow<'a, [u8]>> {
+    fn array(&mut self, len: usize) -> Result<Vec<u8>> {
         self.string()
             .and_then(|bytes| ensure(bytes.len() == len).map(|()| bytes))
+    }
+
+    /// A string that holds a grid's cells as 32-bit words, which `words_of` gives a place.
+    fn grid<T: Copy + Default>(
+        &mut self,
+        (width, depth): (usize, usize),
+        words_of: fn(&mut [T]) -> &mut [u32],
+    ) -> Result<Grid<T>> {
+        let make = |len| {
+            ensure(Grid::<T>::bytes_for(width, depth) == Some(len))?;
+            Ok(Grid::new(width, depth))
+        };
+        (self.field(STRING)?).string_in_steps(make, |grid, offset, step| {
+            let cells = words_of(&mut grid.cells)[offset / 4..].iter_mut();
+            (cells.zip(step.as_chunks().0))
+                .for_each(|(cell, word)| *cell = u32::from_le_bytes(*word));
+        })
+    }
+
+    /// A string that holds a Bloom filter's layer, and its length.
+    fn bits(&mut self) -> Result<(Bits, usize)> {
+        self.field(STRING)?.string_in_steps(
+            |len| Ok((Bits::zeroed(len), len)),
+            |(bits, _), offset, step| bits.write(offset..offset + step.len(), step),
+        )
     }
 }
 
@@ -102,21 +125,26 @@ pub(super) fn skip_fields(source: &mut impl Source) -> Result {
     }
 }
 
-pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
-    let id = reader.number()?;
-
+/// The type that a module's id stands for, if this server has it in that version.
+pub(super) fn kind_of(id: u64) -> Result<Kind> {
     let (name, version) = (name(id, 9), id & 1023);
+    match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
+        Some(kind) if version == version_of(kind) => Ok(kind),
+        Some(_) => Err(Error::Unsupported(format!("{name} version {version}"))),
+        None => Err(Error::Unsupported(name)),
+    }
+}
+
+pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
+    let kind = kind_of(reader.number()?)?;
     let input = &mut Input(reader);
-    let value = match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
-        Some(kind) if version != version_of(kind) => {
-            return Err(Error::Unsupported(format!("{name} version {version}")));
-        }
-        Some(Kind::Bloom) => Value::object(read_bloom(input)?),
-        Some(Kind::Cuckoo) => Value::object(read_cuckoo(input)?),
-        Some(Kind::CountMin) => Value::object(read_count_min(input)?),
-        Some(Kind::TopK) => Value::object(read_top_k(input)?),
-        Some(Kind::TDigest) => Value::object(read_t_digest(input)?),
-        _ => return Err(Error::Unsupported(name)),
+    let value = match kind {
+        Kind::Bloom => Value::object(read_bloom(input)?),
+        Kind::Cuckoo => Value::object(read_cuckoo(input)?),
+        Kind::CountMin => Value::object(read_count_min(input)?),
+        Kind::TopK => Value::object(read_top_k(input)?),
+        Kind::TDigest => Value::object(read_t_digest(input)?),
+        _ => return Err(Error::Damaged),
     };
     input.field(END).map(|_| value)
 }
@@ -131,23 +159,16 @@ fn read_bloom(input: &mut Input) -> Result<Bloom> {
     for _ in 0..layers.0 {
         let (capacity, rate) = (input.sized(8)?, (input.double()?.to_bits(), 8));
         let (hashes, per_item) = (input.sized(4)?, (input.double()?.to_bits(), 8));
-        let (bits, power, array) = (input.sized(8)?, input.sized(1)?, input.string()?);
-        let (bytes, items) = ((array.len() as u64, 8), input.sized(8)?);
+        let (bits, power, (array, len)) = (input.sized(8)?, input.sized(1)?, input.bits()?);
+        let (bytes, items) = ((len as u64, 8), input.sized(8)?);
         write_fields(
             &mut header,
             &[bytes, bits, items, rate, per_item, hashes, capacity, power],
         );
         arrays.push(array);
     }
-    let mut filter = bloom::Header::parse(&header)
-        .ok_or(Error::Damaged)?
-        .into_filter();
-    let mut offset = 0;
-    for array in arrays {
-        ensure(filter.load_chunk(offset, &array).is_ok())?;
-        offset += array.len();
-    }
-    Ok(filter)
+    let header = bloom::Header::parse(&header).ok_or(Error::Damaged)?;
+    Ok(header.into_filter_of(arrays))
 }
 
 /// The leading fields of a header that a filter has just made, given their sizes.
@@ -173,37 +194,26 @@ fn read_cuckoo(input: &mut Input) -> Result<Cuckoo> {
     let mut arrays = Vec::new();
     for len in header.array_lens() {
         ensure(input.unsigned()?.checked_mul(bucket_size.0) == Some(len as u64))?;
-        arrays.push(input.array(len)?);
+        arrays.push(input.array(len)?.into_boxed_slice());
     }
-    let mut filter = header.into_filter();
-    (filter.arrays_mut().zip(arrays)).for_each(|(slots, array)| slots.copy_from_slice(&array));
-    Ok(filter)
-}
-
-fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
-    bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
+    Ok(header.into_filter_of(arrays))
 }
 
 fn read_count_min(input: &mut Input) -> Result<CountMin> {
-    let ((width, depth), total) = (input.grid_size()?, input.unsigned()?);
-    let counters = input.array(width * depth * 4)?;
-    Ok(CountMin::restored(width, depth, total, words(&counters)))
+    let (size, total) = (input.grid_size()?, input.unsigned()?);
+    Ok(CountMin::restored(input.grid(size, |cells| cells)?, total))
 }
 
 fn read_top_k(input: &mut Input) -> Result<TopK> {
-    let (k, (width, depth), decay) = (input.positive(MAX_K)?, input.grid_size()?, input.double()?);
+    let (k, size, decay) = (input.positive(MAX_K)?, input.grid_size()?, input.double()?);
     ensure(decay > 0.0 && decay <= 1.0)?;
-    let (cells, heap) = (
-        input.array(width * depth * 8)?,
-        input.array(k * HEAP_ENTRY)?,
-    );
-    let mut sketch = TopK::new(k, width, depth, decay);
+    let cells = input.grid(size, <[[u32; 2]]>::as_flattened_mut)?;
+    let heap = input.array(k * HEAP_ENTRY)?;
+    let [.., draws] = own_fields(&heap, [4, 4, 8]);
+    let mut sketch = TopK::restored(cells, k, decay, draws as u64);
     let mut has_cut_items = false;
     for (position, entry) in heap.chunks(HEAP_ENTRY).enumerate() {
-        let [fingerprint, len, spare, count] = own_fields(entry, [4, 4, 8, 4]);
-        if position == 0 {
-            sketch.restore_cells(words(&cells), spare as u64);
-        }
+        let [fingerprint, len, _, count] = own_fields(entry, [4, 4, 8, 4]);
         let text = input.string()?;
         let item = text.strip_suffix(&[0]).ok_or(Error::Damaged)?;
         ensure(item.len() <= len)?;

@@ -7,13 +7,11 @@
 //! group:  | name | last id | entries read | pending entries | consumers | released ids |
 //! ```
 
-use std::collections::BTreeMap;
-
 use tessera_protocol::parse_integer;
 
 use super::listpack;
-use super::wire::{Reader, Strings};
-use super::{Error, Loading, Result, ensure, tag};
+use super::wire::Strings;
+use super::{Error, Loading, Reader, Result, ensure, tag};
 use crate::types::stream::{
     Delivery, Group, Id, Log, MAX_ENTRY_BYTES, Pairs, Pending, Stream, Window,
 };
@@ -53,7 +51,7 @@ impl Reader<'_> {
 
 pub(super) fn read(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<Stream> {
     let mut stream = Stream::new(loading.settings);
-    for _ in 0..reader.count()? {
+    for _ in 0..reader.number()? {
         read_node(reader, &mut stream, loading.settings)?;
     }
     let (len, last_id) = (reader.number()?, reader.id()?);
@@ -65,7 +63,7 @@ pub(super) fn read(tag: u8, reader: &mut Reader, loading: &Loading) -> Result<St
         (max_deleted_id, entries_added) = (reader.id()?, reader.number()?);
     }
     stream.set_counters(last_id, entries_added, max_deleted_id);
-    for _ in 0..reader.count()? {
+    for _ in 0..reader.number()? {
         let name = reader.string()?;
         let group = read_group(tag, reader, stream.log())?;
         ensure(stream.insert_group(&name, group))?;
@@ -95,7 +93,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a [u8]>> Elements<I> {
 }
 
 fn read_node(reader: &mut Reader, stream: &mut Stream, settings: &Settings) -> Result {
-    let base = id_from((*reader.string()?).try_into().map_err(|_| Error::Damaged)?);
+    let base = id_from(reader.string()?.try_into().map_err(|_| Error::Damaged)?);
     let mut strings = Strings::default();
     listpack::read(&reader.string()?, &mut strings)?;
     let mut node = Elements(strings.iter());
@@ -138,22 +136,18 @@ fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<Group> {
         tag::STREAM => log.added_up_to(last_delivered),
         _ => Some(reader.number()?).filter(|read| *read != UNKNOWN),
     };
-    let mut deliveries = BTreeMap::new();
-    for _ in 0..reader.count()? {
+    let mut pending = Pending::default();
+    for before in 0..reader.number()? {
         let (id, time, count) = (
             id_from(reader.array()?),
             reader.past_time()?,
             reader.counter()?,
         );
         let owner = None;
-        ensure(
-            deliveries
-                .insert(id, Delivery { owner, time, count })
-                .is_none(),
-        )?;
+        pending.set(id, Delivery { owner, time, count });
+        ensure(pending.len() as u64 > before)?;
     }
-    let mut pending = Pending::default();
-    for _ in 0..reader.count()? {
+    for _ in 0..reader.number()? {
         let (name, seen_at) = (reader.string()?, reader.past_time()?);
         ensure(pending.find_consumer(&name).is_none())?;
         let consumer = pending.add_consumer(&name, seen_at);
@@ -163,31 +157,24 @@ fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<Group> {
             seen_at
         };
         pending.consumer_mut(consumer).active_at = (active_at >= 0).then_some(active_at);
-        for _ in 0..reader.count()? {
-            let delivery = deliveries.get_mut(&id_from(reader.array()?));
-            ensure(delivery.is_some_and(|delivery| delivery.owner.replace(consumer).is_none()))?;
+        for _ in 0..reader.number()? {
+            ensure(pending.assign(id_from(reader.array()?), consumer))?;
         }
     }
-    deliveries.retain(|&id, &mut delivery| {
-        delivery
-            .owner
-            .inspect(|_| pending.set(id, delivery))
-            .is_none()
-    });
-    if tag >= tag::STREAM_RELEASED {
-        for _ in 0..reader.count()? {
-            let id = id_from(reader.array()?);
-            let delivery = deliveries.remove(&id).ok_or(Error::Damaged)?;
-            pending.set(
-                id,
-                Delivery {
-                    time: 0,
-                    ..delivery
-                },
-            );
-        }
+    let released = match tag >= tag::STREAM_RELEASED {
+        true => reader.number()?,
+        false => 0,
+    };
+    ensure(released == pending.released_count() as u64)?;
+    for _ in 0..released {
+        let id = id_from(reader.array()?);
+        let delivery = pending.get(id).filter(|delivery| delivery.owner.is_none());
+        let (delivery, time) = (delivery.ok_or(Error::Damaged)?, 0);
+        pending.set(id, Delivery { time, ..delivery });
     }
-    ensure(deliveries.is_empty())?;
+    // An id that is listed twice stands in for one that is not listed.
+    let is_settled = |(_, delivery): (Id, Delivery)| delivery.owner.is_some() || delivery.time == 0;
+    ensure(released == 0 || pending.range(Id::ALL).all(is_settled))?;
     Ok(Group {
         last_delivered,
         entries_read,
@@ -202,9 +189,9 @@ fn read_producers(reader: &mut Reader, stream: &mut Stream, now: Millis) -> Resu
     };
     let (seconds, size) = (up_to(MAX_WINDOW.seconds)?, up_to(MAX_WINDOW.size)?);
     stream.set_window(Window { seconds, size });
-    for _ in 0..reader.count()? {
+    for _ in 0..reader.number()? {
         let producer = reader.string()?;
-        for _ in 0..reader.count()? {
+        for _ in 0..reader.number()? {
             // Each message costs a search for the producer's name.
             reader.expand(producer.len())?;
             let (message, id) = (reader.string()?, reader.id()?);

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use tessera_protocol::{Frame, Reply};
 
 use super::payload::{seal, unseal};
-use super::records::{Format, Record};
-use super::wire::Reader;
+use super::records::{Cursor, Format, Record};
+use super::{Loading, Reader, Source, read_body};
 use crate::{Caller, Context, Db, FAMILIES, OwnedArgs, Settings, Shard};
 
 /// For each type, the commands that make a key, that change it, and that read it. `$` stands for a
@@ -269,6 +269,11 @@ fn values_that_break_a_rule_of_their_type_are_refused() {
         ("an unordered intset", "0b0c020000000200000002000100"),
         ("a count beyond the input", "0181ffffffffffffffff0161"),
         ("more than LZF can expand to", "00c302807fffffff0061"),
+        ("a string beyond the input", "0081000000ffffffffff61"),
+        (
+            "a long member twice",
+            &format!("0202{0}{0}", format_args!("4064{:0200}", 0)),
+        ),
         ("bytes after the value", "00016100"),
     ];
     for (name, hex) in cases {
@@ -314,23 +319,96 @@ fn a_compressed_string_does_not_expand_beyond_maxmemory() {
     assert!(keyspace.restore(&payload).unwrap_err().starts_with("OOM"));
 }
 
-#[test]
-fn a_file_reader_finds_the_end_of_every_encoding() {
-    let recorded = fixtures().map(|(_, payload, _)| payload);
+/// The recorded payloads, and one of this server's for each type.
+fn payloads() -> impl Iterator<Item = Vec<u8>> {
     let own = TYPES.iter().map(|[create, writes, _]| {
         let mut keyspace = Keyspace::new();
         keyspace.run_all(create);
         keyspace.change(writes, 60, 1);
         keyspace.dump().unwrap()
     });
-    for payload in recorded.chain(own) {
+    fixtures().map(|(_, payload, _)| payload).chain(own)
+}
+
+#[test]
+fn a_file_reader_finds_the_end_of_every_encoding() {
+    struct Counting<'a>(&'a [u8], usize);
+
+    impl Source for Counting<'_> {
+        fn take(&mut self, len: usize) -> super::Result<&[u8]> {
+            self.1 += len;
+            self.0.take(len)
+        }
+    }
+
+    impl Cursor for Counting<'_> {
+        fn position(&self) -> usize {
+            self.1
+        }
+    }
+
+    for payload in payloads() {
         let (contents, version) = unseal(&payload).unwrap();
         let record = [&contents[..1], b"\x01k", &contents[1..]].concat();
-        let mut reader = Reader::of_record(&record);
+        let mut source = Counting(&record, 0);
         assert!(matches!(
-            Format(version).record(&mut reader),
+            Format(version).record(&mut source),
             Ok(Record::Key(_))
         ));
-        assert!(reader.is_empty(), "type {}", record[0]);
+        assert!(source.0.is_empty(), "type {}", record[0]);
+    }
+}
+
+/// What DUMP gives for a payload's value once that has arrived in pieces of this size.
+fn read_in_pieces(payload: &[u8], size: usize) -> Vec<u8> {
+    let (contents, version) = unseal(payload).unwrap();
+    let mut pieces = contents[1..].chunks(size);
+    let mut supply = |bytes: &mut Vec<u8>| pieces.next().map(|piece| bytes.extend(piece)).is_some();
+    let (mut reader, mut keyspace) = (Reader::of_record(&[], Some(&mut supply)), Keyspace::new());
+    let mut loading = Loading {
+        version,
+        settings: &keyspace.0[0].settings,
+        now: 1000,
+        rng: Rng::with_seed(1),
+    };
+    let value = read_body(contents[0], &mut reader, &mut loading).unwrap();
+    assert!(reader.has_ended());
+    let table = keyspace.0[0].table(0);
+    table.insert(table.hash(b"k"), b"k", value, None);
+    keyspace.dump().unwrap()
+}
+
+#[test]
+fn a_value_is_the_same_in_pieces_of_any_size() {
+    for payload in payloads() {
+        let whole = read_in_pieces(&payload, usize::MAX);
+        for size in [1, 7, 100] {
+            assert!(read_in_pieces(&payload, size) == whole, "type {}", whole[0]);
+        }
+    }
+}
+
+#[test]
+fn long_strings_and_arrays_are_decoded_in_steps() {
+    for (create, writes) in [
+        ("set k $", "append k $"),
+        ("setrange k 700001 x", "setrange k ###### $"),
+        ("bf.reserve k 0.01 300001", "bf.madd k $ $"),
+        ("cf.reserve k 400000", "cf.add k $"),
+        ("cms.initbydim k 30011 3", "cms.incrby k $ #"),
+        ("topk.reserve k 4000 10007 3 0.9", "topk.add k $ #"),
+    ] {
+        for rdbcompression in [false, true] {
+            let mut keyspace = Keyspace::new();
+            keyspace.run_all(create);
+            keyspace.change(writes, 3000, 1);
+            let expected = keyspace.dump().unwrap();
+            keyspace.0[0].settings.rdbcompression = rdbcompression;
+            let payload = keyspace.dump().unwrap();
+            assert!(rdbcompression || payload.len() > 150_000, "{create}");
+            for size in [31, 50_001, usize::MAX] {
+                assert!(read_in_pieces(&payload, size) == expected, "{create}");
+            }
+        }
     }
 }

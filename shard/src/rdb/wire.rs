@@ -5,13 +5,9 @@
 //! 11 a string that is an integer of 1, 2 or 4 bytes, or is compressed with LZF
 //! ```
 
-use std::borrow::Cow;
-
 use tessera_protocol::IntegerText;
 
-use super::{Error, Result, ensure};
-use crate::CommandError;
-use crate::db::Allowance;
+use super::{Error, Result, ensure, lzf};
 
 pub(super) const LENGTH_32: u8 = 0x80;
 pub(super) const LENGTH_64: u8 = 0x81;
@@ -19,12 +15,9 @@ pub(super) const INTEGER_8: u8 = 0xc0;
 const INTEGER_32: u8 = 0xc2;
 pub(super) const COMPRESSED: u8 = 0xc3;
 
-/// Three bytes of LZF stand for at most 264.
-const MAX_EXPANSION: usize = 88;
 /// Beyond this, a string's announced length is believed only as its bytes appear.
 const MAX_RESERVED: usize = 1 << 20;
-/// What a file's value may expand to, besides a multiple of its size.
-const RECORD_ROOM: usize = 4 << 30;
+
 /// Takes bytes from the front of a slice.
 pub(super) fn take<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
     bytes.split_off(..len).ok_or(Error::Damaged)
@@ -46,8 +39,18 @@ pub trait Source {
     /// Exactly the next `len` bytes.
     fn take(&mut self, len: usize) -> Result<&[u8]>;
 
-    /// How many bytes have been taken.
-    fn position(&self) -> usize;
+    /// Passes `len` bytes, which need not be held all at once.
+    #[inline(always)]
+    fn skip(&mut self, len: usize) -> Result {
+        self.take(len).map(drop)
+    }
+}
+
+impl Source for &[u8] {
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&[u8]> {
+        take(self, len)
+    }
 }
 
 #[inline(always)]
@@ -77,7 +80,7 @@ pub(super) fn number(source: &mut impl Source) -> Result<u64> {
 }
 
 /// How a string is stored.
-enum Form {
+pub(super) enum Form {
     Plain,
     Integer,
     Compressed { len: u64 },
@@ -85,7 +88,7 @@ enum Form {
 
 /// Reads what precedes a string's stored bytes, and tells how many those are.
 #[inline(always)]
-fn string_head(source: &mut impl Source) -> Result<(Form, usize)> {
+pub(super) fn string_head(source: &mut impl Source) -> Result<(Form, usize)> {
     Ok(match byte(source)? {
         first @ INTEGER_8..=INTEGER_32 => (Form::Integer, 1 << (first - INTEGER_8)),
         COMPRESSED => {
@@ -99,155 +102,37 @@ fn string_head(source: &mut impl Source) -> Result<(Form, usize)> {
 #[inline(always)]
 pub(super) fn skip_string(source: &mut impl Source) -> Result {
     let (_, stored) = string_head(source)?;
-    source.take(stored).map(drop)
+    source.skip(stored)
 }
 
-/// Appends the `len` bytes that LZF data stands for. The library would allocate for each string.
-///
-/// `| 000, 5 bits: count - 1 | bytes |`  or  `| 3 bits: count - 2, 5 bits | more count, if 7 | 8 bits |`,
-/// where the 13 bits tell how far back the bytes to repeat start.
-fn decompress(mut data: &[u8], len: usize, out: &mut Vec<u8>) -> Result {
-    while let Some(&head) = data.split_off_first() {
-        let (mut count, low) = (usize::from(head >> 5), usize::from(head & 31));
-        if count == 0 {
-            out.extend_from_slice(take(&mut data, low + 1)?);
-        } else {
-            let mut next = || take_array(&mut data).map(|[byte]| usize::from(byte));
-            count += 2 + if count == 7 { next()? } else { 0 };
-            let start = out.len().checked_sub((low << 8 | next()?) + 1);
-            let start = start.ok_or(Error::Damaged)?;
-            while count > 0 {
-                let piece = count.min(out.len() - start);
-                out.extend_from_within(start..start + piece);
-                count -= piece;
-            }
+/// Appends the text of an integer in its stored form.
+#[inline]
+pub(super) fn push_integer(mut stored: &[u8], out: &mut Vec<u8>) -> Result {
+    let width = stored.len();
+    let value = take_integer(&mut stored, width)?;
+    out.extend_from_slice(IntegerText::new().format(value).as_bytes());
+    Ok(())
+}
+
+/// The bytes that the string at the start of `encoded` stands for. `scratch` holds them if `encoded`
+/// does not.
+#[inline(always)]
+pub fn decode_string<'a>(mut encoded: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    let (form, stored) = string_head(&mut encoded)?;
+    let data = take(&mut encoded, stored)?;
+    scratch.clear();
+    match form {
+        Form::Plain => return Ok(data),
+        Form::Integer => push_integer(data, scratch)?,
+        Form::Compressed { len } => {
+            let len = lzf::checked_len(stored, len)?;
+            scratch.reserve_exact(len.min(MAX_RESERVED));
+            lzf::decompress(data, true, scratch, len + 1)?;
+            ensure(scratch.len() == len)?;
+            scratch.shrink_to(MAX_RESERVED);
         }
-        ensure(out.len() <= len)?;
     }
-    ensure(out.len() == len)
-}
-
-/// How much a value may still grow beyond its encoding.
-enum Room {
-    Command(Allowance),
-    Record(usize),
-}
-
-pub(super) struct Reader<'a> {
-    rest: &'a [u8],
-    len: usize,
-    room: Room,
-}
-
-impl Source for Reader<'_> {
-    #[inline(always)]
-    fn take(&mut self, len: usize) -> Result<&[u8]> {
-        self.raw(len)
-    }
-
-    fn position(&self) -> usize {
-        self.len - self.rest.len()
-    }
-}
-
-impl<'a> Reader<'a> {
-    pub(super) fn new(rest: &'a [u8], allowance: Allowance) -> Self {
-        let (len, room) = (rest.len(), Room::Command(allowance));
-        Self { rest, len, room }
-    }
-
-    /// For a file's value, which may be larger than any that one command makes.
-    #[inline]
-    pub(super) fn of_record(rest: &'a [u8]) -> Self {
-        let len = rest.len();
-        let room = Room::Record(RECORD_ROOM + len * MAX_EXPANSION * 4);
-        Self { rest, len, room }
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.rest.is_empty()
-    }
-
-    /// Accounts for memory that the input does not spell out byte by byte.
-    pub(super) fn expand(&mut self, bytes: usize) -> Result {
-        match &mut self.room {
-            Room::Command(allowance) => allowance.take(bytes),
-            Room::Record(room) => {
-                (room.checked_sub(bytes).map(|left| *room = left)).ok_or(CommandError::OutOfMemory)
-            }
-        }
-        .map_err(Error::TooLarge)
-    }
-
-    #[inline(always)]
-    pub(super) fn raw(&mut self, len: usize) -> Result<&'a [u8]> {
-        take(&mut self.rest, len)
-    }
-
-    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        take_array(&mut self.rest)
-    }
-
-    pub(super) fn byte(&mut self) -> Result<u8> {
-        self.array().map(|[byte]| byte)
-    }
-
-    pub(super) fn time(&mut self) -> Result<i64> {
-        self.array().map(i64::from_le_bytes)
-    }
-
-    pub(super) fn double(&mut self) -> Result<f64> {
-        self.array().map(f64::from_le_bytes)
-    }
-
-    pub(super) fn number(&mut self) -> Result<u64> {
-        number(self)
-    }
-
-    /// How many things follow. Each takes at least a byte.
-    pub(super) fn count(&mut self) -> Result<usize> {
-        let count = self.number()?;
-        ensure(count <= self.rest.len() as u64).map(|()| count as usize)
-    }
-
-    pub(super) fn string(&mut self) -> Result<Cow<'a, [u8]>> {
-        let mut decoded = Vec::new();
-        Ok(self
-            .decode(&mut decoded)?
-            .map_or(decoded.into(), Cow::Borrowed))
-    }
-
-    /// As `string`, but bytes that need decoding go to a buffer that can be reused.
-    #[inline(always)]
-    pub(super) fn string_in<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Result<&'s [u8]>
-    where
-        'a: 's,
-    {
-        Ok(self.decode(scratch)?.unwrap_or(scratch))
-    }
-
-    /// Gives a plain string, and puts any other into `decoded`.
-    #[inline(always)]
-    fn decode(&mut self, decoded: &mut Vec<u8>) -> Result<Option<&'a [u8]>> {
-        let (form, stored) = string_head(self)?;
-        let mut data = self.raw(stored)?;
-        decoded.clear();
-        match form {
-            Form::Plain => return Ok(Some(data)),
-            Form::Integer => {
-                let value = take_integer(&mut data, stored)?;
-                decoded.extend_from_slice(IntegerText::new().format(value).as_bytes());
-            }
-            Form::Compressed { len } => {
-                ensure(stored > 0 && len <= (stored * MAX_EXPANSION) as u64)?;
-                self.expand(len as usize)?;
-                decoded.reserve_exact((len as usize).min(MAX_RESERVED));
-                decompress(data, len as usize, decoded)?;
-                decoded.shrink_to(MAX_RESERVED);
-            }
-        }
-        Ok(None)
-    }
+    Ok(scratch)
 }
 
 /// Decoded elements, in one allocation.
@@ -265,6 +150,11 @@ impl Strings {
 
     pub(super) fn push_integer(&mut self, value: i64) {
         self.push(IntegerText::new().format(value).as_bytes());
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
     }
 
     pub(super) fn len(&self) -> usize {

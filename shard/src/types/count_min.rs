@@ -37,17 +37,9 @@ impl CountMin {
         Self { counters, total: 0 }
     }
 
-    /// A sketch with these counters, row by row.
-    pub(crate) fn restored(
-        width: usize,
-        depth: usize,
-        total: u64,
-        counters: impl Iterator<Item = u32>,
-    ) -> Self {
-        let mut sketch = Self::new(width, depth);
-        sketch.total = total.try_into().unwrap_or(i64::MAX);
-        (sketch.counters.cells.iter_mut().zip(counters)).for_each(|(cell, count)| *cell = count);
-        sketch
+    pub(crate) fn restored(counters: Grid<u32>, total: u64) -> Self {
+        let total = total.try_into().unwrap_or(i64::MAX);
+        Self { counters, total }
     }
 
     pub(crate) fn grid(&self) -> &Grid<u32> {

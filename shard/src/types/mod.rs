@@ -4,7 +4,7 @@ pub(crate) mod bitmap;
 pub(crate) mod bloom;
 pub(crate) mod count_min;
 pub(crate) mod cuckoo;
-mod dict;
+pub(crate) mod dict;
 pub(crate) mod geohash;
 pub(crate) mod hash;
 pub(crate) mod hyperloglog;

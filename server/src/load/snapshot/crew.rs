@@ -5,13 +5,19 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tessera_shard::{Block, EncodedKey, Intake};
 
-use super::refusal;
+use super::{Aim, refusal};
 use crate::allocator;
 use crate::load::LoadError;
 
 const BLOCK_BYTES: usize = 128 << 10;
-/// How far the reader may be ahead, on average over the shards.
-const BYTES_UNDER_WAY: usize = 8 * BLOCK_BYTES;
+/// How far the reader may be ahead for each shard, and for all.
+const BYTES_UNDER_WAY: [usize; 2] = [8 * BLOCK_BYTES, 64 * BLOCK_BYTES];
+
+/// What a block counts for on its way. The one with the start of a long value stays until that is
+/// read, so it must leave room for the others however long its key is.
+fn weight(block: &Block) -> usize {
+    block.size().min(BYTES_UNDER_WAY[0] / 2)
+}
 
 pub(super) struct Crew {
     /// For each shard, the block that is being filled and the way to its thread.
@@ -19,11 +25,14 @@ pub(super) struct Crew {
     finished: Receiver<Result<Block, LoadError>>,
     spare: Vec<Block>,
     bytes_under_way: usize,
+    /// The shard of the last long value.
+    continued: usize,
 }
 
 /// Has `read` give keys to the crew, and waits until all are inserted.
 pub(super) fn with(
     intakes: &mut [Intake],
+    aim: Aim,
     read: impl FnOnce(&mut Crew) -> Result<(), LoadError>,
 ) -> Result<(), LoadError> {
     thread::scope(|scope| {
@@ -33,7 +42,7 @@ pub(super) fn with(
             let ((sender, blocks), done) = (unbounded(), done.clone());
             let builder = thread::Builder::new().name("loader".into());
             builder.spawn_scoped(scope, move || {
-                allocator::count_as_loader(shard, || work(intake, &blocks, &done))
+                allocator::count_as_loader(shard, || work(intake, aim, &blocks, &done))
             })?;
             lanes.push((Block::default(), sender));
         }
@@ -43,20 +52,42 @@ pub(super) fn with(
             finished,
             spare: Vec::new(),
             bytes_under_way: 0,
+            continued: 0,
         };
         let outcome = read(&mut crew);
         for (block, sender) in crew.lanes {
             _ = sender.send(block);
         }
-        // Damage can derail all that follows it, so the first fault in the file says most.
-        let faults = (crew.finished.iter().filter_map(Result::err)).chain(outcome.err());
+        // Damage can derail all that follows it, so the first fault in the file says most. Within
+        // one value it is the reader's, since a shard takes a value that is cut off for a damaged one.
+        let faults =
+            (outcome.err().into_iter()).chain(crew.finished.iter().filter_map(Result::err));
         faults.min_by_key(LoadError::offset).map_or(Ok(()), Err)
     })
 }
 
-fn work(intake: &mut Intake, blocks: &Receiver<Block>, done: &Sender<Result<Block, LoadError>>) {
+fn work(
+    intake: &mut Intake,
+    aim: Aim,
+    blocks: &Receiver<Block>,
+    done: &Sender<Result<Block, LoadError>>,
+) {
     for block in blocks {
-        if let Err(key) = intake.insert_all(&block) {
+        let mut is_continued = block.is_continued;
+        let mut supply = |bytes: &mut Vec<u8>| {
+            let Some(block) = is_continued.then(|| blocks.recv().ok()).flatten() else {
+                return false;
+            };
+            bytes.extend_from_slice(block.piece());
+            is_continued = block.is_continued;
+            _ = done.send(Ok(block));
+            true
+        };
+        let outcome = match aim {
+            Aim::Load => intake.insert_all(&block, &mut supply),
+            Aim::Check => intake.check_all(&block),
+        };
+        if let Err(key) = outcome {
             _ = done.send(Err(refusal(key.offset, &key.key, key.error)));
             return;
         }
@@ -81,19 +112,40 @@ impl Crew {
         self.send(shard)
     }
 
+    /// As `add`, for a key with only the start of its value. `add_piece` takes the rest.
+    pub(super) fn add_long(
+        &mut self,
+        key: &EncodedKey,
+        database: u16,
+        offset: u64,
+    ) -> Result<(), LoadError> {
+        self.continued = key.shard(self.lanes.len());
+        let (block, _) = &mut self.lanes[self.continued];
+        block.push(key, database, offset);
+        block.is_continued = true;
+        self.send(self.continued)
+    }
+
+    pub(super) fn add_piece(&mut self, bytes: &[u8], is_last: bool) -> Result<(), LoadError> {
+        let (block, _) = &mut self.lanes[self.continued];
+        block.set_piece(bytes);
+        block.is_continued = !is_last;
+        self.send(self.continued)
+    }
+
     #[cold]
     fn send(&mut self, shard: usize) -> Result<(), LoadError> {
-        while self.bytes_under_way > BYTES_UNDER_WAY * self.lanes.len() || !self.finished.is_empty()
-        {
+        let most = (BYTES_UNDER_WAY[0] * self.lanes.len()).min(BYTES_UNDER_WAY[1]);
+        while self.bytes_under_way > most || !self.finished.is_empty() {
             let mut block = (self.finished.recv()).expect("a thread reports before it ends")?;
-            self.bytes_under_way -= block.size();
-            if block.size() < 2 * BLOCK_BYTES {
+            self.bytes_under_way -= weight(&block);
+            if block.size() <= 2 * BLOCK_BYTES {
                 block.clear();
                 self.spare.push(block);
             }
         }
         let (block, sender) = &mut self.lanes[shard];
-        self.bytes_under_way += block.size();
+        self.bytes_under_way += weight(block);
         // A thread that has ended has reported why.
         _ = sender.send(std::mem::replace(
             block,

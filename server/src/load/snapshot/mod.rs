@@ -8,11 +8,17 @@ use std::io::BufRead;
 use std::ops::Range;
 
 use crew::Crew;
-use input::Input;
-use tessera_shard::{Format, Intake, RdbError, Record, decode_string};
+use input::{Input, Visitor};
+use tessera_shard::{EncodedKey, Intake, KeyRecord, RdbError, Record, decode_string};
 
 use super::error::quoted;
 use super::{Dataset, LoadError, Options, Progress};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Aim {
+    Load,
+    Check,
+}
 
 /// Reads exactly one snapshot from the source, and never waits for a byte beyond it.
 pub(crate) fn rdb(
@@ -20,24 +26,51 @@ pub(crate) fn rdb(
     options: Options,
     progress: &Progress,
 ) -> Result<Dataset, LoadError> {
+    read(source, options, progress, Aim::Load)
+}
+
+/// Reads as `rdb` does, but keeps no key. It refuses the same snapshots, except that a key that comes
+/// twice passes, and that of a long value only the outline and the checksum are checked.
+pub(crate) fn check(
+    source: &mut impl BufRead,
+    options: Options,
+    progress: &Progress,
+) -> Result<Dataset, LoadError> {
+    read(source, options, progress, Aim::Check)
+}
+
+fn read(
+    source: &mut impl BufRead,
+    options: Options,
+    progress: &Progress,
+    aim: Aim,
+) -> Result<Dataset, LoadError> {
     let mut input = Input::new(source, options, progress);
     let format = input.header()?;
     let mut dataset = Dataset::empty(options);
     let mut intakes: Vec<_> = (dataset.shards.iter_mut())
         .map(|shard| Intake::new(shard, format, options.now, options.drop_expired))
         .collect();
-    let mut contents = Contents {
-        options,
-        database: 0,
-        libraries: &mut dataset.libraries,
-        aux: &mut dataset.aux,
-        keys_with_metadata: 0,
-        scratch: Vec::new(),
-    };
-    crew::with(&mut intakes, |crew| contents.read(&mut input, format, crew))?;
-    if let count @ 1.. = contents.keys_with_metadata {
-        tracing::warn!("Dropped the optional metadata that modules had attached to {count} keys");
-    }
+    crew::with(&mut intakes, aim, |crew| {
+        let mut contents = Contents {
+            options,
+            aim,
+            crew,
+            database: 0,
+            libraries: &mut dataset.libraries,
+            aux: &mut dataset.aux,
+            keys_with_metadata: 0,
+            scratch: Vec::new(),
+        };
+        input.records(format, &mut contents)?;
+        input.trailer(format)?;
+        if let (count @ 1.., Aim::Load) = (contents.keys_with_metadata, aim) {
+            tracing::warn!(
+                "Dropped the optional metadata that modules had attached to {count} keys"
+            );
+        }
+        Ok(())
+    })?;
     if let count @ 1.. = intakes.iter().map(|intake| intake.empty).sum::<u64>() {
         tracing::warn!("Dropped {count} keys that hold collections without elements");
     }
@@ -49,6 +82,8 @@ pub(crate) fn rdb(
 /// What the records so far have said, apart from keys.
 struct Contents<'a> {
     options: Options<'a>,
+    aim: Aim,
+    crew: &'a mut Crew,
     database: u16,
     libraries: &'a mut Vec<Vec<u8>>,
     aux: &'a mut Vec<(Vec<u8>, Vec<u8>)>,
@@ -56,25 +91,46 @@ struct Contents<'a> {
     scratch: Vec<u8>,
 }
 
-impl Contents<'_> {
-    fn read(
-        &mut self,
-        input: &mut Input<impl BufRead>,
-        format: Format,
-        crew: &mut Crew,
-    ) -> Result<(), LoadError> {
-        input.records(format, |record, bytes, offset| {
-            let Record::Key(record) = record else {
-                return self.note(record, bytes, offset);
-            };
-            self.keys_with_metadata += u64::from(record.has_metadata);
-            let key = (record.open(bytes, &mut self.scratch))
-                .map_err(|_| LoadError::at(offset, "a key's name is damaged"))?;
-            crew.add(&key, self.database, offset)
-        })?;
-        input.trailer(format)
+#[inline(always)]
+fn open<'a>(
+    key: &'a KeyRecord,
+    bytes: &'a [u8],
+    offset: u64,
+    scratch: &'a mut Vec<u8>,
+) -> Result<EncodedKey<'a>, LoadError> {
+    (key.open(bytes, scratch)).map_err(|_| LoadError::at(offset, "a key's name is damaged"))
+}
+
+impl Visitor for Contents<'_> {
+    #[inline(always)]
+    fn record(&mut self, record: Record, bytes: &[u8], offset: u64) -> Result<(), LoadError> {
+        let Record::Key(key) = record else {
+            return self.note(record, bytes, offset);
+        };
+        self.keys_with_metadata += u64::from(key.has_metadata);
+        let key = open(&key, bytes, offset, &mut self.scratch)?;
+        self.crew.add(&key, self.database, offset)
     }
 
+    fn long_key(&mut self, key: &KeyRecord, bytes: &[u8], offset: u64) -> Result<(), LoadError> {
+        self.keys_with_metadata += u64::from(key.has_metadata);
+        let key = open(key, bytes, offset, &mut self.scratch)?;
+        match self.aim {
+            Aim::Load => self.crew.add_long(&key, self.database, offset),
+            // Decoding it would take its memory.
+            Aim::Check => Ok(()),
+        }
+    }
+
+    fn piece(&mut self, bytes: &[u8], is_last: bool) -> Result<(), LoadError> {
+        match self.aim {
+            Aim::Load => self.crew.add_piece(bytes, is_last),
+            Aim::Check => Ok(()),
+        }
+    }
+}
+
+impl Contents<'_> {
     #[cold]
     fn note(&mut self, record: Record, bytes: &[u8], offset: u64) -> Result<(), LoadError> {
         let mut text = |range: Range<usize>| {
@@ -91,6 +147,7 @@ impl Contents<'_> {
             Record::Unsupported { key, kind } => {
                 return Err(refusal(offset, &text(key)?, RdbError::Unsupported(kind)));
             }
+            _ if self.aim == Aim::Check => {}
             Record::ModuleData(name) => tracing::warn!(
                 "Dropped what the module {name} keeps apart from keys, at offset {offset}"
             ),

@@ -12,10 +12,10 @@ use crate::table::prefetch;
 const MIN_SPLIT: usize = 1024;
 
 #[derive(Clone)]
-pub(super) struct Bits([Box<[u8]>; 2]);
+pub(crate) struct Bits([Box<[u8]>; 2]);
 
 impl Bits {
-    pub(super) fn zeroed(bytes: usize) -> Self {
+    pub(crate) fn zeroed(bytes: usize) -> Self {
         let first = if bytes < MIN_SPLIT {
             bytes
         } else {
@@ -69,7 +69,7 @@ impl Bits {
         [&self.0[0][first], &self.0[1][second]].concat()
     }
 
-    pub(super) fn write(&mut self, bytes: Range<usize>, data: &[u8]) {
+    pub(crate) fn write(&mut self, bytes: Range<usize>, data: &[u8]) {
         let [first, second] = self.shares(bytes);
         let (front, back) = data.split_at(first.len());
         self.0[0][first].copy_from_slice(front);

@@ -5,7 +5,7 @@
 //! for each layer: bytes 8 | bits 8 | items 8 | error rate 8 | bits per item 8 | hashes 4 | capacity 8 | 0 1
 //! ```
 
-use super::{Bloom, Layer, MAX_EXPANSION, Shape, hashes_for};
+use super::{Bits, Bloom, Layer, MAX_EXPANSION, Shape, hashes_for};
 use crate::types::sketch::chunks::{self, Fields, Misfit, write_fields};
 
 /// Sizes are not rounded to a power of two, and hashes have 64 bits.
@@ -50,12 +50,16 @@ impl Header {
 
     /// A filter with no bit set yet.
     pub(crate) fn into_filter(self) -> Bloom {
-        let mut filter = Bloom::new(self.layers[0].0, self.expansion, self.scales);
-        for &(shape, _) in &self.layers[1..] {
-            filter.grow(shape);
-        }
-        for (layer, (_, items)) in filter.layers.iter_mut().zip(self.layers) {
-            layer.items = items;
+        let arrays = (self.layers.iter()).map(|(shape, _)| Bits::zeroed(shape.bytes));
+        let arrays = arrays.collect();
+        self.into_filter_of(arrays)
+    }
+
+    /// A filter with these bits, which have the sizes of its layers.
+    pub(crate) fn into_filter_of(self, arrays: Vec<Bits>) -> Bloom {
+        let mut filter = Bloom::without_layers(self.expansion, self.scales);
+        for ((shape, items), bits) in self.layers.into_iter().zip(arrays) {
+            filter.add_layer(shape, items, bits);
         }
         filter
     }

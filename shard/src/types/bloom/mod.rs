@@ -11,7 +11,7 @@ mod tests;
 
 use std::f64::consts::LN_2;
 
-use bits::Bits;
+pub(crate) use bits::Bits;
 pub(crate) use dump::Header;
 
 use crate::memory::allocated_size;
@@ -124,19 +124,26 @@ impl Sketch for Bloom {
 
 impl Bloom {
     pub(crate) fn new(first: Shape, expansion: usize, scales: bool) -> Self {
-        let mut filter = Self {
+        let mut filter = Self::without_layers(expansion, scales);
+        filter.grow(first);
+        filter
+    }
+
+    fn without_layers(expansion: usize, scales: bool) -> Self {
+        Self {
             layers: Vec::new(),
             expansion,
             scales,
             probes: 0,
             bit_memory: 0,
-        };
-        filter.grow(first);
-        filter
+        }
     }
 
     pub(crate) fn grow(&mut self, shape: Shape) {
-        let (bits, items) = (Bits::zeroed(shape.bytes), 0);
+        self.add_layer(shape, 0, Bits::zeroed(shape.bytes));
+    }
+
+    fn add_layer(&mut self, shape: Shape, items: usize, bits: Bits) {
         self.probes += shape.hashes;
         self.bit_memory += bits.heap_bytes();
         self.layers.reserve_exact(1);

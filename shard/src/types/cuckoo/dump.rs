@@ -62,8 +62,14 @@ impl Header {
 
     /// A filter with no slot filled yet.
     pub(crate) fn into_filter(self) -> Cuckoo {
-        let mut filter = Cuckoo::new(self.shape);
-        (1..self.tables).for_each(|_| filter.grow());
+        let arrays = self.array_lens().map(|len| vec![0; len].into()).collect();
+        self.into_filter_of(arrays)
+    }
+
+    /// A filter with these slots, which are as many as `array_lens` tells.
+    pub(crate) fn into_filter_of(self, arrays: Vec<Box<[u8]>>) -> Cuckoo {
+        let mut filter = Cuckoo::without_tables(self.shape);
+        arrays.into_iter().for_each(|slots| filter.add_table(slots));
         (filter.items, filter.deletes) = (self.items, self.deletes);
         filter
     }
@@ -91,10 +97,6 @@ impl Cuckoo {
 
     pub(crate) fn arrays(&self) -> impl Iterator<Item = &[u8]> {
         self.tables.iter().map(|table| &*table.slots)
-    }
-
-    pub(crate) fn arrays_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        self.tables.iter_mut().map(|table| &mut *table.slots)
     }
 
     pub(crate) fn chunk(&self, offset: usize) -> Option<&[u8]> {

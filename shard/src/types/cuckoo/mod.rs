@@ -201,15 +201,19 @@ impl Sketch for Cuckoo {
 
 impl Cuckoo {
     pub(crate) fn new(shape: Shape) -> Self {
-        let mut filter = Self {
+        let mut filter = Self::without_tables(shape);
+        filter.grow();
+        filter
+    }
+
+    fn without_tables(shape: Shape) -> Self {
+        Self {
             shape,
             tables: Vec::with_capacity(1),
             items: 0,
             deletes: 0,
             slot_memory: 0,
-        };
-        filter.grow();
-        filter
+        }
     }
 
     /// What `grow` allocates, or `None` if the filter does not grow.
@@ -218,10 +222,14 @@ impl Cuckoo {
     }
 
     pub(crate) fn grow(&mut self) {
-        let bytes = self.shape.table_bytes(self.tables.len());
+        self.add_table(vec![0; self.shape.table_bytes(self.tables.len())].into());
+    }
+
+    fn add_table(&mut self, slots: Box<[u8]>) {
+        let bytes = slots.len();
         self.slot_memory += allocated_size(bytes);
         self.tables.push(Table {
-            slots: vec![0; bytes].into(),
+            slots,
             mask: bytes / self.shape.bucket_size - 1,
             bucket_size: self.shape.bucket_size,
         });

@@ -122,6 +122,10 @@ fn pack(run: Run) -> Vec<u8> {
 }
 
 impl List {
+    pub(crate) fn append(&mut self, item: &[u8], settings: &Settings) {
+        self.push(End::Right, item, Limit::of_blocks(settings));
+    }
+
     /// The value that holds these items.
     pub(crate) fn value<'a>(
         items: impl Iterator<Item = &'a [u8]>,
@@ -142,7 +146,7 @@ impl List {
             return Value::packed::<Self>(pack(run));
         }
         let mut list = Self::of(run);
-        items.for_each(|item| list.push(End::Right, item, Limit::of_blocks(settings)));
+        items.for_each(|item| list.append(item, settings));
         Value::object(list)
     }
 }

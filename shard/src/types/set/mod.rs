@@ -55,6 +55,15 @@ impl Object for Set {
 }
 
 impl Set {
+    pub(crate) fn empty(seed: u64) -> Self {
+        Self(Dict::new(seed))
+    }
+
+    /// Tells whether the member is new.
+    pub(crate) fn insert(&mut self, member: &[u8]) -> bool {
+        self.0.insert(Element::new(member, b""))
+    }
+
     fn of<'a>(members: impl Iterator<Item = Member<'a>>, mut rng: Rng) -> Self {
         let mut dict = Dict::new(rng.u64(..));
         for member in members {

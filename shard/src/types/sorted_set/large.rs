@@ -41,6 +41,16 @@ impl SortedSet {
         set
     }
 
+    pub(crate) fn empty(seed: u64) -> Self {
+        Self::new(std::iter::empty(), seed)
+    }
+
+    /// Adds an entry unless its member is there, and tells whether it did.
+    pub(crate) fn insert_new(&mut self, entry: Scored) -> bool {
+        let (hash, old) = self.find(entry.member);
+        old.is_none().then(|| self.add(hash, entry)).is_some()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.tree.len()
     }

@@ -196,6 +196,20 @@ impl Pending {
         }
     }
 
+    /// Gives an owner to an entry that has none, which keeps its turn. Tells whether there is such an
+    /// entry. It is for a group that is being loaded, which has no index by age yet.
+    pub(crate) fn assign(&mut self, id: Id, owner: ConsumerId) -> bool {
+        debug_assert!(self.by_age.is_none());
+        let record = self.by_id.get_mut(&id);
+        let Some(record) = record.filter(|record| record.delivery.owner.is_none()) else {
+            return false;
+        };
+        record.delivery.owner = Some(owner);
+        self.released -= 1;
+        self.edit_owned(owner, |owned| owned.insert(id));
+        true
+    }
+
     /// Forgets an entry, and tells whether it was pending.
     #[inline]
     pub(super) fn remove(&mut self, id: Id) -> bool {

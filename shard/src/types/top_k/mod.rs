@@ -46,13 +46,15 @@ impl TopK {
     }
 
     pub(crate) fn new(k: usize, width: usize, depth: usize, decay: f64) -> Self {
+        Self::restored(Grid::new(width, depth), k, decay, 0)
+    }
+
+    /// A sketch with these cells and this random state, whose heap entries are all unused.
+    pub(crate) fn restored(cells: Grid<Cell>, k: usize, decay: f64, draws: u64) -> Self {
         Self {
-            cells: Grid::new(width, depth),
+            cells,
             leaders: Leaders::new(k),
-            decay: Decay {
-                base: decay,
-                draws: 0,
-            },
+            decay: Decay { base: decay, draws },
         }
     }
 
@@ -76,13 +78,6 @@ impl TopK {
     /// Each heap entry's item, fingerprint and count, which are empty and zero if it is unused.
     pub(crate) fn heap(&self) -> impl Iterator<Item = (&[u8], u32, u32)> {
         self.leaders.entries()
-    }
-
-    /// Sets each cell's fingerprint and count, row by row, and the random state.
-    pub(crate) fn restore_cells(&mut self, words: impl Iterator<Item = u32>, draws: u64) {
-        let cells = self.cells.cells.as_flattened_mut();
-        (cells.iter_mut().zip(words)).for_each(|(cell, word)| *cell = word);
-        self.decay.draws = draws;
     }
 
     /// Fills an unused heap entry, unless another has the item. Tells whether it did.
