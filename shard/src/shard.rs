@@ -139,7 +139,8 @@ impl Shard {
     /// In constant time.
     #[inline]
     pub fn usage(&self) -> Usage {
-        let totals = self.tables.totals();
+        let mut totals = self.tables.totals();
+        totals.memory[0] += totals.overhead();
         Usage {
             dataset: totals.memory[0],
             evictable: self.settings.maxmemory_policy.evictable(totals.memory),

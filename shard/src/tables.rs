@@ -12,12 +12,18 @@ use std::ops::{Index, IndexMut};
 
 use crate::table::Table;
 
+/// About what a table with a few keys takes beside them.
+const BYTES_PER_TABLE: usize = 1400;
+const FIXED_TABLES: usize = 16;
+
 /// Of one table or of several. Each pair is for all keys, and for those with a deadline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub(crate) keys: [usize; 2],
     pub(crate) memory: [usize; 2],
     pub(crate) slack: usize,
+    /// The tables that have keys.
+    occupied: usize,
 }
 
 impl Counts {
@@ -28,6 +34,7 @@ impl Counts {
             keys: [table.len(), table.volatile_len()],
             memory: [table.memory(false) + volatile, volatile],
             slack: table.slack(),
+            occupied: usize::from(table.len() > 0),
         }
     }
 
@@ -37,7 +44,14 @@ impl Counts {
             keys: replacing(self.keys, old.keys, new.keys),
             memory: replacing(self.memory, old.memory, new.memory),
             slack: self.slack - old.slack + new.slack,
+            occupied: self.occupied - old.occupied + new.occupied,
         }
+    }
+
+    /// What the tables themselves take, beyond those that are a fixed cost of the shard.
+    #[inline]
+    pub(crate) fn overhead(self) -> usize {
+        self.occupied.saturating_sub(FIXED_TABLES) * BYTES_PER_TABLE
     }
 }
 

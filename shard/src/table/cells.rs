@@ -122,7 +122,7 @@ impl Cells {
     pub(crate) fn memory(&self) -> usize {
         self.reserved
             + self.pages.capacity() * size_of::<Page>()
-            + self.classes.capacity() * size_of::<Class>()
+            + self.classes.capacity() * (size_of::<Class>() + size_of::<[u32; 4]>())
     }
 
     /// The whole cell, which may be longer than its record.

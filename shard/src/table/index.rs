@@ -42,7 +42,9 @@ impl Index {
 
     /// Heap bytes, in constant time.
     pub(crate) fn memory(&self) -> usize {
-        self.cells.memory() + self.directory.len() * 4 + self.segments.len() * size_of::<Segment>()
+        self.cells.memory()
+            + self.directory.len() * 4
+            + self.segments.capacity() * size_of::<Segment>()
     }
 
     /// Of those, the bytes that are allocated for segments to come.

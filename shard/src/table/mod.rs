@@ -38,6 +38,8 @@ use crate::value::Object;
 
 /// What a key's index slot costs at the index's average load.
 const INDEX_BYTES_PER_KEY: usize = 10;
+/// And its words in the log of its hash slot.
+const SLOT_BYTES_PER_KEY: usize = 6;
 /// Set in the handle of a key with a deadline.
 const VOLATILE: Handle = 1 << 39;
 
@@ -199,15 +201,17 @@ impl Table {
     /// What deleting all keys with a deadline, or all without, would free.
     pub(crate) fn memory(&self, volatile: bool) -> usize {
         let cells = &self.store.cells[usize::from(volatile)];
-        cells.used() + cells.len() * INDEX_BYTES_PER_KEY + self.store.spills.memory(volatile)
+        let per_key = INDEX_BYTES_PER_KEY + self.by_slot.as_ref().map_or(0, |_| SLOT_BYTES_PER_KEY);
+        cells.used() + cells.len() * per_key + self.store.spills.memory(volatile)
     }
 
-    /// Bytes that are allocated for cells and hold none.
+    /// Bytes that are allocated for cells and spills, and hold none.
     pub(crate) fn slack(&self) -> usize {
         (self.store.cells.iter())
             .map(|cells| cells.memory() - cells.used())
             .sum::<usize>()
             + self.index.slack()
+            + self.store.spills.slack()
     }
 
     #[inline]

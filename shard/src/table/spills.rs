@@ -12,6 +12,9 @@ use crate::memory::allocated_size;
 use crate::types::stream::Stream;
 use crate::value::Object;
 
+/// What an entry of `Spills::due` costs when the tree's nodes are two-thirds full.
+const BYTES_PER_DUE: usize = 48;
+
 pub(crate) enum Spill {
     Bytes(Vec<u8>),
     /// A large string that a request or replies may refer to as well.
@@ -64,7 +67,10 @@ impl Spill {
             + match self {
                 Self::Bytes(bytes) => allocated_size(bytes.capacity()),
                 Self::Shared(bytes) => allocated_size(bytes.capacity()),
-                Self::Object(object) => allocated_size(size_of_val(&**object)) + object.memory(),
+                Self::Object(object) => {
+                    let due = object.next_deadline().map_or(0, |_| BYTES_PER_DUE);
+                    allocated_size(size_of_val(&**object)) + object.memory() + due
+                }
             }
     }
 }
@@ -115,6 +121,11 @@ impl Spills {
 
     pub(super) fn memory(&self, volatile: bool) -> usize {
         self.memory[usize::from(volatile)]
+    }
+
+    /// The bytes of the list's vacant places, which the next spills take.
+    pub(super) fn slack(&self) -> usize {
+        (self.list.capacity() - self.list.len()) * size_of::<Counted>()
     }
 
     /// The earliest deadline inside any object, the object's number, and its key's hash.

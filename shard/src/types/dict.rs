@@ -23,6 +23,7 @@ const HAS_DEADLINE: u64 = 2;
 const SPILLED: u8 = 0;
 /// What an entry of the deadline tree costs when its nodes are two-thirds full.
 const BYTES_PER_DEADLINE: usize = 28;
+const DEADLINE_ROOT_BYTES: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Element<'a> {
@@ -195,6 +196,7 @@ impl Dict {
             + self.records.spills.capacity() * 3 * size_of::<usize>()
             + self.records.spilled_bytes
             + self.deadlines.len() * BYTES_PER_DEADLINE
+            + usize::from(!self.deadlines.is_empty()) * DEADLINE_ROOT_BYTES
     }
 
     #[inline]

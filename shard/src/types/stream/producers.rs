@@ -56,7 +56,7 @@ struct Producer {
 impl Producer {
     /// Goes by lengths, with the containers' usual slack, since a clone's capacities may differ.
     fn memory(&self) -> usize {
-        let slots = self.queue.len().max(4) * 3 / 2;
+        let slots = (self.queue.len() * 3 / 2).max(4);
         slots * (size_of::<(Name, Id)>() + size_of::<(Name, Millis)>()) + self.names_memory
     }
 
