@@ -1,5 +1,5 @@
 //! A core's thread, which takes the core's turns: as a glommio executor's task on io_uring, or in a
-//! plain loop on `mio`.
+//! plain loop on `mio` and where there are too many cores to park.
 
 use std::convert::Infallible;
 use std::io;
@@ -132,11 +132,12 @@ fn spawn_all(
     cpus: &[Option<usize>],
     driver: IoDriver,
 ) -> io::Result<()> {
+    let may_park = doors.len() <= MAX_PARKING_CORES;
     let (start, may_start) = crossbeam_channel::unbounded();
     for (number, (door, &cpu)) in doors.iter().zip(cpus).enumerate() {
         let (report, prepared) = crossbeam_channel::bounded(1);
         let (door, may_start) = (door.clone(), may_start.clone());
-        let run = move || match Engine::new(driver, &door, cpu) {
+        let run = move || match Engine::new(driver, &door, cpu, may_park) {
             Err(error) => _ = report.send(Err(error)),
             Ok(engine) => {
                 if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
@@ -155,44 +156,44 @@ fn spawn_all(
 }
 
 enum Engine {
-    Ring(Box<(Ring, LocalExecutor)>),
+    /// Only a core that parks has an executor, which takes a thread and three rings of its own.
+    Ring(Box<(Ring, Option<LocalExecutor>)>),
     Epoll(Box<Epoll>),
 }
 
 impl Engine {
-    fn new(driver: IoDriver, door: &Arc<Door>, cpu: Option<usize>) -> io::Result<Self> {
+    fn new(
+        driver: IoDriver,
+        door: &Arc<Door>,
+        cpu: Option<usize>,
+        may_park: bool,
+    ) -> io::Result<Self> {
+        if let Some(cpu) = cpu {
+            let mut cpus = CpuSet::new();
+            cpus.set(cpu)?;
+            sched_setaffinity(Pid::from_raw(0), &cpus)?;
+        }
         if driver == IoDriver::Mio {
-            if let Some(cpu) = cpu {
-                let mut cpus = CpuSet::new();
-                cpus.set(cpu)?;
-                sched_setaffinity(Pid::from_raw(0), &cpus)?;
-            }
             return Ok(Self::Epoll(Box::new(Epoll::new(&door.bell)?)));
         }
         let ring = Ring::new(door.clone())?;
         // The executor's own rings carry no client traffic, so they are as small as can be.
         let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
-        let executor = builder.io_memory(0).ring_depth(8).make()?;
-        Ok(Self::Ring(Box::new((ring, executor))))
+        let executor = may_park.then(|| builder.io_memory(0).ring_depth(8).make());
+        Ok(Self::Ring(Box::new((ring, executor.transpose()?))))
     }
 
     fn run(self, server: &Server, number: usize, door: Arc<Door>) -> io::Result<Infallible> {
-        let may_park = server.shards() <= MAX_PARKING_CORES;
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                executor.run(serve_on_ring(
-                    &mut Worker::new(server, number, ring, door),
-                    may_park,
-                ))
-            }
-            Self::Epoll(epoll) => {
-                let mut worker = Worker::new(server, number, *epoll, door);
-                loop {
-                    let wait = worker.take_turn();
-                    worker.transport.driver.gather(wait)?;
+                let mut worker = Worker::new(server, number, ring, door);
+                match executor {
+                    Some(executor) => executor.run(serve_and_park(&mut worker)),
+                    None => worker.serve(),
                 }
             }
+            Self::Epoll(epoll) => Worker::new(server, number, *epoll, door).serve(),
         }
     }
 }
@@ -217,6 +218,13 @@ impl<'s, D: Driver> Worker<'s, D> {
             active_turns: 0,
             gauges: &server.diagnosis.shards[number],
             collector: Default::default(),
+        }
+    }
+
+    fn serve(&mut self) -> io::Result<Infallible> {
+        loop {
+            let wait = self.take_turn();
+            self.transport.driver.gather(wait)?;
         }
     }
 
@@ -250,12 +258,12 @@ impl<'s, D: Driver> Worker<'s, D> {
     }
 }
 
-async fn serve_on_ring(worker: &mut Worker<'_, Ring>, may_park: bool) -> io::Result<Infallible> {
+async fn serve_and_park(worker: &mut Worker<'_, Ring>) -> io::Result<Infallible> {
     let activity = eventfd()?;
     let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;
     loop {
-        let (wait, is_idle) = (worker.take_turn(), may_park && worker.is_idle());
+        let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
         let ring = &mut worker.transport.driver;
         if is_idle != std::mem::replace(&mut is_signalling, is_idle) {
             ring.signal_through(is_idle.then(|| activity.as_raw_fd()))?;

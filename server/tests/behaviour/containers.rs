@@ -144,9 +144,9 @@ fn either_driver_can_be_forced() {
 #[test]
 fn any_limit_on_locked_memory_will_do() {
     // Under the larger limits the driver depends on the kernel. 1 MiB can run out half way.
-    for (kib, driver) in [(64, "mio"), (1024, ""), (8192, "")] {
-        let server = start(64, limiting(libc::RLIMIT_MEMLOCK as _, kib << 10));
-        assert_every_core_serves(&server, 64, driver);
+    for (kib, shards, driver) in [(64, 8, "mio"), (64, 64, ""), (1024, 64, ""), (8192, 64, "")] {
+        let server = start(shards, limiting(libc::RLIMIT_MEMLOCK as _, kib << 10));
+        assert_every_core_serves(&server, shards, driver);
     }
 }
 

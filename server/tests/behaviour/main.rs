@@ -18,6 +18,7 @@ mod memory_limits;
 mod messaging;
 mod migration;
 mod ordering;
+mod own_memory;
 mod persistence;
 mod process;
 mod protocol;
