@@ -44,6 +44,9 @@ impl Core<'_> {
     pub(crate) fn trim_spares(&mut self, is_quiet: bool) -> usize {
         if is_quiet {
             (self.spare_batches, self.spare_buffers, self.spans) = Default::default();
+            if self.batch.steps.is_empty() {
+                self.batch = Batch::new(self.server.shards());
+            }
             if self.connections.len() < self.connections.capacity() / 4 {
                 self.connections.shrink_to_fit();
                 self.slots.shrink_to_fit();
