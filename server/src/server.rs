@@ -126,11 +126,10 @@ impl Server {
 
     /// Puts a configuration into force. `db` holds every shard.
     pub(crate) fn reconfigure(&self, db: &mut Db, mut config: Config) {
-        let now = db.now();
         for shard in db.shards() {
             shard.configure(&config.keyspace);
-            self.budget.update(shard, Some(now));
         }
+        self.budget.update_all(db.shards());
         self.budget.limit_changed();
         self.diagnosis.configure(&config.diagnosis);
         if config.requirepass != self.config().requirepass {

@@ -1,12 +1,14 @@
 //! Chooses and removes the keys that `maxmemory-policy` gives up first.
 //!
-//! Each eviction draws `maxmemory-samples` keys uniformly from all databases and offers them to a
-//! small pool of the best candidates seen so far; the pool's best is evicted.
+//! Each eviction draws `maxmemory-samples` keys uniformly from all databases of a shard, and offers
+//! them to its small pool of the best candidates seen so far. The best of the held shards' pools goes.
 
 use crate::table::Entry;
-use crate::{Context, Event, Millis, Policy, Shard, Victim, access};
+use crate::{Context, Db, Event, Millis, Policy, Shard, ShardSet, Victim, access};
 
 const POOL_LEN: usize = 16;
+/// How many keys of each shard are drawn to compare the shards.
+const SURVEY_LEN: usize = 32;
 
 impl Policy {
     /// Picks the one of two measures that the policy may evict from.
@@ -37,6 +39,10 @@ impl Pool {
         self.candidates.len() < POOL_LEN || worth < self.candidates[0].worth
     }
 
+    fn lowest_worth(&self) -> Option<i64> {
+        self.candidates.last().map(|candidate| candidate.worth)
+    }
+
     fn add(&mut self, new: Candidate) {
         self.candidates.retain(|old| old.hash != new.hash);
         if self.candidates.len() == POOL_LEN {
@@ -47,45 +53,105 @@ impl Pool {
     }
 }
 
-impl Shard {
-    /// Evicts keys until `bytes` are freed or the policy allows no more.
-    pub fn evict(&mut self, context: &mut Context, bytes: usize) {
+impl Db<'_> {
+    /// Evicts keys of the held shards until `bytes` are freed or the policy allows no more. Tells
+    /// how many bytes it freed.
+    pub fn evict(&mut self, bytes: usize) -> usize {
         let mut freed = 0;
-        while freed < bytes && self.sample(context.now) {
-            let Some(Candidate {
-                worth,
-                database,
-                hash,
-            }) = self.pool.candidates.pop()
-            else {
-                return;
-            };
-            let table = &self.tables[database];
-            // A candidate may have been used, changed or removed since it was drawn.
-            let still_is = |entry: Entry| {
-                (entry.deadline().is_some() || !self.settings.maxmemory_policy.volatile_only)
-                    && self.worth(entry, context.now) <= worth
-            };
-            if let Some(place) = table.find_by(hash, |entry| {
-                table.hash(entry.key()) == hash && still_is(entry)
-            }) {
-                freed += table.entry(place).memory();
-                self.stats.evicted_keys += 1;
-                self.lose(context, database, place, Event::EVICTED);
+        while freed < bytes
+            && let Some(drawn) = self.draw_shard()
+        {
+            self.shards[drawn].sample(self.context.now);
+            let pools = self.shards.iter().map(|shard| shard.pool.lowest_worth());
+            let offers = (pools.enumerate()).filter_map(|(at, worth)| Some((worth?, at)));
+            if let Some((_, best)) = offers.min_by_key(|(worth, at)| (*worth, *at != drawn)) {
+                freed += self.shards[best].evict_candidate(self.context);
             }
         }
+        freed
     }
 
-    /// What this shard's next victims are worth, on a scale that all shards share: the shard with
-    /// the lowest figure should evict first.
-    pub fn victim_worth(&mut self, now: Millis) -> i64 {
-        // The best candidate goes, so that the pool of a shard that never evicts stays current.
-        if self.pool.candidates.len() == POOL_LEN {
-            self.pool.candidates.pop();
+    /// The position of the shard of a random key that may be evicted.
+    #[inline]
+    fn draw_shard(&mut self) -> Option<usize> {
+        if let [only] = &*self.shards {
+            return (only.population() > 0).then_some(0);
         }
-        self.sample(now);
-        let candidates = &self.pool.candidates;
-        (candidates.get(candidates.len() / 2)).map_or(i64::MAX, |candidate| candidate.worth)
+        let population: usize = self.shards.iter().map(|shard| shard.population()).sum();
+        let mut position = self.shards[0].rng.usize(..=population.checked_sub(1)?);
+        self.shards.iter().position(|shard| {
+            let rest = position.checked_sub(shard.population());
+            position = rest.unwrap_or(position);
+            rest.is_none()
+        })
+    }
+
+    /// The held shards that have some of the quarter of all keys that is least worth keeping.
+    pub fn shards_with_poor_keys(&mut self) -> ShardSet {
+        let (now, mut drawn) = (self.now(), Vec::new());
+        for shard in self.shards.iter_mut() {
+            let (number, population) = (shard.number, shard.population());
+            for _ in (0..SURVEY_LEN).filter(|_| population > 0) {
+                let (database, position) = shard.draw_key(population);
+                let entry = shard.tables[database].nth(position);
+                let worth = match shard.settings.maxmemory_policy.victim {
+                    // Chance takes the old keys too, in time.
+                    Victim::Random => access::last_use(entry.access(), now),
+                    _ => shard.worth(entry, now),
+                };
+                drawn.push((worth, number, population));
+            }
+        }
+        drawn.sort_unstable();
+        let mut left = drawn.iter().map(|(.., weight)| weight).sum::<usize>() / 4;
+        let (mut once, mut twice, mut last) = (ShardSet::EMPTY, ShardSet::EMPTY, None);
+        for (worth, number, weight) in drawn {
+            if left == 0 && last != Some(worth) {
+                break;
+            }
+            (left, last) = (left.saturating_sub(weight), Some(worth));
+            twice.0 |= once.0 & ShardSet::only(number).0;
+            once |= ShardSet::only(number);
+        }
+        twice
+    }
+}
+
+impl Shard {
+    /// How many keys may be evicted.
+    #[inline]
+    fn population(&self) -> usize {
+        (self.settings.maxmemory_policy).evictable(self.tables.totals().keys)
+    }
+
+    /// The database of a random one, and its position there.
+    #[inline]
+    fn draw_key(&mut self, population: usize) -> (u16, usize) {
+        let is_volatile = self.settings.maxmemory_policy.volatile_only;
+        (self.tables).locate(self.rng.usize(..population), is_volatile)
+    }
+
+    /// Takes the best candidate from the pool, and tells how many bytes that freed.
+    fn evict_candidate(&mut self, context: &mut Context) -> usize {
+        let Candidate {
+            worth,
+            database,
+            hash,
+        } = self.pool.candidates.pop().expect("it has made an offer");
+        let table = &self.tables[database];
+        // A candidate may have been used, changed or removed since it was drawn.
+        let still_is = |entry: Entry| {
+            table.hash(entry.key()) == hash
+                && (entry.deadline().is_some() || !self.settings.maxmemory_policy.volatile_only)
+                && self.worth(entry, context.now) <= worth
+        };
+        let Some(place) = table.find_by(hash, still_is) else {
+            return 0;
+        };
+        let before = self.usage().dataset;
+        self.stats.evicted_keys += 1;
+        self.lose(context, database, place, Event::EVICTED);
+        before - self.usage().dataset
     }
 
     fn worth(&self, entry: Entry, now: Millis) -> i64 {
@@ -101,21 +167,15 @@ impl Shard {
         }
     }
 
-    /// Offers some random keys to the pool, and tells whether there are any to draw.
-    fn sample(&mut self, now: Millis) -> bool {
-        let policy = self.settings.maxmemory_policy;
-        let population = policy.evictable(self.tables.totals().keys);
-        if population == 0 {
-            self.pool.candidates.clear();
-            return false;
-        }
+    /// Offers some random keys to the pool. There must be some.
+    fn sample(&mut self, now: Millis) {
+        let (policy, population) = (self.settings.maxmemory_policy, self.population());
         let samples = match policy.victim {
             Victim::Random => 1,
             _ => self.settings.maxmemory_samples,
         };
         for _ in 0..samples {
-            let position = self.rng.usize(..population);
-            let (database, position) = self.tables.locate(position, policy.volatile_only);
+            let (database, position) = self.draw_key(population);
             let table = &self.tables[database];
             let entry = table.nth(position);
             let worth = self.worth(entry, now);
@@ -129,6 +189,5 @@ impl Shard {
                 });
             }
         }
-        true
     }
 }

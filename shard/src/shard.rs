@@ -52,6 +52,14 @@ pub struct Usage {
     pub slack: usize,
 }
 
+impl Usage {
+    /// The bytes that the policy may not evict.
+    #[inline]
+    pub fn pinned(self) -> usize {
+        self.dataset - self.evictable
+    }
+}
+
 /// Something whose destructor takes too long to run on a shard.
 pub struct Garbage {
     pub bytes: usize,
@@ -146,6 +154,12 @@ impl Shard {
             evictable: self.settings.maxmemory_policy.evictable(totals.memory),
             slack: totals.slack,
         }
+    }
+
+    /// No key's value takes more memory than this.
+    #[inline]
+    pub fn largest_value(&self) -> usize {
+        self.tables.largest_value()
     }
 
     pub fn watched_keys(&self) -> usize {

@@ -75,6 +75,8 @@ pub(crate) struct Tables {
     positions: BTreeMap<u16, usize>,
     current: usize,
     totals: Counts,
+    /// No value that the totals hold takes more.
+    largest_value: usize,
     /// The positions of the tables in which something has a deadline.
     expiring: BTreeSet<usize>,
 }
@@ -129,6 +131,8 @@ impl Tables {
             self.expiring.insert(self.current);
         }
         self.totals = self.totals.replacing(old, new);
+        self.largest_value =
+            (self.largest_value.min(self.totals.memory[0])).max(listed.table.largest_value());
         let mut node = self.current;
         while let Some(listed) = self.list.get_mut(node).filter(|_| old.keys != new.keys) {
             listed.keys_below = replacing(listed.keys_below, old.keys, new.keys);
@@ -170,6 +174,15 @@ impl Tables {
     pub(crate) fn totals(&self) -> Counts {
         (self.list.get(self.current)).map_or(self.totals, |listed| {
             (self.totals).replacing(listed.counted, Counts::of(&listed.table))
+        })
+    }
+
+    /// No key's value takes more.
+    #[inline]
+    pub(crate) fn largest_value(&self) -> usize {
+        let current = self.list.get(self.current);
+        current.map_or(0, |listed| {
+            listed.table.largest_value().max(self.largest_value)
         })
     }
 

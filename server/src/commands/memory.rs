@@ -49,7 +49,7 @@ struct Survey {
 fn survey(call: &Call, db: &mut Db) -> Survey {
     let (server, mut survey) = (call.server, Survey::default());
     for shard in db.shards() {
-        server.budget.update(shard, None);
+        server.budget.update(shard);
         let usage = shard.usage();
         survey.keys += shard.census().map(|(_, census)| census.keys).sum::<usize>();
         survey.dataset += usage.dataset;

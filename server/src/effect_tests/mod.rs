@@ -7,7 +7,7 @@ use std::fmt;
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
-use tessera_shard::{Expiring, Outcome, PackLimits, Settings, Victim};
+use tessera_shard::{Db, Expiring, Outcome, PackLimits, Settings, Victim};
 
 use crate::grammar::{Audience, Grammars};
 use node::{Node, Request, show, words};
@@ -142,7 +142,9 @@ impl Pair {
         self.primary.context.now += self.rng.i64(0..4);
         match self.rng.u8(..100) {
             0 => self.primary.context.now += self.rng.i64(0..200_000_000),
-            1 => self.step(|node| node.shards[shard].evict(&mut node.context, 1)),
+            1 => self.step(|node| {
+                _ = Db::new(&mut node.shards[shard..=shard], &mut node.context).evict(1)
+            }),
             2..8 => self.step(|node| _ = node.shards[shard].sweep(&mut node.context, amount)),
             8..11 => self.step(|node| _ = node.ask_of(&format!("PEXPIRE {amount}"), key)),
             11..13 => self.step(|node| {

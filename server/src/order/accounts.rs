@@ -119,6 +119,13 @@ impl<'a> Accounts<'a> {
         self.mark.saturating_sub(self.began)
     }
 
+    /// Runs something that is no part of the next op's time.
+    pub(super) fn apart<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let (began, outcome) = (clock::now(), work());
+        self.mark += clock::now().saturating_sub(began);
+        outcome
+    }
+
     #[inline(always)]
     fn lap(&mut self) -> Ticks {
         let start = std::mem::replace(&mut self.mark, clock::now());

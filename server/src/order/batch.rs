@@ -8,7 +8,6 @@ use tessera_shard::{MAX_SHARDS, ShardSet};
 
 use super::Slot;
 use super::applier::Stretch;
-use super::budget::Pressure;
 use super::part::{Input, Op, Part, recycle};
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
@@ -124,9 +123,7 @@ impl Parts {
     /// About how many commands' worth of work a shard's part is.
     #[inline]
     pub(super) fn load(&self, shard: usize) -> usize {
-        self.0[shard]
-            .as_ref()
-            .map_or(0, |part| part.ops.len() + part.evict / 64)
+        self.0[shard].as_ref().map_or(0, |part| part.ops.len())
     }
 
     #[inline]
@@ -145,6 +142,12 @@ impl Parts {
     pub(super) fn put_back(&mut self, part: Box<Part>) {
         let index = self.index(part.number);
         self.0[index] = Some(part);
+    }
+
+    /// Those at home, with their numbers.
+    pub(super) fn numbered(&mut self) -> impl Iterator<Item = (usize, &mut Part)> {
+        let numbers = (0..self.0.len() - 1).chain([RENDEZVOUS]);
+        (numbers.zip(&mut self.0)).filter_map(|(number, part)| Some((number, part.as_deref_mut()?)))
     }
 
     pub(super) fn at_home(&mut self) -> impl Iterator<Item = &mut Part> {
@@ -168,8 +171,8 @@ pub(super) struct Batch {
     pub(super) meeting: ShardSet,
     /// Where its sessions are, if it carries any.
     pub(super) carrier: Option<Arc<Rendezvous>>,
-    /// Read when the batch gets its first request.
-    pub(super) pressure: Option<Pressure>,
+    /// Its writes that may take memory need all shards.
+    pub(super) is_contested: bool,
     /// Its turn with the herald, while notifications are on.
     pub(super) ticket: Option<u64>,
     pub(super) journaling: Journaling,
@@ -193,7 +196,7 @@ impl Batch {
             parts: Parts((0..=shards).map(|_| None).collect()),
             meeting: ShardSet::EMPTY,
             carrier: None,
-            pressure: None,
+            is_contested: false,
             ticket: None,
             journaling: Journaling::Done,
             stretch: None,
@@ -283,7 +286,7 @@ impl Batch {
         recycle(&mut self.queued);
         recycle(&mut self.pieces);
         self.slices.clear();
-        self.carrier = None;
+        (self.carrier, self.is_contested) = (None, false);
         (self.sent, self.returned) = Default::default();
     }
 }

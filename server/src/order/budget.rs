@@ -1,90 +1,102 @@
-//! `maxmemory`: one budget for the process.
+//! `maxmemory`: one budget for the users' data, as the shards reckon it.
 //!
-//! Before a core publishes a batch it compares the memory in use with the limit. It refuses the
-//! batch's writes if eviction cannot make up the excess, and otherwise has the shard with the least
-//! valuable keys evict, whichever shard the writes go to.
+//! Nothing else counts, so the server's own work can cause no eviction and no refusal.
 //!
-//! Evicting a small key takes more memory than it frees, until its notification, invalidation and
-//! record in the journal have gone out. So memory outside the keys causes eviction only if it lasts.
+//! As a batch is published it reserves an estimate of what its writes add. If that fits, its parts
+//! run as if there were no limit. If not, the writes run at a rendezvous of all shards, where each
+//! sees exactly what those before it left. A cache that stays full is spared that by `Quotas`.
 
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use crossbeam_utils::CachePadded;
-use fastrand::Rng;
-use tessera_shard::{Millis, Shard};
+use tessera_shard::{Flags, Shard, ShardSet};
 
-use crate::allocator;
+use super::batch::{Batch, RENDEZVOUS};
+use super::part::{Input, Op};
+use super::quotas::Quotas;
+use crate::commands::Action;
 
-/// What one batch evicts beyond the growth since the last, so that a lowered limit is approached in
-/// steps that do not hold up clients.
-const CATCH_UP_STEP: usize = 64 * 1024;
-/// For how long the memory outside the keys must stay up before keys make room for it.
-const LASTING: Millis = 100;
+/// What an empty server counts, so that a token limit such as 1 refuses writes, as in Redis.
+const BASE: usize = 64 * 1024;
+/// What a script is expected to store, beyond its arguments.
+const SCRIPT_GROWTH: usize = 4096;
 
-/// What a shard last reported.
+/// What the totals hold for a shard. Only the thread that holds the shard writes it.
 #[derive(Default)]
 struct Gauge {
-    dataset: AtomicUsize,
-    evictable: AtomicUsize,
-    slack: AtomicUsize,
-    victim_worth: AtomicI64,
+    used: AtomicUsize,
+    pinned: AtomicUsize,
 }
 
-/// The state of the budget, as one batch sees it.
+#[derive(Default)]
+struct Commitment {
+    used: AtomicUsize,
+    /// For the parts that have yet to end.
+    reserved: AtomicUsize,
+}
+
+/// How a batch's writes stand to the limit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Room {
+    /// Their estimate fits.
+    Reserved,
+    /// Each shard evicts for its own.
+    Quota,
+    /// Those that may take memory hold all shards.
+    #[default]
+    Contested,
+}
+
+/// A batch's estimate.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Pressure {
-    pub(super) is_out_of_memory: bool,
-    /// What the limit leaves after evicting everything that may be, if there is a limit.
-    pub(super) headroom: Option<usize>,
-    excess: usize,
-    /// The memory in use outside the keys.
-    overhead: usize,
-}
-
-/// The least overhead of late. Cores may race on it, which only misplaces a period's end.
-struct Floor {
-    /// Since the start of the last period, and of this one.
-    settled: AtomicUsize,
-    running: AtomicUsize,
-    period_start: AtomicI64,
-}
-
-pub(super) struct Eviction {
-    pub(super) shard: usize,
-    pub(super) bytes: usize,
-    /// More must follow.
-    pub(super) is_partial: bool,
+pub(super) struct Demand {
+    bytes: usize,
+    largest_part: usize,
+    shards: ShardSet,
+    /// Some write is of the kind that a full server refuses.
+    pub(super) may_grow: bool,
 }
 
 pub(crate) struct Budget {
     gauges: Box<[CachePadded<Gauge>]>,
-    /// Bytes whose eviction is ordered and not yet done.
-    ordered: AtomicUsize,
-    /// The excess that the last order left.
-    backlog: AtomicUsize,
+    commitment: CachePadded<Commitment>,
+    /// Of the used bytes, those that the policy may not evict.
+    pinned: CachePadded<AtomicUsize>,
+    /// No value is larger.
+    largest_value: CachePadded<AtomicUsize>,
     peak: AtomicUsize,
-    floor: CachePadded<Floor>,
+    pub(super) quotas: Quotas,
 }
 
 impl Budget {
     pub(crate) fn new(shards: usize) -> Self {
         Self {
             gauges: (0..shards).map(|_| CachePadded::default()).collect(),
-            ordered: AtomicUsize::new(0),
-            backlog: AtomicUsize::new(0),
-            peak: AtomicUsize::new(0),
-            floor: CachePadded::new(Floor {
-                settled: AtomicUsize::new(usize::MAX),
-                running: AtomicUsize::new(usize::MAX),
-                period_start: AtomicI64::new(0),
+            commitment: CachePadded::new(Commitment {
+                used: BASE.into(),
+                reserved: 0.into(),
             }),
+            pinned: CachePadded::new(BASE.into()),
+            largest_value: CachePadded::default(),
+            peak: AtomicUsize::new(0),
+            quotas: Quotas::new(shards),
         }
     }
 
-    /// The bytes that count against `maxmemory`, as of each shard's last `update`.
+    /// The bytes that count against `maxmemory`, as of each shard's last `update`. Under a limit
+    /// that is its last part, and otherwise its last tick.
+    #[inline]
     pub(crate) fn used(&self) -> usize {
-        let slack = self.gauges.iter().map(|gauge| gauge.slack.load(Relaxed));
-        allocator::allocated().saturating_sub(slack.sum())
+        self.commitment.used.load(SeqCst)
+    }
+
+    /// Of those, the bytes that no eviction can free.
+    #[inline]
+    pub(super) fn pinned(&self) -> usize {
+        self.pinned.load(Relaxed)
     }
 
     /// Takes note of the memory in use, and returns the most that has been noted.
@@ -93,116 +105,142 @@ impl Budget {
         self.peak.fetch_max(used, Relaxed).max(used)
     }
 
-    /// Reads a shard's memory, and if given the time, also what its next victims are worth.
-    pub(crate) fn update(&self, shard: &mut Shard, now: Option<Millis>) {
+    /// Brings a shard's changes into the totals.
+    #[inline]
+    pub(crate) fn update(&self, shard: &Shard) {
         let (gauge, usage) = (&self.gauges[shard.number()], shard.usage());
-        gauge.dataset.store(usage.dataset, Relaxed);
-        gauge.evictable.store(usage.evictable, Relaxed);
-        gauge.slack.store(usage.slack, Relaxed);
-        if let Some(now) = now {
-            gauge.victim_worth.store(shard.victim_worth(now), Relaxed);
-        }
-    }
-
-    /// An excess that a new limit causes is no growth that must be matched at once.
-    pub(crate) fn limit_changed(&self) {
-        self.backlog.store(usize::MAX, Relaxed);
-        self.floor.settled.store(usize::MAX, Relaxed);
-        self.floor.running.store(usize::MAX, Relaxed);
-    }
-
-    #[inline]
-    pub(super) fn pressure(&self, maxmemory: usize) -> Pressure {
-        if maxmemory == 0 {
-            return Pressure::default();
-        }
-        let used = self.used();
-        let evictable = self
-            .gauges
-            .iter()
-            .map(|gauge| gauge.evictable.load(Relaxed));
-        let reach = maxmemory.saturating_add(evictable.sum());
-        let excess = used.saturating_sub(maxmemory);
-        if excess == 0 && self.backlog.load(Relaxed) > 0 {
-            self.backlog.store(0, Relaxed);
-        }
-        let dataset = self.gauges.iter().map(|gauge| gauge.dataset.load(Relaxed));
-        Pressure {
-            overhead: used.saturating_sub(dataset.sum()),
-            is_out_of_memory: used > reach,
-            headroom: Some(reach.saturating_sub(used)),
-            excess,
-        }
-    }
-
-    /// Takes note of the overhead, and tells how much of it has not lasted yet.
-    fn passing(&self, overhead: usize, now: Millis) -> usize {
-        let floor = &self.floor;
-        for least in [&floor.settled, &floor.running] {
-            if overhead < least.load(Relaxed) {
-                least.store(overhead, Relaxed);
+        let follow = |total: &AtomicUsize, own: &AtomicUsize, now: usize| {
+            let change = now.wrapping_sub(own.load(Relaxed));
+            if change != 0 {
+                own.store(now, Relaxed);
+                total.fetch_add(change, SeqCst);
             }
+        };
+        follow(&self.commitment.used, &gauge.used, usage.dataset);
+        follow(&self.pinned, &gauge.pinned, usage.pinned());
+        if shard.largest_value() > self.largest_value.load(Relaxed) {
+            (self.largest_value).fetch_max(shard.largest_value(), Relaxed);
         }
-        if now.abs_diff(floor.period_start.load(Relaxed)) >= LASTING as u64 {
-            floor.period_start.store(now, Relaxed);
-            let least = floor.running.swap(overhead, Relaxed);
-            let rise = least.saturating_sub(floor.settled.swap(least, Relaxed));
-            // It is made up in steps, which leave little of their own in flight.
-            let backlog = self.backlog.load(Relaxed).saturating_add(rise);
-            self.backlog.store(backlog, Relaxed);
-        }
-        overhead.saturating_sub(floor.settled.load(Relaxed))
     }
 
-    /// Chooses what a batch evicts. The shard reports back through `evicted`.
+    /// Starts afresh from all shards, whose settings or keys may have been replaced.
+    pub(crate) fn update_all(&self, shards: &[Box<Shard>]) {
+        self.largest_value.store(0, Relaxed);
+        shards.iter().for_each(|shard| self.update(shard));
+    }
+
+    pub(crate) fn limit_changed(&self) {
+        self.quotas.revoke_all();
+    }
+
+    /// `used` and `pinned`, with the changes of these shards that are not in them yet.
     #[inline]
-    pub(super) fn order_eviction(
-        &self,
-        pressure: Pressure,
-        now: Millis,
-        rng: &mut Rng,
-    ) -> Option<Eviction> {
-        pressure.headroom?;
-        let excess = (pressure.excess)
-            .checked_sub(self.passing(pressure.overhead, now))
-            .filter(|excess| *excess > 0)?
-            .checked_sub(self.ordered.load(Relaxed))
-            .filter(|excess| *excess > 0)?;
-        let (shard, evictable) = self.choose_shard(rng)?;
-        let growth = excess.saturating_sub(self.backlog.load(Relaxed));
-        let bytes = excess.min(growth + CATCH_UP_STEP).min(evictable);
-        self.backlog.store(excess - bytes, Relaxed);
-        self.ordered.fetch_add(bytes, Relaxed);
-        Some(Eviction {
-            shard,
-            bytes,
-            is_partial: bytes < excess,
+    pub(super) fn with_changes_of(&self, shards: &[Box<Shard>]) -> (usize, usize) {
+        let totals = (self.used(), self.pinned());
+        shards.iter().fold(totals, |(used, pinned), shard| {
+            let (gauge, usage) = (&self.gauges[shard.number()], shard.usage());
+            (
+                used + usage.dataset - gauge.used.load(Relaxed),
+                pinned + usage.pinned() - gauge.pinned.load(Relaxed),
+            )
         })
     }
 
-    pub(super) fn evicted(&self, bytes: usize) {
-        if bytes > 0 {
-            self.ordered.fetch_sub(bytes, Relaxed);
+    /// Whether writes that take memory are refused.
+    #[inline]
+    pub(super) fn is_exhausted(&self, limit: usize) -> bool {
+        limit > 0 && self.pinned() > limit
+    }
+
+    /// Whether there is something to evict that no write will see to.
+    pub(super) fn review(&self, limit: usize) -> bool {
+        let used = self.used();
+        if used < limit - limit / 64 {
+            self.quotas.revoke_all();
+        }
+        limit > 0 && used > limit.max(self.pinned())
+    }
+
+    /// Gives each part of a routed batch its estimate.
+    pub(super) fn estimate(&self, batch: &mut Batch) -> Demand {
+        let (mut demand, largest) = (Demand::default(), self.largest_value.load(Relaxed));
+        for (number, part) in batch.parts.numbered() {
+            let writes = part.ops.iter().filter(|op| op.is_write());
+            let growth = |op: &Op| {
+                demand.may_grow |= op.may_grow();
+                batch.shared.growth(op, largest)
+            };
+            part.reserved = writes.map(growth).sum();
+            if part.reserved > 0 {
+                demand.bytes += part.reserved;
+                demand.largest_part = demand.largest_part.max(part.reserved);
+                demand.shards |= match number {
+                    RENDEZVOUS => batch.meeting,
+                    shard => ShardSet::only(shard),
+                };
+            }
+        }
+        demand
+    }
+
+    /// This and `reserve` are called under the publish lock, so a batch sees all earlier ones.
+    #[inline]
+    pub(super) fn room_for(&self, demand: Demand, limit: usize) -> Room {
+        if demand.bytes == 0 {
+            return Room::Reserved;
+        }
+        // A part adds to `used` before it takes from `reserved`, so this order misses nothing.
+        let reserved = self.commitment.reserved.load(SeqCst) + demand.bytes;
+        if self.used() + reserved <= limit {
+            Room::Reserved
+        } else if self.quotas.cover(demand.shards, demand.largest_part)
+            && self.pinned() + 2 * reserved <= limit
+        {
+            Room::Quota
+        } else {
+            Room::Contested
         }
     }
 
-    /// The shard with the least valuable victims; among equals, each in proportion to its bytes.
-    fn choose_shard(&self, rng: &mut Rng) -> Option<(usize, usize)> {
-        let (mut chosen, mut lowest, mut tied_bytes) = (None, i64::MAX, 0);
-        for (shard, gauge) in self.gauges.iter().enumerate() {
-            let (evictable, worth) = (
-                gauge.evictable.load(Relaxed),
-                gauge.victim_worth.load(Relaxed),
-            );
-            if evictable == 0 || worth > lowest {
-                continue;
-            }
-            tied_bytes = evictable + if worth == lowest { tied_bytes } else { 0 };
-            lowest = worth;
-            if rng.usize(..tied_bytes) < evictable {
-                chosen = Some((shard, evictable));
-            }
+    #[inline]
+    pub(super) fn reserve(&self, demand: Demand) {
+        if demand.bytes > 0 {
+            self.commitment.reserved.fetch_add(demand.bytes, SeqCst);
         }
-        chosen
+    }
+
+    /// Ends a part's reservation, after `update`.
+    #[inline]
+    pub(super) fn release(&self, bytes: usize) {
+        if bytes > 0 {
+            self.commitment.reserved.fetch_sub(bytes, SeqCst);
+        }
+    }
+}
+
+impl Op {
+    #[inline]
+    pub(super) fn is_write(&self) -> bool {
+        self.entry.command.flags.contains(Flags::WRITE) || self.may_grow()
+    }
+
+    /// Whether what it does depends on the room that is left.
+    #[inline]
+    pub(super) fn may_grow(&self) -> bool {
+        match self.entry.command.handler {
+            Action::Script(form) => !form.is_read_only,
+            _ => self.entry.command.flags.contains(Flags::DENYOOM),
+        }
+    }
+}
+
+impl Input {
+    #[inline]
+    fn growth(&self, op: &Op, largest_value: usize) -> usize {
+        let (command, args) = (&op.entry.command, self.args(op));
+        match command.handler {
+            Action::Script(_) => command.growth(args, 0) + SCRIPT_GROWTH,
+            _ => command.growth(args, largest_value),
+        }
     }
 }

@@ -8,7 +8,6 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use fastrand::Rng;
 use foldhash::HashMap;
 use slab::Slab;
 use tessera_protocol::{Output, Span};
@@ -86,7 +85,6 @@ pub(crate) struct Core<'s> {
     pub(super) timers: BTreeSet<(Millis, Slot)>,
     pub(super) upkeep: Upkeep,
     pub(super) tally: Tally,
-    pub(super) rng: Rng,
 }
 
 impl<'s> Core<'s> {
@@ -117,7 +115,6 @@ impl<'s> Core<'s> {
             timers: BTreeSet::new(),
             upkeep: Upkeep::default(),
             tally: Tally::default(),
-            rng: Rng::with_seed(number as u64),
         }
     }
 
@@ -143,7 +140,6 @@ impl<'s> Core<'s> {
         if version != self.config_version {
             (self.config_version, self.config) = (version, self.server.config());
             // The limits may have changed.
-            self.batch.pressure = None;
             self.upkeep.must_inspect_connections = true;
         }
     }
@@ -364,16 +360,8 @@ impl<'s> Core<'s> {
             return input.len();
         }
         let conditions = self.server.gate.conditions();
-        let measure = || {
-            self.server
-                .budget
-                .pressure(self.config.memory_limit(conditions))
-        };
-        let is_out_of_memory = self
-            .batch
-            .pressure
-            .get_or_insert_with(measure)
-            .is_out_of_memory;
+        let is_out_of_memory =
+            (self.server.budget).is_exhausted(self.config.memory_limit(conditions));
         self.scripts.refresh(&self.server.scripts.cache);
         let connection = &mut self.connections[slot];
         let session = connection
@@ -388,6 +376,7 @@ impl<'s> Core<'s> {
             tally: &mut self.tally,
             micros: self.micros,
             is_out_of_memory,
+            has_written: false,
             conditions,
             busy: self.server.scripts.busy.kind(),
             scripts: &mut self.scripts,
@@ -404,7 +393,7 @@ impl<'s> Core<'s> {
         connection.needs_input = used == input.len() || matches!(stop, Stop::NeedsInput);
         match stop {
             Stop::NeedsInput => {}
-            Stop::Yields => self.resume(slot),
+            Stop::Yields | Stop::Defers => self.resume(slot),
             Stop::Held => {
                 connection.is_held = true;
                 connection.activity.is_paused = conditions.contains(Conditions::WRITES_PAUSED);

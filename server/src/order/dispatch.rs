@@ -29,6 +29,8 @@ pub(super) enum Stop {
     NeedsInput,
     /// The rest of the input is for a later batch.
     Yields,
+    /// The next command needs the outcome of those before it.
+    Defers,
     /// The next command waits at the gate.
     Held,
     /// The last command may block. Its op is given.
@@ -55,7 +57,10 @@ pub(super) struct Dispatcher<'a> {
     pub(super) session: &'a mut Session,
     pub(super) tally: &'a mut Tally,
     pub(super) micros: i64,
+    /// As the slice began.
     pub(super) is_out_of_memory: bool,
+    /// The slice has a write, which may have made room. It is kept only while memory is out.
+    pub(super) has_written: bool,
     pub(super) conditions: Conditions,
     /// What has run past `busy-reply-threshold`, if anything.
     pub(super) busy: Option<Kind>,
@@ -107,7 +112,7 @@ impl Dispatcher<'_> {
                     return (input.len(), Stop::Yields);
                 }
             };
-            if !matches!(stop, Some(Stop::Held)) {
+            if !matches!(stop, Some(Stop::Held | Stop::Defers)) {
                 used += len;
             }
             if let Some(stop) = stop {
@@ -178,6 +183,10 @@ impl Dispatcher<'_> {
             None => names::resolve(Args::new(bytes, words)),
         };
         self.session.last_command = found.as_ref().ok().copied();
+        // A transaction's command is refused as it is queued, and no shard has a say in that.
+        if self.has_written && self.session.transaction.is_some() {
+            return Some(Stop::Defers);
+        }
         let stop = match found {
             Ok(entry) => match self.admit(entry, bytes, words) {
                 Ok(())
@@ -223,7 +232,10 @@ impl Dispatcher<'_> {
         if self.config.keyspace.cluster_enabled {
             self.locate(entry, Args::new(bytes, &words[entry.command.words..]))?;
         }
-        if self.is_out_of_memory && self.joint_flags(entry).contains(Flags::DENYOOM) {
+        if self.is_out_of_memory
+            && !self.has_written
+            && self.joint_flags(entry).contains(Flags::DENYOOM)
+        {
             return Err(CommandError::OutOfMemory);
         }
         if !self.conditions.is_empty() {
@@ -302,6 +314,8 @@ impl Dispatcher<'_> {
             return None;
         }
         self.count_commands(1);
+        self.has_written |=
+            self.is_out_of_memory && (entry.may_write() || matches!(action, Action::Exec));
         let is_muted = self.session.is_muted();
         match action {
             Action::Data(_) | Action::CheckWatch => {

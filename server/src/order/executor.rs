@@ -13,11 +13,13 @@ use super::News;
 use super::accounts::{Accounts, Ending};
 use super::admission::check_again;
 use super::applier::Guard;
+use super::dispatch::abort_text;
 use super::part::{Input, Op, Part, Scope};
 use super::places::Arrivals;
 use super::prefetch::Lookahead;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
+use super::spending::{CATCH_UP_STEP, Spending};
 use super::station::{Job, Work};
 use crate::acl::User;
 use crate::allocator;
@@ -143,7 +145,7 @@ impl Executor {
         take_turn: &mut dyn FnMut(),
     ) {
         let (terms, context) = (part.terms, &mut self.context);
-        (context.now, context.headroom) = (terms.micros / 1000, terms.headroom);
+        context.now = terms.micros / 1000;
         (context.effects.is_on, context.effects.unit) = (!terms.readers.is_empty(), UPKEEP);
         let is_replica = terms.conditions.contains(Conditions::REPLICA);
         context.expiring = if terms.is_stream {
@@ -154,10 +156,6 @@ impl Executor {
             Expiring::Delete
         };
         let diagnosis = &server.diagnosis;
-        let is_upkeep = part.evict > 0 || part.sweep;
-        if part.evict > 0 && (!is_replica || terms.evicts_on_replica) {
-            diagnosis.timed("eviction-cycle", || shards[0].evict(context, part.evict));
-        }
         if part.sweep {
             // A shard that is given keys faster also drops them faster.
             let budget = SWEEP_STEP + std::mem::take(&mut self.ops_since_sweep).min(SWEEP_STEP * 8);
@@ -178,13 +176,15 @@ impl Executor {
         }
         context.large_request = input.large.as_ref().map(|(_, request)| request.clone());
         part.reply.may_share = !terms.is_stream;
-        let db = Db::new(shards, context);
+        let mut db = Db::new(shards, context);
+        let spending = Spending::begin(server, &mut db, &part);
         let ticks = Run {
             server,
             db,
             input: &input,
             part: &mut part,
             is_aborted: false,
+            spending,
             tally: &mut self.tally,
             take_turn,
             accounts: Accounts::new(server, self.number, &input, &terms),
@@ -215,14 +215,6 @@ impl Executor {
                 .contains(Readers::FILE)
                 .then_some(&mut part.held_news),
         );
-        if terms.headroom.is_some() || is_upkeep {
-            for shard in shards {
-                server
-                    .budget
-                    .update(shard, is_upkeep.then_some(context.now));
-            }
-            server.budget.evicted(part.evict);
-        }
         server.stations[terms.origin].tell(News::Done(part));
     }
 }
@@ -266,6 +258,7 @@ struct Run<'a> {
     part: &'a mut Part,
     /// A watched key of the current transaction has changed.
     is_aborted: bool,
+    spending: Spending<'a>,
     /// What scripts count.
     tally: &'a mut Option<Tally>,
     take_turn: &'a mut dyn FnMut(),
@@ -282,7 +275,7 @@ impl Run<'_> {
         for (at, op) in ops.iter().enumerate() {
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
-                self.db.context().effects.unit = op.unit + 1;
+                self.db.context().effects.unit = op.effects_unit();
             }
             if at == loaded
                 && let [shard] = self.db.shards()
@@ -301,6 +294,9 @@ impl Run<'_> {
             last = Some(op);
         }
         self.end_unit(last);
+        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        self.spending.end(&mut self.db, self.part);
+        self.end_eviction(last);
         self.part.reply.limit = None;
         self.part.ops = ops;
         self.accounts.elapsed()
@@ -312,6 +308,31 @@ impl Run<'_> {
         if self.db.serve_waiters() {
             self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
         }
+        self.accounts.end_waits(&self.db.context().wakeups);
+        let growth = self.spending.growth(&mut self.db);
+        if growth > 0 {
+            self.cover(growth, last);
+        }
+    }
+
+    #[inline(never)]
+    fn cover(&mut self, growth: usize, last: Option<&Op>) {
+        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        let mut cover = || self.spending.cover(&mut self.db, growth);
+        let evicted = match growth < CATCH_UP_STEP {
+            true => cover(),
+            false => self.accounts.apart(cover),
+        };
+        if evicted > 0 {
+            self.end_eviction(last);
+        }
+    }
+
+    /// The loss of a key can end a wait.
+    #[inline]
+    fn end_eviction(&mut self, last: Option<&Op>) {
+        self.db.serve_waiters();
+        self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
         self.accounts.end_waits(&self.db.context().wakeups);
     }
 
@@ -367,6 +388,11 @@ impl Run<'_> {
             && self.is_redirected(op, following, slot)
         {
             return Ending::Skipped;
+        }
+        if self.spending.is_checked
+            && (self.spending).refuses(&mut self.db, self.input, op, following)
+        {
+            return self.refuse_for_memory(op);
         }
         self.part.reply.protocol = op.protocol;
         match op.entry.command.handler {
@@ -441,6 +467,18 @@ impl Run<'_> {
     }
 
     #[cold]
+    fn refuse_for_memory(&mut self, op: &Op) -> Ending {
+        let mut text = CommandError::OutOfMemory.text("");
+        if op.scope.is_transaction() {
+            text = abort_text(&text);
+        }
+        self.accounts.meter.reject(Some(op.entry), &text);
+        self.part.reply.error(text);
+        self.is_aborted = true;
+        Ending::Skipped
+    }
+
+    #[cold]
     fn is_redirected(&mut self, op: &Op, following: &[Op], slot: u16) -> bool {
         match slots::judge(
             &self.db,
@@ -476,7 +514,7 @@ impl Run<'_> {
             user: user.or_else(|| self.input.user(op)),
             caller,
             micros: terms.micros,
-            is_out_of_memory: terms.is_out_of_memory,
+            is_out_of_memory: self.spending.is_out_of_memory,
             conditions: terms.conditions,
             tally: self.tally.get_or_insert_default(),
             meter: self.accounts.meter,

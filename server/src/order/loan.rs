@@ -58,8 +58,8 @@ impl Server {
         let outcome = action(&mut db);
         db.serve_waiters();
         pass_on(self, &mut context, None);
-        for (mut shard, station) in shards.into_iter().zip(&self.stations) {
-            self.budget.update(&mut shard, Some(context.now));
+        self.budget.update_all(&shards);
+        for (shard, station) in shards.into_iter().zip(&self.stations) {
             station.note_changes(&shard);
             station.assign(Work::Return(shard));
             station.wake();

@@ -9,6 +9,7 @@ use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Reade
 use super::News;
 use super::accounts::{Place, Whole};
 use super::applier::Guard;
+use super::budget::Room;
 use super::withdrawal::Claim;
 use crate::acl::User;
 use crate::cluster::redirect::Claim as SlotClaim;
@@ -215,9 +216,9 @@ pub(super) struct Terms {
     pub(super) is_paused: bool,
     /// Present when the node's tenure in a cluster has run out.
     pub(super) lapse: Option<tessera_shard::Outage>,
-    /// Present when `maxmemory` is set.
-    pub(super) headroom: Option<usize>,
-    pub(super) is_out_of_memory: bool,
+    /// The `maxmemory` that its core knew, and how its writes stand to that.
+    pub(super) memory_limit: usize,
+    pub(super) room: Room,
     /// The bytes of replies after which a client's are dropped.
     pub(super) output_limit: usize,
 }
@@ -229,8 +230,11 @@ pub(crate) struct Part {
     pub(super) number: usize,
     pub(super) input: Option<Arc<Input>>,
     pub(super) ops: Vec<Op>,
-    /// Bytes to evict before the ops run.
-    pub(super) evict: usize,
+    /// Its share of the batch's reservation in the budget.
+    pub(super) reserved: usize,
+    /// Take a step of eviction. Only a rendezvous of all shards does.
+    pub(super) evict: bool,
+    pub(super) has_more_to_evict: bool,
     /// Take a step of active expiry and of defragmentation.
     pub(super) sweep: bool,
     pub(super) has_more_to_sweep: bool,
@@ -254,7 +258,7 @@ pub(crate) struct Part {
 
 impl Part {
     pub(super) fn is_needed(&self) -> bool {
-        !self.ops.is_empty() || self.evict > 0 || self.sweep
+        !self.ops.is_empty() || self.evict || self.sweep
     }
 
     /// Where the replies to a run of ops are.
@@ -267,7 +271,7 @@ impl Part {
     }
 
     pub(super) fn clear(&mut self) {
-        (self.input, self.evict, self.sweep) = (None, 0, false);
+        (self.input, self.reserved, self.evict, self.sweep) = Default::default();
         recycle(&mut self.ops);
         recycle(&mut self.ends);
         recycle(&mut self.effects.bytes);

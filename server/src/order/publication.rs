@@ -1,6 +1,6 @@
 //! A core sends off its batch, and sees to it that the shards run.
 
-use tessera_shard::{Effects, ShardSet};
+use tessera_shard::ShardSet;
 
 use super::batch::Batch;
 use super::connection::ALWAYS_ALLOWED_OUTPUT;
@@ -13,8 +13,6 @@ const MAX_REPLIES_AT_ONCE: usize = 4 << 30;
 /// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
 const MAX_OPS_FOR_SLEEPER: usize = 256;
 const MAX_SPARE_BATCHES: usize = 8;
-/// A part keeps no room for a larger burst of evictions, since that room would cause the next burst.
-const MAX_KEPT_EXTRA_EFFECTS: usize = 64;
 
 impl Core<'_> {
     #[inline]
@@ -27,7 +25,6 @@ impl Core<'_> {
     pub(super) fn publish(&mut self) {
         let Self { server, number, .. } = *self;
         let is_empty = self.batch.slices.is_empty();
-        let pressure = self.batch.pressure.take();
         if is_empty && !self.upkeep.is_due() {
             return;
         }
@@ -37,27 +34,13 @@ impl Core<'_> {
             .pop()
             .unwrap_or_else(|| Batch::new(server.shards()));
         let mut batch = std::mem::replace(&mut self.batch, next);
-        let pressure = pressure.unwrap_or_else(|| {
-            server
-                .budget
-                .pressure(self.config.memory_limit(server.gate.conditions()))
-        });
-        let is_paused = server.is_paused();
-        let eviction = (!is_paused)
-            .then(|| {
-                server
-                    .budget
-                    .order_eviction(pressure, self.micros / 1000, &mut self.rng)
-            })
-            .flatten();
-        self.upkeep.join(&mut batch, number, eviction);
+        self.upkeep.join(&mut batch, number);
         batch.swap_input();
         let routed_at = server.sequencer.route(&mut batch, number);
         let terms = Terms {
-            is_paused,
+            is_paused: server.is_paused(),
             lapse,
-            headroom: pressure.headroom,
-            is_out_of_memory: pressure.is_out_of_memory,
+            memory_limit: self.config.memory_limit(server.gate.conditions()),
             ..self.terms()
         };
         self.send_off(&mut batch, routed_at, terms);
@@ -149,11 +132,6 @@ impl Core<'_> {
                 .send(batch)
                 .expect("the link waits for its batches");
         } else if self.spare_batches.len() < MAX_SPARE_BATCHES {
-            for part in batch.parts.at_home() {
-                if part.effects.records.len() > part.ops.len() + MAX_KEPT_EXTRA_EFFECTS {
-                    part.effects = Effects::default();
-                }
-            }
             batch.clear();
             self.spare_batches.push(batch);
         }

@@ -10,11 +10,20 @@ use super::Core;
 use super::batch::{Batch, RENDEZVOUS, Step};
 use super::connection::Life;
 use super::journal::{Release, Share, Submission};
+use super::part::Op;
 use crate::diagnosis::Meter;
 use crate::replication::Addition;
 
-/// The unit of what expiry and eviction do before a part's commands. An op's is its own plus 1.
+/// The unit of the effects of expiry and eviction before a part's commands.
 pub(super) const UPKEEP: u32 = 0;
+
+impl Op {
+    /// The unit of its effects. The next, an even one, is that of the evictions that it causes.
+    #[inline]
+    pub(super) fn effects_unit(&self) -> u32 {
+        2 * self.unit + 1
+    }
+}
 
 /// How far a batch is with the journal.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -84,7 +93,7 @@ impl Record {
         };
         let (mut bytes, mut database) = (Vec::with_capacity(len), first);
         for unit in placed.chunk_by(|one, next| place(one) == place(next)) {
-            let is_transaction = unit.len() > 1 && unit[0].unit != UPKEEP;
+            let is_transaction = unit.len() > 1 && unit[0].unit % 2 == 1;
             if is_transaction {
                 bytes.extend_from_slice(b"*1\r\n$5\r\nMULTI\r\n");
             }
@@ -178,7 +187,7 @@ impl Batch {
         }
     }
 
-    fn any_op(&self, steps: Range<usize>, test: impl Fn(&super::part::Op) -> bool) -> bool {
+    fn any_op(&self, steps: Range<usize>, test: impl Fn(&Op) -> bool) -> bool {
         self.steps[steps].iter().any(|step| match step {
             Step::Reply(_) => false,
             Step::Command { op, .. } => test(op),

@@ -37,6 +37,8 @@ struct Router<'a> {
     pieces: &'a mut Vec<Piece>,
     wholes: &'a mut Vec<Whole>,
     meeting: ShardSet,
+    /// Whatever may take memory needs all shards.
+    is_contested: bool,
     /// Of the current slice: its first piece, and the parts that it has used.
     first_piece: usize,
     needs: PartSet,
@@ -58,6 +60,7 @@ impl Batch {
             pieces: &mut self.pieces,
             wholes: &mut self.input.wholes,
             meeting: ShardSet::EMPTY,
+            is_contested: self.is_contested,
             first_piece: 0,
             needs: PartSet::default(),
         };
@@ -75,6 +78,9 @@ impl Batch {
             (slice.pieces, slice.needs) = (router.first_piece..router.pieces.len(), router.needs);
         }
         self.meeting = router.meeting;
+        if self.parts.is_needed(RENDEZVOUS) && self.parts.get(RENDEZVOUS).evict {
+            self.meeting = ShardSet::first_n(total);
+        }
         if !self.input.wholes.is_empty() || !self.shared.wholes.is_empty() {
             let shared = Arc::get_mut(&mut self.shared).expect("no part is away");
             std::mem::swap(&mut shared.wholes, &mut self.input.wholes);
@@ -142,6 +148,7 @@ impl Router<'_> {
             is_divisible,
         };
         match command.reach {
+            _ if self.is_contested && op.may_grow() => return all(false),
             // A WAIT that can block finds its place in the journal without the shards.
             Reach::All if op.scope == Scope::Session && command.flags.contains(Flags::BLOCKING) => {
             }

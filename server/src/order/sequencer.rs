@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, Readers, ShardSet};
 
 use super::batch::{Batch, RENDEZVOUS};
+use super::budget::{Demand, Room};
 use super::journal::{Note, Submission};
 use super::links::{LeaseCounts, Links};
 use super::part::Terms;
@@ -159,7 +160,12 @@ impl Sequencer {
         if !terms.is_stream && !batch.parts.at_home().any(|part| part.is_needed()) {
             return ShardSet::EMPTY;
         }
-        let mut busy = self.destinations(batch);
+        let (budget, limit) = (&server.budget, terms.memory_limit);
+        let estimate = |batch: &mut Batch| match limit {
+            0 => Demand::default(),
+            _ => budget.estimate(batch),
+        };
+        let (mut busy, mut demand) = (self.destinations(batch), estimate(batch));
         #[cfg(test)]
         super::simulator::meanwhile();
         let mut state = self.state.lock();
@@ -172,9 +178,21 @@ impl Sequencer {
             None => terms.conditions = server.gate.conditions(),
         }
         let is_changed = terms.conditions.contains(Conditions::READ_ONLY) && batch.refuse_writes();
-        if is_changed || self.links.version() != routed_at {
+        let mut reroute = |batch: &mut Batch| {
             self.route(batch, terms.origin);
             busy = self.destinations(batch);
+            estimate(batch)
+        };
+        if is_changed || self.links.version() != routed_at {
+            demand = reroute(batch);
+        }
+        if limit > 0 {
+            terms.room = budget.room_for(demand, limit);
+            if terms.room == Room::Contested && demand.may_grow && self.shards > 1 {
+                batch.is_contested = true;
+                demand = reroute(batch);
+            }
+            budget.reserve(demand);
         }
         if terms.announces {
             batch.ticket = Some(state.ticket);

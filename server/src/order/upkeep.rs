@@ -3,8 +3,7 @@
 use tessera_shard::Millis;
 
 use super::Core;
-use super::batch::Batch;
-use super::budget::Eviction;
+use super::batch::{Batch, RENDEZVOUS};
 use super::connection::Life;
 use super::part::Part;
 use crate::script;
@@ -18,7 +17,7 @@ pub(super) struct Upkeep {
     wants_eviction: bool,
     /// One step at a time is under way; when it returns, the next may be due at once.
     is_sweeping: bool,
-    is_catching_up: bool,
+    is_evicting: bool,
 }
 
 impl Upkeep {
@@ -29,16 +28,9 @@ impl Upkeep {
     }
 
     /// Adds the background work that is due to a batch of core `own`.
-    pub(super) fn join(&mut self, batch: &mut Batch, own: usize, eviction: Option<Eviction>) {
-        self.wants_eviction = false;
-        if let Some(Eviction {
-            shard,
-            bytes,
-            is_partial,
-        }) = eviction
-        {
-            batch.parts.get_mut(shard).evict = bytes;
-            self.is_catching_up = is_partial;
+    pub(super) fn join(&mut self, batch: &mut Batch, own: usize) {
+        if std::mem::take(&mut self.wants_eviction) {
+            (batch.parts.get_mut(RENDEZVOUS).evict, self.is_evicting) = (true, true);
         }
         if std::mem::take(&mut self.wants_sweep) {
             (batch.parts.get_mut(own).sweep, self.is_sweeping) = (true, true);
@@ -47,7 +39,8 @@ impl Upkeep {
 
     #[inline]
     pub(super) fn part_returned(&mut self, part: &Part) {
-        self.wants_eviction |= part.evict > 0 && self.is_catching_up;
+        self.is_evicting &= !part.evict;
+        self.wants_eviction |= part.has_more_to_evict && !self.is_evicting;
         if part.sweep {
             (self.is_sweeping, self.wants_sweep) = (false, part.has_more_to_sweep);
         }
@@ -78,6 +71,9 @@ impl Core<'_> {
         script::drop_flushed(&self.server.scripts.cache);
         if self.number == 0 {
             self.server.stats.sample(now);
+            let limit = self.config.memory_limit(self.server.gate.conditions());
+            self.upkeep.wants_eviction |=
+                self.server.budget.review(limit) && !self.upkeep.is_evicting;
             self.server.budget.peak();
         }
         if std::mem::take(&mut self.upkeep.must_inspect_connections) || self.config.timeout > 0 {

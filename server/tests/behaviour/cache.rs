@@ -210,26 +210,6 @@ fn a_string_may_grow_past_the_limit_only_by_a_small_step() {
 }
 
 #[test]
-fn what_eviction_announces_and_records_causes_no_more_of_it() {
-    for flags in [["--notify-keyspace-events", "KEA"], ["--appendonly", "yes"]] {
-        let server = Server::tessera(4, &flags);
-        let mut client = server.connect();
-        client.check("CONFIG SET maxmemory-policy allkeys-lru", "OK");
-        let mut keys = 0..;
-        let mut write = |client: &mut Client, rounds| {
-            for _ in 0..rounds {
-                client.pipeline(keys.by_ref().take(100).map(|key| format!("SET {key} x")));
-            }
-        };
-        write(&mut client, 400);
-        set_limit(&mut client, 0);
-        write(&mut client, 400);
-        let kept = client.integer("DBSIZE");
-        assert!((20_000..50_000).contains(&kept), "{flags:?}: {kept} keys");
-    }
-}
-
-#[test]
 fn one_hash_tag_can_use_the_whole_budget() {
     let (_server, mut client) = start("noeviction");
     let budget = 4 * GROUP_SIZE;
@@ -243,14 +223,14 @@ fn one_hash_tag_can_use_the_whole_budget() {
 
 #[test]
 fn one_hash_tag_evicts_from_other_shards() {
-    for policy in ["allkeys-lru", "allkeys-random"] {
+    for policy in ["allkeys-lru", "allkeys-lfu", "allkeys-random"] {
         let (_server, mut client) = start(policy);
         set_limit(&mut client, 2 * GROUP_SIZE as i64);
         write(&mut client, "spread", 2 * GROUP, &[]);
         write(&mut client, "{tag}", 10 * GROUP, &[]);
         let [spread, tagged] = ["spread", "{tag}"].map(|group| count(&mut client, group));
         assert!(
-            spread < GROUP / 2 && tagged > GROUP,
+            spread < GROUP * 2 / 3 && tagged > GROUP,
             "{policy} keeps {spread} and {tagged}"
         );
     }

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod admin;
 mod bad_clients;
+mod budget;
 mod cache;
 mod consumer_groups;
 mod containers;

@@ -25,6 +25,15 @@ impl<'a> Args<'a> {
         Self::new(self.bytes, self.spans)
     }
 
+    /// The bytes of the request from the first argument to the last.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let ends = self.spans.first().zip(self.spans.last());
+        ends.map_or(0, |(first, last)| {
+            (last.start + last.len).saturating_sub(first.start) as usize
+        })
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()

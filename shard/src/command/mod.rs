@@ -2,6 +2,7 @@
 
 mod args;
 mod error;
+pub(crate) mod growth;
 mod keys;
 
 pub use args::{Args, OwnedArgs};
@@ -115,6 +116,8 @@ pub struct Command<H = Handler> {
     pub reach: Reach,
     /// For a command that blocks only with some arguments.
     pub blocks_if: Option<fn(Args) -> bool>,
+    /// For a write that can store far more than its request holds: about how much more.
+    pub grows_by: Option<fn(Args) -> usize>,
     /// ACL categories beyond those that its flags and group imply, without the `@`.
     pub categories: &'static [&'static str],
     pub tips: &'static [&'static str],
@@ -148,6 +151,7 @@ impl<H: Copy> Command<H> {
             key_finder: None,
             reach: Reach::Keys,
             blocks_if: None,
+            grows_by: None,
             categories: &[],
             tips: &[],
             syntax: "",
@@ -183,6 +187,11 @@ impl<H: Copy> Command<H> {
         Self { blocks_if, ..self }
     }
 
+    pub const fn grows_by(self, bytes: fn(Args) -> usize) -> Self {
+        let grows_by = Some(bytes);
+        Self { grows_by, ..self }
+    }
+
     pub const fn categories(self, categories: &'static [&'static str]) -> Self {
         Self { categories, ..self }
     }
@@ -207,6 +216,7 @@ impl<H: Copy> Command<H> {
             key_finder: self.key_finder,
             reach: self.reach,
             blocks_if: self.blocks_if,
+            grows_by: self.grows_by,
             categories: self.categories,
             tips: self.tips,
             syntax: self.syntax,

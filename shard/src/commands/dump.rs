@@ -19,6 +19,7 @@ pub(super) static COMMANDS: &[Command] = &[
         .tips(&["nondeterministic_output"])
         .doc("key", "Gives a key's value as a payload for RESTORE."),
     Command::data("restore", -4, restore)
+        .grows_by(expansion)
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::OW_UPDATE)])
         .categories(&["dangerous"])
@@ -26,6 +27,7 @@ pub(super) static COMMANDS: &[Command] = &[
 ];
 
 pub(super) static SERVER_COMMANDS: &[Command] = &[Command::data("restore-asking", -4, restore)
+    .grows_by(expansion)
     .flags(&[F::WRITE, F::DENYOOM, F::ASKING])
     .keys(&[KeySpec::at(1, K::OW_UPDATE)])
     .categories(&["keyspace", "dangerous"])
@@ -33,6 +35,11 @@ pub(super) static SERVER_COMMANDS: &[Command] = &[Command::data("restore-asking"
         RESTORE_SYNTAX,
         "RESTORE as if after ASKING. MIGRATE sends it.",
     )];
+
+/// A payload is compressed, and has no indexes.
+fn expansion(args: Args) -> usize {
+    16 * args.size()
+}
 
 /// DUMP key
 fn dump(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {

@@ -3,7 +3,7 @@
 use crate::{CommandError, CommandResult, Db};
 
 /// The most that one command may allocate for sizes that the client chose.
-const MAX_ALLOCATION: usize = 4 << 30;
+pub(crate) const MAX_ALLOCATION: usize = 4 << 30;
 
 /// What one command may still allocate. It does not borrow the keyspace, so it can be consulted
 /// while a key is open for a change.

@@ -9,7 +9,7 @@ mod write;
 
 use std::collections::VecDeque;
 
-pub(crate) use allowance::Allowance;
+pub(crate) use allowance::{Allowance, MAX_ALLOCATION};
 use fastrand::Rng;
 use tessera_protocol::{Reply, Shared};
 pub(crate) use write::{Expiry, Write};

@@ -205,6 +205,11 @@ impl Table {
         cells.used() + cells.len() * per_key + self.store.spills.memory(volatile)
     }
 
+    /// No key's value takes more.
+    pub(crate) fn largest_value(&self) -> usize {
+        self.store.spills.largest().max(MAX_CELL)
+    }
+
     /// Bytes that are allocated for cells and spills, and hold none.
     pub(crate) fn slack(&self) -> usize {
         (self.store.cells.iter())

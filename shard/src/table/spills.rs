@@ -88,6 +88,8 @@ pub(super) struct Spills {
     list: Slab<Counted>,
     /// Bytes held for keys without and with a deadline.
     memory: [usize; 2],
+    /// No spill takes more.
+    largest: usize,
     /// For each object with parts that expire: their first deadline, its number and its key's hash.
     due: BTreeSet<(Millis, u32, u64)>,
     /// Their contents decide a snapshot's version, which must be known at its start.
@@ -128,6 +130,10 @@ impl Spills {
         (self.list.capacity() - self.list.len()) * size_of::<Counted>()
     }
 
+    pub(super) fn largest(&self) -> usize {
+        self.largest
+    }
+
     /// The earliest deadline inside any object, the object's number, and its key's hash.
     #[inline]
     pub(super) fn first_due(&self) -> Option<(Millis, u32, u64)> {
@@ -166,6 +172,7 @@ impl Spills {
         self.memory[usize::from(counted.volatile)] -= counted.memory;
         (counted.memory, counted.volatile) = (counted.spill.memory(), volatile);
         self.memory[usize::from(volatile)] += counted.memory;
+        self.largest = self.largest.max(counted.memory);
         let due = match &counted.spill {
             Spill::Object(object) => object.next_deadline(),
             _ => None,
@@ -181,6 +188,7 @@ impl Spills {
     pub(super) fn remove(&mut self, number: u32, hash: u64) -> Spill {
         let counted = self.list.remove(number as usize);
         self.memory[usize::from(counted.volatile)] -= counted.memory;
+        self.largest = self.largest.min(self.memory[0] + self.memory[1]);
         if let Some(due) = counted.due {
             self.due.remove(&(due, number, hash));
         }

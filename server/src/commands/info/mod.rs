@@ -62,9 +62,7 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
     let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let wants_all = is_named("all") || is_named("everything");
     let wants_default = args.is_empty() || is_named("default");
-    for shard in db.shards() {
-        call.server.budget.update(shard, None);
-    }
+    call.server.budget.update_all(db.shards());
     let mut report = Report {
         call,
         shards: db.shards(),

@@ -9,11 +9,13 @@ mod clock;
 mod congestion;
 mod machine;
 mod parallel;
+mod pressure;
 mod races;
 mod recorder;
 mod serial;
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use tessera_protocol::Frame;
 use tessera_shard::{ClientId, EventClass};
@@ -219,16 +221,17 @@ fn check(grammars: &Grammars, scenario: Scenario) -> usize {
 }
 
 /// `TESSERA_SEED` chooses other seeds, and `TESSERA_ROUNDS` more of them.
-fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
+fn rounds(usual: u64) -> Range<u64> {
     let number = |name| {
         std::env::var(name)
             .ok()
             .map(|text| text.parse::<u64>().expect(name))
     };
-    let (first, rounds) = (
-        number("TESSERA_SEED").unwrap_or(0),
-        number("TESSERA_ROUNDS").unwrap_or(rounds),
-    );
+    let first = number("TESSERA_SEED").unwrap_or(0);
+    first..first + number("TESSERA_ROUNDS").unwrap_or(usual)
+}
+
+fn check_families(select: impl Fn(Option<&str>) -> bool, seeds: Range<u64>) {
     let grammars = Grammars::load(Audience::Simulator);
     let mut compared = 0;
     for family in grammars
@@ -237,7 +240,7 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
         .chain([None])
         .filter(|family| select(*family))
     {
-        for seed in first..first + rounds {
+        for seed in seeds.clone() {
             let (shards, clock_moves) = ([2, 3, 4, 8, 64][seed as usize % 5], seed % 2 == 1);
             compared += check(
                 &grammars,
@@ -252,7 +255,7 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, rounds: u64) {
         }
     }
     assert!(
-        compared > 1000 * rounds as usize,
+        compared > 1000 * seeds.count(),
         "only {compared} replies were compared"
     );
 }
@@ -263,7 +266,7 @@ const CONCURRENT: [&str; 4] = ["blocking", "pubsub", "scripts", "transactions"];
 fn each_family_gives_the_serial_answers() {
     check_families(
         |family| family.is_none_or(|family| !CONCURRENT.contains(&family)),
-        4,
+        rounds(4),
     );
 }
 
@@ -271,6 +274,6 @@ fn each_family_gives_the_serial_answers() {
 fn waits_messages_and_transactions_give_the_serial_answers() {
     check_families(
         |family| family.is_some_and(|family| CONCURRENT.contains(&family)),
-        10,
+        rounds(10),
     );
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use tessera_protocol::encode_request;
+use tessera_shard::ClientId;
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
@@ -116,6 +117,50 @@ impl Reference {
     }
 }
 
+/// The reference with the stories' clients connected.
+struct Replay<'a> {
+    machine: Reference,
+    addresses: Vec<Address>,
+    clients: HashMap<ClientId, Client<'a>>,
+}
+
+impl<'a> Replay<'a> {
+    fn new(stories: &'a [Story], config: Config, is_recorded: bool) -> Self {
+        let machine = Machine::new(config, 1, 0);
+        let recorder = RefCell::new(is_recorded.then(|| Recorder::new(&machine)));
+        let addresses: Vec<_> = stories.iter().map(|_| machine.connect()).collect();
+        let clients = stories.iter().zip(&addresses).map(|(story, address)| {
+            let client = Client {
+                address: *address,
+                unsent: story.requests.iter(),
+                steps_ahead: 0,
+                has_left: false,
+                sent_everything: !story.left_early,
+            };
+            (story.id, client)
+        });
+        Self {
+            clients: clients.collect(),
+            machine: Reference { machine, recorder },
+            addresses,
+        }
+    }
+
+    fn take(&mut self, step: &Traced) {
+        let client = self.clients.get_mut(&step.client).unwrap();
+        match step.cause {
+            Cause::Request => client.take_step(&self.machine, step.micros),
+            Cause::Cancel => client.cancel_wait(&self.machine, step.micros),
+            Cause::Departure => client.leave(&self.machine, step.micros),
+        }
+    }
+
+    fn outputs(&self) -> Vec<Vec<u8>> {
+        let output = |address: &Address| self.machine.take_output(*address);
+        self.addresses.iter().map(output).collect()
+    }
+}
+
 /// What each of the stories' clients receives. With `instants`, it is recorded too.
 pub(super) fn run(
     stories: &[Story],
@@ -123,42 +168,33 @@ pub(super) fn run(
     config: Config,
     instants: Option<&[usize]>,
 ) -> (Vec<Vec<u8>>, Option<Recorder>) {
-    let machine = Machine::new(config, 1, 0);
-    let recorder = RefCell::new(instants.map(|_| Recorder::new(&machine)));
-    let machine = Reference { machine, recorder };
-    let connect = |story: &'_ Story| (story.id, machine.connect());
-    let addresses: Vec<_> = stories.iter().map(connect).collect();
-    let mut clients: HashMap<_, _> = (stories.iter().zip(&addresses))
-        .map(|(story, (id, address))| {
-            (
-                *id,
-                Client {
-                    address: *address,
-                    unsent: story.requests.iter(),
-                    steps_ahead: 0,
-                    has_left: false,
-                    sent_everything: !story.left_early,
-                },
-            )
-        })
-        .collect();
+    let mut replay = Replay::new(stories, config, instants.is_some());
     let mut micros = START_MICROS;
     for (at, step) in trace.iter().enumerate() {
-        machine.take_snapshots(instants, at, micros);
-        let client = clients.get_mut(&step.client).unwrap();
+        replay.machine.take_snapshots(instants, at, micros);
         micros = step.micros;
-        match step.cause {
-            Cause::Request => client.take_step(&machine, micros),
-            Cause::Cancel => client.cancel_wait(&machine, micros),
-            Cause::Departure => client.leave(&machine, micros),
-        }
+        replay.take(step);
     }
-    machine.take_snapshots(instants, trace.len(), micros);
-    clients
-        .values_mut()
-        .for_each(|client| client.finish(&machine, micros));
-    let outputs = addresses
-        .into_iter()
-        .map(|(_, address)| machine.take_output(address));
-    (outputs.collect(), machine.recorder.take())
+    (replay.machine).take_snapshots(instants, trace.len(), micros);
+    (replay.clients.values_mut()).for_each(|client| client.finish(&replay.machine, micros));
+    (replay.outputs(), replay.machine.recorder.take())
+}
+
+/// What they receive before the step that takes the memory past `limit`.
+pub(super) fn run_within(
+    stories: &[Story],
+    trace: &[Traced],
+    config: Config,
+    limit: usize,
+) -> Vec<Vec<u8>> {
+    let mut replay = Replay::new(stories, config, false);
+    let mut received = replay.outputs();
+    for step in trace {
+        replay.take(step);
+        if replay.machine.server.budget.used() > limit {
+            break;
+        }
+        (received.iter_mut().zip(replay.outputs())).for_each(|(all, new)| all.extend(new));
+    }
+    received
 }

@@ -4,6 +4,7 @@ use tessera_protocol::{Reply, parse_integer};
 
 use super::field_at;
 use crate::commands::strings::write_padded;
+use crate::db::MAX_ALLOCATION;
 use crate::types::bitmap::Field;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags};
 
@@ -92,6 +93,19 @@ impl Operation {
             Overflow::Fail => (nearest == wanted).then_some(nearest as i64),
         }
     }
+}
+
+/// The length that the writes among these arguments need.
+pub(super) fn growth(mut args: Args) -> usize {
+    let (mut end, _key) = (0, args.next());
+    while let Some(word) = args.next() {
+        if (word.eq_ignore_ascii_case(b"SET") || word.eq_ignore_ascii_case(b"INCRBY"))
+            && let Ok(operation) = Operation::read(&mut args, Overflow::Wrap, MAX_ALLOCATION)
+        {
+            end = operation.field.end().max(end);
+        }
+    }
+    end
 }
 
 fn parse(mut args: Args, max_len: usize) -> CommandResult<Vec<Operation>> {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use tessera_protocol::{Reply, parse_integer};
 
 use super::strings::{clamped, clamped_in_order, write_padded};
+use crate::command::growth::size_in;
 use crate::db::Expiry;
 use crate::types::bitmap::{self, Field, Operator};
 use crate::value::{Stored, Str, Value};
@@ -18,6 +19,7 @@ const READS: &[KeySpec] = &[KeySpec::at(1, K::RO_ACCESS)];
 
 pub(super) static COMMANDS: &[Command] = &[
     Command::data("setbit", 4, setbit)
+        .grows_by(|args| size_in(args.get(1)) / 8)
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::RW_ACCESS_UPDATE)])
         .doc(
@@ -53,6 +55,7 @@ pub(super) static COMMANDS: &[Command] = &[
             "Combines bitmaps bit by bit and stores the result.",
         ),
     Command::data("bitfield", -2, bitfield::bitfield)
+        .grows_by(bitfield::growth)
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::RW_ACCESS_UPDATE.union(K::VARIABLE_FLAGS))])
         .key_finder(bitfield::find_key)

@@ -7,6 +7,7 @@ use super::{
     check_work, chunk_offset, double, element_error, ensure, insert_options, integer, probe,
     proportion, read, reader, size, store, within, write_chunk, writer,
 };
+use crate::command::growth::any_size;
 use crate::db::{Allowance, Write};
 use crate::types::bloom::{Added, Bloom, Hashes, Header, Layer, MAX_EXPANSION, Shape};
 use crate::types::sketch::Lookahead;
@@ -14,7 +15,7 @@ use crate::types::sketch::chunks::Misfit;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, Settings};
 
 pub(crate) static COMMANDS: &[Command] = &[
-    writer("bf.reserve", -4, reserve)
+    writer("bf.reserve", -4, reserve).grows_by(any_size)
         .categories(&["fast"])
         .doc("key error_rate capacity [EXPANSION expansion] [NONSCALING]", "Makes an empty Bloom filter."),
     writer("bf.add", 3, add).doc("key item", "Adds an item to a Bloom filter."),
@@ -45,7 +46,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         .flags(&[F::FAST])
         .keys(KEY_RW)
         .doc("key iterator", "Gives the next chunk of a Bloom filter's dump."),
-    writer("bf.loadchunk", 4, loadchunk)
+    writer("bf.loadchunk", 4, loadchunk).grows_by(any_size)
         .doc("key iterator data", "Loads a chunk of a Bloom filter's dump."),
 ];
 

@@ -6,18 +6,21 @@ use super::{
     after, check_depth, check_work, ensure, integer, probe, proportion, read, read_sources, reader,
     size, store, within, write_counts, writer,
 };
+use crate::command::growth::any_size;
 use crate::types::count_min::{CountMin, dimensions};
 use crate::types::sketch::{Grid, Lookahead};
 use crate::{Args, Command, CommandError, CommandResult, Db, KeyFlags as K};
 
 pub(crate) static COMMANDS: &[Command] = &[
     writer("cms.initbydim", 4, initbydim)
+        .grows_by(any_size)
         .categories(&["fast"])
         .doc(
             "key width depth",
             "Makes a Count-Min Sketch of a given size.",
         ),
     writer("cms.initbyprob", 4, initbyprob)
+        .grows_by(any_size)
         .categories(&["fast"])
         .doc(
             "key error probability",

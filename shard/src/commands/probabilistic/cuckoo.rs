@@ -9,6 +9,7 @@ use super::{
     check_work, chunk_offset, element_error, ensure, insert_options, integer, probe, read, reader,
     size, store, within, write_chunk, write_counts, writer,
 };
+use crate::command::growth::any_size;
 use crate::db::{Allowance, Write};
 use crate::types::cuckoo::{
     Cuckoo, HEADER_LEN, Header, MAX_BUCKET_SIZE, MAX_EXPANSION, MAX_ITERATIONS, Mark, Shape,
@@ -19,7 +20,7 @@ use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F};
 const INSERT_SYNTAX: &str = "key [CAPACITY capacity] [NOCREATE] ITEMS item [item ...]";
 
 pub(crate) static COMMANDS: &[Command] = &[
-    writer("cf.reserve", -3, reserve).categories(&["fast"]).doc(
+    writer("cf.reserve", -3, reserve).grows_by(any_size).categories(&["fast"]).doc(
         "key capacity [BUCKETSIZE bucketsize] [MAXITERATIONS maxiterations] [EXPANSION expansion]",
         "Makes an empty Cuckoo filter.",
     ),
@@ -89,7 +90,7 @@ pub(crate) static COMMANDS: &[Command] = &[
             "key iterator",
             "Gives the next chunk of a Cuckoo filter's dump.",
         ),
-    writer("cf.loadchunk", 4, loadchunk).doc(
+    writer("cf.loadchunk", 4, loadchunk).grows_by(any_size).doc(
         "key iterator data",
         "Loads a chunk of a Cuckoo filter's dump.",
     ),

@@ -6,6 +6,7 @@ use super::{
     check_arity, check_work, double, ensure, integer, probe, read, read_sources, reader, store,
     within, write_counts, writer,
 };
+use crate::command::growth::any_size;
 use crate::types::t_digest::{Curve, MAX_COMPRESSION, Overflow, TDigest, capacity};
 use crate::{Args, Command, CommandError, CommandResult, Db, Handler, KeyFlags as K, KeySpec};
 
@@ -15,6 +16,7 @@ const fn estimator(name: &'static str, arity: i32, handler: Handler) -> Command 
 
 pub(crate) static COMMANDS: &[Command] = &[
     writer("tdigest.create", -2, create)
+        .grows_by(any_size)
         .categories(&["fast"])
         .doc("key [COMPRESSION compression]", "Makes an empty t-digest."),
     writer("tdigest.reset", 2, reset)

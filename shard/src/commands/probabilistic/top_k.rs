@@ -6,12 +6,14 @@ use super::{
     abbreviates, check_arity, check_depth, check_work, double, ensure, read, reader, size, store,
     write_counts, writer,
 };
+use crate::command::growth::any_size;
 use crate::types::sketch::Lookahead;
 use crate::types::top_k::{MAX_K, TopK};
 use crate::{Args, Command, CommandError, CommandResult, Db};
 
 pub(crate) static COMMANDS: &[Command] = &[
     writer("topk.reserve", -3, reserve)
+        .grows_by(any_size)
         .categories(&["fast"])
         .doc(
             "key topk [width depth decay]",

@@ -12,6 +12,7 @@ use tessera_protocol::Reply;
 use self::comparison::{Comparison, Test, digest_of};
 use super::expire::TimeForm;
 use super::keys::delete;
+use crate::command::growth::size_in;
 use crate::db::Write;
 use crate::table::Entry;
 use crate::value::{Kind, Str};
@@ -142,6 +143,7 @@ pub(super) static COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, K::RW_INSERT)])
         .doc("key value", "Adds to the end of a string."),
     Command::data("setrange", 4, setrange)
+        .grows_by(|args| size_in(args.get(1)))
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::RW_UPDATE)])
         .doc(

@@ -1,0 +1,189 @@
+//! Holds a part to `maxmemory`, command by command.
+//!
+//! A command or transaction is refused before it runs if the data is over the limit and cannot be
+//! evicted. After it has run, as much is evicted as it took the data past the limit.
+
+use tessera_shard::{Db, Flags};
+
+use super::budget::{Budget, Room};
+use super::part::{Input, Op, Part};
+use crate::commands::Action;
+use crate::gate::Conditions;
+use crate::server::Server;
+
+/// An excess that no command of the part has caused, as under a lowered limit, is evicted in steps
+/// of this size, which do not hold up clients.
+pub(super) const CATCH_UP_STEP: usize = 64 * 1024;
+/// A request or an allocation over this size must itself fit in the room that is left, as a large
+/// request must in Redis. A smaller one may pass the limit.
+const LARGE: usize = 32 * 1024;
+
+pub(super) struct Spending<'a> {
+    server: &'a Server,
+    budget: &'a Budget,
+    /// Zero for none.
+    limit: usize,
+    /// The server's role puts it under the limit.
+    is_bound: bool,
+    holds_all: bool,
+    is_paused: bool,
+    room: Room,
+    /// The held shards' data may grow to this without a look at the others. Present if the part
+    /// has writes.
+    ceiling: Option<usize>,
+    /// The commands may lack room.
+    pub(super) is_checked: bool,
+    /// The data was over the limit when the current unit began.
+    pub(super) is_out_of_memory: bool,
+    /// An excess is left for a rendezvous of all shards.
+    pub(super) has_debt: bool,
+    evicted: usize,
+}
+
+#[inline]
+fn dataset(db: &mut Db) -> usize {
+    db.shards().iter().map(|shard| shard.usage().dataset).sum()
+}
+
+impl<'a> Spending<'a> {
+    #[inline]
+    pub(super) fn begin(server: &'a Server, db: &mut Db, part: &Part) -> Self {
+        let terms = &part.terms;
+        let is_replica = terms.conditions.contains(Conditions::REPLICA);
+        let mut spending = Self {
+            server,
+            budget: &server.budget,
+            limit: 0,
+            is_bound: !terms.is_stream && (!is_replica || terms.evicts_on_replica),
+            holds_all: db.shards().len() == server.shards(),
+            is_paused: terms.is_paused,
+            room: terms.room,
+            ceiling: None,
+            is_checked: false,
+            is_out_of_memory: false,
+            has_debt: false,
+            evicted: 0,
+        };
+        db.context().headroom = None;
+        if spending.read_limit(db) {
+            spending.open(db, part);
+        }
+        spending
+    }
+
+    /// Tells whether there is a limit.
+    #[inline]
+    fn read_limit(&mut self, db: &Db) -> bool {
+        self.limit = db.settings().maxmemory * usize::from(self.is_bound);
+        self.limit > 0
+    }
+
+    #[inline(never)]
+    fn open(&mut self, db: &mut Db, part: &Part) {
+        self.catch_up(db);
+        // A batch that was published before there was a limit has reserved nothing.
+        if part.reserved == 0 && self.room == Room::Reserved {
+            return;
+        }
+        let headroom = self.limit.checked_sub(self.budget.pinned());
+        db.context().headroom = Some(headroom.unwrap_or(0).max(LARGE));
+        self.is_checked = self.room != Room::Reserved || headroom.is_none();
+        let reserved = if self.is_checked { 0 } else { part.reserved };
+        self.ceiling = Some(dataset(db) + reserved);
+    }
+
+    /// Whether to refuse an op, or the transaction that it begins. Call it if `is_checked`.
+    #[inline(never)]
+    pub(super) fn refuses(&mut self, db: &mut Db, input: &Input, op: &Op, rest: &[Op]) -> bool {
+        let is_exec = matches!(op.entry.command.handler, Action::Exec);
+        // Whatever runs in pieces was admitted as a whole.
+        if !is_exec && (!op.may_grow() || op.is_piece || op.scope.is_transaction()) {
+            return false;
+        }
+        let (_, pinned) = self.budget.with_changes_of(db.shards());
+        let headroom = self.limit.saturating_sub(pinned).max(LARGE);
+        db.context().headroom = Some(headroom);
+        self.is_out_of_memory = pinned > self.limit;
+        let lacks_room = |op: &Op| {
+            op.entry.command.flags.contains(Flags::DENYOOM)
+                && (self.is_out_of_memory || input.args(op).size() > headroom)
+        };
+        match is_exec {
+            true => (rest.iter().take_while(|next| next.unit == op.unit)).any(lacks_room),
+            false => lacks_room(op),
+        }
+    }
+
+    /// How far the last unit has taken the data past what is known to fit.
+    #[inline(always)]
+    pub(super) fn growth(&mut self, db: &mut Db) -> usize {
+        self.is_out_of_memory = false;
+        (self.ceiling).map_or(0, |ceiling| dataset(db).saturating_sub(ceiling))
+    }
+
+    /// Takes room for that growth, or makes it. Tells how much it evicted.
+    #[inline(never)]
+    pub(super) fn cover(&mut self, db: &mut Db, growth: usize) -> usize {
+        let (used, _) = self.budget.with_changes_of(db.shards());
+        let bytes = used.saturating_sub(self.limit).min(growth);
+        let may_evict = self.holds_all
+            || match self.room {
+                Room::Quota => bytes <= CATCH_UP_STEP.max(dataset(db) / 16) || self.has_debt,
+                // The first command to outgrow the estimate leaves the choice of victims to all
+                // shards. Further ones must not pile up behind it.
+                Room::Reserved => self.has_debt,
+                Room::Contested => false,
+            };
+        let evicted = if may_evict { self.evict(db, bytes) } else { 0 };
+        if evicted < growth {
+            (db.shards().iter()).for_each(|shard| self.budget.update(shard));
+            self.has_debt |= evicted < bytes;
+            (self.ceiling, self.is_checked) = (Some(dataset(db)), true);
+        }
+        evicted
+    }
+
+    #[inline]
+    fn evict(&mut self, db: &mut Db, bytes: usize) -> usize {
+        if bytes == 0 || self.is_paused || self.server.is_paused() {
+            return 0;
+        }
+        let evicted = match bytes < CATCH_UP_STEP {
+            true => db.evict(bytes),
+            false => (self.server.diagnosis).timed("eviction-cycle", || db.evict(bytes)),
+        };
+        if !self.holds_all {
+            self.budget.quotas.charge(db.shards(), evicted);
+        }
+        self.evicted += evicted;
+        evicted
+    }
+
+    #[inline]
+    fn catch_up(&mut self, db: &mut Db) {
+        if self.holds_all {
+            let (used, _) = self.budget.with_changes_of(db.shards());
+            let excess = used.saturating_sub(self.limit);
+            let evicted = self.evict(db, excess.min(CATCH_UP_STEP));
+            self.has_debt = (1..excess).contains(&evicted);
+            (db.shards().iter()).for_each(|shard| self.budget.update(shard));
+        }
+    }
+
+    /// Reports the part's changes, and ends its reservation.
+    #[inline]
+    pub(super) fn end(&mut self, db: &mut Db, part: &mut Part) {
+        // CONFIG SET may have changed it.
+        if self.read_limit(db) {
+            self.catch_up(db);
+            if self.holds_all && self.evicted > 0 && self.server.shards() > 1 {
+                self.budget.quotas.renew(db, self.evicted);
+            }
+        }
+        if db.settings().maxmemory > 0 || part.sweep {
+            (db.shards().iter()).for_each(|shard| self.budget.update(shard));
+        }
+        self.budget.release(part.reserved);
+        part.has_more_to_evict = self.has_debt && self.budget.used() > self.budget.pinned();
+    }
+}
