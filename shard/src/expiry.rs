@@ -1,7 +1,12 @@
 //! Removes keys, and parts of values, whose time has passed.
 
+mod local;
+
+pub(crate) use local::LocalDeadlines;
+
 use crate::effects::BATCH;
 use crate::table::Place;
+use crate::value::Object;
 use crate::{Context, Db, Event, Millis, Shard};
 
 /// Reading this many deadlines costs about as much as removing one key.
@@ -13,7 +18,7 @@ pub enum Expiring {
     #[default]
     Delete,
     /// For a replica's own clients: they are invisible, and stay until the primary deletes them or
-    /// a client writes over them.
+    /// a client writes over them. Only deadlines that those clients have set are acted on.
     Hide,
     /// For replaying effects: they are like any others.
     Never,
@@ -117,11 +122,24 @@ impl Shard {
 
     /// One step of active expiry, of about `budget` removals. Tells whether there may be more.
     pub fn sweep(&mut self, context: &mut Context, budget: usize) -> bool {
-        let (now, before) = (context.now, self.stats);
+        let before = self.stats;
         context.writer = None;
-        if context.expiring != Expiring::Delete {
-            return self.trim_tracking(context, budget);
-        }
+        let spent = match context.expiring {
+            Expiring::Delete => self.sweep_all(context, budget),
+            Expiring::Hide => self.sweep_local(context, budget),
+            Expiring::Never => 0,
+        };
+        let keys = self.stats.expired_keys - before.expired_keys;
+        let parts = self.stats.expired_subkeys - before.expired_subkeys;
+        self.stats.expired_keys_active += keys;
+        self.stats.expired_subkeys_active += parts;
+        self.trim_tracking(context, budget) || spent >= budget
+    }
+
+    /// Tells how much of the budget it has spent.
+    fn sweep_all(&mut self, context: &mut Context, budget: usize) -> usize {
+        let now = context.now;
+        self.local_deadlines = LocalDeadlines::default();
         let (mut spent, mut expired) = (0, Vec::new());
         let databases = self.tables.expiring();
         for _ in 0..databases.len() {
@@ -150,11 +168,7 @@ impl Shard {
                 break;
             }
         }
-        let keys = self.stats.expired_keys - before.expired_keys;
-        let parts = self.stats.expired_subkeys - before.expired_subkeys;
-        self.stats.expired_keys_active += keys;
-        self.stats.expired_subkeys_active += parts;
-        self.trim_tracking(context, budget) || spent >= budget
+        spent
     }
 
     #[cold]
@@ -172,13 +186,32 @@ impl Shard {
         place: Place,
         limit: usize,
     ) -> usize {
+        let now = context.now;
+        self.drop_parts(
+            context,
+            database,
+            place,
+            |object| object.expired_parts(now, limit),
+            |object| object.expire_parts(now, limit),
+        )
+    }
+
+    /// `names` tells which parts `expire` drops, and that tells how many.
+    fn drop_parts(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        place: Place,
+        names: impl FnOnce(&dyn Object) -> Vec<Box<[u8]>>,
+        expire: impl FnOnce(&mut dyn Object) -> usize,
+    ) -> usize {
         let announces_subkeys = self.settings.announces_subkeys();
         let table = self.table(database);
         let key = table.entry(place).key().to_vec();
         let object = table.object_mut(place).expect("only objects have parts");
         let is_changed = context.is_changed;
         if announces_subkeys || context.effects.is_on {
-            let fields = object.expired_parts(context.now, limit);
+            let fields = names(object);
             for batch in fields.chunks(BATCH) {
                 context
                     .effects
@@ -188,7 +221,7 @@ impl Shard {
                 context.subkeys = fields;
             }
         }
-        let (dropped, is_empty) = (object.expire_parts(context.now, limit), object.is_empty());
+        let (dropped, is_empty) = (expire(object), object.is_empty());
         table.recount(place);
         if dropped > 0 {
             self.stats.expired_subkeys += dropped as u64;

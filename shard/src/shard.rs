@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use crate::defragmentation::Round;
 use crate::eviction::Pool;
+use crate::expiry::LocalDeadlines;
 use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
 use crate::tables::Tables;
@@ -90,6 +91,7 @@ pub struct Shard {
     pub(crate) pool: Pool,
     /// Which of the databases with deadlines active expiry looks at first.
     pub(crate) next_sweep: usize,
+    pub(crate) local_deadlines: LocalDeadlines,
     pub(crate) defragmentation: Round,
     pub stats: Stats,
     /// How many changes there have been since the start.
@@ -113,6 +115,7 @@ impl Shard {
             tracking: Tracking::default(),
             pool: Pool::default(),
             next_sweep: 0,
+            local_deadlines: LocalDeadlines::default(),
             defragmentation: Round::default(),
             stats: Stats::default(),
             changes: 0,

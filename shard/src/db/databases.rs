@@ -145,6 +145,7 @@ impl Db<'_> {
             shard.signal_all(self.context, first, [first, second]);
             shard.signal_all(self.context, second, [second, first]);
             shard.tables.swap(first, second);
+            shard.local_deadlines.swap(first, second);
             shard.changes += 1;
             self.context.is_changed = true;
         }

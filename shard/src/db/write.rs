@@ -12,7 +12,9 @@ use fastrand::Rng;
 
 use crate::table::{Entry, Place, Table};
 use crate::value::{Kind, Object, Stored, Value, ValueType};
-use crate::{CommandError, CommandResult, Context, Db, Event, Millis, Settings, Shard, access};
+use crate::{
+    CommandError, CommandResult, Context, Db, Event, Expiring, Millis, Settings, Shard, access,
+};
 
 /// What storing a value does to the key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +53,7 @@ impl Shard {
             Expiry::Keep => kept,
             Expiry::At(deadline) => Some(deadline),
         };
-        match self.find_to_write(context, database, key) {
+        let (place, before) = match self.find_to_write(context, database, key) {
             Ok(mut place) => {
                 let table = self.table(database);
                 let old = table.entry(place);
@@ -63,7 +65,11 @@ impl Shard {
                 self.add(database, hash, key, value, deadline(None), context.now),
                 Before::Nothing,
             ),
+        };
+        if context.expiring == Expiring::Hide {
+            self.note_stored(database, place, deadline(None));
         }
+        (place, before)
     }
 
     fn add(
@@ -206,6 +212,9 @@ impl Db<'_> {
         };
         let deadline = deadline.map(|deadline| deadline.max(0));
         shard.table(database).set_deadline(&mut place, deadline);
+        if let Some(deadline) = deadline.filter(|_| context.expiring == Expiring::Hide) {
+            shard.local_deadlines.note(database, key, None, deadline);
+        }
         shard.written(context, database, key, place, Before::SameValue);
         shard.announce(context, database, key, event);
         true
@@ -360,6 +369,19 @@ impl<'w, T: ValueType> Write<'w, T> {
     pub(crate) fn commit_unseen(self) {
         self.shard.changes += 1;
         self.context.is_changed = true;
+    }
+
+    /// Call it before a field gets a deadline. `old` finds the one that it has.
+    #[inline]
+    pub(crate) fn note_deadline(
+        &mut self,
+        field: &[u8],
+        deadline: Millis,
+        old: impl FnOnce(Stored<T>) -> Option<Millis>,
+    ) {
+        if self.context.expiring == Expiring::Hide && old(self.get()) != Some(deadline) {
+            (self.shard.local_deadlines).note(self.database, self.key, Some(field), deadline);
+        }
     }
 
     /// Whether the key did not exist before.

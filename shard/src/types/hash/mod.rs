@@ -40,6 +40,14 @@ impl ValueType for Hash {
 }
 
 impl Hash {
+    /// Tells whether the field was there.
+    pub(crate) fn remove(&mut self, name: &[u8]) -> bool {
+        match self {
+            Self::Table(dict) => dict.remove(name),
+            Self::Timed(timed) => timed.remove(name),
+        }
+    }
+
     /// The value that holds these fields, whose names are distinct.
     pub(crate) fn value(fields: &[Field], limits: PackLimits, seed: u64) -> Value<'static> {
         let is_long = |field: &Field| field.key.len().max(field.value.len()) > limits.value;
@@ -171,8 +179,11 @@ impl Write<'_, Hash> {
     pub(crate) fn insert(&mut self, field: Field) -> bool {
         let entries = self.settings().hash_max_listpack.entries;
         let is_small = self.is_small(field.key, field.value);
-        if is_small && field.deadline.is_some() {
-            self.allow_deadlines();
+        if let Some(deadline) = field.deadline {
+            self.note_deadline(field.key, deadline, |hash| hash.field(field.key)?.deadline);
+            if is_small {
+                self.allow_deadlines();
+            }
         }
         let inserted = match self.object() {
             Some(Hash::Table(dict)) => return dict.insert(field),
@@ -229,7 +240,8 @@ impl Write<'_, Hash> {
 
     /// Sets or clears the deadline of a field, if it exists.
     pub(crate) fn set_deadline(&mut self, name: &[u8], deadline: Option<Millis>) {
-        if deadline.is_some() {
+        if let Some(deadline) = deadline {
+            self.note_deadline(name, deadline, |hash| hash.field(name)?.deadline);
             self.allow_deadlines();
         }
         match self.object() {
@@ -242,8 +254,7 @@ impl Write<'_, Hash> {
     /// Tells whether the field was there.
     pub(crate) fn remove(&mut self, name: &[u8]) -> bool {
         match self.object() {
-            Some(Hash::Table(dict)) => dict.remove(name),
-            Some(Hash::Timed(timed)) => timed.remove(name),
+            Some(hash) => hash.remove(name),
             None => {
                 (packed::find(self.bytes(), 2, name).map(|range| self.splice(range, &[]))).is_ok()
             }
