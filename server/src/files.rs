@@ -22,6 +22,14 @@ pub(crate) fn temporary_for(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
+/// A file in `dir` that is gone once it is closed.
+pub(crate) fn nameless() -> io::Result<File> {
+    let path = format!("temp-sync-{:016x}.rdb", fastrand::u64(..));
+    let mut options = File::options();
+    let file = (options.read(true).write(true).create_new(true).mode(0o600)).open(&path)?;
+    fs::remove_file(path).map(|()| file)
+}
+
 /// Some shared mounts cannot sync a directory, and answer EINVAL. There is nothing to wait for then.
 pub(crate) fn sync_directory(directory: &Path) -> io::Result<()> {
     match File::open(directory)?.sync_all() {

@@ -29,6 +29,8 @@ bitflags::bitflags! {
         /// There is a pause of any extent.
         const WRITES_PAUSED = 1 << 11;
         const ALL_PAUSED = 1 << 12;
+        /// A primary's snapshot is being loaded beside the data, which is still served.
+        const ASYNC_LOADING = 1 << 20;
     }
 }
 
@@ -104,7 +106,10 @@ impl Gate {
         if !flags.contains(Flags::STALE) {
             conditions.check_freshness()?;
         }
-        if conditions.contains(Conditions::LOADING) && !flags.contains(Flags::LOADING) {
+        if conditions.contains(Conditions::LOADING) && !flags.contains(Flags::LOADING)
+            || conditions.contains(Conditions::ASYNC_LOADING)
+                && flags.contains(Flags::NO_ASYNC_LOADING)
+        {
             return Err(CommandError::Message(
                 "LOADING Redis is loading the dataset in memory",
             ));

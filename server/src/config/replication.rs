@@ -9,20 +9,12 @@ use crate::gate::Conditions;
 use crate::replication::Address;
 
 const SECONDS: Kind = Integer(1, i32::MAX as i64);
-const DISKLESS_LOAD: Kind = Checked("mode", |_, text, _| {
-    const MODES: [&str; 4] = ["disabled", "on-empty-db", "swapdb", "flushdb"];
-    // Valkey has another name for the last, which Redis's error does not list.
-    let mut modes = MODES.into_iter().chain(["flush-before-load"]);
-    match modes.find(|mode| mode.as_bytes().eq_ignore_ascii_case(text)) {
-        Some(mode) => Ok(mode.into()),
-        None => Err(format!(
-            "argument(s) must be one of the following: {}",
-            MODES.join(", ")
-        )),
-    }
+const LOAD_MODES: &str = "disabled, on-empty-db, swapdb, flushdb";
+const DISKLESS_LOAD: Kind = Checked(LOAD_MODES, |_, text, _| {
+    DisklessLoad::named(text).map(|mode| mode.name().into())
 });
 const NO_DELAY: &str =
-    "A snapshot starts at once, and replicas that ask while it is written share it";
+    "A snapshot starts at once, and replicas that ask before it is sent share it";
 const ONE_CHANNEL: &str = "The snapshot and the stream share one connection";
 
 /// Each field is the setting of that name, after any `repl-` or `replica-`.
@@ -42,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) backlog_size: BacklogSize,
     pub(crate) backlog_ttl: u64,
     pub(crate) diskless_sync: bool,
+    pub(crate) diskless_load: DisklessLoad,
     pub(crate) ping_replica_period: u64,
     pub(crate) timeout: u64,
     pub(crate) min_replicas_to_write: usize,
@@ -66,6 +59,7 @@ impl Default for Settings {
             backlog_size: BacklogSize(1 << 20),
             backlog_ttl: 3600,
             diskless_sync: true,
+            diskless_load: DisklessLoad::Disabled,
             ping_replica_period: 10,
             timeout: 60,
             min_replicas_to_write: 0,
@@ -106,7 +100,9 @@ pub(super) static SETTINGS: &[Setting] = &[
         "A replica goes on applying the stream while its append-only file fails. Otherwise it waits."),
     field!("repl-backlog-size", Memory(1, i64::MAX as u64), replication.backlog_size, "How much of the stream is kept for replicas that reconnect. At least 16 KiB is."),
     field!("repl-backlog-ttl", COUNT, replication.backlog_ttl, "A primary stops recording the stream after this many seconds without replicas. 0 is never."),
-    field!("repl-diskless-sync", Flag, replication.diskless_sync, "Send a snapshot while it is still being written, to replicas that can take that."),
+    field!("repl-diskless-sync", Flag, replication.diskless_sync, "Send a snapshot from memory as it is made, to replicas that can take that. Otherwise it is first written to a file."),
+    field!("repl-diskless-load", DISKLESS_LOAD, replication.diskless_load,
+        "Whether a replica loads a snapshot straight from the socket, and what becomes of its old data. See [Syncs](replication.md#syncs)."),
     field!("repl-ping-replica-period", SECONDS, replication.ping_replica_period, "A primary pings its replicas after this many seconds.")
         .aliases(&["repl-ping-slave-period"]),
     field!("repl-timeout", SECONDS, replication.timeout, "Either side ends a link after this many seconds of silence."),
@@ -116,11 +112,9 @@ pub(super) static SETTINGS: &[Setting] = &[
         .aliases(&["min-slaves-max-lag"]),
     field!("shutdown-timeout", INT, replication.shutdown_timeout, "How many seconds a shutdown waits for replicas to catch up."),
 
-    inert("replica-lazy-flush", Flag, "no", "The old data is always freed in the background").aliases(&["slave-lazy-flush"]),
+    inert("replica-lazy-flush", Flag, "no", "The old data is always freed off the shards, while clients get `LOADING`").aliases(&["slave-lazy-flush"]),
     inert("repl-diskless-sync-delay", INT, "5", NO_DELAY),
     inert("repl-diskless-sync-max-replicas", INT, "0", NO_DELAY),
-    inert("repl-diskless-load", DISKLESS_LOAD, "disabled",
-        "A replica always loads from the socket and keeps its old data meanwhile, as with `swapdb`"),
     inert("repl-disable-tcp-nodelay", Flag, "no", "The stream is already sent in batches"),
     inert("repl-mptcp", Flag, "no", "The link uses plain TCP").fixed(),
     inert("repl-rdb-channel", Flag, "yes", ONE_CHANNEL),
@@ -128,6 +122,49 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("propagation-error-behavior", Choice(&["ignore", "panic", "panic-on-replicas"]), "ignore",
         "A command that fails always stops replication, or the load of an append-only file"),
 ];
+
+/// `repl-diskless-load`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum DisklessLoad {
+    Disabled,
+    OnEmptyDb,
+    SwapDb,
+    FlushDb,
+    /// Valkey's name for the last, which Redis's error does not list.
+    FlushBeforeLoad,
+}
+
+impl DisklessLoad {
+    /// In the order of the variants.
+    const NAMES: [(&str, Self); 5] = [
+        ("disabled", Self::Disabled),
+        ("on-empty-db", Self::OnEmptyDb),
+        ("swapdb", Self::SwapDb),
+        ("flushdb", Self::FlushDb),
+        ("flush-before-load", Self::FlushBeforeLoad),
+    ];
+
+    fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+
+    fn named(text: &[u8]) -> Result<Self, String> {
+        let mut names = Self::NAMES.into_iter();
+        let found = names.find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(text));
+        (found.map(|(_, mode)| mode))
+            .ok_or_else(|| format!("argument(s) must be one of the following: {LOAD_MODES}"))
+    }
+}
+
+impl Value for DisklessLoad {
+    fn text(&self) -> Vec<u8> {
+        self.name().into()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        Self::named(text).map(|mode| *self = mode)
+    }
+}
 
 /// `replicaof`.
 #[derive(Clone, Debug, PartialEq)]

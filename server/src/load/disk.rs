@@ -10,7 +10,7 @@ use tessera_shard::Format;
 use super::aof::{self, Torn};
 use super::manifest::{Manifest, Part};
 use super::replay::Replay;
-use super::{Dataset, LoadError, Options, Progress, rdb};
+use super::{Dataset, LoadError, Options, Progress, check, rdb};
 use crate::config::Config;
 use crate::files::{self, sync_directory};
 use crate::server::Server;
@@ -39,19 +39,7 @@ pub(crate) fn from_disk(
     config: &Config,
     progress: &Progress,
 ) -> Result<Option<Found>, LoadError> {
-    let loader = Loader {
-        server,
-        config,
-        progress,
-        options: Options {
-            settings: &config.keyspace,
-            shards: server.shards(),
-            now: crate::process::clock_millis(),
-            drop_expired: false,
-            verify_checksum: config.persistence.rdbchecksum,
-            size: None,
-        },
-    };
+    let loader = Loader::new(server, config, progress);
     if config.persistence.appendonly
         && let Some(found) = loader.append_only()?
     {
@@ -64,8 +52,22 @@ pub(crate) fn from_disk(
     if config.persistence.appendonly {
         tracing::warn!("There is no append-only file, so the data comes from {path:?}");
     }
-    let dataset = about(path, || loader.snapshot(path))?;
+    let dataset = about(path, || loader.snapshot(path, rdb))?;
     Ok(Some(Found { dataset, aof: None }))
+}
+
+/// Tells whether the snapshot loads, as far as `check` can.
+pub(crate) fn check_disk(
+    server: &Server,
+    config: &Config,
+    progress: &Progress,
+) -> Result<(), LoadError> {
+    let (loader, path) = (
+        Loader::new(server, config, progress),
+        &*config.persistence.dbfilename,
+    );
+    let dataset = about(path, || loader.snapshot(path, check))?;
+    about(path, || dataset.check_libraries())
 }
 
 /// Does something whose failure concerns this file.
@@ -97,8 +99,28 @@ struct Loader<'a> {
     options: Options<'a>,
 }
 
-impl Loader<'_> {
-    fn snapshot(&self, path: &Path) -> Result<Dataset, LoadError> {
+impl<'a> Loader<'a> {
+    fn new(server: &'a Server, config: &'a Config, progress: &'a Progress) -> Self {
+        Self {
+            server,
+            config,
+            progress,
+            options: Options {
+                settings: &config.keyspace,
+                shards: server.shards(),
+                now: crate::process::clock_millis(),
+                drop_expired: false,
+                verify_checksum: config.persistence.rdbchecksum,
+                size: None,
+            },
+        }
+    }
+
+    fn snapshot(
+        &self,
+        path: &Path,
+        read: impl FnOnce(&mut BufReader<File>, Options, &Progress) -> Result<Dataset, LoadError>,
+    ) -> Result<Dataset, LoadError> {
         let size = size_of_file(path)?;
         self.progress.start(size);
         let mut source = BufReader::with_capacity(READ_BYTES, File::open(path)?);
@@ -109,7 +131,7 @@ impl Loader<'_> {
             size: Some(size),
             ..self.options
         };
-        let dataset = rdb(&mut source, options, self.progress)?;
+        let dataset = read(&mut source, options, self.progress)?;
         if !source.fill_buf()?.is_empty() {
             let offset = source.stream_position()?;
             return Err(LoadError::at(offset, "bytes follow the snapshot's end"));
@@ -183,7 +205,10 @@ impl Loader<'_> {
             0,
         )?;
         if !Format::is_announced_by(&start) {
-            return Ok((Dataset::empty(self.options), 0));
+            return Ok((
+                Dataset::empty(self.options.settings, self.options.shards),
+                0,
+            ));
         }
         let mut source = BufReader::with_capacity(READ_BYTES, file);
         let size = Some(size);

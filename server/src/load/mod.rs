@@ -9,15 +9,18 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-pub(crate) use disk::{Aof, from_disk, read_manifest};
+pub(crate) use disk::{Aof, check_disk, from_disk, read_manifest};
 pub(crate) use error::LoadError;
 use parking_lot::Mutex;
 pub(crate) use replay::{is_recorded_failure, resolve};
 pub(crate) use snapshot::{check, rdb};
 use tessera_shard::{Millis, Settings, Shard};
+
+use crate::script::{Functions, RestorePolicy};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,10 +50,7 @@ pub(crate) struct Dataset {
 }
 
 impl Dataset {
-    fn empty(options: Options) -> Self {
-        let Options {
-            shards, settings, ..
-        } = options;
+    pub(crate) fn empty(settings: &Settings, shards: usize) -> Self {
         let seed = || getrandom::u64().expect("the system gave random bytes at start-up");
         Self {
             shards: (0..shards)
@@ -61,6 +61,19 @@ impl Dataset {
             keys_loaded: 0,
             keys_expired: 0,
         }
+    }
+
+    /// Compiles the libraries, and puts them in the place of all others.
+    pub(crate) fn restore_libraries(&self, functions: &Functions) -> io::Result<()> {
+        (functions.restore(&self.libraries, RestorePolicy::Flush)).map_err(|error| {
+            let cause = error.text("");
+            let cause = cause.escape_ascii();
+            io::Error::other(format!("cannot load a function library: {cause}"))
+        })
+    }
+
+    pub(crate) fn check_libraries(&self) -> io::Result<()> {
+        self.restore_libraries(&Functions::default())
     }
 }
 

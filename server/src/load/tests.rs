@@ -435,7 +435,7 @@ fn replay_on(dataset: Dataset, bytes: &[u8]) -> Result<(Dataset, Option<usize>),
 }
 
 fn replay(bytes: &[u8]) -> Result<(Dataset, Option<usize>), String> {
-    replay_on(Dataset::empty(options()), bytes)
+    replay_on(Dataset::empty(&SETTINGS, options().shards), bytes)
 }
 
 #[test]

@@ -35,6 +35,7 @@ impl Core<'_> {
                 News::GateOpened => self.release_held_connections(),
                 News::Fence(fence) => self.pass(fence),
                 News::Apply(delivery) => self.stream.push_back(delivery.0),
+                News::Collect(_done) => crate::allocator::collect(true),
                 News::Replicate(client) => {
                     if let Some(&slot) = self.slots.get(&client) {
                         self.touch(slot);

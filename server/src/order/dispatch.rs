@@ -269,8 +269,10 @@ impl Dispatcher<'_> {
         match (entry.command.handler, &self.session.transaction) {
             (Action::Exec, Some(transaction)) => {
                 let mut flags = entry.command.flags | transaction.flags;
-                let allows = |(entry, _): (&Entry, _)| entry.command.flags.contains(Flags::STALE);
-                flags.set(Flags::STALE, transaction.requests().all(allows));
+                for leave in [Flags::STALE, Flags::LOADING] {
+                    let has_it = |(entry, _): (&Entry, _)| entry.command.flags.contains(leave);
+                    flags.set(leave, transaction.requests().all(has_it));
+                }
                 flags
             }
             _ => entry.command.flags,

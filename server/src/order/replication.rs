@@ -6,10 +6,29 @@ use tessera_shard::Flags;
 use super::batch::{Batch, Step};
 use super::connection::Life;
 use super::part::{Op, Terms};
-use super::{Core, Slot, Sockets};
+use super::{Core, News, Slot, Sockets};
+use crate::allocator;
 use crate::commands::{Action, internal};
 use crate::replication::Progress;
+use crate::server::Server;
 use crate::stats::Counter;
+
+impl Server {
+    /// What one thread frees stays in the heap of the thread that allocated it. This has every core
+    /// give that up, so that a load can use it, and waits for them.
+    pub(crate) fn collect_heaps(&self) {
+        let (done, all_done) = crossbeam_channel::bounded(0);
+        for (station, done) in self
+            .stations
+            .iter()
+            .zip(std::iter::repeat_n(done, self.shards()))
+        {
+            station.tell(News::Collect(done));
+        }
+        all_done.iter().for_each(drop);
+        allocator::collect(true);
+    }
+}
 
 impl Core<'_> {
     #[cold]

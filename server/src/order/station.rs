@@ -75,6 +75,8 @@ pub(crate) enum News {
     Apply(Delivery),
     /// There is more to send to this replica.
     Replicate(ClientId),
+    /// It is to give up its heap's empty pages, and then drop this.
+    Collect(Sender<()>),
 }
 
 pub(crate) struct Station {

@@ -5,6 +5,7 @@
 
 mod aof;
 mod claims;
+mod replace;
 mod rewrite;
 mod save;
 mod shutdown;
@@ -17,12 +18,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+pub(crate) use replace::{Replacement, reload};
 use rewrite::rewrite;
-pub(crate) use save::{reload, save};
+pub(crate) use save::save;
 pub(crate) use shutdown::shut_down;
 pub(crate) use start::{prepare, start};
 pub(crate) use status::{History, Status};
-pub(crate) use transfer::{replace_data, write_for_replicas};
+pub(crate) use transfer::write_for_replicas;
 
 use crate::gate::Conditions;
 use crate::load::Progress;
@@ -153,7 +155,16 @@ impl Persistence {
         );
     }
 
-    fn check_interruption(&self) -> std::io::Result<()> {
+    /// Whether another task waits for the one under way, or the settings call for one.
+    pub(crate) fn is_awaited(&self, server: &Server) -> bool {
+        let mut agenda = self.agenda.lock();
+        if agenda.0.len() == 1 {
+            self.add_due_tasks(server, &mut agenda);
+        }
+        agenda.0.len() > 1
+    }
+
+    pub(crate) fn check_interruption(&self) -> std::io::Result<()> {
         match self.is_interrupted.load(Relaxed) {
             true => Err(std::io::Error::new(
                 std::io::ErrorKind::Interrupted,

@@ -4,12 +4,10 @@ use std::io::{self, Write};
 
 use tessera_shard::{Checksum, Chunk, Context, Db, Outline, Shard};
 
-use super::start::install;
 use crate::files::{Draft, sync_directory_of, temporary_for};
-use crate::load;
 use crate::order::Snapshot;
 use crate::process::{clock_micros, clock_millis};
-use crate::replication::{self, Position};
+use crate::replication::Position;
 use crate::server::{REDIS_VERSION, Server};
 
 /// All that a snapshot's file is made of.
@@ -143,24 +141,4 @@ fn store(server: &Server, contents: Contents, place: Option<Position>) -> io::Re
         Err(error) => tracing::warn!("The snapshot was not saved: {error}"),
     }
     outcome
-}
-
-/// Saves, if asked to, and loads the file in the place of the data, while every command waits.
-pub(crate) fn reload(server: &Server, should_save: bool) -> io::Result<()> {
-    server.with_all_shards_noted(position, |db, place| {
-        if should_save {
-            save_held(server, db, place)?;
-        }
-        let mut config = (*server.config()).clone();
-        config.persistence.appendonly = false;
-        let found = load::from_disk(server, &config, &server.persistence.progress)
-            .map_err(|error| io::Error::other(error.to_string()))?
-            .ok_or(io::ErrorKind::NotFound)?;
-        install(server, db, found.dataset)?;
-        if !should_save {
-            server.persistence.aof.outdate(server);
-            replication::forget_history(server);
-        }
-        Ok(())
-    })
 }

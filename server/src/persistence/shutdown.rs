@@ -17,7 +17,7 @@ use crate::server::Server;
 /// Returns at once. If the server cannot stop, it goes on, and the promise is kept with an error.
 pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promise>) {
     // A half-loaded server has nothing that the files lack.
-    if server.gate.conditions().contains(Conditions::LOADING) {
+    if (server.gate.conditions()).intersects(Conditions::LOADING | Conditions::ASYNC_LOADING) {
         return server.shut_down();
     }
     // A slow script may hold a shard that the task under way waits for.

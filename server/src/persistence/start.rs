@@ -16,7 +16,6 @@ use crate::gate::Conditions;
 use crate::load::{self, Dataset};
 use crate::process::{self, clock_millis};
 use crate::replication;
-use crate::script::RestorePolicy;
 use crate::server::Server;
 
 /// Clients are let in, to be told LOADING, only once a load has taken this long and read this much.
@@ -105,17 +104,7 @@ fn load(server: &Server) -> io::Result<()> {
 
 /// Puts loaded data in the place of all keys and functions.
 pub(super) fn install(server: &Server, db: &mut Db, dataset: Dataset) -> io::Result<()> {
-    (server
-        .scripts
-        .functions
-        .restore(&dataset.libraries, RestorePolicy::Flush))
-    .map_err(|error| {
-        let cause = error.text("");
-        io::Error::other(format!(
-            "cannot load a function library: {}",
-            cause.escape_ascii()
-        ))
-    })?;
+    dataset.restore_libraries(&server.scripts.functions)?;
     db.replace_keys(dataset.shards);
     let mut status = server.persistence.status.lock();
     (status.keys_loaded, status.keys_expired) = (dataset.keys_loaded, dataset.keys_expired);

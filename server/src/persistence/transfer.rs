@@ -1,10 +1,8 @@
-//! The two ends of a full sync, as tasks of the persistence thread.
+//! The snapshot of a full sync, as a task of the persistence thread.
 
 use std::io::{self, Write};
 
 use super::save::Contents;
-use super::start::install;
-use crate::load::Dataset;
 use crate::order::Snapshot;
 use crate::process::clock_millis;
 use crate::replication::{Filter, Position};
@@ -33,23 +31,4 @@ pub(crate) fn write_for_replicas(
     let mut status = server.persistence.status.lock();
     (status.keys_done, status.keys_total) = (0, 0);
     outcome
-}
-
-/// Puts a primary's data in the place of the server's own, if `is_wanted` agrees when the journal
-/// reaches that place.
-pub(crate) fn replace_data(
-    server: &Server,
-    dataset: Dataset,
-    is_wanted: impl FnOnce(&Server) -> bool + Send + 'static,
-) -> io::Result<()> {
-    server.with_all_shards_noted(is_wanted, |db, is_wanted| {
-        if is_wanted {
-            let keys = dataset.keys_loaded;
-            install(server, db, dataset)?;
-            server.persistence.aof.outdate(server);
-            // The snapshot on the disk lacks all this.
-            db.shards()[0].changes += keys.max(1);
-        }
-        Ok(())
-    })
 }

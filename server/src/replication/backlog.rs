@@ -1,38 +1,71 @@
 //! The latest bytes of the stream, in one copy for all replicas. Every block but the last is full,
-//! so an offset tells its block.
+//! so an offset tells its block. A spool keeps its window in the same way.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::allocator;
 
 const BLOCK: usize = 16 * 1024;
 
+static STREAM_BYTES: AtomicUsize = AtomicUsize::new(0);
+pub(super) static TRANSFER_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes of the backlog, with the stream that replicas have yet to get.
+pub(crate) fn stream_memory() -> usize {
+    STREAM_BYTES.load(Relaxed)
+}
+
+/// The bytes of snapshots that wait for replicas.
+pub(crate) fn transfer_memory() -> usize {
+    TRANSFER_BYTES.load(Relaxed)
+}
+
 /// It does not count against `maxmemory`: evicting for it would only add to the stream.
-struct Block(Vec<u8>);
+struct Block(Vec<u8>, &'static AtomicUsize);
 
 impl Block {
-    fn new() -> Self {
+    fn new(count: &'static AtomicUsize) -> Self {
         allocator::write_off(BLOCK);
-        Self(Vec::with_capacity(BLOCK))
+        count.fetch_add(BLOCK, Relaxed);
+        Self(Vec::with_capacity(BLOCK), count)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         allocator::count_again(BLOCK);
+        self.1.fetch_sub(BLOCK, Relaxed);
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Backlog {
     blocks: VecDeque<Block>,
     /// How many bytes of the stream precede the first one here, and the next one to come.
     start: u64,
     end: u64,
     spare: Option<Block>,
+    /// Where the blocks' bytes are counted.
+    count: &'static AtomicUsize,
+}
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self::counted_in(&STREAM_BYTES)
+    }
 }
 
 impl Backlog {
+    pub(super) fn counted_in(count: &'static AtomicUsize) -> Self {
+        Self {
+            blocks: VecDeque::new(),
+            start: 0,
+            end: 0,
+            spare: None,
+            count,
+        }
+    }
+
     pub(super) fn at(offset: u64) -> Self {
         Self {
             start: offset,
@@ -49,15 +82,12 @@ impl Backlog {
         self.end
     }
 
-    pub(crate) fn memory(&self) -> usize {
-        self.blocks.len() * BLOCK
-    }
-
     pub(super) fn push(&mut self, mut bytes: &[u8]) {
         self.end += bytes.len() as u64;
         while !bytes.is_empty() {
             if self.blocks.back().is_none_or(|last| last.0.len() == BLOCK) {
-                (self.blocks).push_back(self.spare.take().unwrap_or_else(Block::new));
+                (self.blocks)
+                    .push_back(self.spare.take().unwrap_or_else(|| Block::new(self.count)));
             }
             let last = &mut self.blocks.back_mut().expect("there is one").0;
             let (first, rest) = bytes.split_at(bytes.len().min(BLOCK - last.len()));

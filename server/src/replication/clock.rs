@@ -55,7 +55,7 @@ impl State {
         let limit = self.output_limit;
         let soft = (limit.soft > 0).then_some(limit.soft.max(self.settings.backlog_size.0));
         self.drop_replicas(server, |replica| {
-            let is_over = soft.is_some_and(|soft| replica.behind(offset) > soft);
+            let is_over = soft.is_some_and(|soft| replica.buffered(offset) > soft);
             let since = &mut replica.over_soft_limit_since;
             *since = is_over.then(|| since.unwrap_or(now));
             if since.is_some_and(|since| (now - since).as_secs() > limit.soft_seconds) {

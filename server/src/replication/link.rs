@@ -2,6 +2,7 @@
 //! replaced, or until the primary sends what this server cannot apply.
 
 mod attempt;
+mod full_sync;
 
 use std::io;
 use std::net::{Shutdown, TcpStream};
@@ -48,7 +49,7 @@ pub(crate) enum Phase {
 pub(crate) struct Status {
     pub(crate) phase: Phase,
     pub(crate) heard_at: Option<Instant>,
-    /// When the link last came up or went down. Absent if it has never been up.
+    /// When the link last came up or went down. Absent if the data has not come through it.
     pub(crate) changed_at: Option<Instant>,
     pub(crate) attempts: u64,
     /// Why the link has stopped for good.
@@ -62,6 +63,8 @@ struct Shared {
     /// Its entry in CLIENT LIST, while it is up.
     client: Option<Arc<Client>>,
     is_cancelled: bool,
+    /// Why the last snapshot could not be stored. The next does without the disk.
+    disk_failure: Option<io::Error>,
 }
 
 pub(super) struct Link {

@@ -1,10 +1,10 @@
 //! Replication in Redis's protocol. docs/replication.md gives the design.
 //!
 //! The journal extends the `history`, whose `backlog` the cores send to `replicas`. One that is too
-//! far behind first gets a `transfer` of a snapshot. `waits` and `handover` depend on what replicas
+//! far behind first gets a `transfer` of a snapshot, through a `spool`. `waits` and `handover` depend on what replicas
 //! acknowledge. In the `role` of a replica, a `link` has the primary's stream applied.
 //!
-//! Locks are taken in this order: the role, the journal, the state. Nothing that holds one of them
+//! Locks are taken in this order: the role, the journal, the state, a spool. Nothing that holds one of them
 //! waits for a shard.
 
 mod backlog;
@@ -14,6 +14,7 @@ mod history;
 mod link;
 mod replicas;
 mod role;
+mod spool;
 mod transfer;
 mod waits;
 mod wire;
@@ -26,6 +27,7 @@ use std::time::Instant;
 use parking_lot::{Condvar, Mutex};
 use tessera_shard::ClientId;
 
+pub(crate) use self::backlog::{stream_memory, transfer_memory};
 pub(crate) use self::handover::{Failover, abort_failover, abort_shutdown, drain, fail_over};
 pub(crate) use self::history::{Addition, History, Position};
 pub(crate) use self::link::{Phase, Status as LinkStatus};
@@ -60,7 +62,7 @@ pub(crate) struct State {
     /// In the order of their arrival.
     pub(crate) replicas: Vec<Replica>,
     waits: waits::Waits,
-    spool: std::sync::Weak<transfer::Spool>,
+    spool: std::sync::Weak<spool::Spool>,
     /// How many handovers need the stream to stand still.
     handovers: usize,
     shutdowns: usize,

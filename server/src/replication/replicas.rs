@@ -9,7 +9,8 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, TryRecvError};
 use tessera_shard::ClientId;
 
-use super::transfer::{self, Piece, Spool};
+use super::spool::Spool;
+use super::transfer::{self, Piece};
 use super::{Replication, State};
 use crate::clients::Client;
 use crate::cluster::Id;
@@ -128,8 +129,16 @@ impl Replica {
     }
 
     /// The bytes of the backlog that are kept for it.
-    pub(super) fn behind(&self, offset: u64) -> usize {
+    fn behind(&self, offset: u64) -> usize {
         self.sent.map_or(0, |sent| (offset - sent) as usize)
+    }
+
+    /// What counts towards its `client-output-buffer-limit`.
+    pub(super) fn buffered(&self, offset: u64) -> usize {
+        match &self.stage {
+            Stage::Transfer(spool, _) => self.behind(offset) + spool.excess(self.client.id),
+            _ => self.behind(offset),
+        }
     }
 
     fn come_online(&mut self, stage: Stage) {
@@ -216,7 +225,7 @@ impl State {
         };
         let is_blank = self.history.is_blank;
         self.drop_replicas(server, |replica| {
-            if replica.behind(offset) > limit {
+            if replica.buffered(offset) > limit {
                 server.stats.add(0, Counter::OutputBufferDisconnections, 1);
                 return Some("it has reached client-output-buffer-limit");
             }
@@ -244,6 +253,9 @@ impl State {
                 return true;
             };
             tracing::warn!("Connection with replica {} lost: {cause}", replica.name());
+            if let Stage::Transfer(spool, _) = &replica.stage {
+                spool.leave(replica.client.id);
+            }
             server.close(replica.client.id);
             false
         });

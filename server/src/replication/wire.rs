@@ -76,6 +76,11 @@ impl<'a> Wire<'a> {
         }
     }
 
+    /// The primary may have been silent because nothing was read.
+    pub(super) fn end_loading(&mut self) {
+        (self.is_loading, self.heard_at) = (false, Instant::now());
+    }
+
     /// Gives 0 if nothing arrives within a tick.
     pub(super) fn try_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let timeout = || self.server.config().replication.timeout;

@@ -175,3 +175,50 @@ fn a_database_beyond_the_setting_stops_the_server() {
         "{log}"
     );
 }
+
+#[test]
+fn a_large_key_of_any_type_loads_in_little_more_than_its_own_memory() {
+    let grown = |call| {
+        let script = format!("for i = 1, 64000 do redis.call({call}) end");
+        format!(r#"EVAL "local text = ('x'):rep(990) {script}" 1 k"#)
+    };
+    for (commands, compression) in [
+        (grown("'rpush', 'k', text"), "no"),
+        (grown("'sadd', 'k', text .. i"), "no"),
+        (grown("'zadd', 'k', i, text .. i"), "no"),
+        (grown("'hset', 'k', i, text"), "no"),
+        (grown("'xadd', 'k', '*', 'f', text"), "no"),
+        ("SETRANGE k 64000000 x".into(), "no"),
+        ("SETRANGE k 64000000 x".into(), "yes"),
+        ("BF.RESERVE k 0.01 46000000".into(), "no"),
+        ("CF.RESERVE k 64000000".into(), "no"),
+        ("CMS.INITBYDIM k 4000000 4".into(), "no"),
+        ("TOPK.RESERVE k 10 2000000 4 0.9".into(), "no"),
+    ] {
+        let folder = Folder::new();
+        let (server, mut client) = folder.start(TESSERA, &["--rdbcompression", compression]);
+        let empty = server.process_size("VmHWM");
+        client.run(&commands);
+        client.check("SAVE", "OK");
+        drop(server);
+        let (server, mut client) = folder.start(TESSERA, &[]);
+        let data = client.integer("MEMORY USAGE k") as u64;
+        let peak = server.process_size("VmHWM") - empty;
+        assert!(data > 60_000_000, "{commands}: {data}");
+        assert!(peak < data + data / 3, "{commands}: {peak} for {data}");
+    }
+}
+
+#[test]
+fn a_reload_of_a_damaged_snapshot_leaves_the_data() {
+    let folder = written_by("redis-8.8");
+    let (_server, mut client) = folder.start(TESSERA, &["--enable-debug-command", "yes"]);
+    let (before, mut bytes) = (contents(&mut client).remove(0), folder.read("dump.rdb"));
+    *bytes.last_mut().unwrap() ^= 1;
+    folder.write("dump.rdb", bytes);
+    client.check(
+        "DEBUG RELOAD NOSAVE",
+        "(error) ERR ...checksum does not match",
+    );
+    assert_eq!(client.run(before.0), before.1);
+}

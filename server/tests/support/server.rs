@@ -128,7 +128,8 @@ impl Server {
 
     /// All that the server has printed.
     pub(crate) fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.dir.join("server.log")).unwrap()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.dir.join("server.log")).unwrap_or_default())
+            .into_owned()
     }
 
     /// A size from the kernel's account of the process, such as `VmRSS`, in bytes.
@@ -141,6 +142,16 @@ impl Server {
             .parse::<u64>()
             .unwrap()
             * 1024
+    }
+
+    /// How many files without a name it has open for full syncs.
+    pub(crate) fn nameless_files(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap();
+        (descriptors
+            .flatten()
+            .flat_map(|entry| fs::read_link(entry.path())))
+        .filter(|path| path.to_string_lossy().contains("/temp-sync-"))
+        .count()
     }
 
     pub(crate) fn signal(&mut self, signal: i32) {

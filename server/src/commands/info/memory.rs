@@ -4,6 +4,7 @@ use nix::sys::sysinfo::sysinfo;
 
 use super::{Call, Report};
 use crate::process::resident_bytes;
+use crate::replication::{stream_memory, transfer_memory};
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
@@ -41,11 +42,12 @@ pub(super) fn section(report: &mut Report) {
     report.size("maxmemory", config.keyspace.maxmemory as u64);
     report.field("maxmemory_policy", config.policy_name());
     report.field("mem_not_counted_for_evict", 0);
-    let backlog = (server.replication).read(|state| state.history.backlog.memory());
+    let backlog = stream_memory();
     let kept = backlog.min(config.replication.backlog_size.0);
+    let buffers = backlog + transfer_memory();
     report.field("mem_replication_backlog", kept);
-    report.field("mem_total_replication_buffers", backlog);
-    report.field("mem_clients_slaves", backlog - kept);
+    report.field("mem_total_replication_buffers", buffers);
+    report.field("mem_clients_slaves", buffers - kept);
     report.field("mem_allocator", "mimalloc");
     report.field(
         "active_defrag_running",

@@ -18,8 +18,9 @@ pub(super) fn section(report: &mut Report) {
     );
     let changes: u64 = report.shards.iter().map(|shard| shard.changes).sum();
     let is_loading = conditions.contains(Conditions::LOADING);
+    let is_loading_beside = conditions.contains(Conditions::ASYNC_LOADING);
     report.field("loading", u8::from(is_loading));
-    report.field("async_loading", 0);
+    report.field("async_loading", u8::from(is_loading_beside));
     report.field(
         "current_fork_perc",
         percent(status.keys_done as u64, status.keys_total as u64),
@@ -68,7 +69,7 @@ pub(super) fn section(report: &mut Report) {
         report.field("aof_pending_rewrite", u8::from(rewrite > Some(0)));
         report.field("aof_buffer_length", status.aof_unwritten);
     }
-    if is_loading {
+    if is_loading || is_loading_beside {
         loading(report, &status);
     }
 }

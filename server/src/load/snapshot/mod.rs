@@ -47,7 +47,7 @@ fn read(
 ) -> Result<Dataset, LoadError> {
     let mut input = Input::new(source, options, progress);
     let format = input.header()?;
-    let mut dataset = Dataset::empty(options);
+    let mut dataset = Dataset::empty(options.settings, options.shards);
     let mut intakes: Vec<_> = (dataset.shards.iter_mut())
         .map(|shard| Intake::new(shard, format, options.now, options.drop_expired))
         .collect();

@@ -1,22 +1,18 @@
 //! One connection to the primary: the handshake, a snapshot if one is needed, and the stream.
 
 use std::convert::Infallible;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::{Intent, Link};
 use crate::gate::Conditions;
-use crate::load::{self, Dataset};
 use crate::net::peer::auth;
 use crate::order::Applier;
 use crate::pause::Purpose;
-use crate::persistence::{self, Task};
-use crate::process::clock_millis;
-use crate::replication::history::{ID_LEN, Position, parse_id, parse_offset};
+use crate::replication::history::{parse_id, parse_offset};
 use crate::replication::wire::{READ_BYTES, TICK, Wire, read_line};
-use crate::script::{Functions, RestorePolicy};
 use crate::server::Server;
 
 /// Valkey sends its own snapshot format, which hashes with deadlines need, only to this version on.
@@ -36,15 +32,15 @@ impl From<io::Error> for Fault {
     }
 }
 
-fn unexpected(request: &str, reply: &[u8]) -> io::Error {
+pub(super) fn unexpected(request: &str, reply: &[u8]) -> io::Error {
     let reply = reply[..reply.len().min(200)].escape_ascii();
     io::Error::other(format!("the primary answered {request} with \"{reply}\""))
 }
 
-struct Attempt<'a> {
-    server: &'a Server,
-    link: &'a Link,
-    reader: BufReader<Wire<'a>>,
+pub(super) struct Attempt<'a> {
+    pub(super) server: &'a Server,
+    pub(super) link: &'a Link,
+    pub(super) reader: BufReader<Wire<'a>>,
 }
 
 pub(super) fn run(server: &Server, link: &Link, intent: &mut Intent) -> Result<Infallible, Fault> {
@@ -129,11 +125,11 @@ impl Attempt<'_> {
     }
 
     /// Waits for another thread, while the primary is shown signs of life.
-    fn await_answer<T>(&mut self, answer: Receiver<T>) -> T {
+    pub(super) fn await_answer<T>(&mut self, answer: Receiver<T>) -> T {
         loop {
             match answer.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Timeout) => self.reader.get_mut().keep_alive(),
-                answer => return answer.expect("every note and task runs"),
+                answer => return answer.expect("every note runs and every thread answers"),
             }
         }
     }
@@ -174,74 +170,6 @@ impl Attempt<'_> {
             _ => Err(unexpected("PSYNC", &reply).into()),
         }
     }
-
-    /// The old data stays, and is served, until the whole snapshot has been read and checked.
-    fn start_over(&mut self, (id, offset): (String, u64)) -> Result<u16, Fault> {
-        let (server, number) = (self.server, self.link.number);
-        tracing::info!("Full resync from master: {id}:{offset}");
-        self.link.begin_sync();
-        let dataset = self.receive_snapshot()?;
-        (Functions::default().restore(&dataset.libraries, RestorePolicy::Flush)).map_err(
-            |error| {
-                let cause = error.text("");
-                Fault::Fatal(format!(
-                    "cannot load a function library: {}",
-                    cause.escape_ascii()
-                ))
-            },
-        )?;
-        let known = Position::of_snapshot(&dataset.aux, server.config().keyspace.databases);
-        let (database, keys) = (known.map_or(0, |known| known.database), dataset.keys_loaded);
-        let position = Position {
-            id,
-            offset,
-            database,
-        };
-        let (done, is_done) = crossbeam_channel::bounded(1);
-        let work = move |server: &Server| {
-            let is_wanted = move |server: &Server| adopt(server, number, position);
-            _ = done.send(persistence::replace_data(server, dataset, is_wanted));
-        };
-        (server.persistence).plan(|agenda| agenda.add(Task::Other, work));
-        (self.await_answer(is_done)).map_err(|error| Fault::Fatal(error.to_string()))?;
-        self.reader.get_mut().is_loading = false;
-        tracing::info!("MASTER <-> REPLICA sync: Finished with success, {keys} keys");
-        Ok(database)
-    }
-
-    fn receive_snapshot(&mut self) -> Result<Dataset, Fault> {
-        let header = read_line(&mut self.reader)?;
-        let mark = header
-            .strip_prefix(b"$EOF:")
-            .filter(|mark| mark.len() == ID_LEN);
-        let size = header.strip_prefix(b"$").and_then(parse_offset);
-        if mark.is_none() && size.is_none() {
-            return Err(unexpected("PSYNC", &header).into());
-        }
-        let (config, progress) = (self.server.config(), &self.server.persistence.progress);
-        let options = load::Options {
-            settings: &config.keyspace,
-            shards: self.server.shards(),
-            now: clock_millis(),
-            drop_expired: false,
-            verify_checksum: config.persistence.rdbchecksum,
-            size,
-        };
-        progress.start(size.unwrap_or(0));
-        self.reader.get_mut().is_loading = true;
-        let mut source = self.reader.by_ref().take(size.unwrap_or(u64::MAX));
-        let (loaded, unread) = (load::rdb(&mut source, options, progress), source.limit());
-        let dataset = loaded.map_err(|error| match self.reader.get_ref().has_failed {
-            true => Fault::Broken(io::Error::other(error)),
-            false => Fault::Fatal(error.to_string()),
-        })?;
-        let mut end = vec![0; mark.map_or(0, <[u8]>::len)];
-        self.reader.read_exact(&mut end)?;
-        if mark.map_or(unread > 0, |mark| mark != end) {
-            return Err(io::Error::other("the snapshot does not end where it should").into());
-        }
-        Ok(dataset)
-    }
 }
 
 /// The primary has another id for what follows.
@@ -251,19 +179,6 @@ fn rename(server: &Server, link: u64, id: String) {
         state.history.rename(id);
         state.dismiss_replicas(server);
     }
-}
-
-/// Tells whether the link is still the server's, so that its snapshot replaces the data here.
-fn adopt(server: &Server, link: u64, position: Position) -> bool {
-    let state = &mut *server.replication.state.lock();
-    let is_wanted = state.history.link == Some(link);
-    if is_wanted {
-        state.dismiss_replicas(server);
-        state.history.adopt(position);
-        state.waits.start_over(server);
-        server.gate.set(Conditions::DIVERGED, false);
-    }
-    is_wanted
 }
 
 /// Has the stream applied, and acknowledges it.

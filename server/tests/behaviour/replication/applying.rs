@@ -6,9 +6,9 @@ use tessera_protocol::Frame;
 
 use super::{Node, Peer, READONLY, stream_of};
 
-const ID: &str = "0123456789012345678901234567890123456789";
+pub(super) const ID: &str = "0123456789012345678901234567890123456789";
 
-struct Primary {
+pub(super) struct Primary {
     listener: TcpListener,
     /// It has the key `base`.
     snapshot: Vec<u8>,
@@ -16,7 +16,7 @@ struct Primary {
 
 impl Primary {
     /// Makes a node that has the key `own` its replica.
-    fn of(replica: &mut Node) -> Self {
+    pub(super) fn of(replica: &mut Node) -> Self {
         replica.pipeline(["SET base 1", "SAVE", "RENAME base own"]);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         replica.aim_at(listener.local_addr().unwrap().port());
@@ -35,14 +35,26 @@ impl Primary {
         }
     }
 
-    fn begin_sync(&self) -> Peer {
+    pub(super) fn begin_sync(&self) -> Peer {
         let (mut peer, request) = self.accept();
         assert_eq!(request, "PSYNC ? -1");
         peer.write(format!("\n+FULLRESYNC {ID} 1000\r\n\n"));
         peer
     }
 
-    fn sync(&self) -> Peer {
+    pub(super) fn port(&self) -> u16 {
+        self.listener.local_addr().unwrap().port()
+    }
+
+    /// Sends all but the end of a snapshot, whatever the replica asks for.
+    pub(super) fn send_most(&self) -> Peer {
+        let (mut peer, len) = (self.accept().0, self.snapshot.len());
+        peer.write(format!("+FULLRESYNC {ID} 1000\r\n${len}\r\n"));
+        peer.write(&self.snapshot[..len - 9]);
+        peer
+    }
+
+    pub(super) fn sync(&self) -> Peer {
         let mut peer = self.begin_sync();
         peer.write(format!("${}\r\n", self.snapshot.len()));
         peer.write(&self.snapshot);
@@ -152,7 +164,7 @@ fn an_unknown_command_stops_replication_before_its_transaction() {
     replica.check("MGET before inside after", r#"["1", (nil), (nil)]"#);
     assert!(replica.server.log().contains("VADD"));
 
-    replica.aim_at(primary.listener.local_addr().unwrap().port());
+    replica.aim_at(primary.port());
     let _peer = primary.sync();
     replica.check("KEYS *", r#"["base"]"#);
 }

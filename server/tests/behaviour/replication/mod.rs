@@ -1,6 +1,8 @@
 //! Replication between Tessera servers, and with peers that a test plays.
 
 mod applying;
+mod expiring;
+mod replacing;
 mod roles;
 mod serving;
 mod syncing;
@@ -69,6 +71,11 @@ impl Node {
 
     fn data(&self) -> keyspace::Keyspace {
         keyspace::read(&mut self.server.connect())
+    }
+
+    /// From now on the server can create no file, as in a read-only `dir`. Root ignores modes.
+    fn remove_dir(&self) {
+        std::fs::remove_dir_all(self.server.dir()).unwrap();
     }
 
     /// Sets `count` keys to a kilobyte each that does not compress.

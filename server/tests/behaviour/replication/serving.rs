@@ -54,13 +54,76 @@ fn a_backup_ends_with_its_mark_and_loads() {
     client.check("DBSIZE", "(integer) 1000");
 }
 
+fn await_full_window(primary: &mut Node) {
+    assert!(eventually(|| {
+        (2 << 20..3 << 20).contains(&primary.info("mem_total_replication_buffers"))
+    }));
+}
+
+#[test]
+fn a_primary_without_a_disk_feeds_its_replicas() {
+    for (diskless, is_full) in [("yes", false), ("no", false), ("no", true)] {
+        let mut primary = Node::new(2, &["--repl-diskless-sync", diskless]);
+        primary.fill("key", 8000);
+        match is_full {
+            true => primary.server.limit_file_size(Some(3 << 20)),
+            false => primary.remove_dir(),
+        }
+        let mut replica = Node::replica_of(&primary, 3, &[]);
+        replica.check("DBSIZE", "(integer) 8000");
+        // This one can only be told a length.
+        let folder = Folder::new();
+        folder.write("dump.rdb", Peer::asking(&primary, "SYNC").sized());
+        let (_server, mut client) = folder.start(Program::Tessera { shards: 2 }, &[]);
+        client.check("DBSIZE", "(integer) 8000");
+        assert_eq!(primary.syncs(), [2, 0]);
+    }
+}
+
+#[test]
+fn without_diskless_sync_the_snapshot_is_stored_and_then_announced_by_its_length() {
+    let mut primary = Node::new(2, &["--repl-diskless-sync", "no"]);
+    primary.fill("key", 12_000);
+    let mut peer = Peer::asking(&primary, "REPLCONF capa eof;SYNC");
+    assert_eq!(peer.line(), "+OK");
+    primary.wait_for("INFO replication", r#""...state=send_bulk...""#);
+    assert_eq!(primary.server.nameless_files(), 1);
+    assert!(primary.info("mem_total_replication_buffers") < 3 << 20);
+    assert!(peer.sized().len() > 12_000 << 10);
+}
+
+#[test]
+fn writers_do_not_wait_for_a_replica_that_reads_nothing() {
+    for has_disk in [true, false] {
+        let limit = ["--client-output-buffer-limit", "replica 8mb 0 0"];
+        let mut primary = Node::new(2, &[&limit[..], &["--repl-timeout", "9999"]].concat());
+        primary.fill("key", 50_000);
+        if !has_disk {
+            primary.remove_dir();
+        }
+        let _stalled = Peer::asking(&primary, "REPLCONF capa eof;PSYNC ? -1");
+        await_full_window(&mut primary);
+        // The snapshot has to keep far more for these than they add to the stream.
+        primary.pipeline((0..50_000).map(|number| format!("SET key{number} 1")));
+        primary.await_info(match has_disk {
+            true => "connected_slaves:1",
+            false => "connected_slaves:0 client_output_buffer_limit_disconnections:1",
+        });
+        assert!(eventually(
+            || primary.info("mem_total_replication_buffers") < 5 << 20
+        ));
+    }
+}
+
 #[test]
 fn a_replica_that_reads_nothing_holds_up_nobody_and_is_dropped_at_its_limit() {
     let mut primary = Node::new(2, &["--client-output-buffer-limit", "replica 16mb 0 0"]);
     primary.fill("key", 12_000);
     let _stalled = Peer::asking(&primary, "REPLCONF capa eof;PSYNC ? -1");
+    await_full_window(&mut primary);
+    assert_eq!(primary.server.nameless_files(), 0);
+    primary.wait_for("SAVE", "OK");
     primary.wait_for("INFO replication", r#""...state=send_bulk...""#);
-    primary.check("SAVE", "OK");
     let mut healthy = Node::replica_of(&primary, 2, &[]);
 
     // What is kept for it must not bring eviction.
