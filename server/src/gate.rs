@@ -29,14 +29,22 @@ bitflags::bitflags! {
         /// There is a pause of any extent.
         const WRITES_PAUSED = 1 << 11;
         const ALL_PAUSED = 1 << 12;
+        /// So much waits in the journal, or with the herald, that writers wait.
+        const JOURNAL_BEHIND = 1 << 13;
+        const EVENTS_BEHIND = 1 << 14;
         /// A primary's snapshot is being loaded beside the data, which is still served.
-        const ASYNC_LOADING = 1 << 20;
+        const ASYNC_LOADING = 1 << 15;
     }
 }
 
 pub(crate) const READ_ONLY: &str = "READONLY You can't write against a read only replica.";
 
 impl Conditions {
+    /// Some queue that changes feed is at its bound.
+    pub(crate) const BEHIND: Self = (Self::SNAPSHOT_BEHIND)
+        .union(Self::JOURNAL_BEHIND)
+        .union(Self::EVENTS_BEHIND);
+
     /// Whether the server's role lets clients write.
     #[inline]
     pub(crate) fn check_role(self) -> CommandResult {
@@ -71,7 +79,7 @@ impl Conditions {
     #[inline]
     pub(crate) fn holds(self, may_write: bool) -> bool {
         self.intersects(Self::ALL_PAUSED | Self::ASLEEP)
-            || (may_write && self.intersects(Self::SNAPSHOT_BEHIND | Self::WRITES_PAUSED))
+            || (may_write && self.intersects(Self::BEHIND | Self::WRITES_PAUSED))
     }
 }
 
@@ -127,17 +135,10 @@ impl Gate {
                  the RDB error.",
             ))
         } else if conditions.contains(Conditions::AOF_FAILED) {
-            Err(self.aof_refusal())
+            let cause = self.aof_error.lock();
+            Err(format!("MISCONF Errors writing to the AOF file: {cause}").into())
         } else {
             Ok(())
         }
-    }
-
-    pub(crate) fn aof_refusal(&self) -> CommandError {
-        format!(
-            "MISCONF Errors writing to the AOF file: {}",
-            self.aof_error.lock()
-        )
-        .into()
     }
 }

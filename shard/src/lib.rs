@@ -27,6 +27,7 @@ mod tables;
 mod topology;
 mod tracking;
 mod types;
+mod unstored;
 mod value;
 mod waiters;
 mod watches;

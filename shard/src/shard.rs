@@ -11,6 +11,7 @@ use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
 use crate::tables::Tables;
 use crate::tracking::Tracking;
+use crate::unstored::Unstored;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
 use crate::{Context, Event, Expiring, Millis, Routes, Settings, access};
@@ -88,6 +89,7 @@ pub struct Shard {
     pub(crate) waiters: Waiters,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) tracking: Tracking,
+    pub(crate) unstored: Unstored,
     pub(crate) pool: Pool,
     /// Which of the databases with deadlines active expiry looks at first.
     pub(crate) next_sweep: usize,
@@ -113,6 +115,7 @@ impl Shard {
             waiters: Waiters::default(),
             subscriptions: Subscriptions::default(),
             tracking: Tracking::default(),
+            unstored: Unstored::new(!seed),
             pool: Pool::default(),
             next_sweep: 0,
             local_deadlines: LocalDeadlines::default(),
@@ -310,6 +313,7 @@ impl Shard {
             context.writer = context.writer.or(writer);
             self.announce(context, database, &key, event);
         } else {
+            (self.unstored).add(context, self.tables[database].entry(place).key());
             self.changes += 1;
             context.is_changed = true;
         }
@@ -322,6 +326,7 @@ impl Shard {
     pub(crate) fn signal(&mut self, context: &mut Context, database: u16, key: &[u8]) {
         self.changes += 1;
         context.is_changed = true;
+        self.unstored.add(context, key);
         if !self.watches.is_empty() {
             self.watches.touch(database, key);
         }

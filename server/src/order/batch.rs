@@ -88,6 +88,8 @@ pub(super) struct Slice {
     pub(super) steps: Range<usize>,
     pub(super) pieces: Range<usize>,
     pub(super) needs: PartSet,
+    /// It has made or seen a change that the append-only file has yet to store.
+    pub(super) awaits_file: bool,
 }
 
 /// A batch's parts, by shard and then the rendezvous. A part is absent while it is away.
@@ -256,6 +258,7 @@ impl Batch {
             steps,
             pieces,
             needs,
+            awaits_file: false,
         });
         true
     }

@@ -21,10 +21,7 @@ impl Core<'_> {
         for news in server.stations[self.number].news() {
             match news {
                 News::Done(part) => self.part_returned(part),
-                News::Journaled { batch, is_lost } => {
-                    if is_lost {
-                        self.disown_writes(batch);
-                    }
+                News::Journaled(batch) => {
                     self.in_flight[batch].journaling = Journaling::Done;
                     self.deliver_finished(batch);
                 }
@@ -56,6 +53,7 @@ impl Core<'_> {
     }
 
     fn release_held_connections(&mut self) {
+        self.upkeep.is_held = false;
         let held = self
             .connections
             .iter()
@@ -107,32 +105,27 @@ impl Core<'_> {
     /// Delivers each slice of a batch whose parts are all back.
     fn deliver_finished(&mut self, key: usize) {
         let batch = &mut self.in_flight[key];
-        let mut is_complete = batch.returned == batch.sent;
-        let mut available = batch.returned;
-        if batch.journaling != Journaling::Done {
-            let mut is_held = true;
-            if let Journaling::Ticket(ticket, readers) = batch.journaling {
-                is_held = readers.contains(Readers::FILE);
-                if is_complete {
-                    self.submit_to_journal(key, ticket, readers);
-                }
+        let are_all_back = batch.returned == batch.sent;
+        match batch.journaling {
+            Journaling::Ticket(ticket, readers) if are_all_back => {
+                self.submit_to_journal(key, ticket, readers)
             }
-            if is_held {
-                (is_complete, available) = Default::default();
-            }
+            Journaling::Ticket(_, readers) if readers.contains(Readers::FILE) => return,
+            _ => {}
         }
         let batch = &mut self.in_flight[key];
+        let is_held = batch.journaling == Journaling::Submitted;
+        let (is_complete, available) = (are_all_back && !is_held, batch.returned);
         if is_complete {
             self.server.herald.collect(batch, self.server);
-        } else if batch.ticket.is_some() {
+        } else if batch.ticket.is_some() && !is_held {
             // What a client does after its reply must be announced after what it did before.
             return;
         }
         for at in 0..batch.slices.len() {
-            let batch = &mut self.in_flight[key];
-            let slice = &mut batch.slices[at];
-            let needs = slice.needs;
-            if let Some(slot) = slice.slot.take_if(|_| available.contains(needs)) {
+            let slice = &mut self.in_flight[key].slices[at];
+            let is_ready = available.contains(slice.needs) && !(is_held && slice.awaits_file);
+            if let Some(slot) = slice.slot.take_if(|_| is_ready) {
                 self.deliver(key, at, slot);
             }
         }

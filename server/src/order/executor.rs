@@ -23,7 +23,7 @@ use super::spending::{CATCH_UP_STEP, Spending};
 use super::station::{Job, Work};
 use crate::acl::User;
 use crate::allocator;
-use crate::commands::{Action, Call};
+use crate::commands::{Action, Call, Entry, internal};
 use crate::diagnosis::clock::{self, Ticks};
 use crate::gate::Conditions;
 use crate::script::{self, Form, Surroundings};
@@ -84,8 +84,8 @@ impl Executor {
             gauges.set_queued(self.queue.len() - 1);
             let (part, rendezvous) = match self.queue.pop_front().expect("it is not empty") {
                 Job::Visit { part, rendezvous } => (part, rendezvous),
-                Job::Announce(events) => {
-                    for event in &*events {
+                Job::Announce(bulletin) => {
+                    for event in &bulletin.events {
                         shard.publish(
                             &mut self.context,
                             Topic::Channel,
@@ -93,6 +93,7 @@ impl Executor {
                             &event.payload,
                         );
                     }
+                    server.herald.put_down(bulletin, server);
                     pass_on(server, &mut self.context, None);
                     (None, None)
                 }
@@ -155,6 +156,16 @@ impl Executor {
         } else {
             Expiring::Delete
         };
+        context.ticket = terms
+            .readers
+            .contains(Readers::FILE)
+            .then_some(terms.ticket);
+        if context.ticket.is_some() || part.sweep {
+            let stored = server.journal.stored_before();
+            shards
+                .iter_mut()
+                .for_each(|shard| shard.forget_changes_before(stored));
+        }
         let diagnosis = &server.diagnosis;
         if part.sweep {
             // A shard that is given keys faster also drops them faster.
@@ -269,7 +280,7 @@ impl Run<'_> {
     /// Returns how long they took.
     fn all(mut self) -> Ticks {
         let ops = std::mem::take(&mut self.part.ops);
-        let (mut last, mut loaded) = (None::<&Op>, 0);
+        let (mut last, mut loaded, mut waiting) = (None::<&Op>, 0, None);
         let mut lookahead = Lookahead::new(self.input, &ops);
         self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
@@ -290,6 +301,13 @@ impl Run<'_> {
             };
             self.accounts.end_op(op, ending, following, self.part);
             self.part.ends.push(self.part.reply.bytes.len());
+            if self.db.context().ticket.is_some()
+                && waiting != Some(op.client)
+                && self.awaits_file(op)
+            {
+                self.part.awaiting_file.push(op.unit);
+                waiting = Some(op.client);
+            }
             self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
         }
@@ -300,6 +318,23 @@ impl Run<'_> {
         self.part.reply.limit = None;
         self.part.ops = ops;
         self.accounts.elapsed()
+    }
+
+    /// Whether an op that has run may have made, or seen, a change that is not stored yet.
+    #[inline]
+    fn awaits_file(&mut self, op: &Op) -> bool {
+        let (command, args) = (&op.entry.command, self.input.args(op));
+        let is_any_of = |entries: [&Entry; 2]| entries.iter().any(|it| std::ptr::eq(op.entry, *it));
+        match command.handler {
+            _ if !self.db.context().notifications.is_empty() => true,
+            Action::Data(_) if op.is_errand() => !is_any_of([&internal::WATCH, &internal::UNWATCH]),
+            Action::Data(_) => self.db.may_show_unstored(command, args),
+            Action::Script(_) => self.db.context().script_shows_unstored,
+            Action::CheckWatch => self.db.is_unstored(args.get(0).unwrap_or_default()),
+            Action::Exec => false,
+            // Operators need it most when the disk is slow.
+            _ => command.name != "info",
+        }
     }
 
     #[inline(always)]
@@ -507,6 +542,7 @@ impl Run<'_> {
     fn script_op(&mut self, op: &Op, form: Form, caller: Caller, user: Option<&User>) {
         let (terms, reply) = (&self.part.terms, &mut self.part.reply);
         let claim = self.db.settings().cluster_enabled.then_some(op.claim);
+        self.db.context().script_shows_unstored = false;
         let around = Surroundings {
             server: self.server,
             db: &mut self.db,

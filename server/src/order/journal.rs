@@ -6,7 +6,7 @@
 //! The stream is extended there and then, and nothing waits for it. With an append-only file, a
 //! batch's replies, and whatever else it has for clients, wait here until the writer has stored its
 //! effects and all earlier ones. So nobody learns of a write that a crash could undo, and a slow
-//! disk slows the clients down instead of filling memory.
+//! disk slows the writers down instead of filling memory. Replies that show no such write go ahead.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -14,10 +14,26 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::pushback::Pushback;
 use super::record::{Record, select};
 use super::{News, Station};
+use crate::gate::Conditions;
 use crate::replication::{Addition, Stored};
 use crate::server::Server;
+
+/// Writers wait from this many bytes of effects that wait for their turn or for the disk.
+const MAX_QUEUED: usize = 16 << 20;
+
+/// What became of all that the writer has taken.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    #[default]
+    Stored,
+    /// The commands have run, so they get their replies. The gate refuses further writes.
+    Failed,
+    /// The same, but a reply to a write promises that it is on the disk, so those go on waiting.
+    FailedUnderAlways,
+}
 
 /// A stretch of the journal, for the writer.
 pub(crate) enum Passage {
@@ -32,7 +48,10 @@ pub(super) struct Release {
     pub(super) news: Vec<(usize, News)>,
     pub(super) origin: usize,
     pub(super) batch: usize,
+    pub(super) ticket: u64,
     pub(super) has_effects: bool,
+    /// Some of them are not only of expiry or eviction.
+    pub(super) has_writes: bool,
 }
 
 /// What a batch has for the replication stream.
@@ -73,17 +92,49 @@ struct State {
     releases: VecDeque<Release>,
     /// How many of the releases wait only for what the writer has taken.
     taken: usize,
-    /// The writer cannot store anything, so nothing waits for it.
-    is_failing: bool,
+    /// The bytes of `unwritten`, and of what the writer has taken.
+    unwritten_bytes: usize,
+    taken_bytes: usize,
+    /// Of the last write. After a failure nothing waits for the next.
+    outcome: Outcome,
+    /// The replies to the writes that are not stored under `appendfsync always`.
+    unacknowledged: Vec<Release>,
 }
 
-#[derive(Default)]
 pub(crate) struct Journal {
     state: Mutex<State>,
     has_work: Condvar,
     records: AtomicU64,
     /// The parts whose effects have happened and are not here yet.
     awaited_parts: AtomicUsize,
+    stored_before: AtomicU64,
+    queued: Pushback,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self {
+            state: Mutex::default(),
+            has_work: Condvar::new(),
+            records: AtomicU64::new(0),
+            awaited_parts: AtomicUsize::new(0),
+            stored_before: AtomicU64::new(0),
+            queued: Pushback::new(MAX_QUEUED, Conditions::JOURNAL_BEHIND),
+        }
+    }
+}
+
+impl Submission {
+    fn bytes(&self) -> usize {
+        let Self::Batch { file, stream, .. } = self else {
+            return 0;
+        };
+        let shared = match stream {
+            Share::Own(Record { bytes, .. }) | Share::Applied(bytes, _) => bytes.len(),
+            _ => 0,
+        };
+        size_of::<Self>() + shared + file.as_ref().map_or(0, |(record, _)| record.bytes.len())
+    }
 }
 
 impl Journal {
@@ -92,6 +143,7 @@ impl Journal {
     pub(super) fn submit(&self, ticket: u64, submission: Submission, server: &Server) {
         let state = &mut *self.state.lock();
         if ticket != state.next_ticket {
+            self.queued.add(submission.bytes(), server);
             state.early.insert(ticket, submission);
             return;
         }
@@ -100,8 +152,9 @@ impl Journal {
             self.append(state, submission, server);
             state.next_ticket += 1;
             next = state.early.remove(&state.next_ticket);
+            (self.queued).remove(next.as_ref().map_or(0, Submission::bytes), server);
         }
-        state.release(0, &server.stations);
+        self.release(state, 0, &server.stations);
     }
 
     fn append(&self, state: &mut State, submission: Submission, server: &Server) {
@@ -142,7 +195,10 @@ impl Journal {
             self.awaited_parts.fetch_sub(parts, SeqCst);
         }
         match file {
-            Some((record, release)) => state.add_to_file(record, release),
+            Some((record, release)) => {
+                self.queued.add(record.bytes.len(), server);
+                state.add_to_file(record, release);
+            }
             None => self.wake_writer_of(state),
         }
     }
@@ -150,6 +206,17 @@ impl Journal {
     /// How many records the append-only file has been given.
     pub(crate) fn records(&self) -> u64 {
         self.records.load(SeqCst)
+    }
+
+    /// The bytes of effects that wait for their turn or for the disk.
+    pub(crate) fn memory(&self) -> usize {
+        self.queued.bytes()
+    }
+
+    /// No batch with an earlier ticket waits for the append-only file.
+    #[inline]
+    pub(super) fn stored_before(&self) -> u64 {
+        self.stored_before.load(SeqCst)
     }
 
     pub(super) fn await_part(&self) {
@@ -179,6 +246,7 @@ impl Journal {
             self.has_work.wait_for(&mut state, patience);
         }
         state.taken = state.releases.len();
+        state.taken_bytes = std::mem::take(&mut state.unwritten_bytes);
         let (records, offset) = (self.records(), state.offset);
         (
             std::mem::take(&mut state.unwritten),
@@ -186,18 +254,54 @@ impl Journal {
         )
     }
 
-    /// Reports whether all that has been taken is stored.
-    pub(crate) fn written(&self, is_stored: bool, stations: &[Station]) {
+    /// Reports on all that has been taken.
+    pub(crate) fn written(&self, outcome: Outcome, server: &Server) {
         let state = &mut *self.state.lock();
-        state.is_failing = !is_stored;
+        state.outcome = outcome;
+        if outcome != Outcome::FailedUnderAlways {
+            (state.unacknowledged.drain(..)).for_each(|release| release.send(&server.stations));
+        }
         let taken = std::mem::take(&mut state.taken);
-        state.release(taken, stations);
+        self.release(state, taken, &server.stations);
+        (self.queued).remove(std::mem::take(&mut state.taken_bytes), server);
+    }
+
+    /// Lets go of the first `stored` releases, and of any that then have nothing to wait for. It
+    /// happens under the lock, so that every core gets the news in the serial order.
+    fn release(&self, state: &mut State, mut stored: usize, stations: &[Station]) {
+        while (state.releases.front())
+            .is_some_and(|next| stored > 0 || state.outcome != Outcome::Stored || !next.has_effects)
+        {
+            let mut release = state.releases.pop_front().expect("it is there");
+            stored = stored.saturating_sub(1);
+            self.stored_before.store(release.ticket + 1, SeqCst);
+            if state.outcome == Outcome::FailedUnderAlways && release.has_writes {
+                // Messages and invalidations keep their order with those of later batches.
+                let is_push = |(_, news): &mut (_, News)| matches!(news, News::Pushes(_));
+                for (core, news) in release.news.extract_if(.., is_push) {
+                    stations[core].tell(news);
+                }
+                state.unacknowledged.push(release);
+            } else {
+                release.send(stations);
+            }
+        }
+    }
+}
+
+impl Release {
+    fn send(self, stations: &[Station]) {
+        for (core, news) in self.news {
+            stations[core].tell(news);
+        }
+        stations[self.origin].tell(News::Journaled(self.batch));
     }
 }
 
 impl State {
     fn add_to_file(&mut self, record: Record, release: Release) {
         self.releases.push_back(release);
+        self.unwritten_bytes += record.bytes.len();
         let Some([first, last]) = record.databases else {
             return;
         };
@@ -207,23 +311,5 @@ impl State {
             self.unwritten.push(Passage::Commands(command));
         }
         self.unwritten.push(Passage::Commands(record.bytes));
-    }
-
-    /// Lets go of the first `stored` releases, and of any that then have nothing to wait for. It
-    /// happens under the lock, so that every core gets the news in the serial order.
-    fn release(&mut self, mut stored: usize, stations: &[Station]) {
-        while (self.releases.front())
-            .is_some_and(|next| stored > 0 || self.is_failing || !next.has_effects)
-        {
-            let release = self.releases.pop_front().expect("it is there");
-            stored = stored.saturating_sub(1);
-            for (core, news) in release.news {
-                stations[core].tell(news);
-            }
-            stations[release.origin].tell(News::Journaled {
-                batch: release.batch,
-                is_lost: self.is_failing && release.has_effects,
-            });
-        }
     }
 }

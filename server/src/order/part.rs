@@ -206,6 +206,8 @@ pub(super) struct Terms {
     pub(super) is_monitored: bool,
     /// Who gets its effects.
     pub(super) readers: Readers,
+    /// Its turn in the journal, if there are readers.
+    pub(super) ticket: u64,
     /// Its commands are the primary's.
     pub(super) is_stream: bool,
     /// Those of the gate at its publication. None applies to the stream.
@@ -248,6 +250,8 @@ pub(crate) struct Part {
     /// The clients whose replies passed the output limit.
     pub(super) overflowed: Vec<ClientId>,
     pub(super) effects: Effects,
+    /// One unit of each slice whose replies must wait for the append-only file.
+    pub(super) awaiting_file: Vec<u32>,
     /// What it has for clients while there is an append-only file, each with its core.
     pub(super) held_news: Vec<(usize, News)>,
     /// Each with the unit and the first span of its op, which order it among those of other parts.
@@ -274,6 +278,7 @@ impl Part {
         (self.input, self.reserved, self.evict, self.sweep) = Default::default();
         recycle(&mut self.ops);
         recycle(&mut self.ends);
+        recycle(&mut self.awaiting_file);
         recycle(&mut self.effects.bytes);
         recycle(&mut self.effects.records);
         recycle(&mut self.reply.bytes);

@@ -34,13 +34,14 @@ impl Core<'_> {
             .pop()
             .unwrap_or_else(|| Batch::new(server.shards()));
         let mut batch = std::mem::replace(&mut self.batch, next);
-        self.upkeep.join(&mut batch, number);
+        let conditions = server.gate.conditions();
+        self.upkeep.join(&mut batch, number, conditions);
         batch.swap_input();
         let routed_at = server.sequencer.route(&mut batch, number);
         let terms = Terms {
             is_paused: server.is_paused(),
             lapse,
-            memory_limit: self.config.memory_limit(server.gate.conditions()),
+            memory_limit: self.config.memory_limit(conditions),
             ..self.terms()
         };
         self.send_off(&mut batch, routed_at, terms);

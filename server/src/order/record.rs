@@ -1,17 +1,14 @@
 //! A core's side of the journal: it puts a batch's effects in order, and delivers once they are stored.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{IntegerText, encode_request};
 use tessera_shard::Readers;
 
 use super::Core;
-use super::batch::{Batch, RENDEZVOUS, Step};
-use super::connection::Life;
+use super::batch::{Batch, RENDEZVOUS};
 use super::journal::{Release, Share, Submission};
-use super::part::Op;
-use crate::diagnosis::Meter;
+use super::part::{Op, Part};
 use crate::replication::Addition;
 
 /// The unit of the effects of expiry and eviction before a part's commands.
@@ -120,17 +117,26 @@ impl Core<'_> {
         let batch = &mut self.in_flight[key];
         batch.journaling = Journaling::Done;
         let file = readers.contains(Readers::FILE).then(|| {
-            let record = Record::of(batch, Readers::FILE);
+            let (record, has_waiting_slices) = (
+                Record::of(batch, Readers::FILE),
+                batch.mark_waiting_slices(),
+            );
             let news = (batch.parts.at_home()).flat_map(|part| part.held_news.drain(..));
             let release = Release {
                 news: news.collect(),
                 origin: self.number,
                 batch: key,
+                ticket,
                 has_effects: record.databases.is_some(),
+                has_writes: batch.parts.at_home().any(|part| part.has_written()),
             };
-            (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
-            (record, release)
+            (has_waiting_slices || release.has_effects || !release.news.is_empty())
+                .then_some((record, release))
         });
+        let file = file.flatten();
+        if file.is_some() {
+            (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
+        }
         let parts = batch.parts.at_home();
         let submission = Submission::Batch {
             file,
@@ -140,29 +146,6 @@ impl Core<'_> {
             stream: batch.share(readers),
         };
         self.server.journal.submit(ticket, submission, self.server);
-    }
-
-    /// A batch's writes have happened but could not be stored, so they must not be acknowledged.
-    #[cold]
-    pub(super) fn disown_writes(&mut self, key: usize) {
-        let error = self.server.gate.aof_refusal().text("");
-        for at in 0..self.in_flight[key].slices.len() {
-            let batch = &mut self.in_flight[key];
-            let (slot, steps) = (batch.slices[at].slot, batch.slices[at].steps.clone());
-            let Some(slot) =
-                slot.filter(|_| batch.any_op(steps.clone(), |op| op.entry.may_write()))
-            else {
-                continue;
-            };
-            let is_blocked =
-                (self.connections[slot].wait.as_ref()).is_some_and(|wait| wait.has_blocked);
-            // An error would misstate the connection's own state.
-            if is_blocked || batch.any_op(steps, |op| op.scope.has_session()) {
-                self.end(slot, Life::Dead);
-            } else {
-                batch.refuse(at, &error, Meter::of_core(self.server, self.number));
-            }
-        }
     }
 }
 
@@ -175,7 +158,7 @@ impl Batch {
                 _ => Share::Applied(std::mem::take(&mut input.bytes), stretch.database),
             };
         }
-        let is_for_all = |part: &mut super::part::Part| {
+        let is_for_all = |part: &mut Part| {
             (part.effects.records.iter()).all(|effect| effect.excluded.is_empty())
         };
         if !readers.contains(Readers::REPLICAS) {
@@ -187,11 +170,20 @@ impl Batch {
         }
     }
 
-    fn any_op(&self, steps: Range<usize>, test: impl Fn(&Op) -> bool) -> bool {
-        self.steps[steps].iter().any(|step| match step {
-            Step::Reply(_) => false,
-            Step::Command { op, .. } => test(op),
-            Step::Transaction { ops, .. } => self.queued[ops.clone()].iter().any(&test),
-        })
+    /// Tells whether there are any.
+    fn mark_waiting_slices(&mut self) -> bool {
+        let mut any = false;
+        for unit in (self.parts.at_home()).flat_map(|part| part.awaiting_file.drain(..)) {
+            let at = (self.slices).partition_point(|slice| slice.steps.end <= unit as usize);
+            (self.slices[at].awaits_file, any) = (true, true);
+        }
+        any
+    }
+}
+
+impl Part {
+    /// Whether it has effects that a client has asked for.
+    fn has_written(&self) -> bool {
+        !self.effects.records.is_empty() && self.ops.iter().any(|op| op.entry.may_write())
     }
 }

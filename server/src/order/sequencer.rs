@@ -200,7 +200,8 @@ impl Sequencer {
         }
         terms.readers = state.regime.readers();
         if !terms.readers.is_empty() || terms.is_stream {
-            batch.journaling = Journaling::Ticket(state.take_journal_ticket(), terms.readers);
+            terms.ticket = state.take_journal_ticket();
+            batch.journaling = Journaling::Ticket(terms.ticket, terms.readers);
         }
         state.micros = state.micros.max(terms.micros);
         terms.micros = state.micros;

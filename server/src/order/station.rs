@@ -14,11 +14,12 @@ use std::sync::atomic::{
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::{ClientId, Notification, Push, Shard, ShardSet, Wakeup};
+use tessera_shard::{ClientId, Push, Shard, ShardSet, Wakeup};
 
 use super::applier::Delivery;
 use super::executor::Executor;
 use super::fence::Fence;
+use super::herald::Bulletin;
 use super::part::Part;
 use super::places::Place;
 use super::pushes::Notice;
@@ -37,7 +38,7 @@ pub(super) enum Job {
         part: Option<Box<Part>>,
         rendezvous: Option<Arc<Rendezvous>>,
     },
-    Announce(Arc<[Notification]>),
+    Announce(Arc<Bulletin>),
     Snapshot(Step),
     /// The shard goes to another thread, and comes back as `Work::Return`.
     Lend(Sender<Box<Shard>>),
@@ -58,10 +59,7 @@ pub(crate) enum News {
     /// A part of one of its batches has run.
     Done(Box<Part>),
     /// One of its batches need no longer wait for the journal.
-    Journaled {
-        batch: usize,
-        is_lost: bool,
-    },
+    Journaled(usize),
     Wakeup(ClientId, Wakeup),
     Pushes(Vec<Push>),
     /// A redirected invalidation, or the failure of one.

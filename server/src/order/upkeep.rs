@@ -6,6 +6,7 @@ use super::Core;
 use super::batch::{Batch, RENDEZVOUS};
 use super::connection::Life;
 use super::part::Part;
+use crate::gate::Conditions;
 use crate::script;
 
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub(super) struct Upkeep {
     pub(super) next_tick: Millis,
     /// Some connection may be over a soft output limit.
     pub(super) must_inspect_connections: bool,
+    /// The gate holds back writers, and so the work that would feed the same queues.
+    pub(super) is_held: bool,
     wants_sweep: bool,
     wants_eviction: bool,
     /// One step at a time is under way; when it returns, the next may be due at once.
@@ -24,11 +27,15 @@ impl Upkeep {
     /// Whether a batch is needed even if no client has sent anything.
     #[inline]
     pub(super) fn is_due(&self) -> bool {
-        self.wants_sweep || self.wants_eviction
+        (self.wants_sweep || self.wants_eviction) && !self.is_held
     }
 
     /// Adds the background work that is due to a batch of core `own`.
-    pub(super) fn join(&mut self, batch: &mut Batch, own: usize) {
+    pub(super) fn join(&mut self, batch: &mut Batch, own: usize, conditions: Conditions) {
+        self.is_held = conditions.intersects(Conditions::BEHIND);
+        if self.is_held {
+            return;
+        }
         if std::mem::take(&mut self.wants_eviction) {
             (batch.parts.get_mut(RENDEZVOUS).evict, self.is_evicting) = (true, true);
         }

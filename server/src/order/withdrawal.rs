@@ -98,7 +98,7 @@ impl Batch {
     }
 
     /// Plans a slice's replies anew, with the error for each command.
-    pub(super) fn refuse(&mut self, slice: usize, error: &[u8], meter: Meter) {
+    fn refuse(&mut self, slice: usize, error: &[u8], meter: Meter) {
         let first = self.pieces.len();
         for step in &self.steps[self.slices[slice].steps.clone()] {
             let start = self.local.bytes.len();

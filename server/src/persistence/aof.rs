@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::Task;
 use crate::config::persistence::{Fsync, Settings};
 use crate::gate::Conditions;
-use crate::order::Passage;
+use crate::order::{Outcome, Passage};
 use crate::process::clock_micros;
 use crate::replication::Stored;
 use crate::server::Server;
@@ -272,7 +272,12 @@ pub(super) fn write(server: &Server) -> ! {
         }
         writer.report(server);
         is_stored = writer.failure().is_none();
-        server.journal.written(is_stored, &server.stations);
+        let outcome = match settings.appendfsync {
+            _ if is_stored => Outcome::Stored,
+            Fsync::Always => Outcome::FailedUnderAlways,
+            _ => Outcome::Failed,
+        };
+        server.journal.written(outcome, server);
     }
 }
 

@@ -201,6 +201,10 @@ impl<'a, 'd> Execution<'a, 'd> {
         if around.db.call(command, handler, caller, args, reply) == Outcome::Failed {
             around.meter.fail(entry, &reply.bytes);
         }
+        let context = around.db.context();
+        if context.ticket.is_some() && !context.script_shows_unstored {
+            around.db.context().script_shows_unstored = around.db.may_show_unstored(command, args);
+        }
         Ok(())
     }
 
@@ -227,7 +231,10 @@ impl<'a, 'd> Execution<'a, 'd> {
         });
         match entry.command.handler {
             Action::Local(handler) => handler(&mut call, args, reply)?,
-            Action::Sequenced(handler) => handler(&mut call, self.around.db, args, reply)?,
+            Action::Sequenced(handler) => {
+                self.around.db.context().script_shows_unstored = true;
+                handler(&mut call, self.around.db, args, reply)?
+            }
             _ => {
                 return Err(CommandError::Message(
                     "ERR This Redis command is not allowed from script",

@@ -117,6 +117,7 @@ impl Db<'_> {
                 let empty = shard.new_table();
                 let old = std::mem::replace(shard.table(database), empty);
                 shard.changes += old.len() as u64;
+                shard.unstored.add_all(self.context);
                 self.context.is_changed = true;
                 shard.drop_table(self.context, old);
             }
@@ -147,6 +148,7 @@ impl Db<'_> {
             shard.tables.swap(first, second);
             shard.local_deadlines.swap(first, second);
             shard.changes += 1;
+            shard.unstored.add_all(self.context);
             self.context.is_changed = true;
         }
         // The order in which keys serve their waiters must not depend on their shards.

@@ -30,6 +30,10 @@ pub struct Context {
     pub now: Millis,
     /// How many bytes `maxmemory` still leaves after evicting all that may be; `None` for no limit.
     pub headroom: Option<usize>,
+    /// The batch's turn in the journal, while there is an append-only file.
+    pub ticket: Option<u64>,
+    /// A call of the running script may have made, or seen, a change that is not stored.
+    pub script_shows_unstored: bool,
     /// A large request of the batch, whose buffer a key may keep in place of a copy.
     pub large_request: Option<Shared>,
     pub wakeups: Vec<(ClientId, Wakeup)>,

@@ -368,6 +368,7 @@ impl<'w, T: ValueType> Write<'w, T> {
     /// Ends a change that neither WATCH, waiters nor notifications see, such as an acknowledgement.
     pub(crate) fn commit_unseen(self) {
         self.shard.changes += 1;
+        self.shard.unstored.add(self.context, self.key);
         self.context.is_changed = true;
     }
 

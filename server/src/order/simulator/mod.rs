@@ -7,6 +7,7 @@
 
 mod clock;
 mod congestion;
+mod disk;
 mod machine;
 mod parallel;
 mod pressure;

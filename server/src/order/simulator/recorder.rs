@@ -7,12 +7,11 @@ use fastrand::Rng;
 use tessera_protocol::Frame;
 use tessera_shard::{Expiring, Outline};
 
-use super::machine::{Event, Machine, START_MICROS};
+use super::machine::{Machine, START_MICROS};
 use super::{Scenario, TRACE};
-use crate::config::Config;
 use crate::effect_tests::node::{Node, Request, show};
 use crate::load;
-use crate::order::{Passage, Snapshot};
+use crate::order::{Outcome, Passage, Snapshot};
 use crate::server::Server;
 
 type Data = BTreeMap<(u16, Vec<u8>), Vec<Frame>>;
@@ -22,6 +21,8 @@ pub(super) struct Recorder {
     /// The journal between cuts. Each but the last ends at a snapshot's instant.
     stretches: Vec<Vec<u8>>,
     is_writing: bool,
+    /// How much of the last stretch there was when the last write ended.
+    stored: usize,
     under_way: Option<Snapshot<'static>>,
     /// For each snapshot, how many steps of the trace precede it.
     pub(super) instants: Vec<usize>,
@@ -46,6 +47,7 @@ impl Recorder {
             server: machine.server,
             stretches: Vec::new(),
             is_writing: false,
+            stored: 0,
             under_way: None,
             instants: Vec::new(),
             snapshots: Vec::new(),
@@ -62,10 +64,11 @@ impl Recorder {
     }
 
     /// Begins a write, or ends one.
-    fn write(&mut self) {
+    pub(super) fn write(&mut self) {
         let journal = &self.server.journal;
         if std::mem::take(&mut self.is_writing) {
-            return journal.written(true, &self.server.stations);
+            self.stored = self.stretches.last().map_or(0, Vec::len);
+            return journal.written(Outcome::Stored, self.server);
         }
         self.is_writing = true;
         for passage in journal.take(Duration::ZERO).0 {
@@ -74,6 +77,15 @@ impl Recorder {
                 Passage::Cut => self.stretches.push(Vec::new()),
             }
         }
+    }
+
+    /// How many stored commands since the last cut have this first argument.
+    pub(super) fn stored_changes_of(&self, key: &str) -> usize {
+        let units = units(&self.stretches.last().unwrap()[..self.stored]);
+        let requests = units.iter().flatten();
+        requests
+            .filter(|(_, words)| words[1] == key.as_bytes())
+            .count()
     }
 
     /// Stores all that waits, and tells whether there was anything.
@@ -205,42 +217,4 @@ fn replay(node: &mut Node, unit: &Unit) {
             show(request)
         );
     }
-}
-
-#[test]
-fn nobody_learns_of_a_write_before_it_is_stored() {
-    let machine = Machine::new(Config::default(), 3, 0);
-    let mut recorder = Recorder::new(&machine);
-    let lines = [
-        "BLPOP jobs 0",
-        "SUBSCRIBE news",
-        "RPUSH jobs a b\r\nPUBLISH news done",
-        "LLEN jobs",
-    ];
-    let mut clients = Vec::new();
-    for (at, line) in lines.into_iter().enumerate() {
-        clients.push(machine.connect());
-        machine.report(clients[at], Event::Received(format!("{line}\r\n").into()));
-        machine.settle(START_MICROS);
-    }
-    let outputs = || {
-        clients
-            .iter()
-            .map(|client| machine.take_output(*client).escape_ascii().to_string())
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        outputs(),
-        ["", r"*3\r\n$9\r\nsubscribe\r\n$4\r\nnews\r\n:1\r\n", "", ""]
-    );
-    recorder.settle(|| machine.settle(START_MICROS));
-    assert_eq!(
-        outputs(),
-        [
-            r"*2\r\n$4\r\njobs\r\n$1\r\na\r\n",
-            r"*3\r\n$7\r\nmessage\r\n$4\r\nnews\r\n$4\r\ndone\r\n",
-            r":2\r\n:1\r\n",
-            r":1\r\n"
-        ]
-    );
 }

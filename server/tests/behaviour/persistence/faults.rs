@@ -53,12 +53,19 @@ fn a_full_disk_refuses_writes_and_the_append_only_file_recovers() {
         let flags = [APPEND_ONLY, &["--appendfsync", policy]].concat();
         let (server, mut client) = folder.start(TESSERA, &flags);
         fill(&mut client, 100, "");
+        client.check("RPUSH jobs a b c", "3");
         let good = folder.read(FIRST_INCREMENT);
         server.limit_file_size(Some(good.len() as u64 + 10));
-        client.check("SET unsure 1", AOF_REFUSAL);
-        client.check("SET refused 1", AOF_REFUSAL);
-        client.check("EXISTS key:0 refused", "1");
+        let mut popper = server.connect();
+        popper.send(&["LPOP", "jobs", "2"]);
+        // Under `always` its reply would promise that it is on the disk.
+        if policy != "always" {
+            popper.expect(r#"["a", "b"]"#);
+        }
         client.await_info("aof_last_write_status:err");
+        client.check("SET refused 1", AOF_REFUSAL);
+        client.check("LPOP jobs", AOF_REFUSAL);
+        client.check("EXISTS key:0 refused", "1");
         assert!(eventually(|| folder.read(FIRST_INCREMENT) == good));
 
         // A rewrite makes room, since its files are each below the limit.
@@ -67,10 +74,14 @@ fn a_full_disk_refuses_writes_and_the_append_only_file_recovers() {
             server.limit_file_size(None);
         }
         client.wait_for("SET later 1", "OK");
+        if policy == "always" {
+            popper.expect(r#"["a", "b"]"#);
+        }
         client.await_info("aof_last_write_status:ok aof_buffer_length:0");
         drop(server);
         let (_server, mut client) = folder.start(TESSERA, &flags);
-        client.check("EXISTS key:99 unsure later", "3");
+        client.check("EXISTS key:99 later", "2");
+        client.check("LRANGE jobs 0 -1", r#"["c"]"#);
         client.check("EXISTS refused", "0");
     }
 }
@@ -80,6 +91,7 @@ fn switching_a_failing_append_only_file_off_lets_writes_in() {
     let folder = Folder::new();
     let (server, mut client) = folder.start(TESSERA, APPEND_ONLY);
     server.limit_file_size(Some(0));
+    client.check("SET a 1", "OK");
     client.check("SET a 1", AOF_REFUSAL);
     client.check("CONFIG SET appendonly no", "OK");
     client.wait_for("SET a 2", "OK");
