@@ -34,6 +34,7 @@ mod record;
 mod rendezvous;
 mod replication;
 mod router;
+mod run;
 #[cfg(feature = "scaling")]
 pub(crate) mod scaling;
 mod sequencer;

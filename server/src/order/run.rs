@@ -1,0 +1,379 @@
+//! Runs the ops of one part on the shards that are held for it.
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, Caller, CommandError, Db, Handler, Outcome};
+
+use super::accounts::{Accounts, Ending};
+use super::admission::check_again;
+use super::applier::Guard;
+use super::dispatch::abort_text;
+use super::part::{Input, Op, Part, Scope};
+use super::prefetch::Lookahead;
+use super::record::UPKEEP;
+use super::slots::{self, Verdict};
+use super::spending::{CATCH_UP_STEP, Spending};
+use crate::acl::User;
+use crate::commands::{Action, Call, Entry, internal};
+use crate::diagnosis::clock::Ticks;
+use crate::script::{self, Form, Surroundings};
+use crate::server::Server;
+use crate::session::Session;
+use crate::stats::Tally;
+
+/// The running of one part's ops.
+pub(super) struct Run<'a> {
+    server: &'a Server,
+    db: Db<'a>,
+    input: &'a Input,
+    part: &'a mut Part,
+    /// A watched key of the current transaction has changed.
+    is_aborted: bool,
+    spending: Spending<'a>,
+    /// What scripts count.
+    tally: &'a mut Option<Tally>,
+    take_turn: &'a mut dyn FnMut(),
+    accounts: Accounts<'a>,
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub(super) fn new(
+        (server, executor): (&'a Server, usize),
+        mut db: Db<'a>,
+        input: &'a Input,
+        part: &'a mut Part,
+        tally: &'a mut Option<Tally>,
+        take_turn: &'a mut dyn FnMut(),
+    ) -> Self {
+        Self {
+            spending: Spending::begin(server, &mut db, part),
+            accounts: Accounts::new(server, executor, input, &part.terms),
+            server,
+            db,
+            input,
+            part,
+            is_aborted: false,
+            tally,
+            take_turn,
+        }
+    }
+
+    /// Returns how long they took.
+    pub(super) fn all(mut self) -> Ticks {
+        let ops = std::mem::take(&mut self.part.ops);
+        let (mut last, mut loaded, mut waiting) = (None::<&Op>, 0, None);
+        let mut lookahead = Lookahead::new(self.input, &ops);
+        self.place_notifications(None);
+        for (at, op) in ops.iter().enumerate() {
+            if last.is_none_or(|last| last.unit != op.unit) {
+                self.end_unit(last);
+                self.db.context().effects.unit = op.effects_unit();
+            }
+            if at == loaded
+                && let [shard] = self.db.shards()
+            {
+                loaded = lookahead.step(shard, at);
+            }
+            let is_new_client = last.is_none_or(|last| last.client != op.client);
+            let following = &ops[at + 1..];
+            let ending = match &self.input.guard {
+                None => self.limited_op(op, following, is_new_client),
+                Some(guard) => self.guarded_op(op, following, guard),
+            };
+            self.accounts.end_op(op, ending, following, self.part);
+            self.part.ends.push(self.part.reply.bytes.len());
+            if self.db.context().ticket.is_some()
+                && waiting != Some(op.client)
+                && self.awaits_file(op)
+            {
+                self.part.awaiting_file.push(op.unit);
+                waiting = Some(op.client);
+            }
+            self.place_notifications(Some((op.unit, op.first_span)));
+            last = Some(op);
+        }
+        self.end_unit(last);
+        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        self.spending.end(&mut self.db, self.part);
+        self.end_eviction(last);
+        self.part.reply.limit = None;
+        self.part.ops = ops;
+        self.accounts.elapsed()
+    }
+
+    /// Whether an op that has run may have made, or seen, a change that is not stored yet.
+    #[inline]
+    fn awaits_file(&mut self, op: &Op) -> bool {
+        let (command, args) = (&op.entry.command, self.input.args(op));
+        let is_any_of = |entries: [&Entry; 2]| entries.iter().any(|it| std::ptr::eq(op.entry, *it));
+        match command.handler {
+            _ if !self.db.context().notifications.is_empty() => true,
+            Action::Data(_) if op.is_errand() => !is_any_of([&internal::WATCH, &internal::UNWATCH]),
+            Action::Data(_) => self.db.may_show_unstored(command, args),
+            Action::Script(_) => self.db.context().script_shows_unstored,
+            Action::CheckWatch => self.db.is_unstored(args.get(0).unwrap_or_default()),
+            Action::Exec => false,
+            // Operators need it most when the disk is slow.
+            _ => command.name != "info",
+        }
+    }
+
+    #[inline(always)]
+    fn end_unit(&mut self, last: Option<&Op>) {
+        self.is_aborted = false;
+        if self.db.serve_waiters() {
+            self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
+        }
+        self.accounts.end_waits(&self.db.context().wakeups);
+        let growth = self.spending.growth(&mut self.db);
+        if growth > 0 {
+            self.cover(growth, last);
+        }
+    }
+
+    #[inline(never)]
+    fn cover(&mut self, growth: usize, last: Option<&Op>) {
+        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        let mut cover = || self.spending.cover(&mut self.db, growth);
+        let evicted = match growth < CATCH_UP_STEP {
+            true => cover(),
+            false => self.accounts.apart(cover),
+        };
+        if evicted > 0 {
+            self.end_eviction(last);
+        }
+    }
+
+    /// The loss of a key can end a wait.
+    #[inline]
+    fn end_eviction(&mut self, last: Option<&Op>) {
+        self.db.serve_waiters();
+        self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
+        self.accounts.end_waits(&self.db.context().wakeups);
+    }
+
+    #[inline(always)]
+    fn place_notifications(&mut self, place: Option<(u32, u32)>) {
+        if !self.db.context().notifications.is_empty() {
+            self.take_notifications(place);
+        }
+    }
+
+    #[inline(never)]
+    fn take_notifications(&mut self, place: Option<(u32, u32)>) {
+        let events = self.db.context().notifications.drain(..);
+        (self.part.notifications).extend(events.map(|event| (place, event)));
+    }
+
+    /// Runs one of the primary's commands, unless an earlier one is known to have failed.
+    #[inline(never)]
+    fn guarded_op(&mut self, op: &Op, following: &[Op], guard: &Guard) -> Ending {
+        if guard.forbids(op) {
+            return Ending::Skipped;
+        }
+        let start = self.part.reply.bytes.len();
+        let ending = self.op(op, following);
+        if let [b'-', error @ ..] = &self.part.reply.bytes[start..] {
+            guard.report(self.server, op, self.input.args(op), error);
+        }
+        self.part.reply.bytes.truncate(start);
+        ending
+    }
+
+    /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
+    #[inline]
+    fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
+        let start = self.part.reply.bytes.len();
+        if is_new_client {
+            self.part.reply.limit = Some(start.saturating_add(self.part.terms.output_limit));
+        }
+        let had_overflowed = self.part.reply.is_over_limit();
+        let ending = self.op(op, following);
+        if had_overflowed {
+            self.part.reply.bytes.truncate(start);
+        } else if self.part.reply.is_over_limit() {
+            self.part.overflowed.push(op.client);
+        }
+        ending
+    }
+
+    #[inline(always)]
+    fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
+        if let Some(slot) = op.claim.slot()
+            && (!self.db.is_open(slot) || self.part.terms.lapse.is_some())
+            && self.is_redirected(op, following, slot)
+        {
+            return Ending::Skipped;
+        }
+        if self.spending.is_checked
+            && (self.spending).refuses(&mut self.db, self.input, op, following)
+        {
+            return self.refuse_for_memory(op);
+        }
+        self.part.reply.protocol = op.protocol;
+        match op.entry.command.handler {
+            Action::Data(handler) if !op.scope.has_session() && !self.is_aborted => {
+                self.data_op(op, handler, op.caller())
+            }
+            _ => self.other_op(op, following),
+        }
+    }
+
+    #[inline(always)]
+    fn data_op(&mut self, op: &Op, handler: Handler, caller: Caller) -> Ending {
+        let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
+        let start = reply.bytes.len();
+        match self.db.call(command, handler, caller, args, reply) {
+            Outcome::Replied => {}
+            Outcome::Failed => self.accounts.meter.fail(op.entry, &reply.bytes[start..]),
+            Outcome::Blocked { deadline } => {
+                self.part.blocked.push((op.client, deadline));
+                return Ending::Blocked;
+            }
+        }
+        Ending::Ran
+    }
+
+    #[inline(never)]
+    fn other_op(&mut self, op: &Op, following: &[Op]) -> Ending {
+        let (command, args, reply) = (&op.entry.command, self.input.args(op), &mut self.part.reply);
+        let (mut caller, mut user) = (op.caller(), None);
+        if op.scope.has_session() {
+            let session = session_of(&mut self.part.sessions, op);
+            (caller.database, reply.protocol) = (session.database, session.protocol);
+            (caller.is_tracking, caller.no_touch) = (session.tracks(op.entry), session.no_touch);
+            if op.scope == Scope::SessionTransaction && !self.is_aborted {
+                user = session.login.latest_restricted_user(&self.server.access);
+                let now = self.part.terms.micros / 1000;
+                if let Some(user) = user
+                    .as_ref()
+                    .filter(|_| !matches!(command.handler, Action::Exec))
+                    && let Err(error) =
+                        check_again(self.server, session, user, (op.entry, args), now)
+                {
+                    let text = error.text(command.name);
+                    self.accounts.meter.reject(Some(op.entry), &text);
+                    reply.error(text);
+                    return Ending::Skipped;
+                }
+            }
+        }
+        match command.handler {
+            Action::CheckWatch => {
+                self.is_aborted |= self.db.unwatch(caller, args.get(0).unwrap_or_default())
+            }
+            Action::Exec if self.is_aborted => reply.null_array(),
+            Action::Exec => reply.array(
+                following
+                    .iter()
+                    .take_while(|next| next.unit == op.unit)
+                    .count(),
+            ),
+            _ if self.is_aborted => return Ending::Skipped,
+            Action::Data(handler) => return self.data_op(op, handler, caller),
+            Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
+            Action::Local(handler) | Action::Control(handler) => {
+                self.session_op(op, caller, |call, _, args, reply| {
+                    handler(call, args, reply)
+                });
+            }
+            Action::Sequenced(handler) => self.session_op(op, caller, handler),
+        }
+        Ending::Ran
+    }
+
+    #[cold]
+    fn refuse_for_memory(&mut self, op: &Op) -> Ending {
+        let mut text = CommandError::OutOfMemory.text("");
+        if op.scope.is_transaction() {
+            text = abort_text(&text);
+        }
+        self.accounts.meter.reject(Some(op.entry), &text);
+        self.part.reply.error(text);
+        self.is_aborted = true;
+        Ending::Skipped
+    }
+
+    #[cold]
+    fn is_redirected(&mut self, op: &Op, following: &[Op], slot: u16) -> bool {
+        match slots::judge(
+            &self.db,
+            self.input,
+            op,
+            following,
+            slot,
+            self.part.terms.lapse,
+        ) {
+            Verdict::Runs => return false,
+            Verdict::AbortsTransaction => {
+                self.is_aborted = true;
+                return false;
+            }
+            Verdict::Redirected(redirect) => {
+                let text = CommandError::from(redirect).text("");
+                self.accounts.meter.reject(Some(op.entry), &text);
+                self.part.reply.error(text);
+            }
+        }
+        self.is_aborted = true;
+        true
+    }
+
+    #[inline(never)]
+    fn script_op(&mut self, op: &Op, form: Form, caller: Caller, user: Option<&User>) {
+        let (terms, reply) = (&self.part.terms, &mut self.part.reply);
+        let claim = self.db.settings().cluster_enabled.then_some(op.claim);
+        self.db.context().script_shows_unstored = false;
+        let around = Surroundings {
+            server: self.server,
+            db: &mut self.db,
+            entry: op.entry,
+            user: user.or_else(|| self.input.user(op)),
+            caller,
+            micros: terms.micros,
+            is_out_of_memory: self.spending.is_out_of_memory,
+            conditions: terms.conditions,
+            tally: self.tally.get_or_insert_default(),
+            meter: self.accounts.meter,
+            lines: self.accounts.script_lines.as_mut(),
+            take_turn: self.take_turn,
+        };
+        let (start, script) = (reply.bytes.len(), self.input.script(op));
+        if let Err(error) =
+            script::run_claiming(around, claim, form, script, self.input.args(op), reply)
+        {
+            error.write(op.entry.command.name, reply, start);
+            self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
+        }
+    }
+
+    #[cold]
+    fn session_op(
+        &mut self,
+        op: &Op,
+        caller: Caller,
+        handler: impl FnOnce(&mut Call, &mut Db, Args, &mut Reply) -> tessera_shard::CommandResult,
+    ) {
+        let (reply, config) = (&mut self.part.reply, self.server.config());
+        let mut call = Call {
+            server: self.server,
+            config: &config,
+            session: session_of(&mut self.part.sessions, op),
+            entry: op.entry,
+            micros: self.part.terms.micros,
+        };
+        let start = reply.bytes.len();
+        self.db.set_caller(caller);
+        if let Err(error) = handler(&mut call, &mut self.db, self.input.args(op), reply) {
+            error.write(op.entry.command.name, reply, start);
+            self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
+        }
+    }
+}
+
+fn session_of<'a>(sessions: &'a mut [Box<Session>], op: &Op) -> &'a mut Session {
+    (sessions
+        .iter_mut()
+        .find(|session| session.client.id == op.client))
+    .expect("the session came along")
+}
