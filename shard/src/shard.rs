@@ -14,7 +14,7 @@ use crate::tracking::Tracking;
 use crate::unstored::Unstored;
 use crate::waiters::Waiters;
 use crate::watches::Watches;
-use crate::{Context, Event, Expiring, Millis, Routes, Settings, access};
+use crate::{Context, Event, Expiring, Millis, Routes, Settings, access, snapshot};
 
 /// Values of at least these sizes are freed in the background. A string is one block, which is
 /// quick to free, and which its own thread can use again at once.
@@ -80,8 +80,8 @@ pub struct Shard {
     /// How many shards the server has.
     pub(crate) total: usize,
     pub(crate) tables: Tables,
-    /// Flushed tables that the snapshot under way still needs.
-    pub(crate) flushed: Vec<Table>,
+    /// Its part in the snapshot under way.
+    pub(crate) snapshot: Option<Box<snapshot::Part>>,
     pub(crate) settings: Settings,
     pub(crate) routes: Arc<Routes>,
     pub(crate) rng: Rng,
@@ -107,7 +107,7 @@ impl Shard {
             number,
             total,
             tables: Tables::default(),
-            flushed: Vec::new(),
+            snapshot: None,
             settings,
             routes: Arc::default(),
             rng: Rng::with_seed(seed),

@@ -194,8 +194,8 @@ impl Executor {
         }
         for shard in shards.iter_mut() {
             server.stations[shard.number()].note_changes(shard);
-            server.feed.collect(server, shard);
         }
+        server.feed.collect(server, shards);
         if !context.effects.records.is_empty() {
             server.journal.await_part();
             std::mem::swap(&mut part.effects, &mut context.effects);

@@ -1,14 +1,23 @@
 //! Gathers one instant of all shards, while they go on running commands.
 //!
 //! The instant is a `Mark` in every inbox. The thread that wants the snapshot then asks each shard
-//! for a few steps at a time, so a slow disk slows the walk. Keys that are about to change are
-//! captured regardless; if too many of those wait, the gate holds writers back.
+//! for a few steps at a time, so a slow disk slows the walk. What is about to change is kept
+//! regardless; if that takes too much memory, the gate holds writers back.
+//!
+//! While a large key is on its way into the file, the shard that has it is always asked for more. So
+//! the snapshot goes on whatever the writers do, and they wait for it, never it for them.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::collections::BTreeMap;
+use std::sync::atomic::{
+    AtomicBool, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use crossbeam_channel::{Receiver, Sender};
-use tessera_shard::{Chunk, Context, Millis, Outline, Shard};
+use crossbeam_utils::CachePadded;
+use tessera_shard::{
+    Arrival, Chunk, Collator, Context, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard,
+};
 
 use super::loan::answered;
 use super::sequencer::{Mark, Regime};
@@ -18,13 +27,19 @@ use crate::server::Server;
 
 /// The steps that a shard may be asked for in advance.
 const STEPS_AHEAD: usize = 4;
-/// Writers wait from this many bytes of chunks, until half are gone.
-const MAX_QUEUED: usize = 16 << 20;
+/// The other shards go on until so many bytes wait for the end of a large key.
+const READ_AHEAD: usize = 4 << 20;
+/// A snapshot may add this part of the data to the process, or `MIN_ALLOWANCE` if that is more.
+const ALLOWED_PART: usize = 10;
+const MIN_ALLOWANCE: usize = 16 << 20;
+/// Writers that wait go on when it is this far within that.
+const MARGIN: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Begin(Millis),
-    Continue,
+    /// With the key that the file is waiting for.
+    Continue(Option<KeyId>),
     /// Continue, but make no more chunks.
     Abandon,
 }
@@ -32,18 +47,27 @@ pub(super) enum Step {
 pub(super) enum Event {
     /// The first shard also brings the function libraries.
     Begun(Outline, Vec<Box<[u8]>>),
-    Chunk(Chunk),
+    Chunk(usize, Chunk),
+    Arrival(usize, Arrival),
     Stepped {
         shard: usize,
         has_ended: bool,
     },
 }
 
+/// The bytes of a shard's data.
+#[derive(Default)]
+struct DataSize {
+    at_mark: AtomicUsize,
+    now: AtomicUsize,
+}
+
 /// The shards' way to the snapshot under way. There is one at a time.
 pub(crate) struct Feed {
     pub(super) events: (Sender<Event>, Receiver<Event>),
     is_open: AtomicBool,
-    queued: AtomicUsize,
+    pub(crate) meter: Meter,
+    sizes: Box<[CachePadded<DataSize>]>,
 }
 
 impl Default for Feed {
@@ -51,22 +75,50 @@ impl Default for Feed {
         Self {
             events: crossbeam_channel::unbounded(),
             is_open: AtomicBool::new(false),
-            queued: AtomicUsize::new(0),
+            meter: Meter::default(),
+            sizes: (0..MAX_SHARDS).map(|_| CachePadded::default()).collect(),
         }
     }
 }
 
 impl Feed {
+    /// The bytes that only a snapshot keeps alive: what has been encoded, what changes have set
+    /// aside, and deleted or flushed data that is still due. None of them counts as data.
+    pub(crate) fn memory(&self) -> usize {
+        self.meter.bytes()
+    }
+
     fn send(&self, event: Event) {
         self.events.0.send(event).expect("the receiver is alive");
     }
 
-    fn add(&self, server: &Server, chunk: Chunk) {
-        // The chunk is sent afterwards, so its reader is sure to look at the gate again.
-        if self.queued.fetch_add(chunk.bytes.len(), SeqCst) > MAX_QUEUED {
-            server.set_conditions(Conditions::SNAPSHOT_BEHIND, true);
+    /// Whether the snapshot is within `margin` of its allowance. Keeping what has been deleted adds
+    /// nothing to the process until writers take that room again.
+    fn is_behind(&self, shards: usize, margin: usize) -> bool {
+        let kept = self.memory() + margin;
+        if kept <= MIN_ALLOWANCE {
+            return false;
         }
-        self.send(Event::Chunk(chunk));
+        let (at_mark, now) = (self.sizes[..shards].iter()).fold((0, 0), |sums, size| {
+            (
+                sums.0 + size.at_mark.load(Relaxed),
+                sums.1 + size.now.load(Relaxed),
+            )
+        });
+        kept > MIN_ALLOWANCE.max(at_mark / ALLOWED_PART) + at_mark.saturating_sub(now)
+    }
+
+    /// Any thread may close the gate. The snapshot's thread opens it, at the latest as it ends.
+    fn review(&self, server: &Server, may_open: bool) {
+        let is_closed = (server.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND);
+        if !is_closed && self.is_behind(server.shards(), 0) {
+            server.set_conditions(Conditions::SNAPSHOT_BEHIND, true);
+            if !self.is_open.load(SeqCst) {
+                server.set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+            }
+        } else if is_closed && may_open && !self.is_behind(server.shards(), MARGIN) {
+            server.set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+        }
     }
 
     pub(super) fn step(
@@ -76,33 +128,66 @@ impl Feed {
         context: &mut Context,
         step: Step,
     ) {
-        if let Step::Begin(now) = step {
-            // Libraries change only while all shards are held, so this one is enough to pin them.
-            let libraries = match shard.number() {
-                0 => server.scripts.functions.sources(),
-                _ => Vec::new(),
-            };
-            return self.send(Event::Begun(shard.begin_snapshot(now), libraries));
-        }
-        if let Step::Abandon = step {
-            shard.abandon_snapshot();
-        }
+        let number = shard.number();
+        let wanted = match step {
+            Step::Begin(now) => return self.begin(server, shard, now),
+            Step::Continue(wanted) => wanted,
+            Step::Abandon => {
+                shard.abandon_snapshot();
+                None
+            }
+        };
         let has_ended = server.diagnosis.timed("snapshot-step", || {
-            shard.continue_snapshot(context, |chunk| self.add(server, chunk))
+            shard.continue_snapshot(context, wanted, |chunk| {
+                self.send(Event::Chunk(number, chunk));
+            })
         });
         self.send(Event::Stepped {
-            shard: shard.number(),
+            shard: number,
             has_ended,
         });
     }
 
-    /// Call it after commands have run on a shard.
+    fn begin(&self, server: &Server, shard: &mut Shard, now: Millis) {
+        let (size, bytes) = (&self.sizes[shard.number()], shard.usage().dataset);
+        size.at_mark.store(bytes, Relaxed);
+        size.now.store(bytes, Relaxed);
+        // Libraries change only while all shards are held, so this one is enough to pin them.
+        let libraries = match shard.number() {
+            0 => server.scripts.functions.sources(),
+            _ => Vec::new(),
+        };
+        let outline =
+            (server.diagnosis).timed("snapshot-step", || shard.begin_snapshot(now, &self.meter));
+        self.send(Event::Begun(outline, libraries));
+    }
+
+    /// Call it after commands have run on these shards, before any is handed back.
     #[inline]
-    pub(super) fn collect(&self, server: &Server, shard: &mut Shard) {
+    pub(super) fn collect(&self, server: &Server, shards: &mut [Box<Shard>]) {
         if self.is_open.load(SeqCst) {
-            shard.take_captured(|chunk| self.add(server, chunk));
+            self.gather(server, shards);
         }
     }
+
+    #[inline(never)]
+    fn gather(&self, server: &Server, shards: &mut [Box<Shard>]) {
+        for shard in shards {
+            let (number, (chunk, arrivals)) = (shard.number(), shard.take_captured());
+            (self.sizes[number].now).store(shard.usage().dataset, Relaxed);
+            let chunk = chunk.map(|chunk| Event::Chunk(number, chunk));
+            let arrivals = (arrivals.into_iter()).map(|arrival| Event::Arrival(number, arrival));
+            arrivals.chain(chunk).for_each(|event| self.send(event));
+        }
+        self.review(server, false);
+    }
+}
+
+/// How a shard's part stands, by the events that have been received.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    steps_due: usize,
+    has_ended: bool,
 }
 
 /// A snapshot under way, as an iterator that waits for its chunks. Dropping it early abandons it.
@@ -113,9 +198,11 @@ pub(crate) struct Snapshot<'s> {
     pub(crate) libraries: Vec<Box<[u8]>>,
     /// How many shards have yet to reach the mark.
     awaited: usize,
-    steps_due: usize,
-    next_step: Step,
-    chunks: VecDeque<Chunk>,
+    shards: Vec<Progress>,
+    is_abandoned: bool,
+    chunks: Collator,
+    /// The shard that has each large key that has been begun or moved.
+    homes: BTreeMap<KeyId, usize>,
 }
 
 impl<'s> Snapshot<'s> {
@@ -166,9 +253,10 @@ impl<'s> Snapshot<'s> {
             outline: Outline::default(),
             libraries: Vec::new(),
             awaited: server.shards(),
-            steps_due: 0,
-            next_step: Step::Continue,
-            chunks: VecDeque::new(),
+            shards: vec![Progress::default(); server.shards()],
+            is_abandoned: false,
+            chunks: Collator::default(),
+            homes: BTreeMap::new(),
         }
     }
 
@@ -178,8 +266,9 @@ impl<'s> Snapshot<'s> {
         }
     }
 
+    /// A key's arrival is received before the end of the shard that it left.
     pub(super) fn has_ended(&self) -> bool {
-        self.awaited == 0 && self.steps_due == 0
+        (self.shards.iter()).all(|shard| shard.has_ended && shard.steps_due == 0)
     }
 
     fn wait(&mut self) {
@@ -199,26 +288,46 @@ impl<'s> Snapshot<'s> {
                 self.outline.merge(&outline);
                 self.libraries.extend(libraries);
                 self.awaited -= 1;
-                if self.awaited == 0 {
-                    (0..self.server.shards() * STEPS_AHEAD)
-                        .for_each(|nth| self.ask(nth / STEPS_AHEAD));
-                }
             }
-            Event::Chunk(chunk) => self.chunks.push_back(chunk),
-            Event::Stepped { shard, has_ended } => {
-                self.steps_due -= 1;
-                if !has_ended {
-                    self.ask(shard);
+            Event::Chunk(..) if self.is_abandoned => {}
+            Event::Chunk(shard, chunk) => {
+                if let Some(key) = chunk.piece_of {
+                    match chunk.leaves_open() {
+                        Some(_) => self.homes.insert(key, shard),
+                        None => self.homes.remove(&key),
+                    };
                 }
+                self.chunks.push(chunk);
+            }
+            Event::Arrival(shard, arrival) => {
+                self.homes.insert(arrival.key, shard);
+                self.shards[shard].has_ended = false;
+            }
+            Event::Stepped { shard, has_ended } => {
+                self.shards[shard].steps_due -= 1;
+                self.shards[shard].has_ended = has_ended;
             }
         }
+        self.ask_for_steps();
     }
 
-    fn ask(&mut self, shard: usize) {
-        self.steps_due += 1;
-        let station = &self.server.stations[shard];
-        station.assign(Work::Job(Job::Snapshot(self.next_step)));
-        station.wake();
+    fn ask_for_steps(&mut self) {
+        let wanted = self.chunks.open_key();
+        let step = match self.is_abandoned {
+            true => Step::Abandon,
+            false => Step::Continue(wanted),
+        };
+        let home = wanted.map(|key| self.homes[&key]);
+        for (number, shard) in self.shards.iter_mut().enumerate() {
+            let is_wanted = self.chunks.held_bytes() < READ_AHEAD || home == Some(number);
+            if self.awaited == 0 && is_wanted && !shard.has_ended && shard.steps_due < STEPS_AHEAD {
+                let station = &self.server.stations[number];
+                for _ in std::mem::replace(&mut shard.steps_due, STEPS_AHEAD)..STEPS_AHEAD {
+                    station.assign(Work::Job(Job::Snapshot(step)));
+                }
+                station.wake();
+            }
+        }
     }
 }
 
@@ -226,31 +335,26 @@ impl Iterator for Snapshot<'_> {
     type Item = Chunk;
 
     fn next(&mut self) -> Option<Chunk> {
-        while self.chunks.is_empty() && !self.has_ended() {
-            self.wait();
+        loop {
+            self.server.feed.review(self.server, true);
+            match self.chunks.pop() {
+                None if !self.has_ended() => self.wait(),
+                chunk => return chunk,
+            }
         }
-        let chunk = self.chunks.pop_front()?;
-        let len = chunk.bytes.len();
-        if self.server.feed.queued.fetch_sub(len, SeqCst) - len < MAX_QUEUED / 2
-            && self
-                .server
-                .gate
-                .conditions()
-                .contains(Conditions::SNAPSHOT_BEHIND)
-        {
-            self.server
-                .set_conditions(Conditions::SNAPSHOT_BEHIND, false);
-        }
-        Some(chunk)
     }
 }
 
 impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
-        self.next_step = Step::Abandon;
+        (self.is_abandoned, self.chunks) = (true, Collator::default());
         if !std::thread::panicking() {
+            self.ask_for_steps();
             self.for_each(drop);
         }
         self.server.feed.is_open.store(false, SeqCst);
+        if (self.server.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND) {
+            (self.server).set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! Writes snapshots.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
 use tessera_shard::{Checksum, Chunk, Context, Db, Outline, Shard};
 
 use crate::files::{Draft, sync_directory_of, temporary_for};
@@ -82,13 +85,14 @@ pub(crate) fn save(server: &Server, has_begun: impl FnOnce()) -> io::Result<()> 
 pub(super) fn save_held(server: &Server, db: &mut Db, place: Option<Position>) -> io::Result<()> {
     let (now, mut outline) = (db.now(), Outline::default());
     for shard in db.shards() {
-        outline.merge(&shard.begin_snapshot(now));
+        outline.merge(&shard.begin_snapshot(now, &server.feed.meter));
     }
     let (sender, receiver) = crossbeam_channel::bounded(16);
+    let sender = Arc::new(Mutex::new(sender));
     std::thread::scope(|scope| {
         for shard in db.shards() {
             let sender = sender.clone();
-            scope.spawn(move || walk(shard, |chunk| sender.send(chunk).is_ok()));
+            scope.spawn(move || walk(shard, &sender));
         }
         drop(sender);
         let libraries = server.scripts.functions.sources();
@@ -104,10 +108,17 @@ pub(super) fn save_held(server: &Server, db: &mut Db, place: Option<Position>) -
     })
 }
 
-/// Takes all of a snapshot's steps. `send` tells whether more chunks are wanted.
-fn walk(shard: &mut Shard, send: impl Fn(Chunk) -> bool) {
-    let (mut context, mut is_wanted) = (Context::default(), true);
-    while !shard.continue_snapshot(&mut context, |chunk| is_wanted = send(chunk)) {
+/// Takes all of a snapshot's steps. It keeps the sender from a key's first piece to its last.
+fn walk(shard: &mut Shard, sender: &Mutex<Sender<Chunk>>) {
+    let (mut context, mut kept, mut is_wanted) = (Context::default(), None, true);
+    while !shard.continue_snapshot(&mut context, None, |chunk| {
+        let (sender, is_open) = (
+            kept.take().unwrap_or_else(|| sender.lock()),
+            chunk.leaves_open().is_some(),
+        );
+        is_wanted = sender.send(chunk).is_ok();
+        kept = (is_open && is_wanted).then_some(sender);
+    }) {
         if !is_wanted {
             shard.abandon_snapshot();
         }

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use crate::snapshot::Saving;
 use crate::table::{Entry, Place, Table};
 use crate::value::{Kind, Object, Stored, Value, ValueType};
 use crate::{
@@ -28,6 +29,14 @@ impl From<Option<Millis>> for Expiry {
     fn from(deadline: Option<Millis>) -> Self {
         deadline.map_or(Self::Never, Self::At)
     }
+}
+
+/// A value between two names.
+#[must_use = "a snapshot may be waiting for the rest of the value"]
+pub(crate) struct Taken {
+    value: Value<'static>,
+    deadline: Option<Millis>,
+    saving: Option<Saving>,
 }
 
 /// What was under the key before the guard was made.
@@ -132,6 +141,20 @@ impl Db<'_> {
         shard.announce(context, database, key, event);
     }
 
+    /// Stores a value that has been taken from another key, with its deadline, as `adopt` does.
+    pub(crate) fn put_back(&mut self, key: &[u8], taken: Taken, announce: impl FnOnce(&mut Self)) {
+        let database = self.caller.database;
+        self.adopt(key, (taken.value, taken.deadline), announce);
+        if let Some(saving) = taken.saving {
+            let shard = self.home(key).0;
+            let table = shard.table(database);
+            let place = table
+                .find(table.hash(key), key)
+                .expect("it was just stored");
+            shard.resume_saving(database, place, saving);
+        }
+    }
+
     /// Stores a value that comes from another key. As in Redis, the events are "new", those of
     /// `announce`, and then what was overwritten.
     pub(crate) fn adopt(
@@ -182,15 +205,19 @@ impl Db<'_> {
             .is_ok()
     }
 
-    /// Takes a key's value and deadline out of the keyspace, to store them elsewhere. The caller
-    /// announces the event.
-    pub(crate) fn take(&mut self, key: &[u8]) -> Option<(Value<'static>, Option<Millis>)> {
+    /// Takes a key's value and deadline out of the keyspace, for `put_back`. The caller announces
+    /// the event.
+    pub(crate) fn take(&mut self, key: &[u8]) -> Option<Taken> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
         let place = shard.find(context, database, key).ok()?;
         shard.signal(context, database, key);
-        let deadline = shard.table(database).entry(place).deadline();
-        Some((shard.table(database).take(place), deadline))
+        let table = shard.table(database);
+        Some(Taken {
+            deadline: table.entry(place).deadline(),
+            saving: table.hand_over_saving(place),
+            value: table.take(place),
+        })
     }
 
     /// Sets or clears a key's deadline, and tells whether that changed anything. A deadline that has
@@ -426,7 +453,14 @@ impl<'w, T: ValueType> Write<'w, T> {
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         let place = self.place;
-        self.table().bytes_mut(place).expect("the value is packed")
+        (self.table().bytes_mut(place, 0..usize::MAX)).expect("the value is packed")
+    }
+
+    /// Some of the bytes. With a string that may be large, this spares a snapshot a copy of the rest.
+    #[inline]
+    pub(crate) fn range_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        let place = self.place;
+        &mut (self.table().bytes_mut(place, range.clone())).expect("the value is packed")[range]
     }
 
     /// Replaces a range of the bytes with `len` others, for the caller to fill.
@@ -436,7 +470,7 @@ impl<'w, T: ValueType> Write<'w, T> {
         if range.len() != len {
             self.shard.tables[self.database].resize_range(&mut self.place, range, len);
         }
-        &mut self.bytes_mut()[start..][..len]
+        self.range_mut(start..start + len)
     }
 
     #[inline]

@@ -29,7 +29,7 @@ pub(super) const ALPHABET: &[u8; 64] =
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
 /// `| fingerprint: 4 | item length: 4 | spare: 8 | count: 4 | spare: 4 |`
-const HEAP_ENTRY: usize = 24;
+pub(super) const HEAP_ENTRY: usize = 24;
 
 pub(super) fn version_of(kind: Kind) -> u64 {
     if matches!(kind, Kind::Bloom | Kind::Cuckoo) {

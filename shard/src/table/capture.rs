@@ -4,52 +4,78 @@
 //! been captured. A key is captured just before its first change, or else by a walk through the
 //! cells. The walk goes from the last cell of each size class to the first, since an unchanged cell
 //! only ever moves towards the first.
+//!
+//! Capturing a large value only freezes it. It stays in the table, and goes to the snapshot instead of
+//! being freed if its key loses it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::cells::Cursor;
-use super::entry::Layout;
-use super::{Handle, Table, VOLATILE};
-use crate::rdb::write::file::Encoder;
+use super::{Handle, Place, Spill, Table, VOLATILE};
+use crate::snapshot::{KeyId, Outbox, Saving, SharedOutbox, TableId};
 
 /// What passing over a key costs, in bytes of a step's budget.
 const COST_OF_A_VISIT: usize = 16;
+/// Freezing a value costs so much, and a byte for each `BYTES_PER_FREEZING_COST` of it.
+const COST_OF_FREEZING: usize = 512;
+const BYTES_PER_FREEZING_COST: usize = 1024;
 
 pub(super) struct Capture {
-    /// Absent once the snapshot is abandoned. The marks must be set all the same.
-    encoder: Option<Encoder>,
-    /// For keys without and with a deadline.
-    cursors: [Cursor; 2],
+    id: TableId,
+    /// The one that the table belonged to at the snapshot's instant.
+    database: u16,
+    outbox: SharedOutbox,
+    /// For keys without and with a deadline, until the walk has ended.
+    cursors: Option<[Cursor; 2]>,
     remaining: usize,
+    /// By spill number.
+    frozen: BTreeMap<u32, FrozenValue>,
+}
+
+struct FrozenValue {
+    key: KeyId,
+    has_changed: bool,
 }
 
 impl Table {
-    pub(crate) fn begin_capture(&mut self, encoder: Encoder) {
-        assert!(self.capture.is_none(), "there is one snapshot at a time");
+    pub(crate) fn begin_capture(&mut self, id: TableId, database: u16, outbox: SharedOutbox) {
+        self.begin_hosting(id, outbox);
         self.mark = !self.mark;
+        let (len, capture) = (self.len(), self.capture_mut());
+        (capture.database, capture.remaining) = (database, len);
+        capture.cursors = Some([Cursor::END; 2]);
+    }
+
+    /// Begins a capture in which no key is due, for the sake of `host_frozen`.
+    pub(crate) fn begin_hosting(&mut self, id: TableId, outbox: SharedOutbox) {
+        assert!(self.capture.is_none(), "there is one snapshot at a time");
         self.capture = Some(Box::new(Capture {
-            encoder: Some(encoder),
-            cursors: [Cursor::END; 2],
-            remaining: self.len(),
+            id,
+            database: 0,
+            outbox,
+            cursors: None,
+            remaining: 0,
+            frozen: BTreeMap::new(),
         }));
     }
 
-    pub(crate) fn is_being_captured(&self) -> bool {
-        self.capture.is_some()
+    fn capture_mut(&mut self) -> &mut Capture {
+        self.capture.as_mut().expect("the table is being captured")
     }
 
-    pub(crate) fn encoder(&mut self) -> Option<&mut Encoder> {
-        self.capture.as_mut()?.encoder.as_mut()
+    pub(crate) fn capture_id(&self) -> Option<TableId> {
+        self.capture.as_ref().map(|capture| capture.id)
     }
 
-    pub(crate) fn abandon_capture(&mut self) {
-        if let Some(capture) = &mut self.capture {
-            capture.encoder = None;
-        }
+    pub(crate) fn is_walked(&self) -> bool {
+        (self.capture.as_ref()).is_none_or(|capture| capture.cursors.is_none())
     }
 
-    /// Ends the capture if it has every key. Take the encoder's last chunk first.
+    /// Ends the capture if the walk has ended and no value is frozen.
     pub(crate) fn try_end_capture(&mut self) -> bool {
-        self.capture
-            .take_if(|capture| capture.remaining == 0)
+        (self.capture)
+            .take_if(|capture| capture.cursors.is_none() && capture.frozen.is_empty())
             .is_some()
     }
 
@@ -57,137 +83,130 @@ impl Table {
     #[inline(always)]
     pub(super) fn preserve(&mut self, handle: Handle) {
         if self.capture.is_some() {
-            self.capture_key(handle);
+            self.capture_before_change(handle);
         }
     }
 
-    /// Tells how many bytes that made.
     #[inline(never)]
-    fn capture_key(&mut self, handle: Handle) -> usize {
+    fn capture_before_change(&mut self, handle: Handle) {
         let entry = self.store.entry(handle);
-        let layout: Layout = entry.layout();
+        let (mark, number) = (
+            entry.layout().mark(),
+            entry.layout().value_spill(entry.cell),
+        );
+        if mark != self.mark {
+            let outbox = self.capture_mut().outbox.clone();
+            self.capture_key(handle, &mut outbox.lock());
+        }
+        let capture = self.capture_mut();
+        if let Some(value) = number.and_then(|number| capture.frozen.get_mut(&number))
+            && !std::mem::replace(&mut value.has_changed, true)
+        {
+            capture.outbox.lock().note_change(value.key);
+        }
+    }
+
+    /// Call it after `preserve`, before a range of a spilled string changes.
+    #[inline]
+    pub(super) fn preserve_range(&mut self, number: u32, range: Range<usize>) {
+        if let Some(capture) = &self.capture
+            && let Some(value) = capture.frozen.get(&number)
+            && let Some(string) = self.store.spills.get(number).bytes()
+        {
+            capture.outbox.lock().preserve(value.key, string, range);
+        }
+    }
+
+    /// Gives back a value that has left the table, unless the snapshot needs it.
+    #[inline]
+    pub(super) fn unless_frozen(&mut self, number: u32, value: Spill) -> Option<Spill> {
+        if let Some(capture) = &mut self.capture
+            && let Some(frozen) = capture.frozen.remove(&number)
+        {
+            capture.outbox.lock().keep(frozen.key, value);
+            return None;
+        }
+        Some(value)
+    }
+
+    /// Call it before `take`. If the value is frozen, its next shard must resume the saving.
+    pub(crate) fn hand_over_saving(&mut self, place: Place) -> Option<Saving> {
+        self.preserve(place.handle);
+        let (number, capture) = (self.value_spill(place)?, self.capture.as_mut()?);
+        let frozen = capture.frozen.remove(&number)?;
+        Some(capture.outbox.lock().hand_over(frozen.key))
+    }
+
+    /// Notes that a key's value is frozen, and tells where that is unless it lies in the cell.
+    pub(crate) fn host_frozen(&mut self, place: Place, key: KeyId) -> Option<(TableId, u32)> {
+        let (number, capture, has_changed) = (self.value_spill(place)?, self.capture_mut(), true);
+        (capture.frozen).insert(number, FrozenValue { key, has_changed });
+        Some((capture.id, number))
+    }
+
+    fn value_spill(&self, place: Place) -> Option<u32> {
+        let entry = self.entry(place);
+        entry.layout().value_spill(entry.cell)
+    }
+
+    /// The snapshot's reading changes neither the value's contents nor its count of memory.
+    pub(crate) fn frozen_value(&mut self, number: u32) -> &mut Spill {
+        self.store.spills.get_mut(number)
+    }
+
+    pub(crate) fn forget_frozen(&mut self, number: u32) {
+        self.capture_mut().frozen.remove(&number);
+    }
+
+    /// Tells what that cost, in bytes of a step's budget.
+    #[inline]
+    fn capture_key(&mut self, handle: Handle, outbox: &mut Outbox) -> usize {
+        let entry = self.store.entry(handle);
+        let layout = entry.layout();
         let Some(capture) = self.capture.as_mut().filter(|_| layout.mark() != self.mark) else {
             return 0;
         };
         capture.remaining -= 1;
-        let bytes = capture.encoder.as_mut().map_or(0, |encoder| {
-            let before = encoder.len();
-            encoder.add(entry);
-            encoder.len() - before
-        });
-        layout
-            .with_mark(self.mark)
-            .write(self.store.cell_mut(handle));
-        bytes
+        let cost = outbox.add_small(capture.database, entry);
+        let cost = cost.unwrap_or_else(|| self.freeze(handle, outbox));
+        (layout.with_mark(self.mark)).write(self.store.cell_mut(handle));
+        cost
     }
 
-    /// Walks on for about `budget` bytes.
-    pub(crate) fn continue_capture(&mut self, budget: usize) {
+    #[cold]
+    fn freeze(&mut self, handle: Handle, outbox: &mut Outbox) -> usize {
+        let capture = self.capture.as_mut().expect("the table is being captured");
+        let entry = self.store.entry(handle);
+        let (head, number) = (
+            outbox.head_of(capture.database, entry),
+            (entry.layout().value_spill(entry.cell)).expect("a large value is spilled"),
+        );
+        let value = self.store.spills.get_mut(number);
+        let (key, has_changed) = (outbox.add_large(head, value, (capture.id, number)), false);
+        (capture.frozen).insert(number, FrozenValue { key, has_changed });
+        COST_OF_FREEZING + value.memory() / BYTES_PER_FREEZING_COST
+    }
+
+    /// Walks on for about `budget` bytes, and tells how many it took.
+    pub(crate) fn continue_capture(&mut self, outbox: &mut Outbox, budget: usize) -> usize {
         let mut spent = 0;
+        let mut cursors = self.capture_mut().cursors.expect("the walk goes on");
         for (side, flag) in [0, VOLATILE].into_iter().enumerate() {
-            while let Some(capture) = self
-                .capture
-                .as_mut()
-                .filter(|capture| capture.remaining > 0)
+            while spent < budget
+                && self.capture_mut().remaining > 0
+                && let Some(handles) = self.store.cells[side].run_before(&mut cursors[side])
             {
-                let mut cursor = capture.cursors[side];
-                let Some(handles) = self.store.cells[side].run_before(&mut cursor) else {
-                    break;
-                };
                 for handle in handles {
-                    spent += self.capture_key(handle | flag).max(COST_OF_A_VISIT);
-                    cursor.step_back();
+                    spent += self.capture_key(handle | flag, outbox).max(COST_OF_A_VISIT);
+                    cursors[side].step_back();
                     if spent >= budget {
                         break;
                     }
                 }
-                self.capture.as_mut().expect("it goes on").cursors[side] = cursor;
-                if spent >= budget {
-                    return;
-                }
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use fastrand::Rng;
-
-    use super::*;
-    use crate::value::Value;
-    use crate::{Millis, Settings};
-
-    type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<Millis>)>;
-
-    /// Reads a chunk of strings that are too short for a second byte of length.
-    fn read(mut bytes: &[u8], into: &mut Model) {
-        let mut take = |len: usize| bytes.split_off(..len).map(<[u8]>::to_vec);
-        take(2);
-        while let Some(first) = take(1) {
-            let deadline = (first[0] != 0)
-                .then(|| Millis::from_le_bytes(take(9).unwrap()[..8].try_into().unwrap()));
-            let [key, value] =
-                [(); 2].map(|()| take(1).and_then(|len| take(len[0].into())).unwrap());
-            assert!(
-                into.insert(key, (value, deadline)).is_none(),
-                "a key is there twice"
-            );
-        }
-    }
-
-    fn change(table: &mut Table, model: &mut Model, rng: &mut Rng) {
-        let key = format!("key{}", rng.u16(..6000)).into_bytes();
-        let value = vec![rng.u8(b'a'..=b'z'); rng.choice([9, 17, 60]).unwrap()];
-        let (hash, deadline) = (table.hash(&key), rng.bool().then(|| rng.i64(1..)));
-        let Some(mut place) = table.find(hash, &key) else {
-            table.insert(hash, &key, Value::string(&value[..]), deadline);
-            model.insert(key, (value, deadline));
-            return;
-        };
-        let known = model.get_mut(&key).unwrap();
-        match rng.u8(..5) {
-            0 => {
-                table.remove(place);
-                model.remove(&key);
-            }
-            1 => {
-                table.overwrite(&mut place, Value::string(&value[..]), deadline);
-                *known = (value, deadline);
-            }
-            2 => {
-                table.set_deadline(&mut place, deadline);
-                known.1 = deadline;
-            }
-            3 if known.0.len() > 1 => {
-                table.resize_range(&mut place, 0..1, 0);
-                known.0.remove(0);
-            }
-            _ => (table.bytes_mut(place).unwrap()[0], known.0[0]) = (b'!', b'!'),
-        }
-    }
-
-    #[test]
-    fn a_capture_has_every_key_once_as_it_was() {
-        let (mut table, mut model, mut rng) = (Table::new(1), Model::new(), Rng::with_seed(1));
-        (0..8000).for_each(|_| change(&mut table, &mut model, &mut rng));
-        for round in 0..6 {
-            let (expected, mut captured, is_abandoned) = (model.clone(), Model::new(), round == 2);
-            table.begin_capture(Encoder::new(0, &Settings::default(), 0));
-            while !table.try_end_capture() {
-                (0..rng.usize(..=round * 20))
-                    .for_each(|_| change(&mut table, &mut model, &mut rng));
-                table.continue_capture(rng.usize(1..2000));
-                if let Some(chunk) = table.encoder().and_then(Encoder::take) {
-                    read(&chunk.bytes, &mut captured);
-                }
-                if is_abandoned {
-                    table.abandon_capture();
-                }
-            }
-            assert_eq!(captured == expected, !is_abandoned, "round {round}");
-        }
+        let capture = self.capture_mut();
+        capture.cursors = (capture.remaining > 0).then_some(cursors);
+        spent
     }
 }

@@ -18,7 +18,7 @@ use crate::memory::allocated_size;
 /// Records should be no larger, because freeing one copies another.
 pub(crate) const MAX_CELL: usize = 1024;
 /// Nine of these fill one of the allocator's 512 KiB pages; only seven of 64 KiB would fit.
-const PAGE: usize = 56 * 1024;
+pub(super) const PAGE: usize = 56 * 1024;
 const OFFSET_BITS: u32 = 13;
 
 /// The size of the cell that holds a record: steps of 8 bytes to 256, then 16 to each doubling.
@@ -36,12 +36,12 @@ pub(crate) fn page_of(handle: Handle) -> usize {
 }
 
 #[inline]
-fn offset_of(handle: Handle) -> usize {
+pub(super) fn offset_of(handle: Handle) -> usize {
     (handle as usize % (1 << OFFSET_BITS)) * 8
 }
 
 #[inline]
-fn handle_at(page: usize, offset: usize) -> Handle {
+pub(super) fn handle_at(page: usize, offset: usize) -> Handle {
     ((page << OFFSET_BITS) | (offset / 8)) as Handle
 }
 
@@ -233,6 +233,14 @@ impl Cells {
         Some(handle_at(last_page, last_offset)).filter(|last| *last != handle)
     }
 
+    /// The cell that `free` would move into this one's place, or this one.
+    pub(crate) fn last_of_class(&self, handle: Handle) -> Handle {
+        let size = self.pages[page_of(handle)].cell_size as usize;
+        let class = &self.classes[self.class_number(size).expect("the cell is live")];
+        let page = class.pages[class.pages.len() - 1] as usize;
+        handle_at(page, self.pages[page].bytes.len() - size)
+    }
+
     /// The cell at `position < len()` in an order that any `allocate` or `free` may change.
     pub(crate) fn nth(&self, mut position: usize) -> Handle {
         for class in &self.classes {
@@ -246,10 +254,15 @@ impl Cells {
         unreachable!("the position is below len()")
     }
 
+    /// How many bytes of a page are cells, and the size of those.
+    pub(super) fn extent(&self, number: usize) -> (usize, usize) {
+        let page = self.pages.get(number);
+        page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size as usize))
+    }
+
     /// The cells of one page, if it exists.
     pub(crate) fn page(&self, number: usize) -> impl DoubleEndedIterator<Item = Handle> + use<> {
-        let page = self.pages.get(number);
-        let (len, size) = page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size as usize));
+        let (len, size) = self.extent(number);
         (0..len)
             .step_by(size)
             .map(move |offset| handle_at(number, offset))

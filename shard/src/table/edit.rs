@@ -49,7 +49,7 @@ impl Table {
         Place { hash, handle }
     }
 
-    /// Gives a key another value and deadline. Returns the old value if it was spilled.
+    /// Gives a key another value and deadline. Returns the old value if it is left to free.
     #[inline]
     pub(crate) fn overwrite(
         &mut self,
@@ -69,7 +69,7 @@ impl Table {
         old_spill
     }
 
-    /// Removes a key. Returns its value if that was spilled.
+    /// Removes a key. Returns its value if that is left to free.
     pub(crate) fn remove(&mut self, place: Place) -> Option<Spill> {
         let (layout, value) = self.detach(place);
         if let Some(by_slot) = &mut self.by_slot {
@@ -83,7 +83,7 @@ impl Table {
         value
     }
 
-    /// Removes a key and returns its value.
+    /// Removes a key and returns its value. Call `hand_over_saving` first.
     pub(crate) fn take(&mut self, place: Place) -> Value<'static> {
         let entry = self.entry(place);
         let (kind, stored) = (entry.kind(), entry.cell[entry.layout().value()].to_vec());
@@ -111,15 +111,18 @@ impl Table {
         write_access(self.store.cell_mut(place.handle), access);
     }
 
-    /// The value if it is plain bytes.
+    /// The value if it is plain bytes. None but those in `changing` may be changed.
     #[inline]
-    pub(crate) fn bytes_mut(&mut self, place: Place) -> Option<&mut [u8]> {
+    pub(crate) fn bytes_mut(&mut self, place: Place, changing: Range<usize>) -> Option<&mut [u8]> {
         self.preserve(place.handle);
         let entry = self.entry(place);
         let layout = entry.layout();
         match layout.value_spill(entry.cell) {
             None => Some(&mut self.store.cell_mut(place.handle)[layout.value()]),
-            Some(number) => Some(self.store.spills.get_mut(number).bytes_mut()?),
+            Some(number) => {
+                self.preserve_range(number, changing);
+                Some(self.store.spills.get_mut(number).bytes_mut()?)
+            }
         }
     }
 
@@ -151,6 +154,7 @@ impl Table {
         let entry = self.entry(*place);
         let old = entry.layout();
         if let Some(number) = old.value_spill(entry.cell) {
+            self.preserve_range(number, range.start..usize::MAX);
             let Some(bytes) = self.store.spills.get_mut(number).bytes_mut() else {
                 unreachable!("the value is plain bytes");
             };
@@ -219,10 +223,11 @@ impl Table {
         if let Some(deadline) = entry.deadline() {
             self.deadlines.sum -= i128::from(deadline);
         }
-        (
-            layout,
-            number.map(|number| self.store.spills.remove(number, place.hash)),
-        )
+        let value = number.and_then(|number| {
+            let value = self.store.spills.remove(number, place.hash);
+            self.unless_frozen(number, value)
+        });
+        (layout, value)
     }
 
     #[inline]

@@ -202,6 +202,12 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The value, if it is not in the cell.
+    #[inline]
+    pub(crate) fn spill(self) -> Option<&'a Spill> {
+        Some(self.spills.get(self.layout().value_spill(self.cell)?))
+    }
+
     /// The value as the given type.
     #[inline(always)]
     pub(crate) fn typed<T: ValueType>(self) -> Result<Stored<'a, T>, CommandError> {

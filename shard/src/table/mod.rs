@@ -7,6 +7,7 @@
 mod capture;
 mod cells;
 mod deadlines;
+mod due;
 mod edit;
 mod entry;
 mod foresight;
@@ -23,6 +24,7 @@ use std::ops::RangeInclusive;
 use capture::Capture;
 pub(crate) use cells::{Cells, MAX_CELL, cell_size};
 use deadlines::Deadlines;
+pub(crate) use due::Due;
 pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;

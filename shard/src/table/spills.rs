@@ -24,7 +24,7 @@ pub(crate) enum Spill {
 
 impl Spill {
     #[inline]
-    pub(super) fn bytes(&self) -> Option<&[u8]> {
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Bytes(bytes) => Some(bytes),
             Self::Shared(bytes) => Some(bytes),

@@ -60,7 +60,8 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
             let start = rng.usize(..=expected.0.len());
             let range = start..rng.usize(start..=expected.0.len());
             table.resize_range(&mut place, range.clone(), bytes.len());
-            table.bytes_mut(place).unwrap()[start..][..bytes.len()].copy_from_slice(&bytes);
+            table.bytes_mut(place, 0..usize::MAX).unwrap()[start..][..bytes.len()]
+                .copy_from_slice(&bytes);
             table.recount(place);
             expected.0.splice(range, bytes);
         }

@@ -23,9 +23,15 @@ impl Field {
         (self.offset + self.width as usize).div_ceil(8)
     }
 
+    /// The bytes that it touches.
+    #[inline]
+    pub(crate) fn span(self) -> Range<usize> {
+        self.offset / 8..self.end()
+    }
+
     /// The bytes that it touches as a number, and the count of bits after it in the last of them.
     fn window(self, bytes: &[u8]) -> (u128, usize) {
-        let window = (self.offset / 8..self.end()).fold(0, |window, at| {
+        let window = self.span().fold(0, |window, at| {
             window << 8 | u128::from(bytes.get(at).copied().unwrap_or(0))
         });
         (window, self.end() * 8 - self.offset - self.width as usize)
@@ -42,13 +48,14 @@ impl Field {
         (window >> after) as u64 & self.mask()
     }
 
-    /// Writes the low bits of `value` into a string that is long enough, and returns the old ones.
+    /// Writes the low bits of `value` into the bytes of its `span`, and returns the old ones.
     #[inline]
-    pub(crate) fn replace(self, bytes: &mut [u8], value: u64) -> u64 {
-        let (window, after) = self.window(bytes);
+    pub(crate) fn replace(self, span: &mut [u8], value: u64) -> u64 {
+        let offset = self.offset % 8;
+        let (window, after) = Self { offset, ..self }.window(span);
         let old = (window >> after) as u64 & self.mask();
         let mut flips = u128::from((old ^ value) & self.mask()) << after;
-        for byte in bytes[self.offset / 8..self.end()].iter_mut().rev() {
+        for byte in span.iter_mut().rev() {
             *byte ^= flips as u8;
             flips >>= 8;
         }
@@ -247,7 +254,10 @@ mod tests {
             let mut new = old.clone();
             let held = (offset..end).fold(0, |sum, at| sum << 1 | u64::from(bit(&old, at)));
             assert_eq!(
-                (field.get(&old), field.replace(&mut new, value)),
+                (
+                    field.get(&old),
+                    field.replace(&mut new[field.span()], value)
+                ),
                 (held, held)
             );
             for at in 0..96 {

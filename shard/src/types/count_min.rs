@@ -46,6 +46,10 @@ impl CountMin {
         &self.counters
     }
 
+    pub(crate) fn grid_mut(&mut self) -> &mut Grid<u32> {
+        &mut self.counters
+    }
+
     pub(crate) fn total(&self) -> i64 {
         self.total
     }
@@ -61,7 +65,7 @@ impl CountMin {
         self.total = self.total.saturating_add_unsigned(by);
         let by = u32::try_from(by).unwrap_or(u32::MAX);
         self.counters.indices(item).fold(u32::MAX, |least, at| {
-            let counter = &mut self.counters.cells[at];
+            let counter = self.counters.cell_mut(at);
             *counter = counter.saturating_add(by);
             least.min(*counter)
         })

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 
 use slab::Slab;
 
+use super::frozen::{Elements, Found, Freeze, Frozen};
 use super::packed::{Gap, Reader, item_len, varint_len};
 use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, cell_size, scan_step};
 use crate::{Millis, allocated_size};
@@ -46,7 +47,7 @@ impl<'a> Element<'a> {
     }
 
     #[inline]
-    fn read(record: &'a [u8]) -> Self {
+    pub(super) fn read(record: &'a [u8]) -> Self {
         let mut reader = Reader::new(record);
         let header = reader.varint();
         Self {
@@ -66,7 +67,7 @@ impl<'a> Element<'a> {
             | self.deadline.map_or(0, |_| HAS_DEADLINE)
     }
 
-    fn record_len(self) -> usize {
+    pub(super) fn record_len(self) -> usize {
         varint_len(self.header())
             + self.key.len()
             + if self.value.is_empty() {
@@ -79,7 +80,7 @@ impl<'a> Element<'a> {
                 .map_or(0, |deadline| varint_len(deadline as u64))
     }
 
-    fn write(self, record: &mut [u8]) {
+    pub(super) fn write(self, record: &mut [u8]) {
         let mut gap = Gap(record);
         gap.varint(self.header()).raw(self.key);
         if !self.value.is_empty() {
@@ -173,6 +174,7 @@ pub(crate) struct Dict {
     index: Index,
     records: Records,
     deadlines: BTreeSet<(Millis, Handle)>,
+    frozen: Frozen<Elements>,
 }
 
 impl Dict {
@@ -182,6 +184,7 @@ impl Dict {
             index: Index::default(),
             records: Records::default(),
             deadlines: BTreeSet::new(),
+            frozen: Frozen::default(),
         }
     }
 
@@ -242,6 +245,7 @@ impl Dict {
             self.schedule(element.deadline, handle);
             return true;
         };
+        self.preserve(old);
         self.unschedule(old);
         if self.records.overwrite(old, element) {
             self.schedule(element.deadline, old);
@@ -261,6 +265,7 @@ impl Dict {
         };
         let cell = self.records.cells.get(handle);
         if let Some(number) = Records::spill_number(cell) {
+            self.preserve(handle);
             self.unschedule(handle);
             self.records.set_spilled_deadline(number, deadline);
             self.schedule(deadline, handle);
@@ -331,6 +336,11 @@ impl Dict {
 
     /// Frees a record that nothing refers to, and follows the one that moves into its cell.
     fn free(&mut self, handle: Handle) {
+        if let Some(frozen) = self.frozen.if_frozen() {
+            for handle in [handle, self.records.cells.last_of_class(handle)] {
+                frozen.preserve(handle, self.records.get(handle));
+            }
+        }
         if let Some(moved) = self.records.free(handle) {
             self.index.rename(self.hash_of(handle), moved, handle);
             if let Some(deadline) = self.records.get(handle).deadline {
@@ -338,6 +348,36 @@ impl Dict {
                 self.deadlines.insert((deadline, handle));
             }
         }
+    }
+
+    #[inline]
+    fn preserve(&mut self, handle: Handle) {
+        if let Some(frozen) = self.frozen.if_frozen() {
+            frozen.preserve(handle, self.records.get(handle));
+        }
+    }
+
+    pub(crate) fn freeze(&mut self, freeze: &Freeze) {
+        let stores = std::slice::from_ref(&self.records.cells);
+        self.frozen = Frozen::new(Elements::new(stores, freeze));
+    }
+
+    /// An element that it had when it was frozen: the same one until `advance_frozen`.
+    #[inline]
+    pub(crate) fn frozen_element(&mut self) -> Option<Element<'_>> {
+        Some(match self.frozen.get_mut().current(Elements::last_due)? {
+            Found::InPlace(handle) => self.records.get(handle),
+            Found::SetAside(element) => element,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn advance_frozen(&mut self) {
+        self.frozen.get_mut().advance();
+    }
+
+    pub(crate) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod bloom;
 pub(crate) mod count_min;
 pub(crate) mod cuckoo;
 pub(crate) mod dict;
+pub(crate) mod frozen;
 pub(crate) mod geohash;
 pub(crate) mod hash;
 pub(crate) mod hyperloglog;

@@ -123,7 +123,8 @@ fn a_disk_that_is_behind_a_snapshot_holds_writers_and_not_readers() {
     let (server, mut client) = folder.start(TESSERA, &["--rdbcompression", "no"]);
     let write_all = |mut writer: Client, mark: &str| {
         for key in 0..KEYS {
-            writer.check(&format!("SETRANGE {key} 1000000 {mark}"), "1000001");
+            let reply = writer.call(&["SET", &key.to_string(), &mark.repeat(1_000_001)]);
+            assert_eq!(reply, tessera_protocol::Frame::Status("OK".into()));
         }
     };
     write_all(server.connect(), "a");

@@ -4,6 +4,7 @@ mod appending;
 mod crashes;
 mod faults;
 mod fixtures;
+mod large_keys;
 mod saving;
 mod stopping;
 

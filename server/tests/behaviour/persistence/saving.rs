@@ -238,12 +238,14 @@ fn compression_and_the_checksum_can_be_switched_off() {
 }
 
 #[test]
-fn a_huge_key_shows_as_a_latency_event() {
+fn a_long_step_shows_as_a_latency_event() {
     let folder = Folder::new();
     let (_server, mut client) = folder.start(TESSERA, &["--latency-monitor-threshold", "1"]);
     client.check("CONFIG SET rdbcompression no appendonly yes", "OK");
     await_rewrites(&mut client);
-    client.call(&[&b"SET"[..], b"huge", &vec![b'x'; 32 << 20]]);
+    // A packed value is saved in one step.
+    client.check("CONFIG SET hash-max-listpack-value 100000000", "OK");
+    client.call(&[&b"HSET"[..], b"huge", b"f", &vec![b'x'; 32 << 20]]);
     client.check("BGSAVE", r#"(status) "Background saving started""#);
     for event in ["aof-write", "snapshot-step"] {
         client.wait_for(&format!("LATENCY HISTORY {event}"), "[[*, *], ...]");

@@ -162,14 +162,15 @@ fn run(db: &mut Db, mut args: Args, reply: &mut Reply, may_write: bool) -> Comma
         ));
     }
     let (mut string, grew) = write_padded(db, key, len)?;
-    let (bytes, mut is_changed) = (string.bytes_mut(), false);
+    let mut is_changed = false;
     for operation in &operations {
-        let old = operation.get(bytes);
+        let old = operation.get(string.bytes());
         match (operation.action, operation.outcome(old)) {
             (Action::Get, _) => reply.integer(old),
             (_, None) => reply.null(),
             (action, Some(new)) => {
-                operation.field.replace(bytes, new as u64);
+                let field = operation.field;
+                field.replace(string.range_mut(field.span()), new as u64);
                 is_changed |= grew || new != old;
                 reply.integer(if let Action::Set(_) = action {
                     old

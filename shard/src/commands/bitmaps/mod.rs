@@ -105,7 +105,7 @@ fn setbit(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         "ERR bit is not an integer or out of range",
     ))?;
     let (mut string, grew) = write_padded(db, key, bit.end())?;
-    let old = bit.replace(string.bytes_mut(), new);
+    let old = bit.replace(string.range_mut(bit.span()), new);
     if grew || old != new {
         string.commit("setbit");
     }

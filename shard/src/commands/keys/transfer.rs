@@ -44,9 +44,9 @@ fn database(db: &Db, args: &mut Args) -> CommandResult<u16> {
 /// Moves a value with its deadline, and announces that at both ends.
 fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str; 2]) {
     let key = source.visit(db);
-    let Some(contents) = db.take(key) else { return };
+    let Some(taken) = db.take(key) else { return };
     let key = target.visit(db);
-    db.adopt(key, contents, |db| {
+    db.put_back(key, taken, |db| {
         for (address, name) in [source, target].into_iter().zip(events) {
             let key = address.visit(db);
             db.announce(key, Event::generic(name));

@@ -332,7 +332,7 @@ fn setrange(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         return present_len(db, key).and(Err(TOO_LONG));
     }
     let (mut string, _) = write_padded(db, key, end)?;
-    string.bytes_mut()[offset..end].copy_from_slice(patch);
+    string.range_mut(offset..end).copy_from_slice(patch);
     reply.count(string.bytes().len());
     string.commit("setrange");
     Ok(())

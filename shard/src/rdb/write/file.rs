@@ -2,18 +2,21 @@
 //!
 //! ```text
 //! | REDIS0009 | fields | functions | sizes | chunk | chunk | ... | 255 | CRC-64: 8 |
-//! a chunk: | 254 | database | key | key | ... |
+//! a chunk: | 254 | database | key | key | ... | 254 | database | ... |
 //! a key:   | 252 and a deadline, if any | 248 and idle seconds, or 249 and a frequency | type | key | body |
 //! ```
 //!
 //! Each chunk names its database, so chunks from all shards may follow one another in any order.
+//! A large key is a chunk of its own, which is made in pieces.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 
-use super::{Writer, stream, write_body};
+use super::{LargeKey, Step, Writer, begin_body, is_divisible, stream, write_body};
 use crate::rdb::{first_version, tag};
-use crate::table::{Entry, Table};
+use crate::table::{Entry, Spill, Table};
+use crate::types::frozen::Freeze;
+use crate::value::Kind;
 use crate::{Millis, Settings, Victim, access};
 
 const IDLE: u8 = 248;
@@ -26,29 +29,30 @@ const END: u8 = 255;
 /// That of Redis 5 and 6, which is the first with all of the above.
 const OLDEST_VERSION: u16 = 9;
 
-/// Some keys of one database, as a snapshot holds them.
-pub struct Chunk {
-    pub bytes: Vec<u8>,
-    pub keys: usize,
+/// A large key up to its value.
+pub(crate) struct Head {
+    out: Writer,
+    kind: Kind,
+    type_at: usize,
 }
 
-/// Gathers one database's keys into chunks.
+/// Gathers small keys into chunks, and begins large ones.
 pub(crate) struct Encoder {
-    database: u16,
     settings: Settings,
     now: Millis,
     out: Writer,
+    /// That of the last key in `out`.
+    database: Option<u16>,
     keys: usize,
 }
 
 impl Encoder {
-    pub(crate) fn new(database: u16, settings: &Settings, now: Millis) -> Self {
-        let out = Writer(Vec::new(), !settings.rdbcompression);
+    pub(crate) fn new(settings: &Settings, now: Millis) -> Self {
         Self {
-            database,
             settings: settings.clone(),
             now,
-            out,
+            out: Writer(Vec::new(), !settings.rdbcompression),
+            database: None,
             keys: 0,
         }
     }
@@ -62,39 +66,69 @@ impl Encoder {
         self.out.0.reserve(bytes);
     }
 
+    /// Adds a key, unless its value is larger than `most` and can be written in steps. Tells what
+    /// that cost, in bytes of a step.
     #[inline]
-    pub(crate) fn add(&mut self, entry: Entry) {
-        let out = &mut self.out;
-        if self.keys == 0 {
-            out.raw(&[DATABASE]).number(self.database.into());
+    pub(crate) fn add(&mut self, database: u16, entry: Entry, most: usize) -> Option<usize> {
+        let size = entry.spill().map_or(0, Spill::memory);
+        if size > most && is_divisible(entry) {
+            return None;
+        }
+        let before = self.len();
+        if self.database.replace(database) != Some(database) {
+            self.out.raw(&[DATABASE]).number(database.into());
         }
         self.keys += 1;
-        if let Some(deadline) = entry.deadline() {
-            out.raw(&[DEADLINE]).time(deadline);
-        }
-        match self.settings.maxmemory_policy.victim {
-            Victim::LeastRecentlyUsed | Victim::LeastRecentlyModified => {
-                // A key that was used after the snapshot began has a stamp from its future.
-                let later = self.now + 24 * 3_600_000;
-                let idle = self.now - access::last_use(entry.access(), later);
-                out.raw(&[IDLE]).number(idle.max(0) as u64 / 1000);
-            }
-            Victim::LeastFrequentlyUsed => {
-                out.raw(&[FREQUENCY, entry.access() as u8]);
-            }
-            _ => {}
-        }
-        let type_at = out.0.len();
-        out.raw(&[0]).string(entry.key());
-        out.0[type_at] = write_body(entry, &self.settings, out);
+        let type_at = write_head(entry, &self.settings, self.now, &mut self.out);
+        self.out.0[type_at] = write_body(entry, &self.settings, &mut self.out);
+        Some((self.len() - before).max(self.out.cost(size)))
     }
 
-    pub(crate) fn take(&mut self) -> Option<Chunk> {
-        (self.keys > 0).then(|| Chunk {
-            bytes: std::mem::take(&mut self.out.0),
-            keys: std::mem::take(&mut self.keys),
-        })
+    pub(crate) fn head_of(&self, database: u16, entry: Entry) -> Head {
+        let (mut out, kind) = (Writer(Vec::new(), self.out.1), entry.kind());
+        out.raw(&[DATABASE]).number(database.into());
+        let type_at = write_head(entry, &self.settings, self.now, &mut out);
+        Head { out, kind, type_at }
     }
+
+    pub(crate) fn freeze(&self, head: Head, value: &mut Spill, freeze: Freeze) -> LargeKey {
+        let mut step = Step::new(head.out, freeze);
+        let (tag, body) = begin_body(head.kind, value, &self.settings, &mut step);
+        step.out.0[head.type_at] = tag;
+        LargeKey { body, step }
+    }
+
+    /// The keys so far, and how many they are.
+    pub(crate) fn take(&mut self) -> Option<(Vec<u8>, usize)> {
+        self.database.take()?;
+        Some((
+            std::mem::take(&mut self.out.0),
+            std::mem::take(&mut self.keys),
+        ))
+    }
+}
+
+/// Writes a key up to its value, and tells where the type is to be put.
+#[inline]
+fn write_head(entry: Entry, settings: &Settings, now: Millis, out: &mut Writer) -> usize {
+    if let Some(deadline) = entry.deadline() {
+        out.raw(&[DEADLINE]).time(deadline);
+    }
+    match settings.maxmemory_policy.victim {
+        Victim::LeastRecentlyUsed | Victim::LeastRecentlyModified => {
+            // A key that was used after the snapshot began has a stamp from its future.
+            let later = now + 24 * 3_600_000;
+            let idle = now - access::last_use(entry.access(), later);
+            out.raw(&[IDLE]).number(idle.max(0) as u64 / 1000);
+        }
+        Victim::LeastFrequentlyUsed => {
+            out.raw(&[FREQUENCY, entry.access() as u8]);
+        }
+        _ => {}
+    }
+    let type_at = out.0.len();
+    out.raw(&[0]).string(entry.key());
+    type_at
 }
 
 /// The oldest version that holds a table's keys.

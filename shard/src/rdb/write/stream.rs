@@ -2,12 +2,14 @@
 
 use super::Writer;
 use super::listpack::Builder;
-use crate::Settings;
 use crate::rdb::stream::{SAME_NAMES, UNKNOWN};
 use crate::rdb::tag;
-use crate::types::stream::{Consumer, Entry, Group, Id, Stream, Text, Window};
+use crate::types::stream::{
+    Consumer, Delivery, Entry, Group, Id, Pending, Producer, Producers, Stream, Text, Window,
+};
+use crate::{Millis, Settings};
 
-fn id_bytes(id: Id) -> [u8; 16] {
+pub(super) fn id_bytes(id: Id) -> [u8; 16] {
     (u128::from(id.ms) << 64 | u128::from(id.seq)).to_be_bytes()
 }
 
@@ -38,11 +40,29 @@ pub(super) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
 }
 
 pub(super) fn write(stream: &Stream, settings: &Settings, out: &mut Writer) -> u8 {
-    let (tag, log) = (oldest_tag(stream, settings), stream.log());
-    out.count(log.nodes().count());
-    for entries in log.nodes() {
+    let tag = oldest_tag(stream, settings);
+    out.count(stream.log().node_count());
+    for entries in stream.log().nodes() {
         out.string(&id_bytes(entries[0].id)).string(&node(&entries));
     }
+    write_counters(tag, stream, out);
+    for (name, group) in stream.groups() {
+        write_group_head(tag, name, group, out);
+        write_pending(tag, &group.pending, out);
+    }
+    if tag >= tag::STREAM_PRODUCERS {
+        write_producers_head(stream, out);
+        for (name, producer) in stream.producers().into_iter().flat_map(Producers::iter) {
+            write_producer(name, producer, out);
+        }
+        write_message_counts(stream, out);
+    }
+    tag
+}
+
+/// What lies between the nodes and the groups.
+pub(super) fn write_counters(tag: u8, stream: &Stream, out: &mut Writer) {
+    let log = stream.log();
     out.count(log.len()).id(log.last_id());
     if tag >= tag::STREAM_COUNTERS {
         out.id(log.first_id())
@@ -50,17 +70,10 @@ pub(super) fn write(stream: &Stream, settings: &Settings, out: &mut Writer) -> u
             .number(log.entries_added());
     }
     out.count(stream.groups().len());
-    for (name, group) in stream.groups() {
-        write_group(tag, group, out.string(name));
-    }
-    if tag >= tag::STREAM_PRODUCERS {
-        write_producers(stream, out);
-    }
-    tag
 }
 
 /// The listpack for some entries, of which the first gives the base id and the shared names.
-fn node(entries: &[Entry]) -> Vec<u8> {
+pub(super) fn node(entries: &[Entry]) -> Vec<u8> {
     let (mut node, base) = (Builder::new(), entries[0].id);
     let push = |node: &mut Builder, text| match text {
         Text::Bytes(bytes) => node.string(bytes),
@@ -96,25 +109,44 @@ fn node(entries: &[Entry]) -> Vec<u8> {
     node.finish()
 }
 
-fn write_group(tag: u8, group: &Group, out: &mut Writer) {
-    let pending = &group.pending;
-    out.id(group.last_delivered);
+/// A group up to its first pending entry.
+pub(super) fn write_group_head(tag: u8, name: &[u8], group: &Group, out: &mut Writer) {
+    out.string(name).id(group.last_delivered);
     if tag >= tag::STREAM_COUNTERS {
         out.number(group.entries_read.unwrap_or(UNKNOWN));
     }
-    out.count(pending.len());
+    out.count(group.pending.len());
+}
+
+pub(super) fn write_delivery(id: Id, delivery: Delivery, out: &mut Writer) {
+    out.raw(&id_bytes(id))
+        .time(delivery.time)
+        .number(delivery.count as u64);
+}
+
+/// A consumer up to its first pending entry.
+pub(super) fn write_consumer_head(
+    tag: u8,
+    name: &[u8],
+    (seen_at, active_at): (Millis, Option<Millis>),
+    pending: usize,
+    out: &mut Writer,
+) {
+    out.string(name).time(seen_at);
+    if tag >= tag::STREAM_ACTIVITY {
+        out.time(active_at.unwrap_or(-1));
+    }
+    out.count(pending);
+}
+
+fn write_pending(tag: u8, pending: &Pending, out: &mut Writer) {
     for (id, delivery) in pending.range(Id::ALL) {
-        out.raw(&id_bytes(id))
-            .time(delivery.time)
-            .number(delivery.count as u64);
+        write_delivery(id, delivery, out);
     }
     out.count(pending.consumers().len());
     for consumer in pending.consumers() {
-        out.string(&consumer.name).time(consumer.seen_at);
-        if tag >= tag::STREAM_ACTIVITY {
-            out.time(consumer.active_at.unwrap_or(-1));
-        }
-        out.count(consumer.pending_count());
+        let times = (consumer.seen_at, consumer.active_at);
+        write_consumer_head(tag, &consumer.name, times, consumer.pending_count(), out);
         for (id, _) in pending.owned_range(consumer, Id::ALL) {
             out.raw(&id_bytes(id));
         }
@@ -125,15 +157,22 @@ fn write_group(tag: u8, group: &Group, out: &mut Writer) {
     }
 }
 
-fn write_producers(stream: &Stream, out: &mut Writer) {
-    let (Window { seconds, size }, none) = (stream.window(), Default::default());
-    let producers = stream.producers().unwrap_or(&none);
+pub(super) fn write_producers_head(stream: &Stream, out: &mut Writer) {
+    let Window { seconds, size } = stream.window();
     out.number(seconds.into())
         .number(size.into())
-        .count(producers.len());
-    for (name, messages) in producers.iter() {
-        out.string(name).count(messages.len());
-        messages.for_each(|(message, id)| _ = out.string(message).id(id));
+        .count(stream.producers().map_or(0, Producers::len));
+}
+
+pub(super) fn write_producer(name: &[u8], producer: &Producer, out: &mut Writer) {
+    out.string(name).count(producer.messages().len());
+    for (message, id) in producer.messages() {
+        out.string(message).id(id);
     }
-    out.number(producers.added()).number(producers.duplicates());
+}
+
+pub(super) fn write_message_counts(stream: &Stream, out: &mut Writer) {
+    for count in [Producers::added, Producers::duplicates] {
+        out.number(stream.producers().map_or(0, count));
+    }
 }

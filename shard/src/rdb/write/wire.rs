@@ -8,6 +8,7 @@ use crate::rdb::wire::{COMPRESSED, INTEGER_8, LENGTH_32, LENGTH_64};
 const MAX_COMPRESSED: usize = i32::MAX as usize;
 /// The compressor clears a large table for each string, which shorter ones do not repay.
 const MIN_COMPRESSED: usize = 1024;
+const COST_OF_COMPRESSING: usize = 2048;
 
 /// The bytes so far, and whether long strings stay uncompressed.
 #[derive(Default)]
@@ -36,6 +37,16 @@ impl Writer {
         self.number(count as u64)
     }
 
+    pub(super) fn may_compress(&self, len: usize) -> bool {
+        (MIN_COMPRESSED..MAX_COMPRESSED).contains(&len) && !self.1
+    }
+
+    /// What writing a string of this length costs, in bytes of a step.
+    #[inline]
+    pub(super) fn cost(&self, len: usize) -> usize {
+        len + COST_OF_COMPRESSING * usize::from(self.may_compress(len))
+    }
+
     pub(in crate::rdb) fn string(&mut self, bytes: &[u8]) -> &mut Self {
         if let Some(value) = parse_integer(bytes).and_then(|value| i32::try_from(value).ok()) {
             let form =
@@ -44,8 +55,7 @@ impl Writer {
                 .raw(&[INTEGER_8 + form])
                 .raw(&value.to_le_bytes()[..1 << form]);
         }
-        if (MIN_COMPRESSED..MAX_COMPRESSED).contains(&bytes.len())
-            && !self.1
+        if self.may_compress(bytes.len())
             && let Ok(data) = lzf::compress(bytes)
             && data.len() + 8 < bytes.len()
         {

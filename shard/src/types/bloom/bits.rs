@@ -7,12 +7,15 @@ use std::ops::Range;
 
 use crate::memory::allocated_size;
 use crate::table::prefetch;
+use crate::types::frozen::Pages;
 
 /// Below this many bytes, a second allocation saves too little.
 const MIN_SPLIT: usize = 1024;
 
+pub(crate) const ARRAYS_PER_LAYER: usize = 2;
+
 #[derive(Clone)]
-pub(crate) struct Bits([Box<[u8]>; 2]);
+pub(crate) struct Bits([Box<[u8]>; ARRAYS_PER_LAYER]);
 
 impl Bits {
     pub(crate) fn zeroed(bytes: usize) -> Self {
@@ -53,6 +56,17 @@ impl Bits {
     pub(super) fn set(&mut self, bit: usize) {
         let (part, byte) = self.place(bit);
         self.0[part][byte] |= 1 << (bit % 8);
+    }
+
+    pub(super) fn part(&self, number: usize) -> &[u8] {
+        &self.0[number]
+    }
+
+    /// Call it before a range of bytes of this layer changes.
+    pub(super) fn preserve(&self, layer: usize, bytes: Range<usize>, pages: &mut Pages<u8>) {
+        for (part, share) in self.shares(bytes).into_iter().enumerate() {
+            pages.preserve(ARRAYS_PER_LAYER * layer + part, &self.0[part], share);
+        }
     }
 
     /// Each part's share of a range of bytes.

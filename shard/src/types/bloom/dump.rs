@@ -129,6 +129,9 @@ impl Bloom {
 
     pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), Misfit> {
         let (layer, range) = chunks::to_load(self.array_lens(), offset, data.len())?;
+        if let Some(pages) = self.frozen.if_frozen() {
+            (self.layers[layer].bits).preserve(layer, range.clone(), pages);
+        }
         self.layers[layer].bits.write(range, data);
         Ok(())
     }

@@ -11,10 +11,11 @@ mod tests;
 
 use std::f64::consts::LN_2;
 
-pub(crate) use bits::Bits;
+pub(crate) use bits::{ARRAYS_PER_LAYER, Bits};
 pub(crate) use dump::Header;
 
 use crate::memory::allocated_size;
+use crate::types::frozen::{Frozen, Paged, Pages};
 use crate::types::sketch::{Sketch, murmur64};
 use crate::value::{Kind, ValueType};
 
@@ -110,6 +111,24 @@ pub(crate) struct Bloom {
     /// The sum of the layers' hash counts.
     probes: usize,
     bit_memory: usize,
+    frozen: Frozen<Pages<u8>>,
+}
+
+impl Paged for Bloom {
+    type Word = u8;
+
+    fn array(&self, number: usize) -> Option<&[u8]> {
+        let layer = self.layers.get(number / ARRAYS_PER_LAYER)?;
+        Some(layer.bits.part(number % ARRAYS_PER_LAYER))
+    }
+
+    fn pages(&self) -> &Frozen<Pages<u8>> {
+        &self.frozen
+    }
+
+    fn pages_mut(&mut self) -> &mut Frozen<Pages<u8>> {
+        &mut self.frozen
+    }
 }
 
 impl ValueType for Bloom {
@@ -136,6 +155,7 @@ impl Bloom {
             scales,
             probes: 0,
             bit_memory: 0,
+            frozen: Frozen::default(),
         }
     }
 
@@ -195,8 +215,14 @@ impl Bloom {
         if self.contains(hashes) {
             return Added::AlreadyThere;
         }
-        let Layer { shape, items, bits } = self.layers.last_mut().expect("there is a layer");
+        let newest = self.layers.len() - 1;
+        let Layer { shape, items, bits } = &mut self.layers[newest];
         if *items < shape.capacity {
+            if let Some(pages) = self.frozen.if_frozen() {
+                for bit in shape.positions(hashes).filter(|bit| !bits.get(*bit)) {
+                    bits.preserve(newest, bit / 8..bit / 8 + 1, pages);
+                }
+            }
             shape.positions(hashes).for_each(|bit| bits.set(bit));
             *items += 1;
             return Added::Yes;

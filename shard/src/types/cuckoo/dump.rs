@@ -106,6 +106,9 @@ impl Cuckoo {
 
     pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), Misfit> {
         let (table, range) = chunks::to_load(self.array_lens(), offset, data.len())?;
+        if let Some(pages) = self.frozen.if_frozen() {
+            pages.preserve(table, &self.tables[table].slots, range.clone());
+        }
         self.tables[table].slots[range].copy_from_slice(data);
         Ok(())
     }

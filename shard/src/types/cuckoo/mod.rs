@@ -16,6 +16,7 @@ pub(crate) use dump::{HEADER_LEN, Header};
 
 use crate::memory::allocated_size;
 use crate::table::prefetch;
+use crate::types::frozen::{Frozen, Paged, Pages};
 use crate::types::sketch::{Sketch, murmur64};
 use crate::value::{Kind, ValueType};
 
@@ -56,14 +57,31 @@ struct Table {
     slots: Box<[u8]>,
     /// One less than the number of buckets.
     mask: usize,
-    bucket_size: usize,
+    bucket_size: u32,
+    /// Its place in the filter.
+    number: u32,
 }
+
+/// A table that is dropped holds only zeros, which is what a snapshot reads in its place.
+type Originals = Frozen<Pages<u8>>;
 
 impl Table {
     #[inline]
+    fn bucket_size(&self) -> usize {
+        self.bucket_size as usize
+    }
+
+    /// Returns what the slot held.
+    #[inline]
+    fn set(&mut self, slot: usize, fingerprint: u8, frozen: &mut Originals) -> u8 {
+        frozen.preserve(self.number as usize, &self.slots, slot);
+        mem::replace(&mut self.slots[slot], fingerprint)
+    }
+
+    #[inline]
     fn bucket(&self, mark: Mark) -> Range<usize> {
-        let start = (mark.home & self.mask) * self.bucket_size;
-        start..start + self.bucket_size
+        let start = (mark.home & self.mask) * self.bucket_size();
+        start..start + self.bucket_size()
     }
 
     /// The first slot of the mark's own bucket that holds `wanted`.
@@ -74,15 +92,15 @@ impl Table {
 
     /// Replaces the first `old` in the mark's two buckets, and tells whether there was one.
     #[inline]
-    fn replace(&mut self, mark: Mark, old: u8, new: u8) -> bool {
+    fn replace(&mut self, mark: Mark, old: u8, new: u8, frozen: &mut Originals) -> bool {
         let slot =
             (self.find_at_home(mark, old)).or_else(|| self.find_at_home(mark.partner(), old));
-        slot.map(|slot| self.slots[slot] = new).is_some()
+        slot.map(|slot| self.set(slot, new, frozen)).is_some()
     }
 
     #[inline]
-    fn place(&mut self, mark: Mark) -> bool {
-        self.replace(mark, 0, mark.fingerprint)
+    fn place(&mut self, mark: Mark, frozen: &mut Originals) -> bool {
+        self.replace(mark, 0, mark.fingerprint, frozen)
     }
 
     #[inline]
@@ -93,44 +111,53 @@ impl Table {
             .count()
     }
 
-    fn exchange(&mut self, carried: &mut Mark, round: usize) {
-        let slot = self.bucket(*carried).start + round % self.bucket_size;
-        mem::swap(&mut carried.fingerprint, &mut self.slots[slot]);
+    fn exchange(&mut self, carried: &mut Mark, round: usize, frozen: &mut Originals) {
+        let slot = self.bucket(*carried).start + round % self.bucket_size();
+        carried.fingerprint = self.set(slot, carried.fingerprint, frozen);
     }
 
     /// Makes room by moving fingerprints to their other buckets. If that fails, it moves all back.
-    fn displace(&mut self, mut carried: Mark, rounds: usize) -> bool {
+    fn displace(&mut self, mut carried: Mark, rounds: usize, frozen: &mut Originals) -> bool {
         for round in 0..rounds {
-            self.exchange(&mut carried, round);
+            self.exchange(&mut carried, round, frozen);
             carried = carried.partner();
             if let Some(slot) = self.find_at_home(carried, 0) {
-                self.slots[slot] = carried.fingerprint;
+                self.set(slot, carried.fingerprint, frozen);
                 return true;
             }
         }
         for round in (0..rounds).rev() {
             carried = carried.partner();
-            self.exchange(&mut carried, round);
+            self.exchange(&mut carried, round, frozen);
         }
         false
     }
 
     /// Moves what fits into older tables, and tells whether that was everything.
-    fn drain_into(&mut self, older: &mut [Self], steps: &mut usize) -> bool {
+    fn drain_into(
+        &mut self,
+        older: &mut [Self],
+        steps: &mut usize,
+        frozen: &mut Originals,
+    ) -> bool {
         let mut is_empty = true;
-        for (home, bucket) in self.slots.chunks_mut(self.bucket_size).enumerate() {
-            for slot in bucket.iter_mut().filter(|slot| **slot != 0) {
-                if *steps > MAX_COMPACTION_STEPS {
-                    return false;
-                }
-                let fingerprint = *slot;
-                let moved = older.iter_mut().any(|table| {
-                    *steps += 2 * table.bucket_size;
-                    table.place(Mark { fingerprint, home })
-                });
-                *slot = if moved { 0 } else { fingerprint };
-                is_empty &= moved;
+        for slot in 0..self.slots.len() {
+            let fingerprint = self.slots[slot];
+            if fingerprint == 0 {
+                continue;
             }
+            if *steps > MAX_COMPACTION_STEPS {
+                return false;
+            }
+            let home = slot / self.bucket_size();
+            let moved = older.iter_mut().any(|table| {
+                *steps += 2 * table.bucket_size();
+                table.place(Mark { fingerprint, home }, frozen)
+            });
+            if moved {
+                self.set(slot, 0, frozen);
+            }
+            is_empty &= moved;
         }
         is_empty
     }
@@ -187,6 +214,23 @@ pub(crate) struct Cuckoo {
     /// Since the last compaction.
     deletes: usize,
     slot_memory: usize,
+    frozen: Originals,
+}
+
+impl Paged for Cuckoo {
+    type Word = u8;
+
+    fn array(&self, number: usize) -> Option<&[u8]> {
+        Some(&self.tables.get(number)?.slots)
+    }
+
+    fn pages(&self) -> &Originals {
+        &self.frozen
+    }
+
+    fn pages_mut(&mut self) -> &mut Originals {
+        &mut self.frozen
+    }
 }
 
 impl ValueType for Cuckoo {
@@ -213,6 +257,7 @@ impl Cuckoo {
             items: 0,
             deletes: 0,
             slot_memory: 0,
+            frozen: Frozen::default(),
         }
     }
 
@@ -231,7 +276,8 @@ impl Cuckoo {
         self.tables.push(Table {
             slots,
             mask: bytes / self.shape.bucket_size - 1,
-            bucket_size: self.shape.bucket_size,
+            bucket_size: self.shape.bucket_size as u32,
+            number: self.tables.len() as u32,
         });
     }
 
@@ -275,16 +321,21 @@ impl Cuckoo {
     /// Tells whether there was room. If not, nothing has changed.
     #[inline]
     pub(crate) fn add(&mut self, mark: Mark) -> bool {
-        let newest = self.tables.len() - 1;
-        let is_added = self.tables.iter_mut().rev().any(|table| table.place(mark))
-            || self.tables[newest].displace(mark, self.shape.max_iterations);
+        let (newest, frozen) = (self.tables.len() - 1, &mut self.frozen);
+        let is_added = self
+            .tables
+            .iter_mut()
+            .rev()
+            .any(|table| table.place(mark, frozen))
+            || self.tables[newest].displace(mark, self.shape.max_iterations, frozen);
         self.items += usize::from(is_added);
         is_added
     }
 
     /// Removes one copy, and tells whether there was one.
     pub(crate) fn remove(&mut self, mark: Mark) -> bool {
-        if !(self.tables.iter_mut().rev()).any(|table| table.replace(mark, mark.fingerprint, 0)) {
+        let erase = |table: &mut Table| table.replace(mark, mark.fingerprint, 0, &mut self.frozen);
+        if !self.tables.iter_mut().rev().any(erase) {
             return false;
         }
         // Loaded chunks may hold more fingerprints than their header says.
@@ -302,7 +353,7 @@ impl Cuckoo {
         let mut steps = 0;
         for at in (1..self.tables.len()).rev() {
             let (older, newer) = self.tables.split_at_mut(at);
-            let is_empty = newer[0].drain_into(older, &mut steps);
+            let is_empty = newer[0].drain_into(older, &mut steps, &mut self.frozen);
             if is_empty && newer.len() == 1 {
                 self.slot_memory -= allocated_size(newer[0].slots.len());
                 self.tables.pop();

@@ -1,11 +1,13 @@
 //! The large form of a list: a deque of blocks, each a run of items with room at its ends.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use super::run::{Run, encode, encoded_len};
 use super::{End, Limit};
 use crate::allocated_size;
+use crate::snapshot::Charge;
+use crate::types::frozen::{Freeze, Frozen};
 
 /// Never empty while it is in a list.
 #[derive(Clone, Default)]
@@ -14,6 +16,8 @@ struct Block {
     /// Where the items are in the buffer.
     live: Range<usize>,
     len: usize,
+    /// Its place from 1 when the list was frozen, or 0 if it has changed since.
+    serial: usize,
 }
 
 impl Block {
@@ -29,6 +33,7 @@ impl Block {
             buffer: buffer.into(),
             live: 0..size,
             len,
+            serial: 0,
         }
     }
 
@@ -81,6 +86,36 @@ impl Block {
     }
 }
 
+/// How far a snapshot is. Blocks that have not changed stay in their order.
+struct Reading {
+    /// The serial number of the first block that is due.
+    next: usize,
+    /// About where that is in the list.
+    hint: usize,
+    set_aside: BTreeMap<usize, Block>,
+    charge: Charge,
+}
+
+impl Frozen<Reading> {
+    /// Call it before a block's items change.
+    #[inline]
+    fn preserve(&mut self, block: &mut Block) {
+        if (self.if_frozen()).is_some_and(|reading| block.serial >= reading.next) {
+            self.retire(block.clone());
+            block.serial = 0;
+        }
+    }
+
+    /// Takes a block that has left the list.
+    #[inline]
+    fn retire(&mut self, block: Block) {
+        if let Some(reading) = (self.if_frozen()).filter(|reading| block.serial >= reading.next) {
+            reading.charge.add(block.buffer.len());
+            reading.set_aside.insert(block.serial, block);
+        }
+    }
+}
+
 /// See the module's description.
 #[derive(Clone, Default)]
 pub(crate) struct List {
@@ -88,6 +123,7 @@ pub(crate) struct List {
     len: usize,
     /// The size of all blocks' buffers.
     buffered: usize,
+    frozen: Frozen<Reading>,
 }
 
 impl List {
@@ -141,10 +177,10 @@ impl List {
     }
 
     #[inline]
-    fn outermost(&mut self, end: End) -> Option<&mut Block> {
+    fn outermost(blocks: &mut VecDeque<Block>, end: End) -> Option<&mut Block> {
         match end {
-            End::Left => self.blocks.front_mut(),
-            End::Right => self.blocks.back_mut(),
+            End::Left => blocks.front_mut(),
+            End::Right => blocks.back_mut(),
         }
     }
 
@@ -176,27 +212,33 @@ impl List {
             limit.holds(inner.len + block.len, inner.live.len() + block.live.len())
         };
         if block.len > 0
-            && self.outermost(end).is_some_and(fits)
+            && Self::outermost(&mut self.blocks, end).is_some_and(fits)
             && let Some(inner) = self.detach(end)
         {
-            block = match end {
+            let joined = match end {
                 End::Left => Block::joining(&[block.run(), inner.run()]),
                 End::Right => Block::joining(&[inner.run(), block.run()]),
             };
+            self.frozen.retire(inner);
+            self.frozen.retire(std::mem::replace(&mut block, joined));
         }
         self.attach(end, block);
     }
 
     #[inline]
     pub(super) fn push(&mut self, end: End, item: &[u8], limit: Limit) {
-        if let Some(block) = self.outermost(end) {
+        if let Some(block) = Self::outermost(&mut self.blocks, end) {
             let before = block.buffer.len();
             let fits = limit.holds(block.len + 1, block.live.len() + encoded_len(item));
             if fits {
+                self.frozen.preserve(block);
                 block.push(end, item, limit);
             } else if allocated_size(block.live.len()) < before {
                 // The block is about to be an inner one, which has no use for room.
-                *block = Block::joining(&[block.run()]);
+                *block = Block {
+                    serial: block.serial,
+                    ..Block::joining(&[block.run()])
+                };
             }
             let after = block.buffer.len();
             self.buffered = self.buffered - before + after;
@@ -213,16 +255,26 @@ impl List {
     /// Drops `count <= len()` items at one end.
     #[inline]
     pub(super) fn trim(&mut self, end: End, mut count: usize) {
-        while let Some(block) = self.outermost(end) {
+        while let Some(block) = Self::outermost(&mut self.blocks, end) {
+            if count == 0 {
+                break;
+            }
             if block.len > count {
+                self.frozen.preserve(block);
                 block.trim(end, count);
                 self.len -= count;
                 break;
             }
             count -= block.len;
-            self.detach(end);
+            self.discard(end);
         }
         self.release_slots();
+    }
+
+    fn discard(&mut self, end: End) {
+        if let Some(block) = self.detach(end) {
+            self.frozen.retire(block);
+        }
     }
 
     #[inline]
@@ -238,6 +290,7 @@ impl List {
         let block = &mut self.blocks[number];
         let span = block.run().span(index, removed);
         if span.len() == encoded_len(item) {
+            self.frozen.preserve(block);
             return encode(item, &mut block.buffer[block.live.start..][span]);
         }
         let mut encoded = vec![0; encoded_len(item)];
@@ -261,7 +314,7 @@ impl List {
             let joined = Block::joining(&runs);
             self.buffered = self.buffered + joined.buffer.len() - block.buffer.len();
             self.len += 1 - removed;
-            *block = joined;
+            self.frozen.retire(std::mem::replace(block, joined));
         } else {
             let pieces = runs.map(|run| Block::joining(&[run]));
             self.split(number, pieces, limit);
@@ -273,13 +326,17 @@ impl List {
         // Turning the deque brings the place to its ends, and costs no more than finding it did.
         let later = self.blocks.len() - number - 1;
         self.blocks.rotate_left(number);
-        self.detach(End::Left);
+        self.discard(End::Left);
         let next = (later > 0).then(|| self.detach(End::Left)).flatten();
-        let mut middle = Self::default();
+        let mut middle = Self {
+            frozen: std::mem::take(&mut self.frozen),
+            ..Self::default()
+        };
         let previous = (number > 0).then(|| self.detach(End::Right)).flatten();
         for block in previous.into_iter().chain(pieces).chain(next) {
             middle.attach_merging(End::Right, block, limit);
         }
+        self.frozen = middle.frozen;
         for block in middle.blocks {
             self.attach(End::Right, block);
         }
@@ -293,10 +350,11 @@ impl List {
             && let Some(mut block) = self.detach(end)
         {
             if let Some((bytes, count)) = block.run().without(unwanted, end, most - removed) {
-                block = Block::joining(&[Run {
+                let rest = Block::joining(&[Run {
                     bytes: &bytes,
                     len: block.len - count,
                 }]);
+                self.frozen.retire(std::mem::replace(&mut block, rest));
                 removed += count;
             }
             visited.push(block);
@@ -306,6 +364,44 @@ impl List {
         }
         self.release_slots();
         removed
+    }
+
+    pub(crate) fn freeze(&mut self, freeze: &Freeze) {
+        (self.blocks.iter_mut().zip(1..)).for_each(|(block, serial)| block.serial = serial);
+        self.frozen = Frozen::new(Reading {
+            next: 1,
+            hint: 0,
+            set_aside: BTreeMap::new(),
+            charge: freeze.meter.charge(0),
+        });
+    }
+
+    /// The items of the next block that it had when it was frozen, until `advance_frozen`. There
+    /// must be one.
+    pub(crate) fn frozen_block(&mut self) -> impl Iterator<Item = &[u8]> {
+        let reading = self.frozen.get_mut();
+        if let Some(block) = reading.set_aside.get(&reading.next) {
+            return block.run();
+        }
+        // The search is as long as the number of blocks that have come or gone since the last one.
+        let hint = reading.hint.min(self.blocks.len());
+        reading.hint = (0..=self.blocks.len())
+            .flat_map(|distance| [hint + distance, hint.wrapping_sub(distance)])
+            .find(|at| (self.blocks.get(*at)).is_some_and(|block| block.serial == reading.next))
+            .expect("a block that is due is in the list or set aside");
+        self.blocks[reading.hint].run()
+    }
+
+    pub(crate) fn advance_frozen(&mut self) {
+        let reading = self.frozen.get_mut();
+        if let Some(block) = reading.set_aside.remove(&reading.next) {
+            reading.charge.remove(block.buffer.len());
+        }
+        reading.next += 1;
+    }
+
+    pub(crate) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 
     #[cfg(test)]

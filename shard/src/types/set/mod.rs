@@ -64,6 +64,10 @@ impl Set {
         self.0.insert(Element::new(member, b""))
     }
 
+    pub(crate) fn dict(&mut self) -> &mut Dict {
+        &mut self.0
+    }
+
     fn of<'a>(members: impl Iterator<Item = Member<'a>>, mut rng: Rng) -> Self {
         let mut dict = Dict::new(rng.u64(..));
         for member in members {

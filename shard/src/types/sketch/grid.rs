@@ -5,6 +5,7 @@ use std::array;
 use super::murmur32;
 use crate::memory::allocated_size;
 use crate::table::prefetch;
+use crate::types::frozen::{Frozen, Paged, Pages};
 
 /// Above the 1,074 rows that the smallest probability asks for.
 pub(crate) const MAX_DEPTH: usize = 2048;
@@ -16,7 +17,25 @@ const LANES: usize = 8;
 pub(crate) struct Grid<T> {
     width: u32,
     depth: u32,
+    /// Once the sketch is in the keyspace, they change only through `cell_mut`.
     pub(crate) cells: Box<[T]>,
+    frozen: Frozen<Pages<T>>,
+}
+
+impl<T: Copy + Default + Send + 'static> Paged for Grid<T> {
+    type Word = T;
+
+    fn array(&self, number: usize) -> Option<&[T]> {
+        (number == 0).then_some(&self.cells)
+    }
+
+    fn pages(&self) -> &Frozen<Pages<T>> {
+        &self.frozen
+    }
+
+    fn pages_mut(&mut self) -> &mut Frozen<Pages<T>> {
+        &mut self.frozen
+    }
 }
 
 /// An item, and its columns in a grid's first rows.
@@ -38,7 +57,14 @@ impl<T: Copy + Default> Grid<T> {
             width: width as u32,
             depth: depth as u32,
             cells: vec![T::default(); width * depth].into(),
+            frozen: Frozen::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn cell_mut(&mut self, at: usize) -> &mut T {
+        self.frozen.preserve(0, &self.cells, at);
+        &mut self.cells[at]
     }
 
     pub(crate) fn width(&self) -> usize {

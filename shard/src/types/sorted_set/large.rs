@@ -10,6 +10,8 @@ use super::node::{Key, Target};
 use super::tree::{Run, Tree};
 use super::{Direction, Scored};
 use crate::table::{Handle, Index, KeyedHash, scan_step};
+use crate::types::dict::Element;
+use crate::types::frozen::{Elements, Found, Freeze, Frozen};
 use crate::value::{Kind, Object, ValueType};
 
 #[derive(Clone)]
@@ -18,6 +20,25 @@ pub(crate) struct SortedSet {
     index: Index,
     tree: Tree,
     hasher: KeyedHash,
+    frozen: Frozen<Reading>,
+}
+
+/// How far a snapshot is. It reads the entries that have not changed in ascending order, which is the
+/// quickest to load.
+struct Reading {
+    elements: Elements,
+    /// The last entry that has been looked at.
+    after: Option<(Vec<u8>, f64)>,
+    /// The entries up to that one that may still be due, last first.
+    ahead: Vec<Handle>,
+    look_ahead: usize,
+}
+
+impl Reading {
+    fn preserve(&mut self, members: &Members, handle: Handle) {
+        let Scored { member, score } = members.get(handle);
+        (self.elements).preserve(handle, Element::new(member, &score.to_ne_bytes()));
+    }
 }
 
 /// The place just after an entry. Its own `handle` is never read, so it may be stale.
@@ -36,6 +57,7 @@ impl SortedSet {
             index: Index::default(),
             tree: Tree::default(),
             hasher: KeyedHash::new(seed),
+            frozen: Frozen::default(),
         };
         entries.for_each(|entry| set.add(set.hasher.of(entry.member), entry));
         set
@@ -95,6 +117,9 @@ impl SortedSet {
             return self.add(hash, Scored::new(member, score));
         };
         let handle = old.member;
+        if let Some(frozen) = self.frozen.if_frozen() {
+            frozen.preserve(&self.members, handle);
+        }
         (self.tree).remove(&after(
             &self.members,
             Scored::new(member, old.score),
@@ -132,6 +157,10 @@ impl SortedSet {
 
     fn discard(&mut self, hash: u64, member: Handle) {
         self.index.prefetch(hash);
+        if let Some(frozen) = self.frozen.if_frozen() {
+            frozen.preserve(&self.members, member);
+            frozen.preserve(&self.members, self.members.last_of_class(member));
+        }
         (self.tree).remove(&after(&self.members, self.members.get(member), member));
         self.index.remove(hash, member);
         if let Some(old) = self.members.remove(member) {
@@ -174,6 +203,68 @@ impl SortedSet {
     pub(super) fn check(&self) {
         self.tree.check();
         assert_eq!(self.index.len(), self.len());
+    }
+}
+
+impl SortedSet {
+    pub(crate) fn freeze(&mut self, freeze: &Freeze) {
+        self.frozen = Frozen::new(Reading {
+            elements: Elements::new(self.members.stores(), freeze),
+            after: None,
+            ahead: Vec::new(),
+            look_ahead: freeze.step.div_ceil(512),
+        });
+    }
+
+    /// An entry that it had when it was frozen: the same one until `advance_frozen`. `None` means
+    /// that some entries have been looked at in search of one.
+    #[inline]
+    pub(crate) fn frozen_entry(&mut self) -> Option<Scored<'_>> {
+        if self.frozen.get().ahead.is_empty() && self.look_ahead() {
+            return None;
+        }
+        let Reading {
+            elements, ahead, ..
+        } = self.frozen.get_mut();
+        let choose = |elements: &mut Elements| {
+            std::iter::from_fn(|| ahead.pop()).find(|handle| elements.is_due(*handle))
+        };
+        Some(match elements.current(choose)? {
+            Found::InPlace(handle) => self.members.get(handle),
+            Found::SetAside(Element { key, value, .. }) => {
+                let score = value.try_into().expect("it is a score");
+                Scored::new(key, f64::from_ne_bytes(score))
+            }
+        })
+    }
+
+    /// Tells whether there were any more entries.
+    fn look_ahead(&mut self) -> bool {
+        let start = (self.frozen.get().after.as_ref()).map_or(0, |(last, score)| {
+            self.count_before(Some(*score), |member| member <= &last[..])
+        });
+        let reading = self.frozen.get_mut();
+        let end = self.tree.len().min(start + reading.look_ahead);
+        while start + reading.ahead.len() < end {
+            let run = (self.tree).run(&(start + reading.ahead.len()..end), Direction::Up);
+            reading.ahead.extend(run.keys().map(|key| key.member));
+        }
+        reading.ahead.reverse();
+        (reading.ahead.iter().rev()).for_each(|handle| self.members.prefetch(*handle));
+        if let Some(last) = reading.ahead.first() {
+            let Scored { member, score } = self.members.get(*last);
+            reading.after = Some((member.to_vec(), score));
+        }
+        start < end
+    }
+
+    #[inline]
+    pub(crate) fn advance_frozen(&mut self) {
+        self.frozen.get_mut().elements.advance();
+    }
+
+    pub(crate) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 }
 

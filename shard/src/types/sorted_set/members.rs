@@ -62,6 +62,16 @@ impl Members {
         Scored::new(member, f64::from_ne_bytes(*score))
     }
 
+    pub(super) fn stores(&self) -> &[Cells] {
+        &self.cells
+    }
+
+    /// The member that `remove` would give this one's handle to, or this one.
+    pub(super) fn last_of_class(&self, handle: Handle) -> Handle {
+        let (store, place) = split(handle);
+        self.cells[store].last_of_class(place) | handle & FLUSH
+    }
+
     #[inline]
     pub(super) fn prefetch(&self, handle: Handle) {
         let (store, place) = split(handle);

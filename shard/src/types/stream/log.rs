@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::ops::RangeInclusive;
+use std::ops::{RangeBounds, RangeInclusive};
 
 use super::block::{Block, BlockLimits, Entries, Verdict};
 use super::{Entry, Id, Pairs, tree_memory};
+use crate::types::frozen::{Freeze, Frozen, Originals};
 
 /// Which entries a trim is for.
 #[derive(Clone, Copy)]
@@ -33,6 +34,8 @@ pub(crate) struct Log {
     /// `None` only if there are no sealed blocks either.
     tail: Option<Block>,
     sealed_memory: usize,
+    /// How many blocks have entries.
+    node_count: usize,
     len: usize,
     /// Zero if there are no entries.
     first_id: Id,
@@ -40,6 +43,16 @@ pub(crate) struct Log {
     /// The highest id that was deleted by name; trimming does not count.
     max_deleted_id: Id,
     entries_added: u64,
+    frozen: Frozen<Originals<Id, Block>>,
+}
+
+impl Frozen<Originals<Id, Block>> {
+    #[inline]
+    fn preserve(&mut self, block: &Block) {
+        if let Some(originals) = self.if_frozen() {
+            originals.preserve(&block.base, || Some(block.clone()));
+        }
+    }
 }
 
 impl Log {
@@ -134,6 +147,10 @@ impl Log {
             .take_while(move |entry| entry.id >= start)
     }
 
+    pub(crate) fn node_count(&self) -> usize {
+        self.node_count
+    }
+
     /// The entries of each block that has any.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = Vec<Entry<'_>>> {
         let blocks = self.sealed.values().chain(&self.tail);
@@ -152,10 +169,15 @@ impl Log {
     pub(super) fn push<'a>(&mut self, id: Id, pairs: impl Pairs<'a>, limits: BlockLimits) {
         debug_assert!(id > self.last_id);
         let tail = match &mut self.tail {
-            Some(tail) if tail.has_room(pairs.bytes(), limits) => tail,
+            Some(tail) if tail.has_room(pairs.bytes(), limits) => {
+                self.frozen.preserve(tail);
+                tail
+            }
             _ => self.start_block(id, pairs.clone()),
         };
+        let was_empty = tail.len() == 0;
         tail.push(id, pairs);
+        self.node_count += usize::from(was_empty);
         if self.len == 0 {
             self.first_id = id;
         }
@@ -165,6 +187,9 @@ impl Log {
 
     #[cold]
     fn start_block<'a>(&mut self, id: Id, pairs: impl Pairs<'a>) -> &mut Block {
+        if let Some(originals) = self.frozen.if_frozen() {
+            originals.preserve(&id, || None);
+        }
         let mut buffer = Vec::new();
         if let Some(mut full) = self.tail.take() {
             buffer = full.seal();
@@ -177,12 +202,16 @@ impl Log {
     /// Removes some entries of the block with this base, and tells how many and whether any are left.
     fn remove_from(&mut self, base: Id, judge: impl FnMut(Id) -> Verdict) -> (usize, bool) {
         let (removed, left) = match &mut self.tail {
-            Some(tail) if tail.base == base => (tail.remove_where(judge), tail.len()),
+            Some(tail) if tail.base == base => {
+                self.frozen.preserve(tail);
+                (tail.remove_where(judge), tail.len())
+            }
             _ => {
                 let block = self
                     .sealed
                     .get_mut(&base)
                     .expect("the block was just found");
+                self.frozen.preserve(block);
                 self.sealed_memory -= block.memory();
                 let removed = block.remove_where(judge);
                 self.sealed_memory += block.memory();
@@ -190,6 +219,7 @@ impl Log {
             }
         };
         self.len -= removed;
+        self.node_count -= usize::from(removed > 0 && left == 0);
         (removed, left > 0)
     }
 
@@ -205,7 +235,12 @@ impl Log {
                 std::mem::replace(&mut self.tail, previous)
             }
         };
-        self.len -= dropped.map_or(0, |block| block.len());
+        let len = dropped.as_ref().map_or(0, Block::len);
+        self.len -= len;
+        self.node_count -= usize::from(len > 0);
+        if let Some(originals) = self.frozen.if_frozen() {
+            originals.preserve(&base, || dropped);
+        }
     }
 
     fn find_first_id(&mut self) {
@@ -293,6 +328,30 @@ impl Log {
         }
         (self.last_id, self.entries_added) = (last_id, entries_added);
         self.max_deleted_id = max_deleted_id;
+    }
+
+    pub(super) fn freeze(&mut self, freeze: &Freeze) {
+        let last = self.tail.as_ref().map(|tail| &tail.base);
+        self.frozen = Frozen::new(Originals::new(last, Block::memory, freeze));
+    }
+
+    /// Shows the entries of the next block that it had when it was frozen, if there are any. Tells
+    /// whether it came to the end instead.
+    pub(super) fn read_frozen(&mut self, mut visit: impl FnMut(&[Entry])) -> bool {
+        let originals = self.frozen.get_mut();
+        let unread = originals.unread();
+        let tail = (self.tail.iter().map(|tail| (&tail.base, tail)))
+            .filter(|(base, _)| unread.contains(*base));
+        originals.read(self.sealed.range(unread).chain(tail), |_, block| {
+            if let Some(block) = block.filter(|block| block.len() > 0) {
+                visit(&block.entries().collect::<Vec<_>>());
+            }
+            false
+        })
+    }
+
+    pub(super) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 
     /// Whether an entry at or above the id has been deleted.

@@ -11,6 +11,7 @@
 //! enough for a blocked reader to claim.
 
 mod block;
+mod frozen;
 mod group;
 mod id;
 mod log;
@@ -23,15 +24,17 @@ use std::collections::BTreeMap;
 
 use block::{BlockLimits, Verdict};
 pub(crate) use block::{Entry, MAX_ENTRY_BYTES, Pairs, Text};
+use frozen::Destroyed;
 use group::Alarm;
 pub(crate) use group::{Claim, Claimed, Group, GroupMut, Recount, Taker};
 pub(crate) use id::Id;
 pub(crate) use log::{Log, Threshold, Trim};
 pub(crate) use pending::{Consumer, ConsumerId, Delivery, Pending};
-pub(crate) use producers::{Producers, Window, content_name};
+pub(crate) use producers::{Producer, Producers, Window, content_name};
 
 use crate::db::Write;
 use crate::memory::allocated_size;
+use crate::types::frozen::Frozen;
 use crate::value::{Kind, Object, Stored, ValueType};
 use crate::{Millis, Settings};
 
@@ -72,6 +75,7 @@ pub(crate) struct Stream {
     alarm: Alarm,
     window: Window,
     producers: Option<Box<Producers>>,
+    frozen: Frozen<Destroyed>,
 }
 
 /// An estimate of what a `BTreeMap` of `len` items takes. Its nodes have room for eleven, and keys
@@ -95,6 +99,7 @@ impl Stream {
             alarm: Alarm::default(),
             window: settings.into(),
             producers: None,
+            frozen: Frozen::default(),
         }
     }
 
@@ -151,8 +156,14 @@ impl Stream {
 
     /// Tells whether the group existed.
     pub(crate) fn remove_group(&mut self, name: &[u8]) -> bool {
-        let group = self.groups.remove(name);
-        (group.map(|group| self.groups_memory -= group_memory(name, &group))).is_some()
+        let Some(group) = self.groups.remove(name) else {
+            return false;
+        };
+        self.groups_memory -= group_memory(name, &group);
+        if let Some(destroyed) = self.frozen.if_frozen() {
+            destroyed.keep(name, group);
+        }
+        true
     }
 
     /// Deletes one entry. Its references are dealt with even if it is already gone.

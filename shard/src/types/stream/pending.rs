@@ -13,9 +13,10 @@ use slab::Slab;
 use super::{Entry, Id, Log, tree_memory};
 use crate::Millis;
 use crate::memory::allocated_size;
+use crate::types::frozen::{Freeze, Frozen, Originals};
 
 /// Names a consumer within its group, until it is deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConsumerId(u32);
 
 #[derive(Clone)]
@@ -28,7 +29,23 @@ pub(crate) struct Consumer {
     owned: BTreeSet<Id>,
 }
 
+/// A consumer without its name and entries.
+#[derive(Clone, Copy)]
+pub(crate) struct Activity {
+    pub(crate) consumer: ConsumerId,
+    pub(crate) seen_at: Millis,
+    pub(crate) active_at: Option<Millis>,
+}
+
 impl Consumer {
+    fn activity(&self, consumer: ConsumerId) -> Activity {
+        Activity {
+            consumer,
+            seen_at: self.seen_at,
+            active_at: self.active_at,
+        }
+    }
+
     pub(crate) fn pending_count(&self) -> usize {
         self.owned.len()
     }
@@ -73,6 +90,12 @@ impl Record {
     }
 }
 
+/// How far a snapshot is. It works out each consumer's entries from their owners.
+struct Reading {
+    records: Originals<Id, Record>,
+    consumers: Originals<Box<[u8]>, Activity>,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Pending {
     by_id: BTreeMap<Id, Record>,
@@ -82,6 +105,7 @@ pub(crate) struct Pending {
     consumers: Slab<Consumer>,
     by_name: BTreeMap<Box<[u8]>, ConsumerId>,
     consumers_memory: usize,
+    frozen: Frozen<Reading>,
 }
 
 impl Pending {
@@ -184,7 +208,11 @@ impl Pending {
         let turn = self.next_turn;
         self.next_turn += 1;
         let record = Record { delivery, turn };
-        if let Some(old) = self.by_id.insert(id, record) {
+        let old = self.by_id.insert(id, record);
+        if let Some(reading) = self.frozen.if_frozen() {
+            reading.records.preserve(&id, || old);
+        }
+        if let Some(old) = old {
             self.unlink(id, old);
         }
         if let Some(index) = &mut self.by_age {
@@ -214,6 +242,9 @@ impl Pending {
     #[inline]
     pub(super) fn remove(&mut self, id: Id) -> bool {
         let record = self.by_id.remove(&id);
+        if let Some(reading) = self.frozen.if_frozen().filter(|_| record.is_some()) {
+            reading.records.preserve(&id, || record);
+        }
         record.map(|record| self.unlink(id, record)).is_some()
     }
 
@@ -258,7 +289,16 @@ impl Pending {
 
     #[inline]
     pub(crate) fn consumer_mut(&mut self, id: ConsumerId) -> &mut Consumer {
+        self.preserve_consumer(id);
         &mut self.consumers[id.0 as usize]
+    }
+
+    #[inline]
+    fn preserve_consumer(&mut self, id: ConsumerId) {
+        if let Some(reading) = self.frozen.if_frozen() {
+            let consumer = &self.consumers[id.0 as usize];
+            (reading.consumers).preserve(&consumer.name, || Some(consumer.activity(id)));
+        }
     }
 
     /// Adds a consumer under a name that is not taken.
@@ -269,6 +309,9 @@ impl Pending {
             active_at: None,
             owned: BTreeSet::new(),
         };
+        if let Some(reading) = self.frozen.if_frozen() {
+            reading.consumers.preserve(&consumer.name, || None);
+        }
         self.consumers_memory += consumer.memory();
         let number = u32::try_from(self.consumers.insert(consumer)).expect("memory runs out first");
         self.by_name.insert(name.into(), ConsumerId(number));
@@ -278,6 +321,7 @@ impl Pending {
     /// Deletes a consumer with its pending entries, and tells how many those were.
     pub(super) fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let id = self.by_name.remove(name)?;
+        self.preserve_consumer(id);
         let count = self.consumer(id).pending_count();
         while let Some(first) = self.consumer(id).owned.first() {
             self.remove(*first);
@@ -287,5 +331,42 @@ impl Pending {
             self.consumers = Slab::new();
         }
         Some(count)
+    }
+
+    pub(super) fn freeze(&mut self, freeze: &Freeze) {
+        self.frozen = Frozen::new(Reading {
+            records: Originals::new(self.by_id.keys().next_back(), |_| 0, freeze),
+            consumers: Originals::new(self.by_name.keys().next_back(), |_| 0, freeze),
+        });
+    }
+
+    pub(super) fn is_frozen(&mut self) -> bool {
+        self.frozen.if_frozen().is_some()
+    }
+
+    /// As [`Originals::read`], for the entries. Each has a number that orders their releases.
+    pub(crate) fn read_frozen_entries(
+        &mut self,
+        mut visit: impl FnMut(Id, Option<(Delivery, u64)>) -> bool,
+    ) -> bool {
+        let records = &mut self.frozen.get_mut().records;
+        records.read(self.by_id.range(records.unread()), |id, record| {
+            visit(*id, record.map(|record| (record.delivery, record.turn)))
+        })
+    }
+
+    /// As [`Originals::read`], for the consumers.
+    pub(crate) fn read_frozen_consumers(
+        &mut self,
+        mut visit: impl FnMut(&[u8], Option<Activity>) -> bool,
+    ) -> bool {
+        let consumers = &mut self.frozen.get_mut().consumers;
+        let live = (self.by_name.range(consumers.unread()))
+            .map(|(name, id)| (name, self.consumers[id.0 as usize].activity(*id)));
+        consumers.read(live, |name, activity| visit(name, activity.copied()))
+    }
+
+    pub(super) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 }

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::{Id, Pairs, tree_memory};
 use crate::memory::allocated_size;
+use crate::types::frozen::{Freeze, Frozen, Originals};
 use crate::{Millis, Settings};
 
 type Name = Arc<[u8]>;
@@ -46,7 +47,7 @@ fn name_memory(name: &[u8]) -> usize {
 }
 
 #[derive(Clone, Default)]
-struct Producer {
+pub(crate) struct Producer {
     ids: HashMap<Name, Id>,
     /// Each name, with the time at which it expires.
     queue: VecDeque<(Name, Millis)>,
@@ -58,6 +59,11 @@ impl Producer {
     fn memory(&self) -> usize {
         let slots = (self.queue.len() * 3 / 2).max(4);
         slots * (size_of::<(Name, Id)>() + size_of::<(Name, Millis)>()) + self.names_memory
+    }
+
+    /// From the oldest.
+    pub(crate) fn messages(&self) -> impl ExactSizeIterator<Item = (&[u8], Id)> {
+        (self.queue.iter()).map(|(message, _)| (&**message, self.ids[message]))
     }
 
     fn forget_oldest(&mut self) {
@@ -76,6 +82,7 @@ pub(crate) struct Producers {
     tracked: usize,
     added: u64,
     duplicates: u64,
+    frozen: Frozen<Originals<Name, Producer>>,
 }
 
 impl Producers {
@@ -108,18 +115,9 @@ impl Producers {
         self.by_name.get(producer)?.ids.get(message).copied()
     }
 
-    /// Each producer's name, with its messages from the oldest.
-    pub(crate) fn iter(
-        &self,
-    ) -> impl Iterator<Item = (&[u8], impl ExactSizeIterator<Item = (&[u8], Id)>)> {
-        self.by_name
-            .iter()
-            .map(|(name, Producer { ids, queue, .. })| {
-                (
-                    &**name,
-                    queue.iter().map(|(message, _)| (&**message, ids[message])),
-                )
-            })
+    /// In order of their names.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &Producer)> {
+        (self.by_name.iter()).map(|(name, producer)| (&**name, producer))
     }
 
     pub(super) fn set_counts(&mut self, added: u64, duplicates: u64) {
@@ -140,6 +138,9 @@ impl Producers {
         window: Window,
         now: Millis,
     ) {
+        if let Some(originals) = self.frozen.if_frozen() {
+            originals.preserve(&name.into(), || self.by_name.get(name).cloned());
+        }
         let expiry = expiry(id, window, now);
         let producer = match self.by_name.get_mut(name) {
             Some(producer) => producer,
@@ -169,11 +170,37 @@ impl Producers {
 
     /// Forgets every message, but keeps the lifetime counts.
     pub(super) fn clear(&mut self) {
+        if let Some(originals) = self.frozen.if_frozen() {
+            for (name, producer) in std::mem::take(&mut self.by_name) {
+                originals.preserve(&name, || Some(producer));
+            }
+        }
         *self = Self {
+            frozen: std::mem::take(&mut self.frozen),
             added: self.added,
             duplicates: self.duplicates,
             ..Self::default()
         };
+    }
+
+    pub(super) fn freeze(&mut self, freeze: &Freeze) {
+        let last = self.by_name.keys().next_back();
+        self.frozen = Frozen::new(Originals::new(last, Producer::memory, freeze));
+    }
+
+    /// As [`Originals::read`]. If it is not frozen, it is newer than the snapshot.
+    pub(super) fn read_frozen(
+        &mut self,
+        mut visit: impl FnMut(&[u8], Option<&Producer>) -> bool,
+    ) -> bool {
+        self.frozen.if_frozen().is_none_or(|originals| {
+            let live = self.by_name.range(originals.unread());
+            originals.read(live, |name, producer| visit(name, producer))
+        })
+    }
+
+    pub(super) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 
     pub(super) fn next_deadline(&self) -> Option<Millis> {
@@ -191,6 +218,9 @@ impl Producers {
                 .by_name
                 .get_mut(&name)
                 .expect("it goes with its appointment");
+            if let Some(originals) = self.frozen.if_frozen() {
+                originals.preserve(&name, || Some(producer.clone()));
+            }
             self.producers_memory -= producer.memory();
             while producer.queue.front().is_some_and(|(_, due)| *due < now) {
                 producer.forget_oldest();

@@ -8,6 +8,7 @@
 //! on the writes that it has seen, and a replay of those gives the same answers.
 
 mod curve;
+mod frozen;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +16,10 @@ use std::cell::OnceCell;
 use std::f64::consts::TAU;
 
 pub(crate) use curve::Curve;
+use frozen::Reading;
 
 use crate::memory::allocated_size;
+use crate::types::frozen::Frozen;
 use crate::types::sketch::Sketch;
 use crate::value::{Kind, ValueType};
 
@@ -52,6 +55,7 @@ pub(crate) struct TDigest {
     min: f64,
     max: f64,
     curve: OnceCell<Curve>,
+    frozen: Frozen<Reading>,
 }
 
 impl ValueType for TDigest {
@@ -85,6 +89,7 @@ impl TDigest {
             min: f64::MAX,
             max: f64::MIN,
             curve: OnceCell::new(),
+            frozen: Frozen::default(),
         }
     }
 
@@ -207,6 +212,9 @@ impl TDigest {
 
     fn flush(&mut self) {
         if self.has_buffered() {
+            if let Some(reading) = self.frozen.if_frozen() {
+                reading.preserve(&self.nodes);
+            }
             compress(&mut self.nodes, self.compression, self.tally.weight);
             self.tally.merged_nodes = self.nodes.len();
             self.tally.merged_weight = self.tally.weight;

@@ -3,14 +3,22 @@
 //! The heap always has `k` entries; an unused one has count 0 and no item. Items stay in their seats
 //! while the entries that name them move, so the index changes only when an item comes or goes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use hashbrown::HashTable;
 
 use crate::memory::allocated_size;
+use crate::snapshot::Charge;
+use crate::types::frozen::{Freeze, Frozen, Pages};
 
 /// An entry, its seat, and at worst its share of the index.
 pub(super) const BYTES_PER_ENTRY: usize = size_of::<Entry>() + size_of::<Seat>() + 24;
 
-#[derive(Clone, Copy)]
+/// A heap entry's item, fingerprint and count, which are empty and zero if it is unused.
+pub(crate) type Leader<'a> = (&'a [u8], u32, u32);
+
+#[derive(Clone, Copy, Default)]
 struct Entry {
     count: u32,
     seat: u32,
@@ -24,13 +32,35 @@ struct Seat {
     position: u32,
 }
 
+impl Seat {
+    fn leader(&self, count: u32) -> Leader<'_> {
+        let item = self.item.as_deref().unwrap_or_default();
+        (item, self.fingerprint, count)
+    }
+
+    fn memory_set_aside(&self) -> usize {
+        2 * size_of::<(u32, Self)>() + allocated_size(self.leader(0).0.len())
+    }
+}
+
+/// How far a snapshot is.
+struct Reading {
+    heap: Pages<Entry>,
+    /// What the seats that are due used to hold, if they have changed.
+    seats: BTreeMap<u32, Seat>,
+    /// A bit for each seat that is no longer due.
+    released: Vec<u8>,
+    charge: Charge,
+}
+
 #[derive(Clone)]
-pub(super) struct Leaders {
+pub(crate) struct Leaders {
     heap: Box<[Entry]>,
     seats: Box<[Seat]>,
     /// The taken seats.
     index: HashTable<u32>,
     item_memory: usize,
+    frozen: Frozen<Reading>,
 }
 
 fn spread(fingerprint: u32) -> u64 {
@@ -49,6 +79,7 @@ impl Leaders {
             seats: (0..k as u32).map(seat).collect(),
             index: HashTable::with_capacity(k),
             item_memory: 0,
+            frozen: Frozen::default(),
         }
     }
 
@@ -78,15 +109,8 @@ impl Leaders {
         })
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&[u8], u32, u32)> {
-        self.heap.iter().map(|entry| {
-            let seat = &self.seats[entry.seat as usize];
-            (
-                seat.item.as_deref().unwrap_or_default(),
-                seat.fingerprint,
-                entry.count,
-            )
-        })
+    pub(super) fn entries(&self) -> impl Iterator<Item = Leader<'_>> {
+        (self.heap.iter()).map(|entry| self.seats[entry.seat as usize].leader(entry.count))
     }
 
     pub(super) fn fill(&mut self, position: usize, item: &[u8], fingerprint: u32, count: u32) {
@@ -110,13 +134,21 @@ impl Leaders {
             Some(position) => (position, None),
             None => (0, self.reseat(self.heap[0].seat, item, fingerprint)),
         };
-        self.heap[position].count = count;
-        self.sink(position);
+        let seat = self.heap[position].seat;
+        self.sink(position, Entry { count, seat });
         expelled
     }
 
     fn reseat(&mut self, number: u32, item: &[u8], fingerprint: u32) -> Option<Box<[u8]>> {
         let seat = &mut self.seats[number as usize];
+        if let Some(reading) = self.frozen.if_frozen()
+            && reading.released[number as usize / 8] >> (number % 8) & 1 == 0
+        {
+            reading.seats.entry(number).or_insert_with(|| {
+                reading.charge.add(seat.memory_set_aside());
+                seat.clone()
+            });
+        }
         if let Ok(entry) = (self.index).find_entry(spread(seat.fingerprint), |&n| n == number) {
             entry.remove();
         }
@@ -132,8 +164,8 @@ impl Leaders {
 
     /// An entry passes an equal child on its first step only. That decides which of several equal
     /// items is expelled next, and is RedisBloom's order.
-    fn sink(&mut self, start: usize) {
-        let (entry, mut at) = (self.heap[start], start);
+    fn sink(&mut self, start: usize, entry: Entry) {
+        let mut at = start;
         while let Some(child) =
             (2 * at + 1..self.len().min(2 * at + 3)).min_by_key(|&child| self.heap[child].count)
         {
@@ -148,8 +180,48 @@ impl Leaders {
     }
 
     fn put(&mut self, position: usize, entry: Entry) {
+        if let Some(reading) = self.frozen.if_frozen() {
+            (reading.heap).preserve(0, &self.heap, position..position + 1);
+        }
         self.heap[position] = entry;
         self.seats[entry.seat as usize].position = position as u32;
+    }
+
+    /// Returns the numbers of the heap's pages.
+    pub(crate) fn freeze(&mut self, freeze: &Freeze) -> Range<usize> {
+        let released = vec![0; self.len().div_ceil(8)];
+        self.frozen = Frozen::new(Reading {
+            heap: Pages::new([self.len()], freeze),
+            seats: BTreeMap::new(),
+            charge: freeze.meter.charge(released.len()),
+            released,
+        });
+        self.frozen.get().heap.extent(0..1).0
+    }
+
+    /// A page of the heap as it was when it was frozen.
+    pub(crate) fn frozen_page(&self, page: usize) -> Vec<Leader<'_>> {
+        let Reading { heap, seats, .. } = self.frozen.get();
+        let leader = |&Entry { count, seat }: &Entry| {
+            (seats.get(&seat).unwrap_or(&self.seats[seat as usize])).leader(count)
+        };
+        heap.read(page, |_| &self.heap).iter().map(leader).collect()
+    }
+
+    /// The first page that was due will not be read again.
+    pub(crate) fn release_page(&mut self, page: usize) {
+        let reading = self.frozen.get_mut();
+        for entry in reading.heap.read(page, |_| &self.heap).iter() {
+            reading.released[entry.seat as usize / 8] |= 1 << (entry.seat % 8);
+            if let Some(seat) = reading.seats.remove(&entry.seat) {
+                reading.charge.remove(seat.memory_set_aside());
+            }
+        }
+        reading.heap.release_before(page + 1);
+    }
+
+    pub(crate) fn thaw(&mut self) -> impl Send + use<> {
+        self.frozen.thaw()
     }
 }
 

@@ -11,7 +11,7 @@ mod leaders;
 #[cfg(test)]
 mod tests;
 
-use leaders::Leaders;
+pub(crate) use leaders::{Leader, Leaders};
 
 use crate::types::sketch::{Grid, Located, Sketch, murmur32, murmur64};
 use crate::value::{Kind, ValueType};
@@ -70,13 +70,20 @@ impl TopK {
         &self.cells
     }
 
+    pub(crate) fn grid_mut(&mut self) -> &mut Grid<Cell> {
+        &mut self.cells
+    }
+
+    pub(crate) fn leaders_mut(&mut self) -> &mut Leaders {
+        &mut self.leaders
+    }
+
     /// The whole random state.
     pub(crate) fn draws(&self) -> u64 {
         self.decay.draws
     }
 
-    /// Each heap entry's item, fingerprint and count, which are empty and zero if it is unused.
-    pub(crate) fn heap(&self) -> impl Iterator<Item = (&[u8], u32, u32)> {
+    pub(crate) fn heap(&self) -> impl Iterator<Item = Leader<'_>> {
         self.leaders.entries()
     }
 
@@ -102,7 +109,7 @@ impl TopK {
         let fingerprint = fingerprint(located.item);
         let mut highest = 0;
         for at in self.cells.indices(located) {
-            let [owner, count] = &mut self.cells.cells[at];
+            let [owner, count] = self.cells.cell_mut(at);
             if *count == 0 || *owner == fingerprint {
                 (*owner, *count) = (fingerprint, count.saturating_add(increment));
             } else if let Some(left) = self.decay.wear_down(count, increment) {
