@@ -34,8 +34,7 @@ impl Reclaimer {
     }
 
     pub(crate) fn free_later(&self, garbage: Garbage) {
-        if self.admit(garbage.bytes, allocator::held) {
-            allocator::write_off(garbage.bytes);
+        if self.admit(garbage.bytes, allocator::allocated) {
             self.received.fetch_add(1, Relaxed);
             self.queue.0.send(garbage).expect("the receiver is alive");
         }
@@ -77,7 +76,7 @@ impl Reclaimer {
     pub(crate) fn run(&self) {
         for garbage in &self.queue.1 {
             let bytes = garbage.bytes;
-            allocator::free_written_off(garbage, bytes);
+            drop(garbage);
             self.waiting_bytes.fetch_sub(bytes, Relaxed);
             self.freed.fetch_add(1, Relaxed);
         }

@@ -17,14 +17,12 @@ use tessera_shard::{MAX_SHARDS, allocated_size};
 /// The counter that threads without one of their own share.
 const SHARED: usize = 0;
 const FIRST_LOADER: usize = MAX_SHARDS + 1;
-/// The reclaimer's counter, which is not part of the total. It follows the cores' and the loaders'.
-const ASIDE: usize = FIRST_LOADER + MAX_SHARDS;
+const COUNTERS_LEN: usize = FIRST_LOADER + MAX_SHARDS;
 
-static COUNTERS: [CachePadded<AtomicIsize>; ASIDE + 1] =
-    [const { CachePadded::new(AtomicIsize::new(0)) }; ASIDE + 1];
+static COUNTERS: [CachePadded<AtomicIsize>; COUNTERS_LEN] =
+    [const { CachePadded::new(AtomicIsize::new(0)) }; COUNTERS_LEN];
 static COUNTERS_IN_USE: AtomicUsize = AtomicUsize::new(1);
 static LOADERS_IN_USE: AtomicUsize = AtomicUsize::new(0);
-static WRITTEN_OFF: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static COUNTER: Cell<usize> = const { Cell::new(SHARED) };
@@ -103,7 +101,7 @@ pub(crate) fn watch() {
         std::thread::sleep(Duration::from_millis(100));
         promote_full_extents();
         let cores = COUNTERS_IN_USE.load(Relaxed) - 1;
-        fragmentation::review(held(), cores);
+        fragmentation::review(allocated(), cores);
     }
 }
 
@@ -134,32 +132,6 @@ pub(crate) fn allocated() -> usize {
         .map(|counter| counter.load(Relaxed))
         .sum::<isize>()
         .max(0) as usize
-}
-
-/// The same, with what has been written off.
-pub(crate) fn held() -> usize {
-    allocated() + WRITTEN_OFF.load(Relaxed)
-}
-
-/// Takes about `bytes` out of the total, so that they cause no eviction.
-pub(crate) fn write_off(bytes: usize) {
-    COUNTERS[SHARED].fetch_sub(bytes as isize, Relaxed);
-    WRITTEN_OFF.fetch_add(bytes, Relaxed);
-}
-
-/// Undoes `write_off`.
-pub(crate) fn count_again(bytes: usize) {
-    COUNTERS[SHARED].fetch_add(bytes as isize, Relaxed);
-    WRITTEN_OFF.fetch_sub(bytes, Relaxed);
-}
-
-/// Frees what was written off as `bytes`, and corrects the total. Only one thread may call this.
-pub(crate) fn free_written_off<T>(value: T, bytes: usize) {
-    let own = COUNTER.replace(ASIDE);
-    drop(value);
-    COUNTER.set(own);
-    COUNTERS[SHARED].fetch_add(bytes as isize + COUNTERS[ASIDE].swap(0, Relaxed), Relaxed);
-    WRITTEN_OFF.fetch_sub(bytes, Relaxed);
 }
 
 /// Lets the calling thread's heap take back what other threads freed, and return unused pages.

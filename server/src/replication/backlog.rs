@@ -4,8 +4,6 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::allocator;
-
 const BLOCK: usize = 16 * 1024;
 
 static STREAM_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -26,7 +24,6 @@ struct Block(Vec<u8>, &'static AtomicUsize);
 
 impl Block {
     fn new(count: &'static AtomicUsize) -> Self {
-        allocator::write_off(BLOCK);
         count.fetch_add(BLOCK, Relaxed);
         Self(Vec::with_capacity(BLOCK), count)
     }
@@ -34,7 +31,6 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        allocator::count_again(BLOCK);
         self.1.fetch_sub(BLOCK, Relaxed);
     }
 }
