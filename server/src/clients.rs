@@ -67,8 +67,12 @@ impl Activity {
     #[inline]
     pub(crate) fn memory(&self) -> usize {
         let names = self.watched_keys + self.subscriptions.iter().sum::<usize>();
-        let queued = self.queued.map_or(0, |(_, bytes)| bytes);
-        1024 + names * 128 + queued + self.input_memory + self.output_bytes
+        1024 + names * 128 + self.buffers()
+    }
+
+    #[inline]
+    pub(crate) fn buffers(&self) -> usize {
+        self.queued.map_or(0, |(_, bytes)| bytes) + self.input_memory + self.output_bytes
     }
 
     #[inline]

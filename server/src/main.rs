@@ -111,6 +111,7 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     diagnosis::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     net::spawn_cores(server, &doors, &cpus)?;
+    server.diagnosis.memory.note_start();
     server.set_conditions(gate::Conditions::LOADING, true);
     replication::start(server)?;
     if server.config().keyspace.cluster_enabled {

@@ -5,7 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{Action, Call};
 use crate::allocator;
-use crate::process::resident_bytes;
+use crate::diagnosis::Memory;
 
 const TIPS: &[&str] = &[
     "nondeterministic_output",
@@ -35,64 +35,57 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
 /// In bytes, but for `keys`.
 #[derive(Default)]
 struct Survey {
-    used: usize,
-    peak: usize,
-    resident: usize,
-    /// Input that has not run, queued transactions, and unread replies.
-    clients: usize,
+    memory: Memory,
     keys: usize,
     dataset: usize,
     largest_shard: usize,
-    slack: usize,
 }
 
 fn survey(call: &Call, db: &mut Db) -> Survey {
-    let (server, mut survey) = (call.server, Survey::default());
+    let mut survey = Survey {
+        memory: Memory::read_holding(call.server, db.shards()),
+        ..Survey::default()
+    };
     for shard in db.shards() {
-        server.budget.update(shard);
-        let usage = shard.usage();
+        let dataset = shard.usage().dataset;
         survey.keys += shard.census().map(|(_, census)| census.keys).sum::<usize>();
-        survey.dataset += usage.dataset;
-        survey.largest_shard = survey.largest_shard.max(usage.dataset);
-        survey.slack += usage.slack;
-    }
-    survey.used = server.budget.used();
-    survey.peak = server.budget.peak().max(survey.used);
-    survey.resident = resident_bytes().unwrap_or(0) as usize;
-    for client in server.clients.all() {
-        let activity = client.activity.lock();
-        let queued = activity.queued.map_or(0, |(_, bytes)| bytes);
-        survey.clients += activity.input_memory + queued + activity.output_bytes;
+        survey.dataset += dataset;
+        survey.largest_shard = survey.largest_shard.max(dataset);
     }
     survey
 }
 
 /// MEMORY STATS
 fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    let survey = survey(call, db);
+    let Survey {
+        memory,
+        keys,
+        dataset,
+        ..
+    } = survey(call, db);
+    let (used, resident) = (memory.used(), memory.resident.unwrap_or(0));
     let counts = [
-        ("peak.allocated", survey.peak),
-        ("total.allocated", survey.used),
-        ("clients.normal", survey.clients),
-        ("overhead.total", survey.used.saturating_sub(survey.dataset)),
-        ("keys.count", survey.keys),
-        (
-            "keys.bytes-per-key",
-            survey.dataset.checked_div(survey.keys).unwrap_or(0),
-        ),
-        ("dataset.bytes", survey.dataset),
-        ("allocator.allocated", survey.used + survey.slack),
+        ("peak.allocated", memory.peak),
+        ("total.allocated", used),
+        ("replication.backlog", memory.backlog),
+        ("clients.slaves", memory.replicas),
+        ("clients.normal", memory.clients),
+        ("aof.buffer", memory.journal),
+        ("script.VMs", memory.scripts.states()),
+        ("overhead.total", used.saturating_sub(dataset)),
+        ("keys.count", keys),
+        ("keys.bytes-per-key", dataset.checked_div(keys).unwrap_or(0)),
+        ("dataset.bytes", dataset),
+        ("allocator.allocated", memory.allocated),
     ];
     let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
     let ratios = [
-        (
-            "dataset.percentage",
-            100.0 * ratio(survey.dataset, survey.used),
-        ),
-        ("peak.percentage", 100.0 * ratio(survey.used, survey.peak)),
-        ("fragmentation", ratio(survey.resident, survey.used)),
+        ("dataset.percentage", 100.0 * ratio(dataset, used)),
+        ("peak.percentage", 100.0 * ratio(used, memory.peak)),
+        ("fragmentation", ratio(resident, used)),
     ];
-    reply.map(counts.len() + ratios.len() + 1);
+    let owners = memory.owners();
+    reply.map(counts.len() + ratios.len() + 1 + owners.len());
     for (name, count) in counts {
         reply.bulk(name);
         reply.count(count);
@@ -102,7 +95,11 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
         reply.double(ratio);
     }
     reply.bulk("fragmentation.bytes");
-    reply.integer(survey.resident as i64 - survey.used as i64);
+    reply.integer(resident as i64 - used as i64);
+    for (owner, bytes) in owners {
+        reply.bulk(format!("tessera.{owner}"));
+        reply.count(bytes);
+    }
     Ok(())
 }
 
@@ -117,17 +114,17 @@ impl Survey {
         // Each is an amount, what it would usually not exceed by half, and what the excess means.
         let checks = [
             (
-                self.peak,
-                self.used,
+                self.memory.peak,
+                self.memory.used(),
                 "less is in use than at the peak. The machine needs room for the peak.",
             ),
             (
-                self.resident,
-                self.used,
-                "more is resident than is in use. MEMORY PURGE returns the pages that are wholly free.",
+                self.memory.resident.unwrap_or(0),
+                self.memory.allocated,
+                "more is resident than is allocated. MEMORY PURGE returns the pages that are wholly free.",
             ),
             (
-                self.clients,
+                self.memory.clients,
                 0,
                 "is in clients' buffers. CLIENT LIST shows whose, as tot-mem.",
             ),
@@ -170,10 +167,14 @@ mod tests {
     #[test]
     fn the_doctor_reports_only_large_excesses() {
         let mut survey = Survey {
-            used: 400 << 20,
-            peak: 500 << 20,
-            resident: 450 << 20,
-            clients: 1 << 20,
+            memory: Memory {
+                data: 400 << 20,
+                allocated: 410 << 20,
+                peak: 500 << 20,
+                resident: Some(450 << 20),
+                clients: 1 << 20,
+                ..Memory::default()
+            },
             dataset: 400 << 20,
             largest_shard: 110 << 20,
             ..Survey::default()

@@ -8,6 +8,7 @@ pub(crate) mod clock;
 mod errors;
 mod latency;
 mod ledger;
+mod memory;
 mod meter;
 pub(crate) mod metrics;
 mod monitor;
@@ -25,6 +26,7 @@ use tessera_shard::ClientId;
 
 pub(crate) use self::latency::Series;
 pub(crate) use self::ledger::Totals;
+pub(crate) use self::memory::Memory;
 pub(crate) use self::meter::Meter;
 pub(crate) use self::monitor::{Monitoring, Source, write_line};
 pub(crate) use self::request::Request;
@@ -38,6 +40,7 @@ pub(crate) struct Diagnosis {
     pub(crate) errors: Mutex<errors::Errors>,
     pub(crate) slowlog: Mutex<slowlog::SlowLog>,
     pub(crate) latency: Mutex<latency::Events>,
+    pub(crate) memory: memory::Marks,
     pub(crate) monitors: monitor::Monitors,
     pub(crate) shards: Box<[CachePadded<Gauges>]>,
     /// Commands that have blocked. They count when their wait ends, perhaps on another shard.
@@ -63,6 +66,7 @@ impl Diagnosis {
             errors: Mutex::default(),
             slowlog: Mutex::default(),
             latency: Mutex::default(),
+            memory: memory::Marks::default(),
             monitors: monitor::Monitors::default(),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             blocked: DashMap::new(),

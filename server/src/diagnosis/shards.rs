@@ -33,6 +33,7 @@ pub(crate) struct Contents {
     /// The databases that have keys.
     pub(crate) databases: Vec<(u16, Census)>,
     pub(crate) dataset: usize,
+    slack: usize,
     pub(crate) stats: Stats,
     at: Option<Ticks>,
 }
@@ -69,6 +70,10 @@ impl Gauges {
         (self.most_queued).set(self.most_queued.get().max(jobs as u64));
     }
 
+    pub(super) fn slack(&self) -> usize {
+        self.contents.lock().slack
+    }
+
     pub(crate) fn is_stale(&self) -> bool {
         self.contents.lock().age() >= STALE_AFTER
     }
@@ -77,6 +82,7 @@ impl Gauges {
         *self.contents.lock() = Contents {
             databases: shard.census().collect(),
             dataset: shard.usage().dataset,
+            slack: shard.usage().slack,
             stats: shard.stats,
             at: Some(clock::now()),
         };

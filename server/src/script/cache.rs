@@ -77,6 +77,10 @@ impl Cache {
         self.scripts.len()
     }
 
+    pub(super) fn source_bytes(&self) -> usize {
+        self.scripts.iter().map(|script| script.source.len()).sum()
+    }
+
     pub(crate) fn get(&self, digest: &[u8]) -> Option<Arc<Script>> {
         Some(self.scripts.get(&parse_digest(digest)?)?.clone())
     }

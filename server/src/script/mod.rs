@@ -14,6 +14,7 @@ mod proof;
 mod shebang;
 mod slots;
 mod stack;
+mod usage;
 mod vm;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub(crate) use self::cache::{Known, Script};
 pub(crate) use self::engine::drop_flushed;
 use self::execution::Execution;
 pub(crate) use self::functions::{Functions, Library, RestorePolicy};
+pub(crate) use self::usage::Usage;
 use self::vm::Invocation;
 use crate::acl::User;
 use crate::clients::Client;

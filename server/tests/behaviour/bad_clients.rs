@@ -63,7 +63,7 @@ fn announced_sizes_reserve_no_memory() {
     let server = Server::tessera(4, &[]);
     let mut observer = server.connect();
     let mut sizes = || {
-        let used = observer.info("used_memory");
+        let used = observer.info("allocator_allocated");
         [
             used,
             server.process_size("VmRSS"),

@@ -271,12 +271,13 @@ fn an_expired_key_is_gone_before_the_sweep_reaches_it() {
 #[test]
 fn background_freeing_hides_keys_at_once_and_returns_their_memory() {
     let (_server, mut client) = start("noeviction");
-    let empty = client.info("used_memory");
-    let freed =
-        |client: &mut Client| eventually(|| client.info("used_memory") < empty + GROUP_SIZE / 2);
+    let empty = client.info("allocator_allocated");
+    let freed = |client: &mut Client| {
+        eventually(|| client.info("allocator_allocated") < empty + GROUP_SIZE / 2)
+    };
     for flush in ["FLUSHALL ASYNC", "FLUSHDB ASYNC", "FLUSHALL SYNC"] {
         write(&mut client, "key", 2 * GROUP, &[]);
-        assert!(client.info("used_memory") > empty + GROUP_SIZE);
+        assert!(client.info("allocator_allocated") > empty + GROUP_SIZE);
         client.write(format!("{flush}\r\nDBSIZE\r\nSET after 1\r\n").as_bytes());
         ["OK", "(integer) 0", "OK"]
             .into_iter()

@@ -252,6 +252,7 @@ fn metrics_are_served_while_the_server_is_stalled() {
     client.run(r#"DEBUG ERROR "A\"B\\C text""#);
     await_metrics(port, |page| {
         page.contains("\nredis_db_keys{db=\"db0\"} 1\n")
+            && page.contains("\ntessera_memory_bytes{owner=\"journal\"} 0\n")
             && page.contains("\nredis_rdb_changes_since_last_save 1\n")
             && page.contains("\nredis_commands_total{cmd=\"set\"} 1\n")
             && page.contains(r#"redis_errors_total{err="A\"B\\C"} 1"#)

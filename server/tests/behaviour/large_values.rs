@@ -91,27 +91,27 @@ fn unread_replies_share_the_value_and_let_it_go() {
     const LEN: usize = 8 << 20;
     let server = Server::tessera(4, &[]);
     let (mut admin, mut reader) = (server.connect(), server.connect());
-    let (empty, value) = (admin.info("used_memory"), noise(1, LEN));
+    let (empty, value) = (admin.info("allocator_allocated"), noise(1, LEN));
     admin.call(&[b"SET", &b"a"[..], &value]);
     reader.write(&[&b"GET a\r\n".repeat(10)[..], b"DEL a\r\n"].concat());
     admin.wait_for("EXISTS a", "(integer) 0");
-    assert!(admin.info("used_memory") < empty + 2 * LEN as u64);
+    assert!(admin.info("allocator_allocated") < empty + 2 * LEN as u64);
     let value = Frame::Bulk(value);
     assert!((0..10).all(|_| reader.read() == value));
     reader.expect("(integer) 1");
     reader.check("PING", "PONG");
-    assert!(admin.info("used_memory") < empty + LEN as u64 / 2);
+    assert!(admin.info("allocator_allocated") < empty + LEN as u64 / 2);
 }
 
 #[test]
 fn an_announced_value_reserves_little() {
     let server = Server::tessera(1, &[]);
     let (mut admin, mut writer) = (server.connect(), server.connect());
-    let empty = admin.info("used_memory");
+    let empty = admin.info("allocator_allocated");
     writer.write(b"*3\r\n$3\r\nSET\r\n$1\r\na\r\n$500000000\r\n");
     writer.write(&noise(1, 100_000));
     admin.wait_for("CLIENT LIST", r#""...qbuf=100032 ...""#);
-    assert!(admin.info("used_memory") < empty + (5 << 20));
+    assert!(admin.info("allocator_allocated") < empty + (5 << 20));
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The memory that the server takes for itself.
 
+use tessera_protocol::Frame;
+
+use crate::support::client::Client;
 use crate::support::eventually;
 use crate::support::server::Server;
 
@@ -38,6 +41,9 @@ fn the_buffers_of_a_burst_are_given_back() {
                 (0..2 * depth).for_each(|_| drop(client.read()));
             }
         }
+        assert!(eventually(
+            || clients[0].info("tessera_mem_spare_buffers") == 0
+        ));
         let kept = || server.process_size("RssAnon").saturating_sub(before);
         let is_given_back = eventually(|| kept() < SHARDS as u64 * (3 << 19));
         assert!(is_given_back, "{driver}: {}", kept());
@@ -45,4 +51,44 @@ fn the_buffers_of_a_burst_are_given_back() {
             client.check(&format!("ECHO {value}"), &format!(r#""{value}""#));
         }
     }
+}
+
+/// An owner's bytes in MEMORY STATS.
+fn owned_by(client: &mut Client, owner: &str) -> i64 {
+    let Frame::Array(items) = client.run("MEMORY STATS") else {
+        panic!("MEMORY STATS gives an array");
+    };
+    let name = Frame::Bulk(format!("tessera.{owner}").into());
+    match items.iter().skip_while(|item| **item != name).nth(1) {
+        Some(Frame::Integer(bytes)) => *bytes,
+        _ => panic!("{owner} is no owner"),
+    }
+}
+
+#[test]
+fn each_owner_is_charged_with_its_own_memory() {
+    const MB: i64 = 1_000_000;
+    let server = Server::tessera(4, &[]);
+    let (mut admin, mut writer) = (server.connect(), server.connect());
+    let (empty, large) = (owned_by(&mut admin, "data"), "x".repeat(MB as usize));
+    assert_eq!(admin.info("used_memory"), empty as u64);
+    let fixed = admin.info("tessera_mem_fixed");
+    assert!((100_000..=admin.info("allocator_allocated")).contains(&fixed));
+
+    writer.pipeline(["MULTI".into(), format!("SET a {large}")]);
+    assert!(eventually(|| owned_by(&mut admin, "clients") >= MB));
+    let buffers = admin.info("mem_clients_normal");
+    assert_eq!(admin.info("mem_not_counted_for_evict"), buffers);
+    assert_eq!(admin.info("used_memory"), empty as u64 + buffers);
+
+    writer.check("EXEC", "[OK]");
+    assert!(eventually(|| owned_by(&mut admin, "clients") == 0));
+    let data = owned_by(&mut admin, "data");
+    assert!((MB..MB * 11 / 10).contains(&(data - empty)));
+
+    admin.call(&["SCRIPT", "LOAD", &format!("return '{large}'")]);
+    assert!((2 * MB..5 * MB).contains(&owned_by(&mut admin, "scripts")));
+    assert_eq!(admin.info("used_memory"), data as u64);
+    admin.check("SCRIPT FLUSH", "OK");
+    assert!(eventually(|| owned_by(&mut admin, "scripts") == 0));
 }

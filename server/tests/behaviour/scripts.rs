@@ -305,6 +305,6 @@ fn scripts_that_pass_a_limit_end_in_an_error() {
         client.send(&["EVAL", script, "0"]);
         client.expect(&format!("(error) ERR ...{error}..."));
     }
-    assert!(client.info("used_memory") < 64 << 20);
+    assert!(client.info("allocator_allocated") < 64 << 20);
     client.check("EVAL \"return 1\" 0", "(integer) 1");
 }

@@ -3,29 +3,29 @@
 use nix::sys::sysinfo::sysinfo;
 
 use super::{Call, Report};
-use crate::process::resident_bytes;
-use crate::replication::{stream_memory, transfer_memory};
+use crate::diagnosis::Memory;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
-    let used = server.budget.used() as u64;
-    let peak = used.max(server.budget.peak() as u64);
-    let dataset: u64 = report
+    let memory = Memory::read_holding(server, report.shards);
+    let dataset: usize = report
         .shards
         .iter()
-        .map(|shard| shard.usage().dataset as u64)
+        .map(|shard| shard.usage().dataset)
         .sum();
-    let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-    report.size("used_memory", used);
-    report.size("used_memory_peak", peak);
+    let (used, scripts) = (memory.used(), memory.scripts);
+    let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
+    report.size("used_memory", used as u64);
+    report.size("used_memory_peak", memory.peak as u64);
     report.field(
         "used_memory_peak_perc",
-        format!("{:.2}%", 100.0 * ratio(used, peak)),
+        format!("{:.2}%", 100.0 * ratio(used, memory.peak)),
     );
     report.field("used_memory_overhead", used.saturating_sub(dataset));
     report.field("used_memory_dataset", dataset);
-    if let Some(resident) = resident_bytes() {
-        report.size("used_memory_rss", resident);
+    report.field("allocator_allocated", memory.allocated);
+    if let Some(resident) = memory.resident {
+        report.size("used_memory_rss", resident as u64);
         report.field(
             "mem_fragmentation_ratio",
             format!("{:.2}", ratio(resident, used)),
@@ -35,19 +35,26 @@ pub(super) fn section(report: &mut Report) {
     if let Ok(system) = sysinfo() {
         report.size("total_system_memory", system.ram_total());
     }
+    report.size("used_memory_lua", scripts.eval_states as u64);
+    report.field("used_memory_vm_eval", scripts.eval_states);
+    report.field("used_memory_vm_functions", scripts.function_state);
+    report.size("used_memory_vm_total", scripts.states() as u64);
+    report.size("used_memory_scripts", scripts.sources as u64);
     report.field("number_of_cached_scripts", server.scripts.cache.len());
     let catalog = server.scripts.functions.catalog.lock();
     report.field("number_of_functions", catalog.function_count());
     report.field("number_of_libraries", catalog.libraries.len());
     report.size("maxmemory", config.keyspace.maxmemory as u64);
     report.field("maxmemory_policy", config.policy_name());
-    report.field("mem_not_counted_for_evict", 0);
-    let backlog = stream_memory();
-    let kept = backlog.min(config.replication.backlog_size.0);
-    let buffers = backlog + transfer_memory();
-    report.field("mem_replication_backlog", kept);
-    report.field("mem_total_replication_buffers", buffers);
-    report.field("mem_clients_slaves", buffers - kept);
+    report.field("mem_not_counted_for_evict", memory.not_counted());
+    report.field("mem_replication_backlog", memory.backlog);
+    report.field(
+        "mem_total_replication_buffers",
+        memory.backlog + memory.replicas,
+    );
+    report.field("mem_clients_slaves", memory.replicas);
+    report.field("mem_clients_normal", memory.clients);
+    report.field("mem_aof_buffer", memory.journal);
     report.field("mem_allocator", "mimalloc");
     report.field(
         "active_defrag_running",
@@ -55,4 +62,7 @@ pub(super) fn section(report: &mut Report) {
     );
     report.field("lazyfree_pending_objects", server.reclaimer.pending());
     report.field("lazyfreed_objects", server.reclaimer.freed());
+    for (owner, bytes) in memory.owners() {
+        report.field(&format!("tessera_mem_{owner}"), bytes);
+    }
 }

@@ -6,10 +6,10 @@ use std::fmt::{Display, Write};
 
 use tessera_shard::Stats;
 
-use crate::diagnosis::{Load, Totals};
+use crate::diagnosis::{Load, Memory, Totals};
 use crate::gate::Conditions;
 use crate::persistence::Task;
-use crate::process::{clock_millis, resident_bytes};
+use crate::process::clock_millis;
 use crate::server::Server;
 use crate::stats::Counter;
 
@@ -59,6 +59,7 @@ const SHARDS: [Metric<Load>; 8] = [
 pub(super) fn render(server: &Server) -> String {
     let (mut page, loads) = (Page::default(), Load::of_each_shard(server));
     process(&mut page, server);
+    memory(&mut page, server);
     keyspace(&mut page, &loads);
     persistence(&mut page, server);
     commands(&mut page, server);
@@ -82,19 +83,37 @@ fn process(page: &mut Page, server: &Server) {
         ("redis_connected_clients", "Open connections.", clients.len()),
         ("redis_blocked_clients", "Clients in a blocking command.", blocked.count()),
         ("redis_config_maxclients", "The maxclients setting.", config.maxclients),
-        ("redis_memory_used_bytes", "Memory that counts against maxmemory.", server.budget.used()),
-        ("redis_memory_used_peak_bytes", "The most that it has been.", server.budget.peak()),
-        ("redis_memory_max_bytes", "The maxmemory setting.", config.keyspace.maxmemory),
     ];
     for (name, help, value) in gauges {
         page.single(name, help, value);
     }
-    if let Some(bytes) = resident_bytes() {
-        page.single("redis_memory_used_rss_bytes", "Resident memory.", bytes);
-    }
     for (name, help, counter) in COUNTERS {
         page.single(name, help, server.stats.total(counter));
     }
+}
+
+fn memory(page: &mut Page, server: &Server) {
+    let memory = Memory::read(server);
+    #[rustfmt::skip]
+    let gauges = [
+        ("redis_memory_used_bytes", "The data, and the buffers in use.", memory.used()),
+        ("redis_memory_used_peak_bytes", "The most that it has been.", memory.peak),
+        ("redis_mem_not_counted_for_eviction_bytes", "The part of it that maxmemory does not limit.", memory.not_counted()),
+        ("redis_memory_max_bytes", "The maxmemory setting.", server.config().keyspace.maxmemory),
+        ("redis_allocator_allocated_bytes", "All that the process has allocated.", memory.allocated),
+    ];
+    for (name, help, value) in gauges {
+        page.single(name, help, value);
+    }
+    if let Some(bytes) = memory.resident {
+        page.single("redis_memory_used_rss_bytes", "Resident memory.", bytes);
+    }
+    page.labelled(
+        "tessera_memory_bytes",
+        "Memory by owner.",
+        "owner",
+        memory.owners(),
+    );
 }
 
 fn keyspace(page: &mut Page, loads: &[Load]) {

@@ -21,6 +21,7 @@ use tessera_shard::{Args, CommandError, CommandResult};
 use super::functions::Function;
 use super::libraries;
 use super::stack::{Stack, native};
+use super::usage::Share;
 use crate::commands::Entry;
 use crate::server::REDIS_VERSION;
 
@@ -159,6 +160,7 @@ pub(super) struct Vm {
     scratch: Scratch,
     /// KiB in use after the last full collection.
     live: c_int,
+    share: Share,
 }
 
 // SAFETY: every handle to the state is inside the state or this value, so they all move together.
@@ -205,6 +207,7 @@ impl Vm {
             purpose,
             scratch,
             live: 0,
+            share: Share::new(purpose),
         }
     }
 
@@ -323,6 +326,7 @@ impl Vm {
             (outcome.failure, outcome.is_new_failure) = (Some(text.into()), true);
         }
         let used = stack.collector(ffi::LUA_GCCOUNT);
+        self.share.follow(used as usize * 1024);
         if (unhandled.is_some() || used > self.live * 2 + MAX_GARBAGE)
             && !matches!(task, Task::Collect)
         {
@@ -331,7 +335,7 @@ impl Vm {
         outcome
     }
 
-    /// Lua collects only as it allocates, and its garbage counts against `maxmemory`.
+    /// Lua collects only as it allocates, and its garbage would stay resident.
     #[cold]
     fn collect(&mut self) {
         self.errand(Task::Collect);
