@@ -5,6 +5,14 @@ from hashlib import sha1
 
 from .cluster import InCluster
 from .failover import Failover
+from .large_keys import (
+    LARGE_KEYS,
+    LargeKey,
+    LoadingMemory,
+    Pause,
+    ResyncMemory,
+    SavingMemory,
+)
 from .measures import (
     AgainstUntimed,
     BullMq,
@@ -34,6 +42,8 @@ class Row:
     measure: Measure
     # Whether the target is for Tessera's own figure instead.
     absolute: bool = False
+    # A cost up to this meets the target whatever the ratio.
+    enough: float | None = None
 
 
 KEYS = Fill(["SET key:{n:012} {value}"], M)
@@ -314,7 +324,6 @@ FAILOVER = [
 ]
 
 LARGE = Dataset("strings", Preload(5 * M))
-HUGE_KEY = Dataset("board", Fill(["ZADD board {n} player:{n:012}"], M))
 # A peer's rewrite runs in a child, whose processor time would not be counted.
 EVERYSEC = [
     "--appendonly",
@@ -344,22 +353,35 @@ PERSISTENCE = [
         ),
     ),
     Row(
-        "huge-key-pause",
-        "Longest ZINCRBY in snapshots of one key with 1M members",
-        None,
-        SnapshotLatency(
-            HUGE_KEY,
-            Loadgen("--command 'ZINCRBY board 1 player:{key}' --rate 1000", 2000),
-            "max",
-        ),
-    ),
-    Row(
         "set-everysec",
         "SET, pipeline 16, appendfsync everysec",
         1.3,
         Speed(SET_16, Preload(M), common_flags=EVERYSEC),
     ),
 ]
+
+
+def large_key_rows(key: LargeKey) -> list[Row]:
+    memory: list[tuple[str, str, Measure]] = [
+        ("save", "to save, under full write load,", SavingMemory(key)),
+        ("load", "to load", LoadingMemory(key)),
+        ("resync", "to resync", ResyncMemory(key)),
+    ]
+    pause = f"Longest write in snapshots of {key.title}"
+    return [
+        Row(f"large-{key.name}-pause", pause, 1.0, Pause(key), enough=5000),
+        *(
+            Row(
+                f"large-{key.name}-{name}",
+                f"Extra memory {purpose} {key.title}",
+                15,
+                measure,
+                absolute=True,
+            )
+            for name, purpose, measure in memory
+        ),
+    ]
+
 
 DIAGNOSIS = [
     Row(
@@ -404,6 +426,7 @@ GROUPS = {
     "scripts": SCRIPTS,
     "persistence": PERSISTENCE,
     "replication": REPLICATION,
+    "large-keys": [row for key in LARGE_KEYS for row in large_key_rows(key)],
     "diagnosis": DIAGNOSIS,
     "containers": CONTAINERS,
     "cluster": CLUSTER,

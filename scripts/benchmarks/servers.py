@@ -76,6 +76,20 @@ class Server:
     def resident_bytes(self) -> int:
         return mapped_bytes(self.pid, "Anonymous:")
 
+    def present_bytes(self) -> int:
+        """All resident memory, which is what `peak_bytes` is the peak of."""
+        return self.status_bytes("VmRSS:")
+
+    def peak_bytes(self) -> int:
+        return self.status_bytes("VmHWM:")
+
+    def reset_peak(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+    def status_bytes(self, field: str) -> int:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition(field)[2].split()[0]) * 1024
+
     def bytes_with_children(self) -> int:
         """Anonymous memory, in which a page that a forked child shares counts once."""
         # The children are listed first: a later fork must not add to a parent counted whole.
