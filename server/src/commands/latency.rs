@@ -138,7 +138,9 @@ fn advice(event: &str) -> &'static str {
             "The disk was slow, and replies waited for it. Look for other writers to it."
         }
         "active-defrag-cycle" => "Defragmentation moves a string in one step. Look for large ones.",
-        "snapshot-step" => "One step of a snapshot was slow. Look for huge stream entries or packed collections.",
+        "snapshot-step" => {
+            "One step of a snapshot was slow. Look for huge stream entries or packed collections."
+        }
         _ => "LATENCY HISTORY gives the times, to compare with the log and the machine's load.",
     }
 }

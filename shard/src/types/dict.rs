@@ -139,10 +139,16 @@ impl Records {
         fits
     }
 
+    /// Leaves an empty record in its place.
+    fn take_spill(&mut self, number: usize) -> Vec<u8> {
+        let record = std::mem::take(&mut self.spills[number]).into_vec();
+        self.spilled_bytes -= allocated_size(record.len());
+        record
+    }
+
     /// Changes the end of a spilled record, so that its value is not copied.
     fn set_spilled_deadline(&mut self, number: usize, deadline: Option<Millis>) {
-        let mut record = std::mem::take(&mut self.spills[number]).into_vec();
-        self.spilled_bytes -= allocated_size(record.len());
+        let mut record = self.take_spill(number);
         let element = Element {
             deadline,
             ..Element::read(&record)
@@ -245,7 +251,12 @@ impl Dict {
             self.schedule(element.deadline, handle);
             return true;
         };
-        self.preserve(old);
+        // A spilled record is never written over, and `free` preserves it without a copy.
+        if let Some(frozen) = self.frozen.if_frozen()
+            && Records::spill_number(self.records.cells.get(old)).is_none()
+        {
+            frozen.preserve(old, self.records.get(old));
+        }
         self.unschedule(old);
         if self.records.overwrite(old, element) {
             self.schedule(element.deadline, old);
@@ -265,7 +276,9 @@ impl Dict {
         };
         let cell = self.records.cells.get(handle);
         if let Some(number) = Records::spill_number(cell) {
-            self.preserve(handle);
+            if let Some(frozen) = self.frozen.if_frozen() {
+                frozen.preserve(handle, self.records.get(handle));
+            }
             self.unschedule(handle);
             self.records.set_spilled_deadline(number, deadline);
             self.schedule(deadline, handle);
@@ -337,8 +350,13 @@ impl Dict {
     /// Frees a record that nothing refers to, and follows the one that moves into its cell.
     fn free(&mut self, handle: Handle) {
         if let Some(frozen) = self.frozen.if_frozen() {
-            for handle in [handle, self.records.cells.last_of_class(handle)] {
-                frozen.preserve(handle, self.records.get(handle));
+            match Records::spill_number(self.records.cells.get(handle)) {
+                Some(number) => frozen.preserve_record(handle, || self.records.take_spill(number)),
+                None => frozen.preserve(handle, self.records.get(handle)),
+            }
+            let last = self.records.cells.last_of_class(handle);
+            if last != handle {
+                frozen.preserve_moved(last, handle, self.records.get(last));
             }
         }
         if let Some(moved) = self.records.free(handle) {
@@ -347,13 +365,6 @@ impl Dict {
                 self.deadlines.remove(&(deadline, moved));
                 self.deadlines.insert((deadline, handle));
             }
-        }
-    }
-
-    #[inline]
-    fn preserve(&mut self, handle: Handle) {
-        if let Some(frozen) = self.frozen.if_frozen() {
-            frozen.preserve(handle, self.records.get(handle));
         }
     }
 

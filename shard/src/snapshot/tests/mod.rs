@@ -383,6 +383,29 @@ fn one_long_element_takes_several_steps_even_if_it_is_removed_meanwhile() {
 }
 
 #[test]
+fn long_elements_that_move_or_go_are_not_copied() {
+    for [fill, change] in [
+        ["hset k ## L", "hdel k ##"],
+        ["hset k ## L", "hset k ## short"],
+        ["zadd k ## #L#", "zpopmin k"],
+    ] {
+        let (mut keyspace, mut rng) = (Keyspace::new(1, &Settings::default()), Rng::with_seed(1));
+        let fill = fill.replace('L', &"long".repeat(2000));
+        (0..100).for_each(|_| _ = keyspace.run(&fill, &mut rng));
+        let (expected, size) = (keyspace.saved_whole(), keyspace.shards[0].usage().dataset);
+        keyspace.begin(3000);
+        for _ in 0..40 {
+            keyspace.run(change, &mut rng);
+            let held = keyspace.meter.bytes() + keyspace.shards[0].usage().dataset;
+            // One buffer may be partly used.
+            assert!(held < size + 40_000, "{change}");
+            keyspace.step(&mut rng);
+        }
+        assert!(load(&keyspace.finish()) == expected, "{change}");
+    }
+}
+
+#[test]
 fn a_step_takes_in_many_small_databases() {
     let settings = Settings {
         databases: 16_000,

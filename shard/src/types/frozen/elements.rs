@@ -1,10 +1,12 @@
 //! The frozen state of a collection whose elements lie in cells, and may be read in any order.
 //!
 //! A cell is due until the snapshot has read it or its element has been set aside. So a cell that is
-//! due holds what it held at the start.
+//! due holds an element as it was at the start.
+
+use std::collections::BTreeSet;
 
 use super::{Freeze, Queue};
-use crate::table::{Cells, Due, Handle};
+use crate::table::{Cells, Due, Handle, MAX_CELL};
 use crate::types::dict::Element;
 
 /// The bit of a handle that selects the second of two stores.
@@ -12,6 +14,8 @@ const SECOND: Handle = 1 << 39;
 
 pub(crate) struct Elements {
     due: Vec<Due>,
+    /// The cells into which long elements have moved while they were due.
+    moved: BTreeSet<Handle>,
     /// The cell that is being read, which may take several steps. Without one, the element being
     /// read is the first that was set aside.
     current: Option<Handle>,
@@ -28,28 +32,55 @@ impl Elements {
     pub(crate) fn new(stores: &[Cells], freeze: &Freeze) -> Self {
         Self {
             due: (stores.iter().map(|cells| Due::all(cells, &freeze.meter))).collect(),
+            moved: BTreeSet::new(),
             current: None,
             set_aside: Queue::new(&freeze.meter),
         }
     }
 
-    /// Call it before a cell is changed, moved or freed.
+    /// Call it before a cell is changed or freed.
     #[inline(never)]
     pub(crate) fn preserve(&mut self, handle: Handle, element: Element) {
-        if self.remove(handle) {
-            let len = element.record_len();
-            element.write(match self.current.take_if(|current| *current == handle) {
-                Some(_) => self.set_aside.push_front(len),
-                None => self.set_aside.push_back(len),
+        let len = element.record_len();
+        if self.current == Some(handle) {
+            self.preserve_record(handle, || {
+                let mut record = vec![0; len];
+                element.write(&mut record);
+                record
             });
+        } else if self.remove(handle) {
+            element.write(self.set_aside.push_back(len));
+        }
+    }
+
+    /// As `preserve`, for an element whose record can be taken over instead of copied.
+    pub(crate) fn preserve_record(&mut self, handle: Handle, take: impl FnOnce() -> Vec<u8>) {
+        if self.remove(handle) {
+            match self.current.take_if(|current| *current == handle) {
+                Some(_) => self.set_aside.adopt_front(take()),
+                None => self.set_aside.adopt_back(take()),
+            }
+        }
+    }
+
+    /// Call it before an element moves into a cell that has been preserved. A long one is followed
+    /// instead of copied.
+    pub(crate) fn preserve_moved(&mut self, from: Handle, to: Handle, element: Element) {
+        if element.record_len() <= MAX_CELL {
+            self.preserve(from, element);
+        } else if self.remove(from) {
+            self.moved.insert(to);
+            self.current = (self.current).map(|current| if current == from { to } else { current });
         }
     }
 
     #[inline]
     fn remove(&mut self, handle: Handle) -> bool {
         self.due[usize::from(handle & SECOND != 0)].remove(handle & !SECOND)
+            || self.moved.remove(&handle)
     }
 
+    /// Whether the cell is due and its element has not moved.
     #[inline]
     pub(crate) fn is_due(&self, handle: Handle) -> bool {
         self.due[usize::from(handle & SECOND != 0)].contains(handle & !SECOND)
@@ -68,7 +99,7 @@ impl Elements {
         choose: impl FnOnce(&mut Self) -> Option<Handle>,
     ) -> Option<Found<'_>> {
         if self.current.is_none() && self.set_aside.front().is_none() {
-            self.current = choose(self);
+            self.current = self.moved.first().copied().or_else(|| choose(self));
         }
         Some(match self.current {
             Some(handle) => Found::InPlace(handle),

@@ -39,12 +39,17 @@ impl Queue {
         &mut last[start..]
     }
 
-    /// Makes room for a record before all others. None may have been read since the queue was empty.
-    pub(super) fn push_front(&mut self, len: usize) -> &mut [u8] {
+    /// Adds a record with its own buffer after all others.
+    pub(super) fn adopt_back(&mut self, record: Vec<u8>) {
+        self.charge.add(record.capacity());
+        self.buffers.push_back(record);
+    }
+
+    /// The same before all others, none of which may have been read since the queue was empty.
+    pub(super) fn adopt_front(&mut self, record: Vec<u8>) {
         assert_eq!(self.read, 0);
-        self.charge.add(len);
-        self.buffers.push_front(vec![0; len]);
-        &mut self.buffers[0]
+        self.charge.add(record.capacity());
+        self.buffers.push_front(record);
     }
 
     /// Bytes that begin with the first record.

@@ -159,7 +159,10 @@ impl SortedSet {
         self.index.prefetch(hash);
         if let Some(frozen) = self.frozen.if_frozen() {
             frozen.preserve(&self.members, member);
-            frozen.preserve(&self.members, self.members.last_of_class(member));
+            let last = self.members.last_of_class(member);
+            let moved = self.members.get(last);
+            let score = moved.score.to_ne_bytes();
+            (frozen.elements).preserve_moved(last, member, Element::new(moved.member, &score));
         }
         (self.tree).remove(&after(&self.members, self.members.get(member), member));
         self.index.remove(hash, member);
