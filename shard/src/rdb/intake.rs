@@ -1,6 +1,7 @@
 //! Puts the keys of an RDB file into a shard that no client sees yet.
 
 use super::records::{Attributes, Format, KeyRecord};
+use super::wire::COMPRESSED;
 use super::{Error, Loading, Reader, Result, Supply, decode_string, ensure, read_body, tag};
 use crate::topology::shard_of;
 use crate::value::{Payload, Value};
@@ -31,6 +32,12 @@ impl KeyRecord {
 }
 
 impl EncodedKey<'_> {
+    /// Whether any bytes of its length are a sound value.
+    #[inline]
+    pub fn is_plain_string(&self) -> bool {
+        self.record.tag == tag::STRING && self.body.first() != Some(&COMPRESSED)
+    }
+
     #[inline]
     pub fn shard(&self, shards: usize) -> usize {
         if shards == 1 {

@@ -109,6 +109,9 @@ impl Visitor for Contents<'_> {
         };
         self.keys_with_metadata += u64::from(key.has_metadata);
         let key = open(&key, bytes, offset, &mut self.scratch)?;
+        if self.aim == Aim::Check && key.is_plain_string() {
+            return Ok(());
+        }
         self.crew.add(&key, self.database, offset)
     }
 
