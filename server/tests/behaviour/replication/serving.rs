@@ -104,7 +104,8 @@ fn writers_do_not_wait_for_a_replica_that_reads_nothing() {
         let _stalled = Peer::asking(&primary, "REPLCONF capa eof;PSYNC ? -1");
         await_full_window(&mut primary);
         // The snapshot has to keep far more for these than they add to the stream.
-        primary.pipeline((0..50_000).map(|number| format!("SET key{number} 1")));
+        primary.pipeline((0..50_000).map(|number| format!("SETRANGE key{number} 0 -")));
+        assert_eq!(primary.server.nameless_files(), usize::from(has_disk));
         primary.await_info(match has_disk {
             true => "connected_slaves:1",
             false => "connected_slaves:0 client_output_buffer_limit_disconnections:1",
