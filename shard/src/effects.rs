@@ -7,7 +7,7 @@
 
 use tessera_protocol::{IntegerText, Reply, write_header};
 
-use crate::{Args, CommandResult, Db, Handler};
+use crate::{Args, CommandResult, Db, Expiring, Handler};
 
 /// The most elements in one effect that lists what no request did, which keeps it within the limits
 /// of the server that reads it.
@@ -187,6 +187,12 @@ impl Db<'_> {
     pub fn record(&mut self, words: &[&dyn Words]) {
         self.shards[0].changes += 1;
         self.rewrite(words);
+    }
+
+    /// Whether a command that is no write may store a cache or rearrange a value. A replica's value
+    /// must stay the same as its primary's, which later effects build on, and a pause stops all change.
+    pub(crate) fn lets_readers_tidy(&self) -> bool {
+        self.context.expiring != Expiring::Hide
     }
 
     /// Whether it is worth a handler's while to gather what its effects need.

@@ -93,7 +93,7 @@ impl Entry {
 
     /// It is no write, but a read-only script must not call it.
     pub(crate) fn has_effects(&self) -> bool {
-        ["publish", "spublish", "pfcount"].contains(&self.command.name)
+        ["publish", "spublish", "pfcount", "cf.compact"].contains(&self.command.name)
     }
 
     /// The last word of its name.

@@ -7,8 +7,9 @@ use std::fmt;
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
-use tessera_shard::{Db, Expiring, Outcome, PackLimits, Settings, Victim};
+use tessera_shard::{Db, Expiring, Flags, Outcome, OwnedArgs, PackLimits, Settings, Victim};
 
+use crate::commands::registry;
 use crate::grammar::{Audience, Grammars};
 use node::{Node, Request, show, words};
 
@@ -126,8 +127,22 @@ impl Pair {
         }
     }
 
+    /// What a read-only replica takes from its clients changes nothing there.
+    fn read_replica(&mut self, request: &Request) {
+        let words: OwnedArgs = request.iter().collect();
+        let entry = registry().resolve(words.args());
+        if entry.is_ok_and(|entry| !entry.command.flags.contains(Flags::WRITE)) {
+            let (before, replica) = (self.replica.changes(), &mut self.replica);
+            (replica.context.expiring, replica.caller.can_block) = (Expiring::Hide, false);
+            replica.call(request);
+            replica.context.expiring = Expiring::Never;
+            assert_eq!(replica.changes(), before, "{}", self.story);
+        }
+    }
+
     fn send(&mut self, request: &Request) {
         self.story.0.push(("", request.clone()));
+        self.read_replica(request);
         self.primary.caller.client += 1;
         self.primary.caller.can_block = self.rng.u8(..4) > 0;
         self.step(|primary| _ = primary.call(request));

@@ -75,7 +75,9 @@ fn count_and_cache(db: &mut Db, key: &[u8]) -> CommandResult<i64> {
         return Ok(count);
     }
     let count = sketch.count()?;
-    if let Some(mut value) = db.write::<Str>(key)? {
+    if db.lets_readers_tidy()
+        && let Some(mut value) = db.write::<Str>(key)?
+    {
         hyperloglog::cache_count(&mut value, count);
         value.commit_all(&[]);
     }

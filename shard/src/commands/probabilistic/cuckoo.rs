@@ -360,11 +360,13 @@ fn compact(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     const MISSING: CommandError = CommandError::Message("Cuckoo filter was not found");
     check_arity(args.len() == 1)?;
     let key = args.key()?;
-    // A read-only replica takes this command, and must not lose a hidden key to it.
-    db.probe(key).ok_or(MISSING)?;
-    let mut filter = db.write::<Cuckoo>(key).unwrap_or(None).ok_or(MISSING)?;
-    filter.sketch().compact(true);
-    filter.commit("cf.compact");
+    probe::<Cuckoo>(db, key).unwrap_or(None).ok_or(MISSING)?;
+    if db.lets_readers_tidy()
+        && let Some(mut filter) = db.write::<Cuckoo>(key)?
+    {
+        filter.sketch().compact(true);
+        filter.commit("cf.compact");
+    }
     reply.ok();
     Ok(())
 }
