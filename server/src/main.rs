@@ -116,6 +116,7 @@ fn run(mut config: Config) -> io::Result<()> {
     replication::start(server)?;
     if server.config().keyspace.cluster_enabled {
         cluster::start(server)?;
+        cluster::moves::start(server)?;
     }
     let pinning = if cpus[0].is_some() {
         "pinned"

@@ -2,16 +2,21 @@
 //!
 //! No shard waits for the target. Instead, the commands that could see or change the keys wait at
 //! the gate from before the keys are read until they are removed.
+//!
+//! Between the nodes of a cluster, the keys are removed only when the target's heirs have them, and
+//! the commands wait until this node's heirs have the removal. So no failover undoes half of a move.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::RwLock;
 use tessera_protocol::{encode_request, slot};
 use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, OwnedArgs};
 
-use crate::cluster::redirect;
+use crate::cluster::{moves, redirect};
 use crate::commands::{Action, Entry, Promise, internal};
 use crate::gate::Conditions;
 use crate::net::peer::{Failure, Peer};
@@ -21,6 +26,8 @@ use crate::session::Errand;
 
 /// The connection to the last target is closed after this long without a transfer.
 const KEEP_OPEN: Duration = Duration::from_secs(10);
+/// How long commands are held for this node's heirs. After that only the slot's writes are kept out.
+const HOLD_FOR_HEIRS: Duration = Duration::from_secs(3);
 
 pub(crate) struct Transfer {
     pub(crate) target: (String, u16),
@@ -41,18 +48,42 @@ pub(crate) struct Migrations {
     queue: (Sender<Job>, Receiver<Job>),
     /// The slots of the keys that are on their way.
     slots: RwLock<BTreeSet<u16>>,
+    /// The transfers that are queued or under way, and the removals of barred keys.
+    work: AtomicUsize,
+}
+
+/// Migrations are not idle while there is one.
+pub(crate) struct Work<'a>(&'a AtomicUsize);
+
+impl Drop for Work<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
 }
 
 impl Default for Migrations {
     fn default() -> Self {
         let (queue, slots) = (crossbeam_channel::unbounded(), RwLock::default());
-        Self { queue, slots }
+        let work = AtomicUsize::new(0);
+        Self { queue, slots, work }
     }
 }
 
 impl Migrations {
     pub(crate) fn submit(&self, transfer: Transfer, promise: Promise) {
+        self.work.fetch_add(1, SeqCst);
         (self.queue.0.send((transfer, promise))).expect("the receiver is alive");
+    }
+
+    /// Whether no move has keys to remove. Once writes are paused and all that were let in have run,
+    /// that stays so.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.work.load(SeqCst) == 0
+    }
+
+    pub(crate) fn begin_work(&self) -> Work<'_> {
+        self.work.fetch_add(1, SeqCst);
+        Work(&self.work)
     }
 
     /// Whether a command must wait while keys are on their way.
@@ -79,6 +110,7 @@ impl Migrations {
                 kept = None;
                 continue;
             };
+            let _work = Work(&self.work);
             let (host, port) = transfer.target.clone();
             // A connection stays logged in, so it serves only the same credentials again.
             kept.take_if(|peer| {
@@ -86,11 +118,11 @@ impl Migrations {
             });
             credentials.clone_from(&transfer.credentials);
             let peer = kept.get_or_insert_with(|| Peer::new(host, port));
-            let outcome = transfer.greet(server, peer).and_then(|()| {
+            let outcome = transfer.prepare(server, peer).and_then(|is_guarded| {
                 *self.slots.write() = transfer.keys.args().map(slot).collect();
                 server.set_conditions(Conditions::MIGRATING, true);
                 await_publication(server);
-                let outcome = transfer.carry_out(server, peer);
+                let outcome = transfer.carry_out(server, peer, is_guarded);
                 server.set_conditions(Conditions::MIGRATING, false);
                 outcome
             });
@@ -109,28 +141,50 @@ impl From<Failure> for CommandError {
     }
 }
 
+/// The target's replies in their order, each with the text of its error.
+type Replies = Vec<Result<(), Vec<u8>>>;
+
+fn first_error(replies: &[Result<(), Vec<u8>>]) -> CommandResult {
+    match replies.iter().find_map(|reply| reply.as_ref().err()) {
+        Some(text) => {
+            let before = "ERR Target instance replied with error: ";
+            Err(CommandError::echoing(before, text, ""))
+        }
+        None => Ok(()),
+    }
+}
+
+fn send(peer: &mut Peer, requests: &[u8], count: usize) -> (Replies, Result<(), Failure>) {
+    let mut replies = Vec::new();
+    let outcome = peer.go_on(requests, count, |reply| {
+        replies.push(reply.map(drop).map_err(Vec::from));
+    });
+    (replies, outcome)
+}
+
 impl Transfer {
-    /// Sends requests, and adds to `accepted` whether each succeeded.
-    fn send(
-        &self,
-        server: &Server,
-        peer: &mut Peer,
-        (requests, count): (&[u8], usize),
-        accepted: &mut Vec<bool>,
-    ) -> Result<CommandResult, Failure> {
-        let mut outcome = Ok(());
-        peer.exchange(&server.config(), self.timeout, requests, count, |reply| {
-            accepted.push(reply.is_ok());
-            if let (Ok(()), Err(text)) = (&outcome, reply) {
-                let before = "ERR Target instance replied with error: ";
-                outcome = Err(CommandError::echoing(before, text, ""));
-            }
-        })?;
-        Ok(outcome)
+    /// In cluster mode, the one slot of the keys.
+    fn slot(&self, server: &Server) -> Option<u16> {
+        let key = self.keys.args().get(0)?;
+        (server.config().keyspace.cluster_enabled).then(|| slot(key))
     }
 
-    /// Nothing is held yet, so a target that cannot be reached delays no other client.
-    fn greet(&self, server: &Server, peer: &mut Peer) -> CommandResult {
+    /// Nothing is held yet, so a target that cannot be reached delays no other client. Tells whether
+    /// the transfer is guarded: the target will confirm the keys, and can be asked for them later.
+    fn prepare(&self, server: &Server, peer: &mut Peer) -> CommandResult<bool> {
+        let Some(slot) = self.slot(server) else {
+            return self.greet(server, peer, None);
+        };
+        moves::await_certainty(server, slot, self.timeout)?;
+        let is_guarded = self.greet(server, peer, Some(slot).filter(|_| !self.copy))?;
+        // A successor starts after this, so what it asks the target ends this connection.
+        moves::check_service(server)?;
+        moves::await_certainty(server, slot, Duration::ZERO)?;
+        Ok(is_guarded)
+    }
+
+    /// Tells whether the target has taken note of the slot.
+    fn greet(&self, server: &Server, peer: &mut Peer, slot: Option<u16>) -> CommandResult<bool> {
         let mut requests = Vec::new();
         if !self.credentials.is_empty() {
             encode_request(
@@ -142,17 +196,44 @@ impl Transfer {
             &mut requests,
             &["SELECT", &self.target_database.to_string()],
         );
-        let count = 1 + usize::from(!self.credentials.is_empty());
+        if let Some(slot) = slot {
+            let words = ["CLUSTER", "TRANSFER", "BEGIN", &slot.to_string()];
+            encode_request(&mut requests, &words);
+        }
+        let required = 1 + usize::from(!self.credentials.is_empty());
         let was_kept = peer.is_kept();
-        let mut attempt = || self.send(server, peer, (&requests, count), &mut Vec::new());
-        match attempt() {
+        let mut attempt = || {
+            peer.connect(&server.config(), self.timeout)?;
+            let (replies, outcome) = send(peer, &requests, required + usize::from(slot.is_some()));
+            outcome.map(|()| replies)
+        };
+        let replies = match attempt() {
             // The target may close an idle connection at any moment, and a greeting is safe to repeat.
             Err(failure) if was_kept && !failure.is_timeout() => attempt()?,
             outcome => outcome?,
+        };
+        first_error(&replies[..required])?;
+        match &replies[required..] {
+            [] => Ok(false),
+            // It lacks the command, or is no node of a cluster.
+            [Err(text)] if text.starts_with(b"ERR ") => Ok(false),
+            [Err(text)] if text.starts_with(b"NOPERM ") => {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| tracing::warn!(
+                    "MIGRATE's user needs +cluster|transfer at the target, or a failover may lose the keys that it moves"
+                ));
+                Ok(false)
+            }
+            reply => first_error(reply).map(|()| true),
         }
     }
 
-    fn carry_out(&self, server: &Server, peer: &mut Peer) -> CommandResult<&'static str> {
+    fn carry_out(
+        &self,
+        server: &Server,
+        peer: &mut Peer,
+        is_guarded: bool,
+    ) -> CommandResult<&'static str> {
         let mut requests = Vec::new();
         let sent: Vec<&[u8]> = server.with_all_shards(|db| {
             db.set_caller(self.caller);
@@ -162,28 +243,42 @@ impl Transfer {
         });
         if sent.is_empty() {
             return Ok("NOKEY");
+        } else if is_guarded {
+            encode_request(&mut requests, &["CLUSTER", "TRANSFER", "CONFIRM"]);
         }
-        let mut accepted = Vec::new();
-        let outcome = self.send(server, peer, (&requests, sent.len()), &mut accepted);
-        let taken = sent
-            .into_iter()
-            .zip(accepted)
-            .filter(|(_, is_taken)| *is_taken);
-        let removal = Errand {
+        let (replies, outcome) = send(peer, &requests, sent.len() + usize::from(is_guarded));
+        let taken = sent.iter().zip(&replies).filter(|(_, reply)| reply.is_ok());
+        let taken: OwnedArgs = taken.map(|(key, _)| key).collect();
+        let is_certain = match replies.get(sent.len()) {
+            _ if self.copy => true,
+            None if is_guarded => false,
+            _ if taken.args().is_empty() => true,
+            Some(Err(_)) => false,
+            _ => self.remove(server, taken),
+        };
+        if let Some(slot) = self.slot(server).filter(|_| !is_certain) {
+            moves::doubt(server, slot);
+        }
+        outcome?;
+        first_error(&replies).map(|()| "OK")
+    }
+
+    /// Tells whether every heir has the removal.
+    fn remove(&self, server: &Server, keys: OwnedArgs) -> bool {
+        server.stations[0].tell(News::Errand(Errand {
             entry: &internal::REMOVE_EXPORTED,
             database: self.caller.database,
-            args: taken.map(|(key, _)| key).collect(),
-        };
-        if !self.copy && !removal.args.args().is_empty() {
-            server.stations[0].tell(News::Errand(removal));
-            await_publication(server);
-        }
-        outcome?.map(|()| "OK")
+            args: keys,
+        }));
+        await_publication(server);
+        let deadline = Instant::now() + self.timeout.min(HOLD_FOR_HEIRS);
+        self.slot(server).is_none()
+            || moves::await_heirs(server, || Instant::now() >= deadline).is_ok()
     }
 }
 
 /// Returns when all that the cores have dispatched has its place in the order.
-fn await_publication(server: &Server) {
+pub(crate) fn await_publication(server: &Server) {
     let (done, is_done) = crossbeam_channel::bounded(1);
     server.fence(move |_| _ = done.send(()));
     is_done.recv().expect("every core passes a fence");

@@ -9,6 +9,7 @@ use tessera_shard::{ClientId, Db, Millis, Shard};
 use crate::acl::Access;
 use crate::clients::Clients;
 use crate::cluster::Cluster;
+use crate::cluster::moves::Moves;
 use crate::commands::Rewriter;
 use crate::config::Config;
 use crate::config::replication::Primary;
@@ -45,6 +46,7 @@ pub(crate) struct Server {
     pub(crate) scripts: Scripts,
     pub(crate) cluster: Cluster,
     pub(crate) migrations: Migrations,
+    pub(crate) moves: Moves,
     pub(crate) herald: Herald,
     pub(crate) journal: Journal,
     pub(crate) feed: Feed,
@@ -94,6 +96,7 @@ impl Server {
             scripts: Scripts::new(),
             cluster: Cluster::default(),
             migrations: Migrations::default(),
+            moves: Moves::default(),
             herald: Herald::default(),
             journal: Journal::default(),
             feed: Feed::default(),

@@ -50,7 +50,7 @@ pub use rdb::payload::{dump_libraries, parse_libraries};
 pub use rdb::records::{Cursor, Format, KeyRecord, Record};
 pub use rdb::write::file::Outline;
 pub use rdb::{Error as RdbError, Source, Supply, decode_string};
-pub use routes::{Outage, Presence, Purpose, Redirect, Route, Routes, SlotClaim};
+pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotClaim};
 pub use settings::{PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, Meter};

@@ -3,6 +3,7 @@
 //! Every shard has the same `Routes`. They are replaced while all shards are held, so a change has
 //! its place in the order of commands.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tessera_protocol::{SLOTS, slot};
@@ -29,6 +30,15 @@ pub enum Route {
     Replicated {
         owner: u16,
     },
+}
+
+/// Why commands do not run in a slot that its route would let them use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    /// Its keys here are left from an earlier time, and are being removed.
+    Strays,
+    /// It is migrating and its target may have some of the same keys, so it takes no writes.
+    Doubt,
 }
 
 /// What is still served while the cluster is down.
@@ -72,6 +82,7 @@ pub enum Redirect {
     Down,
     DownForWrites,
     TryAgain,
+    Barred(Bar),
     Moved(u16, Arc<str>),
     Ask(u16, Arc<str>),
 }
@@ -88,11 +99,15 @@ impl From<Redirect> for CommandError {
                 "CLUSTERDOWN The cluster is down and only accepts read commands"
             }
             Redirect::TryAgain => "TRYAGAIN Multiple keys request during rehashing of slot",
+            Redirect::Barred(Bar::Strays) => "TRYAGAIN This node is deleting old keys of the slot",
+            Redirect::Barred(Bar::Doubt) => {
+                "TRYAGAIN The slot takes no writes until the node that imports it has told which keys it has"
+            }
         })
     }
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Routes {
     /// A bit for each slot in which any command may run without further checks.
     pub open: [u64; SLOTS / 64],
@@ -100,6 +115,7 @@ pub struct Routes {
     /// Each is `host:port`.
     endpoints: Vec<Arc<str>>,
     pub outage: Option<Outage>,
+    bars: BTreeMap<u16, Bar>,
 }
 
 impl Default for Routes {
@@ -119,7 +135,21 @@ impl Routes {
             by_slot,
             endpoints,
             outage,
+            bars: BTreeMap::new(),
         }
+    }
+
+    /// These routes, which have no bars, with some.
+    pub fn with_bars(&self, bars: BTreeMap<u16, Bar>) -> Self {
+        let mut routes = self.clone();
+        for slot in bars.keys() {
+            routes.open[usize::from(*slot) / 64] &= !(1 << (slot % 64));
+        }
+        Self { bars, ..routes }
+    }
+
+    pub fn is_barred(&self, slot: u16) -> bool {
+        self.bars.contains_key(&slot)
     }
 
     pub fn of(&self, slot: u16) -> Route {
@@ -147,6 +177,16 @@ impl Routes {
                 return Err(Redirect::DownForWrites);
             }
             _ => return Err(Redirect::Down),
+        }
+        let is_for_here = match route {
+            Route::Importing { .. } => claim.is_asking || purpose == Purpose::Migrate,
+            _ => matches!(route, Route::Here | Route::Migrating { .. }),
+        };
+        match (self.bars.get(&claim.slot).filter(|_| is_for_here), purpose) {
+            (None, _) | (_, Purpose::Channel) => {}
+            // MIGRATE waits for the doubt to end.
+            (Some(Bar::Doubt), Purpose::Read | Purpose::Migrate) => {}
+            (Some(bar), _) => return Err(Redirect::Barred(*bar)),
         }
         match (route, purpose) {
             (Route::Here | Route::Unassigned, _)

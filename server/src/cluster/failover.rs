@@ -215,13 +215,17 @@ impl Control {
             return Ok(());
         };
         let (since, offset) = match self.failover.ceding {
-            Some(ceding) => ceding,
-            None => {
+            Some(ceding) if ceding.1 != u64::MAX || ceding.0.elapsed() >= PATIENCE => ceding,
+            _ => {
                 // If the wait is cut short, the pause is still ended.
-                self.failover.ceding = Some((Instant::now(), u64::MAX));
+                let (since, _) = *(self.failover.ceding).get_or_insert((Instant::now(), u64::MAX));
                 server.pause(Purpose::Failover, Extent::Writes, i64::MAX);
-                let offset = spawn_blocking(|| role::final_offset(server)).await?;
-                *self.failover.ceding.insert((Instant::now(), offset))
+                // A MIGRATE that was let in has yet to remove its keys.
+                let offset = spawn_blocking(|| {
+                    role::final_offset(server);
+                    (server.migrations.is_idle()).then(|| role::final_offset(server))
+                });
+                *(self.failover.ceding).insert((since, offset.await?.unwrap_or(u64::MAX)))
             }
         };
         if since.elapsed() >= PATIENCE {

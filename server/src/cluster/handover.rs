@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_shard::Routes;
 
 use super::tenure::Footing;
-use super::{View, role};
-use crate::order::{News, Notice};
+use super::{View, moves, role};
 use crate::server::Server;
 
 /// `routes` are absent if they stay the same. It waits for the shards, which a slow script may hold
@@ -46,12 +45,6 @@ fn set_routes(server: &Server, view: Arc<View>, routes: &Arc<Routes>) {
         let cluster = &server.cluster;
         // A client that is redirected and then asks for the slots must get the new ones.
         cluster.set_view(view);
-        *cluster.routes.write() = routes.clone();
-        for (word, bits) in cluster.open.iter().zip(routes.open) {
-            word.store(bits, Relaxed);
-        }
-        for (client, channel) in db.set_routes(routes) {
-            server.tell(client, News::Notice(client, Notice::ChannelMoved(channel)));
-        }
+        moves::set_routes(server, db, routes);
     });
 }

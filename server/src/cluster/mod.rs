@@ -15,6 +15,7 @@ mod etcd;
 mod failover;
 mod file;
 mod handover;
+pub(crate) mod moves;
 mod node;
 mod pledge;
 pub(crate) mod redirect;

@@ -78,7 +78,7 @@ fn slot_of_several(entry: &Entry, args: Args) -> Result<Option<u16>, Redirect> {
 
 /// Whether an error is one that a check here gives, which EXEC passes on as it is.
 pub(crate) fn is_redirect(error: &[u8]) -> bool {
-    ["MOVED ", "CROSSSLOT ", "CLUSTERDOWN "]
+    ["MOVED ", "CROSSSLOT ", "CLUSTERDOWN ", "TRYAGAIN "]
         .iter()
         .any(|code| error.starts_with(code.as_bytes()))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tessera_protocol::Reply;
+use tessera_protocol::{Reply, slot};
 use tessera_shard::{
     Args, Command, CommandError, CommandResult, Db, Flags, Group, Handler, KeyFlags, KeySpec,
     Merge, Reach, Topic,
@@ -73,15 +73,28 @@ pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
     on_keys(Action::Data(retry), Reach::Keys)
 });
 
-/// Removes the keys that MIGRATE's target has taken.
-pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
-    let remove: Handler = |db, keys, _| {
-        db.remove_exported(keys.collect());
-        Ok(())
-    };
-    let mut entry = on_keys(Action::Data(remove), Reach::Keys);
+fn removal(handler: Handler) -> Entry {
+    let mut entry = on_keys(Action::Data(handler), Reach::Keys);
     entry.command.flags |= Flags::WRITE;
     entry
+}
+
+/// Removes the keys that MIGRATE's target has taken.
+pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
+    removal(|db, keys, _| {
+        db.remove_exported(keys.collect());
+        Ok(())
+    })
+});
+
+/// Removes keys of one slot, unless its bar has been lifted and clients may have written them since.
+pub(crate) static REMOVE_BARRED: LazyLock<Entry> = LazyLock::new(|| {
+    removal(|db, keys, _| {
+        if db.routes().is_barred(slot(keys.get(0).unwrap_or_default())) {
+            db.remove_exported(keys.collect());
+        }
+        Ok(())
+    })
 });
 
 /// A command whose arguments are not keys.

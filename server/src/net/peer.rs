@@ -31,6 +31,10 @@ impl Failure {
     }
 }
 
+fn failed(was_reading: bool) -> impl Fn(io::Error) -> Failure {
+    move |cause| Failure { was_reading, cause }
+}
+
 pub(crate) struct Peer {
     pub(crate) address: (String, u16),
     stream: Option<BufReader<Stream>>,
@@ -56,8 +60,25 @@ impl Peer {
         count: usize,
         mut on_reply: impl FnMut(Result<(), &[u8]>),
     ) -> Result<(), Failure> {
-        let failed = |was_reading| move |cause| Failure { was_reading, cause };
-        let mut stream = self.take_stream(config, timeout).map_err(failed(false))?;
+        self.connect(config, timeout)?;
+        self.go_on(requests, count, |reply| on_reply(reply.map(drop)))
+    }
+
+    /// Makes sure of a connection.
+    pub(crate) fn connect(&mut self, config: &Config, timeout: Duration) -> Result<(), Failure> {
+        self.stream = Some(self.take_stream(config, timeout).map_err(failed(false))?);
+        Ok(())
+    }
+
+    /// As `exchange`, but only on the present connection, and with the text of a success too.
+    pub(crate) fn go_on(
+        &mut self,
+        requests: &[u8],
+        count: usize,
+        mut on_reply: impl FnMut(Result<&[u8], &[u8]>),
+    ) -> Result<(), Failure> {
+        let stream = self.stream.take().ok_or(ErrorKind::NotConnected.into());
+        let mut stream = stream.map_err(failed(false))?;
         let out = stream.get_mut();
         (out.write_all(requests).and_then(|()| out.flush())).map_err(failed(false))?;
         let mut line = Vec::new();
@@ -66,7 +87,7 @@ impl Peer {
             (stream.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)).map_err(failed(true))?;
             match line.strip_suffix(b"\r\n") {
                 Some([b'-', text @ ..]) => on_reply(Err(text)),
-                Some([b'+' | b':', ..]) => on_reply(Ok(())),
+                Some([b'+' | b':', text @ ..]) => on_reply(Ok(text)),
                 _ => return Err(failed(true)(ErrorKind::UnexpectedEof.into())),
             }
         }

@@ -3,7 +3,7 @@
 //! A wait takes a place in the journal after its own batch. What it waits for is all that precedes
 //! that place, so it covers its client's writes on every shard at no cost to those writes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tessera_protocol::Reply;
 use tessera_shard::{ClientId, CommandError, Db};
@@ -213,6 +213,30 @@ impl Replication {
         }
         drop(state);
         server.note(move |server| server.replication.state.lock().aim(server, serial));
+    }
+
+    /// Has the replicas acknowledge all that has been published, and gives the offset after that.
+    pub(crate) fn ask_for_acknowledgements(&self, server: &Server) -> u64 {
+        let offset = server.note(|server| {
+            let state = &mut *server.replication.state.lock();
+            let offset = state.history.written;
+            if state.handovers == 0 {
+                state.ask_replicas(server);
+            }
+            offset
+        });
+        offset.recv().expect("every note runs")
+    }
+
+    /// Tells whether `is_met` holds, at the latest after `timeout`.
+    pub(crate) fn await_progress(
+        &self,
+        timeout: Duration,
+        is_met: impl Fn(&State) -> bool,
+    ) -> bool {
+        let mut state = self.state.lock();
+        (self.progress).wait_while_for(&mut state, |state| !is_met(state), timeout);
+        is_met(&state)
     }
 
     /// Answers a wait that may not block. `db` holds every shard.

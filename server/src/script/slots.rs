@@ -68,6 +68,9 @@ fn refusal(redirect: Redirect, name: &str) -> CommandError {
         Redirect::DownForWrites => {
             "ERR Script attempted to execute a write command while the cluster is down and readonly".into()
         }
+        Redirect::Barred(_) => {
+            "ERR Script attempted to access a slot whose keys are being settled after a move".into()
+        }
         Redirect::Unserved => "ERR Script attempted to access a slot not served".into(),
         Redirect::Moved(..) | Redirect::Ask(..) => {
             "ERR Script attempted to access a non local key in a cluster node".into()

@@ -80,7 +80,8 @@ fn command_metadata_matches() {
             if !known.contains(&name) {
                 // The oracle is built without Redis's modules.
                 let is_module = items(&ours[2]).iter().any(|flag| text(flag) == "module");
-                let is_expected = is_module || name == "cluster|relay" || name == "cluster|pledge";
+                let is_expected = is_module
+                    || ["cluster|relay", "cluster|pledge", "cluster|transfer"].contains(&&*name);
                 differences.extend((!is_expected).then(|| format!("{name}: Redis lacks it")));
                 continue;
             }

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use tessera_protocol::{Reply, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Group, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Group, Reach, Route};
 
 use super::checked_slot;
-use crate::cluster::{Change, Urgency};
+use crate::cluster::{Change, Urgency, moves};
 use crate::commands::{Action, Call, Entry};
 
 /// Stands in for the EXEC of a transaction of changes alone, as `redis-cli --cluster fix` sends.
@@ -18,37 +18,84 @@ pub(crate) static EXEC_CHANGES: LazyLock<Entry> = LazyLock::new(|| {
 });
 
 pub(crate) fn is_change(entry: &Entry) -> bool {
-    entry.group == Group::Cluster && matches!(entry.command.handler, Action::Sequenced(_))
+    entry.group == Group::Cluster
+        && matches!(entry.command.handler, Action::Sequenced(_))
+        && matches!(entry.command.reach, Reach::All)
 }
 
-pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, _: &mut Reply) -> CommandResult {
+pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     call.config.keyspace.require_cluster()?;
     let change = parse(call, call.entry, db, args)?;
+    if let Some(hindrance) = abandons_keys(db, &change, &BTreeSet::new()) {
+        // `redis-cli --cluster fix` sends this just before it takes the slot, and stops at an error.
+        reply.status(format!("STILL importing. {hindrance}"));
+        return Ok(());
+    }
     submit(call, db, vec![Ok(change)], false)
 }
 
 fn exec(call: &mut Call, db: &mut Db, _: Args, _: &mut Reply) -> CommandResult {
     let transaction = call.session.transaction.take().expect("dispatch saw it");
-    let changes = (transaction.requests())
-        .map(|(entry, args)| {
-            let named = |error: CommandError| error.text(entry.command.name).into();
-            parse(call, entry, db, args).map_err(|error| CommandError::Composed(named(error)))
-        })
-        .collect();
+    let (mut changes, mut arriving) = (Vec::new(), BTreeSet::new());
+    for (entry, args) in transaction.requests() {
+        let named = |error: CommandError| error.text(entry.command.name).into();
+        let change = (parse(call, entry, db, args))
+            .map_err(|error| CommandError::Composed(named(error)))
+            .and_then(|change| match abandons_keys(db, &change, &arriving) {
+                Some(hindrance) => Err(format!("ERR {hindrance}").into()),
+                None => Ok(change),
+            });
+        arriving.extend(change.iter().flat_map(|change| brought_by(call, change)));
+        changes.push(change);
+    }
     submit(call, db, changes, true)
 }
 
 fn submit(
     call: &mut Call,
-    db: &Db,
+    db: &mut Db,
     changes: Vec<CommandResult<Change>>,
     is_transaction: bool,
 ) -> CommandResult {
     let promise = call.promise(db).ok_or(CommandError::Message(
         "ERR A change of the topology waits for etcd, so it cannot run in a script, or in a transaction with other commands",
     ))?;
-    (call.server.cluster).submit(call.server, changes, is_transaction, promise);
+    let mut slots = BTreeSet::new();
+    for change in changes.iter().flatten() {
+        moves::claim(call.server, db, call.session.client.id, change);
+        slots.extend(brought_by(call, change));
+    }
+    moves::when_clean(call.server, slots, move |server, outcome| match outcome {
+        Ok(()) => (server.cluster).submit(server, changes, is_transaction, promise),
+        Err(error) => promise.keep(server, |_| Err(error)),
+    });
     Ok(())
+}
+
+/// The slots that this node begins to import or to own by a change.
+fn brought_by(call: &Call, change: &Change) -> Vec<u16> {
+    let is_me = |name: &[u8]| {
+        (call.server.cluster.view()).is_ok_and(|view| view.myself.id.as_ref() == name)
+    };
+    match change {
+        Change::AddSlots(slots) => slots.iter().copied().collect(),
+        Change::Import(slot, _) => vec![*slot],
+        Change::Assign { slot, owner, .. } if is_me(owner) => vec![*slot],
+        _ => Vec::new(),
+    }
+}
+
+/// Says what to do instead, if the change would make strays of keys that only this node has.
+fn abandons_keys(db: &mut Db, change: &Change, arriving: &BTreeSet<u16>) -> Option<String> {
+    let Change::Stabilize(slot) = *change else {
+        return None;
+    };
+    let is_import = matches!(db.routes().of(slot), Route::Importing { .. });
+    (is_import && !arriving.contains(&slot) && db.count_in_slot(slot) > 0).then(|| {
+        format!(
+            "This node has the only copies of keys in slot {slot}. Finish the move with redis-cli --cluster fix, or first MIGRATE them to the slot's owner"
+        )
+    })
 }
 
 fn parse(call: &Call, entry: &Entry, db: &mut Db, mut args: Args) -> CommandResult<Change> {
@@ -101,7 +148,7 @@ fn parse(call: &Call, entry: &Entry, db: &mut Db, mut args: Args) -> CommandResu
     }
 }
 
-fn slot(text: &[u8]) -> CommandResult<u16> {
+pub(super) fn slot(text: &[u8]) -> CommandResult<u16> {
     (parse_integer(text).and_then(checked_slot))
         .ok_or(CommandError::Message("ERR Invalid or out of range slot"))
 }

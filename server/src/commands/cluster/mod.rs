@@ -2,6 +2,7 @@
 
 mod changes;
 mod topology;
+mod transfer;
 
 use tessera_protocol::{Reply, SLOTS, slot};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach};
@@ -81,6 +82,12 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("cluster|pledge", 4, Action::Local(pledge))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE, F::ALLOW_BUSY])
         .doc("replica-id primary-id", "Keeps this replica from taking over for two seconds. Its primary sends it."),
+    Command::new("cluster|transfer", -3, Action::Sequenced(transfer::transfer))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE])
+        .doc(
+            "<BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>",
+            "Tells which of a slot's keys have reached this node and its replicas. The source of a MIGRATE sends it.",
+        ),
 ];
 
 /// ASKING

@@ -1,0 +1,148 @@
+//! Keeps each key in one place while slots move, whichever node fails.
+//!
+//! The `ledger` follows the routes, and bars a slot whose keys here cannot be trusted: `strays` that
+//! are left from an earlier owner, or keys that are in `doubt` because the `target` of their slot may
+//! have them too. Each step counts only once the node's `heirs` have it.
+
+mod doubt;
+mod heirs;
+mod ledger;
+mod strays;
+pub(crate) mod target;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::{Condvar, Mutex};
+use tessera_shard::{CommandError, CommandResult, Db, OwnedArgs, Routes};
+
+pub(crate) use self::doubt::{await_certainty, doubt};
+pub(crate) use self::heirs::await_heirs;
+use self::ledger::Ledger;
+pub(crate) use self::strays::{claim, when_clean};
+use crate::commands::internal;
+use crate::gate::Conditions;
+use crate::migration::await_publication;
+use crate::order::{News, Notice};
+use crate::process;
+use crate::server::Server;
+use crate::session::Errand;
+
+/// How often work that cannot be done yet is looked at again.
+const TICK: Duration = Duration::from_millis(100);
+/// The most keys that one step removes, or that one request names.
+const STEP: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Moves {
+    /// Whoever has it locked waits for no shard.
+    ledger: Mutex<Ledger>,
+    /// Goes with `ledger`, and tells that the bars have changed.
+    changed: Condvar,
+    arrivals: Queue<strays::Arrival>,
+    questions: Queue<target::Question>,
+    /// While there is one, a replica that does not acknowledge holds up a move.
+    pub(super) waits_for_heirs: AtomicUsize,
+}
+
+/// A connection adds to it only when it has its last reply.
+struct Queue<T>(Sender<T>, Receiver<T>);
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        Self(sender, receiver)
+    }
+}
+
+impl<T> Queue<T> {
+    fn push(&self, item: T) {
+        self.0.send(item).expect("the receiver is alive");
+    }
+}
+
+pub(crate) fn start(server: &'static Server) -> io::Result<()> {
+    process::spawn("strays", || strays::run(server))?;
+    process::spawn("doubts", || doubt::run(server))?;
+    process::spawn("imports", || target::run(server))
+}
+
+/// Puts routes into force, with the bars that they call for. `db` holds every shard, and the view
+/// that the routes come from has been set.
+pub(super) fn set_routes(server: &Server, db: &mut Db, routes: &Arc<Routes>) {
+    let ledger = &mut *server.moves.ledger.lock();
+    ledger.follow(server, db, routes.clone());
+    enforce(server, db, ledger);
+}
+
+/// Edits the ledger at one place in the order of commands.
+fn amend<T>(server: &Server, edit: impl FnOnce(&mut Ledger, &mut Db) -> T) -> T {
+    server.with_all_shards(|db| {
+        let ledger = &mut *server.moves.ledger.lock();
+        ledger.follow(server, db, ledger.routes.clone());
+        let outcome = edit(ledger, db);
+        enforce(server, db, ledger);
+        outcome
+    })
+}
+
+fn enforce(server: &Server, db: &mut Db, ledger: &Ledger) {
+    let (cluster, routes) = (&server.cluster, ledger.routes.with_bars(ledger.bars()));
+    if routes == *db.routes() {
+        return;
+    }
+    let routes = Arc::new(routes);
+    *cluster.routes.write() = routes.clone();
+    for (word, bits) in cluster.open.iter().zip(routes.open) {
+        word.store(bits, Relaxed);
+    }
+    for (client, channel) in db.set_routes(&routes) {
+        server.tell(client, News::Notice(client, Notice::ChannelMoved(channel)));
+    }
+    server.moves.changed.notify_all();
+}
+
+fn is_primary(server: &Server) -> bool {
+    (server.cluster.view()).is_ok_and(|view| view.is_confirmed && view.myself.primary.is_none())
+}
+
+fn is_loading(server: &Server) -> bool {
+    (server.gate.conditions()).intersects(Conditions::LOADING | Conditions::ASYNC_LOADING)
+}
+
+/// Fails unless this node is a primary that has its data and has not been replaced.
+pub(crate) fn check_service(server: &Server) -> CommandResult {
+    let serves = is_primary(server)
+        && !is_loading(server)
+        && !server.gate.conditions().contains(Conditions::REPLICA)
+        && server.cluster.tenure.current().is_some();
+    serves.then_some(()).ok_or(OUT_OF_SERVICE)
+}
+
+const OUT_OF_SERVICE: CommandError =
+    CommandError::Message("TRYAGAIN This node is not serving as a primary");
+
+fn may_write(server: &Server) -> bool {
+    check_service(server).is_ok() && !server.gate.conditions().holds(true)
+}
+
+/// Removes keys of barred slots, a slot's to an item. Tells whether the node could write.
+fn remove(server: &Server, keys: impl IntoIterator<Item = OwnedArgs>) -> bool {
+    // A failover pauses writes and then looks for work, so one of the two sees the other.
+    let _work = server.migrations.begin_work();
+    if !may_write(server) {
+        return false;
+    }
+    for args in keys.into_iter().filter(|keys| !keys.args().is_empty()) {
+        server.stations[0].tell(News::Errand(Errand {
+            entry: &internal::REMOVE_BARRED,
+            database: 0,
+            args,
+        }));
+    }
+    await_publication(server);
+    true
+}

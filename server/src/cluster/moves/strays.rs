@@ -1,0 +1,168 @@
+//! Strays are a primary's keys in slots that another node owns, and that it is not importing. They
+//! would come back to life with their slot, so they are gone before it is served here again.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use tessera_shard::{ClientId, CommandError, CommandResult, Db, OwnedArgs, Route};
+
+use super::heirs::await_heirs;
+use super::ledger::Ledger;
+use super::{STEP, TICK, amend, is_loading, is_primary, may_write, remove};
+use crate::cluster::Change;
+use crate::server::Server;
+
+type Sequel = Box<dyn FnOnce(&Server, CommandResult) + Send>;
+
+/// Changes that bring slots to this node, and wait until no strays of those are left.
+pub(super) struct Arrival {
+    slots: Vec<u16>,
+    sequel: Sequel,
+}
+
+/// Takes note of a client's change. `redis-cli --cluster fix` collects a node's keys by naming their
+/// slot's owner and then having the node import the slot, so that sequence keeps them.
+pub(crate) fn claim(server: &Server, db: &mut Db, client: ClientId, change: &Change) {
+    let ledger = &mut *server.moves.ledger.lock();
+    match change {
+        Change::Assign { slot, .. } if db.count_in_slot(*slot) > 0 => {
+            ledger.claimants.insert(*slot, client);
+        }
+        Change::Import(slot, _) if ledger.claimants.remove(slot) == Some(client) => {
+            ledger.spared.remove(slot);
+        }
+        _ => {}
+    }
+}
+
+/// Calls `sequel` once neither this node nor an heir has strays in the slots that the changes bring.
+pub(crate) fn when_clean(
+    server: &Server,
+    mut slots: BTreeSet<u16>,
+    sequel: impl FnOnce(&Server, CommandResult) + Send + 'static,
+) {
+    let mut ledger = server.moves.ledger.lock();
+    slots.retain(|slot| {
+        matches!(
+            ledger.routes.of(*slot),
+            Route::Elsewhere { .. } | Route::Unassigned
+        )
+    });
+    slots.iter().for_each(|slot| ledger.end_reprieve(*slot));
+    let must_wait = ledger.is_primary
+        && (slots.iter()).any(|slot| ledger.heirs_may_have_strays || ledger.strays.contains(slot));
+    drop(ledger);
+    if must_wait {
+        let (slots, sequel) = (Vec::from_iter(slots), Box::new(sequel));
+        server.moves.arrivals.push(Arrival { slots, sequel });
+    } else {
+        sequel(server, Ok(()));
+    }
+}
+
+pub(super) fn run(server: &Server) {
+    let (mut sweeper, mut rest) = (Sweeper { server, removed: 0 }, TICK);
+    loop {
+        if let Ok(arrival) = server.moves.arrivals.1.recv_timeout(rest) {
+            let outcome = sweeper.make_way(&arrival.slots);
+            (arrival.sequel)(server, outcome);
+        }
+        rest = match sweeper.has_work() && sweeper.step(&[]) {
+            true => Duration::ZERO,
+            false => TICK,
+        };
+    }
+}
+
+struct Sweeper<'s> {
+    server: &'s Server,
+    /// Since there last were none.
+    removed: usize,
+}
+
+impl Sweeper<'_> {
+    fn has_work(&self) -> bool {
+        let (server, now) = (self.server, Instant::now());
+        let ledger = server.moves.ledger.lock();
+        // A change of role need not change the routes.
+        ledger.is_primary != is_primary(server)
+            || ledger.spared.values().any(|end| *end <= now)
+            || (!ledger.strays.is_empty() && may_write(server))
+    }
+
+    /// Removes some strays, those of `urgent` before others, and tells whether it has.
+    fn step(&mut self, urgent: &[u16]) -> bool {
+        let server = self.server;
+        let (keys, is_done) = amend(server, |ledger, db| {
+            let now = Instant::now();
+            let due = ledger.spared.extract_if(.., |_, end| *end <= now);
+            ledger.strays.extend(due.map(|(slot, _)| slot));
+            let keys = match is_loading(server) {
+                true => Vec::new(),
+                false => pick(ledger, db, urgent),
+            };
+            (keys, ledger.strays.is_empty())
+        });
+        if is_done && self.removed > 0 {
+            let count = std::mem::take(&mut self.removed);
+            tracing::warn!("Deleted {count} keys in slots that other nodes own");
+        }
+        let count: usize = keys.iter().map(|keys| keys.args().len()).sum();
+        let has_removed = count > 0 && remove(server, keys);
+        self.removed += if has_removed { count } else { 0 };
+        has_removed
+    }
+
+    fn make_way(&mut self, slots: &[u16]) -> CommandResult {
+        let (server, ledger) = (self.server, &self.server.moves.ledger);
+        let patience = Duration::from_millis(server.config().cluster.node_timeout);
+        let has_strays = || {
+            let ledger = ledger.lock();
+            slots.iter().any(|slot| ledger.strays.contains(slot))
+        };
+        let mut since = Instant::now();
+        while has_strays() {
+            if self.step(slots) {
+                since = Instant::now();
+            } else if since.elapsed() >= patience {
+                return Err(CommandError::Message(
+                    "TRYAGAIN This node has old keys of the slot, and cannot delete them while it takes no writes",
+                ));
+            } else if has_strays() {
+                std::thread::sleep(TICK);
+            }
+        }
+        let term = ledger.lock().term;
+        await_heirs(server, || since.elapsed() >= patience)?;
+        let ledger = &mut *ledger.lock();
+        ledger.heirs_may_have_strays &= ledger.term != term;
+        Ok(())
+    }
+}
+
+/// Strikes off the slots that have become empty, and gives the next keys to remove, by slot.
+fn pick(ledger: &mut Ledger, db: &mut Db, urgent: &[u16]) -> Vec<OwnedArgs> {
+    let (mut keys, mut room, mut emptied) = (Vec::new(), STEP, Vec::new());
+    let urgent = urgent.iter().filter(|slot| ledger.strays.contains(slot));
+    let slots: Vec<u16> = match urgent.copied().collect::<Vec<_>>() {
+        urgent if urgent.is_empty() => ledger.strays.iter().copied().collect(),
+        urgent => urgent,
+    };
+    for slot in slots {
+        match db.keys_in_slot(slot, room) {
+            found if found.is_empty() => emptied.push(slot),
+            found => {
+                room -= found.len();
+                keys.push(found.into_iter().collect());
+            }
+        }
+        if room == 0 {
+            break;
+        }
+    }
+    emptied
+        .iter()
+        .for_each(|slot| _ = ledger.strays.remove(slot));
+    ledger.heirs_may_have_strays |= !keys.is_empty();
+    keys
+}

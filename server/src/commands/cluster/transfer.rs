@@ -1,0 +1,47 @@
+//! What one node asks another around a MIGRATE. `cluster::moves` has the reasons.
+
+use tessera_protocol::Reply;
+use tessera_shard::{Args, CommandError, CommandResult, Db};
+
+use super::changes::slot;
+use crate::cluster::moves::target::{self, Question};
+use crate::commands::Call;
+
+/// CLUSTER TRANSFER <BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>
+pub(super) fn transfer(
+    call: &mut Call,
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+) -> CommandResult {
+    let (server, client) = (call.server, call.session.client.id);
+    let me = server.cluster.view()?.myself.id;
+    let recall = if args.len() == 2 && args.keyword("BEGIN") {
+        target::begin(server, client, slot(args.arg()?)?);
+        reply.ok();
+        return Ok(());
+    } else if args.len() == 1 && args.keyword("CONFIRM") {
+        if target::end(server, client) {
+            reply.ok();
+            return Ok(());
+        }
+        None
+    } else if args.len() > 2 && args.keyword("RECALL") {
+        if args.arg()? != me.as_ref() {
+            return Err(CommandError::Message("ERR This node has another id"));
+        }
+        Some((slot(args.arg()?)?, args.collect()))
+    } else {
+        return Err(CommandError::Syntax);
+    };
+    let promise = call.promise(db).ok_or(CommandError::Message(
+        "ERR CLUSTER TRANSFER waits for replicas, so it cannot run in a transaction",
+    ))?;
+    let question = Question {
+        client,
+        recall,
+        promise,
+    };
+    target::ask(server, question);
+    Ok(())
+}
