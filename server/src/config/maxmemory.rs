@@ -78,7 +78,7 @@ impl Config {
         };
     }
 
-    /// A quarter of what the reserves leave is for fragmentation, clients and work on large keys.
+    /// A third of what the reserves leave is for fragmentation, snapshots, clients and replicas.
     fn budget_inside(&self, limit: usize, shards: usize) -> usize {
         let reserve = (PROCESS_RESERVE + shards * SHARD_RESERVE)
             .saturating_add(self.replication.backlog_size.0);
@@ -90,6 +90,6 @@ impl Config {
             );
         }
         // The reserves are seldom all in use, so even a tight limit has room for some data.
-        (limit.saturating_sub(reserve) / 4 * 3).max(limit / 8 + 1)
+        (limit.saturating_sub(reserve) / 3 * 2).max(limit / 8 + 1)
     }
 }

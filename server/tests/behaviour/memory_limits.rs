@@ -105,7 +105,7 @@ fn without_a_limit_of_its_own_the_server_has_none() {
 
 #[test]
 fn the_default_fits_inside_the_limit_and_is_logged() {
-    for (limit, shards, budget) in [(1024, 4, 737), (1024, 64, 557), (64, 2, 23), (24, 1, 3)] {
+    for (limit, shards, budget) in [(1024, 4, 655), (1024, 64, 495), (64, 2, 20), (24, 1, 3)] {
         let server = Host::limited_to(limit).start(shards, &[]);
         let bytes = server.connect().info("maxmemory");
         assert_eq!(bytes / MIB, budget);
@@ -131,7 +131,7 @@ fn a_full_server_stays_inside_the_limit() {
     assert!(is_refused);
     client.check("SAVE", "OK");
     let peak = server.process_size("VmHWM");
-    assert!((48 * MIB..96 * MIB).contains(&peak), "{peak}");
+    assert!((42 * MIB..96 * MIB).contains(&peak), "{peak}");
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_percentage_is_read_as_bytes_and_follows_the_limit_when_set_again() {
         ("hz 20", 786_432_000),
         ("MAXMEMORY 75%", 150_000_000),
         ("maxmemory 1gb", 1 << 30),
-        ("maxmemory auto", 124_047_744),
+        ("maxmemory auto", 110_264_660),
         ("maxmemory 0%", 0),
     ] {
         client.check(&format!("CONFIG SET {change}"), "OK");
