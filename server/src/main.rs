@@ -105,7 +105,9 @@ fn run(mut config: Config) -> io::Result<()> {
     acl::start(server)?;
     process::spawn("reclaimer", || server.reclaimer.run())?;
     process::spawn("migration", || server.migrations.run(server))?;
-    process::spawn("heap", allocator::watch)?;
+    process::spawn("heap", || {
+        allocator::watch(|| server.config().keyspace.maxmemory)
+    })?;
     if let Some(path) = server.config().file.clone() {
         process::spawn("config-rewrite", move || server.rewriter.run(server, &path))?;
     }

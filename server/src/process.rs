@@ -8,7 +8,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 use tessera_shard::{MAX_SHARDS, Millis};
 
 use crate::config::Config;
@@ -44,10 +44,23 @@ pub(crate) fn fill_with_random_hex(digits: &mut [u8]) -> Result<(), getrandom::E
     Ok(())
 }
 
-pub(crate) fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmRSS:")?;
-    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+/// The process's resident memory, in bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Resident {
+    pub(crate) total: usize,
+    /// All but the pages of files, such as the program's.
+    pub(crate) anonymous: usize,
+}
+
+impl Resident {
+    pub(crate) fn read() -> Option<Self> {
+        let page = sysconf(SysconfVar::PAGE_SIZE).ok()?? as usize;
+        let counts = std::fs::read_to_string("/proc/self/statm").ok()?;
+        let mut sizes = (counts.split(' ').skip(1)).map(|pages| pages.parse::<usize>().ok());
+        let (total, of_files) = (sizes.next()?? * page, sizes.next()?? * page);
+        let anonymous = total.saturating_sub(of_files);
+        Some(Self { total, anonymous })
+    }
 }
 
 pub(crate) fn eventfd() -> io::Result<EventFd> {

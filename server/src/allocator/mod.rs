@@ -18,6 +18,8 @@ use tessera_shard::{MAX_SHARDS, allocated_size};
 const SHARED: usize = 0;
 const FIRST_LOADER: usize = MAX_SHARDS + 1;
 const COUNTERS_LEN: usize = FIRST_LOADER + MAX_SHARDS;
+const WATCH_PERIOD: Duration = Duration::from_millis(100);
+const CLOSE_WATCH_PERIOD: Duration = Duration::from_millis(20);
 
 static COUNTERS: [CachePadded<AtomicIsize>; COUNTERS_LEN] =
     [const { CachePadded::new(AtomicIsize::new(0)) }; COUNTERS_LEN];
@@ -95,13 +97,18 @@ pub(crate) fn tune() {
 }
 
 /// A background thread's work. It never returns.
-pub(crate) fn watch() {
+pub(crate) fn watch(maxmemory: impl Fn() -> usize) {
     let mut promote_full_extents = huge_pages::promoter();
     loop {
-        std::thread::sleep(Duration::from_millis(100));
-        promote_full_extents();
         let cores = COUNTERS_IN_USE.load(Relaxed) - 1;
-        fragmentation::review(allocated(), cores);
+        let mut left = WATCH_PERIOD;
+        while !left.is_zero() {
+            let is_large = fragmentation::review(allocated(), cores, maxmemory());
+            let pause = if is_large { CLOSE_WATCH_PERIOD } else { left };
+            std::thread::sleep(pause);
+            left = left.saturating_sub(pause);
+        }
+        promote_full_extents();
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tessera_shard::Shard;
 
-use crate::process::resident_bytes;
+use crate::process::Resident;
 use crate::replication::{stream_memory, transfer_memory};
 use crate::server::Server;
 use crate::{allocator, script};
@@ -69,7 +69,7 @@ impl Memory {
             spare_buffers: (gauges.iter().map(|core| core.spare_bytes.load(Relaxed))).sum(),
             slack: gauges.iter().map(|shard| shard.slack()).sum(),
             allocated: allocator::allocated(),
-            resident: resident_bytes().map(|bytes| bytes as usize),
+            resident: Resident::read().map(|resident| resident.total),
             peak: 0,
         };
         let peak = memory.used().max(server.budget.peak());

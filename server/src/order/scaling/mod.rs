@@ -136,7 +136,7 @@ fn start(options: Options) -> io::Result<(&'static Trial, Receiver<()>)> {
         rested,
     }));
     std::thread::spawn(|| trial.server.reclaimer.run());
-    std::thread::spawn(allocator::watch);
+    std::thread::spawn(|| allocator::watch(|| 0));
     let mut admitted = clients::admit(&trial.server, trial.options.connections.into());
     for (thread, (parker, cpu)) in parkers.into_iter().zip(cpus).enumerate() {
         let cores: Vec<_> = (thread..shards)
