@@ -70,9 +70,17 @@ fn block(reader: &mut Reader, read: Unpack) -> Result<Strings> {
 }
 
 /// There is at least one name, and none comes twice.
-fn ensure_distinct<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]>) -> Result {
+fn ensure_distinct<'a>(mut names: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Result {
+    /// Up to this many are quicker compared than hashed.
+    const FEW: usize = 8;
     if names.len() == 0 {
         return Err(Error::Empty);
+    }
+    if names.len() <= FEW {
+        while let Some(name) = names.next() {
+            ensure(names.clone().all(|later| later != name))?;
+        }
+        return Ok(());
     }
     let mut seen = foldhash::HashSet::with_capacity_and_hasher(names.len(), Default::default());
     ensure(names.all(|name| seen.insert(name)))

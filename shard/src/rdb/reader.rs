@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
     pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Result {
         let mut string = self.open_string(out)?;
         if string.len <= STEP {
-            out.reserve_exact(string.len - out.len());
+            out.reserve(string.len - out.len());
             self.decode(&mut string, out, STEP + 1)?;
             return ensure(string.stored == 0 && out.len() == string.len);
         }

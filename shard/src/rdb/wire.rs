@@ -19,10 +19,12 @@ pub(super) const COMPRESSED: u8 = 0xc3;
 const MAX_RESERVED: usize = 1 << 20;
 
 /// Takes bytes from the front of a slice.
+#[inline]
 pub(super) fn take<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
     bytes.split_off(..len).ok_or(Error::Damaged)
 }
 
+#[inline]
 pub(super) fn take_array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
     take(bytes, N)?.try_into().map_err(|_| Error::Damaged)
 }
@@ -136,10 +138,19 @@ pub fn decode_string<'a>(mut encoded: &'a [u8], scratch: &'a mut Vec<u8>) -> Res
 }
 
 /// Decoded elements, in one allocation.
-#[derive(Default)]
 pub(super) struct Strings {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+}
+
+/// It has room for a typical small collection, which would otherwise grow it several times.
+impl Default for Strings {
+    fn default() -> Self {
+        Self {
+            bytes: Vec::with_capacity(512),
+            ends: Vec::with_capacity(32),
+        }
+    }
 }
 
 impl Strings {
