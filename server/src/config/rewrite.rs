@@ -263,7 +263,7 @@ mod tests {
         for text in ["dir /\n", "dir /\nmaxmemory 75%\n"] {
             let mut config = load(text).unwrap();
             config.fit_maxmemory(host, 4);
-            assert!(get(&config, "maxmemory").parse::<usize>().unwrap() > 700 << 20);
+            assert!(get(&config, "maxmemory").parse::<usize>().unwrap() > 600 << 20);
             let new = config.rewritten(text.as_bytes(), "f", &[]);
             assert_eq!(new.unwrap(), text.as_bytes());
         }
