@@ -92,6 +92,8 @@ struct State {
     releases: VecDeque<Release>,
     /// How many of the releases wait only for what the writer has taken.
     taken: usize,
+    /// The first ticket whose effects the writer has not taken.
+    taken_before: u64,
     /// The bytes of `unwritten`, and of what the writer has taken.
     unwritten_bytes: usize,
     taken_bytes: usize,
@@ -245,7 +247,7 @@ impl Journal {
         if state.unwritten.is_empty() {
             self.has_work.wait_for(&mut state, patience);
         }
-        state.taken = state.releases.len();
+        (state.taken, state.taken_before) = (state.releases.len(), state.next_ticket);
         state.taken_bytes = std::mem::take(&mut state.unwritten_bytes);
         let (records, offset) = (self.records(), state.offset);
         (
@@ -259,7 +261,13 @@ impl Journal {
         let state = &mut *self.state.lock();
         state.outcome = outcome;
         if outcome != Outcome::FailedUnderAlways {
-            (state.unacknowledged.drain(..)).for_each(|release| release.send(&server.stations));
+            for release in std::mem::take(&mut state.unacknowledged) {
+                // Nothing else waits after a failure, so they keep their order.
+                match release.ticket < state.taken_before {
+                    true => release.send(&server.stations),
+                    false => state.releases.push_back(release),
+                }
+            }
         }
         let taken = std::mem::take(&mut state.taken);
         self.release(state, taken, &server.stations);

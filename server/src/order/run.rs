@@ -87,7 +87,8 @@ impl<'a> Run<'a> {
                 && self.awaits_file(op)
             {
                 self.part.awaiting_file.push(op.unit);
-                waiting = Some(op.client);
+                // An errand can be a slice of its own, ahead of its client's.
+                waiting = Some(op.client).filter(|_| !op.is_errand());
             }
             self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);

@@ -168,6 +168,41 @@ fn a_write_that_cannot_be_stored_gets_its_true_reply_or_none() {
 }
 
 #[test]
+fn the_end_of_a_failure_acknowledges_only_what_has_been_written() {
+    let machine = Machine::new(Config::default(), 3, 0);
+    let (client, server) = (machine.connect(), machine.server);
+    let _recorder = Recorder::new(&machine);
+    server.journal.take(Duration::ZERO);
+    server.journal.written(Outcome::FailedUnderAlways, server);
+    // The gate opens while the writer is still busy with its retry.
+    server.journal.take(Duration::ZERO);
+    assert_eq!(run(&machine, client, "SET a 1"), "");
+    server.journal.written(Outcome::Stored, server);
+    assert_eq!(output(&machine, client), "");
+    server.journal.take(Duration::ZERO);
+    server.journal.written(Outcome::Stored, server);
+    assert_eq!(output(&machine, client), "+OK");
+}
+
+#[test]
+fn a_write_waits_although_the_end_of_its_clients_wait_is_in_the_same_batch() {
+    for steps in 0..6 {
+        let machine = Machine::new(Config::default(), 1, 0);
+        let [waiter, pusher, operator] = [(); 3].map(|()| machine.connect());
+        let id = run(&machine, waiter, "CLIENT ID");
+        let mut recorder = Recorder::new(&machine);
+        run(&machine, waiter, "BLPOP jobs 0; SET done 1");
+        run(&machine, pusher, "RPUSH jobs a");
+        send(&machine, operator, &format!("CLIENT UNBLOCK {}", &id[1..]));
+        (0..steps).for_each(|_| _ = machine.threads[0].borrow_mut().step(START_MICROS));
+        recorder.flush();
+        assert_eq!(output(&machine, waiter), "*2 $4 jobs $1 a", "{steps}");
+        recorder.settle(|| machine.settle(START_MICROS));
+        assert_eq!(output(&machine, waiter), "+OK");
+    }
+}
+
+#[test]
 fn a_stalled_disk_bounds_the_journal_and_what_readers_leave_behind() {
     let machine = Machine::new(announcing(), 2, 0);
     let mut recorder = Recorder::new(&machine);
