@@ -57,6 +57,17 @@ impl Dispatcher<'_> {
         })
     }
 
+    /// Whether a full server refuses a command, or for EXEC any of the transaction's.
+    #[cold]
+    pub(super) fn needs_memory(&self, entry: &Entry, args: Args) -> bool {
+        match (entry.command.handler, &self.session.transaction) {
+            (Action::Exec, Some(transaction)) => {
+                (transaction.requests()).any(|(entry, args)| entry.needs_memory(self.server, args))
+            }
+            _ => entry.needs_memory(self.server, args),
+        }
+    }
+
     #[cold]
     pub(super) fn is_held(&self, entry: &Entry, args: Args) -> bool {
         // A pause may be waiting for its acknowledgement.

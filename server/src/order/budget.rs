@@ -54,7 +54,8 @@ pub(super) enum Room {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Demand {
     bytes: usize,
-    largest_part: usize,
+    /// Some part asks for more than a quota allows.
+    is_over_share: bool,
     shards: ShardSet,
     /// Some write is of the kind that a full server refuses.
     pub(super) may_grow: bool,
@@ -173,11 +174,12 @@ impl Budget {
             part.reserved = writes.map(growth).sum();
             if part.reserved > 0 {
                 demand.bytes += part.reserved;
-                demand.largest_part = demand.largest_part.max(part.reserved);
-                demand.shards |= match number {
+                let shards = match number {
                     RENDEZVOUS => batch.meeting,
                     shard => ShardSet::only(shard),
                 };
+                demand.is_over_share |= part.reserved > self.quotas.share_of(shards);
+                demand.shards |= shards;
             }
         }
         demand
@@ -193,7 +195,8 @@ impl Budget {
         let reserved = self.commitment.reserved.load(SeqCst) + demand.bytes;
         if self.used() + reserved <= limit {
             Room::Reserved
-        } else if self.quotas.cover(demand.shards, demand.largest_part)
+        } else if !demand.is_over_share
+            && self.quotas.cover(demand.shards)
             && self.pinned() + 2 * reserved <= limit
         {
             Room::Quota

@@ -234,7 +234,7 @@ impl Dispatcher<'_> {
         }
         if self.is_out_of_memory
             && !self.has_written
-            && self.joint_flags(entry).contains(Flags::DENYOOM)
+            && self.needs_memory(entry, Args::new(bytes, &words[entry.command.words..]))
         {
             return Err(CommandError::OutOfMemory);
         }

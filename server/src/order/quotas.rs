@@ -22,17 +22,12 @@ struct Quota {
     evicted: AtomicUsize,
 }
 
-#[derive(Default)]
-struct Grant {
-    /// The shards that have some quota left.
-    shards: AtomicU64,
-    /// The most that one part may ask for.
-    largest_part: AtomicUsize,
-}
-
 pub(super) struct Quotas {
     by_shard: Box<[CachePadded<Quota>]>,
-    grant: CachePadded<Grant>,
+    /// Each shard's part of a period. They change only between periods.
+    shares: Box<[AtomicUsize]>,
+    /// The shards that have some quota left.
+    holders: CachePadded<AtomicU64>,
     /// What is to be evicted, by quota or not, before the next comparison.
     period: AtomicUsize,
 }
@@ -41,20 +36,27 @@ impl Quotas {
     pub(super) fn new(shards: usize) -> Self {
         Self {
             by_shard: (0..shards).map(|_| CachePadded::default()).collect(),
-            grant: CachePadded::default(),
+            shares: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
+            holders: CachePadded::default(),
             period: AtomicUsize::new(0),
         }
     }
 
+    /// The most that one part may ask of these shards. For more, a shard with little data would
+    /// give up its newest keys too.
     #[inline]
-    pub(super) fn cover(&self, shards: ShardSet, largest_part: usize) -> bool {
-        ShardSet(self.grant.shards.load(Relaxed)).contains(shards)
-            && largest_part <= self.grant.largest_part.load(Relaxed)
+    pub(super) fn share_of(&self, shards: ShardSet) -> usize {
+        (shards.iter().map(|shard| self.shares[shard].load(Relaxed))).sum()
+    }
+
+    #[inline]
+    pub(super) fn cover(&self, shards: ShardSet) -> bool {
+        ShardSet(self.holders.load(Relaxed)).contains(shards)
     }
 
     pub(super) fn revoke_all(&self) {
         if self.period.swap(0, Relaxed) > 0 {
-            self.grant.shards.store(0, Relaxed);
+            self.holders.store(0, Relaxed);
         }
     }
 
@@ -68,7 +70,7 @@ impl Quotas {
             quota.evicted.store(after, Relaxed);
             if (before..after).contains(&quota.granted.load(Relaxed)) {
                 let others = !ShardSet::only(shard.number()).0;
-                self.grant.shards.fetch_and(others, Relaxed);
+                self.holders.fetch_and(others, Relaxed);
             }
         }
     }
@@ -85,10 +87,10 @@ impl Quotas {
             let share = shard.usage().evictable / PERIODS;
             quota.granted.store(share + share / 4, Relaxed);
             quota.evicted.store(0, Relaxed);
+            self.shares[shard.number()].store(share, Relaxed);
             evictable += share;
         }
         self.period.store(evictable + 1, Relaxed);
-        (self.grant.largest_part).store(evictable / self.by_shard.len(), Relaxed);
-        self.grant.shards.store(shards.0, Relaxed);
+        self.holders.store(shards.0, Relaxed);
     }
 }

@@ -278,7 +278,10 @@ impl<'a> Run<'a> {
                     handler(call, args, reply)
                 });
             }
-            Action::Sequenced(handler) => self.session_op(op, caller, handler),
+            Action::Sequenced(handler) => {
+                self.session_op(op, caller, handler);
+                self.spending.follow_limit(&mut self.db);
+            }
         }
         Ending::Ran
     }

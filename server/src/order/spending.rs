@@ -3,19 +3,19 @@
 //! A command or transaction is refused before it runs if the data is over the limit and cannot be
 //! evicted. After it has run, as much is evicted as it took the data past the limit.
 
-use tessera_shard::{Db, Flags};
+use tessera_shard::{Args, Db, Flags};
 
 use super::budget::{Budget, Room};
 use super::part::{Input, Op, Part};
-use crate::commands::Action;
+use crate::commands::{Action, Entry};
 use crate::gate::Conditions;
 use crate::server::Server;
 
 /// An excess that no command of the part has caused, as under a lowered limit, is evicted in steps
 /// of this size, which do not hold up clients.
 pub(super) const CATCH_UP_STEP: usize = 64 * 1024;
-/// A request or an allocation over this size must itself fit in the room that is left, as a large
-/// request must in Redis. A smaller one may pass the limit.
+/// A request, a transaction or an allocation over this size must itself fit in the room that is
+/// left, as large requests must in Redis. A smaller one may pass the limit.
 const LARGE: usize = 32 * 1024;
 
 pub(super) struct Spending<'a> {
@@ -43,6 +43,19 @@ pub(super) struct Spending<'a> {
 #[inline]
 fn dataset(db: &mut Db) -> usize {
     db.shards().iter().map(|shard| shard.usage().dataset).sum()
+}
+
+impl Entry {
+    /// Whether a full server refuses it outright, and any transaction that it is in.
+    #[inline]
+    pub(super) fn needs_memory(&self, server: &Server, args: Args) -> bool {
+        match self.command.handler {
+            Action::Script(form) => {
+                (server.scripts).needs_memory(form.naming, args.get(0).unwrap_or_default())
+            }
+            _ => self.command.flags.contains(Flags::DENYOOM),
+        }
+    }
 }
 
 impl<'a> Spending<'a> {
@@ -85,11 +98,30 @@ impl<'a> Spending<'a> {
         if part.reserved == 0 && self.room == Room::Reserved {
             return;
         }
-        let headroom = self.limit.checked_sub(self.budget.pinned());
-        db.context().headroom = Some(headroom.unwrap_or(0).max(LARGE));
-        self.is_checked = self.room != Room::Reserved || headroom.is_none();
+        let pinned = self.budget.pinned();
+        self.set_headroom(db, pinned);
+        self.is_checked = self.room != Room::Reserved || pinned > self.limit;
         let reserved = if self.is_checked { 0 } else { part.reserved };
         self.ceiling = Some(dataset(db) + reserved);
+    }
+
+    /// Call it after a command that may have changed the limit.
+    #[cold]
+    pub(super) fn follow_limit(&mut self, db: &mut Db) {
+        let old = self.limit;
+        if !self.read_limit(db) {
+            (self.ceiling, self.is_checked, db.context().headroom) = (None, false, None);
+        } else if self.limit != old {
+            self.set_headroom(db, self.budget.pinned());
+            (self.ceiling, self.is_checked) = (self.ceiling.or(Some(dataset(db))), true);
+        }
+    }
+
+    #[inline]
+    fn set_headroom(&self, db: &mut Db, pinned: usize) -> usize {
+        let headroom = self.limit.saturating_sub(pinned).max(LARGE);
+        db.context().headroom = Some(headroom);
+        headroom
     }
 
     /// Whether to refuse an op, or the transaction that it begins. Call it if `is_checked`.
@@ -101,17 +133,15 @@ impl<'a> Spending<'a> {
             return false;
         }
         let (_, pinned) = self.budget.with_changes_of(db.shards());
-        let headroom = self.limit.saturating_sub(pinned).max(LARGE);
-        db.context().headroom = Some(headroom);
+        let headroom = self.set_headroom(db, pinned);
         self.is_out_of_memory = pinned > self.limit;
-        let lacks_room = |op: &Op| {
-            op.entry.command.flags.contains(Flags::DENYOOM)
-                && (self.is_out_of_memory || input.args(op).size() > headroom)
-        };
-        match is_exec {
-            true => (rest.iter().take_while(|next| next.unit == op.unit)).any(lacks_room),
-            false => lacks_room(op),
+        let queued = rest.iter().take_while(|it| is_exec && it.unit == op.unit);
+        let mut requests = (queued.chain([op])).map(|op| (op.entry, input.args(op)));
+        if self.is_out_of_memory {
+            return requests.any(|(entry, args)| entry.needs_memory(self.server, args));
         }
+        let storing = requests.filter(|(entry, _)| entry.command.flags.contains(Flags::DENYOOM));
+        storing.map(|(_, args)| args.size()).sum::<usize>() > headroom
     }
 
     /// How far the last unit has taken the data past what is known to fit.
@@ -173,8 +203,7 @@ impl<'a> Spending<'a> {
     /// Reports the part's changes, and ends its reservation.
     #[inline]
     pub(super) fn end(&mut self, db: &mut Db, part: &mut Part) {
-        // CONFIG SET may have changed it.
-        if self.read_limit(db) {
+        if self.limit > 0 {
             self.catch_up(db);
             if self.holds_all && self.evicted > 0 && self.server.shards() > 1 {
                 self.budget.quotas.renew(db, self.evicted);

@@ -28,6 +28,7 @@ pub(crate) use self::cache::{Known, Script};
 pub(crate) use self::engine::drop_flushed;
 use self::execution::Execution;
 pub(crate) use self::functions::{Functions, Library, RestorePolicy};
+use self::shebang::ScriptFlags;
 pub(crate) use self::usage::Usage;
 use self::vm::Invocation;
 use crate::acl::User;
@@ -61,14 +62,23 @@ impl Scripts {
         }
     }
 
-    /// Whether what a call names has the flag `no-writes`.
-    pub(crate) fn declares_no_writes(&self, naming: Naming, name: &[u8]) -> bool {
-        let flags = match naming {
+    /// The flags of what a call names, if it declares any.
+    fn flags(&self, naming: Naming, name: &[u8]) -> Option<ScriptFlags> {
+        match naming {
             Naming::Source => shebang::script_flags(name).ok().flatten(),
             Naming::Digest => self.cache.get(name).and_then(|script| script.flags),
             Naming::Function => self.functions.get(name).map(|function| function.flags),
-        };
-        flags.is_some_and(|flags| flags.contains(shebang::ScriptFlags::NO_WRITES))
+        }
+    }
+
+    pub(crate) fn declares_no_writes(&self, naming: Naming, name: &[u8]) -> bool {
+        (self.flags(naming, name)).is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES))
+    }
+
+    /// Whether its flags forbid it to begin on a full server.
+    pub(crate) fn needs_memory(&self, naming: Naming, name: &[u8]) -> bool {
+        let leave = ScriptFlags::ALLOW_OOM | ScriptFlags::NO_WRITES;
+        (self.flags(naming, name)).is_some_and(|flags| !flags.intersects(leave))
     }
 }
 

@@ -164,3 +164,72 @@ fn a_value_that_cannot_fit_evicts_nothing() {
     assert_eq!(show(Some(&client.call(&["SET", "huge", &huge]))), OOM);
     client.check("DBSIZE", "1000");
 }
+
+#[test]
+fn a_transaction_that_cannot_fit_is_refused_whole() {
+    for policy in ["noeviction", "allkeys-lru"] {
+        let server = Server::tessera(4, &["--maxmemory", "1mb", "--maxmemory-policy", policy]);
+        let mut client = server.connect();
+        fill(&mut client, 1000);
+        let value = "v".repeat(10_000);
+        client.check("MULTI", "OK");
+        client.pipeline((0..200).map(|key| format!("SET {key} {value}")));
+        assert!(show(Some(&client.run("EXEC"))).starts_with("(error) EXECABORT"));
+        client.check("DBSIZE", "1000");
+    }
+}
+
+#[test]
+fn a_script_whose_flags_need_memory_spoils_its_transaction() {
+    let script = r##"EVAL "#!lua\nredis.call('set', KEYS[1], 1)" 1 b"##;
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    let limit = counted(&mut client) + 10;
+    limit_to(&mut client, limit);
+    // The memory runs out after the script is queued, and then before.
+    for (first, queued) in [("SET a 1", "QUEUED"), ("PING", OOM)] {
+        let lines = [first, "MULTI", "DEL a", script, "EXEC"];
+        let replies = replies(&mut client, lines.map(String::from));
+        assert!([queued, OOM].contains(&&*replies[3]), "{replies:?}");
+        assert!(replies[4].starts_with("(error) EXECABORT"), "{replies:?}");
+        client.check("KEYS *", r#"["a"]"#);
+    }
+}
+
+#[test]
+fn a_limit_that_a_transaction_raises_holds_for_the_rest_of_it() {
+    for raised in ["100mb", "0"] {
+        let server = Server::tessera(4, &["--maxmemory-policy", "allkeys-lru"]);
+        let mut client = server.connect();
+        fill(&mut client, 1000);
+        let limit = counted(&mut client);
+        limit_to(&mut client, limit);
+        let raise = format!("CONFIG SET maxmemory {raised}");
+        client.pipeline(["MULTI", &raise, "SETRANGE large 1000000 x", "EXEC"].map(String::from));
+        client.check("DBSIZE", "1001");
+    }
+}
+
+#[test]
+fn a_shard_with_little_data_keeps_its_newest_keys() {
+    let server = Server::tessera(
+        4,
+        &["--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru"],
+    );
+    let mut client = server.connect();
+    let value = "v".repeat(1000);
+    client.pipeline((0..400).map(|key| format!("SET {{b}}old{key} x")));
+    assert!(eventually(
+        || client.integer("OBJECT IDLETIME {b}old399") > 0
+    ));
+    for round in 0.. {
+        client.pipeline((0..100).map(|key| format!("SET {{a}}{round}:{key} {value}")));
+        if client.info("evicted_keys") > 0 {
+            break;
+        }
+    }
+    let keys: Vec<_> = (0..50).map(|key| format!("{{b}}new{key}")).collect();
+    client.pipeline(keys.iter().map(|key| format!("SET {key} {value}")));
+    // Sampling may take a new key now and then.
+    assert!(client.integer(&format!("EXISTS {}", keys.join(" "))) >= 45);
+}
