@@ -185,21 +185,26 @@ fn the_end_of_a_failure_acknowledges_only_what_has_been_written() {
 }
 
 #[test]
-fn a_write_waits_although_the_end_of_its_clients_wait_is_in_the_same_batch() {
-    for steps in 0..6 {
-        let machine = Machine::new(Config::default(), 1, 0);
-        let [waiter, pusher, operator] = [(); 3].map(|()| machine.connect());
-        let id = run(&machine, waiter, "CLIENT ID");
-        let mut recorder = Recorder::new(&machine);
-        run(&machine, waiter, "BLPOP jobs 0; SET done 1");
-        run(&machine, pusher, "RPUSH jobs a");
-        send(&machine, operator, &format!("CLIENT UNBLOCK {}", &id[1..]));
-        (0..steps).for_each(|_| _ = machine.threads[0].borrow_mut().step(START_MICROS));
-        recorder.flush();
-        assert_eq!(output(&machine, waiter), "*2 $4 jobs $1 a", "{steps}");
-        recorder.settle(|| machine.settle(START_MICROS));
-        assert_eq!(output(&machine, waiter), "+OK");
-    }
+fn a_write_waits_although_an_errand_of_its_client_is_in_the_same_batch() {
+    let machine = Machine::new(Config::default(), 2, 0);
+    let [waiter, writer] = [(); 2].map(|()| machine.connect());
+    let groups = "XGROUP CREATE {a} g $ MKSTREAM; XGROUP CREATE {b} g $ MKSTREAM";
+    run(
+        &machine,
+        writer,
+        &format!("{groups}; SET {{a}}1 x; PEXPIRE {{a}} 1"),
+    );
+    let read = "XREADGROUP GROUP g c BLOCK 0 STREAMS {b} {a} > >";
+    run(&machine, waiter, &format!("{read}; RENAME {{a}}1 {{b}}1"));
+    let mut recorder = Recorder::new(&machine);
+    // One shard alone cannot end the wait, and asks for a retry. That waits for the disk.
+    machine.settle(START_MICROS + 1_000_000);
+    run(&machine, writer, "XADD {b} 1-1 f v");
+    recorder.flush();
+    let served = output(&machine, waiter);
+    assert!(!served.is_empty() && !served.ends_with("+OK"), "{served}");
+    recorder.settle(|| machine.settle(START_MICROS));
+    assert_eq!(output(&machine, waiter), "+OK");
 }
 
 #[test]
