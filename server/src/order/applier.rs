@@ -75,7 +75,9 @@ impl Guard {
     /// A primary sends only what has worked, so an error means that the data differs.
     #[cold]
     pub(super) fn report(&self, server: &Server, op: &Op, args: Args, error: &[u8]) {
-        if is_recorded_failure(op.entry.command.name, error) {
+        // A replica that evicts by itself is meant to differ.
+        let evicts = server.config().memory_limit(Conditions::REPLICA) > 0;
+        if evicts || is_recorded_failure(op.entry.command.name, error) {
             return;
         }
         let (place, mut cause) = (self.first + u64::from(op.unit), self.failure.cause.lock());

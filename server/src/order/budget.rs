@@ -21,8 +21,8 @@ use crate::commands::Action;
 
 /// What an empty server counts, so that a token limit such as 1 refuses writes, as in Redis.
 const BASE: usize = 64 * 1024;
-/// What a script is expected to store, beyond its arguments.
-const SCRIPT_GROWTH: usize = 4096;
+/// What a script that has not run yet is expected to store.
+const UNKNOWN_GROWTH: usize = 1 << 30;
 
 /// What the totals hold for a shard. Only the thread that holds the shard writes it.
 #[derive(Default)]
@@ -242,7 +242,13 @@ impl Input {
     fn growth(&self, op: &Op, largest_value: usize) -> usize {
         let (command, args) = (&op.entry.command, self.args(op));
         match command.handler {
-            Action::Script(_) => command.growth(args, 0) + SCRIPT_GROWTH,
+            // One that dispatch has not found holds all shards anyway.
+            Action::Script(_) => {
+                let seen = self
+                    .script(op)
+                    .map_or(Some(0), |script| script.most_growth());
+                command.growth(args, 0) + seen.unwrap_or(UNKNOWN_GROWTH)
+            }
             _ => command.growth(args, largest_value),
         }
     }

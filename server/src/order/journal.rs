@@ -22,7 +22,7 @@ use crate::replication::{Addition, Stored};
 use crate::server::Server;
 
 /// Writers wait from this many bytes of effects that wait for their turn or for the disk.
-const MAX_QUEUED: usize = 16 << 20;
+const MAX_QUEUED: usize = 8 << 20;
 
 /// What became of all that the writer has taken.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -328,6 +328,7 @@ impl<'a> Run<'a> {
         let (terms, reply) = (&self.part.terms, &mut self.part.reply);
         let claim = self.db.settings().cluster_enabled.then_some(op.claim);
         self.db.context().script_shows_unstored = false;
+        let before = self.spending.watched(&mut self.db);
         let around = Surroundings {
             server: self.server,
             db: &mut self.db,
@@ -348,6 +349,14 @@ impl<'a> Run<'a> {
         {
             error.write(op.entry.command.name, reply, start);
             self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
+        }
+        if let Some((script, before)) = script.zip(before) {
+            script.note_growth(
+                self.spending
+                    .watched(&mut self.db)
+                    .unwrap_or(0)
+                    .saturating_sub(before),
+            );
         }
     }
 

@@ -30,8 +30,8 @@ const STEPS_AHEAD: usize = 4;
 /// The other shards go on until so many bytes wait for the end of a large key.
 const READ_AHEAD: usize = 4 << 20;
 /// A snapshot may add this part of the data to the process, or `MIN_ALLOWANCE` if that is more.
-const ALLOWED_PART: usize = 10;
-const MIN_ALLOWANCE: usize = 16 << 20;
+const ALLOWED_PART: usize = 16;
+const MIN_ALLOWANCE: usize = 12 << 20;
 /// Writers that wait go on when it is this far within that.
 const MARGIN: usize = 1 << 20;
 

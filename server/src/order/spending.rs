@@ -151,6 +151,12 @@ impl<'a> Spending<'a> {
         (self.ceiling).map_or(0, |ceiling| dataset(db).saturating_sub(ceiling))
     }
 
+    /// The held shards' data, if the part has writes under a limit.
+    #[inline]
+    pub(super) fn watched(&self, db: &mut Db) -> Option<usize> {
+        self.ceiling.map(|_| dataset(db))
+    }
+
     /// Takes room for that growth, or makes it. Tells how much it evicted.
     #[inline(never)]
     pub(super) fn cover(&mut self, db: &mut Db, growth: usize) -> usize {

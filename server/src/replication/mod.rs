@@ -12,6 +12,7 @@ mod clock;
 mod handover;
 mod history;
 mod link;
+mod overflow;
 mod replicas;
 mod role;
 mod spool;
@@ -49,6 +50,8 @@ pub(crate) struct Replication {
     /// These two go with `state`: for the clock, and for whoever waits for acknowledgements.
     alarm: Condvar,
     progress: Condvar,
+    /// It goes with `state` too.
+    overflow: Condvar,
     /// How many shutdowns have been aborted.
     aborted_shutdowns: AtomicU64,
     /// For the threads that commands start.
@@ -71,6 +74,7 @@ pub(crate) struct State {
     /// Copies from the configuration.
     settings: Settings,
     output_limit: OutputLimit,
+    has_memory_limit: bool,
 }
 
 impl Replication {
@@ -92,6 +96,7 @@ impl Replication {
         self.role.lock().review_gate(server);
         let (config, state) = (server.config(), &mut *self.state.lock());
         state.settings = config.replication.clone();
+        state.has_memory_limit = config.keyspace.maxmemory > 0;
         state.output_limit = config.client_output_buffer_limit.replica;
         state.spread(server);
         state.review_quorum(server);
@@ -120,6 +125,7 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
     replication.server.get_or_init(|| server);
     replication.reconfigured(server);
     replication.spawn("repl-clock", |server| clock::run(server))?;
+    replication.spawn("repl-overflow", |server| overflow::run(server))?;
     match config.replication.replicaof.0.clone() {
         Some(_) if config.keyspace.cluster_enabled => Err(io::Error::other(
             "replicaof directive not allowed in cluster mode",

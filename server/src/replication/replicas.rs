@@ -239,6 +239,9 @@ impl State {
             }
         }
         self.history.backlog.trim(needed);
+        if self.overflows() {
+            server.replication.overflow.notify_one();
+        }
     }
 
     /// Disconnects those for which there is a cause.
@@ -331,8 +334,12 @@ impl Replication {
             _ => {}
         }
         if let (Stage::Online, Some(sent)) = (&replica.stage, &mut replica.sent) {
-            *sent += backlog.copy(*sent, MAX_SEND, out) as u64;
-            if *sent < backlog.end() {
+            let len = backlog.copy(*sent, MAX_SEND, out);
+            *sent += len as u64;
+            if backlog.has_shelved() {
+                self.overflow.notify_one();
+            }
+            if len > 0 && *sent < backlog.end() {
                 return Progress::More;
             }
         }

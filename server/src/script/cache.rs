@@ -5,7 +5,7 @@
 //! again when it runs. The one exception, `restore`, puts back a script that dispatch had found.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use foldhash::HashMap;
@@ -49,6 +49,8 @@ pub(crate) struct Script {
     /// In a cluster, the shard of its keys' slot is enough for it.
     keeps_to_slot: bool,
     last_used: AtomicU64,
+    /// One more than the most bytes that a call has added under `maxmemory`, or zero before the first.
+    most_growth: AtomicUsize,
     pub(super) is_evicted: AtomicBool,
 }
 
@@ -57,6 +59,19 @@ impl Script {
     #[inline]
     pub(crate) fn is_confined(&self, claim: Claim) -> bool {
         self.keeps_to_keys || (self.keeps_to_slot && claim.slot().is_some())
+    }
+
+    /// The most memory that a call has been seen to take, if any has been watched.
+    #[inline]
+    pub(crate) fn most_growth(&self) -> Option<usize> {
+        self.most_growth.load(Relaxed).checked_sub(1)
+    }
+
+    #[inline]
+    pub(crate) fn note_growth(&self, bytes: usize) {
+        if self.most_growth() < Some(bytes) {
+            self.most_growth.fetch_max(bytes + 1, Relaxed);
+        }
     }
 }
 
@@ -127,6 +142,7 @@ impl Cache {
             digest,
             source: source.into(),
             flags,
+            most_growth: AtomicUsize::new(0),
             keeps_to_keys: proof::is_confined(shebang::code(source)),
             keeps_to_slot: proof::calls_only_key_commands(shebang::code(source))
                 && !flags.is_some_and(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)),

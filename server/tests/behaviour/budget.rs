@@ -233,3 +233,18 @@ fn a_shard_with_little_data_keeps_its_newest_keys() {
     // Sampling may take a new key now and then.
     assert!(client.integer(&format!("EXISTS {}", keys.join(" "))) >= 45);
 }
+
+#[test]
+fn a_pipeline_of_scripts_evicts_the_old_keys_of_other_shards() {
+    let server = Server::tessera(4, &["--maxmemory-policy", "allkeys-lru"]);
+    let mut client = server.connect();
+    client.pipeline((0..1000).map(|key| format!("SETRANGE {{a}}{key} 10000 x")));
+    let limit = counted(&mut client) + 400_000;
+    limit_to(&mut client, limit);
+    let script = r#""redis.call('setrange', KEYS[1], 100000, 'x')""#;
+    client.run(&format!("SCRIPT LOAD {script}"));
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    client.pipeline((0..30).map(|key| format!("EVAL {script} 1 {{b}}{key}")));
+    let keys: Vec<_> = (0..30).map(|key| format!("{{b}}{key}")).collect();
+    client.check(&format!("EXISTS {}", keys.join(" ")), "30");
+}

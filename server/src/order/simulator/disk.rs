@@ -216,7 +216,7 @@ fn a_stalled_disk_bounds_the_journal_and_what_readers_leave_behind() {
     for writer in &writers {
         assert_eq!(run(&machine, *writer, &request), "");
     }
-    assert!((16..18).contains(&(machine.server.journal.memory() >> 20)));
+    assert!((8..10).contains(&(machine.server.journal.memory() >> 20)));
     let reader = machine.connect();
     (0..100).for_each(|_| assert_eq!(run(&machine, reader, "GET other"), "$-1"));
     let in_flight = |at: usize| machine.threads[at].borrow().core.in_flight.len();

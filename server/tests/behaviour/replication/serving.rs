@@ -171,3 +171,38 @@ fn a_silent_replica_stops_counting_and_then_times_out() {
     primary.check("CONFIG SET repl-timeout 1", "OK");
     primary.await_info("connected_slaves:0");
 }
+
+#[test]
+fn under_maxmemory_the_stream_of_a_slow_replica_waits_on_the_disk() {
+    const KEYS: usize = 600;
+    let mut primary = Node::new(2, &["--maxmemory", "100mb"]);
+    let mut peer = Peer::asking(&primary, "SYNC");
+    peer.sized();
+    let value = |number: usize| format!("{number:05}").repeat(10_000);
+    for number in 0..KEYS {
+        primary.call(&["SET", "key", &value(number)]);
+    }
+    assert!(eventually(
+        || primary.info("mem_total_replication_buffers") < 6 << 20
+    ));
+    assert!(primary.server.nameless_files() > 0);
+    let commands = std::iter::repeat_with(|| peer.command()).filter(|it| it.starts_with("SET "));
+    for (number, command) in commands.take(KEYS).enumerate() {
+        assert!(command == format!("SET key {}", value(number)), "{number}");
+    }
+    assert!(eventually(|| primary.server.nameless_files() == 0));
+}
+
+#[test]
+fn a_replica_that_evicts_by_itself_goes_on_replicating() {
+    let mut primary = Node::new(2, &[]);
+    let limit = ["--maxmemory", "1mb", "--maxmemory-policy", "allkeys-lru"];
+    let flags = [&limit[..], &["--replica-ignore-maxmemory", "no"]].concat();
+    let mut replica = Node::replica_of(&primary, 2, &flags);
+    let element = "e".repeat(5000);
+    primary.pipeline((0..500).map(|key| format!("RPUSH {key} {element}")));
+    assert!(eventually(|| replica.info("evicted_keys") > 100));
+    primary.pipeline((0..500).map(|key| format!("LSET {key} 0 x")));
+    primary.check("SET last 1", "OK");
+    replica.wait_for("GET last", r#""1""#);
+}
