@@ -14,6 +14,9 @@ use crate::replication::Addition;
 /// The unit of the effects of expiry and eviction before a part's commands.
 pub(super) const UPKEEP: u32 = 0;
 
+/// A larger buffer is freed as its batch goes to the journal, and a smaller one is kept for reuse.
+const MAX_HELD_COPY: usize = 64 * 1024;
+
 impl Op {
     /// The unit of its effects. The next, an even one, is that of the evictions that it causes.
     #[inline]
@@ -145,6 +148,7 @@ impl Core<'_> {
                 .count(),
             stream: batch.share(readers),
         };
+        batch.drop_copies();
         self.server.journal.submit(ticket, submission, self.server);
     }
 }
@@ -167,6 +171,19 @@ impl Batch {
             Share::Same
         } else {
             Share::Own(Record::of(self, Readers::REPLICAS))
+        }
+    }
+
+    /// The journal has its own copy, and the batch may wait for long.
+    fn drop_copies(&mut self) {
+        let input = Arc::get_mut(&mut self.shared).expect("no part is away");
+        let effects = self.parts.at_home().map(|part| &mut part.effects.bytes);
+        let requests = (self.stretch.is_none()).then_some(&mut input.bytes);
+        for bytes in effects
+            .chain(requests)
+            .filter(|it| it.capacity() > MAX_HELD_COPY)
+        {
+            *bytes = Vec::new();
         }
     }
 
