@@ -3,11 +3,13 @@
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
+use tonic::transport::Uri;
+
 use super::Address;
 use crate::config::Config;
 use crate::net::peer::auth;
 
-/// The address that this node gives out.
+/// The address that this node gives out. It may wait for the names of etcd's members to resolve.
 pub(super) fn announced_address(config: &Config) -> io::Result<Address> {
     let settings = &config.cluster;
     let bound = (config.bind.iter())
@@ -16,7 +18,7 @@ pub(super) fn announced_address(config: &Config) -> io::Result<Address> {
     Ok(Address {
         ip: match (&*settings.announce_ip, bound) {
             ("", Some(ip)) => ip.to_string(),
-            ("", None) => address_towards(settings.etcd_urls().next().unwrap_or_default())?,
+            ("", None) => address_towards_any(settings.etcd_urls())?,
             (ip, _) => ip.into(),
         },
         port: match settings.announce_port {
@@ -28,14 +30,26 @@ pub(super) fn announced_address(config: &Config) -> io::Result<Address> {
     })
 }
 
+fn address_towards_any<'a>(urls: impl Iterator<Item = &'a str>) -> io::Result<String> {
+    let mut causes = Vec::new();
+    for url in urls {
+        match address_towards(url) {
+            Ok(address) => return Ok(address),
+            Err(error) => causes.push(format!("{url}: {error}")),
+        }
+    }
+    Err(io::Error::other(format!(
+        "set cluster-announce-ip, since no member of etcd gives an address ({})",
+        causes.join("; ")
+    )))
+}
+
 /// Asks the routing table, by way of a datagram socket that sends nothing.
 fn address_towards(url: &str) -> io::Result<String> {
-    let authority = url.split('/').nth(2).unwrap_or_default();
-    let peers = authority.to_socket_addrs().map_err(|error| {
-        io::Error::other(format!(
-            "set cluster-announce-ip, since {authority:?} gives no address: {error}"
-        ))
-    })?;
+    let uri: Uri = url.parse().map_err(io::Error::other)?;
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    // The port has no bearing on the route.
+    let peers = (host, uri.port_u16().unwrap_or(1)).to_socket_addrs()?;
     // IPv4 sorts first.
     let peer = peers.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = UdpSocket::bind(if peer.is_ipv4() {
@@ -57,4 +71,16 @@ pub(super) fn log_in(config: &Config, requests: &mut Vec<u8>) -> bool {
         tessera_protocol::encode_request(requests, &auth(user, password));
     }
     !password.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_member_of_etcd_may_give_the_address() {
+        let urls = ["http://no name:2379", "http://127.0.0.1:2379"];
+        assert_eq!(address_towards_any(urls.into_iter()).unwrap(), "127.0.0.1");
+        assert!(address_towards_any(urls.into_iter().take(1)).is_err());
+    }
 }

@@ -21,9 +21,11 @@ mod pledge;
 pub(crate) mod redirect;
 mod relay;
 mod role;
+mod session;
 mod succession;
 mod tenure;
 mod view;
+mod wire;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};

@@ -1,0 +1,149 @@
+//! What an error means for a call, and how it is put to an operator.
+
+use std::error::Error;
+use std::io::{self, ErrorKind::BrokenPipe};
+use std::iter::successors;
+use std::time::Duration;
+
+use tonic::{Code, Status};
+
+pub(super) const CLOSED: &str = "the connection has ended";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The call may still take effect, or this member is of no use.
+    Broken,
+    /// etcd has finished with the call.
+    Refused,
+    /// The call was not made, for want of a valid token.
+    Token,
+    /// A login has found authentication switched off.
+    NoUsers,
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub(super) kind: Kind,
+    pub(super) cause: String,
+}
+
+/// Parts of etcd's messages, whose codes differ between its releases.
+#[rustfmt::skip]
+const KNOWN: &[(&str, Kind, &str)] = &[
+    ("invalid auth token", Kind::Token, "etcd rejects the token"),
+    ("revision in header is old", Kind::Token, "etcd rejects the token, since its users have changed"),
+    ("revision of auth store is old", Kind::Token, "etcd rejects the token, since its users have changed"),
+    ("user name is empty", Kind::Token, "etcd needs cluster-etcd-user"),
+    ("authentication is not enabled", Kind::NoUsers, "etcd has no users"),
+    ("database space exceeded", Kind::Refused, "etcd's quota of space is full"),
+    ("request is too large", Kind::Refused, "the request is too large for etcd"),
+    ("grpc: received message larger than max", Kind::Refused, "the request is too large for etcd"),
+    ("no leader", Kind::Broken, "the member has no leader"),
+];
+
+impl Failure {
+    pub(super) fn broken(cause: impl Into<String>) -> Self {
+        Self {
+            kind: Kind::Broken,
+            cause: cause.into(),
+        }
+    }
+
+    pub(super) fn is_refusal(&self) -> bool {
+        self.kind == Kind::Refused
+    }
+
+    fn known(message: &str) -> Option<Self> {
+        let (_, kind, cause) = KNOWN.iter().find(|(part, ..)| message.contains(part))?;
+        Some(Self {
+            kind: *kind,
+            cause: (*cause).into(),
+        })
+    }
+
+    pub(super) fn of_cancelled_watch(reason: &str) -> Self {
+        let words = reason.rsplit("etcdserver: ").next().unwrap_or(reason);
+        Self::known(reason)
+            .unwrap_or_else(|| Self::broken(format!("etcd has cancelled the watch: {words}")))
+    }
+
+    /// The innermost error has the words of the system or of TLS. The others name layers.
+    pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
+        let root = successors(Some(error), |error| (*error).source()).last();
+        let root = root.unwrap_or(error);
+        if (root.downcast_ref::<io::Error>()).is_some_and(|error| error.kind() == BrokenPipe) {
+            return Self::broken(CLOSED);
+        }
+        let text = root.to_string();
+        // HTTP/2 goes on to quote a frame's bytes.
+        Self::broken(text.split(" (b\"").next().unwrap_or(CLOSED))
+    }
+
+    fn of_status(status: &Status) -> Self {
+        // tonic makes up a status for an error of the connection, with any of the codes.
+        if let Some(source) = status.source() {
+            return Self::of_transport(source);
+        }
+        let message = status.message();
+        Self::known(message).unwrap_or_else(|| match message.strip_prefix("etcdserver: ") {
+            Some(words) => Self {
+                kind: match status.code() {
+                    Code::Unauthenticated => Kind::Token,
+                    Code::InvalidArgument
+                    | Code::NotFound
+                    | Code::OutOfRange
+                    | Code::PermissionDenied
+                    | Code::ResourceExhausted => Kind::Refused,
+                    _ => Kind::Broken,
+                },
+                cause: format!("etcd says: {words}"),
+            },
+            None if message.is_empty() => Self::broken(status.code().description()),
+            None => Self::broken(message),
+        })
+    }
+}
+
+impl From<etcd_client::Error> for Failure {
+    fn from(error: etcd_client::Error) -> Self {
+        match &error {
+            etcd_client::Error::GRpcStatus(status) => Self::of_status(status),
+            etcd_client::Error::TransportError(error) => Self::of_transport(error),
+            error => Self::of_transport(error),
+        }
+    }
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let seconds = patience.as_secs_f32();
+    (tokio::time::timeout(patience, work).await)
+        .unwrap_or_else(|_| Err(Failure::broken(format!("no answer within {seconds} s"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_etcd_has_finished_with_is_a_refusal() {
+        #[rustfmt::skip]
+        let cases = [
+            (Code::ResourceExhausted, "etcdserver: mvcc: database space exceeded", Kind::Refused),
+            (Code::NotFound, "etcdserver: requested lease not found", Kind::Refused),
+            (Code::PermissionDenied, "etcdserver: permission denied", Kind::Refused),
+            (Code::Unknown, "auth: revision in header is old", Kind::Token),
+            (Code::Unavailable, "etcdserver: request timed out", Kind::Broken),
+            (Code::Unavailable, "etcdserver: leader changed", Kind::Broken),
+            (Code::Unknown, "context deadline exceeded", Kind::Broken),
+            (Code::ResourceExhausted, "h2 protocol error: http2 error", Kind::Broken),
+            (Code::PermissionDenied, "a proxy's own words", Kind::Broken),
+        ];
+        for (code, message, kind) in cases {
+            let failure = Failure::of_status(&Status::new(code, message));
+            assert_eq!(failure.kind, kind, "{message}");
+        }
+    }
+}
