@@ -238,7 +238,12 @@ fn ends_with_command(tail: &[u8]) -> bool {
     starts.any(|at| {
         let input = &tail[at + 2..];
         spans.clear();
-        command(input, &mut spans).is_ok_and(|len| len == input.len())
+        command(input, &mut spans).is_ok_and(|len| has_only_annotations(&input[len..]))
             && is_command(Args::new(input, &spans))
     })
+}
+
+fn has_only_annotations(input: &[u8]) -> bool {
+    (input.split_inclusive(|byte| *byte == b'\n'))
+        .all(|line| line.starts_with(b"#") && line.ends_with(b"\n"))
 }

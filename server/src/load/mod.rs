@@ -4,6 +4,7 @@ mod aof;
 mod disk;
 mod error;
 pub(crate) mod manifest;
+mod position;
 mod replay;
 mod snapshot;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use disk::{Aof, check_disk, from_disk, read_manifest};
 pub(crate) use error::LoadError;
 use parking_lot::Mutex;
+pub(crate) use position::stored_position;
 pub(crate) use replay::{is_recorded_failure, resolve};
 pub(crate) use snapshot::{check, rdb};
 use tessera_shard::{Millis, Settings, Shard};

@@ -558,10 +558,10 @@ fn damage_is_not_taken_for_a_torn_tail() {
         (b"*0\r\n".into(), "27: a command is malformed"),
         (vec![0; 100], "27: a command is malformed"),
     ] {
-        assert_refused(
-            replay(&[&commands("SET a 1")[..], &bytes, &later].concat()),
-            cause,
-        );
+        for annotation in [&b""[..], b"#POS:81\r\n"] {
+            let file = [&commands("SET a 1")[..], &bytes, &later, annotation].concat();
+            assert_refused(replay(&file), cause);
+        }
     }
 }
 

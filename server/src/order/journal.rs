@@ -18,7 +18,7 @@ use super::pushback::Pushback;
 use super::record::{Record, select};
 use super::{News, Station};
 use crate::gate::Conditions;
-use crate::replication::{Addition, Stored};
+use crate::replication::{Addition, Annotation, Stored};
 use crate::server::Server;
 
 /// Writers wait from this many bytes of effects that wait for their turn or for the disk.
@@ -87,6 +87,9 @@ struct State {
     early: BTreeMap<u64, Submission>,
     database: Option<u16>,
     unwritten: Vec<Passage>,
+    /// The last since the cut, and whether commands have followed it.
+    annotation: Annotation,
+    needs_annotation: bool,
     /// The stream's offset at the end of those.
     offset: u64,
     releases: VecDeque<Release>,
@@ -167,8 +170,10 @@ impl Journal {
                 parts,
             } => (file, stream, parts),
             Submission::Mark { is_cut, note } => {
+                // A note may give the history a place that the file's data is not at.
+                state.annotate(server);
                 if is_cut {
-                    state.database = None;
+                    (state.database, state.annotation) = Default::default();
                     state.unwritten.push(Passage::Cut);
                 }
                 note.into_iter().for_each(|note| note(server));
@@ -242,11 +247,12 @@ impl Journal {
 
     /// Takes what is to be written, with the place of its end, waiting at most `patience` for
     /// something. `written` follows.
-    pub(crate) fn take(&self, patience: Duration) -> (Vec<Passage>, Stored) {
+    pub(crate) fn take(&self, patience: Duration, server: &Server) -> (Vec<Passage>, Stored) {
         let mut state = self.state.lock();
         if state.unwritten.is_empty() {
             self.has_work.wait_for(&mut state, patience);
         }
+        state.annotate(server);
         (state.taken, state.taken_before) = (state.releases.len(), state.next_ticket);
         state.taken_bytes = std::mem::take(&mut state.unwritten_bytes);
         let (records, offset) = (self.records(), state.offset);
@@ -319,5 +325,14 @@ impl State {
             self.unwritten.push(Passage::Commands(command));
         }
         self.unwritten.push(Passage::Commands(record.bytes));
+        self.needs_annotation = true;
+    }
+
+    /// Follows the commands so far with their place in the stream.
+    fn annotate(&mut self, server: &Server) {
+        if std::mem::take(&mut self.needs_annotation) {
+            let line = server.replication.annotate(&mut self.annotation);
+            (self.unwritten).extend((!line.is_empty()).then_some(Passage::Commands(line)));
+        }
     }
 }

@@ -207,19 +207,23 @@ pub(crate) struct Snapshot<'s> {
 
 impl<'s> Snapshot<'s> {
     /// The instant lies between the batches published before this call and those after. With `cut`,
-    /// the journal is cut there, and is on or off from then on.
-    pub(crate) fn begin(server: &'s Server, now: Millis, cut: Option<bool>) -> Self {
-        Self::begin_at(
-            server,
-            now,
-            Mark {
-                cut,
-                ..Mark::default()
-            },
-        )
+    /// the journal is cut there, and is on or off from then on. The note is as for `Server::note`.
+    pub(crate) fn begin<T: Send + 'static>(
+        server: &'s Server,
+        now: Millis,
+        cut: Option<bool>,
+        note: impl FnOnce(&Server) -> T + Send + 'static,
+    ) -> (Self, Receiver<T>) {
+        let (note, answer) = answered(note);
+        let mark = Mark {
+            cut,
+            note,
+            ..Mark::default()
+        };
+        (Self::begin_at(server, now, mark), answer)
     }
 
-    /// The same, with a note as for `Server::note`. With `streams`, the journal feeds the
+    /// The same, without a cut. With `streams`, the journal feeds the
     /// replication stream from there on.
     pub(crate) fn begin_noted<T: Send + 'static>(
         server: &'s Server,

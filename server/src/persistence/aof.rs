@@ -254,7 +254,9 @@ fn may_sync(server: &Server, settings: &Settings) -> bool {
 pub(super) fn write(server: &Server) -> ! {
     let (aof, mut is_stored) = (&server.persistence.aof, true);
     loop {
-        let (passages, place) = server.journal.take(if is_stored { IDLE } else { RETRY });
+        let (passages, place) = server
+            .journal
+            .take(if is_stored { IDLE } else { RETRY }, server);
         let (settings, mut writer) = (&server.config().persistence, aof.writer.lock());
         for passage in passages {
             match passage {

@@ -28,6 +28,7 @@ pub(crate) use transfer::write_for_replicas;
 
 use crate::gate::Conditions;
 use crate::load::Progress;
+pub(crate) use crate::load::stored_position;
 use crate::process::clock_millis;
 use crate::server::Server;
 

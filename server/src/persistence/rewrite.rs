@@ -9,12 +9,13 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::aof::{Writer, stop};
-use super::save::Contents;
+use super::save::{Contents, position};
 use crate::files::{Draft, about, sync_directory_of, temporary_for};
 use crate::load::manifest::{Manifest, Part};
 use crate::load::{self, read_manifest};
 use crate::order::Snapshot;
 use crate::process::clock_millis;
+use crate::replication::Position;
 use crate::server::Server;
 
 /// Where the parts are.
@@ -171,8 +172,10 @@ fn replace_parts(server: &Server) -> io::Result<()> {
         temporary_for(&layout.stem),
         settings.aof_rewrite_incremental_fsync,
     )?;
-    let (mut snapshot, increment) = begin(server, &layout, &old, settings.appendonly)?;
-    Contents::of(&mut snapshot).write(server, &[("aof-base", "1".into())], &mut draft)?;
+    let (mut snapshot, place, increment) = begin(server, &layout, &old, settings.appendonly)?;
+    let mut fields = place.as_ref().map(Position::fields).unwrap_or_default();
+    fields.push(("aof-base", "1".into()));
+    Contents::of(&mut snapshot).write(server, &fields, &mut draft)?;
     let base = layout.part_after(old.base.as_ref(), "base.rdb");
     let base_len = draft.rename(&layout.path(&base))?;
     aof.sync(server);
@@ -207,11 +210,20 @@ fn begin<'s>(
     layout: &Layout,
     old: &Manifest,
     is_appending: bool,
-) -> io::Result<(Snapshot<'s>, Option<Part>)> {
-    let aof = &server.persistence.aof;
+) -> io::Result<(Snapshot<'s>, Option<Position>, Option<Part>)> {
+    let (aof, is_in_cluster) = (
+        &server.persistence.aof,
+        server.config().keyspace.cluster_enabled,
+    );
+    let take_snapshot = |cut| {
+        let note = move |server: &Server| position(server).filter(|_| is_in_cluster);
+        let (snapshot, place) = Snapshot::begin(server, clock_millis(), cut, note);
+        (snapshot, place.recv().ok().flatten())
+    };
     if !is_appending {
         stop(server);
-        return Ok((Snapshot::begin(server, clock_millis(), None), None));
+        let (snapshot, place) = take_snapshot(None);
+        return Ok((snapshot, place, None));
     }
     // Clients wait for the sync at the cut, so this one leaves it little to do.
     aof.sync(server);
@@ -228,6 +240,6 @@ fn begin<'s>(
         let is_listed = writer.is_whole() && last.is_some_and(|path| writer.is_at(&path));
         layout.rotate(writer, old, is_listed)
     });
-    let snapshot = Snapshot::begin(server, clock_millis(), Some(true));
-    Ok((snapshot, Some(rotated()?)))
+    let (snapshot, place) = take_snapshot(Some(true));
+    Ok((snapshot, place, Some(rotated()?)))
 }

@@ -67,7 +67,10 @@ impl<'a> Contents<'a> {
 
 /// Where the replication stream is. A restart from the snapshot can go on from there.
 pub(super) fn position(server: &Server) -> Option<Position> {
-    server.replication.read(|state| state.history.position())
+    server.replication.read(|state| match state.is_in_cluster {
+        true => state.history.ranked_position(),
+        false => state.history.position(),
+    })
 }
 
 /// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.

@@ -83,6 +83,10 @@ fn load(server: &Server) -> io::Result<()> {
         aof = found.aof;
         if aof.is_none() {
             replication::restore(server, &found.dataset.aux);
+        } else if config.keyspace.cluster_enabled
+            && let Some(position) = super::stored_position(&config)
+        {
+            replication::restore_rank(server, position);
         }
         server.with_all_shards(|db| install(server, db, found.dataset))?;
         let source = if aof.is_some() {

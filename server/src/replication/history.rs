@@ -9,6 +9,8 @@ use super::backlog::Backlog;
 use crate::process::fill_with_random_hex;
 
 pub(super) const ID_LEN: usize = 40;
+/// In a cluster, so many digits of an id name its lineage, within which offsets can be compared.
+const LINEAGE_LEN: usize = 28;
 /// An offset from elsewhere is below this, so that no sum overflows.
 const MAX_OFFSET: u64 = 1 << 62;
 
@@ -16,6 +18,15 @@ pub(super) fn random_id() -> String {
     let mut digits = [0; ID_LEN];
     fill_with_random_hex(&mut digits).expect("the system gave random bytes at start-up");
     digits.into_iter().map(char::from).collect()
+}
+
+/// An id that nobody knows, and that begins with the prefix.
+fn id_after(prefix: &str) -> String {
+    prefix
+        .chars()
+        .chain(random_id().chars())
+        .take(ID_LEN)
+        .collect()
 }
 
 pub(super) fn parse_id(text: &[u8]) -> Option<String> {
@@ -37,6 +48,20 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// For data that has all up to this place and perhaps more. It ranks as the place does, but no
+    /// stream goes on from it.
+    pub(super) fn ranking_as((id, offset): (&str, u64)) -> Self {
+        Self {
+            id: id_after(&id[..LINEAGE_LEN]),
+            offset,
+            database: 0,
+        }
+    }
+
+    pub(crate) fn into_pair(self) -> (String, u64) {
+        (self.id, self.offset)
+    }
+
     /// For the snapshot of this place.
     pub(crate) fn fields(&self) -> Vec<(&'static str, String)> {
         vec![
@@ -46,7 +71,7 @@ impl Position {
         ]
     }
 
-    pub(super) fn of_snapshot(fields: &[(Vec<u8>, Vec<u8>)], databases: usize) -> Option<Self> {
+    pub(crate) fn of_snapshot(fields: &[(Vec<u8>, Vec<u8>)], databases: usize) -> Option<Self> {
         let field = |name: &str| Some(&*fields.iter().find(|field| field.0 == name.as_bytes())?.1);
         let database = u16::try_from(parse_integer(field("repl-stream-db")?)?).ok();
         Some(Self {
@@ -82,6 +107,12 @@ pub(crate) struct History {
     pub(super) link: Option<u64>,
     /// Where the last effects end. Only pings and the like follow.
     pub(super) written: u64,
+    /// The id is of no lineage: a cluster node has taken it at its start, and has yet to serve.
+    is_provisional: bool,
+    /// A replica that is behind the offset at which its id began ranks by this id until it is there.
+    predecessor: Option<(String, u64)>,
+    /// What every new id begins with.
+    prefix: String,
     database: u16,
     must_select: bool,
 }
@@ -97,6 +128,9 @@ impl Default for History {
             is_shared: false,
             link: None,
             written: 0,
+            is_provisional: false,
+            predecessor: None,
+            prefix: String::new(),
             database: 0,
             must_select: true,
         }
@@ -113,6 +147,35 @@ impl History {
             id: self.id.clone(),
             offset: self.offset(),
             database: self.database,
+        })
+    }
+
+    /// The id and offset by which an election ranks the data. A new id counts once it names a write
+    /// or another server knows it. What expires under a provisional one does not count.
+    pub(super) fn rank(&self) -> Option<(&str, u64)> {
+        let offset = self.offset();
+        if let Some((id, _)) = self.predecessor.as_ref().filter(|(_, end)| offset < *end) {
+            return Some((id, offset));
+        }
+        match &self.previous {
+            _ if self.is_blank => None,
+            Some((id, end)) if self.is_provisional || (!self.is_shared && *end == offset) => {
+                Some((id, *end))
+            }
+            _ => Some((&self.id, offset)),
+        }
+    }
+
+    /// As `position`, but with the rank that the data has.
+    pub(crate) fn ranked_position(&self) -> Option<Position> {
+        let (id, offset) = self.rank()?;
+        Some(match offset == self.offset() {
+            true => Position {
+                id: id.into(),
+                offset,
+                database: self.database,
+            },
+            false => Position::ranking_as((id, offset)),
         })
     }
 
@@ -145,7 +208,10 @@ impl History {
 
     /// Makes this a place that a replica can start from, if it can be one.
     pub(super) fn cut(&mut self) -> Option<Position> {
-        self.is_blank &= self.link.is_some();
+        if self.is_blank && self.link.is_none() {
+            (self.is_blank, self.previous) = (false, None);
+        }
+        self.is_provisional = false;
         (self.is_active, self.is_shared, self.must_select) = (true, true, true);
         self.position()
     }
@@ -153,6 +219,8 @@ impl History {
     /// The data has changed in a way that the stream does not show.
     pub(super) fn forget(&mut self) {
         *self = Self {
+            id: id_after(&self.prefix),
+            prefix: std::mem::take(&mut self.prefix),
             backlog: Backlog::at(self.offset()),
             is_active: self.is_active,
             link: self.link,
@@ -172,22 +240,65 @@ impl History {
             is_shared: true,
             link: self.link,
             written: position.offset,
+            is_provisional: false,
+            predecessor: None,
+            prefix: std::mem::take(&mut self.prefix),
             database: position.database,
             must_select: true,
         };
     }
 
+    /// The server starts with the data of this position.
+    pub(super) fn restore(&mut self, position: Position, is_in_cluster: bool) {
+        self.adopt(position);
+        // The stream may have gone on after the snapshot.
+        if self.link.is_none() {
+            self.lead();
+            self.is_provisional = is_in_cluster && self.prefix.is_empty();
+        }
+    }
+
+    /// Tells whether a primary has given up an id that replicas may know.
+    pub(super) fn set_prefix(&mut self, prefix: String) -> bool {
+        (self.prefix, self.is_provisional) = (prefix, false);
+        if self.link.is_some() || self.id.starts_with(&self.prefix) {
+            return false;
+        }
+        let was_shared = self.is_shared;
+        match was_shared {
+            true => self.lead(),
+            false => self.id = id_after(&self.prefix),
+        }
+        was_shared
+    }
+
     /// What follows goes by another id.
-    pub(super) fn rename(&mut self, id: String) {
+    fn rename(&mut self, id: String) {
         self.previous = Some((std::mem::replace(&mut self.id, id), self.offset()));
     }
 
+    /// The primary goes by another id, which began at the offset `start` if it has told that.
+    pub(super) fn take_primarys_id(&mut self, id: String, start: Option<u64>) {
+        let start = start.unwrap_or(0);
+        self.predecessor = Some(match self.predecessor.take() {
+            Some((earlier, end)) if self.offset() < end => (earlier, end.min(start)),
+            _ => (self.id.clone(), start),
+        });
+        self.rename(id);
+    }
+
     pub(super) fn lead(&mut self) {
-        self.rename(random_id());
+        self.predecessor = None;
+        self.rename(id_after(&self.prefix));
         (self.link, self.is_shared, self.must_select) = (None, false, true);
     }
 
     pub(super) fn follow(&mut self, link: u64) {
+        if self.is_provisional
+            && let Some(position) = self.ranked_position()
+        {
+            self.adopt(position);
+        }
         // An id that nobody knows and that names no bytes would only bring a full sync.
         let offset = self.offset();
         if !self.is_shared
@@ -205,5 +316,82 @@ impl History {
         !self.is_blank
             && (is_named(&self.id) || self.previous.as_ref().is_some_and(was_named))
             && (self.backlog.start()..=self.offset()).contains(&offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAVED: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+    const PREFIX: &str = "bbbbbbbbbbbbbbbbbbbbbbbbbbbb";
+
+    fn restarted() -> History {
+        let (mut history, id) = (History::default(), SAVED.into());
+        let position = Position {
+            id,
+            offset: 100,
+            database: 0,
+        };
+        history.restore(position, true);
+        history
+    }
+
+    fn write(history: &mut History) {
+        history.add(Addition::Own(b"*1\r\n$8\r\nFLUSHALL\r\n", [0, 0]));
+    }
+
+    #[test]
+    fn a_restarted_primary_ranks_as_its_snapshot_until_it_writes() {
+        let mut history = restarted();
+        assert_eq!(history.rank(), Some((SAVED, 100)));
+        assert!(!history.set_prefix(PREFIX.into()));
+        assert_eq!(history.ranked_position().unwrap().id, SAVED);
+        write(&mut history);
+        let (id, offset) = history.rank().unwrap();
+        assert!(id.starts_with(PREFIX) && id.len() == ID_LEN && offset > 100);
+        assert!(history.continues(SAVED.as_bytes(), 100));
+    }
+
+    #[test]
+    fn expiry_before_a_node_serves_keeps_its_rank_but_not_its_id() {
+        let mut history = restarted();
+        write(&mut history);
+        assert_eq!(history.rank(), Some((SAVED, 100)));
+        let saved = history.ranked_position().unwrap();
+        history.follow(1);
+        for Position { id, offset, .. } in [saved, history.position().unwrap()] {
+            assert!(id != SAVED && id.starts_with(&SAVED[..LINEAGE_LEN]));
+            assert_eq!(offset, 100);
+        }
+    }
+
+    #[test]
+    fn a_replica_ranks_by_a_new_id_only_from_where_that_began() {
+        let (mut history, new) = (restarted(), id_after(PREFIX));
+        history.follow(1);
+        history.take_primarys_id(new.clone(), Some(102));
+        history.add(Addition::Applied(b"\n", 0));
+        assert_eq!(history.rank(), Some((SAVED, 101)));
+        history.add(Addition::Applied(b"\n", 0));
+        assert_eq!(history.rank(), Some((&*new, 102)));
+    }
+
+    #[test]
+    fn replicas_go_on_across_a_new_prefix_and_every_later_id_has_it() {
+        let mut history = History::default();
+        assert_eq!(history.rank(), None);
+        let known = history.cut().unwrap();
+        assert!(history.set_prefix(PREFIX.into()));
+        assert!(!history.set_prefix(PREFIX.into()));
+        assert!(history.id.starts_with(PREFIX) && history.continues(known.id.as_bytes(), 0));
+        history.forget();
+        assert!(history.id.starts_with(PREFIX) && history.rank().is_none());
+        history.follow(1);
+        history.adopt(known.clone());
+        assert!(!history.set_prefix(PREFIX.into()));
+        assert_eq!(history.id, known.id);
+        history.lead();
+        assert!(history.id.starts_with(PREFIX));
     }
 }

@@ -7,6 +7,7 @@
 //! Locks are taken in this order: the role, the journal, the state, a spool. Nothing that holds one of them
 //! waits for a shard.
 
+mod annotation;
 mod backlog;
 mod clock;
 mod handover;
@@ -28,12 +29,15 @@ use std::time::Instant;
 use parking_lot::{Condvar, Mutex};
 use tessera_shard::ClientId;
 
+pub(crate) use self::annotation::Annotation;
 pub(crate) use self::backlog::{stream_memory, transfer_memory};
 pub(crate) use self::handover::{Failover, abort_failover, abort_shutdown, drain, fail_over};
 pub(crate) use self::history::{Addition, History, Position};
 pub(crate) use self::link::{Phase, Status as LinkStatus};
 pub(crate) use self::replicas::{Filter, Greeting, Progress, Replica, Request, attach};
-pub(crate) use self::role::{FailoverState, follow, forget_history, promote, restore};
+pub(crate) use self::role::{
+    FailoverState, follow, forget_history, position, promote, restore, restore_rank, set_id_prefix,
+};
 pub(crate) use self::waits::{Demand, Stored};
 use crate::config::OutputLimit;
 use crate::config::replication::Settings;
@@ -75,6 +79,7 @@ pub(crate) struct State {
     settings: Settings,
     output_limit: OutputLimit,
     has_memory_limit: bool,
+    pub(crate) is_in_cluster: bool,
 }
 
 impl Replication {
@@ -91,12 +96,22 @@ impl Replication {
         state.history.offset()
     }
 
+    /// The line, if any, that follows `last` in the append-only file. The journal calls this in its order.
+    pub(crate) fn annotate(&self, last: &mut Annotation) -> Vec<u8> {
+        let state = self.state.lock();
+        match state.is_in_cluster && state.history.is_active {
+            true => last.advance(state.history.rank()),
+            false => Vec::new(),
+        }
+    }
+
     /// Acts on a change of the settings.
     pub(crate) fn reconfigured(&self, server: &Server) {
         self.role.lock().review_gate(server);
         let (config, state) = (server.config(), &mut *self.state.lock());
         state.settings = config.replication.clone();
         state.has_memory_limit = config.keyspace.maxmemory > 0;
+        state.is_in_cluster = config.keyspace.cluster_enabled;
         state.output_limit = config.client_output_buffer_limit.replica;
         state.spread(server);
         state.review_quorum(server);

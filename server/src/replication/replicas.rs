@@ -189,9 +189,13 @@ impl State {
             if !replica.greeting.wants_only_snapshot
                 && offset.is_some_and(|offset| history.continues(&id, offset))
             {
-                let answer = match replica.greeting.takes_new_id {
-                    true => format!("+CONTINUE {}\r\n", history.id),
-                    false => "+CONTINUE\r\n".into(),
+                let answer = match (replica.greeting.takes_new_id, &history.previous) {
+                    // A cluster node must know where the id began, to tell how far its data is.
+                    (true, Some((_, start))) if replica.node().is_some() => {
+                        format!("+CONTINUE {} {start}\r\n", history.id)
+                    }
+                    (true, _) => format!("+CONTINUE {}\r\n", history.id),
+                    (false, _) => "+CONTINUE\r\n".into(),
                 };
                 (replica.sent, replica.acknowledged, history.is_shared) = (offset, offset, true);
                 replica.come_online(Stage::Resuming(answer.into()));

@@ -144,21 +144,45 @@ impl Replication {
 
 /// Takes up the history of the snapshot that the server is about to start from.
 pub(crate) fn restore(server: &Server, fields: &[(Vec<u8>, Vec<u8>)]) {
-    let Some(position) = Position::of_snapshot(fields, server.config().keyspace.databases) else {
-        return;
-    };
+    if let Some(position) = Position::of_snapshot(fields, server.config().keyspace.databases) {
+        start_at(server, position);
+    }
+}
+
+/// The same for an append-only file, which may hold more than its last annotation tells.
+pub(crate) fn restore_rank(server: &Server, (id, offset): (String, u64)) {
+    start_at(server, Position::ranking_as((&id, offset)));
+}
+
+fn start_at(server: &Server, position: Position) {
     server.shift(
         |regime| regime.is_streaming = true,
         |server| {
-            let history = &mut server.replication.state.lock().history;
-            history.adopt(position);
-            // The stream may have gone on after the snapshot.
-            if history.link.is_none() {
-                history.lead();
-            }
+            let state = &mut *server.replication.state.lock();
+            state.history.restore(position, state.is_in_cluster);
             server.replication.alarm.notify_one();
         },
     );
+}
+
+/// Has every later id begin with these hex digits. A primary whose id lacks them takes a new one, as
+/// at a promotion. It waits for nothing.
+pub(crate) fn set_id_prefix(server: &Server, prefix: &str) {
+    let prefix = prefix.to_owned();
+    server.note(move |server| {
+        let state = &mut *server.replication.state.lock();
+        if state.history.set_prefix(prefix) {
+            state.dismiss_replicas(server);
+        }
+    });
+}
+
+/// The id and offset of the data in memory, as far as the journal has come, if any stream gives it.
+pub(crate) fn position(server: &Server) -> Option<(String, u64)> {
+    let has_diverged = server.gate.conditions().contains(Conditions::DIVERGED);
+    let history = &server.replication.state.lock().history;
+    let (id, offset) = history.rank().filter(|_| !has_diverged)?;
+    Some((id.into(), offset))
 }
 
 /// The data has been replaced behind the journal's back, so full syncs must follow on both sides.

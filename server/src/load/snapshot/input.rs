@@ -6,7 +6,7 @@
 
 use std::io::{self, BufRead, ErrorKind};
 
-use tessera_shard::{Checksum, Cursor, Format, KeyRecord, RdbError, Record, Source};
+use tessera_shard::{Checksum, Cursor, Format, KeyRecord, RdbError, Record, Source, decode_string};
 
 use crate::load::{LoadError, Options, Progress};
 
@@ -181,6 +181,23 @@ impl<'a, R: BufRead> Input<'a, R> {
             failure: None,
         }
     }
+}
+
+/// The auxiliary fields that a snapshot begins with, as far as these first bytes of it hold them.
+pub(in crate::load) fn leading_fields(start: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let (header, mut rest) = (start.split_at_checked(Format::HEADER_LEN)).unwrap_or_default();
+    let (format, mut scratch) = (Format::of_header(header).ok(), Vec::new());
+    let next = || {
+        let mut window = Window(rest, 0);
+        let Ok(Record::Aux(name, value)) = format?.head(&mut window) else {
+            return None;
+        };
+        let mut text = |bytes| decode_string(bytes, &mut scratch).ok().map(<[u8]>::to_vec);
+        let field = text(&rest[name]).zip(text(&rest[value]));
+        rest = &rest[window.1..];
+        field
+    };
+    std::iter::from_fn(next).collect()
 }
 
 /// Bytes in memory, and how many are taken.

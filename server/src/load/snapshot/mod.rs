@@ -8,6 +8,7 @@ use std::io::BufRead;
 use std::ops::Range;
 
 use crew::Crew;
+pub(super) use input::leading_fields;
 use input::{Input, Visitor};
 use tessera_shard::{EncodedKey, Intake, KeyRecord, RdbError, Record, decode_string};
 

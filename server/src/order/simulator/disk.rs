@@ -150,7 +150,7 @@ fn a_write_that_cannot_be_stored_gets_its_true_reply_or_none() {
         run(&machine, popper, "RPUSH jobs a b");
         let (_recorder, server) = (Recorder::new(&machine), machine.server);
         let write = |outcome| {
-            server.journal.take(Duration::ZERO);
+            server.journal.take(Duration::ZERO, server);
             server.journal.written(outcome, server);
             output(&machine, popper)
         };

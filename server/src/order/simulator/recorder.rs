@@ -71,7 +71,7 @@ impl Recorder {
             return journal.written(Outcome::Stored, self.server);
         }
         self.is_writing = true;
-        for passage in journal.take(Duration::ZERO).0 {
+        for passage in journal.take(Duration::ZERO, self.server).0 {
             match passage {
                 Passage::Commands(bytes) => self.stretches.last_mut().unwrap().extend(bytes),
                 Passage::Cut => self.stretches.push(Vec::new()),
@@ -98,7 +98,7 @@ impl Recorder {
 
     pub(super) fn begin_snapshot(&mut self) {
         self.instants.push(TRACE.with_borrow(Vec::len));
-        self.under_way = Some(Snapshot::begin(self.server, 0, Some(true)));
+        self.under_way = Some(Snapshot::begin(self.server, 0, Some(true), |_| ()).0);
     }
 
     fn follow_snapshot(&mut self) {

@@ -152,10 +152,11 @@ impl Attempt<'_> {
         }
         let words: Vec<_> = reply.split(|byte| *byte == b' ').collect();
         match (&words[..], own) {
-            ([b"+CONTINUE", id @ ..], Some(own)) => {
-                let id = id.first().and_then(|id| parse_id(id));
+            ([b"+CONTINUE", rest @ ..], Some(own)) => {
+                let id = rest.first().and_then(|id| parse_id(id));
+                let start = rest.get(1).and_then(|offset| parse_offset(offset));
                 if let Some(id) = id.filter(|id| *id != own.id) {
-                    self.await_answer(server.note(move |server| rename(server, number, id)));
+                    self.await_answer(server.note(move |server| rename(server, number, id, start)));
                 }
                 tracing::info!("Successful partial resynchronization with master");
                 Ok(own.database)
@@ -173,10 +174,10 @@ impl Attempt<'_> {
 }
 
 /// The primary has another id for what follows.
-fn rename(server: &Server, link: u64, id: String) {
+fn rename(server: &Server, link: u64, id: String, start: Option<u64>) {
     let state = &mut *server.replication.state.lock();
     if state.history.link == Some(link) {
-        state.history.rename(id);
+        state.history.take_primarys_id(id, start);
         state.dismiss_replicas(server);
     }
 }

@@ -1,4 +1,4 @@
-//! Files that earlier versions wrote, for the commands in the `commands.txt` beside them.
+//! Files that earlier versions wrote. Those of 0.1 are for the commands in the `commands.txt` beside them.
 
 use std::path::Path;
 
@@ -57,4 +57,12 @@ fn the_append_only_file_of_version_0_1_opens() {
     let folder = Folder::copy_of(Path::new(FOLDER));
     fs::remove_file(folder.path().join("dump.rdb")).unwrap();
     assert_has_the_data(&folder, APPEND_ONLY);
+}
+
+#[test]
+fn a_cluster_nodes_annotated_file_opens() {
+    let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("cluster-aof"));
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, APPEND_ONLY);
+    client.check("MGET base first", r#"["1", "3"]"#);
+    client.check("STRLEN lookalike", "56");
 }
