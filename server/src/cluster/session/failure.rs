@@ -1,7 +1,6 @@
 //! What an error means for a call, and how it is put to an operator.
 
 use std::error::Error;
-use std::io::{self, ErrorKind::BrokenPipe};
 use std::iter::successors;
 use std::time::Duration;
 
@@ -70,11 +69,11 @@ impl Failure {
     /// The innermost error has the words of the system or of TLS. The others name layers.
     pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
         let root = successors(Some(error), |error| (*error).source()).last();
-        let root = root.unwrap_or(error);
-        if (root.downcast_ref::<io::Error>()).is_some_and(|error| error.kind() == BrokenPipe) {
+        let text = root.unwrap_or(error).to_string();
+        // That is HTTP/2's word for any end of the connection.
+        if text.ends_with("broken pipe") {
             return Self::broken(CLOSED);
         }
-        let text = root.to_string();
         // HTTP/2 goes on to quote a frame's bytes.
         Self::broken(text.split(" (b\"").next().unwrap_or(CLOSED))
     }
