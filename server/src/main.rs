@@ -155,6 +155,7 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     supervision::stopping();
     server.persistence.finish()?;
+    cluster::seal(server);
     tracing::info!("Stopping");
     Ok(())
 }

@@ -39,6 +39,14 @@ impl Server {
         self.change_pauses(|pauses| pauses[purpose as usize] = None);
     }
 
+    /// Ends a pause, or lets reads go on.
+    pub(crate) fn narrow_pause(&self, purpose: Purpose, extent: Option<Extent>) {
+        self.change_pauses(|pauses| {
+            let pause = &mut pauses[purpose as usize];
+            *pause = extent.zip(pause.map(|(_, until)| until));
+        });
+    }
+
     pub(crate) fn end_due_pauses(&self, now: Millis) {
         if self.is_paused() {
             self.change_pauses(|pauses| {

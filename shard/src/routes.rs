@@ -46,6 +46,8 @@ pub enum Bar {
 pub struct Outage {
     pub allows_reads: bool,
     pub allows_channels: bool,
+    /// Why, if it is this node that cannot serve.
+    pub reason: Option<&'static str>,
 }
 
 /// What a command does in its slot.
@@ -79,8 +81,9 @@ pub struct Presence {
 pub enum Redirect {
     CrossSlot,
     Unserved,
-    Down,
-    DownForWrites,
+    /// These two have their outage's reason.
+    Down(Option<&'static str>),
+    DownForWrites(Option<&'static str>),
     TryAgain,
     Barred(Bar),
     Moved(u16, Arc<str>),
@@ -89,14 +92,18 @@ pub enum Redirect {
 
 impl From<Redirect> for CommandError {
     fn from(redirect: Redirect) -> Self {
+        let down = |extent, reason: Option<&str>| {
+            let reason = reason.map_or(String::new(), |reason| format!(", since {reason}"));
+            format!("CLUSTERDOWN The cluster is down{extent}{reason}").into()
+        };
         Self::Message(match redirect {
             Redirect::Moved(slot, to) => return format!("MOVED {slot} {to}").into(),
             Redirect::Ask(slot, to) => return format!("ASK {slot} {to}").into(),
             Redirect::CrossSlot => "CROSSSLOT Keys in request don't hash to the same slot",
             Redirect::Unserved => "CLUSTERDOWN Hash slot not served",
-            Redirect::Down => "CLUSTERDOWN The cluster is down",
-            Redirect::DownForWrites => {
-                "CLUSTERDOWN The cluster is down and only accepts read commands"
+            Redirect::Down(reason) => return down("", reason),
+            Redirect::DownForWrites(reason) => {
+                return down(" and only accepts read commands", reason);
             }
             Redirect::TryAgain => "TRYAGAIN Multiple keys request during rehashing of slot",
             Redirect::Barred(Bar::Strays) => "TRYAGAIN This node is deleting old keys of the slot",
@@ -174,9 +181,9 @@ impl Routes {
             (Some(outage), Purpose::Channel) if outage.allows_channels => {}
             (Some(outage), Purpose::Read) if outage.allows_reads => {}
             (Some(outage), Purpose::Write | Purpose::Migrate) if outage.allows_reads => {
-                return Err(Redirect::DownForWrites);
+                return Err(Redirect::DownForWrites(outage.reason));
             }
-            _ => return Err(Redirect::Down),
+            (Some(outage), _) => return Err(Redirect::Down(outage.reason)),
         }
         let is_for_here = match route {
             Route::Importing { .. } => claim.is_asking || purpose == Purpose::Migrate,
@@ -214,8 +221,10 @@ impl Routes {
 
     /// What ends the wait of a client that is blocked on a key of this slot.
     fn for_waiter(&self, slot: u16) -> Option<Redirect> {
+        if let Some(outage) = self.outage {
+            return Some(Redirect::Down(outage.reason));
+        }
         match self.of(slot) {
-            _ if self.outage.is_some() => Some(Redirect::Down),
             Route::Unassigned => Some(Redirect::Unserved),
             Route::Elsewhere { owner } => Some(Redirect::Moved(slot, self.endpoint(owner))),
             _ => None,

@@ -4,16 +4,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fastrand::Rng;
+use tessera_protocol::SLOTS;
 use tessera_shard::{CommandError, CommandResult};
 
-use super::etcd::{Life, Mirror};
+use super::mirror::Life;
 use super::node::{Id, Node};
+use super::position::Position;
 use super::succession::Urgency;
 use super::view::Nodes;
 
 /// A node's id as a client gave it.
 type Name = Box<[u8]>;
 
+#[derive(Debug)]
 pub(crate) enum Change {
     AddSlots(BTreeSet<u16>),
     DeleteSlots(BTreeSet<u16>),
@@ -48,26 +52,29 @@ pub(super) struct Draft<'a> {
     pub(super) nodes: Nodes,
     pub(super) me: Id,
     pub(super) alive: &'a BTreeMap<Id, Life>,
+    /// This node's, if it leads.
+    pub(super) position: Option<Position>,
+    /// For the ids of new groups and shards.
+    pub(super) rng: Rng,
 }
 
 pub(super) fn refuse<T>(text: impl Into<String>) -> CommandResult<T> {
     Err(text.into().into())
 }
 
-impl<'a> Draft<'a> {
-    pub(super) fn new(mirror: &'a Mirror, me: Id) -> Self {
-        Self {
-            nodes: mirror.nodes.clone(),
-            me,
-            alive: &mirror.alive,
+impl Draft<'_> {
+    /// The records that differ from `stored`, with the stamp of this change.
+    pub(super) fn changed(self, stored: &Nodes) -> Vec<Arc<Node>> {
+        let stamp = stored.values().map(|node| node.stamp).max().unwrap_or(0);
+        let mut changed: Vec<_> = (self.nodes.into_values())
+            .filter(|node| stored.get(&node.id) != Some(node))
+            .collect();
+        for node in &mut changed {
+            let node = Arc::make_mut(node);
+            node.stamp = stamp.saturating_add(1);
+            node.imports_since.take_if(|_| node.importing.is_empty());
         }
-    }
-
-    /// The records that differ from those that it began with.
-    pub(super) fn changed(self, before: &Nodes) -> Vec<Arc<Node>> {
-        (self.nodes.into_values())
-            .filter(|node| before.get(&node.id) != Some(node))
-            .collect()
+        changed
     }
 
     /// Returns the reply's text. A change that fails has altered nothing.
@@ -105,7 +112,11 @@ impl<'a> Draft<'a> {
                     return refuse(format!("ERR I'm already the owner of hash slot {slot}"));
                 }
                 let source = self.primary(source, "ERR I don't know about node ")?;
-                self.edit(self.me).importing.insert(*slot, source);
+                let (position, me) = (self.position, self.edit(self.me));
+                if me.importing.is_empty() {
+                    me.imports_since = position;
+                }
+                me.importing.insert(*slot, source);
             }
             Change::Stabilize(slot) => {
                 let me = self.edit(self.me);
@@ -129,18 +140,6 @@ impl<'a> Draft<'a> {
             Change::SaveConfig => {}
         }
         Ok("OK".into())
-    }
-
-    /// Brings this node's address up to date, or puts its record back if etcd has none.
-    pub(super) fn register(&mut self, remembered: &Node) {
-        if self.nodes.contains_key(&self.me) {
-            self.edit(self.me).address = remembered.address.clone();
-        } else {
-            self.nodes.insert(self.me, Arc::new(remembered.clone()));
-            // Its primary may have seen that the record was gone.
-            self.edit(self.me).is_enlisted = false;
-            self.settle_claims();
-        }
     }
 
     pub(super) fn myself(&self) -> &Node {
@@ -267,13 +266,18 @@ impl<'a> Draft<'a> {
     }
 
     /// Leaves each slot that several members claim to the one with the highest epoch.
-    fn settle_claims(&mut self) {
+    pub(super) fn settle_claims(&mut self) {
         let mut members: Vec<&Node> = self.members().collect();
-        members.sort_by_key(|node| std::cmp::Reverse(node.epoch));
-        let (mut claimed, mut lost) = (BTreeSet::new(), Vec::new());
+        members.sort_by_key(|node| std::cmp::Reverse(node.rank()));
+        let (mut claimed, mut lost) = ([0_u64; SLOTS / 64], Vec::new());
         for node in members {
-            let taken = node.slots.iter().filter(|slot| !claimed.insert(**slot));
-            lost.extend(taken.map(|slot| (*slot, node.id)));
+            for &slot in &node.slots {
+                let (word, bit) = (&mut claimed[usize::from(slot / 64)], 1 << (slot % 64));
+                if *word & bit != 0 {
+                    lost.push((slot, node.id));
+                }
+                *word |= bit;
+            }
         }
         lost.into_iter().for_each(|(slot, id)| self.take(slot, id));
     }
@@ -297,10 +301,14 @@ impl<'a> Draft<'a> {
 
     /// Leaves a node alone and without slots. Its record stays, or the node would put back the old.
     fn expel(&mut self, id: Id) {
+        let ids = [(); 2].map(|()| Id::drawn(&mut self.rng));
         let node = self.edit(id);
         *node = Node {
             epoch: node.epoch,
-            ..Node::alone(id, node.address.clone())
+            term: node.term,
+            keeps: node.keeps,
+            address: node.address.clone(),
+            ..Node::alone(id, ids)
         };
         self.release_replicas(id);
         self.call_off_moves(id);

@@ -1,123 +1,8 @@
-//! What nodes say in their `alive` keys, and who becomes a primary by that. No I/O or clock.
+//! Who becomes a shard's primary, by what its nodes say of their data.
 
-use std::fmt::{self, Display};
-
-use super::node::{Id, Node};
-
-/// How good a node's data is, from the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
-    Empty,
-    /// It has keys of unknown age, such as those from its disk.
-    Unsynced,
-    /// It followed the primary, but longer ago than `cluster-replica-validity-factor` allows.
-    Stale,
-    Synced,
-}
-
-/// Whether a replica wants to take over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wish {
-    Declines,
-    Stands,
-    /// CLUSTER FAILOVER
-    Asks,
-    /// CLUSTER FAILOVER FORCE
-    Insists,
-}
-
-const STANDINGS: [(&str, Standing); 4] = [
-    ("empty", Standing::Empty),
-    ("unsynced", Standing::Unsynced),
-    ("stale", Standing::Stale),
-    ("synced", Standing::Synced),
-];
-
-const WISHES: [(&str, Wish); 4] = [
-    ("declines", Wish::Declines),
-    ("stands", Wish::Stands),
-    ("asks", Wish::Asks),
-    ("insists", Wish::Insists),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Bid {
-    pub(super) primary: Id,
-    /// That of the primary's `alive` key which it answers, or 0 if the key is absent.
-    pub(super) revision: i64,
-    pub(super) wish: Wish,
-    pub(super) standing: Standing,
-    pub(super) offset: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sign {
-    Present,
-    /// A replica that has yet to get its primary's data.
-    Syncing,
-    /// A primary that has started again, and serves nothing until its replicas have spoken.
-    Restarted(Standing),
-    Bid(Bid),
-}
-
-impl Sign {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        fn find<T: Copy>(table: &[(&str, T)], word: &str) -> Option<T> {
-            Some(table.iter().find(|(name, _)| *name == word)?.1)
-        }
-        Some(
-            match text.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-                [] => Self::Present,
-                ["syncing"] => Self::Syncing,
-                ["restarted", standing] => Self::Restarted(find(&STANDINGS, standing)?),
-                ["bid", primary, revision, wish, standing, offset] => Self::Bid(Bid {
-                    primary: Id::parse(primary.as_bytes())?,
-                    revision: revision.parse().ok()?,
-                    wish: find(&WISHES, wish)?,
-                    standing: find(&STANDINGS, standing)?,
-                    offset: offset.parse().ok()?,
-                }),
-                _ => return None,
-            },
-        )
-    }
-
-    /// A bid from before the primary's last restart says nothing of the data that came since.
-    fn bid_for(self, primary: Id, revision: i64) -> Option<Bid> {
-        match self {
-            Self::Bid(bid) if (bid.primary, bid.revision) == (primary, revision) => Some(bid),
-            _ => None,
-        }
-    }
-
-    pub(super) fn is_syncing(self) -> bool {
-        match self {
-            Self::Bid(bid) => bid.standing < Standing::Stale,
-            _ => self == Self::Syncing,
-        }
-    }
-}
-
-impl Display for Sign {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::Present => Ok(()),
-            Self::Syncing => out.write_str("syncing"),
-            Self::Restarted(standing) => {
-                write!(out, "restarted {}", STANDINGS[standing as usize].0)
-            }
-            Self::Bid(bid) => {
-                let (wish, standing) =
-                    (WISHES[bid.wish as usize], STANDINGS[bid.standing as usize]);
-                write!(
-                    out,
-                    "bid {} {} {} {} {}",
-                    bid.primary, bid.revision, wish.0, standing.0, bid.offset
-                )
-            }
-        }
-    }
-}
+use super::node::{Id, Keeps};
+use super::position::Position;
+use super::sign::{Bid, Note, Sign, Standing, Wish};
 
 /// Why a primary is to be replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,92 +22,176 @@ impl Vacancy {
     }
 }
 
-/// One of the primary's replicas.
-pub(super) struct Voter {
-    pub(super) id: Id,
-    pub(super) is_enlisted: bool,
-    pub(super) is_alive: bool,
-    pub(super) bid: Option<Bid>,
+/// What is known of a node's data.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Holding {
+    pub(super) standing: Standing,
+    /// Absent for release 0.1, which tells no positions.
+    pub(super) position: Option<Option<Position>>,
+    pub(super) offset: u64,
+    pub(super) is_loading: bool,
 }
 
-impl Voter {
-    /// `revision` is that of the primary's `alive` key.
-    pub(super) fn new(replica: &Node, sign: Option<Sign>, revision: i64) -> Self {
+impl Holding {
+    pub(super) fn new(standing: Standing, offset: u64, note: Option<Note>) -> Self {
         Self {
-            id: replica.id,
-            is_enlisted: replica.is_enlisted,
-            is_alive: sign.is_some(),
-            bid: sign
-                .zip(replica.primary)
-                .and_then(|(sign, id)| sign.bid_for(id, revision)),
+            standing,
+            position: note.map(|note| note.position),
+            offset,
+            is_loading: note.is_some_and(|note| note.is_loading),
         }
     }
 
-    /// Its rank, if it may fill the vacancy.
-    fn rank(&self, vacancy: Vacancy) -> Option<impl Ord + use<>> {
-        let bid = self.bid.filter(|bid| bid.wish != Wish::Declines)?;
-        let is_forced = bid.wish == Wish::Insists;
-        let is_fit = match vacancy {
-            // The primary may be running, and then waits for no other replica's pledge.
-            Vacancy::Lapsed => self.is_enlisted && (is_forced || bid.standing == Standing::Synced),
-            Vacancy::Restarted(standing) => is_forced || bid.standing > standing,
+    /// Whether it has writes that the other lacks, or may have.
+    fn exceeds(self, other: Self) -> bool {
+        match self.position.zip(other.position) {
+            Some((None, None)) | None => self.standing > other.standing,
+            Some((own, others)) => own > others,
+        }
+    }
+
+    /// The same, or else whether it can serve the same data sooner.
+    fn beats(self, other: Self) -> bool {
+        let is_equal = self.position.flatten().is_some() && self.position == other.position;
+        self.exceeds(other) || (is_equal && other.is_loading && self.standing == Standing::Synced)
+    }
+}
+
+/// One of the primary's replicas.
+#[derive(Debug)]
+pub(super) struct Voter {
+    pub(super) id: Id,
+    pub(super) is_enlisted: bool,
+    pub(super) is_behind: bool,
+    pub(super) keeps: Keeps,
+    /// It holds a lease.
+    pub(super) is_alive: bool,
+    /// Its port refuses connections, so what it had in memory is gone.
+    pub(super) is_down: bool,
+    pub(super) bid: Option<Bid>,
+    /// From its bid, or else from its own word.
+    pub(super) holding: Option<Holding>,
+}
+
+impl Voter {
+    /// Whether it may fill the vacancy, and wants to. `primary` is present for one that has restarted.
+    pub(super) fn stands(&self, primary: Option<Holding>) -> bool {
+        let Some((bid, holding)) = self.bid.zip(self.holding) else {
+            return false;
         };
-        is_fit.then_some((is_forced, bid.standing, bid.offset, self.id))
+        let is_forced = bid.wish == Wish::Insists;
+        let is_current = bid.standing == Standing::Synced && !self.is_behind;
+        match primary {
+            _ if bid.wish == Wish::Declines => false,
+            // The primary may be running, and then waits for no other replica's pledge.
+            None => self.is_enlisted && (is_forced || is_current),
+            Some(primary) => is_forced || holding.beats(primary),
+        }
+    }
+
+    fn is_forced(&self) -> bool {
+        self.bid.is_some_and(|bid| bid.wish == Wish::Insists)
+    }
+
+    /// Of two that stand.
+    fn precedes(&self, other: &Self) -> bool {
+        let (Some(own), Some(others)) = (self.holding, other.holding) else {
+            return false;
+        };
+        let rank = |voter: &Self, holding: Holding, rival: Holding| {
+            let has_more = holding.exceeds(rival);
+            (voter.is_forced(), has_more, holding.offset, voter.id)
+        };
+        rank(self, own, others) > rank(other, others, own)
+    }
+
+    /// Whether it may have writes that a restarted node lacks.
+    fn may_exceed(&self, holding: Holding, keeps: Keeps) -> bool {
+        match self.holding {
+            Some(own) => own.exceeds(holding),
+            // When all have restarted, each has lost what its persistence allows.
+            None => !self.is_down || self.keeps > keeps,
+        }
     }
 }
 
 /// Whether a replica takes over now. One that is out of patience waits for no other, if it has every
 /// write that all replicas confirmed.
-pub(super) fn wins(me: Id, vacancy: Vacancy, voters: &[Voter], is_impatient: bool) -> bool {
-    let myself = voters.iter().find(|voter| voter.id == me);
-    let Some(rank) = myself.and_then(|voter| voter.rank(vacancy)) else {
+pub(super) fn wins(me: Id, primary: Option<Holding>, voters: &[Voter], is_impatient: bool) -> bool {
+    let myself = (voters.iter()).find(|voter| voter.id == me && voter.stands(primary));
+    let Some((myself, holding)) = myself.and_then(|voter| Some((voter, voter.holding?))) else {
         return false;
     };
-    let may_have_more = |voter: &Voter, bid: Bid| match voter.bid {
-        Some(theirs) => theirs.standing > bid.standing,
-        None => voter.is_enlisted,
-    };
-    let doubtful = (myself.and_then(|voter| voter.bid))
-        .filter(|bid| bid.standing < Standing::Stale && bid.wish != Wish::Insists);
-    if doubtful.is_some_and(|bid| voters.iter().any(|voter| may_have_more(voter, bid))) {
+    let may_lack_writes = holding.standing < Standing::Stale || myself.is_behind;
+    if may_lack_writes
+        && !myself.is_forced()
+        && (voters.iter()).any(|voter| voter.may_exceed(holding, myself.keeps))
+    {
         return false;
     }
     let yields = |voter: &Voter| match voter.bid {
-        Some(_) => voter.rank(vacancy).is_none_or(|theirs| theirs <= rank),
-        None => !voter.is_alive,
+        Some(_) => !(voter.stands(primary) && voter.precedes(myself)),
+        None => !voter.is_alive || voter.is_down,
     };
     is_impatient || voters.iter().all(yields)
 }
 
-/// Whether a primary that has restarted goes on as one, which replaces its replicas' data.
-pub(super) fn resumes(standing: Standing, voters: &[Voter]) -> bool {
-    voters.iter().all(|voter| match (voter.bid, standing) {
-        (bid, Standing::Empty) => bid.is_some_and(|bid| bid.standing == Standing::Empty),
-        (Some(_), _) => voter.rank(Vacancy::Restarted(standing)).is_none(),
-        (None, _) => !voter.is_enlisted && !voter.is_alive,
-    })
+/// A primary that has started again.
+#[derive(Clone, Copy)]
+pub(super) struct Returner {
+    pub(super) holding: Holding,
+    pub(super) keeps: Keeps,
+    /// Its disk had every write that it acknowledged.
+    pub(super) is_whole: bool,
+}
+
+impl Returner {
+    /// Whether it must not go on as the primary, which would replace this replica's data.
+    pub(super) fn awaits(self, voter: &Voter) -> bool {
+        if voter.stands(Some(self.holding)) {
+            true
+        } else if self.is_whole {
+            voter.holding.is_none() && voter.is_alive && !voter.is_down
+        } else {
+            voter.may_exceed(self.holding, self.keeps)
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::position::Lineage;
     use super::Standing::*;
     use super::*;
 
-    fn voter(wish: Wish, standing: Standing, offset: u64) -> Voter {
-        let primary = Id::random();
+    fn holding(standing: Standing, place: Option<(u32, u64)>) -> Holding {
+        let shard = Id::parse(&[b'a'; 40]).unwrap();
+        let position = place.map(|(run, offset)| Position {
+            lineage: Lineage::new(shard, 3, run),
+            offset,
+        });
+        let note = Note {
+            position,
+            ..Note::default()
+        };
+        assert_eq!(Note::parse(&note.to_string()), note);
+        Holding::new(standing, place.map_or(0, |place| place.1), Some(note))
+    }
+
+    fn voter(wish: Wish, holding: Holding) -> Voter {
         let bid = Bid {
-            primary,
+            primary: Id::random(),
             revision: 7,
             wish,
-            standing,
-            offset,
+            standing: holding.standing,
+            offset: holding.offset,
         };
-        assert_eq!(
-            Sign::parse(&Sign::Bid(bid).to_string()),
-            Some(Sign::Bid(bid))
-        );
+        let sign = Sign::Bid(bid);
+        assert_eq!(Sign::parse(&sign.to_string()), Some(sign));
+        assert!(sign.bid_for(bid.primary, 7).is_some() && sign.bid_for(bid.primary, 8).is_none());
         Voter {
             bid: Some(bid),
+            holding: Some(holding),
             ..silent(true)
         }
     }
@@ -231,75 +200,83 @@ mod tests {
         Voter {
             id: Id::random(),
             is_enlisted: true,
+            is_behind: false,
+            keeps: Keeps::Snapshots,
             is_alive,
+            is_down: false,
             bid: None,
+            holding: None,
         }
     }
 
-    fn winners(vacancy: Vacancy, voters: &[Voter]) -> Vec<usize> {
+    fn winners(primary: Option<Holding>, voters: &[Voter]) -> Vec<usize> {
         (0..voters.len())
-            .filter(|at| wins(voters[*at].id, vacancy, voters, false))
+            .filter(|at| wins(voters[*at].id, primary, voters, false))
             .collect()
     }
 
     #[test]
     fn the_most_advanced_of_the_fit_replicas_wins() {
+        let synced = |run, offset| holding(Synced, Some((run, offset)));
         let mut voters = vec![
-            voter(Wish::Stands, Synced, 5),
-            voter(Wish::Stands, Synced, 7),
-            voter(Wish::Declines, Synced, 9),
-            voter(Wish::Stands, Stale, 9),
+            voter(Wish::Stands, synced(1, 8)),
+            voter(Wish::Stands, synced(2, 7)),
+            voter(Wish::Declines, synced(2, 9)),
+            voter(Wish::Stands, holding(Stale, Some((2, 9)))),
             Voter {
                 is_enlisted: false,
-                ..voter(Wish::Insists, Synced, 9)
+                ..voter(Wish::Insists, synced(2, 9))
+            },
+            Voter {
+                is_behind: true,
+                ..voter(Wish::Stands, synced(2, 9))
             },
             silent(false),
         ];
-        assert_eq!(winners(Vacancy::Lapsed, &voters), [1]);
-        assert!(!wins(voters[4].id, Vacancy::Lapsed, &voters, true));
-        voters[3] = voter(Wish::Insists, Empty, 0);
-        assert_eq!(winners(Vacancy::Lapsed, &voters), [3]);
+        assert_eq!(winners(None, &voters), [1]);
+        assert!(!wins(voters[4].id, None, &voters, true));
+        voters[3] = voter(Wish::Insists, holding(Empty, None));
+        assert_eq!(winners(None, &voters), [3]);
         voters.push(silent(true));
-        assert!(winners(Vacancy::Lapsed, &voters).is_empty());
-        assert!(wins(voters[0].id, Vacancy::Lapsed, &voters, true));
+        assert!(winners(None, &voters).is_empty());
+        assert!(wins(voters[0].id, None, &voters, true));
     }
 
     #[test]
-    fn keys_of_unknown_age_replace_none_that_may_be_better() {
+    fn a_restarted_replica_replaces_no_data_that_may_be_better() {
         let takes_over = |wish, other| {
-            let voters = [voter(wish, Unsynced, 0), other];
-            wins(voters[0].id, Vacancy::Restarted(Empty), &voters, true)
+            let voters = [voter(wish, holding(Unsynced, Some((1, 5)))), other];
+            wins(voters[0].id, Some(holding(Empty, None)), &voters, true)
         };
+        let declining = |offset| voter(Wish::Declines, holding(Synced, Some((1, offset))));
         assert!(!takes_over(Wish::Stands, silent(false)));
-        assert!(!takes_over(Wish::Stands, silent(true)));
-        assert!(!takes_over(Wish::Stands, voter(Wish::Declines, Synced, 1)));
-        assert!(takes_over(Wish::Stands, voter(Wish::Stands, Empty, 0)));
+        assert!(!takes_over(Wish::Stands, declining(6)));
+        assert!(takes_over(Wish::Stands, declining(5)));
         assert!(takes_over(Wish::Insists, silent(false)));
     }
 
     #[test]
-    fn a_bid_counts_only_for_the_key_that_it_answers() {
-        let bid = voter(Wish::Stands, Empty, 0).bid.unwrap();
-        let counts = |revision| Sign::Bid(bid).bid_for(bid.primary, revision).is_some();
-        assert!(counts(bid.revision) && !counts(bid.revision + 1));
-    }
-
-    #[test]
-    fn a_restarted_primary_yields_to_better_data() {
-        for mine in [Empty, Unsynced] {
-            for (_, theirs) in STANDINGS {
-                let voters = [voter(Wish::Stands, theirs, 0)];
-                assert_eq!(resumes(mine, &voters), theirs <= mine);
-                assert_eq!(
-                    winners(Vacancy::Restarted(mine), &voters).is_empty(),
-                    theirs <= mine
-                );
-            }
-            assert!(!resumes(mine, &[silent(false)]));
+    fn a_restarted_primary_yields_only_to_more_data() {
+        let returner = |is_whole, keeps| Returner {
+            holding: holding(Unsynced, Some((2, 5))),
+            keeps,
+            is_whole,
+        };
+        let crashed = returner(false, Keeps::Snapshots);
+        for (place, has_more) in [((1, 9), false), ((2, 5), false), ((2, 6), true)] {
+            let voters = [voter(Wish::Stands, holding(Synced, Some(place)))];
+            assert_eq!(crashed.awaits(&voters[0]), has_more);
             assert_eq!(
-                resumes(mine, &[voter(Wish::Declines, Synced, 1)]),
-                mine != Empty
+                winners(Some(crashed.holding), &voters).len(),
+                has_more.into()
             );
         }
+        let down = Voter {
+            is_down: true,
+            ..silent(true)
+        };
+        assert!(crashed.awaits(&silent(false)) && !crashed.awaits(&down));
+        assert!(returner(false, Keeps::Nothing).awaits(&down));
+        assert!(!returner(true, Keeps::Journal).awaits(&silent(false)));
     }
 }

@@ -1,78 +1,198 @@
 //! `cluster-config-file`: the node's identity, and the last topology that it knew.
 //!
-//! The first line names the format. The second is this node's record, and the others are those of
-//! the rest of its cluster.
+//! The first line names the format. The second is this node's record, with what it keeps about itself
+//! as further fields, and the others are the other records under the cluster's name.
 
+use std::fmt::{self, Display};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
-use super::node::Node;
+use super::memory::Memory;
+use super::node::{Id, Node};
+use super::position::Position;
 use crate::files;
 
 const HEADER: &str = "tessera-cluster 1";
+
+/// Why a primary's files hold every write that it has acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Seal {
+    /// The append-only file is synced before each reply.
+    Synced,
+    /// It is written before each reply, which holds until the machine restarts. This is the boot's id.
+    Written(String),
+    /// The process has ended in good order, with its data at this position.
+    Ended(Position),
+}
+
+impl Seal {
+    pub(super) fn of_this_boot() -> Option<Self> {
+        static BOOT: LazyLock<Option<String>> =
+            LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+        Some(Self::Written(BOOT.as_deref()?.trim().into()))
+    }
+
+    /// Whether it holds for files at this position, of which the append-only file is loaded or not.
+    pub(super) fn holds(&self, stored: Option<Position>, is_journaled: bool) -> bool {
+        match self {
+            Self::Ended(position) => stored.is_some_and(|stored| stored >= *position),
+            _ if stored.is_none() || !is_journaled => false,
+            Self::Synced => true,
+            Self::Written(_) => Self::of_this_boot().as_ref() == Some(self),
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("synced", _) => Some(Self::Synced),
+            ("written", boot) => Some(Self::Written(boot.into())),
+            ("ended", position) => Position::parse(position).map(Self::Ended),
+            _ => None,
+        }
+    }
+}
+
+impl Display for Seal {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Synced => out.write_str("synced"),
+            Self::Written(boot) => write!(out, "written:{boot}"),
+            Self::Ended(position) => write!(out, "ended:{position}"),
+        }
+    }
+}
 
 pub(super) struct ConfigFile {
     path: PathBuf,
     /// The file itself is replaced at each change, so the lock is on one beside it.
     _lock: File,
+    pub(super) memory: Memory,
+    pub(super) seal: Option<Seal>,
 }
 
 impl ConfigFile {
-    /// Takes the file for this process, and reads its records, of which a new file has none.
-    pub(super) fn open(path: &Path) -> io::Result<(Self, Vec<Node>)> {
+    /// Takes the file for this process, and reads it. A new one gets a new identity.
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
         let lock = File::create(path.with_added_extension("lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another server is using it"),
             TryLockError::Error(error) => error,
         })?;
-        let nodes = match fs::read_to_string(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        let contents = match fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             text => parse(&text?).map_err(io::Error::other)?,
         };
-        let path = std::path::absolute(path)?;
-        Ok((Self { path, _lock: lock }, nodes))
+        let is_new = contents.is_none();
+        let alone = || Node::alone(Id::random(), [Id::random(), Id::random()]);
+        let (memory, seal) = contents.unwrap_or_else(|| (Memory::new(alone()), None));
+        let file = Self {
+            path: std::path::absolute(path)?,
+            _lock: lock,
+            memory,
+            seal,
+        };
+        if is_new {
+            file.save()?;
+        }
+        Ok(file)
     }
 
-    pub(super) fn save<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> io::Result<()> {
-        let draft = self.path.with_added_extension("new");
-        files::replace(&self.path, &draft, format(nodes).as_bytes())
+    pub(super) fn save(&self) -> io::Result<()> {
+        let (draft, text) = (
+            self.path.with_added_extension("new"),
+            format(&self.memory, self.seal.as_ref()),
+        );
+        files::replace(&self.path, &draft, text.as_bytes())
     }
 }
 
-fn format<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
-    nodes.fold(format!("{HEADER}\n"), |text, node| {
-        text + &format!("{node}\n")
-    })
+fn format(memory: &Memory, seal: Option<&Seal>) -> String {
+    let Memory {
+        me,
+        records,
+        version,
+        runs,
+    } = memory;
+    let seal = seal.map_or(String::new(), |seal| format!(" seal={seal}"));
+    let own = format!(
+        "{HEADER}\n{} version={version} runs={runs}{seal}\n",
+        records[me]
+    );
+    let others = records.values().filter(|node| node.id != *me);
+    others.fold(own, |text, node| text + &format!("{node}\n"))
 }
 
-fn parse(text: &str) -> Result<Vec<Node>, String> {
-    let mut lines = text.lines();
-    if lines.next().is_some_and(|first| first != HEADER) {
+fn parse(text: &str) -> Result<Option<(Memory, Option<Seal>)>, String> {
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    if lines.next().is_some_and(|first| first.trim() != HEADER) {
         return Err(format!(
             "it does not begin with \"{HEADER}\", so Redis or a later release wrote it"
         ));
     } else if !text.is_empty() && !text.ends_with('\n') {
         return Err("it is cut short".into());
     }
-    lines.map(str::parse).collect()
+    let Some(own) = lines.clone().next() else {
+        return Ok(None);
+    };
+    let nodes = lines.map(str::parse).collect::<Result<Vec<Node>, _>>()?;
+    let field = |name| (own.split_ascii_whitespace()).find_map(|word| word.strip_prefix(name));
+    let memory = Memory {
+        me: nodes[0].id,
+        records: nodes
+            .into_iter()
+            .map(|node| (node.id, Arc::new(node)))
+            .collect(),
+        version: field("version=")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0),
+        runs: field("runs=")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0),
+    };
+    Ok(Some((memory, field("seal=").and_then(Seal::parse))))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const FIXTURE: &str = include_str!("../../tests/fixtures/cluster-1.conf");
+    const FIRST: &str = include_str!("../../tests/fixtures/cluster-1.conf");
+    const STAMPED: &str = include_str!("../../tests/fixtures/cluster-1-stamped.conf");
 
     #[test]
-    fn version_1_is_read_and_written() {
-        let nodes = parse(FIXTURE).unwrap();
-        assert_eq!(nodes[0].ranges(), [0..=5460, 6000..=6000]);
-        assert_eq!(nodes[0].migrating[&6000], nodes[1].id);
-        assert_eq!(nodes[2].primary, Some(nodes[0].id));
-        // `enlisted` may be absent, but is always written.
-        let written = FIXTURE.replace(" epoch=0", " enlisted=false epoch=0");
-        assert_eq!(format(nodes.iter()), written);
+    fn the_first_releases_file_is_read() {
+        let (memory, seal) = parse(FIRST).unwrap().unwrap();
+        let (me, nodes) = (&memory.records[&memory.me], || memory.records.values());
+        assert_eq!(me.ranges(), [0..=5460, 6000..=6000]);
+        assert!(memory.records.contains_key(&me.migrating[&6000]));
+        assert_eq!(
+            nodes().filter(|node| node.primary == Some(me.id)).count(),
+            1
+        );
+        assert_eq!(
+            (nodes().count(), me.stamp, memory.runs, seal),
+            (3, 0, 0, None)
+        );
+    }
+
+    #[test]
+    fn a_file_with_stamps_and_a_seal_is_read_and_written() {
+        let (memory, seal) = parse(STAMPED).unwrap().unwrap();
+        let me = &memory.records[&memory.me];
+        assert_eq!(
+            (me.migrating.len(), me.rank(), memory.runs),
+            (102, (1, 9), 2)
+        );
+        assert!(
+            seal.as_ref()
+                .unwrap()
+                .holds(Position::parse("1111110000000000000001000002+70"), false)
+        );
+        assert_eq!(format(&memory, seal.as_ref()), STAMPED);
+        let resaved = STAMPED.replace('\n', "\r\n\r\n");
+        assert_eq!(parse(&resaved), Ok(Some((memory, seal))));
     }
 
     #[test]
@@ -84,8 +204,8 @@ mod tests {
             ("epoch=1", "epoch=x"),
             ("\naaaa", "\naaa"),
         ] {
-            assert!(parse(&FIXTURE.replacen(old, new, 1)).is_err(), "{new}");
+            assert!(parse(&FIRST.replacen(old, new, 1)).is_err(), "{new}");
         }
-        assert!(parse(FIXTURE.trim_end()).is_err());
+        assert!(parse(FIRST.trim_end()).is_err());
     }
 }

@@ -1,27 +1,35 @@
 //! Cluster mode. docs/cluster-design.md gives the design.
 //!
-//! The `control` thread keeps a `view` of the records in `etcd`, and makes each `change` there. A
-//! `handover` puts the view's routes into force on the shards, which `redirect` commands by them.
-//! Messages reach the other nodes through the `relay`.
+//! A `machine` makes every decision, from its `memory` of the topology, its `mirror` of etcd and the
+//! answers to its `questions`. The `driver` runs it, with a `session` to etcd. Each `change` is an
+//! edit of the records. A `handover` puts a `view`'s routes into force on the shards, which `redirect`
+//! commands by them. Messages reach the other nodes through the `relay`.
 //!
-//! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. In a
-//! `failover`, an `election` finds the heir, `succession` edits the records, and each node takes its `role`.
+//! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. An
+//! `election` finds its heir by each node's `sign` and `position`, `succession` edits the records, and
+//! each node takes its `role`.
 
 mod change;
 mod contact;
-mod control;
+mod driver;
 mod election;
-mod etcd;
-mod failover;
 mod file;
 mod handover;
+mod machine;
+mod memory;
+mod mirror;
 pub(crate) mod moves;
 mod node;
 mod pledge;
+mod position;
+mod questions;
 pub(crate) mod redirect;
 mod relay;
 mod role;
 mod session;
+mod sign;
+#[cfg(test)]
+mod simulator;
 mod succession;
 mod tenure;
 mod view;
@@ -30,27 +38,54 @@ mod wire;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::Duration;
 
+use crossbeam_utils::sync::WaitGroup;
 use parking_lot::{Mutex, RwLock};
 use tessera_protocol::{Reply, SLOTS};
 use tessera_shard::{CommandError, CommandResult, Routes};
 use tokio::sync::mpsc;
 
 pub(crate) use self::change::Change;
-use self::control::Control;
-use self::file::ConfigFile;
+use self::driver::{Driver, Job, Message};
+use self::file::{ConfigFile, Seal};
+use self::handover::Enforcer;
+use self::machine::Machine;
 pub(crate) use self::node::{Address, Id, Node};
+use self::position::Position;
+use self::role::Survey;
 pub(crate) use self::role::known_offset;
+use self::sign::Standing;
 pub(crate) use self::succession::Urgency;
+use self::tenure::Moment;
 pub(crate) use self::view::View;
 use crate::commands::Promise;
-use crate::config::Config;
 use crate::process;
 use crate::server::Server;
 
 /// More changes than this are refused while they would have to wait for etcd.
 const MAX_WAITING_REQUESTS: usize = 1024;
+
+/// A process that is ending waits this long at most to note that in its file.
+const SEAL_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The ways to the control plane's two threads.
+struct Control {
+    requests: mpsc::Sender<Request>,
+    messages: mpsc::UnboundedSender<Message>,
+    jobs: crossbeam_channel::Sender<Job>,
+}
+
+/// As of the machine's last step.
+#[derive(Default)]
+pub(crate) struct Status {
+    pub(crate) follows_etcd: bool,
+    /// What is wrong with etcd.
+    pub(crate) trouble: Option<String>,
+    /// The replicas whose word this primary lacks.
+    pub(crate) awaited: Vec<Id>,
+    holding: (Standing, Option<Position>),
+}
 
 /// What all cores share. Outside cluster mode it stays empty.
 pub(crate) struct Cluster {
@@ -59,16 +94,14 @@ pub(crate) struct Cluster {
     routes: RwLock<Arc<Routes>>,
     /// A copy of `Routes::open` that needs no lock.
     open: [AtomicU64; SLOTS / 64],
-    requests: OnceLock<mpsc::Sender<Request>>,
-    follows_etcd: AtomicBool,
+    control: OnceLock<Control>,
+    pub(crate) status: Mutex<Status>,
     /// This node's data may replace a replica's.
     may_feed: AtomicBool,
-    /// The primary that replication has been told to follow.
-    followed: Mutex<Option<Id>>,
     /// Its keys came from a primary, and it has had no slot since.
     holds_copy: AtomicBool,
     pub(crate) tenure: tenure::Tenure,
-    pub(crate) pledges: pledge::Pledges,
+    pledges: Arc<pledge::Pledges>,
     pub(crate) relay: relay::Relay,
 }
 
@@ -78,13 +111,12 @@ impl Default for Cluster {
             view: RwLock::default(),
             routes: RwLock::default(),
             open: std::array::from_fn(|_| AtomicU64::new(0)),
-            requests: OnceLock::new(),
-            follows_etcd: AtomicBool::new(false),
+            control: OnceLock::new(),
+            status: Mutex::default(),
             may_feed: AtomicBool::new(false),
-            followed: Mutex::default(),
             holds_copy: AtomicBool::new(false),
             tenure: tenure::Tenure::default(),
-            pledges: pledge::Pledges::default(),
+            pledges: Arc::default(),
             relay: relay::Relay::default(),
         }
     }
@@ -95,10 +127,6 @@ impl Cluster {
         self.view.read().clone().ok_or(CommandError::Message(
             "ERR This instance has cluster support disabled",
         ))
-    }
-
-    pub(crate) fn follows_etcd(&self) -> bool {
-        self.follows_etcd.load(Relaxed)
     }
 
     pub(crate) fn may_feed(&self) -> bool {
@@ -127,12 +155,12 @@ impl Cluster {
         promise: Promise,
     ) {
         let request = Request {
-            changes,
+            changes: changes.into(),
             is_transaction,
             promise,
-            since: Instant::now(),
+            since: Moment::now(),
         };
-        let requests = self.requests.get().expect("cluster mode is on");
+        let requests = &self.control.get().expect("cluster mode is on").requests;
         if let Err(refused) = requests.try_send(request) {
             let error = CommandError::Message("ERR Too many changes are waiting for etcd");
             refused.into_inner().answer(server, Err(error));
@@ -143,10 +171,10 @@ impl Cluster {
 /// One CLUSTER command, or a transaction of them.
 struct Request {
     /// A command that was refused keeps its place.
-    changes: Vec<CommandResult<Change>>,
+    changes: Arc<[CommandResult<Change>]>,
     is_transaction: bool,
     promise: Promise,
-    since: Instant,
+    since: Moment,
 }
 
 impl Request {
@@ -167,55 +195,80 @@ impl Request {
     }
 }
 
-/// Starts the control plane, and waits for its first attempt to reach etcd. The cores must be running.
+/// Starts the control plane, and waits briefly for it to reach etcd. The cores must be running.
 pub(crate) fn start(server: &'static Server) -> io::Result<()> {
-    let config = server.config();
+    let (config, cluster) = (server.config(), &server.cluster);
     let settings = &config.cluster;
-    check_settings(&config).map_err(|error| io::Error::other(error.to_string()))?;
-    let about_file = |error: io::Error| {
+    session::check(settings).map_err(io::Error::other)?;
+    let file = ConfigFile::open(settings.config_file.as_ref()).map_err(|error| {
         io::Error::other(format!(
             "cluster-config-file {:?}: {error}",
             settings.config_file
         ))
-    };
-    let (file, mut nodes) = ConfigFile::open(settings.config_file.as_ref()).map_err(about_file)?;
-    if nodes.is_empty() {
-        nodes.push(Node::alone(Id::random(), Address::default()));
-        file.save(nodes.iter()).map_err(about_file)?;
-    } else {
-        server.cluster.pledges.assume_one();
-    }
-    server.cluster.set_view(Arc::new(View::remembered(nodes)));
+    })?;
+    let stored = role::stored_position(&config);
+    let is_whole =
+        (file.seal.as_ref()).is_some_and(|seal| seal.holds(stored, config.persistence.appendonly));
+    let (memory, pledges) = (file.memory.clone(), cluster.pledges.clone());
+    let machine = Machine::new(memory, is_whole, pledges, Moment::now(), fastrand::u64(..));
+    cluster.tenure.set(machine.warrant());
+    let mut enforcer = Enforcer::new(server, file);
+    enforcer.enforce(None, Some(machine.posture().clone()));
 
-    let (requests, queue) = mpsc::channel(MAX_WAITING_REQUESTS);
-    server.cluster.requests.get_or_init(|| requests);
-    let starting = crossbeam_utils::sync::WaitGroup::new();
-    let control = Control::new(server, file, queue, starting.clone());
-    // With one thread for them, handovers keep their order even if one is not waited for.
+    let ((requests, request_queue), (messages, message_queue)) = (
+        mpsc::channel(MAX_WAITING_REQUESTS),
+        mpsc::unbounded_channel(),
+    );
+    let ((jobs, job_queue), starting) = (crossbeam_channel::unbounded::<Job>(), WaitGroup::new());
+    let survey = Survey::new(stored);
+    let driver = Driver::new(
+        server,
+        machine,
+        survey,
+        messages.clone(),
+        jobs.clone(),
+        starting.clone(),
+    );
+    cluster.control.get_or_init(|| Control {
+        requests,
+        messages,
+        jobs,
+    });
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(1)
         .enable_all()
         .build()?;
-    process::spawn("cluster", move || runtime.block_on(control.run()))?;
-    process::spawn("pledges", || pledge::collect(server))?;
+    process::spawn("topology", move || {
+        job_queue.iter().for_each(|job| job(&mut enforcer))
+    })?;
+    process::spawn("cluster", move || {
+        runtime.block_on(driver.run(message_queue, request_queue))
+    })?;
     starting.wait();
     Ok(())
 }
 
-fn check_settings(config: &Config) -> Result<(), etcd::Error> {
-    let settings = &config.cluster;
-    if settings.etcd_urls().next().is_none() {
-        return Err("cluster-enabled needs cluster-etcd, such as http://127.0.0.1:2379".into());
+/// Has a primary hand over to a replica that is in sync, if it can, and then calls `sequel`.
+pub(crate) fn retire(server: &Server, sequel: impl FnOnce(&Server) + Send + 'static) {
+    match server.cluster.control.get() {
+        Some(control) => _ = control.messages.send(Message::Retire(Box::new(sequel))),
+        None => sequel(server),
     }
-    let scheme = match settings.etcd_ca_cert_file.is_empty() {
-        true => "http://",
-        false => "https://",
+}
+
+/// Notes in the file how far a primary has come, so that its next start can tell whether the data
+/// files have it all. Nothing may be acknowledged afterwards.
+pub(crate) fn seal(server: &Server) {
+    let (Some(control), Some(position)) = (server.cluster.control.get(), role::position(server))
+    else {
+        return;
     };
-    if let Some(url) = settings.etcd_urls().find(|url| !url.starts_with(scheme)) {
-        return Err(format!(
-            "cluster-etcd: {url:?} must begin with {scheme}; https goes with cluster-etcd-ca-cert-file"
-        )
-        .into());
-    }
-    etcd::options(settings).map(drop)
+    let (sender, done) = crossbeam_channel::bounded(1);
+    _ = control.jobs.send(Box::new(move |enforcer| {
+        if enforcer.has_led() && enforcer.file.seal != Some(Seal::Synced) {
+            enforcer.file.seal = Some(Seal::Ended(position));
+            enforcer.save();
+        }
+        _ = sender.send(());
+    }));
+    _ = done.recv_timeout(SEAL_PATIENCE);
 }

@@ -1,16 +1,18 @@
 //! A node's record, and the line of text that stands for it in etcd and in `cluster-config-file`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use fastrand::Rng;
 use tessera_protocol::SLOTS;
 
+use super::position::Position;
 use crate::process::fill_with_random_hex;
 
 /// Forty hexadecimal digits, which name a node, a shard or a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Id([u8; 40]);
 
 impl Id {
@@ -18,6 +20,10 @@ impl Id {
         let mut digits = [0; 40];
         fill_with_random_hex(&mut digits).expect("the system gave random bytes at start-up");
         Self(digits)
+    }
+
+    pub(super) fn drawn(rng: &mut Rng) -> Self {
+        Self(std::array::from_fn(|_| rng.digit(16) as u8))
     }
 
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
@@ -34,8 +40,64 @@ impl AsRef<[u8]> for Id {
 
 impl Display for Id {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.escape_ascii().fmt(out)
+        out.write_str(str::from_utf8(&self.0).expect("it is hexadecimal"))
     }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        Display::fmt(self, out)
+    }
+}
+
+/// What a node has on its disk after a crash, from the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Keeps {
+    Nothing,
+    #[default]
+    Snapshots,
+    Journal,
+}
+
+const KEEPS: [(&str, Keeps); 3] = [
+    ("nothing", Keeps::Nothing),
+    ("rdb", Keeps::Snapshots),
+    ("aof", Keeps::Journal),
+];
+
+/// Up to this many slots on the move are listed one by one, which release 0.1 reads too.
+const MAX_LISTED_MOVES: usize = 16;
+
+fn ranges(slots: impl Iterator<Item = u16>) -> Vec<RangeInclusive<u16>> {
+    let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
+    for slot in slots {
+        match ranges.last_mut() {
+            Some(last) if last.end() + 1 == slot => *last = *last.start()..=slot,
+            _ => ranges.push(slot..=slot),
+        }
+    }
+    ranges
+}
+
+fn range_texts(slots: impl Iterator<Item = u16>) -> impl Iterator<Item = String> {
+    (ranges(slots).into_iter()).map(|range| match range.into_inner() {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    })
+}
+
+fn slot_list(slots: impl Iterator<Item = u16>) -> String {
+    range_texts(slots).collect::<Vec<_>>().join(",")
+}
+
+/// Reads `5,7-9`, and fails if `add` does.
+fn read_slots(text: &str, mut add: impl FnMut(u16) -> bool) -> Option<()> {
+    let slot = |text: &str| text.parse().ok().filter(|slot| usize::from(*slot) < SLOTS);
+    for range in text.split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        (slot(first)?..=slot(last)?).all(&mut add).then_some(())?;
+    }
+    Some(())
 }
 
 /// Where clients and other nodes reach a node.
@@ -58,29 +120,45 @@ pub(crate) struct Node {
     pub(crate) primary: Option<Id>,
     /// Its primary knows of this replica, which may therefore take over.
     pub(super) is_enlisted: bool,
+    /// Its primary has moved keys without waiting for this replica, which therefore does not stand.
+    pub(super) is_behind: bool,
+    /// It never goes back.
     pub(crate) epoch: u64,
+    /// Each change gives the records that it writes a higher one than any before. Release 0.1 writes
+    /// none, which is zero.
+    pub(super) stamp: u64,
+    /// The seconds of its lease.
+    pub(super) term: u64,
+    pub(super) keeps: Keeps,
     pub(crate) address: Address,
     pub(crate) slots: BTreeSet<u16>,
     /// Each slot with its target.
     pub(crate) migrating: BTreeMap<u16, Id>,
     /// Each slot with its source.
     pub(crate) importing: BTreeMap<u16, Id>,
+    /// Its position when the first of those imports began. Earlier data has only strays in them.
+    pub(super) imports_since: Option<Position>,
 }
 
 impl Node {
     /// A primary without slots that has met no other.
-    pub(super) fn alone(id: Id, address: Address) -> Self {
+    pub(super) fn alone(id: Id, [group, shard]: [Id; 2]) -> Self {
         Self {
             id,
-            group: Id::random(),
-            shard: Id::random(),
+            group,
+            shard,
             primary: None,
             is_enlisted: false,
+            is_behind: false,
             epoch: 0,
-            address,
+            stamp: 0,
+            term: 0,
+            keeps: Keeps::default(),
+            address: Address::default(),
             slots: BTreeSet::new(),
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
+            imports_since: None,
         }
     }
 
@@ -89,51 +167,48 @@ impl Node {
         (self.migrating.values().chain(self.importing.values())).any(|id| *id == peer)
     }
 
+    pub(super) fn has_moves(&self) -> bool {
+        !self.migrating.is_empty() || !self.importing.is_empty()
+    }
+
+    /// Of two records of one node, the later has the higher rank.
+    pub(super) fn rank(&self) -> (u64, u64) {
+        (self.epoch, self.stamp)
+    }
+
     pub(crate) fn ranges(&self) -> Vec<RangeInclusive<u16>> {
-        let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
-        for &slot in &self.slots {
-            match ranges.last_mut() {
-                Some(last) if last.end() + 1 == slot => *last = *last.start()..=slot,
-                _ => ranges.push(slot..=slot),
-            }
-        }
-        ranges
+        ranges(self.slots.iter().copied())
     }
 
     /// Its slots as `5` and `7-9`.
     pub(crate) fn range_texts(&self) -> impl Iterator<Item = String> {
-        (self.ranges().into_iter()).map(|range| match range.into_inner() {
-            (first, last) if first == last => first.to_string(),
-            (first, last) => format!("{first}-{last}"),
-        })
+        range_texts(self.slots.iter().copied())
     }
 
     fn assign(&mut self, name: &str, value: &str) -> Option<()> {
         let id = |text: &str| Id::parse(text.as_bytes());
-        let slot = |text: &str| text.parse().ok().filter(|slot| usize::from(*slot) < SLOTS);
-        let movement = || {
-            let (number, peer) = value.split_once(':')?;
-            Some((slot(number)?, id(peer)?))
+        let read_moves = |moves: &mut BTreeMap<u16, Id>| {
+            let (slots, peer) = value.split_once(':')?;
+            let peer = id(peer)?;
+            read_slots(slots, |slot| moves.insert(slot, peer).is_none())
         };
         match name {
             "group" => self.group = id(value)?,
             "shard" => self.shard = id(value)?,
             "primary" => self.primary = Some(id(value)?),
             "enlisted" => self.is_enlisted = value.parse().ok()?,
+            "imports-since" => self.imports_since = Some(Position::parse(value)?),
+            "behind" => self.is_behind = value.parse().ok()?,
+            "stamp" => self.stamp = value.parse().ok()?,
+            "term" => self.term = value.parse().ok()?,
+            "keeps" => self.keeps = KEEPS.iter().find(|(name, _)| *name == value)?.1,
             "epoch" => self.epoch = value.parse().ok()?,
             "ip" => self.address.ip = value.into(),
             "port" => self.address.port = value.parse().ok()?,
             "hostname" => self.address.hostname = value.into(),
-            "slots" => {
-                for range in value.split_terminator(',') {
-                    let (first, last) = range.split_once('-').unwrap_or((range, range));
-                    for slot in slot(first)?..=slot(last)? {
-                        self.slots.insert(slot).then_some(())?;
-                    }
-                }
-            }
-            "migrating" => self.migrating.extend([movement()?]),
-            "importing" => self.importing.extend([movement()?]),
+            "slots" => read_slots(value, |slot| self.slots.insert(slot))?,
+            "migrating" | "migrating-slots" => read_moves(&mut self.migrating)?,
+            "importing" | "importing-slots" => read_moves(&mut self.importing)?,
             // A later release may add fields.
             _ => {}
         }
@@ -148,24 +223,36 @@ impl Display for Node {
         if let Some(primary) = self.primary {
             write!(out, " primary={primary} enlisted={}", self.is_enlisted)?;
         }
+        if self.is_behind {
+            out.write_str(" behind=true")?;
+        }
+        let (epoch, slots) = (self.epoch, slot_list(self.slots.iter().copied()));
         write!(
             out,
-            " epoch={} ip={ip} port={port} hostname={hostname} slots=",
-            self.epoch
+            " epoch={epoch} ip={ip} port={port} hostname={hostname} slots={slots}"
         )?;
-        for (at, range) in self.range_texts().enumerate() {
-            if at > 0 {
-                out.write_char(',')?;
-            }
-            out.write_str(&range)?;
-        }
-        for (name, slots) in [
+        for (name, moves) in [
             ("migrating", &self.migrating),
             ("importing", &self.importing),
         ] {
-            for (slot, peer) in slots {
-                write!(out, " {name}={slot}:{peer}")?;
+            if moves.len() <= MAX_LISTED_MOVES {
+                (moves.iter()).try_for_each(|(slot, peer)| write!(out, " {name}={slot}:{peer}"))?;
+                continue;
             }
+            let mut by_peer = BTreeMap::<Id, Vec<u16>>::new();
+            for (slot, peer) in moves {
+                by_peer.entry(*peer).or_default().push(*slot);
+            }
+            for (peer, slots) in by_peer {
+                write!(out, " {name}-slots={}:{peer}", slot_list(slots.into_iter()))?;
+            }
+        }
+        if let Some(position) = self.imports_since {
+            write!(out, " imports-since={position}")?;
+        }
+        if self.stamp > 0 {
+            let (stamp, term, keeps) = (self.stamp, self.term, KEEPS[self.keeps as usize].0);
+            write!(out, " stamp={stamp} term={term} keeps={keeps}")?;
         }
         Ok(())
     }
@@ -178,12 +265,7 @@ impl FromStr for Node {
         let mut words = line.split_ascii_whitespace();
         let id = (words.next().and_then(|word| Id::parse(word.as_bytes())))
             .ok_or("a record does not begin with a node's id")?;
-        let (group, shard) = (id, id);
-        let mut node = Self {
-            group,
-            shard,
-            ..Self::alone(id, Address::default())
-        };
+        let mut node = Self::alone(id, [id; 2]);
         for word in words {
             (word
                 .split_once('=')

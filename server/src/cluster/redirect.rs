@@ -150,7 +150,7 @@ pub(crate) fn admit(
                 _ => needs_tenure(entry),
             };
             if is_guarded && server.cluster.tenure.current().is_none() {
-                return Err(Redirect::Down);
+                return Err(Redirect::Down(Some(server.cluster.tenure.halt().reason())));
             }
         }
     }

@@ -1,42 +1,61 @@
-//! Has replication follow this node's record, and reads from it what an election needs.
+//! Has replication follow this node's role, and reads from it and from the disk what the machine needs.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tessera_shard::OwnedArgs;
 
-use super::election::Standing;
-use super::{Node, View};
+use super::file::Seal;
+use super::machine::{Facts, Feed, Posture, Role};
+use super::node::Keeps;
+use super::position::Position;
+use super::sign::Standing;
+use super::{Address, Node};
 use crate::commands::registry;
+use crate::config::Config;
+use crate::config::persistence::Fsync;
 use crate::gate::Conditions;
 use crate::order::News;
+use crate::persistence;
 use crate::replication::{self, Phase};
 use crate::server::Server;
 use crate::session::Errand;
 
-pub(super) fn assume(server: &Server, view: &View) {
+/// A handover waits this long at most for a MIGRATE under way.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// `before` is the role that was last assumed.
+pub(super) fn assume(server: &Server, Posture { view, role, .. }: &Posture, before: Option<Role>) {
     let (cluster, me) = (&server.cluster, &view.myself);
-    let mut followed = cluster.followed.lock();
-    let Some(id) = me.primary else {
-        if followed.take().is_some() {
-            replication::promote(server);
+    match *role {
+        Role::Wait(_) => {}
+        Role::Lead(lineage) => {
+            if before != Some(*role) {
+                replication::set_id_prefix(server, &lineage.to_string());
+                replication::promote(server);
+            }
+            // Its data must have a position even while no replica is connected.
+            let is_compared = view.replicas(me.id).next().is_some() || !me.importing.is_empty();
+            replication::keep_history(server, is_compared);
+            if !me.slots.is_empty() || !me.importing.is_empty() {
+                cluster.holds_copy.store(false, Relaxed);
+            }
         }
-        if !me.slots.is_empty() || !me.importing.is_empty() {
-            cluster.holds_copy.store(false, Relaxed);
-        }
-        return;
-    };
-    let Some(primary) = view.members.get(&id).filter(|_| view.is_confirmed) else {
-        return;
-    };
-    let address = (primary.address.ip.clone(), primary.address.port);
-    let has_moved = (server.replication.primary()).is_none_or(|(known, _)| known != address);
-    // A new link would not know that this node was in sync, which an election asks.
-    if *followed != Some(id) || (has_moved && !view.failed.contains(&id)) {
-        cluster.holds_copy.store(true, Relaxed);
-        match replication::follow(server, address, None) {
-            Ok(()) => *followed = Some(id),
-            Err(error) => tracing::warn!("Cannot start to replicate node {id}: {error}"),
+        Role::Follow(id) => {
+            let Some(Address { ip, port, .. }) = view.members.get(&id).map(|it| it.address.clone())
+            else {
+                return;
+            };
+            let followed = server.replication.primary().map(|(address, _)| address);
+            // A new link would not know that this node was in sync, which an election asks.
+            let has_moved =
+                followed.as_ref() != Some(&(ip.clone(), port)) && !view.failed.contains(&id);
+            if before != Some(*role) || followed.is_none() || has_moved {
+                cluster.holds_copy.store(true, Relaxed);
+                if let Err(error) = replication::follow(server, (ip, port), None) {
+                    tracing::warn!("Cannot start to replicate node {id}: {error}");
+                }
+            }
         }
     }
 }
@@ -49,13 +68,15 @@ pub(super) fn retry(server: &Server) -> std::io::Result<()> {
     }
 }
 
-pub(super) fn offset(server: &Server) -> u64 {
+fn offset(server: &Server) -> u64 {
     server.replication.read(|state| state.history.offset())
 }
 
 /// An offset that the node has reached. Only a primary and its replica know each other's.
 pub(crate) fn known_offset(server: &Server, me: &Node, node: &Node) -> u64 {
-    if node.id == me.id || (me.primary == Some(node.id) && has_synced(server)) {
+    let has_synced =
+        || (server.replication.primary()).is_some_and(|(_, link)| link.changed_at.is_some());
+    if node.id == me.id || (me.primary == Some(node.id) && has_synced()) {
         return offset(server);
     }
     server.replication.read(|state| {
@@ -67,45 +88,23 @@ pub(crate) fn known_offset(server: &Server, me: &Node, node: &Node) -> u64 {
     })
 }
 
-/// Whether the link to the primary has ever been up.
-pub(super) fn has_synced(server: &Server) -> bool {
-    (server.replication.primary()).is_some_and(|(_, link)| link.changed_at.is_some())
+/// Waits for every command that has been let in, and gives the offset after their writes.
+fn final_offset(server: &Server) -> u64 {
+    let (sender, passed) = crossbeam_channel::bounded(1);
+    server.fence(move |_| _ = sender.send(()));
+    passed.recv().expect("every fence is passed");
+    server.replication.ask_for_acknowledgements(server)
 }
 
-/// Waits for every command that has been let in, and gives the offset after them.
-pub(super) fn final_offset(server: &Server) -> u64 {
-    let (sender, answer) = crossbeam_channel::bounded(1);
-    server.fence(move |server| _ = server.note(move |server| sender.send(offset(server))));
-    answer
-        .recv()
-        .expect("every fence is passed and every note runs")
-}
-
-pub(super) fn is_loading(server: &Server) -> bool {
-    server.gate.conditions().contains(Conditions::LOADING)
-}
-
-/// It may wait for the shards.
-pub(super) fn standing(server: &Server) -> Standing {
-    let (settings, link) = (&server.config().cluster, server.replication.primary());
-    let link = link
-        .map(|(_, link)| link)
-        .filter(|link| link.fault.is_none());
-    let Some((phase, since)) = link.and_then(|link| Some((link.phase, link.changed_at?))) else {
-        let is_empty = !is_loading(server) && server.with_all_shards(|db| db.key_count() == 0);
-        return if is_empty {
-            Standing::Empty
-        } else {
-            Standing::Unsynced
-        };
-    };
-    let factor = u64::from(settings.replica_validity_factor);
-    // A lease outlasts its holder by a timeout, or by about two seconds if that is more.
-    let limit = Duration::from_millis(settings.node_timeout.max(2000).saturating_mul(factor + 1));
-    match phase == Phase::Connected || factor == 0 || since.elapsed() <= limit {
-        true => Standing::Synced,
-        false => Standing::Stale,
+/// The same, once no MIGRATE has keys left to remove. Writes must be paused.
+pub(super) fn drain(server: &Server) -> Option<u64> {
+    let began = Instant::now();
+    final_offset(server);
+    while !server.migrations.is_idle() {
+        (began.elapsed() < DRAIN_PATIENCE).then_some(())?;
+        std::thread::sleep(Duration::from_millis(2));
     }
+    Some(final_offset(server))
 }
 
 /// Deletes the keys of a node that has been a replica and is none now.
@@ -118,4 +117,138 @@ pub(super) fn drop_copy(server: &Server) {
         }));
         final_offset(server);
     }
+}
+
+fn keeps(config: &Config) -> Keeps {
+    match &config.persistence {
+        settings if settings.appendonly => Keeps::Journal,
+        settings if settings.save.points.is_empty() => Keeps::Nothing,
+        _ => Keeps::Snapshots,
+    }
+}
+
+fn in_stream(place: Option<(String, u64)>) -> Option<Position> {
+    place.and_then(|(id, offset)| Position::in_stream(&id, offset))
+}
+
+pub(super) fn stored_position(config: &Config) -> Option<Position> {
+    in_stream(persistence::stored_position(config))
+}
+
+pub(super) fn position(server: &Server) -> Option<Position> {
+    in_stream(replication::position(server))
+}
+
+/// What makes it sure that the append-only file has every write that was acknowledged.
+pub(super) fn journal_seal(server: &Server, config: &Config) -> Option<Seal> {
+    let settings = &config.persistence;
+    let is_sound = !server.gate.conditions().contains(Conditions::AOF_FAILED);
+    (settings.appendonly && is_sound && server.persistence.status.lock().is_aof_whole)
+        .then_some(())?;
+    match settings.appendfsync == Fsync::Always && !settings.no_appendfsync_on_rewrite {
+        true => Some(Seal::Synced),
+        false => Seal::of_this_boot(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FirstLoad {
+    Running,
+    /// Its keys are being counted.
+    Ending,
+    Ended {
+        is_empty: bool,
+    },
+}
+
+/// Gathers the machine's facts.
+pub(super) struct Survey {
+    pub(super) address: Option<Address>,
+    first_load: FirstLoad,
+    /// That of the files.
+    stored: Option<Position>,
+}
+
+impl Survey {
+    pub(super) fn new(stored: Option<Position>) -> Self {
+        Self {
+            address: None,
+            first_load: FirstLoad::Running,
+            stored,
+        }
+    }
+
+    /// Tells once that the keys can be counted.
+    pub(super) fn take_end_of_load(&mut self, server: &Server) -> bool {
+        let has_ended = self.first_load == FirstLoad::Running
+            && !server.gate.conditions().contains(Conditions::LOADING);
+        if has_ended {
+            self.first_load = FirstLoad::Ending;
+        }
+        has_ended
+    }
+
+    pub(super) fn end_first_load(&mut self, is_empty: bool) {
+        self.first_load = FirstLoad::Ended { is_empty };
+    }
+
+    pub(super) fn facts(&self, server: &Server) -> Facts {
+        let (config, is_first_load) = (
+            server.config(),
+            !matches!(self.first_load, FirstLoad::Ended { .. }),
+        );
+        let position = if is_first_load {
+            self.stored
+        } else {
+            position(server)
+        };
+        let (offset, feeds) = server.replication.read(|state| {
+            let online = state.replicas.iter().filter(|replica| replica.is_online());
+            let feeds = online.filter_map(|replica| {
+                let (acknowledged, silence) =
+                    (replica.acknowledged?, replica.acknowledged_at.elapsed());
+                Some((
+                    replica.node()?,
+                    Feed {
+                        acknowledged,
+                        silence,
+                    },
+                ))
+            });
+            (state.history.offset(), feeds.collect())
+        });
+        let is_empty = self.first_load == FirstLoad::Ended { is_empty: true } && position.is_none();
+        let unsynced = if is_empty {
+            Standing::Empty
+        } else {
+            Standing::Unsynced
+        };
+        Facts {
+            node_timeout: Duration::from_millis(config.cluster.node_timeout),
+            declines: config.cluster.replica_no_failover,
+            keeps: keeps(&config),
+            address: self.address.clone(),
+            is_loading: is_first_load || server.gate.conditions().contains(Conditions::LOADING),
+            standing: link_standing(server, &config).unwrap_or(unsynced),
+            position,
+            offset,
+            feeds,
+            awaits_replicas: server.moves.awaits_heirs(),
+        }
+    }
+}
+
+/// Present for a replica whose data has come through its link.
+fn link_standing(server: &Server, config: &Config) -> Option<Standing> {
+    let (_, link) = (server.replication.primary()).filter(|(_, link)| link.fault.is_none())?;
+    let (settings, since) = (&config.cluster, link.changed_at?);
+    let factor = u64::from(settings.replica_validity_factor);
+    // A lease outlasts its holder by a timeout, or by about two seconds if that is more.
+    let limit = Duration::from_millis(settings.node_timeout.max(2000).saturating_mul(factor + 1));
+    Some(
+        match link.phase == Phase::Connected || factor == 0 || since.elapsed() <= limit {
+            true => Standing::Synced,
+            false => Standing::Stale,
+        },
+    )
 }

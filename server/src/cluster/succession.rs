@@ -1,5 +1,6 @@
 //! The changes that make a node a replica or a primary.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tessera_shard::{CommandError, CommandResult};
@@ -9,7 +10,7 @@ use super::election::Vacancy;
 use super::node::Id;
 
 /// The forms of CLUSTER FAILOVER.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Urgency {
     Plain,
     Force,
@@ -70,16 +71,40 @@ impl Draft<'_> {
         let old = self.nodes[&heir].primary.expect("the heir is a replica");
         let record = self.nodes[&old].clone();
         let node = self.edit(heir);
-        (node.primary, node.is_enlisted, node.epoch) = (None, false, record.epoch);
+        (node.primary, node.is_enlisted, node.is_behind) = (None, false, false);
         node.slots.clone_from(&record.slots);
         node.migrating.clone_from(&record.migrating);
         node.importing.clone_from(&record.importing);
+        node.imports_since = record.imports_since;
         self.bump_epoch(heir);
         for sibling in self.replicas(old) {
             // The heir serves nothing before it has seen this.
             let node = self.edit(sibling);
             (node.primary, node.is_enlisted) = (Some(heir), true);
         }
+        self.depose(old, heir);
+    }
+
+    /// Records from before and after a loss in etcd may not fit together. This leaves each shard with
+    /// the primary that has the highest epoch, and each slot with one owner.
+    pub(super) fn reconcile(&mut self) {
+        let mut primaries = BTreeMap::<Id, (_, Id)>::new();
+        for node in self.members().filter(|node| node.primary.is_none()) {
+            let claim = (node.rank(), node.id);
+            let best = primaries.entry(node.shard).or_insert(claim);
+            *best = claim.max(*best);
+        }
+        let astray = self.members().filter_map(|node| {
+            let (_, primary) = *primaries.get(&node.shard)?;
+            (node.primary.unwrap_or(node.id) != primary).then_some((node.id, primary))
+        });
+        for (id, primary) in astray.collect::<Vec<_>>() {
+            self.depose(id, primary);
+        }
+        self.settle_claims();
+    }
+
+    fn depose(&mut self, old: Id, heir: Id) {
         self.attach(old, heir);
         for node in self.nodes.values_mut().filter(|node| node.moves_with(old)) {
             let node = Arc::make_mut(node);
@@ -96,8 +121,10 @@ impl Draft<'_> {
     /// Makes primaries without slots of a node's replicas.
     pub(super) fn release_replicas(&mut self, primary: Id) {
         for id in self.replicas(primary) {
+            let shard = Id::drawn(&mut self.rng);
             let node = self.edit(id);
-            (node.primary, node.is_enlisted, node.shard) = (None, false, Id::random());
+            (node.primary, node.shard) = (None, shard);
+            (node.is_enlisted, node.is_behind) = (false, false);
         }
     }
 
@@ -112,7 +139,8 @@ impl Draft<'_> {
     fn attach(&mut self, id: Id, primary: Id) {
         let shard = self.nodes[&primary].shard;
         let node = self.edit(id);
-        (node.primary, node.is_enlisted, node.shard) = (Some(primary), false, shard);
+        (node.primary, node.shard) = (Some(primary), shard);
+        (node.is_enlisted, node.is_behind) = (false, false);
         node.slots.clear();
         node.migrating.clear();
         node.importing.clear();

@@ -7,52 +7,36 @@ use tessera_protocol::SLOTS;
 use tessera_shard::{Route, Routes};
 
 use super::node::{Id, Node};
+use super::tenure::Halt;
 use crate::config::cluster::Settings;
 
 /// Records by their nodes' ids.
 pub(super) type Nodes = BTreeMap<Id, Arc<Node>>;
 
+#[derive(PartialEq)]
 pub(crate) struct View {
     pub(crate) myself: Arc<Node>,
     /// With this node.
     pub(crate) members: Nodes,
-    /// The members whose leases have lapsed, and primaries that wait for their replicas after a restart.
+    /// The members that have no lease, or wait for their replicas after a restart, and do not serve.
     pub(crate) failed: BTreeSet<Id>,
     /// The replicas that have yet to get their primaries' data, and that clients should not read.
     pub(crate) syncing: BTreeSet<Id>,
-    /// This node has heard from etcd since it started. Until then its slots may be another's.
+    /// This node's replicas that a move of keys need not wait for, since they cannot take over.
+    pub(crate) behind: BTreeSet<Id>,
+    /// This node became a primary with data from before its imports began.
+    pub(super) has_stale_imports: bool,
+    /// It is a replica, or has heard from etcd since it started. Until then its slots may be another's.
     pub(super) is_confirmed: bool,
 }
 
 impl View {
-    /// The view that `cluster-config-file` gives, with this node's record first.
-    pub(super) fn remembered(nodes: Vec<Node>) -> Self {
-        let me = nodes[0].id;
-        let members: Nodes = nodes
-            .into_iter()
-            .map(|node| (node.id, Arc::new(node)))
-            .collect();
-        Self {
-            myself: members[&me].clone(),
-            members,
-            failed: BTreeSet::new(),
-            syncing: BTreeSet::new(),
-            is_confirmed: false,
-        }
-    }
-
     pub(crate) fn current_epoch(&self) -> u64 {
         (self.members.values().map(|node| node.epoch).max()).unwrap_or(0)
     }
 
     pub(crate) fn replicas(&self, primary: Id) -> impl Iterator<Item = &Arc<Node>> {
         (self.members.values()).filter(move |node| node.primary == Some(primary))
-    }
-
-    /// This node's replicas that may take over, or are about to be allowed to.
-    pub(super) fn rivals(&self) -> impl Iterator<Item = &Node> {
-        (self.replicas(self.myself.id).map(|node| &**node))
-            .filter(|node| node.is_enlisted || !self.failed.contains(&node.id))
     }
 
     pub(super) fn others(&self) -> impl Iterator<Item = &Node> {
@@ -76,7 +60,12 @@ impl View {
     }
 
     /// `arriving` are slots that this node serves already, if it is importing them.
-    pub(super) fn routes(&self, settings: &Settings, arriving: &[u16]) -> Routes {
+    pub(super) fn routes(
+        &self,
+        settings: &Settings,
+        arriving: &[u16],
+        halt: Option<Halt>,
+    ) -> Routes {
         let (me, mut by_slot) = (&self.myself, vec![Route::Unassigned; SLOTS]);
         let numbers: BTreeMap<Id, u16> = self.members.keys().copied().zip(0..).collect();
         for (node, owner) in self.members.values().zip(0..) {
@@ -100,7 +89,8 @@ impl View {
             let host = settings.endpoint(&node.address).unwrap_or_default();
             format!("{host}:{}", node.address.port).into()
         });
-        let outage = self.is_down(settings).then(|| settings.outage());
+        let outage = (self.is_down(settings) || halt.is_some())
+            .then(|| settings.outage(halt.map(Halt::reason)));
         Routes::new(by_slot, endpoints.collect(), outage)
     }
 }

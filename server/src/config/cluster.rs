@@ -77,8 +77,9 @@ impl Settings {
         self.etcd.split(',').filter(|url| !url.is_empty())
     }
 
-    pub(crate) fn outage(&self) -> Outage {
+    pub(crate) fn outage(&self, reason: Option<&'static str>) -> Outage {
         Outage {
+            reason,
             allows_reads: self.allow_reads_when_down,
             allows_channels: self.allow_pubsubshard_when_down,
         }

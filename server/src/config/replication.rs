@@ -99,7 +99,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("replica-ignore-disk-write-errors", Flag, replication.ignore_disk_write_errors,
         "A replica goes on applying the stream while its append-only file fails. Otherwise it waits."),
     field!("repl-backlog-size", Memory(1, i64::MAX as u64), replication.backlog_size, "How much of the stream is kept for replicas that reconnect. At least 16 KiB is."),
-    field!("repl-backlog-ttl", COUNT, replication.backlog_ttl, "A primary stops recording the stream after this many seconds without replicas. 0 is never. A cluster node never stops, since elections compare offsets."),
+    field!("repl-backlog-ttl", COUNT, replication.backlog_ttl, "A primary stops recording the stream after this many seconds without replicas. 0 is never. A cluster node that has replicas or imports slots does not stop, since its data must have an offset."),
     field!("repl-diskless-sync", Flag, replication.diskless_sync, "Send a snapshot from memory as it is made, to replicas that can take that. Otherwise it is first written to a file."),
     field!("repl-diskless-load", DISKLESS_LOAD, replication.diskless_load,
         "Whether a replica loads a snapshot straight from the socket, and what becomes of its old data. See [Syncs](replication.md#syncs)."),

@@ -94,8 +94,8 @@ fn check_lapse(lapse: Option<Outage>, entry: &Entry) -> Result<(), Redirect> {
         (None, _) => Ok(()),
         (Some(outage), Purpose::Channel) if outage.allows_channels => Ok(()),
         (Some(outage), Purpose::Read) if outage.allows_reads => Ok(()),
-        (Some(outage), _) if outage.allows_reads => Err(Redirect::DownForWrites),
-        _ => Err(Redirect::Down),
+        (Some(outage), _) if outage.allows_reads => Err(Redirect::DownForWrites(outage.reason)),
+        (Some(outage), _) => Err(Redirect::Down(outage.reason)),
     }
 }
 
@@ -113,7 +113,10 @@ impl Core<'_> {
         } else if tenure.is_none() {
             self.disown_unchecked();
         }
-        tenure.is_none().then(|| self.config.cluster.outage())
+        let reason = || self.server.cluster.tenure.halt().reason();
+        tenure
+            .is_none()
+            .then(|| self.config.cluster.outage(Some(reason())))
     }
 
     /// Closes each connection that may be owed a reply from the tenure that has ended. Its commands

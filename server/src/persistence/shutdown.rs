@@ -7,6 +7,7 @@ use tessera_shard::CommandError;
 
 use super::save::{position, save_held};
 use super::{Task, rewrite};
+use crate::cluster;
 use crate::commands::Promise;
 use crate::config::persistence::ShutdownOptions as Options;
 use crate::gate::Conditions;
@@ -27,13 +28,14 @@ pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promi
     if options.contains(Options::NOW) {
         return plan(server, options, promise);
     }
-    replication::drain(server, move |server, goes_on| match goes_on {
+    let sequel = move |server: &Server, goes_on| match goes_on {
         true => plan(server, options, promise),
         false => {
             tracing::info!("Shutdown manually aborted");
             go_on(server, promise)
         }
-    });
+    };
+    cluster::retire(server, |server| replication::drain(server, sequel));
 }
 
 fn go_on(server: &Server, promise: Option<Promise>) {

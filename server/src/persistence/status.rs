@@ -59,7 +59,7 @@ pub(crate) struct Status {
     pub(crate) keys_loaded: u64,
     pub(crate) keys_expired: u64,
     /// The files that the manifest lists hold every acknowledged write.
-    pub(super) is_aof_whole: bool,
+    pub(crate) is_aof_whole: bool,
     pub(crate) aof_size: u64,
     /// Its size after the last rewrite, or at the start.
     pub(crate) aof_base_size: u64,

@@ -32,7 +32,7 @@ pub(super) fn run(server: &Server) -> ! {
         let (history, ttl) = (&state.history, state.settings.backlog_ttl);
         if !history.is_active || history.link.is_some() || !state.replicas.is_empty() {
             needed_at = now;
-        } else if ttl > 0 && !state.is_in_cluster && has_passed(needed_at, ttl) {
+        } else if ttl > 0 && !state.is_history_kept && has_passed(needed_at, ttl) {
             MutexGuard::unlocked(&mut state, || super::role::end_history(server));
             needed_at = now;
         }

@@ -36,7 +36,8 @@ pub(crate) use self::history::{Addition, History, Position};
 pub(crate) use self::link::{Phase, Status as LinkStatus};
 pub(crate) use self::replicas::{Filter, Greeting, Progress, Replica, Request, attach};
 pub(crate) use self::role::{
-    FailoverState, follow, forget_history, position, promote, restore, restore_rank, set_id_prefix,
+    FailoverState, follow, forget_history, keep_history, position, promote, restore, restore_rank,
+    set_id_prefix,
 };
 pub(crate) use self::waits::{Demand, Stored};
 use crate::config::OutputLimit;
@@ -80,6 +81,8 @@ pub(crate) struct State {
     output_limit: OutputLimit,
     has_memory_limit: bool,
     pub(crate) is_in_cluster: bool,
+    /// `repl-backlog-ttl` does not end the history.
+    is_history_kept: bool,
 }
 
 impl Replication {

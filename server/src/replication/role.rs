@@ -185,6 +185,19 @@ pub(crate) fn position(server: &Server) -> Option<(String, u64)> {
     Some((id.into(), offset))
 }
 
+/// While `is_kept`, a primary records its changes as if it had a replica.
+pub(crate) fn keep_history(server: &Server, is_kept: bool) {
+    let mut state = server.replication.state.lock();
+    state.is_history_kept = is_kept;
+    if is_kept && state.history.is_blank {
+        drop(state);
+        server.shift(
+            |regime| regime.is_streaming = true,
+            |server| _ = server.replication.state.lock().history.cut(),
+        );
+    }
+}
+
 /// The data has been replaced behind the journal's back, so full syncs must follow on both sides.
 pub(crate) fn forget_history(server: &Server) {
     server.note(|server| {

@@ -64,8 +64,8 @@ fn refusal(redirect: Redirect, name: &str) -> CommandError {
         Redirect::TryAgain => format!(
             "ERR Unable to execute command '{name}' in script because undeclared keys were accessed during rehashing of the slot"
         ),
-        Redirect::Down => "ERR Script attempted to execute a command while the cluster is down".into(),
-        Redirect::DownForWrites => {
+        Redirect::Down(_) => "ERR Script attempted to execute a command while the cluster is down".into(),
+        Redirect::DownForWrites(_) => {
             "ERR Script attempted to execute a write command while the cluster is down and readonly".into()
         }
         Redirect::Barred(_) => {

@@ -59,7 +59,7 @@ def test_without_etcd_only_changes_wait(lab):
     second.kill()
     assert second.start()
     assert second.call("CLUSTER", "SLOTS") == slots
-    assert second.call("GET", "a") == "-CLUSTERDOWN The cluster is down"
+    assert "has not reached etcd" in second.call("GET", "a")
 
     # The nodes put their records back into an etcd that has lost them.
     shutil.rmtree(lab.etcd.folder / "default.etcd")

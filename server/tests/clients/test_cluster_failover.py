@@ -12,6 +12,8 @@ from conftest import eventually
 from faults import LOG, History, Proxy
 
 DOWN = "-CLUSTERDOWN The cluster is down"
+LAPSED = f"{DOWN}, since this primary has no lease from etcd and a replica gives no pledge"
+RESTARTED = f"{DOWN}, since this primary has restarted and a replica may have more data"
 # With this no lease lapses during a test.
 PATIENT = ("--cluster-node-timeout", "60000")
 
@@ -112,10 +114,10 @@ def test_partition(lab, from_replicas_too):
         for link in links:
             link.cut()
         heir = history.await_write(*replicas)
-        assert answers(primary, "GET", "k") in (DOWN, None)
-        eventually(lambda: answers(primary, "FLUSHALL") == DOWN)
-        assert [call(connection, "EXEC") for connection in transactions] == [DOWN] * 2
-        assert primary.call("EVAL_RO", "return redis.call('llen', 'log')", 0) == DOWN
+        assert answers(primary, "GET", "k") in (LAPSED, None)
+        eventually(lambda: answers(primary, "FLUSHALL") == LAPSED)
+        assert [call(connection, "EXEC") for connection in transactions] == [LAPSED] * 2
+        assert primary.call("EVAL_RO", "return redis.call('llen', 'log')", 0) == LAPSED
         with pytest.raises(redis.ConnectionError):
             read(waiter)
         for link in links:
@@ -133,7 +135,7 @@ def test_without_etcd_a_primary_serves_while_all_its_replicas_stand_behind_it(la
         eventually(lambda: replicas[0].calls("cluster|pledge") > enough)
         history.await_write(primary, is_confirmed=True)
         replicas[1].from_nodes.cut()
-        eventually(lambda: answers(primary, "GET", "k") == DOWN)
+        eventually(lambda: answers(primary, "GET", "k") == LAPSED)
         replicas[1].from_nodes.heal()
         history.await_write(primary, is_confirmed=True)
         # etcd returns for the replicas alone, while their pledges run.
@@ -252,7 +254,7 @@ def test_a_shard_that_restarts_whole_keeps_its_primary(lab):
     for node in nodes:
         node.kill()
     assert primary.start()
-    assert primary.call("GET", "k") == DOWN
+    assert primary.call("GET", "k") == RESTARTED
     assert replica.start()
     eventually(lambda: answers(primary, "GET", "k") == "1")
     await_replicas(primary, [replica])

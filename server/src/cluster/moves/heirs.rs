@@ -13,16 +13,13 @@ use crate::server::Server;
 /// A change of the view wakes no waiter.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
-/// Whether the replica cannot take over before it has caught up.
-fn is_behind(view: &View, replica: Id) -> bool {
-    view.failed.contains(&replica)
-}
-
 /// A replica may connect before this node's view has it.
 fn heirs(view: &View, state: &State) -> impl Iterator<Item = Id> {
     let known = view.replicas(view.myself.id).map(|node| node.id);
     let connected = state.replicas.iter().filter_map(|link| link.node());
-    known.chain(connected).filter(|id| !is_behind(view, *id))
+    known
+        .chain(connected)
+        .filter(|id| !view.behind.contains(id))
 }
 
 pub(super) fn has_heirs(server: &Server) -> bool {

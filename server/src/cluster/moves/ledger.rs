@@ -60,6 +60,8 @@ impl Ledger {
         });
         (self.doubts).retain(|slot| matches!(routes.of(*slot), Route::Migrating { .. }));
         let (is_loading, now) = (is_loading(server), Instant::now());
+        let has_stale_imports =
+            is_new_role && (server.cluster.view()).is_ok_and(|view| view.has_stale_imports);
         for slot in 0..SLOTS as u16 {
             match (old.of(slot), routes.of(slot)) {
                 (Route::Elsewhere { .. }, Route::Elsewhere { .. }) => {}
@@ -68,6 +70,7 @@ impl Ledger {
                     self.strays.insert(slot);
                 }
                 (_, Route::Elsewhere { .. }) => _ = self.spared.insert(slot, now + REPRIEVE),
+                (_, Route::Importing { .. }) if has_stale_imports => _ = self.strays.insert(slot),
                 (_, Route::Unassigned) => _ = self.spared.remove(&slot),
                 (_, Route::Migrating { .. }) if is_new_role => _ = self.doubts.insert(slot),
                 _ => self.end_reprieve(slot),

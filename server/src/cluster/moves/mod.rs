@@ -48,6 +48,12 @@ pub(crate) struct Moves {
     pub(super) waits_for_heirs: AtomicUsize,
 }
 
+impl Moves {
+    pub(super) fn awaits_heirs(&self) -> bool {
+        self.waits_for_heirs.load(Relaxed) > 0
+    }
+}
+
 /// A connection adds to it only when it has its last reply.
 struct Queue<T>(Sender<T>, Receiver<T>);
 

@@ -81,7 +81,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .doc("channel message", "Publishes on this node alone. Other nodes send it."),
     Command::new("cluster|pledge", 4, Action::Local(pledge))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE, F::ALLOW_BUSY])
-        .doc("replica-id primary-id", "Keeps this replica from taking over for two seconds. Its primary sends it."),
+        .doc("replica-id primary-id", "Keeps this replica from taking over for two seconds. Its primary sends it. With this node's id twice, it tells whether the node serves."),
     Command::new("cluster|transfer", -3, Action::Sequenced(transfer::transfer))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE])
         .doc(
@@ -148,12 +148,12 @@ fn relay(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 /// CLUSTER PLEDGE replica-id primary-id
 fn pledge(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     let cluster = &call.server.cluster;
-    let is_me = cluster.view()?.myself.id.as_ref() == args.arg()?;
-    if !Id::parse(args.arg()?).is_some_and(|primary| is_me && cluster.pledges.give(primary)) {
-        return Err(CommandError::Message(
-            "ERR This node does not stand behind that primary",
-        ));
-    }
-    reply.ok();
+    let me = cluster.view()?.myself.id;
+    let is_me = me.as_ref() == args.arg()?;
+    let primary = Id::parse(args.arg()?).filter(|_| is_me);
+    let answer = primary.and_then(|primary| cluster.answer(me, primary));
+    reply.status(answer.ok_or(CommandError::Message(
+        "ERR This node does not stand behind that primary",
+    ))?);
     Ok(())
 }

@@ -23,17 +23,16 @@ pub(super) fn info(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult
     let view = call.server.cluster.view()?;
     let (assigned, failed) = view.coverage();
     let owners = view.members.values().filter(|node| !node.slots.is_empty());
-    let state =
-        if view.is_down(&call.config.cluster) || call.server.cluster.tenure.current().is_none() {
-            "fail"
-        } else {
-            "ok"
-        };
-    let etcd = if call.server.cluster.follows_etcd() {
-        "up"
-    } else {
-        "down"
-    };
+    let (tenure, status) = (
+        &call.server.cluster.tenure,
+        call.server.cluster.status.lock(),
+    );
+    let halt = tenure.current().is_none().then(|| tenure.halt().reason());
+    let reason = halt.or(view
+        .is_down(&call.config.cluster)
+        .then_some("some slots are not served"));
+    let state = if reason.is_some() { "fail" } else { "ok" };
+    let etcd = if status.follows_etcd { "up" } else { "down" };
     let fields: [(&str, &dyn ToString); 12] = [
         ("state", &state),
         ("slots_assigned", &assigned),
@@ -49,7 +48,27 @@ pub(super) fn info(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult
         ("etcd_link_status", &etcd),
     ];
     let lines = fields.map(|(name, value)| format!("cluster_{name}:{}\r\n", value.to_string()));
-    reply.verbatim(lines.concat());
+    let awaited = status
+        .awaited
+        .iter()
+        .map(Id::to_string)
+        .collect::<Vec<_>>()
+        .join(",");
+    let explanations = [
+        ("etcd_error", status.trouble.as_deref()),
+        ("fail_reason", reason),
+        (
+            "awaited_replicas",
+            halt.and(Some(&*awaited)).filter(|it| !it.is_empty()),
+        ),
+    ];
+    // Clients split these lines at blanks and colons.
+    let explanations = explanations.into_iter().filter_map(|(name, text)| {
+        let words = text?.split(|it: char| it == ':' || it.is_whitespace() || it.is_control());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        Some(format!("cluster_{name}:{}\r\n", words.join("-")))
+    });
+    reply.verbatim(lines.into_iter().chain(explanations).collect::<String>());
     Ok(())
 }
 

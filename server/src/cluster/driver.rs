@@ -1,0 +1,320 @@
+//! The control plane's thread: it gives the machine its events and the time, and does what that asks.
+//!
+//! It never waits. Whatever may wait for the disk or the shards is done in order on another thread.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_utils::sync::WaitGroup;
+use parking_lot::Mutex;
+use tessera_shard::CommandResult;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::change::Change;
+use super::contact::announced_address;
+use super::file::Seal;
+use super::handover::Enforcer;
+use super::machine::{Action, Event, HURRIED_TICK, Machine, Role, TICK};
+use super::memory::Memory;
+use super::node::{Address, Id, Node};
+use super::questions;
+use super::role::{self, Survey};
+use super::session::{self, Credentials};
+use super::tenure::Moment;
+use super::wire::Call;
+use super::{Request, Status};
+use crate::net::peer::Peer;
+use crate::pause::{Extent, Purpose};
+use crate::server::Server;
+
+/// A start waits this long at most for the node to be in etcd, so that MEET can find it.
+const START_PATIENCE: Duration = Duration::from_secs(1);
+/// How often an address that could not be found is looked for.
+const ADDRESS_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) type Job = Box<dyn FnOnce(&mut Enforcer) + Send>;
+pub(super) type Sequel = Box<dyn FnOnce(&Server) + Send>;
+
+pub(super) enum Message {
+    /// For the machine of this number.
+    Event(u64, Event),
+    Address(Option<Address>),
+    /// The first load has ended, with no keys or with some.
+    Loaded {
+        is_empty: bool,
+    },
+    Retire(Sequel),
+}
+
+pub(super) struct Driver {
+    server: &'static Server,
+    machine: Machine,
+    /// Counts the identities that this process has had.
+    identity: u64,
+    survey: Survey,
+    messages: mpsc::UnboundedSender<Message>,
+    jobs: crossbeam_channel::Sender<Job>,
+    session: Option<(JoinHandle<()>, mpsc::UnboundedSender<Call>)>,
+    credentials: Credentials,
+    /// The connections to other nodes that are not in use.
+    peers: Arc<Mutex<BTreeMap<Id, Peer>>>,
+    request: Option<Request>,
+    sequels: Vec<Sequel>,
+    pause: Option<Extent>,
+    /// The last that the file was given.
+    seal: Option<Option<Seal>>,
+    /// The version of the settings that the address is from, and when it is looked for again.
+    address_version: u64,
+    address_due: Option<Moment>,
+    starting: Option<(WaitGroup, Moment)>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        server: &'static Server,
+        machine: Machine,
+        survey: Survey,
+        messages: mpsc::UnboundedSender<Message>,
+        jobs: crossbeam_channel::Sender<Job>,
+        starting: WaitGroup,
+    ) -> Self {
+        Self {
+            server,
+            machine,
+            identity: 0,
+            survey,
+            messages,
+            jobs,
+            session: None,
+            credentials: Credentials::default(),
+            peers: Arc::default(),
+            request: None,
+            sequels: Vec::new(),
+            pause: None,
+            seal: None,
+            address_version: server.config_version(),
+            address_due: Some(Moment::default()),
+            starting: Some((starting, Moment::now().after(START_PATIENCE))),
+        }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        mut messages: mpsc::UnboundedReceiver<Message>,
+        mut requests: mpsc::Receiver<Request>,
+    ) {
+        let mut event = Event::Tick;
+        loop {
+            self.step(event);
+            self.review_address();
+            let is_hurried = self.machine.is_hurried();
+            event = tokio::select! {
+                Some(message) = messages.recv() => self.receive(message),
+                Some(request) = requests.recv(), if self.request.is_none() => {
+                    let request = self.request.insert(request);
+                    Event::Request(request.changes.clone(), request.since)
+                }
+                () = tokio::time::sleep(if is_hurried { HURRIED_TICK } else { TICK }) => Event::Tick,
+            };
+        }
+    }
+
+    fn receive(&mut self, message: Message) -> Event {
+        match message {
+            Message::Event(identity, event) if identity == self.identity => return event,
+            Message::Event(..) => {}
+            Message::Address(None) => self.address_due = Some(Moment::now().after(ADDRESS_RETRY)),
+            Message::Address(address) => self.survey.address = address,
+            Message::Loaded { is_empty } => self.survey.end_first_load(is_empty),
+            Message::Retire(sequel) => {
+                self.sequels.push(sequel);
+                return Event::Retire;
+            }
+        }
+        Event::Tick
+    }
+
+    /// Gives events to this machine, from any thread.
+    fn sender(&self) -> impl Fn(Event) + Send + Sync + 'static {
+        let (messages, identity) = (self.messages.clone(), self.identity);
+        move |event| _ = messages.send(Message::Event(identity, event))
+    }
+
+    fn in_order(&self, job: impl FnOnce(&mut Enforcer) + Send + 'static) {
+        self.jobs
+            .send(Box::new(job))
+            .expect("the thread never ends");
+    }
+
+    fn review_address(&mut self) {
+        let version = self.server.config_version();
+        let is_due = self
+            .address_due
+            .take_if(|due| *due <= Moment::now())
+            .is_some();
+        if std::mem::replace(&mut self.address_version, version) != version || is_due {
+            let (config, messages) = (self.server.config(), self.messages.clone());
+            spawn_blocking(move || {
+                let address = announced_address(&config);
+                if let Some(error) = address.as_ref().err().filter(|_| !is_due) {
+                    tracing::warn!("Keeping this node's address: {error}");
+                }
+                _ = messages.send(Message::Address(address.ok()));
+            });
+        }
+    }
+
+    fn step(&mut self, event: Event) {
+        let (server, mut actions) = (self.server, Vec::new());
+        if self.survey.take_end_of_load(server) {
+            let messages = self.messages.clone();
+            spawn_blocking(move || {
+                let is_empty = server.with_all_shards(|db| db.key_count() == 0);
+                _ = messages.send(Message::Loaded { is_empty });
+            });
+        }
+        let facts = self.survey.facts(server);
+        let now = Moment::now();
+        self.machine.step(now, &facts, event, &mut actions);
+        self.apply_terms();
+        *server.cluster.status.lock() = Status {
+            follows_etcd: self.machine.follows_etcd(),
+            trouble: self.machine.trouble().map(String::from),
+            awaited: self.machine.awaited().to_vec(),
+            holding: (facts.standing, facts.position),
+        };
+        self.review_seal();
+        let is_up = self.machine.follows_etcd()
+            && self.machine.is_enforced(now)
+            && self.machine.posture().view.myself.address.port > 0;
+        let has_tried = is_up || self.machine.trouble().is_some();
+        self.starting.take_if(|(_, end)| has_tried || now >= *end);
+        actions.into_iter().for_each(|action| self.act(action));
+    }
+
+    /// The seal of the last process stands until the data changes. It goes before the posture that
+    /// lets that happen.
+    fn review_seal(&mut self) {
+        let seal = match self.machine.posture().role {
+            Role::Wait(_) => return,
+            Role::Follow(_) => None,
+            Role::Lead(_) => role::journal_seal(self.server, &self.server.config()),
+        };
+        if self.seal.replace(seal.clone()).as_ref() != Some(&seal) {
+            self.in_order(move |enforcer| {
+                if std::mem::replace(&mut enforcer.file.seal, seal) != enforcer.file.seal {
+                    enforcer.save();
+                }
+            });
+        }
+    }
+
+    /// Writes are shut out first, and let in last.
+    fn apply_terms(&mut self) {
+        let (server, pause) = (self.server, self.machine.pause());
+        if let Some(extent) = pause.filter(|_| pause > self.pause) {
+            server.pause(Purpose::Failover, extent, i64::MAX);
+        }
+        server.cluster.tenure.set(self.machine.warrant());
+        if pause < self.pause {
+            server.narrow_pause(Purpose::Failover, pause);
+        }
+        self.pause = pause;
+    }
+
+    fn act(&mut self, action: Action) {
+        let (server, send) = (self.server, self.sender());
+        match action {
+            Action::Connect { session, turn } => self.connect(session, turn),
+            Action::Disconnect => self.disconnect(),
+            Action::Call(call) => _ = self.session.as_ref().map(|(_, calls)| calls.send(call)),
+            Action::Ask(question, address) => {
+                let (peers, me) = (self.peers.clone(), self.machine.memory().me);
+                spawn_blocking(move || {
+                    let answer = questions::ask(server, &peers, me, question, address);
+                    send(Event::Answer(question, answer));
+                });
+            }
+            Action::Enforce(memory, posture) => self.in_order(move |enforcer| {
+                enforcer.enforce(memory, posture);
+                send(Event::Enforced);
+            }),
+            Action::Drain(number) => {
+                spawn_blocking(move || {
+                    role::drain(server).map(|offset| send(Event::Drained(number, offset)))
+                });
+            }
+            Action::Reply(outcomes) => self.reply(outcomes),
+            Action::Retired => {
+                for sequel in self.sequels.drain(..) {
+                    spawn_blocking(move || sequel(server));
+                }
+            }
+        }
+    }
+
+    fn connect(&mut self, number: u64, turn: usize) {
+        self.disconnect();
+        let (settings, send) = (self.server.config().cluster.clone(), self.sender());
+        let url = (settings
+            .etcd_urls()
+            .nth(turn % settings.etcd_urls().count()))
+        .expect("there is one");
+        let ((calls, queue), report) = (mpsc::unbounded_channel(), move |report| {
+            send(Event::Etcd(number, report))
+        });
+        let session = session::run(
+            url.into(),
+            settings.clone(),
+            self.credentials.clone(),
+            queue,
+            report,
+        );
+        self.session = Some((tokio::spawn(session), calls));
+    }
+
+    fn disconnect(&mut self) {
+        self.session.take().inspect(|(task, _)| task.abort());
+    }
+
+    fn reply(&mut self, mut outcomes: CommandResult<Vec<CommandResult<String>>>) {
+        let request = self.request.take().expect("there is a request");
+        let is_hard_reset =
+            |(change, outcome): (&CommandResult<Change>, &CommandResult<String>)| {
+                matches!(change, Ok(Change::Reset { is_hard: true, .. })) && outcome.is_ok()
+            };
+        if (request.changes.iter().zip(outcomes.iter().flatten())).any(is_hard_reset) {
+            self.take_new_identity();
+        }
+        let (server, memory) = (self.server, self.machine.memory().clone());
+        self.in_order(move |enforcer| {
+            for (change, outcome) in request.changes.iter().zip(outcomes.iter_mut().flatten()) {
+                if let (Ok(change), Ok(_)) = (change, &outcome)
+                    && let Err(error) = enforcer.follow_up(change, &memory)
+                {
+                    *outcome = Err(error);
+                }
+            }
+            request.answer(server, outcomes);
+        });
+    }
+
+    fn take_new_identity(&mut self) {
+        let mut node = Node::alone(Id::random(), [Id::random(), Id::random()]);
+        node.address = self.machine.posture().view.myself.address.clone();
+        self.disconnect();
+        self.identity += 1;
+        let (memory, pledges) = (Memory::new(node), self.server.cluster.pledges.clone());
+        self.machine = Machine::new(
+            memory.clone(),
+            false,
+            pledges,
+            Moment::now(),
+            fastrand::u64(..),
+        );
+        let posture = self.machine.posture().clone();
+        self.in_order(move |enforcer| enforcer.enforce(Some(memory), Some(posture)));
+    }
+}

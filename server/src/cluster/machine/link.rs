@@ -1,0 +1,469 @@
+//! The session with etcd, and this node's lease, which outlives it.
+//!
+//! No error gives up the lease. A session that breaks is followed by one with the next member, which
+//! reads all keys again, and writes only if that shows a need.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Action, Machine, Step};
+use crate::cluster::mirror::{Mirror, VERSION, showing, storing};
+use crate::cluster::node::{Id, Node};
+use crate::cluster::tenure::Moment;
+use crate::cluster::wire::{Call, Pair, Report};
+
+/// How long the watch may take to bring what a call has done.
+const WATCH_PATIENCE: Duration = Duration::from_secs(3);
+/// How often a write is tried while etcd refuses them.
+const RETRY: Duration = Duration::from_secs(1);
+/// The first and the longest wait between sessions, and those after attempts that cost etcd work.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+const COSTLY_BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// Nodes that would all act at once spread over this much for each of them.
+const SPREAD: Duration = Duration::from_millis(2);
+/// etcd allows 128 operations in a transaction by default, and one is for the version.
+pub(super) const MAX_RECORDS_AT_ONCE: usize = 127;
+
+/// What a call is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Errand {
+    Show,
+    Takeover,
+    Cede,
+    Request,
+    Upkeep,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// A commit was made, or a read has found the mirror current.
+    Done,
+    /// Something else has changed first.
+    Overtaken,
+    /// etcd refused it, for this cause, and it was not made.
+    Refused(String),
+    Unknown(String),
+}
+
+/// What the mirror must reach before a call's outcome counts.
+#[derive(Clone, Copy)]
+enum Mark {
+    Revision(i64),
+    Version(i64),
+}
+
+enum Stage {
+    Granting(Moment),
+    Committing,
+    /// With the cause, if it follows a commit that was refused.
+    Reading(Option<String>),
+    Mirroring(Mark, Outcome, Moment),
+}
+
+struct Pending {
+    errand: Errand,
+    stage: Stage,
+    /// The mirror's, when the call was made.
+    revision: i64,
+    version: i64,
+}
+
+/// A stretch of etcd's history that this node has seen without a gap. etcd may have been emptied or
+/// restored just before it, so leases from before may run for a term without showing.
+#[derive(Clone, Copy)]
+pub(super) struct Watch {
+    pub(super) since: Moment,
+    /// Its first revision.
+    pub(super) revision: i64,
+}
+
+struct Lease {
+    id: i64,
+    term: Duration,
+    /// When the last grant or renewal of this session was asked for.
+    asked: Option<Moment>,
+    renew_at: Moment,
+    renewing: Option<Moment>,
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    session: u64,
+    is_open: bool,
+    /// Present once the open session has read the keys.
+    pub(super) watch: Option<Watch>,
+    pending: Option<Pending>,
+    lease: Option<Lease>,
+    /// The seconds that it was asked for with. etcd may have given more.
+    asked_term: u64,
+    /// This process has written its key since any commit whose fate is unknown. Each compares that
+    /// key, so none can be made any more.
+    pub(super) is_fenced: bool,
+    turn: usize,
+    failures: u32,
+    connect_at: Moment,
+    /// When a write is tried next, while etcd refuses them.
+    retry_at: Option<Moment>,
+    put_back_at: Option<Moment>,
+    /// Records are left to other nodes until then, since one of them was quicker.
+    upkeep_at: Moment,
+    /// What is wrong with etcd, and when something last was.
+    trouble: Option<String>,
+    pub(super) troubled_at: Option<Moment>,
+}
+
+impl Link {
+    pub(super) fn is_free(&self) -> bool {
+        self.watch.is_some() && self.pending.is_none()
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    pub(super) fn may_write(&self, now: Moment) -> bool {
+        self.retry_at.is_none_or(|time| now >= time)
+    }
+
+    /// Whether it may write records that no client waits for.
+    pub(super) fn may_keep_up(&self, now: Moment) -> bool {
+        self.may_write(now) && now >= self.upkeep_at
+    }
+
+    pub(super) fn errand(&self) -> Option<Errand> {
+        self.pending.as_ref().map(|pending| pending.errand)
+    }
+
+    pub(super) fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
+    }
+
+    pub(super) fn term(&self) -> u64 {
+        self.lease.as_ref().map_or(0, |lease| lease.term.as_secs())
+    }
+}
+
+impl Machine {
+    /// Whether it has a session, and its key and record are in etcd unless that takes no writes.
+    pub(in crate::cluster) fn follows_etcd(&self) -> bool {
+        let is_there = self.link.is_fenced && self.lost.is_empty() && self.myself.term > 0;
+        self.link.watch.is_some() && (is_there || self.link.is_refused())
+    }
+
+    pub(in crate::cluster) fn trouble(&self) -> Option<&str> {
+        self.link.trouble()
+    }
+
+    /// When the lease that holds this node's key was last renewed, and its term.
+    pub(super) fn renewal(&self) -> Option<(Moment, Duration)> {
+        let (lease, life) = (
+            self.link.lease.as_ref()?,
+            self.mirror.alive.get(&self.myself.id)?,
+        );
+        Some((lease.asked?, lease.term)).filter(|_| life.lease == lease.id && self.link.is_fenced)
+    }
+
+    pub(super) fn hear(&mut self, step: &mut Step, session: u64, report: Report) {
+        if session != self.link.session || !self.link.is_open {
+            return;
+        }
+        let deadline = step.now.after(WATCH_PATIENCE);
+        match (report, &mut self.link.pending) {
+            (Report::Listing { revision, pairs }, _) => {
+                self.mirror = Mirror::default();
+                self.mirror.apply(&pairs);
+                self.mirror.revision = revision;
+                tracing::info!("Node {} follows etcd", self.myself.id);
+                self.link.trouble.take_if(|_| self.link.retry_at.is_none());
+                self.is_confirmed = true;
+                self.begin_watch(step);
+                self.learn(step);
+            }
+            (Report::Changes(pairs), _) => {
+                // What is written just before a deletion must be learned all the same.
+                for run in pairs.chunk_by(|one, next| one.value.is_some() == next.value.is_some()) {
+                    self.follow_changes(step, run);
+                }
+            }
+            (Report::Renewed { seconds }, _) => self.renewed(seconds),
+            (Report::Broken { cause, is_costly }, _) => self.break_off(step, cause, is_costly),
+            (
+                Report::Granted { lease, seconds },
+                Some(Pending {
+                    stage: Stage::Granting(asked),
+                    ..
+                }),
+            ) => {
+                let (asked, term) = (*asked, Duration::from_secs(seconds.min(super::MAX_TERM)));
+                // The key is about to move to a lease that may end sooner than its last.
+                self.lead.limit_lease(asked.safely_after(term));
+                self.link.pending = None;
+                self.link.lease = Some(Lease {
+                    id: lease,
+                    term,
+                    asked: Some(asked),
+                    renew_at: asked.after(term / 4),
+                    renewing: None,
+                });
+            }
+            (Report::Committed { revision }, Some(pending)) => {
+                let (mark, outcome) = match revision {
+                    Some(revision) => (revision, Outcome::Done),
+                    None => (pending.revision + 1, Outcome::Overtaken),
+                };
+                pending.stage = Stage::Mirroring(Mark::Revision(mark), outcome, deadline);
+                if revision.is_some() && self.link.retry_at.take().is_some() {
+                    tracing::warn!("etcd takes writes again");
+                    (self.link.trouble, self.link.troubled_at) = (None, Some(step.now));
+                }
+            }
+            (Report::Revision(version), Some(pending)) => {
+                let refusal = match &mut pending.stage {
+                    Stage::Reading(refusal) => refusal.take(),
+                    _ => None,
+                };
+                let outcome = match (refusal, version == pending.version) {
+                    (None, true) => Outcome::Done,
+                    (None, false) => Outcome::Overtaken,
+                    (Some(cause), true) => Outcome::Refused(cause),
+                    (Some(cause), false) => Outcome::Unknown(cause),
+                };
+                pending.stage = Stage::Mirroring(Mark::Version(version), outcome, deadline);
+            }
+            (Report::Refused(cause), Some(_)) => self.refused(step, cause),
+            (_, None) | (Report::Granted { .. }, _) => {}
+        }
+    }
+
+    fn begin_watch(&mut self, step: &Step) {
+        let (since, revision) = (step.now, self.mirror.revision);
+        self.link.watch = Some(Watch { since, revision });
+        self.lead.doubt_history(since, revision);
+        (self.is_view_stale, self.peers.is_stale) = (true, true);
+    }
+
+    fn follow_changes(&mut self, step: &mut Step, pairs: &[Pair]) {
+        let was_alive = self.mirror.alive.contains_key(&self.myself.id);
+        let difference = self.mirror.apply(pairs);
+        (self.is_view_stale, self.peers.is_stale) = (true, true);
+        if difference.is_wipe {
+            self.begin_watch(step);
+        } else if was_alive && !self.mirror.alive.contains_key(&self.myself.id) {
+            self.lead.limit_lease(Moment::default());
+            self.link.lease = self
+                .link
+                .lease
+                .take()
+                .filter(|lease| lease.renewing.is_some());
+        }
+        if difference.has_records {
+            self.learn(step);
+        }
+    }
+
+    fn renewed(&mut self, seconds: u64) {
+        self.link.failures = 0;
+        match &mut self.link.lease {
+            Some(lease) if seconds > 0 => lease.asked = lease.renewing.take().or(lease.asked),
+            lease => _ = lease.take_if(|lease| lease.renewing.is_some()),
+        }
+    }
+
+    fn refused(&mut self, step: &mut Step, cause: String) {
+        if self.link.retry_at.replace(step.now.after(RETRY)).is_none() {
+            tracing::warn!("etcd refuses writes, so the topology stands still: {cause}");
+        }
+        (self.link.trouble, self.link.troubled_at) = (Some(cause.clone()), Some(step.now));
+        let pending = self.link.pending.as_mut().expect("a call is under way");
+        match (&pending.stage, pending.errand) {
+            (Stage::Reading(_), _) => self.break_off(step, cause, false),
+            (Stage::Committing, Errand::Show) => {
+                // The lease may be what was wrong, and the key may have been written all the same.
+                self.link.pending = None;
+                self.link.is_fenced = false;
+            }
+            // etcd makes the write that fills its quota, and refuses it too.
+            (Stage::Committing, _) => {
+                pending.stage = Stage::Reading(Some(cause));
+                step.actions.push(Action::Call(Call::Revision {
+                    key: VERSION.into(),
+                }));
+            }
+            _ => self.link.pending = None,
+        }
+    }
+
+    fn break_off(&mut self, step: &mut Step, cause: String, is_costly: bool) {
+        let link = &mut self.link;
+        if link.watch.take().is_some() || link.trouble.is_none() {
+            tracing::warn!("Cannot follow etcd, so the topology stands still: {cause}");
+        }
+        let [first, longest] = if is_costly { COSTLY_BACKOFF } else { BACKOFF };
+        let wait = (first * (1 << link.failures.min(8))).min(longest)
+            + SPREAD * self.topology.len() as u32;
+        link.connect_at = step.now.after(wait.mul_f64(0.25 + 0.75 * self.rng.f64()));
+        (link.is_open, link.turn, link.failures) = (false, link.turn + 1, link.failures + 1);
+        (link.trouble, link.troubled_at) = (Some(cause.clone()), Some(step.now));
+        if let Some(lease) = &mut link.lease {
+            (lease.asked, lease.renewing, lease.renew_at) = (None, None, step.now);
+        }
+        step.actions.push(Action::Disconnect);
+        if let Some(Pending { errand, stage, .. }) = link.pending.take() {
+            let is_harmless = matches!(
+                stage,
+                Stage::Granting(_)
+                    | Stage::Reading(None)
+                    | Stage::Mirroring(_, Outcome::Overtaken, _)
+            );
+            link.is_fenced &= is_harmless;
+            let outcome = if is_harmless {
+                Outcome::Overtaken
+            } else {
+                Outcome::Unknown(cause)
+            };
+            self.finish(step, errand, outcome);
+        }
+    }
+
+    /// Connects, renews the lease, and ends the call under way, as each falls due.
+    pub(super) fn keep_link(&mut self, step: &mut Step) {
+        let link = &mut self.link;
+        if !link.is_open && step.now >= link.connect_at {
+            (link.is_open, link.session) = (true, link.session + 1);
+            let (session, turn) = (link.session, link.turn);
+            step.actions.push(Action::Connect { session, turn });
+        }
+        if let Some(lease) = link.lease.as_mut().filter(|_| link.watch.is_some())
+            && lease.renewing.is_none()
+            && step.now >= lease.renew_at
+        {
+            (lease.renewing, lease.renew_at) = (Some(step.now), step.now.after(lease.term / 4));
+            step.actions
+                .push(Action::Call(Call::Renew { lease: lease.id }));
+        }
+        let Some(Pending {
+            errand,
+            stage: Stage::Mirroring(mark, outcome, deadline),
+            ..
+        }) = &link.pending
+        else {
+            return;
+        };
+        let is_reached = match *mark {
+            Mark::Revision(revision) => self.mirror.revision >= revision,
+            Mark::Version(0) => self.mirror.version == 0,
+            Mark::Version(version) => self.mirror.version >= version,
+        };
+        if is_reached {
+            let (errand, outcome) = (*errand, outcome.clone());
+            link.is_fenced |= errand == Errand::Show && outcome == Outcome::Done;
+            link.pending = None;
+            if (errand, &outcome) == (Errand::Upkeep, &Outcome::Overtaken) {
+                let wait = SPREAD * 5 * self.topology.len() as u32;
+                link.upkeep_at = step.now.after(wait.mul_f64(self.rng.f64()));
+            }
+            self.finish(step, errand, outcome);
+        } else if step.now >= *deadline {
+            self.break_off(step, "its watch has fallen behind".into(), false);
+        }
+    }
+
+    fn call(&mut self, step: &mut Step, errand: Errand, stage: Stage, call: Call) {
+        self.link.pending = Some(Pending {
+            errand,
+            stage,
+            revision: self.mirror.revision,
+            version: self.mirror.version,
+        });
+        step.actions.push(Action::Call(call));
+    }
+
+    /// Asks for a lease if it has none, or none as long as the setting says.
+    pub(super) fn secure_lease(&mut self, step: &mut Step) -> bool {
+        let seconds = step.facts.term();
+        let is_due = (self.link.lease.as_ref())
+            .is_none_or(|lease| self.link.asked_term != seconds && lease.renewing.is_none());
+        if !is_due || !self.link.may_write(step.now) {
+            return false;
+        }
+        self.link.asked_term = seconds;
+        self.call(
+            step,
+            Errand::Upkeep,
+            Stage::Granting(step.now),
+            Call::Grant { seconds },
+        );
+        true
+    }
+
+    /// Whether etcd has this node's key as it should be.
+    pub(super) fn is_shown(&self, step: &Step) -> bool {
+        let (life, (sign, note)) = (self.mirror.alive.get(&self.myself.id), self.sign(step));
+        self.renewal().is_some()
+            && life.is_some_and(|life| (life.sign, life.note) == (sign, Some(note)))
+    }
+
+    /// Writes this node's key. While etcd refuses writes, that is also how it finds their return.
+    pub(super) fn show(&mut self, step: &mut Step) -> bool {
+        let is_due =
+            !self.is_shown(step) || self.link.is_refused() || self.is_asked_to_show_again();
+        let lease = (self.link.lease.as_ref()).filter(|it| {
+            it.asked
+                .is_some_and(|asked| step.now < asked.after(it.term))
+        });
+        let Some(lease) = lease.filter(|_| is_due && self.link.may_write(step.now)) else {
+            return false;
+        };
+        let me = self.myself.id;
+        let commit = Call::Commit {
+            conditions: vec![self.mirror.life_is_unchanged(me)],
+            puts: showing(me, self.sign(step), lease.id),
+        };
+        self.call(step, Errand::Show, Stage::Committing, commit);
+        true
+    }
+
+    /// Gives etcd the records that it has lost. One of the nodes that have them is enough.
+    pub(super) fn put_back(&mut self, step: &mut Step) -> bool {
+        if self.lost.is_empty() {
+            self.link.put_back_at = None;
+            return false;
+        }
+        let wait = (SPREAD * (self.lost.len() as u32 - 1)).mul_f64(self.rng.f64());
+        if step.now < *self.link.put_back_at.get_or_insert(step.now.after(wait))
+            || !self.link.may_keep_up(step.now)
+        {
+            return false;
+        }
+        self.link.put_back_at = None;
+        let records = self.lost[..self.lost.len().min(MAX_RECORDS_AT_ONCE)].to_vec();
+        self.store(step, Errand::Upkeep, &records, None);
+        true
+    }
+
+    /// Writes records, unless any record, this node's key or the witness's is no longer as in the
+    /// mirror. With no records, this is a linearizable read.
+    pub(super) fn store(
+        &mut self,
+        step: &mut Step,
+        errand: Errand,
+        records: &[Arc<Node>],
+        witness: Option<Id>,
+    ) {
+        if records.is_empty() {
+            let read = Call::Revision {
+                key: VERSION.into(),
+            };
+            return self.call(step, errand, Stage::Reading(None), read);
+        }
+        let witnesses = witness.into_iter().chain([self.myself.id]);
+        let lives = witnesses.map(|id| self.mirror.life_is_unchanged(id));
+        let commit = Call::Commit {
+            conditions: lives
+                .chain([(VERSION.into(), self.mirror.version)])
+                .collect(),
+            puts: storing(records),
+        };
+        self.call(step, errand, Stage::Committing, commit);
+    }
+}

@@ -1,0 +1,538 @@
+//! The control plane's decisions, as a state machine without I/O, threads or a clock.
+//!
+//! A step takes the time, the node's `Facts` and one `Event`. It gives `Action`s, whose outcomes come
+//! back as events, and leaves a `warrant` and a `pause` that are to be put into force before those.
+
+mod link;
+mod peers;
+mod primary;
+mod replica;
+mod requests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tessera_shard::CommandResult;
+
+use self::link::{Errand, Link};
+use self::peers::Peers;
+pub(super) use self::peers::{Answer, Question};
+use self::primary::Lead;
+use self::replica::Follow;
+use self::requests::Request;
+use super::change::{Change, Draft};
+use super::election::Vacancy;
+use super::memory::Memory;
+use super::mirror::Mirror;
+use super::node::{Address, Id, Keeps, Node};
+use super::pledge::Pledges;
+use super::position::{Lineage, Position};
+use super::sign::{Note, Sign, Standing};
+use super::tenure::{Halt, Moment, Warrant};
+use super::view::{Nodes, View};
+use super::wire::{Call, Report};
+use crate::pause::Extent;
+
+/// How often it needs a step, and how often while it `is_hurried`.
+pub(super) const TICK: Duration = Duration::from_millis(100);
+pub(super) const HURRIED_TICK: Duration = Duration::from_millis(5);
+/// How long a handover may take, and how long a replica waits for a better one to act.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The file follows changes of other shards this much later.
+const SAVE_DELAY: Duration = Duration::from_millis(100);
+/// A halt that is shorter than this is part of a change of role, and is not logged.
+const BRIEF_HALT: Duration = Duration::from_millis(300);
+/// The seconds of the longest lease.
+const MAX_TERM: u64 = 86_400;
+
+/// What a primary knows of a replica's link.
+#[derive(Clone, Copy)]
+pub(super) struct Feed {
+    pub(super) acknowledged: u64,
+    /// Since the replica last acknowledged.
+    pub(super) silence: Duration,
+}
+
+/// The node's settings and data at the time of a step.
+#[derive(Clone)]
+pub(super) struct Facts {
+    pub(super) node_timeout: Duration,
+    pub(super) declines: bool,
+    pub(super) keeps: Keeps,
+    /// Absent while it cannot be found.
+    pub(super) address: Option<Address>,
+    pub(super) is_loading: bool,
+    pub(super) standing: Standing,
+    /// During the first load, that of the files.
+    pub(super) position: Option<Position>,
+    pub(super) offset: u64,
+    /// The replicas that are online.
+    pub(super) feeds: BTreeMap<Id, Feed>,
+    /// A move of keys is waiting for their acknowledgements.
+    pub(super) awaits_replicas: bool,
+}
+
+impl Facts {
+    /// The seconds of the lease that it asks for.
+    fn term(&self) -> u64 {
+        (self.node_timeout.as_millis().div_ceil(1000)).clamp(1, MAX_TERM.into()) as u64
+    }
+}
+
+pub(super) enum Event {
+    Tick,
+    /// From the session of this number.
+    Etcd(u64, Report),
+    Answer(Question, Answer),
+    /// The last `Enforce` is done.
+    Enforced,
+    /// The offset after all writes, which `Drain` has asked for under this number.
+    Drained(u64, u64),
+    /// Changes to make as one, and when they came. There is one request at a time.
+    Request(Arc<[CommandResult<Change>]>, Moment),
+    /// The process is about to end.
+    Retire,
+}
+
+pub(super) enum Action {
+    /// Ends any session, and begins this one with the member that has this turn.
+    Connect {
+        session: u64,
+        turn: usize,
+    },
+    Disconnect,
+    Call(Call),
+    Ask(Question, Address),
+    /// Saves the file, and then puts the posture into force.
+    Enforce(Option<Memory>, Option<Posture>),
+    /// Waits for the writes and migrations under way, and has the replicas acknowledge.
+    Drain(u64),
+    /// To the request.
+    Reply(CommandResult<Vec<CommandResult<String>>>),
+    Retired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Follow(Id),
+    /// Its record is a primary's, but its data must stay as it is, and feeds nobody.
+    Wait(Halt),
+    Lead(Lineage),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Posture {
+    pub(super) view: Arc<View>,
+    pub(super) role: Role,
+    /// Slots that it is importing and already serves.
+    pub(super) arriving: Vec<u16>,
+}
+
+/// The time and the facts of a step, and its actions.
+struct Step<'a> {
+    now: Moment,
+    facts: &'a Facts,
+    actions: &'a mut Vec<Action>,
+}
+
+pub(super) struct Machine {
+    memory: Memory,
+    /// The memory's records made consistent, this node's among them, and the others of its shard.
+    topology: Nodes,
+    myself: Arc<Node>,
+    mates: Vec<Arc<Node>>,
+    /// The records that etcd lacks.
+    lost: Vec<Arc<Node>>,
+    /// As the last session left it.
+    mirror: Mirror,
+    /// It has read etcd since it started.
+    is_confirmed: bool,
+    link: Link,
+    peers: Peers,
+    lead: Lead,
+    follow: Follow,
+    request: Option<Request>,
+    pledges: Arc<Pledges>,
+    /// What should be in force, what is on its way there, and what is.
+    posture: Posture,
+    enforcing: Option<Posture>,
+    enforced: Option<Posture>,
+    is_view_stale: bool,
+    /// When the file must be saved, if it is behind.
+    save_at: Option<Moment>,
+    /// Since when it has not served, why, and whether that is logged.
+    halted: Option<(Moment, Halt, bool)>,
+    is_retiring: bool,
+    rng: Rng,
+}
+
+impl Machine {
+    /// `is_whole` tells that the disk has every write that this node acknowledged as a primary.
+    pub(super) fn new(
+        memory: Memory,
+        is_whole: bool,
+        pledges: Arc<Pledges>,
+        now: Moment,
+        seed: u64,
+    ) -> Self {
+        let myself = memory.records[&memory.me].clone();
+        let view = View {
+            myself: myself.clone(),
+            members: Nodes::new(),
+            failed: BTreeSet::new(),
+            syncing: BTreeSet::new(),
+            behind: BTreeSet::new(),
+            has_stale_imports: false,
+            is_confirmed: false,
+        };
+        let mut machine = Self {
+            memory,
+            topology: Nodes::new(),
+            myself,
+            mates: Vec::new(),
+            lost: Vec::new(),
+            mirror: Mirror::default(),
+            is_confirmed: false,
+            link: Link::default(),
+            peers: Peers::default(),
+            lead: Lead::default(),
+            follow: Follow::default(),
+            request: None,
+            pledges,
+            posture: Posture {
+                view: Arc::new(view),
+                role: Role::Wait(Halt::Unconfirmed),
+                arriving: Vec::new(),
+            },
+            enforcing: None,
+            enforced: None,
+            is_view_stale: true,
+            save_at: None,
+            halted: None,
+            is_retiring: false,
+            rng: Rng::with_seed(seed),
+        };
+        machine.read_memory();
+        machine.lead.restart(is_whole);
+        machine.pledges.offer_to(machine.myself.primary);
+        // The process before this one may just have given one.
+        (machine.myself.primary).inspect(|primary| _ = machine.pledges.give(*primary, now));
+        machine.posture.view = Arc::new(machine.view());
+        machine
+    }
+
+    pub(super) fn posture(&self) -> &Posture {
+        &self.posture
+    }
+
+    pub(super) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Whether something may happen soon without an event.
+    pub(super) fn is_hurried(&self) -> bool {
+        self.follow.has_order() || self.lead.is_ceding()
+    }
+
+    pub(super) fn pause(&self) -> Option<Extent> {
+        self.lead.pause()
+    }
+
+    pub(super) fn warrant(&self) -> Warrant {
+        let leads = |posture: &Option<Posture>| {
+            (posture.as_ref()).is_some_and(|it| !matches!(it.role, Role::Follow(_)))
+        };
+        match self.posture.role {
+            Role::Follow(_) if !leads(&self.enforced) && !leads(&self.enforcing) => {
+                Warrant::Replica
+            }
+            // The clients that wait in the pause get redirects.
+            Role::Follow(_) if self.pause() == Some(Extent::All) => Warrant::Replica,
+            Role::Follow(_) => Warrant::Until(Moment::default(), Halt::Replaced),
+            Role::Wait(halt) => Warrant::Until(Moment::default(), halt),
+            Role::Lead(_) => self.tenure(),
+        }
+    }
+
+    pub(super) fn step(
+        &mut self,
+        now: Moment,
+        facts: &Facts,
+        event: Event,
+        actions: &mut Vec<Action>,
+    ) {
+        let step = &mut Step {
+            now,
+            facts,
+            actions,
+        };
+        match event {
+            Event::Tick => {}
+            Event::Etcd(session, report) => self.hear(step, session, report),
+            Event::Answer(question, answer) => self.note_answer(step, question, answer),
+            Event::Enforced => self.enforced = self.enforcing.take(),
+            Event::Drained(number, offset) => self.lead.drained(number, offset),
+            Event::Request(changes, since) => self.request = Some(Request::new(changes, since)),
+            Event::Retire => self.is_retiring = true,
+        }
+        self.keep_link(step);
+        self.review_peers(step);
+        match self.myself.primary {
+            Some(primary) => self.watch_primary(step, primary),
+            None => self.review_lead(step),
+        }
+        self.review_posture(step);
+        self.review_ceding(step);
+        self.review_request(step);
+        if self.link.is_free() {
+            self.choose_call(step);
+        }
+        self.enforce(step);
+        self.log_halt(step);
+    }
+
+    /// Makes the most urgent call, if any is due.
+    fn choose_call(&mut self, step: &mut Step) {
+        _ = self.secure_lease(step)
+            || self.show(step)
+            || self.put_back(step)
+            || (self.lost.is_empty()
+                && (self.take_over(step)
+                    || self.cede(step)
+                    || self.register(step)
+                    || self.submit_request(step)
+                    || self.review_replicas(step)));
+    }
+
+    /// A call has ended, and the mirror has what it did.
+    fn finish(&mut self, step: &mut Step, errand: Errand, outcome: link::Outcome) {
+        match errand {
+            Errand::Cede => self.lead.end_commit(outcome),
+            Errand::Request => self.end_request_call(step, outcome),
+            Errand::Show | Errand::Takeover | Errand::Upkeep => {}
+        }
+    }
+
+    /// What this node's key should say.
+    fn sign(&self, step: &Step) -> (Sign, Note) {
+        match self.myself.primary {
+            Some(primary) => self.replica_sign(step, primary),
+            None => self.primary_sign(step),
+        }
+    }
+
+    fn position(&self, step: &Step) -> Option<Position> {
+        (step.facts.position).filter(|position| position.lineage.is_of(self.myself.shard))
+    }
+
+    /// The longest that a lease in this shard may run.
+    fn longest_term(&self, step: &Step) -> Duration {
+        let terms = self.mates.iter().map(|node| node.term.min(MAX_TERM));
+        Duration::from_secs(terms.fold(self.link.term().max(step.facts.term()), u64::max))
+    }
+
+    fn draft(&mut self, step: &Step) -> Draft<'_> {
+        Draft {
+            nodes: self.topology.clone(),
+            me: self.myself.id,
+            alive: &self.mirror.alive,
+            position: (self.lead.lineage).map(|lineage| Position {
+                lineage,
+                offset: step.facts.offset,
+            }),
+            rng: self.rng.fork(),
+        }
+    }
+
+    /// Commits an edit, on condition that no record and no witness's key has changed.
+    fn edit(
+        &mut self,
+        step: &mut Step,
+        errand: Errand,
+        witness: Option<Id>,
+        edit: impl FnOnce(&mut Draft),
+    ) {
+        let (stored, mut draft) = (self.memory.records.clone(), self.draft(step));
+        edit(&mut draft);
+        let changed = draft.changed(&stored);
+        self.store(step, errand, &changed, witness);
+    }
+
+    /// Brings this node's own record up to date.
+    fn register(&mut self, step: &mut Step) -> bool {
+        let (facts, me) = (step.facts, &self.myself);
+        let address = facts.address.as_ref().unwrap_or(&me.address).clone();
+        let term = self.link.term().max(facts.term());
+        let is_current = (&me.address, me.term, me.keeps) == (&address, term, facts.keeps);
+        if is_current || !self.link.may_keep_up(step.now) {
+            return false;
+        }
+        self.edit(step, Errand::Upkeep, None, |draft| {
+            let me = draft.edit(draft.me);
+            (me.address, me.term, me.keeps) = (address, term, facts.keeps);
+        });
+        true
+    }
+
+    /// Takes in the mirror's records.
+    fn learn(&mut self, step: &mut Step) {
+        let (before, own, mates) = (
+            self.memory.records.clone(),
+            self.myself.clone(),
+            self.mates.clone(),
+        );
+        let was_intact = self.lost.is_empty();
+        self.lost = self.memory.learn(&self.mirror);
+        if was_intact && self.lost.len() > 1 {
+            tracing::warn!(
+                "etcd lacks the latest records of {} nodes, which are put back",
+                self.lost.len()
+            );
+        }
+        if self.memory.records == before {
+            return;
+        }
+        self.read_memory();
+        let delay = match (&own, &mates) == (&self.myself, &self.mates) {
+            true => SAVE_DELAY,
+            false => Duration::ZERO,
+        };
+        self.save_by(step.now.after(delay));
+        if own.primary != self.myself.primary {
+            self.change_role(step, own.primary);
+        }
+    }
+
+    fn save_by(&mut self, time: Moment) {
+        self.save_at = Some(self.save_at.map_or(time, |due| due.min(time)));
+    }
+
+    fn read_memory(&mut self) {
+        self.topology = self.memory.topology();
+        self.myself = self.topology[&self.memory.me].clone();
+        let (me, nodes) = (&self.myself, self.topology.values());
+        let is_mate = |node: &&Arc<Node>| {
+            node.id != me.id && (node.group, node.shard) == (me.group, me.shard)
+        };
+        self.mates = nodes.filter(is_mate).cloned().collect();
+        self.is_view_stale = true;
+        self.peers.is_stale = true;
+    }
+
+    fn change_role(&mut self, step: &Step, old_primary: Option<Id>) {
+        self.pledges.offer_to(None);
+        self.follow = Follow::default();
+        match (self.myself.primary, old_primary) {
+            (Some(primary), None) => {
+                tracing::warn!("This node is now a replica of {primary}");
+                self.follow.has_ceded = self.lead.end();
+            }
+            (None, Some(primary)) => {
+                tracing::warn!("This node is now a primary, in the place of {primary}");
+                self.begin_lead(step, primary);
+            }
+            _ => {}
+        }
+    }
+
+    fn view(&self) -> View {
+        let mut members = self.topology.clone();
+        members.retain(|_, node| node.group == self.myself.group);
+        let is_syncing = |node: &&Arc<Node>| {
+            node.primary.is_some() && self.mirror.sign(node.id).is_some_and(Sign::is_syncing)
+        };
+        let is_behind = |node: &&Arc<Node>| node.is_behind && !self.lead.awaits(node.id);
+        View {
+            myself: self.myself.clone(),
+            failed: self
+                .peers
+                .failed()
+                .filter(|id| members.contains_key(id))
+                .collect(),
+            syncing: members
+                .values()
+                .filter(is_syncing)
+                .map(|node| node.id)
+                .collect(),
+            behind: self
+                .mates
+                .iter()
+                .filter(is_behind)
+                .map(|node| node.id)
+                .collect(),
+            has_stale_imports: self.lead.has_stale_imports,
+            is_confirmed: self.is_confirmed || self.myself.primary.is_some(),
+            members,
+        }
+    }
+
+    fn review_posture(&mut self, step: &mut Step) {
+        if std::mem::take(&mut self.is_view_stale) {
+            let view = self.view();
+            for id in view.failed.difference(&self.posture.view.failed) {
+                tracing::warn!("Node {id} is out of service");
+            }
+            if view != *self.posture.view {
+                self.posture.view = Arc::new(view);
+            }
+        }
+        self.posture.role = match self.myself.primary {
+            Some(primary) => Role::Follow(primary),
+            None => self.primary_role(step),
+        };
+    }
+
+    /// Whether the posture is in force, and the file has all that concerns this shard.
+    pub(super) fn is_enforced(&self, now: Moment) -> bool {
+        let is_current = |posture: &Posture| {
+            Arc::ptr_eq(&posture.view, &self.posture.view)
+                && (posture.role, &posture.arriving) == (self.posture.role, &self.posture.arriving)
+        };
+        self.save_at.is_none_or(|due| now < due)
+            && self.enforced.as_ref().is_some_and(is_current)
+            && self.enforcing.as_ref().is_none_or(is_current)
+    }
+
+    fn enforce(&mut self, step: &mut Step) {
+        if self.enforcing.is_some() || self.is_enforced(step.now) {
+            return;
+        }
+        let memory = (self.save_at.take_if(|due| *due <= step.now)).map(|_| self.memory.clone());
+        let posture = (!self.is_enforced(step.now)).then(|| self.posture.clone());
+        self.enforcing = Some(self.posture.clone());
+        step.actions.push(Action::Enforce(memory, posture));
+    }
+
+    /// The replicas that a halt is due to.
+    pub(super) fn awaited(&self) -> &[Id] {
+        &self.lead.awaited
+    }
+
+    fn log_halt(&mut self, step: &Step) {
+        let halt = match self.warrant() {
+            Warrant::Until(end, halt) if end <= step.now => halt,
+            _ => {
+                if self.halted.take().is_some_and(|(.., is_logged)| is_logged) {
+                    tracing::warn!("Serving again");
+                }
+                return;
+            }
+        };
+        let (since, logged_halt, is_logged) = self.halted.get_or_insert((step.now, halt, false));
+        if step.now >= since.after(BRIEF_HALT) && (!*is_logged || *logged_halt != halt) {
+            (*logged_halt, *is_logged) = (halt, true);
+            let awaited = self.lead.awaited.iter().map(|id| format!(" ({id})"));
+            let (reason, way_out) = (halt.reason(), halt.way_out());
+            tracing::warn!(
+                "Not serving, since {reason}{}. {way_out}",
+                awaited.collect::<String>()
+            );
+        }
+    }
+
+    fn vacancy_of(&self, id: Id) -> Option<Vacancy> {
+        Vacancy::of(self.mirror.sign(id))
+    }
+}

@@ -1,0 +1,455 @@
+//! A model of the keys: their clients, replication, disks and moves between shards.
+
+use super::host::Process;
+use super::{Flaw, Happening, KEYS, SLOTS, Time, World};
+use crate::cluster::machine::{Event, Role};
+use crate::cluster::node::Keeps;
+use crate::cluster::position::{Lineage, Position};
+
+/// How long MIGRATE waits.
+const MIGRATE_TIMEOUT: Time = 1500;
+
+pub(super) fn slot_of(key: usize) -> u16 {
+    key as u16 % SLOTS
+}
+
+fn keys_of(slot: u16) -> impl Iterator<Item = usize> {
+    (usize::from(slot)..KEYS).step_by(SLOTS.into())
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Store {
+    /// Each write has a higher number than any before.
+    pub(super) values: [Option<u64>; KEYS],
+    pub(super) position: Option<Position>,
+}
+
+impl Store {
+    pub(super) fn is_empty(&self) -> bool {
+        self.position.is_none() && self.values.iter().all(Option::is_none)
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.position.map_or(0, |position| position.offset)
+    }
+
+    pub(super) fn begin(&mut self, lineage: Lineage) {
+        let offset = self.offset();
+        self.position = Some(Position { lineage, offset });
+    }
+
+    pub(super) fn first_in(&self, slot: u16) -> Option<usize> {
+        keys_of(slot).find(|key| self.values[*key].is_some())
+    }
+}
+
+/// A key on its way to a target.
+pub(super) struct Restore {
+    source: usize,
+    target: usize,
+    key: usize,
+    value: u64,
+    /// The target takes it only if no reconciliation has come since.
+    fences: u64,
+    process: u64,
+}
+
+enum Transfer {
+    Sent {
+        key: usize,
+        until: Time,
+    },
+    /// The target has these keys as of this position.
+    Restored {
+        keys: Vec<usize>,
+        target: usize,
+        position: Position,
+        until: Time,
+    },
+    Deleted {
+        position: Position,
+    },
+}
+
+/// A source's migrations.
+#[derive(Default)]
+pub(super) struct Moves {
+    /// While there is one, the slot takes no writes.
+    current: Option<(u16, Transfer)>,
+    /// Slots whose keys the target may have too.
+    doubtful: Vec<u16>,
+    /// As a target, how often a source has reconciled with it.
+    fences: u64,
+}
+
+impl Moves {
+    pub(super) fn holds(&self, slot: u16) -> bool {
+        self.doubtful.contains(&slot) || self.current.as_ref().is_some_and(|it| it.0 == slot)
+    }
+}
+
+/// A write that WAIT has yet to confirm.
+pub(super) struct Unconfirmed {
+    host: usize,
+    pub(super) key: usize,
+    number: u64,
+    is_deletion: bool,
+    position: Position,
+}
+
+impl World {
+    fn change(&mut self, at: usize, key: usize, value: Option<u64>) -> Position {
+        let store = &mut self.process(at).store;
+        let position = store.position.as_mut().expect("it leads");
+        position.offset += 1;
+        let position = *position;
+        store.values[key] = value;
+        self.store_on_disk(at);
+        position
+    }
+
+    fn store_on_disk(&mut self, at: usize) {
+        let (host, is_due) = (&mut self.hosts[at], self.rng.u8(..16) == 0);
+        let store = &host.running.as_ref().expect("it runs").store;
+        if host.keeps == Keeps::Journal || (host.keeps == Keeps::Snapshots && is_due) {
+            host.disk.clone_from(store);
+        }
+        if is_due {
+            host.synced_disk.clone_from(&host.disk);
+        }
+    }
+
+    fn leader(&self, at: usize) -> Option<&Process> {
+        let process = self.hosts[at].running.as_deref()?;
+        let leads = matches!(process.posture.as_ref()?.role, Role::Lead(_));
+        (leads && self.now >= process.loaded_at).then_some(process)
+    }
+
+    /// A replica gets all that its primary has, and acknowledges it.
+    pub(super) fn replicate(&mut self, at: usize) {
+        let (now, process) = (self.now, self.process(at));
+        let Some(primary) = process.following.filter(|_| now >= process.loaded_at) else {
+            return;
+        };
+        let Some(source) = self.leader(primary).filter(|_| self.reaches(at, primary)) else {
+            return;
+        };
+        let store = source.store.clone();
+        self.process(primary)
+            .acknowledged
+            .insert(at, (store.offset(), now));
+        (self.process(at).store, self.process(at).synced_at) = (store, Some(now));
+        self.store_on_disk(at);
+    }
+
+    /// Whether a primary's replicas have come this far: all, or those that could take over.
+    fn is_replicated(&self, at: usize, position: Position, needs_all: bool) -> Option<bool> {
+        let process = (self.leader(at)).filter(|it| {
+            it.store
+                .position
+                .is_some_and(|it| it.lineage == position.lineage)
+        })?;
+        let view = &process.posture.as_ref()?.view;
+        let mut replicas =
+            (view.replicas(view.myself.id)).filter(|it| needs_all || !view.behind.contains(&it.id));
+        let acknowledged = |id| process.acknowledged.get(&self.host_of(id));
+        Some(replicas.all(|node| acknowledged(node.id).is_some_and(|it| it.0 >= position.offset)))
+    }
+
+    /// The host that runs a command on the key, for a client that may have any old map.
+    fn route(&mut self, key: usize, is_write: bool) -> Option<usize> {
+        let (slot, first, count) = (
+            slot_of(key),
+            self.rng.usize(..self.hosts.len()),
+            self.hosts.len(),
+        );
+        let open = |at: usize| {
+            let (process, posture) = self.hosts[at]
+                .serving(self.now)
+                .filter(|_| self.is_awake(at))?;
+            let is_held = is_write && (process.pause.is_some() || process.moves.holds(slot));
+            (!is_held && self.now >= self.hosts[at].busy_until).then_some((process, posture))
+        };
+        (0..count.min(8))
+            .map(|at| (first + at) % count)
+            .find_map(|at| {
+                let (process, posture) = open(at)?;
+                let me = &posture.view.myself;
+                let is_arriving =
+                    posture.arriving.contains(&slot) && me.importing.contains_key(&slot);
+                match me.migrating.get(&slot) {
+                    _ if !me.slots.contains(&slot) => is_arriving.then_some(at),
+                    Some(target) if process.store.values[key].is_none() => {
+                        let target = self.host_of(*target);
+                        let theirs = &open(target)?.1.view.myself;
+                        (theirs.importing.contains_key(&slot) || theirs.slots.contains(&slot))
+                            .then_some(target)
+                    }
+                    _ => Some(at),
+                }
+            })
+    }
+
+    pub(super) fn read(&mut self, key: usize) {
+        if let Some(at) = self.route(key, false) {
+            let value = self.process(at).store.values[key];
+            self.check_read(at, key, value);
+        }
+    }
+
+    pub(super) fn use_data(&mut self) {
+        let key = self.rng.usize(..KEYS);
+        self.read(key);
+        if self.operator.is_active
+            && self.rng.bool()
+            && let Some(host) = self.route(key, true)
+        {
+            let is_deletion = self.rng.u8(..3) == 0;
+            let number = self.record.note_write(key, is_deletion);
+            let position = self.change(host, key, (!is_deletion).then_some(number));
+            self.trace(|| format!("host {host} writes {number} to key {key} at {position}, deleting: {is_deletion}"));
+            // A write after ASK is no surer than the deletion that left the source without the key.
+            let source = (self.process(host).posture.as_ref())
+                .and_then(|it| it.view.myself.importing.get(&slot_of(key)).copied());
+            let is_sure = source.is_none_or(|source| {
+                let mates = self
+                    .hosts
+                    .iter()
+                    .filter(|it| it.shard == self.hosts[self.host_of(source)].shard);
+                { mates }.all(|it| {
+                    it.running
+                        .as_ref()
+                        .is_some_and(|it| it.store.values[key].is_none())
+                })
+            });
+            if self.scenario.replicas > 0 && is_sure {
+                self.record.unconfirmed.push(Unconfirmed {
+                    host,
+                    key,
+                    number,
+                    is_deletion,
+                    position,
+                });
+            }
+        }
+        let mut writes = std::mem::take(&mut self.record.unconfirmed);
+        writes.retain(|write| {
+            let is_replicated = self.is_replicated(write.host, write.position, true);
+            if is_replicated == Some(true) && self.hosts[write.host].serving(self.now).is_some() {
+                self.trace(|| format!("write {} is confirmed", write.number));
+                self.record
+                    .confirm(write.key, write.number, write.is_deletion);
+                self.record
+                    .rely_on(self.hosts[write.host].shard, write.position);
+            }
+            is_replicated == Some(false)
+        });
+        self.record.unconfirmed = writes.split_off(writes.len().saturating_sub(8));
+    }
+
+    pub(super) fn drop_strays(&mut self, at: usize) {
+        let Some(process) = self.leader(at).filter(|_| !self.has(Flaw::StraysAreKept)) else {
+            return;
+        };
+        let view = process.posture.as_ref().expect("it leads").view.clone();
+        for key in (0..KEYS).filter(|key| !view.myself.importing.contains_key(&slot_of(*key))) {
+            let is_present = self.process(at).store.values[key].is_some();
+            if is_present && view.others().any(|node| node.slots.contains(&slot_of(key))) {
+                self.change(at, key, None);
+            }
+        }
+    }
+
+    pub(super) fn doubt_moves(&mut self, at: usize) {
+        let view = self
+            .process(at)
+            .posture
+            .as_ref()
+            .expect("it leads")
+            .view
+            .clone();
+        self.note_lead(at, &view);
+        if view.has_stale_imports && !self.has(Flaw::StraysAreKept) {
+            for key in view.myself.importing.keys().flat_map(|slot| keys_of(*slot)) {
+                self.change(at, key, None);
+            }
+        }
+        if !self.has(Flaw::MigrationsDoNotWait) {
+            let process = self.process(at);
+            let me = &process.posture.as_ref().expect("it leads").view.myself;
+            process.moves.doubtful = me.migrating.keys().copied().collect();
+        }
+    }
+
+    /// The target of a slot that this host is migrating, if both serve and it can be reached.
+    fn target(&self, at: usize, slot: u16) -> Option<usize> {
+        let (_, posture) = self.hosts[at].serving(self.now)?;
+        let target = self.host_of(*posture.view.myself.migrating.get(&slot)?);
+        (self.reaches(at, target) && self.hosts[target].serving(self.now).is_some())
+            .then_some(target)
+    }
+
+    /// MIGRATE
+    pub(super) fn migrate(&mut self, source: usize, key: usize) {
+        let (slot, until) = (slot_of(key), self.now + MIGRATE_TIMEOUT);
+        let process = self.process(source);
+        let is_free = process.moves.current.is_none()
+            && !process.moves.holds(slot)
+            && process.pause.is_none();
+        let Some(target) = self.target(source, slot).filter(|_| is_free) else {
+            return;
+        };
+        self.trace(|| format!("host {source} sends key {key} to host {target}"));
+        self.process(source).moves.current = Some((slot, Transfer::Sent { key, until }));
+        let restore = Restore {
+            source,
+            target,
+            key,
+            value: self.process(source).store.values[key].expect("it is there"),
+            fences: self.process(target).moves.fences,
+            process: self.hosts[target].process,
+        };
+        let delay = if self.rng.u8(..8) == 0 {
+            self.rng.u64(..3000)
+        } else {
+            self.latency()
+        };
+        self.after(delay, Happening::Restore(restore));
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        Restore {
+            source,
+            target,
+            key,
+            value,
+            fences,
+            process,
+        }: Restore,
+    ) {
+        let is_taken = self.hosts[target]
+            .serving(self.now)
+            .is_some_and(|(running, posture)| {
+                (running.moves.fences, self.hosts[target].process) == (fences, process)
+                    && running.pause.is_none()
+                    && posture.view.myself.importing.contains_key(&slot_of(key))
+            });
+        if !is_taken || !self.is_awake(target) {
+            return;
+        }
+        let position = self.change(target, key, Some(value));
+        let current = self.hosts[source]
+            .running
+            .as_mut()
+            .and_then(|it| it.moves.current.as_mut());
+        if let Some((_, transfer)) = current
+            && let Transfer::Sent { key: sent, until } = *transfer
+            && sent == key
+        {
+            *transfer = Transfer::Restored {
+                keys: vec![key],
+                target,
+                position,
+                until,
+            };
+        }
+    }
+
+    /// Takes a source's migration, or its reconciliation, one step further.
+    pub(super) fn move_keys(&mut self, at: usize) {
+        self.drop_strays(at);
+        if self.leader(at).is_none() {
+            return;
+        }
+        let waits = !self.has(Flaw::MigrationsDoNotWait);
+        let process = self.process(at);
+        let migrating = &process
+            .posture
+            .as_ref()
+            .expect("it leads")
+            .view
+            .myself
+            .migrating;
+        let current =
+            (process.moves.current.take()).filter(|(slot, _)| migrating.contains_key(slot));
+        self.process(at).moves.current = match current {
+            None => self.reconcile(at),
+            Some((slot, Transfer::Sent { until, .. } | Transfer::Restored { until, .. }))
+                if self.now >= until =>
+            {
+                self.process(at)
+                    .moves
+                    .doubtful
+                    .extend(waits.then_some(slot));
+                None
+            }
+            Some((
+                slot,
+                Transfer::Restored {
+                    keys,
+                    target,
+                    position,
+                    ..
+                },
+            )) if self.target(at, slot) == Some(target)
+                && (!waits || self.is_replicated(target, position, false) == Some(true)) =>
+            {
+                self.record.rely_on(self.hosts[target].shard, position);
+                keys.into_iter()
+                    .for_each(|key| _ = self.change(at, key, None));
+                let position = self.process(at).store.position.expect("it leads");
+                Some((slot, Transfer::Deleted { position }))
+            }
+            Some((_, Transfer::Deleted { position }))
+                if !waits || self.is_replicated(at, position, false) == Some(true) =>
+            {
+                self.record.rely_on(self.hosts[at].shard, position);
+                None
+            }
+            current => current,
+        };
+        let process = self.process(at);
+        if let Some(number) = process
+            .drain
+            .take_if(|_| process.moves.current.is_none() || !waits)
+        {
+            let (event, process) = (
+                Event::Drained(number, process.store.offset()),
+                self.hosts[at].process,
+            );
+            self.after(1, Happening::Machine(at, process, event));
+        }
+    }
+
+    fn reconcile(&mut self, at: usize) -> Option<(u16, Transfer)> {
+        let process = self.process(at);
+        let me = &process.posture.as_ref()?.view.myself;
+        process
+            .moves
+            .doubtful
+            .retain(|slot| me.migrating.contains_key(slot));
+        let slot = *process
+            .moves
+            .doubtful
+            .last()
+            .filter(|_| process.pause.is_none())?;
+        let (target, until) = (self.target(at, slot)?, self.now + MIGRATE_TIMEOUT);
+        self.process(at).moves.doubtful.pop();
+        let theirs = self.process(target);
+        theirs.moves.fences += 1;
+        let keys = keys_of(slot)
+            .filter(|key| theirs.store.values[*key].is_some())
+            .collect();
+        let position = theirs.store.position.expect("it leads");
+        Some((
+            slot,
+            Transfer::Restored {
+                keys,
+                target,
+                position,
+                until,
+            },
+        ))
+    }
+}

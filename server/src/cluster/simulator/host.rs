@@ -1,0 +1,379 @@
+//! A node's machine, clock, disk and process: what the driver does, on models.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::data::{Moves, Store};
+use super::{Flaw, Happening, Time, World};
+use crate::cluster::machine::{
+    Action, Answer, Event, Facts, Feed, Machine, Posture, Question, Role,
+};
+use crate::cluster::memory::Memory;
+use crate::cluster::node::{Id, Keeps, Node};
+use crate::cluster::pledge::Pledges;
+use crate::cluster::sign::Standing;
+use crate::cluster::tenure::{Moment, Warrant};
+use crate::cluster::wire::Report;
+use crate::pause::Extent;
+
+pub(super) struct Enforcement(Option<Memory>, Option<Posture>);
+
+/// What a crash takes.
+pub(super) struct Process {
+    pub(super) machine: Machine,
+    pledges: Arc<Pledges>,
+    facts: Facts,
+    pub(super) posture: Option<Posture>,
+    warrant: Warrant,
+    pub(super) pause: Option<Extent>,
+    pub(super) store: Store,
+    pub(super) loaded_at: Time,
+    /// The host that replication follows, and when its data last came from there.
+    pub(super) following: Option<usize>,
+    pub(super) synced_at: Option<Time>,
+    /// What each replica has acknowledged, and when.
+    pub(super) acknowledged: BTreeMap<usize, (u64, Time)>,
+    pub(super) drain: Option<u64>,
+    pub(super) moves: Moves,
+    pub(super) has_request: bool,
+    has_read_etcd: bool,
+    /// What has come while it is stopped.
+    backlog: Vec<Happening>,
+}
+
+pub(super) struct Host {
+    pub(super) id: Id,
+    pub(super) shard: usize,
+    pub(super) keeps: Keeps,
+    /// Its clock's start, and the nanoseconds that it counts in a millisecond.
+    clock: (u64, u64),
+    pub(super) file: Memory,
+    /// The file says that the disk has every write.
+    pub(super) is_sealed: bool,
+    pub(super) disk: Store,
+    /// What a loss of power leaves of it.
+    pub(super) synced_disk: Store,
+    /// Counts the starts.
+    pub(super) process: u64,
+    pub(super) running: Option<Box<Process>>,
+    pub(super) connection: Option<usize>,
+    /// How many faults have it stopped, and cut off from etcd.
+    pub(super) stops: u32,
+    pub(super) etcd_cuts: u32,
+    /// A script holds its shards until then.
+    pub(super) busy_until: Time,
+    /// No fault touches it until then.
+    pub(super) spared_until: Time,
+}
+
+impl Host {
+    pub(super) fn new(node: &Node, shard: usize, file: Memory, rng: &mut Rng) -> Self {
+        Self {
+            id: node.id,
+            shard,
+            keeps: node.keeps,
+            clock: (rng.u64(1..1 << 50), rng.u64(996_000..=1_004_000)),
+            file,
+            is_sealed: false,
+            disk: Store::default(),
+            synced_disk: Store::default(),
+            process: 0,
+            running: None,
+            connection: None,
+            stops: 0,
+            etcd_cuts: 0,
+            busy_until: 0,
+            spared_until: 0,
+        }
+    }
+
+    pub(super) fn time(&self, now: Time) -> Moment {
+        Moment::default().after(Duration::from_nanos(self.clock.0 + now * self.clock.1))
+    }
+
+    /// Its process and posture, if its cores would run a write.
+    pub(super) fn serving(&self, now: Time) -> Option<(&Process, &Posture)> {
+        let process = self.running.as_deref()?;
+        let posture = process.posture.as_ref()?;
+        let is_primary = matches!(posture.role, Role::Lead(_));
+        let is_open = self.time(now) < process.warrant.end() && process.pause != Some(Extent::All);
+        (is_primary && is_open && now >= process.loaded_at).then_some((process, posture))
+    }
+}
+
+impl World {
+    pub(super) fn host_of(&self, id: Id) -> usize {
+        self.hosts[0].file.records[&id].address.port.into()
+    }
+
+    pub(super) fn process(&mut self, host: usize) -> &mut Process {
+        self.hosts[host].running.as_mut().expect("it runs")
+    }
+
+    pub(super) fn is_awake(&self, host: usize) -> bool {
+        self.hosts[host].running.is_some() && self.hosts[host].stops == 0
+    }
+
+    pub(super) fn reaches(&self, from: usize, to: usize) -> bool {
+        self.is_awake(to) && !self.cuts.contains(&[from.min(to), from.max(to)])
+    }
+
+    pub(super) fn start(&mut self, at: usize) {
+        self.trace(|| format!("host {at} ({}) starts", self.hosts[at].id));
+        let load_time = if self.rng.u8(..4) == 0 {
+            self.rng.u64(..4000)
+        } else {
+            0
+        };
+        let has_positions = !self.has(Flaw::DiskHasNoPosition);
+        let (host, pledges) = (&mut self.hosts[at], Arc::<Pledges>::default());
+        let (file, now) = (host.file.clone(), host.time(self.now));
+        let mut store = host.disk.clone();
+        store.position = store.position.filter(|_| has_positions);
+        host.process += 1;
+        host.running = Some(Box::new(Process {
+            machine: Machine::new(
+                file,
+                host.is_sealed && has_positions,
+                pledges.clone(),
+                now,
+                self.rng.u64(..),
+            ),
+            pledges,
+            facts: Facts {
+                node_timeout: Duration::from_secs(self.term),
+                declines: false,
+                keeps: host.keeps,
+                address: None,
+                is_loading: true,
+                standing: Standing::Unsynced,
+                position: None,
+                offset: 0,
+                feeds: BTreeMap::new(),
+                awaits_replicas: false,
+            },
+            posture: None,
+            warrant: Warrant::Replica,
+            pause: None,
+            store,
+            loaded_at: self.now + load_time,
+            following: None,
+            synced_at: None,
+            acknowledged: BTreeMap::new(),
+            drain: None,
+            moves: Moves::default(),
+            has_request: false,
+            has_read_etcd: false,
+            backlog: Vec::new(),
+        }));
+        let process = host.process;
+        self.after(0, Happening::Tick(at, process));
+    }
+
+    pub(super) fn kill(&mut self, host: usize) {
+        self.trace(|| format!("host {host} ends"));
+        self.disconnect(host);
+        (self.hosts[host].running, self.hosts[host].busy_until) = (None, 0);
+        self.operator.lose(host);
+        self.note_crash(host);
+    }
+
+    /// Gives back what is for a process that is running and awake.
+    fn admit(&mut self, host: usize, process: u64, happening: Happening) -> Option<Happening> {
+        let host = &mut self.hosts[host];
+        let running = host.running.as_mut().filter(|_| host.process == process)?;
+        if host.stops == 0 {
+            return Some(happening);
+        }
+        running.backlog.push(happening);
+        None
+    }
+
+    pub(super) fn wake(&mut self, host: usize) {
+        let backlog = self.hosts[host]
+            .running
+            .as_mut()
+            .map(|it| std::mem::take(&mut it.backlog));
+        (backlog.into_iter().flatten()).for_each(|happening| self.after(0, happening));
+    }
+
+    pub(super) fn tick(&mut self, host: usize, process: u64) {
+        if self
+            .admit(host, process, Happening::Tick(host, process))
+            .is_some()
+        {
+            self.replicate(host);
+            self.move_keys(host);
+            self.step(host, Event::Tick);
+            let is_hurried =
+                (self.hosts[host].running.as_ref()).is_some_and(|it| it.machine.is_hurried());
+            self.after(
+                if is_hurried { 25 } else { 100 },
+                Happening::Tick(host, process),
+            );
+        }
+    }
+
+    pub(super) fn deliver(&mut self, host: usize, process: u64, event: Event) {
+        let happening = Happening::Machine(host, process, event);
+        if let Some(Happening::Machine(_, _, event)) = self.admit(host, process, happening) {
+            self.step(host, event);
+        }
+    }
+
+    fn update_facts(&mut self, at: usize) {
+        let mut feeds = std::mem::take(&mut self.process(at).facts.feeds);
+        let (now, process) = (self.now, self.hosts[at].running.as_ref().expect("it runs"));
+        feeds.retain(|id, _| process.acknowledged.contains_key(&self.host_of(*id)));
+        for (replica, (acknowledged, time)) in &process.acknowledged {
+            let (acknowledged, silence) = (*acknowledged, Duration::from_millis(now - time));
+            feeds.insert(
+                self.hosts[*replica].id,
+                Feed {
+                    acknowledged,
+                    silence,
+                },
+            );
+        }
+        let process = self.process(at);
+        let (facts, store) = (&mut process.facts, &process.store);
+        facts.is_loading = now < process.loaded_at;
+        facts.standing = match process.synced_at {
+            Some(_) => Standing::Synced,
+            None if !facts.is_loading && store.is_empty() => Standing::Empty,
+            None => Standing::Unsynced,
+        };
+        (facts.position, facts.offset, facts.feeds) = (store.position, store.offset(), feeds);
+    }
+
+    pub(super) fn step(&mut self, host: usize, event: Event) {
+        self.update_facts(host);
+        let (now, number) = (self.hosts[host].time(self.now), self.hosts[host].process);
+        let (process, mut actions) = (self.process(host), Vec::new());
+        process.has_read_etcd |= matches!(event, Event::Etcd(_, Report::Listing { .. }));
+        process
+            .machine
+            .step(now, &process.facts, event, &mut actions);
+        let terms = (process.machine.warrant(), process.machine.pause());
+        let has_changed = terms != (process.warrant, process.pause);
+        (process.warrant, process.pause) = terms;
+        if has_changed {
+            self.trace(|| format!("host {host}: {:?}, pause {}", terms.0, terms.1.is_some()));
+            self.check_writers(host);
+        }
+        for action in actions {
+            match action {
+                Action::Connect { session, .. } => self.connect(host, session),
+                Action::Disconnect => self.disconnect(host),
+                Action::Call(call) => self.send_call(host, call),
+                Action::Ask(question, _) => {
+                    let delay = self.latency();
+                    self.after(delay, Happening::Question(host, number, question));
+                }
+                Action::Enforce(memory, posture) => {
+                    let delay = self.latency();
+                    let work = Box::new(Enforcement(memory, posture));
+                    self.after(delay, Happening::Enforce(host, number, work));
+                }
+                Action::Drain(number) => self.process(host).drain = Some(number),
+                Action::Reply(outcomes) => {
+                    self.process(host).has_request = false;
+                    let is_made = outcomes.is_ok_and(|all| all.iter().all(Result::is_ok));
+                    self.operator.hear(host, is_made);
+                }
+                Action::Retired => return self.retire(host),
+            }
+        }
+    }
+
+    pub(super) fn enforce(&mut self, at: usize, number: u64, work: Box<Enforcement>) {
+        let Some(Happening::Enforce(_, _, mut work)) =
+            self.admit(at, number, Happening::Enforce(at, number, work))
+        else {
+            return;
+        };
+        if let Some(memory) = work.0.take() {
+            let host = &mut self.hosts[at];
+            if !host
+                .running
+                .as_ref()
+                .is_some_and(|it| it.machine.is_returning())
+            {
+                host.is_sealed =
+                    host.keeps == Keeps::Journal && memory.records[&host.id].primary.is_none();
+            }
+            host.file = memory;
+        }
+        let busy_until = self.hosts[at].busy_until;
+        if work.1.is_some() && self.now < busy_until {
+            return self.after(busy_until - self.now, Happening::Enforce(at, number, work));
+        }
+        if let Some(posture) = work.1 {
+            self.trace(|| {
+                format!(
+                    "host {at}: {:?}, failed {:?}",
+                    posture.role, posture.view.failed
+                )
+            });
+            self.check_view(at, &posture.view);
+            self.assume(at, posture);
+            self.check_writers(at);
+        }
+        self.step(at, Event::Enforced);
+    }
+
+    fn assume(&mut self, at: usize, posture: Posture) {
+        let followed = match posture.role {
+            Role::Follow(primary) => Some(self.host_of(primary)),
+            Role::Wait(_) => self.process(at).following,
+            Role::Lead(_) => None,
+        };
+        let process = self.process(at);
+        if std::mem::replace(&mut process.following, followed) != followed {
+            process.synced_at = None;
+        }
+        let before = process.posture.replace(posture.clone()).map(|it| it.role);
+        if before != Some(posture.role) {
+            process.acknowledged.clear();
+            process.moves = Moves::default();
+            if let Role::Lead(lineage) = posture.role {
+                process.store.begin(lineage);
+                self.doubt_moves(at);
+            }
+        }
+        self.drop_strays(at);
+    }
+
+    pub(super) fn answer(&mut self, host: usize, process: u64, question: Question) {
+        let peer = self.host_of(question.peer);
+        let is_cut = self.cuts.contains(&[host.min(peer), host.max(peer)]);
+        let (answer, delay) = match &self.hosts[peer].running {
+            None if !is_cut && self.hosts[peer].stops == 0 => (Answer::Refused, 1),
+            Some(other) if self.reaches(host, peer) => {
+                let now = self.hosts[peer].time(self.now);
+                let is_yes = match question.is_for_pledge {
+                    true if self.has(Flaw::PledgesNeedEtcd) && !other.has_read_etcd => false,
+                    true => other.pledges.give(self.hosts[host].id, now),
+                    false => now < other.warrant.end() && !self.has(Flaw::LeasesAloneJudge),
+                };
+                let holding = (other.facts.standing, other.store.position);
+                (
+                    if is_yes {
+                        Answer::Yes(Some(holding))
+                    } else {
+                        Answer::No
+                    },
+                    self.latency(),
+                )
+            }
+            _ => (Answer::Silent, 1000),
+        };
+        self.after(
+            delay,
+            Happening::Machine(host, process, Event::Answer(question, answer)),
+        );
+    }
+}
