@@ -17,8 +17,9 @@ const PLEDGE_INTERVAL: Duration = Duration::from_millis(100);
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
 /// A node whose port has refused connections for this long is not merely being restarted.
 const DOWN_AFTER: Duration = Duration::from_secs(1);
-/// The most nodes of other shards that are being asked at once.
+/// The most nodes of other shards that are being asked at once, and how often more are.
 const MAX_PROBES: usize = 8;
+const PROBE_ROUND: Duration = Duration::from_millis(90);
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::cluster) struct Question {
@@ -53,6 +54,7 @@ struct Peer {
 struct Suspect {
     since: Moment,
     has_failed: bool,
+    probe_at: Moment,
     /// Its lease may only have been lost with etcd's history, or its time to return.
     is_excused: bool,
 }
@@ -62,6 +64,7 @@ pub(super) struct Peers {
     known: BTreeMap<Id, Peer>,
     /// The members that have no lease, or wait for their replicas.
     suspects: BTreeMap<Id, Suspect>,
+    probe_at: Moment,
     /// The mirror or the topology has changed.
     pub(super) is_stale: bool,
 }
@@ -169,6 +172,7 @@ impl Machine {
                     let new = Suspect {
                         since: step.now,
                         has_failed: false,
+                        probe_at: step.now,
                         is_excused,
                     };
                     (node.id, known.remove(&node.id).unwrap_or(new))
@@ -181,9 +185,10 @@ impl Machine {
 
     /// Asks the primaries, whose failure would stop something. For a replica the lease's word is enough.
     fn probe_suspects(&mut self, step: &mut Step) {
-        if self.peers.suspects.is_empty() {
+        if self.peers.suspects.is_empty() || step.now < self.peers.probe_at {
             return;
         }
+        self.peers.probe_at = step.now.after(PROBE_ROUND);
         let (term, mut suspects) = (
             self.longest_term(step),
             std::mem::take(&mut self.peers.suspects),
@@ -194,6 +199,8 @@ impl Machine {
             .values()
             .filter(|peer| peer.is_asked)
             .count();
+        // So that each gets its turn.
+        let round = 2 * PROBE_ROUND * (suspects.len() / MAX_PROBES) as u32;
         for (id, suspect) in &mut suspects {
             let Some(node) = self.topology.get(id) else {
                 continue;
@@ -204,10 +211,11 @@ impl Machine {
             }
             if node.primary.is_some() {
                 self.is_view_stale |= !std::mem::replace(&mut suspect.has_failed, true);
-            } else if probes < MAX_PROBES {
+            } else if probes < MAX_PROBES && step.now >= suspect.probe_at {
                 let before = step.actions.len();
                 self.peers.ask(step, node, false);
                 probes += step.actions.len() - before;
+                suspect.probe_at = step.now.after(round);
             }
         }
         self.peers.suspects = suspects;

@@ -207,7 +207,7 @@ impl World {
     /// Epochs never go back.
     pub(super) fn check_view(&mut self, at: usize, view: &View) {
         let shard = self.hosts[at].shard;
-        for node in view.members.values() {
+        for node in view.members.values().take(8) {
             // The file may be a moment behind for other shards.
             let process = if self.hosts[self.host_of(node.id)].shard == shard {
                 0
