@@ -342,7 +342,7 @@ fn a_large_cluster_loads_etcd_lightly() {
         wait(world, 17_000);
         world.start(0);
     });
-    phase("etcd restarts", 0, &|world| {
+    phase("etcd restarts", 2, &|world| {
         world.restart_etcd();
         wait(world, 5000);
     });
