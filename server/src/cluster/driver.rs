@@ -46,6 +46,8 @@ pub(super) enum Message {
         is_empty: bool,
     },
     Retire(Sequel),
+    /// A shutdown has failed or been aborted.
+    Stay,
 }
 
 pub(super) struct Driver {
@@ -130,8 +132,10 @@ impl Driver {
             Message::Loaded { is_empty } => self.survey.end_first_load(is_empty),
             Message::Retire(sequel) => {
                 self.sequels.push(sequel);
+                self.survey.is_stopping = true;
                 return Event::Retire;
             }
+            Message::Stay => self.survey.is_stopping = !self.sequels.is_empty(),
         }
         Event::Tick
     }
@@ -316,5 +320,8 @@ impl Driver {
         );
         let posture = self.machine.posture().clone();
         self.in_order(move |enforcer| enforcer.enforce(Some(memory), Some(posture)));
+        if !self.sequels.is_empty() {
+            self.sender()(Event::Retire);
+        }
     }
 }

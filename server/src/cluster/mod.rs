@@ -255,6 +255,13 @@ pub(crate) fn retire(server: &Server, sequel: impl FnOnce(&Server) + Send + 'sta
     }
 }
 
+/// The process goes on after all.
+pub(crate) fn stay(server: &Server) {
+    if let Some(control) = server.cluster.control.get() {
+        _ = control.messages.send(Message::Stay);
+    }
+}
+
 /// Notes in the file how far a primary has come, so that its next start can tell whether the data
 /// files have it all. Nothing may be acknowledged afterwards.
 pub(crate) fn seal(server: &Server) {

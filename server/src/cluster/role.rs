@@ -164,6 +164,8 @@ enum FirstLoad {
 /// Gathers the machine's facts.
 pub(super) struct Survey {
     pub(super) address: Option<Address>,
+    /// Such a replica declines to take over, so that a shard that is stopped whole keeps its primary.
+    pub(super) is_stopping: bool,
     first_load: FirstLoad,
     /// That of the files.
     stored: Option<Position>,
@@ -173,6 +175,7 @@ impl Survey {
     pub(super) fn new(stored: Option<Position>) -> Self {
         Self {
             address: None,
+            is_stopping: false,
             first_load: FirstLoad::Running,
             stored,
         }
@@ -225,7 +228,7 @@ impl Survey {
         };
         Facts {
             node_timeout: Duration::from_millis(config.cluster.node_timeout),
-            declines: config.cluster.replica_no_failover,
+            declines: config.cluster.replica_no_failover || self.is_stopping,
             keeps: keeps(&config),
             address: self.address.clone(),
             is_loading: is_first_load || server.gate.conditions().contains(Conditions::LOADING),

@@ -40,6 +40,7 @@ pub(crate) fn shut_down(server: &Server, options: Options, promise: Option<Promi
 
 fn go_on(server: &Server, promise: Option<Promise>) {
     server.unpause(Purpose::Shutdown);
+    cluster::stay(server);
     if let Some(promise) = promise {
         let error = CommandError::Message("ERR Errors trying to SHUTDOWN. Check logs.");
         promise.keep(server, |_| Err(error));
