@@ -40,22 +40,26 @@ impl Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Halt {
     Unconfirmed,
+    Starting,
     Restarted,
     Pledged,
     Unvouched,
     Lapsed,
     Replaced,
+    Duplicate,
 }
 
 impl Halt {
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::Unconfirmed => "this node has not reached etcd since it started",
+            Self::Starting => "this node has yet to announce itself in etcd",
             Self::Restarted => "this primary has restarted and a replica may have more data",
             Self::Pledged => "this node's pledge to its former primary has yet to end",
             Self::Unvouched => "a replica that does not answer may have taken over",
             Self::Lapsed => "this primary has no lease from etcd and a replica gives no pledge",
             Self::Replaced => "this primary is being replaced",
+            Self::Duplicate => "another process runs with this node's id",
         }
     }
 
@@ -65,8 +69,13 @@ impl Halt {
             Self::Restarted => {
                 "Start that replica, send it CLUSTER FAILOVER FORCE, or CLUSTER FORGET it to give up its data."
             }
+            Self::Duplicate => {
+                "Stop one of the two and restart the other. A new node needs a cluster-config-file of its own."
+            }
             Self::Lapsed => "Bring back etcd or that replica.",
-            Self::Pledged | Self::Unvouched | Self::Replaced => "This ends by itself.",
+            Self::Starting | Self::Pledged | Self::Unvouched | Self::Replaced => {
+                "This ends by itself."
+            }
         }
     }
 }

@@ -8,7 +8,9 @@ from conftest import eventually
 from faults import Proxy
 
 DOWN = "-CLUSTERDOWN The cluster is down"
-LAPSED = f"{DOWN}, since this primary has no lease from etcd and a replica gives no pledge"
+LAPSED = (
+    f"{DOWN}, since this primary has no lease from etcd and a replica gives no pledge"
+)
 RESTARTED = f"{DOWN}, since this primary has restarted and a replica may have more data"
 # With this no lease lapses during a test.
 PATIENT = ("--cluster-node-timeout", "60000")

@@ -103,7 +103,10 @@ def test_a_restored_backup_undoes_nothing(lab: Lab, tmp_path: Path) -> None:
     assert lab.etcd.start()
     await_link(nodes, "up")
     await_agreement(nodes)
-    assert [first.call("CLUSTER", "SLOTS"), first.info("current_epoch")] == [slots, epoch]
+    assert [first.call("CLUSTER", "SLOTS"), first.info("current_epoch")] == [
+        slots,
+        epoch,
+    ]
     assert heir.call("EXISTS", *KEYS) == len(KEYS)
 
     # A new node has only etcd's word.
@@ -112,7 +115,9 @@ def test_a_restored_backup_undoes_nothing(lab: Lab, tmp_path: Path) -> None:
     assert newcomer.call("GET", KEYS[0]) == f"-MOVED {SLOT} {heir.address}"
 
 
-def test_a_primary_that_restarts_empty_with_etcd_does_not_wipe_its_replica(lab: Lab) -> None:
+def test_a_primary_that_restarts_empty_with_etcd_does_not_wipe_its_replica(
+    lab: Lab,
+) -> None:
     primary, replica = shard(lab, 1)
     write_confirmed(primary, "k", 1)
     empty(lab.etcd)
@@ -130,7 +135,9 @@ def test_a_primary_that_restarts_empty_with_etcd_does_not_wipe_its_replica(lab: 
 
 @pytest.mark.parametrize("is_ordered", [False, True])
 def test_a_replica_takes_over_with_an_emptied_etcd(lab: Lab, is_ordered: bool) -> None:
-    primary, replica = shard(lab, 1, "--cluster-replica-no-failover", ["no", "yes"][is_ordered])
+    primary, replica = shard(
+        lab, 1, "--cluster-replica-no-failover", ["no", "yes"][is_ordered]
+    )
     write_confirmed(primary, "k", 1)
     empty(lab.etcd)
     primary.kill()
@@ -239,12 +246,27 @@ def test_a_member_whose_name_does_not_resolve_is_passed_over(lab: Lab) -> None:
     eventually(lambda: answers(replica, "GET", "k") == "1")
 
 
-def test_a_member_that_is_silent_in_the_handshake_is_passed_over(lab: Lab, tmp_path: Path) -> None:
+def test_a_member_that_is_silent_in_the_handshake_is_passed_over(
+    lab: Lab, tmp_path: Path
+) -> None:
     cert, key = tmp_path / "member.crt", tmp_path / "member.key"
     openssl(
-        *("req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+        *(
+            "req",
+            "-x509",
+            "-nodes",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+        ),
         *("-subj", "/CN=member", "-out", cert, "-keyout", key),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
+        *(
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-addext",
+            "basicConstraints=CA:FALSE",
+        ),
     )
     etcd = lab.start(SecureEtcd, f"--cert-file={cert}", f"--key-file={key}")
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -256,7 +278,9 @@ def test_a_member_that_is_silent_in_the_handshake_is_passed_over(lab: Lab, tmp_p
         stopped.process.terminate()
         assert stopped.process.wait(PATIENCE) == 0
         eventually(lambda: lucky.call("CLUSTER", "BUMPEPOCH") == "BUMPED 1")
-        eventually(lambda: "etcd_error:no-answer-within" in stuck.call("CLUSTER", "INFO"))
+        eventually(
+            lambda: "etcd_error:no-answer-within" in stuck.call("CLUSTER", "INFO")
+        )
 
 
 def test_nodes_that_reconnect_do_not_log_in_again(lab: Lab) -> None:
@@ -299,10 +323,15 @@ def test_a_takeover_with_every_slot_on_the_move(lab: Lab) -> None:
     [source], [target] = join(lab.nodes(1, *PATIENT)), lab.nodes(1, *PATIENT)
     assert target.call("CLUSTER", "MEET", "127.0.0.1", source.port) == "OK"
     heir = replica_of(lab, source, *PATIENT)
-    for node, action, peer in (target, "IMPORTING", source.id), (source, "MIGRATING", target.id):
+    for node, action, peer in (
+        (target, "IMPORTING", source.id),
+        (source, "MIGRATING", target.id),
+    ):
         client = node.connect()
         changes = [("CLUSTER", "SETSLOT", slot, action, peer) for slot in range(SLOTS)]
-        client.send_packed_command(client.pack_commands([("MULTI",), *changes, ("EXEC",)]))
+        client.send_packed_command(
+            client.pack_commands([("MULTI",), *changes, ("EXEC",)])
+        )
         assert [read(client) for _ in range(SLOTS + 2)][-1] == ["OK"] * SLOTS
     source.kill()
     assert heir.call("CLUSTER", "FAILOVER", "TAKEOVER") == "OK"

@@ -1,5 +1,6 @@
 """Nodes that stop and start again lose no data, and bring none back."""
 
+import shutil
 import signal
 
 import pytest
@@ -35,7 +36,9 @@ def stop(nodes: list[Node], number: int) -> None:
     for node in nodes:
         node.process.send_signal(number)
     for node in nodes:
-        assert node.process.wait(PATIENCE) == (0 if number == signal.SIGTERM else -number)
+        assert node.process.wait(PATIENCE) == (
+            0 if number == signal.SIGTERM else -number
+        )
 
 
 def is_behind(primary: Node, replica: Node) -> bool:
@@ -45,7 +48,9 @@ def is_behind(primary: Node, replica: Node) -> bool:
 
 
 @pytest.mark.parametrize("is_cut_off", [True, False])
-def test_a_restarted_primary_keeps_what_its_replica_lacks(lab: Lab, is_cut_off: bool) -> None:
+def test_a_restarted_primary_keeps_what_its_replica_lacks(
+    lab: Lab, is_cut_off: bool
+) -> None:
     primary, replica = shard(lab, 1, *JOURNAL, *PATIENT)
     client = primary.connect()
     assert [call(client, "SET", "first", 1), call(client, "WAIT", 1, 0)] == ["OK", 1]
@@ -109,7 +114,9 @@ def test_a_replica_whose_shutdown_fails_may_take_over(lab: Lab) -> None:
 
 
 @pytest.mark.parametrize("flags", [JOURNAL, SNAPSHOTS], ids=["journal", "snapshots"])
-def test_a_shard_that_is_stopped_at_once_loses_nothing(lab: Lab, flags: tuple[str, ...]) -> None:
+def test_a_shard_that_is_stopped_at_once_loses_nothing(
+    lab: Lab, flags: tuple[str, ...]
+) -> None:
     nodes = shard(lab, 2, *flags, *PATIENT)
     with History(nodes) as history:
         history.await_write(nodes[0], is_confirmed=True)
@@ -124,7 +131,9 @@ def test_a_shard_that_is_stopped_at_once_loses_nothing(lab: Lab, flags: tuple[st
     assert {write.token for write in history.writes} <= set(eventually(log))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stop", "crash"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGKILL], ids=["stop", "crash"]
+)
 @pytest.mark.parametrize("flags", [JOURNAL, SNAPSHOTS], ids=["journal", "snapshots"])
 def test_a_cluster_restarts_with_a_replica_missing(
     lab: Lab, flags: tuple[str, ...], number: int
@@ -144,12 +153,34 @@ def test_a_cluster_restarts_with_a_replica_missing(
     assert ask(second, "GET", "a") == "3"
 
 
-def test_an_importer_drops_the_keys_of_a_snapshot_from_before_its_import(lab: Lab) -> None:
+def test_a_process_with_a_copy_of_a_running_nodes_file_gives_way(lab: Lab) -> None:
+    [primary] = join(lab.nodes(1, *PATIENT))
+    replica = replica_of(lab, primary, *PATIENT)
+    [twin] = lab.nodes(1, *PATIENT)
+    twin.kill()
+    shutil.copy(primary.folder / "nodes.conf", twin.folder)
+    assert primary.call("SET", "k", 1) == "OK"
+    # For its first five seconds the primary would give way itself.
+    assert primary.call("BLPOP", "jobs", 5) is None
+    assert twin.start()
+    refusal = f"{DOWN}, since another process runs with this node's id"
+    eventually(lambda: answers(twin, "SET", "k", 2) == refusal)
+    eventually(lambda: twin.address not in replica.call("CLUSTER", "NODES"))
+    assert ask(primary, "GET", "k") == "1"
+    stop([twin], signal.SIGTERM)
+
+
+def test_an_importer_drops_the_keys_of_a_snapshot_from_before_its_import(
+    lab: Lab,
+) -> None:
     first, second = join(lab.nodes(2))
     fill(first, KEYS)
     assert [first.call("SET", "f", "mine"), first.call("SAVE")] == ["OK", "OK"]
     move(first, second)
-    assert [ask(second, "DEL", KEYS[0]), ask(second, "SET", KEYS[1], "new")] == [1, "OK"]
+    assert [ask(second, "DEL", KEYS[0]), ask(second, "SET", KEYS[1], "new")] == [
+        1,
+        "OK",
+    ]
     open_move(second, first)
     first.kill()
     assert first.start()
@@ -185,7 +216,8 @@ def test_a_replica_that_has_missed_a_move_takes_over_only_after_it_has_caught_up
     open_move(source, target)
     source.from_nodes.cut()
     assert source.call(*migration(target.port, KEYS[:1])) == "OK"
-    assert is_behind(source, replica) and count(replica) == len(KEYS)
+    eventually(lambda: is_behind(source, replica))
+    assert count(replica) == len(KEYS)
     if has_returned:
         source.from_nodes.heal()
         eventually(lambda: not is_behind(source, replica))
@@ -195,7 +227,8 @@ def test_a_replica_that_has_missed_a_move_takes_over_only_after_it_has_caught_up
         assert count(replica) == len(KEYS) - 1
     else:
         eventually(lambda: "stands" in sign(lab, replica))
-        # This change is made after any takeover that the bid would have led to.
-        assert replica.call("CLUSTER", "SAVECONFIG") == "OK"
+        # A replica that stands says so in its note, which is written with its bid.
+        note = lab.etcd.control("get", f"/tessera/1/default/notes/{replica.id}")
+        assert "follows=" in note and "wary" not in note
         eventually(lambda: replica.call("GET", KEYS[0]) == DOWN)
         assert replica.replication("role") == "slave"

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Machine, Step};
+use super::{Action, Machine, PATIENCE, Step};
 use crate::cluster::mirror::{Mirror, VERSION, showing, storing};
 use crate::cluster::node::{Id, Node};
-use crate::cluster::tenure::Moment;
+use crate::cluster::tenure::{Halt, Moment};
 use crate::cluster::wire::{Call, Pair, Report};
 
 /// How long the watch may take to bring what a call has done.
@@ -110,6 +110,10 @@ pub(super) struct Link {
     /// What is wrong with etcd, and when something last was.
     trouble: Option<String>,
     pub(super) troubled_at: Option<Moment>,
+    /// Until then it gives way to another process that takes its key.
+    yields_until: Option<Moment>,
+    /// It has given way, and keeps out of etcd.
+    pub(super) is_duplicate: bool,
 }
 
 impl Link {
@@ -176,6 +180,7 @@ impl Machine {
                 tracing::info!("Node {} follows etcd", self.myself.id);
                 self.link.trouble.take_if(|_| self.link.retry_at.is_none());
                 self.is_confirmed = true;
+                (self.link.yields_until).get_or_insert(step.now.after(PATIENCE));
                 self.begin_watch(step);
                 self.learn(step);
             }
@@ -244,6 +249,9 @@ impl Machine {
 
     fn follow_changes(&mut self, step: &mut Step, pairs: &[Pair]) {
         let was_alive = self.mirror.alive.contains_key(&self.myself.id);
+        let holder = |machine: &Self| Some(machine.mirror.alive.get(&machine.myself.id)?.lease);
+        let own = self.link.lease.as_ref().map(|lease| lease.id);
+        let was_own = own.is_some() && holder(self) == own;
         let difference = self.mirror.apply(pairs);
         (self.is_view_stale, self.peers.is_stale) = (true, true);
         if difference.is_wipe {
@@ -255,9 +263,24 @@ impl Machine {
                 .lease
                 .take()
                 .filter(|lease| lease.renewing.is_some());
+        } else if was_own && holder(self) != own {
+            self.contest_key(step);
         }
         if difference.has_records {
             self.learn(step);
+        }
+    }
+
+    /// A process with a copy of this node's file has taken its key. The one that has just started
+    /// gives way, or else the first that loses the key twice in a row.
+    fn contest_key(&mut self, step: &mut Step) {
+        let cause = Halt::Duplicate.reason();
+        self.lead.limit_lease(Moment::default());
+        if self.link.yields_until.replace(step.now.after(PATIENCE)) > Some(step.now) {
+            self.break_off(step, cause.into(), false);
+            (self.link.is_duplicate, self.link.connect_at) = (true, Moment::NEVER);
+        } else {
+            tracing::warn!("Taking this node's key in etcd back, since {cause}");
         }
     }
 

@@ -245,6 +245,7 @@ impl Machine {
             (posture.as_ref()).is_some_and(|it| !matches!(it.role, Role::Follow(_)))
         };
         match self.posture.role {
+            _ if self.link.is_duplicate => Warrant::Until(Moment::default(), Halt::Duplicate),
             Role::Follow(_) if !leads(&self.enforced) && !leads(&self.enforcing) => {
                 Warrant::Replica
             }
@@ -280,6 +281,7 @@ impl Machine {
         self.keep_link(step);
         self.review_peers(step);
         match self.myself.primary {
+            _ if self.link.is_duplicate => self.lead.awaited.clear(),
             Some(primary) => self.watch_primary(step, primary),
             None => self.review_lead(step),
         }
@@ -480,6 +482,7 @@ impl Machine {
         }
         self.posture.role = match self.myself.primary {
             Some(primary) => Role::Follow(primary),
+            None if self.link.is_duplicate => Role::Wait(Halt::Duplicate),
             None => self.primary_role(step),
         };
     }

@@ -347,7 +347,10 @@ impl Machine {
         {
             Some(lineage) => Role::Lead(lineage),
             None if !self.is_confirmed => Role::Wait(Halt::Unconfirmed),
-            None if self.lead.restart.is_some() => Role::Wait(Halt::Restarted),
+            None if self.lead.restart.is_some() => Role::Wait(match self.mates.is_empty() {
+                true => Halt::Starting,
+                false => Halt::Restarted,
+            }),
             None if step.now < self.pledges.end() => Role::Wait(Halt::Pledged),
             None => {
                 let on_disk = self

@@ -42,7 +42,7 @@ impl Request {
 }
 
 fn failure(fate: &str, cause: &str) -> CommandError {
-    format!("ERR The change {fate}, since etcd is in trouble: {cause}").into()
+    format!("ERR etcd cannot be used, and the change {fate}: {cause}").into()
 }
 
 impl Machine {
