@@ -49,6 +49,12 @@ impl Pledges {
         (state.last).map_or(state.earlier_end, |(_, end)| end.max(state.earlier_end))
     }
 
+    /// Ends them all, on an operator's word.
+    pub(super) fn revoke(&self) {
+        let mut state = self.0.lock();
+        (state.last, state.earlier_end) = (None, Moment::default());
+    }
+
     /// Ends those of a primary that no longer serves.
     pub(super) fn redeem(&self, is_gone: impl FnOnce(Id) -> bool) {
         self.0.lock().last.take_if(|(primary, _)| is_gone(*primary));

@@ -99,6 +99,8 @@ fn final_offset(server: &Server) -> u64 {
 /// The same, once no MIGRATE has keys left to remove. Writes must be paused.
 pub(super) fn drain(server: &Server) -> Option<u64> {
     let began = Instant::now();
+    // An heir must show that it is still there.
+    server.replication.forget_last_request();
     final_offset(server);
     while !server.migrations.is_idle() {
         (began.elapsed() < DRAIN_PATIENCE).then_some(())?;

@@ -228,6 +228,11 @@ impl Replication {
         offset.recv().expect("every note runs")
     }
 
+    /// Has the next request for acknowledgements go out, even if nothing was written since the last.
+    pub(crate) fn forget_last_request(&self) {
+        self.state.lock().waits.asked = 0;
+    }
+
     /// Tells whether `is_met` holds, at the latest after `timeout`.
     pub(crate) fn await_progress(
         &self,

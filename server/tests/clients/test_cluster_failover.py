@@ -232,6 +232,8 @@ def test_manual_failovers(lab):
         assert third.call("CLUSTER", "FAILOVER", "FORCE") == "OK"
         await_return(history, nodes, third)
     history.check(second, third)
+    # Neither this pledge nor one to an earlier primary delays a takeover.
+    assert first.call("CLUSTER", "PLEDGE", first.id, third.id).startswith("OK")
     third.kill()
     assert first.call("CLUSTER", "FAILOVER", "TAKEOVER") == "OK"
     assert (first.call("SET", "k", 1), first.info("my_epoch")) == ("OK", "3")

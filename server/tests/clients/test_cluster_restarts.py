@@ -232,3 +232,16 @@ def test_a_replica_that_has_missed_a_move_takes_over_only_after_it_has_caught_up
         assert "follows=" in note and "wary" not in note
         eventually(lambda: replica.call("GET", KEYS[0]) == DOWN)
         assert replica.replication("role") == "slave"
+
+
+def test_a_primary_does_not_hand_over_to_a_replica_that_has_just_died(lab: Lab) -> None:
+    primary, replica = shard(lab, 1, *JOURNAL)
+    client = primary.connect()
+    assert [call(client, "SET", "k", 1), call(client, "WAIT", 1, 0)] == ["OK", 1]
+    eventually(lambda: "loading" not in str(primary.call("CLUSTER", "SHARDS")))
+    # Its link stays open, as when its machine loses power.
+    primary.from_nodes.cut()
+    replica.kill()
+    stop([primary], signal.SIGTERM)
+    assert primary.start()
+    eventually(lambda: answers(primary, "GET", "k") == "1")

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::link::{Errand, Outcome};
-use super::{Action, Machine, PATIENCE, Role, Step};
+use super::{Action, Feed, Machine, PATIENCE, Role, Step};
 use crate::cluster::election::{Holding, Returner};
 use crate::cluster::node::{Id, Node};
 use crate::cluster::position::Lineage;
@@ -153,7 +153,9 @@ impl Machine {
             ..Lead::default()
         };
         self.peers.forget_pledges();
-        self.pledges.redeem(|_| is_overruling);
+        if is_overruling {
+            self.pledges.revoke();
+        }
         if had_restarted && !is_own_doing {
             self.lead.restart(false);
         }
@@ -423,6 +425,10 @@ impl Machine {
     /// The replica that is to take over from this node. With `offset`, it must have come that far.
     fn heir(&self, step: &Step, offset: Option<u64>) -> Option<Id> {
         let revision = self.mirror.revision_of(self.myself.id);
+        // A replica that has just died may have acknowledged that offset before.
+        let ceding = (self.lead.ceding.as_ref()).filter(|_| offset.is_some());
+        let is_fresh =
+            |feed: &Feed| ceding.is_none_or(|it| it.since.after(feed.silence) <= step.now);
         let is_fit = |node: &&Arc<Node>| {
             let Some(life) = self.mirror.alive.get(&node.id) else {
                 return false;
@@ -439,9 +445,10 @@ impl Machine {
                         .filter(|it| it.silence < MAX_SILENCE);
                     self.is_retiring
                         && !self.myself.slots.is_empty()
-                        && life.sign == Sign::Present
+                        && matches!(life.sign, Sign::Present | Sign::Syncing)
                         && !life.note.is_some_and(|note| note.declines)
-                        && feed.is_some_and(|feed| Some(feed.acknowledged) >= offset)
+                        && feed
+                            .is_some_and(|feed| Some(feed.acknowledged) >= offset && is_fresh(feed))
                 }
             }
         };
