@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -251,3 +252,6 @@ def lab_fixture(tmp_path):
     yield lab
     for process in lab.processes:
         process.kill()
+    # etcd reserves 128 MB for its log, and pytest keeps the folders of several runs.
+    for data in tmp_path.glob("*/*.etcd"):
+        shutil.rmtree(data)
