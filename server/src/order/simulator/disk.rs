@@ -172,14 +172,14 @@ fn the_end_of_a_failure_acknowledges_only_what_has_been_written() {
     let machine = Machine::new(Config::default(), 3, 0);
     let (client, server) = (machine.connect(), machine.server);
     let _recorder = Recorder::new(&machine);
-    server.journal.take(Duration::ZERO);
+    server.journal.take(Duration::ZERO, server);
     server.journal.written(Outcome::FailedUnderAlways, server);
     // The gate opens while the writer is still busy with its retry.
-    server.journal.take(Duration::ZERO);
+    server.journal.take(Duration::ZERO, server);
     assert_eq!(run(&machine, client, "SET a 1"), "");
     server.journal.written(Outcome::Stored, server);
     assert_eq!(output(&machine, client), "");
-    server.journal.take(Duration::ZERO);
+    server.journal.take(Duration::ZERO, server);
     server.journal.written(Outcome::Stored, server);
     assert_eq!(output(&machine, client), "+OK");
 }
