@@ -234,7 +234,7 @@ impl Survey {
             keeps: keeps(&config),
             address: self.address.clone(),
             is_loading: is_first_load || server.gate.conditions().contains(Conditions::LOADING),
-            standing: link_standing(server, &config).unwrap_or(unsynced),
+            standing: link_standing(server, &config, offset).unwrap_or(unsynced),
             position,
             offset,
             feeds,
@@ -243,9 +243,10 @@ impl Survey {
     }
 }
 
-/// Present for a replica whose data has come through its link.
-fn link_standing(server: &Server, config: &Config) -> Option<Standing> {
-    let (_, link) = (server.replication.primary()).filter(|(_, link)| link.fault.is_none())?;
+/// Present for a replica that has caught up through its link.
+fn link_standing(server: &Server, config: &Config, offset: u64) -> Option<Standing> {
+    let (_, link) = (server.replication.primary())
+        .filter(|(_, link)| link.fault.is_none() && offset >= link.catch_up_offset)?;
     let (settings, since) = (&config.cluster, link.changed_at?);
     let factor = u64::from(settings.replica_validity_factor);
     // A lease outlasts its holder by a timeout, or by about two seconds if that is more.

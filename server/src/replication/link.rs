@@ -51,6 +51,9 @@ pub(crate) struct Status {
     pub(crate) heard_at: Option<Instant>,
     /// When the link last came up or went down. Absent if the data has not come through it.
     pub(crate) changed_at: Option<Instant>,
+    /// The primary's offset when the link first resumed. Data from before the link may be behind
+    /// what this server once acknowledged, until it gets there.
+    pub(crate) catch_up_offset: u64,
     pub(crate) attempts: u64,
     /// Why the link has stopped for good.
     pub(crate) fault: Option<String>,
@@ -162,6 +165,13 @@ impl Link {
     fn check(&self) -> io::Result<()> {
         let is_open = self.shared.lock().socket.is_some();
         (is_open.then_some(())).ok_or_else(|| io::Error::other("the connection was killed"))
+    }
+
+    fn resume(&self, primarys_offset: u64) {
+        let status = &mut self.shared.lock().status;
+        if status.changed_at.is_none() {
+            status.catch_up_offset = primarys_offset;
+        }
     }
 
     fn begin_sync(&self) {

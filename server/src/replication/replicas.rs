@@ -189,12 +189,14 @@ impl State {
             if !replica.greeting.wants_only_snapshot
                 && offset.is_some_and(|offset| history.continues(&id, offset))
             {
-                let answer = match (replica.greeting.takes_new_id, &history.previous) {
-                    // A cluster node must know where the id began, to tell how far its data is.
-                    (true, Some((_, start))) if replica.node().is_some() => {
-                        format!("+CONTINUE {} {start}\r\n", history.id)
+                let answer = match (replica.greeting.takes_new_id, replica.node()) {
+                    // A cluster node must know when it has caught up, and where the id began.
+                    (true, Some(_)) => {
+                        let start = (history.previous.as_ref())
+                            .map_or(String::new(), |(_, start)| format!(" {start}"));
+                        format!("+CONTINUE {} {}{start}\r\n", history.id, history.offset())
                     }
-                    (true, _) => format!("+CONTINUE {}\r\n", history.id),
+                    (true, None) => format!("+CONTINUE {}\r\n", history.id),
                     (false, _) => "+CONTINUE\r\n".into(),
                 };
                 (replica.sent, replica.acknowledged, history.is_shared) = (offset, offset, true);

@@ -19,6 +19,8 @@ class Proxy:
 
     def __init__(self, target=None):
         self.target, self.sockets, self.gates, self.is_cut = target, [], [], False
+        # A connection passes nothing from these bytes on.
+        self.barrier = None
         self.lock = threading.Lock()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
@@ -41,7 +43,7 @@ class Proxy:
                 for ends in (near, far), (far, near):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(
-                        target=pump, args=(*ends, gate), daemon=True
+                        target=self.pump, args=(*ends, gate), daemon=True
                     ).start()
 
     def cut(self, new_too=True):
@@ -63,15 +65,17 @@ class Proxy:
                 each.shutdown(socket.SHUT_RDWR)
             each.close()
 
-
-def pump(source, target, gate):
-    with suppress(OSError):
-        while data := source.recv(65536):
-            gate.wait()
-            target.sendall(data)
-    gate.wait()
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_RDWR)
+    def pump(self, source, target, gate):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                gate.wait()
+                if self.barrier and self.barrier in data:
+                    target.sendall(data.partition(self.barrier)[0])
+                    return
+                target.sendall(data)
+        gate.wait()
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
 
 
 @dataclass

@@ -60,3 +60,14 @@ def sign(lab, node):
 def await_return(history, nodes, heir):
     await_replicas(heir, [node for node in nodes if node is not heir])
     history.await_write(heir, is_confirmed=True)
+
+
+def await_log(capfd, text):
+    """Waits until some node has logged the text."""
+    logged = []
+
+    def has_logged():
+        logged.extend(capfd.readouterr())
+        return text in "".join(logged)
+
+    eventually(has_logged)

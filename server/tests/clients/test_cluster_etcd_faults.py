@@ -23,7 +23,7 @@ from clusters import (  # noqa: F401
 )
 from conftest import PATIENCE, eventually
 from faults import Proxy
-from shards import PATIENT, answers, shard
+from shards import PATIENT, answers, await_log, shard
 from test_cluster_etcd import SecureEtcd
 from test_cluster_moves import KEYS, QUICK, SLOT, ask, fill, move, replica_of
 
@@ -182,13 +182,7 @@ def test_a_replica_that_restarts_without_etcd_stands_behind_its_primary(
     lab.etcd.kill()
     replica.kill()
     eventually(lambda: "a replica gives no pledge" in str(answers(primary, "GET", "k")))
-    logged: list[str] = []
-
-    def is_explained() -> bool:
-        logged.extend(capfd.readouterr())
-        return "Bring back etcd or that replica" in "".join(logged)
-
-    eventually(is_explained)
+    await_log(capfd, "Bring back etcd or that replica")
     assert replica.start()
     eventually(lambda: answers(primary, "SET", "k", 1) == "OK")
     write_confirmed(primary, "k", 2)

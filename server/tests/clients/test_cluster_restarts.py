@@ -14,7 +14,7 @@ from clusters import (  # noqa: F401
 )
 from conftest import PATIENCE, eventually
 from faults import LOG, History
-from shards import DOWN, PATIENT, answers, await_return, shard, sign
+from shards import DOWN, PATIENT, answers, await_log, await_return, shard, sign
 from test_cluster_moves import (
     KEYS,
     QUICK,
@@ -76,6 +76,27 @@ def test_a_primary_that_restarts_from_an_old_snapshot_yields(lab: Lab) -> None:
     assert primary.start()
     await_replicas(replica, [primary])
     assert ask(replica, "GET", "k") == "new"
+
+
+def test_a_restarted_replica_does_not_take_over_before_it_has_caught_up(
+    lab: Lab, capfd: pytest.CaptureFixture[str]
+) -> None:
+    primary, replica = shard(lab, 1)
+    client = primary.connect()
+    assert [call(client, "SET", "k", "old"), call(client, "WAIT", 1, 0)] == ["OK", 1]
+    assert replica.call("SAVE") == "OK"
+    assert [call(client, "SET", "k", "newer"), call(client, "WAIT", 1, 0)] == ["OK", 1]
+    assert primary.call("SAVE") == "OK"
+    replica.kill()
+    primary.from_nodes.barrier = b"newer"
+    assert replica.start()
+    eventually(lambda: replica.replication("master_link_status") == "up")
+    capfd.readouterr()
+    primary.kill()
+    await_log(capfd, "has not synced since it started")
+    primary.from_nodes.barrier = None
+    assert primary.start()
+    eventually(lambda: answers(primary, "GET", "k") == "newer")
 
 
 @pytest.mark.parametrize("way", ["SIGTERM", "SHUTDOWN"])

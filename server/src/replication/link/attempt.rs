@@ -154,7 +154,8 @@ impl Attempt<'_> {
         match (&words[..], own) {
             ([b"+CONTINUE", rest @ ..], Some(own)) => {
                 let id = rest.first().and_then(|id| parse_id(id));
-                let start = rest.get(1).and_then(|offset| parse_offset(offset));
+                let [end, start] = [1, 2].map(|at| parse_offset(rest.get(at)?));
+                self.link.resume(end.unwrap_or(0));
                 if let Some(id) = id.filter(|id| *id != own.id) {
                     self.await_answer(server.note(move |server| rename(server, number, id, start)));
                 }

@@ -253,7 +253,8 @@ fn make_room<'s>(server: &'s Server, link: &Link) -> Result<Replacement<'s>, Fau
         return Err(io::Error::from(io::ErrorKind::NotConnected).into());
     }
     // A cluster must not take this node for one that has its primary's data.
-    link.shared.lock().status.changed_at = None;
+    let status = &mut link.shared.lock().status;
+    (status.changed_at, status.catch_up_offset) = (None, 0);
     Ok(replacement)
 }
 
