@@ -121,7 +121,7 @@ fn start(options: Options) -> io::Result<(&'static Trial, Receiver<()>)> {
     let shards = usize::from(options.shards);
     let mut config = Config::default();
     config.shards = options.threads.get().min(shards);
-    let cpus = process::place_shards(&config)?;
+    let cpus = process::place_shards(&config, usize::MAX)?;
     let parkers: Vec<_> = cpus.iter().map(|_| Parker::new()).collect();
     let bells = (parkers.iter().cycle().take(shards))
         .map(|parker| parker.unparker().clone())
