@@ -9,8 +9,10 @@ use super::wire::{Pair, Put};
 
 pub(super) const VERSION: &str = "version";
 
+pub(super) const ALIVE: &str = "alive/";
+
 pub(super) fn alive_key(id: Id) -> String {
-    format!("alive/{id}")
+    format!("{ALIVE}{id}")
 }
 
 /// The puts of a node's sign and note.

@@ -11,13 +11,15 @@ use std::time::Duration;
 
 use etcd_client::{
     Compare, CompareOp, EventType, GetOptions, KeyValue, LeaseKeepAliveStream, LeaseKeeper,
-    PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchResponse, WatchStream,
+    LeaseTimeToLiveOptions, PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchResponse,
+    WatchStream,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 pub(super) use self::connection::Credentials;
 use self::connection::{Connection, PATIENCE};
 use self::failure::{Failure, within};
+use super::mirror::ALIVE;
 use super::wire::{Call, Pair, Put, Report};
 use crate::config::cluster::Settings;
 
@@ -160,9 +162,20 @@ impl Session<'_> {
             let renewal = self.connection.call(|| self.renew(lease, open.take()));
             let seconds;
             (seconds, kept) = within(self.renewal_patience, renewal).await?;
-            (self.report)(Report::Renewed { seconds });
+            let has_sign = self.connection.call(|| self.has_sign(lease)).await?;
+            (self.report)(Report::Renewed { seconds, has_sign });
         }
         Ok(())
+    }
+
+    async fn has_sign(&self, lease: i64) -> Result<bool, Failure> {
+        let with_keys = Some(LeaseTimeToLiveOptions::new().with_keys());
+        let mut leases = self.connection.client.lease_client();
+        let (answer, signs) = (
+            leases.time_to_live(lease, with_keys).await?,
+            self.key(ALIVE),
+        );
+        Ok((answer.keys().iter()).any(|key| key.starts_with(signs.as_bytes())))
     }
 
     async fn renew(

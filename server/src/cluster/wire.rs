@@ -58,6 +58,8 @@ pub(super) enum Report {
     /// Zero seconds for a lease that has lapsed.
     Renewed {
         seconds: u64,
+        /// The lease still had a node's `alive` key afterwards.
+        has_sign: bool,
     },
     /// Absent if a condition did not hold.
     Committed {

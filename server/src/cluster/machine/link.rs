@@ -190,7 +190,7 @@ impl Machine {
                     self.follow_changes(step, run);
                 }
             }
-            (Report::Renewed { seconds }, _) => self.renewed(seconds),
+            (Report::Renewed { seconds, has_sign }, _) => self.renewed(seconds, has_sign),
             (Report::Broken { cause, is_costly }, _) => self.break_off(step, cause, is_costly),
             (
                 Report::Granted { lease, seconds },
@@ -284,10 +284,17 @@ impl Machine {
         }
     }
 
-    fn renewed(&mut self, seconds: u64) {
+    /// Deleting the keys leaves the leases running, and the watch may be slow to tell of it. So once
+    /// a lease has been given this node's key, a renewal counts only if the key is still there.
+    fn renewed(&mut self, seconds: u64, has_sign: bool) {
         self.link.failures = 0;
+        let holder = (self.mirror.alive.get(&self.myself.id)).map(|life| life.lease);
+        let is_showing = self.link.errand() == Some(Errand::Show);
         match &mut self.link.lease {
-            Some(lease) if seconds > 0 => lease.asked = lease.renewing.take().or(lease.asked),
+            Some(lease) if seconds > 0 => {
+                let counts = has_sign || !(is_showing || holder == Some(lease.id));
+                lease.asked = (lease.renewing.take().filter(|_| counts)).or(lease.asked);
+            }
             lease => _ = lease.take_if(|lease| lease.renewing.is_some()),
         }
     }

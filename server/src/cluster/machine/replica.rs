@@ -153,10 +153,11 @@ impl Machine {
             is_wary,
             entry: None,
         });
-        let withholds = is_wary && (is_shown_wary || step.now >= self.pledges.end());
+        // Only its own write shows that etcd works, and that the vacancy is not a late watch's.
+        let withholds = is_wary && (is_shown_wary || candidacy.entry.is_some());
         self.pledges.offer_to(Some(primary).filter(|_| !withholds));
         // After its pledge the primary acknowledges nothing, so the positions can be compared.
-        let is_final = !is_wary || step.now >= self.pledges.end();
+        let is_final = !is_wary || withholds && step.now >= self.pledges.end();
         if is_final && candidacy.entry.is_none() {
             candidacy.entry = Some((step.now, step.facts.offset, position));
             let cause = match vacancy {

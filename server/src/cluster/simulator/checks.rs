@@ -16,6 +16,8 @@ struct Key {
     /// The last write that all replicas confirmed, and whether it was a deletion.
     confirmed: Option<(u64, bool)>,
     last_deletion: u64,
+    /// Its source has lost its writes during the move that is under way.
+    is_unsettled: bool,
 }
 
 /// What has happened so far.
@@ -73,6 +75,14 @@ impl Record {
         self.unconfirmed.retain(|write| write.key != key);
     }
 
+    pub(super) fn settle(&mut self) {
+        for key in 0..KEYS {
+            if std::mem::take(&mut self.keys[key].is_unsettled) {
+                self.forget(key);
+            }
+        }
+    }
+
     pub(super) fn rely_on(&mut self, shard: usize, position: Position) {
         self.needed[shard] = self.needed[shard].max(Some(position));
     }
@@ -117,6 +127,7 @@ impl World {
         let Key {
             confirmed: Some((number, is_deletion)),
             last_deletion,
+            is_unsettled: false,
         } = self.record.keys[key]
         else {
             return;
@@ -161,12 +172,18 @@ impl World {
         }
     }
 
-    /// A shard that has lost its writes may go back to a time when it had some of an import's keys.
+    /// A shard that has lost its writes may go back to a time when it had some of a move's keys.
     pub(super) fn note_lead(&mut self, at: usize, view: &View) {
-        if self.record.needed[self.hosts[at].shard].is_none() && !view.has_stale_imports {
-            for key in (0..KEYS).filter(|key| view.myself.importing.contains_key(&slot_of(*key))) {
+        if self.record.needed[self.hosts[at].shard].is_some() {
+            return;
+        }
+        for key in 0..KEYS {
+            if view.myself.importing.contains_key(&slot_of(key)) && !view.has_stale_imports {
                 self.record.forget(key);
             }
+            // The operator may have seen it empty, and give the slot away before it hears of that.
+            let is_leaving = view.myself.migrating.contains_key(&slot_of(key));
+            self.record.keys[key].is_unsettled |= is_leaving && self.operator.is_assigning();
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Happening, Time, World};
 use crate::cluster::machine::Event;
-use crate::cluster::mirror::storing;
+use crate::cluster::mirror::{alive_key, storing};
 use crate::cluster::view::Nodes;
 use crate::cluster::wire::{Call, Pair, Put, Report};
 
@@ -215,6 +215,9 @@ impl World {
             }
             Call::Renew { lease } => {
                 self.etcd.load.renewals += 1;
+                let id = self.hosts[self.etcd.connections[number].host].id;
+                let sign = self.etcd.contents.keys.get(&alive_key(id));
+                let has_sign = sign.is_some_and(|pair| pair.lease == lease);
                 let lease = self
                     .etcd
                     .contents
@@ -225,7 +228,7 @@ impl World {
                     *end = now + *seconds * 1000;
                     *seconds
                 });
-                Report::Renewed { seconds }
+                Report::Renewed { seconds, has_sign }
             }
             Call::Commit { .. } if is_full && self.etcd.has_alarm => full(),
             Call::Commit { conditions, puts } => {

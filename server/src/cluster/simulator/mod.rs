@@ -294,6 +294,14 @@ fn the_invariants_hold_under_faults() {
 }
 
 #[test]
+fn a_late_watch_neither_gives_a_tenure_nor_ends_one() {
+    // The primary misses the deletion of its key, and a replica the return of its primary's.
+    for seed in [9353, 39950] {
+        assert_eq!(World::new(Scenario::of(seed), None).run(), Ok(()));
+    }
+}
+
+#[test]
 fn it_finds_the_faults_of_the_first_release() {
     for (flaw, symptom) in [
         (Flaw::DiskHasNoPosition, "with less data"),

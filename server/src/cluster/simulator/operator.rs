@@ -38,6 +38,12 @@ impl Operator {
         self.current.is_some()
     }
 
+    /// Whether it has found the source empty.
+    pub(super) fn is_assigning(&self) -> bool {
+        (self.current.as_ref())
+            .is_some_and(|it| matches!(it.step, Step::TellTarget | Step::TellSource))
+    }
+
     pub(super) fn lose(&mut self, host: usize) {
         self.asked.take_if(|asked| *asked == host);
     }
@@ -81,6 +87,7 @@ impl World {
             step,
         }) = self.operator.current
         else {
+            self.record.settle();
             if self.operator.is_active && self.scenario.shards == 2 && self.rng.u8(..10) == 0 {
                 let slot = self.rng.u16(..SLOTS);
                 let source = self.record.owners[usize::from(slot)];
