@@ -195,8 +195,8 @@ fn writers_wait_only_once_they_have_refilled_what_a_snapshot_keeps() {
     let writer = server.connect();
     let bytes = thread::scope(|scope| {
         scope.spawn(|| push_all(writer, "b"));
-        assert!(eventually(|| client.integer("LLEN list") >= 14));
-        (0..200).for_each(|_| assert!(client.integer("LLEN list") < 19));
+        assert!(eventually(|| client.integer("LLEN list") >= 10));
+        (0..200).for_each(|_| assert!(client.integer("LLEN list") < 15));
         stall.drain()
     });
     client.check("LLEN list", &ITEMS.to_string());
