@@ -111,8 +111,9 @@ fn a_rewrite_and_the_save_at_a_shutdown_hold_large_keys() {
     make_keys(&mut client);
     let (expected, stall) = (contents(&mut client), Stall::at(&folder, BASE_DRAFT));
     client.run("BGREWRITEAOF");
-    // The rewrite's instant is past once it has opened its file.
-    let (mut file, mut bytes) = (stall.open(), Vec::new());
+    // The rewrite's instant is past once it has written something.
+    let (mut file, mut bytes) = (stall.open(), vec![0]);
+    file.read_exact(&mut bytes).unwrap();
     change_all(&mut client);
     file.read_to_end(&mut bytes).unwrap();
     check_file(&bytes, &expected);
