@@ -1,1 +1,1 @@
-"""The parts of scripts/bench: `rows` says what to measure, and `measures` how."""
+"""The parts of scripts/bench: `rows` says what to measure, `measures` how, and `table` shows it."""

@@ -1,8 +1,8 @@
-"""The rows that take longest, and their targets."""
+"""The rows that take longest."""
 
 from .eviction import HitRate
 from .latency import Expiring, Growing, Percentile, Steady
-from .measures import Fill, Loadgen, Memory, Preload, Speed, ValkeyBenchmark
+from .measures import TWO_SHARDS, Fill, Loadgen, Memory, Preload, Speed, ValkeyBenchmark
 from .rivals import (
     AgainstIoThreads,
     AgainstValkey,
@@ -54,8 +54,7 @@ DEFAULT_TESTS: dict[str, Speed | Popping] = {
     "fcall": AgainstValkey(DefaultTest("fcall", 400_000)),
 }
 DEFAULTS = [
-    Row(f"default-{name}", f"valkey-benchmark's {name.upper()}, pipeline 16", 1.2, test)
-    for name, test in DEFAULT_TESTS.items()
+    Row(f"default-{name}", name.upper(), test) for name, test in DEFAULT_TESTS.items()
 ]
 
 VALUES = [
@@ -63,7 +62,6 @@ VALUES = [
         f"{name.lower()}-{size.lower().replace(' ', '')}-{pipeline}",
         f"{name} of {size}, "
         + (f"pipeline {pipeline}" if pipeline > 1 else "no pipeline"),
-        1.0,
         Speed(
             ValkeyBenchmark(command, requests, pipeline, keys, value_size),
             Preload(keys, value_size),
@@ -90,10 +88,10 @@ THREADS = [
     Row(
         f"wall-{name.lower()}-{pipeline}-{client.partition('-')[2]}",
         f"{name}, pipeline {pipeline}, two shards, from {client}",
-        target,
         AgainstIoThreads(load, Preload(M), all_hits=True),
+        TWO_SHARDS,
     )
-    for pipeline, target in [(16, 1.2), (64, 1.7)]
+    for pipeline in (16, 64)
     for name in COMMANDS
     for client, load in clients(name, pipeline).items()
 ]
@@ -101,7 +99,7 @@ THREADS = [
 MIX = Loadgen("--mix get=9,set=1", 150_000)
 NEW_KEYS = Loadgen("--command 'SET key:{serial} {value}' --pipeline 16", M)
 LATENCY = [
-    Row(f"{label}-{name}", f"{label} {title}", 1.0, Percentile(load, percentile))
+    Row(f"{label}-{name}", f"{label} {title}", Percentile(load, percentile))
     for name, title, load in [
         ("steady", "at half the peer's top rate", Steady(MIX, Preload(M))),
         ("growing", "while growing to 20M keys", Growing(NEW_KEYS, keys=20 * M)),
@@ -119,27 +117,26 @@ EVICTION = [
     Row(
         f"hits-{policy}",
         f"Hits under allkeys-{policy} in 64 MiB of resident memory",
-        1.0,
         HitRate(f"allkeys-{policy}", 64 << 20, CACHE_ASIDE),
+        ["--maxmemory", "…", "--maxmemory-policy", "…"],
     )
     for policy in ("lru", "lfu")
 ]
 
 SIZE = [
-    Row("memory-10m", "One of 10M keys", 0.85, Memory(Preload(10 * M))),
-    Row("memory-growth", "The same, beside one of 1M", 1.15, MemoryGrowth(10 * M, M)),
+    Row("memory-10m", "One of 10M keys", Memory(Preload(10 * M))),
+    Row("memory-growth", "One of 10M keys, beside one of 1M", MemoryGrowth(10 * M, M)),
     *(
         Row(
             f"{name.lower()}-16-10m",
             f"{name}, pipeline 16, on 10M keys",
-            target,
             Speed(
                 ValkeyBenchmark(COMMANDS[name], M, keys=10 * M),
                 Preload(10 * M),
                 all_hits=True,
             ),
         )
-        for name, target in [("GET", 1.7), ("SET", 1.9)]
+        for name in COMMANDS
     ),
 ]
 

@@ -91,11 +91,12 @@ class Pause:
     """The longest of 10,000 writes a second to the key, while one BGSAVE follows another."""
 
     key: LargeKey
-    unit = "µs"
+    unit = "ms"
 
     def take(self, rig: Rig) -> Figures:
         load = self.key.load(rig, "--rate 10000", 80_000)
-        return SnapshotLatency(self.key.data(), load, "max").take(rig)
+        longest = SnapshotLatency(self.key.data(), load, "max").take(rig)
+        return {name: micros / 1000 for name, micros in longest.items()}
 
 
 @dataclass(frozen=True)

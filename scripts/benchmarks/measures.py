@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -30,6 +30,8 @@ TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
 VALUE = "x" * 32
 # Allocators hand freed pages back to the kernel over about ten seconds.
 SETTLE_SECONDS = 12
+# Nothing is pinned, since the client needs a share of the same two cores.
+TWO_SHARDS = ["--shards", "2", "--pin-shards", "no"]
 
 Figures = dict[str, float]
 
@@ -45,15 +47,18 @@ class Rig:
     scale: float
     # Files that several rows use.
     scratch: Path
+    # Whether `start` leaves the servers their default save points.
+    save_points: bool = False
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
 
     def command(self, name: str, core: int | None) -> list[str]:
-        """One shard on that core, or two shards with nothing pinned."""
-        program = [*([] if core is None else on_core(core)), str(self.servers[name])]
-        shards = ["2", "--pin-shards", "no"] if core is None else ["1"]
-        return [*program, "--shards", *shards] if name == TESSERA else program
+        """On one core, where Tessera chooses one shard by itself, or else with two shards."""
+        program = str(self.servers[name])
+        if core is not None:
+            return [*on_core(core), program]
+        return [program, *TWO_SHARDS] if name == TESSERA else [program]
 
     @contextmanager
     def start(
@@ -70,7 +75,9 @@ class Rig:
                 command = self.command(name, 0 if pinned else None)
                 command += [*common, *(flags if name == TESSERA else [])]
                 with blaming(name):
-                    started[name] = stack.enter_context(running(command))
+                    started[name] = stack.enter_context(
+                        running(command, save_points=self.save_points)
+                    )
             yield started
 
     def medians(self, trials: Mapping[str, Callable[[], float]]) -> Figures:
@@ -91,6 +98,20 @@ class Measure(Protocol):
         """It starts with a slash for a speed. Any other figure is a cost."""
 
     def take(self, rig: Rig) -> Figures: ...
+
+
+@dataclass(frozen=True)
+class WithSavePoints:
+    """A measure whose servers are given nothing but an address."""
+
+    measure: Measure
+
+    @property
+    def unit(self) -> str:
+        return self.measure.unit
+
+    def take(self, rig: Rig) -> Figures:
+        return self.measure.take(replace(rig, save_points=True))
 
 
 @contextmanager

@@ -125,4 +125,4 @@ class MemoryGrowth:
         many, few = (
             Memory(Preload(keys)).take(alone)[TESSERA] for keys in (self.many, self.few)
         )
-        return {TESSERA: many, f"of {rig.scaled(self.few):,}": few}
+        return {TESSERA: many, f"among {rig.scaled(self.few):,}": few}

@@ -1,5 +1,6 @@
-"""Every figure and its target. Request counts aim at about a second for each trial."""
+"""What each row measures. Request counts aim at about a second for each trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha1
 
@@ -14,6 +15,7 @@ from .large_keys import (
     SavingMemory,
 )
 from .measures import (
+    TWO_SHARDS,
     AgainstUntimed,
     BullMq,
     ClientCpu,
@@ -25,6 +27,7 @@ from .measures import (
     Preload,
     Speed,
     ValkeyBenchmark,
+    WithSavePoints,
 )
 from .replication import Applying, FullSync, WithReplica
 from .rivals import UnderCeiling
@@ -37,13 +40,9 @@ M = 1_000_000
 class Row:
     name: str
     title: str
-    # The ratio to the better peer: a floor for speed, and a ceiling for costs.
-    target: float | None
     measure: Measure
-    # Whether the target is for Tessera's own figure instead.
-    absolute: bool = False
-    # A cost up to this meets the target whatever the ratio.
-    enough: float | None = None
+    # What the measure gives Tessera on its command line, as the table shows it.
+    flags: Sequence[str] = ()
 
 
 KEYS = Fill(["SET key:{n:012} {value}"], M)
@@ -61,6 +60,8 @@ HLLS = [
 ]
 # Enough items to touch every page of a filter or sketch.
 ITEMS = [f"item{item}" for item in range(1000)]
+MIO = ["--io-driver", "mio"]
+CLUSTERED = ["--cluster-enabled", "yes"]
 TRANSFER = ["MULTI", "DECR from:{any}", "INCR to:{any}", "EXEC"]
 
 
@@ -71,7 +72,7 @@ def on_keys(command: str, requests: int, pipeline: int = 16) -> Speed:
 
 
 def on_mio(speed: Speed) -> Speed:
-    return replace(speed, tessera_flags=["--io-driver", "mio"])
+    return replace(speed, tessera_flags=MIO)
 
 
 def on_counters(command: str, requests: int) -> Speed:
@@ -95,35 +96,27 @@ def client_cpu(pipeline: int, requests: int) -> ClientCpu:
 
 
 CACHE = [
-    Row("get", "GET, no pipeline", 1.1, UnderCeiling(ValkeyBenchmark(GET, 150_000, 1))),
-    Row("get-16", "GET, pipeline 16", 1.7, UnderCeiling(ValkeyBenchmark(GET, M))),
-    Row("set-16", "SET, pipeline 16", 1.9, UnderCeiling(SET_16)),
+    Row("get", "GET, no pipeline", UnderCeiling(ValkeyBenchmark(GET, 150_000, 1))),
+    Row("get-16", "GET, pipeline 16", UnderCeiling(ValkeyBenchmark(GET, M))),
+    Row("set-16", "SET, pipeline 16", UnderCeiling(SET_16)),
     Row(
-        "get-64",
-        "GET, pipeline 64",
-        2.8,
-        UnderCeiling(ValkeyBenchmark(GET, 1_500_000, 64)),
+        "get-64", "GET, pipeline 64", UnderCeiling(ValkeyBenchmark(GET, 1_500_000, 64))
     ),
-    Row("string-memory", "16-byte key with a 32-byte value", 0.85, Memory(KEYS)),
+    Row("string-memory", "16-byte key with a 32-byte value", Memory(KEYS)),
     Row(
         "ttl-memory",
-        "The same with a TTL",
-        0.70,
+        "16-byte key with a 32-byte value and a TTL",
         Memory(Fill(["SET key:{n:012} {value} EX 3600"], M)),
     ),
-    Row(
-        "connection-memory",
-        "One of 10,000 idle connections",
-        1.0,
-        IdleConnections(10_000),
-    ),
+    Row("connection-memory", "One of 10,000 idle connections", IdleConnections(10_000)),
 ]
+
+CACHE = [replace(row, measure=WithSavePoints(row.measure)) for row in CACHE]
 
 COLLECTIONS = [
     Row(
         "zadd",
         "ZADD into 1M members, pipeline 16",
-        1.5,
         Speed(
             ValkeyBenchmark("ZADD board __rand_int__ player:__rand_int__", 150_000),
             Fill(["ZADD board {n} player:{n:012}"], M),
@@ -132,19 +125,16 @@ COLLECTIONS = [
     Row(
         "mget",
         "MGET of 10 keys, pipeline 16",
-        1.5,
         on_keys("MGET" + f" {KEY}" * 10, 120_000),
     ),
     Row(
         "mset",
         "MSET of 10 keys, pipeline 16",
-        1.5,
         on_keys("MSET" + f" {KEY} __data__" * 10, 80_000),
     ),
     Row(
         "multi-wall",
         "MULTI over two keys, two shards",
-        0.8,
         Speed(
             Loadgen(
                 " ".join(f"--command '{command}'" for command in TRANSFER),
@@ -153,11 +143,11 @@ COLLECTIONS = [
             ),
             wall_clock=True,
         ),
+        TWO_SHARDS,
     ),
     Row(
         "lmove-wall",
         "LMOVE between lists, two shards",
-        0.8,
         Speed(
             ValkeyBenchmark(
                 "LMOVE list:__rand_int__ list:__rand_int__ LEFT RIGHT",
@@ -168,39 +158,34 @@ COLLECTIONS = [
             Fill(["RPUSH list:{n:012}" + " {value}" * 200], 1000),
             wall_clock=True,
         ),
+        TWO_SHARDS,
     ),
     Row(
         "brpop-wall",
         "Jobs through BRPOP on four lists, two shards",
-        0.8,
         Speed(
             Loadgen("--scenario queue --queues 4 --connections 25", 50_000),
             wall_clock=True,
         ),
+        TWO_SHARDS,
     ),
     Row(
         "zset-memory",
         "Member of a 400,000-member leaderboard",
-        0.80,
         Memory(Fill(["ZADD board {n} user:{n:06}"], 400_000)),
     ),
     Row(
         "set-memory",
         "15-byte member of a set",
-        0.80,
         Memory(Fill(["SADD set member:{n:08}"], 400_000)),
     ),
     Row(
         "hash-memory",
         "Six-field record as a hash",
-        0.90,
         Memory(Fill(["HSET item:{n:07} " + RECORD], 400_000)),
     ),
     Row(
-        "list-memory",
-        "32-byte item of a list",
-        1.05,
-        Memory(Fill(["RPUSH list {value}"], M)),
+        "list-memory", "32-byte item of a list", Memory(Fill(["RPUSH list {value}"], M))
     ),
 ]
 
@@ -208,13 +193,11 @@ STREAMS = [
     Row(
         "xadd",
         "XADD, pipeline 16",
-        1.5,
         Speed(ValkeyBenchmark("XADD events * user __rand_int__ action login", 600_000)),
     ),
     Row(
         "xreadgroup",
         "Entries through XADD, XREADGROUP and XACK",
-        1.3,
         Speed(
             Loadgen("--scenario consumer-group --connections 25 --pipeline 16", 300_000)
         ),
@@ -222,35 +205,30 @@ STREAMS = [
     Row(
         "fan-out",
         "Deliveries to 100 subscribers",
-        1.0,
         Speed(Loadgen("--scenario pubsub --connections 10 --consumers 100", 10_000)),
     ),
     Row(
         "stream-memory",
         "Two-field stream entry",
-        1.05,
         Memory(Fill(["XADD events * user user:{n:07} action login"], M)),
     ),
 ]
 
 PROBABILISTIC = [
-    Row("pfadd", "PFADD, pipeline 16", 1.4, on_counters("PFADD hll:0 __rand_int__", M)),
+    Row("pfadd", "PFADD, pipeline 16", on_counters("PFADD hll:0 __rand_int__", M)),
     Row(
         "pfcount",
         "PFCOUNT of three dense keys, pipeline 16",
-        1.0,
         on_counters("PFCOUNT hll:0 hll:1 hll:2", 32_000),
     ),
     Row(
         "pfmerge",
         "PFMERGE of three dense keys, pipeline 16",
-        1.0,
         on_counters("PFMERGE all hll:0 hll:1 hll:2", 32_000),
     ),
     Row(
         "bloom-memory",
         "Bloom filter for 100,000 items at 1%",
-        1.1,
         sketch(
             "BF.RESERVE bloom:{n} 0.01 100000",
             "BF.MADD bloom:{n} " + " ".join(ITEMS),
@@ -260,7 +238,6 @@ PROBABILISTIC = [
     Row(
         "cuckoo-memory",
         "Cuckoo filter for 100,000 items",
-        1.1,
         sketch(
             "CF.RESERVE cuckoo:{n} 100000",
             "CF.INSERT cuckoo:{n} ITEMS " + " ".join(ITEMS),
@@ -270,7 +247,6 @@ PROBABILISTIC = [
     Row(
         "cms-memory",
         "Count-Min Sketch at 0.001 and 0.01",
-        1.1,
         sketch(
             "CMS.INITBYPROB cms:{n} 0.001 0.01",
             "CMS.INCRBY cms:{n} " + " ".join(f"{item} 1" for item in ITEMS),
@@ -283,31 +259,33 @@ SCRIPTS = [
     Row(
         "script",
         "One-INCR script, pipeline 16",
-        1.1,
         scripted("return redis.call('incr', KEYS[1])", 1, 400_000),
     ),
     Row(
         "script-wall",
-        "The same with an undeclared key, two shards",
-        0.8,
+        "One-INCR script with an undeclared key, two shards",
         scripted("return redis.call('incr', ARGV[1])", 0, 400_000, wall_clock=True),
+        TWO_SHARDS,
     ),
     Row(
-        "bullmq", "BullMQ jobs, two shards", 0.9, Speed(BullMq(10_000), wall_clock=True)
+        "bullmq",
+        "BullMQ jobs, two shards",
+        Speed(BullMq(10_000), wall_clock=True),
+        TWO_SHARDS,
     ),
 ]
 
 CONTAINERS = [
-    Row("mio-get", "GET, no pipeline, on mio", 1.0, on_mio(on_keys(GET, 150_000, 1))),
-    Row("mio-get-16", "GET, pipeline 16, on mio", 1.4, on_mio(on_keys(GET, M))),
+    Row("mio-get", "GET, no pipeline, on mio", on_mio(on_keys(GET, 150_000, 1)), MIO),
+    Row("mio-get-16", "GET, pipeline 16, on mio", on_mio(on_keys(GET, M)), MIO),
 ]
 
 CLUSTER = [
     Row(
         f"cluster-{name.lower()}-16",
         f"{name}, pipeline 16, in cluster mode",
-        0.95,
         InCluster(ValkeyBenchmark(command, M), Preload(M), all_hits=True),
+        CLUSTERED,
     )
     for name, command in [("GET", GET), ("SET", SET)]
 ]
@@ -316,9 +294,8 @@ FAILOVER = [
     Row(
         f"failover-{seconds}s",
         f"From kill -9 of a primary to its replica's first write, node timeout {seconds} s",
-        (seconds + 2) * 1000,
         Failover(seconds * 1000),
-        absolute=True,
+        [*TWO_SHARDS, *CLUSTERED],
     )
     for seconds in (2, 5)
 ]
@@ -335,48 +312,46 @@ EVERYSEC = [
 ]
 
 PERSISTENCE = [
-    Row("save", "Keys saved, of 5M", 1.3, Saving(LARGE)),
-    Row("load", "Keys loaded, of 5M", 1.3, Loading(LARGE)),
+    Row("save", "Keys saved, of 5M", Saving(LARGE), TWO_SHARDS),
+    Row("load", "Keys loaded, of 5M", Loading(LARGE), TWO_SHARDS),
     Row(
         "snapshot-memory",
         "Extra memory in a snapshot of 5M keys under full write load",
-        10,
         SnapshotMemory(LARGE, Loadgen("--mix set --pipeline 16", 1000 * M, 5 * M)),
-        absolute=True,
+        TWO_SHARDS,
     ),
     Row(
         "snapshot-p99.9",
         "p99.9 of 20,000 SETs a second in snapshots of 5M keys",
-        1.0,
         SnapshotLatency(
             LARGE, Loadgen("--mix set --rate 20000", 80_000, 5 * M), "p99_9"
         ),
+        TWO_SHARDS,
     ),
     Row(
         "set-everysec",
         "SET, pipeline 16, appendfsync everysec",
-        1.3,
         Speed(SET_16, Preload(M), common_flags=EVERYSEC),
+        EVERYSEC,
     ),
 ]
 
 
 def large_key_rows(key: LargeKey) -> list[Row]:
     memory: list[tuple[str, str, Measure]] = [
-        ("save", "to save, under full write load,", SavingMemory(key)),
+        ("save", "to save", SavingMemory(key)),
         ("load", "to load", LoadingMemory(key)),
         ("resync", "to resync", ResyncMemory(key)),
     ]
     pause = f"Longest write in snapshots of {key.title}"
     return [
-        Row(f"large-{key.name}-pause", pause, 1.0, Pause(key), enough=5000),
+        Row(f"large-{key.name}-pause", pause, Pause(key), TWO_SHARDS),
         *(
             Row(
                 f"large-{key.name}-{name}",
                 f"Extra memory {purpose} {key.title}",
-                15,
                 measure,
-                absolute=True,
+                TWO_SHARDS,
             )
             for name, purpose, measure in memory
         ),
@@ -387,7 +362,6 @@ DIAGNOSIS = [
     Row(
         "accounting",
         "GET, pipeline 16, with each command timed",
-        0.95,
         AgainstUntimed(ValkeyBenchmark(GET, M), Preload(M), all_hits=True),
     ),
 ]
@@ -396,26 +370,23 @@ REPLICATION = [
     Row(
         "set-replicated",
         "SET, pipeline 16, with one replica",
-        1.3,
         WithReplica(SET_16, Preload(M)),
     ),
-    Row(
-        "replica-apply",
-        "SETs that a replica applies",
-        1.0,
-        Applying(SET_16, Preload(M)),
-    ),
-    Row("full-sync", "Keys in a full sync, of 5M", 1.0, FullSync(LARGE)),
+    Row("replica-apply", "SETs that a replica applies", Applying(SET_16, Preload(M))),
+    Row("full-sync", "Keys in a full sync, of 5M", FullSync(LARGE), TWO_SHARDS),
 ]
 
 LOADGEN = [
     Row(
         "client-cpu",
         "Load generator's CPU for a GET, no pipeline",
-        1.0,
         client_cpu(1, 150_000),
     ),
-    Row("client-cpu-16", "The same at pipeline 16", 1.0, client_cpu(16, M)),
+    Row(
+        "client-cpu-16",
+        "Load generator's CPU for a GET, pipeline 16",
+        client_cpu(16, M),
+    ),
 ]
 
 GROUPS = {

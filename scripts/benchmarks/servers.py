@@ -140,10 +140,13 @@ def running(
     command: Sequence[str],
     dump: Path | None = None,
     is_ready: Callable[[Server], bool] = answers,
+    save_points: bool = False,
 ) -> Iterator[Server]:
-    """A server without save points, in a folder of its own, once it has loaded `dump`."""
+    """A server in a folder of its own, once it has loaded `dump`."""
     port = free_port()
-    address = ["--port", str(port), "--bind", HOST, "--save", ""]
+    flags = ["--port", str(port), "--bind", HOST]
+    if not save_points:
+        flags += ["--save", ""]
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(folder, "log").open("w+") as log,
@@ -152,7 +155,7 @@ def running(
             # A save replaces the link, and leaves the file as it is.
             Path(folder, DUMP).hardlink_to(dump)
         process = subprocess.Popen(
-            [*command, *address],
+            [*command, *flags],
             cwd=folder,
             stdout=log,
             stderr=log,
