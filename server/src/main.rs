@@ -7,15 +7,10 @@ mod cluster;
 mod commands;
 mod config;
 mod diagnosis;
-#[cfg(test)]
-mod effect_tests;
 mod files;
 mod gate;
 #[cfg(test)]
 mod generated_docs;
-#[cfg(test)]
-#[path = "../tests/support/grammar.rs"]
-mod grammar;
 mod host;
 mod load;
 mod logging;

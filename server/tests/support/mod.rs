@@ -3,7 +3,6 @@
 
 pub(crate) mod client;
 pub(crate) mod folder;
-pub(crate) mod grammar;
 pub(crate) mod keyspace;
 pub(crate) mod notation;
 pub(crate) mod server;
@@ -12,6 +11,8 @@ pub(crate) mod transcript;
 use std::str::FromStr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+
+pub(crate) use tessera_testkit::grammar;
 
 /// How long anything may take before it counts as a hang. No passing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);

@@ -24,8 +24,8 @@ use tessera_shard::{ClientId, EventClass};
 use super::batch::{Batch, RENDEZVOUS, Step};
 use crate::commands::{Entry, internal};
 use crate::config::Config;
-use crate::grammar::compare::{Compare, Judge};
-use crate::grammar::{Audience, Command, Grammars};
+use tessera_testkit::grammar::compare::{Compare, Judge};
+use tessera_testkit::grammar::{Audience, Command, Grammars};
 
 #[derive(Clone, Copy)]
 enum Cause {

@@ -10,8 +10,8 @@ use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::{MEANWHILE, Received, Scenario, Story};
 use crate::config::Config;
-use crate::grammar::compare::Compare;
-use crate::grammar::{Command, Grammars};
+use tessera_testkit::grammar::compare::Compare;
+use tessera_testkit::grammar::{Command, Grammars};
 
 const CLIENTS_AT_ONCE: usize = 8;
 const CLIENTS: usize = 60;

@@ -11,8 +11,8 @@ use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::{MEANWHILE, Received, Scenario, TRACE, parallel, rounds, serial};
 use crate::config::Config;
-use crate::grammar::compare::Judge;
-use crate::grammar::{Audience, Grammars};
+use tessera_testkit::grammar::compare::Judge;
+use tessera_testkit::grammar::{Audience, Grammars};
 
 const WRITERS: usize = 6;
 const VALUE_LEN: usize = 3000;

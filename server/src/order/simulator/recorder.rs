@@ -9,10 +9,10 @@ use tessera_shard::{Expiring, Outline};
 
 use super::machine::{Machine, START_MICROS};
 use super::{Scenario, TRACE};
-use crate::effect_tests::node::{Node, Request, show};
 use crate::load;
 use crate::order::{Outcome, Passage, Snapshot};
 use crate::server::Server;
+use tessera_testkit::node::{Node, Request, show};
 
 type Data = BTreeMap<(u16, Vec<u8>), Vec<Frame>>;
 
@@ -191,7 +191,7 @@ fn units(mut journal: &[u8]) -> Vec<Unit> {
     while !journal.is_empty() {
         let (frame, len) = Frame::parse(journal).unwrap();
         journal = &journal[len..];
-        let request = crate::effect_tests::node::texts(frame);
+        let request = tessera_testkit::node::texts(frame);
         match &request[0][..] {
             b"SELECT" => database = str::from_utf8(&request[1]).unwrap().parse().ok(),
             b"MULTI" => {

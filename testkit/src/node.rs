@@ -8,9 +8,9 @@ use tessera_shard::{
     Caller, Command, Context, Db, Expiring, FAMILIES, Millis, Outcome, OwnedArgs, Settings, Shard,
 };
 
-pub(crate) type Request = Vec<Vec<u8>>;
+pub type Request = Vec<Vec<u8>>;
 
-pub(crate) const START: Millis = 1_700_000_000_000;
+pub const START: Millis = 1_700_000_000_000;
 
 /// Fields of XINFO that tell of a server's own layout, clock or traffic.
 const LOCAL_FIELDS: &[&str] = &["radix-tree-", "seen-time", "active-time", "pids-", "iids-"];
@@ -22,19 +22,25 @@ static COMMANDS: LazyLock<BTreeMap<&[u8], &Command>> = LazyLock::new(|| {
         .collect()
 });
 
-pub(crate) struct Node {
-    #[expect(clippy::vec_box, reason = "a view of the keyspace takes boxed shards")]
-    pub(crate) shards: Vec<Box<Shard>>,
-    pub(crate) context: Context,
-    pub(crate) caller: Caller,
+pub struct Node {
+    pub shards: Vec<Box<Shard>>,
+    pub context: Context,
+    pub caller: Caller,
 }
 
-pub(crate) fn words(text: &str) -> Request {
+pub fn words(text: &str) -> Request {
     text.split(' ').map(Vec::from).collect()
 }
 
-pub(crate) fn show(request: &[Vec<u8>]) -> String {
+pub fn show(request: &[Vec<u8>]) -> String {
     request.join(&b' ').escape_ascii().to_string()
+}
+
+/// `None` if the request is not one for a shard, or has the wrong number of words.
+pub fn command_for(request: &[Vec<u8>]) -> Option<&'static Command> {
+    let named = |len| COMMANDS.get(&request.get(..len)?.join(&b'|').to_ascii_lowercase()[..]);
+    let command = *named(1).or_else(|| named(2))?;
+    command.accepts(request.len()).then_some(command)
 }
 
 fn items(frame: Frame) -> Vec<Frame> {
@@ -44,7 +50,7 @@ fn items(frame: Frame) -> Vec<Frame> {
     }
 }
 
-pub(crate) fn texts(frame: Frame) -> Request {
+pub fn texts(frame: Frame) -> Request {
     let text = |item| match item {
         Frame::Bulk(text) => text,
         other => panic!("{other:?} is not a string"),
@@ -69,7 +75,7 @@ fn without_local_fields(frame: Frame) -> Frame {
 }
 
 impl Node {
-    pub(crate) fn new(total: usize, settings: &Settings, seed: u64, expiring: Expiring) -> Self {
+    pub fn new(total: usize, settings: &Settings, seed: u64, expiring: Expiring) -> Self {
         let shard = |number| Shard::new(number, total, settings.clone(), seed + number as u64);
         let mut context = Context::default();
         (context.now, context.expiring, context.effects.is_on) = (START, expiring, true);
@@ -80,19 +86,17 @@ impl Node {
         }
     }
 
-    pub(crate) fn db(&mut self) -> Db<'_> {
+    pub fn db(&mut self) -> Db<'_> {
         Db::new(&mut self.shards, &mut self.context)
     }
 
-    pub(crate) fn changes(&self) -> u64 {
+    pub fn changes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.changes).sum()
     }
 
     /// `None` if the request is not one for a shard.
-    pub(crate) fn call(&mut self, request: &[Vec<u8>]) -> Option<(Outcome, Vec<u8>)> {
-        let named = |len| COMMANDS.get(&request.get(..len)?.join(&b'|').to_ascii_lowercase()[..]);
-        let command =
-            (named(1).or_else(|| named(2))).filter(|found| found.accepts(request.len()))?;
+    pub fn call(&mut self, request: &[Vec<u8>]) -> Option<(Outcome, Vec<u8>)> {
+        let command = command_for(request)?;
         let args: OwnedArgs = request.get(command.words..)?.iter().collect();
         let (caller, mut reply) = (self.caller, Reply::new(Protocol::Resp2));
         let mut db = self.db();
@@ -101,13 +105,13 @@ impl Node {
         Some((outcome, reply.bytes))
     }
 
-    pub(crate) fn ask(&mut self, request: &[Vec<u8>]) -> Frame {
+    pub fn ask(&mut self, request: &[Vec<u8>]) -> Frame {
         let (_, reply) = self.call(request).expect("the command is known");
         Frame::parse(&reply).unwrap().0
     }
 
     /// Sends a command whose second word, or whose word `KEY`, is the key.
-    pub(crate) fn ask_of(&mut self, text: &str, key: &[u8]) -> Frame {
+    pub fn ask_of(&mut self, text: &str, key: &[u8]) -> Frame {
         let mut request = words(text);
         match request.iter().position(|word| word == b"KEY") {
             Some(at) => request[at] = key.to_vec(),
@@ -117,7 +121,7 @@ impl Node {
     }
 
     /// Each with its database.
-    pub(crate) fn take_effects(&mut self) -> Vec<(u16, Request)> {
+    pub fn take_effects(&mut self) -> Vec<(u16, Request)> {
         let (effects, mut start) = (&mut self.context.effects, 0);
         let bytes = std::mem::take(&mut effects.bytes);
         let parse = |record: tessera_shard::Effect| {
@@ -138,7 +142,7 @@ impl Node {
     }
 
     /// Every key's deadline and content, expired or not, by database and name.
-    pub(crate) fn data(&mut self) -> BTreeMap<(u16, Vec<u8>), Vec<Frame>> {
+    pub fn data(&mut self) -> BTreeMap<(u16, Vec<u8>), Vec<Frame>> {
         let expiring = std::mem::replace(&mut self.context.expiring, Expiring::Never);
         let (caller, mut data) = (self.caller, BTreeMap::new());
         for database in 0..16 {

@@ -2,8 +2,7 @@
 
 use tessera_protocol::Frame;
 use tessera_shard::{Expiring, Settings};
-
-use super::node::{Node, START, show, words};
+use tessera_testkit::node::{Node, START, show, words};
 
 fn node(expiring: Expiring) -> Node {
     Node::new(2, &Settings::default(), 1, expiring)

@@ -1,14 +1,7 @@
-//! Seeded random commands from the files in tests/grammar. docs/testing.md has the format.
-//!
-//! The server's unit tests include this file by `#[path]`, so it uses nothing else in `support`, and
-//! names its own modules' paths.
-#![allow(dead_code, reason = "each includer uses a part")]
+//! Seeded random commands from the files in `grammars/`. docs/testing.md has the format.
 
-#[path = "grammar/compare.rs"]
-pub(crate) mod compare;
-#[path = "grammar/damage.rs"]
+pub mod compare;
 mod damage;
-#[path = "grammar/syntax.rs"]
 mod syntax;
 
 use std::collections::{BTreeMap, HashMap};
@@ -27,16 +20,16 @@ const DAMAGED_PERCENT: u32 = 8;
 
 /// What the commands are for, which decides the templates that are left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Audience {
+pub enum Audience {
     /// Comparison with a real server, on a real clock.
     Oracle,
     Simulator,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Command {
-    pub(crate) arguments: Vec<Vec<u8>>,
-    pub(crate) compare: Compare,
+pub struct Command {
+    pub arguments: Vec<Vec<u8>>,
+    pub compare: Compare,
 }
 
 /// In a form that redis-cli and transcripts read.
@@ -56,16 +49,16 @@ impl fmt::Display for Command {
 }
 
 /// Every family's templates for one audience.
-pub(crate) struct Grammars {
+pub struct Grammars {
     audience: Audience,
     shared: Vec<Template>,
     families: BTreeMap<String, Vec<Template>>,
 }
 
 impl Grammars {
-    /// Reads tests/grammar. Panics with the file and line of a mistake.
-    pub(crate) fn load(audience: Audience) -> Self {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/grammar");
+    /// Reads `grammars/`. Panics with the file and line of a mistake.
+    pub fn load(audience: Audience) -> Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("grammars");
         let read = |name: &str, pools: &mut Pools| {
             let path = folder.join(format!("{name}.txt"));
             let mut templates = syntax::parse(&fs::read_to_string(&path).unwrap(), pools)
@@ -98,12 +91,12 @@ impl Grammars {
     }
 
     /// The families' names, in order.
-    pub(crate) fn families(&self) -> impl Iterator<Item = &str> {
+    pub fn families(&self) -> impl Iterator<Item = &str> {
         self.families.keys().map(String::as_str)
     }
 
     /// A stream of one family's commands with a few of the others', or for `None` of all alike.
-    pub(crate) fn generator(&self, family: Option<&str>, seed: u64) -> Generator<'_> {
+    pub fn generator(&self, family: Option<&str>, seed: u64) -> Generator<'_> {
         Generator {
             grammars: self,
             focus: family.map(|name| self.family(name)),
@@ -118,11 +111,11 @@ impl Grammars {
 }
 
 /// An endless stream. Each item is one template's commands, to be sent in order on one connection.
-pub(crate) struct Generator<'a> {
+pub struct Generator<'a> {
     grammars: &'a Grammars,
     focus: Option<&'a [Template]>,
     /// The share of templates that come from any family.
-    pub(crate) mix_percent: u32,
+    pub mix_percent: u32,
     rng: Rng,
 }
 

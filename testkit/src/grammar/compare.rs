@@ -7,7 +7,7 @@ use tessera_protocol::{Frame, parse_double};
 use super::Command;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Compare {
+pub enum Compare {
     #[default]
     Exact,
     /// Items may come in any order, at every depth. A map's entries stay together.
@@ -21,7 +21,7 @@ pub(crate) enum Compare {
 }
 
 impl Compare {
-    pub(crate) fn agree(self, left: &Frame, right: &Frame) -> bool {
+    pub fn agree(self, left: &Frame, right: &Frame) -> bool {
         if discriminant(left) != discriminant(right) {
             return false;
         }
@@ -43,7 +43,7 @@ impl Compare {
     }
 
     /// The frame with its items in a standard order.
-    pub(crate) fn sorted(self, frame: &Frame) -> Frame {
+    pub fn sorted(self, frame: &Frame) -> Frame {
         let mut frame = frame.clone();
         self.sort(&mut frame);
         frame
@@ -85,12 +85,12 @@ fn number(frame: &Frame) -> Option<f64> {
 /// Compares one connection's replies in order, so that each of EXEC's results is compared in the
 /// way of the command that was queued for it.
 #[derive(Default)]
-pub(crate) struct Judge {
+pub struct Judge {
     queued: Vec<Compare>,
 }
 
 impl Judge {
-    pub(crate) fn agree(&mut self, command: &Command, expected: &Frame, actual: &Frame) -> bool {
+    pub fn agree(&mut self, command: &Command, expected: &Frame, actual: &Frame) -> bool {
         let is = |name: &[u8]| command.arguments[0].eq_ignore_ascii_case(name);
         match (expected, actual) {
             (Frame::Status(text), _) if text == b"QUEUED" => self.queued.push(command.compare),

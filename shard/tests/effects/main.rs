@@ -1,17 +1,14 @@
 //! Holds effects to their promise: replayed elsewhere and later, they lead to the same data.
 
 mod forms;
-pub(crate) mod node;
 
 use std::fmt;
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
-use tessera_shard::{Db, Expiring, Flags, Outcome, OwnedArgs, PackLimits, Settings, Victim};
-
-use crate::commands::registry;
-use crate::grammar::{Audience, Grammars};
-use node::{Node, Request, show, words};
+use tessera_shard::{Db, Expiring, Flags, Outcome, PackLimits, Settings, Victim};
+use tessera_testkit::grammar::{Audience, Grammars};
+use tessera_testkit::node::{Node, Request, command_for, show, words};
 
 const STEPS: usize = 400;
 const STEPS_PER_COMPARISON: usize = 25;
@@ -129,9 +126,7 @@ impl Pair {
 
     /// What a read-only replica takes from its clients changes nothing there.
     fn read_replica(&mut self, request: &Request) {
-        let words: OwnedArgs = request.iter().collect();
-        let entry = registry().resolve(words.args());
-        if entry.is_ok_and(|entry| !entry.command.flags.contains(Flags::WRITE)) {
+        if command_for(request).is_some_and(|command| !command.flags.contains(Flags::WRITE)) {
             let (before, replica) = (self.replica.changes(), &mut self.replica);
             (replica.context.expiring, replica.caller.can_block) = (Expiring::Hide, false);
             replica.call(request);
