@@ -61,7 +61,7 @@ pub enum Purpose {
 
 /// A command's slot, with what its connection has said about redirects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SlotClaim {
+pub struct SlotAccess {
     pub slot: u16,
     pub is_asking: bool,
     pub accepts_replica: bool,
@@ -170,11 +170,11 @@ impl Routes {
     /// Decides whether a command runs here. `keys` is asked only while the slot moves.
     pub fn check(
         &self,
-        claim: SlotClaim,
+        access: SlotAccess,
         purpose: Purpose,
         keys: impl FnOnce() -> Presence,
     ) -> Result<(), Redirect> {
-        let route = self.of(claim.slot);
+        let route = self.of(access.slot);
         match (self.outage, purpose) {
             _ if route == Route::Unassigned => return Err(Redirect::Unserved),
             (None, _) => {}
@@ -186,10 +186,10 @@ impl Routes {
             (Some(outage), _) => return Err(Redirect::Down(outage.reason)),
         }
         let is_for_here = match route {
-            Route::Importing { .. } => claim.is_asking || purpose == Purpose::Migrate,
+            Route::Importing { .. } => access.is_asking || purpose == Purpose::Migrate,
             _ => matches!(route, Route::Here | Route::Migrating { .. }),
         };
-        match (self.bars.get(&claim.slot).filter(|_| is_for_here), purpose) {
+        match (self.bars.get(&access.slot).filter(|_| is_for_here), purpose) {
             (None, _) | (_, Purpose::Channel) => {}
             // MIGRATE waits for the doubt to end.
             (Some(Bar::Doubt), Purpose::Read | Purpose::Migrate) => {}
@@ -199,14 +199,14 @@ impl Routes {
             (Route::Here | Route::Unassigned, _)
             | (Route::Migrating { .. } | Route::Importing { .. }, Purpose::Migrate)
             | (Route::Migrating { .. } | Route::Replicated { .. }, Purpose::Channel) => Ok(()),
-            (Route::Importing { .. }, Purpose::Channel) if claim.is_asking => Ok(()),
-            (Route::Replicated { .. }, Purpose::Read) if claim.accepts_replica => Ok(()),
+            (Route::Importing { .. }, Purpose::Channel) if access.is_asking => Ok(()),
+            (Route::Replicated { .. }, Purpose::Read) if access.accepts_replica => Ok(()),
             (Route::Migrating { target }, _) => match keys() {
                 keys if !keys.some_are_missing => Ok(()),
                 keys if keys.some_exist => Err(Redirect::TryAgain),
-                _ => Err(Redirect::Ask(claim.slot, self.endpoint(target))),
+                _ => Err(Redirect::Ask(access.slot, self.endpoint(target))),
             },
-            (Route::Importing { .. }, _) if claim.is_asking => match keys() {
+            (Route::Importing { .. }, _) if access.is_asking => match keys() {
                 keys if keys.are_several && keys.some_are_missing => Err(Redirect::TryAgain),
                 _ => Ok(()),
             },
@@ -215,7 +215,7 @@ impl Routes {
                 | Route::Importing { owner }
                 | Route::Replicated { owner },
                 _,
-            ) => Err(Redirect::Moved(claim.slot, self.endpoint(owner))),
+            ) => Err(Redirect::Moved(access.slot, self.endpoint(owner))),
         }
     }
 
@@ -346,12 +346,12 @@ mod tests {
             None,
         );
         let runs = |accepts_replica, purpose| {
-            let claim = SlotClaim {
+            let access = SlotAccess {
                 slot: 0,
                 is_asking: false,
                 accepts_replica,
             };
-            routes.check(claim, purpose, Presence::default).is_ok()
+            routes.check(access, purpose, Presence::default).is_ok()
         };
         assert!(runs(true, Purpose::Read) && runs(false, Purpose::Channel));
         assert!(!runs(false, Purpose::Read) && !runs(true, Purpose::Write));

@@ -182,9 +182,9 @@ impl Shard {
     }
 
     /// Starts to load keys that will be looked up in this order, after two more calls.
-    pub fn foresee(&mut self, database: u16, keys: &[&[u8]]) {
+    pub fn prefetch(&mut self, database: u16, keys: &[&[u8]]) {
         if let Some(table) = self.tables.get_mut(database) {
-            table.foresee(keys);
+            table.prefetch(keys);
         }
     }
 
@@ -222,7 +222,7 @@ impl Shard {
         self.find_to_use(context, database, key, None)
     }
 
-    /// As `find` and then `touch`. It reaches the cell of a foreseen key only once.
+    /// As `find` and then `touch`. It reaches the cell of a prefetched key only once.
     #[inline(always)]
     pub(crate) fn find_to_use(
         &mut self,
@@ -234,7 +234,7 @@ impl Shard {
         let hash = self.table(database).hash(key);
         let restamp = |stamp| Some(access::used(stamp, &self.settings, time?, &mut self.rng));
         let table = &mut self.tables[database];
-        match table.foreseen((hash, key), context.now, restamp) {
+        match table.prefetched((hash, key), context.now, restamp) {
             Some(place) => Ok(place),
             None => self.search_to_use(context, database, (hash, key), time),
         }

@@ -5,13 +5,13 @@
 //! the routes may have changed in between.
 
 use tessera_protocol::slot;
-use tessera_shard::{Args, Db, Flags, Presence, Purpose, Redirect, SlotClaim};
+use tessera_shard::{Args, Db, Flags, Presence, Purpose, Redirect, SlotAccess};
 
 use crate::commands::{Action, Entry};
 use crate::server::Server;
 use crate::session::Session;
 
-/// A `SlotClaim` in two bytes, or the lack of one.
+/// A `SlotAccess` in two bytes, or the lack of one.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Claim(u16);
 
@@ -36,9 +36,9 @@ impl Claim {
     }
 
     /// The same connection's claim on a slot, for a command.
-    pub(crate) fn on(self, slot: u16, entry: &Entry) -> SlotClaim {
+    pub(crate) fn on(self, slot: u16, entry: &Entry) -> SlotAccess {
         let mode = self.0 & Self::ASKING;
-        SlotClaim {
+        SlotAccess {
             slot,
             is_asking: mode == Self::ASKING || entry.command.flags.contains(Flags::ASKING),
             accepts_replica: mode == Self::READONLY,
@@ -168,7 +168,7 @@ fn check_route(
     server: &Server,
     session: &Session,
     (entry, args): (&Entry, Args),
-    claim: SlotClaim,
+    claim: SlotAccess,
 ) -> Result<(), Redirect> {
     let purpose = |entry: &Entry, args: Args| declared_purpose(server, entry, args);
     let purpose = match (entry.command.handler, &session.transaction) {
@@ -198,7 +198,7 @@ fn transaction_slot(session: &Session) -> Result<Option<u16>, Redirect> {
 }
 
 /// The shard's check of one command.
-pub(crate) fn check(db: &Db, claim: SlotClaim, entry: &Entry, args: Args) -> Result<(), Redirect> {
+pub(crate) fn check(db: &Db, claim: SlotAccess, entry: &Entry, args: Args) -> Result<(), Redirect> {
     (db.routes()).check(claim, least_purpose(entry, args), || {
         db.presence(keys(entry, args))
     })
@@ -207,7 +207,7 @@ pub(crate) fn check(db: &Db, claim: SlotClaim, entry: &Entry, args: Args) -> Res
 /// The shard's check of a transaction's commands, which run all or not at all.
 pub(crate) fn check_together<'a>(
     db: &Db,
-    claim: SlotClaim,
+    claim: SlotAccess,
     commands: impl Iterator<Item = (&'a Entry, Args<'a>)> + Clone,
 ) -> Result<(), Redirect> {
     let on_keys = commands

@@ -80,7 +80,7 @@ impl<'a> Replay<'a> {
         for group in keys.chunk_by(|(one, _), (other, _)| one == other) {
             let names: Vec<_> = group.iter().map(|(_, key)| *key).collect();
             for keys in [&names[..], &[], &[]] {
-                self.dataset.shards[group[0].0].foresee(self.caller.database, keys);
+                self.dataset.shards[group[0].0].prefetch(self.caller.database, keys);
             }
         }
         for ((offset, words), planned) in commands.zip(plan.drain(..)) {

@@ -78,7 +78,7 @@ impl<'a> Lookahead<'a> {
                 None => {}
             }
         }
-        shard.foresee(database, &keys[..len]);
+        shard.prefetch(database, &keys[..len]);
         end
     }
 }

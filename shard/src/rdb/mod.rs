@@ -11,8 +11,8 @@
 
 pub(crate) mod checksum;
 mod collections;
-pub(crate) mod intake;
 mod listpack;
+pub(crate) mod loader;
 mod lzf;
 pub(crate) mod payload;
 mod reader;

@@ -29,11 +29,11 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
         let other = rng.u16(..3000).to_string();
         let keys = [other.as_bytes(), &key, other.as_bytes()];
         for _ in 0..rng.usize(1..4) {
-            table.foresee(&keys[rng.usize(..3)..]);
+            table.prefetch(&keys[rng.usize(..3)..]);
         }
     }
-    let foreseen = table.foreseen((hash, &key), now, |_| None);
-    let Some(mut place) = foreseen.or_else(|| table.find(hash, &key)) else {
+    let prefetched = table.prefetched((hash, &key), now, |_| None);
+    let Some(mut place) = prefetched.or_else(|| table.find(hash, &key)) else {
         table.insert(hash, &key, Value::string(&bytes), deadline);
         return assert!(model.insert(key, (bytes, deadline)).is_none());
     };
@@ -106,17 +106,18 @@ fn agrees_with_a_map_through_changes_and_sweeps() {
 }
 
 #[test]
-fn a_removal_at_any_stage_of_foresight_leaves_no_stale_hint() {
+fn a_removal_at_any_stage_of_prefetching_leaves_no_stale_hint() {
     for stages_left in 0..3 {
         let mut table = Table::new(1);
         let [_, last] = [&b"kept"[..], b"gone"]
             .map(|key| table.insert(table.hash(key), key, Value::string(b"v"), None));
         let keys = [&b"kept"[..], b"gone"];
-        table.foresee(&keys);
-        (stages_left..2).for_each(|_| table.foresee(&[]));
+        table.prefetch(&keys);
+        (stages_left..2).for_each(|_| table.prefetch(&[]));
         table.remove(last);
-        (0..stages_left).for_each(|_| table.foresee(&[]));
-        let found = keys.map(|key| (table.foreseen((table.hash(key), key), 0, |_| None)).is_some());
+        (0..stages_left).for_each(|_| table.prefetch(&[]));
+        let found =
+            keys.map(|key| (table.prefetched((table.hash(key), key), 0, |_| None)).is_some());
         // Only hints that are taken from the index after the removal survive it.
         assert_eq!(found, [stages_left == 2, false]);
     }

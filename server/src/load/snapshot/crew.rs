@@ -3,7 +3,7 @@
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use tessera_shard::{Block, EncodedKey, Intake};
+use tessera_shard::{EncodedKey, EncodedKeys, KeyLoader};
 
 use super::{Aim, refusal};
 use crate::allocator;
@@ -15,15 +15,15 @@ const BYTES_UNDER_WAY: [usize; 2] = [8 * BLOCK_BYTES, 64 * BLOCK_BYTES];
 
 /// What a block counts for on its way. The one with the start of a long value stays until that is
 /// read, so it must leave room for the others however long its key is.
-fn weight(block: &Block) -> usize {
+fn weight(block: &EncodedKeys) -> usize {
     block.size().min(BYTES_UNDER_WAY[0] / 2)
 }
 
 pub(super) struct Crew {
     /// For each shard, the block that is being filled and the way to its thread.
-    lanes: Vec<(Block, Sender<Block>)>,
-    finished: Receiver<Result<Block, LoadError>>,
-    spare: Vec<Block>,
+    lanes: Vec<(EncodedKeys, Sender<EncodedKeys>)>,
+    finished: Receiver<Result<EncodedKeys, LoadError>>,
+    spare: Vec<EncodedKeys>,
     bytes_under_way: usize,
     /// The shard of the last long value.
     continued: usize,
@@ -31,20 +31,20 @@ pub(super) struct Crew {
 
 /// Has `read` give keys to the crew, and waits until all are inserted.
 pub(super) fn with(
-    intakes: &mut [Intake],
+    loaders: &mut [KeyLoader],
     aim: Aim,
     read: impl FnOnce(&mut Crew) -> Result<(), LoadError>,
 ) -> Result<(), LoadError> {
     thread::scope(|scope| {
         let (done, finished) = unbounded();
         let mut lanes = Vec::new();
-        for (shard, intake) in intakes.iter_mut().enumerate() {
+        for (shard, loader) in loaders.iter_mut().enumerate() {
             let ((sender, blocks), done) = (unbounded(), done.clone());
             let builder = thread::Builder::new().name("loader".into());
             builder.spawn_scoped(scope, move || {
-                allocator::count_as_loader(shard, || work(intake, aim, &blocks, &done))
+                allocator::count_as_loader(shard, || work(loader, aim, &blocks, &done))
             })?;
-            lanes.push((Block::default(), sender));
+            lanes.push((EncodedKeys::default(), sender));
         }
         drop(done);
         let mut crew = Crew {
@@ -67,10 +67,10 @@ pub(super) fn with(
 }
 
 fn work(
-    intake: &mut Intake,
+    loader: &mut KeyLoader,
     aim: Aim,
-    blocks: &Receiver<Block>,
-    done: &Sender<Result<Block, LoadError>>,
+    blocks: &Receiver<EncodedKeys>,
+    done: &Sender<Result<EncodedKeys, LoadError>>,
 ) {
     for block in blocks {
         let mut is_continued = block.is_continued;
@@ -84,8 +84,8 @@ fn work(
             true
         };
         let outcome = match aim {
-            Aim::Load => intake.insert_all(&block, &mut supply),
-            Aim::Check => intake.check_all(&block),
+            Aim::Load => loader.insert_all(&block, &mut supply),
+            Aim::Check => loader.check_all(&block),
         };
         if let Err(key) = outcome {
             _ = done.send(Err(refusal(key.offset, &key.key, key.error)));

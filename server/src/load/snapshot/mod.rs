@@ -10,7 +10,7 @@ use std::ops::Range;
 use crew::Crew;
 pub(super) use input::leading_fields;
 use input::{Input, Visitor};
-use tessera_shard::{EncodedKey, Intake, KeyRecord, RdbError, Record, decode_string};
+use tessera_shard::{EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string};
 
 use super::error::quoted;
 use super::{Dataset, LoadError, Options, Progress};
@@ -49,10 +49,10 @@ fn read(
     let mut input = Input::new(source, options, progress);
     let format = input.header()?;
     let mut dataset = Dataset::empty(options.settings, options.shards);
-    let mut intakes: Vec<_> = (dataset.shards.iter_mut())
-        .map(|shard| Intake::new(shard, format, options.now, options.drop_expired))
+    let mut loaders: Vec<_> = (dataset.shards.iter_mut())
+        .map(|shard| KeyLoader::new(shard, format, options.now, options.drop_expired))
         .collect();
-    crew::with(&mut intakes, aim, |crew| {
+    crew::with(&mut loaders, aim, |crew| {
         let mut contents = Contents {
             options,
             aim,
@@ -72,11 +72,11 @@ fn read(
         }
         Ok(())
     })?;
-    if let count @ 1.. = intakes.iter().map(|intake| intake.empty).sum::<u64>() {
+    if let count @ 1.. = loaders.iter().map(|loader| loader.empty).sum::<u64>() {
         tracing::warn!("Dropped {count} keys that hold collections without elements");
     }
-    dataset.keys_loaded = intakes.iter().map(|intake| intake.loaded).sum();
-    dataset.keys_expired = intakes.iter().map(|intake| intake.expired).sum();
+    dataset.keys_loaded = loaders.iter().map(|loader| loader.loaded).sum();
+    dataset.keys_expired = loaders.iter().map(|loader| loader.expired).sum();
     Ok(dataset)
 }
 

@@ -12,8 +12,8 @@ use crate::types::frozen::Freeze;
 use crate::types::hash::Hash;
 use crate::types::set::Set;
 use crate::{
-    Block, Caller, Context, Cursor, Db, FAMILIES, Format, Intake, Millis, Outline, OwnedArgs,
-    RdbError, Record, Settings, Shard, Source,
+    Caller, Context, Cursor, Db, EncodedKeys, FAMILIES, Format, KeyLoader, Millis, Outline,
+    OwnedArgs, RdbError, Record, Settings, Shard, Source,
 };
 
 const START: Millis = 1000;
@@ -196,7 +196,7 @@ impl Cursor for Counting<'_> {
 pub(super) fn load(file: &[u8]) -> Data {
     let (header, mut rest) = file.split_at(Format::HEADER_LEN);
     let format = Format::of_header(header).unwrap();
-    let (mut block, mut database) = (Block::default(), 0);
+    let (mut block, mut database) = (EncodedKeys::default(), 0);
     while !rest.is_empty() {
         let mut source = Counting(rest, 0);
         match format.record(&mut source).unwrap() {
@@ -211,7 +211,7 @@ pub(super) fn load(file: &[u8]) -> Data {
         rest = source.0;
     }
     let mut keyspace = Keyspace::new(1, &Settings::default());
-    let mut intake = Intake::new(&mut keyspace.shards[0], format, START, false);
-    intake.insert_all(&block, &mut |_| false).unwrap();
+    let mut loader = KeyLoader::new(&mut keyspace.shards[0], format, START, false);
+    loader.insert_all(&block, &mut |_| false).unwrap();
     keyspace.data()
 }

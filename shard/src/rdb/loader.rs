@@ -58,14 +58,14 @@ struct Head {
 
 /// Keys on their way to one shard, or a further piece of one long value.
 #[derive(Default)]
-pub struct Block {
+pub struct EncodedKeys {
     heads: Vec<Head>,
     bytes: Vec<u8>,
     /// The last value goes on in the next block.
     pub is_continued: bool,
 }
 
-impl Block {
+impl EncodedKeys {
     /// `offset` tells where the key's record is in the file.
     #[inline]
     pub fn push(&mut self, key: &EncodedKey, database: u16, offset: u64) {
@@ -125,7 +125,7 @@ pub struct Rejected {
 }
 
 /// Fills one shard, and counts what becomes of the keys.
-pub struct Intake<'a> {
+pub struct KeyLoader<'a> {
     shard: &'a mut Shard,
     format: Format,
     now: Millis,
@@ -137,7 +137,7 @@ pub struct Intake<'a> {
     pub empty: u64,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> KeyLoader<'a> {
     pub fn new(shard: &'a mut Shard, format: Format, now: Millis, drop_expired: bool) -> Self {
         Self {
             shard,
@@ -151,7 +151,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Decodes the values of a block that is not continued, and keeps none.
-    pub fn check_all(&mut self, block: &Block) -> std::result::Result<(), Rejected> {
+    pub fn check_all(&mut self, block: &EncodedKeys) -> std::result::Result<(), Rejected> {
         let mut scratch = Vec::new();
         block.heads.iter().try_for_each(|head| {
             (self.value(block, head, &mut scratch, None).map(drop))
@@ -162,7 +162,7 @@ impl<'a> Intake<'a> {
     /// `supply` gives the rest of the last value, if the block is continued.
     pub fn insert_all(
         &mut self,
-        block: &Block,
+        block: &EncodedKeys,
         supply: Supply,
     ) -> std::result::Result<(), Rejected> {
         let (mut hashes, mut scratch) = ([0; AHEAD], Vec::new());
@@ -185,7 +185,7 @@ impl<'a> Intake<'a> {
     #[inline]
     fn insert(
         &mut self,
-        block: &Block,
+        block: &EncodedKeys,
         head: &Head,
         hash: u64,
         scratch: &mut Vec<u8>,
@@ -222,7 +222,7 @@ impl<'a> Intake<'a> {
     #[inline(always)]
     fn value<'b>(
         &mut self,
-        block: &'b Block,
+        block: &'b EncodedKeys,
         head: &Head,
         scratch: &'b mut Vec<u8>,
         supply: Option<Supply>,

@@ -13,7 +13,7 @@ use crate::Millis;
 
 /// The most keys whose lines are prefetched in a row.
 const RUN: usize = 16;
-/// A lookup's hint may follow this many of keys that were foreseen and never looked up.
+/// A lookup's hint may follow this many of keys that were prefetched and never looked up.
 const MAX_SKIPPED: usize = 8;
 const ABSENT: Handle = Handle::MAX;
 
@@ -81,7 +81,7 @@ impl Table {
     /// Moves each group one stage on, and gives `keys` the first. So their lookups are to follow the
     /// second call after this one.
     #[inline(never)]
-    pub(crate) fn foresee(&mut self, keys: &[&[u8]]) {
+    pub(crate) fn prefetch(&mut self, keys: &[&[u8]]) {
         let Hints {
             list,
             next,
@@ -124,10 +124,10 @@ impl Table {
         }
     }
 
-    /// The key's place, if it was foreseen and nothing of it can have expired. `restamp` may give
+    /// The key's place, if it was prefetched and nothing of it can have expired. `restamp` may give
     /// it a new stamp for eviction.
     #[inline(always)]
-    pub(crate) fn foreseen(
+    pub(crate) fn prefetched(
         &mut self,
         (hash, key): (u64, &[u8]),
         now: Millis,
