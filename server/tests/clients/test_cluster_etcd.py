@@ -7,6 +7,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from certificates import FOR_LOOPBACK, make_certificate
 from clusters import (  # noqa: F401
     Etcd,
     Node,
@@ -158,41 +159,9 @@ class SecureEtcd(Etcd):
 
 
 def test_etcd_with_tls_and_users_and_a_dead_member(lab, tmp_path):
-    def make(name, *flags):
-        command = [
-            "openssl",
-            "req",
-            "-x509",
-            "-nodes",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-        ]
-        files = [tmp_path / f"{name}.crt", tmp_path / f"{name}.key"]
-        subprocess.run(
-            [
-                *command,
-                "-subj",
-                f"/CN={name}",
-                "-out",
-                files[0],
-                "-keyout",
-                files[1],
-                *flags,
-            ],
-            check=True,
-        )
-        return files
-
-    authority, authority_key = make("authority")
-    extensions = [
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-addext",
-        "basicConstraints=CA:FALSE",
-    ]
-    cert, key = make("member", "-CA", authority, "-CAkey", authority_key, *extensions)
+    authority, authority_key = make_certificate(tmp_path, "authority")
+    signed = ("-CA", authority, "-CAkey", authority_key)
+    cert, key = make_certificate(tmp_path, "member", *signed, *FOR_LOOPBACK)
     etcd = lab.start(
         SecureEtcd,
         f"--cert-file={cert}",

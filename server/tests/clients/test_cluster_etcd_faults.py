@@ -9,6 +9,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from certificates import FOR_LOOPBACK, make_certificate, openssl
 from clusters import (  # noqa: F401
     SLOTS,
     Etcd,
@@ -75,10 +76,6 @@ def etcd_with_users(lab: Lab, *flags: str) -> Etcd:
     for command in ["user add root:secret", "user grant-role root root", "auth enable"]:
         etcd.control(*command.split())
     return etcd
-
-
-def openssl(*arguments: object) -> None:
-    subprocess.run(["openssl", *map(str, arguments)], check=True, timeout=PATIENCE)
 
 
 def test_a_restored_backup_undoes_nothing(lab: Lab, tmp_path: Path) -> None:
@@ -243,25 +240,7 @@ def test_a_member_whose_name_does_not_resolve_is_passed_over(lab: Lab) -> None:
 def test_a_member_that_is_silent_in_the_handshake_is_passed_over(
     lab: Lab, tmp_path: Path
 ) -> None:
-    cert, key = tmp_path / "member.crt", tmp_path / "member.key"
-    openssl(
-        *(
-            "req",
-            "-x509",
-            "-nodes",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-        ),
-        *("-subj", "/CN=member", "-out", cert, "-keyout", key),
-        *(
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-            "-addext",
-            "basicConstraints=CA:FALSE",
-        ),
-    )
+    cert, key = make_certificate(tmp_path, "member", *FOR_LOOPBACK)
     etcd = lab.start(SecureEtcd, f"--cert-file={cert}", f"--key-file={key}")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"

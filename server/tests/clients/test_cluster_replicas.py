@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import redis
+from certificates import make_certificate
 from clusters import (  # noqa: F401
     TOOLS,
     attach,
@@ -197,9 +198,7 @@ def test_clients_run_through_resharding_and_failover(lab):
 
 
 def test_nodes_use_tls_and_their_own_user(lab, tmp_path):
-    cert, key = tmp_path / "node.crt", tmp_path / "node.key"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=node"
-    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True)
+    cert, key = make_certificate(tmp_path, "node")
     files = ["--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert]
     nodes = []
     for port in free_port(), free_port():
