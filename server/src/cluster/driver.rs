@@ -20,7 +20,7 @@ use super::machine::{Action, Event, HURRIED_TICK, Machine, Role, TICK};
 use super::memory::Memory;
 use super::node::{Address, Id, Node};
 use super::questions;
-use super::role::{self, Survey};
+use super::role::{self, FirstLoad, Survey};
 use super::session::{self, Credentials};
 use super::tenure::Moment;
 use super::wire::Call;
@@ -77,7 +77,6 @@ impl Driver {
     pub(super) fn new(
         server: &'static Server,
         machine: Machine,
-        survey: Survey,
         messages: mpsc::UnboundedSender<Message>,
         jobs: crossbeam_channel::Sender<Job>,
         starting: WaitGroup,
@@ -86,7 +85,7 @@ impl Driver {
             server,
             machine,
             identity: 0,
-            survey,
+            survey: Survey::default(),
             messages,
             jobs,
             session: None,
@@ -129,7 +128,9 @@ impl Driver {
             Message::Event(..) => {}
             Message::Address(None) => self.address_due = Some(Moment::now().after(ADDRESS_RETRY)),
             Message::Address(address) => self.survey.address = address,
-            Message::Loaded { is_empty } => self.survey.end_first_load(is_empty),
+            Message::Loaded { is_empty } => {
+                *self.server.cluster.first_load.lock() = FirstLoad::Ended { is_empty };
+            }
             Message::Retire(sequel) => {
                 self.sequels.push(sequel);
                 self.survey.is_stopping = true;
@@ -187,7 +188,6 @@ impl Driver {
             follows_etcd: self.machine.follows_etcd(),
             trouble: self.machine.trouble().map(String::from),
             awaited: self.machine.awaited().to_vec(),
-            holding: (facts.standing, facts.position),
         };
         self.review_seal();
         let is_up = self.machine.follows_etcd()

@@ -52,10 +52,9 @@ use self::file::{ConfigFile, Seal};
 use self::handover::Enforcer;
 use self::machine::Machine;
 pub(crate) use self::node::{Address, Id, Node};
-use self::position::Position;
-use self::role::Survey;
+pub(crate) use self::questions::answer;
+use self::role::FirstLoad;
 pub(crate) use self::role::known_offset;
-use self::sign::Standing;
 pub(crate) use self::succession::Urgency;
 use self::tenure::Moment;
 pub(crate) use self::view::View;
@@ -84,7 +83,6 @@ pub(crate) struct Status {
     pub(crate) trouble: Option<String>,
     /// The replicas whose word this primary lacks.
     pub(crate) awaited: Vec<Id>,
-    holding: (Standing, Option<Position>),
 }
 
 /// What all cores share. Outside cluster mode it stays empty.
@@ -96,6 +94,7 @@ pub(crate) struct Cluster {
     open: [AtomicU64; SLOTS / 64],
     control: OnceLock<Control>,
     pub(crate) status: Mutex<Status>,
+    first_load: Mutex<FirstLoad>,
     /// This node's data may replace a replica's.
     may_feed: AtomicBool,
     /// Its keys came from a primary, and it has had no slot since.
@@ -113,6 +112,7 @@ impl Default for Cluster {
             open: std::array::from_fn(|_| AtomicU64::new(0)),
             control: OnceLock::new(),
             status: Mutex::default(),
+            first_load: Mutex::new(FirstLoad::Running(None)),
             may_feed: AtomicBool::new(false),
             holds_copy: AtomicBool::new(false),
             tenure: tenure::Tenure::default(),
@@ -207,6 +207,7 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
         ))
     })?;
     let stored = role::stored_position(&config);
+    *cluster.first_load.lock() = FirstLoad::Running(stored);
     let is_whole =
         (file.seal.as_ref()).is_some_and(|seal| seal.holds(stored, config.persistence.appendonly));
     let (memory, pledges) = (file.memory.clone(), cluster.pledges.clone());
@@ -220,11 +221,9 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
         mpsc::unbounded_channel(),
     );
     let ((jobs, job_queue), starting) = (crossbeam_channel::unbounded::<Job>(), WaitGroup::new());
-    let survey = Survey::new(stored);
     let driver = Driver::new(
         server,
         machine,
-        survey,
         messages.clone(),
         jobs.clone(),
         starting.clone(),

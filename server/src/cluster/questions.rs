@@ -13,7 +13,7 @@ use super::machine::{Answer, Question};
 use super::position::Position;
 use super::sign::Standing;
 use super::tenure::Moment;
-use super::{Address, Cluster, Id, pledge};
+use super::{Address, Id, pledge, role};
 use crate::net::peer::Peer;
 use crate::server::Server;
 
@@ -62,15 +62,13 @@ fn holding(reply: &[u8]) -> Option<(Standing, Option<Position>)> {
     ))
 }
 
-impl Cluster {
-    /// The reply, unless the answer is no.
-    pub(crate) fn answer(&self, me: Id, primary: Id) -> Option<String> {
-        let is_yes = match primary == me {
-            true => self.tenure.current().is_some(),
-            false => self.pledges.give(primary, Moment::now()),
-        };
-        let (standing, position) = self.status.lock().holding;
-        let position = position.map_or(String::new(), |position| format!(" {position}"));
-        is_yes.then(|| format!("OK {}{position}", standing.name()))
-    }
+/// The reply, unless the answer is no.
+pub(crate) fn answer(server: &Server, me: Id, primary: Id) -> Option<String> {
+    let is_yes = match primary == me {
+        true => server.cluster.tenure.current().is_some(),
+        false => server.cluster.pledges.give(primary, Moment::now()),
+    };
+    let (standing, position) = role::assess_data(server);
+    let position = position.map_or(String::new(), |position| format!(" {position}"));
+    is_yes.then(|| format!("OK {}{position}", standing.name()))
 }

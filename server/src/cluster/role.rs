@@ -153,60 +153,54 @@ pub(super) fn journal_seal(server: &Server, config: &Config) -> Option<Seal> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum FirstLoad {
-    Running,
-    /// Its keys are being counted.
-    Ending,
+/// The load of the node's own files at its start.
+#[derive(Clone, Copy)]
+pub(super) enum FirstLoad {
+    /// With the position of the files. It lasts until the keys have been counted.
+    Running(Option<Position>),
     Ended {
         is_empty: bool,
     },
 }
 
+/// How good the data is at this moment. A restarted primary replaces this node's data on that word,
+/// so it is never taken from a copy: the node may have acknowledged writes since any earlier moment.
+pub(super) fn assess_data(server: &Server) -> (Standing, Option<Position>) {
+    let first_load = *server.cluster.first_load.lock();
+    // It is read first, so that a standing never vouches for a position from before a sync.
+    let standing = link_standing(server, &server.config(), offset(server));
+    let position = match first_load {
+        FirstLoad::Running(stored) => position(server).or(stored),
+        FirstLoad::Ended { .. } => position(server),
+    };
+    let unsynced = match (first_load, position) {
+        (FirstLoad::Ended { is_empty: true }, None) => Standing::Empty,
+        _ => Standing::Unsynced,
+    };
+    (standing.unwrap_or(unsynced), position)
+}
+
 /// Gathers the machine's facts.
+#[derive(Default)]
 pub(super) struct Survey {
     pub(super) address: Option<Address>,
     /// Such a replica declines to take over, so that a shard that is stopped whole keeps its primary.
     pub(super) is_stopping: bool,
-    first_load: FirstLoad,
-    /// That of the files.
-    stored: Option<Position>,
+    has_seen_load_end: bool,
 }
 
 impl Survey {
-    pub(super) fn new(stored: Option<Position>) -> Self {
-        Self {
-            address: None,
-            is_stopping: false,
-            first_load: FirstLoad::Running,
-            stored,
-        }
-    }
-
     /// Tells once that the keys can be counted.
     pub(super) fn take_end_of_load(&mut self, server: &Server) -> bool {
-        let has_ended = self.first_load == FirstLoad::Running
-            && !server.gate.conditions().contains(Conditions::LOADING);
-        if has_ended {
-            self.first_load = FirstLoad::Ending;
-        }
+        let has_ended =
+            !self.has_seen_load_end && !server.gate.conditions().contains(Conditions::LOADING);
+        self.has_seen_load_end |= has_ended;
         has_ended
     }
 
-    pub(super) fn end_first_load(&mut self, is_empty: bool) {
-        self.first_load = FirstLoad::Ended { is_empty };
-    }
-
     pub(super) fn facts(&self, server: &Server) -> Facts {
-        let (config, is_first_load) = (
-            server.config(),
-            !matches!(self.first_load, FirstLoad::Ended { .. }),
-        );
-        let position = if is_first_load {
-            self.stored
-        } else {
-            position(server)
-        };
+        let (config, (standing, position)) = (server.config(), assess_data(server));
+        let is_first_load = matches!(*server.cluster.first_load.lock(), FirstLoad::Running(_));
         let (offset, feeds) = server.replication.read(|state| {
             let online = state.replicas.iter().filter(|replica| replica.is_online());
             let feeds = online.filter_map(|replica| {
@@ -222,19 +216,13 @@ impl Survey {
             });
             (state.history.offset(), feeds.collect())
         });
-        let is_empty = self.first_load == FirstLoad::Ended { is_empty: true } && position.is_none();
-        let unsynced = if is_empty {
-            Standing::Empty
-        } else {
-            Standing::Unsynced
-        };
         Facts {
             node_timeout: Duration::from_millis(config.cluster.node_timeout),
             declines: config.cluster.replica_no_failover || self.is_stopping,
             keeps: keeps(&config),
             address: self.address.clone(),
             is_loading: is_first_load || server.gate.conditions().contains(Conditions::LOADING),
-            standing: link_standing(server, &config, offset).unwrap_or(unsynced),
+            standing,
             position,
             offset,
             feeds,

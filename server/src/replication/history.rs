@@ -111,6 +111,8 @@ pub(crate) struct History {
     is_provisional: bool,
     /// A replica that is behind the offset at which its id began ranks by this id until it is there.
     predecessor: Option<(String, u64)>,
+    /// The id and offset of the snapshot that is being loaded in the place of data already freed.
+    pub(super) incoming: Option<(String, u64)>,
     /// What every new id begins with.
     prefix: String,
     database: u16,
@@ -130,6 +132,7 @@ impl Default for History {
             written: 0,
             is_provisional: false,
             predecessor: None,
+            incoming: None,
             prefix: String::new(),
             database: 0,
             must_select: true,
@@ -242,6 +245,7 @@ impl History {
             written: position.offset,
             is_provisional: false,
             predecessor: None,
+            incoming: None,
             prefix: std::mem::take(&mut self.prefix),
             database: position.database,
             must_select: true,
@@ -288,12 +292,13 @@ impl History {
     }
 
     pub(super) fn lead(&mut self) {
-        self.predecessor = None;
+        (self.predecessor, self.incoming) = (None, None);
         self.rename(id_after(&self.prefix));
         (self.link, self.is_shared, self.must_select) = (None, false, true);
     }
 
     pub(super) fn follow(&mut self, link: u64) {
+        self.incoming = None;
         if self.is_provisional
             && let Some(position) = self.ranked_position()
         {

@@ -178,11 +178,12 @@ pub(crate) fn set_id_prefix(server: &Server, prefix: &str) {
 }
 
 /// The id and offset of the data in memory, as far as the journal has come, if any stream gives it.
+/// A replica that has freed its data for a snapshot counts as holding that snapshot.
 pub(crate) fn position(server: &Server) -> Option<(String, u64)> {
     let has_diverged = server.gate.conditions().contains(Conditions::DIVERGED);
     let history = &server.replication.state.lock().history;
-    let (id, offset) = history.rank().filter(|_| !has_diverged)?;
-    Some((id.into(), offset))
+    let own = history.rank().filter(|_| !has_diverged);
+    (own.map(|(id, offset)| (id.into(), offset))).or_else(|| history.incoming.clone())
 }
 
 /// While `is_kept`, a primary records its changes as if it had a replica.

@@ -19,8 +19,8 @@ class Proxy:
 
     def __init__(self, target=None):
         self.target, self.sockets, self.gates, self.is_cut = target, [], [], False
-        # A connection passes nothing from these bytes on.
-        self.barrier = None
+        # A connection holds back all from these bytes on, until it is told to go on.
+        self.barrier, self.may_go_on = None, threading.Event()
         self.lock = threading.Lock()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
@@ -58,20 +58,33 @@ class Proxy:
             for gate in self.gates:
                 gate.set()
 
+    def lift_barrier(self):
+        self.barrier = None
+        self.may_go_on.set()
+
+    def hang_up(self):
+        with self.lock:
+            for each in self.sockets:
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+
     def kill(self):
+        with suppress(OSError):
+            self.listener.shutdown(socket.SHUT_RDWR)
+        self.hang_up()
         self.heal()
+        self.lift_barrier()
         for each in self.listener, *self.sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
             each.close()
 
     def pump(self, source, target, gate):
         with suppress(OSError):
             while data := source.recv(65536):
                 gate.wait()
-                if self.barrier and self.barrier in data:
-                    target.sendall(data.partition(self.barrier)[0])
-                    return
+                if (barrier := self.barrier) and (at := data.find(barrier)) >= 0:
+                    target.sendall(data[:at])
+                    data = data[at:]
+                    self.may_go_on.wait()
                 target.sendall(data)
         gate.wait()
         with suppress(OSError):

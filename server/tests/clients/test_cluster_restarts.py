@@ -14,7 +14,16 @@ from clusters import (  # noqa: F401
 )
 from conftest import PATIENCE, eventually
 from faults import LOG, History
-from shards import DOWN, PATIENT, answers, await_log, await_return, shard, sign
+from shards import (
+    DOWN,
+    PATIENT,
+    RESTARTED,
+    answers,
+    await_log,
+    await_return,
+    shard,
+    sign,
+)
 from test_cluster_moves import (
     KEYS,
     QUICK,
@@ -76,6 +85,66 @@ def test_a_primary_that_restarts_from_an_old_snapshot_yields(lab: Lab) -> None:
     assert primary.start()
     await_replicas(replica, [primary])
     assert ask(replica, "GET", "k") == "new"
+
+
+def told_offset(replica: Node) -> int:
+    """How far the replica says that its data is, when a restarted primary asks."""
+    identity = replica.id
+    reply = replica.call("CLUSTER", "PLEDGE", identity, identity)
+    assert reply.startswith("OK ")
+    return int(reply.partition("+")[2] or 0)
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_replica_tells_of_every_write_that_it_has_acknowledged(
+    lab: Lab, is_restarted: bool
+) -> None:
+    primary, replica = shard(lab, 1, *PATIENT)
+    client = primary.connect()
+    assert replica.call("SAVE") == "OK"
+    for number in range(10):
+        if is_restarted:
+            replica.kill()
+            assert replica.start()
+            await_replicas(primary, [replica])
+        before = int(primary.replication("master_repl_offset"))
+        assert call(client, "SET", "k", number) == "OK"
+        assert call(client, "WAIT", 1, 0) == 1
+        assert told_offset(replica) > before
+
+
+@pytest.mark.parametrize("does_load_end", [True, False])
+def test_a_restarted_primary_waits_for_a_replica_that_loads_its_snapshot(
+    lab: Lab, does_load_end: bool
+) -> None:
+    flags = ("--repl-diskless-load", "flushdb", "--repl-backlog-size", "16kb")
+    primary, replica = shard(lab, 1, *flags, *PATIENT)
+    client, proxy = primary.connect(), primary.from_nodes
+    assert [call(client, "SET", "k", "old"), call(client, "SAVE")] == ["OK", "OK"]
+    assert [call(client, "SET", "k", "newer"), call(client, "WAIT", 1, 0)] == ["OK", 1]
+    confirmed = told_offset(replica)
+
+    # The replica misses more than the backlog holds, and gets only part of a snapshot.
+    proxy.cut(new_too=False)
+    assert call(client, "CLIENT", "KILL", "TYPE", "replica") == 1
+    assert call(client, "SET", "filler", "x" * 2**22) == "OK"
+    assert call(client, "DEL", "filler") == 1
+    proxy.barrier = b"newer"
+    assert replica.call("CLIENT", "KILL", "TYPE", "master") == 1
+    eventually(lambda: str(replica.call("DBSIZE")).startswith("-LOADING"))
+    eventually(lambda: "state=online" in (primary.replication("slave0") or ""))
+    eventually(lambda: told_offset(replica) > confirmed)
+
+    primary.kill()
+    assert primary.start()
+    eventually(lambda: "declines" in sign(lab, replica))
+    eventually(lambda: answers(primary, "GET", "k") == RESTARTED)
+    if does_load_end:
+        proxy.lift_barrier()
+        eventually(lambda: answers(replica, "GET", "k") == "newer")
+    else:
+        proxy.hang_up()
+        eventually(lambda: answers(primary, "GET", "k") == "old")
 
 
 def test_a_restarted_replica_does_not_take_over_before_it_has_caught_up(

@@ -65,7 +65,7 @@ pub(super) struct Facts {
     pub(super) address: Option<Address>,
     pub(super) is_loading: bool,
     pub(super) standing: Standing,
-    /// During the first load, that of the files.
+    /// During a load, that of the data which is being loaded.
     pub(super) position: Option<Position>,
     pub(super) offset: u64,
     /// The replicas that are online.

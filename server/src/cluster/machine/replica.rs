@@ -147,7 +147,10 @@ impl Machine {
             .and_then(|life| life.note))
         .is_some_and(|note| note.is_wary);
         let position = self.position(step);
-        (self.follow.candidacy).take_if(|it| (it.revision, it.is_wary) != (revision, is_wary));
+        // A restarted primary waits for a higher position, which a load that fails takes away.
+        let has_lost_data = |it: &Candidacy| it.entry.is_some_and(|(.., shown)| position < shown);
+        (self.follow.candidacy)
+            .take_if(|it| (it.revision, it.is_wary) != (revision, is_wary) || has_lost_data(it));
         let candidacy = self.follow.candidacy.get_or_insert(Candidacy {
             revision,
             is_wary,

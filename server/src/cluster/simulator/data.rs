@@ -135,11 +135,43 @@ impl World {
             return;
         };
         let store = source.store.clone();
+        let may_sync_fully = self.scenario.has_tight_races && !self.scenario.is_only_etcd_faulty;
+        if may_sync_fully && self.operator.is_active && self.rng.u8(..100) == 0 {
+            return self.sync_fully(at, store);
+        }
         self.process(primary)
             .acknowledged
             .insert(at, (store.offset(), now));
         (self.process(at).store, self.process(at).synced_at) = (store, Some(now));
         self.store_on_disk(at);
+    }
+
+    /// A replica has received a snapshot, frees its data, and loads that without its primary's help.
+    fn sync_fully(&mut self, at: usize, snapshot: Store) {
+        let loaded_at = self.now + self.rng.u64(..1500);
+        self.trace(|| format!("host {at} loads a snapshot until {loaded_at}"));
+        let process = self.process(at);
+        (process.store, process.synced_at) = (snapshot, None);
+        (process.loaded_at, process.is_load_a_sync) = (loaded_at, true);
+    }
+
+    /// At times a primary saves just before a write, and crashes as soon as that is confirmed.
+    fn plan_crash(&mut self, primary: usize) {
+        if self.scenario.is_only_etcd_faulty || self.rng.u8(..50) > 0 {
+            return;
+        }
+        if self.hosts[primary].keeps == Keeps::Snapshots {
+            self.hosts[primary].disk = self.process(primary).store.clone();
+        }
+        self.after(1, Happening::Restart(primary));
+    }
+
+    fn replicate_at_once(&mut self, primary: usize) {
+        for at in 0..self.hosts.len() {
+            if self.is_awake(at) && self.process(at).following == Some(primary) {
+                self.replicate(at);
+            }
+        }
     }
 
     /// Whether a primary's replicas have come this far: all, or those that could take over.
@@ -204,6 +236,9 @@ impl World {
             && self.rng.bool()
             && let Some(host) = self.route(key, true)
         {
+            if self.scenario.has_tight_races {
+                self.plan_crash(host);
+            }
             let is_deletion = self.rng.u8(..3) == 0;
             let number = self.record.note_write(key, is_deletion);
             let position = self.change(host, key, (!is_deletion).then_some(number));
@@ -230,6 +265,9 @@ impl World {
                     is_deletion,
                     position,
                 });
+            }
+            if self.scenario.has_tight_races {
+                self.replicate_at_once(host);
             }
         }
         let mut writes = std::mem::take(&mut self.record.unconfirmed);

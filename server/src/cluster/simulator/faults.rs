@@ -87,6 +87,12 @@ impl World {
         self.begin(Fault::Down(at), duration);
     }
 
+    pub(super) fn restart_at_once(&mut self, host: usize) {
+        if self.is_awake(host) && self.now >= self.hosts[host].spared_until {
+            self.begin(Fault::Down(host), 1);
+        }
+    }
+
     pub(super) fn begin_fault(&mut self) {
         if self.now >= FAULTS_END - 3000 {
             return;

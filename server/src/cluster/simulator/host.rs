@@ -14,6 +14,7 @@ use crate::cluster::machine::{
 use crate::cluster::memory::Memory;
 use crate::cluster::node::{Id, Keeps, Node};
 use crate::cluster::pledge::Pledges;
+use crate::cluster::position::Position;
 use crate::cluster::sign::Standing;
 use crate::cluster::tenure::{Moment, Warrant};
 use crate::cluster::wire::Report;
@@ -31,6 +32,8 @@ pub(super) struct Process {
     pub(super) pause: Option<Extent>,
     pub(super) store: Store,
     pub(super) loaded_at: Time,
+    /// The last load is that of a full sync.
+    pub(super) is_load_a_sync: bool,
     /// The host that replication follows, and when its data last came from there.
     pub(super) following: Option<usize>,
     pub(super) synced_at: Option<Time>,
@@ -42,6 +45,16 @@ pub(super) struct Process {
     has_read_etcd: bool,
     /// What has come while it is stopped.
     backlog: Vec<Happening>,
+}
+
+impl Process {
+    fn standing(&self, now: Time) -> Standing {
+        match self.synced_at {
+            Some(_) => Standing::Synced,
+            None if now >= self.loaded_at && self.store.is_empty() => Standing::Empty,
+            None => Standing::Unsynced,
+        }
+    }
 }
 
 pub(super) struct Host {
@@ -160,6 +173,7 @@ impl World {
             pause: None,
             store,
             loaded_at: self.now + load_time,
+            is_load_a_sync: false,
             following: None,
             synced_at: None,
             acknowledged: BTreeMap::new(),
@@ -224,6 +238,12 @@ impl World {
         }
     }
 
+    fn told_position(&self, at: usize) -> Option<Position> {
+        let process = self.hosts[at].running.as_ref()?;
+        let is_syncing = process.is_load_a_sync && self.now < process.loaded_at;
+        (process.store.position).filter(|_| !(is_syncing && self.has(Flaw::SyncHasNoPosition)))
+    }
+
     fn update_facts(&mut self, at: usize) {
         let mut feeds = std::mem::take(&mut self.process(at).facts.feeds);
         let (now, process) = (self.now, self.hosts[at].running.as_ref().expect("it runs"));
@@ -238,15 +258,12 @@ impl World {
                 },
             );
         }
+        let (standing, position) = (process.standing(now), self.told_position(at));
         let process = self.process(at);
         let (facts, store) = (&mut process.facts, &process.store);
         facts.is_loading = now < process.loaded_at;
-        facts.standing = match process.synced_at {
-            Some(_) => Standing::Synced,
-            None if !facts.is_loading && store.is_empty() => Standing::Empty,
-            None => Standing::Unsynced,
-        };
-        (facts.position, facts.offset, facts.feeds) = (store.position, store.offset(), feeds);
+        facts.standing = standing;
+        (facts.position, facts.offset, facts.feeds) = (position, store.offset(), feeds);
     }
 
     pub(super) fn step(&mut self, host: usize, event: Event) {
@@ -359,7 +376,10 @@ impl World {
                     true => other.pledges.give(self.hosts[host].id, now),
                     false => now < other.warrant.end() && !self.has(Flaw::LeasesAloneJudge),
                 };
-                let holding = (other.facts.standing, other.store.position);
+                let holding = match self.has(Flaw::AnswersAreStale) {
+                    true => (other.facts.standing, other.facts.position),
+                    false => (other.standing(self.now), self.told_position(peer)),
+                };
                 (
                     if is_yes {
                         Answer::Yes(Some(holding))

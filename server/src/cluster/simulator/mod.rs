@@ -37,7 +37,7 @@ const FAULTS_END: Time = 24_000;
 /// Service must have returned this long afterwards.
 const RECOVERY: Time = 30_000;
 
-/// A way in which release 0.1 differs, put back through the machine's surroundings.
+/// A guard that is taken away, through the machine's surroundings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flaw {
     DiskHasNoPosition,
@@ -46,6 +46,10 @@ enum Flaw {
     EtcdOutranksNodes,
     PledgesNeedEtcd,
     LeasesAloneJudge,
+    /// A node tells the position that its machine had at its last step.
+    AnswersAreStale,
+    /// A replica tells no position while it loads its primary's snapshot.
+    SyncHasNoPosition,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +59,9 @@ struct Scenario {
     replicas: usize,
     /// Nodes and the network between them are sound, but for quick restarts of replicas.
     is_only_etcd_faulty: bool,
+    /// Replicas get writes between their machine's steps, their full syncs take time, and
+    /// primaries often restart at once.
+    has_tight_races: bool,
     flaw: Option<Flaw>,
 }
 
@@ -66,6 +73,7 @@ impl Scenario {
             shards: *rng.choice(&[1, 2, 2, 2]).unwrap(),
             replicas: *rng.choice(&[0, 1, 1, 1, 1, 2, 2, 2]).unwrap(),
             is_only_etcd_faulty: seed.is_multiple_of(5),
+            has_tight_races: seed % 4 == 3,
             flaw: None,
         }
     }
@@ -84,6 +92,8 @@ enum Happening {
     Question(usize, u64, Question),
     Restore(data::Restore),
     Fault,
+    /// Of this host, with no time between the crash and the start.
+    Restart(usize),
     End(Fault),
     /// etcd looks at its leases, and clients and the operator act.
     Beat,
@@ -206,6 +216,7 @@ impl World {
                 }
                 Happening::Restore(restore) => self.restore(restore),
                 Happening::Fault => self.begin_fault(),
+                Happening::Restart(host) => self.restart_at_once(host),
                 Happening::End(fault) => self.end_fault(fault),
                 Happening::Beat => {
                     self.expire_leases();
@@ -302,7 +313,7 @@ fn a_late_watch_neither_gives_a_tenure_nor_ends_one() {
 }
 
 #[test]
-fn it_finds_the_faults_of_the_first_release() {
+fn it_finds_the_fault_when_a_guard_is_taken_away() {
     for (flaw, symptom) in [
         (Flaw::DiskHasNoPosition, "with less data"),
         (Flaw::StraysAreKept, "is back"),
@@ -311,16 +322,23 @@ fn it_finds_the_faults_of_the_first_release() {
         (Flaw::EtcdOutranksNodes, "epoch"),
         (Flaw::PledgesNeedEtcd, "though only etcd"),
         (Flaw::LeasesAloneJudge, "though only etcd"),
+        (Flaw::AnswersAreStale, "is lost"),
+        (Flaw::SyncHasNoPosition, "is lost"),
     ] {
-        let is_found = (0..3000).any(|seed| {
-            let scenario = Scenario {
-                flaw: Some(flaw),
-                ..Scenario::of(seed)
-            };
-            let is_relevant = scenario.is_only_etcd_faulty == symptom.contains("etcd");
-            is_relevant && (World::new(scenario, None).run()).is_err_and(|it| it.contains(symptom))
-        });
-        assert!(is_found, "{flaw:?} is not found");
+        let is_race = matches!(flaw, Flaw::AnswersAreStale | Flaw::SyncHasNoPosition);
+        let is_relevant = |scenario: &Scenario| {
+            scenario.is_only_etcd_faulty == symptom.contains("etcd")
+                && scenario.has_tight_races == is_race
+        };
+        let shows_it = |sound: &Scenario| {
+            let flaw = Some(flaw);
+            let verdict = World::new(Scenario { flaw, ..*sound }, None).run();
+            verdict.is_err_and(|it| it.contains(symptom))
+        };
+        let found = ((0..3000).map(Scenario::of).filter(is_relevant)).find(shows_it);
+        let sound = found.unwrap_or_else(|| panic!("{flaw:?} is not found"));
+        println!("{flaw:?} is found with seed {}", sound.seed);
+        assert_eq!(World::new(sound, None).run(), Ok(()));
     }
 }
 

@@ -147,11 +147,10 @@ fn relay(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// CLUSTER PLEDGE replica-id primary-id
 fn pledge(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let cluster = &call.server.cluster;
-    let me = cluster.view()?.myself.id;
+    let me = call.server.cluster.view()?.myself.id;
     let is_me = me.as_ref() == args.arg()?;
     let primary = Id::parse(args.arg()?).filter(|_| is_me);
-    let answer = primary.and_then(|primary| cluster.answer(me, primary));
+    let answer = primary.and_then(|primary| crate::cluster::answer(call.server, me, primary));
     reply.status(answer.ok_or(CommandError::Message(
         "ERR This node does not stand behind that primary",
     ))?);

@@ -35,8 +35,17 @@ enum Way {
 
 impl<'a> Attempt<'a> {
     /// Takes a snapshot of this place in the stream. Returns the database that is selected there.
-    pub(super) fn start_over(&mut self, (id, offset): (String, u64)) -> Result<u16, Fault> {
-        let (server, link) = (self.server, self.link);
+    pub(super) fn start_over(&mut self, start: (String, u64)) -> Result<u16, Fault> {
+        let outcome = self.take_snapshot(start);
+        let history = &mut self.server.replication.state.lock().history;
+        if history.link == Some(self.link.number) {
+            history.incoming = None;
+        }
+        outcome
+    }
+
+    fn take_snapshot(&mut self, start: (String, u64)) -> Result<u16, Fault> {
+        let (server, link, (id, offset)) = (self.server, self.link, start.clone());
         tracing::info!("Full resync from master: {id}:{offset}");
         link.begin_sync();
         let framing = self.read_framing()?;
@@ -44,10 +53,10 @@ impl<'a> Attempt<'a> {
         let (replacement, dataset) = match self.choose_way(&id) {
             Way::Disk(file) => {
                 let size = self.store(&framing, &file)?;
-                self.keeping_alive(|| load_stored(server, link, file, size))?
+                self.keeping_alive(|| load_stored(server, link, start, file, size))?
             }
             Way::Instead => {
-                let replacement = self.keeping_alive(|| make_room(server, link))?;
+                let replacement = self.keeping_alive(|| make_room(server, link, start))?;
                 (replacement, self.load(&framing)?)
             }
             Way::Beside(condition) => {
@@ -238,7 +247,11 @@ impl<R: BufRead> Read for Copying<'_, R> {
 }
 
 /// Frees the old data, and with it the history. Clients get LOADING from here on.
-fn make_room<'s>(server: &'s Server, link: &Link) -> Result<Replacement<'s>, Fault> {
+fn make_room<'s>(
+    server: &'s Server,
+    link: &Link,
+    incoming: (String, u64),
+) -> Result<Replacement<'s>, Fault> {
     let (mut replacement, number) = (Replacement::begin(server, Conditions::LOADING), link.number);
     let is_emptied = replacement.empty(move |server| {
         let state = &mut *server.replication.state.lock();
@@ -246,6 +259,7 @@ fn make_room<'s>(server: &'s Server, link: &Link) -> Result<Replacement<'s>, Fau
         if is_wanted {
             state.dismiss_replicas(server);
             state.history.forget();
+            state.history.incoming = Some(incoming);
         }
         is_wanted
     })?;
@@ -262,11 +276,12 @@ fn make_room<'s>(server: &'s Server, link: &Link) -> Result<Replacement<'s>, Fau
 fn load_stored<'s>(
     server: &'s Server,
     link: &Link,
+    incoming: (String, u64),
     mut file: File,
     size: u64,
 ) -> Result<(Replacement<'s>, Dataset), Fault> {
     file.rewind()?;
-    let replacement = make_room(server, link)?;
+    let replacement = make_room(server, link, incoming)?;
     let mut source = BufReader::with_capacity(READ_BYTES, file);
     let loaded = with_options(server, Some(size), |options, progress| {
         load::rdb(&mut source, options, progress)
