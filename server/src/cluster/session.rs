@@ -3,28 +3,28 @@
 //! It holds no policy. It has one connection, so all that it reports comes from one run of one
 //! member, and it ends at the first failure that leaves a call's outcome open.
 
+mod client;
 mod connection;
 mod failure;
+mod messages;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use etcd_client::{
-    Compare, CompareOp, EventType, GetOptions, KeyValue, LeaseKeepAliveStream, LeaseKeeper,
-    LeaseTimeToLiveOptions, PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchResponse,
-    WatchStream,
-};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-pub(super) use self::connection::Credentials;
+pub(super) use self::client::Credentials;
+use self::client::RpcStream;
 use self::connection::{Connection, PATIENCE};
 use self::failure::{Failure, within};
+use self::messages::{
+    Compare, KeyValue, LeaseGrantRequest, LeaseKeepAliveRequest, LeaseTimeToLiveRequest,
+    PutRequest, RangeRequest, RequestOp, ResponseHeader, TxnRequest, WatchCreateRequest,
+    WatchRequest, WatchResponse,
+};
 use super::mirror::ALIVE;
 use super::wire::{Call, Pair, Put, Report};
 use crate::config::cluster::Settings;
-
-/// The largest answer that is read. A record takes about 250 bytes, and 6 more for each range.
-const MAX_MESSAGE: usize = 256 << 20;
 
 /// Checks the URLs, and that the files which the settings name can be read.
 pub(super) fn check(settings: &Settings) -> Result<(), String> {
@@ -78,8 +78,8 @@ struct Session<'a> {
     report: &'a (dyn Fn(Report) + Sync),
 }
 
-/// The stream on which one lease is renewed.
-type Renewals = (LeaseKeeper, LeaseKeepAliveStream);
+type WatchStream = RpcStream<WatchRequest>;
+type Renewals = RpcStream<LeaseKeepAliveRequest>;
 
 impl Session<'_> {
     async fn serve(&self, mut calls: UnboundedReceiver<Call>) -> Result<(), Failure> {
@@ -111,33 +111,44 @@ impl Session<'_> {
         format!("{}{name}", self.prefix)
     }
 
+    /// The first key after all that have the prefix, which ends in a slash.
+    fn prefix_end(&self) -> String {
+        format!("{}0", &self.prefix[..self.prefix.len() - 1])
+    }
+
     /// None for what is not text, which no node has written.
-    fn pair(&self, stored: &KeyValue, exists: bool) -> Option<Pair> {
-        let (key, value) = (stored.key_str().ok()?, stored.value_str().ok()?);
+    fn pair(&self, stored: KeyValue, exists: bool) -> Option<Pair> {
+        let key = str::from_utf8(&stored.key).ok()?;
+        let value = String::from_utf8(stored.value).ok()?;
         Some(Pair {
             key: key.strip_prefix(&self.prefix)?.into(),
-            value: exists.then(|| value.into()),
-            revision: stored.mod_revision(),
-            lease: stored.lease(),
+            value: exists.then_some(value),
+            revision: stored.mod_revision,
+            lease: stored.lease,
         })
     }
 
     async fn list(&self) -> Result<(i64, Vec<Pair>), Failure> {
-        let mut reader =
-            (self.connection.client.kv_client()).max_decoding_message_size(MAX_MESSAGE);
-        let everything = Some(GetOptions::new().with_prefix());
-        let all = reader.get(&*self.prefix, everything).await?;
-        let pairs = (all.kvs().iter()).filter_map(|stored| self.pair(stored, true));
-        Ok((revision(all.header())?, pairs.collect()))
+        let everything = RangeRequest {
+            key: self.prefix.clone(),
+            range_end: self.prefix_end(),
+            ..RangeRequest::default()
+        };
+        let all = self.connection.client.call(everything).await?;
+        let pairs = (all.kvs.into_iter()).filter_map(|stored| self.pair(stored, true));
+        Ok((revision(all.header)?, pairs.collect()))
     }
 
     /// Returns once etcd has accepted the watch, which it tells in a message without events.
-    async fn watch(&self, from: i64) -> Result<WatchStream, Failure> {
-        let changes = WatchOptions::new().with_prefix().with_start_revision(from);
-        let mut watcher =
-            (self.connection.client.watch_client()).max_decoding_message_size(MAX_MESSAGE);
-        let mut watch = watcher.watch(&*self.prefix, Some(changes)).await?;
-        match next(&mut watch).await?.created() {
+    async fn watch(&self, start_revision: i64) -> Result<WatchStream, Failure> {
+        let create_request = WatchCreateRequest {
+            key: self.prefix.clone(),
+            range_end: self.prefix_end(),
+            start_revision,
+        };
+        let request = WatchRequest { create_request };
+        let mut watch = self.connection.client.open(request).await?;
+        match next(&mut watch).await?.created {
             true => Ok(watch),
             false => Err(Failure::broken("etcd has not confirmed the watch")),
         }
@@ -145,9 +156,8 @@ impl Session<'_> {
 
     async fn follow(&self, mut watch: WatchStream) -> Result<Infallible, Failure> {
         loop {
-            let news = next(&mut watch).await?;
-            let pairs: Vec<_> = (news.events().iter())
-                .filter_map(|event| self.pair(event.kv()?, event.event_type() == EventType::Put))
+            let pairs: Vec<_> = (next(&mut watch).await?.events.into_iter())
+                .filter_map(|event| self.pair(event.kv?, !event.is_deletion))
                 .collect();
             if !pairs.is_empty() {
                 (self.report)(Report::Changes(pairs));
@@ -158,50 +168,33 @@ impl Session<'_> {
     async fn renew_each(&self, mut leases: UnboundedReceiver<i64>) -> Result<(), Failure> {
         let mut kept: Option<Renewals> = None;
         while let Some(lease) = leases.recv().await {
-            let mut open = kept.take().filter(|(keeper, _)| keeper.id() == lease);
-            let renewal = self.connection.call(|| self.renew(lease, open.take()));
-            let seconds;
-            (seconds, kept) = within(self.renewal_patience, renewal).await?;
+            let renewal = self.connection.call(|| self.renew(lease, kept.take()));
+            let (seconds, stream) = within(self.renewal_patience, renewal).await?;
+            kept = Some(stream);
             let has_sign = self.connection.call(|| self.has_sign(lease)).await?;
             (self.report)(Report::Renewed { seconds, has_sign });
         }
         Ok(())
     }
 
-    async fn has_sign(&self, lease: i64) -> Result<bool, Failure> {
-        let with_keys = Some(LeaseTimeToLiveOptions::new().with_keys());
-        let mut leases = self.connection.client.lease_client();
-        let (answer, signs) = (
-            leases.time_to_live(lease, with_keys).await?,
-            self.key(ALIVE),
-        );
-        Ok((answer.keys().iter()).any(|key| key.starts_with(signs.as_bytes())))
+    async fn has_sign(&self, id: i64) -> Result<bool, Failure> {
+        let request = LeaseTimeToLiveRequest { id, keys: true };
+        let (answer, signs) = (self.connection.client.call(request).await?, self.key(ALIVE));
+        Ok((answer.keys.iter()).any(|key| key.starts_with(signs.as_bytes())))
     }
 
-    async fn renew(
-        &self,
-        lease: i64,
-        open: Option<Renewals>,
-    ) -> Result<(u64, Option<Renewals>), Failure> {
-        let (mut keeper, mut answers) = match open {
-            Some(open) => open,
-            // This renews too, but does not tell the term.
-            None => match self
-                .connection
-                .client
-                .lease_client()
-                .keep_alive(lease)
-                .await
-            {
-                Err(etcd_client::Error::LeaseKeepAliveError(_)) => return Ok((0, None)),
-                opened => opened?,
-            },
+    async fn renew(&self, id: i64, open: Option<Renewals>) -> Result<(u64, Renewals), Failure> {
+        let request = LeaseKeepAliveRequest { id };
+        let mut stream = match open {
+            Some(open) => {
+                open.send(request);
+                open
+            }
+            None => self.connection.client.open(request).await?,
         };
-        // If the stream has ended, the answer tells why.
-        _ = keeper.keep_alive().await;
-        let answer = (answers.message().await?)
+        let answer = (stream.responses.message().await?)
             .ok_or_else(|| Failure::broken("etcd has stopped taking renewals"))?;
-        Ok((seconds(answer.ttl()), Some((keeper, answers))))
+        Ok((seconds(answer.ttl), stream))
     }
 
     async fn answer_each(&self, mut calls: UnboundedReceiver<Call>) -> Result<(), Failure> {
@@ -219,56 +212,63 @@ impl Session<'_> {
         let client = &self.connection.client;
         Ok(match call {
             Call::Grant { seconds: term } => {
-                let term = i64::try_from(*term).unwrap_or(i64::MAX);
-                let grant = client.lease_client().grant(term, None).await?;
+                let ttl = i64::try_from(*term).unwrap_or(i64::MAX);
+                let grant = client.call(LeaseGrantRequest { ttl }).await?;
                 Report::Granted {
-                    lease: grant.id(),
-                    seconds: seconds(grant.ttl()),
+                    lease: grant.id,
+                    seconds: seconds(grant.ttl),
                 }
             }
             Call::Commit { conditions, puts } => {
-                let transaction = self.transaction(conditions, puts);
-                let answer = client.kv_client().txn(transaction).await?;
+                let answer = client.call(self.transaction(conditions, puts)).await?;
                 Report::Committed {
-                    revision: answer.succeeded().then_some(revision(answer.header())?),
+                    revision: answer.succeeded.then_some(revision(answer.header)?),
                 }
             }
             Call::Revision { key } => {
-                let bare = Some(GetOptions::new().with_keys_only());
-                let answer = client.kv_client().get(self.key(key), bare).await?;
-                Report::Revision(answer.kvs().first().map_or(0, KeyValue::mod_revision))
+                let bare = RangeRequest {
+                    key: self.key(key),
+                    keys_only: true,
+                    ..RangeRequest::default()
+                };
+                let found = client.call(bare).await?.kvs;
+                Report::Revision(found.first().map_or(0, |stored| stored.mod_revision))
             }
             Call::Renew { .. } => unreachable!("renewals have a queue of their own"),
         })
     }
 
-    fn transaction(&self, conditions: &[(String, i64)], puts: &[Put]) -> Txn {
-        let compare = |(key, revision): &(String, i64)| {
-            Compare::mod_revision(self.key(key), CompareOp::Equal, *revision)
+    fn transaction(&self, conditions: &[(String, i64)], puts: &[Put]) -> TxnRequest {
+        let compare =
+            |(key, revision): &(String, i64)| Compare::last_changed_at(self.key(key), *revision);
+        let write = |put: &Put| RequestOp {
+            request_put: PutRequest {
+                key: self.key(&put.key),
+                value: put.value.clone(),
+                lease: put.lease,
+            },
         };
-        let write = |put: &Put| {
-            let leased = PutOptions::new().with_lease(put.lease);
-            TxnOp::put(self.key(&put.key), &*put.value, Some(leased))
-        };
-        Txn::new()
-            .when(conditions.iter().map(compare).collect::<Vec<_>>())
-            .and_then(puts.iter().map(write).collect::<Vec<_>>())
+        TxnRequest {
+            compare: conditions.iter().map(compare).collect(),
+            success: puts.iter().map(write).collect(),
+        }
     }
 }
 
 async fn next(watch: &mut WatchStream) -> Result<WatchResponse, Failure> {
-    let news = (watch.message().await?).ok_or_else(|| Failure::broken("the watch has ended"))?;
-    if news.compact_revision() > 0 {
+    let news =
+        (watch.responses.message().await?).ok_or_else(|| Failure::broken("the watch has ended"))?;
+    if news.compact_revision > 0 {
         Err(Failure::broken("the watch fell behind a compaction"))
-    } else if news.canceled() {
-        Err(Failure::of_cancelled_watch(news.cancel_reason()))
+    } else if news.canceled {
+        Err(Failure::of_cancelled_watch(&news.cancel_reason))
     } else {
         Ok(news)
     }
 }
 
-fn revision(header: Option<&ResponseHeader>) -> Result<i64, Failure> {
-    (header.map(ResponseHeader::revision)).ok_or_else(|| Failure::broken("an answer has no header"))
+fn revision(header: Option<ResponseHeader>) -> Result<i64, Failure> {
+    (header.map(|header| header.revision)).ok_or_else(|| Failure::broken("an answer has no header"))
 }
 
 fn seconds(term: i64) -> u64 {

@@ -1,23 +1,20 @@
 //! The one connection of a session, and the token that its calls carry.
 //!
 //! A login costs etcd a bcrypt, so the token outlives the session and is replaced only when etcd
-//! rejects it. etcd-client would log in for every connection, and connect again unnoticed.
+//! rejects it. A connection that ends is not made again, so that the session learns of the gap.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use etcd_client::{Certificate, Channel, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
+use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
-use parking_lot::Mutex;
-use tonic::body::Body;
-use tonic::codegen::http::{HeaderValue, Request, Uri};
-use tonic::transport::Endpoint;
-use tower::util::BoxCloneSyncService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::{BoxError, ServiceExt, service_fn};
 
+use super::client::{Credentials, EtcdClient, Token};
 use super::failure::{CLOSED, Failure, Kind, within};
+use super::messages::{AuthenticateRequest, RangeRequest};
 use crate::config::cluster::Settings;
 
 /// How long a member may take to connect, or to answer a call.
@@ -30,22 +27,10 @@ const PING_INTERVAL: Duration = Duration::from_secs(6);
 /// A member that is busy with logins is slow to answer even a ping.
 const PING_PATIENCE: Duration = Duration::from_secs(15);
 
-/// What outlives a session. Clones share it.
-#[derive(Clone, Default)]
-pub(in crate::cluster) struct Credentials {
-    token: Arc<Mutex<Option<HeaderValue>>>,
-}
-
-impl Credentials {
-    fn token(&self) -> Option<HeaderValue> {
-        self.token.lock().clone()
-    }
-}
-
 pub(super) struct Connection {
-    pub(super) client: Client,
+    pub(super) client: EtcdClient,
     /// It sends no token.
-    anonymous: Client,
+    anonymous: EtcdClient,
     settings: Settings,
     credentials: Credentials,
     /// Held during a login.
@@ -60,22 +45,10 @@ impl Connection {
         credentials: Credentials,
     ) -> Result<Self, Failure> {
         within(PATIENCE, async {
-            let plain = connect(url, settings.clone()).await?;
-            let own = credentials.clone();
-            let signed = plain
-                .clone()
-                .map_request(move |mut request: Request<Body>| {
-                    if let Some(token) = own.token() {
-                        request.headers_mut().insert("token", token);
-                    }
-                    request
-                });
-            let signed = BoxCloneSyncService::new(signed.map_err(BoxError::from));
-            // A member that is cut off from the others ends its watches only for clients that ask for this.
-            let options = || Some(ConnectOptions::new().with_require_leader(true));
+            let channel = connect(url, settings.clone()).await?;
             let connection = Self {
-                client: Client::from_channel(Channel::Custom(signed), options()).await?,
-                anonymous: Client::from_channel(Channel::Tonic(plain), options()).await?,
+                client: EtcdClient::new(channel.clone(), credentials.clone()),
+                anonymous: EtcdClient::new(channel, Credentials::default()),
                 settings,
                 credentials,
                 turn: Default::default(),
@@ -151,7 +124,7 @@ impl Connection {
         self.has_fruitless_login.store(false, Relaxed);
     }
 
-    async fn replace_token(&self, rejected: Option<HeaderValue>) -> Result<(), Failure> {
+    async fn replace_token(&self, rejected: Option<Token>) -> Result<(), Failure> {
         let _turn = self.turn.lock().await;
         if self.credentials.token() != rejected {
             return Ok(());
@@ -165,15 +138,16 @@ impl Connection {
                 return Err(Failure::broken(format!("cannot log in: {cause}")));
             }
         };
-        *self.credentials.token.lock() = token;
+        self.credentials.set_token(token);
         Ok(())
     }
 
-    async fn log_in(&self) -> Result<HeaderValue, Failure> {
-        let (user, password) = (&self.settings.etcd_user, &self.settings.etcd_password);
-        let mut client = self.anonymous.auth_client();
-        let answer = client.authenticate(user.clone(), password.clone()).await?;
-        let mut token = (HeaderValue::from_str(answer.token()))
+    async fn log_in(&self) -> Result<Token, Failure> {
+        let request = AuthenticateRequest {
+            name: self.settings.etcd_user.clone(),
+            password: self.settings.etcd_password.clone(),
+        };
+        let mut token = Token::try_from(self.anonymous.call(request).await?.token)
             .map_err(|_| Failure::broken("the token is malformed"))?;
         token.set_sensitive(true);
         Ok(token)
@@ -181,16 +155,20 @@ impl Connection {
 }
 
 /// A read that the member answers or refuses by itself.
-async fn probe(client: &Client) -> Result<(), Failure> {
-    let local = GetOptions::new().with_serializable().with_count_only();
-    let answer = client.kv_client().get("/tessera/", Some(local)).await;
-    match answer.map_err(Failure::from) {
+async fn probe(client: &EtcdClient) -> Result<(), Failure> {
+    let local = RangeRequest {
+        key: "/tessera/".into(),
+        serializable: true,
+        count_only: true,
+        ..RangeRequest::default()
+    };
+    match client.call(local).await {
         Err(failure) if failure.kind == Kind::Broken => Err(failure),
         _ => Ok(()),
     }
 }
 
-async fn connect(url: String, settings: Settings) -> Result<tonic::transport::Channel, Failure> {
+async fn connect(url: String, settings: Settings) -> Result<Channel, Failure> {
     let mut endpoint = Endpoint::from_shared(url)
         .map_err(|_| Failure::broken("the URL is malformed"))?
         .http2_keep_alive_interval(PING_INTERVAL)
@@ -217,13 +195,13 @@ async fn connect(url: String, settings: Settings) -> Result<tonic::transport::Ch
     (endpoint.connect_with_connector(once).await).map_err(|error| Failure::of_transport(&error))
 }
 
-pub(super) fn read_certificates(settings: &Settings) -> Result<Option<TlsOptions>, String> {
+pub(super) fn read_certificates(settings: &Settings) -> Result<Option<ClientTlsConfig>, String> {
     if settings.etcd_ca_cert_file.is_empty() {
         return Ok(None);
     }
     let read = |path: &String| std::fs::read(path).map_err(|error| format!("{path:?}: {error}"));
     let authority = Certificate::from_pem(read(&settings.etcd_ca_cert_file)?);
-    let mut tls = TlsOptions::new().ca_certificate(authority);
+    let mut tls = ClientTlsConfig::new().ca_certificate(authority);
     if !settings.etcd_cert_file.is_empty() {
         let cert = read(&settings.etcd_cert_file)?;
         tls = tls.identity(Identity::from_pem(cert, read(&settings.etcd_key_file)?));

@@ -103,13 +103,9 @@ impl Failure {
     }
 }
 
-impl From<etcd_client::Error> for Failure {
-    fn from(error: etcd_client::Error) -> Self {
-        match &error {
-            etcd_client::Error::GRpcStatus(status) => Self::of_status(status),
-            etcd_client::Error::TransportError(error) => Self::of_transport(error),
-            error => Self::of_transport(error),
-        }
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self::of_status(&status)
     }
 }
 
