@@ -17,11 +17,11 @@ mod ring;
 
 /// What the driver's files need of the server.
 mod order {
-    pub(crate) type Slot = usize;
+    pub(crate) type ConnectionId = usize;
 }
 mod worker {
-    pub(crate) struct Door {
-        pub(crate) bell: nix::sys::eventfd::EventFd,
+    pub(crate) struct Inlet {
+        pub(crate) waker: nix::sys::eventfd::EventFd,
     }
 }
 
@@ -35,7 +35,7 @@ use intake::Intake;
 use nix::sys::eventfd::EventFd;
 use ring::Ring;
 use slab::Slab;
-use worker::Door;
+use worker::Inlet;
 
 const VALUE: &[u8] = b"$32\r\nxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\r\n";
 /// Any wait is given this deadline, a day after its present time.
@@ -66,8 +66,8 @@ impl Connection {
 }
 
 impl Intake for Slab<Connection> {
-    fn take(&mut self, slot: usize, bytes: &[u8]) {
-        self[slot].answer(bytes);
+    fn take(&mut self, id: usize, bytes: &[u8]) {
+        self[id].answer(bytes);
     }
 
     fn room(&mut self, _: usize) -> Option<&mut Vec<u8>> {
@@ -82,22 +82,22 @@ fn main() -> io::Result<()> {
     let Some(Ok(port)) = arguments.nth(1).map(|port| port.parse()) else {
         return Err(io::Error::other("usage: ceiling --port PORT"));
     };
-    let door = Arc::new(Door {
-        bell: EventFd::new()?,
+    let inlet = Arc::new(Inlet {
+        waker: EventFd::new()?,
     });
-    let ring = Ring::new(door.clone())?;
+    let ring = Ring::new(inlet.clone())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     let (admit, admitted) = crossbeam_channel::unbounded();
-    std::thread::spawn(move || accept(&listener, &admit, &door).expect("it can accept"));
+    std::thread::spawn(move || accept(&listener, &admit, &inlet).expect("it can accept"));
     serve(ring, &admitted)
 }
 
-fn accept(listener: &TcpListener, admit: &Sender<TcpStream>, door: &Door) -> io::Result<()> {
+fn accept(listener: &TcpListener, admit: &Sender<TcpStream>, inlet: &Inlet) -> io::Result<()> {
     loop {
         let (stream, _) = listener.accept()?;
         stream.set_nodelay(true)?;
         admit.send(stream).map_err(io::Error::other)?;
-        door.bell.write(1)?;
+        inlet.waker.write(1)?;
     }
 }
 
@@ -108,37 +108,34 @@ fn serve(mut ring: Ring, admitted: &Receiver<TcpStream>) -> io::Result<()> {
         ring.gather(Some(WAIT))?;
         while let Some(event) = ring.next_event(&mut connections) {
             match event {
-                Event::Received(slot) => touched.push(slot),
-                Event::Sent(slot, _, Some(mut buffer)) => {
+                Event::Received(id) => touched.push(id),
+                Event::Sent(id, _, Some(mut buffer)) => {
                     buffer.clear();
-                    connections[slot].spare = Some(buffer);
-                    touched.push(slot);
+                    connections[id].spare = Some(buffer);
+                    touched.push(id);
                 }
-                Event::InputEnded(slot) => {
-                    connections[slot].output.clear();
-                    ring.close(slot);
+                Event::InputEnded(id) => {
+                    connections[id].output.clear();
+                    ring.close(id);
                 }
-                Event::Closed(slot) => _ = connections.remove(slot),
+                Event::Closed(id) => _ = connections.remove(id),
                 _ => {}
             }
         }
-        for slot in touched.drain(..) {
-            if let Some(connection) = connections.get_mut(slot)
+        for id in touched.drain(..) {
+            if let Some(connection) = connections.get_mut(id)
                 && !connection.output.is_empty()
                 && let Some(spare) = connection.spare.take()
             {
-                ring.send(
-                    slot,
-                    std::mem::replace(&mut connection.output, spare).into(),
-                );
+                ring.send(id, std::mem::replace(&mut connection.output, spare).into());
             }
         }
         for stream in admitted.try_iter() {
-            let slot = connections.insert(Connection {
+            let id = connections.insert(Connection {
                 spare: Some(Vec::new()),
                 ..Connection::default()
             });
-            ring.attach(slot, stream.into());
+            ring.attach(id, stream.into());
         }
     }
 }

@@ -34,7 +34,7 @@ mod watches;
 
 pub use command::{
     Args, Begin, Command, CommandError, CommandResult, Find, Flags, Group, Handler, KeyFinder,
-    KeyFlags, KeySpec, Merge, OwnedArgs, Reach,
+    KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules,
 };
 pub use commands::FAMILIES;
 pub use db::{Caller, Context, Db, Outcome};

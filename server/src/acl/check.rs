@@ -1,10 +1,10 @@
 //! Whether a user may run a command.
 
 use tessera_protocol::parse_integer;
-use tessera_shard::{Args, CommandError, CommandResult, Flags, Group, Topic};
+use tessera_shard::{Args, CommandError, CommandResult, Flags, Rules, Topic};
 
 use super::{Selector, User};
-use crate::commands::Entry;
+use crate::command::Entry;
 
 /// Of several selectors' reasons, the last in this order is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,14 +73,12 @@ impl Denial<'_> {
 
 /// The channels that a command publishes or subscribes to.
 fn channels<'a>(entry: &Entry, mut args: Args<'a>) -> Option<(Topic, Args<'a>)> {
-    if !entry.command.flags.contains(Flags::PUBSUB) {
-        return None;
-    }
-    match entry.command.name {
-        "publish" | "spublish" => Some((Topic::Channel, args.split_off(1)?)),
-        "subscribe" | "ssubscribe" => Some((Topic::Channel, args)),
-        "psubscribe" => Some((Topic::Pattern, args)),
-        _ => None,
+    if entry.has(Rules::PUBLISHES) {
+        Some((Topic::Channel, args.split_off(1)?))
+    } else if entry.has(Rules::SUBSCRIBES) {
+        Some((Topic::Channel, args))
+    } else {
+        (entry.has(Rules::SUBSCRIBES_TO_PATTERNS)).then_some((Topic::Pattern, args))
     }
 }
 
@@ -127,7 +125,7 @@ impl User {
     /// checks this when the command runs, not when it is queued.
     #[inline]
     pub(crate) fn check_patterns(&self, entry: &Entry, args: Args) -> CommandResult {
-        if entry.group != Group::Generic || !entry.command.name.starts_with("sort") {
+        if !entry.has(Rules::READS_BY_PATTERN) {
             return Ok(());
         }
         let is_enough = |selector: &Selector| {
@@ -142,7 +140,7 @@ impl User {
         }
     }
 
-    pub(super) fn may_listen(&self, topic: Topic, name: &[u8]) -> bool {
+    pub(crate) fn may_listen(&self, topic: Topic, name: &[u8]) -> bool {
         (self.selectors.iter()).any(|selector| selector.allows_channel(topic, name))
     }
 }

@@ -8,35 +8,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender};
-
 use super::user::words;
 use super::{Access, DEFAULT_USER, User, is_valid_name};
-use crate::commands::names;
+use crate::config::access::UserLine;
 use crate::config::rewrite::Lines;
-use crate::config::{Config, lines, read_bounded};
-use crate::server::Server;
-use crate::{files, process};
+use crate::config::{Config, ConfigError, lines, read_bounded};
+use crate::host::files;
 
 /// A broken file's further faults are not listed.
 const MAX_FAULTS: usize = 20;
 
 type Declared = BTreeMap<Arc<[u8]>, User>;
-pub(crate) type Errand = Box<dyn FnOnce(&Server) + Send>;
-
-/// Reads and writes the file on a thread of its own, so that no shard waits for the disk.
-pub(crate) struct Clerk(Sender<Errand>, Receiver<Errand>);
-
-impl Clerk {
-    pub(super) fn new() -> Self {
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        Self(sender, receiver)
-    }
-
-    pub(crate) fn ask(&self, errand: Errand) {
-        self.0.send(errand).expect("the receiver is alive");
-    }
-}
 
 /// `words` are a name and its rules. The error repeats nothing that may be a password.
 fn declare(users: &mut Declared, words: &[&[u8]], all_channels: bool) -> Result<(), String> {
@@ -63,9 +45,12 @@ fn declare_owned(
     )
 }
 
-/// Checks what follows `user` in the configuration.
-pub(crate) fn check_declaration(words: &[Vec<u8>]) -> Result<(), String> {
-    declare_owned(&mut Declared::new(), words, false)
+/// Checks each `user` line of the configuration by itself.
+pub(crate) fn check_declarations(config: &Config) -> Result<(), ConfigError> {
+    config.access.users.iter().try_for_each(|line| {
+        declare_owned(&mut Declared::new(), &line.words, false)
+            .map_err(|cause| ConfigError::new(&line.place, format!("user: {cause}")))
+    })
 }
 
 pub(super) fn parse(text: &[u8], source: &str, all_channels: bool) -> Result<Declared, String> {
@@ -97,7 +82,17 @@ fn path_in(config: &Config) -> &Path {
 }
 
 impl Access {
-    fn take_first_users(&self, config: &Config) -> Result<(), String> {
+    /// The `user` lines for CONFIG REWRITE, unless `aclfile` has the users.
+    pub(crate) fn config_lines(&self, config: &Config) -> Option<Lines> {
+        let values = |user: &Arc<User>| words(&user.line()).skip(1).map(Vec::from).collect();
+        config.access.aclfile.is_empty().then(|| Lines {
+            name: "user",
+            values: self.users().iter().map(values).collect(),
+        })
+    }
+
+    /// Puts the configuration's users into force.
+    pub(crate) fn take_first_users(&self, config: &Config) -> Result<(), String> {
         let settings = &config.access;
         if !settings.aclfile.is_empty() {
             if !settings.users.is_empty() {
@@ -112,14 +107,10 @@ impl Access {
         }
         let mut users = Declared::new();
         // CONFIG REWRITE writes every user to the main file, also those of included ones.
-        let own = settings
-            .users
-            .iter()
-            .filter(|(is_included, _)| !is_included);
-        let own: BTreeSet<_> = own.map(|(_, words)| words.first()).collect();
-        let holds =
-            |(is_included, words): &&(bool, Vec<_>)| !is_included || !own.contains(&words.first());
-        for (_, words) in settings.users.iter().filter(holds) {
+        let own = settings.users.iter().filter(|line| !line.is_included);
+        let own: BTreeSet<_> = own.map(|line| line.words.first()).collect();
+        let holds = |line: &&UserLine| !line.is_included || !own.contains(&line.words.first());
+        for UserLine { words, .. } in settings.users.iter().filter(holds) {
             declare_owned(&mut users, words, settings.gives_all_channels())
                 .map_err(|cause| format!("user: {cause}"))?;
         }
@@ -153,27 +144,4 @@ impl Access {
         );
         files::replace_keeping_mode(&path, &lines.concat())
     }
-}
-
-/// Puts the configuration's users and names of commands into force.
-pub(crate) fn start(server: &'static Server) -> io::Result<()> {
-    let config = server.config();
-    (names::change(&config.access.renames).and_then(|()| server.access.take_first_users(&config)))
-        .map_err(io::Error::other)?;
-    if !config.access.aclfile.is_empty() {
-        let errands = server.access.clerk.1.iter();
-        process::spawn("acl-file", move || {
-            errands.for_each(|errand| errand(server))
-        })?;
-    }
-    Ok(())
-}
-
-/// The `user` lines for CONFIG REWRITE, unless `aclfile` has the users.
-pub(crate) fn config_lines(server: &Server) -> Option<Lines> {
-    let values = |user: &Arc<User>| words(&user.line()).skip(1).map(Vec::from).collect();
-    (server.config().access.aclfile.is_empty()).then(|| Lines {
-        name: "user",
-        values: server.access.users().iter().map(values).collect(),
-    })
 }

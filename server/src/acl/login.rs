@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use tessera_shard::Topic;
-
 use super::{Access, DEFAULT_USER, User, Users};
-use crate::session::Session;
 
 #[derive(Clone)]
 pub(crate) struct Login {
@@ -111,7 +108,7 @@ impl Login {
     }
 
     /// Tells whether the user still exists.
-    fn refresh(&mut self, access: &Access) -> bool {
+    pub(crate) fn refresh(&mut self, access: &Access) -> bool {
         let users = access.users.lock();
         let is_same = |user: &&Arc<User>| {
             self.user
@@ -130,17 +127,4 @@ impl Login {
 fn is_open(users: &Users) -> bool {
     let default = &users[DEFAULT_USER];
     default.is_enabled && default.takes_any_password
-}
-
-impl Session {
-    /// Brings a stale login up to date. Tells whether the connection may stay: its user still exists,
-    /// and may listen to all that it has subscribed to.
-    #[cold]
-    pub(crate) fn review_login(&mut self, access: &Access) -> bool {
-        self.login.refresh(access)
-            && self.login.restricted_user().is_none_or(|user| {
-                (Topic::ALL.into_iter().zip(&self.subscriptions))
-                    .all(|(topic, names)| names.iter().all(|name| user.may_listen(topic, name)))
-            })
-    }
 }

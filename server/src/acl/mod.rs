@@ -8,7 +8,6 @@
 mod catalog;
 mod check;
 mod file;
-mod log;
 mod login;
 mod selector;
 #[cfg(test)]
@@ -21,10 +20,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-pub(crate) use self::catalog::{is_foreign, members_of};
+pub(crate) use self::catalog::members_of;
 pub(crate) use self::check::{Denial, Reason};
-pub(crate) use self::file::{Errand, check_declaration, config_lines, start};
-pub(crate) use self::log::Place;
+pub(crate) use self::file::check_declarations;
 pub(crate) use self::login::Login;
 pub(crate) use self::selector::Selector;
 pub(crate) use self::user::{RuleError, User, is_valid_name};
@@ -38,8 +36,6 @@ pub(crate) struct Access {
     users: Mutex<Users>,
     /// Advances with each change, while `users` is locked.
     version: AtomicU64,
-    pub(crate) log: Mutex<log::Log>,
-    pub(crate) clerk: file::Clerk,
 }
 
 impl Access {
@@ -48,8 +44,6 @@ impl Access {
         Self {
             users: Mutex::new([(default.name.clone(), default.into())].into()),
             version: AtomicU64::new(1),
-            log: Mutex::default(),
-            clerk: file::Clerk::new(),
         }
     }
 

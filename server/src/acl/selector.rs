@@ -5,7 +5,7 @@ use tessera_shard::{Args, KeyFlags, Topic, glob_matches};
 
 use super::catalog;
 use super::user::Fault;
-use crate::commands::Entry;
+use crate::command::{Entry, is_foreign};
 
 type Text = Box<[u8]>;
 
@@ -101,7 +101,7 @@ impl Selector {
         } else if let Some(entry) = catalog::find(name) {
             self.set(entry, is_allowed);
         } else if let Err(fault) = self.allow_first_argument(name, is_allowed)
-            && !(fault == Fault::UnknownName && catalog::is_foreign(name))
+            && !(fault == Fault::UnknownName && is_foreign(name))
         {
             return Err(fault);
         }

@@ -1,7 +1,7 @@
 use tessera_shard::OwnedArgs;
 
 use super::*;
-use crate::commands::registry;
+use crate::command::registry;
 
 const RULES: &str = "on off nopass resetpass >a >b <a reset +@all -@all +@read -@read +@slow -@write \
     +get -get +set -set +config -config +config|get -config|set +select|1 -select +module -cluster|info \
@@ -21,6 +21,7 @@ fn verdicts(user: &User) -> Vec<Option<Reason>> {
 
 #[test]
 fn a_saved_user_loads_as_the_same_user() {
+    crate::commands::register();
     let (mut rng, rules) = (
         fastrand::Rng::with_seed(8),
         Vec::from_iter(RULES.split(' ')),
@@ -51,6 +52,7 @@ fn a_saved_user_loads_as_the_same_user() {
 
 #[test]
 fn errors_repeat_no_password() {
+    crate::commands::register();
     for rule in [
         "<secret",
         "#secret",
@@ -88,6 +90,7 @@ fn errors_repeat_no_password() {
 
 #[test]
 fn a_rule_that_would_end_its_selector_in_a_file_is_refused() {
+    crate::commands::register();
     let set = |rule: &str| Access::new(b"").set_user(b"u", &[rule.as_bytes()], false);
     assert!(set("(~a(b) +get)").is_err());
     assert!(set("(~a(b)c +get)").is_ok() && set("~a(b)").is_ok());

@@ -19,15 +19,13 @@ use super::handover::Enforcer;
 use super::machine::{Action, Event, HURRIED_TICK, Machine, Role, TICK};
 use super::memory::Memory;
 use super::node::{Address, Id, Node};
-use super::questions;
 use super::role::{self, FirstLoad, Survey};
 use super::session::{self, Credentials};
 use super::tenure::Moment;
 use super::wire::Call;
-use super::{Request, Status};
+use super::{Cluster, Request, Status, questions};
+use crate::client::{Extent, PauseReason};
 use crate::net::peer::Peer;
-use crate::pause::{Extent, Purpose};
-use crate::server::Server;
 
 /// A start waits this long at most for the node to be in etcd, so that MEET can find it.
 const START_PATIENCE: Duration = Duration::from_secs(1);
@@ -35,7 +33,7 @@ const START_PATIENCE: Duration = Duration::from_secs(1);
 const ADDRESS_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) type Job = Box<dyn FnOnce(&mut Enforcer) + Send>;
-pub(super) type Sequel = Box<dyn FnOnce(&Server) + Send>;
+pub(super) type Sequel = Box<dyn FnOnce() + Send>;
 
 pub(super) enum Message {
     /// For the machine of this number.
@@ -51,7 +49,7 @@ pub(super) enum Message {
 }
 
 pub(super) struct Driver {
-    server: &'static Server,
+    cluster: &'static Cluster,
     machine: Machine,
     /// Counts the identities that this process has had.
     identity: u64,
@@ -75,14 +73,14 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(
-        server: &'static Server,
+        cluster: &'static Cluster,
         machine: Machine,
         messages: mpsc::UnboundedSender<Message>,
         jobs: crossbeam_channel::Sender<Job>,
         starting: WaitGroup,
     ) -> Self {
         Self {
-            server,
+            cluster,
             machine,
             identity: 0,
             survey: Survey::default(),
@@ -95,7 +93,7 @@ impl Driver {
             sequels: Vec::new(),
             pause: None,
             seal: None,
-            address_version: server.config_version(),
+            address_version: cluster.config.version(),
             address_due: Some(Moment::default()),
             starting: Some((starting, Moment::now().after(START_PATIENCE))),
         }
@@ -129,7 +127,7 @@ impl Driver {
             Message::Address(None) => self.address_due = Some(Moment::now().after(ADDRESS_RETRY)),
             Message::Address(address) => self.survey.address = address,
             Message::Loaded { is_empty } => {
-                *self.server.cluster.first_load.lock() = FirstLoad::Ended { is_empty };
+                *self.cluster.first_load.lock() = FirstLoad::Ended { is_empty };
             }
             Message::Retire(sequel) => {
                 self.sequels.push(sequel);
@@ -154,13 +152,13 @@ impl Driver {
     }
 
     fn review_address(&mut self) {
-        let version = self.server.config_version();
+        let version = self.cluster.config.version();
         let is_due = self
             .address_due
             .take_if(|due| *due <= Moment::now())
             .is_some();
         if std::mem::replace(&mut self.address_version, version) != version || is_due {
-            let (config, messages) = (self.server.config(), self.messages.clone());
+            let (config, messages) = (self.cluster.config.get(), self.messages.clone());
             spawn_blocking(move || {
                 let address = announced_address(&config);
                 if let Some(error) = address.as_ref().err().filter(|_| !is_due) {
@@ -172,19 +170,19 @@ impl Driver {
     }
 
     fn step(&mut self, event: Event) {
-        let (server, mut actions) = (self.server, Vec::new());
-        if self.survey.take_end_of_load(server) {
+        let (cluster, mut actions) = (self.cluster, Vec::new());
+        if self.survey.take_end_of_load(cluster) {
             let messages = self.messages.clone();
             spawn_blocking(move || {
-                let is_empty = server.with_all_shards(|db| db.key_count() == 0);
+                let is_empty = cluster.order.with_all_shards(|db| db.key_count() == 0);
                 _ = messages.send(Message::Loaded { is_empty });
             });
         }
-        let facts = self.survey.facts(server);
+        let facts = self.survey.facts(cluster);
         let now = Moment::now();
         self.machine.step(now, &facts, event, &mut actions);
         self.apply_terms();
-        *server.cluster.status.lock() = Status {
+        *cluster.status.lock() = Status {
             follows_etcd: self.machine.follows_etcd(),
             trouble: self.machine.trouble().map(String::from),
             awaited: self.machine.awaited().to_vec(),
@@ -204,7 +202,7 @@ impl Driver {
         let seal = match self.machine.posture().role {
             Role::Wait(_) => return,
             Role::Follow(_) => None,
-            Role::Lead(_) => role::journal_seal(self.server, &self.server.config()),
+            Role::Lead(_) => role::journal_seal(self.cluster, &self.cluster.config.get()),
         };
         if self.seal.replace(seal.clone()).as_ref() != Some(&seal) {
             self.in_order(move |enforcer| {
@@ -217,19 +215,19 @@ impl Driver {
 
     /// Writes are shut out first, and let in last.
     fn apply_terms(&mut self) {
-        let (server, pause) = (self.server, self.machine.pause());
+        let (cluster, pause) = (self.cluster, self.machine.pause());
         if let Some(extent) = pause.filter(|_| pause > self.pause) {
-            server.pause(Purpose::Failover, extent, i64::MAX);
+            cluster.gate.pause(PauseReason::Failover, extent, i64::MAX);
         }
-        server.cluster.tenure.set(self.machine.warrant());
+        cluster.tenure.set(self.machine.warrant());
         if pause < self.pause {
-            server.narrow_pause(Purpose::Failover, pause);
+            cluster.gate.narrow_pause(PauseReason::Failover, pause);
         }
         self.pause = pause;
     }
 
     fn act(&mut self, action: Action) {
-        let (server, send) = (self.server, self.sender());
+        let (cluster, send) = (self.cluster, self.sender());
         match action {
             Action::Connect { session, turn } => self.connect(session, turn),
             Action::Disconnect => self.disconnect(),
@@ -237,7 +235,7 @@ impl Driver {
             Action::Ask(question, address) => {
                 let (peers, me) = (self.peers.clone(), self.machine.memory().me);
                 spawn_blocking(move || {
-                    let answer = questions::ask(server, &peers, me, question, address);
+                    let answer = questions::ask(cluster, &peers, me, question, address);
                     send(Event::Answer(question, answer));
                 });
             }
@@ -247,13 +245,13 @@ impl Driver {
             }),
             Action::Drain(number) => {
                 spawn_blocking(move || {
-                    role::drain(server).map(|offset| send(Event::Drained(number, offset)))
+                    role::drain(cluster).map(|offset| send(Event::Drained(number, offset)))
                 });
             }
             Action::Reply(outcomes) => self.reply(outcomes),
             Action::Retired => {
                 for sequel in self.sequels.drain(..) {
-                    spawn_blocking(move || sequel(server));
+                    spawn_blocking(sequel);
                 }
             }
         }
@@ -261,7 +259,7 @@ impl Driver {
 
     fn connect(&mut self, number: u64, turn: usize) {
         self.disconnect();
-        let (settings, send) = (self.server.config().cluster.clone(), self.sender());
+        let (settings, send) = (self.cluster.config.get().cluster.clone(), self.sender());
         let url = (settings
             .etcd_urls()
             .nth(turn % settings.etcd_urls().count()))
@@ -292,7 +290,7 @@ impl Driver {
         if (request.changes.iter().zip(outcomes.iter().flatten())).any(is_hard_reset) {
             self.take_new_identity();
         }
-        let (server, memory) = (self.server, self.machine.memory().clone());
+        let memory = self.machine.memory().clone();
         self.in_order(move |enforcer| {
             for (change, outcome) in request.changes.iter().zip(outcomes.iter_mut().flatten()) {
                 if let (Ok(change), Ok(_)) = (change, &outcome)
@@ -301,7 +299,7 @@ impl Driver {
                     *outcome = Err(error);
                 }
             }
-            request.answer(server, outcomes);
+            request.answer(outcomes);
         });
     }
 
@@ -310,7 +308,7 @@ impl Driver {
         node.address = self.machine.posture().view.myself.address.clone();
         self.disconnect();
         self.identity += 1;
-        let (memory, pledges) = (Memory::new(node), self.server.cluster.pledges.clone());
+        let (memory, pledges) = (Memory::new(node), self.cluster.pledges.clone());
         self.machine = Machine::new(
             memory.clone(),
             false,

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use super::memory::Memory;
 use super::node::{Id, Node};
 use super::position::Position;
-use crate::files;
+use crate::host::files;
 
 const HEADER: &str = "tessera-cluster 1";
 

@@ -10,11 +10,10 @@ use super::change::Change;
 use super::file::ConfigFile;
 use super::machine::{Posture, Role};
 use super::memory::Memory;
-use super::{View, moves, role};
-use crate::server::Server;
+use super::{Cluster, View, moves, role};
 
 pub(super) struct Enforcer {
-    server: &'static Server,
+    cluster: &'static Cluster,
     pub(super) file: ConfigFile,
     routes: Arc<Routes>,
     /// The last that replication was given.
@@ -22,9 +21,9 @@ pub(super) struct Enforcer {
 }
 
 impl Enforcer {
-    pub(super) fn new(server: &'static Server, file: ConfigFile) -> Self {
+    pub(super) fn new(cluster: &'static Cluster, file: ConfigFile) -> Self {
         Self {
-            server,
+            cluster,
             file,
             routes: Arc::default(),
             role: None,
@@ -49,28 +48,28 @@ impl Enforcer {
         let Some(posture) = posture else {
             return;
         };
-        let (server, view) = (self.server, &posture.view);
-        server.cluster.relay.set_peers(server, view);
+        let (cluster, view) = (self.cluster, &posture.view);
+        cluster.relay.set_peers(cluster, view);
         // A new node may have the address of a lost one, whose replicas still call there.
         let has_part =
             !view.myself.slots.is_empty() || view.replicas(view.myself.id).next().is_some();
         // Writes are let in last, and shut out first.
         let may_feed = match posture.role {
             Role::Lead(_) => {
-                role::assume(server, &posture, self.role);
+                role::assume(cluster, &posture, self.role);
                 self.set_routes(&posture);
                 has_part
             }
             role => {
                 self.set_routes(&posture);
-                role::assume(server, &posture, self.role);
+                role::assume(cluster, &posture, self.role);
                 matches!(role, Role::Follow(_))
             }
         };
         if !matches!(posture.role, Role::Wait(_)) {
             self.role = Some(posture.role);
         }
-        server.cluster.may_feed.store(may_feed, Relaxed);
+        cluster.may_feed.store(may_feed, Relaxed);
     }
 
     fn set_routes(
@@ -81,24 +80,24 @@ impl Enforcer {
             arriving,
         }: &Posture,
     ) {
-        let (server, settings) = (self.server, &self.server.config().cluster);
+        let (cluster, settings) = (self.cluster, &self.cluster.config.get().cluster);
         let halt = match role {
             Role::Wait(halt) => Some(*halt),
             _ => None,
         };
         let routes = view.routes(settings, arriving, halt);
         if routes == *self.routes {
-            return server.cluster.set_view(view.clone());
+            return cluster.set_view(view.clone());
         }
         self.routes = Arc::new(routes);
-        set_routes(server, view.clone(), &self.routes);
+        set_routes(cluster, view.clone(), &self.routes);
     }
 
     /// What a change that has been made asks of this node, beyond its posture.
     pub(super) fn follow_up(&mut self, change: &Change, memory: &Memory) -> CommandResult {
         match change {
-            Change::Reset { .. } => role::drop_copy(self.server),
-            Change::Replicate { .. } => role::retry(self.server)
+            Change::Reset { .. } => role::drop_copy(self.cluster),
+            Change::Replicate { .. } => role::retry(self.cluster)
                 .map_err(|error| format!("ERR Cannot start to replicate: {error}"))?,
             Change::SaveConfig => {
                 self.file.memory = memory.clone();
@@ -111,11 +110,10 @@ impl Enforcer {
     }
 }
 
-fn set_routes(server: &Server, view: Arc<View>, routes: &Arc<Routes>) {
-    server.with_all_shards(|db| {
-        let cluster = &server.cluster;
+fn set_routes(cluster: &'static Cluster, view: Arc<View>, routes: &Arc<Routes>) {
+    cluster.order.with_all_shards(|db| {
         // A client that is redirected and then asks for the slots must get the new ones.
         cluster.set_view(view);
-        moves::set_routes(server, db, routes);
+        moves::set_routes(cluster, db, routes);
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! A `machine` makes every decision, from its `memory` of the topology, its `mirror` of etcd and the
 //! answers to its `questions`. The `driver` runs it, with a `session` to etcd. Each `change` is an
-//! edit of the records. A `handover` puts a `view`'s routes into force on the shards, which `redirect`
+//! edit of the records. A `handover` puts a `view`'s routes into force on the shards, which redirect
 //! commands by them. Messages reach the other nodes through the `relay`.
 //!
 //! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. An
@@ -17,13 +17,13 @@ mod file;
 mod handover;
 mod machine;
 mod memory;
+pub(crate) mod migration;
 mod mirror;
 pub(crate) mod moves;
 mod node;
 mod pledge;
 mod position;
 mod questions;
-pub(crate) mod redirect;
 mod relay;
 mod role;
 mod session;
@@ -36,14 +36,17 @@ mod view;
 mod wire;
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_utils::sync::WaitGroup;
 use parking_lot::{Mutex, RwLock};
 use tessera_protocol::{Reply, SLOTS};
-use tessera_shard::{CommandError, CommandResult, Routes};
+use tessera_shard::{
+    Args, CommandError, CommandResult, Presence, Purpose, Redirect, Routes, SlotAccess,
+};
 use tokio::sync::mpsc;
 
 pub(crate) use self::change::Change;
@@ -58,9 +61,14 @@ pub(crate) use self::role::known_offset;
 pub(crate) use self::succession::Urgency;
 use self::tenure::Moment;
 pub(crate) use self::view::View;
-use crate::commands::Promise;
-use crate::process;
-use crate::server::Server;
+use crate::client::{Clients, Gate};
+use crate::command::Entry;
+use crate::config::LiveConfig;
+use crate::core::ClusterNode;
+use crate::host::process;
+use crate::order::{MessageRelay, Order, Promise};
+use crate::persistence::Persistence;
+use crate::replication::{Membership, Replication};
 
 /// More changes than this are refused while they would have to wait for etcd.
 const MAX_WAITING_REQUESTS: usize = 1024;
@@ -87,6 +95,15 @@ pub(crate) struct Status {
 
 /// What all cores share. Outside cluster mode it stays empty.
 pub(crate) struct Cluster {
+    config: &'static LiveConfig,
+    clients: &'static Clients,
+    gate: &'static Gate,
+    order: &'static Order,
+    persistence: &'static Persistence,
+    replication: &'static Replication,
+    /// MIGRATE also works outside cluster mode.
+    pub(crate) migrations: migration::Migrations,
+    moves: moves::Moves,
     view: RwLock<Option<Arc<View>>>,
     /// The shards' routes, for checks at dispatch.
     routes: RwLock<Arc<Routes>>,
@@ -104,9 +121,60 @@ pub(crate) struct Cluster {
     pub(crate) relay: relay::Relay,
 }
 
-impl Default for Cluster {
-    fn default() -> Self {
+impl ClusterNode for Cluster {
+    fn is_open(&self, slot: u16) -> bool {
+        self.open[usize::from(slot) % SLOTS / 64].load(Relaxed) >> (slot % 64) & 1 != 0
+    }
+
+    fn check_route(&self, access: SlotAccess, purpose: Purpose) -> Result<(), Redirect> {
+        self.routes.read().check(access, purpose, Presence::default)
+    }
+
+    fn tenure(&self) -> Option<u64> {
+        self.tenure.current()
+    }
+
+    fn halt_reason(&self) -> &'static str {
+        self.tenure.halt().reason()
+    }
+
+    fn is_migrating(&self, entry: &Entry, args: Args) -> bool {
+        self.migrations
+            .holds(entry, args, self.control.get().is_some())
+    }
+}
+
+impl Membership for Cluster {
+    fn ids(&self) -> Option<(Vec<u8>, Option<Vec<u8>>)> {
+        let (view, bytes) = (self.view().ok()?, |id: Id| id.as_ref().to_vec());
+        Some((bytes(view.myself.id), view.myself.primary.map(bytes)))
+    }
+}
+
+impl MessageRelay for Cluster {
+    fn relay(&self, messages: &mut Vec<[Box<[u8]>; 2]>) {
+        self.relay.send(messages.drain(..));
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        config: &'static LiveConfig,
+        clients: &'static Clients,
+        gate: &'static Gate,
+        order: &'static Order,
+        persistence: &'static Persistence,
+        replication: &'static Replication,
+    ) -> Self {
         Self {
+            config,
+            clients,
+            gate,
+            order,
+            persistence,
+            replication,
+            migrations: Default::default(),
+            moves: Default::default(),
             view: RwLock::default(),
             routes: RwLock::default(),
             open: std::array::from_fn(|_| AtomicU64::new(0)),
@@ -120,9 +188,7 @@ impl Default for Cluster {
             relay: relay::Relay::default(),
         }
     }
-}
 
-impl Cluster {
     pub(crate) fn view(&self) -> CommandResult<Arc<View>> {
         self.view.read().clone().ok_or(CommandError::Message(
             "ERR This instance has cluster support disabled",
@@ -141,15 +207,9 @@ impl Cluster {
         *self.view.write() = Some(view);
     }
 
-    #[inline]
-    fn is_open(&self, slot: u16) -> bool {
-        self.open[usize::from(slot) % SLOTS / 64].load(Relaxed) >> (slot % 64) & 1 != 0
-    }
-
     /// Has the control plane make the changes as one, and keep the promise.
     pub(crate) fn submit(
         &self,
-        server: &Server,
         changes: Vec<CommandResult<Change>>,
         is_transaction: bool,
         promise: Promise,
@@ -163,7 +223,7 @@ impl Cluster {
         let requests = &self.control.get().expect("cluster mode is on").requests;
         if let Err(refused) = requests.try_send(request) {
             let error = CommandError::Message("ERR Too many changes are waiting for etcd");
-            refused.into_inner().answer(server, Err(error));
+            refused.into_inner().answer(Err(error));
         }
     }
 }
@@ -178,8 +238,8 @@ struct Request {
 }
 
 impl Request {
-    fn answer(self, server: &Server, outcomes: CommandResult<Vec<CommandResult<String>>>) {
-        self.promise.keep(server, |reply: &mut Reply| {
+    fn answer(self, outcomes: CommandResult<Vec<CommandResult<String>>>) {
+        self.promise.keep(|reply: &mut Reply| {
             let outcomes = outcomes?;
             if self.is_transaction {
                 reply.array(outcomes.len());
@@ -196,8 +256,8 @@ impl Request {
 }
 
 /// Starts the control plane, and waits briefly for it to reach etcd. The cores must be running.
-pub(crate) fn start(server: &'static Server) -> io::Result<()> {
-    let (config, cluster) = (server.config(), &server.cluster);
+pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
+    let config = cluster.config.get();
     let settings = &config.cluster;
     session::check(settings).map_err(io::Error::other)?;
     let file = ConfigFile::open(settings.config_file.as_ref()).map_err(|error| {
@@ -213,7 +273,7 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
     let (memory, pledges) = (file.memory.clone(), cluster.pledges.clone());
     let machine = Machine::new(memory, is_whole, pledges, Moment::now(), fastrand::u64(..));
     cluster.tenure.set(machine.warrant());
-    let mut enforcer = Enforcer::new(server, file);
+    let mut enforcer = Enforcer::new(cluster, file);
     enforcer.enforce(None, Some(machine.posture().clone()));
 
     let ((requests, request_queue), (messages, message_queue)) = (
@@ -222,7 +282,7 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
     );
     let ((jobs, job_queue), starting) = (crossbeam_channel::unbounded::<Job>(), WaitGroup::new());
     let driver = Driver::new(
-        server,
+        cluster,
         machine,
         messages.clone(),
         jobs.clone(),
@@ -243,29 +303,28 @@ pub(crate) fn start(server: &'static Server) -> io::Result<()> {
         runtime.block_on(driver.run(message_queue, request_queue))
     })?;
     starting.wait();
-    Ok(())
+    moves::start(cluster)
 }
 
 /// Has a primary hand over to a replica that is in sync, if it can, and then calls `sequel`.
-pub(crate) fn retire(server: &Server, sequel: impl FnOnce(&Server) + Send + 'static) {
-    match server.cluster.control.get() {
+pub(crate) fn retire(cluster: &'static Cluster, sequel: impl FnOnce() + Send + 'static) {
+    match cluster.control.get() {
         Some(control) => _ = control.messages.send(Message::Retire(Box::new(sequel))),
-        None => sequel(server),
+        None => sequel(),
     }
 }
 
 /// The process goes on after all.
-pub(crate) fn stay(server: &Server) {
-    if let Some(control) = server.cluster.control.get() {
+pub(crate) fn stay(cluster: &'static Cluster) {
+    if let Some(control) = cluster.control.get() {
         _ = control.messages.send(Message::Stay);
     }
 }
 
 /// Notes in the file how far a primary has come, so that its next start can tell whether the data
 /// files have it all. Nothing may be acknowledged afterwards.
-pub(crate) fn seal(server: &Server) {
-    let (Some(control), Some(position)) = (server.cluster.control.get(), role::position(server))
-    else {
+pub(crate) fn seal(cluster: &'static Cluster) {
+    let (Some(control), Some(position)) = (cluster.control.get(), role::position(cluster)) else {
         return;
     };
     let (sender, done) = crossbeam_channel::bounded(1);

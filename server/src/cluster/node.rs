@@ -9,7 +9,7 @@ use fastrand::Rng;
 use tessera_protocol::SLOTS;
 
 use super::position::Position;
-use crate::process::fill_with_random_hex;
+use crate::host::process::fill_with_random_hex;
 
 /// Forty hexadecimal digits, which name a node, a shard or a group.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

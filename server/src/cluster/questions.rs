@@ -13,18 +13,17 @@ use super::machine::{Answer, Question};
 use super::position::Position;
 use super::sign::Standing;
 use super::tenure::Moment;
-use super::{Address, Id, pledge, role};
+use super::{Address, Cluster, Id, pledge, role};
 use crate::net::peer::Peer;
-use crate::server::Server;
 
 pub(super) fn ask(
-    server: &Server,
+    cluster: &'static Cluster,
     kept: &Mutex<BTreeMap<Id, Peer>>,
     me: Id,
     question: Question,
     to: Address,
 ) -> Answer {
-    let (config, mut requests, id) = (server.config(), Vec::new(), question.peer);
+    let (config, mut requests, id) = (cluster.config.get(), Vec::new(), question.peer);
     let count = 1 + usize::from(log_in(&config, &mut requests));
     // Another node may have the peer's address by now.
     let primary = if question.is_for_pledge { me } else { id };
@@ -63,12 +62,12 @@ fn holding(reply: &[u8]) -> Option<(Standing, Option<Position>)> {
 }
 
 /// The reply, unless the answer is no.
-pub(crate) fn answer(server: &Server, me: Id, primary: Id) -> Option<String> {
+pub(crate) fn answer(cluster: &'static Cluster, me: Id, primary: Id) -> Option<String> {
     let is_yes = match primary == me {
-        true => server.cluster.tenure.current().is_some(),
-        false => server.cluster.pledges.give(primary, Moment::now()),
+        true => cluster.tenure.current().is_some(),
+        false => cluster.pledges.give(primary, Moment::now()),
     };
-    let (standing, position) = role::assess_data(server);
+    let (standing, position) = role::assess_data(cluster);
     let position = position.map_or(String::new(), |position| format!(" {position}"));
     is_yes.then(|| format!("OK {}{position}", standing.name()))
 }

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -13,10 +14,9 @@ use parking_lot::RwLock;
 use tessera_protocol::encode_request;
 
 use super::contact::log_in;
-use super::{Address, Id, View};
+use super::{Address, Cluster, Id, View};
+use crate::host::process;
 use crate::net::peer::Peer;
-use crate::process;
-use crate::server::Server;
 
 /// While this many bytes are waiting for a peer, further messages to it are dropped.
 const MAX_QUEUED: usize = 64 << 20;
@@ -49,7 +49,7 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn set_peers(&self, server: &'static Server, view: &View) {
+    pub(super) fn set_peers(&self, cluster: &'static Cluster, view: &View) {
         let is_current = |id: &Id, link: &mut Link| {
             (view.members.get(id)).is_some_and(|node| node.address == link.address)
         };
@@ -58,7 +58,7 @@ impl Relay {
             .others()
             .filter(|node| !self.links.read().contains_key(&node.id))
         {
-            match Link::open(server, node.address.clone()) {
+            match Link::open(cluster, node.address.clone()) {
                 Ok(link) => _ = self.links.write().insert(node.id, link),
                 Err(error) => tracing::warn!("Cannot relay messages to node {}: {error}", node.id),
             }
@@ -86,11 +86,11 @@ impl Relay {
 }
 
 impl Link {
-    fn open(server: &'static Server, address: Address) -> std::io::Result<Self> {
+    fn open(cluster: &'static Cluster, address: Address) -> std::io::Result<Self> {
         let (queue, bundles) = crossbeam_channel::unbounded();
         let (to, queued) = (address.clone(), Arc::<AtomicUsize>::default());
         let counter = queued.clone();
-        process::spawn("relay", move || forward(server, &to, &bundles, &counter))?;
+        process::spawn("relay", move || forward(cluster, &to, &bundles, &counter))?;
         Ok(Self {
             address,
             queue,
@@ -99,10 +99,15 @@ impl Link {
     }
 }
 
-fn forward(server: &Server, to: &Address, bundles: &Receiver<Arc<Bundle>>, queued: &AtomicUsize) {
+fn forward(
+    cluster: &'static Cluster,
+    to: &Address,
+    bundles: &Receiver<Arc<Bundle>>,
+    queued: &AtomicUsize,
+) {
     let (mut peer, mut was_failing) = (Peer::new(to.ip.clone(), to.port), false);
     while let Ok(first) = bundles.recv() {
-        let (config, mut requests) = (server.config(), Vec::new());
+        let (config, mut requests) = (cluster.config.get(), Vec::new());
         let mut count = usize::from(log_in(&config, &mut requests));
         for bundle in [first]
             .into_iter()

@@ -86,7 +86,9 @@ impl View {
             }
         }
         let endpoints = self.members.values().map(|node| {
-            let host = settings.endpoint(&node.address).unwrap_or_default();
+            let host = settings
+                .endpoint(&node.address.ip, &node.address.hostname)
+                .unwrap_or_default();
             format!("{host}:{}", node.address.port).into()
         });
         let outage = (self.is_down(settings) || halt.is_some())

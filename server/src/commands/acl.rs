@@ -3,10 +3,11 @@
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
 
-use super::{ADMIN, Action, CATEGORIES, Call, EVERY_NODE, names};
-use crate::acl::{self, DEFAULT_USER, Errand, Selector};
+use super::{ADMIN, Action, Call, EVERY_NODE};
+use crate::acl::{self, DEFAULT_USER, Selector};
+use crate::command::{CATEGORIES, names};
 use crate::config::Config;
-use crate::process::fill_with_random_hex;
+use crate::host::process::fill_with_random_hex;
 use crate::server::Server;
 
 const ANYONE: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
@@ -218,7 +219,7 @@ fn genpass(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult 
 /// ACL LOG [count | RESET]
 fn log(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     call.at_most(1, args)?;
-    let mut log = call.server.access.log.lock();
+    let mut log = call.server.diagnosis.denials.lock();
     if args.keyword("RESET") {
         log.clear();
         reply.ok();
@@ -248,7 +249,7 @@ fn save(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResu
     })
 }
 
-/// Has the clerk do the work, unless a transaction needs the outcome now.
+/// Has the thread for files do the work, unless a transaction needs the outcome now.
 fn with_file(
     call: &mut Call,
     db: &mut Db,
@@ -263,14 +264,14 @@ fn with_file(
         ));
     }
     let Some(promise) = call.promise(db) else {
-        work(call.server, &call.server.config())?;
+        work(call.server, &call.server.config.get())?;
         call.reply_after_fence(db, reply, Reply::ok);
         return Ok(());
     };
-    let errand: Errand = Box::new(move |server| {
-        let outcome = work(server, &server.config());
-        server.fence(move |server| promise.keep(server, |reply| outcome.map(|()| reply.ok())));
+    let server = call.server;
+    server.file_jobs.add(move || {
+        let outcome = work(server, &server.config.get());
+        (server.order).fence(move || promise.keep(|reply| outcome.map(|()| reply.ok())));
     });
-    call.server.access.clerk.ask(errand);
     Ok(())
 }

@@ -7,11 +7,8 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, 
 
 use super::connection::client_name;
 use super::{ADMIN, Action, Call, EVERY_NODE};
-use crate::clients::{Activity, Client};
-use crate::net::Address;
-use crate::pause::{Extent, Purpose};
+use crate::client::{Activity, Address, Client, Extent, PauseReason, seconds_since};
 use crate::server::Server;
-use crate::session::TrackingMode;
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
 
@@ -122,7 +119,7 @@ fn info(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResul
 
 /// CLIENT LIST [TYPE type | ID client-id [client-id ...]]
 fn list(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let registry = &call.server.clients;
+    let registry = call.server.clients;
     let mut clients = Vec::new();
     if args.len() == 2 && args.keyword("TYPE") {
         let class = Class::read(&mut args)?;
@@ -142,10 +139,6 @@ fn list(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> Comma
     Ok(())
 }
 
-fn seconds_since(then: Millis, now: Millis) -> i64 {
-    (now - then).max(0) / 1000
-}
-
 fn line_of(call: &Call, client: &Client) -> String {
     let mut activity = *client.activity.lock();
     let is_caller = client.id == call.session.client.id;
@@ -156,85 +149,7 @@ fn line_of(call: &Call, client: &Client) -> String {
         // Redis counts a command when it has finished.
         activity.total_commands = activity.total_commands.saturating_sub(1);
     }
-    describe(call.server, client, &activity, call.now())
-}
-
-fn flag_letters(client: &Client, activity: &Activity) -> String {
-    let flags = [
-        ('O', activity.is_monitor),
-        ('S', activity.is_replica),
-        ('M', activity.is_primary),
-        ('P', activity.is_subscribed()),
-        ('x', activity.queued.is_some()),
-        ('b', activity.is_blocked || activity.is_paused),
-        ('t', activity.tracking.is_some()),
-        ('R', activity.is_redirect_broken),
-        ('B', activity.tracking == Some(TrackingMode::Broadcast)),
-        ('U', client.endpoints.remote.is_unix()),
-        ('e', activity.no_evict),
-        ('T', activity.no_touch),
-    ];
-    let letters: String = flags
-        .into_iter()
-        .filter_map(|(letter, is_set)| is_set.then_some(letter))
-        .collect();
-    if letters.is_empty() {
-        "N".into()
-    } else {
-        letters
-    }
-}
-
-/// A client's line. Libraries expect Redis's buffer fields; those of buffers that do not exist here
-/// are zero.
-pub(crate) fn describe(
-    server: &Server,
-    client: &Client,
-    activity: &Activity,
-    now: Millis,
-) -> String {
-    let labels = client.labels.lock();
-    let (queued, queued_bytes) = activity
-        .queued
-        .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
-    let flags = flag_letters(client, activity);
-    let [channels, patterns, shard_channels] = activity.subscriptions;
-    let redirect = (activity.tracking).map_or(-1, |_| activity.redirect.unwrap_or(0) as i64);
-    format!(
-        "id={id} addr={remote} laddr={local} fd={descriptor} name={name} age={age} idle={idle} \
-         flags={flags} db={database} sub={channels} psub={patterns} ssub={shard_channels} \
-         multi={queued} watch={watched} \
-         qbuf={input} qbuf-free={room} argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 \
-         omem={output} omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} \
-         cmd={command} user={user} redir={redirect} resp={protocol} \
-         lib-name={library} lib-ver={version} \
-         io-thread={core} tot-net-in={received} tot-net-out={sent} tot-cmds={commands}\n",
-        id = client.id,
-        remote = client.endpoints.remote,
-        local = client.endpoints.local,
-        descriptor = client.endpoints.descriptor,
-        name = String::from_utf8_lossy(&labels.name),
-        age = seconds_since(client.connected_at, now),
-        idle = seconds_since(activity.last_active, now),
-        database = activity.database,
-        watched = activity.watched_keys,
-        input = activity.input_bytes,
-        room = activity.input_memory.saturating_sub(activity.input_bytes),
-        output = activity.output_bytes,
-        memory = activity.memory(),
-        user = String::from_utf8_lossy(labels.user()),
-        events = if activity.output_bytes > 0 { "rw" } else { "r" },
-        command = activity
-            .last_command
-            .map_or("NULL", |entry| entry.command.name),
-        protocol = activity.protocol as u8,
-        library = String::from_utf8_lossy(&labels.library_name),
-        version = String::from_utf8_lossy(&labels.library_version),
-        core = server.clients.core_of(client.id),
-        received = activity.total_input_bytes,
-        sent = activity.total_output_bytes,
-        commands = activity.total_commands,
-    )
+    call.server.clients.describe(client, &activity, call.now())
 }
 
 /// Which clients CLIENT KILL closes.
@@ -312,7 +227,7 @@ impl<'a> Filter<'a> {
                 continue;
             }
             if client.id != call.session.client.id {
-                killed += usize::from(call.server.kill(client.id));
+                killed += usize::from(call.server.cores.kill(client.id));
                 // No later command may hand it an element, which would be lost.
                 db.cancel_wait(client.id, None);
             } else if !self.spares_caller {
@@ -410,8 +325,8 @@ fn unblock(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
     let id = id.ok_or(CommandError::NotAnInteger)?;
     let error =
         (with_error == Some(true)).then_some("UNBLOCKED client unblocked via CLIENT UNBLOCK");
-    let was_blocked = db.cancel_wait(id as u64, error)
-        || (call.server.replication).unblock(call.server, id as u64, error);
+    let was_blocked =
+        db.cancel_wait(id as u64, error) || (call.server.replication).unblock(id as u64, error);
     reply.integer(was_blocked.into());
     Ok(())
 }
@@ -426,7 +341,8 @@ fn pause(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
     )))?;
     if let Some(until) = db.millis_deadline(timeout)? {
         call.server
-            .pause(Purpose::Client, extent.unwrap_or(Extent::All), until);
+            .gate
+            .pause(PauseReason::Client, extent.unwrap_or(Extent::All), until);
     }
     call.reply_after_fence(db, reply, Reply::ok);
     Ok(())
@@ -434,7 +350,7 @@ fn pause(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
 
 /// CLIENT UNPAUSE
 fn unpause(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    call.server.unpause(Purpose::Client);
+    call.server.gate.unpause(PauseReason::Client);
     reply.ok();
     Ok(())
 }

@@ -5,8 +5,8 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::config::SetError;
-use crate::host::HostMemory;
-use crate::{logging, process};
+use crate::host::{HostMemory, process};
+use crate::service::logging;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("config|get", -3, Action::Local(get))
@@ -46,13 +46,14 @@ fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandRe
     let changes = args.pairs().ok_or(CommandError::Syntax)?;
     let names = changes.clone().map(|(name, _)| name);
     let sets_maxmemory = (names.clone()).any(|name| name.eq_ignore_ascii_case(b"maxmemory"));
-    let is_trusted = (call.config.access.enable_protected_configs).includes(&call.session.client);
+    let is_trusted =
+        (call.config.access.enable_protected_configs).includes(call.session.client.is_local());
     let mut config = call
         .config
         .with_changes(changes, is_trusted)
         .map_err(set_error)?;
     if config.maxclients > call.config.maxclients {
-        check_room(config.maxclients, call.server.shards()).map_err(|cause| {
+        check_room(config.maxclients, call.server.order.shards()).map_err(|cause| {
             let name = b"maxclients";
             set_error(SetError::Refused { name, cause })
         })?;
@@ -64,7 +65,7 @@ fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandRe
         .map_err(set_error)?;
     logging::set_level(config.log_level());
     if sets_maxmemory {
-        config.fit_maxmemory(HostMemory::read(), call.server.shards());
+        config.fit_maxmemory(HostMemory::read(), call.server.order.shards());
     }
     call.server.reconfigure(db, config);
     reply.ok();
@@ -100,7 +101,7 @@ fn resetstat(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> Comman
     for shard in db.shards() {
         shard.stats = Default::default();
     }
-    call.server.stats.reset();
+    call.server.diagnosis.counters.reset();
     call.server.diagnosis.reset();
     call.server.reclaimer.reset_freed();
     reply.ok();

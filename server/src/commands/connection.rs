@@ -1,12 +1,13 @@
 //! Commands that open, test, set up and end a connection.
 
 use tessera_protocol::{IntegerText, Protocol, Reply, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F, Rules};
 
 use super::{Action, Call};
-use crate::acl::{DEFAULT_USER, Denial, Login, Place, Reason};
-use crate::gate::Conditions;
-use crate::server::REDIS_VERSION;
+use crate::acl::{DEFAULT_USER, Denial, Login, Reason};
+use crate::client::Conditions;
+use crate::config::REDIS_VERSION;
+use crate::diagnosis::DenialContext;
 
 /// What a client may do at any time.
 const ALWAYS: &[F] = &[
@@ -22,6 +23,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("ping", -1, Action::Local(ping))
         .flags(&[F::FAST])
         .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .rule(Rules::FOR_SUBSCRIBERS)
+        .rule(Rules::CHECKS_DISK)
         .doc("[message]", "Tests the connection."),
     Command::new("echo", 2, Action::Local(echo))
         .flags(&[F::LOADING, F::STALE, F::FAST])
@@ -40,9 +43,11 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         ),
     Command::new("reset", 1, Action::Control(reset))
         .flags(ALWAYS)
+        .rule(Rules::FOR_SUBSCRIBERS)
         .doc("", "Makes the connection as it was when new."),
     Command::new("quit", -1, Action::Control(quit))
         .flags(ALWAYS)
+        .rule(Rules::FOR_SUBSCRIBERS)
         .doc("", "Closes the connection after the pending replies."),
 ];
 
@@ -105,17 +110,17 @@ fn auth(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
 }
 
 fn log_in(call: &mut Call, username: &[u8], password: &[u8]) -> CommandResult {
-    if !(call.session.login).authenticate(&call.server.access, username, password) {
+    if !(call.session.login).authenticate(call.server.access, username, password) {
         let denial = Denial {
             reason: Reason::Auth,
             user: username,
             object: b"AUTH",
         };
         let place = match call.session.last_command.map(|entry| entry.command.handler) {
-            Some(Action::Exec) => Place::Transaction,
-            _ => Place::TopLevel,
+            Some(crate::command::Action::Exec) => DenialContext::Transaction,
+            _ => DenialContext::TopLevel,
         };
-        denial.report(call.server, call.session, place, call.now());
+        (call.server.diagnosis).report_denial(&denial, call.session, place, call.now());
         return Err(CommandError::Message(
             "WRONGPASS invalid username-password pair or user is disabled.",
         ));
@@ -201,7 +206,7 @@ fn reset(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     (session.database, session.protocol) = (0, Protocol::Resp2);
     session.accepts_replica = false;
     (session.replies_off, session.replies_to_skip) = (false, session.replies_to_skip.min(1));
-    session.login = Login::new(&call.server.access);
+    session.login = Login::new(call.server.access);
     (session.no_evict, session.no_touch) = (false, false);
     reply.status("RESET");
     Ok(())

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_protocol::{Reply, parse_double, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach, Rules};
 
 use super::{ADMIN, Action, Call, SequencedHandler, help};
-use crate::gate::Conditions;
+use crate::client::Conditions;
 
 const MAX_LOGGED: usize = 1024;
 
@@ -16,6 +16,7 @@ pub(super) static COMMANDS: &[Command<Action>] =
     &[Command::new("debug", -2, Action::Sequenced(debug))
         .flags(ADMIN)
         .reach(Reach::All)
+        .rule(Rules::PROTECTED)
         .doc(
             "subcommand [argument ...]",
             "Holds aids to testing, which DEBUG HELP lists.",
@@ -63,9 +64,9 @@ fn list(_: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
 fn sleep(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let seconds = parse_double(args.arg()?).unwrap_or(0.0);
     // Holding the shards does not stop commands that need none, such as PING.
-    call.server.set_conditions(Conditions::ASLEEP, true);
+    call.server.gate.set(Conditions::ASLEEP, true);
     std::thread::sleep(Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    call.server.set_conditions(Conditions::ASLEEP, false);
+    call.server.gate.set(Conditions::ASLEEP, false);
     reply.ok();
     Ok(())
 }

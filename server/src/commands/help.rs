@@ -1,22 +1,13 @@
 //! The HELP subcommand, which every container has and which lists its entries in the table.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F};
+use tessera_shard::{Args, CommandError, CommandResult};
 
-use super::{Action, Call, Entry, registry};
-
-/// The table is built once, so the name that this makes is kept for good.
-pub(super) fn entry_for(container: &Entry) -> Entry {
-    let name = format!("{}|help", container.command.name).leak();
-    let command = Command::new(name, 2, Action::Local(help))
-        .flags(&[F::LOADING, F::STALE])
-        .categories(container.command.categories)
-        .doc("", "Lists the subcommands.");
-    Entry::new(command, container.group)
-}
+use super::Call;
+use crate::command::registry;
 
 /// container HELP
-fn help(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn help(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     let name = call.entry.command.name.trim_end_matches("|help");
     let container = (registry().get(name.as_bytes())).expect("HELP belongs to a container");
     let lines = container.subcommands.iter().map(|entry| {
@@ -28,6 +19,10 @@ fn help(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     });
     write(&name.to_ascii_uppercase(), lines, reply);
     Ok(())
+}
+
+pub(super) fn container_alone(_: &mut Call, _: Args, _: &mut Reply) -> CommandResult {
+    Err(CommandError::WrongArity)
 }
 
 /// Each line is a subcommand's syntax and summary.

@@ -5,7 +5,8 @@ use indexmap::IndexSet;
 use tessera_protocol::{Aggregate, Reply};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
-use super::{ADMIN, Action, Call, Entry, SequencedHandler, registry};
+use super::{ADMIN, Action, Call, SequencedHandler};
+use crate::command::{Entry, registry};
 use crate::diagnosis::Series;
 
 /// The characters in the longest bar of LATENCY GRAPH.

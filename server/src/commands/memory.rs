@@ -4,8 +4,8 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{Action, Call};
-use crate::allocator;
-use crate::diagnosis::Memory;
+use crate::host::allocator;
+use crate::report::Memory;
 
 const TIPS: &[&str] = &[
     "nondeterministic_output",
@@ -105,7 +105,7 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
 
 /// MEMORY DOCTOR
 fn doctor(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.verbatim(survey(call, db).findings(call.server.shards()));
+    reply.verbatim(survey(call, db).findings(call.server.order.shards()));
     Ok(())
 }
 

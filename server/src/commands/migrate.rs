@@ -5,10 +5,11 @@ use std::time::Duration;
 use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec,
+    Rules,
 };
 
 use super::{Action, Call};
-use crate::migration::Transfer;
+use crate::cluster::migration::Transfer;
 
 /// The arguments before the options.
 const FIXED: usize = 5;
@@ -28,7 +29,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .key_finder(find_keys)
         .categories(&["dangerous"])
         .tips(&["nondeterministic_output"])
-        .doc(
+        .rule(Rules::MOVES_KEYS).doc(
             "host port key destination-db timeout [COPY] [REPLACE] [AUTH password | AUTH2 username password] [KEYS key [key ...]]",
             "Moves or copies keys to another server.",
         ),
@@ -118,6 +119,6 @@ fn migrate(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
     let promise = call.promise(db).ok_or(CommandError::Message(
         "ERR MIGRATE waits for its target, so it cannot run in a transaction or a script",
     ))?;
-    call.server.migrations.submit(transfer, promise);
+    call.server.cluster.migrations.submit(transfer, promise);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The command table, and the commands that concern a connection or the whole server.
+//! The handlers of the commands that concern a connection or the whole server.
 
 mod acl;
 mod client;
@@ -11,71 +11,43 @@ mod debug;
 mod function_dump;
 mod help;
 mod info;
-pub(crate) mod internal;
 mod latency;
 mod memory;
 mod migrate;
 mod module;
-pub(crate) mod names;
 mod persistence;
-mod promise;
-mod registry;
 mod replication;
 mod scripting;
 mod slowlog;
 mod subscribe;
+mod table;
 mod tracking;
 mod transaction;
 mod wait;
 
-pub(crate) use client::describe as describe_client;
-pub(crate) use cluster::{EXEC_CHANGES, is_change};
-pub(crate) use command::{CATEGORIES, all_entries, categories};
-pub(crate) use config_rewrite::Rewriter;
-pub(crate) use persistence::shutdown_at_once;
-pub(crate) use promise::Promise;
-pub(crate) use registry::{Entry, KeyRun, registry};
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandResult, Db, Flags, Group, Handler, Millis};
+use tessera_shard::{Args, CommandResult, Db, Flags, Millis};
 
+pub(crate) use self::table::register;
+use crate::client::Session;
+use crate::command::Entry;
 use crate::config::Config;
-use crate::script::Form;
+use crate::order::Promise;
 use crate::server::Server;
-use crate::session::Session;
+
+/// Every command and subcommand, for a test that needs no server.
+#[cfg(test)]
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    register();
+    crate::command::registry().numbered()
+}
 
 const ADMIN: &[Flags] = &[Flags::ADMIN, Flags::NOSCRIPT, Flags::LOADING, Flags::STALE];
 const EVERY_NODE: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
-/// The commands of this crate. The shard's come before them in the table.
-static FAMILIES: &[(Group, &[Command<Action>])] = &[
-    (Group::Generic, migrate::COMMANDS),
-    (Group::Acknowledgement, wait::COMMANDS),
-    (Group::Cluster, cluster::COMMANDS),
-    (Group::PubSub, subscribe::COMMANDS),
-    (Group::Transactions, transaction::COMMANDS),
-    (Group::Scripting, scripting::COMMANDS),
-    (Group::Scripting, function_dump::COMMANDS),
-    (Group::Connection, connection::COMMANDS),
-    (Group::Connection, client::COMMANDS),
-    (Group::Connection, tracking::COMMANDS),
-    (Group::Server, connection::SERVER_COMMANDS),
-    (Group::Server, acl::COMMANDS),
-    (Group::Server, command::COMMANDS),
-    (Group::Server, config::COMMANDS),
-    (Group::Server, persistence::COMMANDS),
-    (Group::Server, replication::COMMANDS),
-    (Group::Server, config_rewrite::COMMANDS),
-    (Group::Server, info::COMMANDS),
-    (Group::Server, slowlog::COMMANDS),
-    (Group::Server, latency::COMMANDS),
-    (Group::Server, memory::COMMANDS),
-    (Group::Server, module::COMMANDS),
-    (Group::Server, debug::COMMANDS),
-];
-
 /// What a command of this crate works with.
 pub(crate) struct Call<'a> {
-    pub(crate) server: &'a Server,
+    pub(crate) server: &'static Server,
     pub(crate) config: &'a Config,
     pub(crate) session: &'a mut Session,
     pub(crate) entry: &'static Entry,
@@ -86,6 +58,30 @@ pub(crate) struct Call<'a> {
 impl Call<'_> {
     pub(crate) fn now(&self) -> Millis {
         self.micros / 1000
+    }
+
+    /// As `Order::promise`.
+    fn promise(&mut self, db: &Db) -> Option<Promise> {
+        self.server.order.promise(self.session, db)
+    }
+
+    /// Has every core take notice of a change, and answers once they have. A transaction cannot wait.
+    fn reply_after_fence(
+        &mut self,
+        db: &Db,
+        reply: &mut Reply,
+        write: impl FnOnce(&mut Reply) + Send + Sync + 'static,
+    ) {
+        let Some(promise) = self.promise(db) else {
+            self.server.order.fence(|| {});
+            return write(reply);
+        };
+        self.server.order.fence(|| {
+            promise.keep(|reply| {
+                write(reply);
+                Ok(())
+            })
+        });
     }
 
     /// Refuses more arguments than a subcommand takes, where its arity cannot say so.
@@ -100,24 +96,5 @@ impl Call<'_> {
 
 pub(crate) type LocalHandler = fn(&mut Call, Args, &mut Reply) -> CommandResult;
 pub(crate) type SequencedHandler = fn(&mut Call, &mut Db, Args, &mut Reply) -> CommandResult;
-
-/// How and where a command runs.
-#[derive(Clone, Copy)]
-pub(crate) enum Action {
-    /// On the shards that its reach names.
-    Data(Handler),
-    /// As `Data`, but it runs Lua code.
-    Script(Form),
-    /// On the connection's core as soon as it is parsed, which is before the keyspace commands ahead
-    /// of it have run. So it may depend on the session and change it, and nothing else.
-    Local(LocalHandler),
-    /// As `Local`, and at once even inside MULTI.
-    Control(LocalHandler),
-    /// In its place in the order, at a rendezvous of the shards that its reach names and
-    /// the connection's own. The session goes with it, so the connection's next command waits.
-    Sequenced(SequencedHandler),
-    /// EXEC.
-    Exec,
-    /// Stops watching a key, and fails the transaction that it precedes if the key has changed.
-    CheckWatch,
-}
+/// As a family declares it, with the handler itself in place of its number.
+type Action = crate::command::Action<LocalHandler, SequencedHandler>;

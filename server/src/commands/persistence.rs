@@ -1,12 +1,13 @@
 //! SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE and SHUTDOWN.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach, Rules};
 
 use super::{Action, Call};
 use crate::config::persistence::ShutdownOptions;
 use crate::persistence::{self, Task};
 use crate::replication;
+use crate::shutdown::shut_down;
 
 const SAVING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::NO_ASYNC_LOADING];
 const SAVE_IN_PROGRESS: CommandError =
@@ -41,6 +42,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
             F::ALLOW_BUSY,
         ])
         .reach(Reach::All)
+        .rule(Rules::ESCAPES_SLOW_SCRIPT)
         .doc(
             "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]",
             "Saves, and stops the server.",
@@ -54,10 +56,10 @@ fn save(call: &mut Call, db: &mut Db, _: Args, _: &mut Reply) -> CommandResult {
             return Err(SAVE_IN_PROGRESS);
         }
         let promise = call.promise(db).expect("no transaction or script has SAVE");
-        agenda.add(Task::Save, |server| {
-            let outcome = persistence::save(server, || {});
-            server.persistence.end_task();
-            promise.keep(server, |reply| {
+        agenda.add(Task::Save, |persistence| {
+            let outcome = persistence::save(persistence, || {});
+            persistence.end_task();
+            promise.keep(|reply| {
                 outcome
                     .map(|()| reply.ok())
                     .or(Err(CommandError::Message("ERR")))
@@ -79,12 +81,12 @@ fn bgsave(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> Co
             && let Some(promise) = call.promise(db)
         {
             // The reply follows the snapshot's instant, so the client's next write is not in it.
-            agenda.add(Task::Save, |server| {
+            agenda.add(Task::Save, |persistence| {
                 let answer = |reply: &mut Reply| {
                     reply.status("Background saving started");
                     Ok(())
                 };
-                _ = persistence::save(server, || promise.keep(server, answer));
+                _ = persistence::save(persistence, || promise.keep(answer));
             });
         } else if may_schedule || agenda.position(Task::Rewrite) != Some(0) {
             agenda.add_save();
@@ -137,10 +139,10 @@ pub(super) fn debug_reload(
         "ERR DEBUG RELOAD is not allowed in a transaction",
     ))?;
     call.server.persistence.plan(|agenda| {
-        agenda.add(Task::Other, move |server| {
-            let outcome = persistence::reload(server, should_save);
-            server.persistence.end_task();
-            promise.keep(server, |reply| match outcome {
+        agenda.add(Task::Other, move |persistence| {
+            let outcome = persistence::reload(persistence, should_save);
+            persistence.end_task();
+            promise.keep(|reply| match outcome {
                 Ok(()) => {
                     reply.ok();
                     Ok(())
@@ -156,16 +158,19 @@ pub(super) fn debug_reload(
 
 /// SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]
 fn shutdown(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    if args.len() == 1 && { args }.keyword("ABORT") && replication::abort_shutdown(call.server) {
+    if args.len() == 1
+        && { args }.keyword("ABORT")
+        && replication::abort_shutdown(call.server.replication)
+    {
         reply.ok();
         return Ok(());
     }
-    persistence::shut_down(call.server, shutdown_options(args)?, call.promise(db));
+    shut_down(call.server, shutdown_options(args)?, call.promise(db));
     Ok(())
 }
 
 /// SHUTDOWN while a slow script holds shards.
-pub(crate) fn shutdown_at_once(call: &mut Call, args: Args, _: &mut Reply) -> CommandResult {
+pub(crate) fn shutdown_at_once(call: &mut Call, args: Args) -> CommandResult {
     let options = shutdown_options(args)?;
     if let Some(kind) = call
         .server
@@ -177,7 +182,7 @@ pub(crate) fn shutdown_at_once(call: &mut Call, args: Args, _: &mut Reply) -> Co
         return Err(kind.refusal());
     }
     call.session.is_closing = true;
-    persistence::shut_down(call.server, options, None);
+    shut_down(call.server, options, None);
     Ok(())
 }
 

@@ -6,8 +6,9 @@ use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F};
 
 use super::{Action, Call};
+use crate::client::{Greeting, SnapshotFilter};
 use crate::cluster::Id;
-use crate::replication::{self, Failover, FailoverState, Filter, Greeting, Phase, Request};
+use crate::replication::{self, Failover, FailoverState, Phase, Request};
 
 const FOLLOWING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::STALE, F::NO_ASYNC_LOADING];
 const SYNCING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::NO_ASYNC_LOADING, F::NO_MULTI];
@@ -65,7 +66,7 @@ fn replicaof(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) ->
     } else if server.replication.failover_state() != FailoverState::None {
         return refuse("ERR REPLICAOF not allowed while failing over.");
     } else if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
-        replication::promote(server);
+        replication::promote(server.replication);
         return answer_in_order(call, db, reply);
     } else if call.session.is_replica {
         return refuse("ERR Command is not valid when client is a replica.");
@@ -83,8 +84,8 @@ fn replicaof(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) ->
     if promise.is_none() {
         reply.ok();
     }
-    replication::follow(server, (host, port), promise).map_err(|error| {
-        call.session.is_awaiting = false;
+    replication::follow(server.replication, (host, port), promise).map_err(|error| {
+        call.session.has_promised = false;
         format!("ERR Cannot start to replicate: {error}").into()
     })
 }
@@ -105,7 +106,7 @@ fn answer_in_order(call: &mut Call, db: &Db, reply: &mut Reply) -> CommandResult
     let Some(promise) = call.promise(db) else {
         return ok(reply);
     };
-    call.server.note(move |server| promise.keep(server, ok));
+    call.server.order.note(move || promise.keep(ok));
     Ok(())
 }
 
@@ -154,7 +155,7 @@ fn failover(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> C
             "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
         );
     } else if args.len() == 1 && args.keyword("ABORT") {
-        return match replication::abort_failover(call.server) {
+        return match replication::abort_failover(call.server.replication) {
             true => {
                 reply.ok();
                 Ok(())
@@ -177,7 +178,7 @@ fn failover(call: &mut Call, _: &mut Db, mut args: Args, reply: &mut Reply) -> C
             return Err(CommandError::Syntax);
         }
     }
-    replication::fail_over(call.server, options)?;
+    replication::fail_over(call.server.replication, options)?;
     reply.ok();
     Ok(())
 }
@@ -195,9 +196,7 @@ fn replconf(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult
             let stored = args.keyword("FACK").then(|| read(args.next())).flatten();
             if let Some(offset) = offset {
                 let (server, client) = (call.server, call.session.client.id);
-                server
-                    .replication
-                    .acknowledged(server, client, offset, stored);
+                server.replication.acknowledged(client, offset, stored);
             }
             return Ok(());
         } else if call.config.keyspace.cluster_enabled && args.keyword("PRIMARY-NODE") {
@@ -229,7 +228,12 @@ fn read_option(greeting: &mut Greeting, args: &mut Args) -> CommandResult {
             })?);
         }
         b"replica-node" => {
-            greeting.node = Some(Id::parse(args.arg()?).ok_or(CommandError::Syntax)?);
+            greeting.node = Some(
+                Id::parse(args.arg()?)
+                    .ok_or(CommandError::Syntax)?
+                    .as_ref()
+                    .into(),
+            );
         }
         b"capa" => {
             let capability = args.arg()?;
@@ -239,8 +243,8 @@ fn read_option(greeting: &mut Greeting, args: &mut Args) -> CommandResult {
         b"rdb-only" => greeting.wants_only_snapshot = switch(args)?,
         b"rdb-filter-only" => {
             greeting.filter = match args.arg()?.trim_ascii() {
-                b"" => Filter::Nothing,
-                word if word.eq_ignore_ascii_case(b"functions") => Filter::Functions,
+                b"" => SnapshotFilter::Nothing,
+                word if word.eq_ignore_ascii_case(b"functions") => SnapshotFilter::Functions,
                 word => {
                     let before = "ERR Unsupported rdb-filter-only option: ";
                     return Err(CommandError::echoing(before, word, ""));
@@ -268,7 +272,7 @@ fn psync(call: &mut Call, _: &mut Db, mut args: Args, _: &mut Reply) -> CommandR
         } else if !(server.replication).read(|state| state.history.id.as_bytes() == id) {
             return refuse("ERR PSYNC FAILOVER replid must match my replid.");
         }
-        replication::promote(server);
+        replication::promote(server.replication);
     }
     attach(call, Request::From(id.into(), next))
 }
@@ -290,10 +294,15 @@ fn attach(call: &mut Call, request: Request) -> CommandResult {
         return refuse("NOMASTERLINK Can't SYNC while not connected with my master");
     } else if call.config.keyspace.cluster_enabled && !server.cluster.may_feed() {
         return refuse("NOMASTERLINK Can't SYNC before this node knows its part in the cluster");
-    } else if greeting.filter != Filter::Everything && !greeting.wants_only_snapshot {
+    } else if greeting.filter != SnapshotFilter::Everything && !greeting.wants_only_snapshot {
         return refuse("ERR Filtered replica requires rdb-only");
     }
     session.is_replica = true;
-    replication::attach(server, session.client.clone(), greeting, request);
+    replication::attach(
+        server.replication,
+        session.client.clone(),
+        greeting,
+        request,
+    );
     Ok(())
 }

@@ -7,7 +7,8 @@ use tessera_shard::{
 };
 
 use super::{Action, Call, EVERY_NODE, SequencedHandler};
-use crate::script::{Form, Kind, Library, Naming};
+use crate::command::{Form, Naming};
+use crate::script::{Kind, Library};
 
 pub(super) const EVERY_SHARD: &[&str] =
     &["request_policy:all_shards", "response_policy:all_succeeded"];

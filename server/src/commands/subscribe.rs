@@ -2,11 +2,10 @@
 
 use tessera_protocol::{Aggregate, Reply};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Topic,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Rules, Topic,
 };
 
-use super::{Action, Call, Entry, SequencedHandler, internal};
-use crate::session::Session;
+use super::{Action, Call, SequencedHandler};
 
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::range(1, -1, 1, KeyFlags::NOT_KEY)];
 
@@ -33,10 +32,14 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     joins("subscribe", |call, db, args, reply| {
         subscribe(call, db, args, reply, Topic::Channel)
     })
+    .rule(Rules::SUBSCRIBES)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc("channel [channel ...]", "Listens to channels."),
     joins("psubscribe", |call, db, args, reply| {
         subscribe(call, db, args, reply, Topic::Pattern)
     })
+    .rule(Rules::SUBSCRIBES_TO_PATTERNS)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc(
         "pattern [pattern ...]",
         "Listens to the channels that match patterns.",
@@ -45,6 +48,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         subscribe(call, db, args, reply, Topic::ShardChannel)
     })
     .keys(SHARD_CHANNELS)
+    .rule(Rules::SUBSCRIBES)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc(
         "shardchannel [shardchannel ...]",
         "Listens to shard channels.",
@@ -52,6 +57,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     leaves("unsubscribe", |call, db, args, reply| {
         unsubscribe(call, db, args, reply, Topic::Channel)
     })
+    .rule(Rules::UNSUBSCRIBES)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc(
         "[channel [channel ...]]",
         "Stops listening to these channels, or to all.",
@@ -59,6 +66,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     leaves("punsubscribe", |call, db, args, reply| {
         unsubscribe(call, db, args, reply, Topic::Pattern)
     })
+    .rule(Rules::UNSUBSCRIBES)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc(
         "[pattern [pattern ...]]",
         "Stops listening to these patterns, or to all.",
@@ -67,40 +76,13 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         unsubscribe(call, db, args, reply, Topic::ShardChannel)
     })
     .keys(SHARD_CHANNELS)
+    .rule(Rules::UNSUBSCRIBES)
+    .rule(Rules::FOR_SUBSCRIBERS)
     .doc(
         "[shardchannel [shardchannel ...]]",
         "Stops listening to these shard channels, or to all.",
     ),
 ];
-
-impl Entry {
-    pub(crate) fn unsubscribes(&self) -> bool {
-        self.command.name.ends_with("unsubscribe")
-    }
-
-    /// Whether a RESP2 connection may send it while it has subscriptions.
-    pub(crate) fn is_for_subscribers(&self) -> bool {
-        self.command.name.ends_with("subscribe")
-            || ["ping", "quit", "reset"].contains(&self.command.name)
-    }
-}
-
-impl Session {
-    pub(crate) fn end_subscriptions(&mut self) {
-        for (topic, names) in std::mem::take(&mut self.subscriptions)
-            .into_iter()
-            .enumerate()
-        {
-            if !names.is_empty() {
-                self.send_errand(
-                    &internal::UNSUBSCRIBE[topic],
-                    0,
-                    names.iter().map(|name| &**name),
-                );
-            }
-        }
-    }
-}
 
 /// SUBSCRIBE channel [channel ...]
 fn subscribe(

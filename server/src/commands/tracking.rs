@@ -6,8 +6,8 @@ use std::ops::Bound;
 use tessera_protocol::Reply;
 use tessera_shard::{Args, ClientId, Command, CommandError, CommandResult, Db, Flags as F, Reach};
 
-use super::{Action, Call, internal};
-use crate::session::{Session, Tracking, TrackingMode};
+use super::{Action, Call};
+use crate::client::{Tracking, TrackingMode};
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
 
@@ -26,22 +26,6 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .flags(FLAGS)
         .doc("", "Describes the connection's tracking."),
 ];
-
-impl Session {
-    pub(crate) fn end_tracking(&mut self) {
-        if let Some(tracking) = self
-            .tracking
-            .take()
-            .filter(|tracking| !tracking.prefixes.is_empty())
-        {
-            self.send_errand(
-                &internal::FORGET_PREFIXES,
-                0,
-                tracking.prefixes.iter().map(|prefix| &**prefix),
-            );
-        }
-    }
-}
 
 #[derive(Default)]
 struct Options<'a> {

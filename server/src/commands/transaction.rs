@@ -3,8 +3,9 @@
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Flags as F, KeyFlags, KeySpec};
 
-use super::{Action, Call, internal};
-use crate::session::{Session, Transaction};
+use super::{Action, Call};
+use crate::client::Transaction;
+use crate::command::internal;
 
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE, F::FAST, F::ALLOW_BUSY];
 
@@ -32,19 +33,6 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .flags(FLAGS)
         .doc("", "Forgets the watched keys."),
 ];
-
-impl Session {
-    fn unwatch_all(&mut self) {
-        for (database, key) in std::mem::take(&mut self.watched) {
-            self.send_errand(&internal::UNWATCH, database, [&*key]);
-        }
-    }
-
-    pub(crate) fn end_transaction(&mut self) {
-        self.transaction = None;
-        self.unwatch_all();
-    }
-}
 
 /// MULTI
 fn multi(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
@@ -78,7 +66,7 @@ fn watch(call: &mut Call, keys: Args, reply: &mut Reply) -> CommandResult {
     session
         .watched
         .extend(keys.map(|key| (database, key.into())));
-    session.send_errand(&internal::WATCH, database, keys);
+    session.send_internal(&internal::WATCH, database, keys);
     reply.ok();
     Ok(())
 }

@@ -6,7 +6,7 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Millis, Reach};
 
 use super::{Action, Call};
-use crate::gate::Conditions;
+use crate::client::Conditions;
 use crate::replication::Demand;
 
 const TIPS: &[&str] = &["request_policy:all_shards", "response_policy:agg_min"];
@@ -78,9 +78,9 @@ fn waitaof(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> C
 fn answer(call: &mut Call, db: &mut Db, demand: Demand, end: Option<Millis>, reply: &mut Reply) {
     let (server, client) = (call.server, call.session.client.id);
     let Some(promise) = call.promise(db) else {
-        return server.replication.poll(server, db, demand, reply);
+        return server.replication.poll(db, demand, reply);
     };
     let timeout = end.map(|end| Duration::from_millis(end.abs_diff(db.now())));
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    (server.replication).wait(server, client, demand, deadline, promise);
+    (server.replication).wait(client, demand, deadline, promise);
 }

@@ -4,9 +4,6 @@ use super::setting::Kind::{self, Choice, Text};
 use super::setting::{Setting, parse_memory};
 use super::table::{COUNT, PATH, field, inert};
 use super::values::Value;
-use crate::acl;
-use crate::clients::Client;
-use crate::commands::names;
 
 const ALLOWED_TO: Kind = Choice(&["no", "yes", "local"]);
 /// A lower `maxmemory-clients` would close the connection that comes to raise it.
@@ -22,10 +19,19 @@ pub(crate) struct Settings {
     pub(crate) enable_debug_command: AllowedTo,
     pub(crate) enable_protected_configs: AllowedTo,
     pub(crate) maxmemory_clients: ClientBudget,
-    /// What follows the first word of each `user` line, with whether an included file has it.
-    pub(crate) users: Vec<(bool, Vec<Vec<u8>>)>,
-    /// The old and the new name of each `rename-command` line.
-    pub(crate) renames: Vec<[Vec<u8>; 2]>,
+    pub(crate) users: Vec<UserLine>,
+    /// The old and the new name of each `rename-command` line, with its file and line.
+    pub(crate) renames: Vec<([Vec<u8>; 2], String)>,
+}
+
+/// A `user` line. `acl` reads its rules.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct UserLine {
+    /// The name and the rules.
+    pub(crate) words: Vec<Vec<u8>>,
+    /// Its file and line.
+    pub(crate) place: String,
+    pub(crate) is_included: bool,
 }
 
 impl Default for Settings {
@@ -48,24 +54,29 @@ impl Settings {
         self.acl_pubsub_default == b"allchannels"
     }
 
-    /// Obeys a line that is no setting and may come many times, if it is one of those.
+    /// Keeps a line that is no setting and may come many times, if it is one of those.
     pub(super) fn declare(
         &mut self,
         name: &[u8],
         values: &[Vec<u8>],
+        place: &str,
         is_included: bool,
     ) -> Option<Result<(), String>> {
         if name.eq_ignore_ascii_case(b"user") {
-            self.users.push((is_included, values.to_vec()));
-            Some(acl::check_declaration(values).map_err(|cause| format!("user: {cause}")))
+            self.users.push(UserLine {
+                words: values.to_vec(),
+                place: place.into(),
+                is_included,
+            });
+            Some(Ok(()))
         } else if name.eq_ignore_ascii_case(b"rename-command") {
             let Ok(pair) = values.to_vec().try_into() else {
                 return Some(Err(
                     "rename-command: takes a command and its new name".into()
                 ));
             };
-            self.renames.push(pair);
-            Some(names::check(&self.renames))
+            self.renames.push((pair, place.into()));
+            Some(Ok(()))
         } else {
             None
         }
@@ -81,8 +92,8 @@ pub(crate) enum AllowedTo {
 }
 
 impl AllowedTo {
-    pub(crate) fn includes(self, client: &Client) -> bool {
-        self == Self::All || (self == Self::Local && client.endpoints.remote.is_local())
+    pub(crate) fn includes(self, is_local: bool) -> bool {
+        self == Self::All || (self == Self::Local && is_local)
     }
 }
 

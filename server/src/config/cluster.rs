@@ -9,7 +9,6 @@ use super::setting::Kind::{Checked, Choice, Flag, Integer, Text};
 use super::setting::Setting;
 use super::table::{BYTES, COUNT, INT, PATH, field, inert, only};
 use super::values::{Value, worded_value};
-use crate::cluster::Address;
 
 const NO_BUS: &str = "There is no cluster bus";
 const NO_REPLICA_MIGRATION: &str = "Replicas stay with the primary that they were given";
@@ -86,11 +85,11 @@ impl Settings {
     }
 
     /// The host that clients are sent to. None tells them to keep the one that they are using.
-    pub(crate) fn endpoint<'a>(&self, address: &'a Address) -> Option<&'a str> {
+    pub(crate) fn endpoint<'a>(&self, ip: &'a str, hostname: &'a str) -> Option<&'a str> {
         match self.preferred_endpoint_type {
-            Endpoint::Ip => Some(&address.ip),
-            Endpoint::Hostname if address.hostname.is_empty() => Some("?"),
-            Endpoint::Hostname => Some(&address.hostname),
+            Endpoint::Ip => Some(ip),
+            Endpoint::Hostname if hostname.is_empty() => Some("?"),
+            Endpoint::Hostname => Some(hostname),
             Endpoint::Unknown => None,
         }
     }

@@ -7,6 +7,7 @@ pub(crate) mod access;
 pub(crate) mod cluster;
 pub(crate) mod diagnosis;
 mod foreign;
+mod live;
 mod manual;
 mod maxmemory;
 mod modules;
@@ -20,6 +21,7 @@ mod startup;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tls;
 pub(crate) mod transport;
 mod values;
 
@@ -29,11 +31,16 @@ use std::path::PathBuf;
 use tessera_shard::{Settings, glob_matches};
 use tracing::level_filters::LevelFilter;
 
+pub(crate) use self::live::LiveConfig;
 use self::maxmemory::MaxMemory;
 pub(crate) use self::maxmemory::most_shards;
 use self::setting::{Change, Setting};
-pub(crate) use self::startup::{Startup, from_command_line, lines, read_bounded};
+pub(crate) use self::startup::{ConfigError, Startup, from_command_line, lines, read_bounded};
 use self::values::Value;
+use crate::host::process::Placement;
+
+/// The Redis release whose behaviour this server has.
+pub(crate) const REDIS_VERSION: &str = "8.8.0";
 
 /// One class of `client-output-buffer-limit`. Zero turns a limit off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,6 +151,14 @@ pub(crate) enum SetError<'a> {
 impl Config {
     pub(crate) fn log_level(&self) -> LevelFilter {
         self.loglevel
+    }
+
+    pub(crate) fn placement(&self) -> Placement {
+        Placement {
+            shards: self.shards,
+            pins: self.pin_shards,
+            port: self.port,
+        }
     }
 
     /// The settings that were given, but that nothing reads.

@@ -1,12 +1,13 @@
 //! The settings of replication.
 
 use super::Config;
-use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text, Words};
-use super::setting::{Kind, Setting};
+use super::setting::Kind::{self, Checked, Choice, Flag, Integer, Memory, Text, Words};
+use super::setting::Setting;
 use super::table::{BYTES, COUNT, INT, field, inert};
 use super::values::Value;
-use crate::gate::Conditions;
-use crate::replication::Address;
+
+/// A host and a port.
+pub(crate) type HostPort = (String, u16);
 
 const SECONDS: Kind = Integer(1, i32::MAX as i64);
 const LOAD_MODES: &str = "disabled, on-empty-db, swapdb, flushdb";
@@ -72,8 +73,8 @@ impl Default for Settings {
 impl Config {
     /// The `maxmemory` that applies in the present role.
     #[inline]
-    pub(crate) fn memory_limit(&self, conditions: Conditions) -> usize {
-        match conditions.contains(Conditions::REPLICA) && self.replication.ignore_maxmemory {
+    pub(crate) fn memory_limit(&self, is_replica: bool) -> usize {
+        match is_replica && self.replication.ignore_maxmemory {
             true => 0,
             false => self.keyspace.maxmemory,
         }
@@ -168,7 +169,7 @@ impl Value for DisklessLoad {
 
 /// `replicaof`.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Primary(pub(crate) Option<Address>);
+pub(crate) struct Primary(pub(crate) Option<HostPort>);
 
 impl Value for Primary {
     fn text(&self) -> Vec<u8> {

@@ -34,7 +34,7 @@ pub(crate) struct ConfigError {
 }
 
 impl ConfigError {
-    fn new(place: &str, cause: impl ToString) -> Self {
+    pub(crate) fn new(place: &str, cause: impl ToString) -> Self {
         let (place, cause) = (place.to_owned(), cause.to_string());
         Self { place, cause }
     }
@@ -149,7 +149,7 @@ impl Config {
             return (self.load_module(values))
                 .map_err(|cause| ConfigError::new(place, format!("loadmodule: {cause}")));
         }
-        if let Some(outcome) = self.access.declare(name, values, depth > 0) {
+        if let Some(outcome) = self.access.declare(name, values, place, depth > 0) {
             return outcome.map_err(|cause| ConfigError::new(place, cause));
         }
         let (setting, name) =

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::setting::Kind::{self, Checked, Choice, Flag, Integer, Text, Words};
 use super::setting::Setting;
 use super::table::{INT, PATH, field, inert, only};
+use super::tls::Tls;
 use super::values::{Value, worded_value};
-use crate::net::tls::Loaded;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IoDriver {
@@ -90,7 +90,7 @@ pub(crate) struct Settings {
     pub(crate) tls_handshake_timeout: i64,
     pub(crate) tls_replication: bool,
     pub(crate) tls_cluster: bool,
-    pub(crate) tls: Loaded,
+    pub(crate) tls: Tls,
 }
 
 impl Default for Settings {
@@ -119,7 +119,7 @@ impl Default for Settings {
             tls_handshake_timeout: 10,
             tls_replication: false,
             tls_cluster: false,
-            tls: Loaded::default(),
+            tls: Tls::default(),
         }
     }
 }

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_shard::{ClientId, Flags, OwnedArgs};
 
+use super::Diagnosis;
 use super::Request;
 use super::clock::{self, Ticks};
 use super::ledger::{Ledger, account};
-use super::slowlog::Record;
-use crate::commands::Entry;
-use crate::process::clock_micros;
-use crate::server::Server;
+use super::slowlog::SlowCommand;
+use crate::command::Entry;
+use crate::host::process::clock_micros;
 
 /// A command that has blocked, and the time that it took to get there.
 pub(super) struct Unfinished {
@@ -21,29 +21,29 @@ pub(super) struct Unfinished {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Meter<'a> {
-    server: &'a Server,
+    diagnosis: &'a Diagnosis,
     ledger: &'a Ledger,
 }
 
 impl<'a> Meter<'a> {
     /// For the thread that runs this executor at present.
     #[inline]
-    pub(crate) fn of_executor(server: &'a Server, number: usize) -> Self {
-        let ledger = server.diagnosis.commands.of_executor(number);
-        Self { server, ledger }
+    pub(crate) fn of_executor(diagnosis: &'a Diagnosis, number: usize) -> Self {
+        let ledger = diagnosis.commands.of_executor(number);
+        Self { diagnosis, ledger }
     }
 
     /// For this core's own thread.
     #[inline]
-    pub(crate) fn of_core(server: &'a Server, number: usize) -> Self {
-        let ledger = server.diagnosis.commands.of_core(number);
-        Self { server, ledger }
+    pub(crate) fn of_core(diagnosis: &'a Diagnosis, number: usize) -> Self {
+        let ledger = diagnosis.commands.of_core(number);
+        Self { diagnosis, ledger }
     }
 
     /// For commands that no client sent, such as those of a file that is being loaded.
-    pub(crate) fn uncounted(server: &'a Server) -> Self {
-        let ledger = &server.diagnosis.commands.discarded;
-        Self { server, ledger }
+    pub(crate) fn uncounted(diagnosis: &'a Diagnosis) -> Self {
+        let ledger = &diagnosis.commands.discarded;
+        Self { diagnosis, ledger }
     }
 
     /// Counts a call. `request` is asked for only if the call may be slow.
@@ -54,15 +54,15 @@ impl<'a> Meter<'a> {
         ticks: Ticks,
         request: impl FnOnce() -> (ClientId, Request<'r>),
     ) {
-        let (account, rules) = (account(self.ledger, entry), &self.server.diagnosis.rules);
+        let (account, thresholds) = (account(self.ledger, entry), &self.diagnosis.thresholds);
         account.calls.add(1);
         account.ticks.add(ticks);
-        if rules.tracks_latency.load(Relaxed) {
+        if thresholds.tracks_latency.load(Relaxed) {
             account.sample(ticks);
         }
-        if ticks >= rules.notable_from.load(Relaxed) {
+        if ticks >= thresholds.notable_from.load(Relaxed) {
             let (client, request) = request();
-            note_slow(self.server, client, request, ticks);
+            note_slow(self.diagnosis, client, request, ticks);
         }
     }
 
@@ -76,7 +76,7 @@ impl<'a> Meter<'a> {
     #[cold]
     pub(crate) fn fail(self, entry: &Entry, error: &[u8]) {
         self.mark_failed(entry);
-        self.server.diagnosis.count_error(error);
+        self.diagnosis.count_error(error);
     }
 
     /// A call has ended with errors that are counted already.
@@ -90,7 +90,7 @@ impl<'a> Meter<'a> {
         if let Some(entry) = entry {
             account(self.ledger, entry).rejected.add(1);
         }
-        self.server.diagnosis.count_error(error);
+        self.diagnosis.count_error(error);
     }
 
     /// A call has blocked. It counts when `resume` is told of its reply.
@@ -100,11 +100,11 @@ impl<'a> Meter<'a> {
             words: request.words().collect(),
             ticks,
         };
-        self.server.diagnosis.blocked.insert(client, unfinished);
+        self.diagnosis.blocked.insert(client, unfinished);
     }
 
     pub(crate) fn resume(self, client: ClientId, reply: &[u8], more: Ticks) {
-        let Some((_, call)) = self.server.diagnosis.blocked.remove(&client) else {
+        let Some((_, call)) = self.diagnosis.blocked.remove(&client) else {
             return;
         };
         if reply.starts_with(b"-NOPERM ") {
@@ -119,7 +119,7 @@ impl<'a> Meter<'a> {
 
 #[cold]
 #[inline(never)]
-fn note_slow(server: &Server, client: ClientId, request: Request, ticks: Ticks) {
+fn note_slow(diagnosis: &Diagnosis, client: ClientId, request: Request, ticks: Ticks) {
     let (entry, duration) = (request.entry, clock::duration(ticks));
     if entry.is_internal() {
         return;
@@ -129,8 +129,11 @@ fn note_slow(server: &Server, client: ClientId, request: Request, ticks: Ticks) 
         true => "fast-command",
         false => "command",
     };
-    server.diagnosis.report_latency(event, duration);
-    let (settings, micros) = (&server.config().diagnosis, duration.as_micros() as u64);
+    diagnosis.report_latency(event, duration);
+    let (settings, micros) = (
+        &diagnosis.config.get().diagnosis,
+        duration.as_micros() as u64,
+    );
     let threshold = u64::try_from(settings.slowlog_log_slower_than);
     if flags.contains(Flags::SKIP_SLOWLOG)
         || settings.slowlog_max_len == 0
@@ -138,19 +141,19 @@ fn note_slow(server: &Server, client: ClientId, request: Request, ticks: Ticks) 
     {
         return;
     }
-    let (address, name) = server
+    let (address, name) = diagnosis
         .clients
         .get(client)
         .map_or_else(Default::default, |client| {
             let name = client.labels.lock().name.clone();
             (client.endpoints.remote.to_string(), name)
         });
-    let record = Record {
+    let record = SlowCommand {
         time: clock_micros() / 1_000_000,
         micros,
-        words: Record::abridge(request.words(), settings),
+        words: SlowCommand::abridge(request.words(), settings),
         address,
         name,
     };
-    (server.diagnosis.slowlog.lock()).add(entry, record, settings.slowlog_max_len);
+    (diagnosis.slowlog.lock()).add(entry, record, settings.slowlog_max_len);
 }

@@ -1,22 +1,24 @@
 //! What an operator can learn of a running server: counts and times by command, errors, the slow
 //! log, latency events, MONITOR, and the load on each shard.
 //!
-//! Whoever runs a command reports it to a [`Meter`]. Nothing here waits for a shard, so `metrics`
+//! Whoever runs a command reports it to a [`Meter`]. Nothing here waits for a shard, so the metrics
 //! can read all of it while one is stuck.
 
 pub(crate) mod clock;
+mod counters;
+mod denials;
 mod errors;
 mod latency;
 mod ledger;
-mod memory;
+mod memory_marks;
 mod meter;
-pub(crate) mod metrics;
 mod monitor;
 mod request;
 mod shards;
 mod slowlog;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -24,24 +26,31 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tessera_shard::ClientId;
 
+pub(crate) use self::counters::{Counter, Counters, Tally};
+pub(crate) use self::denials::DenialContext;
 pub(crate) use self::latency::Series;
 pub(crate) use self::ledger::Totals;
-pub(crate) use self::memory::Memory;
 pub(crate) use self::meter::Meter;
-pub(crate) use self::monitor::{Monitoring, Source, write_line};
+pub(crate) use self::monitor::{Source, write_line};
 pub(crate) use self::request::Request;
-pub(crate) use self::shards::{Gauges, Load};
+pub(crate) use self::shards::{Gauges, ShardLoad};
+use crate::client::{Clients, Monitors};
+use crate::config::LiveConfig;
 use crate::config::diagnosis::Settings;
-use crate::process::clock_micros;
+use crate::host::process::clock_micros;
 
 pub(crate) struct Diagnosis {
-    rules: CachePadded<Rules>,
+    config: &'static LiveConfig,
+    clients: &'static Clients,
+    thresholds: CachePadded<Thresholds>,
+    pub(crate) counters: Counters,
+    pub(crate) denials: Mutex<denials::DenialLog>,
     pub(crate) commands: ledger::Ledgers,
     pub(crate) errors: Mutex<errors::Errors>,
     pub(crate) slowlog: Mutex<slowlog::SlowLog>,
     pub(crate) latency: Mutex<latency::Events>,
-    pub(crate) memory: memory::Marks,
-    pub(crate) monitors: monitor::Monitors,
+    pub(crate) memory: memory_marks::MemoryMarks,
+    pub(crate) monitors: Monitors,
     pub(crate) shards: Box<[CachePadded<Gauges>]>,
     /// Commands that have blocked. They count when their wait ends, perhaps on another shard.
     blocked: DashMap<ClientId, meter::Unfinished>,
@@ -51,7 +60,7 @@ pub(crate) struct Diagnosis {
 
 /// The settings that are consulted for every command.
 #[derive(Default)]
-struct Rules {
+struct Thresholds {
     /// A command of fewer ticks is below both the slow log's and the latency monitor's threshold.
     notable_from: AtomicU64,
     tracks_latency: AtomicBool,
@@ -59,45 +68,54 @@ struct Rules {
 }
 
 impl Diagnosis {
-    pub(crate) fn new(shards: usize, settings: &Settings) -> Self {
+    pub(crate) fn new(
+        shards: usize,
+        config: &'static LiveConfig,
+        clients: &'static Clients,
+    ) -> Self {
         let diagnosis = Self {
-            rules: CachePadded::default(),
+            config,
+            clients,
+            counters: Counters::new(shards),
+            denials: Mutex::default(),
+            thresholds: CachePadded::default(),
             commands: ledger::Ledgers::new(shards),
             errors: Mutex::default(),
             slowlog: Mutex::default(),
             latency: Mutex::default(),
-            memory: memory::Marks::default(),
-            monitors: monitor::Monitors::default(),
+            memory: memory_marks::MemoryMarks::default(),
+            monitors: Monitors::default(),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             blocked: DashMap::new(),
             expires_actively: AtomicBool::new(true),
         };
-        diagnosis.configure(settings);
+        diagnosis.configure(&config.get().diagnosis);
         diagnosis
     }
 
     pub(crate) fn configure(&self, settings: &Settings) {
-        let (rules, millis) = (&self.rules, settings.latency_monitor_threshold);
-        let thresholds = [
+        let (thresholds, millis) = (&self.thresholds, settings.latency_monitor_threshold);
+        let limits = [
             u64::try_from(settings.slowlog_log_slower_than).ok(),
             (millis > 0).then(|| millis.saturating_mul(1000)),
         ];
-        let lowest = thresholds.into_iter().flatten().min();
-        (rules.notable_from).store(lowest.map_or(u64::MAX, clock::fewest_ticks_in), Relaxed);
-        (rules.tracks_latency).store(settings.latency_tracking, Relaxed);
-        rules.latency_threshold.store(millis, Relaxed);
+        let lowest = limits.into_iter().flatten().min();
+        (thresholds.notable_from).store(lowest.map_or(u64::MAX, clock::fewest_ticks_in), Relaxed);
+        (thresholds.tracks_latency).store(settings.latency_tracking, Relaxed);
+        thresholds.latency_threshold.store(millis, Relaxed);
     }
 
     /// Whether anything needs the time of a single command.
     #[inline]
     pub(crate) fn times_each_command(&self) -> bool {
-        self.rules.tracks_latency.load(Relaxed) || self.rules.notable_from.load(Relaxed) < u64::MAX
+        self.thresholds.tracks_latency.load(Relaxed)
+            || self.thresholds.notable_from.load(Relaxed) < u64::MAX
     }
 
     /// Adds a sample to an event of LATENCY, if it reaches `latency-monitor-threshold`.
     pub(crate) fn report_latency(&self, event: &'static str, duration: Duration) {
         let (threshold, millis) = (
-            self.rules.latency_threshold.load(Relaxed),
+            self.thresholds.latency_threshold.load(Relaxed),
             duration.as_millis() as u64,
         );
         if threshold > 0 && millis >= threshold {

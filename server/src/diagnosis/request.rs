@@ -2,7 +2,7 @@
 
 use tessera_shard::Args;
 
-use crate::commands::Entry;
+use crate::command::Entry;
 
 const REDACTED: &[u8] = b"(redacted)";
 /// A command's name begins within this many bytes of its request.

@@ -8,7 +8,6 @@ use tessera_shard::{Census, Shard, Stats};
 
 use super::clock::{self, Ticks};
 use super::ledger::Count;
-use crate::server::Server;
 
 /// A shard whose expiry goes on for long renews its `Contents` this often.
 const STALE_AFTER: Duration = Duration::from_millis(100);
@@ -70,7 +69,7 @@ impl Gauges {
         (self.most_queued).set(self.most_queued.get().max(jobs as u64));
     }
 
-    pub(super) fn slack(&self) -> usize {
+    pub(crate) fn slack(&self) -> usize {
         self.contents.lock().slack
     }
 
@@ -88,6 +87,20 @@ impl Gauges {
         };
     }
 
+    /// `inbox_len` jobs have yet to be taken from the inbox.
+    pub(crate) fn read(&self, inbox_len: usize) -> ShardLoad {
+        let queue_depth = self.queued.get() + inbox_len as u64;
+        ShardLoad {
+            contents: self.contents.lock().clone(),
+            commands: self.commands.get(),
+            busy: clock::duration(self.busy.get()),
+            rendezvous: self.rendezvous.get(),
+            in_rendezvous: clock::duration(self.lent.get()),
+            queue_depth,
+            queue_depth_peak: self.most_queued.get().max(queue_depth),
+        }
+    }
+
     pub(super) fn reset(&self) {
         for count in [
             &self.commands,
@@ -103,7 +116,7 @@ impl Gauges {
 }
 
 /// A reading of one shard's gauges.
-pub(crate) struct Load {
+pub(crate) struct ShardLoad {
     pub(crate) contents: Contents,
     pub(crate) commands: u64,
     pub(crate) busy: Duration,
@@ -112,23 +125,4 @@ pub(crate) struct Load {
     /// In batches.
     pub(crate) queue_depth: u64,
     pub(crate) queue_depth_peak: u64,
-}
-
-impl Load {
-    pub(crate) fn of_each_shard(server: &Server) -> Vec<Self> {
-        let read = |(number, gauges): (usize, &Gauges)| {
-            let queue_depth = gauges.queued.get() + server.stations[number].inbox_len() as u64;
-            Self {
-                contents: gauges.contents.lock().clone(),
-                commands: gauges.commands.get(),
-                busy: clock::duration(gauges.busy.get()),
-                rendezvous: gauges.rendezvous.get(),
-                in_rendezvous: clock::duration(gauges.lent.get()),
-                queue_depth,
-                queue_depth_peak: gauges.most_queued.get().max(queue_depth),
-            }
-        };
-        let gauges = server.diagnosis.shards.iter().map(|gauges| &**gauges);
-        gauges.enumerate().map(read).collect()
-    }
 }

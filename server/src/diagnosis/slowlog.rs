@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tessera_shard::OwnedArgs;
 
-use crate::commands::Entry;
+use crate::command::Entry;
 use crate::config::diagnosis::Settings;
 
-pub(crate) struct Record {
+pub(crate) struct SlowCommand {
     /// Seconds since the Unix epoch.
     pub(crate) time: i64,
     pub(crate) micros: u64,
@@ -16,7 +16,7 @@ pub(crate) struct Record {
     pub(crate) name: Vec<u8>,
 }
 
-impl Record {
+impl SlowCommand {
     /// As much of a request as the settings keep, with notes of what is left out.
     pub(super) fn abridge<'a>(
         words: impl ExactSizeIterator<Item = &'a [u8]>,
@@ -57,14 +57,14 @@ impl Sums {
 #[derive(Default)]
 pub(crate) struct SlowLog {
     /// Each with its id, newest first.
-    pub(crate) records: VecDeque<(u64, Record)>,
+    pub(crate) records: VecDeque<(u64, SlowCommand)>,
     pub(crate) next_id: u64,
     pub(crate) sums: Sums,
     by_command: BTreeMap<usize, Sums>,
 }
 
 impl SlowLog {
-    pub(super) fn add(&mut self, entry: &Entry, record: Record, max_len: usize) {
+    pub(super) fn add(&mut self, entry: &Entry, record: SlowCommand, max_len: usize) {
         self.sums.add(record.micros);
         (self.by_command.entry(entry.number).or_default()).add(record.micros);
         self.records.push_front((self.next_id, record));

@@ -7,37 +7,37 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::intake::Intake;
-use crate::order::Slot;
+use crate::order::ConnectionId;
 
 /// The most pieces of an output that one system call is given.
 pub(super) const MAX_PIECES: usize = 64;
 
 pub(super) enum Event {
     /// The intake has the bytes.
-    Received(Slot),
-    InputEnded(Slot),
+    Received(ConnectionId),
+    InputEnded(ConnectionId),
     /// So many more bytes are sent. The buffer comes back when all of it is.
-    Sent(Slot, usize, Option<Vec<u8>>),
-    SendFailed(Slot),
+    Sent(ConnectionId, usize, Option<Vec<u8>>),
+    SendFailed(ConnectionId),
     /// The last event of a socket.
-    Closed(Slot),
+    Closed(ConnectionId),
     Timer,
-    /// The bell, or the driver's own affairs.
+    /// The waker, or the driver's own affairs.
     Other,
 }
 
 pub(super) trait Driver {
     /// Takes a socket, and starts to read it.
-    fn attach(&mut self, slot: Slot, socket: Socket);
-    fn socket(&self, slot: Slot) -> &Socket;
+    fn attach(&mut self, id: ConnectionId, socket: Socket);
+    fn socket(&self, id: ConnectionId) -> &Socket;
     /// Sends all of it. There is one send at a time.
     ///
     /// A send that ends at once does not end the next wait, which saves a turn for each reply.
-    fn send(&mut self, slot: Slot, output: Output);
+    fn send(&mut self, id: ConnectionId, output: Output);
     /// Makes the sends so far end the next wait.
     fn hurry(&mut self);
-    fn set_reading(&mut self, slot: Slot, is_reading: bool);
-    fn close(&mut self, slot: Slot);
+    fn set_reading(&mut self, id: ConnectionId, is_reading: bool);
+    fn close(&mut self, id: ConnectionId);
     /// Gathers events. Given a deadline and the present time, it waits for one until then.
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
     fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event>;
@@ -45,10 +45,10 @@ pub(super) trait Driver {
     fn trim_spares(&mut self, is_quiet: bool) -> usize;
 }
 
-/// The place of a slot in a table that grows as needed.
-pub(super) fn place<T>(table: &mut Vec<Option<T>>, slot: Slot) -> &mut Option<T> {
-    if table.len() <= slot {
-        table.resize_with(slot + 1, || None);
+/// The place of a connection in a table that grows as needed.
+pub(super) fn place<T>(table: &mut Vec<Option<T>>, id: ConnectionId) -> &mut Option<T> {
+    if table.len() <= id {
+        table.resize_with(id + 1, || None);
     }
-    &mut table[slot]
+    &mut table[id]
 }

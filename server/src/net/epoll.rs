@@ -17,9 +17,9 @@ use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, MAX_PIECES, place};
 use super::intake::{Intake, Reader, Reading};
-use crate::order::Slot;
+use crate::order::ConnectionId;
 
-const BELL: Token = Token(usize::MAX);
+const WAKER: Token = Token(usize::MAX);
 const EVENTS_PER_TURN: usize = 1024;
 
 struct Peer {
@@ -68,18 +68,18 @@ pub(super) struct Epoll {
     events: VecDeque<Event>,
     /// One of those must not wait for something else to happen.
     is_urgent: bool,
-    readable: VecDeque<Slot>,
+    readable: VecDeque<ConnectionId>,
     /// How many of `readable` belong to this turn.
     reads_left: usize,
     reader: Reader,
 }
 
 impl Epoll {
-    /// The bell ends a wait.
-    pub(super) fn new(bell: &EventFd) -> io::Result<Self> {
+    /// The waker ends a wait.
+    pub(super) fn new(waker: &EventFd) -> io::Result<Self> {
         let poll = Poll::new()?;
         // Every write to an eventfd is an edge, so its count never needs to be read.
-        (poll.registry()).register(&mut SourceFd(&bell.as_raw_fd()), BELL, Interest::READABLE)?;
+        (poll.registry()).register(&mut SourceFd(&waker.as_raw_fd()), WAKER, Interest::READABLE)?;
         Ok(Self {
             poll,
             readiness: Events::with_capacity(EVENTS_PER_TURN),
@@ -98,30 +98,30 @@ impl Epoll {
     }
 
     #[inline]
-    fn queue_read(&mut self, slot: Slot) {
-        if let Some(peer) = &mut self.peers[slot]
+    fn queue_read(&mut self, id: ConnectionId) {
+        if let Some(peer) = &mut self.peers[id]
             && peer.wants_input
             && peer.may_have_input
             && !std::mem::replace(&mut peer.is_queued, true)
         {
-            self.readable.push_back(slot);
+            self.readable.push_back(id);
         }
     }
 
     #[inline]
-    fn read(&mut self, slot: Slot, intake: &mut impl Intake) -> Event {
-        let Some(peer) = &mut self.peers[slot] else {
+    fn read(&mut self, id: ConnectionId, intake: &mut impl Intake) -> Event {
+        let Some(peer) = &mut self.peers[id] else {
             return Event::Other;
         };
         peer.is_queued = false;
         if !peer.wants_input {
             return Event::Other;
         }
-        match self.reader.read(&peer.socket, slot, intake) {
+        match self.reader.read(&peer.socket, id, intake) {
             reading @ (Reading::Full | Reading::Drained(_)) => {
                 peer.may_have_input = matches!(reading, Reading::Full) || peer.has_hung_up;
-                self.queue_read(slot);
-                Event::Received(slot)
+                self.queue_read(id);
+                Event::Received(id)
             }
             Reading::Nothing => {
                 peer.may_have_input = false;
@@ -129,74 +129,73 @@ impl Epoll {
             }
             Reading::Ended => {
                 peer.wants_input = false;
-                Event::InputEnded(slot)
+                Event::InputEnded(id)
             }
         }
     }
 
     /// Sends what there is room for, and tells whether the rest has to wait.
     #[inline]
-    fn write(&mut self, slot: Slot, output: Output, sent: usize) -> bool {
-        let peer = self.peers[slot].as_mut().expect("the socket is open");
+    fn write(&mut self, id: ConnectionId, output: Output, sent: usize) -> bool {
+        let peer = self.peers[id].as_mut().expect("the socket is open");
         let len = match send_some(&peer.socket, &output, sent) {
             Ok(len) => len,
             Err(_) => {
-                self.report_soon(Event::SendFailed(slot));
+                self.report_soon(Event::SendFailed(id));
                 return false;
             }
         };
         if sent + len == output.len() {
-            (self.events).push_back(Event::Sent(slot, len, Some(output.bytes)));
+            (self.events).push_back(Event::Sent(id, len, Some(output.bytes)));
             return false;
         }
         peer.blocked = Some((output, sent + len));
-        self.report_soon(Event::Sent(slot, len, None));
+        self.report_soon(Event::Sent(id, len, None));
         if self
-            .watch(slot, Interest::READABLE | Interest::WRITABLE)
+            .watch(id, Interest::READABLE | Interest::WRITABLE)
             .is_err()
         {
-            self.report_soon(Event::SendFailed(slot));
+            self.report_soon(Event::SendFailed(id));
             return false;
         }
         true
     }
 
     /// Room is watched only while it is awaited: a Unix socket announces it at each read by the peer.
-    fn watch(&self, slot: Slot, interest: Interest) -> io::Result<()> {
-        let source = &mut SourceFd(&self.socket(slot).as_raw_fd());
-        (self.poll.registry()).reregister(source, Token(slot), interest)
+    fn watch(&self, id: ConnectionId, interest: Interest) -> io::Result<()> {
+        let source = &mut SourceFd(&self.socket(id).as_raw_fd());
+        (self.poll.registry()).reregister(source, Token(id), interest)
     }
 
     #[inline]
     fn note_ready(&mut self, ready: &mio::event::Event) {
-        let Token(slot) = ready.token();
-        let Some(Some(peer)) = self.peers.get_mut(slot) else {
+        let Token(id) = ready.token();
+        let Some(Some(peer)) = self.peers.get_mut(id) else {
             return;
         };
         peer.has_hung_up |= ready.is_read_closed() || ready.is_error();
         peer.may_have_input |= ready.is_readable() || peer.has_hung_up;
         if (ready.is_writable() || ready.is_write_closed() || ready.is_error())
             && let Some((output, sent)) = peer.blocked.take()
-            && !self.write(slot, output, sent)
+            && !self.write(id, output, sent)
         {
             // To go on watching for room is harmless.
-            let _ = self.watch(slot, Interest::READABLE);
+            let _ = self.watch(id, Interest::READABLE);
         }
-        self.queue_read(slot);
+        self.queue_read(id);
     }
 }
 
 impl Driver for Epoll {
-    fn attach(&mut self, slot: Slot, socket: Socket) {
+    fn attach(&mut self, id: ConnectionId, socket: Socket) {
         let source = &mut SourceFd(&socket.as_raw_fd());
-        let watched = (socket.set_nonblocking(true)).and_then(|()| {
-            (self.poll.registry()).register(source, Token(slot), Interest::READABLE)
-        });
+        let watched = (socket.set_nonblocking(true))
+            .and_then(|()| (self.poll.registry()).register(source, Token(id), Interest::READABLE));
         if let Err(error) = watched {
             tracing::warn!("Cannot watch a new connection: {error}");
-            self.report_soon(Event::InputEnded(slot));
+            self.report_soon(Event::InputEnded(id));
         }
-        *place(&mut self.peers, slot) = Some(Peer {
+        *place(&mut self.peers, id) = Some(Peer {
             socket,
             wants_input: true,
             may_have_input: false,
@@ -206,13 +205,13 @@ impl Driver for Epoll {
         });
     }
 
-    fn socket(&self, slot: Slot) -> &Socket {
-        &self.peers[slot].as_ref().expect("it is open").socket
+    fn socket(&self, id: ConnectionId) -> &Socket {
+        &self.peers[id].as_ref().expect("it is open").socket
     }
 
     #[inline]
-    fn send(&mut self, slot: Slot, output: Output) {
-        self.write(slot, output, 0);
+    fn send(&mut self, id: ConnectionId, output: Output) {
+        self.write(id, output, 0);
     }
 
     fn trim_spares(&mut self, is_quiet: bool) -> usize {
@@ -223,18 +222,18 @@ impl Driver for Epoll {
         self.is_urgent |= !self.events.is_empty();
     }
 
-    fn set_reading(&mut self, slot: Slot, is_reading: bool) {
-        self.peers[slot].as_mut().expect("it is open").wants_input = is_reading;
-        self.queue_read(slot);
+    fn set_reading(&mut self, id: ConnectionId, is_reading: bool) {
+        self.peers[id].as_mut().expect("it is open").wants_input = is_reading;
+        self.queue_read(id);
     }
 
-    fn close(&mut self, slot: Slot) {
+    fn close(&mut self, id: ConnectionId) {
         // A child process may share the socket, which would then stay watched.
-        let source = &mut SourceFd(&self.socket(slot).as_raw_fd());
+        let source = &mut SourceFd(&self.socket(id).as_raw_fd());
         let _ = self.poll.registry().deregister(source);
-        let _ = self.socket(slot).shutdown(std::net::Shutdown::Both);
-        self.peers[slot] = None;
-        self.report_soon(Event::Closed(slot));
+        let _ = self.socket(id).shutdown(std::net::Shutdown::Both);
+        self.peers[id] = None;
+        self.report_soon(Event::Closed(id));
     }
 
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()> {
@@ -247,7 +246,7 @@ impl Driver for Epoll {
         }
         for ready in &readiness {
             match ready.token() {
-                BELL => self.events.push_back(Event::Other),
+                WAKER => self.events.push_back(Event::Other),
                 _ => self.note_ready(ready),
             }
         }
@@ -262,7 +261,7 @@ impl Driver for Epoll {
         }
         self.is_urgent = false;
         self.reads_left = self.reads_left.checked_sub(1)?;
-        let slot = self.readable.pop_front()?;
-        Some(self.read(slot, intake))
+        let id = self.readable.pop_front()?;
+        Some(self.read(id, intake))
     }
 }

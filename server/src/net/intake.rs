@@ -4,18 +4,18 @@ use std::io;
 
 use socket2::Socket;
 
-use crate::order::Slot;
+use crate::order::ConnectionId;
 
 /// The most that one socket is read in a turn, unless it is in the middle of a large request.
 const READ_SIZE: usize = 128 * 1024;
 const DIRECT_READ_SIZE: usize = 1024 * 1024;
 
 pub(super) trait Intake {
-    fn take(&mut self, slot: Slot, bytes: &[u8]);
+    fn take(&mut self, id: ConnectionId, bytes: &[u8]);
     /// A buffer whose spare capacity is where the next bytes belong, if that saves copying many.
-    fn room(&mut self, slot: Slot) -> Option<&mut Vec<u8>>;
+    fn room(&mut self, id: ConnectionId) -> Option<&mut Vec<u8>>;
     /// So many bytes have been added to the `room`.
-    fn filled(&mut self, slot: Slot, len: usize);
+    fn filled(&mut self, id: ConnectionId, len: usize);
 }
 
 pub(super) enum Reading {
@@ -45,15 +45,15 @@ impl Reader {
     pub(super) fn read(
         &mut self,
         socket: &Socket,
-        slot: Slot,
+        id: ConnectionId,
         intake: &mut impl Intake,
     ) -> Reading {
-        let result = if let Some(room) = intake.room(slot) {
-            append(socket, room).inspect(|&(len, _)| intake.filled(slot, len))
+        let result = if let Some(room) = intake.room(id) {
+            append(socket, room).inspect(|&(len, _)| intake.filled(id, len))
         } else {
             self.0.clear();
             self.0.reserve_exact(READ_SIZE);
-            append(socket, &mut self.0).inspect(|_| intake.take(slot, &self.0))
+            append(socket, &mut self.0).inspect(|_| intake.take(id, &self.0))
         };
         match result {
             Ok((_, true)) => Reading::Full,

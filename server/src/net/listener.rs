@@ -18,14 +18,14 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use parking_lot::Mutex;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use super::tls::{Loaded, Tunnel};
-use super::worker::Arrival;
-use super::{Address, Door};
-use crate::clients::Endpoints;
+use super::Inlet;
+use super::tls::{self, Tunnel};
+use super::worker::Accepted;
+use crate::client::{Address, Endpoints};
 use crate::config::Config;
-use crate::process::clock_millis;
-use crate::server::Server;
-use crate::stats::Counter;
+use crate::core::Cores;
+use crate::diagnosis::Counter;
+use crate::host::process::clock_millis;
 
 const PROTECTED: &str = "-DENIED Tessera is running in protected mode: no password is set, so only \
     connections from the loopback interface are accepted. To let other hosts in, set a password with \
@@ -54,8 +54,7 @@ pub(crate) struct Listener {
 impl Listener {
     /// Also reads the files of TLS into `config`.
     pub(crate) fn bind(config: &mut Config) -> io::Result<Arc<Self>> {
-        config.transport.tls =
-            Loaded::from_settings(&config.transport).map_err(io::Error::other)?;
+        config.transport.tls = tls::load(&config.transport).map_err(io::Error::other)?;
         let mut listener = Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             sockets: Mutex::default(),
@@ -134,8 +133,8 @@ impl Listener {
     /// Accepts connections until one of `stops` is readable, and tells which.
     pub(crate) fn run(
         &self,
-        server: &Server,
-        doors: &[Arc<Door>],
+        cores: &'static Cores,
+        inlets: &[Arc<Inlet>],
         stops: &[BorrowedFd],
     ) -> io::Result<usize> {
         stops.iter().try_for_each(|stop| self.watch(*stop))?;
@@ -150,17 +149,17 @@ impl Listener {
                 stops.iter().try_for_each(|stop| self.epoll.delete(stop))?;
                 return Ok(index);
             }
-            self.accept(descriptor, server, doors);
+            self.accept(descriptor, cores, inlets);
         }
     }
 
-    fn accept(&self, descriptor: i32, server: &Server, doors: &[Arc<Door>]) {
+    fn accept(&self, descriptor: i32, cores: &'static Cores, inlets: &[Arc<Inlet>]) {
         let accepted = (self.sockets.lock().iter())
             .find(|(socket, _)| socket.as_raw_fd() == descriptor)
             .map(|(socket, kind)| (socket.accept(), *kind));
         match accepted {
             Some((Ok((socket, remote)), kind)) => {
-                if let Err(error) = admit(socket, &remote, kind, server, doors) {
+                if let Err(error) = admit(socket, &remote, kind, cores, inlets) {
                     tracing::debug!("Lost a new connection: {error}");
                 }
             }
@@ -260,10 +259,10 @@ fn admit(
     socket: Socket,
     remote: &SockAddr,
     kind: Kind,
-    server: &Server,
-    doors: &[Arc<Door>],
+    cores: &'static Cores,
+    inlets: &[Arc<Inlet>],
 ) -> io::Result<()> {
-    let (config, now) = (server.config(), clock_millis());
+    let (config, now) = (cores.config.get(), clock_millis());
     let address = |address: &SockAddr| match kind {
         Kind::Unix(path) => Ok(Address::Unix(path)),
         _ => address
@@ -277,11 +276,14 @@ fn admit(
         descriptor: socket.as_raw_fd(),
     };
     let is_exposed =
-        config.protected_mode && server.access.lacks_password() && !endpoints.remote.is_local();
-    let is_full = server.clients.len() >= config.maxclients;
+        config.protected_mode && cores.access.lacks_password() && !endpoints.remote.is_local();
+    let is_full = cores.clients.len() >= config.maxclients;
     let refusal = (is_exposed.then_some(PROTECTED)).or(is_full.then_some(FULL));
     if let Some(refusal) = refusal {
-        server.stats.add(0, Counter::RejectedConnections, 1);
+        cores
+            .diagnosis
+            .counters
+            .add(0, Counter::RejectedConnections, 1);
         if kind != Kind::Tls {
             // A new socket has room for this, so the write does not wait.
             return socket.send(refusal.as_bytes()).map(drop);
@@ -296,11 +298,12 @@ fn admit(
     let tunnel = (kind == Kind::Tls)
         .then(|| Tunnel::new(&config, endpoints.remote, refusal, now))
         .transpose()?;
-    let client = server.clients.admit(endpoints, now);
-    server
-        .stats
+    let client = cores.clients.admit(endpoints, now);
+    cores
+        .diagnosis
+        .counters
         .add(0, Counter::ConnectionsReceived, refusal.is_none().into());
-    doors[server.clients.core_of(client.id)].let_in(Arrival {
+    inlets[cores.clients.core_of(client.id)].let_in(Accepted {
         client,
         socket,
         tunnel,

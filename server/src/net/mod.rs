@@ -1,7 +1,6 @@
 //! Sockets: the listener, each core's thread, the two drivers that it can run on, TLS, and
 //! connections to other servers.
 
-mod address;
 mod buffers;
 mod driver;
 mod epoll;
@@ -15,8 +14,7 @@ pub(crate) mod tls;
 mod transport;
 mod worker;
 
-pub(crate) use address::Address;
 pub(crate) use listener::{Listener, listen_on_each};
 pub(crate) use outbound::{Stream, connect};
 pub(crate) use reconfigure::reconfigure;
-pub(crate) use worker::{Door, driver_in_use, spawn_cores};
+pub(crate) use worker::{Inlet, driver_in_use, spawn_cores};

@@ -103,7 +103,7 @@ mod tests {
     use rustls::ServerConnection;
 
     use super::*;
-    use crate::net::tls::Loaded;
+    use crate::net::tls;
 
     const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -119,7 +119,7 @@ mod tests {
         settings.tls_key_file = settings.tls_cert_file.clone();
         settings.tls_ca_cert_file = settings.tls_cert_file.clone();
         settings.tls_replication = true;
-        settings.tls = Loaded::from_settings(settings).unwrap();
+        settings.tls = tls::load(settings).unwrap();
         std::fs::remove_file(file).unwrap();
         config
     }

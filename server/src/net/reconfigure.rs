@@ -1,7 +1,7 @@
 //! What CONFIG SET does to TLS and the listening sockets.
 
 use super::listener::rebind;
-use super::tls::Loaded;
+use super::tls;
 use crate::config::{Config, SetError};
 
 /// Puts the settings in `names` into force, or changes nothing. To set a TLS setting rereads the
@@ -19,7 +19,7 @@ pub(crate) fn reconfigure<'a>(
         cause: cause.into(),
     };
     if let Some(name) = find("tls-") {
-        new.transport.tls = Loaded::from_settings(&new.transport).map_err(|cause| {
+        new.transport.tls = tls::load(&new.transport).map_err(|cause| {
             tracing::warn!("Keeping the TLS configuration as it was: {cause}");
             refuse(
                 name,

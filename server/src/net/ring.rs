@@ -20,8 +20,8 @@ use tessera_shard::Millis;
 use super::buffers::{self, Buffers};
 use super::driver::{Driver, Event, MAX_PIECES, place};
 use super::intake::{Intake, Reader, Reading};
-use super::worker::Door;
-use crate::order::Slot;
+use super::worker::Inlet;
+use crate::order::ConnectionId;
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
@@ -32,12 +32,12 @@ const LARGE_SEND: usize = 16 * 1024;
 /// After so many reads in a row that a shared buffer would have held, a socket goes back to those.
 const SMALL_READS: u8 = 16;
 
-/// What a completion belongs to. It is the low bits of the user data; the rest is a slot or a time.
+/// What a completion belongs to. It is the low bits of the user data; the rest is a connection or a time.
 mod tag {
     pub(super) const BITS: u32 = 3;
     pub(super) const RECEIVE: u64 = 0;
     pub(super) const SEND: u64 = 1;
-    pub(super) const BELL: u64 = 2;
+    pub(super) const WAKER: u64 = 2;
     pub(super) const TIMER: u64 = 3;
     pub(super) const CANCEL: u64 = 4;
 
@@ -94,7 +94,7 @@ pub(super) struct Ring {
     buffers: Buffers,
     reader: Reader,
     sockets: Vec<Option<Socket>>,
-    door: Arc<Door>,
+    inlet: Arc<Inlet>,
     /// The time that the earliest timeout in the ring is for.
     timer: Option<Millis>,
     timer_span: Box<Timespec>,
@@ -103,14 +103,14 @@ pub(super) struct Ring {
     /// Those completions are a reason to wake after all.
     is_urgent: bool,
     /// Closed sockets that the core has not been told of.
-    closed: Vec<Slot>,
+    closed: Vec<ConnectionId>,
     /// Those not reported yet. A turn inside a slow script goes on with them.
     completions: VecDeque<cqueue::Entry>,
 }
 
 impl Ring {
-    /// The door's bell ends a wait.
-    pub(super) fn new(door: Arc<Door>) -> io::Result<Self> {
+    /// The inlet's waker ends a wait.
+    pub(super) fn new(inlet: Arc<Inlet>) -> io::Result<Self> {
         let ring = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
@@ -123,7 +123,7 @@ impl Ring {
             buffers,
             reader: Reader::default(),
             sockets: Vec::new(),
-            door,
+            inlet,
             timer: None,
             timer_span: Box::default(),
             prompt: 0,
@@ -191,98 +191,106 @@ impl Ring {
     }
 
     #[inline]
-    fn entry(&mut self, slot: Slot) -> &mut Socket {
-        self.sockets[slot]
+    fn entry(&mut self, id: ConnectionId) -> &mut Socket {
+        self.sockets[id]
             .as_mut()
             .expect("a socket outlives its operations")
     }
 
     #[inline]
-    fn received(&mut self, slot: Slot, result: i32, flags: u32, intake: &mut impl Intake) -> Event {
-        if self.entry(slot).is_polling {
-            return self.polled(slot, result, intake);
+    fn received(
+        &mut self,
+        id: ConnectionId,
+        result: i32,
+        flags: u32,
+        intake: &mut impl Intake,
+    ) -> Event {
+        if self.entry(id).is_polling {
+            return self.polled(id, result, intake);
         }
         let mut event = Event::Other;
-        if let Some(id) = cqueue::buffer_select(flags) {
-            (self.buffers).consume(id, result.max(0) as usize, |bytes| intake.take(slot, bytes));
-            event = Event::Received(slot);
-            let socket = self.entry(slot);
+        if let Some(buffer) = cqueue::buffer_select(flags) {
+            (self.buffers).consume(buffer, result.max(0) as usize, |bytes| {
+                intake.take(id, bytes)
+            });
+            event = Event::Received(id);
+            let socket = self.entry(id);
             if socket.is_closing {
-                self.reset_at_close(slot);
+                self.reset_at_close(id);
             } else if result as usize == buffers::SIZE && socket.small_reads_left == 0 {
                 socket.small_reads_left = SMALL_READS;
-                self.cancel(tag::RECEIVE, slot);
+                self.cancel(tag::RECEIVE, id);
             }
         }
         if cqueue::more(flags) {
             return event;
         }
-        self.entry(slot).is_receiving = false;
+        self.entry(id).is_receiving = false;
         if result <= 0 && !matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR) {
-            self.entry(slot).wants_input = false;
-            event = Event::InputEnded(slot);
+            self.entry(id).wants_input = false;
+            event = Event::InputEnded(id);
         }
-        self.review(slot);
+        self.review(id);
         event
     }
 
     #[inline(never)]
-    fn polled(&mut self, slot: Slot, result: i32, intake: &mut impl Intake) -> Event {
-        let socket = self.sockets[slot].as_mut().expect("it outlives its poll");
+    fn polled(&mut self, id: ConnectionId, result: i32, intake: &mut impl Intake) -> Event {
+        let socket = self.sockets[id].as_mut().expect("it outlives its poll");
         socket.is_receiving = false;
         let reading = if !socket.wants_input || result == -libc::ECANCELED {
             Reading::Nothing
         } else {
-            self.reader.read(&socket.descriptor, slot, intake)
+            self.reader.read(&socket.descriptor, id, intake)
         };
         let event = match reading {
             Reading::Drained(len) if len < buffers::SIZE => {
                 socket.small_reads_left -= 1;
-                Event::Received(slot)
+                Event::Received(id)
             }
             Reading::Drained(_) | Reading::Full => {
                 socket.small_reads_left = SMALL_READS;
-                Event::Received(slot)
+                Event::Received(id)
             }
             Reading::Nothing => Event::Other,
             Reading::Ended => {
                 socket.wants_input = false;
-                Event::InputEnded(slot)
+                Event::InputEnded(id)
             }
         };
-        self.review(slot);
+        self.review(id);
         event
     }
 
     /// To close a socket with unread input resets it. Here a receive has taken that input, and a
     /// socket that is shut down announces no new room, so a peer that waits to write would wait on.
     #[cold]
-    fn reset_at_close(&mut self, slot: Slot) {
-        let _ = self.entry(slot).descriptor.set_linger(Some(Duration::ZERO));
+    fn reset_at_close(&mut self, id: ConnectionId) {
+        let _ = self.entry(id).descriptor.set_linger(Some(Duration::ZERO));
     }
 
     #[inline]
-    fn sent(&mut self, slot: Slot, result: i32) -> Event {
-        let socket = self.entry(slot);
+    fn sent(&mut self, id: ConnectionId, result: i32) -> Event {
+        let socket = self.entry(id);
         let (output, sent) = socket.sending.take().expect("a send was under way");
         socket.message = None;
         let len = result.max(0) as usize;
         if socket.is_closing {
-            self.review(slot);
+            self.review(id);
             Event::Other
         } else if result < 0 && !matches!(-result, libc::EAGAIN | libc::EINTR) {
-            Event::SendFailed(slot)
+            Event::SendFailed(id)
         } else if sent + len == output.len() {
-            Event::Sent(slot, len, Some(output.bytes))
+            Event::Sent(id, len, Some(output.bytes))
         } else {
-            self.start_send(slot, output, sent + len, 0);
-            Event::Sent(slot, len, None)
+            self.start_send(id, output, sent + len, 0);
+            Event::Sent(id, len, None)
         }
     }
 
     #[inline]
-    fn start_send(&mut self, slot: Slot, output: Output, sent: usize, flags: i32) {
-        let socket = self.entry(slot);
+    fn start_send(&mut self, id: ConnectionId, output: Output, sent: usize, flags: i32) {
+        let socket = self.entry(id);
         let (descriptor, flags) = (
             Fd(socket.descriptor.as_raw_fd()),
             libc::MSG_NOSIGNAL | flags,
@@ -296,12 +304,12 @@ impl Ring {
             let header = &socket.message.insert(Message::new(output, sent)).header;
             (opcode::SendMsg::new(descriptor, header).flags(flags as u32)).build()
         };
-        self.push(&send.user_data(tag::with(tag::SEND, slot as u64)));
+        self.push(&send.user_data(tag::with(tag::SEND, id as u64)));
     }
 
     /// Starts a receive if one is wanted, or closes the socket once nothing refers to it.
-    fn review(&mut self, slot: Slot) {
-        let socket = self.entry(slot);
+    fn review(&mut self, id: ConnectionId) {
+        let socket = self.entry(id);
         if socket.is_receiving {
         } else if socket.wants_input {
             (socket.is_receiving, socket.is_polling) = (true, socket.small_reads_left > 0);
@@ -311,16 +319,16 @@ impl Ring {
             } else {
                 opcode::RecvMulti::new(descriptor, buffers::GROUP).build()
             };
-            self.push(&receive.user_data(tag::with(tag::RECEIVE, slot as u64)));
+            self.push(&receive.user_data(tag::with(tag::RECEIVE, id as u64)));
         } else if socket.is_closing && socket.sending.is_none() {
-            self.sockets[slot] = None;
-            self.closed.push(slot);
+            self.sockets[id] = None;
+            self.closed.push(id);
         }
     }
 
-    fn cancel(&mut self, kind: u64, slot: Slot) {
+    fn cancel(&mut self, kind: u64, id: ConnectionId) {
         self.push(
-            &opcode::AsyncCancel::new(tag::with(kind, slot as u64))
+            &opcode::AsyncCancel::new(tag::with(kind, id as u64))
                 .build()
                 .user_data(tag::CANCEL),
         );
@@ -329,8 +337,8 @@ impl Ring {
     fn listen_for_bell(&mut self) {
         // Every write to an eventfd ends a poll, so its count never needs to be read.
         let poll =
-            opcode::PollAdd::new(Fd(self.door.bell.as_raw_fd()), libc::POLLIN as u32).multi(true);
-        self.push(&poll.build().user_data(tag::BELL));
+            opcode::PollAdd::new(Fd(self.inlet.waker.as_raw_fd()), libc::POLLIN as u32).multi(true);
+        self.push(&poll.build().user_data(tag::WAKER));
     }
 
     #[inline]
@@ -346,8 +354,8 @@ impl Ring {
 }
 
 impl Driver for Ring {
-    fn attach(&mut self, slot: Slot, descriptor: socket2::Socket) {
-        *place(&mut self.sockets, slot) = Some(Socket {
+    fn attach(&mut self, id: ConnectionId, descriptor: socket2::Socket) {
+        *place(&mut self.sockets, id) = Some(Socket {
             descriptor,
             wants_input: true,
             is_receiving: false,
@@ -357,11 +365,11 @@ impl Driver for Ring {
             message: None,
             is_closing: false,
         });
-        self.review(slot);
+        self.review(id);
     }
 
-    fn socket(&self, slot: Slot) -> &socket2::Socket {
-        &self.sockets[slot].as_ref().expect("it is open").descriptor
+    fn socket(&self, id: ConnectionId) -> &socket2::Socket {
+        &self.sockets[id].as_ref().expect("it is open").descriptor
     }
 
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()> {
@@ -386,13 +394,13 @@ impl Driver for Ring {
         );
         let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
         Some(match kind {
-            tag::RECEIVE => self.received(value as Slot, result, flags, intake),
-            tag::SEND => self.sent(value as Slot, result),
+            tag::RECEIVE => self.received(value as ConnectionId, result, flags, intake),
+            tag::SEND => self.sent(value as ConnectionId, result),
             tag::TIMER => {
                 self.timer.take_if(|timer| *timer == value as Millis);
                 Event::Timer
             }
-            tag::BELL if !cqueue::more(flags) => {
+            tag::WAKER if !cqueue::more(flags) => {
                 self.listen_for_bell();
                 Event::Other
             }
@@ -414,27 +422,27 @@ impl Driver for Ring {
     }
 
     #[inline]
-    fn send(&mut self, slot: Slot, output: Output) {
+    fn send(&mut self, id: ConnectionId, output: Output) {
         // The first try does not wait for room, so it is sure to complete during its submission.
         self.prompt += 1;
         self.is_urgent |= output.len() >= LARGE_SEND;
-        self.start_send(slot, output, 0, libc::MSG_DONTWAIT);
+        self.start_send(id, output, 0, libc::MSG_DONTWAIT);
     }
 
-    fn set_reading(&mut self, slot: Slot, is_reading: bool) {
-        let socket = self.entry(slot);
+    fn set_reading(&mut self, id: ConnectionId, is_reading: bool) {
+        let socket = self.entry(id);
         socket.wants_input = is_reading;
         if socket.is_receiving && !is_reading {
-            self.cancel(tag::RECEIVE, slot);
+            self.cancel(tag::RECEIVE, id);
         }
-        self.review(slot);
+        self.review(id);
     }
 
-    fn close(&mut self, slot: Slot) {
-        let socket = self.entry(slot);
+    fn close(&mut self, id: ConnectionId) {
+        let socket = self.entry(id);
         (socket.is_closing, socket.wants_input) = (true, false);
         // This ends whatever is under way; it fails only if the peer has reset, which does as well.
         let _ = socket.descriptor.shutdown(std::net::Shutdown::Both);
-        self.review(slot);
+        self.review(id);
     }
 }

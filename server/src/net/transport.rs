@@ -9,60 +9,61 @@ use tessera_shard::Millis;
 use super::driver::{Driver, Event, place};
 use super::intake::Intake;
 use super::tls::Tunnel;
-use super::worker::{Arrival, Door};
-use crate::order::{Core, Slot, Sockets};
-use crate::process::clock_micros;
+use super::worker::{Accepted, Inlet};
+use crate::core::{Core, Sockets};
+use crate::host::process::clock_micros;
+use crate::order::ConnectionId;
 
 pub(super) struct Transport<D> {
     pub(super) driver: D,
-    door: Arc<Door>,
-    /// By slot. It stays empty on a server without TLS.
+    inlet: Arc<Inlet>,
+    /// By connection. It stays empty on a server without TLS.
     tunnels: Vec<Option<Box<Tunnel>>>,
     /// The deadlines of unfinished handshakes.
-    handshakes: BTreeSet<(Millis, Slot)>,
+    handshakes: BTreeSet<(Millis, ConnectionId)>,
     /// What a tunnel has just decrypted.
     plaintext: Vec<u8>,
 }
 
 #[inline]
-fn tunnel(tunnels: &mut [Option<Box<Tunnel>>], slot: Slot) -> Option<&mut Tunnel> {
-    tunnels.get_mut(slot)?.as_deref_mut()
+fn tunnel(tunnels: &mut [Option<Box<Tunnel>>], id: ConnectionId) -> Option<&mut Tunnel> {
+    tunnels.get_mut(id)?.as_deref_mut()
 }
 
 /// Leads input to a connection's tunnel if it has one, or else to the core.
-struct Inlet<'a, 's> {
-    core: &'a mut Core<'s>,
+struct CoreIntake<'a> {
+    core: &'a mut Core,
     tunnels: &'a mut [Option<Box<Tunnel>>],
     plaintext: &'a mut Vec<u8>,
 }
 
-impl Intake for Inlet<'_, '_> {
+impl Intake for CoreIntake<'_> {
     #[inline]
-    fn take(&mut self, slot: Slot, bytes: &[u8]) {
-        match tunnel(self.tunnels, slot) {
-            None => self.core.received(slot, bytes),
+    fn take(&mut self, id: ConnectionId, bytes: &[u8]) {
+        match tunnel(self.tunnels, id) {
+            None => self.core.received(id, bytes),
             Some(tunnel) => tunnel.decrypt(bytes, self.plaintext),
         }
     }
 
     #[inline]
-    fn room(&mut self, slot: Slot) -> Option<&mut Vec<u8>> {
-        match tunnel(self.tunnels, slot) {
-            None => self.core.room(slot),
+    fn room(&mut self, id: ConnectionId) -> Option<&mut Vec<u8>> {
+        match tunnel(self.tunnels, id) {
+            None => self.core.room(id),
             Some(_) => None,
         }
     }
 
-    fn filled(&mut self, slot: Slot, len: usize) {
-        self.core.filled(slot, len);
+    fn filled(&mut self, id: ConnectionId, len: usize) {
+        self.core.filled(id, len);
     }
 }
 
 impl<D: Driver> Transport<D> {
-    pub(super) fn new(driver: D, door: Arc<Door>) -> Self {
+    pub(super) fn new(driver: D, inlet: Arc<Inlet>) -> Self {
         Self {
             driver,
-            door,
+            inlet,
             tunnels: Vec::new(),
             handshakes: BTreeSet::new(),
             plaintext: Vec::new(),
@@ -78,14 +79,14 @@ impl<D: Driver> Transport<D> {
             was_active |= !matches!(event, Event::Timer);
             self.pass_on(event, core);
         }
-        while let Ok(arrival) = self.door.arrivals.1.try_recv() {
+        while let Ok(arrival) = self.inlet.arrivals.1.try_recv() {
             self.open(arrival, core);
         }
-        while let Some(&(deadline, slot)) = self.handshakes.first()
+        while let Some(&(deadline, id)) = self.handshakes.first()
             && deadline <= core.now()
         {
             self.handshakes.pop_first();
-            let tunnel = tunnel(&mut self.tunnels, slot).expect("it outlives its deadline");
+            let tunnel = tunnel(&mut self.tunnels, id).expect("it outlives its deadline");
             tunnel.fail("the handshake took too long", &mut self.driver, core);
         }
         was_active
@@ -101,7 +102,7 @@ impl<D: Driver> Transport<D> {
 
     #[inline]
     fn next_event(&mut self, core: &mut Core) -> Option<Event> {
-        self.driver.next_event(&mut Inlet {
+        self.driver.next_event(&mut CoreIntake {
             core,
             tunnels: &mut self.tunnels,
             plaintext: &mut self.plaintext,
@@ -111,52 +112,52 @@ impl<D: Driver> Transport<D> {
     #[inline]
     fn pass_on(&mut self, event: Event, core: &mut Core) {
         match event {
-            Event::Received(slot) => {
-                if let Some(tunnel) = tunnel(&mut self.tunnels, slot) {
+            Event::Received(id) => {
+                if let Some(tunnel) = tunnel(&mut self.tunnels, id) {
                     if tunnel.finish_handshake(core) {
-                        self.handshakes.remove(&(tunnel.deadline, slot));
+                        self.handshakes.remove(&(tunnel.deadline, id));
                     }
                     tunnel.deliver(&self.plaintext, &mut self.driver, core);
                     self.plaintext.clear();
                 }
                 core.run_due(self);
             }
-            Event::Sent(slot, len, buffer) => match (tunnel(&mut self.tunnels, slot), buffer) {
-                (None, buffer) => core.sent(slot, len, buffer),
+            Event::Sent(id, len, buffer) => match (tunnel(&mut self.tunnels, id), buffer) {
+                (None, buffer) => core.sent(id, len, buffer),
                 (Some(tunnel), Some(_)) => tunnel.sent(&mut self.driver, core),
                 (Some(_), None) => {}
             },
-            Event::InputEnded(slot) => core.input_ended(slot),
-            Event::SendFailed(slot) => match tunnel(&mut self.tunnels, slot) {
-                None => core.send_failed(slot),
+            Event::InputEnded(id) => core.input_ended(id),
+            Event::SendFailed(id) => match tunnel(&mut self.tunnels, id) {
+                None => core.send_failed(id),
                 Some(tunnel) => tunnel.send_failed(core),
             },
-            Event::Closed(slot) => {
-                if let Some(tunnel) = self.tunnels.get_mut(slot).and_then(Option::take) {
-                    self.handshakes.remove(&(tunnel.deadline, slot));
+            Event::Closed(id) => {
+                if let Some(tunnel) = self.tunnels.get_mut(id).and_then(Option::take) {
+                    self.handshakes.remove(&(tunnel.deadline, id));
                 }
-                core.closed(slot);
+                core.closed(id);
             }
             Event::Timer | Event::Other => {}
         }
     }
 
-    fn open(&mut self, arrival: Arrival, core: &mut Core) {
-        let slot = core.open(arrival.client);
-        self.driver.attach(slot, arrival.socket);
+    fn open(&mut self, arrival: Accepted, core: &mut Core) {
+        let id = core.open(arrival.client);
+        self.driver.attach(id, arrival.socket);
         if let Some(mut tunnel) = arrival.tunnel {
-            tunnel.slot = slot;
-            self.handshakes.insert((tunnel.deadline, slot));
-            *place(&mut self.tunnels, slot) = Some(tunnel);
+            tunnel.id = id;
+            self.handshakes.insert((tunnel.deadline, id));
+            *place(&mut self.tunnels, id) = Some(tunnel);
         }
     }
 }
 
 impl<D: Driver> Sockets for Transport<D> {
     #[inline]
-    fn send(&mut self, slot: Slot, output: Output) {
-        match tunnel(&mut self.tunnels, slot) {
-            None => self.driver.send(slot, output),
+    fn send(&mut self, id: ConnectionId, output: Output) {
+        match tunnel(&mut self.tunnels, id) {
+            None => self.driver.send(id, output),
             Some(tunnel) => tunnel.send(output, &mut self.driver),
         }
     }
@@ -165,15 +166,15 @@ impl<D: Driver> Sockets for Transport<D> {
         self.driver.hurry();
     }
 
-    fn set_reading(&mut self, slot: Slot, is_reading: bool) {
-        self.driver.set_reading(slot, is_reading);
+    fn set_reading(&mut self, id: ConnectionId, is_reading: bool) {
+        self.driver.set_reading(id, is_reading);
     }
 
-    fn close(&mut self, slot: Slot) {
-        if let Some(tunnel) = tunnel(&mut self.tunnels, slot) {
+    fn close(&mut self, id: ConnectionId) {
+        if let Some(tunnel) = tunnel(&mut self.tunnels, id) {
             tunnel.close(&self.driver);
         }
-        self.driver.close(slot);
+        self.driver.close(id);
     }
 
     fn poll(&mut self, core: &mut Core) {

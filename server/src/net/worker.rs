@@ -21,13 +21,14 @@ use super::epoll::Epoll;
 use super::ring::Ring;
 use super::tls::Tunnel;
 use super::transport::Transport;
-use crate::clients::Client;
+use crate::client::Client;
 use crate::config::transport::IoDriver;
+use crate::core::Core;
+use crate::core::Cores;
 use crate::diagnosis::Gauges;
-use crate::order::{Bell, Core};
-use crate::process::eventfd;
-use crate::server::Server;
-use crate::{allocator, process};
+use crate::host::allocator;
+use crate::host::process::{self, eventfd};
+use crate::order::Waker;
 
 /// After this long without traffic a core parks in its executor instead of waiting in its ring.
 /// Parking interrupts the other cores (glommio issues a `membarrier`), so a busy core avoids it.
@@ -44,35 +45,35 @@ const STACK_SIZE: usize = 32 << 20;
 static DRIVER: OnceLock<IoDriver> = OnceLock::new();
 
 /// A new connection.
-pub(super) struct Arrival {
+pub(super) struct Accepted {
     pub(super) client: Arc<Client>,
     pub(super) socket: Socket,
     pub(super) tunnel: Option<Box<Tunnel>>,
 }
 
-/// The way into a core's thread: its bell, and the queue of its new connections.
-pub(crate) struct Door {
-    pub(super) bell: EventFd,
-    pub(super) arrivals: (Sender<Arrival>, Receiver<Arrival>),
+/// The way into a core's thread: its waker, and the queue of its new connections.
+pub(crate) struct Inlet {
+    pub(super) waker: EventFd,
+    pub(super) arrivals: (Sender<Accepted>, Receiver<Accepted>),
 }
 
-impl Door {
+impl Inlet {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
-        let (bell, arrivals) = (eventfd()?, crossbeam_channel::unbounded());
-        Ok(Arc::new(Self { bell, arrivals }))
+        let (waker, arrivals) = (eventfd()?, crossbeam_channel::unbounded());
+        Ok(Arc::new(Self { waker, arrivals }))
     }
 
-    pub(crate) fn bell(self: &Arc<Self>) -> Bell {
-        let door = self.clone();
-        Box::new(move || process::ring(&door.bell))
+    pub(crate) fn waker(self: &Arc<Self>) -> Waker {
+        let inlet = self.clone();
+        Box::new(move || process::signal(&inlet.waker))
     }
 
-    pub(super) fn let_in(&self, arrival: Arrival) {
+    pub(super) fn let_in(&self, arrival: Accepted) {
         self.arrivals
             .0
             .send(arrival)
             .expect("the receiver is alive");
-        process::ring(&self.bell);
+        process::signal(&self.waker);
     }
 }
 
@@ -86,12 +87,12 @@ pub(crate) fn driver_in_use() -> &'static str {
 
 /// Starts each core's thread, on its CPU if it has one, and waits until they are ready.
 pub(crate) fn spawn_cores(
-    server: &'static Server,
-    doors: &[Arc<Door>],
+    cores: &'static Cores,
+    inlets: &[Arc<Inlet>],
     cpus: &[Option<usize>],
 ) -> io::Result<()> {
-    let wanted = server.config().transport.io_driver;
-    let spawn_on = |driver| spawn_all(server, doors, cpus, driver);
+    let wanted = cores.config.get().transport.io_driver;
+    let spawn_on = |driver| spawn_all(cores, inlets, cpus, driver);
     if wanted != IoDriver::Mio {
         let Err(error) = spawn_on(IoDriver::IoUring) else {
             return Ok(());
@@ -127,22 +128,22 @@ fn advice(error: &io::Error) -> &'static str {
 
 /// No core takes a turn until all have their driver, so a failure leaves the server untouched.
 fn spawn_all(
-    server: &'static Server,
-    doors: &[Arc<Door>],
+    cores: &'static Cores,
+    inlets: &[Arc<Inlet>],
     cpus: &[Option<usize>],
     driver: IoDriver,
 ) -> io::Result<()> {
-    let may_park = doors.len() <= MAX_PARKING_CORES;
+    let may_park = inlets.len() <= MAX_PARKING_CORES;
     let (start, may_start) = crossbeam_channel::unbounded();
-    for (number, (door, &cpu)) in doors.iter().zip(cpus).enumerate() {
+    for (number, (inlet, &cpu)) in inlets.iter().zip(cpus).enumerate() {
         let (report, prepared) = crossbeam_channel::bounded(1);
-        let (door, may_start) = (door.clone(), may_start.clone());
-        let run = move || match Engine::new(driver, &door, cpu, may_park) {
+        let (inlet, may_start) = (inlet.clone(), may_start.clone());
+        let run = move || match DriverSetup::new(driver, &inlet, cpu, may_park) {
             Err(error) => _ = report.send(Err(error)),
             Ok(engine) => {
                 if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
                     allocator::count_as_core(number);
-                    let Err(error) = engine.run(server, number, door);
+                    let Err(error) = engine.run(cores, number, inlet);
                     panic!("shard {number} lost its socket driver: {error}");
                 }
             }
@@ -152,19 +153,19 @@ fn spawn_all(
         prepared.recv().map_err(io::Error::other)??;
     }
     DRIVER.get_or_init(|| driver);
-    (doors.iter().try_for_each(|_| start.send(()))).map_err(io::Error::other)
+    (inlets.iter().try_for_each(|_| start.send(()))).map_err(io::Error::other)
 }
 
-enum Engine {
+enum DriverSetup {
     /// Only a core that parks has an executor, which takes a thread and three rings of its own.
     Ring(Box<(Ring, Option<LocalExecutor>)>),
     Epoll(Box<Epoll>),
 }
 
-impl Engine {
+impl DriverSetup {
     fn new(
         driver: IoDriver,
-        door: &Arc<Door>,
+        inlet: &Arc<Inlet>,
         cpu: Option<usize>,
         may_park: bool,
     ) -> io::Result<Self> {
@@ -174,49 +175,54 @@ impl Engine {
             sched_setaffinity(Pid::from_raw(0), &cpus)?;
         }
         if driver == IoDriver::Mio {
-            return Ok(Self::Epoll(Box::new(Epoll::new(&door.bell)?)));
+            return Ok(Self::Epoll(Box::new(Epoll::new(&inlet.waker)?)));
         }
-        let ring = Ring::new(door.clone())?;
+        let ring = Ring::new(inlet.clone())?;
         // The executor's own rings carry no client traffic, so they are as small as can be.
         let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
         let executor = may_park.then(|| builder.io_memory(0).ring_depth(8).make());
         Ok(Self::Ring(Box::new((ring, executor.transpose()?))))
     }
 
-    fn run(self, server: &Server, number: usize, door: Arc<Door>) -> io::Result<Infallible> {
+    fn run(
+        self,
+        cores: &'static Cores,
+        number: usize,
+        inlet: Arc<Inlet>,
+    ) -> io::Result<Infallible> {
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                let mut worker = Worker::new(server, number, ring, door);
+                let mut worker = Worker::new(cores, number, ring, inlet);
                 match executor {
                     Some(executor) => executor.run(serve_and_park(&mut worker)),
                     None => worker.serve(),
                 }
             }
-            Self::Epoll(epoll) => Worker::new(server, number, *epoll, door).serve(),
+            Self::Epoll(epoll) => Worker::new(cores, number, *epoll, inlet).serve(),
         }
     }
 }
 
-struct Worker<'s, D> {
-    core: Core<'s>,
+struct Worker<D> {
+    core: Core,
     transport: Transport<D>,
     last_active: Millis,
     last_trim: Millis,
     active_turns: usize,
-    gauges: &'s Gauges,
+    gauges: &'static Gauges,
     collector: allocator::Collector,
 }
 
-impl<'s, D: Driver> Worker<'s, D> {
-    fn new(server: &'s Server, number: usize, driver: D, door: Arc<Door>) -> Self {
+impl<D: Driver> Worker<D> {
+    fn new(cores: &'static Cores, number: usize, driver: D, inlet: Arc<Inlet>) -> Self {
         Self {
-            core: Core::new(server, number),
-            transport: Transport::new(driver, door),
+            core: Core::new(cores, number),
+            transport: Transport::new(driver, inlet),
             last_active: 0,
             last_trim: 0,
             active_turns: 0,
-            gauges: &server.diagnosis.shards[number],
+            gauges: &cores.diagnosis.shards[number],
             collector: Default::default(),
         }
     }
@@ -258,7 +264,7 @@ impl<'s, D: Driver> Worker<'s, D> {
     }
 }
 
-async fn serve_and_park(worker: &mut Worker<'_, Ring>) -> io::Result<Infallible> {
+async fn serve_and_park(worker: &mut Worker<Ring>) -> io::Result<Infallible> {
     let activity = eventfd()?;
     let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;

@@ -4,31 +4,32 @@
 //! transaction that was scattered has a `Whole` in the input. Each shard adds its time to that, and
 //! the last one reports it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_shard::{ClientId, MAX_SHARDS, ShardSet, Wakeup};
+use tessera_shard::{ClientId, MAX_SHARDS, Rules, ShardSet, Wakeup};
 
-use super::part::{Input, Op, Part, Scope, Terms};
-use crate::commands::{Action, internal};
+use super::Order;
+use super::part::{BatchContext, Input, Op, Part, Scope};
+use crate::command::Action;
 use crate::diagnosis::clock::{self, Ticks};
 use crate::diagnosis::{Meter, Request, Source, write_line};
-use crate::server::Server;
 
 /// A command's place in its batch: its unit, and then its place in the input.
-pub(super) type Place = (u32, usize);
+pub(super) type OpPosition = (u32, usize);
 
 /// `Whole::state` counts the shards that have yet to report, in the part below this.
 const TICK: u64 = 2 * MAX_SHARDS as u64;
 
 /// A command, or an EXEC, that runs in pieces on several shards.
-pub(super) struct Whole {
+pub(crate) struct Whole {
     op: Op,
     state: AtomicU64,
 }
 
 impl Whole {
     #[inline]
-    pub(super) fn new(op: &Op, shards: ShardSet) -> Self {
+    pub(crate) fn new(op: &Op, shards: ShardSet) -> Self {
         let state = AtomicU64::new(shards.len() as u64);
         Self { op: *op, state }
     }
@@ -45,7 +46,7 @@ impl Whole {
 impl Op {
     /// An EXEC follows its commands.
     #[inline]
-    fn place(&self) -> Place {
+    fn place(&self) -> OpPosition {
         match self.entry.command.handler {
             Action::Exec => (self.unit, usize::MAX),
             _ => (self.unit, self.start),
@@ -61,7 +62,7 @@ impl Input {
 
     /// The router adds them in the order of their places.
     #[inline]
-    fn whole(&self, place: Place) -> Option<&Whole> {
+    fn whole(&self, place: OpPosition) -> Option<&Whole> {
         let found = (self.wholes).binary_search_by_key(&place, |whole| whole.op.place());
         found.ok().map(|at| &self.wholes[at])
     }
@@ -77,9 +78,9 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Accounts<'a> {
-    server: &'a Server,
+    order: &'a Order,
     input: &'a Input,
-    pub(super) meter: Meter<'a>,
+    pub(crate) meter: Meter<'a>,
     /// The lines of the current script's calls, if there are monitors.
     pub(super) script_lines: Option<Vec<u8>>,
     /// There are no monitors, and each command needs its own time.
@@ -95,19 +96,19 @@ pub(super) struct Accounts<'a> {
 
 impl<'a> Accounts<'a> {
     #[inline]
-    pub(super) fn new(
-        server: &'a Server,
+    pub(crate) fn new(
+        order: &'a Order,
         executor: usize,
         input: &'a Input,
-        terms: &Terms,
+        context: &BatchContext,
     ) -> Self {
         let now = clock::now();
         Self {
-            server,
+            order,
             input,
-            meter: Meter::of_executor(server, executor),
-            script_lines: terms.is_monitored.then(Vec::new),
-            is_usual: !terms.is_monitored && server.diagnosis.times_each_command(),
+            meter: Meter::of_executor(order.below.diagnosis, executor),
+            script_lines: context.is_monitored.then(Vec::new),
+            is_usual: !context.is_monitored && order.below.diagnosis.times_each_command(),
             began: now,
             mark: now,
             transaction: (None, 0),
@@ -115,7 +116,7 @@ impl<'a> Accounts<'a> {
         }
     }
 
-    pub(super) fn elapsed(&self) -> Ticks {
+    pub(crate) fn elapsed(&self) -> Ticks {
         self.mark.saturating_sub(self.began)
     }
 
@@ -192,7 +193,7 @@ impl<'a> Accounts<'a> {
     }
 
     #[inline]
-    fn add_to_whole(&mut self, place: Place, ticks: Ticks, part: &mut Part) {
+    fn add_to_whole(&mut self, place: OpPosition, ticks: Ticks, part: &mut Part) {
         if let Some(whole) = self.input.whole(place)
             && let Some(total) = whole.add(ticks)
         {
@@ -212,16 +213,16 @@ impl<'a> Accounts<'a> {
     /// Gives monitors a command's line, and those of its script's calls.
     #[cold]
     fn show(&mut self, op: &Op, part: &mut Part) {
-        let is_echo = std::ptr::eq(op.entry, &*internal::SHOW);
-        let is_shown = is_echo || (!op.is_errand() && op.entry.is_monitored());
+        let is_echo = op.entry.has(Rules::ECHOES);
+        let is_shown = is_echo || (!op.is_internal() && op.entry.is_monitored());
         let Some(script_lines) = self.script_lines.as_mut().filter(|_| is_shown) else {
             return;
         };
         let session = (part.sessions.iter())
             .find(|session| op.scope.has_session() && session.client.id == op.client);
-        let client = self.server.clients.get(op.client);
+        let client = self.order.below.clients.get(op.client);
         let source = Source {
-            micros: part.terms.micros,
+            micros: part.context.micros,
             database: session.map_or(op.database, |session| session.database),
             peer: &client.map_or("?:0".into(), |client| client.endpoints.remote.to_string()),
         };
@@ -236,7 +237,7 @@ impl<'a> Accounts<'a> {
 
     /// Counts the blocked commands that have got their replies since the last op.
     #[inline(always)]
-    pub(super) fn end_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
+    pub(crate) fn end_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
         if wakeups.len() > self.wakeups {
             self.end_new_waits(&wakeups[self.wakeups..]);
         }

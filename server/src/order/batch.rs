@@ -4,25 +4,27 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Reply, Shared, Span};
-use tessera_shard::{MAX_SHARDS, ShardSet};
+use tessera_shard::{MAX_SHARDS, OwnedArgs, ShardSet};
 
-use super::Slot;
-use super::applier::Stretch;
-use super::part::{Input, Op, Part, recycle};
+use super::part::{Input, Op, Part, bytes, recycle};
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
-use crate::session::Session;
+use super::{ReplicatedBatch, Scope};
+use crate::client::Session;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
 const FULL_STEPS: usize = 256;
 const FULL_BYTES: usize = 128 * 1024;
 
 /// The part number that stands for the rendezvous.
-pub(super) const RENDEZVOUS: usize = MAX_SHARDS;
+pub(crate) const RENDEZVOUS: usize = MAX_SHARDS;
+
+/// A connection's number on its core.
+pub(crate) type ConnectionId = usize;
 
 /// One thing that a connection asked for.
 #[derive(Clone)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// A reply that is known already, in `Batch::local`.
     Reply(Range<usize>),
     Command {
@@ -38,7 +40,7 @@ pub(super) enum Step {
 
 /// One stretch of a connection's output.
 #[derive(Clone)]
-pub(super) enum Piece {
+pub(crate) enum Piece {
     Local(Range<usize>),
     Replies {
         part: u8,
@@ -62,13 +64,13 @@ pub(super) enum Piece {
 /// The parts that something waits for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct PartSet {
-    pub(super) shards: ShardSet,
-    pub(super) rendezvous: bool,
+    pub(crate) shards: ShardSet,
+    pub(crate) rendezvous: bool,
 }
 
 impl PartSet {
     #[inline]
-    pub(super) fn insert(&mut self, part: usize) {
+    pub(crate) fn insert(&mut self, part: usize) {
         match part {
             RENDEZVOUS => self.rendezvous = true,
             shard => self.shards |= ShardSet::only(shard),
@@ -76,24 +78,31 @@ impl PartSet {
     }
 
     #[inline]
-    pub(super) fn contains(self, other: Self) -> bool {
+    pub(crate) fn contains(self, other: Self) -> bool {
         self.shards.contains(other.shards) && (self.rendezvous || !other.rendezvous)
     }
 }
 
 /// One connection's share of a batch.
-pub(super) struct Slice {
-    /// The connection to deliver to. It is gone once that is done, and absent for errands.
-    pub(super) slot: Option<Slot>,
-    pub(super) steps: Range<usize>,
-    pub(super) pieces: Range<usize>,
+pub(crate) struct Slice {
+    /// The connection to deliver to. It is gone once that is done, and absent for internal commands.
+    pub(crate) connection: Option<ConnectionId>,
+    pub(crate) steps: Range<usize>,
+    pub(crate) pieces: Range<usize>,
     pub(super) needs: PartSet,
     /// It has made or seen a change that the append-only file has yet to store.
     pub(super) awaits_file: bool,
 }
 
+impl Slice {
+    #[inline]
+    pub(crate) fn needs_shards(&self) -> bool {
+        self.needs != PartSet::default()
+    }
+}
+
 /// A batch's parts, by shard and then the rendezvous. A part is absent while it is away.
-pub(super) struct Parts(Vec<Option<Box<Part>>>);
+pub(crate) struct Parts(Vec<Option<Box<Part>>>);
 
 impl Parts {
     #[inline]
@@ -102,14 +111,14 @@ impl Parts {
     }
 
     #[inline]
-    pub(super) fn get(&self, part: usize) -> &Part {
+    pub(crate) fn get(&self, part: usize) -> &Part {
         self.0[self.index(part)]
             .as_ref()
             .expect("the part is at home")
     }
 
     #[inline(always)]
-    pub(super) fn get_mut(&mut self, part: usize) -> &mut Part {
+    pub(crate) fn get_mut(&mut self, part: usize) -> &mut Part {
         let index = self.index(part);
         match &mut self.0[index] {
             Some(part) => part,
@@ -124,7 +133,7 @@ impl Parts {
 
     /// About how many commands' worth of work a shard's part is.
     #[inline]
-    pub(super) fn load(&self, shard: usize) -> usize {
+    pub(crate) fn load(&self, shard: usize) -> usize {
         self.0[shard].as_ref().map_or(0, |part| part.ops.len())
     }
 
@@ -141,13 +150,13 @@ impl Parts {
         Some(part)
     }
 
-    pub(super) fn put_back(&mut self, part: Box<Part>) {
+    pub(crate) fn put_back(&mut self, part: Box<Part>) {
         let index = self.index(part.number);
         self.0[index] = Some(part);
     }
 
     /// Those at home, with their numbers.
-    pub(super) fn numbered(&mut self) -> impl Iterator<Item = (usize, &mut Part)> {
+    pub(crate) fn numbered(&mut self) -> impl Iterator<Item = (usize, &mut Part)> {
         let numbers = (0..self.0.len() - 1).chain([RENDEZVOUS]);
         (numbers.zip(&mut self.0)).filter_map(|(number, part)| Some((number, part.as_deref_mut()?)))
     }
@@ -157,35 +166,37 @@ impl Parts {
     }
 }
 
-pub(super) struct Batch {
+pub(crate) struct Batch {
     /// The input while the batch is built. Publication moves it into `shared`.
-    pub(super) input: Input,
-    pub(super) shared: Arc<Input>,
+    pub(crate) input: Input,
+    pub(crate) shared: Arc<Input>,
     /// The buffer that is being dispatched, if a large request may stay in it.
-    pub(super) lent: Option<Shared>,
-    pub(super) local: Reply,
-    pub(super) steps: Vec<Step>,
-    pub(super) queued: Vec<Op>,
-    pub(super) slices: Vec<Slice>,
-    pub(super) pieces: Vec<Piece>,
-    pub(super) parts: Parts,
+    pub(crate) lent: Option<Shared>,
+    pub(crate) local: Reply,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) queued: Vec<Op>,
+    pub(crate) slices: Vec<Slice>,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) parts: Parts,
+    /// The version of the links by which it was routed.
+    pub(super) routed_at: u64,
     /// The shards that meet after their own parts.
     pub(super) meeting: ShardSet,
     /// Where its sessions are, if it carries any.
     pub(super) carrier: Option<Arc<Rendezvous>>,
     /// Its writes that may take memory need all shards.
     pub(super) is_contested: bool,
-    /// Its turn with the herald, while notifications are on.
-    pub(super) ticket: Option<u64>,
+    /// Its turn with the notifier, while notifications are on.
+    pub(crate) ticket: Option<u64>,
     pub(super) journaling: Journaling,
     /// Present if its commands are the primary's.
-    pub(super) stretch: Option<Stretch>,
+    pub(crate) replicated: Option<ReplicatedBatch>,
     pub(super) sent: PartSet,
     pub(super) returned: PartSet,
 }
 
 impl Batch {
-    pub(super) fn new(shards: usize) -> Box<Self> {
+    pub(crate) fn new(shards: usize) -> Box<Self> {
         Box::new(Self {
             input: Input::default(),
             shared: Arc::default(),
@@ -196,18 +207,19 @@ impl Batch {
             slices: Vec::new(),
             pieces: Vec::new(),
             parts: Parts((0..=shards).map(|_| None).collect()),
+            routed_at: 0,
             meeting: ShardSet::EMPTY,
             carrier: None,
             is_contested: false,
             ticket: None,
             journaling: Journaling::Done,
-            stretch: None,
+            replicated: None,
             sent: PartSet::default(),
             returned: PartSet::default(),
         })
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.steps.len() >= FULL_STEPS
             || self.input.bytes.len() >= FULL_BYTES
             || self.input.large.is_some()
@@ -215,7 +227,7 @@ impl Batch {
 
     /// Copies a request in, and completes `op` with its place.
     #[inline(always)]
-    pub(super) fn add_input(&mut self, mut op: Op, bytes: &[u8], spans: &[Span]) -> Op {
+    pub(crate) fn add_input(&mut self, mut op: Op, bytes: &[u8], spans: &[Span]) -> Op {
         op.start = self.input.bytes.len();
         op.first_span = self.input.spans.len() as u32;
         op.span_count = spans.len() as u32;
@@ -247,14 +259,14 @@ impl Batch {
     }
 
     /// Makes the steps since the last slice a connection's slice. Tells whether there were any.
-    pub(super) fn end_slice(&mut self, slot: Option<Slot>) -> bool {
+    pub(crate) fn end_slice(&mut self, connection: Option<ConnectionId>) -> bool {
         let steps = self.slices.last().map_or(0, |slice| slice.steps.end)..self.steps.len();
         if steps.is_empty() {
             return false;
         }
         let (pieces, needs) = (0..0, PartSet::default());
         self.slices.push(Slice {
-            slot,
+            connection,
             steps,
             pieces,
             needs,
@@ -264,7 +276,7 @@ impl Batch {
     }
 
     /// Sends a session along to the rendezvous.
-    pub(super) fn carry(&mut self, session: Box<Session>) {
+    pub(crate) fn carry(&mut self, session: Box<Session>) {
         self.parts.get_mut(RENDEZVOUS).sessions.push(session);
     }
 
@@ -275,7 +287,7 @@ impl Batch {
     }
 
     /// Readies a finished batch for reuse.
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.parts.at_home().for_each(Part::clear);
         self.swap_input();
         recycle(&mut self.input.bytes);
@@ -283,7 +295,7 @@ impl Batch {
         recycle(&mut self.input.scripts);
         recycle(&mut self.input.wholes);
         self.input.users.clear();
-        (self.input.claim, self.input.guard, self.input.large) = Default::default();
+        (self.input.latch, self.input.guard, self.input.large) = Default::default();
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);
         recycle(&mut self.queued);
@@ -291,5 +303,35 @@ impl Batch {
         self.slices.clear();
         (self.carrier, self.is_contested) = (None, false);
         (self.sent, self.returned) = Default::default();
+    }
+
+    /// Adds the internal commands that a session has gathered.
+    #[inline]
+    pub(crate) fn add_internal_commands(&mut self, session: &mut Session) {
+        for command in std::mem::take(&mut session.internal_commands) {
+            let op = Op {
+                database: command.database,
+                ..Op::new(command.entry, session, Scope::Alone)
+            };
+            self.add_internal(op, &command.args);
+        }
+    }
+
+    pub(crate) fn add_internal(&mut self, op: Op, args: &OwnedArgs) {
+        let (bytes, spans) = args.parts();
+        let op = self.add_input(op, bytes, spans);
+        self.steps.push(Step::Command { op, is_muted: true });
+    }
+
+    /// Of one that is at home.
+    pub(super) fn memory(&mut self) -> usize {
+        let parts: usize = self.parts.at_home().map(|part| part.memory()).sum();
+        parts
+            + bytes(&self.input.bytes)
+            + bytes(&self.input.spans)
+            + bytes(&self.local.bytes)
+            + bytes(&self.steps)
+            + bytes(&self.queued)
+            + bytes(&self.pieces)
     }
 }

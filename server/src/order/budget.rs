@@ -6,10 +6,8 @@
 //! run as if there were no limit. If not, the writes run at a rendezvous of all shards, where each
 //! sees exactly what those before it left. A cache that stays full is spared that by `Quotas`.
 
-use std::sync::atomic::{
-    AtomicUsize,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 use tessera_shard::{Flags, Shard, ShardSet};
@@ -17,7 +15,7 @@ use tessera_shard::{Flags, Shard, ShardSet};
 use super::batch::{Batch, RENDEZVOUS};
 use super::part::{Input, Op};
 use super::quotas::Quotas;
-use crate::commands::Action;
+use crate::command::Action;
 
 /// What an empty server counts, so that a token limit such as 1 refuses writes, as in Redis.
 const BASE: usize = 64 * 1024;
@@ -40,7 +38,7 @@ struct Commitment {
 
 /// How a batch's writes stand to the limit.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Room {
+pub(crate) enum Room {
     /// Their estimate fits.
     Reserved,
     /// Each shard evicts for its own.
@@ -52,7 +50,7 @@ pub(super) enum Room {
 
 /// A batch's estimate.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Demand {
+pub(crate) struct Demand {
     bytes: usize,
     /// Some part asks for more than a quota allows.
     is_over_share: bool,
@@ -149,12 +147,12 @@ impl Budget {
 
     /// Whether writes that take memory are refused.
     #[inline]
-    pub(super) fn is_exhausted(&self, limit: usize) -> bool {
+    pub(crate) fn is_exhausted(&self, limit: usize) -> bool {
         limit > 0 && self.pinned() > limit
     }
 
     /// Whether there is something to evict that no write will see to.
-    pub(super) fn review(&self, limit: usize) -> bool {
+    pub(crate) fn review(&self, limit: usize) -> bool {
         let used = self.used();
         if used < limit - limit / 64 {
             self.quotas.revoke_all();
@@ -206,7 +204,7 @@ impl Budget {
     }
 
     #[inline]
-    pub(super) fn reserve(&self, demand: Demand) {
+    pub(crate) fn reserve(&self, demand: Demand) {
         if demand.bytes > 0 {
             self.commitment.reserved.fetch_add(demand.bytes, SeqCst);
         }
@@ -214,7 +212,7 @@ impl Budget {
 
     /// Ends a part's reservation, after `update`.
     #[inline]
-    pub(super) fn release(&self, bytes: usize) {
+    pub(crate) fn release(&self, bytes: usize) {
         if bytes > 0 {
             self.commitment.reserved.fetch_sub(bytes, SeqCst);
         }

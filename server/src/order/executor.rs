@@ -1,30 +1,25 @@
 //! Runs a shard's inbox, in the order of publication.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_shard::{Context, Db, Expiring, Readers, Shard, ShardSet, Topic};
 
-use super::News;
+use super::background::{PERIODIC, ShardTurn};
+use super::mailbox::{Job, ShardMessage};
 use super::part::{Op, Part};
-use super::places::Arrivals;
 use super::record::UPKEEP;
+use super::reorder::ReorderBuffer;
 use super::run::Run;
-use super::station::{Job, Work};
-use crate::allocator;
+use super::{CoreMessage, Order, probe};
+use crate::client::Conditions;
+use crate::diagnosis::Tally;
 use crate::diagnosis::clock::{self, Ticks};
-use crate::gate::Conditions;
-use crate::server::Server;
-use crate::stats::Tally;
-
-/// The removals in one step of active expiry, beyond one for each op since the last step.
-const SWEEP_STEP: usize = 256;
 
 pub(super) struct Executor {
     number: usize,
     /// Absent while it is lent.
     shard: Option<Box<Shard>>,
-    arrivals: Arrivals<Job>,
+    arrivals: ReorderBuffer<Job>,
     queue: VecDeque<Job>,
     context: Context,
     ops_since_sweep: usize,
@@ -34,11 +29,11 @@ pub(super) struct Executor {
 }
 
 impl Executor {
-    pub(super) fn new(shard: Box<Shard>) -> Self {
+    pub(crate) fn new(shard: Box<Shard>) -> Self {
         Self {
             number: shard.number(),
             shard: Some(shard),
-            arrivals: Arrivals::new(),
+            arrivals: ReorderBuffer::default(),
             queue: VecDeque::new(),
             context: Context::default(),
             ops_since_sweep: 0,
@@ -48,18 +43,24 @@ impl Executor {
     }
 
     /// Runs until the queue is empty or the shard is lent. Returns the shards that it handed back.
-    pub(super) fn run(
+    pub(crate) fn run(
         &mut self,
-        server: &Server,
-        inbox: impl Iterator<Item = Work>,
+        order: &Order,
+        inbox: impl Iterator<Item = ShardMessage>,
         take_turn: &mut dyn FnMut(),
     ) -> ShardSet {
-        let gauges = &server.diagnosis.shards[self.number];
-        for work in inbox {
-            match work {
-                Work::Placed(place, job) => self.arrivals.admit(place, job, &mut self.queue),
-                Work::Job(job) => self.queue.push_back(job),
-                Work::Return(shard) => {
+        let gauges = &order.below.diagnosis.shards[self.number];
+        for message in inbox {
+            match message {
+                ShardMessage::Placed(place, job) => {
+                    let mut due = self.arrivals.push(place, job);
+                    while let Some(job) = due {
+                        self.queue.push_back(job);
+                        due = self.arrivals.pop();
+                    }
+                }
+                ShardMessage::Job(job) => self.queue.push_back(job),
+                ShardMessage::Return(shard) => {
                     gauges.returned(self.lent_at);
                     self.shard = Some(shard);
                 }
@@ -70,8 +71,8 @@ impl Executor {
             gauges.set_queued(self.queue.len() - 1);
             let (part, rendezvous) = match self.queue.pop_front().expect("it is not empty") {
                 Job::Visit { part, rendezvous } => (part, rendezvous),
-                Job::Announce(bulletin) => {
-                    for event in &bulletin.events {
+                Job::Announce(announcement) => {
+                    for event in &announcement.events {
                         shard.publish(
                             &mut self.context,
                             Topic::Channel,
@@ -79,15 +80,19 @@ impl Executor {
                             &event.payload,
                         );
                     }
-                    server.herald.put_down(bulletin, server);
-                    pass_on(server, &mut self.context, None);
+                    order.notifier.put_down(announcement, order);
+                    pass_on(order, &mut self.context, None);
                     (None, None)
                 }
-                Job::Snapshot(step) => {
-                    server
-                        .feed
-                        .step(server, &mut shard, &mut self.context, step);
-                    pass_on(server, &mut self.context, None);
+                Job::Background(work) => {
+                    let turn = ShardTurn {
+                        order,
+                        shard: &mut shard,
+                        context: &mut self.context,
+                        recent_ops: self.ops_since_sweep,
+                    };
+                    turn.take(&*work);
+                    pass_on(order, &mut self.context, None);
                     (None, None)
                 }
                 Job::Lend(borrower) => {
@@ -97,10 +102,9 @@ impl Executor {
                 }
             };
             if let Some(part) = part {
-                self.run_part(server, std::slice::from_mut(&mut shard), part, take_turn);
+                self.run_part(order, std::slice::from_mut(&mut shard), part, take_turn);
             }
-            #[cfg(test)]
-            super::simulator::meanwhile();
+            probe::meanwhile();
             let Some(rendezvous) = rendezvous else {
                 self.shard = Some(shard);
                 continue;
@@ -109,14 +113,14 @@ impl Executor {
             let Some(mut gathering) = rendezvous.arrive(shard) else {
                 break;
             };
-            self.run_part(server, &mut gathering.shards, gathering.part, take_turn);
+            self.run_part(order, &mut gathering.shards, gathering.part, take_turn);
             for shard in gathering.shards {
                 if shard.number() == self.number {
                     gauges.returned(self.lent_at);
                     self.shard = Some(shard);
                 } else {
                     returned |= ShardSet::only(shard.number());
-                    server.stations[shard.number()].assign(Work::Return(shard));
+                    order.mailboxes[shard.number()].assign(ShardMessage::Return(shard));
                 }
             }
         }
@@ -126,56 +130,59 @@ impl Executor {
 
     fn run_part(
         &mut self,
-        server: &Server,
+        order: &Order,
         shards: &mut [Box<Shard>],
         mut part: Box<Part>,
         take_turn: &mut dyn FnMut(),
     ) {
-        let (terms, context) = (part.terms, &mut self.context);
-        context.now = terms.micros / 1000;
-        (context.effects.is_on, context.effects.unit) = (!terms.readers.is_empty(), UPKEEP);
-        let is_replica = terms.conditions.contains(Conditions::REPLICA);
-        context.expiring = if terms.is_stream {
+        let (batch, context) = (part.context, &mut self.context);
+        context.now = batch.micros / 1000;
+        (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
+        let is_replica = batch.conditions.contains(Conditions::REPLICA);
+        context.expiring = if batch.is_replicated {
             Expiring::Never
-        } else if terms.is_paused || is_replica {
+        } else if batch.is_paused || is_replica {
             Expiring::Hide
         } else {
             Expiring::Delete
         };
-        context.ticket = terms
+        context.ticket = batch
             .readers
             .contains(Readers::FILE)
-            .then_some(terms.ticket);
+            .then_some(batch.ticket);
         if context.ticket.is_some() || part.sweep {
-            let stored = server.journal.stored_before();
+            let stored = order.journal.stored_before();
             shards
                 .iter_mut()
                 .for_each(|shard| shard.forget_changes_before(stored));
         }
-        let diagnosis = &server.diagnosis;
+        let diagnosis = order.below.diagnosis;
         if part.sweep {
-            // A shard that is given keys faster also drops them faster.
-            let budget = SWEEP_STEP + std::mem::take(&mut self.ops_since_sweep).min(SWEEP_STEP * 8);
-            part.has_more_to_sweep = diagnosis.expires_actively.load(Relaxed)
-                && diagnosis.timed("expire-cycle", || shards[0].sweep(context, budget));
-            part.has_more_to_sweep |= allocator::is_fragmented()
-                && diagnosis.timed("active-defrag-cycle", || {
-                    shards[0].defragment(context.now, allocator::is_sparse)
-                });
+            let recent_ops = std::mem::take(&mut self.ops_since_sweep);
+            part.has_more_to_sweep = false;
+            for work in PERIODIC {
+                let turn = ShardTurn {
+                    order,
+                    shard: &mut shards[0],
+                    context,
+                    recent_ops,
+                };
+                part.has_more_to_sweep |= turn.take(work);
+            }
             if !part.has_more_to_sweep || diagnosis.shards[self.number].is_stale() {
                 diagnosis.shards[self.number].survey(&shards[0]);
             }
         }
         self.ops_since_sweep += part.ops.len();
         let input = part.input.take().expect("a published part has its input");
-        if !part.ops.is_empty() && !input.claim.begin() {
-            part.ops.retain(Op::is_errand);
+        if !part.ops.is_empty() && !input.latch.begin() {
+            part.ops.retain(Op::is_internal);
         }
         context.large_request = input.large.as_ref().map(|(_, request)| request.clone());
-        part.reply.may_share = !terms.is_stream;
+        part.reply.may_share = !batch.is_replicated;
         let (db, tally) = (Db::new(shards, context), &mut self.tally);
         let ticks = Run::new(
-            (server, self.number),
+            (order, self.number),
             db,
             &input,
             &mut part,
@@ -187,58 +194,65 @@ impl Executor {
         drop(input);
         context.large_request = None;
         if let Some(mut tally) = self.tally.take() {
-            server.stats.add_tally(self.number, &mut tally);
+            order
+                .below
+                .diagnosis
+                .counters
+                .add_tally(self.number, &mut tally);
         }
         for shard in shards.iter() {
             diagnosis.shards[shard.number()].ran(part.ops.len(), ticks);
         }
         for shard in shards.iter_mut() {
-            server.stations[shard.number()].note_changes(shard);
+            order.mailboxes[shard.number()].note_changes(shard);
         }
-        server.feed.collect(server, shards);
+        order.snapshots.collect(order, shards);
         if !context.effects.records.is_empty() {
-            server.journal.await_part();
+            order.journal.await_part();
             std::mem::swap(&mut part.effects, &mut context.effects);
         }
         pass_on(
-            server,
+            order,
             context,
-            terms
+            batch
                 .readers
                 .contains(Readers::FILE)
-                .then_some(&mut part.held_news),
+                .then_some(&mut part.held_messages),
         );
-        server.stations[terms.origin].tell(News::Done(part));
+        order.mailboxes[batch.origin].tell(CoreMessage::Done(part));
     }
 }
 
 /// Gives the reclaimer its garbage, and cores what has come up for their clients, unless that is to
 /// be `held` for the journal. A reply goes before what may invalidate it.
 #[inline]
-pub(super) fn pass_on(
-    server: &Server,
+pub(crate) fn pass_on(
+    order: &Order,
     context: &mut Context,
-    mut held: Option<&mut Vec<(usize, News)>>,
+    mut held: Option<&mut Vec<(usize, CoreMessage)>>,
 ) {
-    (context.garbage.drain(..)).for_each(|garbage| server.reclaimer.free_later(garbage));
+    (context.garbage.drain(..)).for_each(|garbage| order.below.reclaimer.free_later(garbage));
     if std::mem::take(&mut context.is_emptied) {
-        server.persistence.emptied(server);
+        order.flush_listener.get().flushed_all();
     }
     if !context.relayed.is_empty() {
-        server.cluster.relay.send(context.relayed.drain(..));
+        order.relay.get().relay(&mut context.relayed);
     }
-    let mut send = |core: usize, news| match &mut held {
-        Some(held) => held.push((core, news)),
-        None => server.stations[core].tell(news),
+    let mut send = |core: usize, message| match &mut held {
+        Some(held) => held.push((core, message)),
+        None => order.mailboxes[core].tell(message),
     };
     for (client, wakeup) in context.wakeups.drain(..) {
-        send(server.clients.core_of(client), News::Wakeup(client, wakeup));
+        send(
+            order.below.clients.core_of(client),
+            CoreMessage::Wakeup(client, wakeup),
+        );
     }
     while let Some(&(core, _)) = context.pushes.first() {
         let pushes = context
             .pushes
             .extract_if(.., |(to, _)| *to == core)
             .map(|(_, push)| push);
-        send(core, News::Pushes(pushes.collect()));
+        send(core, CoreMessage::Pushes(pushes.collect()));
     }
 }

@@ -8,25 +8,25 @@
 //! effects and all earlier ones. So nobody learns of a write that a crash could undo, and a slow
 //! disk slows the writers down instead of filling memory. Replies that show no such write go ahead.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use super::pushback::Pushback;
-use super::record::{Record, select};
-use super::{News, Station};
-use crate::gate::Conditions;
-use crate::replication::{Addition, Annotation, Stored};
-use crate::server::Server;
+use super::record::{JournalRecord, select};
+use super::reorder::ReorderBuffer;
+use super::{Addition, CoreMessage, Mailbox, Order};
+use crate::client::Conditions;
 
 /// Writers wait from this many bytes of effects that wait for their turn or for the disk.
 const MAX_QUEUED: usize = 8 << 20;
 
 /// What became of all that the writer has taken.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum WriteOutcome {
     #[default]
     Stored,
     /// The commands have run, so they get their replies. The gate refuses further writes.
@@ -35,29 +35,36 @@ pub(crate) enum Outcome {
     FailedUnderAlways,
 }
 
-/// A stretch of the journal, for the writer.
-pub(crate) enum Passage {
+/// A piece of the journal, for the writer.
+pub(crate) enum JournalChunk {
     Commands(Vec<u8>),
     /// The place of a `Mark`. What follows begins with a SELECT.
     Cut,
 }
 
+/// A place in the journal: how many records the append-only file has had, and the stream's offset.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stored {
+    pub(crate) records: u64,
+    pub(crate) offset: u64,
+}
+
 /// What a batch holds back.
-pub(super) struct Release {
+pub(crate) struct Release {
     /// Each with the core that it is for.
-    pub(super) news: Vec<(usize, News)>,
-    pub(super) origin: usize,
-    pub(super) batch: usize,
-    pub(super) ticket: u64,
+    pub(crate) messages: Vec<(usize, CoreMessage)>,
+    pub(crate) origin: usize,
+    pub(crate) batch: usize,
+    pub(crate) ticket: u64,
     pub(super) has_effects: bool,
     /// Some of them are not only of expiry or eviction.
     pub(super) has_writes: bool,
 }
 
 /// What a batch has for the replication stream.
-pub(super) enum Share {
+pub(super) enum StreamShare {
     Nothing,
-    Own(Record),
+    Own(JournalRecord),
     /// The same as for the append-only file.
     Same,
     /// The primary's bytes, and the database that they leave selected.
@@ -66,12 +73,12 @@ pub(super) enum Share {
 }
 
 /// It runs under the journal's lock, on any thread, so it must not wait or make a mark.
-pub(super) type Note = Box<dyn FnOnce(&Server) + Send>;
+pub(crate) type Note = Box<dyn FnOnce() + Send>;
 
 pub(super) enum Submission {
     Batch {
-        file: Option<(Record, Release)>,
-        stream: Share,
+        file: Option<(JournalRecord, Release)>,
+        stream: StreamShare,
         /// How many of its parts had effects.
         parts: usize,
     },
@@ -83,12 +90,11 @@ pub(super) enum Submission {
 
 #[derive(Default)]
 struct State {
-    next_ticket: u64,
-    early: BTreeMap<u64, Submission>,
+    submissions: ReorderBuffer<Submission>,
     database: Option<u16>,
-    unwritten: Vec<Passage>,
-    /// The last since the cut, and whether commands have followed it.
-    annotation: Annotation,
+    unwritten: Vec<JournalChunk>,
+    /// Whether there has been one since the cut, and whether commands have followed it.
+    has_annotation: bool,
     needs_annotation: bool,
     /// The stream's offset at the end of those.
     offset: u64,
@@ -101,7 +107,7 @@ struct State {
     unwritten_bytes: usize,
     taken_bytes: usize,
     /// Of the last write. After a failure nothing waits for the next.
-    outcome: Outcome,
+    outcome: WriteOutcome,
     /// The replies to the writes that are not stored under `appendfsync always`.
     unacknowledged: Vec<Release>,
 }
@@ -135,7 +141,9 @@ impl Submission {
             return 0;
         };
         let shared = match stream {
-            Share::Own(Record { bytes, .. }) | Share::Applied(bytes, _) => bytes.len(),
+            StreamShare::Own(JournalRecord { bytes, .. }) | StreamShare::Applied(bytes, _) => {
+                bytes.len()
+            }
             _ => 0,
         };
         size_of::<Self>() + shared + file.as_ref().map_or(0, |(record, _)| record.bytes.len())
@@ -145,24 +153,21 @@ impl Submission {
 impl Journal {
     /// For the append-only file, the caller then calls `wake_writer`, at once or after further
     /// submissions.
-    pub(super) fn submit(&self, ticket: u64, submission: Submission, server: &Server) {
+    pub(super) fn submit(&self, ticket: u64, submission: Submission, order: &Order) {
         let state = &mut *self.state.lock();
-        if ticket != state.next_ticket {
-            self.queued.add(submission.bytes(), server);
-            state.early.insert(ticket, submission);
-            return;
+        let bytes = submission.bytes();
+        let Some(due) = state.submissions.push(ticket, submission) else {
+            return self.queued.add(bytes, order);
+        };
+        self.append(state, due, order);
+        while let Some(next) = state.submissions.pop() {
+            self.queued.remove(next.bytes(), order);
+            self.append(state, next, order);
         }
-        let mut next = Some(submission);
-        while let Some(submission) = next {
-            self.append(state, submission, server);
-            state.next_ticket += 1;
-            next = state.early.remove(&state.next_ticket);
-            (self.queued).remove(next.as_ref().map_or(0, Submission::bytes), server);
-        }
-        self.release(state, 0, &server.stations);
+        self.release(state, 0, order.mailboxes);
     }
 
-    fn append(&self, state: &mut State, submission: Submission, server: &Server) {
+    fn append(&self, state: &mut State, submission: Submission, order: &Order) {
         let (file, stream, parts) = match submission {
             Submission::Batch {
                 file,
@@ -171,12 +176,12 @@ impl Journal {
             } => (file, stream, parts),
             Submission::Mark { is_cut, note } => {
                 // A note may give the history a place that the file's data is not at.
-                state.annotate(server);
+                state.annotate(order);
                 if is_cut {
-                    (state.database, state.annotation) = Default::default();
-                    state.unwritten.push(Passage::Cut);
+                    (state.database, state.has_annotation) = Default::default();
+                    state.unwritten.push(JournalChunk::Cut);
                 }
-                note.into_iter().for_each(|note| note(server));
+                note.into_iter().for_each(|note| note());
                 // Its ticket may have been the last that a batch with effects waited for.
                 return self.wake_writer_of(state);
             }
@@ -189,21 +194,21 @@ impl Journal {
             self.records.fetch_add(1, SeqCst);
         }
         let addition = match &stream {
-            Share::Nothing => None,
-            Share::Own(record) => record.addition(),
-            Share::Same => file.as_ref().and_then(|(record, _)| record.addition()),
-            Share::Applied(bytes, database) => Some(Addition::Applied(bytes, *database)),
-            Share::Divergence => Some(Addition::Divergence),
+            StreamShare::Nothing => None,
+            StreamShare::Own(record) => record.addition(),
+            StreamShare::Same => file.as_ref().and_then(|(record, _)| record.addition()),
+            StreamShare::Applied(bytes, database) => Some(Addition::Applied(bytes, *database)),
+            StreamShare::Divergence => Some(Addition::Divergence),
         };
         if let Some(addition) = addition {
-            state.offset = server.replication.extend(server, addition);
+            state.offset = order.replication.get().extend(addition);
         }
         if parts > 0 {
             self.awaited_parts.fetch_sub(parts, SeqCst);
         }
         match file {
             Some((record, release)) => {
-                self.queued.add(record.bytes.len(), server);
+                self.queued.add(record.bytes.len(), order);
                 state.add_to_file(record, release);
             }
             None => self.wake_writer_of(state),
@@ -235,7 +240,7 @@ impl Journal {
         self.awaited_parts.load(SeqCst) == 0
     }
 
-    pub(super) fn wake_writer(&self) {
+    pub(crate) fn wake_writer(&self) {
         self.wake_writer_of(&self.state.lock());
     }
 
@@ -247,13 +252,13 @@ impl Journal {
 
     /// Takes what is to be written, with the place of its end, waiting at most `patience` for
     /// something. `written` follows.
-    pub(crate) fn take(&self, patience: Duration, server: &Server) -> (Vec<Passage>, Stored) {
+    pub(crate) fn take(&self, patience: Duration, order: &Order) -> (Vec<JournalChunk>, Stored) {
         let mut state = self.state.lock();
         if state.unwritten.is_empty() {
             self.has_work.wait_for(&mut state, patience);
         }
-        state.annotate(server);
-        (state.taken, state.taken_before) = (state.releases.len(), state.next_ticket);
+        state.annotate(order);
+        (state.taken, state.taken_before) = (state.releases.len(), state.submissions.next());
         state.taken_bytes = std::mem::take(&mut state.unwritten_bytes);
         let (records, offset) = (self.records(), state.offset);
         (
@@ -263,57 +268,59 @@ impl Journal {
     }
 
     /// Reports on all that has been taken.
-    pub(crate) fn written(&self, outcome: Outcome, server: &Server) {
+    pub(crate) fn written(&self, outcome: WriteOutcome, order: &Order) {
         let state = &mut *self.state.lock();
         state.outcome = outcome;
-        if outcome != Outcome::FailedUnderAlways {
+        if outcome != WriteOutcome::FailedUnderAlways {
             for release in std::mem::take(&mut state.unacknowledged) {
                 // Nothing else waits after a failure, so they keep their order.
                 match release.ticket < state.taken_before {
-                    true => release.send(&server.stations),
+                    true => release.send(order.mailboxes),
                     false => state.releases.push_back(release),
                 }
             }
         }
         let taken = std::mem::take(&mut state.taken);
-        self.release(state, taken, &server.stations);
-        (self.queued).remove(std::mem::take(&mut state.taken_bytes), server);
+        self.release(state, taken, order.mailboxes);
+        (self.queued).remove(std::mem::take(&mut state.taken_bytes), order);
     }
 
     /// Lets go of the first `stored` releases, and of any that then have nothing to wait for. It
-    /// happens under the lock, so that every core gets the news in the serial order.
-    fn release(&self, state: &mut State, mut stored: usize, stations: &[Station]) {
-        while (state.releases.front())
-            .is_some_and(|next| stored > 0 || state.outcome != Outcome::Stored || !next.has_effects)
-        {
+    /// happens under the lock, so that every core gets its messages in the serial order.
+    fn release(&self, state: &mut State, mut stored: usize, mailboxes: &[Mailbox]) {
+        while (state.releases.front()).is_some_and(|next| {
+            stored > 0 || state.outcome != WriteOutcome::Stored || !next.has_effects
+        }) {
             let mut release = state.releases.pop_front().expect("it is there");
             stored = stored.saturating_sub(1);
             self.stored_before.store(release.ticket + 1, SeqCst);
-            if state.outcome == Outcome::FailedUnderAlways && release.has_writes {
+            if state.outcome == WriteOutcome::FailedUnderAlways && release.has_writes {
                 // Messages and invalidations keep their order with those of later batches.
-                let is_push = |(_, news): &mut (_, News)| matches!(news, News::Pushes(_));
-                for (core, news) in release.news.extract_if(.., is_push) {
-                    stations[core].tell(news);
+                let is_push = |(_, messages): &mut (_, CoreMessage)| {
+                    matches!(messages, CoreMessage::Pushes(_))
+                };
+                for (core, messages) in release.messages.extract_if(.., is_push) {
+                    mailboxes[core].tell(messages);
                 }
                 state.unacknowledged.push(release);
             } else {
-                release.send(stations);
+                release.send(mailboxes);
             }
         }
     }
 }
 
 impl Release {
-    fn send(self, stations: &[Station]) {
-        for (core, news) in self.news {
-            stations[core].tell(news);
+    fn send(self, mailboxes: &[Mailbox]) {
+        for (core, messages) in self.messages {
+            mailboxes[core].tell(messages);
         }
-        stations[self.origin].tell(News::Journaled(self.batch));
+        mailboxes[self.origin].tell(CoreMessage::Journaled(self.batch));
     }
 }
 
 impl State {
-    fn add_to_file(&mut self, record: Record, release: Release) {
+    fn add_to_file(&mut self, record: JournalRecord, release: Release) {
         self.releases.push_back(release);
         self.unwritten_bytes += record.bytes.len();
         let Some([first, last]) = record.databases else {
@@ -322,17 +329,18 @@ impl State {
         if self.database.replace(last) != Some(first) {
             let mut command = Vec::new();
             select(&mut command, first);
-            self.unwritten.push(Passage::Commands(command));
+            self.unwritten.push(JournalChunk::Commands(command));
         }
-        self.unwritten.push(Passage::Commands(record.bytes));
+        self.unwritten.push(JournalChunk::Commands(record.bytes));
         self.needs_annotation = true;
     }
 
     /// Follows the commands so far with their place in the stream.
-    fn annotate(&mut self, server: &Server) {
+    fn annotate(&mut self, order: &Order) {
         if std::mem::take(&mut self.needs_annotation) {
-            let line = server.replication.annotate(&mut self.annotation);
-            (self.unwritten).extend((!line.is_empty()).then_some(Passage::Commands(line)));
+            let line = (order.replication.get())
+                .annotate(!std::mem::replace(&mut self.has_annotation, true));
+            (self.unwritten).extend((!line.is_empty()).then_some(JournalChunk::Commands(line)));
         }
     }
 }

@@ -26,10 +26,10 @@ pub(super) struct Links {
 }
 
 /// For each shard, the leases on its slots. It lives inside the sequencer's lock.
-pub(super) struct LeaseCounts(pub(super) [usize; MAX_SHARDS]);
+pub(super) struct LeaseCounts(pub(crate) [usize; MAX_SHARDS]);
 
 impl Links {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             leases: (0..SLOTS).map(|_| AtomicU8::new(0)).collect(),
             shards: AtomicU64::new(0),
@@ -38,13 +38,13 @@ impl Links {
     }
 
     #[inline]
-    pub(super) fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
     }
 
     /// The shards of all linked slots, or none if they are all on one.
     #[inline]
-    pub(super) fn shards(&self) -> ShardSet {
+    pub(crate) fn shards(&self) -> ShardSet {
         let shards = ShardSet(self.shards.load(Ordering::Relaxed));
         if shards.has_several() {
             shards
@@ -54,11 +54,11 @@ impl Links {
     }
 
     #[inline]
-    pub(super) fn contains(&self, slot: u16) -> bool {
+    pub(crate) fn contains(&self, slot: u16) -> bool {
         self.leases[usize::from(slot)].load(Ordering::Relaxed) > 0
     }
 
-    pub(super) fn lease(&self, counts: &mut LeaseCounts, slot: u16, total: usize) {
+    pub(crate) fn lease(&self, counts: &mut LeaseCounts, slot: u16, total: usize) {
         let shard = shard_of_slot(slot, total);
         counts.0[shard] += 1;
         if self.leases[usize::from(slot)].fetch_add(1, Ordering::Relaxed) == 0 {
@@ -100,7 +100,7 @@ impl Leases {
         lease.users += 1;
     }
 
-    pub(super) fn release(&mut self, slot: u16, now: Millis) {
+    pub(crate) fn release(&mut self, slot: u16, now: Millis) {
         let lease = self.0.get_mut(&slot).expect("the slot was acquired");
         (lease.users, lease.last_used) = (lease.users - 1, now);
     }

@@ -4,23 +4,23 @@
 use crossbeam_channel::Receiver;
 use tessera_shard::{Context, Db, Expiring};
 
+use super::Order;
 use super::executor::pass_on;
 use super::journal::Note;
-use super::sequencer::{Mark, Regime};
-use super::station::{Job, Work};
-use crate::process::clock_millis;
-use crate::server::Server;
+use super::mailbox::{Job, ShardMessage};
+use super::sequencer::{JournalMode, Mark};
+use crate::host::process::clock_millis;
 
 /// A note, and the way to what it returns.
-pub(super) fn answered<T: Send + 'static>(
-    note: impl FnOnce(&Server) -> T + Send + 'static,
+pub(crate) fn answered<T: Send + 'static>(
+    note: impl FnOnce() -> T + Send + 'static,
 ) -> (Option<Note>, Receiver<T>) {
     let (sender, answer) = crossbeam_channel::bounded(1);
-    let note = move |server: &Server| _ = sender.send(note(server));
+    let note = move || _ = sender.send(note());
     (Some(Box::new(note)), answer)
 }
 
-impl Server {
+impl Order {
     /// Every command that needs a shard waits until `action` returns. Nothing that it does is
     /// journaled.
     pub(crate) fn with_all_shards<T>(&self, action: impl FnOnce(&mut Db) -> T) -> T {
@@ -30,7 +30,7 @@ impl Server {
     /// The same, with what `note` returns when the journal reaches that place.
     pub(crate) fn with_all_shards_noted<N: Send + 'static, T>(
         &self,
-        note: impl FnOnce(&Server) -> N + Send + 'static,
+        note: impl FnOnce() -> N + Send + 'static,
         action: impl FnOnce(&mut Db, N) -> T,
     ) -> T {
         let (note, answer) = answered(note);
@@ -59,10 +59,10 @@ impl Server {
         db.serve_waiters();
         pass_on(self, &mut context, None);
         self.budget.update_all(&shards);
-        for (shard, station) in shards.into_iter().zip(&self.stations) {
-            station.note_changes(&shard);
-            station.assign(Work::Return(shard));
-            station.wake();
+        for (shard, mailbox) in shards.into_iter().zip(self.mailboxes) {
+            mailbox.note_changes(&shard);
+            mailbox.assign(ShardMessage::Return(shard));
+            mailbox.wake();
         }
         outcome
     }
@@ -83,7 +83,7 @@ impl Server {
     /// later. It runs under the journal's lock, on any thread, so it must not wait or make a mark.
     pub(crate) fn note<T: Send + 'static>(
         &self,
-        note: impl FnOnce(&Server) -> T + Send + 'static,
+        note: impl FnOnce() -> T + Send + 'static,
     ) -> Receiver<T> {
         let (note, answer) = answered(note);
         (self.sequencer).mark(
@@ -96,11 +96,11 @@ impl Server {
         answer
     }
 
-    /// Changes the terms of later batches, with a note in the same place.
+    /// Changes the journal's mode for later batches, with a note in the same place.
     pub(crate) fn shift(
         &self,
-        change: impl Fn(&mut Regime),
-        note: impl FnOnce(&Server) + Send + 'static,
+        change: impl Fn(&mut JournalMode),
+        note: impl FnOnce() + Send + 'static,
     ) {
         let mark = Mark {
             change: Some(&change),

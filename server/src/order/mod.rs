@@ -1,63 +1,167 @@
 //! Ordered batches: how many cores give the answers that one would.
 //!
-//! A [`Core`] parses what its connections sent into a batch (`dispatch`), splits it into one part
-//! for each shard and at most one rendezvous (`router`), and publishes it (`sequencer`). Every shard
-//! runs its inbox in order (`executor`), and the parts come back with their replies (`delivery`).
-//! Nothing here touches a socket, and no reply to a data command depends on a clock that is read
-//! here, so the simulator drives exactly this code.
+//! A core's [`Origin`] splits its batch into one part for each shard and at most one rendezvous
+//! (`router`), and publishes it (`sequencer`). Every shard runs its inbox in order (`executor`), and
+//! the parts come back with their replies (`replies`). Their effects go to the `journal`, and their
+//! events to the `notifier`.
+//!
+//! Nothing here touches a socket or a connection, and no reply to a data command depends on a clock
+//! that is read here, so the simulator drives exactly this code.
 
 mod accounts;
-mod admission;
-mod applier;
-mod backlog;
+mod background;
 mod batch;
 mod budget;
-mod client_memory;
-mod connection;
-mod core;
-mod delivery;
-mod dispatch;
 mod executor;
 mod fence;
-mod herald;
 mod journal;
 mod links;
 mod loan;
+mod mailbox;
+mod notice;
+mod notifier;
+mod origin;
 mod part;
 mod places;
 mod prefetch;
-mod publication;
+pub(crate) mod probe;
+mod promise;
 mod pushback;
-mod pushes;
 mod quotas;
 mod record;
 mod rendezvous;
-mod replication;
+mod reorder;
+mod replicated;
+mod replies;
 mod router;
 mod run;
-#[cfg(feature = "scaling")]
-pub(crate) mod scaling;
 mod sequencer;
-mod settlement;
-#[cfg(test)]
-mod simulator;
 mod slots;
 mod snapshot;
-mod spares;
 mod spending;
-mod station;
-mod upkeep;
-mod waits;
+mod upcalls;
 mod withdrawal;
 
-pub(crate) use applier::Applier;
-pub(crate) use budget::Budget;
-pub(crate) use client_memory::ClientMemory;
-pub(crate) use herald::Herald;
-pub(crate) use journal::{Journal, Outcome, Passage};
-pub(crate) use pushes::Notice;
-pub(crate) use sequencer::Sequencer;
-pub(crate) use snapshot::{Feed, Snapshot};
-pub(crate) use station::{Bell, News, Station};
+use tessera_shard::ClientId;
 
-pub(crate) use self::core::{Core, Slot, Sockets};
+#[cfg(test)]
+pub(crate) use self::batch::RENDEZVOUS;
+pub(crate) use self::batch::{Batch, ConnectionId, Step};
+use self::budget::Budget;
+pub(crate) use self::fence::Fence;
+use self::journal::Journal;
+pub(crate) use self::journal::{JournalChunk, Stored, WriteOutcome};
+pub(crate) use self::mailbox::{CoreMessage, Mailbox, Waker};
+pub(crate) use self::notice::{Notice, StaleKeys};
+use self::notifier::Notifier;
+pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
+pub(crate) use self::part::{Op, Part, Scope, recycle};
+pub(crate) use self::promise::Promise;
+pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
+pub(crate) use self::replies::{MAX_COPIED_REPLIES, abort_text};
+pub(crate) use self::sequencer::JournalMode;
+use self::sequencer::Sequencer;
+pub(crate) use self::snapshot::Snapshot;
+use self::snapshot::SnapshotSink;
+pub(crate) use self::upcalls::{Addition, FlushListener, MessageRelay, ReplicationStream};
+use crate::acl::Access;
+use crate::client::{Clients, Gate, Handlers, InternalCommand};
+use crate::config::LiveConfig;
+use crate::diagnosis::{Diagnosis, ShardLoad};
+use crate::host::{Reclaimer, Upcall, allocator};
+use crate::script::Scripts;
+
+/// What running a batch takes from the layers below.
+pub(crate) struct Dependencies {
+    pub(crate) config: &'static LiveConfig,
+    pub(crate) reclaimer: &'static Reclaimer,
+    pub(crate) access: &'static Access,
+    pub(crate) clients: &'static Clients,
+    pub(crate) gate: &'static Gate,
+    pub(crate) handlers: &'static Upcall<dyn Handlers>,
+    pub(crate) diagnosis: &'static Diagnosis,
+    pub(crate) scripts: &'static Scripts,
+}
+
+pub(crate) struct Order {
+    below: Dependencies,
+    /// One for each core and its shard.
+    pub(crate) mailboxes: &'static [Mailbox],
+    sequencer: Sequencer,
+    pub(crate) budget: Budget,
+    pub(crate) journal: Journal,
+    pub(crate) notifier: Notifier,
+    pub(crate) snapshots: SnapshotSink,
+    pub(crate) replication: Upcall<dyn ReplicationStream>,
+    pub(crate) flush_listener: Upcall<dyn FlushListener>,
+    pub(crate) relay: Upcall<dyn MessageRelay>,
+}
+
+impl Order {
+    pub(crate) fn new(mailboxes: &'static [Mailbox], below: Dependencies) -> Self {
+        Self {
+            below,
+            mailboxes,
+            sequencer: Sequencer::new(mailboxes.len()),
+            budget: Budget::new(mailboxes.len()),
+            journal: Journal::default(),
+            notifier: Notifier::default(),
+            snapshots: SnapshotSink::default(),
+            replication: Upcall::default(),
+            flush_listener: Upcall::default(),
+            relay: Upcall::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shards(&self) -> usize {
+        self.mailboxes.len()
+    }
+
+    /// How many changes there have been since the start.
+    pub(crate) fn changes(&self) -> u64 {
+        self.mailboxes.iter().map(Mailbox::changes).sum()
+    }
+
+    pub(crate) fn loads(&self) -> Vec<ShardLoad> {
+        (self.below.diagnosis.shards.iter().zip(self.mailboxes))
+            .map(|(gauges, mailbox)| gauges.read(mailbox.inbox_len()))
+            .collect()
+    }
+
+    /// Sends a message to the core that a client lives on.
+    pub(crate) fn tell(&self, client: ClientId, message: CoreMessage) {
+        self.mailboxes[self.below.clients.core_of(client)].tell(message);
+    }
+
+    pub(crate) fn notify(&self, client: ClientId, notice: Notice) {
+        self.tell(client, CoreMessage::Notice(client, notice));
+    }
+
+    /// Closes a client's connection without more replies, and tells whether there was one.
+    pub(crate) fn close(&self, client: ClientId) -> bool {
+        let was_known = self.below.clients.remove(client);
+        self.tell(client, CoreMessage::Kill(client));
+        was_known
+    }
+
+    /// Has a core sequence an internal command, for a thread that is no core.
+    pub(crate) fn run_internal(&self, command: InternalCommand) {
+        self.mailboxes[0].tell(CoreMessage::Internal(command));
+    }
+
+    /// What one thread frees stays in the heap of the thread that allocated it. This has every core
+    /// give that up, so that a load can use it, and waits for them.
+    pub(crate) fn collect_heaps(&self) {
+        let (done, all_done) = crossbeam_channel::bounded(0);
+        for (mailbox, done) in self
+            .mailboxes
+            .iter()
+            .zip(std::iter::repeat_n(done, self.shards()))
+        {
+            mailbox.tell(CoreMessage::Collect(done));
+        }
+        all_done.iter().for_each(drop);
+        allocator::collect(true);
+    }
+}

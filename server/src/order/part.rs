@@ -6,23 +6,21 @@ use std::sync::Arc;
 use tessera_protocol::{Protocol, Reply, Shared, Span};
 use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Readers};
 
-use super::News;
-use super::accounts::{Place, Whole};
-use super::applier::Guard;
+use super::accounts::{OpPosition, Whole};
 use super::budget::Room;
-use super::withdrawal::Claim;
+use super::withdrawal::StartLatch;
+use super::{CoreMessage, Guard};
 use crate::acl::User;
-use crate::cluster::redirect::Claim as SlotClaim;
-use crate::commands::Entry;
-use crate::gate::Conditions;
+use crate::client::{Conditions, Session};
+use crate::command::Entry;
+use crate::command::slots::PackedAccess;
 use crate::script::Script;
-use crate::session::Session;
 
 /// A buffer that has grown past this many bytes is not kept for reuse.
 const MAX_KEPT: usize = 256 * 1024;
 
 /// Empties a buffer for reuse.
-pub(super) fn recycle<T>(buffer: &mut Vec<T>) {
+pub(crate) fn recycle<T>(buffer: &mut Vec<T>) {
     buffer.clear();
     if buffer.capacity() * size_of::<T>() > MAX_KEPT {
         *buffer = Vec::new();
@@ -31,33 +29,33 @@ pub(super) fn recycle<T>(buffer: &mut Vec<T>) {
 
 /// The requests' bytes. All of a batch's parts read the same copy.
 #[derive(Default)]
-pub(super) struct Input {
-    pub(super) bytes: Vec<u8>,
+pub(crate) struct Input {
+    pub(crate) bytes: Vec<u8>,
     /// A request that stays in the buffer in which it arrived, with its op's `start`.
-    pub(super) large: Option<(usize, Shared)>,
+    pub(crate) large: Option<(usize, Shared)>,
     /// Each is relative to the start of its own request.
-    pub(super) spans: Vec<Span>,
+    pub(crate) spans: Vec<Span>,
     /// The scripts that dispatch found for the calls.
-    pub(super) scripts: Vec<Arc<Script>>,
+    pub(crate) scripts: Vec<Arc<Script>>,
     /// The restricted users that call scripts.
-    pub(super) users: Vec<Arc<User>>,
-    pub(super) claim: Claim,
+    pub(crate) users: Vec<Arc<User>>,
+    pub(super) latch: StartLatch,
     /// Present if the commands are the primary's.
-    pub(super) guard: Option<Guard>,
+    pub(crate) guard: Option<Guard>,
     /// What the router has scattered.
     pub(super) wholes: Vec<Whole>,
 }
 
 impl Input {
     #[inline]
-    pub(super) fn script(&self, op: &Op) -> Option<&Arc<Script>> {
+    pub(crate) fn script(&self, op: &Op) -> Option<&Arc<Script>> {
         self.scripts.get((op.script as usize).checked_sub(1)?)
     }
 
     /// Returns the number for `Op::script`. Repeats share one, since all cores share the count of
     /// a script's references.
     #[inline]
-    pub(super) fn add_script(&mut self, script: &Arc<Script>) -> u32 {
+    pub(crate) fn add_script(&mut self, script: &Arc<Script>) -> u32 {
         let recent = self
             .scripts
             .iter()
@@ -71,7 +69,7 @@ impl Input {
     }
 
     /// Returns the number for `Op::user`.
-    pub(super) fn add_user(&mut self, user: &Arc<User>) -> u16 {
+    pub(crate) fn add_user(&mut self, user: &Arc<User>) -> u16 {
         if !self
             .users
             .last()
@@ -84,7 +82,7 @@ impl Input {
     }
 
     #[inline]
-    pub(super) fn user(&self, op: &Op) -> Option<&User> {
+    pub(crate) fn user(&self, op: &Op) -> Option<&User> {
         Some(&self.users[usize::from(op.user).checked_sub(1)?])
     }
 
@@ -98,7 +96,7 @@ impl Input {
     }
 
     #[inline(always)]
-    pub(super) fn args(&self, op: &Op) -> Args<'_> {
+    pub(crate) fn args(&self, op: &Op) -> Args<'_> {
         let spans = &self.spans[op.first_span as usize..][..op.span_count as usize];
         Args::new(self.bytes_from(op), spans)
     }
@@ -106,7 +104,7 @@ impl Input {
 
 /// Where a command runs relative to a transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(crate) enum Scope {
     /// It is a command by itself, and may block.
     Alone,
     Transaction,
@@ -123,45 +121,45 @@ impl Scope {
     }
 
     #[inline]
-    pub(super) fn has_session(self) -> bool {
+    pub(crate) fn has_session(self) -> bool {
         matches!(self, Self::Session | Self::SessionTransaction)
     }
 }
 
 /// A command, or one key's piece of a command.
 #[derive(Clone, Copy)]
-pub(super) struct Op {
-    pub(super) entry: &'static Entry,
-    pub(super) client: ClientId,
+pub(crate) struct Op {
+    pub(crate) entry: &'static Entry,
+    pub(crate) client: ClientId,
     /// Where its request is in the input.
-    pub(super) start: usize,
-    pub(super) first_span: u32,
-    pub(super) span_count: u32,
+    pub(crate) start: usize,
+    pub(crate) first_span: u32,
+    pub(crate) span_count: u32,
     /// Ops of one command or transaction share this number. Waiters are served only between units.
-    pub(super) unit: u32,
+    pub(crate) unit: u32,
     /// Its script's place in the input, counting from 1, or 0 for none.
-    pub(super) script: u32,
+    pub(crate) script: u32,
     /// The same for the user whose rights bind the script.
-    pub(super) user: u16,
+    pub(crate) user: u16,
     /// The slot of its keys, in cluster mode.
-    pub(super) claim: SlotClaim,
-    pub(super) database: u16,
-    pub(super) protocol: Protocol,
-    pub(super) scope: Scope,
-    pub(super) is_tracking: bool,
+    pub(crate) claim: PackedAccess,
+    pub(crate) database: u16,
+    pub(crate) protocol: Protocol,
+    pub(crate) scope: Scope,
+    pub(crate) is_tracking: bool,
     /// Other shards run other pieces of its command.
-    pub(super) is_piece: bool,
-    pub(super) no_touch: bool,
+    pub(crate) is_piece: bool,
+    pub(crate) no_touch: bool,
 }
 
 impl Op {
-    /// Whether it is an internal command, which have no names.
-    pub(super) fn is_errand(&self) -> bool {
+    /// Whether it is an internal command, which no client can name.
+    pub(crate) fn is_internal(&self) -> bool {
         self.entry.is_internal()
     }
 
     #[inline(always)]
-    pub(super) fn caller(&self) -> Caller {
+    pub(crate) fn caller(&self) -> Caller {
         Caller {
             client: self.client,
             database: self.database,
@@ -174,7 +172,7 @@ impl Op {
 
     /// An op without arguments; `Batch::add_input` gives it those.
     #[inline]
-    pub(super) fn new(entry: &'static Entry, session: &Session, scope: Scope) -> Self {
+    pub(crate) fn new(entry: &'static Entry, session: &Session, scope: Scope) -> Self {
         Self {
             entry,
             client: session.client.id,
@@ -184,7 +182,7 @@ impl Op {
             unit: 0,
             script: 0,
             user: 0,
-            claim: SlotClaim::default(),
+            claim: PackedAccess::default(),
             database: session.database,
             protocol: session.protocol,
             scope,
@@ -197,41 +195,41 @@ impl Op {
 
 /// What is decided once for a whole batch.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Terms {
-    /// The core that the batch belongs to, and its number there.
-    pub(super) origin: usize,
-    pub(super) batch: usize,
+pub(crate) struct BatchContext {
+    /// The core that the batch belongs to, and its key there.
+    pub(crate) origin: usize,
+    pub(crate) key: usize,
     /// Keyspace notifications are on, or there are monitors.
-    pub(super) announces: bool,
-    pub(super) is_monitored: bool,
+    pub(crate) announces: bool,
+    pub(crate) is_monitored: bool,
     /// Who gets its effects.
-    pub(super) readers: Readers,
+    pub(crate) readers: Readers,
     /// Its turn in the journal, if there are readers.
-    pub(super) ticket: u64,
+    pub(crate) ticket: u64,
     /// Its commands are the primary's.
-    pub(super) is_stream: bool,
+    pub(crate) is_replicated: bool,
     /// Those of the gate at its publication. None applies to the stream.
-    pub(super) conditions: Conditions,
+    pub(crate) conditions: Conditions,
     pub(super) evicts_on_replica: bool,
-    pub(super) micros: i64,
+    pub(crate) micros: i64,
     /// What has expired is hidden, not deleted.
-    pub(super) is_paused: bool,
+    pub(crate) is_paused: bool,
     /// Present when the node's tenure in a cluster has run out.
-    pub(super) lapse: Option<tessera_shard::Outage>,
+    pub(crate) lapse: Option<tessera_shard::Outage>,
     /// The `maxmemory` that its core knew, and how its writes stand to that.
-    pub(super) memory_limit: usize,
-    pub(super) room: Room,
+    pub(crate) memory_limit: usize,
+    pub(crate) room: Room,
     /// The bytes of replies after which a client's are dropped.
-    pub(super) output_limit: usize,
+    pub(crate) output_limit: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct Part {
-    pub(super) terms: Terms,
+    pub(crate) context: BatchContext,
     /// Its place among the batch's parts.
-    pub(super) number: usize,
-    pub(super) input: Option<Arc<Input>>,
-    pub(super) ops: Vec<Op>,
+    pub(crate) number: usize,
+    pub(crate) input: Option<Arc<Input>>,
+    pub(crate) ops: Vec<Op>,
     /// Its share of the batch's reservation in the budget.
     pub(super) reserved: usize,
     /// Take a step of eviction. Only a rendezvous of all shards does.
@@ -241,23 +239,23 @@ pub(crate) struct Part {
     pub(super) sweep: bool,
     pub(super) has_more_to_sweep: bool,
     #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
-    pub(super) sessions: Vec<Box<Session>>,
-    pub(super) reply: Reply,
+    pub(crate) sessions: Vec<Box<Session>>,
+    pub(crate) reply: Reply,
     /// Where each op's reply ends.
-    pub(super) ends: Vec<usize>,
+    pub(crate) ends: Vec<usize>,
     /// The clients whose commands blocked, with their deadlines.
-    pub(super) blocked: Vec<(ClientId, Option<Millis>)>,
+    pub(crate) blocked: Vec<(ClientId, Option<Millis>)>,
     /// The clients whose replies passed the output limit.
-    pub(super) overflowed: Vec<ClientId>,
-    pub(super) effects: Effects,
+    pub(crate) overflowed: Vec<ClientId>,
+    pub(crate) effects: Effects,
     /// One unit of each slice whose replies must wait for the append-only file.
     pub(super) awaiting_file: Vec<u32>,
     /// What it has for clients while there is an append-only file, each with its core.
-    pub(super) held_news: Vec<(usize, News)>,
+    pub(super) held_messages: Vec<(usize, CoreMessage)>,
     /// Each with the unit and the first span of its op, which order it among those of other parts.
     pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,
     /// For monitors.
-    pub(super) lines: Vec<(Place, Vec<u8>)>,
+    pub(crate) lines: Vec<(OpPosition, Vec<u8>)>,
 }
 
 impl Part {
@@ -267,14 +265,14 @@ impl Part {
 
     /// Where the replies to a run of ops are.
     #[inline]
-    pub(super) fn replies(&self, ops: Range<u32>) -> Range<usize> {
+    pub(crate) fn replies(&self, ops: Range<u32>) -> Range<usize> {
         let start = (ops.start as usize)
             .checked_sub(1)
             .map_or(0, |before| self.ends[before]);
         start..self.ends[ops.end as usize - 1]
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         (self.input, self.reserved, self.evict, self.sweep) = Default::default();
         recycle(&mut self.ops);
         recycle(&mut self.ends);
@@ -284,4 +282,21 @@ impl Part {
         recycle(&mut self.reply.bytes);
         self.reply.inserts = Default::default();
     }
+
+    pub(super) fn memory(&self) -> usize {
+        size_of::<Self>()
+            + bytes(&self.ops)
+            + bytes(&self.ends)
+            + bytes(&self.reply.bytes)
+            + bytes(&self.effects.bytes)
+            + bytes(&self.effects.records)
+            + bytes(&self.notifications)
+            + bytes(&self.held_messages)
+            + bytes(&self.lines)
+    }
+}
+
+/// The memory of a buffer.
+pub(super) fn bytes<T>(buffer: &Vec<T>) -> usize {
+    buffer.capacity() * size_of::<T>()
 }

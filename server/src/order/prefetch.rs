@@ -3,7 +3,7 @@
 use tessera_shard::Shard;
 
 use super::part::{Input, Op};
-use crate::commands::KeyRun;
+use crate::command::KeyRun;
 
 /// A group ends with the op that gives it this many keys. A core cannot have many more loads under way.
 const GROUP: usize = 8;
@@ -27,7 +27,7 @@ pub(super) struct Lookahead<'a> {
 
 impl<'a> Lookahead<'a> {
     #[inline]
-    pub(super) fn new(input: &'a Input, ops: &'a [Op]) -> Self {
+    pub(crate) fn new(input: &'a Input, ops: &'a [Op]) -> Self {
         Self {
             input,
             ops,
@@ -38,7 +38,7 @@ impl<'a> Lookahead<'a> {
 
     /// Tells where the group that starts with op `at` ends. Its keys are loaded by then.
     #[inline]
-    pub(super) fn step(&mut self, shard: &mut Shard, at: usize) -> usize {
+    pub(crate) fn step(&mut self, shard: &mut Shard, at: usize) -> usize {
         let database = self.ops[at].database;
         if self.ends[1] <= at {
             // One lookup has nothing to overlap with.

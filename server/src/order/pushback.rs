@@ -1,11 +1,12 @@
 //! The bound on a queue of the server's own: past it, the gate holds back the writers that feed it.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
-use crate::gate::Conditions;
-use crate::server::Server;
+use super::Order;
+use crate::client::Conditions;
 
 pub(super) struct Pushback {
     bytes: CachePadded<AtomicUsize>,
@@ -15,7 +16,7 @@ pub(super) struct Pushback {
 }
 
 impl Pushback {
-    pub(super) fn new(bound: usize, condition: Conditions) -> Self {
+    pub(crate) fn new(bound: usize, condition: Conditions) -> Self {
         Self {
             bytes: CachePadded::default(),
             bound,
@@ -23,30 +24,30 @@ impl Pushback {
         }
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(SeqCst)
     }
 
     #[inline]
-    pub(super) fn add(&self, bytes: usize, server: &Server) {
+    pub(crate) fn add(&self, bytes: usize, order: &Order) {
         if bytes > 0 && self.bytes.fetch_add(bytes, SeqCst) + bytes > self.bound {
-            server.set_conditions(self.condition, true);
+            order.below.gate.set(self.condition, true);
             // The queue may have drained meanwhile.
-            self.open_if_drained(self.bytes(), server);
+            self.open_if_drained(self.bytes(), order);
         }
     }
 
     #[inline]
-    pub(super) fn remove(&self, bytes: usize, server: &Server) {
+    pub(crate) fn remove(&self, bytes: usize, order: &Order) {
         if bytes > 0 {
-            self.open_if_drained(self.bytes.fetch_sub(bytes, SeqCst) - bytes, server);
+            self.open_if_drained(self.bytes.fetch_sub(bytes, SeqCst) - bytes, order);
         }
     }
 
     #[inline]
-    fn open_if_drained(&self, left: usize, server: &Server) {
-        if left <= self.bound / 2 && server.gate.conditions().contains(self.condition) {
-            server.set_conditions(self.condition, false);
+    fn open_if_drained(&self, left: usize, order: &Order) {
+        if left <= self.bound / 2 && order.below.gate.conditions().contains(self.condition) {
+            order.below.gate.set(self.condition, false);
         }
     }
 }

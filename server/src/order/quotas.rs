@@ -33,7 +33,7 @@ pub(super) struct Quotas {
 }
 
 impl Quotas {
-    pub(super) fn new(shards: usize) -> Self {
+    pub(crate) fn new(shards: usize) -> Self {
         Self {
             by_shard: (0..shards).map(|_| CachePadded::default()).collect(),
             shares: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
@@ -76,7 +76,7 @@ impl Quotas {
     }
 
     /// Takes note of an eviction among all shards, and renews the quotas if the period has ended.
-    pub(super) fn renew(&self, db: &mut Db, evicted: usize) {
+    pub(crate) fn renew(&self, db: &mut Db, evicted: usize) {
         let period = self.period.load(Relaxed).saturating_sub(evicted);
         let by_quota = (self.by_shard.iter()).map(|quota| quota.evicted.load(Relaxed));
         if period > by_quota.sum() {

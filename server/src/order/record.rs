@@ -1,15 +1,14 @@
-//! A core's side of the journal: it puts a batch's effects in order, and delivers once they are stored.
+//! Puts a batch's effects in order, and hands them to the journal.
 
 use std::sync::Arc;
 
 use tessera_protocol::{IntegerText, encode_request};
 use tessera_shard::Readers;
 
-use super::Core;
 use super::batch::{Batch, RENDEZVOUS};
-use super::journal::{Release, Share, Submission};
+use super::journal::{Release, StreamShare, Submission};
 use super::part::{Op, Part};
-use crate::replication::Addition;
+use super::{Addition, Order};
 
 /// The unit of the effects of expiry and eviction before a part's commands.
 pub(super) const UPKEEP: u32 = 0;
@@ -37,13 +36,13 @@ pub(super) enum Journaling {
 
 /// A batch's effects, as commands to be run one by one.
 #[derive(Default)]
-pub(super) struct Record {
-    pub(super) bytes: Vec<u8>,
+pub(super) struct JournalRecord {
+    pub(crate) bytes: Vec<u8>,
     /// The database that they need at their start, and the one that they leave selected.
-    pub(super) databases: Option<[u16; 2]>,
+    pub(crate) databases: Option<[u16; 2]>,
 }
 
-pub(super) fn select(out: &mut Vec<u8>, database: u16) {
+pub(crate) fn select(out: &mut Vec<u8>, database: u16) {
     let mut number = IntegerText::new();
     encode_request(out, &["SELECT", number.format(database)]);
 }
@@ -56,7 +55,7 @@ struct Placed<'a> {
     command: &'a [u8],
 }
 
-impl Record {
+impl JournalRecord {
     pub(super) fn addition(&self) -> Option<Addition<'_>> {
         Some(Addition::Own(&self.bytes, self.databases?))
     }
@@ -114,63 +113,66 @@ impl Record {
     }
 }
 
-impl Core<'_> {
+impl Batch {
     /// Hands in a batch whose parts are all back.
-    pub(super) fn submit_to_journal(&mut self, key: usize, ticket: u64, readers: Readers) {
-        let batch = &mut self.in_flight[key];
-        batch.journaling = Journaling::Done;
+    pub(super) fn submit_to_journal(
+        &mut self,
+        order: &Order,
+        (origin, key): (usize, usize),
+        ticket: u64,
+        readers: Readers,
+    ) {
+        self.journaling = Journaling::Done;
         let file = readers.contains(Readers::FILE).then(|| {
             let (record, has_waiting_slices) = (
-                Record::of(batch, Readers::FILE),
-                batch.mark_waiting_slices(),
+                JournalRecord::of(self, Readers::FILE),
+                self.mark_waiting_slices(),
             );
-            let news = (batch.parts.at_home()).flat_map(|part| part.held_news.drain(..));
+            let messages = (self.parts.at_home()).flat_map(|part| part.held_messages.drain(..));
             let release = Release {
-                news: news.collect(),
-                origin: self.number,
+                messages: messages.collect(),
+                origin,
                 batch: key,
                 ticket,
                 has_effects: record.databases.is_some(),
-                has_writes: batch.parts.at_home().any(|part| part.has_written()),
+                has_writes: self.parts.at_home().any(|part| part.has_written()),
             };
-            (has_waiting_slices || release.has_effects || !release.news.is_empty())
+            (has_waiting_slices || release.has_effects || !release.messages.is_empty())
                 .then_some((record, release))
         });
         let file = file.flatten();
         if file.is_some() {
-            (batch.journaling, self.has_journaled) = (Journaling::Submitted, true);
+            self.journaling = Journaling::Submitted;
         }
-        let parts = batch.parts.at_home();
+        let parts = self.parts.at_home();
         let submission = Submission::Batch {
             file,
             parts: parts
                 .filter(|part| !part.effects.records.is_empty())
                 .count(),
-            stream: batch.share(readers),
+            stream: self.share(readers),
         };
-        batch.drop_copies();
-        self.server.journal.submit(ticket, submission, self.server);
+        self.drop_copies();
+        order.journal.submit(ticket, submission, order);
     }
-}
 
-impl Batch {
-    fn share(&mut self, readers: Readers) -> Share {
-        if let Some(stretch) = &self.stretch {
+    fn share(&mut self, readers: Readers) -> StreamShare {
+        if let Some(replicated) = &self.replicated {
             let input = Arc::get_mut(&mut self.shared).expect("no part is away");
             return match &input.guard {
-                Some(guard) if guard.has_failed(self.steps.len()) => Share::Divergence,
-                _ => Share::Applied(std::mem::take(&mut input.bytes), stretch.database),
+                Some(guard) if guard.has_failed(self.steps.len()) => StreamShare::Divergence,
+                _ => StreamShare::Applied(std::mem::take(&mut input.bytes), replicated.database),
             };
         }
         let is_for_all = |part: &mut Part| {
             (part.effects.records.iter()).all(|effect| effect.excluded.is_empty())
         };
         if !readers.contains(Readers::REPLICAS) {
-            Share::Nothing
+            StreamShare::Nothing
         } else if readers.is_all() && self.parts.at_home().all(is_for_all) {
-            Share::Same
+            StreamShare::Same
         } else {
-            Share::Own(Record::of(self, Readers::REPLICAS))
+            StreamShare::Own(JournalRecord::of(self, Readers::REPLICAS))
         }
     }
 
@@ -178,7 +180,7 @@ impl Batch {
     fn drop_copies(&mut self) {
         let input = Arc::get_mut(&mut self.shared).expect("no part is away");
         let effects = self.parts.at_home().map(|part| &mut part.effects.bytes);
-        let requests = (self.stretch.is_none()).then_some(&mut input.bytes);
+        let requests = (self.replicated.is_none()).then_some(&mut input.bytes);
         for bytes in effects
             .chain(requests)
             .filter(|it| it.capacity() > MAX_HELD_COPY)

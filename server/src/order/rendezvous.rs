@@ -10,17 +10,17 @@ use super::part::Part;
 
 pub(super) struct Gathering {
     #[expect(clippy::vec_box, reason = "a shard is lent by its box")]
-    pub(super) shards: Vec<Box<Shard>>,
-    pub(super) part: Box<Part>,
+    pub(crate) shards: Vec<Box<Shard>>,
+    pub(crate) part: Box<Part>,
 }
 
-pub(super) struct Rendezvous {
+pub(crate) struct Rendezvous {
     expected: usize,
     gathering: Mutex<Option<Gathering>>,
 }
 
 impl Rendezvous {
-    pub(super) fn new(shards: ShardSet, part: Box<Part>) -> Self {
+    pub(crate) fn new(shards: ShardSet, part: Box<Part>) -> Self {
         let (expected, shards) = (shards.len(), Vec::with_capacity(shards.len()));
         let gathering = Mutex::new(Some(Gathering { shards, part }));
         Self {

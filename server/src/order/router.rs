@@ -16,7 +16,7 @@ use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::links::Links;
 use super::part::{Input, Op, Scope};
-use crate::commands::Action;
+use crate::command::Action;
 
 /// The shards that an op needs. One without keys runs on its connection's own.
 #[derive(Clone, Copy)]

@@ -1,28 +1,26 @@
 //! Runs the ops of one part on the shards that are held for it.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, CommandError, Db, Handler, Outcome};
+use tessera_shard::{Args, Caller, CommandError, Db, Handler, Outcome, Rules};
 
 use super::accounts::{Accounts, Ending};
-use super::admission::check_again;
-use super::applier::Guard;
-use super::dispatch::abort_text;
 use super::part::{Input, Op, Part, Scope};
 use super::prefetch::Lookahead;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
 use super::spending::{CATCH_UP_STEP, Spending};
+use super::{Guard, Order, abort_text};
 use crate::acl::User;
-use crate::commands::{Action, Call, Entry, internal};
+use crate::admission::Admission;
+use crate::client::{Handlers, Session, SessionCall};
+use crate::command::{Action, Form};
+use crate::diagnosis::Tally;
 use crate::diagnosis::clock::Ticks;
-use crate::script::{self, Form, Surroundings};
-use crate::server::Server;
-use crate::session::Session;
-use crate::stats::Tally;
+use crate::script::{self, ScriptContext};
 
 /// The running of one part's ops.
-pub(super) struct Run<'a> {
-    server: &'a Server,
+pub(crate) struct Run<'a> {
+    order: &'a Order,
     db: Db<'a>,
     input: &'a Input,
     part: &'a mut Part,
@@ -37,8 +35,8 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     #[inline]
-    pub(super) fn new(
-        (server, executor): (&'a Server, usize),
+    pub(crate) fn new(
+        (order, executor): (&'a Order, usize),
         mut db: Db<'a>,
         input: &'a Input,
         part: &'a mut Part,
@@ -46,9 +44,9 @@ impl<'a> Run<'a> {
         take_turn: &'a mut dyn FnMut(),
     ) -> Self {
         Self {
-            spending: Spending::begin(server, &mut db, part),
-            accounts: Accounts::new(server, executor, input, &part.terms),
-            server,
+            spending: Spending::begin(order, &mut db, part),
+            accounts: Accounts::new(order, executor, input, &part.context),
+            order,
             db,
             input,
             part,
@@ -59,7 +57,7 @@ impl<'a> Run<'a> {
     }
 
     /// Returns how long they took.
-    pub(super) fn all(mut self) -> Ticks {
+    pub(crate) fn all(mut self) -> Ticks {
         let ops = std::mem::take(&mut self.part.ops);
         let (mut last, mut loaded, mut waiting) = (None::<&Op>, 0, None);
         let mut lookahead = Lookahead::new(self.input, &ops);
@@ -87,8 +85,8 @@ impl<'a> Run<'a> {
                 && self.awaits_file(op)
             {
                 self.part.awaiting_file.push(op.unit);
-                // An errand can be a slice of its own, ahead of its client's.
-                waiting = Some(op.client).filter(|_| !op.is_errand());
+                // An internal command can be a slice of its own, ahead of its client's.
+                waiting = Some(op.client).filter(|_| !op.is_internal());
             }
             self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
@@ -106,16 +104,15 @@ impl<'a> Run<'a> {
     #[inline]
     fn awaits_file(&mut self, op: &Op) -> bool {
         let (command, args) = (&op.entry.command, self.input.args(op));
-        let is_any_of = |entries: [&Entry; 2]| entries.iter().any(|it| std::ptr::eq(op.entry, *it));
         match command.handler {
             _ if !self.db.context().notifications.is_empty() => true,
-            Action::Data(_) if op.is_errand() => !is_any_of([&internal::WATCH, &internal::UNWATCH]),
+            _ if op.entry.has(Rules::SHOWS_NO_DATA) => false,
+            Action::Data(_) if op.is_internal() => true,
             Action::Data(_) => self.db.may_show_unstored(command, args),
             Action::Script(_) => self.db.context().script_shows_unstored,
             Action::CheckWatch => self.db.is_unstored(args.get(0).unwrap_or_default()),
             Action::Exec => false,
-            // Operators need it most when the disk is slow.
-            _ => command.name != "info",
+            _ => true,
         }
     }
 
@@ -175,7 +172,7 @@ impl<'a> Run<'a> {
         let start = self.part.reply.bytes.len();
         let ending = self.op(op, following);
         if let [b'-', error @ ..] = &self.part.reply.bytes[start..] {
-            guard.report(self.server, op, self.input.args(op), error);
+            guard.report(self.order, op, self.input.args(op), error);
         }
         self.part.reply.bytes.truncate(start);
         ending
@@ -186,7 +183,7 @@ impl<'a> Run<'a> {
     fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
         let start = self.part.reply.bytes.len();
         if is_new_client {
-            self.part.reply.limit = Some(start.saturating_add(self.part.terms.output_limit));
+            self.part.reply.limit = Some(start.saturating_add(self.part.context.output_limit));
         }
         let had_overflowed = self.part.reply.is_over_limit();
         let ending = self.op(op, following);
@@ -201,7 +198,7 @@ impl<'a> Run<'a> {
     #[inline(always)]
     fn op(&mut self, op: &Op, following: &[Op]) -> Ending {
         if let Some(slot) = op.claim.slot()
-            && (!self.db.is_open(slot) || self.part.terms.lapse.is_some())
+            && (!self.db.is_open(slot) || self.part.context.lapse.is_some())
             && self.is_redirected(op, following, slot)
         {
             return Ending::Skipped;
@@ -244,13 +241,19 @@ impl<'a> Run<'a> {
             (caller.database, reply.protocol) = (session.database, session.protocol);
             (caller.is_tracking, caller.no_touch) = (session.tracks(op.entry), session.no_touch);
             if op.scope == Scope::SessionTransaction && !self.is_aborted {
-                user = session.login.latest_restricted_user(&self.server.access);
-                let now = self.part.terms.micros / 1000;
+                user = session
+                    .login
+                    .latest_restricted_user(self.order.below.access);
+                let admission = Admission {
+                    gate: self.order.below.gate,
+                    diagnosis: self.order.below.diagnosis,
+                    conditions: self.part.context.conditions,
+                    micros: self.part.context.micros,
+                };
                 if let Some(user) = user
                     .as_ref()
                     .filter(|_| !matches!(command.handler, Action::Exec))
-                    && let Err(error) =
-                        check_again(self.server, session, user, (op.entry, args), now)
+                    && let Err(error) = admission.admit_queued((session, user), op.entry, args)
                 {
                     let text = error.text(command.name);
                     self.accounts.meter.reject(Some(op.entry), &text);
@@ -274,12 +277,14 @@ impl<'a> Run<'a> {
             Action::Data(handler) => return self.data_op(op, handler, caller),
             Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
             Action::Local(handler) | Action::Control(handler) => {
-                self.session_op(op, caller, |call, _, args, reply| {
-                    handler(call, args, reply)
+                self.session_op(op, caller, |handlers, call, _, args, reply| {
+                    handlers.run_local(handler, call, args, reply)
                 });
             }
             Action::Sequenced(handler) => {
-                self.session_op(op, caller, handler);
+                self.session_op(op, caller, |handlers, call, db, args, reply| {
+                    handlers.run_sequenced(handler, call, db, args, reply)
+                });
                 self.spending.follow_limit(&mut self.db);
             }
         }
@@ -306,7 +311,7 @@ impl<'a> Run<'a> {
             op,
             following,
             slot,
-            self.part.terms.lapse,
+            self.part.context.lapse,
         ) {
             Verdict::Runs => return false,
             Verdict::AbortsTransaction => {
@@ -325,19 +330,19 @@ impl<'a> Run<'a> {
 
     #[inline(never)]
     fn script_op(&mut self, op: &Op, form: Form, caller: Caller, user: Option<&User>) {
-        let (terms, reply) = (&self.part.terms, &mut self.part.reply);
+        let (batch, reply) = (&self.part.context, &mut self.part.reply);
         let claim = self.db.settings().cluster_enabled.then_some(op.claim);
         self.db.context().script_shows_unstored = false;
         let before = self.spending.watched(&mut self.db);
-        let around = Surroundings {
-            server: self.server,
+        let context = ScriptContext {
+            scripts: self.order.below.scripts,
             db: &mut self.db,
             entry: op.entry,
             user: user.or_else(|| self.input.user(op)),
             caller,
-            micros: terms.micros,
+            micros: batch.micros,
             is_out_of_memory: self.spending.is_out_of_memory,
-            conditions: terms.conditions,
+            conditions: batch.conditions,
             tally: self.tally.get_or_insert_default(),
             meter: self.accounts.meter,
             lines: self.accounts.script_lines.as_mut(),
@@ -345,7 +350,7 @@ impl<'a> Run<'a> {
         };
         let (start, script) = (reply.bytes.len(), self.input.script(op));
         if let Err(error) =
-            script::run_claiming(around, claim, form, script, self.input.args(op), reply)
+            script::run_claiming(context, claim, form, script, self.input.args(op), reply)
         {
             error.write(op.entry.command.name, reply, start);
             self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
@@ -365,19 +370,30 @@ impl<'a> Run<'a> {
         &mut self,
         op: &Op,
         caller: Caller,
-        handler: impl FnOnce(&mut Call, &mut Db, Args, &mut Reply) -> tessera_shard::CommandResult,
+        handler: impl FnOnce(
+            &'static dyn Handlers,
+            SessionCall,
+            &mut Db,
+            Args,
+            &mut Reply,
+        ) -> tessera_shard::CommandResult,
     ) {
-        let (reply, config) = (&mut self.part.reply, self.server.config());
-        let mut call = Call {
-            server: self.server,
+        let (reply, config) = (&mut self.part.reply, self.order.below.config.get());
+        let call = SessionCall {
             config: &config,
             session: session_of(&mut self.part.sessions, op),
             entry: op.entry,
-            micros: self.part.terms.micros,
+            micros: self.part.context.micros,
         };
         let start = reply.bytes.len();
         self.db.set_caller(caller);
-        if let Err(error) = handler(&mut call, &mut self.db, self.input.args(op), reply) {
+        if let Err(error) = handler(
+            self.order.below.handlers.get(),
+            call,
+            &mut self.db,
+            self.input.args(op),
+            reply,
+        ) {
             error.write(op.entry.command.name, reply, start);
             self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
         }

@@ -5,42 +5,43 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, Readers, ShardSet};
 
+use super::Order;
 use super::batch::{Batch, RENDEZVOUS};
 use super::budget::{Demand, Room};
 use super::journal::{Note, Submission};
 use super::links::{LeaseCounts, Links};
-use super::part::Terms;
+use super::mailbox::{Job, ShardMessage};
+use super::part::BatchContext;
 use super::places::Places;
+use super::probe;
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
-use super::station::{Job, Work};
-use crate::gate::Conditions;
-use crate::server::Server;
+use crate::client::Conditions;
 
 /// If the clock goes back by less than this many microseconds, time stands still until it catches up.
 const CLOCK_STEP: i64 = 1_000_000;
 
 struct State {
-    /// The herald's next ticket.
+    /// The notifier's next ticket.
     ticket: u64,
     /// The latest time that any batch has had, in microseconds. Only `follow_clock` lowers it.
     micros: i64,
     lease_counts: LeaseCounts,
-    regime: Regime,
+    mode: JournalMode,
     journal_ticket: u64,
     places: Places,
 }
 
 /// Where batches' effects go, and where the replication stream comes from.
 #[derive(Default)]
-pub(crate) struct Regime {
+pub(crate) struct JournalMode {
     is_appending: bool,
     pub(crate) is_streaming: bool,
     /// On a replica, the number of the link whose batches make the stream.
     pub(crate) link: Option<u64>,
 }
 
-impl Regime {
+impl JournalMode {
     #[inline]
     fn readers(&self) -> Readers {
         let mut readers = Readers::empty();
@@ -50,17 +51,17 @@ impl Regime {
     }
 }
 
-type Change<'a> = &'a dyn Fn(&mut Regime);
+type Change<'a> = &'a dyn Fn(&mut JournalMode);
 
 /// Something that has a place between two batches.
 #[derive(Default)]
-pub(super) struct Mark<'a> {
+pub(crate) struct Mark<'a> {
     /// For every shard.
-    pub(super) job: Option<&'a dyn Fn() -> Job>,
+    pub(crate) job: Option<&'a dyn Fn() -> Job>,
     /// Cuts the journal for the append-only file, and tells whether that is on afterwards.
-    pub(super) cut: Option<bool>,
-    pub(super) change: Option<Change<'a>>,
-    pub(super) note: Option<Note>,
+    pub(crate) cut: Option<bool>,
+    pub(crate) change: Option<Change<'a>>,
+    pub(crate) note: Option<Note>,
 }
 
 impl State {
@@ -83,7 +84,7 @@ impl Sequencer {
             ticket: 0,
             micros: 0,
             lease_counts,
-            regime: Regime::default(),
+            mode: JournalMode::default(),
             journal_ticket: 0,
             places: Places([0; MAX_SHARDS]),
         });
@@ -106,7 +107,7 @@ impl Sequencer {
     /// A core has seen the clock go back to `micros`. Waiting out a large step would keep new keys
     /// from expiring, and new waits from timing out, for as long.
     #[cold]
-    pub(super) fn follow_clock(&self, micros: i64) {
+    pub(crate) fn follow_clock(&self, micros: i64) {
         let mut state = self.state.lock();
         if state.micros - micros >= CLOCK_STEP {
             state.micros = micros;
@@ -118,7 +119,7 @@ impl Sequencer {
         (self.state.lock().places).take(ShardSet::first_n(self.shards))
     }
 
-    pub(super) fn mark(&self, server: &Server, mark: Mark) {
+    pub(super) fn mark(&self, order: &Order, mark: Mark) {
         let Mark {
             job,
             cut,
@@ -127,59 +128,57 @@ impl Sequencer {
         } = mark;
         let mut state = self.state.lock();
         let placed = job.map(|job| (job, state.places.take(ShardSet::first_n(self.shards))));
-        state.regime.is_appending = cut.unwrap_or(state.regime.is_appending);
-        change.inspect(|change| change(&mut state.regime));
+        state.mode.is_appending = cut.unwrap_or(state.mode.is_appending);
+        change.inspect(|change| change(&mut state.mode));
         let is_cut = cut.is_some();
         let ticket = (is_cut || note.is_some()).then(|| state.take_journal_ticket());
         drop(state);
         if let Some((job, places)) = placed {
-            places.send_to_all(&server.stations, job);
+            places.send_to_all(order.mailboxes, job);
         }
         if let Some(ticket) = ticket {
-            (server.journal).submit(ticket, Submission::Mark { is_cut, note }, server);
-            server.journal.wake_writer();
+            (order.journal).submit(ticket, Submission::Mark { is_cut, note }, order);
+            order.journal.wake_writer();
         }
     }
 
-    /// Routes a batch, and returns the version of the links that `publish` needs.
-    pub(super) fn route(&self, batch: &mut Batch, origin: usize) -> u64 {
-        let version = self.links.version();
+    pub(super) fn route(&self, batch: &mut Batch, origin: usize) {
+        batch.routed_at = self.links.version();
         batch.route(&self.links, origin, self.shards);
-        version
     }
 
     /// Sends a routed batch's parts on their way, and returns the shards that now have work. The
     /// caller sees to it that they run.
-    pub(super) fn publish(
+    pub(crate) fn publish(
         &self,
         batch: &mut Batch,
-        routed_at: u64,
-        mut terms: Terms,
-        server: &Server,
+        mut context: BatchContext,
+        order: &Order,
     ) -> ShardSet {
-        if !terms.is_stream && !batch.parts.at_home().any(|part| part.is_needed()) {
+        if !context.is_replicated && !batch.parts.at_home().any(|part| part.is_needed()) {
             return ShardSet::EMPTY;
         }
-        let (budget, limit) = (&server.budget, terms.memory_limit);
+        let (budget, limit) = (&order.budget, context.memory_limit);
         let estimate = |batch: &mut Batch| match limit {
             0 => Demand::default(),
             _ => budget.estimate(batch),
         };
         let (mut busy, mut demand) = (self.destinations(batch), estimate(batch));
-        #[cfg(test)]
-        super::simulator::meanwhile();
+        probe::meanwhile();
         let mut state = self.state.lock();
         #[cfg(feature = "scaling")]
-        let hold = super::scaling::Hold::begin();
-        match &batch.stretch {
-            Some(stretch) if state.regime.link != Some(stretch.link) => return ShardSet::EMPTY,
+        let hold = probe::stopwatch::Hold::begin();
+        match &batch.replicated {
+            Some(replicated) if state.mode.link != Some(replicated.link) => return ShardSet::EMPTY,
             Some(_) => {}
             // A change of role sets these before its mark, so no write can follow that.
-            None => terms.conditions = server.gate.conditions(),
+            None => context.conditions = order.below.gate.conditions(),
         }
-        let is_changed = terms.conditions.contains(Conditions::READ_ONLY) && batch.refuse_writes();
+        let is_changed =
+            context.conditions.contains(Conditions::READ_ONLY) && batch.refuse_writes();
+        let routed_at = batch.routed_at;
         let mut reroute = |batch: &mut Batch| {
-            self.route(batch, terms.origin);
+            self.route(batch, context.origin);
             busy = self.destinations(batch);
             estimate(batch)
         };
@@ -187,26 +186,25 @@ impl Sequencer {
             demand = reroute(batch);
         }
         if limit > 0 {
-            terms.room = budget.room_for(demand, limit);
-            if terms.room == Room::Contested && demand.may_grow && self.shards > 1 {
+            context.room = budget.room_for(demand, limit);
+            if context.room == Room::Contested && demand.may_grow && self.shards > 1 {
                 batch.is_contested = true;
                 demand = reroute(batch);
             }
             budget.reserve(demand);
         }
-        if terms.announces {
+        if context.announces {
             batch.ticket = Some(state.ticket);
             state.ticket += 1;
         }
-        terms.readers = state.regime.readers();
-        if !terms.readers.is_empty() || terms.is_stream {
-            terms.ticket = state.take_journal_ticket();
-            batch.journaling = Journaling::Ticket(terms.ticket, terms.readers);
+        context.readers = state.mode.readers();
+        if !context.readers.is_empty() || context.is_replicated {
+            context.ticket = state.take_journal_ticket();
+            batch.journaling = Journaling::Ticket(context.ticket, context.readers);
         }
-        state.micros = state.micros.max(terms.micros);
-        terms.micros = state.micros;
-        #[cfg(test)]
-        super::simulator::trace(batch, terms.micros);
+        state.micros = state.micros.max(context.micros);
+        context.micros = state.micros;
+        probe::published(batch, context.micros);
         let places = state.places.take(busy);
         #[cfg(feature = "scaling")]
         drop(hold);
@@ -214,7 +212,7 @@ impl Sequencer {
         let meeting = batch.meeting;
         let mut send_off = |number| {
             let mut part = batch.parts.take_needed(number)?;
-            (part.terms, part.input) = (terms, Some(batch.shared.clone()));
+            (part.context, part.input) = (context, Some(batch.shared.clone()));
             batch.sent.insert(number);
             Some(part)
         };
@@ -225,16 +223,15 @@ impl Sequencer {
             rendezvous
         });
         for shard in busy.iter() {
-            #[cfg(test)]
             if shard < 2 {
-                super::simulator::meanwhile();
+                probe::meanwhile();
             }
             let rendezvous = rendezvous
                 .as_ref()
                 .filter(|_| meeting.contains(ShardSet::only(shard)));
             let (part, rendezvous) = (send_off(shard), rendezvous.cloned());
             let job = Job::Visit { part, rendezvous };
-            server.stations[shard].assign(Work::Placed(places.0[shard], job));
+            order.mailboxes[shard].assign(ShardMessage::Placed(places.0[shard], job));
         }
         busy
     }

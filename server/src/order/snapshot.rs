@@ -8,22 +8,19 @@
 //! the snapshot goes on whatever the writers do, and they wait for it, never it for them.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{
-    AtomicBool, AtomicUsize,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
-use tessera_shard::{
-    Arrival, Chunk, Collator, Context, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard,
-};
+use tessera_shard::{Arrival, Chunk, Collator, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard};
 
+use super::Order;
+use super::background::{Background, ShardTurn};
 use super::loan::answered;
-use super::sequencer::{Mark, Regime};
-use super::station::{Job, Work};
-use crate::gate::Conditions;
-use crate::server::Server;
+use super::mailbox::{Job, ShardMessage};
+use super::sequencer::{JournalMode, Mark};
+use crate::client::Conditions;
 
 /// The steps that a shard may be asked for in advance.
 const STEPS_AHEAD: usize = 4;
@@ -36,7 +33,7 @@ const MIN_ALLOWANCE: usize = 12 << 20;
 const MARGIN: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum SnapshotStep {
     Begin(Millis),
     /// With the key that the file is waiting for.
     Continue(Option<KeyId>),
@@ -44,7 +41,7 @@ pub(super) enum Step {
     Abandon,
 }
 
-pub(super) enum Event {
+pub(crate) enum Event {
     /// The first shard also brings the function libraries.
     Begun(Outline, Vec<Box<[u8]>>),
     Chunk(usize, Chunk),
@@ -63,14 +60,14 @@ struct DataSize {
 }
 
 /// The shards' way to the snapshot under way. There is one at a time.
-pub(crate) struct Feed {
-    pub(super) events: (Sender<Event>, Receiver<Event>),
+pub(crate) struct SnapshotSink {
+    pub(crate) events: (Sender<Event>, Receiver<Event>),
     is_open: AtomicBool,
     pub(crate) meter: Meter,
     sizes: Box<[CachePadded<DataSize>]>,
 }
 
-impl Default for Feed {
+impl Default for SnapshotSink {
     fn default() -> Self {
         Self {
             events: crossbeam_channel::unbounded(),
@@ -81,7 +78,7 @@ impl Default for Feed {
     }
 }
 
-impl Feed {
+impl SnapshotSink {
     /// The bytes that only a snapshot keeps alive: what has been encoded, what changes have set
     /// aside, and deleted or flushed data that is still due. None of them counts as data.
     pub(crate) fn memory(&self) -> usize {
@@ -109,69 +106,41 @@ impl Feed {
     }
 
     /// Any thread may close the gate. The snapshot's thread opens it, at the latest as it ends.
-    fn review(&self, server: &Server, may_open: bool) {
-        let is_closed = (server.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND);
-        if !is_closed && self.is_behind(server.shards(), 0) {
-            server.set_conditions(Conditions::SNAPSHOT_BEHIND, true);
+    fn review(&self, order: &Order, may_open: bool) {
+        let is_closed = (order.below.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND);
+        if !is_closed && self.is_behind(order.shards(), 0) {
+            order.below.gate.set(Conditions::SNAPSHOT_BEHIND, true);
             if !self.is_open.load(SeqCst) {
-                server.set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+                order.below.gate.set(Conditions::SNAPSHOT_BEHIND, false);
             }
-        } else if is_closed && may_open && !self.is_behind(server.shards(), MARGIN) {
-            server.set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+        } else if is_closed && may_open && !self.is_behind(order.shards(), MARGIN) {
+            order.below.gate.set(Conditions::SNAPSHOT_BEHIND, false);
         }
     }
 
-    pub(super) fn step(
-        &self,
-        server: &Server,
-        shard: &mut Shard,
-        context: &mut Context,
-        step: Step,
-    ) {
-        let number = shard.number();
-        let wanted = match step {
-            Step::Begin(now) => return self.begin(server, shard, now),
-            Step::Continue(wanted) => wanted,
-            Step::Abandon => {
-                shard.abandon_snapshot();
-                None
-            }
-        };
-        let has_ended = server.diagnosis.timed("snapshot-step", || {
-            shard.continue_snapshot(context, wanted, |chunk| {
-                self.send(Event::Chunk(number, chunk));
-            })
-        });
-        self.send(Event::Stepped {
-            shard: number,
-            has_ended,
-        });
-    }
-
-    fn begin(&self, server: &Server, shard: &mut Shard, now: Millis) {
+    fn begin(&self, order: &Order, shard: &mut Shard, now: Millis) {
         let (size, bytes) = (&self.sizes[shard.number()], shard.usage().dataset);
         size.at_mark.store(bytes, Relaxed);
         size.now.store(bytes, Relaxed);
         // Libraries change only while all shards are held, so this one is enough to pin them.
         let libraries = match shard.number() {
-            0 => server.scripts.functions.sources(),
+            0 => order.below.scripts.functions.sources(),
             _ => Vec::new(),
         };
-        let outline =
-            (server.diagnosis).timed("snapshot-step", || shard.begin_snapshot(now, &self.meter));
+        let outline = shard.begin_snapshot(now, &self.meter);
         self.send(Event::Begun(outline, libraries));
     }
 
     /// Call it after commands have run on these shards, before any is handed back.
     #[inline]
-    pub(super) fn collect(&self, server: &Server, shards: &mut [Box<Shard>]) {
+    pub(crate) fn collect(&self, order: &Order, shards: &mut [Box<Shard>]) {
         if self.is_open.load(SeqCst) {
-            self.gather(server, shards);
+            self.gather(order, shards);
         }
     }
 
     #[inline(never)]
-    fn gather(&self, server: &Server, shards: &mut [Box<Shard>]) {
+    fn gather(&self, order: &Order, shards: &mut [Box<Shard>]) {
         for shard in shards {
             let (number, (chunk, arrivals)) = (shard.number(), shard.take_captured());
             (self.sizes[number].now).store(shard.usage().dataset, Relaxed);
@@ -179,40 +148,74 @@ impl Feed {
             let arrivals = (arrivals.into_iter()).map(|arrival| Event::Arrival(number, arrival));
             arrivals.chain(chunk).for_each(|event| self.send(event));
         }
-        self.review(server, false);
+        self.review(order, false);
+    }
+}
+
+impl Background for SnapshotStep {
+    fn event(&self) -> &'static str {
+        "snapshot-step"
+    }
+
+    fn step(&self, turn: ShardTurn) -> bool {
+        let ShardTurn {
+            order,
+            shard,
+            context,
+            ..
+        } = turn;
+        let (sink, number) = (&order.snapshots, shard.number());
+        let wanted = match *self {
+            Self::Begin(now) => {
+                sink.begin(order, shard, now);
+                return true;
+            }
+            Self::Continue(wanted) => wanted,
+            Self::Abandon => {
+                shard.abandon_snapshot();
+                None
+            }
+        };
+        let send = |chunk| sink.send(Event::Chunk(number, chunk));
+        let has_ended = shard.continue_snapshot(context, wanted, send);
+        sink.send(Event::Stepped {
+            shard: number,
+            has_ended,
+        });
+        !has_ended
     }
 }
 
 /// How a shard's part stands, by the events that have been received.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct ShardProgress {
     steps_due: usize,
     has_ended: bool,
 }
 
 /// A snapshot under way, as an iterator that waits for its chunks. Dropping it early abandons it.
-pub(crate) struct Snapshot<'s> {
-    server: &'s Server,
+pub(crate) struct Snapshot {
+    order: &'static Order,
     /// These two are complete once `wait_for_outline` has returned.
     pub(crate) outline: Outline,
     pub(crate) libraries: Vec<Box<[u8]>>,
     /// How many shards have yet to reach the mark.
     awaited: usize,
-    shards: Vec<Progress>,
+    shards: Vec<ShardProgress>,
     is_abandoned: bool,
     chunks: Collator,
     /// The shard that has each large key that has been begun or moved.
     homes: BTreeMap<KeyId, usize>,
 }
 
-impl<'s> Snapshot<'s> {
+impl Snapshot {
     /// The instant lies between the batches published before this call and those after. With `cut`,
-    /// the journal is cut there, and is on or off from then on. The note is as for `Server::note`.
+    /// the journal is cut there, and is on or off from then on. The note is as for `Order::note`.
     pub(crate) fn begin<T: Send + 'static>(
-        server: &'s Server,
+        order: &'static Order,
         now: Millis,
         cut: Option<bool>,
-        note: impl FnOnce(&Server) -> T + Send + 'static,
+        note: impl FnOnce() -> T + Send + 'static,
     ) -> (Self, Receiver<T>) {
         let (note, answer) = answered(note);
         let mark = Mark {
@@ -220,44 +223,44 @@ impl<'s> Snapshot<'s> {
             note,
             ..Mark::default()
         };
-        (Self::begin_at(server, now, mark), answer)
+        (Self::begin_at(order, now, mark), answer)
     }
 
     /// The same, without a cut. With `streams`, the journal feeds the
     /// replication stream from there on.
     pub(crate) fn begin_noted<T: Send + 'static>(
-        server: &'s Server,
+        order: &'static Order,
         now: Millis,
         streams: bool,
-        note: impl FnOnce(&Server) -> T + Send + 'static,
+        note: impl FnOnce() -> T + Send + 'static,
     ) -> (Self, Receiver<T>) {
         let (note, answer) = answered(note);
         let mark = Mark {
-            change: Some(&|regime: &mut Regime| regime.is_streaming |= streams),
+            change: Some(&|mode: &mut JournalMode| mode.is_streaming |= streams),
             note,
             ..Mark::default()
         };
-        (Self::begin_at(server, now, mark), answer)
+        (Self::begin_at(order, now, mark), answer)
     }
 
-    fn begin_at(server: &'s Server, now: Millis, mark: Mark) -> Self {
+    fn begin_at(order: &'static Order, now: Millis, mark: Mark) -> Self {
         assert!(
-            !server.feed.is_open.swap(true, SeqCst),
+            !order.snapshots.is_open.swap(true, SeqCst),
             "there is one snapshot at a time"
         );
-        server.sequencer.mark(
-            server,
+        order.sequencer.mark(
+            order,
             Mark {
-                job: Some(&|| Job::Snapshot(Step::Begin(now))),
+                job: Some(&|| Job::Background(Box::new(SnapshotStep::Begin(now)))),
                 ..mark
             },
         );
         Self {
-            server,
+            order,
             outline: Outline::default(),
             libraries: Vec::new(),
-            awaited: server.shards(),
-            shards: vec![Progress::default(); server.shards()],
+            awaited: order.shards(),
+            shards: vec![ShardProgress::default(); order.shards()],
             is_abandoned: false,
             chunks: Collator::default(),
             homes: BTreeMap::new(),
@@ -271,14 +274,14 @@ impl<'s> Snapshot<'s> {
     }
 
     /// A key's arrival is received before the end of the shard that it left.
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         (self.shards.iter()).all(|shard| shard.has_ended && shard.steps_due == 0)
     }
 
     fn wait(&mut self) {
         self.receive(
-            self.server
-                .feed
+            self.order
+                .snapshots
                 .events
                 .1
                 .recv()
@@ -286,7 +289,7 @@ impl<'s> Snapshot<'s> {
         );
     }
 
-    pub(super) fn receive(&mut self, event: Event) {
+    pub(crate) fn receive(&mut self, event: Event) {
         match event {
             Event::Begun(outline, libraries) => {
                 self.outline.merge(&outline);
@@ -318,29 +321,29 @@ impl<'s> Snapshot<'s> {
     fn ask_for_steps(&mut self) {
         let wanted = self.chunks.open_key();
         let step = match self.is_abandoned {
-            true => Step::Abandon,
-            false => Step::Continue(wanted),
+            true => SnapshotStep::Abandon,
+            false => SnapshotStep::Continue(wanted),
         };
         let home = wanted.map(|key| self.homes[&key]);
         for (number, shard) in self.shards.iter_mut().enumerate() {
             let is_wanted = self.chunks.held_bytes() < READ_AHEAD || home == Some(number);
             if self.awaited == 0 && is_wanted && !shard.has_ended && shard.steps_due < STEPS_AHEAD {
-                let station = &self.server.stations[number];
+                let mailbox = &self.order.mailboxes[number];
                 for _ in std::mem::replace(&mut shard.steps_due, STEPS_AHEAD)..STEPS_AHEAD {
-                    station.assign(Work::Job(Job::Snapshot(step)));
+                    mailbox.assign(ShardMessage::Job(Job::Background(Box::new(step))));
                 }
-                station.wake();
+                mailbox.wake();
             }
         }
     }
 }
 
-impl Iterator for Snapshot<'_> {
+impl Iterator for Snapshot {
     type Item = Chunk;
 
     fn next(&mut self) -> Option<Chunk> {
         loop {
-            self.server.feed.review(self.server, true);
+            self.order.snapshots.review(self.order, true);
             match self.chunks.pop() {
                 None if !self.has_ended() => self.wait(),
                 chunk => return chunk,
@@ -349,16 +352,19 @@ impl Iterator for Snapshot<'_> {
     }
 }
 
-impl Drop for Snapshot<'_> {
+impl Drop for Snapshot {
     fn drop(&mut self) {
         (self.is_abandoned, self.chunks) = (true, Collator::default());
         if !std::thread::panicking() {
             self.ask_for_steps();
             self.for_each(drop);
         }
-        self.server.feed.is_open.store(false, SeqCst);
-        if (self.server.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND) {
-            (self.server).set_conditions(Conditions::SNAPSHOT_BEHIND, false);
+        self.order.snapshots.is_open.store(false, SeqCst);
+        if (self.order.below.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND) {
+            self.order
+                .below
+                .gate
+                .set(Conditions::SNAPSHOT_BEHIND, false);
         }
     }
 }

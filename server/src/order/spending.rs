@@ -3,13 +3,13 @@
 //! A command or transaction is refused before it runs if the data is over the limit and cannot be
 //! evicted. After it has run, as much is evicted as it took the data past the limit.
 
-use tessera_shard::{Args, Db, Flags};
+use tessera_shard::{Db, Flags};
 
+use super::Order;
 use super::budget::{Budget, Room};
 use super::part::{Input, Op, Part};
-use crate::commands::{Action, Entry};
-use crate::gate::Conditions;
-use crate::server::Server;
+use crate::client::Conditions;
+use crate::command::Action;
 
 /// An excess that no command of the part has caused, as under a lowered limit, is evicted in steps
 /// of this size, which do not hold up clients.
@@ -19,7 +19,7 @@ pub(super) const CATCH_UP_STEP: usize = 64 * 1024;
 const LARGE: usize = 32 * 1024;
 
 pub(super) struct Spending<'a> {
-    server: &'a Server,
+    order: &'a Order,
     budget: &'a Budget,
     /// Zero for none.
     limit: usize,
@@ -34,7 +34,7 @@ pub(super) struct Spending<'a> {
     /// The commands may lack room.
     pub(super) is_checked: bool,
     /// The data was over the limit when the current unit began.
-    pub(super) is_out_of_memory: bool,
+    pub(crate) is_out_of_memory: bool,
     /// An excess is left for a rendezvous of all shards.
     pub(super) has_debt: bool,
     evicted: usize,
@@ -45,32 +45,19 @@ fn dataset(db: &mut Db) -> usize {
     db.shards().iter().map(|shard| shard.usage().dataset).sum()
 }
 
-impl Entry {
-    /// Whether a full server refuses it outright, and any transaction that it is in.
-    #[inline]
-    pub(super) fn needs_memory(&self, server: &Server, args: Args) -> bool {
-        match self.command.handler {
-            Action::Script(form) => {
-                (server.scripts).needs_memory(form.naming, args.get(0).unwrap_or_default())
-            }
-            _ => self.command.flags.contains(Flags::DENYOOM),
-        }
-    }
-}
-
 impl<'a> Spending<'a> {
     #[inline]
-    pub(super) fn begin(server: &'a Server, db: &mut Db, part: &Part) -> Self {
-        let terms = &part.terms;
-        let is_replica = terms.conditions.contains(Conditions::REPLICA);
+    pub(crate) fn begin(order: &'a Order, db: &mut Db, part: &Part) -> Self {
+        let context = &part.context;
+        let is_replica = context.conditions.contains(Conditions::REPLICA);
         let mut spending = Self {
-            server,
-            budget: &server.budget,
+            order,
+            budget: &order.budget,
             limit: 0,
-            is_bound: !terms.is_stream && (!is_replica || terms.evicts_on_replica),
-            holds_all: db.shards().len() == server.shards(),
-            is_paused: terms.is_paused,
-            room: terms.room,
+            is_bound: !context.is_replicated && (!is_replica || context.evicts_on_replica),
+            holds_all: db.shards().len() == order.shards(),
+            is_paused: context.is_paused,
+            room: context.room,
             ceiling: None,
             is_checked: false,
             is_out_of_memory: false,
@@ -138,7 +125,8 @@ impl<'a> Spending<'a> {
         let queued = rest.iter().take_while(|it| is_exec && it.unit == op.unit);
         let mut requests = (queued.chain([op])).map(|op| (op.entry, input.args(op)));
         if self.is_out_of_memory {
-            return requests.any(|(entry, args)| entry.needs_memory(self.server, args));
+            return requests
+                .any(|(entry, args)| self.order.below.scripts.needs_memory(entry, args));
         }
         let storing = requests.filter(|(entry, _)| entry.command.flags.contains(Flags::DENYOOM));
         storing.map(|(_, args)| args.size()).sum::<usize>() > headroom
@@ -153,7 +141,7 @@ impl<'a> Spending<'a> {
 
     /// The held shards' data, if the part has writes under a limit.
     #[inline]
-    pub(super) fn watched(&self, db: &mut Db) -> Option<usize> {
+    pub(crate) fn watched(&self, db: &mut Db) -> Option<usize> {
         self.ceiling.map(|_| dataset(db))
     }
 
@@ -181,12 +169,12 @@ impl<'a> Spending<'a> {
 
     #[inline]
     fn evict(&mut self, db: &mut Db, bytes: usize) -> usize {
-        if bytes == 0 || self.is_paused || self.server.is_paused() {
+        if bytes == 0 || self.is_paused || self.order.below.gate.is_paused() {
             return 0;
         }
         let evicted = match bytes < CATCH_UP_STEP {
             true => db.evict(bytes),
-            false => (self.server.diagnosis).timed("eviction-cycle", || db.evict(bytes)),
+            false => (self.order.below.diagnosis).timed("eviction-cycle", || db.evict(bytes)),
         };
         if !self.holds_all {
             self.budget.quotas.charge(db.shards(), evicted);
@@ -208,10 +196,10 @@ impl<'a> Spending<'a> {
 
     /// Reports the part's changes, and ends its reservation.
     #[inline]
-    pub(super) fn end(&mut self, db: &mut Db, part: &mut Part) {
+    pub(crate) fn end(&mut self, db: &mut Db, part: &mut Part) {
         if self.limit > 0 {
             self.catch_up(db);
-            if self.holds_all && self.evicted > 0 && self.server.shards() > 1 {
+            if self.holds_all && self.evicted > 0 && self.order.shards() > 1 {
                 self.budget.quotas.renew(db, self.evicted);
             }
         }

@@ -14,13 +14,11 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::Task;
+use super::{Persistence, Task};
+use crate::client::Conditions;
 use crate::config::persistence::{Fsync, Settings};
-use crate::gate::Conditions;
-use crate::order::{Outcome, Passage};
-use crate::process::clock_micros;
-use crate::replication::Stored;
-use crate::server::Server;
+use crate::host::process::clock_micros;
+use crate::order::{JournalChunk, Stored, WriteOutcome};
 
 const RETRY: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_secs(3600);
@@ -173,23 +171,29 @@ impl Writer {
     }
 
     /// Brings the status and the gate up to date.
-    pub(super) fn report(&self, server: &Server) {
-        let mut status = server.persistence.status.lock();
+    pub(super) fn report(&self, persistence: &'static Persistence) {
+        let mut status = persistence.status.lock();
         status.is_aof_whole = self.is_listed && self.fault.is_none();
         status.aof_size = self.earlier_len + self.len;
         status.aof_unwritten = self.unwritten.iter().map(Vec::len).sum();
         drop(status);
-        (server.replication).stored(server, self.synced, self.is_whole());
-        let was_failing = server.gate.conditions().contains(Conditions::AOF_FAILED);
+        persistence
+            .history
+            .get()
+            .stored(self.synced, self.is_whole());
+        let was_failing = persistence
+            .gate
+            .conditions()
+            .contains(Conditions::AOF_FAILED);
         match self.failure() {
             Some(cause) if !was_failing => {
                 tracing::warn!("Refusing writes, since the append-only file fails: {cause}");
-                server.gate.aof_error.lock().clone_from(cause);
+                persistence.gate.aof_error.lock().clone_from(cause);
             }
             None if was_failing => tracing::warn!("The append-only file no longer refuses writes"),
             _ => return,
         }
-        server.set_conditions(Conditions::AOF_FAILED, !was_failing);
+        persistence.gate.set(Conditions::AOF_FAILED, !was_failing);
     }
 }
 
@@ -221,97 +225,102 @@ impl Aof {
     }
 
     /// Syncs without holding up the writer.
-    pub(super) fn sync(&self, server: &Server) {
+    pub(super) fn sync(&self, persistence: &'static Persistence) {
         let mut writer = self.writer.lock();
         let (file, place) = (writer.take_unsynced(), writer.written);
         drop(writer);
         if let Some(outcome) = file.map(|file| file.sync_data()) {
             let mut writer = self.writer.lock();
             writer.note_sync(place, outcome);
-            writer.report(server);
+            writer.report(persistence);
         }
     }
 
     /// The data has been replaced behind the journal's back. The listed files keep the old data
     /// until a rewrite, which this calls for, is done.
-    pub(super) fn outdate(&self, server: &Server) {
+    pub(super) fn outdate(&self, persistence: &'static Persistence) {
         let mut writer = self.writer.lock();
         (writer.file, writer.is_listed) = (None, false);
-        writer.report(server);
+        writer.report(persistence);
     }
 }
 
-fn may_sync(server: &Server, settings: &Settings) -> bool {
-    let is_writing = |task| {
-        server
-            .persistence
-            .tasks(|agenda| agenda.position(task) == Some(0))
-    };
+fn may_sync(persistence: &'static Persistence, settings: &Settings) -> bool {
+    let is_writing = |task| persistence.tasks(|agenda| agenda.position(task) == Some(0));
     !(settings.no_appendfsync_on_rewrite && (is_writing(Task::Save) || is_writing(Task::Rewrite)))
 }
 
 /// The writer's thread. All that gathers during one write goes into the next, with one sync.
-pub(super) fn write(server: &Server) -> ! {
-    let (aof, mut is_stored) = (&server.persistence.aof, true);
+pub(super) fn write(persistence: &'static Persistence) -> ! {
+    let (aof, mut is_stored) = (&persistence.aof, true);
     loop {
-        let (passages, place) = server
+        let (chunks, place) = persistence
+            .order
             .journal
-            .take(if is_stored { IDLE } else { RETRY }, server);
-        let (settings, mut writer) = (&server.config().persistence, aof.writer.lock());
-        for passage in passages {
-            match passage {
-                Passage::Commands(commands) => writer.add(commands, settings),
-                Passage::Cut => {
+            .take(if is_stored { IDLE } else { RETRY }, persistence.order);
+        let (settings, mut writer) = (&persistence.config.get().persistence, aof.writer.lock());
+        for chunk in chunks {
+            match chunk {
+                JournalChunk::Commands(commands) => writer.add(commands, settings),
+                JournalChunk::Cut => {
                     writer.flush();
                     aof.cuts.1.try_recv().expect("a cut has its action")(&mut writer);
                 }
             }
         }
-        server.diagnosis.timed("aof-write", || writer.flush());
+        persistence.diagnosis.timed("aof-write", || writer.flush());
         writer.reach(place);
-        if settings.appendfsync == Fsync::Always && may_sync(server, settings) {
-            server.diagnosis.timed("aof-fsync-always", || writer.sync());
+        if settings.appendfsync == Fsync::Always && may_sync(persistence, settings) {
+            persistence
+                .diagnosis
+                .timed("aof-fsync-always", || writer.sync());
         }
-        writer.report(server);
+        writer.report(persistence);
         is_stored = writer.failure().is_none();
         let outcome = match settings.appendfsync {
-            _ if is_stored => Outcome::Stored,
-            Fsync::Always => Outcome::FailedUnderAlways,
-            _ => Outcome::Failed,
+            _ if is_stored => WriteOutcome::Stored,
+            Fsync::Always => WriteOutcome::FailedUnderAlways,
+            _ => WriteOutcome::Failed,
         };
-        server.journal.written(outcome, server);
+        persistence
+            .order
+            .journal
+            .written(outcome, persistence.order);
     }
 }
 
-pub(super) fn sync_every_second(server: &Server) -> ! {
+pub(super) fn sync_every_second(persistence: &'static Persistence) -> ! {
     let mut spent = Duration::ZERO;
     loop {
         std::thread::sleep(Duration::from_secs(1).saturating_sub(spent));
-        let (settings, since) = (&server.config().persistence, std::time::Instant::now());
-        if settings.appendfsync != Fsync::Never && may_sync(server, settings) {
-            server.persistence.aof.sync(server);
+        let (settings, since) = (
+            &persistence.config.get().persistence,
+            std::time::Instant::now(),
+        );
+        if settings.appendfsync != Fsync::Never && may_sync(persistence, settings) {
+            persistence.aof.sync(persistence);
         }
         spent = since.elapsed();
     }
 }
 
 /// Closes the file, and turns the journal off.
-pub(super) fn stop(server: &Server) {
+pub(super) fn stop(persistence: &'static Persistence) {
     // From the cut on the file lacks writes, which WAITAOF must know by then.
-    let mut writer = server.persistence.aof.writer.lock();
+    let mut writer = persistence.aof.writer.lock();
     writer.is_listed = false;
-    writer.report(server);
+    writer.report(persistence);
     drop(writer);
-    let done = server.persistence.aof.at_next_cut(|writer| {
+    let done = persistence.aof.at_next_cut(|writer| {
         writer.sync_fully();
         *writer = Writer::default();
     });
-    server.cut_journal(false);
+    persistence.order.cut_journal(false);
     done();
 }
 
-pub(super) fn stop_if_off(server: &Server) {
-    if !server.config().persistence.appendonly {
-        stop(server);
+pub(super) fn stop_if_off(persistence: &'static Persistence) {
+    if !persistence.config.get().persistence.appendonly {
+        stop(persistence);
     }
 }

@@ -5,18 +5,16 @@ use std::io;
 use crossbeam_channel::Sender;
 use tessera_shard::{Db, Garbage};
 
-use super::Task;
-use super::save::{position, save_held};
+use super::load::{self, Dataset};
+use super::save::save_held;
 use super::start::install;
-use crate::gate::Conditions;
-use crate::load::{self, Dataset};
-use crate::process::clock_millis;
-use crate::replication;
-use crate::server::Server;
+use super::{Persistence, Task};
+use crate::client::Conditions;
+use crate::host::process::clock_millis;
 
 /// A load while the server runs. No snapshot is taken while it lasts, so none holds half of it.
-pub(crate) struct Replacement<'s> {
-    server: &'s Server,
+pub(crate) struct Replacement {
+    persistence: &'static Persistence,
     condition: Conditions,
     /// The old data is gone, and nothing has taken its place.
     is_emptied: bool,
@@ -24,21 +22,19 @@ pub(crate) struct Replacement<'s> {
     _turn: Sender<()>,
 }
 
-impl<'s> Replacement<'s> {
+impl Replacement {
     /// Waits for earlier snapshots, puts `condition` into force, and waits for the commands that
     /// were let in before that.
-    pub(crate) fn begin(server: &'s Server, condition: Conditions) -> Self {
+    pub(crate) fn begin(persistence: &'static Persistence, condition: Conditions) -> Self {
         let (turn, held) = crossbeam_channel::bounded(0);
-        let hold = move |_: &Server| held.iter().for_each(drop);
-        (server.persistence).plan(|agenda| agenda.add(Task::Other, hold));
+        let hold = move |_: &'static Persistence| held.iter().for_each(drop);
+        persistence.plan(|agenda| agenda.add(Task::Other, hold));
         turn.send(()).expect("every task runs");
-        server.persistence.status.lock().loading_since = clock_millis();
-        server.set_conditions(condition, true);
-        let (passed, has_passed) = crossbeam_channel::bounded(1);
-        server.fence(move |_| _ = passed.send(()));
-        has_passed.recv().expect("every fence is passed");
+        persistence.status.lock().loading_since = clock_millis();
+        persistence.gate.set(condition, true);
+        persistence.order.await_publication();
         Self {
-            server,
+            persistence,
             condition,
             is_emptied: false,
             _turn: turn,
@@ -49,13 +45,15 @@ impl<'s> Replacement<'s> {
     /// Tells whether it did. The condition must be LOADING.
     pub(crate) fn empty(
         &mut self,
-        is_wanted: impl FnOnce(&Server) -> bool + Send + 'static,
+        is_wanted: impl FnOnce() -> bool + Send + 'static,
     ) -> io::Result<bool> {
-        let server = self.server;
-        let old = server.with_all_shards_noted(is_wanted, |db, is_wanted| {
-            is_wanted.then(|| take_data(server, db)).transpose()
-        })?;
-        self.is_emptied = old.map(|old| free(server, old)).is_some();
+        let persistence = self.persistence;
+        let old = persistence
+            .order
+            .with_all_shards_noted(is_wanted, |db, is_wanted| {
+                is_wanted.then(|| take_data(persistence, db)).transpose()
+            })?;
+        self.is_emptied = old.map(|old| free(persistence, old)).is_some();
         Ok(self.is_emptied)
     }
 
@@ -63,61 +61,85 @@ impl<'s> Replacement<'s> {
     pub(crate) fn finish(
         mut self,
         dataset: Dataset,
-        is_wanted: impl FnOnce(&Server) -> bool + Send + 'static,
+        is_wanted: impl FnOnce() -> bool + Send + 'static,
     ) -> io::Result<()> {
-        let server = self.server;
-        server.with_all_shards_noted(is_wanted, |db, is_wanted| {
-            if is_wanted || self.is_emptied {
-                let keys = dataset.keys_loaded;
-                install(server, db, dataset)?;
-                self.is_emptied = false;
-                server.persistence.aof.outdate(server);
-                // The snapshot on the disk lacks all this.
-                db.shards()[0].changes += keys.max(1);
-            }
-            Ok(())
-        })
+        let persistence = self.persistence;
+        persistence
+            .order
+            .with_all_shards_noted(is_wanted, |db, is_wanted| {
+                if is_wanted || self.is_emptied {
+                    let keys = dataset.keys_loaded;
+                    install(persistence, db, dataset)?;
+                    self.is_emptied = false;
+                    persistence.aof.outdate(persistence);
+                    // The snapshot on the disk lacks all this.
+                    db.shards()[0].changes += keys.max(1);
+                }
+                Ok(())
+            })
     }
 }
 
-impl Drop for Replacement<'_> {
+impl Drop for Replacement {
     fn drop(&mut self) {
         if self.is_emptied {
-            self.server.persistence.aof.outdate(self.server);
+            self.persistence.aof.outdate(self.persistence);
         }
-        self.server.set_conditions(self.condition, false);
+        self.persistence.gate.set(self.condition, false);
     }
 }
 
 /// Leaves the server empty, and gives what has yet to be freed.
-fn take_data(server: &Server, db: &mut Db) -> io::Result<Vec<Garbage>> {
-    let nothing = Dataset::empty(db.settings(), server.shards());
-    install(server, db, nothing)?;
+fn take_data(persistence: &'static Persistence, db: &mut Db) -> io::Result<Vec<Garbage>> {
+    let nothing = Dataset::empty(db.settings(), persistence.order.shards());
+    install(persistence, db, nothing)?;
     Ok(std::mem::take(&mut db.context().garbage))
 }
 
 /// Returns when any thread can use the memory again.
-fn free(server: &Server, old: Vec<Garbage>) {
+fn free(persistence: &'static Persistence, old: Vec<Garbage>) {
     drop(old);
-    server.collect_heaps();
+    persistence.order.collect_heaps();
 }
 
 /// Saves, if asked to, and loads the file in the place of the data, while every command waits.
-pub(crate) fn reload(server: &Server, should_save: bool) -> io::Result<()> {
-    server.with_all_shards_noted(position, |db, place| {
-        let (mut config, progress) = ((*server.config()).clone(), &server.persistence.progress);
-        config.persistence.appendonly = false;
-        match should_save {
-            true => save_held(server, db, place)?,
-            false => load::check_disk(server, &config, progress).map_err(io::Error::other)?,
-        }
-        free(server, take_data(server, db)?);
-        let outcome = (load::from_disk(server, &config, progress).map_err(io::Error::other))
-            .and_then(|found| install(server, db, found.ok_or(io::ErrorKind::NotFound)?.dataset));
-        if !should_save || outcome.is_err() {
-            server.persistence.aof.outdate(server);
-            replication::forget_history(server);
-        }
-        outcome
-    })
+pub(crate) fn reload(persistence: &'static Persistence, should_save: bool) -> io::Result<()> {
+    persistence.order.with_all_shards_noted(
+        move || persistence.history.get().position(),
+        |db, place| {
+            let (mut config, progress) =
+                ((*persistence.config.get()).clone(), &persistence.progress);
+            config.persistence.appendonly = false;
+            match should_save {
+                true => save_held(persistence, db, place)?,
+                false => load::check_disk(
+                    persistence.scripts,
+                    persistence.order.shards(),
+                    &config,
+                    progress,
+                )
+                .map_err(io::Error::other)?,
+            }
+            free(persistence, take_data(persistence, db)?);
+            let outcome = (load::from_disk(
+                persistence.scripts,
+                persistence.order.shards(),
+                &config,
+                progress,
+            )
+            .map_err(io::Error::other))
+            .and_then(|found| {
+                install(
+                    persistence,
+                    db,
+                    found.ok_or(io::ErrorKind::NotFound)?.dataset,
+                )
+            });
+            if !should_save || outcome.is_err() {
+                persistence.aof.outdate(persistence);
+                persistence.history.get().forget();
+            }
+            outcome
+        },
+    )
 }

@@ -8,15 +8,15 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use super::Persistence;
 use super::aof::{Writer, stop};
-use super::save::{Contents, position};
-use crate::files::{Draft, about, sync_directory_of, temporary_for};
-use crate::load::manifest::{Manifest, Part};
-use crate::load::{self, read_manifest};
+use super::load::manifest::{Manifest, Part};
+use super::load::{self, read_manifest};
+use super::position::Position;
+use super::save::Contents;
+use crate::host::files::{Draft, about, sync_directory_of, temporary_for};
+use crate::host::process::clock_millis;
 use crate::order::Snapshot;
-use crate::process::clock_millis;
-use crate::replication::Position;
-use crate::server::Server;
 
 /// Where the parts are.
 #[derive(Clone)]
@@ -26,12 +26,12 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn claim(server: &Server) -> io::Result<Self> {
-        let settings = &server.config().persistence;
+    pub(super) fn lock(persistence: &'static Persistence) -> io::Result<Self> {
+        let settings = &persistence.config.get().persistence;
         let directory = std::path::absolute(&*settings.appenddirname)?;
         fs::create_dir_all(&directory).map_err(about(&directory))?;
         let stem = directory.join(&*settings.appendfilename);
-        server.persistence.claims.take(&stem)?;
+        persistence.locks.take(&stem)?;
         sync_directory_of(&directory)?;
         Ok(Self { stem })
     }
@@ -114,17 +114,17 @@ fn remove_if_there(path: &Path) -> io::Result<()> {
 
 /// Goes on with the files that have just been loaded.
 pub(super) fn resume(
-    server: &Server,
+    persistence: &'static Persistence,
     load::Aof {
         mut manifest,
         sizes,
     }: load::Aof,
 ) -> io::Result<()> {
-    let (layout, total) = (Layout::claim(server)?, sizes.iter().sum());
+    let (layout, total) = (Layout::lock(persistence)?, sizes.iter().sum());
     layout.delete_history(&mut manifest)?;
     remove_if_there(&temporary_for(&layout.stem))?;
-    server.persistence.status.lock().aof_base_size = total;
-    let done = server.persistence.aof.at_next_cut(move |writer| {
+    persistence.status.lock().aof_base_size = total;
+    let done = persistence.aof.at_next_cut(move |writer| {
         writer.earlier_len = total;
         let (Some(last), Some(len)) = (manifest.increments.last(), sizes.last()) else {
             return layout.rotate(writer, manifest, true).map(drop);
@@ -141,17 +141,17 @@ pub(super) fn resume(
         );
         Ok(())
     });
-    server.cut_journal(true);
+    persistence.order.cut_journal(true);
     done()?;
-    server.persistence.aof.writer.lock().report(server);
+    persistence.aof.writer.lock().report(persistence);
     Ok(())
 }
 
 /// Replaces the append-only file with a snapshot. If `appendonly` is on, the journal follows it.
-pub(super) fn rewrite(server: &Server) -> io::Result<()> {
-    let status = &server.persistence.status;
+pub(super) fn rewrite(persistence: &'static Persistence) -> io::Result<()> {
+    let status = &persistence.status;
     status.lock().rewrites.begin();
-    let outcome = replace_parts(server);
+    let outcome = replace_parts(persistence);
     let mut status = status.lock();
     status.rewrites.end(&outcome);
     (status.keys_done, status.keys_total) = (0, 0);
@@ -163,22 +163,22 @@ pub(super) fn rewrite(server: &Server) -> io::Result<()> {
     outcome
 }
 
-fn replace_parts(server: &Server) -> io::Result<()> {
-    let (aof, settings) = (&server.persistence.aof, &server.config().persistence);
-    let layout = Layout::claim(server)?;
+fn replace_parts(persistence: &'static Persistence) -> io::Result<()> {
+    let (aof, settings) = (&persistence.aof, &persistence.config.get().persistence);
+    let layout = Layout::lock(persistence)?;
     let mut old = layout.read()?;
     layout.delete_history(&mut old)?;
     let mut draft = Draft::create(
         temporary_for(&layout.stem),
         settings.aof_rewrite_incremental_fsync,
     )?;
-    let (mut snapshot, place, increment) = begin(server, &layout, &old, settings.appendonly)?;
+    let (mut snapshot, place, increment) = begin(persistence, &layout, &old, settings.appendonly)?;
     let mut fields = place.as_ref().map(Position::fields).unwrap_or_default();
     fields.push(("aof-base", "1".into()));
-    Contents::of(&mut snapshot).write(server, &fields, &mut draft)?;
+    Contents::of(&mut snapshot).write(persistence, &fields, &mut draft)?;
     let base = layout.part_after(old.base.as_ref(), "base.rdb");
     let base_len = draft.rename(&layout.path(&base))?;
-    aof.sync(server);
+    aof.sync(persistence);
     let mut manifest = Manifest {
         base: Some(base),
         increments: increment.into_iter().collect(),
@@ -194,9 +194,9 @@ fn replace_parts(server: &Server) -> io::Result<()> {
         Err(error) if writer.is_listed => writer.give_up(error),
         _ => writer.inherited_fault = None,
     }
-    writer.report(server);
+    writer.report(persistence);
     drop(writer);
-    let mut status = server.persistence.status.lock();
+    let mut status = persistence.status.lock();
     status.aof_base_size = status.aof_size;
     drop(status);
     synced?;
@@ -205,28 +205,34 @@ fn replace_parts(server: &Server) -> io::Result<()> {
 }
 
 /// Fixes the snapshot's instant, and if `is_appending`, begins the increment that follows it.
-fn begin<'s>(
-    server: &'s Server,
+fn begin(
+    persistence: &'static Persistence,
     layout: &Layout,
     old: &Manifest,
     is_appending: bool,
-) -> io::Result<(Snapshot<'s>, Option<Position>, Option<Part>)> {
+) -> io::Result<(Snapshot, Option<Position>, Option<Part>)> {
     let (aof, is_in_cluster) = (
-        &server.persistence.aof,
-        server.config().keyspace.cluster_enabled,
+        &persistence.aof,
+        persistence.config.get().keyspace.cluster_enabled,
     );
     let take_snapshot = |cut| {
-        let note = move |server: &Server| position(server).filter(|_| is_in_cluster);
-        let (snapshot, place) = Snapshot::begin(server, clock_millis(), cut, note);
+        let note = move || {
+            persistence
+                .history
+                .get()
+                .position()
+                .filter(|_| is_in_cluster)
+        };
+        let (snapshot, place) = Snapshot::begin(persistence.order, clock_millis(), cut, note);
         (snapshot, place.recv().ok().flatten())
     };
     if !is_appending {
-        stop(server);
+        stop(persistence);
         let (snapshot, place) = take_snapshot(None);
         return Ok((snapshot, place, None));
     }
     // Clients wait for the sync at the cut, so this one leaves it little to do.
-    aof.sync(server);
+    aof.sync(persistence);
     let (layout, old) = (layout.clone(), old.clone());
     let rotated = aof.at_next_cut(move |writer| {
         // Leaving this file would make writes wait until there is room for a whole new base.

@@ -7,11 +7,12 @@ use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use tessera_shard::{Checksum, Chunk, Context, Db, Outline, Shard};
 
-use crate::files::{Draft, sync_directory_of, temporary_for};
+use super::Persistence;
+use super::position::Position;
+use crate::config::REDIS_VERSION;
+use crate::host::files::{Draft, sync_directory_of, temporary_for};
+use crate::host::process::{clock_micros, clock_millis};
 use crate::order::Snapshot;
-use crate::process::{clock_micros, clock_millis};
-use crate::replication::Position;
-use crate::server::{REDIS_VERSION, Server};
 
 /// All that a snapshot's file is made of.
 pub(super) struct Contents<'a> {
@@ -32,16 +33,15 @@ impl<'a> Contents<'a> {
 
     pub(super) fn write(
         self,
-        server: &Server,
+        persistence: &'static Persistence,
         fields: &[(&str, String)],
         out: &mut impl Write,
     ) -> io::Result<()> {
-        let persistence = &server.persistence;
         let usual = [
             ("redis-ver", REDIS_VERSION.into()),
             ("redis-bits", usize::BITS.to_string()),
             ("ctime", (clock_micros() / 1_000_000).to_string()),
-            ("used-mem", server.budget.used().to_string()),
+            ("used-mem", persistence.order.budget.used().to_string()),
         ];
         let (mut checksum, mut keys_done) = (Checksum::default(), 0);
         let mut put = |bytes: &[u8]| {
@@ -60,35 +60,34 @@ impl<'a> Contents<'a> {
             (status.keys_done, status.keys_total) = (keys_done, keys_total);
         }
         put(&Outline::END)?;
-        let is_checked = server.config().persistence.rdbchecksum;
+        let is_checked = persistence.config.get().persistence.rdbchecksum;
         out.write_all(&(checksum.value() * u64::from(is_checked)).to_le_bytes())
     }
 }
 
-/// Where the replication stream is. A restart from the snapshot can go on from there.
-pub(super) fn position(server: &Server) -> Option<Position> {
-    server.replication.read(|state| match state.is_in_cluster {
-        true => state.history.ranked_position(),
-        false => state.history.position(),
-    })
-}
-
 /// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.
-pub(crate) fn save(server: &Server, has_begun: impl FnOnce()) -> io::Result<()> {
-    let (mut snapshot, place) = Snapshot::begin_noted(server, clock_millis(), false, position);
+pub(crate) fn save(persistence: &'static Persistence, has_begun: impl FnOnce()) -> io::Result<()> {
+    let (mut snapshot, place) =
+        Snapshot::begin_noted(persistence.order, clock_millis(), false, move || {
+            persistence.history.get().position()
+        });
     has_begun();
     store(
-        server,
+        persistence,
         Contents::of(&mut snapshot),
         place.recv().ok().flatten(),
     )
 }
 
 /// Saves shards that are all held, with a thread for each.
-pub(super) fn save_held(server: &Server, db: &mut Db, place: Option<Position>) -> io::Result<()> {
+pub(super) fn save_held(
+    persistence: &'static Persistence,
+    db: &mut Db,
+    place: Option<Position>,
+) -> io::Result<()> {
     let (now, mut outline) = (db.now(), Outline::default());
     for shard in db.shards() {
-        outline.merge(&shard.begin_snapshot(now, &server.feed.meter));
+        outline.merge(&shard.begin_snapshot(now, &persistence.order.snapshots.meter));
     }
     let (sender, receiver) = crossbeam_channel::bounded(16);
     let sender = Arc::new(Mutex::new(sender));
@@ -98,9 +97,9 @@ pub(super) fn save_held(server: &Server, db: &mut Db, place: Option<Position>) -
             scope.spawn(move || walk(shard, &sender));
         }
         drop(sender);
-        let libraries = server.scripts.functions.sources();
+        let libraries = persistence.scripts.functions.sources();
         store(
-            server,
+            persistence,
             Contents {
                 outline,
                 libraries,
@@ -128,17 +127,21 @@ fn walk(shard: &mut Shard, sender: &Mutex<Sender<Chunk>>) {
     }
 }
 
-fn store(server: &Server, contents: Contents, place: Option<Position>) -> io::Result<()> {
-    let (persistence, settings) = (&server.persistence, &server.config().persistence);
+fn store(
+    persistence: &'static Persistence,
+    contents: Contents,
+    place: Option<Position>,
+) -> io::Result<()> {
+    let settings = &persistence.config.get().persistence;
     let (changes, keys) = (contents.outline.changes, contents.outline.keys());
     persistence.status.lock().saves.begin();
     let path = std::path::absolute(&*settings.dbfilename);
     let outcome = path.and_then(|path| {
-        persistence.claims.take(&path)?;
+        persistence.locks.take(&path)?;
         let mut draft = Draft::create(temporary_for(&path), settings.rdb_save_incremental_fsync)?;
         let mut fields = place.as_ref().map(Position::fields).unwrap_or_default();
         fields.push(("aof-base", "0".into()));
-        contents.write(server, &fields, &mut draft)?;
+        contents.write(persistence, &fields, &mut draft)?;
         draft.rename(&path)?;
         sync_directory_of(&path)
     });
@@ -149,7 +152,7 @@ fn store(server: &Server, contents: Contents, place: Option<Position>) -> io::Re
         (status.saved_at, status.changes_saved) = (clock_millis(), changes);
     }
     drop(status);
-    persistence.review_gate(server);
+    persistence.review_gate();
     match &outcome {
         Ok(()) => tracing::info!("DB saved on disk: {keys} keys"),
         Err(error) => tracing::warn!("The snapshot was not saved: {error}"),

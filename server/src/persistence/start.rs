@@ -9,14 +9,13 @@ use crossbeam_channel::RecvTimeoutError::Timeout;
 use nix::sys::signal::{SigSet, Signal};
 use tessera_shard::Db;
 
-use super::aof;
+use super::load::{self, Dataset};
+use super::position::Position;
 use super::rewrite::{Layout, resume, rewrite};
-use crate::files::temporary_for;
-use crate::gate::Conditions;
-use crate::load::{self, Dataset};
-use crate::process::{self, clock_millis};
-use crate::replication;
-use crate::server::Server;
+use super::{Persistence, aof};
+use crate::client::Conditions;
+use crate::host::files::temporary_for;
+use crate::host::process::{self, clock_millis};
 
 /// Clients are let in, to be told LOADING, only once a load has taken this long and read this much.
 const SHORT_LOAD: (Duration, u64) = (Duration::from_millis(50), 2 << 20);
@@ -31,27 +30,26 @@ pub(crate) fn prepare() -> io::Result<()> {
 /// Starts the threads, and returns when clients may connect. LOADING is on until the load has
 /// succeeded, which `on_ready` follows.
 pub(crate) fn start(
-    server: &'static Server,
+    persistence: &'static Persistence,
     on_ready: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
-    let persistence = &server.persistence;
-    claim_files(server)?;
+    lock_files(persistence)?;
     persistence.status.lock().loading_since = clock_millis();
-    process::spawn("aof-writer", || aof::write(server))?;
-    process::spawn("aof-sync", || aof::sync_every_second(server))?;
+    process::spawn("aof-writer", move || aof::write(persistence))?;
+    process::spawn("aof-sync", move || aof::sync_every_second(persistence))?;
     let (is_loading, has_ended) = crossbeam_channel::bounded::<()>(0);
     Builder::new()
         .name("persistence".into())
         .stack_size(STACK_SIZE)
         .spawn(move || {
-            if let Err(error) = load(server) {
+            if let Err(error) = load(persistence) {
                 persistence.status.lock().fatal = Some(error.to_string());
-                return server.shut_down();
+                return persistence.exit();
             }
-            server.set_conditions(Conditions::LOADING, false);
+            persistence.gate.set(Conditions::LOADING, false);
             on_ready();
             drop(is_loading);
-            persistence.run(server)
+            persistence.run()
         })?;
     while has_ended.recv_timeout(SHORT_LOAD.0) == Err(Timeout)
         && persistence.progress.loaded_bytes.load(Relaxed) < SHORT_LOAD.1
@@ -59,36 +57,47 @@ pub(crate) fn start(
     Ok(())
 }
 
-/// Claims the files that the settings will have written, and clears away a crashed save.
-fn claim_files(server: &Server) -> io::Result<()> {
-    let (claims, settings) = (&server.persistence.claims, &server.config().persistence);
+/// Locks the files that the settings will have written, and clears away a crashed save.
+fn lock_files(persistence: &'static Persistence) -> io::Result<()> {
+    let (locks, settings) = (&persistence.locks, &persistence.config.get().persistence);
     if !settings.save.points.is_empty() {
-        claims.take(&settings.dbfilename)?;
+        locks.take(&settings.dbfilename)?;
         // There is usually none.
         let _ = std::fs::remove_file(temporary_for(&settings.dbfilename));
     }
     if settings.appendonly {
-        Layout::claim(server)?;
+        Layout::lock(persistence)?;
     }
     Ok(())
 }
 
-fn load(server: &Server) -> io::Result<()> {
-    let (config, since) = (server.config(), Instant::now());
-    let found = load::from_disk(server, &config, &server.persistence.progress)
-        .map_err(|error| io::Error::other(error.to_string()))?;
-    server.persistence.status.lock().saved_at = clock_millis();
+fn load(persistence: &'static Persistence) -> io::Result<()> {
+    let (config, since) = (persistence.config.get(), Instant::now());
+    let found = load::from_disk(
+        persistence.scripts,
+        persistence.order.shards(),
+        &config,
+        &persistence.progress,
+    )
+    .map_err(|error| io::Error::other(error.to_string()))?;
+    persistence.status.lock().saved_at = clock_millis();
     let mut aof = None;
     if let Some(found) = found {
         aof = found.aof;
         if aof.is_none() {
-            replication::restore(server, &found.dataset.aux);
+            let position = Position::of_snapshot(&found.dataset.aux, config.keyspace.databases);
+            if let Some(position) = position {
+                persistence.history.get().start_at(position);
+            }
         } else if config.keyspace.cluster_enabled
-            && let Some(position) = super::stored_position(&config)
+            && let Some((id, offset)) = super::stored_position(&config)
         {
-            replication::restore_rank(server, position);
+            // The file may hold more than its last annotation tells.
+            (persistence.history.get()).start_at(Position::ranking_as((&id, offset)));
         }
-        server.with_all_shards(|db| install(server, db, found.dataset))?;
+        persistence
+            .order
+            .with_all_shards(|db| install(persistence, db, found.dataset))?;
         let source = if aof.is_some() {
             "append only file"
         } else {
@@ -100,17 +109,21 @@ fn load(server: &Server) -> io::Result<()> {
         );
     }
     match aof {
-        Some(aof) => resume(server, aof),
-        None if config.persistence.appendonly => rewrite(server),
+        Some(aof) => resume(persistence, aof),
+        None if config.persistence.appendonly => rewrite(persistence),
         None => Ok(()),
     }
 }
 
 /// Puts loaded data in the place of all keys and functions.
-pub(super) fn install(server: &Server, db: &mut Db, dataset: Dataset) -> io::Result<()> {
-    dataset.restore_libraries(&server.scripts.functions)?;
+pub(super) fn install(
+    persistence: &'static Persistence,
+    db: &mut Db,
+    dataset: Dataset,
+) -> io::Result<()> {
+    dataset.restore_libraries(&persistence.scripts.functions)?;
     db.replace_keys(dataset.shards);
-    let mut status = server.persistence.status.lock();
+    let mut status = persistence.status.lock();
     (status.keys_loaded, status.keys_expired) = (dataset.keys_loaded, dataset.keys_expired);
     status.changes_saved = db.shards().iter().map(|shard| shard.changes).sum();
     Ok(())

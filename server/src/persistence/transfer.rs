@@ -2,33 +2,35 @@
 
 use std::io::{self, Write};
 
+use super::Persistence;
+use super::position::Position;
 use super::save::Contents;
+use crate::client::SnapshotFilter;
+use crate::host::process::clock_millis;
 use crate::order::Snapshot;
-use crate::process::clock_millis;
-use crate::replication::{Filter, Position};
-use crate::server::Server;
 
 /// Writes a snapshot, from whose instant on the journal feeds the stream. `cut` runs when the
 /// journal gets there.
 pub(crate) fn write_for_replicas(
-    server: &Server,
-    cut: impl FnOnce(&Server) -> Option<Position> + Send + 'static,
-    filter: Filter,
+    persistence: &'static Persistence,
+    cut: impl FnOnce() -> Option<Position> + Send + 'static,
+    filter: SnapshotFilter,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let (mut snapshot, position) = Snapshot::begin_noted(server, clock_millis(), true, cut);
+    let (mut snapshot, position) =
+        Snapshot::begin_noted(persistence.order, clock_millis(), true, cut);
     let mut contents = Contents::of(&mut snapshot);
     let position = (position.recv().ok().flatten())
         .ok_or_else(|| io::Error::other("this replica has no history to pass on"))?;
     let mut no_chunks = std::iter::empty();
-    if filter != Filter::Everything {
+    if filter != SnapshotFilter::Everything {
         (contents.outline, contents.chunks) = (Default::default(), &mut no_chunks);
     }
-    if filter == Filter::Nothing {
+    if filter == SnapshotFilter::Nothing {
         contents.libraries.clear();
     }
-    let outcome = contents.write(server, &position.fields(), out);
-    let mut status = server.persistence.status.lock();
+    let outcome = contents.write(persistence, &position.fields(), out);
+    let mut status = persistence.status.lock();
     (status.keys_done, status.keys_total) = (0, 0);
     outcome
 }

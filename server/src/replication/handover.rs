@@ -2,39 +2,43 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tessera_shard::{CommandError, CommandResult, Millis};
 
 use super::link::Intent;
 use super::role::FailoverState;
-use super::{Address, Replica, State};
-use crate::pause::{Extent, Purpose};
-use crate::server::Server;
+use super::{Replica, Replication, State};
+use crate::client::{Extent, PauseReason};
+use crate::config::replication::HostPort;
 
 /// While there is one, the stream gets no pings.
-struct Handover<'s> {
-    server: &'s Server,
+struct Handover {
+    replication: &'static Replication,
     /// The stream has all the writes that were let in.
     is_settled: Arc<AtomicBool>,
 }
 
-impl<'s> Handover<'s> {
+impl Handover {
     /// Writes must be paused already.
-    fn begin(server: &'s Server) -> Self {
-        server.replication.state.lock().handovers += 1;
+    fn begin(replication: &'static Replication) -> Self {
+        replication.state.lock().handovers += 1;
         let is_settled = Arc::new(AtomicBool::new(false));
         let flag = is_settled.clone();
-        server.fence(move |server| {
-            server.note(move |server| {
-                let state = &mut *server.replication.state.lock();
-                state.ask_replicas(server);
+        replication.order.fence(move || {
+            replication.note(move |replication| {
+                let state = &mut *replication.state.lock();
+                state.ask_replicas(replication);
                 flag.store(true, Relaxed);
-                server.replication.progress.notify_all();
+                replication.progress.notify_all();
             });
         });
-        Self { server, is_settled }
+        Self {
+            replication,
+            is_settled,
+        }
     }
 
     /// Gives what `find` finds in the settled stream, unless the time is up or `is_over` holds first.
@@ -45,7 +49,7 @@ impl<'s> Handover<'s> {
         find: impl Fn(&State) -> Option<T>,
     ) -> Option<T> {
         const LOOK_EVERY: Duration = Duration::from_millis(50);
-        let replication = &self.server.replication;
+        let replication = &self.replication;
         while !is_over() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let mut state = replication.state.lock();
             if let Some(found) = find(&state).filter(|_| self.is_settled.load(Relaxed)) {
@@ -57,9 +61,9 @@ impl<'s> Handover<'s> {
     }
 }
 
-impl Drop for Handover<'_> {
+impl Drop for Handover {
     fn drop(&mut self) {
-        self.server.replication.state.lock().handovers -= 1;
+        self.replication.state.lock().handovers -= 1;
     }
 }
 
@@ -95,8 +99,8 @@ impl Failover {
             .is_none_or(|target| target.0.eq_ignore_ascii_case(&host) && target.1 == port)
     }
 
-    fn run(self, server: &Server, number: u64, deadline: Option<Instant>) {
-        let (replication, handover) = (&server.replication, Handover::begin(server));
+    fn run(self, replication: &'static Replication, number: u64, deadline: Option<Instant>) {
+        let handover = Handover::begin(replication);
         let is_over = |role: &super::role::Role| {
             role.last_failover != number || role.failover != FailoverState::WaitingForSync
         };
@@ -114,24 +118,24 @@ impl Failover {
         }
         let outcome = (found.or(forced.and_then(reachable)))
             .ok_or_else(|| io::Error::other("no replica caught up before the timeout"))
-            .and_then(|successor| role.follow(server, successor, Intent::HandOver, None));
+            .and_then(|successor| role.follow(replication, successor, Intent::HandOver, None));
         match outcome {
             Ok(()) => role.failover = FailoverState::InProgress,
             Err(error) => {
                 tracing::warn!("FAILOVER aborted: {error}");
-                role.end_failover(server);
+                role.end_failover(replication);
             }
         }
     }
 }
 
-fn reachable((host, port): (String, i64)) -> Option<Address> {
+fn reachable((host, port): (String, i64)) -> Option<HostPort> {
     Some((host, u16::try_from(port).ok().filter(|port| *port > 0)?))
 }
 
 /// Starts to change places with a replica.
-pub(crate) fn fail_over(server: &Server, failover: Failover) -> CommandResult {
-    let (replication, refuse) = (&server.replication, CommandError::Message);
+pub(crate) fn fail_over(replication: &'static Replication, failover: Failover) -> CommandResult {
+    let refuse = CommandError::Message;
     let role = &mut *replication.role.lock();
     if role.failover != FailoverState::None {
         return Err(refuse("ERR FAILOVER already in progress."));
@@ -145,22 +149,24 @@ pub(crate) fn fail_over(server: &Server, failover: Failover) -> CommandResult {
     (role.failover, role.last_failover) = (FailoverState::WaitingForSync, role.last_failover + 1);
     let number = role.last_failover;
     let deadline = (failover.timeout).and_then(|timeout| Instant::now().checked_add(timeout));
-    server.pause(Purpose::Failover, Extent::Writes, Millis::MAX);
-    let work = move |server: &Server| failover.run(server, number, deadline);
+    replication
+        .gate
+        .pause(PauseReason::Failover, Extent::Writes, Millis::MAX);
+    let work = move |replication: &'static Replication| failover.run(replication, number, deadline);
     replication.spawn("repl-failover", work).map_err(|error| {
-        role.end_failover(server);
+        role.end_failover(replication);
         format!("ERR FAILOVER cannot start: {error}").into()
     })
 }
 
 /// Tells whether there was a failover.
-pub(crate) fn abort_failover(server: &Server) -> bool {
-    let role = &mut *server.replication.role.lock();
+pub(crate) fn abort_failover(replication: &'static Replication) -> bool {
+    let role = &mut *replication.role.lock();
     let state = role.failover;
     if state == FailoverState::InProgress {
-        role.promote(server);
+        role.promote(replication);
     }
-    role.end_failover(server);
+    role.end_failover(replication);
     state != FailoverState::None
 }
 
@@ -172,24 +178,25 @@ fn is_lagging(replica: &Replica, state: &State) -> bool {
 
 /// Pauses writes, waits at most `shutdown-timeout` for the replicas, and then calls `sequel`, with
 /// false if the shutdown was aborted. The pause is the caller's to end if the server goes on.
-pub(crate) fn drain(server: &Server, sequel: impl FnOnce(&Server, bool) + Send + 'static) {
-    let replication = &server.replication;
+pub(crate) fn drain(replication: &'static Replication, sequel: impl FnOnce(bool) + Send + 'static) {
     let mut state = replication.state.lock();
     let timeout = Duration::from_secs(state.settings.shutdown_timeout);
     if state.replicas.is_empty() || timeout.is_zero() {
         drop(state);
-        return sequel(server, true);
+        return sequel(true);
     }
     state.shutdowns += 1;
     let aborts = replication.aborted_shutdowns.load(Relaxed);
     drop(state);
     tracing::info!("Waiting for replicas before shutting down");
-    server.pause(Purpose::Shutdown, Extent::Writes, Millis::MAX);
+    replication
+        .gate
+        .pause(PauseReason::Shutdown, Extent::Writes, Millis::MAX);
     let (hand_over, handed) = crossbeam_channel::bounded(1);
     _ = hand_over.send(sequel);
     let unused = handed.clone();
-    let work = move |server: &Server| {
-        let (replication, handover) = (&server.replication, Handover::begin(server));
+    let work = move |replication: &'static Replication| {
+        let handover = Handover::begin(replication);
         let is_aborted = || replication.aborted_shutdowns.load(Relaxed) != aborts;
         let are_level = |state: &State| {
             (!state.replicas.iter().any(|one| is_lagging(one, state))).then_some(())
@@ -202,19 +209,19 @@ pub(crate) fn drain(server: &Server, sequel: impl FnOnce(&Server, bool) + Send +
             tracing::warn!("Lagging replica {} may lack writes", replica.name());
         }
         drop(state);
-        handed.try_iter().for_each(|sequel| sequel(server, goes_on));
+        handed.try_iter().for_each(|sequel| sequel(goes_on));
     };
     if let Err(error) = replication.spawn("repl-shutdown", work) {
         tracing::warn!("Cannot wait for replicas: {error}");
         replication.state.lock().shutdowns -= 1;
-        unused.try_iter().for_each(|sequel| sequel(server, true));
+        unused.try_iter().for_each(|sequel| sequel(true));
     }
 }
 
 /// Tells whether a shutdown was waiting for replicas.
-pub(crate) fn abort_shutdown(server: &Server) -> bool {
-    let state = server.replication.state.lock();
-    server.replication.aborted_shutdowns.fetch_add(1, Relaxed);
-    server.replication.progress.notify_all();
+pub(crate) fn abort_shutdown(replication: &'static Replication) -> bool {
+    let state = replication.state.lock();
+    replication.aborted_shutdowns.fetch_add(1, Relaxed);
+    replication.progress.notify_all();
     state.shutdowns > 0
 }

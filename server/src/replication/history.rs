@@ -3,94 +3,11 @@
 //! Two servers with the same id and offset have the same data. So an id names only bytes that one
 //! server made, and whoever goes on from there by itself takes a new one.
 
-use tessera_protocol::{IntegerText, encode_request, parse_integer};
+use tessera_protocol::{IntegerText, encode_request};
 
 use super::backlog::Backlog;
-use crate::process::fill_with_random_hex;
-
-pub(super) const ID_LEN: usize = 40;
-/// In a cluster, so many digits of an id name its lineage, within which offsets can be compared.
-const LINEAGE_LEN: usize = 28;
-/// An offset from elsewhere is below this, so that no sum overflows.
-const MAX_OFFSET: u64 = 1 << 62;
-
-pub(super) fn random_id() -> String {
-    let mut digits = [0; ID_LEN];
-    fill_with_random_hex(&mut digits).expect("the system gave random bytes at start-up");
-    digits.into_iter().map(char::from).collect()
-}
-
-/// An id that nobody knows, and that begins with the prefix.
-fn id_after(prefix: &str) -> String {
-    prefix
-        .chars()
-        .chain(random_id().chars())
-        .take(ID_LEN)
-        .collect()
-}
-
-pub(super) fn parse_id(text: &[u8]) -> Option<String> {
-    (text.len() == ID_LEN && text.iter().all(u8::is_ascii_alphanumeric))
-        .then(|| String::from_utf8_lossy(text).into())
-}
-
-pub(super) fn parse_offset(text: &[u8]) -> Option<u64> {
-    (u64::try_from(parse_integer(text)?).ok()).filter(|offset| *offset < MAX_OFFSET)
-}
-
-/// A place in a stream.
-#[derive(Clone)]
-pub(crate) struct Position {
-    pub(super) id: String,
-    pub(super) offset: u64,
-    /// The one that the stream has selected there.
-    pub(super) database: u16,
-}
-
-impl Position {
-    /// For data that has all up to this place and perhaps more. It ranks as the place does, but no
-    /// stream goes on from it.
-    pub(super) fn ranking_as((id, offset): (&str, u64)) -> Self {
-        Self {
-            id: id_after(&id[..LINEAGE_LEN]),
-            offset,
-            database: 0,
-        }
-    }
-
-    pub(crate) fn into_pair(self) -> (String, u64) {
-        (self.id, self.offset)
-    }
-
-    /// For the snapshot of this place.
-    pub(crate) fn fields(&self) -> Vec<(&'static str, String)> {
-        vec![
-            ("repl-stream-db", self.database.to_string()),
-            ("repl-id", self.id.clone()),
-            ("repl-offset", self.offset.to_string()),
-        ]
-    }
-
-    pub(crate) fn of_snapshot(fields: &[(Vec<u8>, Vec<u8>)], databases: usize) -> Option<Self> {
-        let field = |name: &str| Some(&*fields.iter().find(|field| field.0 == name.as_bytes())?.1);
-        let database = u16::try_from(parse_integer(field("repl-stream-db")?)?).ok();
-        Some(Self {
-            id: parse_id(field("repl-id")?)?,
-            offset: parse_offset(field("repl-offset")?)?,
-            database: database.filter(|number| usize::from(*number) < databases)?,
-        })
-    }
-}
-
-/// What a batch means for the stream.
-pub(crate) enum Addition<'a> {
-    /// This server's effects, with the database that they need and the one that they leave selected.
-    Own(&'a [u8], [u16; 2]),
-    /// The primary's bytes, which have been applied, and the database that they leave selected.
-    Applied(&'a [u8], u16),
-    /// Some of the primary's commands have failed.
-    Divergence,
-}
+use crate::order::Addition;
+use crate::persistence::position::{Position, id_after, random_id};
 
 pub(crate) struct History {
     pub(crate) id: String,
@@ -327,6 +244,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::persistence::position::{ID_LEN, LINEAGE_LEN};
 
     const SAVED: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
     const PREFIX: &str = "bbbbbbbbbbbbbbbbbbbbbbbbbbbb";

@@ -13,14 +13,12 @@ use parking_lot::{Condvar, Mutex};
 use tessera_shard::ClientId;
 
 use self::attempt::Fault;
-use super::Address;
+use super::Replication;
 use super::role::FailoverState;
-use crate::clients::{Client, Endpoints};
-use crate::commands::Promise;
-use crate::gate::Conditions;
-use crate::order::{News, Notice};
-use crate::process::clock_millis;
-use crate::server::Server;
+use crate::client::{Client, Conditions, Endpoints};
+use crate::config::replication::HostPort;
+use crate::host::process::clock_millis;
+use crate::order::{Notice, Promise};
 
 /// The pause between attempts doubles from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
@@ -73,14 +71,14 @@ struct Shared {
 pub(super) struct Link {
     /// The order takes a stream's batches only from the latest link.
     number: u64,
-    pub(super) primary: Address,
+    pub(super) primary: HostPort,
     intent: Intent,
     shared: Mutex<Shared>,
     cancellation: Condvar,
 }
 
 impl Link {
-    pub(super) fn new(number: u64, primary: Address, intent: Intent) -> Self {
+    pub(super) fn new(number: u64, primary: HostPort, intent: Intent) -> Self {
         Self {
             number,
             primary,
@@ -98,45 +96,45 @@ impl Link {
         self.shared.lock().status.clone()
     }
 
-    pub(super) fn run(&self, server: &Server, promise: Option<Promise>) {
-        drop(server.replication.role.lock());
-        release_blocked_clients(server);
+    pub(super) fn run(&self, replication: &'static Replication, promise: Option<Promise>) {
+        drop(replication.role.lock());
+        release_blocked_clients(replication);
         if let Some(promise) = promise {
-            promise.keep(server, |reply| {
+            promise.keep(|reply| {
                 reply.ok();
                 Ok(())
             });
         }
-        while server.gate.conditions().contains(Conditions::LOADING) && self.rest(PAUSES[0]) {}
+        while replication.gate.conditions().contains(Conditions::LOADING) && self.rest(PAUSES[0]) {}
         let (mut intent, mut pause, mut last_cause) = (self.intent, Duration::ZERO, String::new());
         while self.rest(pause) {
             let began = Instant::now();
             self.shared.lock().status.attempts += 1;
-            let Err(fault) = attempt::run(server, self, &mut intent);
+            let Err(fault) = attempt::run(replication, self, &mut intent);
             let was_up = self.status().changed_at.is_some_and(|at| at >= began);
             let cause = match fault {
                 _ if self.shared.lock().is_cancelled => break,
                 Fault::Broken(error) => error.to_string(),
-                Fault::Fatal(cause) => return self.stop(server, cause),
+                Fault::Fatal(cause) => return self.stop(replication, cause),
             };
-            self.go_down(server);
+            self.go_down(replication);
             if was_up || cause != last_cause {
                 tracing::warn!("The link to MASTER {} is down: {cause}", self.name());
             }
             if intent == Intent::HandOver {
-                self.end_failover(server, false);
+                self.end_failover(replication, false);
             }
             let last_pause = if was_up { Duration::ZERO } else { pause };
             (pause, last_cause) = ((last_pause * 2).clamp(PAUSES[0], PAUSES[1]), cause);
         }
-        self.hang_up(server);
+        self.hang_up(replication);
     }
 
-    fn stop(&self, server: &Server, cause: String) {
+    fn stop(&self, replication: &'static Replication, cause: String) {
         let name = self.name();
         tracing::error!("Stopped replicating {name}: {cause}. REPLICAOF starts over.");
         self.shared.lock().status.fault = Some(cause);
-        self.go_down(server);
+        self.go_down(replication);
     }
 
     /// Tells whether the link is still wanted.
@@ -146,10 +144,10 @@ impl Link {
         !shared.is_cancelled
     }
 
-    pub(super) fn cancel(&self, server: &Server) {
+    pub(super) fn cancel(&self, replication: &'static Replication) {
         self.shared.lock().is_cancelled = true;
         self.cancellation.notify_all();
-        self.hang_up(server);
+        self.hang_up(replication);
     }
 
     pub(super) fn connected(&self, socket: &TcpStream) -> io::Result<()> {
@@ -181,27 +179,27 @@ impl Link {
         }
     }
 
-    fn come_up(&self, server: &Server) -> io::Result<Arc<Client>> {
-        let (role, mut shared) = (server.replication.role.lock(), self.shared.lock());
+    fn come_up(&self, replication: &'static Replication) -> io::Result<Arc<Client>> {
+        let (role, mut shared) = (replication.role.lock(), self.shared.lock());
         let socket = shared.socket.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         let endpoints = Endpoints {
             remote: socket.peer_addr()?.into(),
             local: socket.local_addr()?.into(),
             descriptor: std::os::fd::AsRawFd::as_raw_fd(socket),
         };
-        let client = server.clients.admit(endpoints, clock_millis());
+        let client = replication.clients.admit(endpoints, clock_millis());
         client.activity.lock().is_primary = true;
         shared.client = Some(client.clone());
         (shared.status.phase, shared.status.changed_at) = (Phase::Connected, Some(Instant::now()));
         drop(shared);
-        role.review_gate(server);
+        role.review_gate(replication);
         Ok(client)
     }
 
-    fn go_down(&self, server: &Server) {
-        let role = server.replication.role.lock();
-        self.hang_up(server);
-        role.review_gate(server);
+    fn go_down(&self, replication: &'static Replication) {
+        let role = replication.role.lock();
+        self.hang_up(replication);
+        role.review_gate(replication);
     }
 
     pub(super) fn heard(&self, len: usize, at: Instant) {
@@ -215,44 +213,46 @@ impl Link {
     }
 
     /// Ends the connection. The thread makes another, unless the link is cancelled.
-    pub(super) fn hang_up(&self, server: &Server) {
+    pub(super) fn hang_up(&self, replication: &'static Replication) {
         let mut shared = self.shared.lock();
         if let Some(socket) = shared.socket.take() {
             // It fails only if the connection has ended already.
             _ = socket.shutdown(Shutdown::Both);
         }
         if let Some(client) = shared.client.take() {
-            server.clients.remove(client.id);
+            replication.clients.remove(client.id);
             shared.status.changed_at = Some(Instant::now());
         }
         shared.status.phase = Phase::Down;
     }
 
-    pub(super) fn hang_up_if(&self, server: &Server, client: ClientId) {
+    pub(super) fn hang_up_if(&self, replication: &'static Replication, client: ClientId) {
         if (self.shared.lock().client.as_ref()).is_some_and(|own| own.id == client) {
-            self.hang_up(server);
+            self.hang_up(replication);
         }
     }
 
     /// The other server has answered FAILOVER's request, or cannot be asked.
-    fn end_failover(&self, server: &Server, has_taken_over: bool) {
-        let role = &mut *server.replication.role.lock();
+    fn end_failover(&self, replication: &'static Replication, has_taken_over: bool) {
+        let role = &mut *replication.role.lock();
         if role.failover == FailoverState::InProgress && !self.shared.lock().is_cancelled {
             if !has_taken_over {
                 tracing::warn!("FAILOVER to {} aborted", self.name());
-                role.promote(server);
+                role.promote(replication);
             }
-            role.end_failover(server);
+            role.end_failover(replication);
         }
     }
 }
 
 /// A blocked write must not be served by the primary's stream, and no wait for replicas means
 /// anything now. As in Redis, these clients are disconnected after their error.
-fn release_blocked_clients(server: &Server) {
-    let mut clients = server.with_all_shards(|db| db.cancel_all_waits(UNBLOCKED));
-    clients.extend((server.replication.state.lock()).refuse_waits(server, UNBLOCKED, |_| true));
+fn release_blocked_clients(replication: &'static Replication) {
+    let mut clients = replication
+        .order
+        .with_all_shards(|db| db.cancel_all_waits(UNBLOCKED));
+    clients.extend((replication.state.lock()).refuse_waits(UNBLOCKED, |_| true));
     for client in clients {
-        server.tell(client, News::Notice(client, Notice::Close));
+        replication.order.notify(client, Notice::Close);
     }
 }

@@ -7,7 +7,7 @@
 //! Locks are taken in this order: the role, the journal, the state, a spool. Nothing that holds one of them
 //! waits for a shard.
 
-mod annotation;
+mod applier;
 mod backlog;
 mod clock;
 mod handover;
@@ -22,34 +22,46 @@ mod waits;
 mod wire;
 
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
+use crossbeam_channel::Receiver;
 use parking_lot::{Condvar, Mutex};
 use tessera_shard::ClientId;
 
-pub(crate) use self::annotation::Annotation;
 pub(crate) use self::backlog::{stream_memory, transfer_memory};
 pub(crate) use self::handover::{Failover, abort_failover, abort_shutdown, drain, fail_over};
-pub(crate) use self::history::{Addition, History, Position};
+pub(crate) use self::history::History;
 pub(crate) use self::link::{Phase, Status as LinkStatus};
-pub(crate) use self::replicas::{Filter, Greeting, Progress, Replica, Request, attach};
+pub(crate) use self::replicas::{Replica, Request, attach};
 pub(crate) use self::role::{
-    FailoverState, follow, forget_history, keep_history, position, promote, restore, restore_rank,
-    set_id_prefix,
+    FailoverState, follow, keep_history, position, promote, set_id_prefix,
 };
-pub(crate) use self::waits::{Demand, Stored};
-use crate::config::OutputLimit;
+pub(crate) use self::waits::Demand;
+use crate::client::{Clients, Gate};
 use crate::config::replication::Settings;
-use crate::process;
-use crate::server::Server;
+use crate::config::{LiveConfig, OutputLimit};
+use crate::core::{FeedProgress, ReplicaFeed};
+use crate::diagnosis::Counters;
+use crate::host::{Upcall, process};
+use crate::order::{Addition, JournalMode, Order, ReplicationStream, Stored};
+use crate::persistence::position::Position;
+use crate::persistence::{Annotation, Persistence, StreamHistory};
 
-/// A host and a port.
-pub(crate) type Address = (String, u16);
+/// What replication asks of a cluster.
+pub(crate) trait Membership: Sync {
+    /// In cluster mode, this node's id, and its primary's if it is a replica.
+    fn ids(&self) -> Option<(Vec<u8>, Option<Vec<u8>>)>;
+}
 
-#[derive(Default)]
 pub(crate) struct Replication {
+    config: &'static LiveConfig,
+    clients: &'static Clients,
+    gate: &'static Gate,
+    counters: &'static Counters,
+    order: &'static Order,
+    persistence: &'static Persistence,
+    pub(crate) membership: Upcall<dyn Membership>,
     role: Mutex<role::Role>,
     state: Mutex<State>,
     /// These two go with `state`: for the clock, and for whoever waits for acknowledgements.
@@ -59,8 +71,6 @@ pub(crate) struct Replication {
     overflow: Condvar,
     /// How many shutdowns have been aborted.
     aborted_shutdowns: AtomicU64,
-    /// For the threads that commands start.
-    server: OnceLock<&'static Server>,
 }
 
 /// What changes with the stream.
@@ -70,6 +80,8 @@ pub(crate) struct State {
     /// In the order of their arrival.
     pub(crate) replicas: Vec<Replica>,
     waits: waits::Waits,
+    /// The last one that the append-only file has been given.
+    annotation: Annotation,
     spool: std::sync::Weak<spool::Spool>,
     /// How many handovers need the stream to stand still.
     handovers: usize,
@@ -85,70 +97,143 @@ pub(crate) struct State {
     is_history_kept: bool,
 }
 
+impl ReplicationStream for Replication {
+    fn extend(&'static self, addition: Addition) -> u64 {
+        let state = &mut *self.state.lock();
+        state.history.add(addition);
+        state.spread(self);
+        state.history.offset()
+    }
+
+    fn annotate(&self, is_first: bool) -> Vec<u8> {
+        let state = &mut *self.state.lock();
+        if is_first {
+            state.annotation = Annotation::default();
+        }
+        match state.is_in_cluster && state.history.is_active {
+            true => state.annotation.advance(state.history.rank()),
+            false => Vec::new(),
+        }
+    }
+}
+
+impl StreamHistory for Replication {
+    fn position(&self) -> Option<Position> {
+        self.read(|state| match state.is_in_cluster {
+            true => state.history.ranked_position(),
+            false => state.history.position(),
+        })
+    }
+
+    fn start_at(&'static self, position: Position) {
+        role::start_at(self, position);
+    }
+
+    fn stored(&'static self, synced: Stored, is_whole: bool) {
+        self.note_stored(synced, is_whole);
+    }
+
+    fn forget(&'static self) {
+        role::forget_history(self);
+    }
+}
+
+impl ReplicaFeed for Replication {
+    fn pull(&'static self, client: ClientId, out: &mut Vec<u8>) -> FeedProgress {
+        self.next_bytes(client, out)
+    }
+
+    fn disconnected(&'static self, client: ClientId) {
+        if let Some(link) = &self.role.lock().link {
+            link.hang_up_if(self, client);
+        }
+        (self.state.lock()).drop_replicas(self, |replica| {
+            (replica.client.id == client).then_some("its connection is closed")
+        });
+    }
+}
+
 impl Replication {
+    pub(crate) fn new(
+        config: &'static LiveConfig,
+        clients: &'static Clients,
+        gate: &'static Gate,
+        counters: &'static Counters,
+        order: &'static Order,
+        persistence: &'static Persistence,
+    ) -> Self {
+        Self {
+            config,
+            clients,
+            gate,
+            counters,
+            order,
+            persistence,
+            membership: Upcall::default(),
+            role: Mutex::default(),
+            state: Mutex::default(),
+            alarm: Condvar::new(),
+            progress: Condvar::new(),
+            overflow: Condvar::new(),
+            aborted_shutdowns: AtomicU64::new(0),
+        }
+    }
+
+    /// As `Order::note`.
+    fn note<T: Send + 'static>(
+        &'static self,
+        note: impl FnOnce(&'static Self) -> T + Send + 'static,
+    ) -> Receiver<T> {
+        self.order.note(move || note(self))
+    }
+
+    /// As `Order::shift`.
+    fn shift(
+        &'static self,
+        change: impl Fn(&mut JournalMode),
+        note: impl FnOnce(&'static Self) + Send + 'static,
+    ) {
+        self.order.shift(change, move || note(self));
+    }
+
+    fn spawn(
+        &'static self,
+        name: &str,
+        work: impl FnOnce(&'static Self) + Send + 'static,
+    ) -> io::Result<()> {
+        process::spawn(name, move || work(self))
+    }
+
     /// The history and the replicas. They lag behind batches that have not reached the journal.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
         read(&self.state.lock())
     }
 
-    /// The journal calls this in its order. Returns the offset afterwards.
-    pub(crate) fn extend(&self, server: &Server, addition: Addition) -> u64 {
-        let state = &mut *self.state.lock();
-        state.history.add(addition);
-        state.spread(server);
-        state.history.offset()
-    }
-
-    /// The line, if any, that follows `last` in the append-only file. The journal calls this in its order.
-    pub(crate) fn annotate(&self, last: &mut Annotation) -> Vec<u8> {
-        let state = self.state.lock();
-        match state.is_in_cluster && state.history.is_active {
-            true => last.advance(state.history.rank()),
-            false => Vec::new(),
-        }
-    }
-
     /// Acts on a change of the settings.
-    pub(crate) fn reconfigured(&self, server: &Server) {
-        self.role.lock().review_gate(server);
-        let (config, state) = (server.config(), &mut *self.state.lock());
+    pub(crate) fn reconfigured(&'static self) {
+        self.role.lock().review_gate(self);
+        let (config, state) = (self.config.get(), &mut *self.state.lock());
         state.settings = config.replication.clone();
         state.has_memory_limit = config.keyspace.maxmemory > 0;
         state.is_in_cluster = config.keyspace.cluster_enabled;
         state.output_limit = config.client_output_buffer_limit.replica;
-        state.spread(server);
-        state.review_quorum(server);
+        state.spread(self);
+        state.review_quorum(self);
         self.alarm.notify_one();
-    }
-
-    /// Takes note that a client is gone, which may be a replica or the link to the primary.
-    pub(crate) fn disconnected(&self, server: &Server, client: ClientId) {
-        if let Some(link) = &self.role.lock().link {
-            link.hang_up_if(server, client);
-        }
-        (self.state.lock()).drop_replicas(server, |replica| {
-            (replica.client.id == client).then_some("its connection is closed")
-        });
-    }
-
-    fn spawn(&self, name: &str, work: impl FnOnce(&Server) + Send + 'static) -> io::Result<()> {
-        let server = *self.server.get().ok_or(io::ErrorKind::NotConnected)?;
-        process::spawn(name, move || work(server))
     }
 }
 
 /// Call it once the cores run and LOADING is on. A link to a primary waits for the load to end.
-pub(crate) fn start(server: &'static Server) -> io::Result<()> {
-    let (replication, config) = (&server.replication, server.config());
-    replication.server.get_or_init(|| server);
-    replication.reconfigured(server);
-    replication.spawn("repl-clock", |server| clock::run(server))?;
-    replication.spawn("repl-overflow", |server| overflow::run(server))?;
+pub(crate) fn start(replication: &'static Replication) -> io::Result<()> {
+    let config = replication.config.get();
+    replication.reconfigured();
+    replication.spawn("repl-clock", |replication| clock::run(replication))?;
+    replication.spawn("repl-overflow", |replication| overflow::run(replication))?;
     match config.replication.replicaof.0.clone() {
         Some(_) if config.keyspace.cluster_enabled => Err(io::Error::other(
             "replicaof directive not allowed in cluster mode",
         )),
-        Some(primary) => follow(server, primary, None),
+        Some(primary) => follow(replication, primary, None),
         None => Ok(()),
     }
 }

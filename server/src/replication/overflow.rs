@@ -13,11 +13,10 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::State;
 use super::backlog::{BLOCK, Shelf};
 use super::replicas::Stage;
-use crate::files;
-use crate::server::Server;
+use super::{Replication, State};
+use crate::host::files;
 
 /// How much of the stream is in memory ahead of a replica, and at least at its end.
 const WINDOW: u64 = 2 << 20;
@@ -79,11 +78,11 @@ impl Files {
     }
 }
 
-pub(super) fn run(server: &Server) -> ! {
-    let (replication, mut files) = (&server.replication, Files::default());
+pub(super) fn run(replication: &'static Replication) -> ! {
+    let mut files = Files::default();
     let (mut state, mut retry_at) = (replication.state.lock(), None);
     loop {
-        let has_read = read_ahead(server, &mut state);
+        let has_read = read_ahead(replication, &mut state);
         let may_write = retry_at.is_none_or(|time| std::time::Instant::now() >= time);
         let has_written = match may_write.then(|| write_cold(&mut state, &mut files)) {
             Some(Err(error)) => {
@@ -131,7 +130,7 @@ fn write_cold(state: &mut MutexGuard<State>, files: &mut Files) -> io::Result<bo
 }
 
 /// Tells whether there was anything to read.
-fn read_ahead(server: &Server, state: &mut MutexGuard<State>) -> bool {
+fn read_ahead(replication: &'static Replication, state: &mut MutexGuard<State>) -> bool {
     let backlog = &state.history.backlog;
     let due = (state.windows().skip(1)).find_map(|window| backlog.shelved_run(window, RUN));
     let Some((run, shelf)) = due else {
@@ -147,11 +146,11 @@ fn read_ahead(server: &Server, state: &mut MutexGuard<State>) -> bool {
                 format!("its stream cannot be read back: {error}"),
                 run.end(),
             );
-            state.drop_replicas(server, |replica| {
+            state.drop_replicas(replication, |replica| {
                 replica.sent.filter(|sent| *sent < end).map(|_| &*cause)
             });
         }
     }
-    state.spread(server);
+    state.spread(replication);
     true
 }

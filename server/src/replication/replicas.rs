@@ -12,38 +12,13 @@ use tessera_shard::ClientId;
 use super::spool::Spool;
 use super::transfer::{self, Piece};
 use super::{Replication, State};
-use crate::clients::Client;
-use crate::cluster::Id;
-use crate::gate::Conditions;
-use crate::net::Address;
-use crate::order::News;
-use crate::server::Server;
-use crate::stats::Counter;
+use crate::client::{Address, Client, Conditions, Greeting};
+use crate::core::FeedProgress;
+use crate::diagnosis::Counter;
+use crate::order::CoreMessage;
 
 /// The most that a core copies for one send.
 pub(super) const MAX_SEND: usize = 256 * 1024;
-
-/// What a snapshot is to hold.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Filter {
-    #[default]
-    Everything,
-    Functions,
-    Nothing,
-}
-
-/// What REPLCONF has said about a connection.
-#[derive(Clone, Default)]
-pub(crate) struct Greeting {
-    pub(crate) port: i64,
-    pub(crate) ip: Option<String>,
-    /// Its id, if it is a member of this node's cluster.
-    pub(crate) node: Option<Id>,
-    pub(crate) takes_end_mark: bool,
-    pub(crate) takes_new_id: bool,
-    pub(crate) wants_only_snapshot: bool,
-    pub(crate) filter: Filter,
-}
 
 pub(crate) enum Request {
     /// SYNC. It never acknowledges anything.
@@ -82,16 +57,6 @@ pub(crate) struct Replica {
     is_idle: bool,
 }
 
-/// What a core does after a pull.
-#[derive(PartialEq, Eq)]
-pub(crate) enum Progress {
-    /// Pull again once the bytes are sent.
-    More,
-    Waiting,
-    /// Close the connection once the bytes are sent.
-    Finished,
-}
-
 impl Replica {
     /// Where it says that it listens.
     pub(crate) fn address(&self) -> (String, i64) {
@@ -103,8 +68,8 @@ impl Replica {
         (ip, self.greeting.port)
     }
 
-    pub(crate) fn node(&self) -> Option<Id> {
-        self.greeting.node
+    pub(crate) fn node(&self) -> Option<&[u8]> {
+        self.greeting.node.as_deref()
     }
 
     pub(super) fn name(&self) -> String {
@@ -145,17 +110,24 @@ impl Replica {
         (self.stage, self.acknowledged_at, self.heard.1) = (stage, Instant::now(), Instant::now());
     }
 
-    fn nudge(&mut self, server: &Server) {
+    fn nudge(&mut self, replication: &'static Replication) {
         if std::mem::take(&mut self.is_idle) {
-            server.tell(self.client.id, News::Replicate(self.client.id));
+            replication
+                .order
+                .tell(self.client.id, CoreMessage::Replicate(self.client.id));
         }
     }
 }
 
 /// Makes a connection a replica. Its core sends the answer, as the first bytes that it pulls.
-pub(crate) fn attach(server: &Server, client: Arc<Client>, greeting: Greeting, request: Request) {
+pub(crate) fn attach(
+    replication: &'static Replication,
+    client: Arc<Client>,
+    greeting: Greeting,
+    request: Request,
+) {
     let (id, now) = (client.id, Instant::now());
-    server.replication.state.lock().replicas.push(Replica {
+    replication.state.lock().replicas.push(Replica {
         client,
         greeting,
         is_legacy: matches!(request, Request::Legacy),
@@ -168,9 +140,9 @@ pub(crate) fn attach(server: &Server, client: Arc<Client>, greeting: Greeting, r
         over_soft_limit_since: None,
         is_idle: true,
     });
-    server.replication.alarm.notify_one();
+    replication.alarm.notify_one();
     // A promotion may be on its way through the journal.
-    server.note(move |server| server.replication.state.lock().answer(server, id, request));
+    replication.note(move |replication| replication.state.lock().answer(replication, id, request));
 }
 
 impl State {
@@ -178,7 +150,7 @@ impl State {
         (self.replicas.iter()).position(|replica| replica.client.id == client)
     }
 
-    fn answer(&mut self, server: &Server, client: ClientId, request: Request) {
+    fn answer(&mut self, replication: &'static Replication, client: ClientId, request: Request) {
         let Some(at) = self.find(client) else {
             return;
         };
@@ -201,28 +173,28 @@ impl State {
                 };
                 (replica.sent, replica.acknowledged, history.is_shared) = (offset, offset, true);
                 replica.come_online(Stage::Resuming(answer.into()));
-                replica.nudge(server);
+                replica.nudge(replication);
                 let missed = replica.behind(history.offset());
                 tracing::info!(
                     "Partial resynchronization request from {name} accepted: {missed} bytes follow"
                 );
-                server.stats.add(0, Counter::PartialSyncs, 1);
-                return self.review_acknowledgements(server);
+                replication.counters.add(0, Counter::PartialSyncs, 1);
+                return self.review_acknowledgements(replication);
             }
-            (server.stats).add(0, Counter::RefusedPartialSyncs, u64::from(id != b"?"));
+            (replication.counters).add(0, Counter::RefusedPartialSyncs, u64::from(id != b"?"));
         }
         tracing::info!("Full resync requested by replica {name}");
-        server.stats.add(0, Counter::FullSyncs, 1);
-        if let Err(error) = transfer::begin(server, self, at) {
+        replication.counters.add(0, Counter::FullSyncs, 1);
+        if let Err(error) = transfer::begin(replication, self, at) {
             let cause = format!("its transfer cannot start: {error}");
-            self.drop_replicas(server, |replica| {
+            self.drop_replicas(replication, |replica| {
                 (replica.client.id == client).then_some(&cause)
             });
         }
     }
 
     /// Call it when the stream has grown.
-    pub(super) fn spread(&mut self, server: &Server) {
+    pub(super) fn spread(&mut self, replication: &'static Replication) {
         let (offset, size) = (self.history.offset(), self.settings.backlog_size.0);
         // A replica that may go on from the backlog must not be dropped for that.
         let limit = match self.output_limit.hard {
@@ -230,9 +202,11 @@ impl State {
             hard => hard.max(size),
         };
         let is_blank = self.history.is_blank;
-        self.drop_replicas(server, |replica| {
+        self.drop_replicas(replication, |replica| {
             if replica.buffered(offset) > limit {
-                server.stats.add(0, Counter::OutputBufferDisconnections, 1);
+                replication
+                    .counters
+                    .add(0, Counter::OutputBufferDisconnections, 1);
                 return Some("it has reached client-output-buffer-limit");
             }
             (is_blank && replica.sent.is_some()).then_some("the data has another history now")
@@ -241,19 +215,19 @@ impl State {
         for replica in &mut self.replicas {
             needed = needed.min(replica.sent.unwrap_or(offset));
             if matches!(replica.stage, Stage::Online) && replica.behind(offset) > 0 {
-                replica.nudge(server);
+                replica.nudge(replication);
             }
         }
         self.history.backlog.trim(needed);
         if self.overflows() {
-            server.replication.overflow.notify_one();
+            replication.overflow.notify_one();
         }
     }
 
     /// Disconnects those for which there is a cause.
     pub(super) fn drop_replicas<'a>(
         &mut self,
-        server: &Server,
+        replication: &'static Replication,
         mut cause: impl FnMut(&mut Replica) -> Option<&'a str>,
     ) {
         let count = self.replicas.len();
@@ -265,18 +239,18 @@ impl State {
             if let Stage::Transfer(spool, _) = &replica.stage {
                 spool.leave(replica.client.id);
             }
-            server.close(replica.client.id);
+            replication.order.close(replica.client.id);
             false
         });
         if self.replicas.len() < count {
-            self.review_acknowledgements(server);
+            self.review_acknowledgements(replication);
         }
     }
 
     /// Disconnects those that have been told an id, so that they come back to learn the next.
-    pub(super) fn dismiss_replicas(&mut self, server: &Server) {
+    pub(super) fn dismiss_replicas(&mut self, replication: &'static Replication) {
         self.spool = Default::default();
-        self.drop_replicas(server, |replica| {
+        self.drop_replicas(replication, |replica| {
             replica.sent.map(|_| "the replication id has changed")
         });
     }
@@ -291,27 +265,27 @@ impl State {
             .then(|| self.replicas.iter().filter(is_good).count())
     }
 
-    pub(super) fn review_quorum(&self, server: &Server) {
+    pub(super) fn review_quorum(&self, replication: &'static Replication) {
         let is_lacking = self.history.link.is_none()
             && (self.good_replicas())
                 .is_some_and(|good| good < self.settings.min_replicas_to_write);
         if is_lacking
-            != server
+            != replication
                 .gate
                 .conditions()
                 .contains(Conditions::LACKS_REPLICAS)
         {
-            server.gate.set(Conditions::LACKS_REPLICAS, is_lacking);
+            replication.gate.set(Conditions::LACKS_REPLICAS, is_lacking);
         }
     }
 }
 
 impl Replication {
     /// Puts a replica's next bytes into its empty output.
-    pub(crate) fn pull(&self, client: ClientId, out: &mut Vec<u8>) -> Progress {
+    pub(super) fn next_bytes(&self, client: ClientId, out: &mut Vec<u8>) -> FeedProgress {
         let state = &mut *self.state.lock();
         let Some(at) = state.find(client) else {
-            return Progress::Finished;
+            return FeedProgress::Finished;
         };
         let (backlog, replica) = (&state.history.backlog, &mut state.replicas[at]);
         match &mut replica.stage {
@@ -322,10 +296,10 @@ impl Replication {
             Stage::Transfer(_, pieces) => match pieces.try_recv() {
                 Ok(Piece::Bytes(bytes)) => {
                     (*out, replica.heard.1) = (bytes, Instant::now());
-                    return Progress::More;
+                    return FeedProgress::More;
                 }
                 Ok(Piece::End { .. }) if replica.greeting.wants_only_snapshot => {
-                    return Progress::Finished;
+                    return FeedProgress::Finished;
                 }
                 Ok(Piece::End { is_marked }) => {
                     tracing::info!("Synchronization with replica {} succeeded", replica.name());
@@ -335,7 +309,7 @@ impl Replication {
                     });
                 }
                 Err(TryRecvError::Empty) => {}
-                Err(TryRecvError::Disconnected) => return Progress::Finished,
+                Err(TryRecvError::Disconnected) => return FeedProgress::Finished,
             },
             _ => {}
         }
@@ -346,21 +320,15 @@ impl Replication {
                 self.overflow.notify_one();
             }
             if len > 0 && *sent < backlog.end() {
-                return Progress::More;
+                return FeedProgress::More;
             }
         }
         replica.is_idle = true;
-        Progress::Waiting
+        FeedProgress::Waiting
     }
 
     /// REPLCONF ACK.
-    pub(crate) fn acknowledged(
-        &self,
-        server: &Server,
-        client: ClientId,
-        offset: u64,
-        stored: Option<u64>,
-    ) {
+    pub(crate) fn acknowledged(&'static self, client: ClientId, offset: u64, stored: Option<u64>) {
         let state = &mut *self.state.lock();
         let Some(replica) = state.find(client).map(|at| &mut state.replicas[at]) else {
             return;
@@ -369,8 +337,8 @@ impl Replication {
         (replica.stored, replica.acknowledged_at) = (replica.stored.max(stored), Instant::now());
         if matches!(replica.stage, Stage::Loading) {
             replica.stage = Stage::Online;
-            replica.nudge(server);
+            replica.nudge(self);
         }
-        state.review_acknowledgements(server);
+        state.review_acknowledgements(self);
     }
 }

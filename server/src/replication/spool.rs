@@ -19,12 +19,12 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tessera_shard::ClientId;
 
+use super::Replication;
 use super::backlog::{Backlog, TRANSFER_BYTES};
-use super::history::Position;
-use super::replicas::{Filter, MAX_SEND};
-use crate::files;
-use crate::gate::Conditions;
-use crate::server::Server;
+use super::replicas::MAX_SEND;
+use crate::client::{Conditions, SnapshotFilter};
+use crate::host::files;
+use crate::persistence::position::Position;
 
 const WINDOW: u64 = 2 << 20;
 /// How often a writer that waits for replicas looks whether anyone waits for it.
@@ -83,7 +83,7 @@ impl Contents {
 }
 
 pub(super) struct Spool {
-    pub(super) filter: Filter,
+    pub(super) filter: SnapshotFilter,
     /// It is there before the first byte is.
     pub(super) position: OnceLock<Position>,
     /// Each byte lies at its offset in the snapshot.
@@ -94,7 +94,7 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn new(filter: Filter) -> Self {
+    pub(super) fn new(filter: SnapshotFilter) -> Self {
         Self {
             filter,
             position: OnceLock::new(),
@@ -182,7 +182,7 @@ impl Spool {
     }
 
     /// Returns when the writer may add to the memory. Tells whether that is beyond the window.
-    fn await_room(&self, server: &Server) -> io::Result<bool> {
+    fn await_room(&self, replication: &'static Replication) -> io::Result<bool> {
         loop {
             let mut contents = self.contents.lock();
             if contents.readers.is_empty() {
@@ -196,13 +196,12 @@ impl Spool {
             }
             let readers = || contents.readers.values();
             let cannot_wait = readers().any(|reader| contents.needs_length(reader.framing))
-                || (server.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND);
+                || (replication.gate.conditions()).contains(Conditions::SNAPSHOT_BEHIND);
             let is_one_starved = readers().any(|reader| reader.offset == contents.len());
             let has_disk = !contents.has_disk_failed;
             drop(contents);
-            server.persistence.check_interruption()?;
-            if has_disk && (cannot_wait || is_one_starved || server.persistence.is_awaited(server))
-            {
+            replication.persistence.check_interruption()?;
+            if has_disk && (cannot_wait || is_one_starved || replication.persistence.is_awaited()) {
                 self.spill();
             } else if cannot_wait {
                 return Ok(true);
@@ -237,16 +236,16 @@ impl Spool {
 }
 
 /// The writer's end of a spool.
-pub(super) struct Filling<'a>(pub(super) &'a Spool, pub(super) &'a Server);
+pub(super) struct Filling<'a>(pub(super) &'a Spool, pub(super) &'static Replication);
 
 impl Write for Filling<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (Self(spool, server), len) = (self, bytes.len().min(MAX_SEND));
-        let is_excess = spool.await_room(server)?;
+        let (Self(spool, replication), len) = (self, bytes.len().min(MAX_SEND));
+        let is_excess = spool.await_room(replication)?;
         spool.contents.lock().memory.push(&bytes[..len]);
         spool.has_grown.notify_all();
         if is_excess {
-            server.replication.state.lock().spread(server);
+            replication.state.lock().spread(replication);
         }
         Ok(len)
     }

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 use tessera_shard::ClientId;
 
-use super::State;
-use super::history::{Position, random_id};
 use super::replicas::Stage;
 use super::spool::{Contents, Filling, Framing, Spool};
-use crate::order::News;
+use super::{Replication, State};
+use crate::order::CoreMessage;
+use crate::persistence::position::{Position, random_id};
 use crate::persistence::{self, Task};
-use crate::server::Server;
 
 pub(super) enum Piece {
     Bytes(Vec<u8>),
@@ -23,7 +22,11 @@ pub(super) enum Piece {
 }
 
 /// Gives the replica at this place a snapshot.
-pub(super) fn begin(server: &Server, state: &mut State, at: usize) -> io::Result<()> {
+pub(super) fn begin(
+    replication: &'static Replication,
+    state: &mut State,
+    at: usize,
+) -> io::Result<()> {
     let replica = &mut state.replicas[at];
     let (client, greeting, history) = (replica.client.id, &replica.greeting, &state.history);
     let framing = match (greeting.takes_end_mark, state.settings.diskless_sync) {
@@ -46,8 +49,8 @@ pub(super) fn begin(server: &Server, state: &mut State, at: usize) -> io::Result
         let spool = Arc::new(Spool::new(greeting.filter));
         spool.join(client, framing);
         let own = spool.clone();
-        (server.persistence)
-            .plan(|agenda| agenda.add(Task::Other, move |server| fill(server, &own)));
+        (replication.persistence)
+            .plan(|agenda| agenda.add(Task::Other, move |_| fill(replication, &own)));
         spool
     });
     state.spool = Arc::downgrade(&spool);
@@ -61,14 +64,18 @@ pub(super) fn begin(server: &Server, state: &mut State, at: usize) -> io::Result
     };
     replica.sent = spool.position.get().map(|position| position.offset);
     replica.stage = Stage::Transfer(spool, receiver);
-    (server.replication).spawn("repl-transfer", |server| courier.run(server))
+    replication.spawn("repl-transfer", |replication| courier.run(replication))
 }
 
-fn fill(server: &Server, spool: &Arc<Spool>) {
+fn fill(replication: &'static Replication, spool: &Arc<Spool>) {
     let own = spool.clone();
-    let cut = move |server: &Server| cut(&own, &mut server.replication.state.lock());
-    let outcome =
-        persistence::write_for_replicas(server, cut, spool.filter, &mut Filling(spool, server));
+    let cut = move || cut(&own, &mut replication.state.lock());
+    let outcome = persistence::write_for_replicas(
+        replication.persistence,
+        cut,
+        spool.filter,
+        &mut Filling(spool, replication),
+    );
     if let Err(error) = &outcome {
         tracing::warn!("The snapshot for replicas was not finished: {error}");
     }
@@ -98,17 +105,17 @@ struct Courier {
 }
 
 impl Courier {
-    fn run(self, server: &Server) {
-        if let Err(error) = self.deliver(server) {
+    fn run(self, replication: &'static Replication) {
+        if let Err(error) = self.deliver(replication) {
             let cause = error.to_string();
-            (server.replication.state.lock()).drop_replicas(server, |replica| {
+            (replication.state.lock()).drop_replicas(replication, |replica| {
                 (replica.client.id == self.client).then_some(&cause)
             });
         }
     }
 
-    fn deliver(&self, server: &Server) -> io::Result<()> {
-        let send = |bytes: Vec<u8>| self.send(server, Piece::Bytes(bytes));
+    fn deliver(&self, replication: &'static Replication) -> io::Result<()> {
+        let send = |bytes: Vec<u8>| self.send(replication, Piece::Bytes(bytes));
         let has_length = |contents: &Contents| contents.needs_length(self.framing);
         // Gives the length, if that is to be announced.
         let keep_alive_until = |is_ready: &dyn Fn(&Contents) -> bool| loop {
@@ -144,13 +151,15 @@ impl Courier {
             send(mark.into())?;
         }
         let is_marked = length.is_none() && !self.is_legacy;
-        self.send(server, Piece::End { is_marked })
+        self.send(replication, Piece::End { is_marked })
     }
 
     /// It fails once the replica is gone.
-    fn send(&self, server: &Server, piece: Piece) -> io::Result<()> {
+    fn send(&self, replication: &'static Replication, piece: Piece) -> io::Result<()> {
         self.pieces.send(piece).or(Err(ErrorKind::BrokenPipe))?;
-        server.tell(self.client, News::Replicate(self.client));
+        replication
+            .order
+            .tell(self.client, CoreMessage::Replicate(self.client));
         Ok(())
     }
 }

@@ -9,15 +9,7 @@ use tessera_protocol::Reply;
 use tessera_shard::{ClientId, CommandError, Db};
 
 use super::{Replication, State};
-use crate::commands::Promise;
-use crate::server::Server;
-
-/// A place in the journal: how many records the append-only file has had, and the stream's offset.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Stored {
-    pub(crate) records: u64,
-    pub(crate) offset: u64,
-}
+use crate::order::{Promise, Stored};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Demand {
@@ -58,16 +50,16 @@ impl Waits {
     }
 
     /// The data has been replaced.
-    pub(super) fn start_over(&mut self, server: &Server) {
-        (self.outdated_records, self.asked) = (server.journal.records(), 0);
+    pub(super) fn start_over(&mut self, replication: &'static Replication) {
+        (self.outdated_records, self.asked) = (replication.order.journal.records(), 0);
         self.is_aof_whole = false;
     }
 }
 
 impl State {
-    fn present(&self, server: &Server) -> Stored {
+    fn present(&self, replication: &'static Replication) -> Stored {
         Stored {
-            records: server.journal.records(),
+            records: replication.order.journal.records(),
             offset: self.history.written,
         }
     }
@@ -89,38 +81,38 @@ impl State {
     }
 
     /// The journal has reached a wait's place.
-    fn aim(&mut self, server: &Server, serial: u64) {
-        let target = Some(self.present(server));
+    fn aim(&mut self, replication: &'static Replication, serial: u64) {
+        let target = Some(self.present(replication));
         let Ok(at) = (self.waits.list).binary_search_by_key(&serial, |wait| wait.serial) else {
             return;
         };
         self.waits.list[at].target = target;
         let demand = self.waits.list[at].demand;
         if demand.is_met(self.count(demand, target)) {
-            self.end_waits(server, |_| false);
+            self.end_waits(|_| false);
         } else if self.handovers == 0 {
-            self.ask_replicas(server);
+            self.ask_replicas(replication);
         }
     }
 
     /// Asks the replicas to acknowledge at once, unless that has been asked since the last write.
-    pub(super) fn ask_replicas(&mut self, server: &Server) {
+    pub(super) fn ask_replicas(&mut self, replication: &'static Replication) {
         if self.waits.asked <= self.history.written && !self.replicas.is_empty() {
             self.history.say(&["REPLCONF", "GETACK", "*"]);
             self.waits.asked = self.history.offset();
-            self.spread(server);
+            self.spread(replication);
         }
     }
 
     /// Call it when replicas have come, gone or acknowledged.
-    pub(super) fn review_acknowledgements(&mut self, server: &Server) {
-        self.review_quorum(server);
-        self.end_waits(server, |_| false);
-        server.replication.progress.notify_all();
+    pub(super) fn review_acknowledgements(&mut self, replication: &'static Replication) {
+        self.review_quorum(replication);
+        self.end_waits(|_| false);
+        replication.progress.notify_all();
     }
 
     /// Answers those that are met, and those that `is_over` picks.
-    fn end_waits(&mut self, server: &Server, is_over: impl Fn(&Wait) -> bool) {
+    fn end_waits(&mut self, is_over: impl Fn(&Wait) -> bool) {
         let mut list = std::mem::take(&mut self.waits.list);
         let has_ended = |wait: &mut Wait| {
             let is_met = || wait.demand.is_met(self.count(wait.demand, wait.target));
@@ -128,7 +120,7 @@ impl State {
         };
         for wait in list.extract_if(.., has_ended) {
             let counts = self.count(wait.demand, wait.target);
-            wait.promise.keep(server, |reply| {
+            wait.promise.keep(|reply| {
                 wait.demand.answer(counts, reply);
                 Ok(())
             });
@@ -136,33 +128,34 @@ impl State {
         self.waits.list = list;
     }
 
-    pub(super) fn end_due_waits(&mut self, server: &Server, now: Instant) {
-        self.end_waits(server, |wait| {
+    pub(super) fn end_due_waits(&mut self, replication: &'static Replication, now: Instant) {
+        self.end_waits(|wait| {
             wait.deadline.is_some_and(|deadline| deadline <= now)
-                || server.clients.get(wait.client).is_none()
+                || replication.clients.get(wait.client).is_none()
         });
     }
 
     /// Ends the waits that `is_meant` picks with an error, and gives their clients.
     pub(super) fn refuse_waits(
         &mut self,
-        server: &Server,
         error: &'static str,
         is_meant: impl Fn(ClientId) -> bool,
     ) -> Vec<ClientId> {
         let refused = self.waits.list.extract_if(.., |wait| is_meant(wait.client));
         let refuse = |wait: Wait| {
-            (wait.promise).keep(server, |_| Err(CommandError::Message(error)));
+            (wait.promise).keep(|_| Err(CommandError::Message(error)));
             wait.client
         };
         refused.map(refuse).collect()
     }
 
     /// How much of the stream this server's append-only file has synced.
-    pub(super) fn stored_offset(&self, server: &Server) -> Option<u64> {
+    pub(super) fn stored_offset(&self, replication: &'static Replication) -> Option<u64> {
         let synced = self.waits.synced;
         match self.waits.is_aof_whole {
-            true if synced.records == server.journal.records() => Some(self.history.offset()),
+            true if synced.records == replication.order.journal.records() => {
+                Some(self.history.offset())
+            }
             true if synced.records > self.waits.outdated_records => Some(synced.offset),
             _ => None,
         }
@@ -188,8 +181,7 @@ impl Demand {
 
 impl Replication {
     pub(crate) fn wait(
-        &self,
-        server: &Server,
+        &'static self,
         client: ClientId,
         demand: Demand,
         deadline: Option<Instant>,
@@ -212,16 +204,16 @@ impl Replication {
             self.alarm.notify_one();
         }
         drop(state);
-        server.note(move |server| server.replication.state.lock().aim(server, serial));
+        self.note(move |_| self.state.lock().aim(self, serial));
     }
 
     /// Has the replicas acknowledge all that has been published, and gives the offset after that.
-    pub(crate) fn ask_for_acknowledgements(&self, server: &Server) -> u64 {
-        let offset = server.note(|server| {
-            let state = &mut *server.replication.state.lock();
+    pub(crate) fn ask_for_acknowledgements(&'static self) -> u64 {
+        let offset = self.note(move |_| {
+            let state = &mut *self.state.lock();
             let offset = state.history.written;
             if state.handovers == 0 {
-                state.ask_replicas(server);
+                state.ask_replicas(self);
             }
             offset
         });
@@ -245,33 +237,28 @@ impl Replication {
     }
 
     /// Answers a wait that may not block. `db` holds every shard.
-    pub(crate) fn poll(&self, server: &Server, db: &mut Db, demand: Demand, reply: &mut Reply) {
-        let is_current = server.journal.is_current() && db.context().effects.records.is_empty();
+    pub(crate) fn poll(&'static self, db: &mut Db, demand: Demand, reply: &mut Reply) {
+        let is_current = self.order.journal.is_current() && db.context().effects.records.is_empty();
         let state = self.state.lock();
-        let target = is_current.then(|| state.present(server));
+        let target = is_current.then(|| state.present(self));
         demand.answer(state.count(demand, target), reply);
     }
 
     /// Ends a client's wait with `error`, or else as its timeout does. Tells whether it was waiting.
-    pub(crate) fn unblock(
-        &self,
-        server: &Server,
-        client: ClientId,
-        error: Option<&'static str>,
-    ) -> bool {
+    pub(crate) fn unblock(&'static self, client: ClientId, error: Option<&'static str>) -> bool {
         let state = &mut *self.state.lock();
         let was_waiting = state.waits.list.iter().any(|wait| wait.client == client);
         match error {
-            Some(error) => drop(state.refuse_waits(server, error, |other| other == client)),
-            None => state.end_waits(server, |wait| wait.client == client),
+            Some(error) => drop(state.refuse_waits(error, |other| other == client)),
+            None => state.end_waits(|wait| wait.client == client),
         }
         was_waiting
     }
 
     /// The writer of the append-only file reports its state.
-    pub(crate) fn stored(&self, server: &Server, synced: Stored, is_whole: bool) {
+    pub(super) fn note_stored(&'static self, synced: Stored, is_whole: bool) {
         let state = &mut *self.state.lock();
         (state.waits.synced, state.waits.is_aof_whole) = (synced, is_whole);
-        state.end_waits(server, |_| false);
+        state.end_waits(|_| false);
     }
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use tessera_protocol::encode_request;
 
+use super::Replication;
 use super::link::Link;
+use crate::diagnosis::Counter;
 use crate::net::{self, Stream};
-use crate::server::Server;
-use crate::stats::Counter;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// The primary hears something this often.
@@ -19,7 +19,7 @@ pub(super) const READ_BYTES: usize = 256 * 1024;
 const MAX_LINE: u64 = 4096;
 
 pub(super) struct Wire<'a> {
-    server: &'a Server,
+    replication: &'static Replication,
     link: &'a Link,
     stream: Stream,
     heard_at: Instant,
@@ -31,8 +31,8 @@ pub(super) struct Wire<'a> {
 }
 
 impl<'a> Wire<'a> {
-    pub(super) fn connect(server: &'a Server, link: &'a Link) -> io::Result<Self> {
-        let (config, (host, port)) = (server.config(), &link.primary);
+    pub(super) fn connect(replication: &'static Replication, link: &'a Link) -> io::Result<Self> {
+        let (config, (host, port)) = (replication.config.get(), &link.primary);
         let timeout = Duration::from_secs(config.replication.timeout);
         let stream = net::connect(
             host,
@@ -44,7 +44,7 @@ impl<'a> Wire<'a> {
         stream.socket().set_read_timeout(Some(TICK))?;
         link.connected(stream.socket())?;
         Ok(Self {
-            server,
+            replication,
             link,
             stream,
             heard_at: Instant::now(),
@@ -83,13 +83,13 @@ impl<'a> Wire<'a> {
 
     /// Gives 0 if nothing arrives within a tick.
     pub(super) fn try_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let timeout = || self.server.config().replication.timeout;
+        let timeout = || self.replication.config.get().replication.timeout;
         let error = match self.stream.read(buffer) {
             Ok(0) => io::Error::other("the primary closed the connection"),
             Ok(len) => {
                 self.heard_at = Instant::now();
                 self.link.heard(len, self.heard_at);
-                (self.server.stats).add(0, Counter::ReplicationInputBytes, len as u64);
+                (self.replication.counters).add(0, Counter::ReplicationInputBytes, len as u64);
                 return Ok(len);
             }
             Err(error)

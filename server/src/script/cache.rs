@@ -5,7 +5,8 @@
 //! again when it runs. The one exception, `restore`, puts back a script that dispatch had found.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use dashmap::DashMap;
 use foldhash::HashMap;
@@ -13,9 +14,10 @@ use parking_lot::Mutex;
 use tessera_shard::CommandResult;
 
 use super::shebang::{self, ScriptFlags};
-use super::{Naming, engine, proof};
-use crate::cluster::redirect::Claim;
-use crate::stats::{Counter, Tally};
+use super::{engine, proof};
+use crate::command::Naming;
+use crate::command::slots::PackedAccess;
+use crate::diagnosis::{Counter, Tally};
 
 /// How many scripts that came only through EVAL are kept.
 pub(super) const MAX_EVICTABLE: usize = 500;
@@ -57,7 +59,7 @@ pub(crate) struct Script {
 impl Script {
     /// Whether a call with this claim needs only the shards of its declared keys.
     #[inline]
-    pub(crate) fn is_confined(&self, claim: Claim) -> bool {
+    pub(crate) fn is_confined(&self, claim: PackedAccess) -> bool {
         self.keeps_to_keys || (self.keeps_to_slot && claim.slot().is_some())
     }
 

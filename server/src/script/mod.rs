@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, CommandError, CommandResult, Db};
+use tessera_shard::{Args, Caller, CommandError, CommandResult, Db, Flags};
 
 pub(crate) use self::busy::Kind;
 pub(crate) use self::cache::{Known, Script};
@@ -32,19 +32,22 @@ use self::shebang::ScriptFlags;
 pub(crate) use self::usage::Usage;
 use self::vm::Invocation;
 use crate::acl::User;
-use crate::clients::Client;
-use crate::cluster::redirect::Claim;
-use crate::commands::Entry;
-use crate::diagnosis::Meter;
-use crate::gate::Conditions;
-use crate::server::Server;
-use crate::stats::Tally;
+use crate::client::{Client, Conditions, Gate, Handlers};
+use crate::command::slots::PackedAccess;
+use crate::command::{Action, Entry, Form, Naming};
+use crate::config::LiveConfig;
+use crate::diagnosis::{Diagnosis, Meter, Tally};
+use crate::host::Upcall;
 
 const NO_SCRIPT: CommandError =
     CommandError::Message("NOSCRIPT No matching script. Please use EVAL.");
 
 /// What all cores share.
 pub(crate) struct Scripts {
+    config: &'static LiveConfig,
+    gate: &'static Gate,
+    diagnosis: &'static Diagnosis,
+    handlers: &'static Upcall<dyn Handlers>,
     pub(crate) cache: cache::Cache,
     pub(crate) functions: functions::Functions,
     pub(crate) busy: busy::Busy,
@@ -53,8 +56,17 @@ pub(crate) struct Scripts {
 }
 
 impl Scripts {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(
+        config: &'static LiveConfig,
+        gate: &'static Gate,
+        diagnosis: &'static Diagnosis,
+        handlers: &'static Upcall<dyn Handlers>,
+    ) -> Self {
         Self {
+            config,
+            gate,
+            diagnosis,
+            handlers,
             cache: Default::default(),
             functions: Default::default(),
             busy: Default::default(),
@@ -71,35 +83,36 @@ impl Scripts {
         }
     }
 
-    pub(crate) fn declares_no_writes(&self, naming: Naming, name: &[u8]) -> bool {
-        (self.flags(naming, name)).is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES))
+    /// Whether a command calls a script that has the flag `no-writes`.
+    pub(crate) fn declares_no_writes(&self, entry: &Entry, args: Args) -> bool {
+        let Action::Script(form) = entry.command.handler else {
+            return false;
+        };
+        (self.flags(form.naming, args.get(0).unwrap_or_default()))
+            .is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES))
     }
 
-    /// Whether its flags forbid it to begin on a full server.
-    pub(crate) fn needs_memory(&self, naming: Naming, name: &[u8]) -> bool {
+    /// Whether a full server refuses a command outright, and any transaction that it is in. For a
+    /// script, that depends on its flags.
+    #[inline]
+    pub(crate) fn needs_memory(&self, entry: &Entry, args: Args) -> bool {
+        let Action::Script(form) = entry.command.handler else {
+            return entry.command.flags.contains(Flags::DENYOOM);
+        };
         let leave = ScriptFlags::ALLOW_OOM | ScriptFlags::NO_WRITES;
-        (self.flags(naming, name)).is_some_and(|flags| !flags.intersects(leave))
+        (self.flags(form.naming, args.get(0).unwrap_or_default()))
+            .is_some_and(|flags| !flags.intersects(leave))
     }
-}
 
-/// What a call's first argument is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Naming {
-    Source,
-    Digest,
-    Function,
-}
-
-/// Which of EVAL, EVALSHA, FCALL and their read-only forms a command is.
-#[derive(Clone, Copy)]
-pub(crate) struct Form {
-    pub(crate) naming: Naming,
-    pub(crate) is_read_only: bool,
+    /// For a caller that counts no calls, such as a file that is being loaded.
+    pub(crate) fn uncounted_meter(&self) -> Meter<'_> {
+        Meter::uncounted(self.diagnosis)
+    }
 }
 
 /// What a call works with.
-pub(crate) struct Surroundings<'a, 'd> {
-    pub(crate) server: &'a Server,
+pub(crate) struct ScriptContext<'a, 'd> {
+    pub(crate) scripts: &'a Scripts,
     pub(crate) db: &'a mut Db<'d>,
     pub(crate) entry: &'static Entry,
     /// The caller's user, if there is anything that it may not do.
@@ -119,26 +132,26 @@ pub(crate) struct Surroundings<'a, 'd> {
 
 /// Runs a call whose slots do not matter, such as one from a file.
 pub(crate) fn run(
-    around: Surroundings,
+    context: ScriptContext,
     form: Form,
     found: Option<&Arc<Script>>,
     request: Args,
     reply: &mut Reply,
 ) -> CommandResult {
-    run_claiming(around, None, form, found, request, reply)
+    run_claiming(context, None, form, found, request, reply)
 }
 
 /// Runs a call. `found` is its script if dispatch found that; otherwise every shard is held.
 /// `claim` is present in cluster mode.
 pub(crate) fn run_claiming(
-    around: Surroundings,
-    claim: Option<Claim>,
+    context: ScriptContext,
+    claim: Option<PackedAccess>,
     form: Form,
     found: Option<&Arc<Script>>,
     request: Args,
     reply: &mut Reply,
 ) -> CommandResult {
-    let (scripts, mut args) = (&around.server.scripts, request);
+    let (scripts, mut args) = (context.scripts, request);
     let name = args.arg()?;
     if form.naming == Naming::Function {
         let function = scripts
@@ -155,7 +168,7 @@ pub(crate) fn run_claiming(
             keys,
             args,
         };
-        let execution = Execution::new(around, claim, form, request, Some(function.flags))?;
+        let execution = Execution::new(context, claim, form, request, Some(function.flags))?;
         scripts
             .functions
             .with_vm(|vm| execution.run(vm, call, false, reply));
@@ -168,15 +181,15 @@ pub(crate) fn run_claiming(
     let keys = split_keys(&mut args, count)?;
     let script = match (found, form.naming) {
         (Some(script), _) => script,
-        (None, Naming::Source) => &scripts.cache.admit(name, around.tally)?,
+        (None, Naming::Source) => &scripts.cache.admit(name, context.tally)?,
         (None, _) => &scripts.cache.get(name).ok_or(NO_SCRIPT)?,
     };
     scripts.cache.touch(script);
     if form.naming == Naming::Source && script.is_evicted.load(Relaxed) {
-        scripts.cache.restore(script, around.tally);
+        scripts.cache.restore(script, context.tally);
     }
     let is_confined = found.is_some() && script.is_confined(claim.unwrap_or_default());
-    let execution = Execution::new(around, claim, form, request, script.flags)?;
+    let execution = Execution::new(context, claim, form, request, script.flags)?;
     engine::with(&scripts.cache, |engine| {
         let call = Invocation {
             code: engine.code_of(script)?,
@@ -203,19 +216,12 @@ mod tests {
     use tessera_shard::{Context, OwnedArgs, Shard};
 
     use super::*;
-    use crate::commands::registry;
-    use crate::config::Config;
+    use crate::command::registry;
 
     /// As if the proof had wrongly held: of two shards only the one with `b` is there.
     #[test]
     fn a_command_beyond_the_held_shards_is_an_error() {
-        let server = Server::new(
-            Config::default(),
-            vec![Box::new(|| {})],
-            Box::new(|| {}),
-            0,
-            0,
-        );
+        let server = crate::startup::idle_server(1);
         let mut shards = [Shard::new(0, 2, Default::default(), 0)];
         for (command, is_refused) in [
             ("'set', 'b', 1", false),
@@ -230,8 +236,8 @@ mod tests {
                 .into_iter()
                 .collect();
             let (mut context, mut reply) = (Context::default(), Reply::default());
-            let around = Surroundings {
-                server: &server,
+            let call = ScriptContext {
+                scripts: server.scripts,
                 db: &mut Db::new(&mut shards, &mut context),
                 entry: registry().get(b"eval").unwrap(),
                 user: None,
@@ -240,7 +246,7 @@ mod tests {
                 is_out_of_memory: false,
                 conditions: Conditions::empty(),
                 tally: &mut Tally::default(),
-                meter: Meter::uncounted(&server),
+                meter: server.scripts.uncounted_meter(),
                 lines: None,
                 take_turn: &mut || {},
             };
@@ -248,7 +254,7 @@ mod tests {
                 naming: Naming::Source,
                 is_read_only: false,
             };
-            run(around, form, None, request.args(), &mut reply).unwrap();
+            run(call, form, None, request.args(), &mut reply).unwrap();
             let refusal = b"-ERR Script attempted to access a key that it did not declare";
             assert_eq!(reply.bytes.starts_with(refusal), is_refused, "{command}");
         }

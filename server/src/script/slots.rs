@@ -3,12 +3,12 @@
 use tessera_shard::{Args, CommandError, CommandResult, Db, Redirect};
 
 use super::shebang::ScriptFlags;
-use crate::cluster::redirect::{self, Claim};
-use crate::commands::Entry;
+use crate::command::Entry;
+use crate::command::slots::{self, PackedAccess};
 
 pub(super) struct SlotGuard {
     /// The call's own, for its declared keys.
-    claim: Claim,
+    claim: PackedAccess,
     /// The slot of those keys, or else of the first that it has used.
     slot: Option<u16>,
     may_cross: bool,
@@ -16,7 +16,7 @@ pub(super) struct SlotGuard {
 
 impl SlotGuard {
     /// `flags` are absent for a script without a shebang.
-    pub(super) fn new(claim: Claim, flags: Option<ScriptFlags>) -> CommandResult<Self> {
+    pub(super) fn new(claim: PackedAccess, flags: Option<ScriptFlags>) -> CommandResult<Self> {
         if flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_CLUSTER)) {
             return Err(CommandError::Message(
                 "ERR Can not run script on cluster, 'no-cluster' flag is set.",
@@ -35,18 +35,14 @@ impl SlotGuard {
     #[inline]
     pub(super) fn admit(&mut self, db: &Db, entry: &Entry, args: Args) -> CommandResult {
         let refusal = |redirect| refusal(redirect, entry.command.name);
-        let Some(slot) = redirect::slot_of(entry, args).map_err(refusal)? else {
+        let Some(slot) = slots::slot_of(entry, args).map_err(refusal)? else {
             return Ok(());
         };
         let is_allowed = self.may_cross || *self.slot.get_or_insert(slot) == slot;
         if !db.is_open(slot) {
-            let (claim, purpose) = (self.claim.on(slot, entry), redirect::purpose(entry));
+            let (claim, purpose) = (self.claim.on(slot, entry), slots::purpose(entry));
             // The shard of any other slot may not be held.
-            let keys = || {
-                redirect::keys(entry, args)
-                    .into_iter()
-                    .filter(|_| is_allowed)
-            };
+            let keys = || slots::keys(entry, args).into_iter().filter(|_| is_allowed);
             (db.routes().check(claim, purpose, || db.presence(keys()))).map_err(refusal)?;
         }
         is_allowed.then_some(()).ok_or(CommandError::Message(

@@ -4,10 +4,12 @@ mod args;
 mod error;
 pub(crate) mod growth;
 mod keys;
+mod rules;
 
 pub use args::{Args, OwnedArgs};
 pub use error::CommandError;
 pub use keys::{Begin, Find, KeyFlags, KeySpec};
+pub use rules::Rules;
 use tessera_protocol::Reply;
 
 use crate::Db;
@@ -111,6 +113,7 @@ pub struct Command<H = Handler> {
     pub arity: i32,
     pub handler: H,
     pub flags: Flags,
+    pub rules: Rules,
     pub keys: &'static [KeySpec],
     pub key_finder: Option<KeyFinder>,
     pub reach: Reach,
@@ -147,6 +150,7 @@ impl<H: Copy> Command<H> {
             arity,
             handler,
             flags: Flags::empty(),
+            rules: Rules::empty(),
             keys: &[],
             key_finder: None,
             reach: Reach::Keys,
@@ -166,6 +170,11 @@ impl<H: Copy> Command<H> {
             self.flags = self.flags.union(flags[at]);
             at += 1;
         }
+        self
+    }
+
+    pub const fn rule(mut self, rule: Rules) -> Self {
+        self.rules = self.rules.union(rule);
         self
     }
 
@@ -212,6 +221,7 @@ impl<H: Copy> Command<H> {
             arity: self.arity,
             handler,
             flags: self.flags,
+            rules: self.rules,
             keys: self.keys,
             key_finder: self.key_finder,
             reach: self.reach,

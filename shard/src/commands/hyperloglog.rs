@@ -4,7 +4,9 @@ use tessera_protocol::Reply;
 
 use crate::types::hyperloglog::{self, HyperLogLog, Invalid, Union};
 use crate::value::Str;
-use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
+use crate::{
+    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec, Rules,
+};
 
 pub(super) static COMMANDS: &[Command] = &[
     Command::data("pfadd", -2, pfadd)
@@ -17,6 +19,7 @@ pub(super) static COMMANDS: &[Command] = &[
     Command::data("pfcount", -2, pfcount)
         .flags(&[F::READONLY])
         .keys(&[KeySpec::range(1, -1, 1, K::RW.union(K::ACCESS))])
+        .rule(Rules::HAS_EFFECTS)
         .doc(
             "key [key ...]",
             "Estimates how many distinct elements HyperLogLogs have seen together.",

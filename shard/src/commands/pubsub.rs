@@ -4,7 +4,7 @@ use tessera_protocol::Reply;
 
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Reach, Readers,
-    Topic, glob_matches, subscribed_names,
+    Rules, Topic, glob_matches, subscribed_names,
 };
 
 const PUBLISH: &[F] = &[F::PUBSUB, F::LOADING, F::STALE, F::FAST];
@@ -16,6 +16,8 @@ pub(super) static COMMANDS: &[Command] = &[
     })
     .flags(PUBLISH)
     .reach(Reach::EachShard)
+    .rule(Rules::PUBLISHES)
+    .rule(Rules::HAS_EFFECTS)
     .doc(
         "channel message",
         "Sends a message to a channel's subscribers.",
@@ -26,6 +28,8 @@ pub(super) static COMMANDS: &[Command] = &[
     .flags(PUBLISH)
     .keys(&[KeySpec::at(1, KeyFlags::NOT_KEY)])
     .reach(Reach::EachShard)
+    .rule(Rules::PUBLISHES)
+    .rule(Rules::HAS_EFFECTS)
     .doc(
         "shardchannel message",
         "Sends a message to a shard channel's subscribers.",

@@ -12,7 +12,7 @@ use crate::types::sorted_set::{Direction, SortedSet};
 use crate::value::{Kind, Str};
 use crate::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec,
-    Reach,
+    Reach, Rules,
 };
 
 const CATEGORIES: &[&str] = &["set", "sortedset", "list", "dangerous"];
@@ -24,7 +24,7 @@ pub(super) static COMMANDS: &[Command] = &[
         .key_finder(keys::<true>)
         .reach(Reach::AllIf(has_wildcard))
         .categories(CATEGORIES)
-        .doc(
+        .rule(Rules::READS_BY_PATTERN).doc(
             "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA] [STORE destination]",
             "Sorts the elements of a list, set or sorted set, and gets or stores them.",
         ),
@@ -34,7 +34,7 @@ pub(super) static COMMANDS: &[Command] = &[
         .key_finder(keys::<false>)
         .reach(Reach::AllIf(has_wildcard))
         .categories(CATEGORIES)
-        .doc(
+        .rule(Rules::READS_BY_PATTERN).doc(
             "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA]",
             "Gets the elements of a list, set or sorted set, sorted.",
         ),

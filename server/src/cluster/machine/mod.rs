@@ -33,7 +33,7 @@ use super::sign::{Note, Sign, Standing};
 use super::tenure::{Halt, Moment, Warrant};
 use super::view::{Nodes, View};
 use super::wire::{Call, Report};
-use crate::pause::Extent;
+use crate::client::Extent;
 
 /// How often it needs a step, and how often while it `is_hurried`.
 pub(super) const TICK: Duration = Duration::from_millis(100);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::link::{Errand, Outcome};
 use super::{Action, Feed, Machine, PATIENCE, Role, Step};
+use crate::client::Extent;
 use crate::cluster::election::{Holding, Returner};
 use crate::cluster::node::{Id, Node};
 use crate::cluster::position::Lineage;
 use crate::cluster::sign::{Note, Sign, Standing, Wish};
 use crate::cluster::tenure::{Halt, Moment, Warrant};
-use crate::pause::Extent;
 
 /// A replica acknowledges every second. One that has not for this long holds up no move of keys.
 const MAX_SILENCE: Duration = Duration::from_millis(2500);

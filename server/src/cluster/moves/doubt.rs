@@ -12,17 +12,16 @@ use tessera_shard::{CommandError, CommandResult, OwnedArgs, Route};
 
 use super::heirs::await_heirs;
 use super::{STEP, TICK, amend, may_write, remove};
-use crate::cluster::Node;
 use crate::cluster::contact::log_in;
+use crate::cluster::{Cluster, Node};
 use crate::net::peer::Peer;
-use crate::server::Server;
 
 /// For the target's answer, and for this node's heirs.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Puts a slot in doubt, if it is migrating.
-pub(crate) fn doubt(server: &Server, slot: u16) {
-    amend(server, |ledger, _| {
+pub(crate) fn doubt(cluster: &'static Cluster, slot: u16) {
+    amend(cluster, |ledger, _| {
         if matches!(ledger.routes.of(slot), Route::Migrating { .. }) {
             ledger.doubts.insert(slot);
         }
@@ -30,9 +29,13 @@ pub(crate) fn doubt(server: &Server, slot: u16) {
 }
 
 /// Waits a little for a slot's doubt to end.
-pub(crate) fn await_certainty(server: &Server, slot: u16, timeout: Duration) -> CommandResult {
-    let mut ledger = server.moves.ledger.lock();
-    let (changed, timeout) = (&server.moves.changed, timeout.min(PATIENCE));
+pub(crate) fn await_certainty(
+    cluster: &'static Cluster,
+    slot: u16,
+    timeout: Duration,
+) -> CommandResult {
+    let mut ledger = cluster.moves.ledger.lock();
+    let (changed, timeout) = (&cluster.moves.changed, timeout.min(PATIENCE));
     changed.wait_while_for(&mut ledger, |it| it.doubts.contains(&slot), timeout);
     if !ledger.doubts.contains(&slot) {
         return Ok(());
@@ -44,16 +47,16 @@ pub(crate) fn await_certainty(server: &Server, slot: u16, timeout: Duration) -> 
     )
 }
 
-pub(super) fn run(server: &Server) {
-    let moves = &server.moves;
+pub(super) fn run(cluster: &'static Cluster) {
+    let moves = &cluster.moves;
     loop {
         let mut ledger = moves.ledger.lock();
         (moves.changed).wait_while(&mut ledger, |ledger| ledger.doubts.is_empty());
         let (term, doubts) = (ledger.term, ledger.doubts.clone());
         drop(ledger);
-        let view = server.cluster.view().expect("cluster mode is on");
+        let view = cluster.view().expect("cluster mode is on");
         let mut by_target = BTreeMap::<_, Vec<u16>>::new();
-        for slot in doubts.into_iter().filter(|_| may_write(server)) {
+        for slot in doubts.into_iter().filter(|_| may_write(cluster)) {
             if let Some(target) = view.myself.migrating.get(&slot) {
                 by_target.entry(*target).or_default().push(slot);
             }
@@ -62,7 +65,7 @@ pub(super) fn run(server: &Server) {
         for (target, slots) in by_target {
             let outcome = (view.members.get(&target))
                 .ok_or_else(|| "it is no member".into())
-                .and_then(|target| reconcile(server, target, &slots, term));
+                .and_then(|target| reconcile(cluster, target, &slots, term));
             let (trouble, ledger) = (outcome.err(), &mut *moves.ledger.lock());
             if let Some(cause) = trouble.as_ref().filter(|_| trouble != ledger.trouble) {
                 tracing::warn!(
@@ -79,19 +82,24 @@ pub(super) fn run(server: &Server) {
     }
 }
 
-fn reconcile(server: &Server, target: &Node, mut slots: &[u16], term: u64) -> Result<(), String> {
+fn reconcile(
+    cluster: &'static Cluster,
+    target: &Node,
+    mut slots: &[u16],
+    term: u64,
+) -> Result<(), String> {
     let mut peer = Peer::new(target.address.ip.clone(), target.address.port);
     while !slots.is_empty() {
-        let (questions, count) = list(server, slots);
-        let taken = ask(server, &mut peer, target, &questions)?;
+        let (questions, count) = list(cluster, slots);
+        let taken = ask(cluster, &mut peer, target, &questions)?;
         let removed: usize = taken.iter().map(|keys| keys.args().len()).sum();
-        if server.moves.ledger.lock().term != term || !remove(server, taken) {
+        if cluster.moves.ledger.lock().term != term || !remove(cluster, taken) {
             return Err("this node takes no writes".into());
         }
         let deadline = Instant::now() + PATIENCE;
-        await_heirs(server, || Instant::now() >= deadline).map_err(in_words)?;
+        await_heirs(cluster, || Instant::now() >= deadline).map_err(in_words)?;
         let settled = slots.split_off(..count).expect("it has listed that many");
-        amend(server, |ledger, _| {
+        amend(cluster, |ledger, _| {
             for slot in settled.iter().filter(|_| ledger.term == term) {
                 ledger.doubts.remove(slot);
             }
@@ -109,8 +117,8 @@ fn in_words(error: CommandError) -> String {
 
 /// The keys of the first few slots in lists of at most `STEP`, and the number of those slots. A slot
 /// without keys has an empty list, since keys of it may still be on their way.
-fn list(server: &Server, slots: &[u16]) -> (Vec<(u16, OwnedArgs)>, usize) {
-    server.with_all_shards(|db| {
+fn list(cluster: &'static Cluster, slots: &[u16]) -> (Vec<(u16, OwnedArgs)>, usize) {
+    cluster.order.with_all_shards(|db| {
         let (mut lists, mut size, mut count) = (Vec::new(), 0, 0);
         while let Some(&slot) = slots.get(count).filter(|_| size < STEP) {
             let keys = db.keys_in_slot(slot, usize::MAX);
@@ -124,12 +132,12 @@ fn list(server: &Server, slots: &[u16]) -> (Vec<(u16, OwnedArgs)>, usize) {
 
 /// Gives those of each list's keys that the target and its heirs have.
 fn ask(
-    server: &Server,
+    cluster: &'static Cluster,
     peer: &mut Peer,
     target: &Node,
     lists: &[(u16, OwnedArgs)],
 ) -> Result<Vec<OwnedArgs>, String> {
-    let (config, mut taken) = (server.config(), Vec::new());
+    let (config, mut taken) = (cluster.config.get(), Vec::new());
     for (slot, keys) in lists {
         let (mut requests, slot) = (Vec::new(), slot.to_string());
         let count = 1 + usize::from(log_in(&config, &mut requests));

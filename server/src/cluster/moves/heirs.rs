@@ -6,9 +6,8 @@ use std::time::Duration;
 use tessera_shard::{CommandError, CommandResult};
 
 use super::{OUT_OF_SERVICE, is_primary};
-use crate::cluster::{Id, View};
+use crate::cluster::{Cluster, Id, View};
 use crate::replication::State;
-use crate::server::Server;
 
 /// A change of the view wakes no waiter.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -16,27 +15,30 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// A replica may connect before this node's view has it.
 fn heirs(view: &View, state: &State) -> impl Iterator<Item = Id> {
     let known = view.replicas(view.myself.id).map(|node| node.id);
-    let connected = state.replicas.iter().filter_map(|link| link.node());
+    let connected = state
+        .replicas
+        .iter()
+        .filter_map(|link| link.node().and_then(Id::parse));
     known
         .chain(connected)
         .filter(|id| !view.behind.contains(id))
 }
 
-pub(super) fn has_heirs(server: &Server) -> bool {
-    (server.cluster.view())
-        .is_ok_and(|view| (server.replication).read(|state| heirs(&view, state).next().is_some()))
+pub(super) fn has_heirs(cluster: &'static Cluster) -> bool {
+    (cluster.view())
+        .is_ok_and(|view| (cluster.replication).read(|state| heirs(&view, state).next().is_some()))
 }
 
 /// Waits until every heir has all that has been published, unless `is_over` holds first.
-pub(crate) fn await_heirs(server: &Server, is_over: impl Fn() -> bool) -> CommandResult {
-    let term = server.moves.ledger.lock().term;
-    let offset = server.replication.ask_for_acknowledgements(server);
+pub(crate) fn await_heirs(cluster: &'static Cluster, is_over: impl Fn() -> bool) -> CommandResult {
+    let term = cluster.moves.ledger.lock().term;
+    let offset = cluster.replication.ask_for_acknowledgements();
     let look = || {
-        let view = server.cluster.view()?;
-        let have_it = server.replication.await_progress(LOOK_EVERY, |state| {
+        let view = cluster.view()?;
+        let have_it = cluster.replication.await_progress(LOOK_EVERY, |state| {
             heirs(&view, state).all(|heir| {
                 (state.replicas.iter()).any(|link| {
-                    link.node() == Some(heir)
+                    link.node().and_then(Id::parse) == Some(heir)
                         && link.is_online()
                         && link.acknowledged >= Some(offset)
                 })
@@ -44,7 +46,7 @@ pub(crate) fn await_heirs(server: &Server, is_over: impl Fn() -> bool) -> Comman
         });
         match have_it {
             // A replica has no heirs, and the offsets of another term are another history's.
-            _ if !is_primary(server) || server.moves.ledger.lock().term != term => {
+            _ if !is_primary(cluster) || cluster.moves.ledger.lock().term != term => {
                 Err(OUT_OF_SERVICE)
             }
             false if is_over() => Err(CommandError::Message(
@@ -53,11 +55,11 @@ pub(crate) fn await_heirs(server: &Server, is_over: impl Fn() -> bool) -> Comman
             _ => Ok(have_it),
         }
     };
-    server.moves.waits_for_heirs.fetch_add(1, SeqCst);
+    cluster.moves.waits_for_heirs.fetch_add(1, SeqCst);
     let mut outcome = look();
     while let Ok(false) = outcome {
         outcome = look();
     }
-    server.moves.waits_for_heirs.fetch_sub(1, SeqCst);
+    cluster.moves.waits_for_heirs.fetch_sub(1, SeqCst);
     outcome.map(drop)
 }

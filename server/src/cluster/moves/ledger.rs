@@ -8,7 +8,7 @@ use tessera_protocol::SLOTS;
 use tessera_shard::{Bar, ClientId, Db, Route, Routes};
 
 use super::{is_loading, is_primary};
-use crate::server::Server;
+use crate::cluster::Cluster;
 
 /// How long the keys of a slot that was taken from a running node are spared. They may be the only
 /// copies: `redis-cli --cluster fix` first gives a slot away, and then collects its keys.
@@ -39,10 +39,10 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Takes account of the node's role, and of the routes that are about to be in force.
-    pub(super) fn follow(&mut self, server: &Server, db: &mut Db, routes: Arc<Routes>) {
-        let is_new_role = self.is_primary != is_primary(server);
+    pub(super) fn follow(&mut self, cluster: &'static Cluster, db: &mut Db, routes: Arc<Routes>) {
+        let is_new_role = self.is_primary != is_primary(cluster);
         if is_new_role {
-            self.cut_off(server, |_| true);
+            self.cut_off(cluster, |_| true);
             *self = Self {
                 is_primary: !self.is_primary,
                 term: self.term + 1,
@@ -55,13 +55,13 @@ impl Ledger {
             return;
         }
         let is_import = |route| matches!(route, Route::Importing { .. });
-        self.cut_off(server, |slot| {
+        self.cut_off(cluster, |slot| {
             is_import(old.of(slot)) && !is_import(routes.of(slot))
         });
         (self.doubts).retain(|slot| matches!(routes.of(*slot), Route::Migrating { .. }));
-        let (is_loading, now) = (is_loading(server), Instant::now());
+        let (is_loading, now) = (is_loading(cluster), Instant::now());
         let has_stale_imports =
-            is_new_role && (server.cluster.view()).is_ok_and(|view| view.has_stale_imports);
+            is_new_role && (cluster.view()).is_ok_and(|view| view.has_stale_imports);
         for slot in 0..SLOTS as u16 {
             match (old.of(slot), routes.of(slot)) {
                 (Route::Elsewhere { .. }, Route::Elsewhere { .. }) => {}
@@ -85,9 +85,9 @@ impl Ledger {
     }
 
     /// Closes the connections on which keys of the slots that `is_meant` picks may still arrive.
-    pub(super) fn cut_off(&mut self, server: &Server, is_meant: impl Fn(u16) -> bool) {
+    pub(super) fn cut_off(&mut self, cluster: &'static Cluster, is_meant: impl Fn(u16) -> bool) {
         for (client, _) in self.transfers.extract_if(.., |_, slot| is_meant(*slot)) {
-            server.close(client);
+            cluster.order.close(client);
         }
     }
 

@@ -12,7 +12,8 @@ pub(crate) mod target;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -23,13 +24,11 @@ pub(crate) use self::doubt::{await_certainty, doubt};
 pub(crate) use self::heirs::await_heirs;
 use self::ledger::Ledger;
 pub(crate) use self::strays::{claim, when_clean};
-use crate::commands::internal;
-use crate::gate::Conditions;
-use crate::migration::await_publication;
-use crate::order::{News, Notice};
-use crate::process;
-use crate::server::Server;
-use crate::session::Errand;
+use super::Cluster;
+use crate::client::{Conditions, InternalCommand};
+use crate::command::internal;
+use crate::host::process;
+use crate::order::Notice;
 
 /// How often work that cannot be done yet is looked at again.
 const TICK: Duration = Duration::from_millis(100);
@@ -70,33 +69,33 @@ impl<T> Queue<T> {
     }
 }
 
-pub(crate) fn start(server: &'static Server) -> io::Result<()> {
-    process::spawn("strays", || strays::run(server))?;
-    process::spawn("doubts", || doubt::run(server))?;
-    process::spawn("imports", || target::run(server))
+pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
+    process::spawn("strays", move || strays::run(cluster))?;
+    process::spawn("doubts", move || doubt::run(cluster))?;
+    process::spawn("imports", move || target::run(cluster))
 }
 
 /// Puts routes into force, with the bars that they call for. `db` holds every shard, and the view
 /// that the routes come from has been set.
-pub(super) fn set_routes(server: &Server, db: &mut Db, routes: &Arc<Routes>) {
-    let ledger = &mut *server.moves.ledger.lock();
-    ledger.follow(server, db, routes.clone());
-    enforce(server, db, ledger);
+pub(super) fn set_routes(cluster: &'static Cluster, db: &mut Db, routes: &Arc<Routes>) {
+    let ledger = &mut *cluster.moves.ledger.lock();
+    ledger.follow(cluster, db, routes.clone());
+    enforce(cluster, db, ledger);
 }
 
 /// Edits the ledger at one place in the order of commands.
-fn amend<T>(server: &Server, edit: impl FnOnce(&mut Ledger, &mut Db) -> T) -> T {
-    server.with_all_shards(|db| {
-        let ledger = &mut *server.moves.ledger.lock();
-        ledger.follow(server, db, ledger.routes.clone());
+fn amend<T>(cluster: &'static Cluster, edit: impl FnOnce(&mut Ledger, &mut Db) -> T) -> T {
+    cluster.order.with_all_shards(|db| {
+        let ledger = &mut *cluster.moves.ledger.lock();
+        ledger.follow(cluster, db, ledger.routes.clone());
         let outcome = edit(ledger, db);
-        enforce(server, db, ledger);
+        enforce(cluster, db, ledger);
         outcome
     })
 }
 
-fn enforce(server: &Server, db: &mut Db, ledger: &Ledger) {
-    let (cluster, routes) = (&server.cluster, ledger.routes.with_bars(ledger.bars()));
+fn enforce(cluster: &'static Cluster, db: &mut Db, ledger: &Ledger) {
+    let routes = ledger.routes.with_bars(ledger.bars());
     if routes == *db.routes() {
         return;
     }
@@ -106,49 +105,49 @@ fn enforce(server: &Server, db: &mut Db, ledger: &Ledger) {
         word.store(bits, Relaxed);
     }
     for (client, channel) in db.set_routes(&routes) {
-        server.tell(client, News::Notice(client, Notice::ChannelMoved(channel)));
+        cluster.order.notify(client, Notice::ChannelMoved(channel));
     }
-    server.moves.changed.notify_all();
+    cluster.moves.changed.notify_all();
 }
 
-fn is_primary(server: &Server) -> bool {
-    (server.cluster.view()).is_ok_and(|view| view.is_confirmed && view.myself.primary.is_none())
+fn is_primary(cluster: &'static Cluster) -> bool {
+    (cluster.view()).is_ok_and(|view| view.is_confirmed && view.myself.primary.is_none())
 }
 
-fn is_loading(server: &Server) -> bool {
-    (server.gate.conditions()).intersects(Conditions::LOADING | Conditions::ASYNC_LOADING)
+fn is_loading(cluster: &'static Cluster) -> bool {
+    (cluster.gate.conditions()).intersects(Conditions::LOADING | Conditions::ASYNC_LOADING)
 }
 
 /// Fails unless this node is a primary that has its data and has not been replaced.
-pub(crate) fn check_service(server: &Server) -> CommandResult {
-    let serves = is_primary(server)
-        && !is_loading(server)
-        && !server.gate.conditions().contains(Conditions::REPLICA)
-        && server.cluster.tenure.current().is_some();
+pub(crate) fn check_service(cluster: &'static Cluster) -> CommandResult {
+    let serves = is_primary(cluster)
+        && !is_loading(cluster)
+        && !cluster.gate.conditions().contains(Conditions::REPLICA)
+        && cluster.tenure.current().is_some();
     serves.then_some(()).ok_or(OUT_OF_SERVICE)
 }
 
 const OUT_OF_SERVICE: CommandError =
     CommandError::Message("TRYAGAIN This node is not serving as a primary");
 
-fn may_write(server: &Server) -> bool {
-    check_service(server).is_ok() && !server.gate.conditions().holds(true)
+fn may_write(cluster: &'static Cluster) -> bool {
+    check_service(cluster).is_ok() && !cluster.gate.conditions().holds(true)
 }
 
 /// Removes keys of barred slots, a slot's to an item. Tells whether the node could write.
-fn remove(server: &Server, keys: impl IntoIterator<Item = OwnedArgs>) -> bool {
+fn remove(cluster: &'static Cluster, keys: impl IntoIterator<Item = OwnedArgs>) -> bool {
     // A failover pauses writes and then looks for work, so one of the two sees the other.
-    let _work = server.migrations.begin_work();
-    if !may_write(server) {
+    let _work = cluster.migrations.begin_work();
+    if !may_write(cluster) {
         return false;
     }
     for args in keys.into_iter().filter(|keys| !keys.args().is_empty()) {
-        server.stations[0].tell(News::Errand(Errand {
+        cluster.order.run_internal(InternalCommand {
             entry: &internal::REMOVE_BARRED,
             database: 0,
             args,
-        }));
+        });
     }
-    await_publication(server);
+    cluster.order.await_publication();
     true
 }

@@ -9,10 +9,9 @@ use tessera_shard::{ClientId, CommandError, CommandResult, Db, OwnedArgs, Route}
 use super::heirs::await_heirs;
 use super::ledger::Ledger;
 use super::{STEP, TICK, amend, is_loading, is_primary, may_write, remove};
-use crate::cluster::Change;
-use crate::server::Server;
+use crate::cluster::{Change, Cluster};
 
-type Sequel = Box<dyn FnOnce(&Server, CommandResult) + Send>;
+type Sequel = Box<dyn FnOnce(CommandResult) + Send>;
 
 /// Changes that bring slots to this node, and wait until no strays of those are left.
 pub(super) struct Arrival {
@@ -22,8 +21,8 @@ pub(super) struct Arrival {
 
 /// Takes note of a client's change. `redis-cli --cluster fix` collects a node's keys by naming their
 /// slot's owner and then having the node import the slot, so that sequence keeps them.
-pub(crate) fn claim(server: &Server, db: &mut Db, client: ClientId, change: &Change) {
-    let ledger = &mut *server.moves.ledger.lock();
+pub(crate) fn claim(cluster: &'static Cluster, db: &mut Db, client: ClientId, change: &Change) {
+    let ledger = &mut *cluster.moves.ledger.lock();
     match change {
         Change::Assign { slot, .. } if db.count_in_slot(*slot) > 0 => {
             ledger.claimants.insert(*slot, client);
@@ -37,11 +36,11 @@ pub(crate) fn claim(server: &Server, db: &mut Db, client: ClientId, change: &Cha
 
 /// Calls `sequel` once neither this node nor an heir has strays in the slots that the changes bring.
 pub(crate) fn when_clean(
-    server: &Server,
+    cluster: &'static Cluster,
     mut slots: BTreeSet<u16>,
-    sequel: impl FnOnce(&Server, CommandResult) + Send + 'static,
+    sequel: impl FnOnce(CommandResult) + Send + 'static,
 ) {
-    let mut ledger = server.moves.ledger.lock();
+    let mut ledger = cluster.moves.ledger.lock();
     slots.retain(|slot| {
         matches!(
             ledger.routes.of(*slot),
@@ -54,18 +53,24 @@ pub(crate) fn when_clean(
     drop(ledger);
     if must_wait {
         let (slots, sequel) = (Vec::from_iter(slots), Box::new(sequel));
-        server.moves.arrivals.push(Arrival { slots, sequel });
+        cluster.moves.arrivals.push(Arrival { slots, sequel });
     } else {
-        sequel(server, Ok(()));
+        sequel(Ok(()));
     }
 }
 
-pub(super) fn run(server: &Server) {
-    let (mut sweeper, mut rest) = (Sweeper { server, removed: 0 }, TICK);
+pub(super) fn run(cluster: &'static Cluster) {
+    let (mut sweeper, mut rest) = (
+        Sweeper {
+            cluster,
+            removed: 0,
+        },
+        TICK,
+    );
     loop {
-        if let Ok(arrival) = server.moves.arrivals.1.recv_timeout(rest) {
+        if let Ok(arrival) = cluster.moves.arrivals.1.recv_timeout(rest) {
             let outcome = sweeper.make_way(&arrival.slots);
-            (arrival.sequel)(server, outcome);
+            (arrival.sequel)(outcome);
         }
         rest = match sweeper.has_work() && sweeper.step(&[]) {
             true => Duration::ZERO,
@@ -74,30 +79,30 @@ pub(super) fn run(server: &Server) {
     }
 }
 
-struct Sweeper<'s> {
-    server: &'s Server,
+struct Sweeper {
+    cluster: &'static Cluster,
     /// Since there last were none.
     removed: usize,
 }
 
-impl Sweeper<'_> {
+impl Sweeper {
     fn has_work(&self) -> bool {
-        let (server, now) = (self.server, Instant::now());
-        let ledger = server.moves.ledger.lock();
+        let (cluster, now) = (self.cluster, Instant::now());
+        let ledger = cluster.moves.ledger.lock();
         // A change of role need not change the routes.
-        ledger.is_primary != is_primary(server)
+        ledger.is_primary != is_primary(cluster)
             || ledger.spared.values().any(|end| *end <= now)
-            || (!ledger.strays.is_empty() && may_write(server))
+            || (!ledger.strays.is_empty() && may_write(cluster))
     }
 
     /// Removes some strays, those of `urgent` before others, and tells whether it has.
     fn step(&mut self, urgent: &[u16]) -> bool {
-        let server = self.server;
-        let (keys, is_done) = amend(server, |ledger, db| {
+        let cluster = self.cluster;
+        let (keys, is_done) = amend(cluster, |ledger, db| {
             let now = Instant::now();
             let due = ledger.spared.extract_if(.., |_, end| *end <= now);
             ledger.strays.extend(due.map(|(slot, _)| slot));
-            let keys = match is_loading(server) {
+            let keys = match is_loading(cluster) {
                 true => Vec::new(),
                 false => pick(ledger, db, urgent),
             };
@@ -108,14 +113,14 @@ impl Sweeper<'_> {
             tracing::warn!("Deleted {count} keys in slots that other nodes own");
         }
         let count: usize = keys.iter().map(|keys| keys.args().len()).sum();
-        let has_removed = count > 0 && remove(server, keys);
+        let has_removed = count > 0 && remove(cluster, keys);
         self.removed += if has_removed { count } else { 0 };
         has_removed
     }
 
     fn make_way(&mut self, slots: &[u16]) -> CommandResult {
-        let (server, ledger) = (self.server, &self.server.moves.ledger);
-        let patience = Duration::from_millis(server.config().cluster.node_timeout);
+        let (cluster, ledger) = (self.cluster, &self.cluster.moves.ledger);
+        let patience = Duration::from_millis(cluster.config.get().cluster.node_timeout);
         let has_strays = || {
             let ledger = ledger.lock();
             slots.iter().any(|slot| ledger.strays.contains(slot))
@@ -133,7 +138,7 @@ impl Sweeper<'_> {
             }
         }
         let term = ledger.lock().term;
-        await_heirs(server, || since.elapsed() >= patience)?;
+        await_heirs(cluster, || since.elapsed() >= patience)?;
         let ledger = &mut *ledger.lock();
         ledger.heirs_may_have_strays &= ledger.term != term;
         Ok(())

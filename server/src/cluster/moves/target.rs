@@ -4,9 +4,8 @@ use tessera_shard::{ClientId, CommandError, CommandResult, OwnedArgs, Route};
 
 use super::check_service;
 use super::heirs::{await_heirs, has_heirs};
-use crate::commands::Promise;
-use crate::migration::await_publication;
-use crate::server::Server;
+use crate::cluster::Cluster;
+use crate::order::Promise;
 
 /// What a source asks, and is told once this node's heirs have all that the answer rests on.
 pub(crate) struct Question {
@@ -17,49 +16,49 @@ pub(crate) struct Question {
 }
 
 /// Keys of the slot are about to arrive on the client's connection.
-pub(crate) fn begin(server: &Server, client: ClientId, slot: u16) {
-    let transfers = &mut server.moves.ledger.lock().transfers;
-    transfers.retain(|client, _| server.clients.get(*client).is_some());
+pub(crate) fn begin(cluster: &'static Cluster, client: ClientId, slot: u16) {
+    let transfers = &mut cluster.moves.ledger.lock().transfers;
+    transfers.retain(|client, _| cluster.clients.get(*client).is_some());
     transfers.insert(client, slot);
 }
 
 /// They have all arrived. Tells whether that needs no confirmation by heirs.
-pub(crate) fn end(server: &Server, client: ClientId) -> bool {
-    server.moves.ledger.lock().transfers.remove(&client);
-    !has_heirs(server) && check_service(server).is_ok()
+pub(crate) fn end(cluster: &'static Cluster, client: ClientId) -> bool {
+    cluster.moves.ledger.lock().transfers.remove(&client);
+    !has_heirs(cluster) && check_service(cluster).is_ok()
 }
 
-pub(crate) fn ask(server: &Server, question: Question) {
-    server.moves.questions.push(question);
+pub(crate) fn ask(cluster: &'static Cluster, question: Question) {
+    cluster.moves.questions.push(question);
 }
 
-pub(super) fn run(server: &Server) {
-    for question in &server.moves.questions.1 {
+pub(super) fn run(cluster: &'static Cluster) {
+    for question in &cluster.moves.questions.1 {
         let answer = match &question.recall {
-            Some((slot, keys)) => recall(server, *slot, keys),
+            Some((slot, keys)) => recall(cluster, *slot, keys),
             None => Ok(b"OK".into()),
         };
-        question.promise.keep(server, |reply| {
+        question.promise.keep(|reply| {
             let answer = answer?;
-            await_heirs(server, || server.clients.get(question.client).is_none())?;
-            check_service(server).map(|()| reply.status(answer))
+            await_heirs(cluster, || cluster.clients.get(question.client).is_none())?;
+            check_service(cluster).map(|()| reply.status(answer))
         });
     }
 }
 
 /// Ends the slot's transfers, so that no key arrives later, and gives a digit for each key: 1 if it
 /// is here.
-fn recall(server: &Server, slot: u16, keys: &OwnedArgs) -> CommandResult<Vec<u8>> {
-    check_service(server)?;
-    (server.moves.ledger.lock()).cut_off(server, |other| other == slot);
-    await_publication(server);
-    server.with_all_shards(|db| {
+fn recall(cluster: &'static Cluster, slot: u16, keys: &OwnedArgs) -> CommandResult<Vec<u8>> {
+    check_service(cluster)?;
+    (cluster.moves.ledger.lock()).cut_off(cluster, |other| other == slot);
+    cluster.order.await_publication();
+    cluster.order.with_all_shards(|db| {
         let are_genuine = match db.routes().of(slot) {
             Route::Unassigned | Route::Replicated { .. } => {
                 return Err(CommandError::Message("CLUSTERDOWN Hash slot not served"));
             }
             Route::Elsewhere { .. } => false,
-            _ => !server.moves.ledger.lock().strays.contains(&slot),
+            _ => !cluster.moves.ledger.lock().strays.contains(&slot),
         };
         let mark = |key| b'0' + u8::from(are_genuine && db.has_key(key));
         Ok(keys.args().map(mark).collect())

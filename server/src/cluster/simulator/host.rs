@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::data::{Moves, Store};
 use super::{Flaw, Happening, Time, World};
+use crate::client::Extent;
 use crate::cluster::machine::{
     Action, Answer, Event, Facts, Feed, Machine, Posture, Question, Role,
 };
@@ -18,7 +19,6 @@ use crate::cluster::position::Position;
 use crate::cluster::sign::Standing;
 use crate::cluster::tenure::{Moment, Warrant};
 use crate::cluster::wire::Report;
-use crate::pause::Extent;
 
 pub(super) struct Enforcement(Option<Memory>, Option<Posture>);
 

@@ -2,26 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::LazyLock;
 
 use tessera_protocol::{Reply, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Group, Reach, Route};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach, Route};
 
 use super::checked_slot;
 use crate::cluster::{Change, Urgency, moves};
-use crate::commands::{Action, Call, Entry};
+use crate::command::Entry;
+use crate::commands::{Action, Call};
 
 /// Stands in for the EXEC of a transaction of changes alone, as `redis-cli --cluster fix` sends.
-pub(crate) static EXEC_CHANGES: LazyLock<Entry> = LazyLock::new(|| {
-    let command = Command::new("exec", 1, Action::Sequenced(exec)).reach(Reach::All);
-    Entry::new(command, Group::Transactions)
-});
-
-pub(crate) fn is_change(entry: &Entry) -> bool {
-    entry.group == Group::Cluster
-        && matches!(entry.command.handler, Action::Sequenced(_))
-        && matches!(entry.command.reach, Reach::All)
-}
+pub(crate) const EXEC_OF_CHANGES: Command<Action> =
+    Command::new("exec", 1, Action::Sequenced(exec)).reach(Reach::All);
 
 pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     call.config.keyspace.require_cluster()?;
@@ -62,12 +54,13 @@ fn submit(
     ))?;
     let mut slots = BTreeSet::new();
     for change in changes.iter().flatten() {
-        moves::claim(call.server, db, call.session.client.id, change);
+        moves::claim(call.server.cluster, db, call.session.client.id, change);
         slots.extend(brought_by(call, change));
     }
-    moves::when_clean(call.server, slots, move |server, outcome| match outcome {
-        Ok(()) => (server.cluster).submit(server, changes, is_transaction, promise),
-        Err(error) => promise.keep(server, |_| Err(error)),
+    let server = call.server;
+    moves::when_clean(call.server.cluster, slots, move |outcome| match outcome {
+        Ok(()) => (server.cluster).submit(changes, is_transaction, promise),
+        Err(error) => promise.keep(|_| Err(error)),
     });
     Ok(())
 }

@@ -5,9 +5,11 @@ mod topology;
 mod transfer;
 
 use tessera_protocol::{Reply, SLOTS, slot};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach};
+use tessera_shard::{
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach, Rules,
+};
 
-pub(crate) use self::changes::{EXEC_CHANGES, is_change};
+pub(crate) use self::changes::EXEC_OF_CHANGES;
 use super::{Action, Call, LocalHandler};
 use crate::cluster::Id;
 
@@ -24,6 +26,7 @@ const fn question(name: &'static str, arity: i32, handler: LocalHandler) -> Comm
 const fn change(name: &'static str, arity: i32) -> Command<Action> {
     Command::new(name, arity, Action::Sequenced(changes::change))
         .flags(ADMIN)
+        .rule(Rules::CHANGES_TOPOLOGY)
         .reach(Reach::All)
 }
 
@@ -41,7 +44,7 @@ const fn mode(name: &'static str, handler: LocalHandler) -> Command<Action> {
 
 #[rustfmt::skip]
 pub(super) static COMMANDS: &[Command<Action>] = &[
-    mode("asking", asking).doc("", "Lets the next command use a slot that this node is importing."),
+    mode("asking", asking).rule(Rules::KEEPS_ASKING).doc("", "Lets the next command use a slot that this node is importing."),
     mode("readonly", |call, _, reply| accept_replica(call, reply, true)).flags(ANY_TIME)
         .doc("", "Lets this connection read from a replica."),
     mode("readwrite", |call, _, reply| accept_replica(call, reply, false)).flags(ANY_TIME)
@@ -72,7 +75,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     change("cluster|failover", -2).doc("[FORCE | TAKEOVER]", "Has this replica take its primary's place."),
     Command::new("cluster|reset", -2, Action::Sequenced(changes::change))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE]).reach(Reach::All)
-        .doc("[HARD | SOFT]", "Takes this node, which must be empty or a replica, out of its cluster. HARD gives it a new id."),
+        .rule(Rules::CHANGES_TOPOLOGY).doc("[HARD | SOFT]", "Takes this node, which must be empty or a replica, out of its cluster. HARD gives it a new id."),
     change("cluster|set-config-epoch", 3).doc("config-epoch", "Sets the epoch of a new node."),
     change("cluster|bumpepoch", 2).tips(VARIES).doc("", "Makes this node's epoch the highest."),
     change("cluster|saveconfig", 2).doc("", "Writes cluster-config-file now."),
@@ -150,7 +153,8 @@ fn pledge(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     let me = call.server.cluster.view()?.myself.id;
     let is_me = me.as_ref() == args.arg()?;
     let primary = Id::parse(args.arg()?).filter(|_| is_me);
-    let answer = primary.and_then(|primary| crate::cluster::answer(call.server, me, primary));
+    let answer =
+        primary.and_then(|primary| crate::cluster::answer(call.server.cluster, me, primary));
     reply.status(answer.ok_or(CommandError::Message(
         "ERR This node does not stand behind that primary",
     ))?);

@@ -174,7 +174,12 @@ pub(super) fn slots(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResul
 }
 
 fn write_server(call: &Call, node: &Node, reply: &mut Reply) {
-    let (address, endpoint) = (&node.address, call.config.cluster.endpoint(&node.address));
+    let (address, endpoint) = (
+        &node.address,
+        call.config
+            .cluster
+            .endpoint(&node.address.ip, &node.address.hostname),
+    );
     reply.array(4);
     reply.bulk_or_null(endpoint);
     reply.count(address.port.into());
@@ -225,14 +230,17 @@ fn write_member(call: &Call, view: &View, node: &Node, reply: &mut Reply) {
     text(
         reply,
         "endpoint",
-        call.config.cluster.endpoint(address).unwrap_or_default(),
+        call.config
+            .cluster
+            .endpoint(&address.ip, &address.hostname)
+            .unwrap_or_default(),
     );
     if !address.hostname.is_empty() {
         text(reply, "hostname", &address.hostname);
     }
     text(reply, "role", node.primary.map_or("master", |_| "replica"));
     reply.bulk("replication-offset");
-    reply.count(known_offset(call.server, &view.myself, node) as usize);
+    reply.count(known_offset(call.server.cluster, &view.myself, node) as usize);
     text(reply, "health", health(view, node));
 }
 

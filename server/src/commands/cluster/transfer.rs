@@ -17,11 +17,11 @@ pub(super) fn transfer(
     let (server, client) = (call.server, call.session.client.id);
     let me = server.cluster.view()?.myself.id;
     let recall = if args.len() == 2 && args.keyword("BEGIN") {
-        target::begin(server, client, slot(args.arg()?)?);
+        target::begin(server.cluster, client, slot(args.arg()?)?);
         reply.ok();
         return Ok(());
     } else if args.len() == 1 && args.keyword("CONFIRM") {
-        if target::end(server, client) {
+        if target::end(server.cluster, client) {
             reply.ok();
             return Ok(());
         }
@@ -42,6 +42,6 @@ pub(super) fn transfer(
         recall,
         promise,
     };
-    target::ask(server, question);
+    target::ask(server.cluster, question);
     Ok(())
 }

@@ -2,9 +2,9 @@
 
 use tessera_protocol::Reply;
 
-use super::metadata::{group_names, write_statuses};
+use super::metadata::write_statuses;
 use super::syntax::{self, Argument, Shape};
-use crate::commands::Entry;
+use crate::command::{Entry, group_names};
 
 pub(super) fn write_all<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>, reply: &mut Reply) {
     reply.map(entries.len());
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn every_entry_has_a_summary_and_a_syntax_that_parses() {
-        let faulty: Vec<_> = crate::commands::command::all_entries()
+        let faulty: Vec<_> = crate::commands::entries()
             .map(|entry| &entry.command)
             .filter(|command| {
                 let takes_arguments = command.arity.unsigned_abs() as usize > command.words.max(2);

@@ -11,8 +11,8 @@ use tessera_shard::{
     Args, Command, CommandError, CommandResult, Flags as F, KeyFlags, glob_matches,
 };
 
-pub(crate) use self::metadata::{CATEGORIES, categories};
-use super::{Action, Call, Entry, LocalHandler, names, registry};
+use super::{Action, Call, LocalHandler};
+use crate::command::{Entry, categories, names};
 
 /// How many names COMMAND INFO and DOCS take. A name's reply can be a thousand times its size.
 const MAX_NAMES: usize = 10_000;
@@ -49,11 +49,6 @@ const fn introspecting(name: &'static str, arity: i32, handler: LocalHandler) ->
     Command::new(name, arity, Action::Local(handler))
         .flags(&[F::LOADING, F::STALE])
         .categories(&["connection"])
-}
-
-/// Every command, container and subcommand.
-pub(crate) fn all_entries() -> impl Iterator<Item = &'static Entry> {
-    registry().numbered()
 }
 
 /// The entry for each name, such as `get` or `config|get`. No names stand for all commands.
@@ -102,7 +97,7 @@ fn list(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
         // Every command is built in.
         ("MODULE", |_, _| false),
         ("ACLCAT", |entry, wanted| {
-            metadata::categories(entry).any(|category| category.as_bytes() == wanted)
+            categories(entry).any(|category| category.as_bytes() == wanted)
         }),
         ("PATTERN", |entry, pattern| {
             glob_matches(pattern, entry.command.name.as_bytes())

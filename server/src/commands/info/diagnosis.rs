@@ -2,7 +2,6 @@
 
 use super::Report;
 use crate::config::diagnosis::Percentile;
-use crate::diagnosis::Load;
 
 fn millis(micros: u64) -> String {
     format!("{:.2}", micros as f64 / 1000.0)
@@ -74,7 +73,7 @@ pub(super) fn shards(report: &mut Report) {
     for shard in report.shards {
         server.diagnosis.shards[shard.number()].survey(shard);
     }
-    for (number, load) in Load::of_each_shard(server).iter().enumerate() {
+    for (number, load) in server.order.loads().iter().enumerate() {
         let line = format!(
             "keys={},memory={},commands={},usec={},queue_depth={},queue_depth_peak={},\
              rendezvous={},rendezvous_usec={}",

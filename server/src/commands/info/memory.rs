@@ -3,7 +3,7 @@
 use nix::sys::sysinfo::sysinfo;
 
 use super::{Call, Report};
-use crate::diagnosis::Memory;
+use crate::report::Memory;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
@@ -58,7 +58,7 @@ pub(super) fn section(report: &mut Report) {
     report.field("mem_allocator", "mimalloc");
     report.field(
         "active_defrag_running",
-        u8::from(crate::allocator::is_fragmented()),
+        u8::from(crate::host::allocator::is_fragmented()),
     );
     report.field("lazyfree_pending_objects", server.reclaimer.pending());
     report.field("lazyfreed_objects", server.reclaimer.freed());

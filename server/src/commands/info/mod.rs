@@ -14,10 +14,10 @@ mod stats;
 use std::fmt::{Display, Write};
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandResult, Db, Flags as F, Reach, Shard};
+use tessera_shard::{Args, Command, CommandResult, Db, Flags as F, Reach, Rules, Shard};
 
 use super::{Action, Call};
-use crate::stats::Counter;
+use crate::diagnosis::Counter;
 
 pub(super) static COMMANDS: &[Command<Action>] =
     &[Command::new("info", -1, Action::Sequenced(info))
@@ -29,6 +29,7 @@ pub(super) static COMMANDS: &[Command<Action>] =
             "request_policy:all_shards",
             "response_policy:special",
         ])
+        .rule(Rules::SHOWS_NO_DATA)
         .doc(
             "[section [section ...]]",
             "Reports the server's state and counters.",
@@ -62,7 +63,7 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
     let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let wants_all = is_named("all") || is_named("everything");
     let wants_default = args.is_empty() || is_named("default");
-    call.server.budget.update_all(db.shards());
+    call.server.order.budget.update_all(db.shards());
     let mut report = Report {
         call,
         shards: db.shards(),
@@ -103,7 +104,7 @@ impl Report<'_> {
     }
 
     fn total(&mut self, name: &str, counter: Counter) {
-        self.field(name, self.call.server.stats.total(counter));
+        self.field(name, self.call.server.diagnosis.counters.total(counter));
     }
 }
 

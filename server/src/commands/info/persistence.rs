@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Report;
-use crate::gate::Conditions;
+use crate::client::Conditions;
 use crate::persistence::{History, Status, Task};
 
 pub(super) fn section(report: &mut Report) {

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::Report;
-use crate::gate::Conditions;
-use crate::replication::{Address, FailoverState, History, LinkStatus, Phase};
+use crate::client::Conditions;
+use crate::config::replication::HostPort;
+use crate::replication::{FailoverState, History, LinkStatus, Phase};
 
 fn seconds_since(then: Option<Instant>) -> i64 {
     then.map_or(-1, |then| then.elapsed().as_secs() as i64)
@@ -42,7 +43,7 @@ pub(super) fn section(report: &mut Report) {
     });
 }
 
-fn link(report: &mut Report, (host, port): Address, status: LinkStatus, offset: u64) {
+fn link(report: &mut Report, (host, port): HostPort, status: LinkStatus, offset: u64) {
     let (server, settings) = (report.call.server, &report.call.config.replication);
     let (is_up, is_syncing) = (
         status.phase == Phase::Connected,

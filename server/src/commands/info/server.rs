@@ -5,7 +5,7 @@ use std::env;
 use nix::sys::utsname::uname;
 
 use super::{Call, Report};
-use crate::server::REDIS_VERSION;
+use crate::config::REDIS_VERSION;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
@@ -21,7 +21,10 @@ pub(super) fn section(report: &mut Report) {
     report.field("multiplexing_api", driver.replace("mio", "epoll"));
     report.field("io_driver", driver);
     report.field("process_id", std::process::id());
-    report.field("process_supervised", crate::supervision::supervisor());
+    report.field(
+        "process_supervised",
+        crate::service::supervision::supervisor(),
+    );
     report.field("run_id", &server.run_id);
     let port = Some(config.port).filter(|port| *port != 0);
     report.field("tcp_port", port.unwrap_or(config.transport.tls_port));
@@ -39,5 +42,5 @@ pub(super) fn section(report: &mut Report) {
         "config_file",
         config.file.clone().unwrap_or_default().display(),
     );
-    report.field("tessera_shards", server.shards());
+    report.field("tessera_shards", server.order.shards());
 }

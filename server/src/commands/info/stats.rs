@@ -3,10 +3,10 @@
 use tessera_shard::{Topic, subscribed_names};
 
 use super::Report;
-use crate::stats::Counter;
+use crate::diagnosis::Counter;
 
 pub(super) fn section(report: &mut Report) {
-    let rate = |counter| report.call.server.stats.rate(counter);
+    let rate = |counter| report.call.server.diagnosis.counters.rate(counter);
     let kilobytes = |counter| format!("{:.2}", rate(counter) / 1024.0);
     let ops = rate(Counter::Commands) as u64;
     let [input, output] = [Counter::NetInputBytes, Counter::NetOutputBytes].map(kilobytes);

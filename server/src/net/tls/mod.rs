@@ -7,7 +7,6 @@ mod trust;
 mod tunnel;
 
 use std::sync::Arc;
-use std::{fmt, io};
 
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
@@ -16,93 +15,67 @@ use rustls::{ClientConfig, ServerConfig};
 use self::sessions::Sessions;
 use self::trust::Trust;
 pub(super) use self::tunnel::Tunnel;
+use crate::config::tls::{Tls, TlsContexts};
 use crate::config::transport::{ClientAuth, Settings};
 
-/// What the TLS settings and their files came to when they were last read.
-#[derive(Clone, Default)]
-pub(crate) struct Loaded(Option<Arc<Contexts>>);
-
-pub(super) struct Contexts {
-    pub(super) server: Arc<ServerConfig>,
-    pub(super) client: Arc<ClientConfig>,
+/// Reads the files, if any use of TLS is on. An error names the setting at fault.
+pub(crate) fn load(settings: &Settings) -> Result<Tls, String> {
+    let is_on = settings.tls_port != 0 || settings.tls_replication || settings.tls_cluster;
+    Ok(Tls(is_on
+        .then(|| contexts(settings))
+        .transpose()?
+        .map(Arc::new)))
 }
 
-impl Loaded {
-    /// Reads the files, if any use of TLS is on. An error names the setting at fault.
-    pub(crate) fn from_settings(settings: &Settings) -> Result<Self, String> {
-        let is_on = settings.tls_port != 0 || settings.tls_replication || settings.tls_cluster;
-        let contexts = is_on.then(|| Contexts::new(settings)).transpose()?;
-        Ok(Self(contexts.map(Arc::new)))
-    }
+fn contexts(settings: &Settings) -> Result<TlsContexts, String> {
+    let (provider, versions) = suites::choose(settings)?;
+    let provider = Arc::new(provider);
+    let identity = |certificate, key| {
+        files::identity(certificate, key, &provider)
+            .map(SingleCertAndKey::from)
+            .map(Arc::new)
+    };
+    let as_server = identity(
+        ("tls-cert-file", &settings.tls_cert_file),
+        ("tls-key-file", &settings.tls_key_file),
+    )?;
+    let as_client = match (
+        &settings.tls_client_cert_file[..],
+        &settings.tls_client_key_file[..],
+    ) {
+        ([], []) => as_server.clone(),
+        (certificate, key) => identity(
+            ("tls-client-cert-file", certificate),
+            ("tls-client-key-file", key),
+        )?,
+    };
+    let trust = Arc::new(Trust::new(
+        &files::authorities(settings)?,
+        settings.tls_auth_clients,
+        provider.signature_verification_algorithms,
+    )?);
 
-    pub(super) fn contexts(&self) -> io::Result<&Contexts> {
-        (self.0.as_deref()).ok_or_else(|| io::Error::other("TLS is not configured"))
-    }
-}
-
-impl PartialEq for Loaded {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
-    }
-}
-
-impl fmt::Debug for Loaded {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(if self.0.is_some() { "on" } else { "off" })
-    }
-}
-
-impl Contexts {
-    fn new(settings: &Settings) -> Result<Self, String> {
-        let (provider, versions) = suites::choose(settings)?;
-        let provider = Arc::new(provider);
-        let identity = |certificate, key| {
-            files::identity(certificate, key, &provider)
-                .map(SingleCertAndKey::from)
-                .map(Arc::new)
-        };
-        let as_server = identity(
-            ("tls-cert-file", &settings.tls_cert_file),
-            ("tls-key-file", &settings.tls_key_file),
-        )?;
-        let as_client = match (
-            &settings.tls_client_cert_file[..],
-            &settings.tls_client_key_file[..],
-        ) {
-            ([], []) => as_server.clone(),
-            (certificate, key) => identity(
-                ("tls-client-cert-file", certificate),
-                ("tls-client-key-file", key),
-            )?,
-        };
-        let trust = Arc::new(Trust::new(
-            &files::authorities(settings)?,
-            settings.tls_auth_clients,
-            provider.signature_verification_algorithms,
-        )?);
-
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)
-            .map_err(|error| format!("tls-protocols: {error}"))?
-            .with_client_cert_verifier(trust.clone())
-            .with_cert_resolver(as_server);
-        server.ignore_client_order = settings.tls_prefer_server_ciphers;
-        server.session_storage = if settings.tls_session_caching {
-            Arc::new(Sessions::new(settings))
-        } else {
-            Arc::new(NoServerSessionStorage {})
-        };
-        let client = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&versions)
-            .map_err(|error| format!("tls-protocols: {error}"))?
-            .dangerous()
-            .with_custom_certificate_verifier(trust)
-            .with_client_cert_resolver(as_client);
-        Ok(Self {
-            server: Arc::new(server),
-            client: Arc::new(client),
-        })
-    }
+    let mut server = ServerConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&versions)
+        .map_err(|error| format!("tls-protocols: {error}"))?
+        .with_client_cert_verifier(trust.clone())
+        .with_cert_resolver(as_server);
+    server.ignore_client_order = settings.tls_prefer_server_ciphers;
+    server.session_storage = if settings.tls_session_caching {
+        Arc::new(Sessions::new(settings))
+    } else {
+        Arc::new(NoServerSessionStorage {})
+    };
+    let client = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions)
+        .map_err(|error| format!("tls-protocols: {error}"))?
+        .dangerous()
+        .with_custom_certificate_verifier(trust)
+        .with_client_cert_resolver(as_client);
+    Ok(TlsContexts {
+        server: Arc::new(server),
+        client: Arc::new(client),
+    })
 }
 
 fn needs_authorities(settings: &Settings) -> bool {

@@ -8,10 +8,11 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::trust::common_name;
+use crate::client::Address;
 use crate::config::Config;
-use crate::net::Address;
+use crate::core::Core;
 use crate::net::driver::Driver;
-use crate::order::{Core, Slot};
+use crate::order::ConnectionId;
 
 /// Output is encrypted this much at a time, as the socket takes it. So a large reply is never
 /// held twice, and does not prolong a turn.
@@ -26,7 +27,7 @@ enum Phase {
 }
 
 pub(in crate::net) struct Tunnel {
-    pub(in crate::net) slot: Slot,
+    pub(in crate::net) id: ConnectionId,
     /// When the handshake must be finished.
     pub(in crate::net) deadline: Millis,
     tls: ServerConnection,
@@ -57,7 +58,7 @@ impl Tunnel {
         let mut tls = ServerConnection::new(server).map_err(io::Error::other)?;
         tls.set_buffer_limit(None);
         Ok(Box::new(Self {
-            slot: 0,
+            id: 0,
             deadline: now + settings.tls_handshake_timeout * 1000,
             tls,
             remote,
@@ -106,7 +107,7 @@ impl Tunnel {
         } else if let Some([certificate, ..]) = self.tls.peer_certificates()
             && let Some(name) = common_name(certificate)
         {
-            core.certify(self.slot, name.as_bytes());
+            core.certify(self.id, name.as_bytes());
         }
         true
     }
@@ -119,13 +120,13 @@ impl Tunnel {
         core: &mut Core,
     ) {
         if !plaintext.is_empty() && self.refusal.is_none() {
-            core.received(self.slot, plaintext);
+            core.received(self.id, plaintext);
         }
         if let Some(fault) = self.fault.take() {
             return self.fail(fault, driver, core);
         }
         if self.has_input_ended {
-            core.input_ended(self.slot);
+            core.input_ended(self.id);
         }
         self.pump(driver);
     }
@@ -142,7 +143,7 @@ impl Tunnel {
         {
             let is_done = self.encrypted == self.output.len();
             core.sent(
-                self.slot,
+                self.id,
                 len,
                 is_done.then(|| std::mem::take(&mut self.output).bytes),
             );
@@ -152,7 +153,7 @@ impl Tunnel {
 
     pub(in crate::net) fn send_failed(&mut self, core: &mut Core) {
         (self.has_output_failed, self.output) = (true, Output::default());
-        core.send_failed(self.slot);
+        core.send_failed(self.id);
     }
 
     fn pump(&mut self, driver: &mut impl Driver) {
@@ -175,7 +176,7 @@ impl Tunnel {
             }
             if self.tls.wants_write() {
                 self.under_way = Some(len);
-                driver.send(self.slot, self.ciphertext(len).into());
+                driver.send(self.id, self.ciphertext(len).into());
             }
         }
         if self.encrypted < self.output.len() || self.tls.wants_write() {
@@ -202,7 +203,7 @@ impl Tunnel {
             tracing::debug!("Closed the TLS connection from {}: {cause}", self.remote);
             self.close(driver);
             self.send_failed(core);
-            core.input_ended(self.slot);
+            core.input_ended(self.id);
         }
     }
 
@@ -214,7 +215,7 @@ impl Tunnel {
         }
         if phase != Phase::Ended && self.under_way.is_none() {
             let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            let _ = (driver.socket(self.slot)).send_with_flags(&self.ciphertext(0), flags);
+            let _ = (driver.socket(self.id)).send_with_flags(&self.ciphertext(0), flags);
         }
     }
 }

@@ -7,13 +7,12 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::{Intent, Link};
-use crate::gate::Conditions;
+use crate::client::{Conditions, PauseReason};
 use crate::net::peer::auth;
-use crate::order::Applier;
-use crate::pause::Purpose;
-use crate::replication::history::{parse_id, parse_offset};
+use crate::persistence::position::{parse_id, parse_offset};
+use crate::replication::Replication;
+use crate::replication::applier::Applier;
 use crate::replication::wire::{READ_BYTES, TICK, Wire, read_line};
-use crate::server::Server;
 
 /// Valkey sends its own snapshot format, which hashes with deadlines need, only to this version on.
 const VALKEY_VERSION: &[u8] = b"9.1.0";
@@ -38,24 +37,33 @@ pub(super) fn unexpected(request: &str, reply: &[u8]) -> io::Error {
 }
 
 pub(super) struct Attempt<'a> {
-    pub(super) server: &'a Server,
+    pub(super) replication: &'static Replication,
     pub(super) link: &'a Link,
     pub(super) reader: BufReader<Wire<'a>>,
 }
 
-pub(super) fn run(server: &Server, link: &Link, intent: &mut Intent) -> Result<Infallible, Fault> {
-    let reader = BufReader::with_capacity(READ_BYTES, Wire::connect(server, link)?);
+pub(super) fn run(
+    replication: &'static Replication,
+    link: &Link,
+    intent: &mut Intent,
+) -> Result<Infallible, Fault> {
+    let reader = BufReader::with_capacity(READ_BYTES, Wire::connect(replication, link)?);
     let mut attempt = Attempt {
-        server,
+        replication,
         link,
         reader,
     };
     attempt.greet()?;
     let database = attempt.synchronize(intent)?;
-    let mut applier = Applier::new(server, link.number, link.come_up(server)?, database);
+    let mut applier = Applier::new(
+        replication,
+        link.number,
+        link.come_up(replication)?,
+        database,
+    );
     let mut input = attempt.reader.buffer().to_vec();
     let mut follower = Follower {
-        server,
+        replication,
         link,
         wire: attempt.reader.into_inner(),
         stored: None,
@@ -72,7 +80,7 @@ impl Attempt<'_> {
     }
 
     fn greet(&mut self) -> io::Result<()> {
-        let config = self.server.config();
+        let config = self.replication.config.get();
         let (settings, pong) = (&config.replication, self.ask(&[b"PING"])?);
         if !["+", "-NOAUTH", "-NOPERM"]
             .iter()
@@ -110,16 +118,16 @@ impl Attempt<'_> {
 
     /// In a cluster, the address of a primary that has died may go to a node with other slots' keys.
     fn check_identity(&mut self) -> io::Result<()> {
-        let Ok(view) = self.server.cluster.view() else {
+        let Some((myself, primary)) = self.replication.membership.get().ids() else {
             return Ok(());
         };
-        let primary = view.myself.primary.ok_or(io::ErrorKind::NotConnected)?;
+        let primary = primary.ok_or(io::ErrorKind::NotConnected)?;
         let reply = self.ask(&[
             b"REPLCONF",
             b"primary-node",
-            primary.as_ref(),
+            &primary,
             b"replica-node",
-            view.myself.id.as_ref(),
+            &myself,
         ])?;
         (reply.starts_with(b"+").then_some(())).ok_or_else(|| unexpected("REPLCONF", &reply))
     }
@@ -136,8 +144,9 @@ impl Attempt<'_> {
 
     /// Returns the database that the stream has selected.
     fn synchronize(&mut self, intent: &mut Intent) -> Result<u16, Fault> {
-        let (server, number) = (self.server, self.link.number);
-        let own = server.note(|server| server.replication.read(|state| state.history.position()));
+        let (replication, number) = (self.replication, self.link.number);
+        let own =
+            replication.note(|replication| replication.read(|state| state.history.position()));
         let own = self
             .await_answer(own)
             .filter(|_| *intent != Intent::StartOver);
@@ -147,7 +156,7 @@ impl Attempt<'_> {
         let words = ["PSYNC", id, &next, "FAILOVER"].map(str::as_bytes);
         let reply = self.ask(&words[..3 + usize::from(*intent == Intent::HandOver)])?;
         if *intent == Intent::HandOver && reply.starts_with(b"+") {
-            self.link.end_failover(server, true);
+            self.link.end_failover(replication, true);
             *intent = Intent::Continue;
         }
         let words: Vec<_> = reply.split(|byte| *byte == b' ').collect();
@@ -157,7 +166,9 @@ impl Attempt<'_> {
                 let [end, start] = [1, 2].map(|at| parse_offset(rest.get(at)?));
                 self.link.resume(end.unwrap_or(0));
                 if let Some(id) = id.filter(|id| *id != own.id) {
-                    self.await_answer(server.note(move |server| rename(server, number, id, start)));
+                    self.await_answer(
+                        replication.note(move |replication| rename(replication, number, id, start)),
+                    );
                 }
                 tracing::info!("Successful partial resynchronization with master");
                 Ok(own.database)
@@ -175,17 +186,17 @@ impl Attempt<'_> {
 }
 
 /// The primary has another id for what follows.
-fn rename(server: &Server, link: u64, id: String, start: Option<u64>) {
-    let state = &mut *server.replication.state.lock();
+fn rename(replication: &'static Replication, link: u64, id: String, start: Option<u64>) {
+    let state = &mut *replication.state.lock();
     if state.history.link == Some(link) {
         state.history.take_primarys_id(id, start);
-        state.dismiss_replicas(server);
+        state.dismiss_replicas(replication);
     }
 }
 
 /// Has the stream applied, and acknowledges it.
 struct Follower<'a> {
-    server: &'a Server,
+    replication: &'static Replication,
     link: &'a Link,
     wire: Wire<'a>,
     /// The synced offset that the primary last got.
@@ -235,14 +246,18 @@ impl Follower<'_> {
         while applier.is_full() {
             self.await_batch(applier)?;
         }
-        let must_wait = |server: &Server| {
-            let conditions = server.gate.conditions();
+        let must_wait = |replication: &'static Replication| {
+            let conditions = replication.gate.conditions();
             conditions.contains(Conditions::SNAPSHOT_BEHIND)
-                || server.is_paused_for(Purpose::Shutdown)
+                || replication.gate.is_paused_for(PauseReason::Shutdown)
                 || conditions.contains(Conditions::AOF_FAILED)
-                    && !server.config().replication.ignore_disk_write_errors
+                    && !replication
+                        .config
+                        .get()
+                        .replication
+                        .ignore_disk_write_errors
         };
-        while must_wait(self.server) && self.link.rest(DISK_PAUSE) {
+        while must_wait(self.replication) && self.link.rest(DISK_PAUSE) {
             self.link.check()?;
             self.acknowledge(false)?;
         }
@@ -250,8 +265,11 @@ impl Follower<'_> {
     }
 
     fn acknowledge(&mut self, is_asked: bool) -> io::Result<()> {
-        let state = self.server.replication.state.lock();
-        let (offset, stored) = (state.history.offset(), state.stored_offset(self.server));
+        let state = self.replication.state.lock();
+        let (offset, stored) = (
+            state.history.offset(),
+            state.stored_offset(self.replication),
+        );
         drop(state);
         if !is_asked && stored <= self.stored && !self.wire.is_heartbeat_due() {
             return Ok(());

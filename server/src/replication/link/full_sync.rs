@@ -7,15 +7,15 @@ use std::thread;
 
 use super::Link;
 use super::attempt::{Attempt, Fault, unexpected};
+use crate::client::Conditions;
 use crate::config::replication::DisklessLoad;
-use crate::files;
-use crate::gate::Conditions;
-use crate::load::{self, Dataset, LoadError, Options, Progress};
+use crate::host::files;
+use crate::host::process::clock_millis;
 use crate::persistence::Replacement;
-use crate::process::clock_millis;
-use crate::replication::history::{ID_LEN, Position, parse_offset};
+use crate::persistence::load::{self, Dataset, LoadError, Options, Progress};
+use crate::persistence::position::{ID_LEN, Position, parse_offset};
+use crate::replication::Replication;
 use crate::replication::wire::{READ_BYTES, Wire, read_line};
-use crate::server::Server;
 
 /// How the primary tells where its snapshot ends.
 enum Framing {
@@ -37,7 +37,7 @@ impl<'a> Attempt<'a> {
     /// Takes a snapshot of this place in the stream. Returns the database that is selected there.
     pub(super) fn start_over(&mut self, start: (String, u64)) -> Result<u16, Fault> {
         let outcome = self.take_snapshot(start);
-        let history = &mut self.server.replication.state.lock().history;
+        let history = &mut self.replication.state.lock().history;
         if history.link == Some(self.link.number) {
             history.incoming = None;
         }
@@ -45,7 +45,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn take_snapshot(&mut self, start: (String, u64)) -> Result<u16, Fault> {
-        let (server, link, (id, offset)) = (self.server, self.link, start.clone());
+        let (replication, link, (id, offset)) = (self.replication, self.link, start.clone());
         tracing::info!("Full resync from master: {id}:{offset}");
         link.begin_sync();
         let framing = self.read_framing()?;
@@ -53,18 +53,20 @@ impl<'a> Attempt<'a> {
         let (replacement, dataset) = match self.choose_way(&id) {
             Way::Disk(file) => {
                 let size = self.store(&framing, &file)?;
-                self.keeping_alive(|| load_stored(server, link, start, file, size))?
+                self.keeping_alive(|| load_stored(replication, link, start, file, size))?
             }
             Way::Instead => {
-                let replacement = self.keeping_alive(|| make_room(server, link, start))?;
+                let replacement = self.keeping_alive(|| make_room(replication, link, start))?;
                 (replacement, self.load(&framing)?)
             }
             Way::Beside(condition) => {
-                let replacement = self.keeping_alive(|| Replacement::begin(server, condition));
+                let replacement =
+                    self.keeping_alive(|| Replacement::begin(replication.persistence, condition));
                 (replacement, self.load(&framing)?)
             }
         };
-        let known = Position::of_snapshot(&dataset.aux, server.config().keyspace.databases);
+        let known =
+            Position::of_snapshot(&dataset.aux, replication.config.get().keyspace.databases);
         let (database, keys) = (known.map_or(0, |known| known.database), dataset.keys_loaded);
         let position = Position {
             id,
@@ -72,7 +74,7 @@ impl<'a> Attempt<'a> {
             database,
         };
         let number = link.number;
-        let is_wanted = move |server: &Server| adopt(server, number, position);
+        let is_wanted = move || adopt(replication, number, position);
         (self.keeping_alive(|| replacement.finish(dataset, is_wanted)))
             .map_err(|error| Fault::Fatal(error.to_string()))?;
         self.reader.get_mut().end_loading();
@@ -90,25 +92,23 @@ impl<'a> Attempt<'a> {
     }
 
     fn choose_way(&mut self, id: &str) -> Way {
-        let server = self.server;
+        let replication = self.replication;
         let is_empty = || {
-            server.with_all_shards(|db| {
+            replication.order.with_all_shards(|db| {
                 db.shards()
                     .iter()
                     .all(|shard| shard.census().next().is_none())
             })
         };
-        match server.config().replication.diskless_load {
+        match replication.config.get().replication.diskless_load {
             DisklessLoad::FlushDb | DisklessLoad::FlushBeforeLoad => return Way::Instead,
             DisklessLoad::OnEmptyDb if self.keeping_alive(is_empty) => return Way::Instead,
             DisklessLoad::SwapDb => {
                 // The old data is served only if it is an earlier state of the new.
-                return Way::Beside(
-                    match server.replication.read(|state| state.history.id == id) {
-                        true => Conditions::ASYNC_LOADING,
-                        false => Conditions::LOADING,
-                    },
-                );
+                return Way::Beside(match replication.read(|state| state.history.id == id) {
+                    true => Conditions::ASYNC_LOADING,
+                    false => Conditions::LOADING,
+                });
             }
             DisklessLoad::Disabled | DisklessLoad::OnEmptyDb => {}
         }
@@ -150,7 +150,13 @@ impl<'a> Attempt<'a> {
             self.link.shared.lock().disk_failure = Some(error);
             return Err(io::Error::other(cause).into());
         }
-        outcome.map(|_| self.server.persistence.progress.loaded_bytes.load(Relaxed))
+        outcome.map(|_| {
+            self.replication
+                .persistence
+                .progress
+                .loaded_bytes
+                .load(Relaxed)
+        })
     }
 
     fn load(&mut self, framing: &Framing) -> Result<Dataset, Fault> {
@@ -170,7 +176,7 @@ impl<'a> Attempt<'a> {
             Framing::Mark(mark) => (None, &mark[..]),
         };
         let mut source = self.reader.by_ref().take(size.unwrap_or(u64::MAX));
-        let loaded = with_options(self.server, size, |options, progress| {
+        let loaded = with_options(self.replication, size, |options, progress| {
             read(&mut source, options, progress)
         });
         let unread = size.map_or(0, |_| source.limit());
@@ -193,14 +199,14 @@ type Arriving<'r, 'w> = io::Take<&'r mut BufReader<Wire<'w>>>;
 
 /// Starts a reading of a primary's snapshot, in which nothing expires.
 fn with_options(
-    server: &Server,
+    replication: &'static Replication,
     size: Option<u64>,
     read: impl FnOnce(Options, &Progress) -> Loaded,
 ) -> Loaded {
-    let (config, progress) = (server.config(), &server.persistence.progress);
+    let (config, progress) = (replication.config.get(), &replication.persistence.progress);
     let options = Options {
         settings: &config.keyspace,
-        shards: server.shards(),
+        shards: replication.order.shards(),
         now: clock_millis(),
         drop_expired: false,
         verify_checksum: config.persistence.rdbchecksum,
@@ -247,17 +253,20 @@ impl<R: BufRead> Read for Copying<'_, R> {
 }
 
 /// Frees the old data, and with it the history. Clients get LOADING from here on.
-fn make_room<'s>(
-    server: &'s Server,
+fn make_room(
+    replication: &'static Replication,
     link: &Link,
     incoming: (String, u64),
-) -> Result<Replacement<'s>, Fault> {
-    let (mut replacement, number) = (Replacement::begin(server, Conditions::LOADING), link.number);
-    let is_emptied = replacement.empty(move |server| {
-        let state = &mut *server.replication.state.lock();
+) -> Result<Replacement, Fault> {
+    let (mut replacement, number) = (
+        Replacement::begin(replication.persistence, Conditions::LOADING),
+        link.number,
+    );
+    let is_emptied = replacement.empty(move || {
+        let state = &mut *replication.state.lock();
         let is_wanted = state.history.link == Some(number);
         if is_wanted {
-            state.dismiss_replicas(server);
+            state.dismiss_replicas(replication);
             state.history.forget();
             state.history.incoming = Some(incoming);
         }
@@ -273,37 +282,37 @@ fn make_room<'s>(
 }
 
 /// Once the old data is gone, this goes on even if the link does not.
-fn load_stored<'s>(
-    server: &'s Server,
+fn load_stored(
+    replication: &'static Replication,
     link: &Link,
     incoming: (String, u64),
     mut file: File,
     size: u64,
-) -> Result<(Replacement<'s>, Dataset), Fault> {
+) -> Result<(Replacement, Dataset), Fault> {
     file.rewind()?;
-    let replacement = make_room(server, link, incoming)?;
+    let replacement = make_room(replication, link, incoming)?;
     let mut source = BufReader::with_capacity(READ_BYTES, file);
-    let loaded = with_options(server, Some(size), |options, progress| {
+    let loaded = with_options(replication, Some(size), |options, progress| {
         load::rdb(&mut source, options, progress)
     });
     match loaded {
         Ok(dataset) => Ok((replacement, dataset)),
         Err(error) => {
-            server.gate.set(Conditions::DIVERGED, true);
+            replication.gate.set(Conditions::DIVERGED, true);
             Err(Fault::Fatal(error.to_string()))
         }
     }
 }
 
 /// Tells whether the link is still the server's, so that its snapshot replaces the data here.
-fn adopt(server: &Server, link: u64, position: Position) -> bool {
-    let state = &mut *server.replication.state.lock();
+fn adopt(replication: &'static Replication, link: u64, position: Position) -> bool {
+    let state = &mut *replication.state.lock();
     let is_wanted = state.history.link == Some(link);
     if is_wanted {
-        state.dismiss_replicas(server);
+        state.dismiss_replicas(replication);
         state.history.adopt(position);
-        state.waits.start_over(server);
-        server.gate.set(Conditions::DIVERGED, false);
+        state.waits.start_over(replication);
+        replication.gate.set(Conditions::DIVERGED, false);
     }
     is_wanted
 }

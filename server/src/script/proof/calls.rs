@@ -7,7 +7,7 @@
 use tessera_shard::Reach;
 
 use super::lexer::{Lexer, Token};
-use crate::commands::names;
+use crate::command::names;
 
 fn stays_on_keys(name: &[u8]) -> bool {
     names::get(name).is_some_and(|entry| {

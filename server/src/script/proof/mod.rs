@@ -19,7 +19,7 @@ use tessera_shard::{Begin, Find, Flags, Reach};
 
 pub(super) use self::calls::calls_only_key_commands;
 use self::lexer::{Lexer, Token};
-use crate::commands::names;
+use crate::command::names;
 
 /// Looking up a variable takes time in proportion to the source, so longer ones are not tried.
 const MAX_SOURCE: usize = 64 * 1024;

@@ -8,7 +8,7 @@ use tessera_shard::Args;
 
 use super::convert::{push_reply, until_zero, without_final_breaks};
 use super::{Compiled, Scratch, with_visit};
-use crate::commands::names;
+use crate::command::names;
 use crate::script::cache::digest;
 use crate::script::functions::{BAD_NAME, Function, is_valid_name};
 use crate::script::shebang::ScriptFlags;

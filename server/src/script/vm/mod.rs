@@ -22,8 +22,8 @@ use super::functions::Function;
 use super::libraries;
 use super::stack::{Stack, native};
 use super::usage::Share;
-use crate::commands::Entry;
-use crate::server::REDIS_VERSION;
+use crate::command::Entry;
+use crate::config::REDIS_VERSION;
 
 const MAX_MEMORY: usize = 1 << 30;
 /// A visit that leaves this many KiB more than twice the live data is followed by a collection.
@@ -212,7 +212,7 @@ impl Vm {
     }
 
     pub(super) fn compile(&mut self, source: &[u8]) -> CommandResult<Compiled> {
-        let outcome = self.errand(Task::Compile(source));
+        let outcome = self.perform(Task::Compile(source));
         outcome.compiled.ok_or_else(|| {
             let failure = outcome.failure.unwrap_or_default();
             let heading = match self.purpose {
@@ -228,7 +228,7 @@ impl Vm {
     }
 
     pub(super) fn release(&mut self, code: Compiled) {
-        self.errand(Task::Release(code));
+        self.perform(Task::Release(code));
     }
 
     /// Runs a library's code. What it registers is the caller's to release, also after an error.
@@ -281,7 +281,7 @@ impl Vm {
         outcome.errors
     }
 
-    fn errand(&mut self, task: Task) -> Outcome {
+    fn perform(&mut self, task: Task) -> Outcome {
         self.visit(task, &mut Isolated(|| Ok(())), &mut Reply::default(), None)
     }
 
@@ -338,7 +338,7 @@ impl Vm {
     /// Lua collects only as it allocates, and its garbage would stay resident.
     #[cold]
     fn collect(&mut self) {
-        self.errand(Task::Collect);
+        self.perform(Task::Collect);
         self.live = self.stack.collector(ffi::LUA_GCCOUNT);
     }
 }

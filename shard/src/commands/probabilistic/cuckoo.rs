@@ -15,7 +15,7 @@ use crate::types::cuckoo::{
     Cuckoo, HEADER_LEN, Header, MAX_BUCKET_SIZE, MAX_EXPANSION, MAX_ITERATIONS, Mark, Shape,
 };
 use crate::types::sketch::Lookahead;
-use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F};
+use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, Rules};
 
 const INSERT_SYNTAX: &str = "key [CAPACITY capacity] [NOCREATE] ITEMS item [item ...]";
 
@@ -71,7 +71,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     reader("cf.compact", -1, compact)
         .flags(&[F::FAST])
         .keys(KEY_RW_ACCESS_UPDATE)
-        .doc(
+        .rule(Rules::HAS_EFFECTS).doc(
             "key",
             "Moves a Cuckoo filter's items into as few of its tables as it can.",
         ),

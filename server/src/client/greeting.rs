@@ -1,0 +1,23 @@
+//! What a replica says of itself before it asks for the stream.
+
+/// What REPLCONF has said about a connection.
+#[derive(Clone, Default)]
+pub(crate) struct Greeting {
+    pub(crate) port: i64,
+    pub(crate) ip: Option<String>,
+    /// Its id, if it is a member of this node's cluster.
+    pub(crate) node: Option<Box<[u8]>>,
+    pub(crate) takes_end_mark: bool,
+    pub(crate) takes_new_id: bool,
+    pub(crate) wants_only_snapshot: bool,
+    pub(crate) filter: SnapshotFilter,
+}
+
+/// What a snapshot is to hold.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum SnapshotFilter {
+    #[default]
+    Everything,
+    Functions,
+    Nothing,
+}

@@ -1,0 +1,16 @@
+//! Commands of Redis that are missing here. An ACL rule or a `rename-command` line that names one is
+//! kept and has no effect, so that a file written for Redis loads.
+
+const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
+    arlastitems arlen armget armset arnext arop arring arscan arseek arset \
+    cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
+    hotkeys lolwut module|load module|loadex module|unload pfdebug pfselftest script|debug trimslots \
+    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
+pub(crate) const FOREIGN_CATEGORIES: [&str; 3] = ["json", "search", "timeseries"];
+
+/// Whether a name in lower case is one of the foreign commands, or a subcommand of one.
+pub(crate) fn is_foreign(name: &[u8]) -> bool {
+    FOREIGN_COMMANDS.split(' ').any(|known| {
+        (name.strip_prefix(known.as_bytes())).is_some_and(|rest| matches!(rest, [] | [b'|', _, ..]))
+    })
+}

@@ -1,0 +1,145 @@
+//! Commands that no client can name. They carry a connection's own changes through the order.
+
+use std::sync::LazyLock;
+
+use tessera_protocol::{Reply, slot};
+use tessera_shard::{
+    Args, Command, CommandError, CommandResult, Db, Flags, Group, Handler, KeyFlags, KeySpec,
+    Merge, Reach, Rules, Topic,
+};
+
+use super::{Action, Entry};
+
+pub(crate) const READ_ONLY: &str = "READONLY You can't write against a read only replica.";
+
+/// A command whose arguments are all keys.
+fn on_keys(action: Action, reach: Reach) -> Entry {
+    const KEYS: &[KeySpec] = &[KeySpec::range(1, -1, 1, KeyFlags::RO)];
+    Entry::new(
+        Command::new("", -2, action).keys(KEYS).reach(reach),
+        Group::Connection,
+    )
+}
+
+fn on_watches(handler: Handler) -> Entry {
+    let mut entry = on_keys(Action::Data(handler), Reach::EachKey(Merge::Ok));
+    entry.command.rules |= Rules::SHOWS_NO_DATA;
+    entry
+}
+
+pub(crate) static WATCH: LazyLock<Entry> = LazyLock::new(|| {
+    on_watches(|db, keys, _| {
+        keys.for_each(|key| db.watch(key));
+        Ok(())
+    })
+});
+
+pub(crate) static UNWATCH: LazyLock<Entry> = LazyLock::new(|| {
+    on_watches(|db, keys, _| {
+        keys.for_each(|key| _ = db.unwatch(db.caller(), key));
+        Ok(())
+    })
+});
+
+pub(crate) static CHECK_WATCH: LazyLock<Entry> =
+    LazyLock::new(|| on_keys(Action::CheckWatch, Reach::Keys));
+
+/// Ends the caller's wait, as a timeout does. The keys are those of the blocked command.
+pub(crate) static CANCEL_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    let cancel: Handler = |db, _, _| {
+        db.cancel_wait(db.caller().client, None);
+        Ok(())
+    };
+    on_keys(Action::Data(cancel), Reach::Keys)
+});
+
+/// Ends the caller's wait with an error, which follows the keys.
+pub(crate) static REFUSE_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    const KEYS: &[KeySpec] = &[KeySpec::range(1, -2, 1, KeyFlags::RO)];
+    let refuse: Handler = |db, mut args, _| {
+        let error = String::from_utf8_lossy(args.next_back().unwrap_or_default());
+        db.cancel_wait(db.caller().client, Some(&error));
+        Ok(())
+    };
+    Entry::new(
+        Command::new("", -2, Action::Data(refuse)).keys(KEYS),
+        Group::Connection,
+    )
+});
+
+/// Runs the caller's blocked command again. The keys are that command's.
+pub(crate) static RETRY_WAIT: LazyLock<Entry> = LazyLock::new(|| {
+    let retry: Handler = |db, _, _| {
+        db.retry_wait(db.caller().client);
+        Ok(())
+    };
+    on_keys(Action::Data(retry), Reach::Keys)
+});
+
+fn removal(handler: Handler) -> Entry {
+    let mut entry = on_keys(Action::Data(handler), Reach::Keys);
+    entry.command.flags |= Flags::WRITE;
+    entry
+}
+
+/// Removes the keys that MIGRATE's target has taken.
+pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
+    removal(|db, keys, _| {
+        db.remove_exported(keys.collect());
+        Ok(())
+    })
+});
+
+/// Removes keys of one slot, unless its bar has been lifted and clients may have written them since.
+pub(crate) static REMOVE_BARRED: LazyLock<Entry> = LazyLock::new(|| {
+    removal(|db, keys, _| {
+        if db.routes().is_barred(slot(keys.get(0).unwrap_or_default())) {
+            db.remove_exported(keys.collect());
+        }
+        Ok(())
+    })
+});
+
+/// A command whose arguments are not keys.
+fn on_names(handler: Handler, reach: Reach) -> Entry {
+    Entry::new(
+        Command::new("", -2, Action::Data(handler)).reach(reach),
+        Group::Connection,
+    )
+}
+
+fn unsubscribe<const TOPIC: usize>(db: &mut Db, names: Args, _: &mut Reply) -> CommandResult {
+    names.for_each(|name| db.unsubscribe(Topic::ALL[TOPIC], name));
+    Ok(())
+}
+
+/// By `Topic`.
+pub(crate) static UNSUBSCRIBE: LazyLock<[Entry; 3]> = LazyLock::new(|| {
+    [unsubscribe::<0>, unsubscribe::<1>, unsubscribe::<2>]
+        .map(|handler| on_names(handler, Reach::Keys))
+});
+
+pub(crate) static FORGET_PREFIXES: LazyLock<Entry> = LazyLock::new(|| {
+    let forget: Handler = |db, prefixes, _| {
+        prefixes.for_each(|prefix| db.listen_to_prefix(prefix, false));
+        Ok(())
+    };
+    on_names(forget, Reach::EachShard)
+});
+
+/// Gives a command that needs no shard its place among the lines that monitors get.
+pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| {
+    let mut entry = on_names(|_, _, _| Ok(()), Reach::Keys);
+    entry.command.rules |= Rules::ECHOES;
+    entry
+});
+
+/// These two take the place of a write that was dispatched just before the server became a replica.
+pub(crate) static REFUSE_WRITE: LazyLock<Entry> =
+    LazyLock::new(|| on_names(|_, _, _| Err(CommandError::Message(READ_ONLY)), Reach::Keys));
+
+pub(crate) static REFUSE_TRANSACTION: LazyLock<Entry> = LazyLock::new(|| {
+    let refuse: Handler =
+        |_, _, _| Err(format!("EXECABORT Transaction discarded because of: {READ_ONLY}").into());
+    on_names(refuse, Reach::Keys)
+});

@@ -1,0 +1,165 @@
+//! Work that a shard does between batches, in steps that are too short to delay a client.
+//!
+//! Work in `PERIODIC` gets a step on every tick of `hz`, and more as long as it asks for them. Other
+//! work, such as a snapshot, is sent to the shard step by step as `Job::Background`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_shard::{Context, Shard};
+
+use super::Order;
+use super::batch::{Batch, RENDEZVOUS};
+use super::part::Part;
+use crate::client::Conditions;
+use crate::host::allocator;
+
+/// The removals in one step of active expiry, beyond one for each op since the last step.
+const EXPIRY_STEP: usize = 256;
+
+pub(super) const PERIODIC: [&dyn Background; 2] = [&Expiry, &Defragmentation];
+
+/// What a step works with.
+pub(super) struct ShardTurn<'a> {
+    pub(super) order: &'a Order,
+    pub(super) shard: &'a mut Shard,
+    pub(super) context: &'a mut Context,
+    /// How many ops the shard has run since its last periodic step.
+    pub(super) recent_ops: usize,
+}
+
+pub(crate) trait Background: Send + Sync {
+    /// The event under which LATENCY shows a slow step.
+    fn event(&self) -> &'static str;
+
+    fn is_due(&self, _: &Order) -> bool {
+        true
+    }
+
+    /// Does a bounded amount of the work, and tells whether more is left.
+    fn step(&self, turn: ShardTurn) -> bool;
+}
+
+impl ShardTurn<'_> {
+    /// Takes a step if one is due, and tells whether more is left.
+    pub(super) fn take(self, work: &dyn Background) -> bool {
+        let diagnosis = self.order.below.diagnosis;
+        work.is_due(self.order) && diagnosis.timed(work.event(), || work.step(self))
+    }
+}
+
+struct Expiry;
+
+impl Background for Expiry {
+    fn event(&self) -> &'static str {
+        "expire-cycle"
+    }
+
+    fn is_due(&self, order: &Order) -> bool {
+        order.below.diagnosis.expires_actively.load(Relaxed)
+    }
+
+    fn step(&self, turn: ShardTurn) -> bool {
+        // A shard that is given keys faster also drops them faster.
+        let budget = EXPIRY_STEP + turn.recent_ops.min(EXPIRY_STEP * 8);
+        turn.shard.sweep(turn.context, budget)
+    }
+}
+
+struct Defragmentation;
+
+impl Background for Defragmentation {
+    fn event(&self) -> &'static str {
+        "active-defrag-cycle"
+    }
+
+    fn is_due(&self, _: &Order) -> bool {
+        allocator::is_fragmented()
+    }
+
+    fn step(&self, turn: ShardTurn) -> bool {
+        (turn.shard).defragment(turn.context.now, allocator::is_sparse)
+    }
+}
+
+/// One kind of step that a core's batches carry. One is under way at a time, and when it returns, the
+/// next may be due at once.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Pace {
+    #[default]
+    Resting,
+    Due,
+    UnderWay,
+}
+
+impl Pace {
+    fn ask(&mut self) {
+        if *self == Self::Resting {
+            *self = Self::Due;
+        }
+    }
+
+    /// Tells whether a step is due, which is then under way.
+    fn begin(&mut self) -> bool {
+        let is_due = *self == Self::Due;
+        if is_due {
+            *self = Self::UnderWay;
+        }
+        is_due
+    }
+}
+
+/// The steps that a core has its batches carry: periodic ones for its own shard, and eviction that is
+/// behind.
+#[derive(Default)]
+pub(super) struct Schedule {
+    periodic: Pace,
+    eviction: Pace,
+    /// The gate holds back writers, and so the work that would feed the same queues.
+    pub(super) is_held: bool,
+}
+
+impl Schedule {
+    /// Whether a batch is needed even if no client has sent anything.
+    #[inline]
+    pub(super) fn is_due(&self) -> bool {
+        (self.periodic == Pace::Due || self.eviction == Pace::Due) && !self.is_held
+    }
+
+    pub(super) fn tick(&mut self, is_over_limit: bool) {
+        self.periodic.ask();
+        if is_over_limit {
+            self.eviction.ask();
+        }
+    }
+
+    /// Adds the steps that are due to a batch of core `own`.
+    #[inline]
+    pub(super) fn join(&mut self, batch: &mut Batch, own: usize, conditions: Conditions) {
+        self.is_held = conditions.intersects(Conditions::BEHIND);
+        if self.is_held {
+            return;
+        }
+        if self.eviction.begin() {
+            batch.parts.get_mut(RENDEZVOUS).evict = true;
+        }
+        if self.periodic.begin() {
+            batch.parts.get_mut(own).sweep = true;
+        }
+    }
+
+    #[inline]
+    pub(super) fn part_returned(&mut self, part: &Part) {
+        if part.evict {
+            self.eviction = Pace::Resting;
+        }
+        if part.has_more_to_evict {
+            self.eviction.ask();
+        }
+        if part.sweep {
+            self.periodic = Pace::Resting;
+            if part.has_more_to_sweep {
+                self.periodic.ask();
+            }
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! A core's end of the order: the batch that it is building, and those that are under way.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+use tessera_shard::{Millis, Outage, Readers, ShardSet};
+
+use super::Order;
+use super::background::Schedule;
+use super::batch::{Batch, ConnectionId, PartSet};
+use super::links::Leases;
+use super::part::{BatchContext, Part};
+use super::record::Journaling;
+use crate::config::Config;
+
+/// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
+pub(crate) const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
+/// Without a hard output limit, the bytes that a shard builds for one client's slice. A short request
+/// can name a large value any number of times, and most commands copy it each time.
+const MAX_REPLIES_AT_ONCE: usize = 4 << 30;
+/// Up to this many ops are run for a sleeping core, since that is quicker than waking it.
+const MAX_OPS_FOR_SLEEPER: usize = 256;
+const MAX_SPARE_BATCHES: usize = 8;
+/// The most that a busy core's spare batches keep from one trim to the next.
+const MAX_SPARE_BATCH_BYTES: usize = 2 << 20;
+
+pub(crate) struct Origin {
+    order: &'static Order,
+    number: usize,
+    pub(crate) batch: Box<Batch>,
+    /// The primary's batches that have yet to be published.
+    pub(crate) replicated: VecDeque<Box<Batch>>,
+    pub(crate) in_flight: Slab<Box<Batch>>,
+    /// Batches in flight with slices that need no part.
+    unattended: Vec<usize>,
+    #[expect(clippy::vec_box, reason = "a batch moves by its box")]
+    spare: Vec<Box<Batch>>,
+    /// Shards that it has given work and has yet to run or wake.
+    pub(crate) due: ShardSet,
+    /// It has given the append-only file something since it last woke the writer.
+    has_journaled: bool,
+    leases: Leases,
+    schedule: Schedule,
+}
+
+/// How far a batch in flight has come.
+#[derive(Clone, Copy)]
+pub(crate) struct BatchProgress {
+    returned: PartSet,
+    /// It waits for the append-only file.
+    is_held: bool,
+    /// The caller retires it after delivering its slices.
+    pub(crate) is_complete: bool,
+}
+
+impl Origin {
+    pub(crate) fn new(order: &'static Order, number: usize) -> Self {
+        Self {
+            order,
+            number,
+            batch: Batch::new(order.shards()),
+            replicated: VecDeque::new(),
+            in_flight: Slab::new(),
+            unattended: Vec::new(),
+            spare: Vec::new(),
+            due: ShardSet::EMPTY,
+            has_journaled: false,
+            leases: Leases::default(),
+            schedule: Schedule::default(),
+        }
+    }
+
+    /// Whether `publish` has anything to do.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        !self.batch.slices.is_empty() || self.schedule.is_due()
+    }
+
+    /// `lapse` is present if the node's tenure in a cluster has run out.
+    #[inline]
+    pub(crate) fn publish(&mut self, config: &Config, micros: i64, lapse: Option<Outage>) {
+        let (order, is_empty) = (self.order, self.batch.slices.is_empty());
+        let next = (self.spare.pop()).unwrap_or_else(|| Batch::new(order.shards()));
+        let mut batch = std::mem::replace(&mut self.batch, next);
+        let conditions = order.below.gate.conditions();
+        self.schedule.join(&mut batch, self.number, conditions);
+        batch.swap_input();
+        order.sequencer.route(&mut batch, self.number);
+        let context = BatchContext {
+            is_paused: order.below.gate.is_paused(),
+            lapse,
+            memory_limit: config.memory_limit(conditions.is_replica()),
+            ..self.context(config, micros)
+        };
+        self.send_off(&mut batch, context);
+        if is_empty || batch.slices.iter().any(|slice| !slice.needs_shards()) {
+            self.unattended.push(context.key);
+        }
+        self.in_flight.insert(batch);
+    }
+
+    /// Publishes the primary's batches, and tells how many commands they have.
+    #[cold]
+    pub(crate) fn publish_replicated(&mut self, config: &Config, micros: i64) -> usize {
+        let mut commands = 0;
+        while let Some(mut batch) = self.replicated.pop_front() {
+            commands += batch.replicated.as_ref().map_or(0, |it| it.commands);
+            let context = BatchContext {
+                is_replicated: true,
+                output_limit: usize::MAX,
+                ..self.context(config, micros)
+            };
+            self.send_off(&mut batch, context);
+            self.unattended.push(self.in_flight.insert(batch));
+        }
+        commands
+    }
+
+    /// For the next batch to go into `in_flight`.
+    #[inline]
+    fn context(&self, config: &Config, micros: i64) -> BatchContext {
+        let is_monitored = self.order.below.diagnosis.monitors.exist();
+        BatchContext {
+            origin: self.number,
+            key: self.in_flight.vacant_key(),
+            is_monitored,
+            announces: is_monitored || !config.keyspace.notify_keyspace_events.is_empty(),
+            micros,
+            evicts_on_replica: !config.replication.ignore_maxmemory,
+            output_limit: match config.client_output_buffer_limit.normal.hard {
+                0 => MAX_REPLIES_AT_ONCE,
+                hard => hard.max(ALWAYS_ALLOWED_OUTPUT),
+            },
+            ..BatchContext::default()
+        }
+    }
+
+    #[inline]
+    fn send_off(&mut self, batch: &mut Batch, context: BatchContext) {
+        let (order, mut heavy) = (self.order, ShardSet::EMPTY);
+        for shard in
+            (0..order.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
+        {
+            heavy |= ShardSet::only(shard);
+        }
+        self.due |= order.sequencer.publish(batch, context, order);
+        heavy.iter().for_each(|shard| order.mailboxes[shard].wake());
+    }
+
+    /// Returns the key of the part's batch.
+    #[inline]
+    pub(crate) fn part_returned(&mut self, part: Box<Part>) -> usize {
+        self.schedule.part_returned(&part);
+        let key = part.context.key;
+        let batch = &mut self.in_flight[key];
+        batch.returned.insert(part.number);
+        batch.parts.put_back(part);
+        key
+    }
+
+    pub(crate) fn journaled(&mut self, key: usize) {
+        self.in_flight[key].journaling = Journaling::Done;
+    }
+
+    /// A batch that no returning part will have its core look at.
+    #[inline]
+    pub(crate) fn next_unattended(&mut self) -> Option<usize> {
+        std::iter::from_fn(|| self.unattended.pop()).find(|key| self.in_flight.contains(*key))
+    }
+
+    /// Hands a batch whose parts are all back to the journal and the notifier. Gives `None` if no slice
+    /// may be delivered yet.
+    #[inline]
+    pub(crate) fn advance(&mut self, key: usize) -> Option<BatchProgress> {
+        let batch = &mut self.in_flight[key];
+        let are_all_back = batch.returned == batch.sent;
+        match batch.journaling {
+            Journaling::Ticket(ticket, readers) if are_all_back => {
+                batch.submit_to_journal(self.order, (self.number, key), ticket, readers);
+                self.has_journaled |= batch.journaling == Journaling::Submitted;
+            }
+            Journaling::Ticket(_, readers) if readers.contains(Readers::FILE) => return None,
+            _ => {}
+        }
+        let is_held = batch.journaling == Journaling::Submitted;
+        let is_complete = are_all_back && !is_held;
+        if is_complete {
+            self.order.notifier.collect(batch, self.order);
+        } else if batch.ticket.is_some() && !is_held {
+            // What a client does after its reply must be announced after what it did before.
+            return None;
+        }
+        Some(BatchProgress {
+            returned: batch.returned,
+            is_held,
+            is_complete,
+        })
+    }
+
+    /// The connection of a slice whose replies may now be delivered, once.
+    #[inline]
+    pub(crate) fn take_finished(
+        &mut self,
+        key: usize,
+        slice: usize,
+        progress: BatchProgress,
+    ) -> Option<ConnectionId> {
+        let slice = &mut self.in_flight[key].slices[slice];
+        let is_ready =
+            progress.returned.contains(slice.needs) && !(progress.is_held && slice.awaits_file);
+        slice.connection.take_if(|_| is_ready)
+    }
+
+    #[inline]
+    pub(crate) fn retire(&mut self, key: usize) {
+        let mut batch = self.in_flight.remove(key);
+        if let Some(replicated) = batch.replicated.take() {
+            (replicated.home.send(batch)).expect("the link waits for its batches");
+        } else if self.spare.len() < MAX_SPARE_BATCHES {
+            batch.clear();
+            self.spare.push(batch);
+        }
+    }
+
+    /// Tells whether the append-only file's writer has to be woken, once.
+    #[inline]
+    pub(crate) fn take_has_journaled(&mut self) -> bool {
+        std::mem::take(&mut self.has_journaled)
+    }
+
+    /// Links a slot for a waiter, until `unlink`.
+    pub(crate) fn link(&mut self, slot: u16) {
+        self.leases.acquire(&self.order.sequencer, slot);
+    }
+
+    pub(crate) fn unlink(&mut self, slot: u16, now: Millis) {
+        self.leases.release(slot, now);
+    }
+
+    /// The core's clock has gone back to `micros`.
+    pub(crate) fn follow_clock(&self, micros: i64) {
+        self.order.sequencer.follow_clock(micros);
+    }
+
+    pub(crate) fn gate_opened(&mut self) {
+        self.schedule.is_held = false;
+    }
+
+    /// For each tick of `hz`.
+    pub(crate) fn tick(&mut self, config: &Config, now: Millis) {
+        let order = self.order;
+        self.leases.end_unused(&order.sequencer, now);
+        let limit = config.memory_limit(order.below.gate.conditions().is_replica());
+        self.schedule
+            .tick(self.number == 0 && order.budget.review(limit));
+        if self.number == 0 {
+            order.budget.peak();
+        }
+    }
+
+    /// Frees the batches that it need not keep, and returns the bytes that it keeps.
+    pub(crate) fn trim_spares(&mut self, is_quiet: bool) -> usize {
+        if is_quiet {
+            self.spare = Vec::new();
+            if self.batch.steps.is_empty() {
+                self.batch = Batch::new(self.order.shards());
+            }
+        }
+        let mut kept = 0;
+        self.spare.retain_mut(|batch| {
+            let total = kept + batch.memory();
+            let fits = total <= MAX_SPARE_BATCH_BYTES;
+            if fits {
+                kept = total;
+            }
+            fits
+        });
+        kept
+    }
+}

@@ -1,0 +1,4 @@
+//! The server as a service of the system: its log, its pidfile, and its supervisor.
+
+pub(crate) mod logging;
+pub(crate) mod supervision;

@@ -1,0 +1,186 @@
+//! A server whose cores, sockets and clock are driven by hand.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::Output;
+use tessera_shard::{ClientId, Millis};
+
+use crate::client::Endpoints;
+use crate::config::Config;
+use crate::core::{Core, Sockets};
+use crate::order::{ConnectionId, Waker, probe};
+use crate::server::Server;
+use crate::startup::assemble;
+
+pub(super) const START_MICROS: i64 = 1_800_000_000_000_000;
+
+/// Something that a socket has to report.
+pub(super) enum Event {
+    Received(Vec<u8>),
+    Sent(Vec<u8>),
+    InputEnded,
+    Closed,
+}
+
+/// A core's sockets. What a core sends arrives at once.
+#[derive(Default)]
+pub(super) struct Wires {
+    pub(super) events: VecDeque<(ConnectionId, Event)>,
+    clients: HashMap<ConnectionId, ClientId>,
+    pub(super) output: HashMap<ClientId, Vec<u8>>,
+}
+
+impl Sockets for Wires {
+    fn send(&mut self, id: ConnectionId, output: Output) {
+        let bytes = output.after(0).collect::<Vec<_>>().concat();
+        self.output
+            .entry(self.clients[&id])
+            .or_default()
+            .extend(&bytes);
+        self.events.push_back((id, Event::Sent(bytes)));
+    }
+
+    fn set_reading(&mut self, _: ConnectionId, _: bool) {}
+
+    fn close(&mut self, id: ConnectionId) {
+        self.events.push_back((id, Event::Closed));
+    }
+
+    fn poll(&mut self, core: &mut Core) {
+        while let Some((id, event)) = self.events.pop_front() {
+            match event {
+                Event::Received(bytes) => core.received(id, &bytes),
+                Event::Sent(bytes) => core.sent(id, bytes.len(), Some(bytes)),
+                Event::InputEnded => core.input_ended(id),
+                Event::Closed => core.closed(id),
+            }
+            core.run_due(self);
+        }
+    }
+}
+
+pub(super) struct Thread {
+    pub(super) core: Core,
+    pub(super) wires: Wires,
+    waker: Arc<AtomicBool>,
+    is_in_turn: bool,
+    asleep_until: Option<Millis>,
+}
+
+impl Thread {
+    /// Takes half a turn, unless the core is asleep and nothing wakes it. Tells whether it did.
+    pub(super) fn step(&mut self, micros: i64) -> bool {
+        if std::mem::take(&mut self.is_in_turn) {
+            self.core.end_turn(&mut self.wires);
+            self.asleep_until = self.core.try_sleep();
+            return true;
+        }
+        let is_woken = self.waker.swap(false, Relaxed) || !self.wires.events.is_empty();
+        if !is_woken
+            && self
+                .asleep_until
+                .is_some_and(|deadline| micros / 1000 < deadline)
+        {
+            return false;
+        }
+        self.is_in_turn = true;
+        self.core.begin_turn(micros);
+        self.wires.poll(&mut self.core);
+        true
+    }
+}
+
+pub(super) struct Machine {
+    pub(super) server: &'static Server,
+    pub(super) threads: Vec<RefCell<Thread>>,
+}
+
+/// Where a client is connected.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    pub(super) id: ClientId,
+    pub(super) core: usize,
+    pub(super) connection: ConnectionId,
+}
+
+impl Machine {
+    pub(super) fn new(config: Config, shards: usize, seed: u64) -> Self {
+        probe::ON_PUBLISH.set(Some(super::trace));
+        let rung: Vec<Arc<AtomicBool>> = (0..shards).map(|_| Arc::default()).collect();
+        let wakers =
+            (rung.iter().cloned()).map(|rung| Box::new(move || rung.store(true, Relaxed)) as Waker);
+        let server = assemble(config, wakers.collect(), Box::new(|| {}), 0, seed);
+        let threads = (rung.into_iter().enumerate()).map(|(number, waker)| {
+            let (core, wires) = (Core::new(server.cores, number), Wires::default());
+            RefCell::new(Thread {
+                core,
+                wires,
+                waker,
+                is_in_turn: false,
+                asleep_until: None,
+            })
+        });
+        Self {
+            server,
+            threads: threads.collect(),
+        }
+    }
+
+    pub(super) fn connect(&self) -> Address {
+        let address = ([127, 0, 0, 1], 0).into();
+        let client = self.server.clients.admit(
+            Endpoints {
+                remote: address,
+                local: address,
+                descriptor: 0,
+            },
+            0,
+        );
+        let (id, core) = (client.id, self.server.clients.core_of(client.id));
+        let thread = &mut *self.threads[core].borrow_mut();
+        let connection = thread.core.open(client);
+        thread.wires.clients.insert(connection, id);
+        Address {
+            id,
+            core,
+            connection,
+        }
+    }
+
+    pub(super) fn report(&self, to: Address, event: Event) {
+        self.threads[to.core]
+            .borrow_mut()
+            .wires
+            .events
+            .push_back((to.connection, event));
+    }
+
+    pub(super) fn take_output(&self, of: Address) -> Vec<u8> {
+        self.threads[of.core]
+            .borrow_mut()
+            .wires
+            .output
+            .remove(&of.id)
+            .unwrap_or_default()
+    }
+
+    /// Runs until every core is asleep.
+    pub(super) fn settle(&self, micros: i64) {
+        for _ in 0..100_000 {
+            if self
+                .threads
+                .iter()
+                .filter(|thread| thread.borrow_mut().step(micros))
+                .count()
+                == 0
+            {
+                return;
+            }
+        }
+        panic!("the cores never come to rest");
+    }
+}
