@@ -8,10 +8,10 @@ use fastrand::Rng;
 use tessera_protocol::SLOTS;
 use tessera_shard::{CommandError, CommandResult};
 
-use super::mirror::Life;
+use super::mirror::AliveKey;
 use super::node::{Id, Node};
-use super::position::Position;
-use super::succession::Urgency;
+use super::position::DataPosition;
+use super::succession::FailoverMode;
 use super::view::Nodes;
 
 /// A node's id as a client gave it.
@@ -37,7 +37,7 @@ pub(crate) enum Change {
         primary: Name,
         has_keys: bool,
     },
-    Failover(Urgency),
+    Failover(FailoverMode),
     Reset {
         is_hard: bool,
         has_keys: bool,
@@ -48,12 +48,12 @@ pub(crate) enum Change {
 }
 
 /// All records under the cluster's name, as this node edits them.
-pub(super) struct Draft<'a> {
+pub(super) struct TopologyDraft<'a> {
     pub(super) nodes: Nodes,
     pub(super) me: Id,
-    pub(super) alive: &'a BTreeMap<Id, Life>,
+    pub(super) alive: &'a BTreeMap<Id, AliveKey>,
     /// This node's, if it leads.
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<DataPosition>,
     /// For the ids of new groups and shards.
     pub(super) rng: Rng,
 }
@@ -62,7 +62,7 @@ pub(super) fn refuse<T>(text: impl Into<String>) -> CommandResult<T> {
     Err(text.into().into())
 }
 
-impl Draft<'_> {
+impl TopologyDraft<'_> {
     /// The records that differ from `stored`, with the stamp of this change.
     pub(super) fn changed(self, stored: &Nodes) -> Vec<Arc<Node>> {
         let stamp = stored.values().map(|node| node.stamp).max().unwrap_or(0);
@@ -96,7 +96,7 @@ impl Draft<'_> {
                 );
             }
             Change::Replicate { primary, has_keys } => self.replicate(primary, *has_keys)?,
-            Change::Failover(urgency) => self.fail_over(*urgency)?,
+            Change::Failover(mode) => self.fail_over(*mode)?,
             Change::AddSlots(slots) => self.add_slots(slots)?,
             Change::DeleteSlots(slots) => self.delete_slots(slots)?,
             Change::FlushSlots => self.delete_slots(&self.myself().slots.clone())?,
@@ -306,7 +306,7 @@ impl Draft<'_> {
         *node = Node {
             epoch: node.epoch,
             term: node.term,
-            keeps: node.keeps,
+            durability: node.durability,
             address: node.address.clone(),
             ..Node::alone(id, ids)
         };

@@ -14,16 +14,16 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::change::Change;
 use super::contact::announced_address;
+use super::enforcer::Enforcer;
 use super::file::Seal;
-use super::handover::Enforcer;
-use super::machine::{Action, Event, HURRIED_TICK, Machine, Role, TICK};
-use super::memory::Memory;
+use super::machine::{HURRIED_TICK, Machine, MachineAction, MachineEvent, NodeRole, TICK};
 use super::node::{Address, Id, Node};
-use super::role::{self, FirstLoad, Survey};
+use super::role::{self, FactSource, FirstLoad};
+use super::saved_state::SavedState;
 use super::session::{self, Credentials};
 use super::tenure::Moment;
-use super::wire::Call;
-use super::{Cluster, Request, Status, questions};
+use super::wire::EtcdCall;
+use super::{Cluster, ControlStatus, Request, questions};
 use crate::client::{Extent, PauseReason};
 use crate::net::peer::Peer;
 
@@ -37,7 +37,7 @@ pub(super) type Sequel = Box<dyn FnOnce() + Send>;
 
 pub(super) enum Message {
     /// For the machine of this number.
-    Event(u64, Event),
+    Event(u64, MachineEvent),
     Address(Option<Address>),
     /// The first load has ended, with no keys or with some.
     Loaded {
@@ -53,10 +53,10 @@ pub(super) struct Driver {
     machine: Machine,
     /// Counts the identities that this process has had.
     identity: u64,
-    survey: Survey,
+    fact_source: FactSource,
     messages: mpsc::UnboundedSender<Message>,
     jobs: crossbeam_channel::Sender<Job>,
-    session: Option<(JoinHandle<()>, mpsc::UnboundedSender<Call>)>,
+    session: Option<(JoinHandle<()>, mpsc::UnboundedSender<EtcdCall>)>,
     credentials: Credentials,
     /// The connections to other nodes that are not in use.
     peers: Arc<Mutex<BTreeMap<Id, Peer>>>,
@@ -83,7 +83,7 @@ impl Driver {
             cluster,
             machine,
             identity: 0,
-            survey: Survey::default(),
+            fact_source: FactSource::default(),
             messages,
             jobs,
             session: None,
@@ -104,7 +104,7 @@ impl Driver {
         mut messages: mpsc::UnboundedReceiver<Message>,
         mut requests: mpsc::Receiver<Request>,
     ) {
-        let mut event = Event::Tick;
+        let mut event = MachineEvent::Tick;
         loop {
             self.step(event);
             self.review_address();
@@ -113,34 +113,34 @@ impl Driver {
                 Some(message) = messages.recv() => self.receive(message),
                 Some(request) = requests.recv(), if self.request.is_none() => {
                     let request = self.request.insert(request);
-                    Event::Request(request.changes.clone(), request.since)
+                    MachineEvent::Request(request.changes.clone(), request.since)
                 }
-                () = tokio::time::sleep(if is_hurried { HURRIED_TICK } else { TICK }) => Event::Tick,
+                () = tokio::time::sleep(if is_hurried { HURRIED_TICK } else { TICK }) => MachineEvent::Tick,
             };
         }
     }
 
-    fn receive(&mut self, message: Message) -> Event {
+    fn receive(&mut self, message: Message) -> MachineEvent {
         match message {
             Message::Event(identity, event) if identity == self.identity => return event,
             Message::Event(..) => {}
             Message::Address(None) => self.address_due = Some(Moment::now().after(ADDRESS_RETRY)),
-            Message::Address(address) => self.survey.address = address,
+            Message::Address(address) => self.fact_source.address = address,
             Message::Loaded { is_empty } => {
                 *self.cluster.first_load.lock() = FirstLoad::Ended { is_empty };
             }
             Message::Retire(sequel) => {
                 self.sequels.push(sequel);
-                self.survey.is_stopping = true;
-                return Event::Retire;
+                self.fact_source.is_stopping = true;
+                return MachineEvent::Retire;
             }
-            Message::Stay => self.survey.is_stopping = !self.sequels.is_empty(),
+            Message::Stay => self.fact_source.is_stopping = !self.sequels.is_empty(),
         }
-        Event::Tick
+        MachineEvent::Tick
     }
 
     /// Gives events to this machine, from any thread.
-    fn sender(&self) -> impl Fn(Event) + Send + Sync + 'static {
+    fn sender(&self) -> impl Fn(MachineEvent) + Send + Sync + 'static {
         let (messages, identity) = (self.messages.clone(), self.identity);
         move |event| _ = messages.send(Message::Event(identity, event))
     }
@@ -169,20 +169,20 @@ impl Driver {
         }
     }
 
-    fn step(&mut self, event: Event) {
+    fn step(&mut self, event: MachineEvent) {
         let (cluster, mut actions) = (self.cluster, Vec::new());
-        if self.survey.take_end_of_load(cluster) {
+        if self.fact_source.take_end_of_load(cluster) {
             let messages = self.messages.clone();
             spawn_blocking(move || {
                 let is_empty = cluster.order.with_all_shards(|db| db.key_count() == 0);
                 _ = messages.send(Message::Loaded { is_empty });
             });
         }
-        let facts = self.survey.facts(cluster);
+        let facts = self.fact_source.facts(cluster);
         let now = Moment::now();
         self.machine.step(now, &facts, event, &mut actions);
         self.apply_terms();
-        *cluster.status.lock() = Status {
+        *cluster.status.lock() = ControlStatus {
             follows_etcd: self.machine.follows_etcd(),
             trouble: self.machine.trouble().map(String::from),
             awaited: self.machine.awaited().to_vec(),
@@ -190,19 +190,19 @@ impl Driver {
         self.review_seal();
         let is_up = self.machine.follows_etcd()
             && self.machine.is_enforced(now)
-            && self.machine.posture().view.myself.address.port > 0;
+            && self.machine.serving_state().view.myself.address.port > 0;
         let has_tried = is_up || self.machine.trouble().is_some();
         self.starting.take_if(|(_, end)| has_tried || now >= *end);
         actions.into_iter().for_each(|action| self.act(action));
     }
 
-    /// The seal of the last process stands until the data changes. It goes before the posture that
+    /// The seal of the last process stands until the data changes. It goes before the serving state that
     /// lets that happen.
     fn review_seal(&mut self) {
-        let seal = match self.machine.posture().role {
-            Role::Wait(_) => return,
-            Role::Follow(_) => None,
-            Role::Lead(_) => role::journal_seal(self.cluster, &self.cluster.config.get()),
+        let seal = match self.machine.serving_state().role {
+            NodeRole::Wait(_) => return,
+            NodeRole::Follow(_) => None,
+            NodeRole::Lead(_) => role::journal_seal(self.cluster, &self.cluster.config.get()),
         };
         if self.seal.replace(seal.clone()).as_ref() != Some(&seal) {
             self.in_order(move |enforcer| {
@@ -219,37 +219,39 @@ impl Driver {
         if let Some(extent) = pause.filter(|_| pause > self.pause) {
             cluster.gate.pause(PauseReason::Failover, extent, i64::MAX);
         }
-        cluster.tenure.set(self.machine.warrant());
+        cluster.tenure.set(self.machine.tenure_limit());
         if pause < self.pause {
             cluster.gate.narrow_pause(PauseReason::Failover, pause);
         }
         self.pause = pause;
     }
 
-    fn act(&mut self, action: Action) {
+    fn act(&mut self, action: MachineAction) {
         let (cluster, send) = (self.cluster, self.sender());
         match action {
-            Action::Connect { session, turn } => self.connect(session, turn),
-            Action::Disconnect => self.disconnect(),
-            Action::Call(call) => _ = self.session.as_ref().map(|(_, calls)| calls.send(call)),
-            Action::Ask(question, address) => {
-                let (peers, me) = (self.peers.clone(), self.machine.memory().me);
+            MachineAction::Connect { session, turn } => self.connect(session, turn),
+            MachineAction::Disconnect => self.disconnect(),
+            MachineAction::Call(call) => {
+                _ = self.session.as_ref().map(|(_, calls)| calls.send(call))
+            }
+            MachineAction::Ask(question, address) => {
+                let (peers, me) = (self.peers.clone(), self.machine.saved_state().me);
                 spawn_blocking(move || {
                     let answer = questions::ask(cluster, &peers, me, question, address);
-                    send(Event::Answer(question, answer));
+                    send(MachineEvent::Answer(question, answer));
                 });
             }
-            Action::Enforce(memory, posture) => self.in_order(move |enforcer| {
-                enforcer.enforce(memory, posture);
-                send(Event::Enforced);
+            MachineAction::Enforce(saved_state, serving_state) => self.in_order(move |enforcer| {
+                enforcer.enforce(saved_state, serving_state);
+                send(MachineEvent::Enforced);
             }),
-            Action::Drain(number) => {
+            MachineAction::Drain(number) => {
                 spawn_blocking(move || {
-                    role::drain(cluster).map(|offset| send(Event::Drained(number, offset)))
+                    role::drain(cluster).map(|offset| send(MachineEvent::Drained(number, offset)))
                 });
             }
-            Action::Reply(outcomes) => self.reply(outcomes),
-            Action::Retired => {
+            MachineAction::Reply(outcomes) => self.reply(outcomes),
+            MachineAction::Retired => {
                 for sequel in self.sequels.drain(..) {
                     spawn_blocking(sequel);
                 }
@@ -265,7 +267,7 @@ impl Driver {
             .nth(turn % settings.etcd_urls().count()))
         .expect("there is one");
         let ((calls, queue), report) = (mpsc::unbounded_channel(), move |report| {
-            send(Event::Etcd(number, report))
+            send(MachineEvent::Etcd(number, report))
         });
         let session = session::run(
             url.into(),
@@ -290,11 +292,11 @@ impl Driver {
         if (request.changes.iter().zip(outcomes.iter().flatten())).any(is_hard_reset) {
             self.take_new_identity();
         }
-        let memory = self.machine.memory().clone();
+        let saved_state = self.machine.saved_state().clone();
         self.in_order(move |enforcer| {
             for (change, outcome) in request.changes.iter().zip(outcomes.iter_mut().flatten()) {
                 if let (Ok(change), Ok(_)) = (change, &outcome)
-                    && let Err(error) = enforcer.follow_up(change, &memory)
+                    && let Err(error) = enforcer.follow_up(change, &saved_state)
                 {
                     *outcome = Err(error);
                 }
@@ -305,21 +307,21 @@ impl Driver {
 
     fn take_new_identity(&mut self) {
         let mut node = Node::alone(Id::random(), [Id::random(), Id::random()]);
-        node.address = self.machine.posture().view.myself.address.clone();
+        node.address = self.machine.serving_state().view.myself.address.clone();
         self.disconnect();
         self.identity += 1;
-        let (memory, pledges) = (Memory::new(node), self.cluster.pledges.clone());
+        let (saved_state, pledges) = (SavedState::new(node), self.cluster.pledges.clone());
         self.machine = Machine::new(
-            memory.clone(),
+            saved_state.clone(),
             false,
             pledges,
             Moment::now(),
             fastrand::u64(..),
         );
-        let posture = self.machine.posture().clone();
-        self.in_order(move |enforcer| enforcer.enforce(Some(memory), Some(posture)));
+        let serving_state = self.machine.serving_state().clone();
+        self.in_order(move |enforcer| enforcer.enforce(Some(saved_state), Some(serving_state)));
         if !self.sequels.is_empty() {
-            self.sender()(Event::Retire);
+            self.sender()(MachineEvent::Retire);
         }
     }
 }

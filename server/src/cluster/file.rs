@@ -9,9 +9,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use super::memory::Memory;
 use super::node::{Id, Node};
-use super::position::Position;
+use super::position::DataPosition;
+use super::saved_state::SavedState;
 use crate::host::files;
 
 const HEADER: &str = "tessera-cluster 1";
@@ -24,7 +24,7 @@ pub(super) enum Seal {
     /// It is written before each reply, which holds until the machine restarts. This is the boot's id.
     Written(String),
     /// The process has ended in good order, with its data at this position.
-    Ended(Position),
+    Ended(DataPosition),
 }
 
 impl Seal {
@@ -35,7 +35,7 @@ impl Seal {
     }
 
     /// Whether it holds for files at this position, of which the append-only file is loaded or not.
-    pub(super) fn holds(&self, stored: Option<Position>, is_journaled: bool) -> bool {
+    pub(super) fn holds(&self, stored: Option<DataPosition>, is_journaled: bool) -> bool {
         match self {
             Self::Ended(position) => stored.is_some_and(|stored| stored >= *position),
             _ if stored.is_none() || !is_journaled => false,
@@ -48,7 +48,7 @@ impl Seal {
         match text.split_once(':').unwrap_or((text, "")) {
             ("synced", _) => Some(Self::Synced),
             ("written", boot) => Some(Self::Written(boot.into())),
-            ("ended", position) => Position::parse(position).map(Self::Ended),
+            ("ended", position) => DataPosition::parse(position).map(Self::Ended),
             _ => None,
         }
     }
@@ -68,7 +68,7 @@ pub(super) struct ConfigFile {
     path: PathBuf,
     /// The file itself is replaced at each change, so the lock is on one beside it.
     _lock: File,
-    pub(super) memory: Memory,
+    pub(super) saved_state: SavedState,
     pub(super) seal: Option<Seal>,
 }
 
@@ -86,11 +86,11 @@ impl ConfigFile {
         };
         let is_new = contents.is_none();
         let alone = || Node::alone(Id::random(), [Id::random(), Id::random()]);
-        let (memory, seal) = contents.unwrap_or_else(|| (Memory::new(alone()), None));
+        let (saved_state, seal) = contents.unwrap_or_else(|| (SavedState::new(alone()), None));
         let file = Self {
             path: std::path::absolute(path)?,
             _lock: lock,
-            memory,
+            saved_state,
             seal,
         };
         if is_new {
@@ -102,19 +102,19 @@ impl ConfigFile {
     pub(super) fn save(&self) -> io::Result<()> {
         let (draft, text) = (
             self.path.with_added_extension("new"),
-            format(&self.memory, self.seal.as_ref()),
+            format(&self.saved_state, self.seal.as_ref()),
         );
         files::replace(&self.path, &draft, text.as_bytes())
     }
 }
 
-fn format(memory: &Memory, seal: Option<&Seal>) -> String {
-    let Memory {
+fn format(saved_state: &SavedState, seal: Option<&Seal>) -> String {
+    let SavedState {
         me,
         records,
         version,
         runs,
-    } = memory;
+    } = saved_state;
     let seal = seal.map_or(String::new(), |seal| format!(" seal={seal}"));
     let own = format!(
         "{HEADER}\n{} version={version} runs={runs}{seal}\n",
@@ -124,7 +124,7 @@ fn format(memory: &Memory, seal: Option<&Seal>) -> String {
     others.fold(own, |text, node| text + &format!("{node}\n"))
 }
 
-fn parse(text: &str) -> Result<Option<(Memory, Option<Seal>)>, String> {
+fn parse(text: &str) -> Result<Option<(SavedState, Option<Seal>)>, String> {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     if lines.next().is_some_and(|first| first.trim() != HEADER) {
         return Err(format!(
@@ -138,7 +138,7 @@ fn parse(text: &str) -> Result<Option<(Memory, Option<Seal>)>, String> {
     };
     let nodes = lines.map(str::parse).collect::<Result<Vec<Node>, _>>()?;
     let field = |name| (own.split_ascii_whitespace()).find_map(|word| word.strip_prefix(name));
-    let memory = Memory {
+    let saved_state = SavedState {
         me: nodes[0].id,
         records: nodes
             .into_iter()
@@ -151,7 +151,7 @@ fn parse(text: &str) -> Result<Option<(Memory, Option<Seal>)>, String> {
             .and_then(|text| text.parse().ok())
             .unwrap_or(0),
     };
-    Ok(Some((memory, field("seal=").and_then(Seal::parse))))
+    Ok(Some((saved_state, field("seal=").and_then(Seal::parse))))
 }
 
 #[cfg(test)]
@@ -163,36 +163,37 @@ mod tests {
 
     #[test]
     fn the_first_releases_file_is_read() {
-        let (memory, seal) = parse(FIRST).unwrap().unwrap();
-        let (me, nodes) = (&memory.records[&memory.me], || memory.records.values());
+        let (saved_state, seal) = parse(FIRST).unwrap().unwrap();
+        let (me, nodes) = (&saved_state.records[&saved_state.me], || {
+            saved_state.records.values()
+        });
         assert_eq!(me.ranges(), [0..=5460, 6000..=6000]);
-        assert!(memory.records.contains_key(&me.migrating[&6000]));
+        assert!(saved_state.records.contains_key(&me.migrating[&6000]));
         assert_eq!(
             nodes().filter(|node| node.primary == Some(me.id)).count(),
             1
         );
         assert_eq!(
-            (nodes().count(), me.stamp, memory.runs, seal),
+            (nodes().count(), me.stamp, saved_state.runs, seal),
             (3, 0, 0, None)
         );
     }
 
     #[test]
     fn a_file_with_stamps_and_a_seal_is_read_and_written() {
-        let (memory, seal) = parse(STAMPED).unwrap().unwrap();
-        let me = &memory.records[&memory.me];
+        let (saved_state, seal) = parse(STAMPED).unwrap().unwrap();
+        let me = &saved_state.records[&saved_state.me];
         assert_eq!(
-            (me.migrating.len(), me.rank(), memory.runs),
+            (me.migrating.len(), me.rank(), saved_state.runs),
             (102, (1, 9), 2)
         );
-        assert!(
-            seal.as_ref()
-                .unwrap()
-                .holds(Position::parse("1111110000000000000001000002+70"), false)
-        );
-        assert_eq!(format(&memory, seal.as_ref()), STAMPED);
+        assert!(seal.as_ref().unwrap().holds(
+            DataPosition::parse("1111110000000000000001000002+70"),
+            false
+        ));
+        assert_eq!(format(&saved_state, seal.as_ref()), STAMPED);
         let resaved = STAMPED.replace('\n', "\r\n\r\n");
-        assert_eq!(parse(&resaved), Ok(Some((memory, seal))));
+        assert_eq!(parse(&resaved), Ok(Some((saved_state, seal))));
     }
 
     #[test]

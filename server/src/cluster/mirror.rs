@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::node::{Id, Node};
-use super::sign::{Note, Sign};
-use super::wire::{Pair, Put};
+use super::status::{NodeNote, NodeStatus};
+use super::wire::{Put, StoredKey};
 
 pub(super) const VERSION: &str = "version";
 
@@ -15,17 +15,17 @@ pub(super) fn alive_key(id: Id) -> String {
     format!("{ALIVE}{id}")
 }
 
-/// The puts of a node's sign and note.
-pub(super) fn showing(id: Id, (sign, note): (Sign, Note), lease: i64) -> Vec<Put> {
+/// The puts of a node's status and note.
+pub(super) fn status_puts(id: Id, (status, note): (NodeStatus, NodeNote), lease: i64) -> Vec<Put> {
     let pairs = [
-        (alive_key(id), sign.to_string()),
+        (alive_key(id), status.to_string()),
         (format!("notes/{id}"), note.to_string()),
     ];
     Vec::from(pairs.map(|(key, value)| Put { key, value, lease }))
 }
 
 /// The puts of a change.
-pub(super) fn storing(records: &[Arc<Node>]) -> Vec<Put> {
+pub(super) fn record_puts(records: &[Arc<Node>]) -> Vec<Put> {
     let pairs = (records.iter()).map(|node| (format!("nodes/{}", node.id), node.to_string()));
     let pairs = pairs.chain([(VERSION.into(), String::new())]);
     let lease = 0;
@@ -36,18 +36,18 @@ pub(super) fn storing(records: &[Arc<Node>]) -> Vec<Put> {
 
 /// A node's `alive` key.
 #[derive(Clone, Copy)]
-pub(super) struct Life {
+pub(super) struct AliveKey {
     /// When it was last written.
     pub(super) revision: i64,
     pub(super) lease: i64,
-    pub(super) sign: Sign,
-    pub(super) note: Option<Note>,
+    pub(super) status: NodeStatus,
+    pub(super) note: Option<NodeNote>,
 }
 
-impl Life {
+impl AliveKey {
     /// Whether the node may be serving as a primary, on this lease.
     pub(super) fn claims_lead(&self) -> bool {
-        self.sign == Sign::Present && self.note.is_some_and(|note| note.follows.is_none())
+        self.status == NodeStatus::Present && self.note.is_some_and(|note| note.follows.is_none())
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) struct Mirror {
     /// Each with the revision of its last change.
     pub(super) nodes: BTreeMap<Id, (Arc<Node>, i64)>,
     /// The nodes that hold a lease.
-    pub(super) alive: BTreeMap<Id, Life>,
+    pub(super) alive: BTreeMap<Id, AliveKey>,
 }
 
 /// What some pairs have changed.
@@ -72,22 +72,22 @@ pub(super) struct Difference {
 }
 
 impl Mirror {
-    pub(super) fn sign(&self, id: Id) -> Option<Sign> {
-        self.alive.get(&id).map(|life| life.sign)
+    pub(super) fn status(&self, id: Id) -> Option<NodeStatus> {
+        self.alive.get(&id).map(|alive| alive.status)
     }
 
     /// When a node's `alive` key was last written, or 0 if it is absent.
     pub(super) fn revision_of(&self, id: Id) -> i64 {
-        self.alive.get(&id).map_or(0, |life| life.revision)
+        self.alive.get(&id).map_or(0, |alive| alive.revision)
     }
 
     /// The condition that a node's `alive` key is as it is here, or absent as it is here.
-    pub(super) fn life_is_unchanged(&self, id: Id) -> (String, i64) {
+    pub(super) fn alive_key_is_unchanged(&self, id: Id) -> (String, i64) {
         (alive_key(id), self.revision_of(id))
     }
 
-    /// A note follows its sign, in a listing as in a transaction.
-    pub(super) fn apply(&mut self, pairs: &[Pair]) -> Difference {
+    /// A note follows its status, in a listing as in a transaction.
+    pub(super) fn apply(&mut self, pairs: &[StoredKey]) -> Difference {
         let mut difference = Difference::default();
         for pair in pairs {
             let (kind, id) = pair.key.split_once('/').unwrap_or((&pair.key, ""));
@@ -109,20 +109,24 @@ impl Mirror {
                 }
                 ("alive", Some(id), Some(value)) => {
                     // A later release may have more to say.
-                    let (sign, note) = (Sign::parse(value).unwrap_or(Sign::Present), None);
-                    let life = Life {
+                    let (status, note) = (
+                        NodeStatus::parse(value).unwrap_or(NodeStatus::Present),
+                        None,
+                    );
+                    let alive = AliveKey {
                         revision,
                         lease,
-                        sign,
+                        status,
                         note,
                     };
-                    self.alive.insert(id, life);
+                    self.alive.insert(id, alive);
                 }
                 ("alive", Some(id), None) => _ = self.alive.remove(&id),
                 ("notes", Some(id), Some(value)) => {
-                    if let Some(life) = self.alive.get_mut(&id).filter(|it| it.revision == revision)
+                    if let Some(alive) =
+                        self.alive.get_mut(&id).filter(|it| it.revision == revision)
                     {
-                        life.note = Some(Note::parse(value));
+                        alive.note = Some(NodeNote::parse(value));
                     }
                 }
                 _ => {}

@@ -1,22 +1,21 @@
 //! Cluster mode. docs/cluster-design.md gives the design.
 //!
-//! A `machine` makes every decision, from its `memory` of the topology, its `mirror` of etcd and the
-//! answers to its `questions`. The `driver` runs it, with a `session` to etcd. Each `change` is an
-//! edit of the records. A `handover` puts a `view`'s routes into force on the shards, which redirect
-//! commands by them. Messages reach the other nodes through the `relay`.
+//! A `machine` makes every decision, from its `saved_state`, its `mirror` of etcd and the answers to
+//! its `questions`. The `driver` runs it, with a `session` to etcd. Each `change` is an edit of the
+//! records. The `enforcer` puts a `view`'s routes into force on the shards, which redirect commands
+//! by them. Messages reach the other nodes through the `relay`.
 //!
 //! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. An
-//! `election` finds its heir by each node's `sign` and `position`, `succession` edits the records, and
+//! `election` finds its heir by each node's `status` and `position`, `succession` edits the records, and
 //! each node takes its `role`.
 
 mod change;
 mod contact;
 mod driver;
 mod election;
+mod enforcer;
 mod file;
-mod handover;
 mod machine;
-mod memory;
 pub(crate) mod migration;
 mod mirror;
 pub(crate) mod moves;
@@ -26,10 +25,11 @@ mod position;
 mod questions;
 mod relay;
 mod role;
+mod saved_state;
 mod session;
-mod sign;
 #[cfg(test)]
 mod simulator;
+mod status;
 mod succession;
 mod tenure;
 mod view;
@@ -51,14 +51,14 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::change::Change;
 use self::driver::{Driver, Job, Message};
+use self::enforcer::Enforcer;
 use self::file::{ConfigFile, Seal};
-use self::handover::Enforcer;
 use self::machine::Machine;
 pub(crate) use self::node::{Address, Id, Node};
 pub(crate) use self::questions::answer;
 use self::role::FirstLoad;
 pub(crate) use self::role::known_offset;
-pub(crate) use self::succession::Urgency;
+pub(crate) use self::succession::FailoverMode;
 use self::tenure::Moment;
 pub(crate) use self::view::View;
 use crate::client::{Clients, Gate};
@@ -85,7 +85,7 @@ struct Control {
 
 /// As of the machine's last step.
 #[derive(Default)]
-pub(crate) struct Status {
+pub(crate) struct ControlStatus {
     pub(crate) follows_etcd: bool,
     /// What is wrong with etcd.
     pub(crate) trouble: Option<String>,
@@ -110,7 +110,7 @@ pub(crate) struct Cluster {
     /// A copy of `Routes::open` that needs no lock.
     open: [AtomicU64; SLOTS / 64],
     control: OnceLock<Control>,
-    pub(crate) status: Mutex<Status>,
+    pub(crate) status: Mutex<ControlStatus>,
     first_load: Mutex<FirstLoad>,
     /// This node's data may replace a replica's.
     may_feed: AtomicBool,
@@ -270,11 +270,17 @@ pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
     *cluster.first_load.lock() = FirstLoad::Running(stored);
     let is_whole =
         (file.seal.as_ref()).is_some_and(|seal| seal.holds(stored, config.persistence.appendonly));
-    let (memory, pledges) = (file.memory.clone(), cluster.pledges.clone());
-    let machine = Machine::new(memory, is_whole, pledges, Moment::now(), fastrand::u64(..));
-    cluster.tenure.set(machine.warrant());
+    let (saved_state, pledges) = (file.saved_state.clone(), cluster.pledges.clone());
+    let machine = Machine::new(
+        saved_state,
+        is_whole,
+        pledges,
+        Moment::now(),
+        fastrand::u64(..),
+    );
+    cluster.tenure.set(machine.tenure_limit());
     let mut enforcer = Enforcer::new(cluster, file);
-    enforcer.enforce(None, Some(machine.posture().clone()));
+    enforcer.enforce(None, Some(machine.serving_state().clone()));
 
     let ((requests, request_queue), (messages, message_queue)) = (
         mpsc::channel(MAX_WAITING_REQUESTS),

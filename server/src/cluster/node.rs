@@ -8,7 +8,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 use tessera_protocol::SLOTS;
 
-use super::position::Position;
+use super::position::DataPosition;
 use crate::host::process::fill_with_random_hex;
 
 /// Forty hexadecimal digits, which name a node, a shard or a group.
@@ -52,17 +52,17 @@ impl fmt::Debug for Id {
 
 /// What a node has on its disk after a crash, from the least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Keeps {
+pub(super) enum Durability {
     Nothing,
     #[default]
     Snapshots,
     Journal,
 }
 
-const KEEPS: [(&str, Keeps); 3] = [
-    ("nothing", Keeps::Nothing),
-    ("rdb", Keeps::Snapshots),
-    ("aof", Keeps::Journal),
+const DURABILITIES: [(&str, Durability); 3] = [
+    ("nothing", Durability::Nothing),
+    ("rdb", Durability::Snapshots),
+    ("aof", Durability::Journal),
 ];
 
 /// Up to this many slots on the move are listed one by one, which release 0.1 reads too.
@@ -129,7 +129,7 @@ pub(crate) struct Node {
     pub(super) stamp: u64,
     /// The seconds of its lease.
     pub(super) term: u64,
-    pub(super) keeps: Keeps,
+    pub(super) durability: Durability,
     pub(crate) address: Address,
     pub(crate) slots: BTreeSet<u16>,
     /// Each slot with its target.
@@ -137,7 +137,7 @@ pub(crate) struct Node {
     /// Each slot with its source.
     pub(crate) importing: BTreeMap<u16, Id>,
     /// Its position when the first of those imports began. Earlier data has only strays in them.
-    pub(super) imports_since: Option<Position>,
+    pub(super) imports_since: Option<DataPosition>,
 }
 
 impl Node {
@@ -153,7 +153,7 @@ impl Node {
             epoch: 0,
             stamp: 0,
             term: 0,
-            keeps: Keeps::default(),
+            durability: Durability::default(),
             address: Address::default(),
             slots: BTreeSet::new(),
             migrating: BTreeMap::new(),
@@ -197,11 +197,11 @@ impl Node {
             "shard" => self.shard = id(value)?,
             "primary" => self.primary = Some(id(value)?),
             "enlisted" => self.is_enlisted = value.parse().ok()?,
-            "imports-since" => self.imports_since = Some(Position::parse(value)?),
+            "imports-since" => self.imports_since = Some(DataPosition::parse(value)?),
             "behind" => self.is_behind = value.parse().ok()?,
             "stamp" => self.stamp = value.parse().ok()?,
             "term" => self.term = value.parse().ok()?,
-            "keeps" => self.keeps = KEEPS.iter().find(|(name, _)| *name == value)?.1,
+            "keeps" => self.durability = DURABILITIES.iter().find(|(name, _)| *name == value)?.1,
             "epoch" => self.epoch = value.parse().ok()?,
             "ip" => self.address.ip = value.into(),
             "port" => self.address.port = value.parse().ok()?,
@@ -251,8 +251,12 @@ impl Display for Node {
             write!(out, " imports-since={position}")?;
         }
         if self.stamp > 0 {
-            let (stamp, term, keeps) = (self.stamp, self.term, KEEPS[self.keeps as usize].0);
-            write!(out, " stamp={stamp} term={term} keeps={keeps}")?;
+            let (stamp, term, durability) = (
+                self.stamp,
+                self.term,
+                DURABILITIES[self.durability as usize].0,
+            );
+            write!(out, " stamp={stamp} term={term} keeps={durability}")?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::tenure::Moment;
 pub(super) const TERM: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-struct State {
+struct PledgeState {
     /// The primary that may have one.
     offered_to: Option<Id>,
     /// The last that got one, and when that ends.
@@ -23,7 +23,7 @@ struct State {
 
 /// Those that this node gives. The cores give them, so that nothing else can be in the way.
 #[derive(Default)]
-pub(super) struct Pledges(Mutex<State>);
+pub(super) struct Pledges(Mutex<PledgeState>);
 
 impl Pledges {
     /// Tells whether it did.

@@ -45,12 +45,12 @@ impl Display for Lineage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position {
+pub(super) struct DataPosition {
     pub(super) lineage: Lineage,
     pub(super) offset: u64,
 }
 
-impl Position {
+impl DataPosition {
     /// An id that has no lineage gives that of no shard.
     pub(super) fn in_stream(id: &str, offset: u64) -> Option<Self> {
         let digits = |range| hex(id.as_bytes().get(range)?);
@@ -68,7 +68,7 @@ impl Position {
     }
 }
 
-impl Display for Position {
+impl Display for DataPosition {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}+{}", self.lineage, self.offset)
     }

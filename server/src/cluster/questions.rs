@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tessera_protocol::encode_request;
 
 use super::contact::log_in;
-use super::machine::{Answer, Question};
-use super::position::Position;
-use super::sign::Standing;
+use super::machine::{PeerAnswer, PeerQuestion};
+use super::position::DataPosition;
+use super::status::SyncState;
 use super::tenure::Moment;
 use super::{Address, Cluster, Id, pledge, role};
 use crate::net::peer::Peer;
@@ -20,9 +20,9 @@ pub(super) fn ask(
     cluster: &'static Cluster,
     kept: &Mutex<BTreeMap<Id, Peer>>,
     me: Id,
-    question: Question,
+    question: PeerQuestion,
     to: Address,
-) -> Answer {
+) -> PeerAnswer {
     let (config, mut requests, id) = (cluster.config.get(), Vec::new(), question.peer);
     let count = 1 + usize::from(log_in(&config, &mut requests));
     // Another node may have the peer's address by now.
@@ -35,10 +35,10 @@ pub(super) fn ask(
         .filter(|peer| (&peer.address.0, peer.address.1) == (&to.ip, to.port));
     let (mut peer, mut answer) = (
         peer.unwrap_or_else(|| Peer::new(to.ip, to.port)),
-        Answer::Silent,
+        PeerAnswer::Silent,
     );
     let on_reply = |reply: Result<&[u8], &[u8]>| {
-        answer = reply.map_or(Answer::No, |text| Answer::Yes(holding(text)));
+        answer = reply.map_or(PeerAnswer::No, |text| PeerAnswer::Yes(parse_data(text)));
     };
     match (peer.connect(&config, pledge::TERM / 2))
         .and_then(|()| peer.go_on(&requests, count, on_reply))
@@ -46,18 +46,18 @@ pub(super) fn ask(
         Ok(()) if question.is_for_pledge => _ = kept.lock().insert(id, peer),
         Ok(()) => {}
         Err(failure) if failure.cause.kind() == ErrorKind::ConnectionRefused => {
-            return Answer::Refused;
+            return PeerAnswer::Refused;
         }
-        Err(_) => return Answer::Silent,
+        Err(_) => return PeerAnswer::Silent,
     }
     answer
 }
 
-fn holding(reply: &[u8]) -> Option<(Standing, Option<Position>)> {
+fn parse_data(reply: &[u8]) -> Option<(SyncState, Option<DataPosition>)> {
     let mut words = str::from_utf8(reply).ok()?.split(' ').skip(1);
     Some((
-        Standing::parse(words.next()?)?,
-        words.next().and_then(Position::parse),
+        SyncState::parse(words.next()?)?,
+        words.next().and_then(DataPosition::parse),
     ))
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn answer(cluster: &'static Cluster, me: Id, primary: Id) -> Option<S
         true => cluster.tenure.current().is_some(),
         false => cluster.pledges.give(primary, Moment::now()),
     };
-    let (standing, position) = role::assess_data(cluster);
+    let (sync_state, position) = role::assess_data(cluster);
     let position = position.map_or(String::new(), |position| format!(" {position}"));
-    is_yes.then(|| format!("OK {}{position}", standing.name()))
+    is_yes.then(|| format!("OK {}{position}", sync_state.name()))
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use tessera_shard::OwnedArgs;
 
 use super::file::Seal;
-use super::machine::{Facts, Feed, Posture, Role};
-use super::node::Keeps;
-use super::position::Position;
-use super::sign::Standing;
+use super::machine::{NodeFacts, NodeRole, ReplicaAck, ServingState};
+use super::node::Durability;
+use super::position::DataPosition;
+use super::status::SyncState;
 use super::{Address, Cluster, Id, Node};
 use crate::client::{Conditions, InternalCommand};
 use crate::command::registry;
@@ -24,13 +24,13 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 /// `before` is the role that was last assumed.
 pub(super) fn assume(
     cluster: &'static Cluster,
-    Posture { view, role, .. }: &Posture,
-    before: Option<Role>,
+    ServingState { view, role, .. }: &ServingState,
+    before: Option<NodeRole>,
 ) {
     let me = &view.myself;
     match *role {
-        Role::Wait(_) => {}
-        Role::Lead(lineage) => {
+        NodeRole::Wait(_) => {}
+        NodeRole::Lead(lineage) => {
             if before != Some(*role) {
                 replication::set_id_prefix(cluster.replication, &lineage.to_string());
                 replication::promote(cluster.replication);
@@ -42,7 +42,7 @@ pub(super) fn assume(
                 cluster.holds_copy.store(false, Relaxed);
             }
         }
-        Role::Follow(id) => {
+        NodeRole::Follow(id) => {
             let Some(Address { ip, port, .. }) = view.members.get(&id).map(|it| it.address.clone())
             else {
                 return;
@@ -125,23 +125,23 @@ pub(super) fn drop_copy(cluster: &'static Cluster) {
     }
 }
 
-fn keeps(config: &Config) -> Keeps {
+fn durability(config: &Config) -> Durability {
     match &config.persistence {
-        settings if settings.appendonly => Keeps::Journal,
-        settings if settings.save.points.is_empty() => Keeps::Nothing,
-        _ => Keeps::Snapshots,
+        settings if settings.appendonly => Durability::Journal,
+        settings if settings.save.points.is_empty() => Durability::Nothing,
+        _ => Durability::Snapshots,
     }
 }
 
-fn in_stream(place: Option<(String, u64)>) -> Option<Position> {
-    place.and_then(|(id, offset)| Position::in_stream(&id, offset))
+fn in_stream(place: Option<(String, u64)>) -> Option<DataPosition> {
+    place.and_then(|(id, offset)| DataPosition::in_stream(&id, offset))
 }
 
-pub(super) fn stored_position(config: &Config) -> Option<Position> {
+pub(super) fn stored_position(config: &Config) -> Option<DataPosition> {
     in_stream(persistence::stored_position(config))
 }
 
-pub(super) fn position(cluster: &'static Cluster) -> Option<Position> {
+pub(super) fn position(cluster: &'static Cluster) -> Option<DataPosition> {
     in_stream(replication::position(cluster.replication))
 }
 
@@ -161,7 +161,7 @@ pub(super) fn journal_seal(cluster: &'static Cluster, config: &Config) -> Option
 #[derive(Clone, Copy)]
 pub(super) enum FirstLoad {
     /// With the position of the files. It lasts until the keys have been counted.
-    Running(Option<Position>),
+    Running(Option<DataPosition>),
     Ended {
         is_empty: bool,
     },
@@ -169,31 +169,31 @@ pub(super) enum FirstLoad {
 
 /// How good the data is at this moment. A restarted primary replaces this node's data on that word,
 /// so it is never taken from a copy: the node may have acknowledged writes since any earlier moment.
-pub(super) fn assess_data(cluster: &'static Cluster) -> (Standing, Option<Position>) {
+pub(super) fn assess_data(cluster: &'static Cluster) -> (SyncState, Option<DataPosition>) {
     let first_load = *cluster.first_load.lock();
-    // It is read first, so that a standing never vouches for a position from before a sync.
-    let standing = link_standing(cluster, &cluster.config.get(), offset(cluster));
+    // It is read first, so that a sync state never vouches for a position from before a sync.
+    let sync_state = link_sync_state(cluster, &cluster.config.get(), offset(cluster));
     let position = match first_load {
         FirstLoad::Running(stored) => position(cluster).or(stored),
         FirstLoad::Ended { .. } => position(cluster),
     };
     let unsynced = match (first_load, position) {
-        (FirstLoad::Ended { is_empty: true }, None) => Standing::Empty,
-        _ => Standing::Unsynced,
+        (FirstLoad::Ended { is_empty: true }, None) => SyncState::Empty,
+        _ => SyncState::Unsynced,
     };
-    (standing.unwrap_or(unsynced), position)
+    (sync_state.unwrap_or(unsynced), position)
 }
 
 /// Gathers the machine's facts.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct FactSource {
     pub(super) address: Option<Address>,
     /// Such a replica declines to take over, so that a shard that is stopped whole keeps its primary.
     pub(super) is_stopping: bool,
     has_seen_load_end: bool,
 }
 
-impl Survey {
+impl FactSource {
     /// Tells once that the keys can be counted.
     pub(super) fn take_end_of_load(&mut self, cluster: &'static Cluster) -> bool {
         let has_ended =
@@ -202,41 +202,41 @@ impl Survey {
         has_ended
     }
 
-    pub(super) fn facts(&self, cluster: &'static Cluster) -> Facts {
-        let (config, (standing, position)) = (cluster.config.get(), assess_data(cluster));
+    pub(super) fn facts(&self, cluster: &'static Cluster) -> NodeFacts {
+        let (config, (sync_state, position)) = (cluster.config.get(), assess_data(cluster));
         let is_first_load = matches!(*cluster.first_load.lock(), FirstLoad::Running(_));
-        let (offset, feeds) = cluster.replication.read(|state| {
+        let (offset, acks) = cluster.replication.read(|state| {
             let online = state.replicas.iter().filter(|replica| replica.is_online());
-            let feeds = online.filter_map(|replica| {
+            let acks = online.filter_map(|replica| {
                 let (acknowledged, silence) =
                     (replica.acknowledged?, replica.acknowledged_at.elapsed());
                 Some((
                     replica.node().and_then(Id::parse)?,
-                    Feed {
+                    ReplicaAck {
                         acknowledged,
                         silence,
                     },
                 ))
             });
-            (state.history.offset(), feeds.collect())
+            (state.history.offset(), acks.collect())
         });
-        Facts {
+        NodeFacts {
             node_timeout: Duration::from_millis(config.cluster.node_timeout),
             declines: config.cluster.replica_no_failover || self.is_stopping,
-            keeps: keeps(&config),
+            durability: durability(&config),
             address: self.address.clone(),
             is_loading: is_first_load || cluster.gate.conditions().contains(Conditions::LOADING),
-            standing,
+            sync_state,
             position,
             offset,
-            feeds,
+            acks,
             awaits_replicas: cluster.moves.awaits_heirs(),
         }
     }
 }
 
 /// Present for a replica that has caught up through its link.
-fn link_standing(cluster: &'static Cluster, config: &Config, offset: u64) -> Option<Standing> {
+fn link_sync_state(cluster: &'static Cluster, config: &Config, offset: u64) -> Option<SyncState> {
     let (_, link) = (cluster.replication.primary())
         .filter(|(_, link)| link.fault.is_none() && offset >= link.catch_up_offset)?;
     let (settings, since) = (&config.cluster, link.changed_at?);
@@ -245,8 +245,8 @@ fn link_standing(cluster: &'static Cluster, config: &Config, offset: u64) -> Opt
     let limit = Duration::from_millis(settings.node_timeout.max(2000).saturating_mul(factor + 1));
     Some(
         match link.phase == Phase::Connected || factor == 0 || since.elapsed() <= limit {
-            true => Standing::Synced,
-            false => Standing::Stale,
+            true => SyncState::Synced,
+            false => SyncState::Stale,
         },
     )
 }

@@ -15,15 +15,15 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 pub(super) use self::client::Credentials;
 use self::client::RpcStream;
-use self::connection::{Connection, PATIENCE};
-use self::failure::{Failure, within};
+use self::connection::{EtcdConnection, PATIENCE};
+use self::failure::{EtcdFailure, within};
 use self::messages::{
     Compare, KeyValue, LeaseGrantRequest, LeaseKeepAliveRequest, LeaseTimeToLiveRequest,
     PutRequest, RangeRequest, RequestOp, ResponseHeader, TxnRequest, WatchCreateRequest,
     WatchRequest, WatchResponse,
 };
 use super::mirror::ALIVE;
-use super::wire::{Call, Pair, Put, Report};
+use super::wire::{EtcdCall, EtcdReport, Put, StoredKey};
 use crate::config::cluster::Settings;
 
 /// Checks the URLs, and that the files which the settings name can be read.
@@ -48,14 +48,14 @@ pub(super) async fn run(
     url: String,
     settings: Settings,
     credentials: Credentials,
-    calls: UnboundedReceiver<Call>,
-    report: impl Fn(Report) + Send + Sync + 'static,
+    calls: UnboundedReceiver<EtcdCall>,
+    report: impl Fn(EtcdReport) + Send + Sync + 'static,
 ) {
     let prefix = format!("/tessera/1/{}/", settings.name);
     let renewal_patience = PATIENCE.min(Duration::from_millis(settings.node_timeout / 2));
-    let (outcome, is_costly) = match Connection::open(url, settings, credentials).await {
+    let (outcome, is_costly) = match EtcdConnection::open(url, settings, credentials).await {
         Ok(connection) => {
-            let session = Session {
+            let session = EtcdSession {
                 connection,
                 prefix,
                 renewal_patience,
@@ -66,35 +66,35 @@ pub(super) async fn run(
         }
         Err(failure) => (Err(failure), false),
     };
-    if let Err(Failure { cause, .. }) = outcome {
-        report(Report::Broken { cause, is_costly });
+    if let Err(EtcdFailure { cause, .. }) = outcome {
+        report(EtcdReport::Broken { cause, is_costly });
     }
 }
 
-struct Session<'a> {
-    connection: Connection,
+struct EtcdSession<'a> {
+    connection: EtcdConnection,
     prefix: String,
     renewal_patience: Duration,
-    report: &'a (dyn Fn(Report) + Sync),
+    report: &'a (dyn Fn(EtcdReport) + Sync),
 }
 
 type WatchStream = RpcStream<WatchRequest>;
 type Renewals = RpcStream<LeaseKeepAliveRequest>;
 
-impl Session<'_> {
-    async fn serve(&self, mut calls: UnboundedReceiver<Call>) -> Result<(), Failure> {
+impl EtcdSession<'_> {
+    async fn serve(&self, mut calls: UnboundedReceiver<EtcdCall>) -> Result<(), EtcdFailure> {
         self.connection.get_token().await?;
         let (revision, pairs) = self.connection.call(|| self.list()).await?;
         let watch = self.connection.call(|| self.watch(revision + 1)).await?;
         self.connection.forget_login();
-        (self.report)(Report::Listing { revision, pairs });
+        (self.report)(EtcdReport::Listing { revision, pairs });
 
         let ((renewals, leases), (others, requests)) = (unbounded_channel(), unbounded_channel());
         let sort = async {
             // The receivers live as long as this does.
             while let Some(call) = calls.recv().await {
                 match call {
-                    Call::Renew { lease } => _ = renewals.send(lease),
+                    EtcdCall::Renew { lease } => _ = renewals.send(lease),
                     call => _ = others.send(call),
                 }
             }
@@ -117,10 +117,10 @@ impl Session<'_> {
     }
 
     /// None for what is not text, which no node has written.
-    fn pair(&self, stored: KeyValue, exists: bool) -> Option<Pair> {
+    fn pair(&self, stored: KeyValue, exists: bool) -> Option<StoredKey> {
         let key = str::from_utf8(&stored.key).ok()?;
         let value = String::from_utf8(stored.value).ok()?;
-        Some(Pair {
+        Some(StoredKey {
             key: key.strip_prefix(&self.prefix)?.into(),
             value: exists.then_some(value),
             revision: stored.mod_revision,
@@ -128,7 +128,7 @@ impl Session<'_> {
         })
     }
 
-    async fn list(&self) -> Result<(i64, Vec<Pair>), Failure> {
+    async fn list(&self) -> Result<(i64, Vec<StoredKey>), EtcdFailure> {
         let everything = RangeRequest {
             key: self.prefix.clone(),
             range_end: self.prefix_end(),
@@ -140,7 +140,7 @@ impl Session<'_> {
     }
 
     /// Returns once etcd has accepted the watch, which it tells in a message without events.
-    async fn watch(&self, start_revision: i64) -> Result<WatchStream, Failure> {
+    async fn watch(&self, start_revision: i64) -> Result<WatchStream, EtcdFailure> {
         let create_request = WatchCreateRequest {
             key: self.prefix.clone(),
             range_end: self.prefix_end(),
@@ -150,40 +150,43 @@ impl Session<'_> {
         let mut watch = self.connection.client.open(request).await?;
         match next(&mut watch).await?.created {
             true => Ok(watch),
-            false => Err(Failure::broken("etcd has not confirmed the watch")),
+            false => Err(EtcdFailure::broken("etcd has not confirmed the watch")),
         }
     }
 
-    async fn follow(&self, mut watch: WatchStream) -> Result<Infallible, Failure> {
+    async fn follow(&self, mut watch: WatchStream) -> Result<Infallible, EtcdFailure> {
         loop {
             let pairs: Vec<_> = (next(&mut watch).await?.events.into_iter())
                 .filter_map(|event| self.pair(event.kv?, !event.is_deletion))
                 .collect();
             if !pairs.is_empty() {
-                (self.report)(Report::Changes(pairs));
+                (self.report)(EtcdReport::Changes(pairs));
             }
         }
     }
 
-    async fn renew_each(&self, mut leases: UnboundedReceiver<i64>) -> Result<(), Failure> {
+    async fn renew_each(&self, mut leases: UnboundedReceiver<i64>) -> Result<(), EtcdFailure> {
         let mut kept: Option<Renewals> = None;
         while let Some(lease) = leases.recv().await {
             let renewal = self.connection.call(|| self.renew(lease, kept.take()));
             let (seconds, stream) = within(self.renewal_patience, renewal).await?;
             kept = Some(stream);
-            let has_sign = self.connection.call(|| self.has_sign(lease)).await?;
-            (self.report)(Report::Renewed { seconds, has_sign });
+            let has_alive_key = self.connection.call(|| self.has_alive_key(lease)).await?;
+            (self.report)(EtcdReport::Renewed {
+                seconds,
+                has_alive_key,
+            });
         }
         Ok(())
     }
 
-    async fn has_sign(&self, id: i64) -> Result<bool, Failure> {
+    async fn has_alive_key(&self, id: i64) -> Result<bool, EtcdFailure> {
         let request = LeaseTimeToLiveRequest { id, keys: true };
-        let (answer, signs) = (self.connection.client.call(request).await?, self.key(ALIVE));
-        Ok((answer.keys.iter()).any(|key| key.starts_with(signs.as_bytes())))
+        let (answer, alive_keys) = (self.connection.client.call(request).await?, self.key(ALIVE));
+        Ok((answer.keys.iter()).any(|key| key.starts_with(alive_keys.as_bytes())))
     }
 
-    async fn renew(&self, id: i64, open: Option<Renewals>) -> Result<(u64, Renewals), Failure> {
+    async fn renew(&self, id: i64, open: Option<Renewals>) -> Result<(u64, Renewals), EtcdFailure> {
         let request = LeaseKeepAliveRequest { id };
         let mut stream = match open {
             Some(open) => {
@@ -193,48 +196,48 @@ impl Session<'_> {
             None => self.connection.client.open(request).await?,
         };
         let answer = (stream.responses.message().await?)
-            .ok_or_else(|| Failure::broken("etcd has stopped taking renewals"))?;
+            .ok_or_else(|| EtcdFailure::broken("etcd has stopped taking renewals"))?;
         Ok((seconds(answer.ttl), stream))
     }
 
-    async fn answer_each(&self, mut calls: UnboundedReceiver<Call>) -> Result<(), Failure> {
+    async fn answer_each(&self, mut calls: UnboundedReceiver<EtcdCall>) -> Result<(), EtcdFailure> {
         while let Some(call) = calls.recv().await {
             (self.report)(match self.connection.call(|| self.answer(&call)).await {
                 Ok(answer) => answer,
-                Err(failure) if failure.is_refusal() => Report::Refused(failure.cause),
+                Err(failure) if failure.is_refusal() => EtcdReport::Refused(failure.cause),
                 Err(failure) => return Err(failure),
             });
         }
         Ok(())
     }
 
-    async fn answer(&self, call: &Call) -> Result<Report, Failure> {
+    async fn answer(&self, call: &EtcdCall) -> Result<EtcdReport, EtcdFailure> {
         let client = &self.connection.client;
         Ok(match call {
-            Call::Grant { seconds: term } => {
+            EtcdCall::Grant { seconds: term } => {
                 let ttl = i64::try_from(*term).unwrap_or(i64::MAX);
                 let grant = client.call(LeaseGrantRequest { ttl }).await?;
-                Report::Granted {
+                EtcdReport::Granted {
                     lease: grant.id,
                     seconds: seconds(grant.ttl),
                 }
             }
-            Call::Commit { conditions, puts } => {
+            EtcdCall::Commit { conditions, puts } => {
                 let answer = client.call(self.transaction(conditions, puts)).await?;
-                Report::Committed {
+                EtcdReport::Committed {
                     revision: answer.succeeded.then_some(revision(answer.header)?),
                 }
             }
-            Call::Revision { key } => {
+            EtcdCall::Revision { key } => {
                 let bare = RangeRequest {
                     key: self.key(key),
                     keys_only: true,
                     ..RangeRequest::default()
                 };
                 let found = client.call(bare).await?.kvs;
-                Report::Revision(found.first().map_or(0, |stored| stored.mod_revision))
+                EtcdReport::Revision(found.first().map_or(0, |stored| stored.mod_revision))
             }
-            Call::Renew { .. } => unreachable!("renewals have a queue of their own"),
+            EtcdCall::Renew { .. } => unreachable!("renewals have a queue of their own"),
         })
     }
 
@@ -255,20 +258,21 @@ impl Session<'_> {
     }
 }
 
-async fn next(watch: &mut WatchStream) -> Result<WatchResponse, Failure> {
-    let news =
-        (watch.responses.message().await?).ok_or_else(|| Failure::broken("the watch has ended"))?;
+async fn next(watch: &mut WatchStream) -> Result<WatchResponse, EtcdFailure> {
+    let news = (watch.responses.message().await?)
+        .ok_or_else(|| EtcdFailure::broken("the watch has ended"))?;
     if news.compact_revision > 0 {
-        Err(Failure::broken("the watch fell behind a compaction"))
+        Err(EtcdFailure::broken("the watch fell behind a compaction"))
     } else if news.canceled {
-        Err(Failure::of_cancelled_watch(&news.cancel_reason))
+        Err(EtcdFailure::of_cancelled_watch(&news.cancel_reason))
     } else {
         Ok(news)
     }
 }
 
-fn revision(header: Option<ResponseHeader>) -> Result<i64, Failure> {
-    (header.map(|header| header.revision)).ok_or_else(|| Failure::broken("an answer has no header"))
+fn revision(header: Option<ResponseHeader>) -> Result<i64, EtcdFailure> {
+    (header.map(|header| header.revision))
+        .ok_or_else(|| EtcdFailure::broken("an answer has no header"))
 }
 
 fn seconds(term: i64) -> u64 {

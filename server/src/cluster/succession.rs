@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use tessera_shard::{CommandError, CommandResult};
 
-use super::change::{Draft, refuse};
+use super::change::{TopologyDraft, refuse};
 use super::election::Vacancy;
 use super::node::Id;
 
 /// The forms of CLUSTER FAILOVER.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Urgency {
+pub(crate) enum FailoverMode {
     Plain,
     Force,
     Takeover,
 }
 
-impl Draft<'_> {
+impl TopologyDraft<'_> {
     pub(super) fn replicate(&mut self, name: &[u8], has_keys: bool) -> CommandResult {
         let me = self.myself();
         let Some(primary) = self.members().find(|node| node.id.as_ref() == name) else {
@@ -43,20 +43,22 @@ impl Draft<'_> {
     }
 
     /// Only TAKEOVER is an edit. The control thread sees to the others afterwards.
-    pub(super) fn fail_over(&mut self, urgency: Urgency) -> CommandResult {
+    pub(super) fn fail_over(&mut self, mode: FailoverMode) -> CommandResult {
         let Some(primary) = self.myself().primary else {
             return refuse("ERR You should send CLUSTER FAILOVER to a replica");
         };
-        let vacancy = Vacancy::of(self.alive.get(&primary).map(|life| life.sign));
-        match urgency {
+        let vacancy = Vacancy::of(self.alive.get(&primary).map(|alive| alive.status));
+        match mode {
             _ if !self.nodes.contains_key(&primary) => {
                 return refuse("ERR I'm a replica but my master is unknown to me");
             }
-            Urgency::Takeover => self.promote(self.me),
-            Urgency::Plain if vacancy.is_some() => {
+            FailoverMode::Takeover => self.promote(self.me),
+            FailoverMode::Plain if vacancy.is_some() => {
                 return refuse("ERR Master is down or failed, please use CLUSTER FAILOVER FORCE");
             }
-            Urgency::Force if vacancy == Some(Vacancy::Lapsed) && !self.myself().is_enlisted => {
+            FailoverMode::Force
+                if vacancy == Some(Vacancy::Lapsed) && !self.myself().is_enlisted =>
+            {
                 return refuse(
                     "ERR The master has not heard of this replica and may be serving. If it is not, use CLUSTER FAILOVER TAKEOVER",
                 );

@@ -82,14 +82,14 @@ impl Halt {
 
 /// What the control plane allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Warrant {
+pub(super) enum TenureLimit {
     /// Its routes keep it from writing.
     Replica,
     /// With why it stops then.
     Until(Moment, Halt),
 }
 
-impl Warrant {
+impl TenureLimit {
     pub(super) fn end(self) -> Moment {
         match self {
             Self::Replica => Moment::NEVER,
@@ -130,13 +130,15 @@ impl Tenure {
         *self.halt.lock()
     }
 
-    pub(super) fn set(&self, warrant: Warrant) {
-        match warrant {
-            Warrant::Until(_, halt) => *self.halt.lock() = halt,
-            Warrant::Replica if self.current().is_none() => _ = self.number.fetch_add(1, SeqCst),
-            Warrant::Replica => {}
+    pub(super) fn set(&self, tenure_limit: TenureLimit) {
+        match tenure_limit {
+            TenureLimit::Until(_, halt) => *self.halt.lock() = halt,
+            TenureLimit::Replica if self.current().is_none() => {
+                _ = self.number.fetch_add(1, SeqCst)
+            }
+            TenureLimit::Replica => {}
         }
-        self.end.store(warrant.end().0, SeqCst);
+        self.end.store(tenure_limit.end().0, SeqCst);
     }
 }
 
@@ -150,11 +152,11 @@ mod tests {
             Tenure::default(),
             Moment::now().after(Duration::from_secs(3600)),
         );
-        tenure.set(Warrant::Until(later, Halt::Lapsed));
+        tenure.set(TenureLimit::Until(later, Halt::Lapsed));
         let before = tenure.current();
-        tenure.set(Warrant::Until(Moment::default(), Halt::Replaced));
+        tenure.set(TenureLimit::Until(Moment::default(), Halt::Replaced));
         assert_eq!((tenure.current(), tenure.halt()), (None, Halt::Replaced));
-        tenure.set(Warrant::Replica);
+        tenure.set(TenureLimit::Replica);
         assert!(before.is_some() && tenure.current().is_some() && tenure.current() != before);
     }
 }

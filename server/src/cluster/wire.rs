@@ -3,7 +3,7 @@
 
 /// A key as it is, or as it has just become.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Pair {
+pub(super) struct StoredKey {
     pub(super) key: String,
     /// Absent for a deletion.
     pub(super) value: Option<String>,
@@ -23,7 +23,7 @@ pub(super) struct Put {
 
 /// Of `Renew`, and of all the others together, one at a time is under way.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Call {
+pub(super) enum EtcdCall {
     Grant {
         seconds: u64,
     },
@@ -43,14 +43,14 @@ pub(super) enum Call {
 
 /// What one session with one member brings. Every call gets its answer, `Refused` or `Broken`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Report {
+pub(super) enum EtcdReport {
     /// It comes first: all keys, by a linearizable read at this revision.
     Listing {
         revision: i64,
-        pairs: Vec<Pair>,
+        pairs: Vec<StoredKey>,
     },
     /// Whole transactions, in order and without gaps since the listing.
-    Changes(Vec<Pair>),
+    Changes(Vec<StoredKey>),
     Granted {
         lease: i64,
         seconds: u64,
@@ -59,7 +59,7 @@ pub(super) enum Report {
     Renewed {
         seconds: u64,
         /// The lease still had a node's `alive` key afterwards.
-        has_sign: bool,
+        has_alive_key: bool,
     },
     /// Absent if a condition did not hold.
     Committed {

@@ -51,7 +51,7 @@ def answers(node, *words):
         return node.call(*words)
 
 
-def sign(lab, node):
+def status(lab, node):
     return lab.etcd.control(
         "get", f"/tessera/1/default/alive/{node.id}", "--print-value-only"
     )

@@ -19,7 +19,7 @@ from shards import (
     answers,
     await_return,
     shard,
-    sign,
+    status,
     start,
 )
 
@@ -114,7 +114,7 @@ def test_a_replica_that_its_primary_has_not_heard_of_does_not_take_over(lab):
     primary.to_etcd.cut()
     assert replica.call("CLUSTER", "REPLICATE", primary.id) == "OK"
     with History([primary, replica]) as history:
-        eventually(lambda: "stands synced" in sign(lab, replica))
+        eventually(lambda: "stands synced" in status(lab, replica))
         assert "has not heard" in replica.call("CLUSTER", "FAILOVER", "FORCE")
         history.await_write(primary, is_confirmed=True)
     history.check(primary, loses_nothing=True)
@@ -139,7 +139,7 @@ def test_a_replica_that_is_too_far_behind_does_not_take_over(lab):
         lambda: int(replica.replication("master_link_down_since_seconds") or 0) >= 4
     )
     primary.kill()
-    eventually(lambda: "stands stale" in sign(lab, replica))
+    eventually(lambda: "stands stale" in status(lab, replica))
     assert replica.call("SET", "k", 1) == DOWN
     replica.call("CONFIG", "SET", "cluster-replica-validity-factor", 0)
     eventually(lambda: answers(replica, "SET", "k", 1) == "OK")
@@ -201,7 +201,7 @@ def test_a_replica_that_may_not_take_over_keeps_its_data(lab, keeps_identity):
         shutil.rmtree(primary.folder)
         primary.folder.mkdir()
     assert primary.start()
-    eventually(lambda: "declines synced" in sign(lab, replica))
+    eventually(lambda: "declines synced" in status(lab, replica))
     assert primary.call("PSYNC", "?", -1).startswith("-NOMASTERLINK")
     assert "please use CLUSTER FAILOVER FORCE" in replica.call("CLUSTER", "FAILOVER")
     assert replica.call("CLUSTER", "FAILOVER", "FORCE") == "OK"

@@ -22,7 +22,7 @@ from shards import (
     await_log,
     await_return,
     shard,
-    sign,
+    status,
 )
 from test_cluster_moves import (
     KEYS,
@@ -137,7 +137,7 @@ def test_a_restarted_primary_waits_for_a_replica_that_loads_its_snapshot(
 
     primary.kill()
     assert primary.start()
-    eventually(lambda: "declines" in sign(lab, replica))
+    eventually(lambda: "declines" in status(lab, replica))
     eventually(lambda: answers(primary, "GET", "k") == RESTARTED)
     if does_load_end:
         proxy.lift_barrier()
@@ -316,7 +316,7 @@ def test_a_replica_that_has_missed_a_move_takes_over_only_after_it_has_caught_up
         eventually(lambda: answers(replica, "GET", KEYS[1]) == "old")
         assert count(replica) == len(KEYS) - 1
     else:
-        eventually(lambda: "stands" in sign(lab, replica))
+        eventually(lambda: "stands" in status(lab, replica))
         # A replica that stands says so in its note, which is written with its bid.
         note = lab.etcd.control("get", f"/tessera/1/default/notes/{replica.id}")
         assert "follows=" in note and "wary" not in note

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Machine, PATIENCE, Step};
-use crate::cluster::mirror::{Mirror, VERSION, showing, storing};
+use super::{Machine, MachineAction, PATIENCE, StepContext};
+use crate::cluster::mirror::{Mirror, VERSION, record_puts, status_puts};
 use crate::cluster::node::{Id, Node};
 use crate::cluster::tenure::{Halt, Moment};
-use crate::cluster::wire::{Call, Pair, Report};
+use crate::cluster::wire::{EtcdCall, EtcdReport, StoredKey};
 
 /// How long the watch may take to bring what a call has done.
 const WATCH_PATIENCE: Duration = Duration::from_secs(3);
@@ -24,18 +24,17 @@ const SPREAD: Duration = Duration::from_millis(2);
 /// etcd allows 128 operations in a transaction by default, and one is for the version.
 pub(super) const MAX_RECORDS_AT_ONCE: usize = 127;
 
-/// What a call is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Errand {
-    Show,
+pub(super) enum CallPurpose {
+    Status,
     Takeover,
-    Cede,
+    Handover,
     Request,
     Upkeep,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum CallOutcome {
     /// A commit was made, or a read has found the mirror current.
     Done,
     /// Something else has changed first.
@@ -47,22 +46,22 @@ pub(super) enum Outcome {
 
 /// What the mirror must reach before a call's outcome counts.
 #[derive(Clone, Copy)]
-enum Mark {
+enum MirrorTarget {
     Revision(i64),
     Version(i64),
 }
 
-enum Stage {
+enum CallStage {
     Granting(Moment),
     Committing,
     /// With the cause, if it follows a commit that was refused.
     Reading(Option<String>),
-    Mirroring(Mark, Outcome, Moment),
+    Mirroring(MirrorTarget, CallOutcome, Moment),
 }
 
-struct Pending {
-    errand: Errand,
-    stage: Stage,
+struct PendingCall {
+    purpose: CallPurpose,
+    stage: CallStage,
     /// The mirror's, when the call was made.
     revision: i64,
     version: i64,
@@ -77,7 +76,7 @@ pub(super) struct Watch {
     pub(super) revision: i64,
 }
 
-struct Lease {
+struct EtcdLease {
     id: i64,
     term: Duration,
     /// When the last grant or renewal of this session was asked for.
@@ -87,13 +86,13 @@ struct Lease {
 }
 
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct EtcdLink {
     session: u64,
     is_open: bool,
     /// Present once the open session has read the keys.
     pub(super) watch: Option<Watch>,
-    pending: Option<Pending>,
-    lease: Option<Lease>,
+    pending: Option<PendingCall>,
+    lease: Option<EtcdLease>,
     /// The seconds that it was asked for with. etcd may have given more.
     asked_term: u64,
     /// This process has written its key since any commit whose fate is unknown. Each compares that
@@ -116,7 +115,7 @@ pub(super) struct Link {
     pub(super) is_duplicate: bool,
 }
 
-impl Link {
+impl EtcdLink {
     pub(super) fn is_free(&self) -> bool {
         self.watch.is_some() && self.pending.is_none()
     }
@@ -134,8 +133,8 @@ impl Link {
         self.may_write(now) && now >= self.upkeep_at
     }
 
-    pub(super) fn errand(&self) -> Option<Errand> {
-        self.pending.as_ref().map(|pending| pending.errand)
+    pub(super) fn purpose(&self) -> Option<CallPurpose> {
+        self.pending.as_ref().map(|pending| pending.purpose)
     }
 
     pub(super) fn trouble(&self) -> Option<&str> {
@@ -160,20 +159,20 @@ impl Machine {
 
     /// When the lease that holds this node's key was last renewed, and its term.
     pub(super) fn renewal(&self) -> Option<(Moment, Duration)> {
-        let (lease, life) = (
+        let (lease, alive) = (
             self.link.lease.as_ref()?,
             self.mirror.alive.get(&self.myself.id)?,
         );
-        Some((lease.asked?, lease.term)).filter(|_| life.lease == lease.id && self.link.is_fenced)
+        Some((lease.asked?, lease.term)).filter(|_| alive.lease == lease.id && self.link.is_fenced)
     }
 
-    pub(super) fn hear(&mut self, step: &mut Step, session: u64, report: Report) {
+    pub(super) fn hear(&mut self, step: &mut StepContext, session: u64, report: EtcdReport) {
         if session != self.link.session || !self.link.is_open {
             return;
         }
         let deadline = step.now.after(WATCH_PATIENCE);
         match (report, &mut self.link.pending) {
-            (Report::Listing { revision, pairs }, _) => {
+            (EtcdReport::Listing { revision, pairs }, _) => {
                 self.mirror = Mirror::default();
                 self.mirror.apply(&pairs);
                 self.mirror.revision = revision;
@@ -184,18 +183,24 @@ impl Machine {
                 self.begin_watch(step);
                 self.learn(step);
             }
-            (Report::Changes(pairs), _) => {
+            (EtcdReport::Changes(pairs), _) => {
                 // What is written just before a deletion must be learned all the same.
                 for run in pairs.chunk_by(|one, next| one.value.is_some() == next.value.is_some()) {
                     self.follow_changes(step, run);
                 }
             }
-            (Report::Renewed { seconds, has_sign }, _) => self.renewed(seconds, has_sign),
-            (Report::Broken { cause, is_costly }, _) => self.break_off(step, cause, is_costly),
             (
-                Report::Granted { lease, seconds },
-                Some(Pending {
-                    stage: Stage::Granting(asked),
+                EtcdReport::Renewed {
+                    seconds,
+                    has_alive_key,
+                },
+                _,
+            ) => self.renewed(seconds, has_alive_key),
+            (EtcdReport::Broken { cause, is_costly }, _) => self.break_off(step, cause, is_costly),
+            (
+                EtcdReport::Granted { lease, seconds },
+                Some(PendingCall {
+                    stage: CallStage::Granting(asked),
                     ..
                 }),
             ) => {
@@ -203,7 +208,7 @@ impl Machine {
                 // The key is about to move to a lease that may end sooner than its last.
                 self.lead.limit_lease(asked.safely_after(term));
                 self.link.pending = None;
-                self.link.lease = Some(Lease {
+                self.link.lease = Some(EtcdLease {
                     id: lease,
                     term,
                     asked: Some(asked),
@@ -211,43 +216,45 @@ impl Machine {
                     renewing: None,
                 });
             }
-            (Report::Committed { revision }, Some(pending)) => {
+            (EtcdReport::Committed { revision }, Some(pending)) => {
                 let (mark, outcome) = match revision {
-                    Some(revision) => (revision, Outcome::Done),
-                    None => (pending.revision + 1, Outcome::Overtaken),
+                    Some(revision) => (revision, CallOutcome::Done),
+                    None => (pending.revision + 1, CallOutcome::Overtaken),
                 };
-                pending.stage = Stage::Mirroring(Mark::Revision(mark), outcome, deadline);
+                pending.stage =
+                    CallStage::Mirroring(MirrorTarget::Revision(mark), outcome, deadline);
                 if revision.is_some() && self.link.retry_at.take().is_some() {
                     tracing::warn!("etcd takes writes again");
                     (self.link.trouble, self.link.troubled_at) = (None, Some(step.now));
                 }
             }
-            (Report::Revision(version), Some(pending)) => {
+            (EtcdReport::Revision(version), Some(pending)) => {
                 let refusal = match &mut pending.stage {
-                    Stage::Reading(refusal) => refusal.take(),
+                    CallStage::Reading(refusal) => refusal.take(),
                     _ => None,
                 };
                 let outcome = match (refusal, version == pending.version) {
-                    (None, true) => Outcome::Done,
-                    (None, false) => Outcome::Overtaken,
-                    (Some(cause), true) => Outcome::Refused(cause),
-                    (Some(cause), false) => Outcome::Unknown(cause),
+                    (None, true) => CallOutcome::Done,
+                    (None, false) => CallOutcome::Overtaken,
+                    (Some(cause), true) => CallOutcome::Refused(cause),
+                    (Some(cause), false) => CallOutcome::Unknown(cause),
                 };
-                pending.stage = Stage::Mirroring(Mark::Version(version), outcome, deadline);
+                pending.stage =
+                    CallStage::Mirroring(MirrorTarget::Version(version), outcome, deadline);
             }
-            (Report::Refused(cause), Some(_)) => self.refused(step, cause),
-            (_, None) | (Report::Granted { .. }, _) => {}
+            (EtcdReport::Refused(cause), Some(_)) => self.refused(step, cause),
+            (_, None) | (EtcdReport::Granted { .. }, _) => {}
         }
     }
 
-    fn begin_watch(&mut self, step: &Step) {
+    fn begin_watch(&mut self, step: &StepContext) {
         let (since, revision) = (step.now, self.mirror.revision);
         self.link.watch = Some(Watch { since, revision });
         self.lead.doubt_history(since, revision);
         (self.is_view_stale, self.peers.is_stale) = (true, true);
     }
 
-    fn follow_changes(&mut self, step: &mut Step, pairs: &[Pair]) {
+    fn follow_changes(&mut self, step: &mut StepContext, pairs: &[StoredKey]) {
         let was_alive = self.mirror.alive.contains_key(&self.myself.id);
         let holder = |machine: &Self| Some(machine.mirror.alive.get(&machine.myself.id)?.lease);
         let own = self.link.lease.as_ref().map(|lease| lease.id);
@@ -273,7 +280,7 @@ impl Machine {
 
     /// A process with a copy of this node's file has taken its key. The one that has just started
     /// gives way, or else the first that loses the key twice in a row.
-    fn contest_key(&mut self, step: &mut Step) {
+    fn contest_key(&mut self, step: &mut StepContext) {
         let cause = Halt::Duplicate.reason();
         self.lead.limit_lease(Moment::default());
         if self.link.yields_until.replace(step.now.after(PATIENCE)) > Some(step.now) {
@@ -286,36 +293,36 @@ impl Machine {
 
     /// Deleting the keys leaves the leases running, and the watch may be slow to tell of it. So once
     /// a lease has been given this node's key, a renewal counts only if the key is still there.
-    fn renewed(&mut self, seconds: u64, has_sign: bool) {
+    fn renewed(&mut self, seconds: u64, has_alive_key: bool) {
         self.link.failures = 0;
-        let holder = (self.mirror.alive.get(&self.myself.id)).map(|life| life.lease);
-        let is_showing = self.link.errand() == Some(Errand::Show);
+        let holder = (self.mirror.alive.get(&self.myself.id)).map(|alive| alive.lease);
+        let is_writing_status = self.link.purpose() == Some(CallPurpose::Status);
         match &mut self.link.lease {
             Some(lease) if seconds > 0 => {
-                let counts = has_sign || !(is_showing || holder == Some(lease.id));
+                let counts = has_alive_key || !(is_writing_status || holder == Some(lease.id));
                 lease.asked = (lease.renewing.take().filter(|_| counts)).or(lease.asked);
             }
             lease => _ = lease.take_if(|lease| lease.renewing.is_some()),
         }
     }
 
-    fn refused(&mut self, step: &mut Step, cause: String) {
+    fn refused(&mut self, step: &mut StepContext, cause: String) {
         if self.link.retry_at.replace(step.now.after(RETRY)).is_none() {
             tracing::warn!("etcd refuses writes, so the topology stands still: {cause}");
         }
         (self.link.trouble, self.link.troubled_at) = (Some(cause.clone()), Some(step.now));
         let pending = self.link.pending.as_mut().expect("a call is under way");
-        match (&pending.stage, pending.errand) {
-            (Stage::Reading(_), _) => self.break_off(step, cause, false),
-            (Stage::Committing, Errand::Show) => {
+        match (&pending.stage, pending.purpose) {
+            (CallStage::Reading(_), _) => self.break_off(step, cause, false),
+            (CallStage::Committing, CallPurpose::Status) => {
                 // The lease may be what was wrong, and the key may have been written all the same.
                 self.link.pending = None;
                 self.link.is_fenced = false;
             }
             // etcd makes the write that fills its quota, and refuses it too.
-            (Stage::Committing, _) => {
-                pending.stage = Stage::Reading(Some(cause));
-                step.actions.push(Action::Call(Call::Revision {
+            (CallStage::Committing, _) => {
+                pending.stage = CallStage::Reading(Some(cause));
+                step.actions.push(MachineAction::Call(EtcdCall::Revision {
                     key: VERSION.into(),
                 }));
             }
@@ -323,7 +330,7 @@ impl Machine {
         }
     }
 
-    fn break_off(&mut self, step: &mut Step, cause: String, is_costly: bool) {
+    fn break_off(&mut self, step: &mut StepContext, cause: String, is_costly: bool) {
         let link = &mut self.link;
         if link.watch.take().is_some() || link.trouble.is_none() {
             tracing::warn!("Cannot follow etcd, so the topology stands still: {cause}");
@@ -337,31 +344,31 @@ impl Machine {
         if let Some(lease) = &mut link.lease {
             (lease.asked, lease.renewing, lease.renew_at) = (None, None, step.now);
         }
-        step.actions.push(Action::Disconnect);
-        if let Some(Pending { errand, stage, .. }) = link.pending.take() {
+        step.actions.push(MachineAction::Disconnect);
+        if let Some(PendingCall { purpose, stage, .. }) = link.pending.take() {
             let is_harmless = matches!(
                 stage,
-                Stage::Granting(_)
-                    | Stage::Reading(None)
-                    | Stage::Mirroring(_, Outcome::Overtaken, _)
+                CallStage::Granting(_)
+                    | CallStage::Reading(None)
+                    | CallStage::Mirroring(_, CallOutcome::Overtaken, _)
             );
             link.is_fenced &= is_harmless;
             let outcome = if is_harmless {
-                Outcome::Overtaken
+                CallOutcome::Overtaken
             } else {
-                Outcome::Unknown(cause)
+                CallOutcome::Unknown(cause)
             };
-            self.finish(step, errand, outcome);
+            self.finish(step, purpose, outcome);
         }
     }
 
     /// Connects, renews the lease, and ends the call under way, as each falls due.
-    pub(super) fn keep_link(&mut self, step: &mut Step) {
+    pub(super) fn keep_link(&mut self, step: &mut StepContext) {
         let link = &mut self.link;
         if !link.is_open && step.now >= link.connect_at {
             (link.is_open, link.session) = (true, link.session + 1);
             let (session, turn) = (link.session, link.turn);
-            step.actions.push(Action::Connect { session, turn });
+            step.actions.push(MachineAction::Connect { session, turn });
         }
         if let Some(lease) = link.lease.as_mut().filter(|_| link.watch.is_some())
             && lease.renewing.is_none()
@@ -369,47 +376,53 @@ impl Machine {
         {
             (lease.renewing, lease.renew_at) = (Some(step.now), step.now.after(lease.term / 4));
             step.actions
-                .push(Action::Call(Call::Renew { lease: lease.id }));
+                .push(MachineAction::Call(EtcdCall::Renew { lease: lease.id }));
         }
-        let Some(Pending {
-            errand,
-            stage: Stage::Mirroring(mark, outcome, deadline),
+        let Some(PendingCall {
+            purpose,
+            stage: CallStage::Mirroring(mark, outcome, deadline),
             ..
         }) = &link.pending
         else {
             return;
         };
         let is_reached = match *mark {
-            Mark::Revision(revision) => self.mirror.revision >= revision,
-            Mark::Version(0) => self.mirror.version == 0,
-            Mark::Version(version) => self.mirror.version >= version,
+            MirrorTarget::Revision(revision) => self.mirror.revision >= revision,
+            MirrorTarget::Version(0) => self.mirror.version == 0,
+            MirrorTarget::Version(version) => self.mirror.version >= version,
         };
         if is_reached {
-            let (errand, outcome) = (*errand, outcome.clone());
-            link.is_fenced |= errand == Errand::Show && outcome == Outcome::Done;
+            let (purpose, outcome) = (*purpose, outcome.clone());
+            link.is_fenced |= purpose == CallPurpose::Status && outcome == CallOutcome::Done;
             link.pending = None;
-            if (errand, &outcome) == (Errand::Upkeep, &Outcome::Overtaken) {
+            if (purpose, &outcome) == (CallPurpose::Upkeep, &CallOutcome::Overtaken) {
                 let wait = SPREAD * 5 * self.topology.len() as u32;
                 link.upkeep_at = step.now.after(wait.mul_f64(self.rng.f64()));
             }
-            self.finish(step, errand, outcome);
+            self.finish(step, purpose, outcome);
         } else if step.now >= *deadline {
             self.break_off(step, "its watch has fallen behind".into(), false);
         }
     }
 
-    fn call(&mut self, step: &mut Step, errand: Errand, stage: Stage, call: Call) {
-        self.link.pending = Some(Pending {
-            errand,
+    fn call(
+        &mut self,
+        step: &mut StepContext,
+        purpose: CallPurpose,
+        stage: CallStage,
+        call: EtcdCall,
+    ) {
+        self.link.pending = Some(PendingCall {
+            purpose,
             stage,
             revision: self.mirror.revision,
             version: self.mirror.version,
         });
-        step.actions.push(Action::Call(call));
+        step.actions.push(MachineAction::Call(call));
     }
 
     /// Asks for a lease if it has none, or none as long as the setting says.
-    pub(super) fn secure_lease(&mut self, step: &mut Step) -> bool {
+    pub(super) fn secure_lease(&mut self, step: &mut StepContext) -> bool {
         let seconds = step.facts.term();
         let is_due = (self.link.lease.as_ref())
             .is_none_or(|lease| self.link.asked_term != seconds && lease.renewing.is_none());
@@ -419,24 +432,25 @@ impl Machine {
         self.link.asked_term = seconds;
         self.call(
             step,
-            Errand::Upkeep,
-            Stage::Granting(step.now),
-            Call::Grant { seconds },
+            CallPurpose::Upkeep,
+            CallStage::Granting(step.now),
+            EtcdCall::Grant { seconds },
         );
         true
     }
 
     /// Whether etcd has this node's key as it should be.
-    pub(super) fn is_shown(&self, step: &Step) -> bool {
-        let (life, (sign, note)) = (self.mirror.alive.get(&self.myself.id), self.sign(step));
+    pub(super) fn is_status_written(&self, step: &StepContext) -> bool {
+        let (alive, (status, note)) = (self.mirror.alive.get(&self.myself.id), self.status(step));
         self.renewal().is_some()
-            && life.is_some_and(|life| (life.sign, life.note) == (sign, Some(note)))
+            && alive.is_some_and(|alive| (alive.status, alive.note) == (status, Some(note)))
     }
 
     /// Writes this node's key. While etcd refuses writes, that is also how it finds their return.
-    pub(super) fn show(&mut self, step: &mut Step) -> bool {
-        let is_due =
-            !self.is_shown(step) || self.link.is_refused() || self.is_asked_to_show_again();
+    pub(super) fn write_status(&mut self, step: &mut StepContext) -> bool {
+        let is_due = !self.is_status_written(step)
+            || self.link.is_refused()
+            || self.is_asked_to_rewrite_status();
         let lease = (self.link.lease.as_ref()).filter(|it| {
             it.asked
                 .is_some_and(|asked| step.now < asked.after(it.term))
@@ -445,16 +459,16 @@ impl Machine {
             return false;
         };
         let me = self.myself.id;
-        let commit = Call::Commit {
-            conditions: vec![self.mirror.life_is_unchanged(me)],
-            puts: showing(me, self.sign(step), lease.id),
+        let commit = EtcdCall::Commit {
+            conditions: vec![self.mirror.alive_key_is_unchanged(me)],
+            puts: status_puts(me, self.status(step), lease.id),
         };
-        self.call(step, Errand::Show, Stage::Committing, commit);
+        self.call(step, CallPurpose::Status, CallStage::Committing, commit);
         true
     }
 
     /// Gives etcd the records that it has lost. One of the nodes that have them is enough.
-    pub(super) fn put_back(&mut self, step: &mut Step) -> bool {
+    pub(super) fn put_back(&mut self, step: &mut StepContext) -> bool {
         if self.lost.is_empty() {
             self.link.put_back_at = None;
             return false;
@@ -467,7 +481,7 @@ impl Machine {
         }
         self.link.put_back_at = None;
         let records = self.lost[..self.lost.len().min(MAX_RECORDS_AT_ONCE)].to_vec();
-        self.store(step, Errand::Upkeep, &records, None);
+        self.store(step, CallPurpose::Upkeep, &records, None);
         true
     }
 
@@ -475,25 +489,25 @@ impl Machine {
     /// mirror. With no records, this is a linearizable read.
     pub(super) fn store(
         &mut self,
-        step: &mut Step,
-        errand: Errand,
+        step: &mut StepContext,
+        purpose: CallPurpose,
         records: &[Arc<Node>],
         witness: Option<Id>,
     ) {
         if records.is_empty() {
-            let read = Call::Revision {
+            let read = EtcdCall::Revision {
                 key: VERSION.into(),
             };
-            return self.call(step, errand, Stage::Reading(None), read);
+            return self.call(step, purpose, CallStage::Reading(None), read);
         }
         let witnesses = witness.into_iter().chain([self.myself.id]);
-        let lives = witnesses.map(|id| self.mirror.life_is_unchanged(id));
-        let commit = Call::Commit {
-            conditions: lives
+        let alive_keys = witnesses.map(|id| self.mirror.alive_key_is_unchanged(id));
+        let commit = EtcdCall::Commit {
+            conditions: alive_keys
                 .chain([(VERSION.into(), self.mirror.version)])
                 .collect(),
-            puts: storing(records),
+            puts: record_puts(records),
         };
-        self.call(step, errand, Stage::Committing, commit);
+        self.call(step, purpose, CallStage::Committing, commit);
     }
 }

@@ -1,7 +1,8 @@
 //! The control plane's decisions, as a state machine without I/O, threads or a clock.
 //!
-//! A step takes the time, the node's `Facts` and one `Event`. It gives `Action`s, whose outcomes come
-//! back as events, and leaves a `warrant` and a `pause` that are to be put into force before those.
+//! A step takes the time, the `NodeFacts` and one `MachineEvent`. It gives `MachineAction`s, whose
+//! outcomes come back as events. It also leaves a `tenure_limit` and a `pause`, which are to be put
+//! into force before the actions.
 
 mod link;
 mod peers;
@@ -16,23 +17,23 @@ use std::time::Duration;
 use fastrand::Rng;
 use tessera_shard::CommandResult;
 
-use self::link::{Errand, Link};
+use self::link::{CallPurpose, EtcdLink};
 use self::peers::Peers;
-pub(super) use self::peers::{Answer, Question};
-use self::primary::Lead;
-use self::replica::Follow;
-use self::requests::Request;
-use super::change::{Change, Draft};
+pub(super) use self::peers::{PeerAnswer, PeerQuestion};
+use self::primary::PrimaryState;
+use self::replica::ReplicaState;
+use self::requests::PendingRequest;
+use super::change::{Change, TopologyDraft};
 use super::election::Vacancy;
-use super::memory::Memory;
 use super::mirror::Mirror;
-use super::node::{Address, Id, Keeps, Node};
+use super::node::{Address, Durability, Id, Node};
 use super::pledge::Pledges;
-use super::position::{Lineage, Position};
-use super::sign::{Note, Sign, Standing};
-use super::tenure::{Halt, Moment, Warrant};
+use super::position::{DataPosition, Lineage};
+use super::saved_state::SavedState;
+use super::status::{NodeNote, NodeStatus, SyncState};
+use super::tenure::{Halt, Moment, TenureLimit};
 use super::view::{Nodes, View};
-use super::wire::{Call, Report};
+use super::wire::{EtcdCall, EtcdReport};
 use crate::client::Extent;
 
 /// How often it needs a step, and how often while it `is_hurried`.
@@ -49,7 +50,7 @@ const MAX_TERM: u64 = 86_400;
 
 /// What a primary knows of a replica's link.
 #[derive(Clone, Copy)]
-pub(super) struct Feed {
+pub(super) struct ReplicaAck {
     pub(super) acknowledged: u64,
     /// Since the replica last acknowledged.
     pub(super) silence: Duration,
@@ -57,35 +58,35 @@ pub(super) struct Feed {
 
 /// The node's settings and data at the time of a step.
 #[derive(Clone)]
-pub(super) struct Facts {
+pub(super) struct NodeFacts {
     pub(super) node_timeout: Duration,
     pub(super) declines: bool,
-    pub(super) keeps: Keeps,
+    pub(super) durability: Durability,
     /// Absent while it cannot be found.
     pub(super) address: Option<Address>,
     pub(super) is_loading: bool,
-    pub(super) standing: Standing,
+    pub(super) sync_state: SyncState,
     /// During a load, that of the data which is being loaded.
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<DataPosition>,
     pub(super) offset: u64,
     /// The replicas that are online.
-    pub(super) feeds: BTreeMap<Id, Feed>,
+    pub(super) acks: BTreeMap<Id, ReplicaAck>,
     /// A move of keys is waiting for their acknowledgements.
     pub(super) awaits_replicas: bool,
 }
 
-impl Facts {
+impl NodeFacts {
     /// The seconds of the lease that it asks for.
     fn term(&self) -> u64 {
         (self.node_timeout.as_millis().div_ceil(1000)).clamp(1, MAX_TERM.into()) as u64
     }
 }
 
-pub(super) enum Event {
+pub(super) enum MachineEvent {
     Tick,
     /// From the session of this number.
-    Etcd(u64, Report),
-    Answer(Question, Answer),
+    Etcd(u64, EtcdReport),
+    Answer(PeerQuestion, PeerAnswer),
     /// The last `Enforce` is done.
     Enforced,
     /// The offset after all writes, which `Drain` has asked for under this number.
@@ -96,17 +97,17 @@ pub(super) enum Event {
     Retire,
 }
 
-pub(super) enum Action {
+pub(super) enum MachineAction {
     /// Ends any session, and begins this one with the member that has this turn.
     Connect {
         session: u64,
         turn: usize,
     },
     Disconnect,
-    Call(Call),
-    Ask(Question, Address),
-    /// Saves the file, and then puts the posture into force.
-    Enforce(Option<Memory>, Option<Posture>),
+    Call(EtcdCall),
+    Ask(PeerQuestion, Address),
+    /// Saves the file, and then puts the serving state into force.
+    Enforce(Option<SavedState>, Option<ServingState>),
     /// Waits for the writes and migrations under way, and has the replicas acknowledge.
     Drain(u64),
     /// To the request.
@@ -115,7 +116,7 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum NodeRole {
     Follow(Id),
     /// Its record is a primary's, but its data must stay as it is, and feeds nobody.
     Wait(Halt),
@@ -123,42 +124,42 @@ pub(super) enum Role {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Posture {
+pub(super) struct ServingState {
     pub(super) view: Arc<View>,
-    pub(super) role: Role,
+    pub(super) role: NodeRole,
     /// Slots that it is importing and already serves.
     pub(super) arriving: Vec<u16>,
 }
 
 /// The time and the facts of a step, and its actions.
-struct Step<'a> {
+struct StepContext<'a> {
     now: Moment,
-    facts: &'a Facts,
-    actions: &'a mut Vec<Action>,
+    facts: &'a NodeFacts,
+    actions: &'a mut Vec<MachineAction>,
 }
 
 pub(super) struct Machine {
-    memory: Memory,
-    /// The memory's records made consistent, this node's among them, and the others of its shard.
+    saved_state: SavedState,
+    /// The saved records made consistent, this node's among them, and the others of its shard.
     topology: Nodes,
     myself: Arc<Node>,
-    mates: Vec<Arc<Node>>,
+    shard_peers: Vec<Arc<Node>>,
     /// The records that etcd lacks.
     lost: Vec<Arc<Node>>,
     /// As the last session left it.
     mirror: Mirror,
     /// It has read etcd since it started.
     is_confirmed: bool,
-    link: Link,
+    link: EtcdLink,
     peers: Peers,
-    lead: Lead,
-    follow: Follow,
-    request: Option<Request>,
+    lead: PrimaryState,
+    follow: ReplicaState,
+    request: Option<PendingRequest>,
     pledges: Arc<Pledges>,
     /// What should be in force, what is on its way there, and what is.
-    posture: Posture,
-    enforcing: Option<Posture>,
-    enforced: Option<Posture>,
+    serving_state: ServingState,
+    enforcing: Option<ServingState>,
+    enforced: Option<ServingState>,
     is_view_stale: bool,
     /// When the file must be saved, if it is behind.
     save_at: Option<Moment>,
@@ -171,13 +172,13 @@ pub(super) struct Machine {
 impl Machine {
     /// `is_whole` tells that the disk has every write that this node acknowledged as a primary.
     pub(super) fn new(
-        memory: Memory,
+        saved_state: SavedState,
         is_whole: bool,
         pledges: Arc<Pledges>,
         now: Moment,
         seed: u64,
     ) -> Self {
-        let myself = memory.records[&memory.me].clone();
+        let myself = saved_state.records[&saved_state.me].clone();
         let view = View {
             myself: myself.clone(),
             members: Nodes::new(),
@@ -188,22 +189,22 @@ impl Machine {
             is_confirmed: false,
         };
         let mut machine = Self {
-            memory,
+            saved_state,
             topology: Nodes::new(),
             myself,
-            mates: Vec::new(),
+            shard_peers: Vec::new(),
             lost: Vec::new(),
             mirror: Mirror::default(),
             is_confirmed: false,
-            link: Link::default(),
+            link: EtcdLink::default(),
             peers: Peers::default(),
-            lead: Lead::default(),
-            follow: Follow::default(),
+            lead: PrimaryState::default(),
+            follow: ReplicaState::default(),
             request: None,
             pledges,
-            posture: Posture {
+            serving_state: ServingState {
                 view: Arc::new(view),
-                role: Role::Wait(Halt::Unconfirmed),
+                role: NodeRole::Wait(Halt::Unconfirmed),
                 arriving: Vec::new(),
             },
             enforcing: None,
@@ -214,69 +215,71 @@ impl Machine {
             is_retiring: false,
             rng: Rng::with_seed(seed),
         };
-        machine.read_memory();
+        machine.read_saved_state();
         machine.lead.restart(is_whole);
         machine.pledges.offer_to(machine.myself.primary);
         // The process before this one may just have given one.
         (machine.myself.primary).inspect(|primary| _ = machine.pledges.give(*primary, now));
-        machine.posture.view = Arc::new(machine.view());
+        machine.serving_state.view = Arc::new(machine.view());
         machine
     }
 
-    pub(super) fn posture(&self) -> &Posture {
-        &self.posture
+    pub(super) fn serving_state(&self) -> &ServingState {
+        &self.serving_state
     }
 
-    pub(super) fn memory(&self) -> &Memory {
-        &self.memory
+    pub(super) fn saved_state(&self) -> &SavedState {
+        &self.saved_state
     }
 
     /// Whether something may happen soon without an event.
     pub(super) fn is_hurried(&self) -> bool {
-        self.follow.has_order() || self.lead.is_ceding()
+        self.follow.has_order() || self.lead.is_handing_over()
     }
 
     pub(super) fn pause(&self) -> Option<Extent> {
         self.lead.pause()
     }
 
-    pub(super) fn warrant(&self) -> Warrant {
-        let leads = |posture: &Option<Posture>| {
-            (posture.as_ref()).is_some_and(|it| !matches!(it.role, Role::Follow(_)))
+    pub(super) fn tenure_limit(&self) -> TenureLimit {
+        let leads = |serving_state: &Option<ServingState>| {
+            (serving_state.as_ref()).is_some_and(|it| !matches!(it.role, NodeRole::Follow(_)))
         };
-        match self.posture.role {
-            _ if self.link.is_duplicate => Warrant::Until(Moment::default(), Halt::Duplicate),
-            Role::Follow(_) if !leads(&self.enforced) && !leads(&self.enforcing) => {
-                Warrant::Replica
+        match self.serving_state.role {
+            _ if self.link.is_duplicate => TenureLimit::Until(Moment::default(), Halt::Duplicate),
+            NodeRole::Follow(_) if !leads(&self.enforced) && !leads(&self.enforcing) => {
+                TenureLimit::Replica
             }
             // The clients that wait in the pause get redirects.
-            Role::Follow(_) if self.pause() == Some(Extent::All) => Warrant::Replica,
-            Role::Follow(_) => Warrant::Until(Moment::default(), Halt::Replaced),
-            Role::Wait(halt) => Warrant::Until(Moment::default(), halt),
-            Role::Lead(_) => self.tenure(),
+            NodeRole::Follow(_) if self.pause() == Some(Extent::All) => TenureLimit::Replica,
+            NodeRole::Follow(_) => TenureLimit::Until(Moment::default(), Halt::Replaced),
+            NodeRole::Wait(halt) => TenureLimit::Until(Moment::default(), halt),
+            NodeRole::Lead(_) => self.tenure(),
         }
     }
 
     pub(super) fn step(
         &mut self,
         now: Moment,
-        facts: &Facts,
-        event: Event,
-        actions: &mut Vec<Action>,
+        facts: &NodeFacts,
+        event: MachineEvent,
+        actions: &mut Vec<MachineAction>,
     ) {
-        let step = &mut Step {
+        let step = &mut StepContext {
             now,
             facts,
             actions,
         };
         match event {
-            Event::Tick => {}
-            Event::Etcd(session, report) => self.hear(step, session, report),
-            Event::Answer(question, answer) => self.note_answer(step, question, answer),
-            Event::Enforced => self.enforced = self.enforcing.take(),
-            Event::Drained(number, offset) => self.lead.drained(number, offset),
-            Event::Request(changes, since) => self.request = Some(Request::new(changes, since)),
-            Event::Retire => self.is_retiring = true,
+            MachineEvent::Tick => {}
+            MachineEvent::Etcd(session, report) => self.hear(step, session, report),
+            MachineEvent::Answer(question, answer) => self.note_answer(step, question, answer),
+            MachineEvent::Enforced => self.enforced = self.enforcing.take(),
+            MachineEvent::Drained(number, offset) => self.lead.drained(number, offset),
+            MachineEvent::Request(changes, since) => {
+                self.request = Some(PendingRequest::new(changes, since))
+            }
+            MachineEvent::Retire => self.is_retiring = true,
         }
         self.keep_link(step);
         self.review_peers(step);
@@ -285,8 +288,8 @@ impl Machine {
             Some(primary) => self.watch_primary(step, primary),
             None => self.review_lead(step),
         }
-        self.review_posture(step);
-        self.review_ceding(step);
+        self.review_serving_state(step);
+        self.review_handover(step);
         self.review_request(step);
         if self.link.is_free() {
             self.choose_call(step);
@@ -296,51 +299,51 @@ impl Machine {
     }
 
     /// Makes the most urgent call, if any is due.
-    fn choose_call(&mut self, step: &mut Step) {
+    fn choose_call(&mut self, step: &mut StepContext) {
         _ = self.secure_lease(step)
-            || self.show(step)
+            || self.write_status(step)
             || self.put_back(step)
             || (self.lost.is_empty()
                 && (self.take_over(step)
-                    || self.cede(step)
+                    || self.hand_over(step)
                     || self.register(step)
                     || self.submit_request(step)
                     || self.review_replicas(step)));
     }
 
     /// A call has ended, and the mirror has what it did.
-    fn finish(&mut self, step: &mut Step, errand: Errand, outcome: link::Outcome) {
-        match errand {
-            Errand::Cede => self.lead.end_commit(outcome),
-            Errand::Request => self.end_request_call(step, outcome),
-            Errand::Show | Errand::Takeover | Errand::Upkeep => {}
+    fn finish(&mut self, step: &mut StepContext, purpose: CallPurpose, outcome: link::CallOutcome) {
+        match purpose {
+            CallPurpose::Handover => self.lead.end_commit(outcome),
+            CallPurpose::Request => self.end_request_call(step, outcome),
+            CallPurpose::Status | CallPurpose::Takeover | CallPurpose::Upkeep => {}
         }
     }
 
     /// What this node's key should say.
-    fn sign(&self, step: &Step) -> (Sign, Note) {
+    fn status(&self, step: &StepContext) -> (NodeStatus, NodeNote) {
         match self.myself.primary {
-            Some(primary) => self.replica_sign(step, primary),
-            None => self.primary_sign(step),
+            Some(primary) => self.replica_status(step, primary),
+            None => self.primary_status(step),
         }
     }
 
-    fn position(&self, step: &Step) -> Option<Position> {
+    fn position(&self, step: &StepContext) -> Option<DataPosition> {
         (step.facts.position).filter(|position| position.lineage.is_of(self.myself.shard))
     }
 
     /// The longest that a lease in this shard may run.
-    fn longest_term(&self, step: &Step) -> Duration {
-        let terms = self.mates.iter().map(|node| node.term.min(MAX_TERM));
+    fn longest_term(&self, step: &StepContext) -> Duration {
+        let terms = self.shard_peers.iter().map(|node| node.term.min(MAX_TERM));
         Duration::from_secs(terms.fold(self.link.term().max(step.facts.term()), u64::max))
     }
 
-    fn draft(&mut self, step: &Step) -> Draft<'_> {
-        Draft {
+    fn draft(&mut self, step: &StepContext) -> TopologyDraft<'_> {
+        TopologyDraft {
             nodes: self.topology.clone(),
             me: self.myself.id,
             alive: &self.mirror.alive,
-            position: (self.lead.lineage).map(|lineage| Position {
+            position: (self.lead.lineage).map(|lineage| DataPosition {
                 lineage,
                 offset: step.facts.offset,
             }),
@@ -351,53 +354,54 @@ impl Machine {
     /// Commits an edit, on condition that no record and no witness's key has changed.
     fn edit(
         &mut self,
-        step: &mut Step,
-        errand: Errand,
+        step: &mut StepContext,
+        purpose: CallPurpose,
         witness: Option<Id>,
-        edit: impl FnOnce(&mut Draft),
+        edit: impl FnOnce(&mut TopologyDraft),
     ) {
-        let (stored, mut draft) = (self.memory.records.clone(), self.draft(step));
+        let (stored, mut draft) = (self.saved_state.records.clone(), self.draft(step));
         edit(&mut draft);
         let changed = draft.changed(&stored);
-        self.store(step, errand, &changed, witness);
+        self.store(step, purpose, &changed, witness);
     }
 
     /// Brings this node's own record up to date.
-    fn register(&mut self, step: &mut Step) -> bool {
+    fn register(&mut self, step: &mut StepContext) -> bool {
         let (facts, me) = (step.facts, &self.myself);
         let address = facts.address.as_ref().unwrap_or(&me.address).clone();
         let term = self.link.term().max(facts.term());
-        let is_current = (&me.address, me.term, me.keeps) == (&address, term, facts.keeps);
+        let is_current =
+            (&me.address, me.term, me.durability) == (&address, term, facts.durability);
         if is_current || !self.link.may_keep_up(step.now) {
             return false;
         }
-        self.edit(step, Errand::Upkeep, None, |draft| {
+        self.edit(step, CallPurpose::Upkeep, None, |draft| {
             let me = draft.edit(draft.me);
-            (me.address, me.term, me.keeps) = (address, term, facts.keeps);
+            (me.address, me.term, me.durability) = (address, term, facts.durability);
         });
         true
     }
 
     /// Takes in the mirror's records.
-    fn learn(&mut self, step: &mut Step) {
-        let (before, own, mates) = (
-            self.memory.records.clone(),
+    fn learn(&mut self, step: &mut StepContext) {
+        let (before, own, shard_peers) = (
+            self.saved_state.records.clone(),
             self.myself.clone(),
-            self.mates.clone(),
+            self.shard_peers.clone(),
         );
         let was_intact = self.lost.is_empty();
-        self.lost = self.memory.learn(&self.mirror);
+        self.lost = self.saved_state.learn(&self.mirror);
         if was_intact && self.lost.len() > 1 {
             tracing::warn!(
                 "etcd lacks the latest records of {} nodes, which are put back",
                 self.lost.len()
             );
         }
-        if self.memory.records == before {
+        if self.saved_state.records == before {
             return;
         }
-        self.read_memory();
-        let delay = match (&own, &mates) == (&self.myself, &self.mates) {
+        self.read_saved_state();
+        let delay = match (&own, &shard_peers) == (&self.myself, &self.shard_peers) {
             true => SAVE_DELAY,
             false => Duration::ZERO,
         };
@@ -411,25 +415,25 @@ impl Machine {
         self.save_at = Some(self.save_at.map_or(time, |due| due.min(time)));
     }
 
-    fn read_memory(&mut self) {
-        self.topology = self.memory.topology();
-        self.myself = self.topology[&self.memory.me].clone();
+    fn read_saved_state(&mut self) {
+        self.topology = self.saved_state.topology();
+        self.myself = self.topology[&self.saved_state.me].clone();
         let (me, nodes) = (&self.myself, self.topology.values());
-        let is_mate = |node: &&Arc<Node>| {
+        let is_shard_peer = |node: &&Arc<Node>| {
             node.id != me.id && (node.group, node.shard) == (me.group, me.shard)
         };
-        self.mates = nodes.filter(is_mate).cloned().collect();
+        self.shard_peers = nodes.filter(is_shard_peer).cloned().collect();
         self.is_view_stale = true;
         self.peers.is_stale = true;
     }
 
-    fn change_role(&mut self, step: &Step, old_primary: Option<Id>) {
+    fn change_role(&mut self, step: &StepContext, old_primary: Option<Id>) {
         self.pledges.offer_to(None);
-        self.follow = Follow::default();
+        self.follow = ReplicaState::default();
         match (self.myself.primary, old_primary) {
             (Some(primary), None) => {
                 tracing::warn!("This node is now a replica of {primary}");
-                self.follow.has_ceded = self.lead.end();
+                self.follow.has_handed_over = self.lead.end();
             }
             (None, Some(primary)) => {
                 tracing::warn!("This node is now a primary, in the place of {primary}");
@@ -443,7 +447,11 @@ impl Machine {
         let mut members = self.topology.clone();
         members.retain(|_, node| node.group == self.myself.group);
         let is_syncing = |node: &&Arc<Node>| {
-            node.primary.is_some() && self.mirror.sign(node.id).is_some_and(Sign::is_syncing)
+            node.primary.is_some()
+                && self
+                    .mirror
+                    .status(node.id)
+                    .is_some_and(NodeStatus::is_syncing)
         };
         let is_behind = |node: &&Arc<Node>| node.is_behind && !self.lead.awaits(node.id);
         View {
@@ -459,7 +467,7 @@ impl Machine {
                 .map(|node| node.id)
                 .collect(),
             behind: self
-                .mates
+                .shard_peers
                 .iter()
                 .filter(is_behind)
                 .map(|node| node.id)
@@ -470,42 +478,45 @@ impl Machine {
         }
     }
 
-    fn review_posture(&mut self, step: &mut Step) {
+    fn review_serving_state(&mut self, step: &mut StepContext) {
         if std::mem::take(&mut self.is_view_stale) {
             let view = self.view();
-            for id in view.failed.difference(&self.posture.view.failed) {
+            for id in view.failed.difference(&self.serving_state.view.failed) {
                 tracing::warn!("Node {id} is out of service");
             }
-            if view != *self.posture.view {
-                self.posture.view = Arc::new(view);
+            if view != *self.serving_state.view {
+                self.serving_state.view = Arc::new(view);
             }
         }
-        self.posture.role = match self.myself.primary {
-            Some(primary) => Role::Follow(primary),
-            None if self.link.is_duplicate => Role::Wait(Halt::Duplicate),
+        self.serving_state.role = match self.myself.primary {
+            Some(primary) => NodeRole::Follow(primary),
+            None if self.link.is_duplicate => NodeRole::Wait(Halt::Duplicate),
             None => self.primary_role(step),
         };
     }
 
-    /// Whether the posture is in force, and the file has all that concerns this shard.
+    /// Whether the serving state is in force, and the file has all that concerns this shard.
     pub(super) fn is_enforced(&self, now: Moment) -> bool {
-        let is_current = |posture: &Posture| {
-            Arc::ptr_eq(&posture.view, &self.posture.view)
-                && (posture.role, &posture.arriving) == (self.posture.role, &self.posture.arriving)
+        let is_current = |serving_state: &ServingState| {
+            Arc::ptr_eq(&serving_state.view, &self.serving_state.view)
+                && (serving_state.role, &serving_state.arriving)
+                    == (self.serving_state.role, &self.serving_state.arriving)
         };
         self.save_at.is_none_or(|due| now < due)
             && self.enforced.as_ref().is_some_and(is_current)
             && self.enforcing.as_ref().is_none_or(is_current)
     }
 
-    fn enforce(&mut self, step: &mut Step) {
+    fn enforce(&mut self, step: &mut StepContext) {
         if self.enforcing.is_some() || self.is_enforced(step.now) {
             return;
         }
-        let memory = (self.save_at.take_if(|due| *due <= step.now)).map(|_| self.memory.clone());
-        let posture = (!self.is_enforced(step.now)).then(|| self.posture.clone());
-        self.enforcing = Some(self.posture.clone());
-        step.actions.push(Action::Enforce(memory, posture));
+        let saved_state =
+            (self.save_at.take_if(|due| *due <= step.now)).map(|_| self.saved_state.clone());
+        let serving_state = (!self.is_enforced(step.now)).then(|| self.serving_state.clone());
+        self.enforcing = Some(self.serving_state.clone());
+        step.actions
+            .push(MachineAction::Enforce(saved_state, serving_state));
     }
 
     /// The replicas that a halt is due to.
@@ -513,9 +524,9 @@ impl Machine {
         &self.lead.awaited
     }
 
-    fn log_halt(&mut self, step: &Step) {
-        let halt = match self.warrant() {
-            Warrant::Until(end, halt) if end <= step.now => halt,
+    fn log_halt(&mut self, step: &StepContext) {
+        let halt = match self.tenure_limit() {
+            TenureLimit::Until(end, halt) if end <= step.now => halt,
             _ => {
                 if self.halted.take().is_some_and(|(.., is_logged)| is_logged) {
                     tracing::warn!("Serving again");
@@ -536,6 +547,6 @@ impl Machine {
     }
 
     fn vacancy_of(&self, id: Id) -> Option<Vacancy> {
-        Vacancy::of(self.mirror.sign(id))
+        Vacancy::of(self.mirror.status(id))
     }
 }

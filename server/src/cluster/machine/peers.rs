@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Action, Machine, Step};
-use crate::cluster::election::{Holding, Voter};
+use super::{Machine, MachineAction, StepContext};
+use crate::cluster::election::{DataSummary, Voter};
 use crate::cluster::node::{Id, Node};
 use crate::cluster::pledge;
-use crate::cluster::position::Position;
-use crate::cluster::sign::Standing;
+use crate::cluster::position::DataPosition;
+use crate::cluster::status::SyncState;
 use crate::cluster::tenure::Moment;
 
 /// How often a replica is asked for its pledge, and any other node whether it serves.
@@ -22,7 +22,7 @@ const MAX_PROBES: usize = 8;
 const PROBE_ROUND: Duration = Duration::from_millis(90);
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::cluster) struct Question {
+pub(in crate::cluster) struct PeerQuestion {
     pub(in crate::cluster) peer: Id,
     /// Whether it stands behind this node, or else only whether it serves.
     pub(in crate::cluster) is_for_pledge: bool,
@@ -30,9 +30,9 @@ pub(in crate::cluster) struct Question {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::cluster) enum Answer {
+pub(in crate::cluster) enum PeerAnswer {
     /// With what it holds, unless it is of release 0.1.
-    Yes(Option<(Standing, Option<Position>)>),
+    Yes(Option<(SyncState, Option<DataPosition>)>),
     No,
     /// Nothing listens at its address.
     Refused,
@@ -40,7 +40,7 @@ pub(in crate::cluster) enum Answer {
 }
 
 #[derive(Default)]
-struct Peer {
+struct PeerState {
     is_asked: bool,
     ask_at: Moment,
     /// When it was asked for the last pledge that it gave.
@@ -48,7 +48,7 @@ struct Peer {
     /// When the first and the last of a run of refused connections were tried.
     refusals: Option<[Moment; 2]>,
     /// What it last said that it holds, and when it was asked.
-    holding: Option<(Holding, Moment)>,
+    data: Option<(DataSummary, Moment)>,
 }
 
 struct Suspect {
@@ -61,7 +61,7 @@ struct Suspect {
 
 #[derive(Default)]
 pub(super) struct Peers {
-    known: BTreeMap<Id, Peer>,
+    known: BTreeMap<Id, PeerState>,
     /// The members that have no lease, or wait for their replicas.
     suspects: BTreeMap<Id, Suspect>,
     probe_at: Moment,
@@ -97,7 +97,7 @@ impl Peers {
         })
     }
 
-    pub(super) fn ask(&mut self, step: &mut Step, node: &Node, is_for_pledge: bool) {
+    pub(super) fn ask(&mut self, step: &mut StepContext, node: &Node, is_for_pledge: bool) {
         let peer = self.known.entry(node.id).or_default();
         if peer.is_asked || step.now < peer.ask_at {
             return;
@@ -108,38 +108,43 @@ impl Peers {
             PROBE_INTERVAL
         };
         (peer.is_asked, peer.ask_at) = (true, step.now.after(interval));
-        let question = Question {
+        let question = PeerQuestion {
             peer: node.id,
             is_for_pledge,
             asked: step.now,
         };
         step.actions
-            .push(Action::Ask(question, node.address.clone()));
+            .push(MachineAction::Ask(question, node.address.clone()));
     }
 }
 
 impl Machine {
-    pub(super) fn note_answer(&mut self, _: &Step, question: Question, answer: Answer) {
+    pub(super) fn note_answer(
+        &mut self,
+        _: &StepContext,
+        question: PeerQuestion,
+        answer: PeerAnswer,
+    ) {
         let (peer, asked) = (
             self.peers.known.entry(question.peer).or_default(),
             question.asked,
         );
-        let is_yes = matches!(answer, Answer::Yes(_));
+        let is_yes = matches!(answer, PeerAnswer::Yes(_));
         peer.is_asked = false;
-        peer.refusals = matches!(answer, Answer::Refused)
+        peer.refusals = matches!(answer, PeerAnswer::Refused)
             .then(|| [peer.refusals.map_or(asked, |[first, _]| first), asked]);
         if is_yes && question.is_for_pledge && self.lead.was_asked_by_it(asked) {
             peer.pledged = Some(asked);
         }
-        peer.holding = match answer {
-            Answer::Yes(Some((standing, position))) => {
-                let holding = Holding {
-                    standing,
+        peer.data = match answer {
+            PeerAnswer::Yes(Some((sync_state, position))) => {
+                let data = DataSummary {
+                    sync_state,
                     position: Some(position.filter(|it| it.lineage.is_of(self.myself.shard))),
                     offset: 0,
                     is_loading: false,
                 };
-                Some((holding, asked))
+                Some((data, asked))
             }
             _ => None,
         };
@@ -151,7 +156,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn review_peers(&mut self, step: &mut Step) {
+    pub(super) fn review_peers(&mut self, step: &mut StepContext) {
         let Some(watch) = self.link.watch else {
             return self.probe_suspects(step);
         };
@@ -184,7 +189,7 @@ impl Machine {
     }
 
     /// Asks the primaries, whose failure would stop something. For a replica the lease's word is enough.
-    fn probe_suspects(&mut self, step: &mut Step) {
+    fn probe_suspects(&mut self, step: &mut StepContext) {
         if self.peers.suspects.is_empty() || step.now < self.peers.probe_at {
             return;
         }
@@ -222,7 +227,7 @@ impl Machine {
     }
 
     /// Asks the replicas that have not bid whether they are there.
-    pub(super) fn call_voters(&mut self, step: &mut Step, voters: &[Voter]) {
+    pub(super) fn call_voters(&mut self, step: &mut StepContext, voters: &[Voter]) {
         for voter in voters
             .iter()
             .filter(|it| it.bid.is_none() && it.id != self.myself.id)
@@ -238,30 +243,31 @@ impl Machine {
         let may_have_bid = primary != self.myself.id || is_announced;
         let (revision, shard) = (
             self.mirror.revision_of(primary),
-            self.mates.iter().chain([&self.myself]),
+            self.shard_peers.iter().chain([&self.myself]),
         );
         let replicas = shard
             .filter(|node| node.primary == Some(primary))
             .map(|node| {
-                let life = self.mirror.alive.get(&node.id);
-                let bid = life.and_then(|life| {
-                    life.sign
+                let alive = self.mirror.alive.get(&node.id);
+                let bid = alive.and_then(|alive| {
+                    alive
+                        .status
                         .bid_for(primary, revision)
                         .filter(|_| may_have_bid)
                 });
-                let shown = (bid.zip(life))
-                    .map(|(bid, life)| Holding::new(bid.standing, bid.offset, life.note));
-                let said = (self.peers.known.get(&node.id).and_then(|peer| peer.holding))
+                let shown = (bid.zip(alive))
+                    .map(|(bid, alive)| DataSummary::new(bid.sync_state, bid.offset, alive.note));
+                let said = (self.peers.known.get(&node.id).and_then(|peer| peer.data))
                     .filter(|(_, asked)| *asked >= since);
                 Voter {
                     id: node.id,
                     is_enlisted: node.is_enlisted,
                     is_behind: node.is_behind,
-                    keeps: node.keeps,
-                    is_alive: life.is_some(),
+                    durability: node.durability,
+                    is_alive: alive.is_some(),
                     is_down: self.peers.is_down(node.id, now),
                     bid,
-                    holding: shown.or(said.map(|(holding, _)| holding)),
+                    data: shown.or(said.map(|(data, _)| data)),
                 }
             });
         replicas.collect()

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::{Errand, Outcome};
-use super::{Action, Feed, Machine, PATIENCE, Role, Step};
+use super::link::{CallOutcome, CallPurpose};
+use super::{Machine, MachineAction, NodeRole, PATIENCE, ReplicaAck, StepContext};
 use crate::client::Extent;
-use crate::cluster::election::{Holding, Returner};
+use crate::cluster::election::{DataSummary, RestartedPrimary};
 use crate::cluster::node::{Id, Node};
 use crate::cluster::position::Lineage;
-use crate::cluster::sign::{Note, Sign, Standing, Wish};
-use crate::cluster::tenure::{Halt, Moment, Warrant};
+use crate::cluster::status::{BidKind, NodeNote, NodeStatus, SyncState};
+use crate::cluster::tenure::{Halt, Moment, TenureLimit};
 
 /// A replica acknowledges every second. One that has not for this long holds up no move of keys.
 const MAX_SILENCE: Duration = Duration::from_millis(2500);
@@ -24,7 +24,7 @@ struct Restart {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum HandoverStage {
     Draining,
     Drained,
     /// The heir may serve before this node hears that it does.
@@ -33,16 +33,16 @@ enum Stage {
     Abandoned,
 }
 
-struct Ceding {
+struct Handover {
     number: u64,
     since: Moment,
-    stage: Stage,
+    stage: HandoverStage,
     /// After all writes, once they are drained.
     offset: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Lead {
+pub(super) struct PrimaryState {
     restart: Option<Restart>,
     pub(super) lineage: Option<Lineage>,
     pub(super) has_stale_imports: bool,
@@ -55,7 +55,7 @@ pub(super) struct Lead {
     lease_end: Moment,
     /// When the lease is half over.
     overdue_at: Moment,
-    ceding: Option<Ceding>,
+    handover: Option<Handover>,
     attempts: u64,
     /// Since when each replica has had no link, while slots move.
     absent: BTreeMap<Id, Moment>,
@@ -65,7 +65,7 @@ pub(super) struct Lead {
     pub(super) awaited: Vec<Id>,
 }
 
-impl Lead {
+impl PrimaryState {
     pub(super) fn restart(&mut self, is_whole: bool) {
         let is_over = false;
         self.restart = Some(Restart { is_whole, is_over });
@@ -87,14 +87,17 @@ impl Lead {
 
     /// It is a primary no more. Tells whether it has handed over in good order.
     pub(super) fn end(&mut self) -> bool {
-        let ceding = self.ceding.take().filter(|it| it.stage == Stage::Committed);
-        let has_ceded = ceding.is_some() && self.is_vouched;
+        let handover = self
+            .handover
+            .take()
+            .filter(|it| it.stage == HandoverStage::Committed);
+        let has_handed_over = handover.is_some() && self.is_vouched;
         *self = Self {
-            ceding,
+            handover,
             attempts: self.attempts,
             ..Self::default()
         };
-        has_ceded
+        has_handed_over
     }
 
     /// Whether a question was this primary's, and not of an earlier time in that role.
@@ -106,33 +109,33 @@ impl Lead {
         self.returning.contains_key(&replica)
     }
 
-    pub(super) fn is_ceding(&self) -> bool {
+    pub(super) fn is_handing_over(&self) -> bool {
         self.pause().is_some()
     }
 
     pub(super) fn pause(&self) -> Option<Extent> {
-        match self.ceding.as_ref()?.stage {
-            Stage::Draining | Stage::Drained => Some(Extent::Writes),
-            Stage::Committed => Some(Extent::All),
-            Stage::Abandoned => None,
+        match self.handover.as_ref()?.stage {
+            HandoverStage::Draining | HandoverStage::Drained => Some(Extent::Writes),
+            HandoverStage::Committed => Some(Extent::All),
+            HandoverStage::Abandoned => None,
         }
     }
 
     pub(super) fn drained(&mut self, number: u64, offset: u64) {
-        if let Some(ceding) =
-            (self.ceding.as_mut()).filter(|it| (it.number, it.stage) == (number, Stage::Draining))
+        if let Some(handover) = (self.handover.as_mut())
+            .filter(|it| (it.number, it.stage) == (number, HandoverStage::Draining))
         {
-            (ceding.stage, ceding.offset) = (Stage::Drained, offset);
+            (handover.stage, handover.offset) = (HandoverStage::Drained, offset);
         }
     }
 
-    pub(super) fn end_commit(&mut self, outcome: Outcome) {
+    pub(super) fn end_commit(&mut self, outcome: CallOutcome) {
         match (
             outcome,
-            self.ceding.as_mut().filter(|_| self.lineage.is_some()),
+            self.handover.as_mut().filter(|_| self.lineage.is_some()),
         ) {
-            (Outcome::Overtaken, Some(ceding)) => ceding.stage = Stage::Drained,
-            (Outcome::Refused(_), Some(ceding)) => ceding.stage = Stage::Abandoned,
+            (CallOutcome::Overtaken, Some(handover)) => handover.stage = HandoverStage::Drained,
+            (CallOutcome::Refused(_), Some(handover)) => handover.stage = HandoverStage::Abandoned,
             _ => {}
         }
     }
@@ -140,17 +143,17 @@ impl Lead {
 
 impl Machine {
     /// Its record has just become a primary's.
-    pub(super) fn begin_lead(&mut self, step: &Step, predecessor: Id) {
+    pub(super) fn begin_lead(&mut self, step: &StepContext, predecessor: Id) {
         let is_overruling = self.is_overruling();
-        let is_own_doing = is_overruling || self.link.errand() == Some(Errand::Takeover);
-        let had_restarted = self.lead.restart.is_some() || step.facts.standing < Standing::Stale;
-        self.lead = Lead {
+        let is_own_doing = is_overruling || self.link.purpose() == Some(CallPurpose::Takeover);
+        let had_restarted = self.lead.restart.is_some() || step.facts.sync_state < SyncState::Stale;
+        self.lead = PrimaryState {
             since: self.link.watch.map_or(step.now, |watch| watch.since),
             revision: self.mirror.version,
             predecessor: Some(predecessor),
             is_vouched: is_overruling,
             attempts: self.lead.attempts,
-            ..Lead::default()
+            ..PrimaryState::default()
         };
         self.peers.forget_pledges();
         if is_overruling {
@@ -163,18 +166,18 @@ impl Machine {
 
     /// The replicas that may take over, or are about to be allowed to.
     fn rivals(&self) -> impl Iterator<Item = &Arc<Node>> {
-        (self.mates.iter())
+        (self.shard_peers.iter())
             .filter(|node| node.is_enlisted || self.mirror.alive.contains_key(&node.id))
     }
 
-    pub(super) fn tenure(&self) -> Warrant {
+    pub(super) fn tenure(&self) -> TenureLimit {
         let pledges = self.rivals().map(|node| self.peers.pledge_end(node.id));
         let end = pledges
             .min()
             .unwrap_or(Moment::NEVER)
             .max(self.lead.lease_end);
         let is_unvouched = !self.lead.is_vouched && self.renewal().is_some();
-        Warrant::Until(
+        TenureLimit::Until(
             end,
             if is_unvouched {
                 Halt::Unvouched
@@ -184,7 +187,7 @@ impl Machine {
         )
     }
 
-    pub(super) fn review_lead(&mut self, step: &mut Step) {
+    pub(super) fn review_lead(&mut self, step: &mut StepContext) {
         self.lead.awaited.clear();
         if self.lead.lineage.is_none() {
             let is_stale = self.position(step) < self.myself.imports_since;
@@ -209,7 +212,7 @@ impl Machine {
             |id: &Id| note_of(*id).is_some_and(|note| note.follows == Some(self.myself.id));
         self.pledges.redeem(|primary| follows_me(&primary));
         let is_handed = (self.lead.predecessor.filter(follows_me).and_then(note_of))
-            .is_some_and(|note| note.has_ceded);
+            .is_some_and(|note| note.has_handed_over);
         self.lead.predecessor.take_if(|_| is_handed);
         self.lead.is_vouched |= is_handed;
         self.count_lease(step);
@@ -223,11 +226,12 @@ impl Machine {
         }
     }
 
-    fn count_lease(&mut self, step: &Step) {
+    fn count_lease(&mut self, step: &StepContext) {
         let is_claimed =
-            (self.mirror.alive.get(&self.myself.id)).is_some_and(|life| life.claims_lead());
-        let is_sure =
-            is_claimed && self.lost.is_empty() && self.link.errand() != Some(Errand::Cede);
+            (self.mirror.alive.get(&self.myself.id)).is_some_and(|alive| alive.claims_lead());
+        let is_sure = is_claimed
+            && self.lost.is_empty()
+            && self.link.purpose() != Some(CallPurpose::Handover);
         let Some((asked, term)) = self.renewal().filter(|_| is_sure) else {
             return;
         };
@@ -245,52 +249,54 @@ impl Machine {
 
     /// Whether a replica is known not to be serving as the primary of a history that etcd has lost.
     /// One that begins to later must first write its key, and then sees this node's record.
-    fn is_harmless(&self, step: &Step, rival: Id) -> bool {
-        let (Some(watch), life) = (self.link.watch, self.mirror.alive.get(&rival)) else {
+    fn is_harmless(&self, step: &StepContext, rival: Id) -> bool {
+        let (Some(watch), alive) = (self.link.watch, self.mirror.alive.get(&rival)) else {
             return false;
         };
         let term = self.longest_term(step);
         let has_no_older_lease = step.now >= watch.since.after(term + term / 100)
-            || life.is_some_and(|life| life.revision > watch.revision)
+            || alive.is_some_and(|alive| alive.revision > watch.revision)
             || self.peers.is_down(rival, step.now);
         self.peers
             .pledged(rival)
             .is_some_and(|asked| asked >= watch.since)
-            || (has_no_older_lease && !life.is_some_and(|life| life.claims_lead()))
+            || (has_no_older_lease && !alive.is_some_and(|alive| alive.claims_lead()))
     }
 
-    fn returner(&self, step: &Step, is_whole: bool) -> Returner {
-        let note = Note {
+    fn restarted_primary(&self, step: &StepContext, is_whole: bool) -> RestartedPrimary {
+        let note = NodeNote {
             position: self.position(step),
             is_loading: step.facts.is_loading,
-            ..Note::default()
+            ..NodeNote::default()
         };
         // To release 0.1, which compares only this, a whole disk is as good as any replica.
-        let standing = if is_whole {
-            Standing::Synced
+        let sync_state = if is_whole {
+            SyncState::Synced
         } else {
-            step.facts.standing.min(Standing::Unsynced)
+            step.facts.sync_state.min(SyncState::Unsynced)
         };
-        Returner {
-            holding: Holding::new(standing, 0, Some(note)),
-            keeps: step.facts.keeps,
+        RestartedPrimary {
+            data: DataSummary::new(sync_state, 0, Some(note)),
+            durability: step.facts.durability,
             is_whole,
         }
     }
 
     /// Goes on as the primary once no replica may have more data.
-    fn come_back(&mut self, step: &mut Step) {
+    fn come_back(&mut self, step: &mut StepContext) {
         let restart = self.lead.restart.as_ref().expect("it has restarted");
         let (me, is_refused) = (self.myself.id, self.link.is_refused());
         // A takeover that etcd has not made by now fails, and one that it has made is seen.
-        if restart.is_over && self.lost.is_empty() && self.is_shown(step) {
+        if restart.is_over && self.lost.is_empty() && self.is_status_written(step) {
             return self.lead.forget_restart();
         }
-        let (returner, voters) = (
-            self.returner(step, restart.is_whole),
+        let (restarted_primary, voters) = (
+            self.restarted_primary(step, restart.is_whole),
             self.voters(me, self.lead.since, step.now),
         );
-        let awaited = voters.iter().filter(|voter| returner.awaits(voter));
+        let awaited = voters
+            .iter()
+            .filter(|voter| restarted_primary.awaits(voter));
         self.lead.awaited = awaited.map(|voter| voter.id).collect();
         let is_over = voters.is_empty() || (!step.facts.is_loading && self.lead.awaited.is_empty());
         self.call_voters(step, &voters);
@@ -302,7 +308,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn primary_sign(&self, step: &Step) -> (Sign, Note) {
+    pub(super) fn primary_status(&self, step: &StepContext) -> (NodeStatus, NodeNote) {
         match self
             .lead
             .restart
@@ -310,27 +316,28 @@ impl Machine {
             .filter(|restart| !restart.is_over)
         {
             Some(restart) => {
-                let Holding {
-                    standing,
+                let DataSummary {
+                    sync_state,
                     position,
                     is_loading,
                     ..
-                } = self.returner(step, restart.is_whole).holding;
-                let note = Note {
+                } = self.restarted_primary(step, restart.is_whole).data;
+                let note = NodeNote {
                     position: position.flatten(),
                     is_loading,
-                    ..Note::default()
+                    ..NodeNote::default()
                 };
-                (Sign::Restarted(standing), note)
+                (NodeStatus::Restarted(sync_state), note)
             }
-            None => (Sign::Present, Note::default()),
+            None => (NodeStatus::Present, NodeNote::default()),
         }
     }
 
     /// A replica that has just connected cannot tell this node's `restarted` from a restored one.
-    pub(super) fn is_asked_to_show_again(&self) -> bool {
+    pub(super) fn is_asked_to_rewrite_status(&self) -> bool {
         let revision = self.mirror.revision_of(self.myself.id);
-        let notes = (self.mates.iter()).filter_map(|node| self.mirror.alive.get(&node.id)?.note);
+        let notes =
+            (self.shard_peers.iter()).filter_map(|node| self.mirror.alive.get(&node.id)?.note);
         self.lead.restart.is_some() && self.myself.primary.is_none() && { notes }
             .any(|note| (revision..=self.mirror.revision).contains(&note.heeds_after))
     }
@@ -341,42 +348,45 @@ impl Machine {
         self.lead.restart.is_some() && self.myself.primary.is_none()
     }
 
-    pub(super) fn primary_role(&mut self, step: &Step) -> Role {
+    pub(super) fn primary_role(&mut self, step: &StepContext) -> NodeRole {
         match self
             .lead
             .lineage
             .filter(|lineage| lineage.is_of(self.myself.shard))
         {
-            Some(lineage) => Role::Lead(lineage),
-            None if !self.is_confirmed => Role::Wait(Halt::Unconfirmed),
-            None if self.lead.restart.is_some() => Role::Wait(match self.mates.is_empty() {
-                true => Halt::Starting,
-                false => Halt::Restarted,
-            }),
-            None if step.now < self.pledges.end() => Role::Wait(Halt::Pledged),
+            Some(lineage) => NodeRole::Lead(lineage),
+            None if !self.is_confirmed => NodeRole::Wait(Halt::Unconfirmed),
+            None if self.lead.restart.is_some() => {
+                NodeRole::Wait(match self.shard_peers.is_empty() {
+                    true => Halt::Starting,
+                    false => Halt::Restarted,
+                })
+            }
+            None if step.now < self.pledges.end() => NodeRole::Wait(Halt::Pledged),
             None => {
                 let on_disk = self
                     .position(step)
                     .map_or(0, |position| position.lineage.run);
-                self.memory.runs = self.memory.runs.max(on_disk) + 1;
+                self.saved_state.runs = self.saved_state.runs.max(on_disk) + 1;
                 self.save_by(step.now);
-                let lineage = Lineage::new(self.myself.shard, self.myself.epoch, self.memory.runs);
-                Role::Lead(*self.lead.lineage.insert(lineage))
+                let lineage =
+                    Lineage::new(self.myself.shard, self.myself.epoch, self.saved_state.runs);
+                NodeRole::Lead(*self.lead.lineage.insert(lineage))
             }
         }
     }
 
     /// Lets live replicas take over, and stops those that a move of keys cannot wait for.
-    pub(super) fn review_replicas(&mut self, step: &mut Step) -> bool {
+    pub(super) fn review_replicas(&mut self, step: &mut StepContext) -> bool {
         let is_ready = self.lead.lineage.is_some() && self.is_enforced(step.now);
         if !is_ready || !self.link.is_fenced || !self.link.may_keep_up(step.now) {
             return false;
         }
-        for node in self.mates.clone() {
+        for node in self.shard_peers.clone() {
             let (id, is_behind) = (node.id, self.is_behind(step, &node));
             let is_enlisted = node.is_enlisted || self.mirror.alive.contains_key(&id);
             if (is_enlisted, is_behind) != (node.is_enlisted, node.is_behind) {
-                self.edit(step, Errand::Upkeep, Some(id), |draft| {
+                self.edit(step, CallPurpose::Upkeep, Some(id), |draft| {
                     let node = draft.edit(id);
                     (node.is_enlisted, node.is_behind) = (is_enlisted, is_behind);
                 });
@@ -387,22 +397,22 @@ impl Machine {
     }
 
     /// What a replica's record should say. No commit is under way or in doubt, and the view is in force.
-    fn is_behind(&mut self, step: &Step, node: &Node) -> bool {
-        let feed = step
+    fn is_behind(&mut self, step: &StepContext, node: &Node) -> bool {
+        let ack = step
             .facts
-            .feeds
+            .acks
             .get(&node.id)
-            .filter(|feed| feed.silence < MAX_SILENCE);
+            .filter(|ack| ack.silence < MAX_SILENCE);
         let (lead, is_moving) = (
             &mut self.lead,
             self.myself.has_moves() || step.facts.awaits_replicas,
         );
-        if feed.is_some() || !is_moving {
+        if ack.is_some() || !is_moving {
             lead.absent.remove(&node.id);
         }
-        let Some(feed) = feed.filter(|_| node.is_behind) else {
+        let Some(ack) = ack.filter(|_| node.is_behind) else {
             self.is_view_stale |= lead.returning.remove(&node.id).is_some();
-            let is_absent = feed.is_none()
+            let is_absent = ack.is_none()
                 && is_moving
                 && step.now
                     >= lead
@@ -413,7 +423,7 @@ impl Machine {
             return node.is_behind || is_absent;
         };
         match lead.returning.get_mut(&node.id) {
-            Some(offset) => feed.acknowledged < *offset.get_or_insert(step.facts.offset),
+            Some(offset) => ack.acknowledged < *offset.get_or_insert(step.facts.offset),
             None => {
                 lead.returning.insert(node.id, None);
                 self.is_view_stale = true;
@@ -423,99 +433,100 @@ impl Machine {
     }
 
     /// The replica that is to take over from this node. With `offset`, it must have come that far.
-    fn heir(&self, step: &Step, offset: Option<u64>) -> Option<Id> {
+    fn heir(&self, step: &StepContext, offset: Option<u64>) -> Option<Id> {
         let revision = self.mirror.revision_of(self.myself.id);
         // A replica that has just died may have acknowledged that offset before.
-        let ceding = (self.lead.ceding.as_ref()).filter(|_| offset.is_some());
+        let handover = (self.lead.handover.as_ref()).filter(|_| offset.is_some());
         let is_fresh =
-            |feed: &Feed| ceding.is_none_or(|it| it.since.after(feed.silence) <= step.now);
+            |ack: &ReplicaAck| handover.is_none_or(|it| it.since.after(ack.silence) <= step.now);
         let is_fit = |node: &&Arc<Node>| {
-            let Some(life) = self.mirror.alive.get(&node.id) else {
+            let Some(alive) = self.mirror.alive.get(&node.id) else {
                 return false;
             };
-            match life.sign.bid_for(self.myself.id, revision) {
-                Some(bid) if bid.wish == Wish::Insists => true,
-                Some(bid) if bid.wish == Wish::Asks => offset
-                    .is_none_or(|offset| bid.standing == Standing::Synced && bid.offset >= offset),
+            match alive.status.bid_for(self.myself.id, revision) {
+                Some(bid) if bid.kind == BidKind::Insists => true,
+                Some(bid) if bid.kind == BidKind::Asks => offset.is_none_or(|offset| {
+                    bid.sync_state == SyncState::Synced && bid.offset >= offset
+                }),
                 _ => {
-                    let feed = step
+                    let ack = step
                         .facts
-                        .feeds
+                        .acks
                         .get(&node.id)
                         .filter(|it| it.silence < MAX_SILENCE);
                     self.is_retiring
                         && !self.myself.slots.is_empty()
-                        && matches!(life.sign, Sign::Present | Sign::Syncing)
-                        && !life.note.is_some_and(|note| note.declines)
-                        && feed
-                            .is_some_and(|feed| Some(feed.acknowledged) >= offset && is_fresh(feed))
+                        && matches!(alive.status, NodeStatus::Present | NodeStatus::Syncing)
+                        && !alive.note.is_some_and(|note| note.declines)
+                        && ack.is_some_and(|ack| Some(ack.acknowledged) >= offset && is_fresh(ack))
                 }
             }
         };
-        self.mates.iter().find(is_fit).map(|node| node.id)
+        self.shard_peers.iter().find(is_fit).map(|node| node.id)
     }
 
     /// Holds writes while a replica is to take over, and lets them go when that has ended.
-    pub(super) fn review_ceding(&mut self, step: &mut Step) {
+    pub(super) fn review_handover(&mut self, step: &mut StepContext) {
         let can_commit =
             self.link.watch.is_some() && !self.link.is_refused() && self.lead.lineage.is_some();
         let is_wanted = can_commit && self.heir(step, None).is_some();
         let (is_enforced, is_committing) = (
             self.is_enforced(step.now),
-            self.link.errand() == Some(Errand::Cede),
+            self.link.purpose() == Some(CallPurpose::Handover),
         );
         let is_settled = self.link.is_fenced && self.link.watch.is_some() && !is_committing;
         let is_replica = self.myself.primary.is_some();
-        let Some(ceding) = &mut self.lead.ceding else {
+        let Some(handover) = &mut self.lead.handover else {
             if is_wanted {
                 self.lead.attempts += 1;
-                let (number, since, stage) = (self.lead.attempts, step.now, Stage::Draining);
-                self.lead.ceding = Some(Ceding {
+                let (number, since, stage) =
+                    (self.lead.attempts, step.now, HandoverStage::Draining);
+                self.lead.handover = Some(Handover {
                     number,
                     since,
                     stage,
                     offset: 0,
                 });
-                step.actions.push(Action::Drain(number));
+                step.actions.push(MachineAction::Drain(number));
             } else if self.is_retiring && !self.owes_word(step) {
                 self.is_retiring = false;
-                step.actions.push(Action::Retired);
+                step.actions.push(MachineAction::Retired);
             }
             return;
         };
-        let is_late = step.now >= ceding.since.after(PATIENCE);
-        match ceding.stage {
-            Stage::Committed if is_replica && is_enforced => self.lead.ceding = None,
-            Stage::Committed if is_replica => {}
-            Stage::Committed if is_settled => ceding.stage = Stage::Abandoned,
+        let is_late = step.now >= handover.since.after(PATIENCE);
+        match handover.stage {
+            HandoverStage::Committed if is_replica && is_enforced => self.lead.handover = None,
+            HandoverStage::Committed if is_replica => {}
+            HandoverStage::Committed if is_settled => handover.stage = HandoverStage::Abandoned,
             // The heir serves only after its pledges, so this node may go on with those.
-            Stage::Committed if is_late && !is_committing => {
-                ceding.stage = Stage::Abandoned;
+            HandoverStage::Committed if is_late && !is_committing => {
+                handover.stage = HandoverStage::Abandoned;
                 self.lead.limit_lease(Moment::default());
             }
-            Stage::Committed => {}
-            _ if !is_wanted => self.lead.ceding = None,
-            Stage::Abandoned if self.is_retiring => {
+            HandoverStage::Committed => {}
+            _ if !is_wanted => self.lead.handover = None,
+            HandoverStage::Abandoned if self.is_retiring => {
                 self.is_retiring = false;
-                step.actions.push(Action::Retired);
+                step.actions.push(MachineAction::Retired);
             }
-            _ if is_late => ceding.stage = Stage::Abandoned,
+            _ if is_late => handover.stage = HandoverStage::Abandoned,
             _ => {}
         }
     }
 
     /// The heir may be waiting to read that this node has stopped.
-    fn owes_word(&self, step: &Step) -> bool {
+    fn owes_word(&self, step: &StepContext) -> bool {
         let can_write = self.link.watch.is_some() && !self.link.is_refused();
-        self.follow.has_ceded && can_write && !self.is_shown(step)
+        self.follow.has_handed_over && can_write && !self.is_status_written(step)
     }
 
-    pub(super) fn cede(&mut self, step: &mut Step) -> bool {
-        let Some(Ceding {
-            stage: Stage::Drained,
+    pub(super) fn hand_over(&mut self, step: &mut StepContext) -> bool {
+        let Some(Handover {
+            stage: HandoverStage::Drained,
             offset,
             ..
-        }) = self.lead.ceding
+        }) = self.lead.handover
         else {
             return false;
         };
@@ -526,8 +537,10 @@ impl Machine {
             return false;
         };
         tracing::warn!("Handing over to node {heir}");
-        self.lead.ceding.as_mut().expect("it is there").stage = Stage::Committed;
-        self.edit(step, Errand::Cede, Some(heir), |draft| draft.promote(heir));
+        self.lead.handover.as_mut().expect("it is there").stage = HandoverStage::Committed;
+        self.edit(step, CallPurpose::Handover, Some(heir), |draft| {
+            draft.promote(heir)
+        });
         true
     }
 }

@@ -4,31 +4,31 @@ use std::sync::Arc;
 
 use tessera_shard::{CommandError, CommandResult};
 
-use super::link::{Errand, MAX_RECORDS_AT_ONCE, Outcome};
-use super::{Action, Machine, Step};
+use super::link::{CallOutcome, CallPurpose, MAX_RECORDS_AT_ONCE};
+use super::{Machine, MachineAction, StepContext};
 use crate::cluster::change::Change;
-use crate::cluster::succession::Urgency;
+use crate::cluster::succession::FailoverMode;
 use crate::cluster::tenure::Moment;
 
 type Outcomes = Vec<CommandResult<String>>;
 
-enum Stage {
+enum RequestStage {
     Waiting,
     Submitted(Outcomes),
     Ended(CommandResult<Outcomes>),
 }
 
 /// One CLUSTER command, or a transaction of them.
-pub(super) struct Request {
+pub(super) struct PendingRequest {
     /// A command that was refused keeps its place.
     changes: Arc<[CommandResult<Change>]>,
     since: Moment,
-    stage: Stage,
+    stage: RequestStage,
 }
 
-impl Request {
+impl PendingRequest {
     pub(super) fn new(changes: Arc<[CommandResult<Change>]>, since: Moment) -> Self {
-        let stage = Stage::Waiting;
+        let stage = RequestStage::Waiting;
         Self {
             changes,
             since,
@@ -48,25 +48,26 @@ fn failure(fate: &str, cause: &str) -> CommandError {
 impl Machine {
     /// Whether CLUSTER FAILOVER TAKEOVER is being committed.
     pub(super) fn is_overruling(&self) -> bool {
-        let is_takeover = |change: &Change| matches!(change, Change::Failover(Urgency::Takeover));
-        self.link.errand() == Some(Errand::Request)
+        let is_takeover =
+            |change: &Change| matches!(change, Change::Failover(FailoverMode::Takeover));
+        self.link.purpose() == Some(CallPurpose::Request)
             && (self.request.as_ref()).is_some_and(|request| request.changes().any(is_takeover))
     }
 
-    pub(super) fn review_request(&mut self, step: &mut Step) {
+    pub(super) fn review_request(&mut self, step: &mut StepContext) {
         let Some(request) = &mut self.request else {
             return;
         };
         let is_late = step.now >= request.since.after(step.facts.node_timeout);
         let is_stuck =
             self.link.watch.is_none() || (!self.lost.is_empty() && self.link.is_refused());
-        if let (Stage::Waiting, true) = (&request.stage, is_late && is_stuck) {
+        if let (RequestStage::Waiting, true) = (&request.stage, is_late && is_stuck) {
             let cause = self.link.trouble().unwrap_or("it does not answer");
-            request.stage = Stage::Ended(Err(failure("was not made", cause)));
+            request.stage = RequestStage::Ended(Err(failure("was not made", cause)));
         }
         // An importing node serves a slot from just before it claims it. The source may hear of the
         // claim first, and the two would otherwise send clients to each other.
-        let is_claiming = !is_stuck && !matches!(request.stage, Stage::Ended(_));
+        let is_claiming = !is_stuck && !matches!(request.stage, RequestStage::Ended(_));
         let arriving = request.changes().filter_map(|change| match change {
             Change::Assign { slot, owner, .. }
                 if is_claiming && **owner == *self.myself.id.as_ref() =>
@@ -75,28 +76,28 @@ impl Machine {
             }
             _ => None,
         });
-        self.posture.arriving = arriving.collect();
-        let has_ended = matches!(request.stage, Stage::Ended(_));
+        self.serving_state.arriving = arriving.collect();
+        let has_ended = matches!(request.stage, RequestStage::Ended(_));
         if has_ended
             && self.is_enforced(step.now)
-            && let Some(Request {
-                stage: Stage::Ended(outcomes),
+            && let Some(PendingRequest {
+                stage: RequestStage::Ended(outcomes),
                 ..
             }) = self.request.take()
         {
-            step.actions.push(Action::Reply(outcomes));
+            step.actions.push(MachineAction::Reply(outcomes));
         }
     }
 
-    pub(super) fn submit_request(&mut self, step: &mut Step) -> bool {
-        let is_ready = self.posture.arriving.is_empty() || self.is_enforced(step.now);
-        let waiting =
-            (self.request.as_ref()).filter(|it| is_ready && matches!(it.stage, Stage::Waiting));
+    pub(super) fn submit_request(&mut self, step: &mut StepContext) -> bool {
+        let is_ready = self.serving_state.arriving.is_empty() || self.is_enforced(step.now);
+        let waiting = (self.request.as_ref())
+            .filter(|it| is_ready && matches!(it.stage, RequestStage::Waiting));
         let Some(changes) = waiting.map(|request| request.changes.clone()) else {
             return false;
         };
         let (stored, topology, mut draft) = (
-            self.memory.records.clone(),
+            self.saved_state.records.clone(),
             self.topology.clone(),
             self.draft(step),
         );
@@ -113,17 +114,18 @@ impl Machine {
         let request = self.request.as_mut().expect("it is waiting");
         if changed.len() > MAX_RECORDS_AT_ONCE {
             let text = format!("ERR One change can alter at most {MAX_RECORDS_AT_ONCE} nodes");
-            request.stage = Stage::Ended(Err(text.into()));
+            request.stage = RequestStage::Ended(Err(text.into()));
             return false;
         }
-        request.stage = Stage::Submitted(outcomes);
-        self.store(step, Errand::Request, &changed, None);
+        request.stage = RequestStage::Submitted(outcomes);
+        self.store(step, CallPurpose::Request, &changed, None);
         true
     }
 
-    pub(super) fn end_request_call(&mut self, step: &Step, outcome: Outcome) {
+    pub(super) fn end_request_call(&mut self, step: &StepContext, outcome: CallOutcome) {
         let request = self.request.as_mut().expect("it was submitted");
-        let Stage::Submitted(outcomes) = std::mem::replace(&mut request.stage, Stage::Waiting)
+        let RequestStage::Submitted(outcomes) =
+            std::mem::replace(&mut request.stage, RequestStage::Waiting)
         else {
             unreachable!("it was submitted");
         };
@@ -133,20 +135,22 @@ impl Machine {
             .zip(&outcomes)
             .filter(|(_, outcome)| outcome.is_ok());
         let mut order = made.filter_map(|(change, _)| match change {
-            Ok(Change::Failover(urgency @ (Urgency::Plain | Urgency::Force))) => Some(*urgency),
+            Ok(Change::Failover(mode @ (FailoverMode::Plain | FailoverMode::Force))) => Some(*mode),
             _ => None,
         });
-        let order = order.next_back().filter(|_| outcome == Outcome::Done);
+        let order = order.next_back().filter(|_| outcome == CallOutcome::Done);
         request.stage = match outcome {
-            Outcome::Done => Stage::Ended(Ok(outcomes)),
-            Outcome::Overtaken => Stage::Waiting,
-            Outcome::Refused(cause) => Stage::Ended(Err(failure("was not made", &cause))),
-            Outcome::Unknown(cause) => {
-                Stage::Ended(Err(failure("may or may not have been made", &cause)))
+            CallOutcome::Done => RequestStage::Ended(Ok(outcomes)),
+            CallOutcome::Overtaken => RequestStage::Waiting,
+            CallOutcome::Refused(cause) => {
+                RequestStage::Ended(Err(failure("was not made", &cause)))
+            }
+            CallOutcome::Unknown(cause) => {
+                RequestStage::Ended(Err(failure("may or may not have been made", &cause)))
             }
         };
-        if let Some(urgency) = order {
-            self.order_failover(step, urgency == Urgency::Force);
+        if let Some(mode) = order {
+            self.order_failover(step, mode == FailoverMode::Force);
         }
     }
 }

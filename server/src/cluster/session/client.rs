@@ -12,7 +12,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::failure::Failure;
+use super::failure::EtcdFailure;
 use super::messages::Rpc;
 
 /// The largest answer that is read. A record takes about 250 bytes, and 6 more for each range.
@@ -58,14 +58,14 @@ impl EtcdClient {
         Self { grpc, credentials }
     }
 
-    pub(super) async fn call<R: Rpc>(&self, request: R) -> Result<R::Response, Failure> {
+    pub(super) async fn call<R: Rpc>(&self, request: R) -> Result<R::Response, EtcdFailure> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(R::PATH));
         let response = grpc.unary(self.with_metadata(request), path, ProstCodec::default());
         Ok(response.await?.into_inner())
     }
 
     /// etcd answers a stream only once it has the first request.
-    pub(super) async fn open<R: Rpc>(&self, first: R) -> Result<RpcStream<R>, Failure> {
+    pub(super) async fn open<R: Rpc>(&self, first: R) -> Result<RpcStream<R>, EtcdFailure> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(R::PATH));
         let (requests, queue) = unbounded_channel();
         _ = requests.send(first);
@@ -77,9 +77,9 @@ impl EtcdClient {
         })
     }
 
-    async fn ready(&self) -> Result<Grpc<Channel>, Failure> {
+    async fn ready(&self) -> Result<Grpc<Channel>, EtcdFailure> {
         let mut grpc = self.grpc.clone();
-        (grpc.ready().await).map_err(|error| Failure::of_transport(&error))?;
+        (grpc.ready().await).map_err(|error| EtcdFailure::of_transport(&error))?;
         Ok(grpc)
     }
 

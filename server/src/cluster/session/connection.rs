@@ -13,7 +13,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tower::{BoxError, ServiceExt, service_fn};
 
 use super::client::{Credentials, EtcdClient, Token};
-use super::failure::{CLOSED, Failure, Kind, within};
+use super::failure::{CLOSED, EtcdFailure, FailureKind, within};
 use super::messages::{AuthenticateRequest, RangeRequest};
 use crate::config::cluster::Settings;
 
@@ -27,7 +27,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(6);
 /// A member that is busy with logins is slow to answer even a ping.
 const PING_PATIENCE: Duration = Duration::from_secs(15);
 
-pub(super) struct Connection {
+pub(super) struct EtcdConnection {
     pub(super) client: EtcdClient,
     /// It sends no token.
     anonymous: EtcdClient,
@@ -38,12 +38,12 @@ pub(super) struct Connection {
     has_fruitless_login: AtomicBool,
 }
 
-impl Connection {
+impl EtcdConnection {
     pub(super) async fn open(
         url: String,
         settings: Settings,
         credentials: Credentials,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, EtcdFailure> {
         within(PATIENCE, async {
             let channel = connect(url, settings.clone()).await?;
             let connection = Self {
@@ -68,7 +68,7 @@ impl Connection {
     }
 
     /// Logs in, unless there is a token that the member answers to.
-    pub(super) async fn get_token(&self) -> Result<(), Failure> {
+    pub(super) async fn get_token(&self) -> Result<(), EtcdFailure> {
         let token = self.credentials.token();
         let is_usable = match token {
             None => !self.has_user(),
@@ -82,7 +82,7 @@ impl Connection {
 
     /// A simple token names an index in etcd's log, and a call with it waits until the member has come
     /// that far. After a restore that may be never, so that later calls without it get ahead.
-    async fn answers_to_token(&self) -> Result<bool, Failure> {
+    async fn answers_to_token(&self) -> Result<bool, EtcdFailure> {
         let overtake = async {
             for _ in 0..3 {
                 tokio::time::sleep(PATIENCE / 6).await;
@@ -98,18 +98,18 @@ impl Connection {
     }
 
     /// Makes a call, and once more after a login if etcd rejects the token.
-    pub(super) async fn call<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Failure>
+    pub(super) async fn call<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, EtcdFailure>
     where
-        F: Future<Output = Result<T, Failure>>,
+        F: Future<Output = Result<T, EtcdFailure>>,
     {
         let token = self.credentials.token();
         match within(PATIENCE, attempt()).await {
-            Err(failure) if failure.kind == Kind::Token && self.has_user() => {}
+            Err(failure) if failure.kind == FailureKind::Token && self.has_user() => {}
             outcome => return outcome,
         }
         self.replace_token(token).await?;
         let outcome = within(PATIENCE, attempt()).await;
-        if outcome.as_ref().err().is_none_or(Failure::is_refusal) {
+        if outcome.as_ref().err().is_none_or(EtcdFailure::is_refusal) {
             self.forget_login();
         }
         outcome
@@ -124,7 +124,7 @@ impl Connection {
         self.has_fruitless_login.store(false, Relaxed);
     }
 
-    async fn replace_token(&self, rejected: Option<Token>) -> Result<(), Failure> {
+    async fn replace_token(&self, rejected: Option<Token>) -> Result<(), EtcdFailure> {
         let _turn = self.turn.lock().await;
         if self.credentials.token() != rejected {
             return Ok(());
@@ -133,29 +133,29 @@ impl Connection {
         let token = match within(LOGIN_PATIENCE, self.log_in()).await {
             Ok(token) => Some(token),
             // An etcd that has lost its data has lost its users too.
-            Err(failure) if failure.kind == Kind::NoUsers => None,
-            Err(Failure { cause, .. }) => {
-                return Err(Failure::broken(format!("cannot log in: {cause}")));
+            Err(failure) if failure.kind == FailureKind::NoUsers => None,
+            Err(EtcdFailure { cause, .. }) => {
+                return Err(EtcdFailure::broken(format!("cannot log in: {cause}")));
             }
         };
         self.credentials.set_token(token);
         Ok(())
     }
 
-    async fn log_in(&self) -> Result<Token, Failure> {
+    async fn log_in(&self) -> Result<Token, EtcdFailure> {
         let request = AuthenticateRequest {
             name: self.settings.etcd_user.clone(),
             password: self.settings.etcd_password.clone(),
         };
         let mut token = Token::try_from(self.anonymous.call(request).await?.token)
-            .map_err(|_| Failure::broken("the token is malformed"))?;
+            .map_err(|_| EtcdFailure::broken("the token is malformed"))?;
         token.set_sensitive(true);
         Ok(token)
     }
 }
 
 /// A read that the member answers or refuses by itself.
-async fn probe(client: &EtcdClient) -> Result<(), Failure> {
+async fn probe(client: &EtcdClient) -> Result<(), EtcdFailure> {
     let local = RangeRequest {
         key: "/tessera/".into(),
         serializable: true,
@@ -163,21 +163,21 @@ async fn probe(client: &EtcdClient) -> Result<(), Failure> {
         ..RangeRequest::default()
     };
     match client.call(local).await {
-        Err(failure) if failure.kind == Kind::Broken => Err(failure),
+        Err(failure) if failure.kind == FailureKind::Broken => Err(failure),
         _ => Ok(()),
     }
 }
 
-async fn connect(url: String, settings: Settings) -> Result<Channel, Failure> {
+async fn connect(url: String, settings: Settings) -> Result<Channel, EtcdFailure> {
     let mut endpoint = Endpoint::from_shared(url)
-        .map_err(|_| Failure::broken("the URL is malformed"))?
+        .map_err(|_| EtcdFailure::broken("the URL is malformed"))?
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_PATIENCE);
     // They are read each time, since certificates are renewed.
     let tls = (tokio::task::spawn_blocking(move || read_certificates(&settings)).await)
-        .map_err(|error| Failure::of_transport(&error))?;
-    if let Some(tls) = tls.map_err(Failure::broken)? {
-        endpoint = (endpoint.tls_config(tls)).map_err(|error| Failure::of_transport(&error))?;
+        .map_err(|error| EtcdFailure::of_transport(&error))?;
+    if let Some(tls) = tls.map_err(EtcdFailure::broken)? {
+        endpoint = (endpoint.tls_config(tls)).map_err(|error| EtcdFailure::of_transport(&error))?;
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -192,7 +192,7 @@ async fn connect(url: String, settings: Settings) -> Result<Channel, Failure> {
             Ok::<_, BoxError>(tcp.oneshot(uri).await?)
         }
     });
-    (endpoint.connect_with_connector(once).await).map_err(|error| Failure::of_transport(&error))
+    (endpoint.connect_with_connector(once).await).map_err(|error| EtcdFailure::of_transport(&error))
 }
 
 pub(super) fn read_certificates(settings: &Settings) -> Result<Option<ClientTlsConfig>, String> {

@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 pub(super) const CLOSED: &str = "the connection has ended";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum FailureKind {
     /// The call may still take effect, or this member is of no use.
     Broken,
     /// etcd has finished with the call.
@@ -21,35 +21,35 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug)]
-pub(super) struct Failure {
-    pub(super) kind: Kind,
+pub(super) struct EtcdFailure {
+    pub(super) kind: FailureKind,
     pub(super) cause: String,
 }
 
 /// Parts of etcd's messages, whose codes differ between its releases.
 #[rustfmt::skip]
-const KNOWN: &[(&str, Kind, &str)] = &[
-    ("invalid auth token", Kind::Token, "etcd rejects the token"),
-    ("revision in header is old", Kind::Token, "etcd rejects the token, since its users have changed"),
-    ("revision of auth store is old", Kind::Token, "etcd rejects the token, since its users have changed"),
-    ("user name is empty", Kind::Token, "etcd needs cluster-etcd-user"),
-    ("authentication is not enabled", Kind::NoUsers, "etcd has no users"),
-    ("database space exceeded", Kind::Refused, "etcd's quota of space is full"),
-    ("request is too large", Kind::Refused, "the request is too large for etcd"),
-    ("grpc: received message larger than max", Kind::Refused, "the request is too large for etcd"),
-    ("no leader", Kind::Broken, "the member has no leader"),
+const KNOWN: &[(&str, FailureKind, &str)] = &[
+    ("invalid auth token", FailureKind::Token, "etcd rejects the token"),
+    ("revision in header is old", FailureKind::Token, "etcd rejects the token, since its users have changed"),
+    ("revision of auth store is old", FailureKind::Token, "etcd rejects the token, since its users have changed"),
+    ("user name is empty", FailureKind::Token, "etcd needs cluster-etcd-user"),
+    ("authentication is not enabled", FailureKind::NoUsers, "etcd has no users"),
+    ("database space exceeded", FailureKind::Refused, "etcd's quota of space is full"),
+    ("request is too large", FailureKind::Refused, "the request is too large for etcd"),
+    ("grpc: received message larger than max", FailureKind::Refused, "the request is too large for etcd"),
+    ("no leader", FailureKind::Broken, "the member has no leader"),
 ];
 
-impl Failure {
+impl EtcdFailure {
     pub(super) fn broken(cause: impl Into<String>) -> Self {
         Self {
-            kind: Kind::Broken,
+            kind: FailureKind::Broken,
             cause: cause.into(),
         }
     }
 
     pub(super) fn is_refusal(&self) -> bool {
-        self.kind == Kind::Refused
+        self.kind == FailureKind::Refused
     }
 
     fn known(message: &str) -> Option<Self> {
@@ -87,13 +87,13 @@ impl Failure {
         Self::known(message).unwrap_or_else(|| match message.strip_prefix("etcdserver: ") {
             Some(words) => Self {
                 kind: match status.code() {
-                    Code::Unauthenticated => Kind::Token,
+                    Code::Unauthenticated => FailureKind::Token,
                     Code::InvalidArgument
                     | Code::NotFound
                     | Code::OutOfRange
                     | Code::PermissionDenied
-                    | Code::ResourceExhausted => Kind::Refused,
-                    _ => Kind::Broken,
+                    | Code::ResourceExhausted => FailureKind::Refused,
+                    _ => FailureKind::Broken,
                 },
                 cause: format!("etcd says: {words}"),
             },
@@ -103,7 +103,7 @@ impl Failure {
     }
 }
 
-impl From<Status> for Failure {
+impl From<Status> for EtcdFailure {
     fn from(status: Status) -> Self {
         Self::of_status(&status)
     }
@@ -111,11 +111,11 @@ impl From<Status> for Failure {
 
 pub(super) async fn within<T>(
     patience: Duration,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
+    work: impl Future<Output = Result<T, EtcdFailure>>,
+) -> Result<T, EtcdFailure> {
     let seconds = patience.as_secs_f32();
     (tokio::time::timeout(patience, work).await)
-        .unwrap_or_else(|_| Err(Failure::broken(format!("no answer within {seconds} s"))))
+        .unwrap_or_else(|_| Err(EtcdFailure::broken(format!("no answer within {seconds} s"))))
 }
 
 #[cfg(test)]
@@ -126,18 +126,18 @@ mod tests {
     fn only_what_etcd_has_finished_with_is_a_refusal() {
         #[rustfmt::skip]
         let cases = [
-            (Code::ResourceExhausted, "etcdserver: mvcc: database space exceeded", Kind::Refused),
-            (Code::NotFound, "etcdserver: requested lease not found", Kind::Refused),
-            (Code::PermissionDenied, "etcdserver: permission denied", Kind::Refused),
-            (Code::Unknown, "auth: revision in header is old", Kind::Token),
-            (Code::Unavailable, "etcdserver: request timed out", Kind::Broken),
-            (Code::Unavailable, "etcdserver: leader changed", Kind::Broken),
-            (Code::Unknown, "context deadline exceeded", Kind::Broken),
-            (Code::ResourceExhausted, "h2 protocol error: http2 error", Kind::Broken),
-            (Code::PermissionDenied, "a proxy's own words", Kind::Broken),
+            (Code::ResourceExhausted, "etcdserver: mvcc: database space exceeded", FailureKind::Refused),
+            (Code::NotFound, "etcdserver: requested lease not found", FailureKind::Refused),
+            (Code::PermissionDenied, "etcdserver: permission denied", FailureKind::Refused),
+            (Code::Unknown, "auth: revision in header is old", FailureKind::Token),
+            (Code::Unavailable, "etcdserver: request timed out", FailureKind::Broken),
+            (Code::Unavailable, "etcdserver: leader changed", FailureKind::Broken),
+            (Code::Unknown, "context deadline exceeded", FailureKind::Broken),
+            (Code::ResourceExhausted, "h2 protocol error: http2 error", FailureKind::Broken),
+            (Code::PermissionDenied, "a proxy's own words", FailureKind::Broken),
         ];
         for (code, message, kind) in cases {
-            let failure = Failure::of_status(&Status::new(code, message));
+            let failure = EtcdFailure::of_status(&Status::new(code, message));
             assert_eq!(failure.kind, kind, "{message}");
         }
     }

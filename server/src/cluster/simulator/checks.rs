@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::data::{Unconfirmed, slot_of};
 use super::{KEYS, SLOTS, World};
-use crate::cluster::memory::Memory;
 use crate::cluster::mirror::alive_key;
-use crate::cluster::node::{Id, Keeps, Node};
-use crate::cluster::position::Position;
+use crate::cluster::node::{Durability, Id, Node};
+use crate::cluster::position::DataPosition;
+use crate::cluster::saved_state::SavedState;
 use crate::cluster::view::View;
 use crate::cluster::wire::Put;
 
 #[derive(Clone, Copy, Default)]
-struct Key {
+struct KeyHistory {
     /// The last write that all replicas confirmed, and whether it was a deletion.
     confirmed: Option<(u64, bool)>,
     last_deletion: u64,
@@ -22,17 +22,17 @@ struct Key {
 
 /// What has happened so far.
 #[derive(Default)]
-pub(super) struct Record {
+pub(super) struct Observations {
     pub(super) violation: Option<String>,
     /// The cluster has come up.
     pub(super) is_watching: bool,
     writes: u64,
-    keys: [Key; KEYS],
+    keys: [KeyHistory; KEYS],
     pub(super) unconfirmed: Vec<Unconfirmed>,
     /// By slot, the shard that has its keys when no move is under way.
     pub(super) owners: [usize; SLOTS as usize],
     /// By shard, how much of its history the confirmed writes need.
-    needed: Vec<Option<Position>>,
+    needed: Vec<Option<DataPosition>>,
     /// By shard, whether a disk has lost writes.
     pub(super) is_fragile: Vec<bool>,
     /// Each node's latest record, and the highest epoch that each host has shown for it.
@@ -43,7 +43,7 @@ pub(super) struct Record {
     pub(super) moves: usize,
 }
 
-impl Record {
+impl Observations {
     pub(super) fn new(shards: usize) -> Self {
         Self {
             owners: std::array::from_fn(|slot| slot % shards),
@@ -83,12 +83,12 @@ impl Record {
         }
     }
 
-    pub(super) fn rely_on(&mut self, shard: usize, position: Position) {
+    pub(super) fn rely_on(&mut self, shard: usize, position: DataPosition) {
         self.needed[shard] = self.needed[shard].max(Some(position));
     }
 
-    pub(super) fn is_known_to(&self, memory: &Memory) -> bool {
-        (self.ranks.iter()).all(|(id, rank)| memory.records[id].rank() >= *rank)
+    pub(super) fn is_known_to(&self, saved_state: &SavedState) -> bool {
+        (self.ranks.iter()).all(|(id, rank)| saved_state.records[id].rank() >= *rank)
     }
 }
 
@@ -96,11 +96,11 @@ impl World {
     /// A slot, and a shard, has one writable primary.
     pub(super) fn check_writers(&mut self, at: usize) {
         let writable = |at: usize| {
-            let (_, posture) = self.hosts[at].serving(self.now)?;
-            let me = &posture.view.myself;
+            let (_, serving_state) = self.hosts[at].serving(self.now)?;
+            let me = &serving_state.view.myself;
             let is_open = |slot: &u16| match me.slots.contains(slot) {
                 true => !me.migrating.contains_key(slot),
-                false => posture.arriving.contains(slot) && me.importing.contains_key(slot),
+                false => serving_state.arriving.contains(slot) && me.importing.contains_key(slot),
             };
             Some(
                 (0..SLOTS)
@@ -117,24 +117,24 @@ impl World {
             *other != at && writable(*other).is_some_and(|theirs| is_mate || own & theirs != 0)
         };
         if let Some(other) = (0..self.hosts.len().min(8)).find(clashes) {
-            self.record
+            self.observed
                 .violate(format!("hosts {at} and {other} are both writable"));
         }
     }
 
     /// No confirmed write is lost, and no deleted key returns.
     pub(super) fn check_read(&mut self, at: usize, key: usize, value: Option<u64>) {
-        let Key {
+        let KeyHistory {
             confirmed: Some((number, is_deletion)),
             last_deletion,
             is_unsettled: false,
-        } = self.record.keys[key]
+        } = self.observed.keys[key]
         else {
             return;
         };
         if value.unwrap_or(last_deletion) < number {
             let fate = if is_deletion { "is back" } else { "is lost" };
-            (self.record).violate(format!(
+            (self.observed).violate(format!(
                 "key {key} {fate} on host {at}: {value:?} after write {number}"
             ));
         }
@@ -144,22 +144,22 @@ impl World {
     pub(super) fn note_crash(&mut self, at: usize) {
         let shard = self.hosts[at].shard;
         let mates = || self.hosts.iter().filter(|host| host.shard == shard);
-        let needed = self.record.needed[shard];
+        let needed = self.observed.needed[shard];
         let is_held = mates().any(|host| {
             host.running
                 .as_ref()
                 .is_some_and(|it| it.store.position >= needed)
         });
-        let is_durable =
-            !self.record.is_fragile[shard] && mates().all(|host| host.keeps == Keeps::Journal);
+        let is_durable = !self.observed.is_fragile[shard]
+            && mates().all(|host| host.durability == Durability::Journal);
         if is_held || is_durable {
             return;
         }
         self.trace(|| format!("shard {shard} has lost its writes"));
-        self.record.needed[shard] = None;
+        self.observed.needed[shard] = None;
         let is_concerned = |slot: u16| {
             let mut records = mates().flat_map(|host| mates().map(|it| &host.file.records[&it.id]));
-            self.record.owners[usize::from(slot)] == shard
+            self.observed.owners[usize::from(slot)] == shard
                 || self.operator.is_moving()
                     && records
                         .any(|it| it.slots.contains(&slot) || it.importing.contains_key(&slot))
@@ -168,22 +168,22 @@ impl World {
             .filter(|key| is_concerned(slot_of(*key)))
             .collect::<Vec<_>>()
         {
-            self.record.forget(key);
+            self.observed.forget(key);
         }
     }
 
     /// A shard that has lost its writes may go back to a time when it had some of a move's keys.
     pub(super) fn note_lead(&mut self, at: usize, view: &View) {
-        if self.record.needed[self.hosts[at].shard].is_some() {
+        if self.observed.needed[self.hosts[at].shard].is_some() {
             return;
         }
         for key in 0..KEYS {
             if view.myself.importing.contains_key(&slot_of(key)) && !view.has_stale_imports {
-                self.record.forget(key);
+                self.observed.forget(key);
             }
             // The operator may have seen it empty, and give the slot away before it hears of that.
             let is_leaving = view.myself.migrating.contains_key(&slot_of(key));
-            self.record.keys[key].is_unsettled |= is_leaving && self.operator.is_assigning();
+            self.observed.keys[key].is_unsettled |= is_leaving && self.operator.is_assigning();
         }
     }
 
@@ -191,7 +191,7 @@ impl World {
     pub(super) fn check_commit(&mut self, puts: &[Put]) {
         for put in puts.iter().filter(|put| put.key.starts_with("nodes/")) {
             let node: Node = put.value.parse().unwrap();
-            let rank = self.record.ranks.entry(node.id).or_default();
+            let rank = self.observed.ranks.entry(node.id).or_default();
             let is_new = std::mem::replace(rank, node.rank().max(*rank)) < node.rank();
             let value = |key: &str| self.etcd.contents.keys.get(key)?.value.as_deref();
             let old = value(&put.key).and_then(|text| text.parse::<Node>().unwrap().primary);
@@ -210,12 +210,12 @@ impl World {
             let positions = position(node.id)
                 .zip(position(old))
                 .filter(|_| has_restarted && is_returning);
-            self.record.takeovers += 1;
+            self.observed.takeovers += 1;
             if positions.is_some_and(|(heir, old)| heir < old) {
-                self.record
+                self.observed
                     .violate(format!("node {} takes over with less data", node.id));
-            } else if self.scenario.is_only_etcd_faulty && self.record.is_watching {
-                self.record
+            } else if self.scenario.is_only_etcd_faulty && self.observed.is_watching {
+                self.observed
                     .violate("a primary is replaced, though only etcd is faulty".into());
             }
         }
@@ -232,12 +232,12 @@ impl World {
                 self.hosts[at].process
             };
             let known = self
-                .record
+                .observed
                 .epochs
                 .entry((at + 100 * process as usize, node.id))
                 .or_default();
             if std::mem::replace(known, node.epoch) > node.epoch {
-                self.record
+                self.observed
                     .violate(format!("host {at} lowers the epoch of {}", node.id));
             }
         }
@@ -245,20 +245,20 @@ impl World {
 
     /// etcd's trouble stops no service.
     pub(super) fn check_service(&mut self) {
-        if !self.scenario.is_only_etcd_faulty || !self.record.is_watching {
+        if !self.scenario.is_only_etcd_faulty || !self.observed.is_watching {
             return;
         }
         let views = self
             .hosts
             .iter()
-            .filter_map(|host| Some(&host.running.as_ref()?.posture.as_ref()?.view));
+            .filter_map(|host| Some(&host.running.as_ref()?.serving_state.as_ref()?.view));
         if { views }.any(|view| view.coverage().1 > 0) {
-            self.record
+            self.observed
                 .violate("a primary counts as failed, though only etcd is faulty".into());
         } else if let Some(shard) =
             (0..self.scenario.shards).find(|shard| self.primary_of(*shard).is_none())
         {
-            self.record
+            self.observed
                 .violate(format!("shard {shard} is down, though only etcd is faulty"));
         }
     }
@@ -279,7 +279,7 @@ impl World {
                 .as_ref()
                 .filter(|it| it.machine.follows_etcd() && self.is_awake(at));
             let Some((process, view)) =
-                process.and_then(|it| Some((it, &it.posture.as_ref()?.view)))
+                process.and_then(|it| Some((it, &it.serving_state.as_ref()?.view)))
             else {
                 return Some(format!("host {at} does not follow etcd"));
             };

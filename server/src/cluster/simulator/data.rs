@@ -2,9 +2,9 @@
 
 use super::host::Process;
 use super::{Flaw, Happening, KEYS, SLOTS, Time, World};
-use crate::cluster::machine::{Event, Role};
-use crate::cluster::node::Keeps;
-use crate::cluster::position::{Lineage, Position};
+use crate::cluster::machine::{MachineEvent, NodeRole};
+use crate::cluster::node::Durability;
+use crate::cluster::position::{DataPosition, Lineage};
 
 /// How long MIGRATE waits.
 const MIGRATE_TIMEOUT: Time = 1500;
@@ -18,13 +18,13 @@ fn keys_of(slot: u16) -> impl Iterator<Item = usize> {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Store {
+pub(super) struct HostData {
     /// Each write has a higher number than any before.
     pub(super) values: [Option<u64>; KEYS],
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<DataPosition>,
 }
 
-impl Store {
+impl HostData {
     pub(super) fn is_empty(&self) -> bool {
         self.position.is_none() && self.values.iter().all(Option::is_none)
     }
@@ -35,7 +35,7 @@ impl Store {
 
     pub(super) fn begin(&mut self, lineage: Lineage) {
         let offset = self.offset();
-        self.position = Some(Position { lineage, offset });
+        self.position = Some(DataPosition { lineage, offset });
     }
 
     pub(super) fn first_in(&self, slot: u16) -> Option<usize> {
@@ -54,7 +54,7 @@ pub(super) struct Restore {
     process: u64,
 }
 
-enum Transfer {
+enum KeyTransfer {
     Sent {
         key: usize,
         until: Time,
@@ -63,26 +63,26 @@ enum Transfer {
     Restored {
         keys: Vec<usize>,
         target: usize,
-        position: Position,
+        position: DataPosition,
         until: Time,
     },
     Deleted {
-        position: Position,
+        position: DataPosition,
     },
 }
 
 /// A source's migrations.
 #[derive(Default)]
-pub(super) struct Moves {
+pub(super) struct HostMoves {
     /// While there is one, the slot takes no writes.
-    current: Option<(u16, Transfer)>,
+    current: Option<(u16, KeyTransfer)>,
     /// Slots whose keys the target may have too.
     doubtful: Vec<u16>,
     /// As a target, how often a source has reconciled with it.
     fences: u64,
 }
 
-impl Moves {
+impl HostMoves {
     pub(super) fn holds(&self, slot: u16) -> bool {
         self.doubtful.contains(&slot) || self.current.as_ref().is_some_and(|it| it.0 == slot)
     }
@@ -94,11 +94,11 @@ pub(super) struct Unconfirmed {
     pub(super) key: usize,
     number: u64,
     is_deletion: bool,
-    position: Position,
+    position: DataPosition,
 }
 
 impl World {
-    fn change(&mut self, at: usize, key: usize, value: Option<u64>) -> Position {
+    fn change(&mut self, at: usize, key: usize, value: Option<u64>) -> DataPosition {
         let store = &mut self.process(at).store;
         let position = store.position.as_mut().expect("it leads");
         position.offset += 1;
@@ -111,7 +111,9 @@ impl World {
     fn store_on_disk(&mut self, at: usize) {
         let (host, is_due) = (&mut self.hosts[at], self.rng.u8(..16) == 0);
         let store = &host.running.as_ref().expect("it runs").store;
-        if host.keeps == Keeps::Journal || (host.keeps == Keeps::Snapshots && is_due) {
+        if host.durability == Durability::Journal
+            || (host.durability == Durability::Snapshots && is_due)
+        {
             host.disk.clone_from(store);
         }
         if is_due {
@@ -121,7 +123,7 @@ impl World {
 
     fn leader(&self, at: usize) -> Option<&Process> {
         let process = self.hosts[at].running.as_deref()?;
-        let leads = matches!(process.posture.as_ref()?.role, Role::Lead(_));
+        let leads = matches!(process.serving_state.as_ref()?.role, NodeRole::Lead(_));
         (leads && self.now >= process.loaded_at).then_some(process)
     }
 
@@ -147,7 +149,7 @@ impl World {
     }
 
     /// A replica has received a snapshot, frees its data, and loads that without its primary's help.
-    fn sync_fully(&mut self, at: usize, snapshot: Store) {
+    fn sync_fully(&mut self, at: usize, snapshot: HostData) {
         let loaded_at = self.now + self.rng.u64(..1500);
         self.trace(|| format!("host {at} loads a snapshot until {loaded_at}"));
         let process = self.process(at);
@@ -160,7 +162,7 @@ impl World {
         if self.scenario.is_only_etcd_faulty || self.rng.u8(..50) > 0 {
             return;
         }
-        if self.hosts[primary].keeps == Keeps::Snapshots {
+        if self.hosts[primary].durability == Durability::Snapshots {
             self.hosts[primary].disk = self.process(primary).store.clone();
         }
         self.after(1, Happening::Restart(primary));
@@ -175,13 +177,13 @@ impl World {
     }
 
     /// Whether a primary's replicas have come this far: all, or those that could take over.
-    fn is_replicated(&self, at: usize, position: Position, needs_all: bool) -> Option<bool> {
+    fn is_replicated(&self, at: usize, position: DataPosition, needs_all: bool) -> Option<bool> {
         let process = (self.leader(at)).filter(|it| {
             it.store
                 .position
                 .is_some_and(|it| it.lineage == position.lineage)
         })?;
-        let view = &process.posture.as_ref()?.view;
+        let view = &process.serving_state.as_ref()?.view;
         let mut replicas =
             (view.replicas(view.myself.id)).filter(|it| needs_all || !view.behind.contains(&it.id));
         let acknowledged = |id| process.acknowledged.get(&self.host_of(id));
@@ -196,19 +198,19 @@ impl World {
             self.hosts.len(),
         );
         let open = |at: usize| {
-            let (process, posture) = self.hosts[at]
+            let (process, serving_state) = self.hosts[at]
                 .serving(self.now)
                 .filter(|_| self.is_awake(at))?;
             let is_held = is_write && (process.pause.is_some() || process.moves.holds(slot));
-            (!is_held && self.now >= self.hosts[at].busy_until).then_some((process, posture))
+            (!is_held && self.now >= self.hosts[at].busy_until).then_some((process, serving_state))
         };
         (0..count.min(8))
             .map(|at| (first + at) % count)
             .find_map(|at| {
-                let (process, posture) = open(at)?;
-                let me = &posture.view.myself;
+                let (process, serving_state) = open(at)?;
+                let me = &serving_state.view.myself;
                 let is_arriving =
-                    posture.arriving.contains(&slot) && me.importing.contains_key(&slot);
+                    serving_state.arriving.contains(&slot) && me.importing.contains_key(&slot);
                 match me.migrating.get(&slot) {
                     _ if !me.slots.contains(&slot) => is_arriving.then_some(at),
                     Some(target) if process.store.values[key].is_none() => {
@@ -240,11 +242,11 @@ impl World {
                 self.plan_crash(host);
             }
             let is_deletion = self.rng.u8(..3) == 0;
-            let number = self.record.note_write(key, is_deletion);
+            let number = self.observed.note_write(key, is_deletion);
             let position = self.change(host, key, (!is_deletion).then_some(number));
             self.trace(|| format!("host {host} writes {number} to key {key} at {position}, deleting: {is_deletion}"));
             // A write after ASK is no surer than the deletion that left the source without the key.
-            let source = (self.process(host).posture.as_ref())
+            let source = (self.process(host).serving_state.as_ref())
                 .and_then(|it| it.view.myself.importing.get(&slot_of(key)).copied());
             let is_sure = source.is_none_or(|source| {
                 let mates = self
@@ -258,7 +260,7 @@ impl World {
                 })
             });
             if self.scenario.replicas > 0 && is_sure {
-                self.record.unconfirmed.push(Unconfirmed {
+                self.observed.unconfirmed.push(Unconfirmed {
                     host,
                     key,
                     number,
@@ -270,26 +272,31 @@ impl World {
                 self.replicate_at_once(host);
             }
         }
-        let mut writes = std::mem::take(&mut self.record.unconfirmed);
+        let mut writes = std::mem::take(&mut self.observed.unconfirmed);
         writes.retain(|write| {
             let is_replicated = self.is_replicated(write.host, write.position, true);
             if is_replicated == Some(true) && self.hosts[write.host].serving(self.now).is_some() {
                 self.trace(|| format!("write {} is confirmed", write.number));
-                self.record
+                self.observed
                     .confirm(write.key, write.number, write.is_deletion);
-                self.record
+                self.observed
                     .rely_on(self.hosts[write.host].shard, write.position);
             }
             is_replicated == Some(false)
         });
-        self.record.unconfirmed = writes.split_off(writes.len().saturating_sub(8));
+        self.observed.unconfirmed = writes.split_off(writes.len().saturating_sub(8));
     }
 
     pub(super) fn drop_strays(&mut self, at: usize) {
         let Some(process) = self.leader(at).filter(|_| !self.has(Flaw::StraysAreKept)) else {
             return;
         };
-        let view = process.posture.as_ref().expect("it leads").view.clone();
+        let view = process
+            .serving_state
+            .as_ref()
+            .expect("it leads")
+            .view
+            .clone();
         for key in (0..KEYS).filter(|key| !view.myself.importing.contains_key(&slot_of(*key))) {
             let is_present = self.process(at).store.values[key].is_some();
             if is_present && view.others().any(|node| node.slots.contains(&slot_of(key))) {
@@ -301,7 +308,7 @@ impl World {
     pub(super) fn doubt_moves(&mut self, at: usize) {
         let view = self
             .process(at)
-            .posture
+            .serving_state
             .as_ref()
             .expect("it leads")
             .view
@@ -314,15 +321,20 @@ impl World {
         }
         if !self.has(Flaw::MigrationsDoNotWait) {
             let process = self.process(at);
-            let me = &process.posture.as_ref().expect("it leads").view.myself;
+            let me = &process
+                .serving_state
+                .as_ref()
+                .expect("it leads")
+                .view
+                .myself;
             process.moves.doubtful = me.migrating.keys().copied().collect();
         }
     }
 
     /// The target of a slot that this host is migrating, if both serve and it can be reached.
     fn target(&self, at: usize, slot: u16) -> Option<usize> {
-        let (_, posture) = self.hosts[at].serving(self.now)?;
-        let target = self.host_of(*posture.view.myself.migrating.get(&slot)?);
+        let (_, serving_state) = self.hosts[at].serving(self.now)?;
+        let target = self.host_of(*serving_state.view.myself.migrating.get(&slot)?);
         (self.reaches(at, target) && self.hosts[target].serving(self.now).is_some())
             .then_some(target)
     }
@@ -338,7 +350,7 @@ impl World {
             return;
         };
         self.trace(|| format!("host {source} sends key {key} to host {target}"));
-        self.process(source).moves.current = Some((slot, Transfer::Sent { key, until }));
+        self.process(source).moves.current = Some((slot, KeyTransfer::Sent { key, until }));
         let restore = Restore {
             source,
             target,
@@ -366,13 +378,18 @@ impl World {
             process,
         }: Restore,
     ) {
-        let is_taken = self.hosts[target]
-            .serving(self.now)
-            .is_some_and(|(running, posture)| {
-                (running.moves.fences, self.hosts[target].process) == (fences, process)
-                    && running.pause.is_none()
-                    && posture.view.myself.importing.contains_key(&slot_of(key))
-            });
+        let is_taken =
+            self.hosts[target]
+                .serving(self.now)
+                .is_some_and(|(running, serving_state)| {
+                    (running.moves.fences, self.hosts[target].process) == (fences, process)
+                        && running.pause.is_none()
+                        && serving_state
+                            .view
+                            .myself
+                            .importing
+                            .contains_key(&slot_of(key))
+                });
         if !is_taken || !self.is_awake(target) {
             return;
         }
@@ -382,10 +399,10 @@ impl World {
             .as_mut()
             .and_then(|it| it.moves.current.as_mut());
         if let Some((_, transfer)) = current
-            && let Transfer::Sent { key: sent, until } = *transfer
+            && let KeyTransfer::Sent { key: sent, until } = *transfer
             && sent == key
         {
-            *transfer = Transfer::Restored {
+            *transfer = KeyTransfer::Restored {
                 keys: vec![key],
                 target,
                 position,
@@ -403,7 +420,7 @@ impl World {
         let waits = !self.has(Flaw::MigrationsDoNotWait);
         let process = self.process(at);
         let migrating = &process
-            .posture
+            .serving_state
             .as_ref()
             .expect("it leads")
             .view
@@ -413,7 +430,7 @@ impl World {
             (process.moves.current.take()).filter(|(slot, _)| migrating.contains_key(slot));
         self.process(at).moves.current = match current {
             None => self.reconcile(at),
-            Some((slot, Transfer::Sent { until, .. } | Transfer::Restored { until, .. }))
+            Some((slot, KeyTransfer::Sent { until, .. } | KeyTransfer::Restored { until, .. }))
                 if self.now >= until =>
             {
                 self.process(at)
@@ -424,7 +441,7 @@ impl World {
             }
             Some((
                 slot,
-                Transfer::Restored {
+                KeyTransfer::Restored {
                     keys,
                     target,
                     position,
@@ -433,16 +450,16 @@ impl World {
             )) if self.target(at, slot) == Some(target)
                 && (!waits || self.is_replicated(target, position, false) == Some(true)) =>
             {
-                self.record.rely_on(self.hosts[target].shard, position);
+                self.observed.rely_on(self.hosts[target].shard, position);
                 keys.into_iter()
                     .for_each(|key| _ = self.change(at, key, None));
                 let position = self.process(at).store.position.expect("it leads");
-                Some((slot, Transfer::Deleted { position }))
+                Some((slot, KeyTransfer::Deleted { position }))
             }
-            Some((_, Transfer::Deleted { position }))
+            Some((_, KeyTransfer::Deleted { position }))
                 if !waits || self.is_replicated(at, position, false) == Some(true) =>
             {
-                self.record.rely_on(self.hosts[at].shard, position);
+                self.observed.rely_on(self.hosts[at].shard, position);
                 None
             }
             current => current,
@@ -453,16 +470,16 @@ impl World {
             .take_if(|_| process.moves.current.is_none() || !waits)
         {
             let (event, process) = (
-                Event::Drained(number, process.store.offset()),
+                MachineEvent::Drained(number, process.store.offset()),
                 self.hosts[at].process,
             );
             self.after(1, Happening::Machine(at, process, event));
         }
     }
 
-    fn reconcile(&mut self, at: usize) -> Option<(u16, Transfer)> {
+    fn reconcile(&mut self, at: usize) -> Option<(u16, KeyTransfer)> {
         let process = self.process(at);
-        let me = &process.posture.as_ref()?.view.myself;
+        let me = &process.serving_state.as_ref()?.view.myself;
         process
             .moves
             .doubtful
@@ -482,7 +499,7 @@ impl World {
         let position = theirs.store.position.expect("it leads");
         Some((
             slot,
-            Transfer::Restored {
+            KeyTransfer::Restored {
                 keys,
                 target,
                 position,

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 
 use super::{Happening, Time, World};
-use crate::cluster::machine::Event;
-use crate::cluster::mirror::{alive_key, storing};
+use crate::cluster::machine::MachineEvent;
+use crate::cluster::mirror::{alive_key, record_puts};
 use crate::cluster::view::Nodes;
-use crate::cluster::wire::{Call, Pair, Put, Report};
+use crate::cluster::wire::{EtcdCall, EtcdReport, Put, StoredKey};
 
 /// What a backup holds.
 #[derive(Clone, Default)]
-pub(super) struct Contents {
+pub(super) struct EtcdContents {
     revision: i64,
-    pub(super) keys: BTreeMap<String, Pair>,
+    pub(super) keys: BTreeMap<String, StoredKey>,
     /// Each with its seconds and its end.
     leases: BTreeMap<i64, (u64, Time)>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Load {
+pub(super) struct EtcdLoad {
     listings: usize,
     renewals: usize,
     grants: usize,
@@ -26,7 +26,7 @@ pub(super) struct Load {
     bytes_sent: usize,
 }
 
-pub(super) struct Connection {
+pub(super) struct ModelConnection {
     host: usize,
     process: u64,
     session: u64,
@@ -35,13 +35,13 @@ pub(super) struct Connection {
     /// Nothing more reaches the node through it.
     is_closed: bool,
     is_watching: bool,
-    changes: Vec<Pair>,
+    changes: Vec<StoredKey>,
 }
 
 #[derive(Default)]
 pub(super) struct Etcd {
-    pub(super) contents: Contents,
-    pub(super) backup: Contents,
+    pub(super) contents: EtcdContents,
+    pub(super) backup: EtcdContents,
     incarnation: u64,
     last_lease: i64,
     /// How many faults have it stopped, not answering, and out of space.
@@ -52,13 +52,13 @@ pub(super) struct Etcd {
     pub(super) has_alarm: bool,
     /// How many faults delay calls and watches by seconds.
     pub(super) delays: u32,
-    connections: Vec<Connection>,
+    connections: Vec<ModelConnection>,
     pub(super) losses: usize,
-    pub(super) load: Load,
+    pub(super) load: EtcdLoad,
 }
 
-fn size(pairs: &[Pair]) -> usize {
-    let size = |pair: &Pair| pair.key.len() + pair.value.as_ref().map_or(0, String::len);
+fn size(pairs: &[StoredKey]) -> usize {
+    let size = |pair: &StoredKey| pair.key.len() + pair.value.as_ref().map_or(0, String::len);
     pairs.iter().map(size).sum()
 }
 
@@ -66,7 +66,7 @@ impl Etcd {
     pub(super) fn holding(records: &Nodes) -> Self {
         let mut etcd = Self::default();
         etcd.contents
-            .write(storing(&Vec::from_iter(records.values().cloned())));
+            .write(record_puts(&Vec::from_iter(records.values().cloned())));
         etcd.backup = etcd.contents.clone();
         etcd
     }
@@ -76,10 +76,10 @@ impl Etcd {
     }
 }
 
-impl Contents {
-    fn write(&mut self, puts: Vec<Put>) -> Vec<Pair> {
+impl EtcdContents {
+    fn write(&mut self, puts: Vec<Put>) -> Vec<StoredKey> {
         self.revision += 1;
-        let pairs = puts.into_iter().map(|Put { key, value, lease }| Pair {
+        let pairs = puts.into_iter().map(|Put { key, value, lease }| StoredKey {
             key,
             value: Some(value),
             revision: self.revision,
@@ -90,14 +90,15 @@ impl Contents {
         pairs
     }
 
-    fn delete(&mut self, is_doomed: impl Fn(&Pair) -> bool) -> Vec<Pair> {
+    fn delete(&mut self, is_doomed: impl Fn(&StoredKey) -> bool) -> Vec<StoredKey> {
         let revision = self.revision + 1;
-        let deleted = (self.keys.extract_if(.., |_, pair| is_doomed(pair))).map(|(key, _)| Pair {
-            key,
-            value: None,
-            revision,
-            lease: 0,
-        });
+        let deleted =
+            (self.keys.extract_if(.., |_, pair| is_doomed(pair))).map(|(key, _)| StoredKey {
+                key,
+                value: None,
+                revision,
+                lease: 0,
+            });
         let deleted: Vec<_> = deleted.collect();
         self.revision += i64::from(!deleted.is_empty());
         deleted
@@ -112,7 +113,7 @@ impl World {
     pub(super) fn connect(&mut self, host: usize, session: u64) {
         self.disconnect(host);
         let number = self.etcd.connections.len();
-        self.etcd.connections.push(Connection {
+        self.etcd.connections.push(ModelConnection {
             host,
             process: self.hosts[host].process,
             session,
@@ -156,11 +157,11 @@ impl World {
 
     pub(super) fn report_break(&mut self, number: usize) {
         let (cause, is_costly) = ("it does not answer".into(), false);
-        self.report(number, 0, Report::Broken { cause, is_costly });
+        self.report(number, 0, EtcdReport::Broken { cause, is_costly });
     }
 
-    fn report(&mut self, number: usize, delay: Time, report: Report) {
-        let Connection {
+    fn report(&mut self, number: usize, delay: Time, report: EtcdReport) {
+        let ModelConnection {
             host,
             process,
             session,
@@ -168,22 +169,22 @@ impl World {
         } = self.etcd.connections[number];
         self.after(
             delay,
-            Happening::Machine(host, process, Event::Etcd(session, report)),
+            Happening::Machine(host, process, MachineEvent::Etcd(session, report)),
         );
     }
 
     pub(super) fn accept(&mut self, number: usize) {
         if self.passes(number) && !self.etcd.connections[number].is_closed {
-            let Contents { revision, keys, .. } = &self.etcd.contents;
+            let EtcdContents { revision, keys, .. } = &self.etcd.contents;
             let (revision, pairs) = (*revision, Vec::from_iter(keys.values().cloned()));
             self.etcd.load.listings += 1;
             self.etcd.load.bytes_sent += size(&pairs);
             self.etcd.connections[number].is_watching = true;
-            self.report(number, 0, Report::Listing { revision, pairs });
+            self.report(number, 0, EtcdReport::Listing { revision, pairs });
         }
     }
 
-    pub(super) fn send_call(&mut self, host: usize, call: Call) {
+    pub(super) fn send_call(&mut self, host: usize, call: EtcdCall) {
         let number = self.hosts[host].connection.expect("it has a session");
         let is_late = self.etcd.delays > 0 && self.rng.u8(..3) == 0;
         let delay = if is_late {
@@ -198,26 +199,26 @@ impl World {
     }
 
     /// A call is served even if its node has given up on it.
-    pub(super) fn serve(&mut self, number: usize, call: Call) {
+    pub(super) fn serve(&mut self, number: usize, call: EtcdCall) {
         if !self.passes(number) {
             return;
         }
         let (now, is_full) = (self.now, self.etcd.fills > 0);
-        let full = || Report::Refused("its space quota is exceeded".into());
+        let full = || EtcdReport::Refused("its space quota is exceeded".into());
         let report = match call {
-            Call::Grant { .. } if is_full => full(),
-            Call::Grant { seconds } => {
+            EtcdCall::Grant { .. } if is_full => full(),
+            EtcdCall::Grant { seconds } => {
                 self.etcd.load.grants += 1;
                 self.etcd.last_lease += 1;
                 let lease = self.etcd.last_lease;
                 (self.etcd.contents.leases).insert(lease, (seconds, now + seconds * 1000));
-                Report::Granted { lease, seconds }
+                EtcdReport::Granted { lease, seconds }
             }
-            Call::Renew { lease } => {
+            EtcdCall::Renew { lease } => {
                 self.etcd.load.renewals += 1;
                 let id = self.hosts[self.etcd.connections[number].host].id;
-                let sign = self.etcd.contents.keys.get(&alive_key(id));
-                let has_sign = sign.is_some_and(|pair| pair.lease == lease);
+                let status = self.etcd.contents.keys.get(&alive_key(id));
+                let has_alive_key = status.is_some_and(|pair| pair.lease == lease);
                 let lease = self
                     .etcd
                     .contents
@@ -228,15 +229,20 @@ impl World {
                     *end = now + *seconds * 1000;
                     *seconds
                 });
-                Report::Renewed { seconds, has_sign }
+                EtcdReport::Renewed {
+                    seconds,
+                    has_alive_key,
+                }
             }
-            Call::Commit { .. } if is_full && self.etcd.has_alarm => full(),
-            Call::Commit { conditions, puts } => {
+            EtcdCall::Commit { .. } if is_full && self.etcd.has_alarm => full(),
+            EtcdCall::Commit { conditions, puts } => {
                 let report = self.commit(&conditions, puts);
                 self.etcd.has_alarm = is_full;
                 if is_full { full() } else { report }
             }
-            Call::Revision { key } => Report::Revision(self.etcd.contents.revision_of(&key)),
+            EtcdCall::Revision { key } => {
+                EtcdReport::Revision(self.etcd.contents.revision_of(&key))
+            }
         };
         if self.etcd.delays > 0 && self.rng.u8(..8) == 0 {
             self.close(number, 1000);
@@ -247,25 +253,25 @@ impl World {
         }
     }
 
-    fn commit(&mut self, conditions: &[(String, i64)], puts: Vec<Put>) -> Report {
+    fn commit(&mut self, conditions: &[(String, i64)], puts: Vec<Put>) -> EtcdReport {
         let contents = &self.etcd.contents;
         self.etcd.load.commits += 1;
         assert!(puts.len() <= 128);
         if (conditions.iter()).any(|(key, revision)| contents.revision_of(key) != *revision) {
-            return Report::Committed { revision: None };
+            return EtcdReport::Committed { revision: None };
         } else if (puts.iter())
             .any(|put| put.lease != 0 && !contents.leases.contains_key(&put.lease))
         {
-            return Report::Refused("the lease is not found".into());
+            return EtcdReport::Refused("the lease is not found".into());
         }
         self.check_commit(&puts);
         let pairs = self.etcd.contents.write(puts);
         self.announce(&pairs);
         let revision = Some(self.etcd.contents.revision);
-        Report::Committed { revision }
+        EtcdReport::Committed { revision }
     }
 
-    fn announce(&mut self, pairs: &[Pair]) {
+    fn announce(&mut self, pairs: &[StoredKey]) {
         for pair in pairs {
             self.trace(|| format!("etcd {}: {} = {:?}", pair.revision, pair.key, pair.value));
         }
@@ -292,7 +298,7 @@ impl World {
         let changes = std::mem::take(&mut self.etcd.connections[number].changes);
         if self.passes(number) && !self.etcd.connections[number].is_closed {
             self.etcd.load.bytes_sent += size(&changes);
-            self.report(number, 0, Report::Changes(changes));
+            self.report(number, 0, EtcdReport::Changes(changes));
         }
     }
 
@@ -321,7 +327,7 @@ impl World {
         }
     }
 
-    pub(super) fn replace_etcd(&mut self, contents: Contents) {
+    pub(super) fn replace_etcd(&mut self, contents: EtcdContents) {
         (self.etcd.contents, self.etcd.losses) = (contents, self.etcd.losses + 1);
         self.restart_etcd();
     }

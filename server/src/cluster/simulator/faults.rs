@@ -1,14 +1,14 @@
 //! What goes wrong, and for how long.
 
-use super::etcd::Contents;
+use super::etcd::EtcdContents;
 use super::{FAULTS_END, Flaw, Happening, Time, World};
 use crate::cluster::change::Change;
-use crate::cluster::machine::Event;
-use crate::cluster::node::Keeps;
-use crate::cluster::succession::Urgency;
+use crate::cluster::machine::MachineEvent;
+use crate::cluster::node::Durability;
+use crate::cluster::succession::FailoverMode;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Fault {
+pub(super) enum InjectedFault {
     Down(usize),
     /// The whole machine, whose address then answers nothing.
     PoweredOff(usize),
@@ -22,74 +22,74 @@ pub(super) enum Fault {
 }
 
 impl World {
-    fn begin(&mut self, fault: Fault, duration: Time) {
+    fn begin(&mut self, fault: InjectedFault, duration: Time) {
         self.trace(|| format!("{fault:?} for {duration} ms"));
         match fault {
-            Fault::Down(host) => self.kill(host),
-            Fault::PoweredOff(at) => {
+            InjectedFault::Down(host) => self.kill(host),
+            InjectedFault::PoweredOff(at) => {
                 let host = &mut self.hosts[at];
                 (host.disk, host.is_sealed) = (host.synced_disk.clone(), false);
                 host.stops += 1;
-                self.record.is_fragile[host.shard] = true;
+                self.observed.is_fragile[host.shard] = true;
                 self.kill(at);
             }
-            Fault::Stopped(host) => self.hosts[host].stops += 1,
-            Fault::CutFromEtcd(host) => self.hosts[host].etcd_cuts += 1,
-            Fault::Cut(pair) => self.cuts.push(pair),
-            Fault::EtcdDown => {
+            InjectedFault::Stopped(host) => self.hosts[host].stops += 1,
+            InjectedFault::CutFromEtcd(host) => self.hosts[host].etcd_cuts += 1,
+            InjectedFault::Cut(pair) => self.cuts.push(pair),
+            InjectedFault::EtcdDown => {
                 self.etcd.stops += 1;
                 self.restart_etcd();
             }
-            Fault::EtcdStalled => self.etcd.stalls += 1,
-            Fault::EtcdFull => self.etcd.fills += 1,
-            Fault::EtcdSlow => self.etcd.delays += 1,
+            InjectedFault::EtcdStalled => self.etcd.stalls += 1,
+            InjectedFault::EtcdFull => self.etcd.fills += 1,
+            InjectedFault::EtcdSlow => self.etcd.delays += 1,
         }
         self.after(duration, Happening::End(fault));
     }
 
-    pub(super) fn end_fault(&mut self, fault: Fault) {
+    pub(super) fn end_fault(&mut self, fault: InjectedFault) {
         self.trace(|| format!("{fault:?} ends"));
         match fault {
-            Fault::Down(host) => self.start(host),
-            Fault::PoweredOff(host) => {
+            InjectedFault::Down(host) => self.start(host),
+            InjectedFault::PoweredOff(host) => {
                 self.hosts[host].stops -= 1;
                 self.start(host);
             }
-            Fault::Stopped(host) => {
+            InjectedFault::Stopped(host) => {
                 self.hosts[host].stops -= 1;
                 self.wake(host);
             }
-            Fault::CutFromEtcd(host) => self.hosts[host].etcd_cuts -= 1,
-            Fault::Cut(pair) => {
+            InjectedFault::CutFromEtcd(host) => self.hosts[host].etcd_cuts -= 1,
+            InjectedFault::Cut(pair) => {
                 _ = self
                     .cuts
                     .remove(self.cuts.iter().position(|it| *it == pair).unwrap())
             }
-            Fault::EtcdDown => {
+            InjectedFault::EtcdDown => {
                 self.etcd.stops -= 1;
                 self.restart_etcd();
             }
-            Fault::EtcdStalled => self.etcd.stalls -= 1,
-            Fault::EtcdFull => {
+            InjectedFault::EtcdStalled => self.etcd.stalls -= 1,
+            InjectedFault::EtcdFull => {
                 (self.etcd.fills, self.etcd.has_alarm) = (self.etcd.fills - 1, false)
             }
-            Fault::EtcdSlow => self.etcd.delays -= 1,
+            InjectedFault::EtcdSlow => self.etcd.delays -= 1,
         }
     }
 
     /// The process ends in good order.
     pub(super) fn retire(&mut self, at: usize) {
         let (store, host) = (self.process(at).store.clone(), &mut self.hosts[at]);
-        if host.keeps == Keeps::Snapshots {
+        if host.durability == Durability::Snapshots {
             host.disk = store;
         }
         let duration = self.rng.u64(..3000);
-        self.begin(Fault::Down(at), duration);
+        self.begin(InjectedFault::Down(at), duration);
     }
 
     pub(super) fn restart_at_once(&mut self, host: usize) {
         if self.is_awake(host) && self.now >= self.hosts[host].spared_until {
-            self.begin(Fault::Down(host), 1);
+            self.begin(InjectedFault::Down(host), 1);
         }
     }
 
@@ -115,38 +115,44 @@ impl World {
         }) {
             0 => self.etcd.backup = self.etcd.contents.clone(),
             1 | 2 if is_etcd_open => self.lose_etcd(),
-            3 if is_etcd_open => self.begin(Fault::EtcdDown, duration),
-            4 if is_etcd_open => self.begin(Fault::EtcdStalled, duration),
-            5 | 6 if is_etcd_open => self.begin(Fault::EtcdFull, duration),
-            7 if is_etcd_open => self.begin(Fault::EtcdSlow, duration),
+            3 if is_etcd_open => self.begin(InjectedFault::EtcdDown, duration),
+            4 if is_etcd_open => self.begin(InjectedFault::EtcdStalled, duration),
+            5 | 6 if is_etcd_open => self.begin(InjectedFault::EtcdFull, duration),
+            7 if is_etcd_open => self.begin(InjectedFault::EtcdSlow, duration),
             _ if !is_open => {}
             8 => self.hosts[host].busy_until = self.now + duration,
             9 if self.process(host).following.is_some()
                 && self.process(host).synced_at.is_some() =>
             {
-                self.begin(Fault::Down(host), duration % 800)
+                self.begin(InjectedFault::Down(host), duration % 800)
             }
-            10..14 => self.begin(Fault::Down(host), duration),
-            14 => self.begin(Fault::PoweredOff(host), duration),
-            15 | 16 => self.begin(Fault::Stopped(host), duration),
-            17 | 18 => self.begin(Fault::CutFromEtcd(host), duration),
+            10..14 => self.begin(InjectedFault::Down(host), duration),
+            14 => self.begin(InjectedFault::PoweredOff(host), duration),
+            15 | 16 => self.begin(InjectedFault::Stopped(host), duration),
+            17 | 18 => self.begin(InjectedFault::CutFromEtcd(host), duration),
             19 | 20 => {
                 let other = self.rng.usize(..self.hosts.len());
-                self.begin(Fault::Cut([host.min(other), host.max(other)]), duration);
+                self.begin(
+                    InjectedFault::Cut([host.min(other), host.max(other)]),
+                    duration,
+                );
             }
             21 | 22 => {
-                self.begin(Fault::CutFromEtcd(host), duration);
+                self.begin(InjectedFault::CutFromEtcd(host), duration);
                 for other in 0..self.hosts.len() {
-                    self.begin(Fault::Cut([host.min(other), host.max(other)]), duration);
+                    self.begin(
+                        InjectedFault::Cut([host.min(other), host.max(other)]),
+                        duration,
+                    );
                 }
             }
-            23 => _ = self.request(host, Change::Failover(Urgency::Plain)),
-            24 if self.is_awake(host) && is_etcd_open => self.step(host, Event::Retire),
+            23 => _ = self.request(host, Change::Failover(FailoverMode::Plain)),
+            24 if self.is_awake(host) && is_etcd_open => self.step(host, MachineEvent::Retire),
             25 if is_etcd_open => {
                 for host in 0..self.hosts.len() {
                     let duration = self.rng.u64(..longest);
                     if self.hosts[host].running.is_some() {
-                        self.begin(Fault::Down(host), duration);
+                        self.begin(InjectedFault::Down(host), duration);
                     }
                 }
             }
@@ -163,7 +169,7 @@ impl World {
                 .as_ref()
                 .filter(|_| host.stops + host.etcd_cuts == 0);
             process.is_some_and(|it| {
-                it.machine.follows_etcd() && self.record.is_known_to(it.machine.memory())
+                it.machine.follows_etcd() && self.observed.is_known_to(it.machine.saved_state())
             })
         };
         let informed: Vec<_> = (0..self.hosts.len()).filter(is_informed).collect();
@@ -175,7 +181,7 @@ impl World {
         self.trace(|| format!("etcd loses its data in way {way}"));
         match way {
             0 => self.wipe_etcd(),
-            1 => self.replace_etcd(Contents::default()),
+            1 => self.replace_etcd(EtcdContents::default()),
             _ => self.replace_etcd(self.etcd.backup.clone()),
         }
         if self.has(Flaw::EtcdOutranksNodes) {
@@ -197,7 +203,7 @@ impl World {
             let known = records.iter().map(|node| (node.id, node.clone().into()));
             self.hosts[at].file.records.extend(known);
             if self.hosts[at].running.is_some() {
-                self.begin(Fault::Down(at), 0);
+                self.begin(InjectedFault::Down(at), 0);
             }
         }
     }

@@ -6,31 +6,32 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::data::{Moves, Store};
+use super::data::{HostData, HostMoves};
 use super::{Flaw, Happening, Time, World};
 use crate::client::Extent;
 use crate::cluster::machine::{
-    Action, Answer, Event, Facts, Feed, Machine, Posture, Question, Role,
+    Machine, MachineAction, MachineEvent, NodeFacts, NodeRole, PeerAnswer, PeerQuestion,
+    ReplicaAck, ServingState,
 };
-use crate::cluster::memory::Memory;
-use crate::cluster::node::{Id, Keeps, Node};
+use crate::cluster::node::{Durability, Id, Node};
 use crate::cluster::pledge::Pledges;
-use crate::cluster::position::Position;
-use crate::cluster::sign::Standing;
-use crate::cluster::tenure::{Moment, Warrant};
-use crate::cluster::wire::Report;
+use crate::cluster::position::DataPosition;
+use crate::cluster::saved_state::SavedState;
+use crate::cluster::status::SyncState;
+use crate::cluster::tenure::{Moment, TenureLimit};
+use crate::cluster::wire::EtcdReport;
 
-pub(super) struct Enforcement(Option<Memory>, Option<Posture>);
+pub(super) struct Enforcement(Option<SavedState>, Option<ServingState>);
 
 /// What a crash takes.
 pub(super) struct Process {
     pub(super) machine: Machine,
     pledges: Arc<Pledges>,
-    facts: Facts,
-    pub(super) posture: Option<Posture>,
-    warrant: Warrant,
+    facts: NodeFacts,
+    pub(super) serving_state: Option<ServingState>,
+    tenure_limit: TenureLimit,
     pub(super) pause: Option<Extent>,
-    pub(super) store: Store,
+    pub(super) store: HostData,
     pub(super) loaded_at: Time,
     /// The last load is that of a full sync.
     pub(super) is_load_a_sync: bool,
@@ -40,7 +41,7 @@ pub(super) struct Process {
     /// What each replica has acknowledged, and when.
     pub(super) acknowledged: BTreeMap<usize, (u64, Time)>,
     pub(super) drain: Option<u64>,
-    pub(super) moves: Moves,
+    pub(super) moves: HostMoves,
     pub(super) has_request: bool,
     has_read_etcd: bool,
     /// What has come while it is stopped.
@@ -48,11 +49,11 @@ pub(super) struct Process {
 }
 
 impl Process {
-    fn standing(&self, now: Time) -> Standing {
+    fn sync_state(&self, now: Time) -> SyncState {
         match self.synced_at {
-            Some(_) => Standing::Synced,
-            None if now >= self.loaded_at && self.store.is_empty() => Standing::Empty,
-            None => Standing::Unsynced,
+            Some(_) => SyncState::Synced,
+            None if now >= self.loaded_at && self.store.is_empty() => SyncState::Empty,
+            None => SyncState::Unsynced,
         }
     }
 }
@@ -60,15 +61,15 @@ impl Process {
 pub(super) struct Host {
     pub(super) id: Id,
     pub(super) shard: usize,
-    pub(super) keeps: Keeps,
+    pub(super) durability: Durability,
     /// Its clock's start, and the nanoseconds that it counts in a millisecond.
     clock: (u64, u64),
-    pub(super) file: Memory,
+    pub(super) file: SavedState,
     /// The file says that the disk has every write.
     pub(super) is_sealed: bool,
-    pub(super) disk: Store,
+    pub(super) disk: HostData,
     /// What a loss of power leaves of it.
-    pub(super) synced_disk: Store,
+    pub(super) synced_disk: HostData,
     /// Counts the starts.
     pub(super) process: u64,
     pub(super) running: Option<Box<Process>>,
@@ -83,16 +84,16 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn new(node: &Node, shard: usize, file: Memory, rng: &mut Rng) -> Self {
+    pub(super) fn new(node: &Node, shard: usize, file: SavedState, rng: &mut Rng) -> Self {
         Self {
             id: node.id,
             shard,
-            keeps: node.keeps,
+            durability: node.durability,
             clock: (rng.u64(1..1 << 50), rng.u64(996_000..=1_004_000)),
             file,
             is_sealed: false,
-            disk: Store::default(),
-            synced_disk: Store::default(),
+            disk: HostData::default(),
+            synced_disk: HostData::default(),
             process: 0,
             running: None,
             connection: None,
@@ -107,13 +108,14 @@ impl Host {
         Moment::default().after(Duration::from_nanos(self.clock.0 + now * self.clock.1))
     }
 
-    /// Its process and posture, if its cores would run a write.
-    pub(super) fn serving(&self, now: Time) -> Option<(&Process, &Posture)> {
+    /// Its process and serving state, if its cores would run a write.
+    pub(super) fn serving(&self, now: Time) -> Option<(&Process, &ServingState)> {
         let process = self.running.as_deref()?;
-        let posture = process.posture.as_ref()?;
-        let is_primary = matches!(posture.role, Role::Lead(_));
-        let is_open = self.time(now) < process.warrant.end() && process.pause != Some(Extent::All);
-        (is_primary && is_open && now >= process.loaded_at).then_some((process, posture))
+        let serving_state = process.serving_state.as_ref()?;
+        let is_primary = matches!(serving_state.role, NodeRole::Lead(_));
+        let is_open =
+            self.time(now) < process.tenure_limit.end() && process.pause != Some(Extent::All);
+        (is_primary && is_open && now >= process.loaded_at).then_some((process, serving_state))
     }
 }
 
@@ -156,20 +158,20 @@ impl World {
                 self.rng.u64(..),
             ),
             pledges,
-            facts: Facts {
+            facts: NodeFacts {
                 node_timeout: Duration::from_secs(self.term),
                 declines: false,
-                keeps: host.keeps,
+                durability: host.durability,
                 address: None,
                 is_loading: true,
-                standing: Standing::Unsynced,
+                sync_state: SyncState::Unsynced,
                 position: None,
                 offset: 0,
-                feeds: BTreeMap::new(),
+                acks: BTreeMap::new(),
                 awaits_replicas: false,
             },
-            posture: None,
-            warrant: Warrant::Replica,
+            serving_state: None,
+            tenure_limit: TenureLimit::Replica,
             pause: None,
             store,
             loaded_at: self.now + load_time,
@@ -178,7 +180,7 @@ impl World {
             synced_at: None,
             acknowledged: BTreeMap::new(),
             drain: None,
-            moves: Moves::default(),
+            moves: HostMoves::default(),
             has_request: false,
             has_read_etcd: false,
             backlog: Vec::new(),
@@ -221,7 +223,7 @@ impl World {
         {
             self.replicate(host);
             self.move_keys(host);
-            self.step(host, Event::Tick);
+            self.step(host, MachineEvent::Tick);
             let is_hurried =
                 (self.hosts[host].running.as_ref()).is_some_and(|it| it.machine.is_hurried());
             self.after(
@@ -231,77 +233,77 @@ impl World {
         }
     }
 
-    pub(super) fn deliver(&mut self, host: usize, process: u64, event: Event) {
+    pub(super) fn deliver(&mut self, host: usize, process: u64, event: MachineEvent) {
         let happening = Happening::Machine(host, process, event);
         if let Some(Happening::Machine(_, _, event)) = self.admit(host, process, happening) {
             self.step(host, event);
         }
     }
 
-    fn told_position(&self, at: usize) -> Option<Position> {
+    fn told_position(&self, at: usize) -> Option<DataPosition> {
         let process = self.hosts[at].running.as_ref()?;
         let is_syncing = process.is_load_a_sync && self.now < process.loaded_at;
         (process.store.position).filter(|_| !(is_syncing && self.has(Flaw::SyncHasNoPosition)))
     }
 
     fn update_facts(&mut self, at: usize) {
-        let mut feeds = std::mem::take(&mut self.process(at).facts.feeds);
+        let mut acks = std::mem::take(&mut self.process(at).facts.acks);
         let (now, process) = (self.now, self.hosts[at].running.as_ref().expect("it runs"));
-        feeds.retain(|id, _| process.acknowledged.contains_key(&self.host_of(*id)));
+        acks.retain(|id, _| process.acknowledged.contains_key(&self.host_of(*id)));
         for (replica, (acknowledged, time)) in &process.acknowledged {
             let (acknowledged, silence) = (*acknowledged, Duration::from_millis(now - time));
-            feeds.insert(
+            acks.insert(
                 self.hosts[*replica].id,
-                Feed {
+                ReplicaAck {
                     acknowledged,
                     silence,
                 },
             );
         }
-        let (standing, position) = (process.standing(now), self.told_position(at));
+        let (sync_state, position) = (process.sync_state(now), self.told_position(at));
         let process = self.process(at);
         let (facts, store) = (&mut process.facts, &process.store);
         facts.is_loading = now < process.loaded_at;
-        facts.standing = standing;
-        (facts.position, facts.offset, facts.feeds) = (position, store.offset(), feeds);
+        facts.sync_state = sync_state;
+        (facts.position, facts.offset, facts.acks) = (position, store.offset(), acks);
     }
 
-    pub(super) fn step(&mut self, host: usize, event: Event) {
+    pub(super) fn step(&mut self, host: usize, event: MachineEvent) {
         self.update_facts(host);
         let (now, number) = (self.hosts[host].time(self.now), self.hosts[host].process);
         let (process, mut actions) = (self.process(host), Vec::new());
-        process.has_read_etcd |= matches!(event, Event::Etcd(_, Report::Listing { .. }));
+        process.has_read_etcd |= matches!(event, MachineEvent::Etcd(_, EtcdReport::Listing { .. }));
         process
             .machine
             .step(now, &process.facts, event, &mut actions);
-        let terms = (process.machine.warrant(), process.machine.pause());
-        let has_changed = terms != (process.warrant, process.pause);
-        (process.warrant, process.pause) = terms;
+        let terms = (process.machine.tenure_limit(), process.machine.pause());
+        let has_changed = terms != (process.tenure_limit, process.pause);
+        (process.tenure_limit, process.pause) = terms;
         if has_changed {
             self.trace(|| format!("host {host}: {:?}, pause {}", terms.0, terms.1.is_some()));
             self.check_writers(host);
         }
         for action in actions {
             match action {
-                Action::Connect { session, .. } => self.connect(host, session),
-                Action::Disconnect => self.disconnect(host),
-                Action::Call(call) => self.send_call(host, call),
-                Action::Ask(question, _) => {
+                MachineAction::Connect { session, .. } => self.connect(host, session),
+                MachineAction::Disconnect => self.disconnect(host),
+                MachineAction::Call(call) => self.send_call(host, call),
+                MachineAction::Ask(question, _) => {
                     let delay = self.latency();
                     self.after(delay, Happening::Question(host, number, question));
                 }
-                Action::Enforce(memory, posture) => {
+                MachineAction::Enforce(saved_state, serving_state) => {
                     let delay = self.latency();
-                    let work = Box::new(Enforcement(memory, posture));
+                    let work = Box::new(Enforcement(saved_state, serving_state));
                     self.after(delay, Happening::Enforce(host, number, work));
                 }
-                Action::Drain(number) => self.process(host).drain = Some(number),
-                Action::Reply(outcomes) => {
+                MachineAction::Drain(number) => self.process(host).drain = Some(number),
+                MachineAction::Reply(outcomes) => {
                     self.process(host).has_request = false;
                     let is_made = outcomes.is_ok_and(|all| all.iter().all(Result::is_ok));
                     self.operator.hear(host, is_made);
                 }
-                Action::Retired => return self.retire(host),
+                MachineAction::Retired => return self.retire(host),
             }
         }
     }
@@ -312,51 +314,54 @@ impl World {
         else {
             return;
         };
-        if let Some(memory) = work.0.take() {
+        if let Some(saved_state) = work.0.take() {
             let host = &mut self.hosts[at];
             if !host
                 .running
                 .as_ref()
                 .is_some_and(|it| it.machine.is_returning())
             {
-                host.is_sealed =
-                    host.keeps == Keeps::Journal && memory.records[&host.id].primary.is_none();
+                host.is_sealed = host.durability == Durability::Journal
+                    && saved_state.records[&host.id].primary.is_none();
             }
-            host.file = memory;
+            host.file = saved_state;
         }
         let busy_until = self.hosts[at].busy_until;
         if work.1.is_some() && self.now < busy_until {
             return self.after(busy_until - self.now, Happening::Enforce(at, number, work));
         }
-        if let Some(posture) = work.1 {
+        if let Some(serving_state) = work.1 {
             self.trace(|| {
                 format!(
                     "host {at}: {:?}, failed {:?}",
-                    posture.role, posture.view.failed
+                    serving_state.role, serving_state.view.failed
                 )
             });
-            self.check_view(at, &posture.view);
-            self.assume(at, posture);
+            self.check_view(at, &serving_state.view);
+            self.assume(at, serving_state);
             self.check_writers(at);
         }
-        self.step(at, Event::Enforced);
+        self.step(at, MachineEvent::Enforced);
     }
 
-    fn assume(&mut self, at: usize, posture: Posture) {
-        let followed = match posture.role {
-            Role::Follow(primary) => Some(self.host_of(primary)),
-            Role::Wait(_) => self.process(at).following,
-            Role::Lead(_) => None,
+    fn assume(&mut self, at: usize, serving_state: ServingState) {
+        let followed = match serving_state.role {
+            NodeRole::Follow(primary) => Some(self.host_of(primary)),
+            NodeRole::Wait(_) => self.process(at).following,
+            NodeRole::Lead(_) => None,
         };
         let process = self.process(at);
         if std::mem::replace(&mut process.following, followed) != followed {
             process.synced_at = None;
         }
-        let before = process.posture.replace(posture.clone()).map(|it| it.role);
-        if before != Some(posture.role) {
+        let before = process
+            .serving_state
+            .replace(serving_state.clone())
+            .map(|it| it.role);
+        if before != Some(serving_state.role) {
             process.acknowledged.clear();
-            process.moves = Moves::default();
-            if let Role::Lead(lineage) = posture.role {
+            process.moves = HostMoves::default();
+            if let NodeRole::Lead(lineage) = serving_state.role {
                 process.store.begin(lineage);
                 self.doubt_moves(at);
             }
@@ -364,36 +369,36 @@ impl World {
         self.drop_strays(at);
     }
 
-    pub(super) fn answer(&mut self, host: usize, process: u64, question: Question) {
+    pub(super) fn answer(&mut self, host: usize, process: u64, question: PeerQuestion) {
         let peer = self.host_of(question.peer);
         let is_cut = self.cuts.contains(&[host.min(peer), host.max(peer)]);
         let (answer, delay) = match &self.hosts[peer].running {
-            None if !is_cut && self.hosts[peer].stops == 0 => (Answer::Refused, 1),
+            None if !is_cut && self.hosts[peer].stops == 0 => (PeerAnswer::Refused, 1),
             Some(other) if self.reaches(host, peer) => {
                 let now = self.hosts[peer].time(self.now);
                 let is_yes = match question.is_for_pledge {
                     true if self.has(Flaw::PledgesNeedEtcd) && !other.has_read_etcd => false,
                     true => other.pledges.give(self.hosts[host].id, now),
-                    false => now < other.warrant.end() && !self.has(Flaw::LeasesAloneJudge),
+                    false => now < other.tenure_limit.end() && !self.has(Flaw::LeasesAloneJudge),
                 };
                 let holding = match self.has(Flaw::AnswersAreStale) {
-                    true => (other.facts.standing, other.facts.position),
-                    false => (other.standing(self.now), self.told_position(peer)),
+                    true => (other.facts.sync_state, other.facts.position),
+                    false => (other.sync_state(self.now), self.told_position(peer)),
                 };
                 (
                     if is_yes {
-                        Answer::Yes(Some(holding))
+                        PeerAnswer::Yes(Some(holding))
                     } else {
-                        Answer::No
+                        PeerAnswer::No
                     },
                     self.latency(),
                 )
             }
-            _ => (Answer::Silent, 1000),
+            _ => (PeerAnswer::Silent, 1000),
         };
         self.after(
             delay,
-            Happening::Machine(host, process, Event::Answer(question, answer)),
+            Happening::Machine(host, process, MachineEvent::Answer(question, answer)),
         );
     }
 }

@@ -17,16 +17,16 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use self::checks::Record;
+use self::checks::Observations;
 use self::etcd::Etcd;
-use self::faults::Fault;
+use self::faults::InjectedFault;
 use self::host::Host;
 use self::operator::Operator;
-use super::machine::{Event, Question};
-use super::memory::Memory;
-use super::node::{Id, Keeps, Node};
+use super::machine::{MachineEvent, PeerQuestion};
+use super::node::{Durability, Id, Node};
+use super::saved_state::SavedState;
 use super::view::Nodes;
-use super::wire::Call;
+use super::wire::EtcdCall;
 
 /// Milliseconds of true time.
 type Time = u64;
@@ -82,19 +82,19 @@ impl Scenario {
 enum Happening {
     /// For this process of this host.
     Tick(usize, u64),
-    Machine(usize, u64, Event),
+    Machine(usize, u64, MachineEvent),
     Enforce(usize, u64, Box<host::Enforcement>),
     /// With the number of the connection.
     Connect(usize),
-    Call(usize, Call),
+    Call(usize, EtcdCall),
     Watch(usize),
     Break(usize),
-    Question(usize, u64, Question),
+    Question(usize, u64, PeerQuestion),
     Restore(data::Restore),
     Fault,
     /// Of this host, with no time between the crash and the start.
     Restart(usize),
-    End(Fault),
+    End(InjectedFault),
     /// etcd looks at its leases, and clients and the operator act.
     Beat,
 }
@@ -114,16 +114,20 @@ struct World {
     cuts: Vec<[usize; 2]>,
     etcd: Etcd,
     operator: Operator,
-    record: Record,
+    observed: Observations,
 }
 
-type Verdict = Result<(), String>;
+type RunResult = Result<(), String>;
 
 impl World {
     fn new(scenario: Scenario, term: Option<u64>) -> Self {
         let mut rng = Rng::with_seed(scenario.seed);
         let (term, group) = (term.unwrap_or(rng.u64(2..=3)), Id::drawn(&mut rng));
-        let kinds = [Keeps::Nothing, Keeps::Snapshots, Keeps::Journal];
+        let kinds = [
+            Durability::Nothing,
+            Durability::Snapshots,
+            Durability::Journal,
+        ];
         let usual = rng.bool().then(|| rng.choice(kinds).unwrap());
         let mut nodes = Vec::<Node>::new();
         for number in 0..scenario.shards {
@@ -131,7 +135,7 @@ impl World {
             for rank in 0..=scenario.replicas {
                 let mut node = Node::alone(Id::drawn(&mut rng), [group, shard]);
                 (node.stamp, node.term, node.address.port) = (1, term, nodes.len() as u16);
-                node.keeps = usual.unwrap_or_else(|| rng.choice(kinds).unwrap());
+                node.durability = usual.unwrap_or_else(|| rng.choice(kinds).unwrap());
                 if rank == 0 {
                     node.epoch = number as u64 + 1;
                     let slots = number as u16..SLOTS.max(scenario.shards as u16);
@@ -146,18 +150,18 @@ impl World {
             .map(|node| (node.id, Arc::new(node.clone())))
             .collect();
         let hosts = nodes.iter().enumerate().map(|(at, node)| {
-            let memory = Memory {
+            let saved_state = SavedState {
                 me: node.id,
                 records: records.clone(),
                 version: 0,
                 runs: 0,
             };
-            Host::new(node, at / (scenario.replicas + 1), memory, &mut rng)
+            Host::new(node, at / (scenario.replicas + 1), saved_state, &mut rng)
         });
         let mut world = Self {
             hosts: hosts.collect(),
             etcd: Etcd::holding(&records),
-            record: Record::new(scenario.shards),
+            observed: Observations::new(scenario.shards),
             scenario,
             now: 0,
             rng,
@@ -197,7 +201,7 @@ impl World {
         }
     }
 
-    fn run_until(&mut self, end: Time) -> Verdict {
+    fn run_until(&mut self, end: Time) -> RunResult {
         while let Some(&Reverse((time, _, place))) =
             self.queue.peek().filter(|next| next.0.0 <= end)
         {
@@ -226,7 +230,7 @@ impl World {
                     self.after(50, Happening::Beat);
                 }
             }
-            if let Some(violation) = self.record.violation.take() {
+            if let Some(violation) = self.observed.violation.take() {
                 return Err(format!(
                     "{:?} at {} ms: {violation}",
                     self.scenario, self.now
@@ -238,7 +242,7 @@ impl World {
     }
 
     /// Runs until all is in order.
-    fn settle(&mut self, patience: Time) -> Verdict {
+    fn settle(&mut self, patience: Time) -> RunResult {
         let end = self.now + patience;
         loop {
             self.run_until(self.now + 250)?;
@@ -255,9 +259,9 @@ impl World {
         }
     }
 
-    fn run(&mut self) -> Verdict {
+    fn run(&mut self) -> RunResult {
         self.settle(RECOVERY)?;
-        (self.record.is_watching, self.operator.is_active) = (true, true);
+        (self.observed.is_watching, self.operator.is_active) = (true, true);
         self.after(0, Happening::Fault);
         self.run_until(FAULTS_END)?;
         self.operator.is_active = false;
@@ -280,12 +284,12 @@ fn the_invariants_hold_under_faults() {
     for seed in seeds.clone() {
         let mut world = World::new(Scenario::of(seed), None);
         failures.extend(world.run().err());
-        let Record {
+        let Observations {
             confirmations,
             takeovers,
             moves,
             ..
-        } = world.record;
+        } = world.observed;
         let counts = [confirmations, takeovers, moves, world.etcd.losses];
         (totals.iter_mut().zip(counts)).for_each(|(total, count)| *total += count);
     }

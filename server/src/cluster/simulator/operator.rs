@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{SLOTS, World};
 use crate::cluster::change::Change;
-use crate::cluster::machine::Event;
+use crate::cluster::machine::MachineEvent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
+enum OperatorStep {
     Import,
     Migrate,
     MoveKeys,
@@ -21,7 +21,7 @@ struct Move {
     /// Shards.
     source: usize,
     target: usize,
-    step: Step,
+    step: OperatorStep,
 }
 
 #[derive(Debug, Default)]
@@ -40,8 +40,9 @@ impl Operator {
 
     /// Whether it has found the source empty.
     pub(super) fn is_assigning(&self) -> bool {
-        (self.current.as_ref())
-            .is_some_and(|it| matches!(it.step, Step::TellTarget | Step::TellSource))
+        (self.current.as_ref()).is_some_and(|it| {
+            matches!(it.step, OperatorStep::TellTarget | OperatorStep::TellSource)
+        })
     }
 
     pub(super) fn lose(&mut self, host: usize) {
@@ -52,9 +53,9 @@ impl Operator {
         if self.asked.take_if(|asked| *asked == host).is_some() && is_made {
             let step = &mut self.current.as_mut().expect("it has asked").step;
             match step {
-                Step::Import => *step = Step::Migrate,
-                Step::Migrate => *step = Step::MoveKeys,
-                Step::TellTarget => *step = Step::TellSource,
+                OperatorStep::Import => *step = OperatorStep::Migrate,
+                OperatorStep::Migrate => *step = OperatorStep::MoveKeys,
+                OperatorStep::TellTarget => *step = OperatorStep::TellSource,
                 _ => self.current = None,
             }
         }
@@ -74,7 +75,7 @@ impl World {
         if is_taken {
             self.trace(|| format!("host {host} is asked for {change:?}"));
             let since = self.hosts[host].time(self.now);
-            self.step(host, Event::Request(Arc::from([Ok(change)]), since));
+            self.step(host, MachineEvent::Request(Arc::from([Ok(change)]), since));
         }
         is_taken
     }
@@ -87,15 +88,15 @@ impl World {
             step,
         }) = self.operator.current
         else {
-            self.record.settle();
+            self.observed.settle();
             if self.operator.is_active && self.scenario.shards == 2 && self.rng.u8(..10) == 0 {
                 let slot = self.rng.u16(..SLOTS);
-                let source = self.record.owners[usize::from(slot)];
+                let source = self.observed.owners[usize::from(slot)];
                 self.operator.current = Some(Move {
                     slot,
                     source,
                     target: 1 - source,
-                    step: Step::Import,
+                    step: OperatorStep::Import,
                 });
             }
             return;
@@ -110,17 +111,17 @@ impl World {
         let (source_name, owner, process) = (name(from), name(to), self.process(from));
         let (key, is_held) = (process.store.first_in(slot), process.moves.holds(slot));
         let (host, change) = match (step, key) {
-            (Step::Import, _) => (to, Change::Import(slot, source_name)),
-            (Step::Migrate, _) => (from, Change::Migrate(slot, owner)),
-            (Step::MoveKeys, Some(key)) => return self.migrate(from, key),
-            (Step::MoveKeys, None) if is_held => return,
-            (Step::MoveKeys, None) => {
-                self.record.owners[usize::from(slot)] = target;
-                self.record.moves += 1;
+            (OperatorStep::Import, _) => (to, Change::Import(slot, source_name)),
+            (OperatorStep::Migrate, _) => (from, Change::Migrate(slot, owner)),
+            (OperatorStep::MoveKeys, Some(key)) => return self.migrate(from, key),
+            (OperatorStep::MoveKeys, None) if is_held => return,
+            (OperatorStep::MoveKeys, None) => {
+                self.observed.owners[usize::from(slot)] = target;
+                self.observed.moves += 1;
                 return self.operator.current.as_mut().expect("it is there").step =
-                    Step::TellTarget;
+                    OperatorStep::TellTarget;
             }
-            (Step::TellTarget, _) => (
+            (OperatorStep::TellTarget, _) => (
                 to,
                 Change::Assign {
                     slot,
@@ -128,7 +129,7 @@ impl World {
                     has_keys: false,
                 },
             ),
-            (Step::TellSource, _) => (
+            (OperatorStep::TellSource, _) => (
                 from,
                 Change::Assign {
                     slot,

@@ -7,7 +7,7 @@ use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach, Route};
 
 use super::checked_slot;
-use crate::cluster::{Change, Urgency, moves};
+use crate::cluster::{Change, FailoverMode, moves};
 use crate::command::Entry;
 use crate::commands::{Action, Call};
 
@@ -120,10 +120,12 @@ fn parse(call: &Call, entry: &Entry, db: &mut Db, mut args: Args) -> CommandResu
         }),
         "reset" | "failover" if args.len() > 1 => malformed(),
         "failover" => {
-            let urgency =
-                args.choice(&[("FORCE", Urgency::Force), ("TAKEOVER", Urgency::Takeover)]);
+            let mode = args.choice(&[
+                ("FORCE", FailoverMode::Force),
+                ("TAKEOVER", FailoverMode::Takeover),
+            ]);
             args.finish()?;
-            Ok(Change::Failover(urgency.unwrap_or(Urgency::Plain)))
+            Ok(Change::Failover(mode.unwrap_or(FailoverMode::Plain)))
         }
         "reset" => {
             let is_hard = args.choice(&[("HARD", true), ("SOFT", false)]) == Some(true);

@@ -8,8 +8,8 @@ use tessera_shard::{CommandResult, Routes};
 
 use super::change::Change;
 use super::file::ConfigFile;
-use super::machine::{Posture, Role};
-use super::memory::Memory;
+use super::machine::{NodeRole, ServingState};
+use super::saved_state::SavedState;
 use super::{Cluster, View, moves, role};
 
 pub(super) struct Enforcer {
@@ -17,7 +17,7 @@ pub(super) struct Enforcer {
     pub(super) file: ConfigFile,
     routes: Arc<Routes>,
     /// The last that replication was given.
-    role: Option<Role>,
+    role: Option<NodeRole>,
 }
 
 impl Enforcer {
@@ -31,7 +31,7 @@ impl Enforcer {
     }
 
     pub(super) fn has_led(&self) -> bool {
-        matches!(self.role, Some(Role::Lead(_)))
+        matches!(self.role, Some(NodeRole::Lead(_)))
     }
 
     pub(super) fn save(&self) {
@@ -40,49 +40,53 @@ impl Enforcer {
         }
     }
 
-    pub(super) fn enforce(&mut self, memory: Option<Memory>, posture: Option<Posture>) {
-        if let Some(memory) = memory {
-            self.file.memory = memory;
+    pub(super) fn enforce(
+        &mut self,
+        saved_state: Option<SavedState>,
+        serving_state: Option<ServingState>,
+    ) {
+        if let Some(saved_state) = saved_state {
+            self.file.saved_state = saved_state;
             self.save();
         }
-        let Some(posture) = posture else {
+        let Some(serving_state) = serving_state else {
             return;
         };
-        let (cluster, view) = (self.cluster, &posture.view);
+        let (cluster, view) = (self.cluster, &serving_state.view);
         cluster.relay.set_peers(cluster, view);
         // A new node may have the address of a lost one, whose replicas still call there.
         let has_part =
             !view.myself.slots.is_empty() || view.replicas(view.myself.id).next().is_some();
         // Writes are let in last, and shut out first.
-        let may_feed = match posture.role {
-            Role::Lead(_) => {
-                role::assume(cluster, &posture, self.role);
-                self.set_routes(&posture);
+        let may_feed = match serving_state.role {
+            NodeRole::Lead(_) => {
+                role::assume(cluster, &serving_state, self.role);
+                self.set_routes(&serving_state);
                 has_part
             }
             role => {
-                self.set_routes(&posture);
-                role::assume(cluster, &posture, self.role);
-                matches!(role, Role::Follow(_))
+                self.set_routes(&serving_state);
+                role::assume(cluster, &serving_state, self.role);
+                matches!(role, NodeRole::Follow(_))
             }
         };
-        if !matches!(posture.role, Role::Wait(_)) {
-            self.role = Some(posture.role);
+        if !matches!(serving_state.role, NodeRole::Wait(_)) {
+            self.role = Some(serving_state.role);
         }
         cluster.may_feed.store(may_feed, Relaxed);
     }
 
     fn set_routes(
         &mut self,
-        Posture {
+        ServingState {
             view,
             role,
             arriving,
-        }: &Posture,
+        }: &ServingState,
     ) {
         let (cluster, settings) = (self.cluster, &self.cluster.config.get().cluster);
         let halt = match role {
-            Role::Wait(halt) => Some(*halt),
+            NodeRole::Wait(halt) => Some(*halt),
             _ => None,
         };
         let routes = view.routes(settings, arriving, halt);
@@ -93,14 +97,14 @@ impl Enforcer {
         set_routes(cluster, view.clone(), &self.routes);
     }
 
-    /// What a change that has been made asks of this node, beyond its posture.
-    pub(super) fn follow_up(&mut self, change: &Change, memory: &Memory) -> CommandResult {
+    /// What a change that has been made asks of this node, beyond its serving state.
+    pub(super) fn follow_up(&mut self, change: &Change, saved_state: &SavedState) -> CommandResult {
         match change {
             Change::Reset { .. } => role::drop_copy(self.cluster),
             Change::Replicate { .. } => role::retry(self.cluster)
                 .map_err(|error| format!("ERR Cannot start to replicate: {error}"))?,
             Change::SaveConfig => {
-                self.file.memory = memory.clone();
+                self.file.saved_state = saved_state.clone();
                 (self.file.save())
                     .map_err(|error| format!("ERR error saving the cluster node config: {error}"))?
             }

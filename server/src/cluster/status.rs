@@ -1,13 +1,13 @@
-//! What a node says of itself in etcd: a sign in its `alive` key, and a note beside that.
+//! What a node says of itself in etcd: a status in its `alive` key, and a note beside that.
 
 use std::fmt::{self, Display};
 
 use super::node::Id;
-use super::position::Position;
+use super::position::DataPosition;
 
-/// How good a node's data is, from the worst.
+/// How current a node's data is, from the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum SyncState {
     #[default]
     Empty,
     /// It has keys of unknown age, such as those from its disk.
@@ -17,13 +17,13 @@ pub(super) enum Standing {
     Synced,
 }
 
-impl Standing {
+impl SyncState {
     pub(super) fn name(self) -> &'static str {
-        STANDINGS[self as usize].0
+        SYNC_STATES[self as usize].0
     }
 
     pub(super) fn parse(word: &str) -> Option<Self> {
-        Some(STANDINGS.iter().find(|(name, _)| *name == word)?.1)
+        Some(SYNC_STATES.iter().find(|(name, _)| *name == word)?.1)
     }
 
     /// Of a replica, for the log.
@@ -38,7 +38,7 @@ impl Standing {
 
 /// Whether a replica wants to take over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wish {
+pub(super) enum BidKind {
     Declines,
     Stands,
     /// CLUSTER FAILOVER
@@ -47,18 +47,18 @@ pub(super) enum Wish {
     Insists,
 }
 
-const STANDINGS: [(&str, Standing); 4] = [
-    ("empty", Standing::Empty),
-    ("unsynced", Standing::Unsynced),
-    ("stale", Standing::Stale),
-    ("synced", Standing::Synced),
+const SYNC_STATES: [(&str, SyncState); 4] = [
+    ("empty", SyncState::Empty),
+    ("unsynced", SyncState::Unsynced),
+    ("stale", SyncState::Stale),
+    ("synced", SyncState::Synced),
 ];
 
-const WISHES: [(&str, Wish); 4] = [
-    ("declines", Wish::Declines),
-    ("stands", Wish::Stands),
-    ("asks", Wish::Asks),
-    ("insists", Wish::Insists),
+const BID_KINDS: [(&str, BidKind); 4] = [
+    ("declines", BidKind::Declines),
+    ("stands", BidKind::Stands),
+    ("asks", BidKind::Asks),
+    ("insists", BidKind::Insists),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,22 +66,22 @@ pub(super) struct Bid {
     pub(super) primary: Id,
     /// That of the primary's `alive` key which it answers, or 0 if the key is absent.
     pub(super) revision: i64,
-    pub(super) wish: Wish,
-    pub(super) standing: Standing,
+    pub(super) kind: BidKind,
+    pub(super) sync_state: SyncState,
     pub(super) offset: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sign {
+pub(super) enum NodeStatus {
     Present,
     /// A replica that has yet to get its primary's data.
     Syncing,
     /// A primary that has started again, and serves nothing until its replicas have spoken.
-    Restarted(Standing),
+    Restarted(SyncState),
     Bid(Bid),
 }
 
-impl Sign {
+impl NodeStatus {
     pub(super) fn parse(text: &str) -> Option<Self> {
         fn find<T: Copy>(table: &[(&str, T)], word: &str) -> Option<T> {
             Some(table.iter().find(|(name, _)| *name == word)?.1)
@@ -90,12 +90,12 @@ impl Sign {
             match text.split_ascii_whitespace().collect::<Vec<_>>()[..] {
                 [] => Self::Present,
                 ["syncing"] => Self::Syncing,
-                ["restarted", standing] => Self::Restarted(Standing::parse(standing)?),
-                ["bid", primary, revision, wish, standing, offset] => Self::Bid(Bid {
+                ["restarted", sync_state] => Self::Restarted(SyncState::parse(sync_state)?),
+                ["bid", primary, revision, kind, sync_state, offset] => Self::Bid(Bid {
                     primary: Id::parse(primary.as_bytes())?,
                     revision: revision.parse().ok()?,
-                    wish: find(&WISHES, wish)?,
-                    standing: Standing::parse(standing)?,
+                    kind: find(&BID_KINDS, kind)?,
+                    sync_state: SyncState::parse(sync_state)?,
                     offset: offset.parse().ok()?,
                 }),
                 _ => return None,
@@ -113,64 +113,66 @@ impl Sign {
 
     pub(super) fn is_syncing(self) -> bool {
         match self {
-            Self::Bid(bid) => bid.standing < Standing::Stale,
+            Self::Bid(bid) => bid.sync_state < SyncState::Stale,
             _ => self == Self::Syncing,
         }
     }
 }
 
-impl Display for Sign {
+impl Display for NodeStatus {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Present => Ok(()),
             Self::Syncing => out.write_str("syncing"),
-            Self::Restarted(standing) => {
-                write!(out, "restarted {}", standing.name())
+            Self::Restarted(sync_state) => {
+                write!(out, "restarted {}", sync_state.name())
             }
             Self::Bid(bid) => {
-                let (wish, standing) =
-                    (WISHES[bid.wish as usize], STANDINGS[bid.standing as usize]);
+                let (kind, sync_state) = (
+                    BID_KINDS[bid.kind as usize],
+                    SYNC_STATES[bid.sync_state as usize],
+                );
                 write!(
                     out,
                     "bid {} {} {} {} {}",
-                    bid.primary, bid.revision, wish.0, standing.0, bid.offset
+                    bid.primary, bid.revision, kind.0, sync_state.0, bid.offset
                 )
             }
         }
     }
 }
 
-/// It is written together with the sign. Release 0.1 writes none, and reads no other signs.
+/// It is written together with the status. Release 0.1 writes none, and reads no other statuses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Note {
+pub(super) struct NodeNote {
     /// Absent for a primary.
     pub(super) follows: Option<Id>,
     /// With a bid, or after a restart.
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<DataPosition>,
     /// A replica heeds `restarted` only in a key that was written after this revision.
     pub(super) heeds_after: i64,
     pub(super) is_loading: bool,
     /// `cluster-replica-no-failover`
     pub(super) declines: bool,
     /// It is about to give no more pledges, and has thereby found that etcd takes writes.
-    pub(super) is_wary: bool,
+    pub(super) will_stand: bool,
     /// It was the primary, in a tenure that rested on its lease, until it handed over.
-    pub(super) has_ceded: bool,
+    pub(super) has_handed_over: bool,
 }
 
-impl Note {
+impl NodeNote {
     /// A later release may add fields.
     pub(super) fn parse(text: &str) -> Self {
         let mut note = Self::default();
         for word in text.split_ascii_whitespace() {
             match word.split_once('=').unwrap_or((word, "")) {
                 ("follows", id) => note.follows = Id::parse(id.as_bytes()),
-                ("position", text) => note.position = Position::parse(text),
+                ("position", text) => note.position = DataPosition::parse(text),
                 ("heeds-after", number) => note.heeds_after = number.parse().unwrap_or(0),
                 ("loading", _) => note.is_loading = true,
                 ("declines", _) => note.declines = true,
-                ("wary", _) => note.is_wary = true,
-                ("ceded", _) => note.has_ceded = true,
+                ("wary", _) => note.will_stand = true,
+                ("ceded", _) => note.has_handed_over = true,
                 _ => {}
             }
         }
@@ -178,7 +180,7 @@ impl Note {
     }
 }
 
-impl Display for Note {
+impl Display for NodeNote {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.follows {
             Some(primary) => write!(out, "follows={primary}")?,
@@ -193,8 +195,8 @@ impl Display for Note {
         let flags = [
             (self.is_loading, " loading"),
             (self.declines, " declines"),
-            (self.is_wary, " wary"),
-            (self.has_ceded, " ceded"),
+            (self.will_stand, " wary"),
+            (self.has_handed_over, " ceded"),
         ];
         let mut set = flags.iter().filter(|(is_set, _)| *is_set);
         set.try_for_each(|(_, word)| out.write_str(word))

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::change::Draft;
+use super::change::TopologyDraft;
 use super::mirror::Mirror;
 use super::node::{Id, Node};
 use super::view::Nodes;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Memory {
+pub(super) struct SavedState {
     pub(super) me: Id,
     /// The latest record of each node under the cluster's name.
     pub(super) records: Nodes,
@@ -22,7 +22,7 @@ pub(super) struct Memory {
     pub(super) runs: u32,
 }
 
-impl Memory {
+impl SavedState {
     /// That of a new node.
     pub(super) fn new(mut node: Node) -> Self {
         node.stamp = 1;
@@ -65,7 +65,7 @@ impl Memory {
 
     /// All records, with this node's cluster made consistent.
     pub(super) fn topology(&self) -> Nodes {
-        let mut draft = Draft {
+        let mut draft = TopologyDraft {
             nodes: self.records.clone(),
             me: self.me,
             alive: &BTreeMap::new(),
