@@ -19,8 +19,8 @@ from shards import (
     answers,
     await_return,
     shard,
-    status,
     start,
+    status,
 )
 
 
