@@ -14,6 +14,7 @@ mod eviction;
 mod expiry;
 mod glob;
 mod key_map;
+mod kinds;
 mod memory;
 mod migration;
 mod rdb;
@@ -24,6 +25,8 @@ mod snapshot;
 mod subscriptions;
 mod table;
 mod tables;
+#[cfg(test)]
+mod testing;
 mod topology;
 mod tracking;
 mod types;
@@ -33,10 +36,10 @@ mod waiters;
 mod watches;
 
 pub use command::{
-    Args, Begin, Command, CommandError, CommandResult, Find, Flags, Group, Handler, KeyFinder,
-    KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules,
+    Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Group, Handler,
+    KeyFinder, KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules, acl_categories,
 };
-pub use commands::FAMILIES;
+pub use commands::families;
 pub use db::{Caller, Context, Db, Outcome};
 pub use effects::{Effect, Effects, Readers, Words};
 use event::Event;

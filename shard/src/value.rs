@@ -8,81 +8,18 @@ use std::borrow::Cow;
 
 use tessera_protocol::Shared;
 
+use crate::Millis;
+use crate::kinds::Kind;
 use crate::memory::allocated_size;
 
-use crate::{EventClass, Millis};
-
-/// A value's type, as TYPE tells it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    String,
-    List,
-    Set,
-    SortedSet,
-    Hash,
-    Stream,
-    Bloom,
-    Cuckoo,
-    CountMin,
-    TopK,
-    TDigest,
-}
-
-impl Kind {
-    pub(crate) const ALL: [Self; 11] = [
-        Self::String,
-        Self::List,
-        Self::Set,
-        Self::SortedSet,
-        Self::Hash,
-        Self::Stream,
-        Self::Bloom,
-        Self::Cuckoo,
-        Self::CountMin,
-        Self::TopK,
-        Self::TDigest,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::String => "string",
-            Self::List => "list",
-            Self::Set => "set",
-            Self::SortedSet => "zset",
-            Self::Hash => "hash",
-            Self::Stream => "stream",
-            Self::Bloom => "MBbloom--",
-            Self::Cuckoo => "MBbloomCF",
-            Self::CountMin => "CMSk-TYPE",
-            Self::TopK => "TopK-TYPE",
-            Self::TDigest => "TDIS-TYPE",
-        }
-    }
-
-    pub(crate) fn event_class(self) -> EventClass {
-        match self {
-            Self::String => EventClass::STRING,
-            Self::List => EventClass::LIST,
-            Self::Set => EventClass::SET,
-            Self::SortedSet => EventClass::SORTED_SET,
-            Self::Hash => EventClass::HASH,
-            Self::Stream => EventClass::STREAM,
-            _ => EventClass::MODULE,
-        }
-    }
-}
-
 /// A Rust type that stands for a [`Kind`]. Unless it is [`Str`], it is also that kind's [`Object`].
+/// The list in `kinds` implements this.
 pub(crate) trait ValueType: Any {
     const KIND: Kind;
 }
 
 /// Stands for strings, which are always plain bytes.
 pub(crate) enum Str {}
-
-impl ValueType for Str {
-    const KIND: Kind = Kind::String;
-}
 
 /// A data structure that is a key's value.
 pub(crate) trait Object: Any + Send {

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use tessera_protocol::{Protocol, Reply, parse_double, parse_integer};
 
 use crate::key_map::KeyMap;
-use crate::value::Kind;
+use crate::kinds::Kind;
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
     ShardSet,

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Caller, Context, Db, FAMILIES, OwnedArgs, Settings, Shard, allocated_size};
+use tessera_shard::{Caller, Context, Db, OwnedArgs, Settings, Shard, allocated_size, families};
 
 /// What a shard may hold beside its data, apart from the unused ends of its pages.
 const FIXED: usize = 8 * 1024;
@@ -89,7 +89,7 @@ impl Case {
         };
         for line in commands.split_terminator("; ") {
             let (name, args) = line.split_once(' ').unwrap();
-            let mut all = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+            let mut all = families().flat_map(|(_, commands)| commands);
             let command = all.find(|command| command.name == name).expect(name);
             let args: OwnedArgs = args.split(' ').map(word).collect();
             let (mut context, mut reply) = (Context::default(), Reply::default());

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use tessera_protocol::{Frame, Protocol, Reply};
 use tessera_shard::{
-    Caller, Command, Context, Db, Expiring, FAMILIES, Millis, Outcome, OwnedArgs, Settings, Shard,
+    Caller, Command, Context, Db, Expiring, Millis, Outcome, OwnedArgs, Settings, Shard, families,
 };
 
 pub type Request = Vec<Vec<u8>>;
@@ -16,7 +16,7 @@ pub const START: Millis = 1_700_000_000_000;
 const LOCAL_FIELDS: &[&str] = &["radix-tree-", "seen-time", "active-time", "pids-", "iids-"];
 
 static COMMANDS: LazyLock<BTreeMap<&[u8], &Command>> = LazyLock::new(|| {
-    let commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+    let commands = families().flat_map(|(_, commands)| commands);
     commands
         .map(|command| (command.name.as_bytes(), command))
         .collect()

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::command::{CATEGORIES, Entry, FOREIGN_CATEGORIES, categories, registry};
+use crate::command::{Entry, FOREIGN_CATEGORIES, categories, registry};
 
 /// The length of a table that is indexed by `Entry::number`.
 pub(super) fn len() -> usize {
@@ -25,8 +25,9 @@ pub(crate) fn members_of(category: &[u8]) -> Option<&'static [&'static Entry]> {
             let is_member = |entry: &&Entry| categories(entry).any(|own| own == name);
             (name, registry().numbered().filter(is_member).collect())
         };
-        (CATEGORIES
-            .into_iter()
+        (tessera_shard::acl_categories()
+            .iter()
+            .copied()
             .chain(FOREIGN_CATEGORIES)
             .map(members))
         .collect()

@@ -14,7 +14,7 @@ pub(crate) mod slots;
 
 use tessera_shard::Handler;
 
-pub(crate) use self::categories::{CATEGORIES, categories, group_names};
+pub(crate) use self::categories::categories;
 pub(crate) use self::entry::{Entry, KeyRun};
 pub(crate) use self::foreign::{FOREIGN_CATEGORIES, is_foreign};
 pub(crate) use self::registry::{Registry, registry};

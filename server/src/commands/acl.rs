@@ -5,7 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, 
 
 use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::acl::{self, DEFAULT_USER, Selector};
-use crate::command::{CATEGORIES, names};
+use crate::command::names;
 use crate::config::Config;
 use crate::host::process::fill_with_random_hex;
 use crate::server::Server;
@@ -79,7 +79,7 @@ fn write_all(texts: impl ExactSizeIterator<Item = impl AsRef<[u8]>>, reply: &mut
 fn cat(call: &mut Call, args: Args, reply: &mut Reply) -> CommandResult {
     call.at_most(1, args)?;
     match args.get(0) {
-        None => write_all(CATEGORIES.iter(), reply),
+        None => write_all(tessera_shard::acl_categories().iter(), reply),
         Some(name) => {
             let members = acl::members_of(name)
                 .ok_or_else(|| CommandError::echoing("ERR Unknown category '", name, "'"))?;

@@ -52,10 +52,10 @@ struct HandlerTable {
 
 static TABLE: LazyLock<(HandlerTable, Entry)> = LazyLock::new(|| {
     let (mut table, mut entries) = (HandlerTable::default(), Vec::new());
-    for (group, commands) in tessera_shard::FAMILIES {
-        for command in *commands {
+    for (group, commands) in tessera_shard::families() {
+        for command in commands {
             let command = command.with_handler(Action::Data(command.handler));
-            entries.push(table.entry(command, *group));
+            entries.push(table.entry(command, group));
         }
     }
     for (group, rules, commands) in FAMILIES {

@@ -2,12 +2,15 @@
 
 mod args;
 mod error;
+mod group;
 pub(crate) mod growth;
 mod keys;
 mod rules;
 
 pub use args::{Args, OwnedArgs};
 pub use error::CommandError;
+pub(crate) use group::{Family, type_groups};
+pub use group::{FamilyId, Group, acl_categories};
 pub use keys::{Begin, Find, KeyFlags, KeySpec};
 pub use rules::Rules;
 use tessera_protocol::Reply;
@@ -47,34 +50,6 @@ bitflags::bitflags! {
         const NO_MULTI = 1 << 16;
         const ALLOW_BUSY = 1 << 17;
     }
-}
-
-/// A family of commands, which is also an ACL category of its members.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Group {
-    String,
-    Generic,
-    /// Listed with the generic commands, but in the connection category.
-    Acknowledgement,
-    Hash,
-    List,
-    Set,
-    SortedSet,
-    Bitmap,
-    Geo,
-    Stream,
-    HyperLogLog,
-    Bloom,
-    Cuckoo,
-    CountMin,
-    TopK,
-    TDigest,
-    PubSub,
-    Transactions,
-    Scripting,
-    Connection,
-    Server,
-    Cluster,
 }
 
 /// Which shards a command needs.

@@ -8,7 +8,7 @@ use crate::{
     Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec, Rules,
 };
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("pfadd", -2, pfadd)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, K::RW_INSERT)])

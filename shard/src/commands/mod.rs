@@ -1,47 +1,39 @@
 //! The commands that work on keys, one family to a module.
 
-mod bitmaps;
+pub(crate) mod bitmaps;
 mod dump;
 mod expire;
-mod geo;
-mod hashes;
-mod hyperloglog;
+pub(crate) mod geo;
+pub(crate) mod hashes;
+pub(crate) mod hyperloglog;
 mod keys;
-mod lists;
+pub(crate) mod lists;
 mod pop;
-mod probabilistic;
+pub(crate) mod probabilistic;
 mod pubsub;
 mod random;
 mod scan;
-mod sets;
+pub(crate) mod sets;
 mod sort;
-mod sorted_sets;
-mod streams;
-mod strings;
+pub(crate) mod sorted_sets;
+pub(crate) mod streams;
+pub(crate) mod strings;
 
+use crate::command::type_groups;
 use crate::{Command, Group};
 
-/// Every command that a shard can run.
-pub static FAMILIES: &[(Group, &[Command])] = &[
-    (Group::String, strings::COMMANDS),
-    (Group::Bitmap, bitmaps::COMMANDS),
+/// The commands that belong to no one value type.
+static UNTYPED: &[(Group, &[Command])] = &[
     (Group::Generic, keys::COMMANDS),
     (Group::Server, keys::SERVER_COMMANDS),
     (Group::Generic, expire::COMMANDS),
     (Group::Generic, dump::COMMANDS),
     (Group::Server, dump::SERVER_COMMANDS),
-    (Group::Hash, hashes::COMMANDS),
-    (Group::List, lists::COMMANDS),
-    (Group::Set, sets::COMMANDS),
-    (Group::SortedSet, sorted_sets::COMMANDS),
-    (Group::Geo, geo::COMMANDS),
     (Group::Generic, sort::COMMANDS),
-    (Group::HyperLogLog, hyperloglog::COMMANDS),
-    (Group::Bloom, probabilistic::bloom::COMMANDS),
-    (Group::Cuckoo, probabilistic::cuckoo::COMMANDS),
-    (Group::CountMin, probabilistic::count_min::COMMANDS),
-    (Group::TopK, probabilistic::top_k::COMMANDS),
-    (Group::TDigest, probabilistic::t_digest::COMMANDS),
-    (Group::Stream, streams::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
 ];
+
+/// Every command that a shard can run.
+pub fn families() -> impl Iterator<Item = (Group, &'static [Command])> {
+    type_groups().chain(UNTYPED.iter().copied())
+}

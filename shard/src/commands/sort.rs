@@ -9,7 +9,7 @@ use crate::types::hash::Hash;
 use crate::types::list::{End, List};
 use crate::types::set::Set;
 use crate::types::sorted_set::{Direction, SortedSet};
-use crate::value::{Kind, Str};
+use crate::value::{Str, ValueType};
 use crate::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec,
     Reach, Rules,
@@ -207,7 +207,7 @@ impl<'a> Options<'a> {
         };
         // A set's own order depends on its hash seed, which must not decide what is stored
         // or what a script does.
-        if entry.kind() == Kind::Set && needs_order && matches!(self.by, Pattern::Nothing) {
+        if entry.kind() == Set::KIND && needs_order && matches!(self.by, Pattern::Nothing) {
             (self.by, self.alpha) = (Pattern::Element, true);
         }
         let sorts = !matches!(self.by, Pattern::Nothing);
@@ -216,7 +216,7 @@ impl<'a> Options<'a> {
             false => (self.direction, self.offset, self.count),
         };
         let elements = match entry.kind() {
-            Kind::List => {
+            List::KIND => {
                 let end = if direction == Direction::Up {
                     End::Left
                 } else {
@@ -225,7 +225,7 @@ impl<'a> Options<'a> {
                 let items = entry.typed::<List>()?.walk(end);
                 items.skip(offset).take(count).map(Element::from).collect()
             }
-            Kind::Set => {
+            Set::KIND => {
                 let members = entry.typed::<Set>()?.iter().skip(offset).take(count);
                 members.map(|member| Element::from(&*member)).collect()
             }

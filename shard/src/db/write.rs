@@ -10,9 +10,10 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use crate::kinds::Kind;
 use crate::snapshot::Saving;
 use crate::table::{Entry, Place, Table};
-use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::value::{Object, Stored, Str, Value, ValueType};
 use crate::{
     CommandError, CommandResult, Context, Db, Event, Expiring, Millis, Settings, Shard, access,
 };
@@ -559,7 +560,7 @@ impl Shard {
         let kind = entry.kind();
         let is_empty = match entry.object() {
             Some(object) => object.is_empty(),
-            None => kind != Kind::String && entry.bytes().is_some_and(<[u8]>::is_empty),
+            None => kind != Str::KIND && entry.bytes().is_some_and(<[u8]>::is_empty),
         };
         if before == Before::Nothing && (is_empty || events.is_none()) {
             return context.dispose(table.remove(place));
@@ -570,7 +571,12 @@ impl Shard {
             // Emptying a key is one change, which its removal counts.
             self.changes -= u64::from(is_empty);
             for name in events {
-                self.announce(context, database, key, Event::new(kind.event_class(), name));
+                self.announce(
+                    context,
+                    database,
+                    key,
+                    Event::new(kind.descriptor().events, name),
+                );
             }
         }
         if is_empty {

@@ -5,19 +5,23 @@
 //! in a snapshot:     | type | key | body |
 //! ```
 //!
-//! So [`write::write_body`] tells the type instead of writing it, and [`read_body`] is told it and stops at
+//! So `write_body` tells the type instead of writing it, and `read_body` is told it and stops at
 //! the body's end. Reading needs no keyspace, and trusts nothing: a value is rebuilt from its
-//! elements, in the form that this server's settings call for.
+//! elements, in the form that this server's settings call for. Each type has a
+//! [`codec::Codec`] for that.
 
 pub(crate) mod checksum;
+pub(crate) mod codec;
 mod collections;
 mod listpack;
 pub(crate) mod loader;
 mod lzf;
+pub(crate) mod module;
+pub(crate) mod native;
 pub(crate) mod payload;
 mod reader;
 pub(crate) mod records;
-mod sketches;
+pub(crate) mod sketches;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -25,12 +29,12 @@ mod wire;
 pub(crate) mod write;
 mod ziplist;
 
+use codec::{first_version, read_body};
 use fastrand::Rng;
-use reader::Reader;
+pub(crate) use reader::Reader;
 pub use reader::Supply;
 pub use wire::{Source, decode_string};
 
-use crate::value::Value;
 use crate::{CommandError, Millis, Settings};
 
 /// The bytes that name encodings.
@@ -56,6 +60,8 @@ mod tag {
     pub(super) const STREAM_COUNTERS: u8 = 19;
     pub(super) const SET_LISTPACK: u8 = 20;
     pub(super) const STREAM_ACTIVITY: u8 = 21;
+    /// From here on, Valkey numbers its encodings in its own way.
+    pub(super) const FIRST_UNSHARED: u8 = 22;
     /// Valkey and the release candidates of Redis 7.4 each have a layout under this number.
     pub(super) const HASH_TIMED_EARLY: u8 = 22;
     pub(super) const HASH_TIMED_LISTPACK_EARLY: u8 = 23;
@@ -67,24 +73,12 @@ mod tag {
     pub(super) const FUNCTION: u8 = 245;
 }
 
+/// The oldest RDB version that a DUMP payload can have.
+const FIRST_DUMP_VERSION: u16 = 6;
 /// The RDB version of Redis 8.8.
 const NEWEST_VERSION: u16 = 14;
 /// The RDB version of Valkey 9.
 const VALKEY_VERSION: u16 = 80;
-
-/// The oldest RDB version that has an encoding. DUMP itself begins at 6.
-fn first_version(tag: u8) -> u16 {
-    match tag {
-        tag::ZSET | tag::MODULE => 8,
-        tag::STREAM => 9,
-        tag::STREAM_COUNTERS | tag::FUNCTION => 10,
-        tag::STREAM_ACTIVITY => 11,
-        tag::HASH_TIMED => 12,
-        tag::STREAM_PRODUCERS => 13,
-        tag::STREAM_RELEASED => 14,
-        _ => 6,
-    }
-}
 
 /// Why bytes give no value.
 #[derive(Debug, PartialEq, Eq)]
@@ -112,31 +106,4 @@ pub(crate) struct Loading<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) now: Millis,
     pub(crate) rng: Rng,
-}
-
-/// Reads the value that follows a type byte.
-fn read_body(tag: u8, reader: &mut Reader, loading: &mut Loading) -> Result<Value<'static>> {
-    use tag::*;
-    match tag {
-        STRING => Ok(Value::string(reader.string()?)),
-        LIST | LIST_ZIPLIST | LIST_ZIPLISTS | LIST_LISTPACKS => {
-            collections::read_list(tag, reader, loading)
-        }
-        SET | SET_INTSET | SET_LISTPACK => collections::read_set(tag, reader, loading),
-        ZSET | ZSET_TEXT | ZSET_ZIPLIST | ZSET_LISTPACK => {
-            collections::read_sorted_set(tag, reader, loading)
-        }
-        HASH
-        | HASH_ZIPMAP
-        | HASH_ZIPLIST
-        | HASH_LISTPACK
-        | HASH_TIMED_EARLY..=HASH_TIMED_LISTPACK => collections::read_hash(tag, reader, loading),
-        STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
-            stream::read(tag, reader, loading).map(Value::object)
-        }
-        MODULE => sketches::read(reader),
-
-        ARRAY => Err(Error::Unsupported("array".into())),
-        _ => Err(Error::Damaged),
-    }
 }

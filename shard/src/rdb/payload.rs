@@ -1,9 +1,9 @@
 //! The payloads of DUMP and FUNCTION DUMP, which end with a version and a checksum.
 
 use super::checksum::Checksum;
-
+use super::codec::write_body;
 use super::reader::Reader;
-use super::write::{Writer, write_body};
+use super::write::Writer;
 use super::{
     Error, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version, read_body, tag,
 };

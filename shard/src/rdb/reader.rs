@@ -26,7 +26,7 @@ enum Room {
     Record(usize),
 }
 
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     /// What has arrived, and how much of it is read.
     bytes: Cow<'a, [u8]>,
     at: usize,
@@ -52,7 +52,7 @@ struct Unread {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(bytes: &'a [u8], allowance: Allowance) -> Self {
+    pub(crate) fn new(bytes: &'a [u8], allowance: Allowance) -> Self {
         Self {
             room: Room::Command(allowance),
             ..Self::of_record(bytes, None)
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
 
     /// For a file's value, which may be larger than any that one command makes.
     #[inline]
-    pub(super) fn of_record(start: &'a [u8], supply: Option<Supply<'a>>) -> Self {
+    pub(crate) fn of_record(start: &'a [u8], supply: Option<Supply<'a>>) -> Self {
         Self {
             bytes: start.into(),
             at: 0,
@@ -94,12 +94,12 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub(super) fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         self.peek(1).is_err()
     }
 
     /// Accounts for memory that the input does not spell out byte by byte.
-    pub(super) fn expand(&mut self, bytes: usize) -> Result {
+    pub(crate) fn expand(&mut self, bytes: usize) -> Result {
         match &mut self.room {
             Room::Command(allowance) => allowance.take(bytes),
             Room::Record(room) => {
@@ -109,35 +109,35 @@ impl<'a> Reader<'a> {
         .map_err(Error::TooLarge)
     }
 
-    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         wire::array(self)
     }
 
-    pub(super) fn byte(&mut self) -> Result<u8> {
+    pub(crate) fn byte(&mut self) -> Result<u8> {
         wire::byte(self)
     }
 
-    pub(super) fn time(&mut self) -> Result<i64> {
+    pub(crate) fn time(&mut self) -> Result<i64> {
         self.array().map(i64::from_le_bytes)
     }
 
-    pub(super) fn double(&mut self) -> Result<f64> {
+    pub(crate) fn double(&mut self) -> Result<f64> {
         self.array().map(f64::from_le_bytes)
     }
 
     /// As a count it is unchecked, so it may bound a loop that reads, but no allocation.
-    pub(super) fn number(&mut self) -> Result<u64> {
+    pub(crate) fn number(&mut self) -> Result<u64> {
         wire::number(self)
     }
 
-    pub(super) fn string(&mut self) -> Result<Vec<u8>> {
+    pub(crate) fn string(&mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.string_into(&mut bytes).map(|()| bytes)
     }
 
     /// Replaces the contents of a buffer with the next string.
     #[inline]
-    pub(super) fn string_into(&mut self, out: &mut Vec<u8>) -> Result {
+    pub(crate) fn string_into(&mut self, out: &mut Vec<u8>) -> Result {
         let mut string = self.open_string(out)?;
         if string.len <= STEP {
             out.reserve(string.len - out.len());
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a string into what `make` gives for its length. `write` is given each step with its
     /// offset, which is a multiple of eight.
-    pub(super) fn string_in_steps<T>(
+    pub(crate) fn string_in_steps<T>(
         &mut self,
         make: impl FnOnce(usize) -> Result<T>,
         write: impl FnMut(&mut T, usize, &[u8]),

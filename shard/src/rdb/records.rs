@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use super::wire::{self, Source};
-use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, ensure, sketches, tag};
+use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, codec, ensure, module, tag};
 use crate::Millis;
 
 /// The first bytes of records that are not keys, and of what precedes a key.
@@ -139,15 +139,16 @@ impl Format {
             opcode::FUNCTION_EARLY => {
                 return Err(Error::Unsupported("function of a Redis 7.0 preview".into()));
             }
-            opcode::DATABASE_SIZES => numbers(source, 2).map(|()| Record::Hint)?,
-            opcode::SLOT_SIZES => numbers(source, 3).map(|()| Record::Hint)?,
+            opcode::DATABASE_SIZES => wire::skip_numbers(source, 2).map(|()| Record::Hint)?,
+            opcode::SLOT_SIZES => wire::skip_numbers(source, 3).map(|()| Record::Hint)?,
             opcode::MODULE_DATA => {
-                let name = sketches::name(wire::number(source)?, 9);
-                sketches::skip_fields(source).map(|()| Record::ModuleData(name))?
+                let name = module::name(wire::number(source)?, 9);
+                module::skip_fields(source).map(|()| Record::ModuleData(name))?
             }
             opcode::METADATA_OR_IMPORT if self.is_valkey() => {
                 string(source)?;
-                repeat(source, |source| numbers(source, 2)).map(|()| Record::SlotImport)?
+                repeat(source, |source| wire::skip_numbers(source, 2))
+                    .map(|()| Record::SlotImport)?
             }
             _ => self.key(first, source)?,
         })
@@ -194,48 +195,7 @@ impl Format {
     /// Takes the rest of a key's record.
     #[inline(always)]
     pub fn pass_body(self, key: &KeyRecord, source: &mut impl Source) -> Result {
-        use tag::*;
-        let tag = key.tag;
-        let unknown = || Err(Error::Unsupported(format!("number {tag}")));
-        match tag {
-            STRING | HASH_ZIPMAP | LIST_ZIPLIST | SET_INTSET | ZSET_ZIPLIST | HASH_ZIPLIST
-            | HASH_LISTPACK | ZSET_LISTPACK | SET_LISTPACK => strings(source, 1),
-            LIST | SET | LIST_ZIPLISTS => repeat(source, |source| strings(source, 1)),
-            HASH => repeat(source, |source| strings(source, 2)),
-            LIST_LISTPACKS => repeat(source, |source| {
-                numbers(source, 1).and_then(|()| strings(source, 1))
-            }),
-            ZSET => repeat(source, |source| {
-                strings(source, 1).and_then(|()| skip(source, 8))
-            }),
-            ZSET_TEXT => repeat(source, |source| {
-                strings(source, 1)?;
-                let len = wire::byte(source)?;
-                skip(source, if len < 253 { len.into() } else { 0 })
-            }),
-            HASH_TIMED_EARLY if self.is_valkey() => repeat(source, |source| {
-                strings(source, 2).and_then(|()| skip(source, 8))
-            }),
-            HASH_TIMED_EARLY.. if self.is_valkey() => unknown(),
-            HASH_TIMED_EARLY | HASH_TIMED => {
-                skip(source, if tag == HASH_TIMED { 8 } else { 0 })?;
-                repeat(source, |source| {
-                    numbers(source, 1).and_then(|()| strings(source, 2))
-                })
-            }
-            HASH_TIMED_LISTPACK_EARLY => strings(source, 1),
-            HASH_TIMED_LISTPACK => skip(source, 8).and_then(|()| strings(source, 1)),
-            STREAM | STREAM_COUNTERS | STREAM_ACTIVITY | STREAM_PRODUCERS | STREAM_RELEASED => {
-                stream(tag, source)
-            }
-            MODULE => {
-                sketches::kind_of(wire::number(source)?)?;
-                sketches::skip_fields(source)
-            }
-            MODULE_EARLY => Err(Error::Unsupported(sketches::name(wire::number(source)?, 9))),
-            ARRAY => Err(Error::Unsupported("array".into())),
-            _ => unknown(),
-        }
+        codec::pass_body(key.tag, self.is_valkey(), source)
     }
 }
 
@@ -249,65 +209,17 @@ fn metadata(source: &mut impl Source) -> Result<Option<String>> {
     repeat(source, |source| {
         let class = u32::from_le_bytes(wire::array(source)?);
         if class & DISPENSABLE == 0 {
-            let name = sketches::name(u64::from(class) << 32, 4);
+            let name = module::name(u64::from(class) << 32, 4);
             needed.get_or_insert(format!("metadata {name}"));
         }
-        sketches::skip_fields(source)
+        module::skip_fields(source)
     })?;
     Ok(needed)
-}
-
-fn stream(tag: u8, source: &mut impl Source) -> Result {
-    const ID: usize = 16;
-    let since = |first: u8| usize::from(tag >= first);
-    repeat(source, |source| strings(source, 2))?;
-    numbers(source, 3 + 5 * since(tag::STREAM_COUNTERS))?;
-    repeat(source, |group| {
-        strings(group, 1)?;
-        numbers(group, 2 + since(tag::STREAM_COUNTERS))?;
-        repeat(group, |pending| {
-            skip(pending, ID + 8).and_then(|()| numbers(pending, 1))
-        })?;
-        repeat(group, |consumer| {
-            strings(consumer, 1)?;
-            skip(consumer, 8 + 8 * since(tag::STREAM_ACTIVITY))?;
-            repeat(consumer, |owned| skip(owned, ID))
-        })?;
-        if tag >= tag::STREAM_RELEASED {
-            repeat(group, |released| skip(released, ID))?;
-        }
-        Ok(())
-    })?;
-    if tag >= tag::STREAM_PRODUCERS {
-        numbers(source, 2)?;
-        repeat(source, |producer| {
-            strings(producer, 1)?;
-            repeat(producer, |message| {
-                strings(message, 1).and_then(|()| numbers(message, 2))
-            })
-        })?;
-        numbers(source, 2)?;
-    }
-    Ok(())
 }
 
 /// Passes a count and that many things.
 fn repeat<S: Source>(source: &mut S, mut pass: impl FnMut(&mut S) -> Result) -> Result {
     (0..wire::number(source)?).try_for_each(|_| pass(source))
-}
-
-#[inline]
-fn skip(source: &mut impl Source, len: usize) -> Result {
-    source.skip(len)
-}
-
-fn numbers(source: &mut impl Source, count: usize) -> Result {
-    (0..count).try_for_each(|_| wire::number(source).map(drop))
-}
-
-#[inline(always)]
-fn strings(source: &mut impl Source, count: usize) -> Result {
-    (0..count).try_for_each(|_| wire::skip_string(source))
 }
 
 #[inline(always)]

@@ -1,14 +1,12 @@
-//! The probabilistic types, as RedisBloom saves them.
+//! The probabilistic types, with the fields that RedisBloom saves.
 //!
-//! ```text
-//! | module id | field ... | 0 |      field: | 2 | number |  or  | 4 | double |  or  | 5 | string |
-//! ```
-//!
-//! The id is the type's nine-character name, six bits each, and then ten bits of version. Filters are
-//! checked by the parsers of their chunk headers, which have the same fields in another order.
+//! Filters are checked by the parsers of their chunk headers, which have the same fields in another
+//! order.
 
-use super::wire::{self, Source};
-use super::{Error, Reader, Result, ensure};
+use super::codec::Codec;
+use super::module::{Input, ModuleCodec};
+use super::write::{large_sketches, sketches, stored_object};
+use super::{Error, Result, ensure};
 use crate::types::bloom::{self, Bits, Bloom};
 use crate::types::count_min::CountMin;
 use crate::types::cuckoo::{self, Cuckoo};
@@ -16,40 +14,47 @@ use crate::types::sketch::chunks::{Fields, write_fields};
 use crate::types::sketch::{Grid, MAX_DEPTH};
 use crate::types::t_digest::{self, MAX_COMPRESSION, TDigest};
 use crate::types::top_k::{MAX_K, TopK};
-use crate::value::{Kind, Value};
-
-pub(super) const END: u64 = 0;
-const SIGNED: u64 = 1;
-pub(super) const UNSIGNED: u64 = 2;
-const FLOAT: u64 = 3;
-pub(super) const DOUBLE: u64 = 4;
-pub(super) const STRING: u64 = 5;
-
-pub(super) const ALPHABET: &[u8; 64] =
-    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+use crate::value::Value;
 
 /// `| fingerprint: 4 | item length: 4 | spare: 8 | count: 4 | spare: 4 |`
 pub(super) const HEAP_ENTRY: usize = 24;
 
-pub(super) fn version_of(kind: Kind) -> u64 {
-    if matches!(kind, Kind::Bloom | Kind::Cuckoo) {
-        4
-    } else {
-        0
-    }
-}
+pub(crate) static BLOOM: Codec = Codec::Module(ModuleCodec {
+    versions: 4..=4,
+    read: |_, input, _| read_bloom(input).map(Value::object),
+    write: |entry, out| sketches::write_bloom(stored_object(entry), out),
+    begin: large_sketches::begin_bloom,
+});
 
-pub(super) struct Input<'r, 'a>(&'r mut Reader<'a>);
+pub(crate) static CUCKOO: Codec = Codec::Module(ModuleCodec {
+    versions: 4..=4,
+    read: |_, input, _| read_cuckoo(input).map(Value::object),
+    write: |entry, out| sketches::write_cuckoo(stored_object(entry), out),
+    begin: large_sketches::begin_cuckoo,
+});
 
-impl<'a> Input<'_, 'a> {
-    fn field(&mut self, kind: u64) -> Result<&mut Reader<'a>> {
-        ensure(self.0.number()? == kind).map(|()| &mut *self.0)
-    }
+pub(crate) static COUNT_MIN: Codec = Codec::Module(ModuleCodec {
+    versions: 0..=0,
+    read: |_, input, _| read_count_min(input).map(Value::object),
+    write: |entry, out| sketches::write_count_min(stored_object(entry), out),
+    begin: large_sketches::begin_count_min,
+});
 
-    fn unsigned(&mut self) -> Result<u64> {
-        self.field(UNSIGNED)?.number()
-    }
+pub(crate) static TOP_K: Codec = Codec::Module(ModuleCodec {
+    versions: 0..=0,
+    read: |_, input, _| read_top_k(input).map(Value::object),
+    write: |entry, out| sketches::write_top_k(stored_object(entry), out),
+    begin: large_sketches::begin_top_k,
+});
 
+pub(crate) static T_DIGEST: Codec = Codec::Module(ModuleCodec {
+    versions: 0..=0,
+    read: |_, input, _| read_t_digest(input).map(Value::object),
+    write: |entry, out| sketches::write_t_digest(stored_object(entry), out),
+    begin: large_sketches::begin_t_digest,
+});
+
+impl Input<'_, '_> {
     fn positive(&mut self, most: usize) -> Result<usize> {
         let number = self.unsigned()?;
         ensure((1..=most as u64).contains(&number)).map(|()| number as usize)
@@ -59,14 +64,6 @@ impl<'a> Input<'_, 'a> {
     fn sized(&mut self, bytes: usize) -> Result<(u64, usize)> {
         let number = self.unsigned()?;
         ensure(u128::from(number) >> (8 * bytes) == 0).map(|()| (number, bytes))
-    }
-
-    fn double(&mut self) -> Result<f64> {
-        self.field(DOUBLE)?.double()
-    }
-
-    fn string(&mut self) -> Result<Vec<u8>> {
-        self.field(STRING)?.string()
     }
 
     fn grid_size(&mut self) -> Result<(usize, usize)> {
@@ -89,7 +86,7 @@ impl<'a> Input<'_, 'a> {
             ensure(Grid::<T>::bytes_for(width, depth) == Some(len))?;
             Ok(Grid::new(width, depth))
         };
-        (self.field(STRING)?).string_in_steps(make, |grid, offset, step| {
+        self.string_in_steps(make, |grid, offset, step| {
             let cells = words_of(&mut grid.cells)[offset / 4..].iter_mut();
             (cells.zip(step.as_chunks().0))
                 .for_each(|(cell, word)| *cell = u32::from_le_bytes(*word));
@@ -98,55 +95,11 @@ impl<'a> Input<'_, 'a> {
 
     /// A string that holds a Bloom filter's layer, and its length.
     fn bits(&mut self) -> Result<(Bits, usize)> {
-        self.field(STRING)?.string_in_steps(
+        self.string_in_steps(
             |len| Ok((Bits::zeroed(len), len)),
             |(bits, _), offset, step| bits.write(offset..offset + step.len(), step),
         )
     }
-}
-
-/// The letters that an id starts with.
-pub(super) fn name(id: u64, letters: u32) -> String {
-    let letter = |at| char::from(ALPHABET[(id >> (58 - 6 * at)) as usize & 63]);
-    (0..letters).map(letter).collect()
-}
-
-/// Passes any module's fields, and the 0 that ends them.
-pub(super) fn skip_fields(source: &mut impl Source) -> Result {
-    loop {
-        match wire::number(source)? {
-            END => return Ok(()),
-            SIGNED | UNSIGNED => _ = wire::number(source)?,
-            FLOAT => _ = source.take(4)?,
-            DOUBLE => _ = source.take(8)?,
-            STRING => wire::skip_string(source)?,
-            _ => return Err(Error::Damaged),
-        }
-    }
-}
-
-/// The type that a module's id stands for, if this server has it in that version.
-pub(super) fn kind_of(id: u64) -> Result<Kind> {
-    let (name, version) = (name(id, 9), id & 1023);
-    match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
-        Some(kind) if version == version_of(kind) => Ok(kind),
-        Some(_) => Err(Error::Unsupported(format!("{name} version {version}"))),
-        None => Err(Error::Unsupported(name)),
-    }
-}
-
-pub(super) fn read(reader: &mut Reader) -> Result<Value<'static>> {
-    let kind = kind_of(reader.number()?)?;
-    let input = &mut Input(reader);
-    let value = match kind {
-        Kind::Bloom => Value::object(read_bloom(input)?),
-        Kind::Cuckoo => Value::object(read_cuckoo(input)?),
-        Kind::CountMin => Value::object(read_count_min(input)?),
-        Kind::TopK => Value::object(read_top_k(input)?),
-        Kind::TDigest => Value::object(read_t_digest(input)?),
-        _ => return Err(Error::Damaged),
-    };
-    input.field(END).map(|_| value)
 }
 
 fn read_bloom(input: &mut Input) -> Result<Bloom> {

@@ -6,7 +6,7 @@ use tessera_protocol::{Frame, Reply};
 use super::payload::{seal, unseal};
 use super::records::{Cursor, Format, Record};
 use super::{Loading, Reader, Source, read_body};
-use crate::{Caller, Context, Db, FAMILIES, OwnedArgs, Settings, Shard};
+use crate::{Caller, Context, Db, OwnedArgs, Settings, Shard, families};
 
 /// For each type, the commands that make a key, that change it, and that read it. `$` stands for a
 /// random text, `#` for a small number and `@` for an id.
@@ -80,7 +80,7 @@ impl Keyspace {
     }
 
     fn call(&mut self, name: &[u8], args: OwnedArgs) -> Frame {
-        let mut commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+        let mut commands = families().flat_map(|(_, commands)| commands);
         let command = commands
             .find(|command| command.name.as_bytes() == name)
             .unwrap();

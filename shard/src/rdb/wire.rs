@@ -55,6 +55,16 @@ impl Source for &[u8] {
     }
 }
 
+impl Source for &mut dyn Source {
+    fn take(&mut self, len: usize) -> Result<&[u8]> {
+        (**self).take(len)
+    }
+
+    fn skip(&mut self, len: usize) -> Result {
+        (**self).skip(len)
+    }
+}
+
 #[inline(always)]
 pub(super) fn array<const N: usize>(source: &mut impl Source) -> Result<[u8; N]> {
     source.take(N)?.try_into().map_err(|_| Error::Damaged)
@@ -105,6 +115,10 @@ pub(super) fn string_head(source: &mut impl Source) -> Result<(Form, usize)> {
 pub(super) fn skip_string(source: &mut impl Source) -> Result {
     let (_, stored) = string_head(source)?;
     source.skip(stored)
+}
+
+pub(super) fn skip_numbers(source: &mut impl Source, count: usize) -> Result {
+    (0..count).try_for_each(|_| number(source).map(drop))
 }
 
 /// Appends the text of an integer in its stored form.

@@ -192,7 +192,7 @@ impl Shard {
         self.begin_snapshot_with(now, Freeze { meter, step: STEP })
     }
 
-    fn begin_snapshot_with(&mut self, now: Millis, freeze: Freeze) -> Outline {
+    pub(crate) fn begin_snapshot_with(&mut self, now: Millis, freeze: Freeze) -> Outline {
         assert!(self.snapshot.is_none(), "there is one snapshot at a time");
         let mut outline = Outline {
             changes: self.changes,

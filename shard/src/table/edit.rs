@@ -206,7 +206,10 @@ impl Table {
             Payload::Shared(bytes) => Spill::Shared(bytes),
             Payload::Object(object) => Spill::Object(object),
         };
-        let number = self.store.spills.insert(spill, hash, layout.is_volatile());
+        let number = self
+            .store
+            .spills
+            .insert_value(kind, spill, hash, layout.is_volatile());
         write(
             self,
             layout.with_value(kind, 4, true),

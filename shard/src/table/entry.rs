@@ -1,7 +1,7 @@
 //! The layout of a key's cell.
 //!
 //! ```text
-//! | kind, flags: 1 | key length: 1 | value length: 2 | access: 4 | deadline: 0 or 8 | key | value |
+//! | flags: 1 | key length: 1 | kind and value length: 2 | access: 4 | deadline: 0 or 8 | key | value |
 //! ```
 //!
 //! A key or value that does not fit, and any value that is not plain bytes, is *spilled*: the cell
@@ -10,11 +10,14 @@
 use std::ops::Range;
 
 use super::spills::{Spill, Spills};
-use crate::value::{Kind, Object, Payload, Stored, Value, ValueType};
+use crate::kinds::Kind;
+use crate::value::{Object, Payload, Stored, Value, ValueType};
 use crate::{CommandError, Millis};
 
 const HEADER: usize = 8;
-const KIND_MASK: u8 = 0x0f;
+/// The value's length has these low bits of its two bytes, and the kind has the rest.
+const LEN_BITS: u32 = u16::BITS - Kind::BITS;
+const _: () = assert!(super::MAX_CELL - HEADER < 1 << LEN_BITS);
 const VOLATILE: u8 = 0x10;
 const VALUE_SPILLED: u8 = 0x20;
 const KEY_SPILLED: u8 = 0x40;
@@ -27,6 +30,7 @@ pub(super) const MAX_INLINE_KEY: usize = u8::MAX as usize;
 pub(super) struct Layout {
     flags: u8,
     key_len: u8,
+    kind: Kind,
     pub(super) value_len: usize,
 }
 
@@ -35,6 +39,7 @@ impl Layout {
         Self {
             flags: if spilled { KEY_SPILLED } else { 0 },
             key_len: stored_len as u8,
+            kind: Kind::numbered(0),
             value_len: 0,
         }
     }
@@ -42,16 +47,19 @@ impl Layout {
     #[inline(always)]
     pub(super) fn read(cell: &[u8]) -> Self {
         let header = &cell[..HEADER];
+        let word = u16::from_le_bytes([header[2], header[3]]);
         Self {
             flags: header[0],
             key_len: header[1],
-            value_len: u16::from_le_bytes([header[2], header[3]]).into(),
+            kind: Kind::numbered((word >> LEN_BITS) as u8),
+            value_len: (word % (1 << LEN_BITS)).into(),
         }
     }
 
     #[inline]
     pub(super) fn write(self, cell: &mut [u8]) {
-        let [low, high] = (self.value_len as u16).to_le_bytes();
+        let word = u16::from(self.kind.number()) << LEN_BITS | self.value_len as u16;
+        let [low, high] = word.to_le_bytes();
         cell[..4].copy_from_slice(&[self.flags, self.key_len, low, high]);
     }
 
@@ -78,14 +86,13 @@ impl Layout {
 
     #[inline]
     pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, spilled: bool) -> Self {
-        self.flags = self.flags & !KIND_MASK | kind as u8;
-        self.value_len = stored_len;
+        (self.kind, self.value_len) = (kind, stored_len);
         self.with_flag(VALUE_SPILLED, spilled)
     }
 
     #[inline]
     pub(super) fn kind(self) -> Kind {
-        Kind::ALL[usize::from(self.flags & KIND_MASK)]
+        self.kind
     }
 
     #[inline]
@@ -244,5 +251,22 @@ impl<'a> Entry<'a> {
             .flatten()
             .map(|n| self.spills.get(n).memory());
         super::INDEX_BYTES_PER_KEY + self.cell.len() + spilled.sum::<usize>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_holds_any_of_64_kinds_beside_the_longest_value() {
+        let empty = Layout::for_key(0, false);
+        let longest = (0..).take_while(|len| empty.fits(*len)).last().unwrap();
+        for (number, len) in (0..64).flat_map(|number| [(number, 0), (number, longest)]) {
+            let mut cell = [0; HEADER];
+            (empty.with_value(Kind::numbered(number), len, false)).write(&mut cell);
+            let read = Layout::read(&cell);
+            assert_eq!((read.kind().number(), read.value_len), (number, len));
+        }
     }
 }

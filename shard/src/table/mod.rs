@@ -36,6 +36,7 @@ use spills::Spills;
 
 use crate::Millis;
 use crate::defragmentation::Block;
+use crate::kinds::Kind;
 use crate::value::Object;
 
 /// What a key's index slot costs at the index's average load.
@@ -192,8 +193,9 @@ impl Table {
         self.store.spills.due_count()
     }
 
-    pub(crate) fn streams(&self) -> impl Iterator<Item = &dyn Object> {
-        self.store.spills.streams()
+    /// The objects whose contents may decide a snapshot's version.
+    pub(crate) fn versioned(&self) -> impl Iterator<Item = (Kind, &dyn Object)> {
+        self.store.spills.versioned()
     }
 
     pub(crate) fn deadline_sum(&self) -> i128 {

@@ -148,7 +148,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::value::{Kind, Payload, Value};
+    use crate::value::Value;
 
     #[test]
     fn lists_what_a_set_holds() {
@@ -162,8 +162,7 @@ mod tests {
                 let hash = table.hash(&key);
                 match (table.find(hash, &key), rng.u8(..100) < keep) {
                     (None, true) => {
-                        let (kind, payload) = (Kind::String, Payload::Bytes(b"v"[..].into()));
-                        table.insert(hash, &key, Value { kind, payload }, None);
+                        table.insert(hash, &key, Value::string(b"v"), None);
                         model.insert(key);
                     }
                     (Some(place), false) => {

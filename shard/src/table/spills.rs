@@ -1,15 +1,14 @@
 //! The keys and values that do not fit in cells, with their memory and their inner deadlines.
 
-use std::any::Any;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
 use tessera_protocol::Shared;
 
 use crate::Millis;
 use crate::defragmentation::Block;
+use crate::kinds::Kind;
 use crate::memory::allocated_size;
-use crate::types::stream::Stream;
 use crate::value::Object;
 
 /// What an entry of `Spills::due` costs when the tree's nodes are two-thirds full.
@@ -55,13 +54,6 @@ impl Spill {
         }
     }
 
-    fn stream(&self) -> Option<&dyn Object> {
-        match self {
-            Self::Object(object) if (&**object as &dyn Any).is::<Stream>() => Some(&**object),
-            _ => None,
-        }
-    }
-
     pub(crate) fn memory(&self) -> usize {
         size_of::<Counted>()
             + match self {
@@ -92,8 +84,8 @@ pub(super) struct Spills {
     largest: usize,
     /// For each object with parts that expire: their first deadline, its number and its key's hash.
     due: BTreeSet<(Millis, u32, u64)>,
-    /// Their contents decide a snapshot's version, which must be known at its start.
-    streams: BTreeSet<u32>,
+    /// The objects whose contents decide a snapshot's version, which must be known at its start.
+    versioned: BTreeMap<u32, Kind>,
 }
 
 impl Spills {
@@ -146,10 +138,28 @@ impl Spills {
         self.due.len()
     }
 
-    pub(super) fn streams(&self) -> impl Iterator<Item = &dyn Object> {
-        self.streams
-            .iter()
-            .filter_map(|number| self.get(*number).stream())
+    /// The objects whose contents may decide a snapshot's version.
+    pub(super) fn versioned(&self) -> impl Iterator<Item = (Kind, &dyn Object)> {
+        (self.versioned.iter()).filter_map(|(number, kind)| match self.get(*number) {
+            Spill::Object(object) => Some((*kind, &**object)),
+            _ => None,
+        })
+    }
+
+    /// As `insert`, for a key's value.
+    pub(super) fn insert_value(
+        &mut self,
+        kind: Kind,
+        value: Spill,
+        hash: u64,
+        volatile: bool,
+    ) -> u32 {
+        let is_object = matches!(value, Spill::Object(_));
+        let number = self.insert(value, hash, volatile);
+        if is_object && kind.descriptor().codec.tag_of().is_some() {
+            self.versioned.insert(number, kind);
+        }
+        number
     }
 
     pub(super) fn insert(&mut self, spill: Spill, hash: u64, volatile: bool) -> u32 {
@@ -161,9 +171,6 @@ impl Spills {
         };
         let number = u32::try_from(self.list.insert(counted)).expect("memory runs out first");
         self.recount(number, hash, volatile);
-        if self.get(number).stream().is_some() {
-            self.streams.insert(number);
-        }
         number
     }
 
@@ -192,7 +199,7 @@ impl Spills {
         if let Some(due) = counted.due {
             self.due.remove(&(due, number, hash));
         }
-        self.streams.remove(&number);
+        self.versioned.remove(&number);
         if self.list.is_empty() && self.list.capacity() > 64 {
             self.list = Slab::new();
         }

@@ -4,7 +4,6 @@
 //! the least of them, so collisions can only make it too high.
 
 use crate::types::sketch::{Grid, Located, Sketch};
-use crate::value::{Kind, ValueType};
 
 /// The width and depth at which an estimate is too high by more than `error` times the sum of all
 /// increments with at most this `probability`. Both are between 0 and 1.
@@ -19,10 +18,6 @@ pub(crate) struct CountMin {
     counters: Grid<u32>,
     /// The sum of all increments. Never negative.
     total: i64,
-}
-
-impl ValueType for CountMin {
-    const KIND: Kind = Kind::CountMin;
 }
 
 impl Sketch for CountMin {

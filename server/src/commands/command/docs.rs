@@ -4,7 +4,7 @@ use tessera_protocol::Reply;
 
 use super::metadata::write_statuses;
 use super::syntax::{self, Argument, Shape};
-use crate::command::{Entry, group_names};
+use crate::command::Entry;
 
 pub(super) fn write_all<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>, reply: &mut Reply) {
     reply.map(entries.len());
@@ -22,7 +22,7 @@ fn write(entry: &Entry, reply: &mut Reply) {
         "summary",
         entry.command.summary,
         "group",
-        group_names(entry.group).0,
+        entry.group.name(),
     ] {
         reply.bulk(text);
     }

@@ -7,33 +7,6 @@ use tessera_shard::Group;
 use crate::command::registry;
 use crate::generated_docs::assert_current;
 
-fn title(group: Group) -> &'static str {
-    match group {
-        Group::String => "Strings",
-        Group::Generic => "Keys",
-        Group::Acknowledgement => "Waiting for replicas",
-        Group::Hash => "Hashes",
-        Group::List => "Lists",
-        Group::Set => "Sets",
-        Group::SortedSet => "Sorted sets",
-        Group::Bitmap => "Bitmaps",
-        Group::Geo => "Geospatial indexes",
-        Group::Stream => "Streams",
-        Group::HyperLogLog => "HyperLogLogs",
-        Group::Bloom => "Bloom filters",
-        Group::Cuckoo => "Cuckoo filters",
-        Group::CountMin => "Count-min sketches",
-        Group::TopK => "Top-K",
-        Group::TDigest => "t-digests",
-        Group::PubSub => "Pub/Sub",
-        Group::Transactions => "Transactions",
-        Group::Scripting => "Scripts and functions",
-        Group::Connection => "Connections",
-        Group::Cluster => "Cluster",
-        Group::Server => "Server",
-    }
-}
-
 #[test]
 fn the_commands_page_is_current() {
     let mut groups: BTreeMap<Group, BTreeMap<&str, String>> = BTreeMap::new();
@@ -53,7 +26,7 @@ fn the_commands_page_is_current() {
         let rows: String = rows.into_values().collect();
         format!(
             "## {}\n\n| Command | What it does |\n|---|---|\n{rows}",
-            title(group)
+            group.title()
         )
     };
     let sections: Vec<_> = groups.into_iter().map(section).collect();

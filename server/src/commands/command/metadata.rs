@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn entries_declare_only_known_categories() {
         for Entry { command, .. } in crate::commands::entries() {
-            let is_known = |category| crate::command::CATEGORIES.contains(category);
+            let is_known = |category| tessera_shard::acl_categories().contains(category);
             assert!(command.categories.iter().all(is_known), "{}", command.name);
         }
     }

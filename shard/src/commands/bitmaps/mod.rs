@@ -17,7 +17,7 @@ use crate::{
 
 const READS: &[KeySpec] = &[KeySpec::at(1, K::RO_ACCESS)];
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("setbit", 4, setbit)
         .grows_by(|args| size_in(args.get(1)) / 8)
         .flags(&[F::WRITE, F::DENYOOM])

@@ -11,7 +11,7 @@ use crate::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec,
 };
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("geoadd", -5, geoadd)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::RW_UPDATE)])

@@ -13,7 +13,7 @@ use crate::types::hash::{Field, Hash, Visible};
 use crate::value::Stored;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
 Command::data("hset", -4, hset).flags(&[F::WRITE, F::DENYOOM, F::FAST]).keys(&[KeySpec::at(1, K::RW_UPDATE)]).doc("key field value [field value ...]", "Sets fields of a hash."),
 Command::data("hmset", -4, hmset).flags(&[F::WRITE, F::DENYOOM, F::FAST]).keys(&[KeySpec::at(1, K::RW_UPDATE)]).doc("key field value [field value ...]", "Does what HSET does, and replies OK."),
 Command::data("hsetnx", 4, hsetnx).flags(&[F::WRITE, F::DENYOOM, F::FAST]).keys(&[KeySpec::at(1, K::RW_INSERT)]).doc("key field value", "Sets a field unless it exists."),

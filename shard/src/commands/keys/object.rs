@@ -1,15 +1,10 @@
 //! OBJECT's subcommands.
 
-use tessera_protocol::{Reply, parse_integer};
+use tessera_protocol::Reply;
 
 use crate::rdb::payload;
 use crate::table::Entry;
-use crate::types::set;
-use crate::value::Kind;
 use crate::{Args, CommandError, CommandResult, Db, Victim, access};
-
-/// Redis calls a string "embstr" if it and its key have at most this many bytes together.
-const MAX_EMBEDDED: usize = 41;
 
 /// Replies with a fact about a key, or with null. A miss is counted, but is not an event.
 fn describe(
@@ -35,13 +30,7 @@ fn encoding_of(entry: Entry) -> &'static str {
         return object.encoding();
     }
     let bytes = entry.bytes().unwrap_or_default();
-    match entry.kind() {
-        Kind::String if parse_integer(bytes).is_some() => "int",
-        Kind::String if entry.key().len() + bytes.len() <= MAX_EMBEDDED => "embstr",
-        Kind::Set => set::packed_encoding(bytes),
-        Kind::List | Kind::SortedSet | Kind::Hash => "listpack",
-        _ => "raw",
-    }
+    (entry.kind().descriptor().packed_encoding)(entry.key(), bytes)
 }
 
 fn counts_frequency(db: &Db) -> bool {

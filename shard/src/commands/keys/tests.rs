@@ -2,7 +2,7 @@
 
 use tessera_protocol::Reply;
 
-use crate::{Caller, Context, Db, EventClass, FAMILIES, OwnedArgs, Settings, Shard};
+use crate::{Caller, Context, Db, EventClass, OwnedArgs, Settings, Shard, families};
 
 /// Runs each command in turn, and compares its events, written as `name:key`.
 fn check(script: &[(&str, &str)]) {
@@ -14,7 +14,7 @@ fn check(script: &[(&str, &str)]) {
     context.now = 1000;
     for (line, expected) in script {
         let (name, args) = line.split_once(' ').unwrap();
-        let mut commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+        let mut commands = families().flat_map(|(_, commands)| commands);
         let command = commands.find(|command| command.name == name).unwrap();
         let args: OwnedArgs = args.split(' ').collect();
         let (caller, reply) = (Caller::default(), &mut Reply::default());

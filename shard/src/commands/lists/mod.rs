@@ -17,7 +17,7 @@ const SOURCE_AND_DESTINATION: &[KeySpec] = &[
     KeySpec::at(2, K::RW_INSERT),
 ];
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("lpush", -3, lpush)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, K::RW_INSERT)])

@@ -6,7 +6,7 @@ use super::push;
 use crate::commands::pop::{Side, bpop, pop_count};
 use crate::db::Write;
 use crate::types::list::{End, List};
-use crate::value::Kind;
+use crate::value::ValueType;
 use crate::waiters::Wait;
 use crate::{Args, CommandError, CommandResult, Db};
 
@@ -102,7 +102,7 @@ fn move_item(
         .map(|entry| entry.typed::<List>())
         .transpose()?;
     let Some(item) = list.and_then(|list| list.walk(from).next()) else {
-        if !deadline.is_some_and(|deadline| db.wait(Wait::new(awaited, Kind::List, deadline))) {
+        if !deadline.is_some_and(|deadline| db.wait(Wait::new(awaited, List::KIND, deadline))) {
             reply.null();
         }
         return Ok(());

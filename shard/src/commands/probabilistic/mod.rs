@@ -3,11 +3,11 @@
 //! Error texts, the order of checks and the table entries are the module's, however uneven. Each
 //! change is announced in the module event class under its command's name.
 
-pub(super) mod bloom;
-pub(super) mod count_min;
-pub(super) mod cuckoo;
-pub(super) mod t_digest;
-pub(super) mod top_k;
+pub(crate) mod bloom;
+pub(crate) mod count_min;
+pub(crate) mod cuckoo;
+pub(crate) mod t_digest;
+pub(crate) mod top_k;
 
 use std::ops::RangeInclusive;
 

@@ -19,7 +19,7 @@ const DESTINATION_AND_SOURCES: &[KeySpec] = &[
     KeySpec::range(2, -1, 1, K::RO_ACCESS),
 ];
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("sadd", -3, sadd)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, K::RW_INSERT)])

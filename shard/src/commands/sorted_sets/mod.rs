@@ -16,7 +16,7 @@ use crate::{
     Command, CommandResult, Db, Event, EventClass, Flags as F, KeyFlags as K, KeySpec, PackLimits,
 };
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("zadd", -4, members::zadd)
 .flags(&[F::WRITE, F::DENYOOM, F::FAST])
 .keys(&[KeySpec::at(1, K::RW_UPDATE)])

@@ -31,7 +31,7 @@ const fn after_streams(from: isize) -> KeySpec {
     }
 }
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("xadd", -5, add::xadd)
         .flags(&[F::WRITE, F::DENYOOM, F::FAST])
         .keys(&[KeySpec::at(1, K::RW_UPDATE)])

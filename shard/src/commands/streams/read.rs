@@ -11,7 +11,7 @@ use super::{
     write_id_and_fields,
 };
 use crate::types::stream::{Entry, GroupMut, Id, Stream, Taker};
-use crate::value::Kind;
+use crate::value::ValueType;
 use crate::waiters::Wait;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags, Millis, OwnedArgs};
 
@@ -240,7 +240,7 @@ pub(super) fn xread(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult
     })?;
     let is_waiting = !has_answered
         && read.block.is_some_and(|deadline| {
-            let mut wait = Wait::new(read.keys, Kind::Stream, deadline);
+            let mut wait = Wait::new(read.keys, Stream::KIND, deadline);
             wait.retry_with = pin_last_ids(db, args, &read);
             db.wait(wait)
         });
@@ -379,7 +379,7 @@ fn wait_as_member(db: &mut Db, group: &[u8], read: &Read) -> CommandResult<bool>
     let Some(deadline) = read.block else {
         return Ok(false);
     };
-    let mut wait = Wait::new(read.keys, Kind::Stream, deadline);
+    let mut wait = Wait::new(read.keys, Stream::KIND, deadline);
     wait.also_on_loss = true;
     if !db.wait(wait) {
         return Ok(false);

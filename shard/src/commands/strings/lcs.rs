@@ -3,7 +3,7 @@
 use tessera_protocol::{Aggregate, Reply};
 
 use crate::types::subsequence::{Run, common_runs};
-use crate::value::Kind;
+use crate::value::{Str, ValueType};
 use crate::{Args, CommandError, CommandResult, Db};
 
 #[derive(Default)]
@@ -42,8 +42,8 @@ impl Options {
 /// LCS key1 key2 [LEN] [IDX] [MINMATCHLEN min-match-len] [WITHMATCHLEN]
 pub(super) fn lcs(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let keys = [args.key()?, args.key()?];
-    let kinds = keys.map(|key| db.entry(key).map_or(Kind::String, |entry| entry.kind()));
-    if kinds != [Kind::String; 2] {
+    let kinds = keys.map(|key| db.entry(key).map_or(Str::KIND, |entry| entry.kind()));
+    if kinds != [Str::KIND; 2] {
         return Err(CommandError::Message(
             "ERR The specified keys must contain string values",
         ));

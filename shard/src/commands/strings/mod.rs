@@ -15,7 +15,7 @@ use super::keys::delete;
 use crate::command::growth::size_in;
 use crate::db::Write;
 use crate::table::Entry;
-use crate::value::{Kind, Str};
+use crate::value::{Str, ValueType};
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec,
     Merge, Reach,
@@ -29,7 +29,7 @@ const SETS_ON_MANY_SHARDS: &[&str] = &[
     "response_policy:all_succeeded",
 ];
 
-pub(super) static COMMANDS: &[Command] = &[
+pub(crate) static COMMANDS: &[Command] = &[
     Command::data("get", 2, get)
         .flags(&[F::READONLY, F::FAST])
         .keys(READS)
@@ -235,7 +235,7 @@ fn get(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
     reply.array(keys.len());
     for key in keys {
-        let string = db.entry(key).filter(|entry| entry.kind() == Kind::String);
+        let string = db.entry(key).filter(|entry| entry.kind() == Str::KIND);
         match string.and_then(|entry| entry.bytes()) {
             Some(value) if reply.would_share(value.len()) => db.share(key, reply),
             value => reply.bulk_or_null(value),

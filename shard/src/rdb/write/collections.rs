@@ -4,6 +4,7 @@
 use super::Writer;
 use super::steps::{Body, Field, Step, object};
 use crate::Millis;
+use crate::rdb::codec::Begun;
 use crate::rdb::tag;
 use crate::table::Spill;
 use crate::types::dict::Dict;
@@ -13,19 +14,19 @@ use crate::types::set::Set;
 use crate::types::sorted_set::{Scored, SortedSet};
 use crate::value::{Object, Stored};
 
-pub(super) fn write_list(list: Stored<List>, out: &mut Writer) -> u8 {
+pub(crate) fn write_list(list: Stored<List>, out: &mut Writer) -> u8 {
     out.count(list.len());
     list.iter().for_each(|item| _ = out.string(item));
     tag::LIST
 }
 
-pub(super) fn write_set(set: Stored<Set>, out: &mut Writer) -> u8 {
+pub(crate) fn write_set(set: Stored<Set>, out: &mut Writer) -> u8 {
     out.count(set.len());
     set.iter().for_each(|member| _ = out.string(&member));
     tag::SET
 }
 
-pub(super) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
+pub(crate) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
     out.count(set.len());
     for Scored { member, score } in set.entries() {
         out.string(member).raw(&score.to_le_bytes());
@@ -33,7 +34,7 @@ pub(super) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
     tag::ZSET
 }
 
-pub(super) fn write_hash(hash: Stored<Hash>, out: &mut Writer) -> u8 {
+pub(crate) fn write_hash(hash: Stored<Hash>, out: &mut Writer) -> u8 {
     let earliest = hash.iter().filter_map(|field| field.deadline).min();
     if let Some(earliest) = earliest {
         out.time(earliest);
@@ -63,7 +64,7 @@ struct ListBody {
     written: usize,
 }
 
-pub(super) fn begin_list(list: &mut List, step: &mut Step) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin_list(list: &mut List, step: &mut Step) -> Begun {
     let (remaining, written) = (Stored::Object(&*list).len(), 0);
     step.out.count(remaining);
     list.freeze(&step.freeze);
@@ -97,7 +98,7 @@ struct DictBody {
     earliest: Option<Millis>,
 }
 
-pub(super) fn begin_set(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin_set(value: &mut Spill, step: &mut Step) -> Begun {
     let body = DictBody {
         dict: |value| object::<Set>(value).dict(),
         has_values: false,
@@ -107,7 +108,7 @@ pub(super) fn begin_set(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body
 }
 
 /// The hash must be a table.
-pub(super) fn begin_hash(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin_hash(value: &mut Spill, step: &mut Step) -> Begun {
     let earliest = object::<Hash>(value).next_deadline();
     if let Some(earliest) = earliest {
         step.out.time(earliest);
@@ -159,7 +160,7 @@ struct SortedSetBody {
     remaining: usize,
 }
 
-pub(super) fn begin_sorted_set(set: &mut SortedSet, step: &mut Step) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin_sorted_set(set: &mut SortedSet, step: &mut Step) -> Begun {
     let remaining = Stored::Object(&*set).len();
     step.out.count(remaining);
     set.freeze(&step.freeze);

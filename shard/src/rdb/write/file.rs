@@ -9,14 +9,15 @@
 //! Each chunk names its database, so chunks from all shards may follow one another in any order.
 //! A large key is a chunk of its own, which is made in pieces.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 
-use super::{LargeKey, Step, Writer, begin_body, is_divisible, stream, write_body};
-use crate::rdb::{first_version, tag};
+use super::steps::Step;
+use super::{LargeKey, Writer};
+use crate::kinds::Kind;
+use crate::rdb::codec::{begin_body, first_version, is_divisible, write_body};
+use crate::rdb::tag;
 use crate::table::{Entry, Spill, Table};
 use crate::types::frozen::Freeze;
-use crate::value::Kind;
 use crate::{Millis, Settings, Victim, access};
 
 const IDLE: u8 = 248;
@@ -133,14 +134,18 @@ fn write_head(entry: Entry, settings: &Settings, now: Millis, out: &mut Writer) 
 
 /// The oldest version that holds a table's keys.
 pub(crate) fn version_for(table: &Table, settings: &Settings) -> u16 {
-    let (mut version, mut streams_with_deadlines) = (OLDEST_VERSION, 0);
-    for object in table.streams() {
-        let stream = (object as &dyn Any).downcast_ref().expect("it is a stream");
-        version = version.max(first_version(stream::oldest_tag(stream, settings)));
-        streams_with_deadlines += usize::from(object.next_deadline().is_some());
+    let (mut version, mut asked_with_deadlines) = (OLDEST_VERSION, 0);
+    for (kind, object) in table.versioned() {
+        let tag_of = kind
+            .descriptor()
+            .codec
+            .tag_of()
+            .expect("that is why it is listed");
+        version = version.max(first_version(tag_of(object, settings)));
+        asked_with_deadlines += usize::from(object.next_deadline().is_some());
     }
     // The only other values with deadlines inside are hashes.
-    if table.partly_volatile_len() > streams_with_deadlines {
+    if table.partly_volatile_len() > asked_with_deadlines {
         version = version.max(first_version(tag::HASH_TIMED));
     }
     version

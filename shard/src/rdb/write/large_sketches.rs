@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use super::Writer;
 use super::sketches::{
-    Output, heap_bytes, item_bytes, word_bytes, write_bloom_with, write_count_min_head,
-    write_cuckoo_with, write_t_digest_head, write_top_k_head,
+    heap_bytes, item_bytes, word_bytes, write_bloom_with, write_count_min_head, write_cuckoo_with,
+    write_t_digest_head, write_top_k_head,
 };
 use super::steps::{Body, Field, Step, object};
-use crate::rdb::sketches::{END, HEAP_ENTRY, STRING};
-use crate::rdb::tag;
+use crate::rdb::module::{Output, STRING};
+use crate::rdb::sketches::HEAP_ENTRY;
 use crate::table::Spill;
 use crate::types::bloom::{ARRAYS_PER_LAYER, Bloom};
 use crate::types::count_min::CountMin;
@@ -20,7 +20,6 @@ use crate::types::frozen::Paged;
 use crate::types::sketch::Grid;
 use crate::types::t_digest::TDigest;
 use crate::types::top_k::TopK;
-use crate::value::Kind;
 
 /// What merging a digest's node costs, in bytes of a step.
 const COST_OF_A_NODE: usize = 16;
@@ -56,21 +55,13 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(
-        kind: Kind,
-        write: impl FnOnce(&mut Output, &mut dyn FnMut(&mut Output, Range<usize>)),
-    ) -> Self {
+    fn new(write: impl FnOnce(&mut Output, &mut dyn FnMut(&mut Output, Range<usize>))) -> Self {
         let mut plan = Self::default();
-        write(Output(&mut plan.out).id(kind), &mut |out, arrays| {
+        write(&mut Output(&mut plan.out), &mut |out, arrays| {
             let before = std::mem::take(&mut out.0.number(STRING).0);
             plan.strings.push_back((before, arrays));
         });
         plan
-    }
-
-    fn end(mut self) -> Self {
-        self.out.number(END);
-        self
     }
 }
 
@@ -111,8 +102,8 @@ impl<T: Paged<Word: Word> + 'static> Body for ArraysBody<T> {
     }
 }
 
-pub(super) fn begin_bloom(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
-    let plan = Plan::new(Kind::Bloom, |out, string| {
+pub(crate) fn begin_bloom(value: &mut Spill, step: &mut Step) -> Box<dyn Body> {
+    let plan = Plan::new(|out, string| {
         write_bloom_with(object(value), out, |out, layer| {
             string(
                 out,
@@ -120,28 +111,25 @@ pub(super) fn begin_bloom(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Bo
             );
         });
     });
-    let body = ArraysBody::new(value, object::<Bloom>, plan.end(), step);
-    (tag::MODULE, Box::new(body))
+    Box::new(ArraysBody::new(value, object::<Bloom>, plan, step))
 }
 
-pub(super) fn begin_cuckoo(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
-    let plan = Plan::new(Kind::Cuckoo, |out, string| {
+pub(crate) fn begin_cuckoo(value: &mut Spill, step: &mut Step) -> Box<dyn Body> {
+    let plan = Plan::new(|out, string| {
         write_cuckoo_with(object(value), out, |out, table, _| {
             string(out, table..table + 1)
         });
     });
-    let body = ArraysBody::new(value, object::<Cuckoo>, plan.end(), step);
-    (tag::MODULE, Box::new(body))
+    Box::new(ArraysBody::new(value, object::<Cuckoo>, plan, step))
 }
 
-pub(super) fn begin_count_min(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
-    let plan = Plan::new(Kind::CountMin, |out, string| {
+pub(crate) fn begin_count_min(value: &mut Spill, step: &mut Step) -> Box<dyn Body> {
+    let plan = Plan::new(|out, string| {
         write_count_min_head(object(value), out);
         string(out, 0..1);
     });
     let grid: fn(&mut Spill) -> &mut _ = |value| object::<CountMin>(value).grid_mut();
-    let body = ArraysBody::new(value, grid, plan.end(), step);
-    (tag::MODULE, Box::new(body))
+    Box::new(ArraysBody::new(value, grid, plan, step))
 }
 
 struct TopKBody {
@@ -156,8 +144,8 @@ struct TopKBody {
     item: Option<Vec<u8>>,
 }
 
-pub(super) fn begin_top_k(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Body>) {
-    let plan = Plan::new(Kind::TopK, |out, string| {
+pub(crate) fn begin_top_k(value: &mut Spill, step: &mut Step) -> Box<dyn Body> {
+    let plan = Plan::new(|out, string| {
         write_top_k_head(object(value), out);
         string(out, 0..1);
         out.0.number(STRING);
@@ -172,7 +160,7 @@ pub(super) fn begin_top_k(value: &mut Spill, step: &mut Step) -> (u8, Box<dyn Bo
         item: None,
         cells: ArraysBody::new(value, |value| object::<TopK>(value).grid_mut(), plan, step),
     };
-    (tag::MODULE, Box::new(body))
+    Box::new(body)
 }
 
 impl Body for TopKBody {
@@ -203,7 +191,6 @@ impl Body for TopKBody {
             leaders.release_page(self.pages.start);
             (self.pages.start, self.written) = (self.pages.start + 1, 0);
         }
-        step.out.number(END);
         true
     }
 
@@ -219,11 +206,12 @@ struct TDigestBody {
     written: usize,
 }
 
-pub(super) fn begin_t_digest(digest: &mut TDigest, step: &mut Step) -> (u8, Box<dyn Body>) {
-    write_t_digest_head(digest, Output(&mut step.out).id(Kind::TDigest));
+pub(crate) fn begin_t_digest(value: &mut Spill, step: &mut Step) -> Box<dyn Body> {
+    let digest: &mut TDigest = object(value);
+    write_t_digest_head(digest, &mut Output(&mut step.out));
     digest.freeze(&step.freeze);
     let (nodes, written) = (digest.nodes(), 0);
-    (tag::MODULE, Box::new(TDigestBody { nodes, written }))
+    Box::new(TDigestBody { nodes, written })
 }
 
 impl Body for TDigestBody {
@@ -245,7 +233,6 @@ impl Body for TDigestBody {
                 return false;
             }
         }
-        step.out.number(END);
         true
     }
 

@@ -9,6 +9,7 @@ use super::stream::{
     write_group_head, write_message_counts, write_producer, write_producers_head,
 };
 use crate::Settings;
+use crate::rdb::codec::Begun;
 use crate::rdb::tag;
 use crate::snapshot::{Charge, Meter};
 use crate::table::Spill;
@@ -34,11 +35,7 @@ struct StreamBody {
     parts: VecDeque<Part>,
 }
 
-pub(super) fn begin(
-    stream: &mut Stream,
-    settings: &Settings,
-    step: &mut Step,
-) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin(stream: &mut Stream, settings: &Settings, step: &mut Step) -> Begun {
     let (tag, mut out) = (oldest_tag(stream, settings), Writer(Vec::new(), step.out.1));
     let cut = |out: &mut Writer| Part::Bytes(std::mem::take(&mut out.0));
     step.out.count(stream.log().node_count());

@@ -1,57 +1,15 @@
-//! The probabilistic types, laid out as [`crate::rdb::sketches`] shows.
+//! The probabilistic types, with the fields that [`crate::rdb::sketches`] reads.
 
-use super::{Writer, stored};
-use crate::rdb::sketches::{ALPHABET, DOUBLE, END, STRING, UNSIGNED, own_fields, version_of};
-use crate::rdb::tag;
-use crate::table::Entry;
+use crate::rdb::module::Output;
+use crate::rdb::sketches::own_fields;
 use crate::types::bloom::Bloom;
 use crate::types::count_min::CountMin;
 use crate::types::cuckoo::Cuckoo;
 use crate::types::sketch::chunks::write_fields;
 use crate::types::t_digest::{self, TDigest};
 use crate::types::top_k::{Leader, TopK};
-use crate::value::{Kind, Stored, ValueType};
 
-pub(super) struct Output<'a>(pub(super) &'a mut Writer);
-
-impl Output<'_> {
-    pub(super) fn id(&mut self, kind: Kind) -> &mut Self {
-        let digits = (kind.name().bytes()).filter_map(|letter| memchr::memchr(letter, ALPHABET));
-        let name = digits.fold(0, |id, digit| id << 6 | digit as u64);
-        self.0.number(name << 10 | version_of(kind));
-        self
-    }
-
-    fn unsigned(&mut self, numbers: &[usize]) -> &mut Self {
-        (numbers.iter()).for_each(|number| _ = self.0.number(UNSIGNED).count(*number));
-        self
-    }
-
-    pub(super) fn double(&mut self, value: f64) -> &mut Self {
-        self.0.number(DOUBLE).raw(&value.to_le_bytes());
-        self
-    }
-
-    fn string(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.number(STRING).string(bytes);
-        self
-    }
-}
-
-pub(super) fn write<T: ValueType>(
-    entry: Entry,
-    fields: fn(&T, &mut Output),
-    out: &mut Writer,
-) -> u8 {
-    let Stored::Object(sketch) = stored(entry) else {
-        unreachable!("a sketch is an object");
-    };
-    fields(sketch, Output(out).id(T::KIND));
-    out.number(END);
-    tag::MODULE
-}
-
-pub(super) fn write_bloom(filter: &Bloom, out: &mut Output) {
+pub(crate) fn write_bloom(filter: &Bloom, out: &mut Output) {
     write_bloom_with(filter, out, |out, layer| {
         out.string(&filter.layers()[layer].array());
     });
@@ -73,7 +31,7 @@ pub(super) fn write_bloom_with(
     }
 }
 
-pub(super) fn write_cuckoo(filter: &Cuckoo, out: &mut Output) {
+pub(crate) fn write_cuckoo(filter: &Cuckoo, out: &mut Output) {
     write_cuckoo_with(filter, out, |out, _, slots| _ = out.string(slots));
 }
 
@@ -110,7 +68,7 @@ pub(super) fn word_bytes(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-pub(super) fn write_count_min(sketch: &CountMin, out: &mut Output) {
+pub(crate) fn write_count_min(sketch: &CountMin, out: &mut Output) {
     write_count_min_head(sketch, out);
     out.string(&word_bytes(&sketch.grid().cells));
 }
@@ -120,7 +78,7 @@ pub(super) fn write_count_min_head(sketch: &CountMin, out: &mut Output) {
     out.unsigned(&[grid.width(), grid.depth(), sketch.total() as usize]);
 }
 
-pub(super) fn write_top_k(sketch: &TopK, out: &mut Output) {
+pub(crate) fn write_top_k(sketch: &TopK, out: &mut Output) {
     write_top_k_head(sketch, out);
     out.string(&word_bytes(sketch.grid().cells.as_flattened()))
         .string(&heap_bytes(sketch.heap(), sketch.draws()));
@@ -155,7 +113,7 @@ pub(super) fn item_bytes(item: &[u8]) -> Vec<u8> {
     [item, &[0]].concat()
 }
 
-pub(super) fn write_t_digest(digest: &TDigest, out: &mut Output) {
+pub(crate) fn write_t_digest(digest: &TDigest, out: &mut Output) {
     write_t_digest_head(digest, out);
     let nodes = digest.sorted_nodes();
     nodes.iter().for_each(|(mean, _)| _ = out.double(*mean));

@@ -11,10 +11,10 @@ use crate::table::Spill;
 use crate::types::frozen::Freeze;
 
 /// What handling an element costs besides its bytes, in bytes of a step.
-pub(super) const COST_OF_AN_ELEMENT: usize = 8;
+pub(crate) const COST_OF_AN_ELEMENT: usize = 8;
 
 /// How far the writing of a value's body is. Making one freezes the value.
-pub(super) trait Body: Send {
+pub(crate) trait Body: Send {
     /// Writes on while the step has room, and tells whether the body is complete.
     fn write(&mut self, value: &mut Spill, step: &mut Step) -> bool;
 
@@ -25,7 +25,7 @@ pub(super) trait Body: Send {
     fn preserve(&mut self, _string: &[u8], _range: Range<usize>) {}
 }
 
-pub(super) fn object<T: Any>(value: &mut Spill) -> &mut T {
+pub(crate) fn object<T: Any>(value: &mut Spill) -> &mut T {
     let Spill::Object(object) = value else {
         unreachable!("the value is an object");
     };
@@ -35,25 +35,25 @@ pub(super) fn object<T: Any>(value: &mut Spill) -> &mut T {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Field<'a> {
+pub(crate) enum Field<'a> {
     Number(u64),
     String(&'a [u8]),
     Raw(&'a [u8]),
 }
 
 /// The output of a value's steps, and what the step under way has cost.
-pub(super) struct Step {
-    pub(super) out: Writer,
-    pub(super) freeze: Freeze,
-    pub(super) garbage: Vec<Garbage>,
-    pub(super) spent: usize,
+pub(crate) struct Step {
+    pub(crate) out: Writer,
+    pub(crate) freeze: Freeze,
+    pub(crate) garbage: Vec<Garbage>,
+    pub(crate) spent: usize,
     /// Of an element that takes several steps, the field that is being written.
     field: usize,
     long_string: Option<LongString>,
 }
 
 impl Step {
-    pub(super) fn new(out: Writer, freeze: Freeze) -> Self {
+    pub(crate) fn new(out: Writer, freeze: Freeze) -> Self {
         Self {
             out,
             freeze,
@@ -65,13 +65,13 @@ impl Step {
     }
 
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.spent < self.freeze.step
     }
 
     /// Writes what cannot be long, and tells whether the step has room for more.
     #[inline]
-    pub(super) fn put(&mut self, write: impl FnOnce(&mut Writer)) -> bool {
+    pub(crate) fn put(&mut self, write: impl FnOnce(&mut Writer)) -> bool {
         let before = self.out.0.len();
         write(&mut self.out);
         self.spent += COST_OF_AN_ELEMENT + self.out.0.len() - before;
@@ -80,7 +80,7 @@ impl Step {
 
     /// Tells whether the element is complete. If not, the next step must give the same one.
     #[inline]
-    pub(super) fn element(&mut self, fields: &[Field]) -> bool {
+    pub(crate) fn element(&mut self, fields: &[Field]) -> bool {
         while let Some(&field) = fields.get(self.field) {
             match field {
                 Field::Number(number) => _ = self.out.number(number),
@@ -107,7 +107,7 @@ impl Step {
 
     /// Writes on at a string, given the numbers of its blocks and its length. Tells whether it is
     /// complete. If not, the next step must give the same one.
-    pub(super) fn long_string<'a>(
+    pub(crate) fn long_string<'a>(
         &mut self,
         (blocks, len): (Range<usize>, usize),
         block: impl Fn(usize) -> Cow<'a, [u8]>,
@@ -125,15 +125,15 @@ impl Step {
     }
 
     /// The first block that the long string under way will read, if there is one under way.
-    pub(super) fn first_block_needed(&self) -> Option<usize> {
+    pub(crate) fn first_block_needed(&self) -> Option<usize> {
         self.long_string.as_ref().map(LongString::first_needed)
     }
 }
 
 /// A key whose value is frozen until the last of its pieces is written.
 pub(crate) struct LargeKey {
-    pub(super) body: Box<dyn Body>,
-    pub(super) step: Step,
+    pub(crate) body: Box<dyn Body>,
+    pub(crate) step: Step,
 }
 
 impl LargeKey {

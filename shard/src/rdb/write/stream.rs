@@ -20,7 +20,7 @@ impl Writer {
 }
 
 /// The oldest encoding from which a reader works out the same stream.
-pub(super) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
+pub(crate) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
     let (log, groups) = (stream.log(), || stream.groups().map(|(_, group)| group));
     let windows = [settings, &Settings::default()].map(|settings| Stream::new(settings).window());
     let differs = |consumer: &Consumer| consumer.active_at != Some(consumer.seen_at);
@@ -39,7 +39,7 @@ pub(super) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
     }
 }
 
-pub(super) fn write(stream: &Stream, settings: &Settings, out: &mut Writer) -> u8 {
+pub(crate) fn write(stream: &Stream, settings: &Settings, out: &mut Writer) -> u8 {
     let tag = oldest_tag(stream, settings);
     out.count(stream.log().node_count());
     for entries in stream.log().nodes() {

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::steps::{Body, Step};
+use crate::rdb::codec::Begun;
 use crate::rdb::tag;
 use crate::table::Spill;
 use crate::types::frozen::Pages;
 
 struct StringBody(Pages<u8>);
 
-pub(super) fn begin(string: &[u8], step: &mut Step) -> (u8, Box<dyn Body>) {
+pub(crate) fn begin(string: &[u8], step: &mut Step) -> Begun {
     let pages = Pages::new([string.len()], &step.freeze);
     (tag::STRING, Box::new(StringBody(pages)))
 }

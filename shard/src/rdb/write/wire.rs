@@ -12,19 +12,19 @@ const COST_OF_COMPRESSING: usize = 2048;
 
 /// The bytes so far, and whether long strings stay uncompressed.
 #[derive(Default)]
-pub(in crate::rdb) struct Writer(pub(in crate::rdb) Vec<u8>, pub(in crate::rdb) bool);
+pub(crate) struct Writer(pub(crate) Vec<u8>, pub(crate) bool);
 
 impl Writer {
-    pub(in crate::rdb) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+    pub(crate) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
-    pub(in crate::rdb) fn time(&mut self, time: i64) -> &mut Self {
+    pub(crate) fn time(&mut self, time: i64) -> &mut Self {
         self.raw(&time.to_le_bytes())
     }
 
-    pub(in crate::rdb) fn number(&mut self, number: u64) -> &mut Self {
+    pub(crate) fn number(&mut self, number: u64) -> &mut Self {
         match number {
             ..0x40 => self.raw(&[number as u8]),
             0x40..0x4000 => self.raw(&(number as u16 | 0x4000).to_be_bytes()),
@@ -33,21 +33,21 @@ impl Writer {
         }
     }
 
-    pub(in crate::rdb) fn count(&mut self, count: usize) -> &mut Self {
+    pub(crate) fn count(&mut self, count: usize) -> &mut Self {
         self.number(count as u64)
     }
 
-    pub(super) fn may_compress(&self, len: usize) -> bool {
+    pub(crate) fn may_compress(&self, len: usize) -> bool {
         (MIN_COMPRESSED..MAX_COMPRESSED).contains(&len) && !self.1
     }
 
     /// What writing a string of this length costs, in bytes of a step.
     #[inline]
-    pub(super) fn cost(&self, len: usize) -> usize {
+    pub(crate) fn cost(&self, len: usize) -> usize {
         len + COST_OF_COMPRESSING * usize::from(self.may_compress(len))
     }
 
-    pub(in crate::rdb) fn string(&mut self, bytes: &[u8]) -> &mut Self {
+    pub(crate) fn string(&mut self, bytes: &[u8]) -> &mut Self {
         if let Some(value) = parse_integer(bytes).and_then(|value| i32::try_from(value).ok()) {
             let form =
                 u8::from(i8::try_from(value).is_err()) + u8::from(i16::try_from(value).is_err());

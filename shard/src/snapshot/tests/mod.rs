@@ -1,13 +1,11 @@
 //! A snapshot that is taken in small steps under random changes must hold what was there at its start.
 
-mod keyspace;
-
 use fastrand::Rng;
-use keyspace::{Keyspace, load};
 use tessera_protocol::Frame;
 
 use super::STEP;
 use crate::Settings;
+use crate::testing::{Keyspace, load};
 
 /// The commands that make the key `K`, those that fill it, and further ones that change it.
 type Type = [&'static str; 3];

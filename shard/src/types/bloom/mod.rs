@@ -17,7 +17,6 @@ pub(crate) use dump::Header;
 use crate::memory::allocated_size;
 use crate::types::frozen::{Frozen, Paged, Pages};
 use crate::types::sketch::{Sketch, murmur64};
-use crate::value::{Kind, ValueType};
 
 pub(crate) const MAX_EXPANSION: usize = 32_768;
 const MAX_ERROR_RATE: f64 = 0.25;
@@ -129,10 +128,6 @@ impl Paged for Bloom {
     fn pages_mut(&mut self) -> &mut Frozen<Pages<u8>> {
         &mut self.frozen
     }
-}
-
-impl ValueType for Bloom {
-    const KIND: Kind = Kind::Bloom;
 }
 
 impl Sketch for Bloom {

@@ -18,7 +18,6 @@ use crate::memory::allocated_size;
 use crate::table::prefetch;
 use crate::types::frozen::{Frozen, Paged, Pages};
 use crate::types::sketch::{Sketch, murmur64};
-use crate::value::{Kind, ValueType};
 
 pub(crate) const MAX_BUCKET_SIZE: usize = 255;
 pub(crate) const MAX_ITERATIONS: usize = 65_535;
@@ -231,10 +230,6 @@ impl Paged for Cuckoo {
     fn pages_mut(&mut self) -> &mut Originals {
         &mut self.frozen
     }
-}
-
-impl ValueType for Cuckoo {
-    const KIND: Kind = Kind::Cuckoo;
 }
 
 impl Sketch for Cuckoo {

@@ -23,7 +23,7 @@ use super::dict::Dict;
 pub(crate) use super::dict::Element as Field;
 use super::packed::{self, Gap, Reader, item_len};
 use crate::db::Write;
-use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::value::{Object, Stored, Value};
 use crate::{Millis, PackLimits};
 
 /// The latest deadline that a field can have, as in Redis.
@@ -33,10 +33,6 @@ pub(crate) const MAX_DEADLINE: Millis = (1 << 46) - 1;
 pub(crate) enum Hash {
     Timed(Timed),
     Table(Box<Dict>),
-}
-
-impl ValueType for Hash {
-    const KIND: Kind = Kind::Hash;
 }
 
 impl Hash {

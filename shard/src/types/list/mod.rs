@@ -21,7 +21,7 @@ use run::{Run, encode, encoded_len};
 
 use crate::Settings;
 use crate::db::Write;
-use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::value::{Object, Stored, Value};
 
 const HEADER: usize = size_of::<u16>();
 
@@ -80,10 +80,6 @@ impl Limit {
     fn holds(self, items: usize, bytes: usize) -> bool {
         items <= self.items && bytes <= self.bytes
     }
-}
-
-impl ValueType for List {
-    const KIND: Kind = Kind::List;
 }
 
 impl Object for List {

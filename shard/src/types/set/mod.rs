@@ -24,17 +24,13 @@ use super::dict::{Dict, Element};
 use super::packed::{self, Gap, Reader, item_len};
 use crate::Settings;
 use crate::db::Write;
-use crate::value::{Kind, Object, Stored, Value, ValueType};
+use crate::value::{Object, Stored, Value};
 
 /// The first byte of the form that holds items.
 const ITEMS: u8 = 0;
 
 #[derive(Clone)]
 pub(crate) struct Set(Dict);
-
-impl ValueType for Set {
-    const KIND: Kind = Kind::Set;
-}
 
 impl Object for Set {
     fn memory(&self) -> usize {

@@ -12,7 +12,7 @@ use super::{Direction, Scored};
 use crate::table::{Handle, Index, KeyedHash, scan_step};
 use crate::types::dict::Element;
 use crate::types::frozen::{Elements, Found, Freeze, Frozen};
-use crate::value::{Kind, Object, ValueType};
+use crate::value::Object;
 
 #[derive(Clone)]
 pub(crate) struct SortedSet {
@@ -269,10 +269,6 @@ impl SortedSet {
     pub(crate) fn thaw(&mut self) -> impl Send + use<> {
         self.frozen.thaw()
     }
-}
-
-impl ValueType for SortedSet {
-    const KIND: Kind = Kind::SortedSet;
 }
 
 impl Object for SortedSet {

@@ -35,7 +35,7 @@ pub(crate) use producers::{Producer, Producers, Window, content_name};
 use crate::db::Write;
 use crate::memory::allocated_size;
 use crate::types::frozen::Frozen;
-use crate::value::{Kind, Object, Stored, ValueType};
+use crate::value::{Object, Stored};
 use crate::{Millis, Settings};
 
 /// What deleting an entry does about the groups that refer to it.
@@ -298,10 +298,6 @@ fn forget(groups: &mut BTreeMap<Box<[u8]>, Box<Group>>, memory: &mut usize, id: 
         group.pending.remove(id);
         *memory += group.pending.memory();
     }
-}
-
-impl ValueType for Stream {
-    const KIND: Kind = Kind::Stream;
 }
 
 impl Object for Stream {

@@ -21,7 +21,6 @@ use frozen::Reading;
 use crate::memory::allocated_size;
 use crate::types::frozen::Frozen;
 use crate::types::sketch::Sketch;
-use crate::value::{Kind, ValueType};
 
 pub(crate) const MAX_COMPRESSION: usize = 100_000;
 
@@ -56,10 +55,6 @@ pub(crate) struct TDigest {
     max: f64,
     curve: OnceCell<Curve>,
     frozen: Frozen<Reading>,
-}
-
-impl ValueType for TDigest {
-    const KIND: Kind = Kind::TDigest;
 }
 
 impl Sketch for TDigest {

@@ -14,7 +14,6 @@ mod tests;
 pub(crate) use leaders::{Leader, Leaders};
 
 use crate::types::sketch::{Grid, Located, Sketch, murmur32, murmur64};
-use crate::value::{Kind, ValueType};
 
 pub(crate) const MAX_K: usize = 10_000_000;
 
@@ -26,10 +25,6 @@ pub(crate) struct TopK {
     cells: Grid<Cell>,
     leaders: Leaders,
     decay: Decay,
-}
-
-impl ValueType for TopK {
-    const KIND: Kind = Kind::TopK;
 }
 
 impl Sketch for TopK {

@@ -12,8 +12,8 @@ use crate::types::frozen::Freeze;
 use crate::types::hash::Hash;
 use crate::types::set::Set;
 use crate::{
-    Caller, Context, Cursor, Db, EncodedKeys, FAMILIES, Format, KeyLoader, Millis, Outline,
-    OwnedArgs, RdbError, Record, Settings, Shard, Source,
+    Caller, Context, Cursor, Db, EncodedKeys, Format, KeyLoader, Millis, Outline, OwnedArgs,
+    RdbError, Record, Settings, Shard, Source, families,
 };
 
 const START: Millis = 1000;
@@ -21,20 +21,20 @@ const START: Millis = 1000;
 const WHOLE: usize = 1 << 26;
 
 /// Each key's deadline and value, by database and name.
-pub(super) type Data = BTreeMap<(u16, Vec<u8>), (Option<Millis>, Vec<Vec<u8>>)>;
+pub(crate) type Data = BTreeMap<(u16, Vec<u8>), (Option<Millis>, Vec<Vec<u8>>)>;
 
-pub(super) struct Keyspace {
+pub(crate) struct Keyspace {
     #[expect(clippy::vec_box, reason = "a view of the keyspace takes boxed shards")]
-    pub(super) shards: Vec<Box<Shard>>,
-    pub(super) context: Context,
-    pub(super) meter: Meter,
-    pub(super) database: u16,
+    pub(crate) shards: Vec<Box<Shard>>,
+    pub(crate) context: Context,
+    pub(crate) meter: Meter,
+    pub(crate) database: u16,
     /// The snapshot under way: its file so far, and which shards are not done.
     file: Vec<u8>,
     collator: Collator,
     unfinished: Vec<bool>,
-    pub(super) pieces: usize,
-    pub(super) largest_chunk: usize,
+    pub(crate) pieces: usize,
+    pub(crate) largest_chunk: usize,
 }
 
 /// `$` stands for a random text, `&` for a long one, `#` for a digit and `@` for a stream id.
@@ -60,7 +60,7 @@ fn fill(word: &str, rng: &mut Rng) -> Vec<u8> {
 }
 
 impl Keyspace {
-    pub(super) fn new(shards: usize, settings: &Settings) -> Self {
+    pub(crate) fn new(shards: usize, settings: &Settings) -> Self {
         let shard = |number| Shard::new(number, shards, settings.clone(), number as u64);
         Self {
             shards: (0..shards).map(shard).collect(),
@@ -78,8 +78,8 @@ impl Keyspace {
         }
     }
 
-    pub(super) fn call(&mut self, name: &[u8], args: OwnedArgs) -> Frame {
-        let mut commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+    pub(crate) fn call(&mut self, name: &[u8], args: OwnedArgs) -> Frame {
+        let mut commands = families().flat_map(|(_, commands)| commands);
         let command = commands.find(|command| command.name.as_bytes() == name);
         let (command, mut reply) = (command.expect("it is a command"), Reply::default());
         let caller = Caller {
@@ -98,12 +98,12 @@ impl Keyspace {
         Frame::parse(&reply.bytes).unwrap().0
     }
 
-    pub(super) fn run(&mut self, line: &str, rng: &mut Rng) -> Frame {
+    pub(crate) fn run(&mut self, line: &str, rng: &mut Rng) -> Frame {
         let mut words = line.split(' ').map(|word| fill(word, rng));
         self.call(&words.next().unwrap(), words.collect())
     }
 
-    pub(super) fn begin(&mut self, step: usize) {
+    pub(crate) fn begin(&mut self, step: usize) {
         let (mut outline, meter) = (Outline::default(), self.meter.clone());
         let freeze = Freeze { meter, step };
         for shard in &mut self.shards {
@@ -114,7 +114,7 @@ impl Keyspace {
     }
 
     /// Has one shard take a step, and tells whether the snapshot goes on.
-    pub(super) fn step(&mut self, rng: &mut Rng) -> bool {
+    pub(crate) fn step(&mut self, rng: &mut Rng) -> bool {
         let number = rng.usize(..self.shards.len());
         if self.unfinished[number] {
             let (shard, wanted) = (&mut self.shards[number], self.collator.open_key());
@@ -130,7 +130,7 @@ impl Keyspace {
     }
 
     /// Takes the remaining steps. Nothing of the snapshot may be left in memory.
-    pub(super) fn finish(&mut self) -> Vec<u8> {
+    pub(crate) fn finish(&mut self) -> Vec<u8> {
         let mut rng = Rng::with_seed(0);
         while self.step(&mut rng) {}
         self.collator = Collator::default();
@@ -144,12 +144,12 @@ impl Keyspace {
     }
 
     /// What loading gives for a snapshot that nothing disturbs and that divides no value.
-    pub(super) fn saved_whole(&mut self) -> Data {
+    pub(crate) fn saved_whole(&mut self) -> Data {
         self.begin(WHOLE);
         load(&self.finish())
     }
 
-    pub(super) fn data(&self) -> Data {
+    pub(crate) fn data(&self) -> Data {
         let tables = self.shards.iter().flat_map(|shard| shard.tables.iter());
         let keys = tables.flat_map(|(database, table)| {
             table.entries().map(move |entry| {
@@ -193,7 +193,7 @@ impl Cursor for Counting<'_> {
     }
 }
 
-pub(super) fn load(file: &[u8]) -> Data {
+pub(crate) fn load(file: &[u8]) -> Data {
     let (header, mut rest) = file.split_at(Format::HEADER_LEN);
     let format = Format::of_header(header).unwrap();
     let (mut block, mut database) = (EncodedKeys::default(), 0);
