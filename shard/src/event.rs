@@ -1,9 +1,6 @@
 //! Keyspace events: the names that changes are announced under.
 
-use crate::{Context, Settings, Shard};
-
-/// Each field's own channel repeats the key. An event gets none if that would take more bytes.
-const MAX_ITEM_CHANNEL_BYTES: usize = 256 << 20;
+use crate::{Context, Settings};
 
 bitflags::bitflags! {
     /// The letters of `notify-keyspace-events`.
@@ -75,15 +72,6 @@ impl Event {
     }
 }
 
-/// Room for more is given back after a burst, since it counts against `maxmemory`.
-const MAX_KEPT_NOTIFICATIONS: usize = 1024;
-
-/// A message that announces an event.
-pub struct Notification {
-    pub channel: Vec<u8>,
-    pub payload: Vec<u8>,
-}
-
 impl Context {
     #[inline]
     pub(crate) fn end_subkeys(&mut self) {
@@ -91,79 +79,4 @@ impl Context {
             self.subkeys = Vec::new();
         }
     }
-}
-
-impl Shard {
-    /// Whether `notify-keyspace-events` asks for events of this kind.
-    #[inline]
-    pub(crate) fn announces(&self, event: Event) -> bool {
-        self.settings.notify_keyspace_events.intersects(event.class)
-    }
-
-    #[inline]
-    pub(crate) fn announce(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
-        if self.announces(event) {
-            self.notify(context, database, key, event);
-        }
-    }
-
-    #[cold]
-    fn notify(&self, context: &mut Context, database: u16, key: &[u8], event: Event) {
-        let (forms, name) = (self.settings.notify_keyspace_events, event.name.as_bytes());
-        if context.notifications.is_empty() {
-            context.notifications.shrink_to(MAX_KEPT_NOTIFICATIONS);
-        }
-        let mut send = |form, label: &str, subject: &[&[u8]], payload: &[&[u8]]| {
-            if forms.contains(form) {
-                let mut channel = format!("__{label}@{database}__:").into_bytes();
-                subject.iter().for_each(|piece| channel.extend(*piece));
-                let payload = payload.concat();
-                context
-                    .notifications
-                    .push(Notification { channel, payload });
-            }
-        };
-        send(EventClass::KEYSPACE, "keyspace", &[key], &[name]);
-        send(EventClass::KEYEVENT, "keyevent", &[name], &[key]);
-        let fields = &context.subkeys;
-        if event.class != EventClass::HASH || fields.is_empty() {
-            return;
-        }
-        let list: Vec<_> = fields.iter().map(|field| with_length(field)).collect();
-        let list = &list.join(&b',');
-        send(
-            EventClass::SUBKEYSPACE,
-            "subkeyspace",
-            &[key],
-            &[name, b"|", list],
-        );
-        send(
-            EventClass::SUBKEYEVENT,
-            "subkeyevent",
-            &[name],
-            &[&with_length(key), b"|", list],
-        );
-        if !key.contains(&b'\n') && key.len().saturating_mul(fields.len()) <= MAX_ITEM_CHANNEL_BYTES
-        {
-            for field in fields {
-                send(
-                    EventClass::SUBKEYSPACE_ITEM,
-                    "subkeyspaceitem",
-                    &[key, b"\n", field],
-                    &[name],
-                );
-            }
-        }
-        send(
-            EventClass::SUBKEYSPACE_EVENT,
-            "subkeyspaceevent",
-            &[name, b"|", key],
-            &[list],
-        );
-    }
-}
-
-/// A name in the form `3:abc`, which lets it hold any byte.
-fn with_length(name: &[u8]) -> Vec<u8> {
-    [format!("{}:", name.len()).as_bytes(), name].concat()
 }

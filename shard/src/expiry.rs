@@ -5,6 +5,7 @@ mod local;
 pub(crate) use local::LocalDeadlines;
 
 use crate::effects::BATCH;
+use crate::observers::Change;
 use crate::table::Place;
 use crate::value::Object;
 use crate::{Context, Db, Event, Millis, Shard};
@@ -225,14 +226,11 @@ impl Shard {
         table.recount(place);
         if dropped > 0 {
             self.stats.expired_subkeys += dropped as u64;
-            let writer = context.writer.take();
-            self.signal(context, database, &key);
-            context.writer = writer;
+            self.report(context, database, &key, Change::FieldsExpired);
             self.announce(context, database, &key, Event::FIELDS_EXPIRED);
             context.end_subkeys();
         } else {
-            // A stream's deadline may be the time at which a blocked reader can claim an entry.
-            self.waiters.mark_ready(context, database, &key);
+            self.report(context, database, &key, Change::Aged);
         }
         if is_empty {
             self.discard(context, database, place, Event::DEL);

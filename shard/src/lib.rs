@@ -17,6 +17,7 @@ mod key_map;
 mod kinds;
 mod memory;
 mod migration;
+mod observers;
 mod rdb;
 mod routes;
 mod settings;
@@ -28,12 +29,9 @@ mod tables;
 #[cfg(test)]
 mod testing;
 mod topology;
-mod tracking;
 mod types;
-mod unstored;
 mod value;
 mod waiters;
-mod watches;
 
 pub use command::{
     Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Group, Handler,
@@ -43,10 +41,11 @@ pub use commands::families;
 pub use db::{Caller, Context, Db, Outcome};
 pub use effects::{Effect, Effects, Readers, Words};
 use event::Event;
-pub use event::{EventClass, Notification};
+pub use event::EventClass;
 pub use expiry::Expiring;
 pub use glob::glob_matches;
 pub use memory::allocated_size;
+pub use observers::{Invalidation, Notification, TrackingCensus};
 pub use rdb::checksum::Checksum;
 pub use rdb::loader::{EncodedKey, EncodedKeys, KeyLoader, Rejected};
 pub use rdb::payload::{dump_libraries, parse_libraries};
@@ -59,7 +58,6 @@ pub use shard::{Census, Garbage, Shard, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, Meter};
 pub use subscriptions::{Push, Topic, subscribed_names};
 pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};
-pub use tracking::{Invalidation, TrackingCensus};
 pub use waiters::Wakeup;
 
 /// Milliseconds since the Unix epoch, or a difference of two such times.

@@ -309,7 +309,10 @@ impl Db<'_> {
     }
 
     fn redirect_waiters(&mut self, redirect: impl Fn(&[u8]) -> Option<Redirect>) {
-        let waiters = self.shards.iter().flat_map(|shard| shard.waiters.waits());
+        let waiters = self
+            .shards
+            .iter()
+            .flat_map(|shard| shard.observers.waiters.waits());
         let redirected: Vec<_> = waiters
             .filter_map(|(client, mut keys)| Some((client, keys.find_map(&redirect)?)))
             .collect();

@@ -7,13 +7,10 @@ use fastrand::Rng;
 use crate::defragmentation::Round;
 use crate::eviction::Pool;
 use crate::expiry::LocalDeadlines;
+use crate::observers::Observers;
 use crate::subscriptions::Subscriptions;
 use crate::table::{Place, Spill, Table};
 use crate::tables::Tables;
-use crate::tracking::Tracking;
-use crate::unstored::Unstored;
-use crate::waiters::Waiters;
-use crate::watches::Watches;
 use crate::{Context, Event, Expiring, Millis, Routes, Settings, access, snapshot};
 
 /// Values of at least these sizes are freed in the background. A string is one block, which is
@@ -85,11 +82,8 @@ pub struct Shard {
     pub(crate) settings: Settings,
     pub(crate) routes: Arc<Routes>,
     pub(crate) rng: Rng,
-    pub(crate) watches: Watches,
-    pub(crate) waiters: Waiters,
+    pub(crate) observers: Observers,
     pub(crate) subscriptions: Subscriptions,
-    pub(crate) tracking: Tracking,
-    pub(crate) unstored: Unstored,
     pub(crate) pool: Pool,
     /// Which of the databases with deadlines active expiry looks at first.
     pub(crate) next_sweep: usize,
@@ -111,11 +105,8 @@ impl Shard {
             settings,
             routes: Arc::default(),
             rng: Rng::with_seed(seed),
-            watches: Watches::default(),
-            waiters: Waiters::default(),
+            observers: Observers::new(!seed),
             subscriptions: Subscriptions::default(),
-            tracking: Tracking::default(),
-            unstored: Unstored::new(!seed),
             pool: Pool::default(),
             next_sweep: 0,
             local_deadlines: LocalDeadlines::default(),
@@ -169,16 +160,16 @@ impl Shard {
     }
 
     pub fn watched_keys(&self) -> usize {
-        self.watches.len()
+        self.observers.watches.len()
     }
 
     pub fn blocking_keys(&self) -> usize {
-        self.waiters.key_count()
+        self.observers.waiters.key_count()
     }
 
     /// Of the blocking keys, those with a waiter that cares about the key's loss.
     pub fn blocking_keys_on_loss(&self) -> usize {
-        self.waiters.on_loss_count()
+        self.observers.waiters.on_loss_count()
     }
 
     /// Starts to load keys that will be looked up in this order, after two more calls.
@@ -293,7 +284,7 @@ impl Shard {
         );
     }
 
-    /// Removes a key, and tells everyone who cares.
+    /// Removes a key, and tells the observers.
     pub(crate) fn discard(
         &mut self,
         context: &mut Context,
@@ -301,41 +292,9 @@ impl Shard {
         place: Place,
         event: Event,
     ) {
-        let is_observed = !self.watches.is_empty()
-            || !self.waiters.is_empty()
-            || !self.tracking.is_empty()
-            || self.announces(event);
-        if is_observed {
-            let key = self.table(database).entry(place).key().to_vec();
-            // Expiry and eviction are nobody's writes, even if a client's command brings them about.
-            let writer = context.writer.take_if(|_| event != Event::DEL);
-            self.signal(context, database, &key);
-            context.writer = context.writer.or(writer);
-            self.announce(context, database, &key, event);
-        } else {
-            (self.unstored).add(context, self.tables[database].entry(place).key());
-            self.changes += 1;
-            context.is_changed = true;
-        }
+        self.report_removal(context, database, place, event);
         let value = self.table(database).remove(place);
         context.dispose(value);
-    }
-
-    /// Every change to a key comes through here.
-    #[inline]
-    pub(crate) fn signal(&mut self, context: &mut Context, database: u16, key: &[u8]) {
-        self.changes += 1;
-        context.is_changed = true;
-        self.unstored.add(context, key);
-        if !self.watches.is_empty() {
-            self.watches.touch(database, key);
-        }
-        if !self.waiters.is_empty() {
-            self.waiters.mark_ready(context, database, key);
-        }
-        if !self.tracking.is_empty() {
-            self.invalidate(context, key);
-        }
     }
 }
 

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
-use crate::table::Table;
+use crate::table::{Entry, Table};
 
 /// About what a table with a few keys takes beside them.
 const BYTES_PER_TABLE: usize = 1400;
@@ -93,6 +93,12 @@ impl Tables {
             true => Some(&self.list[self.current].table),
             false => self.get_other(database),
         }
+    }
+
+    /// A key, even if it has expired. The lookup leaves no trace.
+    pub(crate) fn entry(&self, database: u16, key: &[u8]) -> Option<Entry<'_>> {
+        let table = self.get(database)?;
+        Some(table.entry(table.find(table.hash(key), key)?))
     }
 
     #[inline(never)]

@@ -8,6 +8,7 @@ use tessera_protocol::{Frame, Reply};
 use crate::rdb::payload::dump_value;
 use crate::snapshot::{Collator, Meter};
 use crate::table::Entry;
+use crate::tables::Tables;
 use crate::types::frozen::Freeze;
 use crate::types::hash::Hash;
 use crate::types::set::Set;
@@ -150,19 +151,22 @@ impl Keyspace {
     }
 
     pub(crate) fn data(&self) -> Data {
-        let tables = self.shards.iter().flat_map(|shard| shard.tables.iter());
-        let keys = tables.flat_map(|(database, table)| {
-            table.entries().map(move |entry| {
-                let name = (database, entry.key().to_vec());
-                (name, (entry.deadline(), contents(entry)))
-            })
-        });
-        keys.collect()
+        (self.shards.iter().flat_map(|shard| data_of(&shard.tables))).collect()
     }
 }
 
+pub(crate) fn data_of(tables: &Tables) -> Data {
+    let keys = tables.iter().flat_map(|(database, table)| {
+        table.entries().map(move |entry| {
+            let name = (database, entry.key().to_vec());
+            (name, (entry.deadline(), contents(entry)))
+        })
+    });
+    keys.collect()
+}
+
 /// A value in a form that does not depend on its layout.
-fn contents(entry: Entry) -> Vec<Vec<u8>> {
+pub(crate) fn contents(entry: Entry) -> Vec<Vec<u8>> {
     let mut parts: Vec<_> = if let Ok(set) = entry.typed::<Set>() {
         set.iter().map(|member| member.to_vec()).collect()
     } else if let Ok(hash) = entry.typed::<Hash>() {
@@ -194,15 +198,21 @@ impl Cursor for Counting<'_> {
 }
 
 pub(crate) fn load(file: &[u8]) -> Data {
+    load_keyspace(file, 1).data()
+}
+
+pub(crate) fn load_keyspace(file: &[u8], shards: usize) -> Keyspace {
     let (header, mut rest) = file.split_at(Format::HEADER_LEN);
     let format = Format::of_header(header).unwrap();
-    let (mut block, mut database) = (EncodedKeys::default(), 0);
+    let mut by_shard: Vec<_> = (0..shards).map(|_| EncodedKeys::default()).collect();
+    let mut database = 0;
     while !rest.is_empty() {
         let mut source = Counting(rest, 0);
         match format.record(&mut source).unwrap() {
             Record::Key(key) => {
                 let (bytes, mut scratch) = (&rest[..source.1], Vec::new());
-                block.push(&key.open(bytes, &mut scratch).unwrap(), database, 0);
+                let key = key.open(bytes, &mut scratch).unwrap();
+                by_shard[key.shard(shards)].push(&key, database, 0);
             }
             Record::Select(number) => database = number as u16,
             Record::End => assert!(source.0.is_empty()),
@@ -210,8 +220,10 @@ pub(crate) fn load(file: &[u8]) -> Data {
         }
         rest = source.0;
     }
-    let mut keyspace = Keyspace::new(1, &Settings::default());
-    let mut loader = KeyLoader::new(&mut keyspace.shards[0], format, START, false);
-    loader.insert_all(&block, &mut |_| false).unwrap();
-    keyspace.data()
+    let mut keyspace = Keyspace::new(shards, &Settings::default());
+    for (shard, keys) in keyspace.shards.iter_mut().zip(by_shard) {
+        let mut loader = KeyLoader::new(shard, format, START, false);
+        loader.insert_all(&keys, &mut |_| false).unwrap();
+    }
+    keyspace
 }

@@ -12,6 +12,7 @@ use tessera_protocol::{Protocol, Reply, parse_double, parse_integer};
 
 use crate::key_map::KeyMap;
 use crate::kinds::Kind;
+use crate::observers::{Change, DatabaseChange, Observer, Scope};
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
     ShardSet,
@@ -80,11 +81,6 @@ pub(crate) struct Waiters {
 }
 
 impl Waiters {
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.queues.len() == 0
-    }
-
     pub(crate) fn key_count(&self) -> usize {
         self.queues.len()
     }
@@ -96,20 +92,32 @@ impl Waiters {
             .count()
     }
 
-    pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
-        self.queues.keys(database)
-    }
-
     /// The clients that are listed here, each with the keys that it waits for.
     pub(crate) fn waits(&self) -> impl Iterator<Item = (ClientId, Args<'_>)> {
         (self.by_client.iter()).map(|(client, waiter)| (*client, waiter.request.keys.args()))
     }
 
-    pub(crate) fn mark_ready(&mut self, context: &mut Context, database: u16, key: &[u8]) {
+    fn mark_ready(&mut self, context: &mut Context, database: u16, key: &[u8]) {
         if let Some(queue) = self.queues.get_mut(database, key)
             && !std::mem::replace(&mut queue.is_ready, true)
         {
             context.ready.push_back((database, key.into()));
+        }
+    }
+}
+
+impl Observer for Waiters {
+    /// A stream that has aged may have an entry for a blocked reader to claim.
+    #[inline(always)]
+    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+        if self.queues.len() > 0 && (change.is_seen_by_clients() || change == Change::Aged) {
+            self.mark_ready(scope.context, database, key);
+        }
+    }
+
+    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+        for (database, key) in scope.concerned(change, |database| self.queues.keys(database)) {
+            self.mark_ready(scope.context, database, &key);
         }
     }
 }
@@ -174,7 +182,7 @@ impl Db<'_> {
     pub(crate) fn wake_waiters(&mut self, key: &[u8]) {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        shard.waiters.mark_ready(context, database, key);
+        shard.observers.waiters.mark_ready(context, database, key);
     }
 
     /// Keeps a command that has asked to wait. `shards` are those of all its keys.
@@ -186,7 +194,10 @@ impl Db<'_> {
         mut request: Request,
         shards: ShardSet,
     ) {
-        let tickets = self.shards.iter().map(|shard| shard.waiters.next_ticket);
+        let tickets = self
+            .shards
+            .iter()
+            .map(|shard| shard.observers.waiters.next_ticket);
         let (ticket, caller) = (tickets.max().unwrap_or(0), self.caller);
         let args = request.retry_with.take().unwrap_or_else(|| args.collect());
         let waiter = Arc::new(Waiter {
@@ -201,7 +212,7 @@ impl Db<'_> {
         });
         self.listing(&waiter).insert(caller.client, waiter.clone());
         for key in waiter.request.keys.args() {
-            let waiters = &mut self.home(key).0.waiters;
+            let waiters = &mut self.home(key).0.observers.waiters;
             waiters.next_ticket = ticket + 1;
 
             let queue = waiters.queues.get_or_default(caller.database, key);
@@ -213,7 +224,7 @@ impl Db<'_> {
 
     fn listing(&mut self, waiter: &Waiter) -> &mut HashMap<ClientId, Arc<Waiter>> {
         let key = waiter.request.keys.args().next().unwrap_or_default();
-        &mut self.home(key).0.waiters.by_client
+        &mut self.home(key).0.observers.waiters.by_client
     }
 
     fn dequeue(&mut self, waiter: &Waiter) {
@@ -222,7 +233,7 @@ impl Db<'_> {
         } = waiter.caller;
         self.listing(waiter).remove(&client);
         for key in waiter.request.keys.args() {
-            let waiters = &mut self.home(key).0.waiters;
+            let waiters = &mut self.home(key).0.observers.waiters;
             if let Some(queue) = waiters.queues.get_mut(database, key)
                 && queue.waiters.remove(&waiter.ticket).is_some()
             {
@@ -235,7 +246,8 @@ impl Db<'_> {
     }
 
     fn waiter_of(&self, client: ClientId) -> Option<Arc<Waiter>> {
-        (self.shards.iter()).find_map(|shard| shard.waiters.by_client.get(&client).cloned())
+        (self.shards.iter())
+            .find_map(|shard| shard.observers.waiters.by_client.get(&client).cloned())
     }
 
     /// Ends a client's wait with `error`, or else as its timeout does. Tells whether it was waiting.
@@ -257,7 +269,10 @@ impl Db<'_> {
 
     /// Ends every wait with `error`, and gives the clients.
     pub fn cancel_all_waits(&mut self, error: &str) -> Vec<ClientId> {
-        let lists = self.shards.iter().map(|shard| &shard.waiters.by_client);
+        let lists = self
+            .shards
+            .iter()
+            .map(|shard| &shard.observers.waiters.by_client);
         let mut clients: Vec<_> = lists.flat_map(HashMap::keys).copied().collect();
         clients.retain(|client| self.cancel_wait(*client, Some(error)));
         clients
@@ -294,7 +309,7 @@ impl Db<'_> {
             let (shard, context) = self.home(key);
             let place = shard.find(context, database, key).ok();
             let kind = place.map(|place| shard.table(database).entry(place).kind());
-            let Some(queue) = shard.waiters.queues.get_mut(database, key) else {
+            let Some(queue) = shard.observers.waiters.queues.get_mut(database, key) else {
                 return;
             };
             let is_due = |waiter: &&Arc<Waiter>| {

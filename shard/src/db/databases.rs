@@ -1,7 +1,8 @@
 //! Operations on whole databases. Their commands reach all shards.
 
+use crate::observers::DatabaseChange;
 use crate::table::{Entry, Table, scan_step};
-use crate::{CommandError, CommandResult, Context, Db, Expiring, Settings, Shard};
+use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard};
 
 /// As in Redis, RANDOMKEY on a replica settles for a hidden key after this many draws.
 const HIDDEN_DRAWS: usize = 100;
@@ -13,32 +14,6 @@ impl Settings {
             .ok()
             .filter(|number| usize::from(*number) < self.databases);
         number.ok_or(CommandError::Message("ERR DB index is out of range"))
-    }
-}
-
-impl Shard {
-    /// Signals each watched or awaited key of `database` that is in one of the given databases,
-    /// whose contents are about to be replaced.
-    fn signal_all(&mut self, context: &mut Context, database: u16, among: [u16; 2]) {
-        let exists_in = |key: &[u8], database: &u16| {
-            let table = self.tables.get(*database);
-            table.is_some_and(|table| {
-                (table.find(table.hash(key), key)).is_some_and(|place| {
-                    *database == among[0] || !table.entry(place).is_expired(context.horizon())
-                })
-            })
-        };
-        let keys: Vec<Vec<u8>> = (self
-            .watches
-            .keys(database)
-            .chain(self.waiters.keys(database)))
-        .filter(|key| among.iter().any(|database| exists_in(key, database)))
-        .map(<[u8]>::to_vec)
-        .collect();
-        for key in keys {
-            self.watches.touch(database, &key);
-            self.waiters.mark_ready(context, database, &key);
-        }
     }
 }
 
@@ -108,16 +83,14 @@ impl Db<'_> {
     /// Empties one database, or all. The memory is freed in the background.
     pub(crate) fn flush(&mut self, only: Option<u16>) {
         for shard in self.shards.iter_mut() {
-            shard.invalidate_all(self.context);
+            shard.report_databases(self.context, DatabaseChange::Flushing(only));
             for database in only.map_or_else(|| shard.tables.databases(), |only| vec![only]) {
                 if (shard.tables.get(database)).is_none_or(|table| table.len() == 0) {
                     continue;
                 }
-                shard.signal_all(self.context, database, [database; 2]);
                 let empty = shard.new_table();
                 let old = std::mem::replace(shard.table(database), empty);
                 shard.changes += old.len() as u64;
-                shard.unstored.add_all(self.context);
                 self.context.is_changed = true;
                 shard.drop_table(self.context, old);
             }
@@ -132,9 +105,7 @@ impl Db<'_> {
                 shard.drop_table(self.context, empty);
             }
             (shard.pool, shard.next_sweep) = Default::default();
-            for database in shard.tables.databases() {
-                shard.signal_all(self.context, database, [database; 2]);
-            }
+            shard.report_databases(self.context, DatabaseChange::Loaded);
         }
     }
 
@@ -143,12 +114,10 @@ impl Db<'_> {
         for shard in self.shards.iter_mut().filter(|_| first != second) {
             shard.table(first);
             shard.table(second);
-            shard.signal_all(self.context, first, [first, second]);
-            shard.signal_all(self.context, second, [second, first]);
+            shard.report_databases(self.context, DatabaseChange::Swapping(first, second));
             shard.tables.swap(first, second);
             shard.local_deadlines.swap(first, second);
             shard.changes += 1;
-            shard.unstored.add_all(self.context);
             self.context.is_changed = true;
         }
         // The order in which keys serve their waiters must not depend on their shards.

@@ -317,8 +317,7 @@ impl<'a> Db<'a> {
 
     /// Reads again a key that this command has looked up, so that several can be borrowed at once.
     pub(crate) fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
-        let table = self.shard(key).tables.get(self.caller.database)?;
-        Some(table.entry(table.find(table.hash(key), key)?))
+        (self.shard(key).tables.entry(self.caller.database, key))
             .filter(|entry| !entry.is_expired(self.horizon()))
     }
 

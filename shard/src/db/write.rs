@@ -1,8 +1,8 @@
 //! Every change to a key.
 //!
 //! Whole values are stored and removed through `Db`; a value is changed in place through a [`Write`]
-//! guard. Both take care of WATCH, waiters, notifications, memory accounting and the removal of
-//! emptied collections, so that no handler can forget one.
+//! guard. Both tell the observers, account for memory and remove emptied collections, so that no
+//! handler can forget to.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::kinds::Kind;
+use crate::observers::{Before, Change};
 use crate::snapshot::Saving;
 use crate::table::{Entry, Place, Table};
 use crate::value::{Object, Stored, Str, Value, ValueType};
@@ -38,14 +38,6 @@ pub(crate) struct Taken {
     value: Value<'static>,
     deadline: Option<Millis>,
     saving: Option<Saving>,
-}
-
-/// What was under the key before the guard was made.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Before {
-    SameValue,
-    Nothing,
-    OtherValue(Kind),
 }
 
 impl Shard {
@@ -98,33 +90,20 @@ impl Shard {
         place
     }
 
-    /// Tells everyone who cares that a key has been written.
-    #[inline]
+    /// Stamps a key that has been written, and tells the observers.
+    #[inline(always)]
     fn written(
         &mut self,
         context: &mut Context,
         database: u16,
         key: &[u8],
         place: Place,
-        before: Before,
+        change: Change,
     ) {
         if let Some(stamp) = access::modified(&self.settings, context.now) {
             self.table(database).set_access(place, stamp);
         }
-        self.signal(context, database, key);
-        if self.settings.notify_keyspace_events.is_empty() {
-            return;
-        }
-        match before {
-            Before::SameValue => {}
-            Before::Nothing => self.announce(context, database, key, Event::NEW),
-            Before::OtherValue(kind) => {
-                self.announce(context, database, key, Event::OVERWRITTEN);
-                if kind != self.table(database).entry(place).kind() {
-                    self.announce(context, database, key, Event::TYPE_CHANGED);
-                }
-            }
-        }
+        self.report(context, database, key, change);
     }
 }
 
@@ -138,7 +117,7 @@ impl Db<'_> {
             value.keep_in(request);
         }
         let (place, before) = shard.put(context, database, key, value, expiry);
-        shard.written(context, database, key, place, before);
+        shard.written(context, database, key, place, Change::Written(before));
         shard.announce(context, database, key, event);
     }
 
@@ -179,7 +158,7 @@ impl Db<'_> {
         let (database, kind) = (self.caller.database, value.kind);
         let (shard, context) = self.home(key);
         let (place, before) = shard.put(context, database, key, value, deadline.into());
-        shard.written(context, database, key, place, Before::Nothing);
+        shard.written(context, database, key, place, Change::Adopted);
         shard.table(database).set_access(place, stamp);
         announce(self);
         if let Before::OtherValue(old_kind) = before {
@@ -193,7 +172,9 @@ impl Db<'_> {
     /// Announces a further event of a change that has been made.
     #[inline]
     pub(crate) fn announce(&mut self, key: &[u8], event: Event) {
-        self.shards[0].announce(self.context, self.caller.database, key, event);
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        shard.announce(context, database, key, event);
     }
 
     /// Deletes a key, and tells whether it existed.
@@ -212,7 +193,7 @@ impl Db<'_> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
         let place = shard.find(context, database, key).ok()?;
-        shard.signal(context, database, key);
+        shard.report(context, database, key, Change::Deleted);
         let table = shard.table(database);
         Some(Taken {
             deadline: table.entry(place).deadline(),
@@ -243,7 +224,13 @@ impl Db<'_> {
         if let Some(deadline) = deadline.filter(|_| context.expiring == Expiring::Hide) {
             shard.local_deadlines.note(database, key, None, deadline);
         }
-        shard.written(context, database, key, place, Before::SameValue);
+        shard.written(
+            context,
+            database,
+            key,
+            place,
+            Change::Written(Before::SameValue),
+        );
         shard.announce(context, database, key, event);
         true
     }
@@ -395,9 +382,21 @@ impl<'w, T: ValueType> Write<'w, T> {
 
     /// Ends a change that neither WATCH, waiters nor notifications see, such as an acknowledgement.
     pub(crate) fn commit_unseen(self) {
-        self.shard.changes += 1;
-        self.shard.unstored.add(self.context, self.key);
-        self.context.is_changed = true;
+        self.commit_as(Change::Unseen);
+    }
+
+    /// Ends the noting of a time or a statistic that replicas need not share. That is not enough to
+    /// keep a key that the guard has made.
+    pub(crate) fn commit_note(self) {
+        if !self.is_new() {
+            self.commit_as(Change::Noted);
+        }
+    }
+
+    #[inline]
+    fn commit_as(self, change: Change) {
+        debug_assert!(self.before == Before::SameValue, "clients see a new value");
+        (self.shard).report(self.context, self.database, self.key, change);
     }
 
     /// Call it before a field gets a deadline. `old` finds the one that it has.
@@ -567,7 +566,7 @@ impl Shard {
         }
         table.recount(place);
         if let Some(events) = events.filter(|_| before == Before::SameValue || !is_empty) {
-            self.written(context, database, key, place, before);
+            self.written(context, database, key, place, Change::Written(before));
             // Emptying a key is one change, which its removal counts.
             self.changes -= u64::from(is_empty);
             for name in events {

@@ -124,6 +124,7 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         && (known.is_some() || is_replaying)
     {
         stream.count_duplicate();
+        value.commit_note();
         reply.bulk_or_null(known.map(Id::text));
         return Ok(());
     }

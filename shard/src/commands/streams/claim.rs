@@ -5,7 +5,6 @@ use tessera_protocol::Reply;
 use super::effects::Visit;
 use super::syntax::{self, integer_or, option};
 use super::{CONSUMER_CREATED, count_lookup, no_key_or_group, write_all, write_entry};
-use crate::db::Write;
 use crate::types::stream::{Claim, Claimed, Id, Log, Recount, Stream};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
@@ -103,7 +102,7 @@ pub(super) fn xclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     });
     write_claimed(reply, group.log, &args.ids, args.just_id);
     let has_changed = visit.end(group);
-    close(value, has_changed);
+    value.commit_visit(has_changed);
     visit.record(db, key, name, consumer);
     if is_new {
         db.announce(key, CONSUMER_CREATED);
@@ -146,7 +145,7 @@ pub(super) fn xautoclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     let mut visit = Visit::begin(&group, is_new, is_recording);
     taken.iter().chain(&dropped).for_each(|id| visit.touch(*id));
     let has_changed = visit.end(group);
-    close(value, has_changed);
+    value.commit_visit(has_changed);
     visit.record(db, key, name, consumer);
     if is_new {
         db.announce(key, CONSUMER_CREATED);
@@ -178,11 +177,5 @@ fn write_claimed(reply: &mut Reply, log: &Log, ids: &[Id], just_id: bool) {
         write_all(reply, ids.iter(), |reply, id| reply.bulk(id.text()));
     } else {
         write_all(reply, ids.iter().filter_map(|id| log.get(*id)), write_entry);
-    }
-}
-
-fn close(value: Write<Stream>, has_changed: bool) {
-    if has_changed {
-        value.commit_unseen();
     }
 }

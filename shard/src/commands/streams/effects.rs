@@ -1,7 +1,8 @@
 //! The effects of the stream commands that depend on the time, a setting or the layout of blocks.
 
+use crate::db::Write;
 use crate::effects::{BATCH, Words};
-use crate::types::stream::{GroupMut, Id, References, Threshold, Trimmed, Window};
+use crate::types::stream::{GroupMut, Id, References, Stream, Threshold, Trimmed, Window};
 use crate::{Db, Millis, Settings};
 
 impl Words for Id {
@@ -107,6 +108,16 @@ impl Visit {
         }
         if let Some((id, read)) = self.position {
             db.rewrite_if_changed(&[&"XGROUP", &"SETID", &group, &id, &"ENTRIESREAD", &read]);
+        }
+    }
+}
+
+impl Write<'_, Stream> {
+    /// Ends a consumer's visit, which notes its time even if it changes nothing else.
+    pub(super) fn commit_visit(self, has_changed: bool) {
+        match has_changed {
+            true => self.commit_unseen(),
+            false => self.commit_note(),
         }
     }
 }

@@ -293,11 +293,8 @@ pub(super) fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
             }),
             None => deliver(&mut group, taker, &read, &mut visit, reply),
         });
-        if visit.end(group) {
-            value.commit_unseen();
-        } else {
-            drop(value);
-        }
+        let has_changed = visit.end(group);
+        value.commit_visit(has_changed);
         visit.record(db, key, name, consumer);
         if is_new {
             db.announce(key, CONSUMER_CREATED);
@@ -387,11 +384,13 @@ fn wait_as_member(db: &mut Db, group: &[u8], read: &Read) -> CommandResult<bool>
     if let Some(min_idle) = read.claim {
         let now = db.now();
         for key in read.keys {
-            if let Some(mut value) = db.write::<Stream>(key)?
-                && let Some(mut group) = value.stream().group_mut(group)
-            {
+            let Some(mut value) = db.write::<Stream>(key)? else {
+                continue;
+            };
+            if let Some(mut group) = value.stream().group_mut(group) {
                 group.wake_when_idle(min_idle, now);
             }
+            value.commit_note();
         }
     }
     Ok(true)

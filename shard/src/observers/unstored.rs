@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
+use super::{Change, DatabaseChange, Observer, Scope};
 use crate::table::KeyedHash;
 use crate::{Args, Command, Context, Db, Flags, Reach, Shard};
 
@@ -25,8 +26,14 @@ pub(crate) struct Unstored {
     sweeping: Option<u64>,
 }
 
+impl Default for Unstored {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
 impl Unstored {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         Self {
             hasher: KeyedHash::new(seed),
             changes: VecDeque::new(),
@@ -37,7 +44,7 @@ impl Unstored {
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, context: &Context, key: &[u8]) {
+    fn add(&mut self, context: &Context, key: &[u8]) {
         if let Some(ticket) = context.ticket {
             self.push(ticket, key);
         }
@@ -51,7 +58,7 @@ impl Unstored {
         }
     }
 
-    pub(crate) fn add_all(&mut self, context: &Context) {
+    fn add_all(&mut self, context: &Context) {
         self.sweeping = context.ticket.or(self.sweeping);
     }
 
@@ -82,10 +89,26 @@ impl Unstored {
     }
 }
 
+impl Observer for Unstored {
+    #[inline(always)]
+    fn key_changed(&mut self, scope: &mut Scope, _: u16, key: &[u8], change: Change) {
+        if change.is_recorded() {
+            self.add(scope.context, key);
+        }
+    }
+
+    /// What is loaded has no effects to store.
+    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+        if change != DatabaseChange::Loaded && !scope.databases(change).is_empty() {
+            self.add_all(scope.context);
+        }
+    }
+}
+
 impl Shard {
     /// The changes of all batches before this ticket are stored.
     pub fn forget_changes_before(&mut self, ticket: u64) {
-        self.unstored.forget_before(ticket);
+        self.observers.unstored.forget_before(ticket);
     }
 }
 
@@ -93,7 +116,7 @@ impl Db<'_> {
     /// Whether a crash could undo a change to the key.
     #[inline]
     pub fn is_unstored(&mut self, key: &[u8]) -> bool {
-        self.home(key).0.unstored.contains(key)
+        self.home(key).0.observers.unstored.contains(key)
     }
 
     /// Whether a command that has just run may have made, or seen, a change that is not stored.

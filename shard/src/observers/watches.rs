@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::{Change, DatabaseChange, Observer, Scope};
 use crate::key_map::KeyMap;
 use crate::{Caller, ClientId, Db};
 
@@ -16,23 +17,30 @@ struct Watched {
 pub(crate) struct Watches(KeyMap<Watched>);
 
 impl Watches {
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.len() == 0
-    }
-
-    pub(crate) fn touch(&mut self, database: u16, key: &[u8]) {
+    fn touch(&mut self, database: u16, key: &[u8]) {
         if let Some(watched) = self.0.get_mut(database, key) {
             watched.version += 1;
         }
     }
+}
 
-    pub(crate) fn keys(&self, database: u16) -> impl Iterator<Item = &[u8]> {
-        self.0.keys(database)
+impl Observer for Watches {
+    #[inline(always)]
+    fn key_changed(&mut self, _: &mut Scope, database: u16, key: &[u8], change: Change) {
+        if self.len() > 0 && change.is_seen_by_clients() {
+            self.touch(database, key);
+        }
+    }
+
+    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+        for (database, key) in scope.concerned(change, |database| self.0.keys(database)) {
+            self.touch(database, &key);
+        }
     }
 }
 
@@ -45,7 +53,7 @@ impl Db<'_> {
         } = self.caller;
         let (shard, context) = self.home(key);
         let _ = shard.find(context, database, key);
-        let watched = shard.watches.0.get_or_default(database, key);
+        let watched = shard.observers.watches.0.get_or_default(database, key);
         watched.watchers.entry(client).or_insert(watched.version);
     }
 
@@ -56,13 +64,13 @@ impl Db<'_> {
         } = caller;
         let (shard, context) = self.home(key);
         let _ = shard.find(context, database, key);
-        let Some(watched) = shard.watches.0.get_mut(database, key) else {
+        let Some(watched) = shard.observers.watches.0.get_mut(database, key) else {
             return false;
         };
         let changed =
             (watched.watchers.remove(&client)).is_some_and(|seen| seen != watched.version);
         if watched.watchers.is_empty() {
-            shard.watches.0.remove(database, key);
+            shard.observers.watches.0.remove(database, key);
         }
         changed
     }

@@ -1,0 +1,260 @@
+//! Everything that has to know when a key changes.
+//!
+//! An [`Observer`] hears of every change to a shard's keys, whatever causes it, and of none in any
+//! other way. Keys that are loaded into a shard which no client sees yet are no change; that shard's
+//! tables replacing another's is one.
+//!
+//! To add an observer, give it a field in [`Observers`]. Calls are static and inlined, so one that
+//! starts by checking whether it has anything to do costs a write only that check.
+
+#[cfg(test)]
+mod mirror;
+mod notifications;
+mod tracking;
+mod unstored;
+mod watches;
+
+pub use notifications::Notification;
+use notifications::Notifier;
+use tracking::Tracking;
+pub use tracking::{Invalidation, TrackingCensus};
+use unstored::Unstored;
+use watches::Watches;
+
+use crate::kinds::Kind;
+use crate::table::Place;
+use crate::tables::Tables;
+use crate::waiters::Waiters;
+use crate::{Context, Event, Settings, Shard};
+
+pub(crate) trait Observer {
+    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change);
+
+    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange);
+
+    /// A name that Redis gives to what has happened to a key. A change has any number of these, and
+    /// a miss has one too.
+    #[inline(always)]
+    fn announced(&mut self, _scope: &mut Scope, _database: u16, _key: &[u8], _event: Event) {}
+}
+
+/// What was under a key before a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Before {
+    SameValue,
+    Nothing,
+    OtherValue(Kind),
+}
+
+/// What happens to one key.
+///
+/// A removal is told just before the key goes, and all else just after it is done. A collection
+/// that loses its last element is changed, and then deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// A command has set its value or its deadline.
+    Written(Before),
+    /// RENAME, MOVE, COPY or RESTORE has brought it a value, perhaps in the place of another.
+    Adopted,
+    /// A command removes it, or takes its value to another key.
+    Deleted,
+    /// It expires or is evicted.
+    Lost,
+    FieldsExpired,
+    /// A command has changed it in a way that Redis tells no client of, such as an acknowledgement.
+    Unseen,
+    /// Another deadline inside its value has passed, such as that of a stream's idempotent message.
+    Aged,
+    /// A command has only noted something in it, such as when a stream's consumer was last seen.
+    Noted,
+}
+
+impl Change {
+    /// Whether it fails a WATCH and invalidates cached copies.
+    #[inline(always)]
+    pub(crate) fn is_seen_by_clients(self) -> bool {
+        self.is_recorded() && self != Self::Unseen
+    }
+
+    /// Whether it is counted, and has an effect. The others are each server's own affair.
+    #[inline(always)]
+    pub(crate) fn is_recorded(self) -> bool {
+        !matches!(self, Self::Aged | Self::Noted)
+    }
+}
+
+/// What happens to whole databases. Every shard hears of it, even one that has none of their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DatabaseChange {
+    /// One database, or all, is about to be emptied.
+    Flushing(Option<u16>),
+    /// Two are about to exchange their keys.
+    Swapping(u16, u16),
+    /// All were empty, and have just been given the keys of a file or a primary.
+    Loaded,
+}
+
+/// What an observer can look at, and where it puts what it has to send.
+pub(crate) struct Scope<'a> {
+    pub(crate) tables: &'a Tables,
+    pub(crate) settings: &'a Settings,
+    pub(crate) context: &'a mut Context,
+    /// The shard's number, and how many the server has.
+    pub(crate) shard: usize,
+    pub(crate) shards: usize,
+}
+
+impl Scope<'_> {
+    /// The databases that lose or gain keys on this shard. Both of a swap count.
+    pub(crate) fn databases(&self, change: DatabaseChange) -> Vec<u16> {
+        let mut databases = match change {
+            DatabaseChange::Swapping(first, second) => return vec![first, second],
+            DatabaseChange::Flushing(Some(only)) => vec![only],
+            DatabaseChange::Flushing(None) | DatabaseChange::Loaded => self.tables.databases(),
+        };
+        databases.retain(|number| (self.tables.get(*number)).is_some_and(|table| table.len() > 0));
+        databases
+    }
+
+    /// Of the keys that `keys_of` gives for each database, those that the change concerns.
+    pub(crate) fn concerned<'k, I: Iterator<Item = &'k [u8]>>(
+        &self,
+        change: DatabaseChange,
+        keys_of: impl Fn(u16) -> I,
+    ) -> Vec<(u16, Box<[u8]>)> {
+        let (mut concerned, horizon) = (Vec::new(), self.context.horizon());
+        for database in self.databases(change) {
+            let other = match change {
+                DatabaseChange::Swapping(first, other) if first == database => Some(other),
+                DatabaseChange::Swapping(other, _) => Some(other),
+                _ => None,
+            };
+            let keys = keys_of(database).filter(|key| {
+                let coming = other.and_then(|other| self.tables.entry(other, key));
+                self.tables.entry(database, key).is_some()
+                    || coming.is_some_and(|entry| !entry.is_expired(horizon))
+            });
+            concerned.extend(keys.map(|key| (database, key.into())));
+        }
+        concerned
+    }
+}
+
+/// Makes a struct of observers that is itself one, and tells each in turn.
+macro_rules! observers {
+    ($($(#[$only:meta])? $name:ident: $type:ty,)*) => {
+        #[derive(Default)]
+        pub(crate) struct Observers {
+            $($(#[$only])? pub(crate) $name: $type,)*
+        }
+
+        impl Observer for Observers {
+            #[inline(always)]
+            fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+                $($(#[$only])? self.$name.key_changed(scope, database, key, change);)*
+            }
+
+            fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+                $($(#[$only])? self.$name.databases_changed(scope, change);)*
+            }
+
+            #[inline(always)]
+            fn announced(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
+                $($(#[$only])? self.$name.announced(scope, database, key, event);)*
+            }
+        }
+    };
+}
+
+observers! {
+    unstored: Unstored,
+    watches: Watches,
+    waiters: Waiters,
+    tracking: Tracking,
+    notifier: Notifier,
+    #[cfg(test)]
+    mirror: mirror::Mirror,
+}
+
+impl Observers {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            unstored: Unstored::new(seed),
+            ..Self::default()
+        }
+    }
+}
+
+impl Shard {
+    #[inline(always)]
+    fn observed<'a>(&'a mut self, context: &'a mut Context) -> (&'a mut Observers, Scope<'a>) {
+        let scope = Scope {
+            tables: &self.tables,
+            settings: &self.settings,
+            context,
+            shard: self.number,
+            shards: self.total,
+        };
+        (&mut self.observers, scope)
+    }
+
+    #[inline(always)]
+    fn count(&mut self, context: &mut Context, change: Change) {
+        if change.is_recorded() {
+            self.changes += 1;
+            context.is_changed = true;
+        }
+    }
+
+    /// Every change to a key comes through here, or through `report_removal`.
+    #[inline(always)]
+    pub(crate) fn report(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        change: Change,
+    ) {
+        self.count(context, change);
+        let (observers, mut scope) = self.observed(context);
+        observers.key_changed(&mut scope, database, key, change);
+    }
+
+    /// As `report` and `announce`, for a key that is about to go and is known by its place alone.
+    #[inline]
+    pub(crate) fn report_removal(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        place: Place,
+        event: Event,
+    ) {
+        let change = if event == Event::DEL {
+            Change::Deleted
+        } else {
+            Change::Lost
+        };
+        self.count(context, change);
+        let (observers, mut scope) = self.observed(context);
+        let key = scope.tables[database].entry(place).key();
+        observers.key_changed(&mut scope, database, key, change);
+        observers.announced(&mut scope, database, key, event);
+    }
+
+    pub(crate) fn report_databases(&mut self, context: &mut Context, change: DatabaseChange) {
+        let (observers, mut scope) = self.observed(context);
+        observers.databases_changed(&mut scope, change);
+    }
+
+    #[inline(always)]
+    pub(crate) fn announce(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        key: &[u8],
+        event: Event,
+    ) {
+        let (observers, mut scope) = self.observed(context);
+        observers.announced(&mut scope, database, key, event);
+    }
+}
