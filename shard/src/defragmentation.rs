@@ -20,7 +20,7 @@ const IDLE_REST: Millis = 300;
 pub(crate) type IsSparse = fn(&[u8]) -> bool;
 
 /// An allocation that may be replaced by an equal one.
-pub(crate) enum Block<'a> {
+pub(crate) enum Allocation<'a> {
     Owned(&'a mut Vec<u8>),
     Shared(&'a mut Shared),
 }
@@ -73,10 +73,10 @@ impl Shard {
                 return true;
             }
             let mut moved = 0;
-            let is_there = table.visit_block(round.position, |block| {
-                moved = match block {
-                    Block::Owned(bytes) => relocate(bytes, is_sparse),
-                    Block::Shared(shared) => relocate_shared(shared, is_sparse),
+            let is_there = table.visit_allocation(round.position, |allocation| {
+                moved = match allocation {
+                    Allocation::Owned(bytes) => relocate(bytes, is_sparse),
+                    Allocation::Shared(shared) => relocate_shared(shared, is_sparse),
                 };
             });
             spent += moved / BYTES_PER_LOOK;
@@ -111,8 +111,8 @@ mod tests {
     fn survey(shard: &mut Shard) -> BTreeMap<Vec<u8>, (Vec<u8>, usize)> {
         let table = shard.table(2);
         let found = table.entries().map(|entry| {
-            let place = table.find(table.hash(entry.key()), entry.key()).unwrap();
-            let value = table.entry(place).bytes().unwrap();
+            let location = table.find(table.hash(entry.key()), entry.key()).unwrap();
+            let value = table.entry(location).bytes().unwrap();
             (entry.key().into(), (value.into(), value.as_ptr().addr()))
         });
         found.collect()
@@ -126,9 +126,9 @@ mod tests {
             let (key, len) = (number.to_string(), [10, 2000, 40_000][number % 3]);
             let (value, deadline) = (vec![number as u8; len], (number % 2 == 0).then_some(9));
             let hash = table.hash(key.as_bytes());
-            let place = table.insert(hash, key.as_bytes(), Value::string(value), deadline);
+            let location = table.insert(hash, key.as_bytes(), Value::string(value), deadline);
             if number % 6 == 2 {
-                assert!(table.share(place).is_some());
+                assert!(table.share(location).is_some());
             }
         }
         let (before, memory) = (survey(&mut shard), shard.table(2).memory(true));

@@ -145,12 +145,12 @@ impl Shard {
                 && (entry.deadline().is_some() || !self.settings.maxmemory_policy.volatile_only)
                 && self.worth(entry, context.now) <= worth
         };
-        let Some(place) = table.find_by(hash, still_is) else {
+        let Some(location) = table.find_by(hash, still_is) else {
             return 0;
         };
         let before = self.usage().dataset;
         self.stats.evicted_keys += 1;
-        self.lose(context, database, place, Event::EVICTED);
+        self.lose(context, database, location, Event::EVICTED);
         before - self.usage().dataset
     }
 
@@ -181,7 +181,7 @@ impl Shard {
             let worth = self.worth(entry, now);
             if self.pool.wants(worth) {
                 let hash = table.hash(entry.key());
-                table.prefetch_slots(hash);
+                table.prefetch_buckets(hash);
                 self.pool.add(Candidate {
                     worth,
                     database,

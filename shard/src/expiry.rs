@@ -6,7 +6,7 @@ pub(crate) use local::LocalDeadlines;
 
 use crate::effects::BATCH;
 use crate::observers::Change;
-use crate::table::Place;
+use crate::table::Location;
 use crate::value::Object;
 use crate::{Context, Db, Event, Millis, Shard};
 
@@ -77,7 +77,7 @@ impl Shard {
         context: &mut Context,
         database: u16,
         key: &[u8],
-    ) -> Result<Place, u64> {
+    ) -> Result<Location, u64> {
         if context.expiring == Expiring::Hide {
             self.drop_hidden(context, database, key);
         }
@@ -90,7 +90,7 @@ impl Shard {
         context: &mut Context,
         database: u16,
         key: &[u8],
-    ) -> Result<Place, u64> {
+    ) -> Result<Location, u64> {
         if context.expiring == Expiring::Delete {
             return self.find(context, database, key);
         }
@@ -111,13 +111,13 @@ impl Shard {
         &mut self,
         context: &mut Context,
         database: u16,
-        place: Place,
+        location: Location,
         event: Event,
     ) {
-        let key = self.table(database).entry(place).key();
+        let key = self.table(database).entry(location).key();
         context.effects.push(database, &[&"DEL", &key]);
         let is_changed = context.is_changed;
-        self.discard(context, database, place, event);
+        self.discard(context, database, location, event);
         context.is_changed = is_changed;
     }
 
@@ -148,20 +148,20 @@ impl Shard {
             let database = databases[at];
             self.next_sweep = at + 1;
             while spent < budget
-                && let Some(place) = self.table(database).partly_expired(now)
+                && let Some(location) = self.table(database).partly_expired(now)
             {
-                spent += 1 + self.expire_parts(context, database, place, budget);
+                spent += 1 + self.expire_parts(context, database, location, budget);
             }
             while spent < budget
                 && let Some(read) = self.table(database).sweep_page(now, &mut expired)
             {
                 spent += 1 + read / READS_PER_REMOVAL + expired.len();
                 for hash in expired.drain(..) {
-                    if let Some(place) = self
+                    if let Some(location) = self
                         .table(database)
                         .find_by(hash, |entry| entry.is_expired(now))
                     {
-                        self.expire(context, database, place);
+                        self.expire(context, database, location);
                     }
                 }
             }
@@ -173,9 +173,9 @@ impl Shard {
     }
 
     #[cold]
-    pub(crate) fn expire(&mut self, context: &mut Context, database: u16, place: Place) {
+    pub(crate) fn expire(&mut self, context: &mut Context, database: u16, location: Location) {
         self.stats.expired_keys += 1;
-        self.lose(context, database, place, Event::EXPIRED);
+        self.lose(context, database, location, Event::EXPIRED);
     }
 
     /// Drops up to `limit` expired parts of a value, and the key with the last of them.
@@ -184,14 +184,14 @@ impl Shard {
         &mut self,
         context: &mut Context,
         database: u16,
-        place: Place,
+        location: Location,
         limit: usize,
     ) -> usize {
         let now = context.now;
         self.drop_parts(
             context,
             database,
-            place,
+            location,
             |object| object.expired_parts(now, limit),
             |object| object.expire_parts(now, limit),
         )
@@ -202,14 +202,14 @@ impl Shard {
         &mut self,
         context: &mut Context,
         database: u16,
-        place: Place,
+        location: Location,
         names: impl FnOnce(&dyn Object) -> Vec<Box<[u8]>>,
         expire: impl FnOnce(&mut dyn Object) -> usize,
     ) -> usize {
         let announces_subkeys = self.settings.announces_subkeys();
         let table = self.table(database);
-        let key = table.entry(place).key().to_vec();
-        let object = table.object_mut(place).expect("only objects have parts");
+        let key = table.entry(location).key().to_vec();
+        let object = table.object_mut(location).expect("only objects have parts");
         let is_changed = context.is_changed;
         if announces_subkeys || context.effects.is_on {
             let fields = names(object);
@@ -223,7 +223,7 @@ impl Shard {
             }
         }
         let (dropped, is_empty) = (expire(object), object.is_empty());
-        table.recount(place);
+        table.recount(location);
         if dropped > 0 {
             self.stats.expired_subkeys += dropped as u64;
             self.report(context, database, &key, Change::FieldsExpired);
@@ -233,7 +233,7 @@ impl Shard {
             self.report(context, database, &key, Change::Aged);
         }
         if is_empty {
-            self.discard(context, database, place, Event::DEL);
+            self.discard(context, database, location, Event::DEL);
         }
         context.is_changed = is_changed;
         dropped

@@ -9,7 +9,7 @@ use crate::eviction::Pool;
 use crate::expiry::LocalDeadlines;
 use crate::observers::Observers;
 use crate::subscriptions::Subscriptions;
-use crate::table::{Place, Spill, Table};
+use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
 use crate::{Context, Event, Expiring, Millis, Routes, Settings, access, snapshot};
 
@@ -78,7 +78,7 @@ pub struct Shard {
     pub(crate) total: usize,
     pub(crate) tables: Tables,
     /// Its part in the snapshot under way.
-    pub(crate) snapshot: Option<Box<snapshot::Part>>,
+    pub(crate) snapshot: Option<Box<snapshot::ShardSnapshot>>,
     pub(crate) settings: Settings,
     pub(crate) routes: Arc<Routes>,
     pub(crate) rng: Rng,
@@ -209,7 +209,7 @@ impl Shard {
         context: &mut Context,
         database: u16,
         key: &[u8],
-    ) -> Result<Place, u64> {
+    ) -> Result<Location, u64> {
         self.find_to_use(context, database, key, None)
     }
 
@@ -221,12 +221,12 @@ impl Shard {
         database: u16,
         key: &[u8],
         time: Option<Millis>,
-    ) -> Result<Place, u64> {
+    ) -> Result<Location, u64> {
         let hash = self.table(database).hash(key);
         let restamp = |stamp| Some(access::used(stamp, &self.settings, time?, &mut self.rng));
         let table = &mut self.tables[database];
         match table.prefetched((hash, key), context.now, restamp) {
-            Some(place) => Ok(place),
+            Some(location) => Ok(location),
             None => self.search_to_use(context, database, (hash, key), time),
         }
     }
@@ -238,10 +238,10 @@ impl Shard {
         database: u16,
         (hash, key): (u64, &[u8]),
         time: Option<Millis>,
-    ) -> Result<Place, u64> {
-        let place = self.search(context, database, hash, key)?;
-        self.touch(database, place, time);
-        Ok(place)
+    ) -> Result<Location, u64> {
+        let location = self.search(context, database, hash, key)?;
+        self.touch(database, location, time);
+        Ok(location)
     }
 
     #[inline(always)]
@@ -251,13 +251,13 @@ impl Shard {
         database: u16,
         hash: u64,
         key: &[u8],
-    ) -> Result<Place, u64> {
+    ) -> Result<Location, u64> {
         let table = self.table(database);
-        let place = table.find(hash, key).ok_or(hash)?;
-        let entry = table.entry(place);
+        let location = table.find(hash, key).ok_or(hash)?;
+        let entry = table.entry(location);
         if entry.is_expired(context.now) && context.expiring != Expiring::Never {
             if context.expiring == Expiring::Delete {
-                self.expire(context, database, place);
+                self.expire(context, database, location);
             }
             return Err(hash);
         }
@@ -266,20 +266,20 @@ impl Shard {
                 .is_some_and(|due| due < context.now)
             && context.expiring == Expiring::Delete
         {
-            self.expire_parts(context, database, place, usize::MAX);
+            self.expire_parts(context, database, location, usize::MAX);
             return self.table(database).find(hash, key).ok_or(hash);
         }
-        Ok(place)
+        Ok(location)
     }
 
     /// Records a use of the key for eviction.
     #[inline(always)]
-    pub(crate) fn touch(&mut self, database: u16, place: Place, time: Option<Millis>) {
+    pub(crate) fn touch(&mut self, database: u16, location: Location, time: Option<Millis>) {
         let Some(now) = time else { return };
         let table = &mut self.tables[database];
-        let stamp = table.entry(place).access();
+        let stamp = table.entry(location).access();
         table.set_access(
-            place,
+            location,
             access::used(stamp, &self.settings, now, &mut self.rng),
         );
     }
@@ -289,11 +289,11 @@ impl Shard {
         &mut self,
         context: &mut Context,
         database: u16,
-        place: Place,
+        location: Location,
         event: Event,
     ) {
-        self.report_removal(context, database, place, event);
-        let value = self.table(database).remove(place);
+        self.report_removal(context, database, location, event);
+        let value = self.table(database).remove(location);
         context.dispose(value);
     }
 }

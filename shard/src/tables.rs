@@ -282,7 +282,7 @@ mod tests {
         let hash = table.hash(&key);
         match table.find(hash, &key) {
             _ if rng.u8(..20) == 0 => tables.swap(database, other),
-            Some(place) => _ = table.remove(place),
+            Some(location) => _ = table.remove(location),
             None => {
                 let value = Value::string(vec![0; rng.usize(..3000)]);
                 table.insert(hash, &key, value, rng.bool().then_some(9));

@@ -44,7 +44,7 @@ impl<'a> Wait<'a> {
 }
 
 /// A `Wait` on its way from the handler to `Db::call`.
-pub(crate) struct Request {
+pub(crate) struct WaitRequest {
     keys: OwnedArgs,
     kind: Kind,
     also_on_loss: bool,
@@ -54,18 +54,18 @@ pub(crate) struct Request {
 
 struct Waiter {
     /// Its place in the arrival order of each of its keys.
-    ticket: u64,
+    arrival: u64,
     caller: Caller,
     protocol: Protocol,
     name: &'static str,
     handler: Handler,
     args: OwnedArgs,
-    request: Request,
+    request: WaitRequest,
     shards: ShardSet,
 }
 
 #[derive(Default)]
-struct Queue {
+struct WaitQueue {
     waiters: BTreeMap<u64, Arc<Waiter>>,
     /// How many of them care about the key's loss.
     on_loss: usize,
@@ -74,10 +74,10 @@ struct Queue {
 
 #[derive(Default)]
 pub(crate) struct Waiters {
-    queues: KeyMap<Queue>,
+    queues: KeyMap<WaitQueue>,
     /// Each waiter is listed on the shard of its first key.
     by_client: HashMap<ClientId, Arc<Waiter>>,
-    next_ticket: u64,
+    next_arrival: u64,
 }
 
 impl Waiters {
@@ -167,7 +167,7 @@ impl Db<'_> {
         } = wait;
         if self.caller.can_block {
             let keys = keys.collect();
-            self.context.request = Some(Request {
+            self.context.request = Some(WaitRequest {
                 keys,
                 kind,
                 also_on_loss,
@@ -191,17 +191,17 @@ impl Db<'_> {
         (name, handler): (&'static str, Handler),
         args: Args,
         protocol: Protocol,
-        mut request: Request,
+        mut request: WaitRequest,
         shards: ShardSet,
     ) {
         let tickets = self
             .shards
             .iter()
-            .map(|shard| shard.observers.waiters.next_ticket);
-        let (ticket, caller) = (tickets.max().unwrap_or(0), self.caller);
+            .map(|shard| shard.observers.waiters.next_arrival);
+        let (arrival, caller) = (tickets.max().unwrap_or(0), self.caller);
         let args = request.retry_with.take().unwrap_or_else(|| args.collect());
         let waiter = Arc::new(Waiter {
-            ticket,
+            arrival,
             caller,
             protocol,
             name,
@@ -213,10 +213,10 @@ impl Db<'_> {
         self.listing(&waiter).insert(caller.client, waiter.clone());
         for key in waiter.request.keys.args() {
             let waiters = &mut self.home(key).0.observers.waiters;
-            waiters.next_ticket = ticket + 1;
+            waiters.next_arrival = arrival + 1;
 
             let queue = waiters.queues.get_or_default(caller.database, key);
-            if queue.waiters.insert(ticket, waiter.clone()).is_none() {
+            if queue.waiters.insert(arrival, waiter.clone()).is_none() {
                 queue.on_loss += usize::from(waiter.request.also_on_loss);
             }
         }
@@ -235,7 +235,7 @@ impl Db<'_> {
         for key in waiter.request.keys.args() {
             let waiters = &mut self.home(key).0.observers.waiters;
             if let Some(queue) = waiters.queues.get_mut(database, key)
-                && queue.waiters.remove(&waiter.ticket).is_some()
+                && queue.waiters.remove(&waiter.arrival).is_some()
             {
                 queue.on_loss -= usize::from(waiter.request.also_on_loss);
                 if queue.waiters.is_empty() {
@@ -307,8 +307,8 @@ impl Db<'_> {
         let mut from = 0;
         loop {
             let (shard, context) = self.home(key);
-            let place = shard.find(context, database, key).ok();
-            let kind = place.map(|place| shard.table(database).entry(place).kind());
+            let location = shard.find(context, database, key).ok();
+            let kind = location.map(|location| shard.table(database).entry(location).kind());
             let Some(queue) = shard.observers.waiters.queues.get_mut(database, key) else {
                 return;
             };
@@ -326,7 +326,7 @@ impl Db<'_> {
                 queue.is_ready = false;
                 return;
             };
-            from = waiter.ticket + 1;
+            from = waiter.arrival + 1;
             if self.held.contains(waiter.shards) {
                 self.run_waiter(&waiter);
             } else {

@@ -13,7 +13,7 @@ const PAGE_ENDS: usize = 3 * 56 * 1024;
 /// What is left for later keys by a deleted value that lay outside its key's cell, by any deleted
 /// key in the index, and by a database's last key.
 const VACANT_PLACE: usize = 96;
-const VACANT_SLOTS: usize = 1;
+const VACANT_BUCKETS: usize = 1;
 const EMPTY_TABLE: usize = 1200;
 /// What cluster mode takes for its 16,384 slots, whatever they hold.
 const SLOT_LISTS: usize = 16_384 * 88;
@@ -117,7 +117,7 @@ impl Case {
             let (before, usage) = (ALLOCATED.get(), shard.usage());
             let (allocated, reckoned) = (before.wrapping_sub(start), usage.dataset);
             let spare = usage.slack.min(PAGE_ENDS + deleted * VACANT_PLACE);
-            let remains = deleted.min(self.databases - 1) * EMPTY_TABLE + deleted * VACANT_SLOTS;
+            let remains = deleted.min(self.databases - 1) * EMPTY_TABLE + deleted * VACANT_BUCKETS;
             let fixed = FIXED + usize::from(self.is_cluster) * SLOT_LISTS;
             let most = reckoned + reckoned / 10 + fixed + spare + remains;
             let least = reckoned - reckoned / if self.is_reserved { 4 } else { 10 };

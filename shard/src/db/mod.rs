@@ -14,10 +14,10 @@ use fastrand::Rng;
 use tessera_protocol::{Reply, Shared};
 pub(crate) use write::{Expiry, Write};
 
-use crate::table::{Entry, Place};
+use crate::table::{Entry, Location};
 use crate::topology::shard_of;
 use crate::value::{Stored, Str, ValueType};
-use crate::waiters::Request;
+use crate::waiters::WaitRequest;
 use crate::{
     Args, ClientId, Command, CommandResult, Effects, Event, Expiring, Garbage, Handler, Millis,
     Notification, Push, Reach, Settings, Shard, ShardSet, Wakeup,
@@ -59,7 +59,7 @@ pub struct Context {
     pub(crate) subkeys: Vec<Box<[u8]>>,
     /// Changed keys that have waiters.
     pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
-    pub(crate) request: Option<Request>,
+    pub(crate) request: Option<WaitRequest>,
 }
 
 impl Context {
@@ -279,31 +279,31 @@ impl<'a> Db<'a> {
 
     /// Looks a key up for a reading command, counting the hit or miss.
     #[inline(always)]
-    fn find_counted(&mut self, key: &[u8], time: Option<Millis>) -> Option<(&mut Shard, Place)> {
+    fn find_counted(&mut self, key: &[u8], time: Option<Millis>) -> Option<(&mut Shard, Location)> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let Ok(place) = shard.find_to_use(context, database, key, time) else {
+        let Ok(location) = shard.find_to_use(context, database, key, time) else {
             shard.stats.keyspace_misses += 1;
             shard.announce(context, database, key, Event::KEY_MISS);
             return None;
         };
         shard.stats.keyspace_hits += 1;
-        Some((shard, place))
+        Some((shard, location))
     }
 
     /// Reads a key of any type. It counts as a hit or miss, and as a use.
     #[inline]
     pub(crate) fn entry(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let (database, time) = (self.caller.database, self.context.time_of_use());
-        let (shard, place) = self.find_counted(key, time)?;
-        Some(shard.tables[database].entry(place))
+        let (shard, location) = self.find_counted(key, time)?;
+        Some(shard.tables[database].entry(location))
     }
 
     /// Reads facts about a key. It counts as a hit or miss, but not as a use.
     pub(crate) fn inspect(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let database = self.caller.database;
-        let (shard, place) = self.find_counted(key, None)?;
-        Some(shard.table(database).entry(place))
+        let (shard, location) = self.find_counted(key, None)?;
+        Some(shard.table(database).entry(location))
     }
 
     /// Reads a key to decide about a write. It counts as neither a hit, a miss nor a use.
@@ -311,8 +311,8 @@ impl<'a> Db<'a> {
     pub(crate) fn probe(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find(context, database, key).ok()?;
-        Some(shard.table(database).entry(place))
+        let location = shard.find(context, database, key).ok()?;
+        Some(shard.table(database).entry(location))
     }
 
     /// Reads again a key that this command has looked up, so that several can be borrowed at once.
@@ -340,7 +340,7 @@ impl<'a> Db<'a> {
     pub(crate) fn share(&mut self, key: &[u8], reply: &mut Reply) {
         let database = self.caller.database;
         let table = self.home(key).0.table(database);
-        let shared = (table.find(table.hash(key), key)).and_then(|place| table.share(place));
+        let shared = (table.find(table.hash(key), key)).and_then(|location| table.share(location));
         reply.shared_bulk(shared.expect("it is a large string"));
     }
 

@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use crate::observers::{Before, Change};
 use crate::snapshot::Saving;
-use crate::table::{Entry, Place, Table};
+use crate::table::{Entry, Location, Table};
 use crate::value::{Object, Stored, Str, Value, ValueType};
 use crate::{
     CommandError, CommandResult, Context, Db, Event, Expiring, Millis, Settings, Shard, access,
@@ -49,19 +49,19 @@ impl Shard {
         key: &[u8],
         value: Value,
         expiry: Expiry,
-    ) -> (Place, Before) {
+    ) -> (Location, Before) {
         let deadline = |kept| match expiry {
             Expiry::Never => None,
             Expiry::Keep => kept,
             Expiry::At(deadline) => Some(deadline),
         };
-        let (place, before) = match self.find_to_write(context, database, key) {
-            Ok(mut place) => {
+        let (location, before) = match self.find_to_write(context, database, key) {
+            Ok(mut location) => {
                 let table = self.table(database);
-                let old = table.entry(place);
+                let old = table.entry(location);
                 let (kind, deadline) = (old.kind(), deadline(old.deadline()));
-                context.dispose(table.overwrite(&mut place, value, deadline));
-                (place, Before::OtherValue(kind))
+                context.dispose(table.overwrite(&mut location, value, deadline));
+                (location, Before::OtherValue(kind))
             }
             Err(hash) => (
                 self.add(database, hash, key, value, deadline(None), context.now),
@@ -69,9 +69,9 @@ impl Shard {
             ),
         };
         if context.expiring == Expiring::Hide {
-            self.note_stored(database, place, deadline(None));
+            self.note_stored(database, location, deadline(None));
         }
-        (place, before)
+        (location, before)
     }
 
     fn add(
@@ -82,12 +82,12 @@ impl Shard {
         value: Value,
         deadline: Option<Millis>,
         now: Millis,
-    ) -> Place {
+    ) -> Location {
         let stamp = access::initial(&self.settings, now);
         let table = self.table(database);
-        let place = table.insert(hash, key, value, deadline);
-        table.set_access(place, stamp);
-        place
+        let location = table.insert(hash, key, value, deadline);
+        table.set_access(location, stamp);
+        location
     }
 
     /// Stamps a key that has been written, and tells the observers.
@@ -97,11 +97,11 @@ impl Shard {
         context: &mut Context,
         database: u16,
         key: &[u8],
-        place: Place,
+        location: Location,
         change: Change,
     ) {
         if let Some(stamp) = access::modified(&self.settings, context.now) {
-            self.table(database).set_access(place, stamp);
+            self.table(database).set_access(location, stamp);
         }
         self.report(context, database, key, change);
     }
@@ -116,8 +116,8 @@ impl Db<'_> {
         if let Some(request) = &context.large_request {
             value.keep_in(request);
         }
-        let (place, before) = shard.put(context, database, key, value, expiry);
-        shard.written(context, database, key, place, Change::Written(before));
+        let (location, before) = shard.put(context, database, key, value, expiry);
+        shard.written(context, database, key, location, Change::Written(before));
         shard.announce(context, database, key, event);
     }
 
@@ -128,10 +128,10 @@ impl Db<'_> {
         if let Some(saving) = taken.saving {
             let shard = self.home(key).0;
             let table = shard.table(database);
-            let place = table
+            let location = table
                 .find(table.hash(key), key)
                 .expect("it was just stored");
-            shard.resume_saving(database, place, saving);
+            shard.resume_saving(database, location, saving);
         }
     }
 
@@ -157,9 +157,9 @@ impl Db<'_> {
     ) {
         let (database, kind) = (self.caller.database, value.kind);
         let (shard, context) = self.home(key);
-        let (place, before) = shard.put(context, database, key, value, deadline.into());
-        shard.written(context, database, key, place, Change::Adopted);
-        shard.table(database).set_access(place, stamp);
+        let (location, before) = shard.put(context, database, key, value, deadline.into());
+        shard.written(context, database, key, location, Change::Adopted);
+        shard.table(database).set_access(location, stamp);
         announce(self);
         if let Before::OtherValue(old_kind) = before {
             self.announce(key, Event::OVERWRITTEN);
@@ -181,9 +181,9 @@ impl Db<'_> {
     pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find_to_delete(context, database, key);
-        place
-            .map(|place| shard.discard(context, database, place, Event::DEL))
+        let location = shard.find_to_delete(context, database, key);
+        location
+            .map(|location| shard.discard(context, database, location, Event::DEL))
             .is_ok()
     }
 
@@ -192,13 +192,13 @@ impl Db<'_> {
     pub(crate) fn take(&mut self, key: &[u8]) -> Option<Taken> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find(context, database, key).ok()?;
+        let location = shard.find(context, database, key).ok()?;
         shard.report(context, database, key, Change::Deleted);
         let table = shard.table(database);
         Some(Taken {
-            deadline: table.entry(place).deadline(),
-            saving: table.hand_over_saving(place),
-            value: table.take(place),
+            deadline: table.entry(location).deadline(),
+            saving: table.hand_over_saving(location),
+            value: table.take(location),
         })
     }
 
@@ -207,20 +207,20 @@ impl Db<'_> {
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) -> bool {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let Ok(mut place) = shard.find_to_write(context, database, key) else {
+        let Ok(mut location) = shard.find_to_write(context, database, key) else {
             return false;
         };
         let event = match deadline {
             Some(deadline) if context.has_come(deadline) => {
-                shard.discard(context, database, place, Event::DEL);
+                shard.discard(context, database, location, Event::DEL);
                 return true;
             }
             Some(_) => Event::EXPIRE,
-            None if shard.table(database).entry(place).deadline().is_some() => Event::PERSIST,
+            None if shard.table(database).entry(location).deadline().is_some() => Event::PERSIST,
             None => return false,
         };
         let deadline = deadline.map(|deadline| deadline.max(0));
-        shard.table(database).set_deadline(&mut place, deadline);
+        shard.table(database).set_deadline(&mut location, deadline);
         if let Some(deadline) = deadline.filter(|_| context.expiring == Expiring::Hide) {
             shard.local_deadlines.note(database, key, None, deadline);
         }
@@ -228,7 +228,7 @@ impl Db<'_> {
             context,
             database,
             key,
-            place,
+            location,
             Change::Written(Before::SameValue),
         );
         shard.announce(context, database, key, event);
@@ -243,9 +243,9 @@ impl Db<'_> {
     ) -> CommandResult<Option<Write<'w, T>>> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let place = shard.find_to_write(context, database, key).ok();
-        place
-            .map(|place| Write::existing(shard, context, database, key, place))
+        let location = shard.find_to_write(context, database, key).ok();
+        location
+            .map(|location| Write::existing(shard, context, database, key, location))
             .transpose()
     }
 
@@ -259,9 +259,9 @@ impl Db<'_> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
         match shard.find_to_write(context, database, key) {
-            Ok(place) => Write::existing(shard, context, database, key, place),
+            Ok(location) => Write::existing(shard, context, database, key, location),
             Err(hash) => {
-                let place = shard.add(
+                let location = shard.add(
                     database,
                     hash,
                     key,
@@ -274,7 +274,7 @@ impl Db<'_> {
                     context,
                     database,
                     key,
-                    place,
+                    location,
                     Before::Nothing,
                 ))
             }
@@ -286,14 +286,14 @@ impl Db<'_> {
     pub(crate) fn replace<'w, T: ValueType>(&'w mut self, key: &'w [u8]) -> Write<'w, T> {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        let (place, before) = shard.put(
+        let (location, before) = shard.put(
             context,
             database,
             key,
             Value::packed::<T>(&[][..]),
             Expiry::Never,
         );
-        let mut guard = Write::new(shard, context, database, key, place, before);
+        let mut guard = Write::new(shard, context, database, key, location, before);
         guard.is_changed = true;
         guard
     }
@@ -307,7 +307,7 @@ pub(crate) struct Write<'w, T> {
     context: &'w mut Context,
     database: u16,
     key: &'w [u8],
-    place: Place,
+    location: Location,
     before: Before,
     is_changed: bool,
     events: &'w [&'static str],
@@ -322,7 +322,7 @@ impl<'w, T: ValueType> Write<'w, T> {
         context: &'w mut Context,
         database: u16,
         key: &'w [u8],
-        place: Place,
+        location: Location,
         before: Before,
     ) -> Self {
         let (is_changed, events, event, _type) = (false, &[][..], None, PhantomData);
@@ -331,7 +331,7 @@ impl<'w, T: ValueType> Write<'w, T> {
             context,
             database,
             key,
-            place,
+            location,
             before,
             is_changed,
             events,
@@ -346,9 +346,9 @@ impl<'w, T: ValueType> Write<'w, T> {
         context: &'w mut Context,
         database: u16,
         key: &'w [u8],
-        place: Place,
+        location: Location,
     ) -> CommandResult<Self> {
-        if shard.table(database).entry(place).kind() != T::KIND {
+        if shard.table(database).entry(location).kind() != T::KIND {
             return Err(CommandError::WrongType);
         }
         Ok(Self::new(
@@ -356,7 +356,7 @@ impl<'w, T: ValueType> Write<'w, T> {
             context,
             database,
             key,
-            place,
+            location,
             Before::SameValue,
         ))
     }
@@ -440,8 +440,8 @@ impl<'w, T: ValueType> Write<'w, T> {
     /// The value, if it is an object.
     #[inline]
     pub(crate) fn object(&mut self) -> Option<&mut T> {
-        let place = self.place;
-        (self.table().object_mut(place)? as &mut dyn Any).downcast_mut()
+        let location = self.location;
+        (self.table().object_mut(location)? as &mut dyn Any).downcast_mut()
     }
 
     /// The bytes of a value that is not an object.
@@ -452,15 +452,15 @@ impl<'w, T: ValueType> Write<'w, T> {
 
     #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        let place = self.place;
-        (self.table().bytes_mut(place, 0..usize::MAX)).expect("the value is packed")
+        let location = self.location;
+        (self.table().bytes_mut(location, 0..usize::MAX)).expect("the value is packed")
     }
 
     /// Some of the bytes. With a string that may be large, this spares a snapshot a copy of the rest.
     #[inline]
     pub(crate) fn range_mut(&mut self, range: Range<usize>) -> &mut [u8] {
-        let place = self.place;
-        &mut (self.table().bytes_mut(place, range.clone())).expect("the value is packed")[range]
+        let location = self.location;
+        &mut (self.table().bytes_mut(location, range.clone())).expect("the value is packed")[range]
     }
 
     /// Replaces a range of the bytes with `len` others, for the caller to fill.
@@ -468,7 +468,7 @@ impl<'w, T: ValueType> Write<'w, T> {
     pub(crate) fn resize_range(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
         let start = range.start;
         if range.len() != len {
-            self.shard.tables[self.database].resize_range(&mut self.place, range, len);
+            self.shard.tables[self.database].resize_range(&mut self.location, range, len);
         }
         self.range_mut(start..start + len)
     }
@@ -506,14 +506,14 @@ impl<'w, T: ValueType> Write<'w, T> {
         let deadline = self.entry().deadline();
         let table = &mut self.shard.tables[self.database];
         self.context
-            .dispose(table.overwrite(&mut self.place, value, deadline));
+            .dispose(table.overwrite(&mut self.location, value, deadline));
     }
 }
 
 impl<T> Write<'_, T> {
     #[inline]
     pub(crate) fn entry(&self) -> Entry<'_> {
-        self.shard.tables[self.database].entry(self.place)
+        self.shard.tables[self.database].entry(self.location)
     }
 
     #[inline]
@@ -528,7 +528,7 @@ impl<T> Drop for Write<'_, T> {
         let Self {
             database,
             key,
-            place,
+            location,
             before,
             ..
         } = *self;
@@ -538,7 +538,7 @@ impl<T> Drop for Write<'_, T> {
             .map_or(self.events, std::slice::from_ref);
         let events = self.is_changed.then_some(events);
         self.shard
-            .close(self.context, database, key, place, before, events);
+            .close(self.context, database, key, location, before, events);
         self.context.end_subkeys();
     }
 }
@@ -550,23 +550,23 @@ impl Shard {
         context: &mut Context,
         database: u16,
         key: &[u8],
-        place: Place,
+        location: Location,
         before: Before,
         events: Option<&[&'static str]>,
     ) {
         let table = self.table(database);
-        let entry = table.entry(place);
+        let entry = table.entry(location);
         let kind = entry.kind();
         let is_empty = match entry.object() {
             Some(object) => object.is_empty(),
             None => kind != Str::KIND && entry.bytes().is_some_and(<[u8]>::is_empty),
         };
         if before == Before::Nothing && (is_empty || events.is_none()) {
-            return context.dispose(table.remove(place));
+            return context.dispose(table.remove(location));
         }
-        table.recount(place);
+        table.recount(location);
         if let Some(events) = events.filter(|_| before == Before::SameValue || !is_empty) {
-            self.written(context, database, key, place, Change::Written(before));
+            self.written(context, database, key, location, Change::Written(before));
             // Emptying a key is one change, which its removal counts.
             self.changes -= u64::from(is_empty);
             for name in events {
@@ -579,7 +579,7 @@ impl Shard {
             }
         }
         if is_empty {
-            self.discard(context, database, place, Event::DEL);
+            self.discard(context, database, location, Event::DEL);
         }
     }
 }

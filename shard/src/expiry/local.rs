@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use crate::table::{Place, Table};
+use crate::table::{Location, Table};
 use crate::types::hash::Hash;
 use crate::{Context, Millis, Shard};
 
@@ -26,20 +26,20 @@ struct Name {
 }
 
 impl Name {
-    /// The key's place, if what is named has this deadline.
-    fn find(&self, table: &Table, deadline: Millis) -> Option<Place> {
-        let place = table.find(table.hash(&self.key), &self.key)?;
+    /// The key's location, if what is named has this deadline.
+    fn find(&self, table: &Table, deadline: Millis) -> Option<Location> {
+        let location = table.find(table.hash(&self.key), &self.key)?;
         let present = match &self.field {
-            None => table.entry(place).deadline(),
-            Some(field) => (table.entry(place).typed::<Hash>().ok()?.field(field))?.deadline,
+            None => table.entry(location).deadline(),
+            Some(field) => (table.entry(location).typed::<Hash>().ok()?.field(field))?.deadline,
         };
-        (present == Some(deadline)).then_some(place)
+        (present == Some(deadline)).then_some(location)
     }
 }
 
 /// Of one database.
 #[derive(Default)]
-struct Deadlines {
+struct DatabaseDeadlines {
     by_name: BTreeMap<Arc<Name>, Millis>,
     by_time: BTreeSet<(Millis, Arc<Name>)>,
     /// The last that the walk has looked at, and how many steps it is behind.
@@ -47,7 +47,7 @@ struct Deadlines {
     steps_due: usize,
 }
 
-impl Deadlines {
+impl DatabaseDeadlines {
     fn remove(&mut self, name: &Name) {
         if let Some((name, deadline)) = self.by_name.remove_entry(name) {
             self.by_time.remove(&(deadline, name));
@@ -81,7 +81,7 @@ impl Deadlines {
 
 /// By database.
 #[derive(Default)]
-pub(crate) struct LocalDeadlines(BTreeMap<u16, Deadlines>);
+pub(crate) struct LocalDeadlines(BTreeMap<u16, DatabaseDeadlines>);
 
 impl LocalDeadlines {
     #[cold]
@@ -112,8 +112,13 @@ impl LocalDeadlines {
 impl Shard {
     /// Notes the deadlines of the fields of a value that a client has stored whole, and `deadline`.
     #[cold]
-    pub(crate) fn note_stored(&mut self, database: u16, place: Place, deadline: Option<Millis>) {
-        let entry = self.tables[database].entry(place);
+    pub(crate) fn note_stored(
+        &mut self,
+        database: u16,
+        location: Location,
+        deadline: Option<Millis>,
+    ) {
+        let entry = self.tables[database].entry(location);
         if let Some(deadline) = deadline {
             (self.local_deadlines).note(database, entry.key(), None, deadline);
         }
@@ -136,9 +141,9 @@ impl Shard {
                 spent += 1;
                 match (name.find(self.table(database), deadline), &name.field) {
                     (None, _) => {}
-                    (Some(place), None) => self.expire(context, database, place),
-                    (Some(place), Some(field)) => {
-                        self.expire_field(context, database, place, field)
+                    (Some(location), None) => self.expire(context, database, location),
+                    (Some(location), Some(field)) => {
+                        self.expire_field(context, database, location, field)
                     }
                 }
             }
@@ -156,11 +161,17 @@ impl Shard {
         if is_behind { budget } else { spent }
     }
 
-    fn expire_field(&mut self, context: &mut Context, database: u16, place: Place, field: &[u8]) {
+    fn expire_field(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        location: Location,
+        field: &[u8],
+    ) {
         self.drop_parts(
             context,
             database,
-            place,
+            location,
             |_| vec![field.into()],
             |object| {
                 let hash = (object as &mut dyn Any).downcast_mut::<Hash>();

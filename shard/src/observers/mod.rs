@@ -22,7 +22,7 @@ use unstored::Unstored;
 use watches::Watches;
 
 use crate::kinds::Kind;
-use crate::table::Place;
+use crate::table::Location;
 use crate::tables::Tables;
 use crate::waiters::Waiters;
 use crate::{Context, Event, Settings, Shard};
@@ -220,13 +220,13 @@ impl Shard {
         observers.key_changed(&mut scope, database, key, change);
     }
 
-    /// As `report` and `announce`, for a key that is about to go and is known by its place alone.
+    /// As `report` and `announce`, for a key that is about to go and is known by its location alone.
     #[inline]
     pub(crate) fn report_removal(
         &mut self,
         context: &mut Context,
         database: u16,
-        place: Place,
+        location: Location,
         event: Event,
     ) {
         let change = if event == Event::DEL {
@@ -236,7 +236,7 @@ impl Shard {
         };
         self.count(context, change);
         let (observers, mut scope) = self.observed(context);
-        let key = scope.tables[database].entry(place).key();
+        let key = scope.tables[database].entry(location).key();
         observers.key_changed(&mut scope, database, key, change);
         observers.announced(&mut scope, database, key, event);
     }

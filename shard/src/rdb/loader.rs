@@ -7,7 +7,7 @@ use crate::topology::shard_of;
 use crate::value::{Payload, Value};
 use crate::{Millis, Shard, access};
 
-/// How many keys' index slots are loaded ahead.
+/// How many keys' index buckets are loaded ahead.
 const AHEAD: usize = 16;
 /// A string with a longer encoding is decoded into the allocation that it keeps.
 const MAX_COPIED: usize = 4096;
@@ -47,7 +47,7 @@ impl EncodedKey<'_> {
     }
 }
 
-struct Head {
+struct KeyHeader {
     offset: u64,
     /// Where its name starts, its body starts, and its body ends.
     bounds: [usize; 3],
@@ -59,7 +59,7 @@ struct Head {
 /// Keys on their way to one shard, or a further piece of one long value.
 #[derive(Default)]
 pub struct EncodedKeys {
-    heads: Vec<Head>,
+    heads: Vec<KeyHeader>,
     bytes: Vec<u8>,
     /// The last value goes on in the next block.
     pub is_continued: bool,
@@ -72,7 +72,7 @@ impl EncodedKeys {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key.name);
         self.bytes.extend_from_slice(key.body);
-        self.heads.push(Head {
+        self.heads.push(KeyHeader {
             offset,
             bounds: [start, start + key.name.len(), self.bytes.len()],
             attributes: key.record.attributes,
@@ -92,7 +92,7 @@ impl EncodedKeys {
 
     #[inline]
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.heads.len() * size_of::<Head>()
+        self.bytes.len() + self.heads.len() * size_of::<KeyHeader>()
     }
 
     pub fn clear(&mut self) {
@@ -102,12 +102,12 @@ impl EncodedKeys {
     }
 
     #[inline]
-    fn name(&self, head: &Head) -> &[u8] {
+    fn name(&self, head: &KeyHeader) -> &[u8] {
         &self.bytes[head.bounds[0]..head.bounds[1]]
     }
 
     #[cold]
-    fn rejection(&self, head: &Head, error: Error) -> Rejected {
+    fn rejection(&self, head: &KeyHeader, error: Error) -> Rejected {
         Rejected {
             offset: head.offset,
             key: self.name(head).to_vec(),
@@ -171,7 +171,7 @@ impl<'a> KeyLoader<'a> {
             for (head, hash) in heads.iter().zip(&mut hashes) {
                 let table = self.shard.table(head.database);
                 *hash = table.hash(block.name(head));
-                table.prefetch_slots(*hash);
+                table.prefetch_buckets(*hash);
             }
             for (head, hash) in heads.iter().zip(hashes) {
                 let supply = supply.take_if(|_| last.is_some_and(|last| std::ptr::eq(head, last)));
@@ -186,7 +186,7 @@ impl<'a> KeyLoader<'a> {
     fn insert(
         &mut self,
         block: &EncodedKeys,
-        head: &Head,
+        head: &KeyHeader,
         hash: u64,
         scratch: &mut Vec<u8>,
         supply: Option<Supply>,
@@ -212,8 +212,8 @@ impl<'a> KeyLoader<'a> {
             return Err(Error::Duplicate);
         }
         // Commands subtract times from deadlines, so none may lie before the epoch.
-        let place = table.insert(hash, key, value, deadline.map(|time| time.max(0)));
-        table.set_access(place, stamp);
+        let location = table.insert(hash, key, value, deadline.map(|time| time.max(0)));
+        table.set_access(location, stamp);
         self.loaded += 1;
         Ok(())
     }
@@ -223,7 +223,7 @@ impl<'a> KeyLoader<'a> {
     fn value<'b>(
         &mut self,
         block: &'b EncodedKeys,
-        head: &Head,
+        head: &KeyHeader,
         scratch: &'b mut Vec<u8>,
         supply: Option<Supply>,
     ) -> Result<Option<Value<'b>>> {

@@ -13,7 +13,7 @@ use super::listpack;
 use super::wire::Strings;
 use super::{Error, Loading, Reader, Result, ensure, tag};
 use crate::types::stream::{
-    Delivery, Group, Id, Log, MAX_ENTRY_BYTES, Pairs, Pending, Stream, Window,
+    ConsumerGroup, Delivery, Id, Log, MAX_ENTRY_BYTES, Pairs, Pending, Stream, Window,
 };
 use crate::{Millis, Settings};
 
@@ -130,7 +130,7 @@ fn read_node(reader: &mut Reader, stream: &mut Stream, settings: &Settings) -> R
     ensure(node.0.len() == 0 && stream.log().len() - before == live)
 }
 
-fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<Group> {
+fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<ConsumerGroup> {
     let last_delivered = reader.id()?;
     let entries_read = match tag {
         tag::STREAM => log.added_up_to(last_delivered),
@@ -175,7 +175,7 @@ fn read_group(tag: u8, reader: &mut Reader, log: &Log) -> Result<Group> {
     // An id that is listed twice stands in for one that is not listed.
     let is_settled = |(_, delivery): (Id, Delivery)| delivery.owner.is_some() || delivery.time == 0;
     ensure(released == 0 || pending.range(Id::ALL).all(is_settled))?;
-    Ok(Group {
+    Ok(ConsumerGroup {
         last_delivered,
         entries_read,
         pending,

@@ -18,12 +18,12 @@ use std::collections::BTreeMap;
 pub use chunk::{Chunk, Collator, KeyId};
 pub(crate) use meter::Charge;
 pub use meter::Meter;
-use outbox::Home;
+use outbox::Holder;
 pub(crate) use outbox::{Outbox, SharedOutbox, TableId};
 
 use crate::rdb::write::LargeKey;
 use crate::rdb::write::file::{Encoder, Outline, version_for};
-use crate::table::{Place, Spill, Table};
+use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
 use crate::{Context, Garbage, Millis, Shard};
@@ -48,23 +48,23 @@ pub struct Arrival {
     _charge: Charge,
 }
 
-pub(crate) struct Part {
+pub(crate) struct ShardSnapshot {
     outbox: SharedOutbox,
     /// The tables that have not been walked to their ends.
     unwalked: Vec<TableId>,
-    whereabouts: Whereabouts,
+    directory: TableDirectory,
     arrivals: Vec<Arrival>,
 }
 
 #[derive(Default)]
-struct Whereabouts {
+struct TableDirectory {
     next_id: TableId,
     /// Where each table was last seen.
     databases: BTreeMap<TableId, u16>,
     flushed: BTreeMap<TableId, (Table, Charge)>,
 }
 
-impl Whereabouts {
+impl TableDirectory {
     fn enlist(&mut self, database: u16) -> TableId {
         self.next_id += 1;
         self.databases.insert(self.next_id, database);
@@ -100,12 +100,12 @@ fn free_later(context: &mut Context, table: Table) {
     context.garbage.push(Garbage::new(bytes, table));
 }
 
-impl Part {
+impl ShardSnapshot {
     fn new(shard: usize, freeze: Freeze, encoder: Encoder) -> Box<Self> {
         Box::new(Self {
             outbox: SharedOutbox::new(shard, freeze, encoder),
             unwalked: Vec::new(),
-            whereabouts: Whereabouts::default(),
+            directory: TableDirectory::default(),
             arrivals: Vec::new(),
         })
     }
@@ -136,12 +136,12 @@ impl Part {
         while budget > 0
             && let Some(&id) = self.unwalked.last()
         {
-            let table = self.whereabouts.find(tables, id);
+            let table = self.directory.find(tables, id);
             let spent = table.continue_capture(outbox, budget);
             budget = budget.saturating_sub(spent + COST_OF_A_TABLE);
             if table.is_walked() {
                 self.unwalked.pop();
-                self.whereabouts.settle(tables, id, context);
+                self.directory.settle(tables, id, context);
             }
         }
     }
@@ -153,12 +153,12 @@ impl Part {
         context: &mut Context,
         id: KeyId,
     ) -> Option<Chunk> {
-        let (mut key, mut home) = outbox.large.remove(&id).expect("it is here");
-        let value = match &mut home {
-            Home::Table(table, number) => {
-                self.whereabouts.find(tables, *table).frozen_value(*number)
+        let (mut key, mut holder) = outbox.large.remove(&id).expect("it is here");
+        let value = match &mut holder {
+            Holder::Table(table, number) => {
+                self.directory.find(tables, *table).frozen_value(*number)
             }
-            Home::Own { value, .. } => value,
+            Holder::Own { value, .. } => value,
         };
         let meter = &outbox.freeze.meter;
         let piece = if outbox.is_abandoned {
@@ -168,17 +168,17 @@ impl Part {
             let piece = (key.write(value, &mut context.garbage))
                 .map(|(bytes, is_last)| Chunk::new(bytes, is_last.into(), Some(id), meter));
             if piece.as_ref().is_none_or(|piece| piece.keys == 0) {
-                outbox.large.insert(id, (key, home));
+                outbox.large.insert(id, (key, holder));
                 return piece;
             }
             piece
         };
-        match home {
-            Home::Table(table, number) => {
-                self.whereabouts.find(tables, table).forget_frozen(number);
-                self.whereabouts.settle(tables, table, context);
+        match holder {
+            Holder::Table(table, number) => {
+                self.directory.find(tables, table).forget_frozen(number);
+                self.directory.settle(tables, table, context);
             }
-            Home::Own { value, .. } => context.dispose(Some(value)),
+            Holder::Own { value, .. } => context.dispose(Some(value)),
         }
         piece
     }
@@ -198,12 +198,12 @@ impl Shard {
             changes: self.changes,
             ..Outline::default()
         };
-        let mut part = Part::new(self.number, freeze, Encoder::new(&self.settings, now));
+        let mut part = ShardSnapshot::new(self.number, freeze, Encoder::new(&self.settings, now));
         for (database, table) in self.tables.iter_mut() {
             if table.len() > 0 {
                 (outline.sizes).insert(database, [table.len(), table.volatile_len()]);
                 outline.version = outline.version.max(version_for(table, &self.settings));
-                let id = part.whereabouts.enlist(database);
+                let id = part.directory.enlist(database);
                 table.begin_capture(id, database, part.outbox.clone());
                 part.unwalked.push(id);
             }
@@ -220,11 +220,12 @@ impl Shard {
         wanted: Option<KeyId>,
         emit: impl FnMut(Chunk),
     ) -> bool {
-        let step = |part: &mut Box<Part>| part.step(&mut self.tables, context, wanted, emit);
+        let step =
+            |part: &mut Box<ShardSnapshot>| part.step(&mut self.tables, context, wanted, emit);
         if let Some(mut part) = self.snapshot.take_if(step) {
             // Commands have removed the last frozen values from these tables.
-            while let Some(&id) = part.whereabouts.databases.keys().next() {
-                part.whereabouts.settle(&mut self.tables, id, context);
+            while let Some(&id) = part.directory.databases.keys().next() {
+                part.directory.settle(&mut self.tables, id, context);
             }
         }
         self.snapshot.is_none()
@@ -250,27 +251,27 @@ impl Shard {
     }
 
     /// Goes on with saving a value that has just been stored here.
-    pub(crate) fn resume_saving(&mut self, database: u16, place: Place, saving: Saving) {
+    pub(crate) fn resume_saving(&mut self, database: u16, location: Location, saving: Saving) {
         let Saving { id, key, from } = saving;
         let freeze = key.freeze().clone();
         let part = self.snapshot.get_or_insert_with(|| {
-            Part::new(self.number, freeze.clone(), Encoder::new(&self.settings, 0))
+            ShardSnapshot::new(self.number, freeze.clone(), Encoder::new(&self.settings, 0))
         });
         let table = &mut self.tables[database];
         if table.capture_id().is_none() {
-            table.begin_hosting(part.whereabouts.enlist(database), part.outbox.clone());
+            table.begin_hosting(part.directory.enlist(database), part.outbox.clone());
         }
-        let home = match table.host_frozen(place, id) {
-            Some((table, number)) => Home::Table(table, number),
+        let holder = match table.host_frozen(location, id) {
+            Some((table, number)) => Holder::Table(table, number),
             // A string that has shrunk may now lie in its key's cell.
             None => {
-                let bytes = table.entry(place).bytes().unwrap_or_default().to_vec();
+                let bytes = table.entry(location).bytes().unwrap_or_default().to_vec();
                 let (value, _charge) = (Spill::Bytes(bytes), freeze.meter.charge(0));
-                Home::Own { value, _charge }
+                Holder::Own { value, _charge }
             }
         };
         let mut outbox = part.outbox.lock();
-        outbox.large.insert(id, (key, home));
+        outbox.large.insert(id, (key, holder));
         outbox.note_change(id);
         if from != self.number {
             let _charge = freeze.meter.charge(COST_OF_AN_ARRIVAL);
@@ -285,6 +286,6 @@ impl Shard {
         };
         let bytes = table.memory(false) + table.memory(true);
         let charge = part.outbox.lock().freeze.meter.charge(bytes);
-        part.whereabouts.flushed.insert(id, (table, charge));
+        part.directory.flushed.insert(id, (table, charge));
     }
 }

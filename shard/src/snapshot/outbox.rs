@@ -14,7 +14,7 @@ use crate::types::frozen::Freeze;
 pub(crate) type TableId = usize;
 
 /// Where a frozen value is.
-pub(super) enum Home {
+pub(super) enum Holder {
     /// Under this spill number.
     Table(TableId, u32),
     /// It is gone from the keyspace.
@@ -27,7 +27,7 @@ pub(crate) struct Outbox {
     pub(super) encoder: Encoder,
     pub(super) is_abandoned: bool,
     next_serial: usize,
-    pub(super) large: BTreeMap<KeyId, (LargeKey, Home)>,
+    pub(super) large: BTreeMap<KeyId, (LargeKey, Holder)>,
     /// Those that may keep memory alive.
     changed: BTreeSet<KeyId>,
     /// The one that was last chosen, which may be gone.
@@ -82,7 +82,7 @@ impl Outbox {
         let (shard, serial) = (self.shard, self.next_serial);
         self.next_serial += 1;
         let key = self.encoder.freeze(head, value, self.freeze.clone());
-        (self.large).insert(KeyId { shard, serial }, (key, Home::Table(table, number)));
+        (self.large).insert(KeyId { shard, serial }, (key, Holder::Table(table, number)));
         KeyId { shard, serial }
     }
 
@@ -90,7 +90,7 @@ impl Outbox {
         self.changed.insert(id);
     }
 
-    fn entry(&mut self, id: KeyId) -> &mut (LargeKey, Home) {
+    fn entry(&mut self, id: KeyId) -> &mut (LargeKey, Holder) {
         self.large.get_mut(&id).expect("the value is frozen")
     }
 
@@ -102,7 +102,7 @@ impl Outbox {
     /// Takes a frozen value that has left the keyspace.
     pub(crate) fn keep(&mut self, id: KeyId, value: Spill) {
         let _charge = self.freeze.meter.charge(value.memory());
-        self.entry(id).1 = Home::Own { value, _charge };
+        self.entry(id).1 = Holder::Own { value, _charge };
     }
 
     /// Gives up a key whose value is about to get another name.

@@ -11,8 +11,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::cells::Cursor;
-use super::{Handle, Place, Spill, Table, VOLATILE};
+use super::cells::CellCursor;
+use super::{Handle, Location, Spill, Table, VOLATILE};
 use crate::snapshot::{KeyId, Outbox, Saving, SharedOutbox, TableId};
 
 /// What passing over a key costs, in bytes of a step's budget.
@@ -27,7 +27,7 @@ pub(super) struct Capture {
     database: u16,
     outbox: SharedOutbox,
     /// For keys without and with a deadline, until the walk has ended.
-    cursors: Option<[Cursor; 2]>,
+    cursors: Option<[CellCursor; 2]>,
     remaining: usize,
     /// By spill number.
     frozen: BTreeMap<u32, FrozenValue>,
@@ -44,7 +44,7 @@ impl Table {
         self.mark = !self.mark;
         let (len, capture) = (self.len(), self.capture_mut());
         (capture.database, capture.remaining) = (database, len);
-        capture.cursors = Some([Cursor::END; 2]);
+        capture.cursors = Some([CellCursor::END; 2]);
     }
 
     /// Begins a capture in which no key is due, for the sake of `host_frozen`.
@@ -130,22 +130,23 @@ impl Table {
     }
 
     /// Call it before `take`. If the value is frozen, its next shard must resume the saving.
-    pub(crate) fn hand_over_saving(&mut self, place: Place) -> Option<Saving> {
-        self.preserve(place.handle);
-        let (number, capture) = (self.value_spill(place)?, self.capture.as_mut()?);
+    pub(crate) fn hand_over_saving(&mut self, location: Location) -> Option<Saving> {
+        self.preserve(location.handle);
+        let (number, capture) = (self.value_spill(location)?, self.capture.as_mut()?);
         let frozen = capture.frozen.remove(&number)?;
         Some(capture.outbox.lock().hand_over(frozen.key))
     }
 
     /// Notes that a key's value is frozen, and tells where that is unless it lies in the cell.
-    pub(crate) fn host_frozen(&mut self, place: Place, key: KeyId) -> Option<(TableId, u32)> {
-        let (number, capture, has_changed) = (self.value_spill(place)?, self.capture_mut(), true);
+    pub(crate) fn host_frozen(&mut self, location: Location, key: KeyId) -> Option<(TableId, u32)> {
+        let (number, capture, has_changed) =
+            (self.value_spill(location)?, self.capture_mut(), true);
         (capture.frozen).insert(number, FrozenValue { key, has_changed });
         Some((capture.id, number))
     }
 
-    fn value_spill(&self, place: Place) -> Option<u32> {
-        let entry = self.entry(place);
+    fn value_spill(&self, location: Location) -> Option<u32> {
+        let entry = self.entry(location);
         entry.layout().value_spill(entry.cell)
     }
 

@@ -11,8 +11,8 @@ use std::ops::Range;
 
 use slab::Slab;
 
-use super::{Handle, Lines};
-use crate::defragmentation::Block;
+use super::{CacheLines, Handle};
+use crate::defragmentation::Allocation;
 use crate::memory::allocated_size;
 
 /// Records should be no larger, because freeing one copies another.
@@ -68,12 +68,12 @@ struct Class {
 
 /// A place in a walk from the last cell of the largest size class to the first of the smallest.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
+pub(super) struct CellCursor {
     cell_size: usize,
     position: usize,
 }
 
-impl Cursor {
+impl CellCursor {
     pub(super) const END: Self = Self {
         cell_size: usize::MAX,
         position: 0,
@@ -141,9 +141,9 @@ impl Cells {
 
     /// The cell, or the first two cache lines of a larger one.
     #[inline(always)]
-    pub(crate) fn locate(&self, handle: Handle) -> Lines {
+    pub(crate) fn locate(&self, handle: Handle) -> CacheLines {
         let cell = self.get(handle);
-        Lines::new([0, (cell.len() - 1).min(64)].map(|at| cell.as_ptr().wrapping_add(at)))
+        CacheLines::new([0, (cell.len() - 1).min(64)].map(|at| cell.as_ptr().wrapping_add(at)))
     }
 
     #[inline]
@@ -271,7 +271,7 @@ impl Cells {
     /// Moves the cursor past what is gone, and gives the cells of one page that precede it, last first.
     pub(super) fn run_before(
         &self,
-        cursor: &mut Cursor,
+        cursor: &mut CellCursor,
     ) -> Option<impl Iterator<Item = Handle> + use<>> {
         let class = self.classes.iter().rfind(|class| {
             class.cell_size < cursor.cell_size
@@ -283,7 +283,7 @@ impl Cells {
         } else {
             class.len
         };
-        *cursor = Cursor {
+        *cursor = CellCursor {
             cell_size,
             position,
         };
@@ -301,8 +301,8 @@ impl Cells {
         self.pages.capacity()
     }
 
-    pub(super) fn block(&mut self, page: usize) -> Option<Block<'_>> {
-        Some(Block::Owned(&mut self.pages.get_mut(page)?.bytes))
+    pub(super) fn allocation(&mut self, page: usize) -> Option<Allocation<'_>> {
+        Some(Allocation::Owned(&mut self.pages.get_mut(page)?.bytes))
     }
 
     /// Every cell, in memory order.

@@ -5,7 +5,7 @@
 
 use crate::Millis;
 
-pub(super) struct Deadlines {
+pub(super) struct PageDeadlines {
     /// By page number.
     bounds: Vec<Millis>,
     /// A lower bound over all pages.
@@ -17,7 +17,7 @@ pub(super) struct Deadlines {
     pub(super) sum: i128,
 }
 
-impl Default for Deadlines {
+impl Default for PageDeadlines {
     fn default() -> Self {
         Self {
             bounds: Vec::new(),
@@ -29,7 +29,7 @@ impl Default for Deadlines {
     }
 }
 
-impl Deadlines {
+impl PageDeadlines {
     /// Records that a key with this deadline is now in the page.
     #[inline]
     pub(super) fn note(&mut self, page: usize, deadline: Millis) {

@@ -6,7 +6,7 @@ use tessera_protocol::Shared;
 
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
-use super::{Handle, Place, Spill, Table, VOLATILE, cell_size};
+use super::{Handle, Location, Spill, Table, VOLATILE, cell_size};
 use crate::Millis;
 use crate::memory::allocated_size;
 use crate::value::{Object, Payload, Value};
@@ -19,7 +19,7 @@ impl Table {
         key: &[u8],
         value: Value,
         deadline: Option<Millis>,
-    ) -> Place {
+    ) -> Location {
         if let Some(by_slot) = &mut self.by_slot {
             by_slot.note(key, hash, true);
         }
@@ -46,48 +46,52 @@ impl Table {
         self.add_deadline(handle, deadline);
         let hash_of = |handle| self.hasher.of(self.store.entry(handle).key());
         self.index.insert(hash, handle, hash_of);
-        Place { hash, handle }
+        Location { hash, handle }
     }
 
     /// Gives a key another value and deadline. Returns the old value if it is left to free.
     #[inline]
     pub(crate) fn overwrite(
         &mut self,
-        place: &mut Place,
+        location: &mut Location,
         value: Value,
         deadline: Option<Millis>,
     ) -> Option<Spill> {
-        let (old, old_spill) = self.detach(*place);
+        let (old, old_spill) = self.detach(*location);
         let layout = old.with_volatile(deadline.is_some());
-        self.with_stored(place.hash, layout, value, |table, layout, value| {
-            table.reshape(place, old, layout)[layout.value()].copy_from_slice(value);
+        self.with_stored(location.hash, layout, value, |table, layout, value| {
+            table.reshape(location, old, layout)[layout.value()].copy_from_slice(value);
         });
-        self.add_deadline(place.handle, deadline);
+        self.add_deadline(location.handle, deadline);
         if old.is_volatile() != layout.is_volatile() {
-            self.recount(*place);
+            self.recount(*location);
         }
         old_spill
     }
 
     /// Removes a key. Returns its value if that is left to free.
-    pub(crate) fn remove(&mut self, place: Place) -> Option<Spill> {
-        let (layout, value) = self.detach(place);
+    pub(crate) fn remove(&mut self, location: Location) -> Option<Spill> {
+        let (layout, value) = self.detach(location);
         if let Some(by_slot) = &mut self.by_slot {
-            by_slot.note(self.store.entry(place.handle).key(), place.hash, false);
+            by_slot.note(
+                self.store.entry(location.handle).key(),
+                location.hash,
+                false,
+            );
         }
-        if let Some(number) = layout.key_spill(self.entry(place).cell) {
-            self.store.spills.remove(number, place.hash);
+        if let Some(number) = layout.key_spill(self.entry(location).cell) {
+            self.store.spills.remove(number, location.hash);
         }
-        self.index.remove(place.hash, place.handle);
-        self.free(place.handle);
+        self.index.remove(location.hash, location.handle);
+        self.free(location.handle);
         value
     }
 
     /// Removes a key and returns its value. Call `hand_over_saving` first.
-    pub(crate) fn take(&mut self, place: Place) -> Value<'static> {
-        let entry = self.entry(place);
+    pub(crate) fn take(&mut self, location: Location) -> Value<'static> {
+        let entry = self.entry(location);
         let (kind, stored) = (entry.kind(), entry.cell[entry.layout().value()].to_vec());
-        let payload = match self.remove(place) {
+        let payload = match self.remove(location) {
             None => Payload::Bytes(stored.into()),
             Some(Spill::Bytes(bytes)) => Payload::Bytes(bytes.into()),
             Some(Spill::Shared(bytes)) => Payload::Shared(bytes),
@@ -96,29 +100,33 @@ impl Table {
         Value { kind, payload }
     }
 
-    pub(crate) fn set_deadline(&mut self, place: &mut Place, deadline: Option<Millis>) {
-        self.preserve(place.handle);
-        let entry = self.entry(*place);
+    pub(crate) fn set_deadline(&mut self, location: &mut Location, deadline: Option<Millis>) {
+        self.preserve(location.handle);
+        let entry = self.entry(*location);
         let old = entry.layout();
         self.deadlines.sum -= i128::from(entry.deadline().unwrap_or(0));
-        self.reshape(place, old, old.with_volatile(deadline.is_some()));
-        self.add_deadline(place.handle, deadline);
-        self.recount(*place);
+        self.reshape(location, old, old.with_volatile(deadline.is_some()));
+        self.add_deadline(location.handle, deadline);
+        self.recount(*location);
     }
 
     #[inline]
-    pub(crate) fn set_access(&mut self, place: Place, access: u32) {
-        write_access(self.store.cell_mut(place.handle), access);
+    pub(crate) fn set_access(&mut self, location: Location, access: u32) {
+        write_access(self.store.cell_mut(location.handle), access);
     }
 
     /// The value if it is plain bytes. None but those in `changing` may be changed.
     #[inline]
-    pub(crate) fn bytes_mut(&mut self, place: Place, changing: Range<usize>) -> Option<&mut [u8]> {
-        self.preserve(place.handle);
-        let entry = self.entry(place);
+    pub(crate) fn bytes_mut(
+        &mut self,
+        location: Location,
+        changing: Range<usize>,
+    ) -> Option<&mut [u8]> {
+        self.preserve(location.handle);
+        let entry = self.entry(location);
         let layout = entry.layout();
         match layout.value_spill(entry.cell) {
-            None => Some(&mut self.store.cell_mut(place.handle)[layout.value()]),
+            None => Some(&mut self.store.cell_mut(location.handle)[layout.value()]),
             Some(number) => {
                 self.preserve_range(number, changing);
                 Some(self.store.spills.get_mut(number).bytes_mut()?)
@@ -127,17 +135,17 @@ impl Table {
     }
 
     /// The value if it is plain bytes outside its cell. Their length must suit `Shared`.
-    pub(crate) fn share(&mut self, place: Place) -> Option<Shared> {
-        let entry = self.entry(place);
+    pub(crate) fn share(&mut self, location: Location) -> Option<Shared> {
+        let entry = self.entry(location);
         let number = entry.layout().value_spill(entry.cell)?;
         self.store.spills.get_mut(number).share()
     }
 
     /// The value if it is not plain bytes. Call `recount` after a change.
     #[inline]
-    pub(crate) fn object_mut(&mut self, place: Place) -> Option<&mut dyn Object> {
-        self.preserve(place.handle);
-        let entry = self.entry(place);
+    pub(crate) fn object_mut(&mut self, location: Location) -> Option<&mut dyn Object> {
+        self.preserve(location.handle);
+        let entry = self.entry(location);
         match self
             .store
             .spills
@@ -149,9 +157,14 @@ impl Table {
     }
 
     /// Replaces `range` of a plain value with `len` bytes of any content. Call `recount` afterwards.
-    pub(crate) fn resize_range(&mut self, place: &mut Place, range: Range<usize>, len: usize) {
-        self.preserve(place.handle);
-        let entry = self.entry(*place);
+    pub(crate) fn resize_range(
+        &mut self,
+        location: &mut Location,
+        range: Range<usize>,
+        len: usize,
+    ) {
+        self.preserve(location.handle);
+        let entry = self.entry(*location);
         let old = entry.layout();
         if let Some(number) = old.value_spill(entry.cell) {
             self.preserve_range(number, range.start..usize::MAX);
@@ -167,25 +180,25 @@ impl Table {
             let (mut bytes, deadline) = (entry.cell[old.value()].to_vec(), entry.deadline());
             resize_vec_range(&mut bytes, range, len);
             let (kind, payload) = (old.kind(), Payload::Bytes(bytes.into()));
-            self.overwrite(place, Value { kind, payload }, deadline);
+            self.overwrite(location, Value { kind, payload }, deadline);
         } else if len > range.len() {
-            self.reshape(place, old, new)[new.value()].copy_within(tail, new_tail);
+            self.reshape(location, old, new)[new.value()].copy_within(tail, new_tail);
         } else if len < range.len() {
-            self.store.cell_mut(place.handle)[old.value()].copy_within(tail, new_tail);
-            self.reshape(place, old, new);
+            self.store.cell_mut(location.handle)[old.value()].copy_within(tail, new_tail);
+            self.reshape(location, old, new);
         }
     }
 
     /// Brings the memory totals and inner deadlines up to date with the key's spills.
     #[inline]
-    pub(crate) fn recount(&mut self, place: Place) {
-        let entry = self.entry(place);
+    pub(crate) fn recount(&mut self, location: Location) {
+        let entry = self.entry(location);
         let layout = entry.layout();
         let spills = [layout.key_spill(entry.cell), layout.value_spill(entry.cell)];
         for number in spills.into_iter().flatten() {
             self.store
                 .spills
-                .recount(number, place.hash, layout.is_volatile());
+                .recount(number, location.hash, layout.is_volatile());
         }
     }
 
@@ -219,15 +232,15 @@ impl Table {
 
     /// Takes a key's deadline and spilled value out of the totals.
     #[inline]
-    fn detach(&mut self, place: Place) -> (Layout, Option<Spill>) {
-        self.preserve(place.handle);
-        let entry = self.store.entry(place.handle);
+    fn detach(&mut self, location: Location) -> (Layout, Option<Spill>) {
+        self.preserve(location.handle);
+        let entry = self.store.entry(location.handle);
         let (layout, number) = (entry.layout(), entry.layout().value_spill(entry.cell));
         if let Some(deadline) = entry.deadline() {
             self.deadlines.sum -= i128::from(deadline);
         }
         let value = number.and_then(|number| {
-            let value = self.store.spills.remove(number, place.hash);
+            let value = self.store.spills.remove(number, location.hash);
             self.unless_frozen(number, value)
         });
         (layout, value)
@@ -250,19 +263,19 @@ impl Table {
 
     /// Gives a key a cell for the new layout, keeping as much of its contents as applies.
     #[inline]
-    fn reshape(&mut self, place: &mut Place, old: Layout, new: Layout) -> &mut [u8] {
+    fn reshape(&mut self, location: &mut Location, old: Layout, new: Layout) -> &mut [u8] {
         if cell_size(old.len()) != cell_size(new.len()) || old.is_volatile() != new.is_volatile() {
-            self.relocate(place, old, new);
+            self.relocate(location, old, new);
         }
-        let cell = self.store.cell_mut(place.handle);
+        let cell = self.store.cell_mut(location.handle);
         new.write(cell);
         cell
     }
 
-    fn relocate(&mut self, place: &mut Place, old: Layout, new: Layout) {
+    fn relocate(&mut self, location: &mut Location, old: Layout, new: Layout) {
         self.scratch.clear();
         self.scratch
-            .extend_from_slice(self.store.entry(place.handle).cell);
+            .extend_from_slice(self.store.entry(location.handle).cell);
         let handle = self.allocate(new);
         let cell = self.store.cell_mut(handle);
         let head = old.key().start.min(new.key().start);
@@ -273,8 +286,8 @@ impl Table {
         if old.is_volatile() {
             self.note_deadline(handle);
         }
-        self.index.rename(place.hash, place.handle, handle);
-        self.free(std::mem::replace(&mut place.handle, handle));
+        self.index.rename(location.hash, location.handle, handle);
+        self.free(std::mem::replace(&mut location.handle, handle));
     }
 
     #[inline]
@@ -286,7 +299,7 @@ impl Table {
     fn free(&mut self, handle: Handle) {
         self.hints.forget();
         if let Some(moved) = self.store.cells_mut(handle).free(handle & !VOLATILE) {
-            let hash = self.place(handle).hash;
+            let hash = self.location(handle).hash;
             self.index.rename(hash, moved | (handle & VOLATILE), handle);
             self.note_deadline(handle);
         }

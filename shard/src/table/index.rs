@@ -1,13 +1,14 @@
 //! A hash index from 64-bit hashes to 40-bit handles. It stores no keys.
 //!
 //! A directory maps a hash's top bits to a [`Segment`] (extendible hashing), so growth only ever
-//! touches one segment of at most about a thousand slots. The whole index is in hash order, so a SCAN
-//! cursor is a position in that order, and no resize can make a scan miss or repeat an element.
+//! touches one segment of at most about a thousand buckets. The whole index is in hash order, so a
+//! SCAN cursor is a position in that order, and no resize can make a scan miss or repeat an
+//! element.
 
 use std::ops::RangeInclusive;
 
 use super::Cells;
-use super::segment::{HANDLE_MASK, MAX_BLUR, Probe, Segment, Slot, Span};
+use super::segment::{Bucket, HANDLE_MASK, MAX_BLUR, Probe, Segment, Span};
 
 /// Names an element to the index's owner. It is below `2^40 - 1`.
 pub(crate) type Handle = u64;
@@ -25,7 +26,7 @@ const MAX_DIRECTORY_PER_SEGMENT: usize = 1024;
 pub(crate) struct Index {
     directory: Vec<u32>,
     segments: Vec<Segment>,
-    /// A cell for each segment: its number, then its slots. Segments grow in step, so with an
+    /// A cell for each segment: its number, then its buckets. Segments grow in step, so with an
     /// allocation each they would leave the allocator's pages of one size after another half empty.
     pub(super) cells: Cells,
     /// The directory has `2^depth` entries.
@@ -59,26 +60,26 @@ impl Index {
     }
 
     #[inline(always)]
-    fn segment(&self, number: usize) -> (&Segment, &[Slot]) {
+    fn segment(&self, number: usize) -> (&Segment, &[Bucket]) {
         let segment = &self.segments[number];
         (segment, &self.cells.get(segment.cell).as_chunks().0[1..])
     }
 
     #[inline]
-    fn segment_mut(&mut self, number: usize) -> (&mut Segment, &mut [Slot]) {
+    fn segment_mut(&mut self, number: usize) -> (&mut Segment, &mut [Bucket]) {
         let segment = &mut self.segments[number];
-        let slots = &mut self.cells.get_mut(segment.cell).as_chunks_mut().0[1..];
-        (segment, slots)
+        let buckets = &mut self.cells.get_mut(segment.cell).as_chunks_mut().0[1..];
+        (segment, buckets)
     }
 
-    /// Where a search for the hash begins. It reads no slot.
+    /// Where a search for the hash begins. It reads no bucket.
     #[inline(always)]
     pub(super) fn probe(&self, hash: u64) -> Option<Probe<'_>> {
-        let (segment, slots) = self.segment(self.segment_number(hash)?);
-        Some(segment.probe(slots, hash))
+        let (segment, buckets) = self.segment(self.segment_number(hash)?);
+        Some(segment.probe(buckets, hash))
     }
 
-    /// Starts to load the slots that `find` will read.
+    /// Starts to load the buckets that `find` will read.
     #[inline]
     pub(crate) fn prefetch(&self, hash: u64) {
         if let Some(probe) = self.probe(hash) {
@@ -103,8 +104,8 @@ impl Index {
         self.len += 1;
         let may_deepen = self.directory.len() < self.segments.len() * MAX_DIRECTORY_PER_SEGMENT;
         let may_split = self.segments[number].span.depth < self.depth || may_deepen;
-        let (segment, slots) = self.segment_mut(number);
-        let has_room = segment.insert(slots, hash, handle);
+        let (segment, buckets) = self.segment_mut(number);
+        let has_room = segment.insert(buckets, hash, handle);
         if may_split && u64::from(segment.len) > SPLIT_LEN + (((hash >> 32) * SPLIT_LEN) >> 32) {
             self.split(number, hash_of);
         } else if !has_room {
@@ -126,13 +127,13 @@ impl Index {
         if number < self.segments.len() {
             self.free_cell(number);
         }
-        segment.cell = self.cells.allocate((1 + size) * size_of::<Slot>());
+        segment.cell = self.cells.allocate((1 + size) * size_of::<Bucket>());
         match self.segments.get_mut(number) {
             Some(old) => *old = segment,
             None => self.segments.push(segment),
         }
-        let (segment, slots) = self.segment_mut(number);
-        segment.fill(slots, sorted);
+        let (segment, buckets) = self.segment_mut(number);
+        segment.fill(buckets, sorted);
         self.enlist(number);
     }
 
@@ -149,8 +150,8 @@ impl Index {
     }
 
     fn contents(&self, number: usize) -> Vec<u64> {
-        let (segment, slots) = self.segment(number);
-        segment.contents(slots)
+        let (segment, buckets) = self.segment(number);
+        segment.contents(buckets)
     }
 
     #[cold]
@@ -258,8 +259,8 @@ impl Index {
     /// Removes an indexed element.
     pub(crate) fn remove(&mut self, hash: u64, handle: Handle) {
         let mut number = self.segment_number(hash).expect("the index is not empty");
-        let (segment, slots) = self.segment_mut(number);
-        segment.remove(slots, hash, handle);
+        let (segment, buckets) = self.segment_mut(number);
+        segment.remove(buckets, hash, handle);
         self.len -= 1;
         if self.len == 0 {
             *self = Self::default();
@@ -276,8 +277,8 @@ impl Index {
     /// Gives an indexed element another handle.
     pub(crate) fn rename(&mut self, hash: u64, old: Handle, new: Handle) {
         let number = self.segment_number(hash).expect("the index is not empty");
-        let (segment, slots) = self.segment_mut(number);
-        segment.rename(slots, hash, old, new);
+        let (segment, buckets) = self.segment_mut(number);
+        segment.rename(buckets, hash, old, new);
     }
 
     /// Visits the elements whose hashes lie in `hashes`.
@@ -289,9 +290,9 @@ impl Index {
     ) {
         let mut from = *hashes.start();
         while let Some(number) = self.segment_number(from) {
-            let (segment, slots) = self.segment(number);
+            let (segment, buckets) = self.segment(number);
             let to = (from | (u64::MAX >> segment.span.depth)).min(*hashes.end());
-            segment.scan(slots, from, to, |handle, is_sure| {
+            segment.scan(buckets, from, to, |handle, is_sure| {
                 if is_sure || hashes.contains(&hash_of(handle)) {
                     visit(handle);
                 }

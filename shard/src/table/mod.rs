@@ -23,7 +23,7 @@ use std::ops::RangeInclusive;
 
 use capture::Capture;
 pub(crate) use cells::{Cells, MAX_CELL, cell_size};
-use deadlines::Deadlines;
+use deadlines::PageDeadlines;
 pub(crate) use due::Due;
 pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
@@ -35,11 +35,11 @@ pub(crate) use spills::Spill;
 use spills::Spills;
 
 use crate::Millis;
-use crate::defragmentation::Block;
+use crate::defragmentation::Allocation;
 use crate::kinds::Kind;
 use crate::value::Object;
 
-/// What a key's index slot costs at the index's average load.
+/// What a key's index bucket costs at the index's average load.
 const INDEX_BYTES_PER_KEY: usize = 10;
 /// And its words in the log of its hash slot.
 const SLOT_BYTES_PER_KEY: usize = 6;
@@ -64,9 +64,9 @@ pub(crate) fn prefetch<T>(address: *const T) {
 
 /// The addresses of the first and last byte that a lookup is about to read.
 #[derive(Clone, Copy)]
-pub(crate) struct Lines([usize; 2]);
+pub(crate) struct CacheLines([usize; 2]);
 
-impl Lines {
+impl CacheLines {
     #[inline(always)]
     fn new<T>(ends: [*const T; 2]) -> Self {
         Self(ends.map(<*const T>::addr))
@@ -110,7 +110,7 @@ impl KeyedHash {
 
 /// Where a key is. Any change to another key may move it.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(crate) hash: u64,
     handle: Handle,
 }
@@ -152,7 +152,7 @@ pub(crate) struct Table {
     hasher: KeyedHash,
     index: Index,
     store: Store,
-    deadlines: Deadlines,
+    deadlines: PageDeadlines,
     /// Present in cluster mode.
     by_slot: Option<SlotIndex>,
     /// Holds a cell's contents while it moves to another size class.
@@ -168,7 +168,7 @@ impl Table {
             hasher: KeyedHash::new(seed),
             index: Index::default(),
             store: Store::default(),
-            deadlines: Deadlines::default(),
+            deadlines: PageDeadlines::default(),
             by_slot: None,
             scratch: Vec::new(),
             hints: Hints::default(),
@@ -228,35 +228,35 @@ impl Table {
         self.hasher.of(key)
     }
 
-    /// Starts to load the index slots that a lookup will read.
+    /// Starts to load the index buckets that a lookup will read.
     #[inline]
-    pub(crate) fn prefetch_slots(&self, hash: u64) {
+    pub(crate) fn prefetch_buckets(&self, hash: u64) {
         self.index.prefetch(hash);
     }
 
     #[inline(always)]
-    pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
+    pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Location> {
         self.find_by(hash, |entry| entry.key() == key)
     }
 
     #[inline(always)]
-    pub(crate) fn find_by(&self, hash: u64, is_match: impl Fn(Entry) -> bool) -> Option<Place> {
+    pub(crate) fn find_by(&self, hash: u64, is_match: impl Fn(Entry) -> bool) -> Option<Location> {
         let handle = self.index.find(
             hash,
             #[inline(always)]
             |handle| is_match(self.store.entry(handle)),
         )?;
-        Some(Place { hash, handle })
+        Some(Location { hash, handle })
     }
 
     #[inline]
-    pub(crate) fn entry(&self, place: Place) -> Entry<'_> {
-        self.store.entry(place.handle)
+    pub(crate) fn entry(&self, location: Location) -> Entry<'_> {
+        self.store.entry(location.handle)
     }
 
-    fn place(&self, handle: Handle) -> Place {
+    fn location(&self, handle: Handle) -> Location {
         let hash = self.hash(self.store.entry(handle).key());
-        Place { hash, handle }
+        Location { hash, handle }
     }
 
     /// The key at `position < len()`. The first `volatile_len()` keys are those with a deadline.
@@ -281,34 +281,38 @@ impl Table {
         hashes: RangeInclusive<u64>,
         mut visit: impl FnMut(Entry<'a>),
     ) {
-        let hash_of = |handle| self.place(handle).hash;
+        let hash_of = |handle| self.location(handle).hash;
         self.index
             .scan(hashes, hash_of, |handle| visit(self.store.entry(handle)));
     }
 
     /// Shows the block at a position among all pages and spills, if there is one. Returns false past
     /// the last position.
-    pub(crate) fn visit_block(&mut self, mut position: usize, visit: impl FnOnce(Block)) -> bool {
+    pub(crate) fn visit_allocation(
+        &mut self,
+        mut position: usize,
+        visit: impl FnOnce(Allocation),
+    ) -> bool {
         let Store { cells, spills } = &mut self.store;
         for cells in cells.iter_mut().chain([&mut self.index.cells]) {
             match position.checked_sub(cells.page_bound()) {
                 Some(rest) => position = rest,
                 None => {
-                    if let Some(block) = cells.block(position) {
-                        visit(block);
+                    if let Some(allocation) = cells.allocation(position) {
+                        visit(allocation);
                     }
                     return true;
                 }
             }
         }
-        if let Some(block) = spills.block(position) {
-            visit(block);
+        if let Some(allocation) = spills.allocation(position) {
+            visit(allocation);
         }
         position < spills.bound()
     }
 
     /// A key whose value has expired parts.
-    pub(crate) fn partly_expired(&self, now: Millis) -> Option<Place> {
+    pub(crate) fn partly_expired(&self, now: Millis) -> Option<Location> {
         let (_, number, hash) = self
             .store
             .spills

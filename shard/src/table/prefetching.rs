@@ -2,13 +2,13 @@
 //!
 //! A lookup misses the cache twice, in the index and in the key's cell, and often the TLB as well. So
 //! groups of keys pass through three stages: while one is looked up, the cells of the next are loaded,
-//! and the index slots of the one after that. A prefetch holds up what follows it until its address
+//! and the index buckets of the one after that. A prefetch holds up what follows it until its address
 //! is translated, so a group's addresses are worked out first and then prefetched in a row.
 //!
 //! What the index says is kept as a hint for each key, in order, so the lookups need not ask again.
 
 use super::entry::{Entry, write_access};
-use super::{Handle, Lines, Place, Store, Table, VOLATILE};
+use super::{CacheLines, Handle, Location, Store, Table, VOLATILE};
 use crate::Millis;
 
 /// The most keys whose lines are prefetched in a row.
@@ -31,7 +31,7 @@ pub(super) struct Hints {
     next: usize,
     /// For the group whose cells are being loaded.
     located: Vec<Hint>,
-    /// The group whose index slots are being loaded.
+    /// The group whose index buckets are being loaded.
     hashed: Vec<u64>,
 }
 
@@ -92,7 +92,7 @@ impl Table {
         located.clear();
         *next = 0;
         for hashes in hashed.chunks(RUN) {
-            let mut cells = [Lines::none(); RUN];
+            let mut cells = [CacheLines::none(); RUN];
             located.extend(hashes.iter().zip(&mut cells).map(|(&hash, cell)| {
                 let found = self
                     .index
@@ -110,21 +110,21 @@ impl Table {
         }
         hashed.clear();
         for keys in keys.chunks(RUN) {
-            let mut slots = [Lines::none(); RUN];
-            hashed.extend(keys.iter().zip(&mut slots).map(|(key, slots)| {
+            let mut buckets = [CacheLines::none(); RUN];
+            hashed.extend(keys.iter().zip(&mut buckets).map(|(key, buckets)| {
                 let hash = self.hasher.of(key);
                 if let Some(probe) = self.index.probe(hash) {
-                    *slots = probe.lines();
+                    *buckets = probe.lines();
                 }
                 hash
             }));
-            slots[..keys.len()]
+            buckets[..keys.len()]
                 .iter()
-                .for_each(|slots| slots.prefetch());
+                .for_each(|buckets| buckets.prefetch());
         }
     }
 
-    /// The key's place, if it was prefetched and nothing of it can have expired. `restamp` may give
+    /// The key's location, if it was prefetched and nothing of it can have expired. `restamp` may give
     /// it a new stamp for eviction.
     #[inline(always)]
     pub(crate) fn prefetched(
@@ -132,7 +132,7 @@ impl Table {
         (hash, key): (u64, &[u8]),
         now: Millis,
         restamp: impl FnOnce(u32) -> Option<u32>,
-    ) -> Option<Place> {
+    ) -> Option<Location> {
         let handle = self.hints.take(hash)?;
         let Store { cells, spills } = &mut self.store;
         let cell = cells[usize::from(handle & VOLATILE != 0)].get_mut(handle & !VOLATILE);
@@ -143,6 +143,6 @@ impl Table {
         if let Some(stamp) = restamp(entry.access()) {
             write_access(cell, stamp);
         }
-        Some(Place { hash, handle })
+        Some(Location { hash, handle })
     }
 }

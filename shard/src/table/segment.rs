@@ -1,38 +1,38 @@
-//! One segment of an index: a linear-probing table whose slots are sorted. A slot is one word:
+//! One segment of an index: a linear-probing table whose buckets are sorted. A bucket is one word:
 //!
 //! ```text
 //! | tag: the 24 hash bits after the segment's prefix | handle: 40 bits |
 //! ```
 //!
-//! The tag alone gives a slot's home, so a segment is resized without reading any key. That is cheap
+//! The tag alone gives a bucket's home, so a segment is resized without reading any key. That is cheap
 //! enough to do in small steps, which keep it 70–87% full. A split uses up the tags' first bit and
 //! leaves their last one zero, so only every few splits need the keys to be hashed again.
 
-use super::{Handle, Lines};
+use super::{CacheLines, Handle};
 use crate::memory::allocated_size;
 
 const HANDLE_BITS: u32 = 40;
 pub(super) const HANDLE_MASK: u64 = (1 << HANDLE_BITS) - 1;
-/// Sorts after every real slot, so a probe needs no separate test for it.
+/// Sorts after every real bucket, so a probe needs no separate test for it.
 const EMPTY: u64 = u64::MAX;
-/// A probe bisects this many slots. A segment ends with at least as many empty ones.
+/// A probe bisects this many buckets. A segment ends with at least as many empty ones.
 const WINDOW: usize = 8;
 /// With this many bits of each tag unknown, under one lookup in 250 reads a wrong key.
 pub(super) const MAX_BLUR: u8 = 6;
 
 /// A word in a cell.
-pub(super) type Slot = [u8; 8];
+pub(super) type Bucket = [u8; 8];
 
 #[inline(always)]
-fn word(slot: Slot) -> u64 {
-    u64::from_ne_bytes(slot)
+fn word(bucket: Bucket) -> u64 {
+    u64::from_ne_bytes(bucket)
 }
 
-/// What is known about a segment without reading its slots, which each method is given.
+/// What is known about a segment without reading its buckets, which each method is given.
 #[derive(Clone)]
 pub(super) struct Segment {
     pub(super) cell: Handle,
-    /// How many leading slots can be an element's home.
+    /// How many leading buckets can be an element's home.
     homes: u32,
     pub(super) len: u32,
     pub(super) span: Span,
@@ -56,28 +56,28 @@ impl Span {
     }
 }
 
-/// A search for a tag, in the slots from its home on.
+/// A search for a tag, in the buckets from its home on.
 #[derive(Clone, Copy)]
 pub(super) struct Probe<'a> {
-    slots: &'a [Slot],
+    buckets: &'a [Bucket],
     tag: u64,
 }
 
 impl Probe<'_> {
     #[inline(always)]
-    pub(super) fn lines(self) -> Lines {
-        Lines::new([0, WINDOW - 1].map(|at| self.slots.as_ptr().wrapping_add(at)))
+    pub(super) fn lines(self) -> CacheLines {
+        CacheLines::new([0, WINDOW - 1].map(|at| self.buckets.as_ptr().wrapping_add(at)))
     }
 
-    /// How many slots sort before the tag. Whatever follows an empty slot has a later home and so a
-    /// larger tag, so those slots are all at the front.
+    /// How many buckets sort before the tag. Whatever follows an empty bucket has a later home and
+    /// so a larger tag, so those buckets are all at the front.
     #[inline(always)]
     fn seek(self) -> usize {
-        let (window, mut at) = (&self.slots[..WINDOW], 0);
+        let (window, mut at) = (&self.buckets[..WINDOW], 0);
         for step in [WINDOW / 2, WINDOW / 4, 1] {
             at += step * usize::from(word(window[at + step - 1]) < self.tag);
         }
-        while word(self.slots[at]) < self.tag {
+        while word(self.buckets[at]) < self.tag {
             at += 1;
         }
         at
@@ -88,7 +88,7 @@ impl Probe<'_> {
     pub(super) fn find(self, mut is_match: impl FnMut(Handle) -> bool) -> Option<(usize, Handle)> {
         let mut at = self.seek();
         loop {
-            let handle = word(self.slots[at]) ^ self.tag;
+            let handle = word(self.buckets[at]) ^ self.tag;
             if handle >= HANDLE_MASK {
                 return None;
             }
@@ -101,7 +101,8 @@ impl Probe<'_> {
 }
 
 impl Segment {
-    /// A segment with room to spare for the words of `sorted`, and the number of slots that it needs.
+    /// A segment with room to spare for the words of `sorted`, and the number of buckets that it
+    /// needs.
     pub(super) fn plan(span: Span, sorted: &[u64]) -> (Self, usize) {
         let len = sorted.len();
         // A cluster may run past the last home.
@@ -127,22 +128,22 @@ impl Segment {
         )
     }
 
-    pub(super) fn fill(&self, slots: &mut [Slot], sorted: &[u64]) {
-        slots.fill(EMPTY.to_ne_bytes());
+    pub(super) fn fill(&self, buckets: &mut [Bucket], sorted: &[u64]) {
+        buckets.fill(EMPTY.to_ne_bytes());
         let mut next = 0;
         for word in sorted {
             next = next.max(self.home(*word));
-            slots[next] = word.to_ne_bytes();
+            buckets[next] = word.to_ne_bytes();
             next += 1;
         }
     }
 
-    pub(super) fn contents(&self, slots: &[Slot]) -> Vec<u64> {
+    pub(super) fn contents(&self, buckets: &[Bucket]) -> Vec<u64> {
         let (mut words, mut next) = (vec![0; self.len as usize + 1], 0);
-        // Whether a slot is empty cannot be predicted, so this does not branch on it.
-        for slot in slots {
-            words[next] = word(*slot);
-            next += usize::from(word(*slot) != EMPTY);
+        // Whether a bucket is empty cannot be predicted, so this does not branch on it.
+        for bucket in buckets {
+            words[next] = word(*bucket);
+            next += usize::from(word(*bucket) != EMPTY);
         }
         words.truncate(next);
         words
@@ -163,63 +164,63 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(super) fn probe<'a>(&self, slots: &'a [Slot], hash: u64) -> Probe<'a> {
+    pub(super) fn probe<'a>(&self, buckets: &'a [Bucket], hash: u64) -> Probe<'a> {
         let tag = self.tag(hash);
-        let slots = &slots[self.home(tag)..];
-        Probe { slots, tag }
+        let buckets = &buckets[self.home(tag)..];
+        Probe { buckets, tag }
     }
 
     /// The first place at or after the tag's home that does not sort before the tag.
     #[inline(always)]
-    fn seek(&self, slots: &[Slot], tag: u64) -> usize {
+    fn seek(&self, buckets: &[Bucket], tag: u64) -> usize {
         let home = self.home(tag);
-        let slots = &slots[home..];
-        home + Probe { slots, tag }.seek()
+        let buckets = &buckets[home..];
+        home + Probe { buckets, tag }.seek()
     }
 
-    fn position(&self, slots: &[Slot], hash: u64, handle: Handle) -> usize {
-        let found = self.probe(slots, hash).find(|found| found == handle);
+    fn position(&self, buckets: &[Bucket], hash: u64, handle: Handle) -> usize {
+        let found = self.probe(buckets, hash).find(|found| found == handle);
         self.home(self.tag(hash)) + found.expect("the handle is indexed under its hash").0
     }
 
     /// Tells whether there is room for another. If not, the segment must be resized before any use.
     #[inline]
-    pub(super) fn insert(&mut self, slots: &mut [Slot], hash: u64, handle: Handle) -> bool {
+    pub(super) fn insert(&mut self, buckets: &mut [Bucket], hash: u64, handle: Handle) -> bool {
         let tag = self.tag(hash);
-        let (mut at, mut carried) = (self.seek(slots, tag), (tag | handle).to_ne_bytes());
+        let (mut at, mut carried) = (self.seek(buckets, tag), (tag | handle).to_ne_bytes());
         while word(carried) != EMPTY {
-            std::mem::swap(&mut slots[at], &mut carried);
+            std::mem::swap(&mut buckets[at], &mut carried);
             at += 1;
         }
         self.len += 1;
-        at + WINDOW <= slots.len() && self.len <= self.homes - self.homes / 8
+        at + WINDOW <= buckets.len() && self.len <= self.homes - self.homes / 8
     }
 
-    pub(super) fn remove(&mut self, slots: &mut [Slot], hash: u64, handle: Handle) {
-        let mut at = self.position(slots, hash, handle);
-        while word(slots[at + 1]) != EMPTY && self.home(word(slots[at + 1])) <= at {
-            slots[at] = slots[at + 1];
+    pub(super) fn remove(&mut self, buckets: &mut [Bucket], hash: u64, handle: Handle) {
+        let mut at = self.position(buckets, hash, handle);
+        while word(buckets[at + 1]) != EMPTY && self.home(word(buckets[at + 1])) <= at {
+            buckets[at] = buckets[at + 1];
             at += 1;
         }
-        slots[at] = EMPTY.to_ne_bytes();
+        buckets[at] = EMPTY.to_ne_bytes();
         self.len -= 1;
     }
 
-    pub(super) fn rename(&self, slots: &mut [Slot], hash: u64, old: Handle, new: Handle) {
-        slots[self.position(slots, hash, old)] = (self.tag(hash) | new).to_ne_bytes();
+    pub(super) fn rename(&self, buckets: &mut [Bucket], hash: u64, old: Handle, new: Handle) {
+        buckets[self.position(buckets, hash, old)] = (self.tag(hash) | new).to_ne_bytes();
     }
 
     /// Visits the elements whose hashes may lie in `from..=to`, and says if that is sure.
     pub(super) fn scan(
         &self,
-        slots: &[Slot],
+        buckets: &[Bucket],
         from: u64,
         to: u64,
         mut visit: impl FnMut(Handle, bool),
     ) {
         let (first, last) = (self.tag(from), self.tag(to));
-        for (at, slot) in slots.iter().enumerate().skip(self.seek(slots, first)) {
-            let (word, tag) = (word(*slot), word(*slot) & !HANDLE_MASK);
+        for (at, bucket) in buckets.iter().enumerate().skip(self.seek(buckets, first)) {
+            let (word, tag) = (word(*bucket), word(*bucket) & !HANDLE_MASK);
             if word == EMPTY && at < self.home(last) {
                 continue;
             }

@@ -22,13 +22,13 @@ const GONE: u32 = 1;
 
 /// A slot's keys whose words are at least `from`, and below the next log's.
 #[derive(Clone, Default)]
-struct Log {
+struct SlotLog {
     from: u32,
     keys: u32,
     words: Vec<u32>,
 }
 
-impl Log {
+impl SlotLog {
     /// Leaves one word for each key, in order.
     fn settle(&mut self) {
         self.words.sort();
@@ -60,7 +60,7 @@ impl Log {
 
 pub(super) struct SlotIndex {
     /// The logs of each of this shard's slots.
-    slots: Vec<Vec<Log>>,
+    slots: Vec<Vec<SlotLog>>,
     shards: u16,
 }
 
@@ -72,7 +72,7 @@ impl SlotIndex {
         }
     }
 
-    fn logs(&mut self, slot: u16) -> &mut Vec<Log> {
+    fn logs(&mut self, slot: u16) -> &mut Vec<SlotLog> {
         &mut self.slots[usize::from(slot / self.shards)]
     }
 
@@ -81,7 +81,7 @@ impl SlotIndex {
     pub(super) fn note(&mut self, key: &[u8], hash: u64, has_come: bool) {
         let (logs, word) = (self.logs(slot(key)), (hash >> 32) as u32 & !GONE);
         if logs.is_empty() {
-            *logs = vec![Log::default()];
+            *logs = vec![SlotLog::default()];
         }
         let at = logs[1..].partition_point(|log| log.from <= word);
         let log = &mut logs[at];
@@ -165,8 +165,8 @@ mod tests {
                         table.insert(hash, &key, Value::string(b"v"), None);
                         model.insert(key);
                     }
-                    (Some(place), false) => {
-                        table.remove(place);
+                    (Some(location), false) => {
+                        table.remove(location);
                         model.remove(&key);
                     }
                     _ => {}

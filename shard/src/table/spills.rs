@@ -6,7 +6,7 @@ use slab::Slab;
 use tessera_protocol::Shared;
 
 use crate::Millis;
-use crate::defragmentation::Block;
+use crate::defragmentation::Allocation;
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
 use crate::value::Object;
@@ -105,10 +105,10 @@ impl Spills {
         self.list.capacity()
     }
 
-    pub(super) fn block(&mut self, number: usize) -> Option<Block<'_>> {
+    pub(super) fn allocation(&mut self, number: usize) -> Option<Allocation<'_>> {
         match &mut self.list.get_mut(number)?.spill {
-            Spill::Bytes(bytes) => Some(Block::Owned(bytes)),
-            Spill::Shared(shared) => Some(Block::Shared(shared)),
+            Spill::Bytes(bytes) => Some(Allocation::Owned(bytes)),
+            Spill::Shared(shared) => Some(Allocation::Shared(shared)),
             Spill::Object(_) => None,
         }
     }

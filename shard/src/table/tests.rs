@@ -33,36 +33,36 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
         }
     }
     let prefetched = table.prefetched((hash, &key), now, |_| None);
-    let Some(mut place) = prefetched.or_else(|| table.find(hash, &key)) else {
+    let Some(mut location) = prefetched.or_else(|| table.find(hash, &key)) else {
         table.insert(hash, &key, Value::string(&bytes), deadline);
         return assert!(model.insert(key, (bytes, deadline)).is_none());
     };
     let expected = model.get_mut(&key).unwrap();
-    let entry = table.entry(place);
+    let entry = table.entry(location);
     assert_eq!(
         (entry.bytes().unwrap(), entry.deadline()),
         (&expected.0[..], expected.1)
     );
     match rng.u8(..5) {
         0 => {
-            table.remove(place);
+            table.remove(location);
             model.remove(&key);
         }
         1 => {
-            table.overwrite(&mut place, Value::string(&bytes), deadline);
+            table.overwrite(&mut location, Value::string(&bytes), deadline);
             *expected = (bytes, deadline);
         }
         2 => {
-            table.set_deadline(&mut place, deadline);
+            table.set_deadline(&mut location, deadline);
             expected.1 = deadline;
         }
         _ => {
             let start = rng.usize(..=expected.0.len());
             let range = start..rng.usize(start..=expected.0.len());
-            table.resize_range(&mut place, range.clone(), bytes.len());
-            table.bytes_mut(place, 0..usize::MAX).unwrap()[start..][..bytes.len()]
+            table.resize_range(&mut location, range.clone(), bytes.len());
+            table.bytes_mut(location, 0..usize::MAX).unwrap()[start..][..bytes.len()]
                 .copy_from_slice(&bytes);
-            table.recount(place);
+            table.recount(location);
             expected.0.splice(range, bytes);
         }
     }

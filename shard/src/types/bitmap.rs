@@ -12,12 +12,12 @@ const BLOCK: usize = 8 * 1024;
 
 /// A run of 1 to 64 bits.
 #[derive(Clone, Copy)]
-pub(crate) struct Field {
+pub(crate) struct BitField {
     pub(crate) offset: usize,
     pub(crate) width: u32,
 }
 
-impl Field {
+impl BitField {
     /// The length of the shortest string that holds it.
     pub(crate) fn end(self) -> usize {
         (self.offset + self.width as usize).div_ceil(8)
@@ -249,7 +249,7 @@ mod tests {
         let mut rng = Rng::with_seed(2);
         for _ in 0..3000 {
             let (offset, width, value) = (rng.usize(..=32), rng.u32(1..=64), rng.u64(..));
-            let (field, end) = (Field { offset, width }, offset + width as usize);
+            let (field, end) = (BitField { offset, width }, offset + width as usize);
             let old = noise(&mut rng, 12);
             let mut new = old.clone();
             let held = (offset..end).fold(0, |sum, at| sum << 1 | u64::from(bit(&old, at)));

@@ -93,13 +93,13 @@ impl<'a> Element<'a> {
 }
 
 #[derive(Clone, Default)]
-struct Records {
+struct ElementStore {
     cells: Cells,
     spills: Slab<Box<[u8]>>,
     spilled_bytes: usize,
 }
 
-impl Records {
+impl ElementStore {
     #[inline]
     fn spill_number(cell: &[u8]) -> Option<usize> {
         (cell[0] == SPILLED).then(|| Reader::new(&cell[1..]).varint() as usize)
@@ -178,7 +178,7 @@ impl Records {
 pub(crate) struct Dict {
     hasher: KeyedHash,
     index: Index,
-    records: Records,
+    records: ElementStore,
     deadlines: BTreeSet<(Millis, Handle)>,
     frozen: Frozen<Elements>,
 }
@@ -188,7 +188,7 @@ impl Dict {
         Self {
             hasher: KeyedHash::new(seed),
             index: Index::default(),
-            records: Records::default(),
+            records: ElementStore::default(),
             deadlines: BTreeSet::new(),
             frozen: Frozen::default(),
         }
@@ -253,7 +253,7 @@ impl Dict {
         };
         // A spilled record is never written over, and `free` preserves it without a copy.
         if let Some(frozen) = self.frozen.if_frozen()
-            && Records::spill_number(self.records.cells.get(old)).is_none()
+            && ElementStore::spill_number(self.records.cells.get(old)).is_none()
         {
             frozen.preserve(old, self.records.get(old));
         }
@@ -275,7 +275,7 @@ impl Dict {
             return;
         };
         let cell = self.records.cells.get(handle);
-        if let Some(number) = Records::spill_number(cell) {
+        if let Some(number) = ElementStore::spill_number(cell) {
             if let Some(frozen) = self.frozen.if_frozen() {
                 frozen.preserve(handle, self.records.get(handle));
             }
@@ -350,7 +350,7 @@ impl Dict {
     /// Frees a record that nothing refers to, and follows the one that moves into its cell.
     fn free(&mut self, handle: Handle) {
         if let Some(frozen) = self.frozen.if_frozen() {
-            match Records::spill_number(self.records.cells.get(handle)) {
+            match ElementStore::spill_number(self.records.cells.get(handle)) {
                 Some(number) => frozen.preserve_record(handle, || self.records.take_spill(number)),
                 None => frozen.preserve(handle, self.records.get(handle)),
             }

@@ -5,7 +5,7 @@ use tessera_protocol::{Reply, parse_integer};
 use super::field_at;
 use crate::commands::strings::write_padded;
 use crate::db::MAX_ALLOCATION;
-use crate::types::bitmap::Field;
+use crate::types::bitmap::BitField;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags};
 
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ enum Action {
 }
 
 struct Operation {
-    field: Field,
+    field: BitField,
     is_signed: bool,
     action: Action,
     overflow: Overflow,

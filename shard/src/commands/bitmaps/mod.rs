@@ -9,7 +9,7 @@ use tessera_protocol::{Reply, parse_integer};
 use super::strings::{clamped, clamped_in_order, write_padded};
 use crate::command::growth::size_in;
 use crate::db::Expiry;
-use crate::types::bitmap::{self, Field, Operator};
+use crate::types::bitmap::{self, BitField, Operator};
 use crate::value::{Stored, Str, Value};
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Event, Flags as F, KeyFlags as K, KeySpec,
@@ -74,17 +74,17 @@ pub(crate) static COMMANDS: &[Command] = &[
 ];
 
 /// The field at `text` times `unit` bits, which must begin within `max_len` bytes.
-fn field_at(text: &[u8], unit: u32, width: u32, max_len: usize) -> CommandResult<Field> {
+fn field_at(text: &[u8], unit: u32, width: u32, max_len: usize) -> CommandResult<BitField> {
     let offset = (parse_integer(text).and_then(|number| number.checked_mul(unit.into())))
         .and_then(|offset| usize::try_from(offset).ok())
         .filter(|offset| offset / 8 < max_len)
         .ok_or(CommandError::Message(
             "ERR bit offset is not an integer or out of range",
         ))?;
-    Ok(Field { offset, width })
+    Ok(BitField { offset, width })
 }
 
-fn single_bit(db: &Db, args: &mut Args) -> CommandResult<Field> {
+fn single_bit(db: &Db, args: &mut Args) -> CommandResult<BitField> {
     field_at(args.arg()?, 1, 1, db.max_string_len())
 }
 

@@ -47,14 +47,14 @@ struct Found<'a> {
     metres: f64,
 }
 
-type Places<'a> = Option<Stored<'a, SortedSet>>;
+type GeoSet<'a> = Option<Stored<'a, SortedSet>>;
 
 fn length(args: &mut Args, message: &'static str) -> CommandResult<f64> {
     parse_double(args.arg()?).ok_or(CommandError::Message(message))
 }
 
 impl<'a> Query<'a> {
-    fn parse(mut args: Args<'a>, form: Form, places: Places) -> CommandResult<Self> {
+    fn parse(mut args: Args<'a>, form: Form, places: GeoSet) -> CommandResult<Self> {
         let mut query = Self::default();
         if let Form::Radius { by_member, .. } = form {
             query.read_center(&mut args, by_member, places)?;
@@ -74,7 +74,7 @@ impl<'a> Query<'a> {
         Ok(query)
     }
 
-    fn read_center(&mut self, args: &mut Args, by_member: bool, places: Places) -> CommandResult {
+    fn read_center(&mut self, args: &mut Args, by_member: bool, places: GeoSet) -> CommandResult {
         if !by_member {
             (self.origin, self.center) = (Some(Origin::Coordinates), Some(parse_point(args)?));
             return Ok(());
@@ -143,7 +143,7 @@ impl<'a> Query<'a> {
         &mut self,
         args: &mut Args<'a>,
         form: Form,
-        places: Places,
+        places: GeoSet,
     ) -> CommandResult {
         if let Form::Radius { may_store, .. } = form {
             let stores_distance = args.choice(&STORE_WORDS).filter(|_| may_store);
@@ -200,7 +200,7 @@ impl<'a> Query<'a> {
         wanted.into_iter().map(usize::from).sum()
     }
 
-    fn run<'s>(&self, places: Places<'s>) -> Vec<Found<'s>> {
+    fn run<'s>(&self, places: GeoSet<'s>) -> Vec<Found<'s>> {
         let (Some(set), Some(center), Some(shape)) = (places, self.center, self.shape) else {
             return Vec::new();
         };

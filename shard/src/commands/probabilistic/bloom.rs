@@ -11,7 +11,7 @@ use crate::command::growth::any_size;
 use crate::db::{Allowance, Write};
 use crate::types::bloom::{Added, Bloom, Hashes, Header, Layer, MAX_EXPANSION, Shape};
 use crate::types::sketch::Lookahead;
-use crate::types::sketch::chunks::Misfit;
+use crate::types::sketch::chunks::ChunkError;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, Settings};
 
 pub(crate) static COMMANDS: &[Command] = &[
@@ -55,14 +55,14 @@ const BAD_DATA: CommandError = CommandError::Message("ERR received bad data");
 
 /// What a client asks of a new filter.
 #[derive(Clone, Copy)]
-struct Request {
+struct FilterOptions {
     capacity: usize,
     error_rate: f64,
     expansion: usize,
     non_scaling: bool,
 }
 
-impl Request {
+impl FilterOptions {
     fn default(settings: &Settings) -> Self {
         Self {
             capacity: settings.bf_initial_size,
@@ -88,7 +88,7 @@ impl Request {
 /// BF.RESERVE key error_rate capacity [EXPANSION expansion] [NONSCALING]
 fn reserve(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     check_arity(args.len() <= 6)?;
-    let (key, mut request) = (args.key()?, Request::default(db.settings()));
+    let (key, mut request) = (args.key()?, FilterOptions::default(db.settings()));
     request.error_rate = double(args.arg()?, "ERR bad error rate")?;
     ensure(
         request.error_rate > 0.0 && request.error_rate < 1.0,
@@ -141,7 +141,7 @@ struct Adder<'w> {
 impl<'w> Adder<'w> {
     /// A missing filter is made as requested.
     #[inline]
-    fn open(db: &'w mut Db, key: &'w [u8], request: Option<Request>) -> CommandResult<Self> {
+    fn open(db: &'w mut Db, key: &'w [u8], request: Option<FilterOptions>) -> CommandResult<Self> {
         let mut allowance = db.allowance();
         let mut filter = db.write_or_create(key)?;
         let changed = filter.is_new();
@@ -218,7 +218,7 @@ impl<'w> Adder<'w> {
 }
 
 /// Records an insertion that made the filter as requested, or else found it.
-fn record_insert(db: &mut Db, key: &[u8], made: Option<Request>, items: Args) {
+fn record_insert(db: &mut Db, key: &[u8], made: Option<FilterOptions>, items: Args) {
     let Some(request) = made else {
         return db.rewrite_if_changed(&[&"BF.MADD", &key, &items]);
     };
@@ -234,7 +234,7 @@ fn record_insert(db: &mut Db, key: &[u8], made: Option<Request>, items: Args) {
 fn add_items(
     db: &mut Db,
     (key, mut items): (&[u8], Args),
-    request: Option<Request>,
+    request: Option<FilterOptions>,
     event: &'static str,
     reply: &mut Reply,
 ) -> CommandResult {
@@ -247,7 +247,7 @@ fn add_items(
 
 /// BF.ADD key item
 fn add(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let request = Request::default(db.settings());
+    let request = FilterOptions::default(db.settings());
     let (key, items) = (args.key()?, args);
     let mut adder = Adder::open(db, key, Some(request))?;
     let is_new = adder.filter.is_new();
@@ -261,14 +261,15 @@ fn add(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// BF.MADD key item [item ...]
 fn madd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let request = Request::default(db.settings());
+    let request = FilterOptions::default(db.settings());
     add_items(db, (args.key()?, args), Some(request), "bf.madd", reply)
 }
 
 /// BF.INSERT key [CAPACITY capacity] [ERROR error] [EXPANSION expansion] [NOCREATE] [NONSCALING]
 /// ITEMS item [item ...]
 fn insert(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (key, mut request, mut creates) = (args.key()?, Request::default(db.settings()), true);
+    let (key, mut request, mut creates) =
+        (args.key()?, FilterOptions::default(db.settings()), true);
     let words = ["CAPACITY", "EXPANSION", "ERROR", "NONSCALING", "NOCREATE"];
     insert_options(&mut args, &words, |word, value| {
         match word {
@@ -429,8 +430,8 @@ fn loadchunk(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         let offset = chunk_offset(cursor, data).ok_or(BAD_DATA)?;
         (filter.sketch().load_chunk(offset, data)).map_err(|misfit| {
             CommandError::Message(match misfit {
-                Misfit::PastTheEnd => "ERR invalid offset - no link found",
-                Misfit::TooLong => "ERR invalid chunk - Too big for current filter",
+                ChunkError::PastTheEnd => "ERR invalid offset - no link found",
+                ChunkError::TooLong => "ERR invalid chunk - Too big for current filter",
             })
         })?;
         filter.commit("bf.loadchunk");

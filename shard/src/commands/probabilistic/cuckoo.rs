@@ -12,7 +12,7 @@ use super::{
 use crate::command::growth::any_size;
 use crate::db::{Allowance, Write};
 use crate::types::cuckoo::{
-    Cuckoo, HEADER_LEN, Header, MAX_BUCKET_SIZE, MAX_EXPANSION, MAX_ITERATIONS, Mark, Shape,
+    Cuckoo, HEADER_LEN, Header, ItemHash, MAX_BUCKET_SIZE, MAX_EXPANSION, MAX_ITERATIONS, Shape,
 };
 use crate::types::sketch::Lookahead;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, Rules};
@@ -208,7 +208,7 @@ impl<'w> Inserter<'w> {
 
     /// Tells whether a copy was added.
     #[inline]
-    fn add(&mut self, mark: Mark, copies: Copies) -> CommandResult<bool> {
+    fn add(&mut self, mark: ItemHash, copies: Copies) -> CommandResult<bool> {
         let filter = self.filter.sketch();
         if copies == Copies::One && filter.contains(mark) {
             return Ok(false);
@@ -241,7 +241,7 @@ fn add(
     let capacity = db.settings().cf_initial_size;
     let (key, item) = (args.key()?, args.arg()?);
     let mut inserter = Inserter::open(db, key, Some(capacity))?;
-    reply.boolean(inserter.add(Mark::of(item), copies)?);
+    reply.boolean(inserter.add(ItemHash::of(item), copies)?);
     let made = inserter.made;
     inserter.finish(event);
     made.into_iter()
@@ -315,7 +315,7 @@ fn read_or_absent<'d>(db: &'d mut Db, key: &[u8]) -> Option<&'d Cuckoo> {
 
 /// CF.EXISTS key item
 fn exists(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (filter, mark) = (read_or_absent(db, args.key()?), Mark::of(args.arg()?));
+    let (filter, mark) = (read_or_absent(db, args.key()?), ItemHash::of(args.arg()?));
     reply.boolean(filter.is_some_and(|filter| filter.contains(mark)));
     Ok(())
 }
@@ -338,7 +338,7 @@ fn mexists(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 
 /// CF.COUNT key item
 fn count(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (filter, mark) = (read_or_absent(db, args.key()?), Mark::of(args.arg()?));
+    let (filter, mark) = (read_or_absent(db, args.key()?), ItemHash::of(args.arg()?));
     reply.count(filter.map_or(0, |filter| filter.count(mark)));
     Ok(())
 }
@@ -347,7 +347,7 @@ fn count(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn del(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let filter = db.write::<Cuckoo>(args.key()?).unwrap_or(None);
     let mut filter = filter.ok_or(CommandError::Message("Not found"))?;
-    let is_removed = filter.sketch().remove(Mark::of(args.arg()?));
+    let is_removed = filter.sketch().remove(ItemHash::of(args.arg()?));
     if is_removed {
         filter.commit("cf.del");
     }

@@ -11,12 +11,12 @@ use crate::value::Stored;
 use crate::{Args, CommandError, CommandResult, Db};
 
 #[derive(Clone, Copy)]
-enum Source<'a> {
+enum ScoredInput<'a> {
     Sorted(Stored<'a, SortedSet>),
     Plain(Stored<'a, Set>),
 }
 
-impl<'a> Source<'a> {
+impl<'a> ScoredInput<'a> {
     fn new(entry: Option<Entry<'a>>) -> CommandResult<Self> {
         let Some(entry) = entry else {
             return Ok(Self::Sorted(Stored::<SortedSet>::EMPTY));
@@ -96,7 +96,7 @@ enum Operation {
 
 /// The operands of a command, each with its weight.
 struct Operands<'a> {
-    sources: Vec<(Source<'a>, f64)>,
+    sources: Vec<(ScoredInput<'a>, f64)>,
     aggregate: Aggregate,
 }
 
@@ -109,9 +109,9 @@ impl<'a> Operands<'a> {
         }
         let keys = args.split_off(count).ok_or(CommandError::Syntax)?;
         for key in keys {
-            Source::new(db.entry(key))?;
+            ScoredInput::new(db.entry(key))?;
         }
-        let sources = keys.map(|key| Ok((Source::new(db.peek(key))?, 1.0)));
+        let sources = keys.map(|key| Ok((ScoredInput::new(db.peek(key))?, 1.0)));
         Ok(Self {
             sources: sources.collect::<CommandResult<_>>()?,
             aggregate: Aggregate::Sum,
@@ -172,7 +172,7 @@ impl<'a> Operands<'a> {
         // A set that is smaller than the first is cheaper to list than to ask about each member.
         let len = first.len();
         let (listed, asked): (Vec<_>, Vec<_>) = others.partition(|other| other.len() < len);
-        let excluded: HashSet<Member> = (listed.into_iter().flat_map(Source::entries))
+        let excluded: HashSet<Member> = (listed.into_iter().flat_map(ScoredInput::entries))
             .map(|(member, _)| member)
             .collect();
         let is_kept = |member: &Member<'a>| {

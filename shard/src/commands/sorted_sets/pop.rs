@@ -5,7 +5,7 @@ use tessera_protocol::Reply;
 use super::Listing;
 use crate::commands::pop::{Side, bpop, pop_count};
 use crate::db::Write;
-use crate::types::sorted_set::{Direction, Entries, SortedSet};
+use crate::types::sorted_set::{Direction, ScoredMembers, SortedSet};
 use crate::{Args, CommandError, CommandResult, Db};
 
 /// Shows up to `count` entries to `write`, with their number, and removes them.
@@ -13,7 +13,7 @@ fn take(
     mut set: Write<SortedSet>,
     direction: Direction,
     count: usize,
-    write: impl FnOnce(usize, Entries),
+    write: impl FnOnce(usize, ScoredMembers),
 ) {
     let ranks = direction.limit(0..set.get().len(), 0, count);
     write(ranks.len(), set.get().range(ranks.clone(), direction));

@@ -183,21 +183,21 @@ pub(super) fn xcfgset(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
     }
     let (mut seconds, mut size) = (None, None);
     while !args.is_empty() {
-        let (slot, name, max, unit) = if option(&mut args, "IDMP-DURATION", 1) {
+        let (given, name, max, unit) = if option(&mut args, "IDMP-DURATION", 1) {
             (&mut seconds, "IDMP-DURATION", 86_400, "seconds")
         } else if option(&mut args, "IDMP-MAXSIZE", 1) {
             (&mut size, "IDMP-MAXSIZE", 10_000, "entries")
         } else {
             return Err(CommandError::Syntax);
         };
-        if slot.is_some() {
+        if given.is_some() {
             return Err(format!("ERR {name} specified multiple times").into());
         }
         let number = args.integer()?;
         if !(1..=max).contains(&number) {
             return Err(format!("ERR {name} must be between 1 and {max} {unit}").into());
         }
-        *slot = Some(number as u32);
+        *given = Some(number as u32);
     }
     let mut window = value.stream().window();
     window.seconds = seconds.unwrap_or(window.seconds);

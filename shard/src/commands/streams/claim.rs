@@ -5,7 +5,7 @@ use tessera_protocol::Reply;
 use super::effects::Visit;
 use super::syntax::{self, integer_or, option};
 use super::{CONSUMER_CREATED, count_lookup, no_key_or_group, write_all, write_entry};
-use crate::types::stream::{Claim, Claimed, Id, Log, Recount, Stream};
+use crate::types::stream::{ClaimOptions, Claimed, Id, Log, Recount, Stream};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 /// XAUTOCLAIM looks at no more than this many pending entries for each that it may return.
@@ -15,8 +15,8 @@ const ATTEMPTS_PER_ENTRY: usize = 10;
 const MAX_COUNT: usize = i64::MAX as usize / 16;
 
 /// The terms of a claim that has no options.
-fn plain_claim(min_idle: Millis, just_id: bool, now: Millis) -> Claim {
-    Claim {
+fn plain_claim(min_idle: Millis, just_id: bool, now: Millis) -> ClaimOptions {
+    ClaimOptions {
         min_idle,
         time: now,
         count: Recount::Add((!just_id).into()),
@@ -27,7 +27,7 @@ fn plain_claim(min_idle: Millis, just_id: bool, now: Millis) -> Claim {
 /// What follows XCLAIM's consumer.
 struct ClaimArgs {
     ids: Vec<Id>,
-    claim: Claim,
+    claim: ClaimOptions,
     just_id: bool,
     last_id: Id,
 }
@@ -90,11 +90,11 @@ pub(super) fn xclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     let mut group = value.stream().group_mut(name).ok_or_else(missing)?;
     let mut args = ClaimArgs::parse(args, now, is_replaying)?;
 
-    let (taker, is_new) = group.visit(consumer, now);
+    let (claimant, is_new) = group.visit(consumer, now);
     let mut visit = Visit::begin(&group, is_new, is_recording);
     group.skip_to(args.last_id);
     args.ids.retain(|id| {
-        let outcome = group.claim(*id, taker, args.claim);
+        let outcome = group.claim(*id, claimant, args.claim);
         if outcome != Claimed::Untouched {
             visit.touch(*id);
         }
@@ -124,14 +124,14 @@ pub(super) fn xautoclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     let mut value = db.write::<Stream>(key)?.ok_or_else(missing)?;
     let mut group = value.stream().group_mut(name).ok_or_else(missing)?;
 
-    let (taker, is_new) = group.visit(consumer, now);
+    let (claimant, is_new) = group.visit(consumer, now);
     let (claim, mut taken, mut dropped) = (plain_claim(min_idle, just_id, now), vec![], vec![]);
     let mut next = group.pending().range(start..=Id::MAX).next();
     for _ in 0..count * ATTEMPTS_PER_ENTRY {
         let Some((id, _)) = next.filter(|_| taken.len() + dropped.len() < count) else {
             break;
         };
-        match group.claim(id, taker, claim) {
+        match group.claim(id, claimant, claim) {
             Claimed::Taken => taken.push(id),
             Claimed::Dropped => dropped.push(id),
             Claimed::Untouched => {}

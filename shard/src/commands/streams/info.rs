@@ -4,7 +4,7 @@ use tessera_protocol::Reply;
 
 use super::syntax::option;
 use super::{bad_subcommand_syntax, no_group, read_stream, write_all, write_entry};
-use crate::types::stream::{Consumer, Group, Id, Log, Pending, Producers, Stream};
+use crate::types::stream::{Consumer, ConsumerGroup, Id, Log, Pending, Producers, Stream};
 use crate::{Args, CommandError, CommandResult, Db};
 
 /// How many entries of each list FULL shows without a COUNT.
@@ -81,7 +81,7 @@ fn write_counters(reply: &mut Reply, stream: &Stream) {
 }
 
 /// Writes three fields.
-fn write_position(reply: &mut Reply, group: &Group, log: &Log) {
+fn write_position(reply: &mut Reply, group: &ConsumerGroup, log: &Log) {
     field(reply, "last-delivered-id").bulk(group.last_delivered.text());
     for (name, count) in [
         ("entries-read", group.entries_read),
@@ -94,7 +94,13 @@ fn write_position(reply: &mut Reply, group: &Group, log: &Log) {
     }
 }
 
-fn write_full_group(reply: &mut Reply, name: &[u8], group: &Group, log: &Log, count: usize) {
+fn write_full_group(
+    reply: &mut Reply,
+    name: &[u8],
+    group: &ConsumerGroup,
+    log: &Log,
+    count: usize,
+) {
     let pending = &group.pending;
     reply.map(8);
     field(reply, "name").bulk(name);

@@ -12,7 +12,7 @@ mod syntax;
 
 use tessera_protocol::{Aggregate, IntegerText, Reply};
 
-use crate::types::stream::{Entry, Stream, Text};
+use crate::types::stream::{Stream, StreamEntry, Text};
 use crate::value::Stored;
 use crate::{
     Begin, Command, CommandError, CommandResult, Db, Event, EventClass, Find, Flags as F,
@@ -256,13 +256,13 @@ fn bad_subcommand_syntax(container: &str, subcommand: &str) -> CommandError {
 
 /// Writes an entry as its id and its fields.
 #[inline]
-fn write_entry(reply: &mut Reply, entry: Entry) {
+fn write_entry(reply: &mut Reply, entry: StreamEntry) {
     reply.array(2);
     write_id_and_fields(reply, entry);
 }
 
 #[inline]
-fn write_id_and_fields(reply: &mut Reply, entry: Entry) {
+fn write_id_and_fields(reply: &mut Reply, entry: StreamEntry) {
     reply.bulk(entry.id.text());
     reply.array(2 * entry.field_count());
     for field in entry.fields() {

@@ -10,7 +10,7 @@ use super::{
     CONSUMER_CREATED, count_lookup, no_key_or_group, read_stream, write_all, write_entry,
     write_id_and_fields,
 };
-use crate::types::stream::{Entry, GroupMut, Id, Stream, Taker};
+use crate::types::stream::{Claimant, GroupMut, Id, Stream, StreamEntry};
 use crate::value::ValueType;
 use crate::waiters::Wait;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags, Millis, OwnedArgs};
@@ -282,16 +282,16 @@ pub(super) fn xreadgroup(db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
         count_lookup(db, key);
         let mut value = db.write::<Stream>(key)?.ok_or_else(|| missing(key))?;
         let mut group = value.stream().group_mut(name).ok_or_else(|| missing(key))?;
-        let (taker, is_new) = group.visit(consumer, now);
+        let (claimant, is_new) = group.visit(consumer, now);
         let mut visit = Visit::begin(&group, is_new, is_recording);
         let delivered = reply.counted(Aggregate::Array, |reply| match history {
-            Some(after) => group.read_history(taker, after, read.count, |id, entry| {
+            Some(after) => group.read_history(claimant, after, read.count, |id, entry| {
                 if entry.is_some() {
                     visit.touch(id);
                 }
                 write_pending_entry(reply, id, entry);
             }),
-            None => deliver(&mut group, taker, &read, &mut visit, reply),
+            None => deliver(&mut group, claimant, &read, &mut visit, reply),
         });
         let has_changed = visit.end(group);
         value.commit_visit(has_changed);
@@ -324,7 +324,7 @@ fn history_start(id: &[u8]) -> CommandResult<Option<Id>> {
     }
 }
 
-fn write_pending_entry(reply: &mut Reply, id: Id, entry: Option<Entry>) {
+fn write_pending_entry(reply: &mut Reply, id: Id, entry: Option<StreamEntry>) {
     if let Some(entry) = entry {
         return write_entry(reply, entry);
     }
@@ -338,12 +338,12 @@ fn write_pending_entry(reply: &mut Reply, id: Id, entry: Option<Entry>) {
 #[inline]
 fn deliver(
     group: &mut GroupMut,
-    taker: Taker,
+    claimant: Claimant,
     read: &Read,
     visit: &mut Visit,
     reply: &mut Reply,
 ) -> usize {
-    let owner = (!read.no_ack).then_some(taker);
+    let owner = (!read.no_ack).then_some(claimant);
     let Some(min_idle) = read.claim else {
         return group.read_new(owner, read.count, |entry| {
             if !read.no_ack {
@@ -352,15 +352,15 @@ fn deliver(
             write_entry(reply, entry);
         });
     };
-    let mut write = |entry: Entry, idle, deliveries| {
+    let mut write = |entry: StreamEntry, idle, deliveries| {
         reply.array(4);
         write_id_and_fields(reply, entry);
         reply.integer(idle);
         reply.integer(deliveries);
     };
-    let claimed = group.read_idle(taker, min_idle, read.count, |entry, delivery| {
+    let claimed = group.read_idle(claimant, min_idle, read.count, |entry, delivery| {
         visit.touch(entry.id);
-        write(entry, (taker.now - delivery.time).max(0), delivery.count);
+        write(entry, (claimant.now - delivery.time).max(0), delivery.count);
     });
     claimed
         + group.read_new(owner, read.count - claimed, |entry| {

@@ -2,7 +2,7 @@
 //! every Redis reads and packs as its own settings say.
 
 use super::Writer;
-use super::steps::{Body, Field, Step, object};
+use super::steps::{Body, OutputField, Step, object};
 use crate::Millis;
 use crate::rdb::codec::Begun;
 use crate::rdb::tag;
@@ -76,7 +76,7 @@ impl Body for ListBody {
         let list: &mut List = object(value);
         while self.remaining > 0 {
             for item in list.frozen_block().skip(self.written) {
-                if !(step.has_room() && step.element(&[Field::String(item)])) {
+                if !(step.has_room() && step.element(&[OutputField::String(item)])) {
                     return false;
                 }
                 self.written += 1;
@@ -139,9 +139,9 @@ impl Body for DictBody {
         let wanted = usize::from(self.earliest.is_none())..2 + usize::from(self.has_values);
         while let Some(element) = dict.frozen_element() {
             let fields = [
-                Field::Number(delay(element.deadline, self.earliest.unwrap_or(0))),
-                Field::String(element.key),
-                Field::String(element.value),
+                OutputField::Number(delay(element.deadline, self.earliest.unwrap_or(0))),
+                OutputField::String(element.key),
+                OutputField::String(element.value),
             ];
             if !(step.has_room() && step.element(&fields[wanted.clone()])) {
                 return false;
@@ -175,7 +175,10 @@ impl Body for SortedSetBody {
                 step.spent += step.freeze.step.div_ceil(64);
                 continue;
             };
-            if step.element(&[Field::String(member), Field::Raw(&score.to_le_bytes())]) {
+            if step.element(&[
+                OutputField::String(member),
+                OutputField::Raw(&score.to_le_bytes()),
+            ]) {
                 set.advance_frozen();
                 self.remaining -= 1;
             }

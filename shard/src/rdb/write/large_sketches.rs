@@ -9,7 +9,7 @@ use super::sketches::{
     heap_bytes, item_bytes, word_bytes, write_bloom_with, write_count_min_head, write_cuckoo_with,
     write_t_digest_head, write_top_k_head,
 };
-use super::steps::{Body, Field, Step, object};
+use super::steps::{Body, OutputField, Step, object};
 use crate::rdb::module::{Output, STRING};
 use crate::rdb::sketches::HEAP_ENTRY;
 use crate::table::Spill;
@@ -182,7 +182,8 @@ impl Body for TopKBody {
         while !self.pages.is_empty() {
             for (item, ..) in &leaders.frozen_page(self.pages.start)[self.written..] {
                 let item = self.item.get_or_insert_with(|| item_bytes(item));
-                if !(step.has_room() && step.element(&[Field::Number(STRING), Field::String(item)]))
+                if !(step.has_room()
+                    && step.element(&[OutputField::Number(STRING), OutputField::String(item)]))
                 {
                     return false;
                 }

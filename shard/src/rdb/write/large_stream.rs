@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Writer;
-use super::steps::{Body, Field, Step, object};
+use super::steps::{Body, OutputField, Step, object};
 use super::stream::{
     id_bytes, node, oldest_tag, write_consumer_head, write_counters, write_delivery,
     write_group_head, write_message_counts, write_producer, write_producers_head,
@@ -20,7 +20,7 @@ use crate::types::stream::{ConsumerId, Id, Pending, Stream};
 /// What finding a pending entry costs, in bytes of a step.
 const COST_OF_A_DELIVERY: usize = 32;
 
-enum Part {
+enum Section {
     /// What was small enough to be written when the stream was frozen.
     Bytes(Vec<u8>),
     /// With the base id and listpack of one that takes several steps.
@@ -32,54 +32,54 @@ enum Part {
 
 struct StreamBody {
     tag: u8,
-    parts: VecDeque<Part>,
+    sections: VecDeque<Section>,
 }
 
 pub(crate) fn begin(stream: &mut Stream, settings: &Settings, step: &mut Step) -> Begun {
     let (tag, mut out) = (oldest_tag(stream, settings), Writer(Vec::new(), step.out.1));
-    let cut = |out: &mut Writer| Part::Bytes(std::mem::take(&mut out.0));
+    let cut = |out: &mut Writer| Section::Bytes(std::mem::take(&mut out.0));
     step.out.count(stream.log().node_count());
-    let mut parts = VecDeque::from([Part::Nodes(None)]);
+    let mut sections = VecDeque::from([Section::Nodes(None)]);
     write_counters(tag, stream, &mut out);
     for (name, group) in stream.groups() {
         write_group_head(tag, name, group, &mut out);
         let body = GroupBody::new(&group.pending, &step.freeze.meter);
-        parts.extend([cut(&mut out), Part::Group(name.into(), body)]);
+        sections.extend([cut(&mut out), Section::Group(name.into(), body)]);
     }
     if tag >= tag::STREAM_PRODUCERS {
         write_producers_head(stream, &mut out);
-        parts.extend([cut(&mut out), Part::Producers]);
+        sections.extend([cut(&mut out), Section::Producers]);
         write_message_counts(stream, &mut out);
     }
-    parts.push_back(cut(&mut out));
+    sections.push_back(cut(&mut out));
     stream.freeze(&step.freeze);
-    (tag, Box::new(StreamBody { tag, parts }))
+    (tag, Box::new(StreamBody { tag, sections }))
 }
 
 impl Body for StreamBody {
     fn write(&mut self, value: &mut Spill, step: &mut Step) -> bool {
         let stream: &mut Stream = object(value);
         while step.has_room()
-            && let Some(part) = self.parts.front_mut()
+            && let Some(section) = self.sections.front_mut()
         {
-            let is_complete = match part {
-                Part::Bytes(bytes) => step.element(&[Field::Raw(bytes)]),
-                Part::Nodes(current) => write_node(stream, current, step),
-                Part::Group(name, body) => {
+            let is_complete = match section {
+                Section::Bytes(bytes) => step.element(&[OutputField::Raw(bytes)]),
+                Section::Nodes(current) => write_node(stream, current, step),
+                Section::Group(name, body) => {
                     let is_complete = body.write(self.tag, stream.frozen_pending(name), step);
                     (step.garbage)
                         .extend(is_complete.then(|| stream.release_group(name)).flatten());
                     is_complete
                 }
-                Part::Producers => stream.read_frozen_producers(|name, producer| {
+                Section::Producers => stream.read_frozen_producers(|name, producer| {
                     step.put(|out| _ = producer.map(|it| write_producer(name, it, out)))
                 }),
             };
             if is_complete {
-                self.parts.pop_front();
+                self.sections.pop_front();
             }
         }
-        self.parts.is_empty()
+        self.sections.is_empty()
     }
 
     fn thaw(&mut self, value: &mut Spill) -> Box<dyn Send> {
@@ -98,7 +98,9 @@ fn write_node(
             *current = Some((id_bytes(entries[0].id), node(entries)));
         });
     step.spent += COST_OF_A_DELIVERY;
-    current.take_if(|(base, node)| step.element(&[Field::String(base), Field::String(node)]));
+    current.take_if(|(base, node)| {
+        step.element(&[OutputField::String(base), OutputField::String(node)])
+    });
     has_ended
 }
 

@@ -35,7 +35,7 @@ pub(crate) fn object<T: Any>(value: &mut Spill) -> &mut T {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Field<'a> {
+pub(crate) enum OutputField<'a> {
     Number(u64),
     String(&'a [u8]),
     Raw(&'a [u8]),
@@ -80,16 +80,16 @@ impl Step {
 
     /// Tells whether the element is complete. If not, the next step must give the same one.
     #[inline]
-    pub(crate) fn element(&mut self, fields: &[Field]) -> bool {
+    pub(crate) fn element(&mut self, fields: &[OutputField]) -> bool {
         while let Some(&field) = fields.get(self.field) {
             match field {
-                Field::Number(number) => _ = self.out.number(number),
-                Field::Raw(bytes) => self.spent += self.out.raw(bytes).cost(bytes.len()),
-                Field::String(bytes) if bytes.len() <= self.freeze.step => {
+                OutputField::Number(number) => _ = self.out.number(number),
+                OutputField::Raw(bytes) => self.spent += self.out.raw(bytes).cost(bytes.len()),
+                OutputField::String(bytes) if bytes.len() <= self.freeze.step => {
                     self.spent += self.out.string(bytes).cost(bytes.len());
                 }
-                Field::String(bytes) if self.long_field(bytes) => {}
-                Field::String(_) => return false,
+                OutputField::String(bytes) if self.long_field(bytes) => {}
+                OutputField::String(_) => return false,
             }
             self.field += 1;
         }

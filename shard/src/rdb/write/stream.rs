@@ -5,7 +5,8 @@ use super::listpack::Builder;
 use crate::rdb::stream::{SAME_NAMES, UNKNOWN};
 use crate::rdb::tag;
 use crate::types::stream::{
-    Consumer, Delivery, Entry, Group, Id, Pending, Producer, Producers, Stream, Text, Window,
+    Consumer, ConsumerGroup, Delivery, Id, Pending, Producer, Producers, Stream, StreamEntry, Text,
+    Window,
 };
 use crate::{Millis, Settings};
 
@@ -73,7 +74,7 @@ pub(super) fn write_counters(tag: u8, stream: &Stream, out: &mut Writer) {
 }
 
 /// The listpack for some entries, of which the first gives the base id and the shared names.
-pub(super) fn node(entries: &[Entry]) -> Vec<u8> {
+pub(super) fn node(entries: &[StreamEntry]) -> Vec<u8> {
     let (mut node, base) = (Builder::new(), entries[0].id);
     let push = |node: &mut Builder, text| match text {
         Text::Bytes(bytes) => node.string(bytes),
@@ -110,7 +111,7 @@ pub(super) fn node(entries: &[Entry]) -> Vec<u8> {
 }
 
 /// A group up to its first pending entry.
-pub(super) fn write_group_head(tag: u8, name: &[u8], group: &Group, out: &mut Writer) {
+pub(super) fn write_group_head(tag: u8, name: &[u8], group: &ConsumerGroup, out: &mut Writer) {
     out.string(name).id(group.last_delivered);
     if tag >= tag::STREAM_COUNTERS {
         out.number(group.entries_read.unwrap_or(UNKNOWN));

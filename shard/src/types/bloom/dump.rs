@@ -6,7 +6,7 @@
 //! ```
 
 use super::{Bits, Bloom, Layer, MAX_EXPANSION, Shape, hashes_for};
-use crate::types::sketch::chunks::{self, Fields, Misfit, write_fields};
+use crate::types::sketch::chunks::{self, ChunkError, Fields, write_fields};
 
 /// Sizes are not rounded to a power of two, and hashes have 64 bits.
 const SCALING: usize = 1 | 4;
@@ -127,7 +127,7 @@ impl Bloom {
         Some(self.layers[layer].bits.read(range))
     }
 
-    pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), Misfit> {
+    pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), ChunkError> {
         let (layer, range) = chunks::to_load(self.array_lens(), offset, data.len())?;
         if let Some(pages) = self.frozen.if_frozen() {
             (self.layers[layer].bits).preserve(layer, range.clone(), pages);

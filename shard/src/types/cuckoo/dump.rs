@@ -4,9 +4,9 @@
 //! items 8 | buckets 8 | deletes 8 | tables 8 | bucket size 2 | max iterations 2 | expansion 2
 //! ```
 
-use super::{Cuckoo, MAX_BUCKET_SIZE, Shape, Table};
+use super::{Cuckoo, MAX_BUCKET_SIZE, Shape, Subfilter};
 use crate::memory::allocated_size;
-use crate::types::sketch::chunks::{self, Fields, Misfit, write_fields};
+use crate::types::sketch::chunks::{self, ChunkError, Fields, write_fields};
 
 pub(crate) const HEADER_LEN: usize = 38;
 
@@ -53,7 +53,7 @@ impl Header {
     pub(crate) fn bytes(&self) -> usize {
         (0..self.tables)
             .map(|table| allocated_size(self.shape.table_bytes(table)))
-            .fold(self.tables * size_of::<Table>(), usize::saturating_add)
+            .fold(self.tables * size_of::<Subfilter>(), usize::saturating_add)
     }
 
     pub(crate) fn array_lens(&self) -> impl Iterator<Item = usize> {
@@ -104,7 +104,7 @@ impl Cuckoo {
         Some(&self.tables[table].slots[range])
     }
 
-    pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), Misfit> {
+    pub(crate) fn load_chunk(&mut self, offset: usize, data: &[u8]) -> Result<(), ChunkError> {
         let (table, range) = chunks::to_load(self.array_lens(), offset, data.len())?;
         if let Some(pages) = self.frozen.if_frozen() {
             pages.preserve(table, &self.tables[table].slots, range.clone());

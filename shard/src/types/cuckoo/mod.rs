@@ -28,12 +28,12 @@ const MAX_COMPACTION_STEPS: usize = 1 << 30;
 
 /// A fingerprint, and a number whose low bits are one of its buckets in any table.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark {
+pub(crate) struct ItemHash {
     fingerprint: u8,
     home: usize,
 }
 
-impl Mark {
+impl ItemHash {
     #[inline]
     pub(crate) fn of(item: &[u8]) -> Self {
         let hash = murmur64(item, 0);
@@ -52,7 +52,7 @@ impl Mark {
 }
 
 #[derive(Clone)]
-struct Table {
+struct Subfilter {
     slots: Box<[u8]>,
     /// One less than the number of buckets.
     mask: usize,
@@ -64,7 +64,7 @@ struct Table {
 /// A table that is dropped holds only zeros, which is what a snapshot reads in its place.
 type Originals = Frozen<Pages<u8>>;
 
-impl Table {
+impl Subfilter {
     #[inline]
     fn bucket_size(&self) -> usize {
         self.bucket_size as usize
@@ -78,45 +78,45 @@ impl Table {
     }
 
     #[inline]
-    fn bucket(&self, mark: Mark) -> Range<usize> {
+    fn bucket(&self, mark: ItemHash) -> Range<usize> {
         let start = (mark.home & self.mask) * self.bucket_size();
         start..start + self.bucket_size()
     }
 
     /// The first slot of the mark's own bucket that holds `wanted`.
     #[inline]
-    fn find_at_home(&self, mark: Mark, wanted: u8) -> Option<usize> {
+    fn find_at_home(&self, mark: ItemHash, wanted: u8) -> Option<usize> {
         self.bucket(mark).find(|&slot| self.slots[slot] == wanted)
     }
 
     /// Replaces the first `old` in the mark's two buckets, and tells whether there was one.
     #[inline]
-    fn replace(&mut self, mark: Mark, old: u8, new: u8, frozen: &mut Originals) -> bool {
+    fn replace(&mut self, mark: ItemHash, old: u8, new: u8, frozen: &mut Originals) -> bool {
         let slot =
             (self.find_at_home(mark, old)).or_else(|| self.find_at_home(mark.partner(), old));
         slot.map(|slot| self.set(slot, new, frozen)).is_some()
     }
 
     #[inline]
-    fn place(&mut self, mark: Mark, frozen: &mut Originals) -> bool {
+    fn place(&mut self, mark: ItemHash, frozen: &mut Originals) -> bool {
         self.replace(mark, 0, mark.fingerprint, frozen)
     }
 
     #[inline]
-    fn count(&self, mark: Mark) -> usize {
+    fn count(&self, mark: ItemHash) -> usize {
         let [first, second] = [mark, mark.partner()].map(|at| &self.slots[self.bucket(at)]);
         (first.iter().chain(second))
             .filter(|&&slot| slot == mark.fingerprint)
             .count()
     }
 
-    fn exchange(&mut self, carried: &mut Mark, round: usize, frozen: &mut Originals) {
+    fn exchange(&mut self, carried: &mut ItemHash, round: usize, frozen: &mut Originals) {
         let slot = self.bucket(*carried).start + round % self.bucket_size();
         carried.fingerprint = self.set(slot, carried.fingerprint, frozen);
     }
 
     /// Makes room by moving fingerprints to their other buckets. If that fails, it moves all back.
-    fn displace(&mut self, mut carried: Mark, rounds: usize, frozen: &mut Originals) -> bool {
+    fn displace(&mut self, mut carried: ItemHash, rounds: usize, frozen: &mut Originals) -> bool {
         for round in 0..rounds {
             self.exchange(&mut carried, round, frozen);
             carried = carried.partner();
@@ -151,7 +151,7 @@ impl Table {
             let home = slot / self.bucket_size();
             let moved = older.iter_mut().any(|table| {
                 *steps += 2 * table.bucket_size();
-                table.place(Mark { fingerprint, home }, frozen)
+                table.place(ItemHash { fingerprint, home }, frozen)
             });
             if moved {
                 self.set(slot, 0, frozen);
@@ -208,7 +208,7 @@ impl Shape {
 pub(crate) struct Cuckoo {
     shape: Shape,
     /// Oldest first, and never empty.
-    tables: Vec<Table>,
+    tables: Vec<Subfilter>,
     items: usize,
     /// Since the last compaction.
     deletes: usize,
@@ -234,7 +234,7 @@ impl Paged for Cuckoo {
 
 impl Sketch for Cuckoo {
     fn heap_bytes(&self) -> usize {
-        allocated_size(self.tables.capacity() * size_of::<Table>()) + self.slot_memory
+        allocated_size(self.tables.capacity() * size_of::<Subfilter>()) + self.slot_memory
     }
 }
 
@@ -268,7 +268,7 @@ impl Cuckoo {
     fn add_table(&mut self, slots: Box<[u8]>) {
         let bytes = slots.len();
         self.slot_memory += allocated_size(bytes);
-        self.tables.push(Table {
+        self.tables.push(Subfilter {
             slots,
             mask: bytes / self.shape.bucket_size - 1,
             bucket_size: self.shape.bucket_size as u32,
@@ -294,8 +294,8 @@ impl Cuckoo {
 
     /// Hashes an item and starts to load its buckets in the newest tables.
     #[inline]
-    pub(crate) fn prepare(&self, item: &[u8]) -> Mark {
-        let mark = Mark::of(item);
+    pub(crate) fn prepare(&self, item: &[u8]) -> ItemHash {
+        let mark = ItemHash::of(item);
         for table in self.tables.iter().rev().take(4) {
             for at in [mark, mark.partner()] {
                 prefetch(table.slots.as_ptr().wrapping_add(table.bucket(at).start));
@@ -305,17 +305,17 @@ impl Cuckoo {
     }
 
     #[inline]
-    pub(crate) fn contains(&self, mark: Mark) -> bool {
+    pub(crate) fn contains(&self, mark: ItemHash) -> bool {
         self.tables.iter().rev().any(|table| table.count(mark) > 0)
     }
 
-    pub(crate) fn count(&self, mark: Mark) -> usize {
+    pub(crate) fn count(&self, mark: ItemHash) -> usize {
         self.tables.iter().map(|table| table.count(mark)).sum()
     }
 
     /// Tells whether there was room. If not, nothing has changed.
     #[inline]
-    pub(crate) fn add(&mut self, mark: Mark) -> bool {
+    pub(crate) fn add(&mut self, mark: ItemHash) -> bool {
         let (newest, frozen) = (self.tables.len() - 1, &mut self.frozen);
         let is_added = self
             .tables
@@ -328,8 +328,9 @@ impl Cuckoo {
     }
 
     /// Removes one copy, and tells whether there was one.
-    pub(crate) fn remove(&mut self, mark: Mark) -> bool {
-        let erase = |table: &mut Table| table.replace(mark, mark.fingerprint, 0, &mut self.frozen);
+    pub(crate) fn remove(&mut self, mark: ItemHash) -> bool {
+        let erase =
+            |table: &mut Subfilter| table.replace(mark, mark.fingerprint, 0, &mut self.frozen);
         if !self.tables.iter_mut().rev().any(erase) {
             return false;
         }

@@ -3,8 +3,8 @@ use fastrand::Rng;
 use super::*;
 use crate::types::sketch::streams::item;
 
-fn mark(number: usize) -> Mark {
-    Mark::of(&item(number))
+fn mark(number: usize) -> ItemHash {
+    ItemHash::of(&item(number))
 }
 
 #[test]

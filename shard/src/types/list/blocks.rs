@@ -268,7 +268,7 @@ impl List {
             count -= block.len;
             self.discard(end);
         }
-        self.release_slots();
+        self.release_capacity();
     }
 
     fn discard(&mut self, end: End) {
@@ -278,7 +278,7 @@ impl List {
     }
 
     #[inline]
-    fn release_slots(&mut self) {
+    fn release_capacity(&mut self) {
         if self.blocks.capacity() > 4 * self.blocks.len() + 4 {
             self.blocks.shrink_to(2 * self.blocks.len());
         }
@@ -362,7 +362,7 @@ impl List {
         for block in visited.into_iter().rev() {
             self.attach_merging(end, block, limit);
         }
-        self.release_slots();
+        self.release_capacity();
         removed
     }
 

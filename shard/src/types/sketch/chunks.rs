@@ -7,7 +7,7 @@ const MAX_CHUNK: usize = 16 << 20;
 
 /// Why a piece of data does not belong to a filter.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Misfit {
+pub(crate) enum ChunkError {
     PastTheEnd,
     TooLong,
 }
@@ -37,10 +37,10 @@ pub(crate) fn to_load(
     lens: impl Iterator<Item = usize>,
     offset: usize,
     len: usize,
-) -> Result<(usize, Range<usize>), Misfit> {
+) -> Result<(usize, Range<usize>), ChunkError> {
     match rest(lens, offset) {
-        None => Err(Misfit::PastTheEnd),
-        Some((_, rest)) if rest.len() < len => Err(Misfit::TooLong),
+        None => Err(ChunkError::PastTheEnd),
+        Some((_, rest)) if rest.len() < len => Err(ChunkError::TooLong),
         Some((array, rest)) => Ok((array, rest.start..rest.start + len)),
     }
 }
@@ -79,7 +79,7 @@ mod tests {
         assert_eq!(to_dump(lens(), 8), Some((1, 0..MAX_CHUNK)));
         assert_eq!(to_dump(lens(), MAX_CHUNK + 13), None);
         assert_eq!(to_load(lens(), 9, 2), Ok((1, 1..3)));
-        assert_eq!(to_load(lens(), 7, 2), Err(Misfit::TooLong));
-        assert_eq!(to_load(lens(), usize::MAX, 2), Err(Misfit::PastTheEnd));
+        assert_eq!(to_load(lens(), 7, 2), Err(ChunkError::TooLong));
+        assert_eq!(to_load(lens(), usize::MAX, 2), Err(ChunkError::PastTheEnd));
     }
 }

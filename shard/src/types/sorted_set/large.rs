@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::members::Members;
-use super::node::{Key, Target};
+use super::node::{SortKey, Target};
 use super::tree::{Run, Tree};
 use super::{Direction, Scored};
 use crate::table::{Handle, Index, KeyedHash, scan_step};
@@ -78,12 +78,12 @@ impl SortedSet {
     }
 
     #[inline]
-    fn find(&self, member: &[u8]) -> (u64, Option<Key>) {
+    fn find(&self, member: &[u8]) -> (u64, Option<SortKey>) {
         let hash = self.hasher.of(member);
         let is_match = |handle| self.members.get(handle).member == member;
         let key = self.index.find(hash, is_match).map(|member| {
             let score = self.members.get(member).score;
-            Key { score, member }
+            SortKey { score, member }
         });
         (hash, key)
     }
@@ -138,7 +138,10 @@ impl SortedSet {
 
     fn order(&mut self, entry: Scored, member: Handle) {
         let score = entry.score;
-        (self.tree).insert(Key { score, member }, &after(&self.members, entry, member));
+        (self.tree).insert(
+            SortKey { score, member },
+            &after(&self.members, entry, member),
+        );
     }
 
     pub(super) fn remove(&mut self, member: &[u8]) -> bool {
@@ -173,7 +176,7 @@ impl SortedSet {
             (self.tree).rename(
                 &after(&self.members, moved, old),
                 old,
-                Key { score, member },
+                SortKey { score, member },
             );
             self.index.rename(hash, old, member);
         }

@@ -16,7 +16,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 pub(crate) use large::SortedSet;
-use small::{Record, Records};
+use small::{PackedMember, PackedMembers};
 
 use crate::PackLimits;
 use crate::db::Write;
@@ -83,14 +83,14 @@ pub(crate) enum Cut<'a> {
 }
 
 /// The entries of a range, in the order asked for.
-pub(crate) enum Entries<'a> {
-    Small(Records<'a>),
+pub(crate) enum ScoredMembers<'a> {
+    Small(PackedMembers<'a>),
     /// Packed records can only be read forwards.
     Stacked(Vec<Scored<'a>>),
     Large(large::Walk<'a>),
 }
 
-impl<'a> Iterator for Entries<'a> {
+impl<'a> Iterator for ScoredMembers<'a> {
     type Item = Scored<'a>;
 
     #[inline]
@@ -112,7 +112,7 @@ impl SortedSet {
             return Value::object(Self::new(entries.into_iter(), seed));
         }
         let mut bytes = Vec::new();
-        for record in entries.into_iter().map(Record::new) {
+        for record in entries.into_iter().map(PackedMember::new) {
             let start = bytes.len();
             bytes.resize(start + record.len(), 0);
             record.write(&mut bytes[start..]);
@@ -142,7 +142,7 @@ impl<'a> Stored<'a, SortedSet> {
     /// A member's rank from the lowest score, and its score.
     pub(crate) fn rank(self, member: &[u8]) -> Option<(usize, f64)> {
         match self {
-            Self::Packed(bytes) => (Records::new(bytes).enumerate())
+            Self::Packed(bytes) => (PackedMembers::new(bytes).enumerate())
                 .find_map(|(rank, entry)| (entry.member == member).then_some((rank, entry.score))),
             Self::Object(set) => set.rank(member),
         }
@@ -171,31 +171,31 @@ impl<'a> Stored<'a, SortedSet> {
             _ => test(entry.member),
         };
         match self {
-            Self::Packed(bytes) => Records::new(bytes).take_while(is_before).count(),
+            Self::Packed(bytes) => PackedMembers::new(bytes).take_while(is_before).count(),
             Self::Object(set) => set.count_before(score, test),
         }
     }
 
     /// The ranks must exist.
-    pub(crate) fn range(self, ranks: Range<usize>, direction: Direction) -> Entries<'a> {
+    pub(crate) fn range(self, ranks: Range<usize>, direction: Direction) -> ScoredMembers<'a> {
         match self {
             Self::Packed(bytes) => {
                 let len = ranks.len();
-                let records = Records::new(&bytes[small::place_of(bytes, ranks)]);
+                let records = PackedMembers::new(&bytes[small::place_of(bytes, ranks)]);
                 if direction == Direction::Up || len <= 1 {
-                    return Entries::Small(records);
+                    return ScoredMembers::Small(records);
                 }
                 let mut stack = Vec::with_capacity(len);
                 stack.extend(records);
-                Entries::Stacked(stack)
+                ScoredMembers::Stacked(stack)
             }
-            Self::Object(set) => Entries::Large(set.walk(ranks, direction)),
+            Self::Object(set) => ScoredMembers::Large(set.walk(ranks, direction)),
         }
     }
 
-    pub(crate) fn entries(self) -> Entries<'a> {
+    pub(crate) fn entries(self) -> ScoredMembers<'a> {
         match self {
-            Self::Packed(bytes) => Entries::Small(Records::new(bytes)),
+            Self::Packed(bytes) => ScoredMembers::Small(PackedMembers::new(bytes)),
             Self::Object(set) => self.range(0..set.len(), Direction::Up),
         }
     }
@@ -225,7 +225,7 @@ impl Write<'_, SortedSet> {
 
     fn unpack(&mut self) -> &mut SortedSet {
         let seed = self.rng().u64(..);
-        self.set_object(SortedSet::new(Records::new(self.bytes()), seed))
+        self.set_object(SortedSet::new(PackedMembers::new(self.bytes()), seed))
     }
 
     /// Shows `decide` the member's score, if it has one, and gives it the score that comes back, if any.
@@ -253,7 +253,7 @@ impl Write<'_, SortedSet> {
             Err(_) => return self.unpack().update(member, |_| Some(score)),
         };
         // Rewriting the record where it is and then rotating it into place resizes the cell at most once.
-        let record = Record::new(entry);
+        let record = PackedMember::new(entry);
         record.write(self.resize_range(old.clone(), record.len()));
         let (bytes, len) = (self.bytes_mut(), record.len());
         if at <= old.start {

@@ -11,7 +11,7 @@ const CACHE_LINE: usize = 64;
 
 /// What the tree knows of a member.
 #[derive(Clone, Copy)]
-pub(super) struct Key {
+pub(super) struct SortKey {
     pub(super) score: f64,
     pub(super) member: Handle,
 }
@@ -58,13 +58,13 @@ impl<C: Default, const N: usize> Node<C, N> {
     }
 
     #[inline]
-    pub(super) fn key(&self, at: usize) -> Key {
+    pub(super) fn key(&self, at: usize) -> SortKey {
         let (score, member) = (self.scores[at], handle(&self.members[at]));
-        Key { score, member }
+        SortKey { score, member }
     }
 
     #[inline]
-    pub(super) fn set_key(&mut self, at: usize, key: Key) {
+    pub(super) fn set_key(&mut self, at: usize, key: SortKey) {
         self.scores[at] = key.score;
         self.members[at].copy_from_slice(&key.member.to_le_bytes()[..HANDLE_BYTES]);
     }
@@ -96,7 +96,7 @@ impl<C: Default, const N: usize> Node<C, N> {
 
     /// The node must have room.
     #[inline]
-    pub(super) fn insert(&mut self, at: usize, key: Key, child: C) {
+    pub(super) fn insert(&mut self, at: usize, key: SortKey, child: C) {
         let len = self.len();
         self.scores.copy_within(at..len, at + 1);
         self.members.copy_within(at..len, at + 1);

@@ -14,15 +14,15 @@ use crate::types::packed::{self, Gap, Reader, item_len};
 
 /// The entries of a packed set, or of a part of one.
 #[derive(Clone)]
-pub(crate) struct Records<'a>(Reader<'a>);
+pub(crate) struct PackedMembers<'a>(Reader<'a>);
 
-impl<'a> Records<'a> {
+impl<'a> PackedMembers<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
         Self(Reader::new(bytes))
     }
 }
 
-impl<'a> Iterator for Records<'a> {
+impl<'a> Iterator for PackedMembers<'a> {
     type Item = Scored<'a>;
 
     #[inline]
@@ -34,12 +34,12 @@ impl<'a> Iterator for Records<'a> {
 }
 
 /// An entry, ready to be written.
-pub(super) struct Record<'a> {
+pub(super) struct PackedMember<'a> {
     member: &'a [u8],
     score: u64,
 }
 
-impl<'a> Record<'a> {
+impl<'a> PackedMember<'a> {
     pub(super) fn new(Scored { member, score }: Scored<'a>) -> Self {
         let score = if score == 0.0 { 0 } else { score.to_bits() };
         Self { member, score }
@@ -65,13 +65,13 @@ pub(super) fn len(bytes: &[u8]) -> usize {
 /// Where a member's record is, and its score. If there is none, the number of records.
 pub(super) fn find(bytes: &[u8], member: &[u8]) -> Result<(Range<usize>, f64), usize> {
     let place = packed::find(bytes, 2, member)?;
-    let entry = Records::new(&bytes[place.clone()]).next();
+    let entry = PackedMembers::new(&bytes[place.clone()]).next();
     Ok((place, entry.expect("a record was found").score))
 }
 
 /// The offset at which an entry belongs.
 pub(super) fn offset_for(bytes: &[u8], entry: Scored) -> usize {
-    let (mut records, mut offset) = (Records::new(bytes), 0);
+    let (mut records, mut offset) = (PackedMembers::new(bytes), 0);
     while records
         .next()
         .is_some_and(|next| next.order(&entry).is_lt())

@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use super::Direction;
-use super::node::{Key, Node, Target};
+use super::node::{Node, SortKey, Target};
 use crate::memory::allocated_size;
 use crate::table::Handle;
 
@@ -51,7 +51,7 @@ impl Link {
     }
 
     #[inline]
-    fn first(&self) -> Key {
+    fn first(&self) -> SortKey {
         match self {
             Self::None => unreachable!("a child has keys"),
             Self::Leaf(leaf) => leaf.key(0),
@@ -156,7 +156,12 @@ impl Branch {
 
 impl Subtree {
     /// The top node must have room.
-    fn insert(&mut self, key: Key, target: &Target<impl Fn(Handle) -> bool>, memory: &mut usize) {
+    fn insert(
+        &mut self,
+        key: SortKey,
+        target: &Target<impl Fn(Handle) -> bool>,
+        memory: &mut usize,
+    ) {
         self.len += 1;
         match &mut self.link {
             Link::None => unreachable!("the node has room"),
@@ -211,7 +216,7 @@ impl Tree {
     }
 
     /// Adds a key at the target.
-    pub(super) fn insert(&mut self, key: Key, target: &Target<impl Fn(Handle) -> bool>) {
+    pub(super) fn insert(&mut self, key: SortKey, target: &Target<impl Fn(Handle) -> bool>) {
         if self.root.link.room() == 0 {
             let old = std::mem::take(&mut self.root);
             self.root.len = old.len;
@@ -243,7 +248,7 @@ impl Tree {
         &mut self,
         target: &Target<impl Fn(Handle) -> bool>,
         old: Handle,
-        key: Key,
+        key: SortKey,
     ) {
         let mut link = &mut self.root.link;
         while let Link::Branch(branch) = link {
@@ -309,12 +314,12 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = SortKey> {
         self.places.clone().map(|at| self.leaf.key(at))
     }
 
     #[inline]
-    pub(super) fn take(&mut self, direction: Direction) -> Option<Key> {
+    pub(super) fn take(&mut self, direction: Direction) -> Option<SortKey> {
         Some(self.leaf.key(direction.take(&mut self.places)?))
     }
 }

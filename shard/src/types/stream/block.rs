@@ -113,7 +113,7 @@ fn integer_weight(value: i64) -> usize {
 
 /// An entry, borrowed from its block.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct StreamEntry<'a> {
     pub(crate) id: Id,
     /// Empty if the body has names of its own.
     shared_names: &'a [u8],
@@ -121,7 +121,7 @@ pub(crate) struct Entry<'a> {
     body: &'a [u8],
 }
 
-impl<'a> Entry<'a> {
+impl<'a> StreamEntry<'a> {
     #[inline]
     pub(crate) fn field_count(&self) -> usize {
         match self.shared_names {
@@ -272,9 +272,9 @@ impl Block {
     }
 
     #[inline]
-    pub(super) fn entries(&self) -> Entries<'_> {
+    pub(super) fn entries(&self) -> BlockEntries<'_> {
         let (names, entries) = self.bytes.split_at(self.names_size as usize);
-        Entries {
+        BlockEntries {
             names,
             name_count: self.name_count,
             base: self.base,
@@ -347,14 +347,14 @@ fn read_entry<'a>(reader: &mut Reader<'a>, base: Id) -> (Id, bool, &'a [u8]) {
 
 /// A block's entries, in order.
 #[derive(Clone, Default)]
-pub(super) struct Entries<'a> {
+pub(super) struct BlockEntries<'a> {
     names: &'a [u8],
     name_count: u32,
     base: Id,
     reader: Reader<'a>,
 }
 
-impl Entries<'_> {
+impl BlockEntries<'_> {
     /// Steps over the entries below `start`.
     #[inline]
     pub(super) fn seek(mut self, start: Id) -> Self {
@@ -366,16 +366,16 @@ impl Entries<'_> {
     }
 }
 
-impl<'a> Iterator for Entries<'a> {
-    type Item = Entry<'a>;
+impl<'a> Iterator for BlockEntries<'a> {
+    type Item = StreamEntry<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Entry<'a>> {
+    fn next(&mut self) -> Option<StreamEntry<'a>> {
         if self.reader.is_empty() {
             return None;
         }
         let (id, has_names, body) = read_entry(&mut self.reader, self.base);
-        Some(Entry {
+        Some(StreamEntry {
             id,
             shared_names: if has_names { &[] } else { self.names },
             shared_count: self.name_count,

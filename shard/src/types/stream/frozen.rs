@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Group, Pending, Producer, Stream, group_memory};
+use super::{ConsumerGroup, Pending, Producer, Stream, StreamEntry, group_memory};
 use crate::Garbage;
 use crate::snapshot::Charge;
 use crate::types::frozen::{Freeze, Frozen};
 
 /// The groups that are gone from the stream and still due.
 pub(super) struct Destroyed {
-    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    groups: BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
     charge: Charge,
 }
 
 impl Destroyed {
-    pub(super) fn keep(&mut self, name: &[u8], mut group: Box<Group>) {
+    pub(super) fn keep(&mut self, name: &[u8], mut group: Box<ConsumerGroup>) {
         if group.pending.is_frozen() {
             self.charge.add(group_memory(name, &group));
             self.groups.insert(name.into(), group);
@@ -34,7 +34,7 @@ impl Stream {
     }
 
     /// See [`super::Log::read_frozen`].
-    pub(crate) fn read_frozen_node(&mut self, visit: impl FnMut(&[Entry])) -> bool {
+    pub(crate) fn read_frozen_node(&mut self, visit: impl FnMut(&[StreamEntry])) -> bool {
         self.log.read_frozen(visit)
     }
 

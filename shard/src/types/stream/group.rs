@@ -1,17 +1,17 @@
 //! A consumer group: how far it has read, and how entries pass between its consumers.
 
-use super::{ConsumerId, Delivery, Entry, Id, Log, Pending};
+use super::{ConsumerId, Delivery, Id, Log, Pending, StreamEntry};
 use crate::Millis;
 
 #[derive(Clone)]
-pub(crate) struct Group {
+pub(crate) struct ConsumerGroup {
     pub(crate) last_delivered: Id,
     /// How many entries had been added up to `last_delivered`, if that is known.
     pub(crate) entries_read: Option<u64>,
     pub(crate) pending: Pending,
 }
 
-impl Group {
+impl ConsumerGroup {
     /// How many entries it has yet to read, unless deletions have made that unknown.
     pub(crate) fn lag(&self, log: &Log) -> Option<u64> {
         if log.entries_added() == 0 || log.len() == 0 {
@@ -61,14 +61,14 @@ impl Alarm {
 
 /// Who takes an entry, and when.
 #[derive(Clone, Copy)]
-pub(crate) struct Taker {
+pub(crate) struct Claimant {
     pub(crate) consumer: ConsumerId,
     pub(crate) now: Millis,
 }
 
 /// How a claim treats the entries that it takes.
 #[derive(Clone, Copy)]
-pub(crate) struct Claim {
+pub(crate) struct ClaimOptions {
     pub(crate) min_idle: Millis,
     /// The delivery time to record.
     pub(crate) time: Millis,
@@ -105,7 +105,7 @@ pub(crate) enum Claimed {
 /// A group that is open for a change. Dropping it settles the stream's memory figure.
 pub(crate) struct GroupMut<'a> {
     pub(crate) log: &'a Log,
-    group: &'a mut Group,
+    group: &'a mut ConsumerGroup,
     alarm: &'a mut Alarm,
     total_memory: &'a mut usize,
 }
@@ -114,7 +114,7 @@ impl<'a> GroupMut<'a> {
     #[inline]
     pub(super) fn new(
         log: &'a Log,
-        group: &'a mut Group,
+        group: &'a mut ConsumerGroup,
         alarm: &'a mut Alarm,
         total_memory: &'a mut usize,
     ) -> Self {
@@ -150,12 +150,12 @@ impl<'a> GroupMut<'a> {
 
     /// Finds or creates a consumer, marks it as seen, and tells whether it is new.
     #[inline]
-    pub(crate) fn visit(&mut self, name: &[u8], now: Millis) -> (Taker, bool) {
+    pub(crate) fn visit(&mut self, name: &[u8], now: Millis) -> (Claimant, bool) {
         let pending = &mut self.group.pending;
         let found = pending.find_consumer(name);
         let consumer = found.unwrap_or_else(|| pending.add_consumer(name, now));
         pending.consumer_mut(consumer).seen_at = now;
-        (Taker { consumer, now }, found.is_none())
+        (Claimant { consumer, now }, found.is_none())
     }
 
     /// Deletes a consumer with its pending entries, and tells how many those were.
@@ -176,10 +176,10 @@ impl<'a> GroupMut<'a> {
     }
 
     #[inline]
-    fn assign(&mut self, id: Id, taker: Taker, time: Millis, count: i64) {
-        let owner = Some(taker.consumer);
-        self.record(id, Delivery { owner, time, count }, taker.now);
-        self.group.pending.consumer_mut(taker.consumer).active_at = Some(taker.now);
+    fn assign(&mut self, id: Id, claimant: Claimant, time: Millis, count: i64) {
+        let owner = Some(claimant.consumer);
+        self.record(id, Delivery { owner, time, count }, claimant.now);
+        self.group.pending.consumer_mut(claimant.consumer).active_at = Some(claimant.now);
     }
 
     /// Delivers up to `limit` entries that the group has not read, and tells how many. Without a
@@ -187,15 +187,15 @@ impl<'a> GroupMut<'a> {
     #[inline]
     pub(crate) fn read_new(
         &mut self,
-        taker: Option<Taker>,
+        claimant: Option<Claimant>,
         limit: usize,
-        mut deliver: impl FnMut(Entry),
+        mut deliver: impl FnMut(StreamEntry),
     ) -> usize {
         let (log, mut count) = (self.log, 0);
         for entry in log.range(self.group.last_delivered.onward()).take(limit) {
             self.group.advance(entry.id, log);
-            if let Some(taker) = taker {
-                self.assign(entry.id, taker, taker.now, 1);
+            if let Some(claimant) = claimant {
+                self.assign(entry.id, claimant, claimant.now, 1);
             }
             deliver(entry);
             count += 1;
@@ -207,10 +207,10 @@ impl<'a> GroupMut<'a> {
     /// An entry that has been deleted comes as its id alone.
     pub(crate) fn read_history(
         &mut self,
-        Taker { consumer, now }: Taker,
+        Claimant { consumer, now }: Claimant,
         after: Id,
         limit: usize,
-        mut deliver: impl FnMut(Id, Option<Entry>),
+        mut deliver: impl FnMut(Id, Option<StreamEntry>),
     ) -> usize {
         let pending = self.pending();
         let owned = pending.owned_range(pending.consumer(consumer), after.onward());
@@ -230,16 +230,16 @@ impl<'a> GroupMut<'a> {
     /// first and each with its previous state, and tells how many. It passes over deleted entries.
     pub(crate) fn read_idle(
         &mut self,
-        taker: Taker,
+        claimant: Claimant,
         min_idle: Millis,
         limit: usize,
-        mut deliver: impl FnMut(Entry, Delivery),
+        mut deliver: impl FnMut(StreamEntry, Delivery),
     ) -> usize {
-        let now = taker.now;
+        let now = claimant.now;
         let is_due = |delivery: Delivery| (now - delivery.time).max(0) >= min_idle;
         let idle = self.group.pending.oldest(self.log, limit, is_due);
         for &(entry, delivery) in &idle {
-            self.assign(entry.id, taker, now, delivery.count.saturating_add(1));
+            self.assign(entry.id, claimant, now, delivery.count.saturating_add(1));
             deliver(entry, delivery);
         }
         idle.len()
@@ -257,7 +257,7 @@ impl<'a> GroupMut<'a> {
         self.alarm.min_idle = Some(least);
     }
 
-    pub(crate) fn claim(&mut self, id: Id, taker: Taker, claim: Claim) -> Claimed {
+    pub(crate) fn claim(&mut self, id: Id, claimant: Claimant, claim: ClaimOptions) -> Claimed {
         let delivery = self.pending().get(id);
         let is_live = (delivery.is_some() || claim.force) && self.log.get(id).is_some();
         let count = match delivery {
@@ -265,11 +265,11 @@ impl<'a> GroupMut<'a> {
                 self.acknowledge(id);
                 return Claimed::Dropped;
             }
-            Some(delivery) if delivery.is_idle_for(claim.min_idle, taker.now) => delivery.count,
+            Some(delivery) if delivery.is_idle_for(claim.min_idle, claimant.now) => delivery.count,
             None if is_live => 1,
             _ => return Claimed::Untouched,
         };
-        self.assign(id, taker, claim.time, claim.count.apply(count));
+        self.assign(id, claimant, claim.time, claim.count.apply(count));
         Claimed::Taken
     }
 

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::{RangeBounds, RangeInclusive};
 
-use super::block::{Block, BlockLimits, Entries, Verdict};
-use super::{Entry, Id, Pairs, tree_memory};
+use super::block::{Block, BlockEntries, BlockLimits, Verdict};
+use super::{Id, Pairs, StreamEntry, tree_memory};
 use crate::types::frozen::{Freeze, Frozen, Originals};
 
 /// Which entries a trim is for.
@@ -107,16 +107,16 @@ impl Log {
         Some(later.next().map_or(tail, |(_, block)| block))
     }
 
-    pub(crate) fn get(&self, id: Id) -> Option<Entry<'_>> {
+    pub(crate) fn get(&self, id: Id) -> Option<StreamEntry<'_>> {
         let found = self.block_for(id)?.entries().seek(id).next();
         found.filter(|entry| entry.id == id)
     }
 
     /// The entries with these ids, oldest first.
     #[inline]
-    pub(crate) fn range(&self, ids: RangeInclusive<Id>) -> impl Iterator<Item = Entry<'_>> {
+    pub(crate) fn range(&self, ids: RangeInclusive<Id>) -> impl Iterator<Item = StreamEntry<'_>> {
         let (start, end) = ids.into_inner();
-        let (mut base, mut entries) = (None, Entries::default());
+        let (mut base, mut entries) = (None, BlockEntries::default());
         if start > self.last_id {
             base = Some(Id::MAX);
         } else if let Some(block) = self.block_for(start) {
@@ -134,7 +134,10 @@ impl Log {
     }
 
     /// The entries with these ids, newest first.
-    pub(crate) fn reverse_range(&self, ids: RangeInclusive<Id>) -> impl Iterator<Item = Entry<'_>> {
+    pub(crate) fn reverse_range(
+        &self,
+        ids: RangeInclusive<Id>,
+    ) -> impl Iterator<Item = StreamEntry<'_>> {
         let (start, end) = ids.into_inner();
         let earlier = |block: &&Block| self.block_for(block.base.previous()?);
         std::iter::successors(self.block_for(end), earlier)
@@ -152,14 +155,14 @@ impl Log {
     }
 
     /// The entries of each block that has any.
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = Vec<Entry<'_>>> {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = Vec<StreamEntry<'_>>> {
         let blocks = self.sealed.values().chain(&self.tail);
         blocks
             .filter(|block| block.len() > 0)
             .map(|block| block.entries().collect())
     }
 
-    pub(crate) fn last(&self) -> Option<Entry<'_>> {
+    pub(crate) fn last(&self) -> Option<StreamEntry<'_>> {
         let mut blocks = self.tail.iter().chain(self.sealed.values().rev());
         blocks.find_map(|block| block.entries().last())
     }
@@ -337,7 +340,7 @@ impl Log {
 
     /// Shows the entries of the next block that it had when it was frozen, if there are any. Tells
     /// whether it came to the end instead.
-    pub(super) fn read_frozen(&mut self, mut visit: impl FnMut(&[Entry])) -> bool {
+    pub(super) fn read_frozen(&mut self, mut visit: impl FnMut(&[StreamEntry])) -> bool {
         let originals = self.frozen.get_mut();
         let unread = originals.unread();
         let tail = (self.tail.iter().map(|tail| (&tail.base, tail)))

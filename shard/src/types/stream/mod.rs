@@ -23,10 +23,10 @@ mod tests;
 use std::collections::BTreeMap;
 
 use block::{BlockLimits, Verdict};
-pub(crate) use block::{Entry, MAX_ENTRY_BYTES, Pairs, Text};
+pub(crate) use block::{MAX_ENTRY_BYTES, Pairs, StreamEntry, Text};
 use frozen::Destroyed;
 use group::Alarm;
-pub(crate) use group::{Claim, Claimed, Group, GroupMut, Recount, Taker};
+pub(crate) use group::{ClaimOptions, Claimant, Claimed, ConsumerGroup, GroupMut, Recount};
 pub(crate) use id::Id;
 pub(crate) use log::{Log, Threshold, Trim};
 pub(crate) use pending::{Consumer, ConsumerId, Delivery, Pending};
@@ -70,7 +70,7 @@ pub(crate) struct Trimmed {
 #[derive(Clone)]
 pub(crate) struct Stream {
     log: Log,
-    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    groups: BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
     groups_memory: usize,
     alarm: Alarm,
     window: Window,
@@ -86,8 +86,8 @@ fn tree_memory<Item>(len: usize) -> usize {
     nodes * allocated_size(16 + 11 * size_of::<Item>())
 }
 
-fn group_memory(name: &[u8], group: &Group) -> usize {
-    allocated_size(name.len()) + allocated_size(size_of::<Group>()) + group.pending.memory()
+fn group_memory(name: &[u8], group: &ConsumerGroup) -> usize {
+    allocated_size(name.len()) + allocated_size(size_of::<ConsumerGroup>()) + group.pending.memory()
 }
 
 impl Stream {
@@ -109,12 +109,12 @@ impl Stream {
     }
 
     /// In order of their names.
-    pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &Group)> {
+    pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &ConsumerGroup)> {
         self.groups.iter().map(|(name, group)| (&**name, &**group))
     }
 
     #[inline]
-    pub(crate) fn group(&self, name: &[u8]) -> Option<&Group> {
+    pub(crate) fn group(&self, name: &[u8]) -> Option<&ConsumerGroup> {
         self.groups.get(name).map(|group| &**group)
     }
 
@@ -129,7 +129,7 @@ impl Stream {
         if self.groups.contains_key(name) {
             return None;
         }
-        let group = Group {
+        let group = ConsumerGroup {
             last_delivered: Id::ZERO,
             entries_read: None,
             pending: Pending::default(),
@@ -140,7 +140,7 @@ impl Stream {
     }
 
     /// Adds a whole group, and tells whether the name was free.
-    pub(crate) fn insert_group(&mut self, name: &[u8], group: Group) -> bool {
+    pub(crate) fn insert_group(&mut self, name: &[u8], group: ConsumerGroup) -> bool {
         let is_free = !self.groups.contains_key(name);
         if is_free {
             self.groups_memory += group_memory(name, &group);
@@ -287,12 +287,12 @@ impl Stream {
     }
 }
 
-fn is_pending(groups: &BTreeMap<Box<[u8]>, Box<Group>>, id: Id) -> bool {
+fn is_pending(groups: &BTreeMap<Box<[u8]>, Box<ConsumerGroup>>, id: Id) -> bool {
     groups.values().any(|group| group.pending.get(id).is_some())
 }
 
 /// Makes an entry pending in no group.
-fn forget(groups: &mut BTreeMap<Box<[u8]>, Box<Group>>, memory: &mut usize, id: Id) {
+fn forget(groups: &mut BTreeMap<Box<[u8]>, Box<ConsumerGroup>>, memory: &mut usize, id: Id) {
     for group in groups.values_mut() {
         *memory -= group.pending.memory();
         group.pending.remove(id);
@@ -304,7 +304,7 @@ impl Object for Stream {
     #[inline]
     fn memory(&self) -> usize {
         self.log.memory()
-            + tree_memory::<(Box<[u8]>, Box<Group>)>(self.groups.len())
+            + tree_memory::<(Box<[u8]>, Box<ConsumerGroup>)>(self.groups.len())
             + self.groups_memory
             + self.producers().map_or(0, Producers::memory)
     }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 use slab::Slab;
 
-use super::{Entry, Id, Log, tree_memory};
+use super::{Id, Log, StreamEntry, tree_memory};
 use crate::Millis;
 use crate::memory::allocated_size;
 use crate::types::frozen::{Freeze, Frozen, Originals};
@@ -74,7 +74,7 @@ impl Delivery {
 }
 
 #[derive(Clone, Copy)]
-struct Record {
+struct StoredDelivery {
     delivery: Delivery,
     /// Orders the deliveries of one millisecond.
     turn: u64,
@@ -82,7 +82,7 @@ struct Record {
 
 type Age = (Millis, u64);
 
-impl Record {
+impl StoredDelivery {
     /// Released entries come first.
     fn age(&self) -> Age {
         let Delivery { owner, time, .. } = self.delivery;
@@ -92,13 +92,13 @@ impl Record {
 
 /// How far a snapshot is. It works out each consumer's entries from their owners.
 struct Reading {
-    records: Originals<Id, Record>,
+    records: Originals<Id, StoredDelivery>,
     consumers: Originals<Box<[u8]>, Activity>,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Pending {
-    by_id: BTreeMap<Id, Record>,
+    by_id: BTreeMap<Id, StoredDelivery>,
     by_age: Option<BTreeMap<Age, Id>>,
     next_turn: u64,
     released: usize,
@@ -120,7 +120,7 @@ impl Pending {
 
     #[inline]
     pub(super) fn memory(&self) -> usize {
-        tree_memory::<(Id, Record)>(self.len())
+        tree_memory::<(Id, StoredDelivery)>(self.len())
             + tree_memory::<(Age, Id)>(self.by_age.as_ref().map_or(0, BTreeMap::len))
             + tree_memory::<(Box<[u8]>, ConsumerId)>(self.by_name.len())
             + self.consumers.capacity() * size_of::<Consumer>()
@@ -179,7 +179,7 @@ impl Pending {
         log: &'a Log,
         limit: usize,
         is_due: impl Fn(Delivery) -> bool,
-    ) -> Vec<(Entry<'a>, Delivery)> {
+    ) -> Vec<(StreamEntry<'a>, Delivery)> {
         let mut deleted = Vec::new();
         let found = (self.by_age().take_while(|(_, delivery)| is_due(*delivery)))
             .filter_map(|(id, delivery)| {
@@ -207,7 +207,7 @@ impl Pending {
     pub(crate) fn set(&mut self, id: Id, delivery: Delivery) {
         let turn = self.next_turn;
         self.next_turn += 1;
-        let record = Record { delivery, turn };
+        let record = StoredDelivery { delivery, turn };
         let old = self.by_id.insert(id, record);
         if let Some(reading) = self.frozen.if_frozen() {
             reading.records.preserve(&id, || old);
@@ -249,7 +249,7 @@ impl Pending {
     }
 
     #[inline]
-    fn unlink(&mut self, id: Id, record: Record) {
+    fn unlink(&mut self, id: Id, record: StoredDelivery) {
         if let Some(index) = &mut self.by_age {
             index.remove(&record.age());
         }

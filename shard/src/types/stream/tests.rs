@@ -32,7 +32,7 @@ fn filled(len: u64, fields: &[(&str, &str)], limits: BlockLimits) -> Stream {
     stream
 }
 
-fn decoded(entry: Entry) -> (Id, Fields) {
+fn decoded(entry: StreamEntry) -> (Id, Fields) {
     let bytes = |text| match text {
         Text::Bytes(bytes) => bytes.to_vec(),
         Text::Number(number) => number.to_string().into(),
@@ -243,8 +243,8 @@ fn pending_entries_match_a_list_in_delivery_order() {
 fn a_group_gives_back_the_memory_that_it_took() {
     let mut stream = filled(500, &[("a", "b")], limits(100, 0));
     let mut group = stream.add_group(b"g").unwrap();
-    let (taker, _) = group.visit(b"c", 0);
-    assert_eq!(group.read_new(Some(taker), usize::MAX, |_| {}), 500);
+    let (claimant, _) = group.visit(b"c", 0);
+    assert_eq!(group.read_new(Some(claimant), usize::MAX, |_| {}), 500);
     drop(group);
     let full = stream.groups_memory;
     assert!(full > 500 * 64);
@@ -258,12 +258,12 @@ fn a_group_gives_back_the_memory_that_it_took() {
 fn a_claim_steps_over_a_deleted_entry_once_and_finds_its_id_if_it_returns() {
     let mut stream = filled(500, &[("a", "b")], limits(100, 0));
     let mut group = stream.add_group(b"g").unwrap();
-    let (taker, _) = group.visit(b"c", 0);
-    group.read_new(Some(taker), usize::MAX, |_| {});
+    let (claimant, _) = group.visit(b"c", 0);
+    group.read_new(Some(claimant), usize::MAX, |_| {});
     drop(group);
     let claim = |stream: &mut Stream| {
         let mut group = stream.group_mut(b"g").unwrap();
-        let claimed = group.read_idle(taker, 0, 10, |_, _| {});
+        let claimed = group.read_idle(claimant, 0, 10, |_, _| {});
         let mut pending = group.pending().clone();
         (claimed, pending.by_age().count(), pending.len())
     };
@@ -286,8 +286,8 @@ fn the_alarm_is_for_the_first_entry_that_can_be_claimed() {
     assert_eq!(stream.next_deadline(), None);
     for now in [100, 200] {
         let mut group = stream.group_mut(b"g").unwrap();
-        let (taker, _) = group.visit(b"c", now);
-        group.read_new(Some(taker), 1, |_| {});
+        let (claimant, _) = group.visit(b"c", now);
+        group.read_new(Some(claimant), 1, |_| {});
     }
     assert_eq!(stream.next_deadline(), Some(600));
     stream.delete(Id::new(1, 0), References::Keep);

@@ -1,6 +1,6 @@
 //! The top items: a binary min-heap on count, with an index from item to entry.
 //!
-//! The heap always has `k` entries; an unused one has count 0 and no item. Items stay in their seats
+//! The heap always has `k` entries; an unused one has count 0 and no item. Items stay in their cells
 //! while the entries that name them move, so the index changes only when an item comes or goes.
 
 use std::collections::BTreeMap;
@@ -12,27 +12,27 @@ use crate::memory::allocated_size;
 use crate::snapshot::Charge;
 use crate::types::frozen::{Freeze, Frozen, Pages};
 
-/// An entry, its seat, and at worst its share of the index.
-pub(super) const BYTES_PER_ENTRY: usize = size_of::<Entry>() + size_of::<Seat>() + 24;
+/// An entry, its cell, and at worst its share of the index.
+pub(super) const BYTES_PER_ENTRY: usize = size_of::<HeapEntry>() + size_of::<ItemCell>() + 24;
 
 /// A heap entry's item, fingerprint and count, which are empty and zero if it is unused.
 pub(crate) type Leader<'a> = (&'a [u8], u32, u32);
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct HeapEntry {
     count: u32,
-    seat: u32,
+    cell: u32,
 }
 
 #[derive(Clone)]
-struct Seat {
+struct ItemCell {
     item: Option<Box<[u8]>>,
     fingerprint: u32,
     /// Where its entry is in the heap.
     position: u32,
 }
 
-impl Seat {
+impl ItemCell {
     fn leader(&self, count: u32) -> Leader<'_> {
         let item = self.item.as_deref().unwrap_or_default();
         (item, self.fingerprint, count)
@@ -45,19 +45,19 @@ impl Seat {
 
 /// How far a snapshot is.
 struct Reading {
-    heap: Pages<Entry>,
-    /// What the seats that are due used to hold, if they have changed.
-    seats: BTreeMap<u32, Seat>,
-    /// A bit for each seat that is no longer due.
+    heap: Pages<HeapEntry>,
+    /// What the cells that are due used to hold, if they have changed.
+    cells: BTreeMap<u32, ItemCell>,
+    /// A bit for each cell that is no longer due.
     released: Vec<u8>,
     charge: Charge,
 }
 
 #[derive(Clone)]
 pub(crate) struct Leaders {
-    heap: Box<[Entry]>,
-    seats: Box<[Seat]>,
-    /// The taken seats.
+    heap: Box<[HeapEntry]>,
+    cells: Box<[ItemCell]>,
+    /// The taken cells.
     index: HashTable<u32>,
     item_memory: usize,
     frozen: Frozen<Reading>,
@@ -69,14 +69,16 @@ fn spread(fingerprint: u32) -> u64 {
 
 impl Leaders {
     pub(super) fn new(k: usize) -> Self {
-        let seat = |position| Seat {
+        let cell = |position| ItemCell {
             item: None,
             fingerprint: 0,
             position,
         };
         Self {
-            heap: (0..k as u32).map(|seat| Entry { count: 0, seat }).collect(),
-            seats: (0..k as u32).map(seat).collect(),
+            heap: (0..k as u32)
+                .map(|cell| HeapEntry { count: 0, cell })
+                .collect(),
+            cells: (0..k as u32).map(cell).collect(),
             index: HashTable::with_capacity(k),
             item_memory: 0,
             frozen: Frozen::default(),
@@ -89,7 +91,7 @@ impl Leaders {
 
     pub(super) fn heap_bytes(&self) -> usize {
         allocated_size(size_of_val(&*self.heap))
-            + allocated_size(size_of_val(&*self.seats))
+            + allocated_size(size_of_val(&*self.cells))
             + allocated_size(self.index.allocation_size())
             + self.item_memory
     }
@@ -103,26 +105,26 @@ impl Leaders {
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], u32)> {
         (self.heap.iter()).filter_map(|entry| {
             Some((
-                self.seats[entry.seat as usize].item.as_deref()?,
+                self.cells[entry.cell as usize].item.as_deref()?,
                 entry.count,
             ))
         })
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = Leader<'_>> {
-        (self.heap.iter()).map(|entry| self.seats[entry.seat as usize].leader(entry.count))
+        (self.heap.iter()).map(|entry| self.cells[entry.cell as usize].leader(entry.count))
     }
 
     pub(super) fn fill(&mut self, position: usize, item: &[u8], fingerprint: u32, count: u32) {
-        self.reseat(self.heap[position].seat, item, fingerprint);
+        self.store_item(self.heap[position].cell, item, fingerprint);
         self.heap[position].count = count;
     }
 
     /// The item's position in the heap.
     pub(super) fn find(&self, item: &[u8], fingerprint: u32) -> Option<usize> {
-        let holds_item = |&seat: &u32| self.seats[seat as usize].item.as_deref() == Some(item);
-        let &seat = self.index.find(spread(fingerprint), holds_item)?;
-        Some(self.seats[seat as usize].position as usize)
+        let holds_item = |&cell: &u32| self.cells[cell as usize].item.as_deref() == Some(item);
+        let &cell = self.index.find(spread(fingerprint), holds_item)?;
+        Some(self.cells[cell as usize].position as usize)
     }
 
     /// Records an item's count, if that is not below the root's. Returns the item that it expels.
@@ -132,31 +134,31 @@ impl Leaders {
         }
         let (position, expelled) = match self.find(item, fingerprint) {
             Some(position) => (position, None),
-            None => (0, self.reseat(self.heap[0].seat, item, fingerprint)),
+            None => (0, self.store_item(self.heap[0].cell, item, fingerprint)),
         };
-        let seat = self.heap[position].seat;
-        self.sink(position, Entry { count, seat });
+        let cell = self.heap[position].cell;
+        self.sink(position, HeapEntry { count, cell });
         expelled
     }
 
-    fn reseat(&mut self, number: u32, item: &[u8], fingerprint: u32) -> Option<Box<[u8]>> {
-        let seat = &mut self.seats[number as usize];
+    fn store_item(&mut self, number: u32, item: &[u8], fingerprint: u32) -> Option<Box<[u8]>> {
+        let cell = &mut self.cells[number as usize];
         if let Some(reading) = self.frozen.if_frozen()
             && reading.released[number as usize / 8] >> (number % 8) & 1 == 0
         {
-            reading.seats.entry(number).or_insert_with(|| {
-                reading.charge.add(seat.memory_set_aside());
-                seat.clone()
+            reading.cells.entry(number).or_insert_with(|| {
+                reading.charge.add(cell.memory_set_aside());
+                cell.clone()
             });
         }
-        if let Ok(entry) = (self.index).find_entry(spread(seat.fingerprint), |&n| n == number) {
+        if let Ok(entry) = (self.index).find_entry(spread(cell.fingerprint), |&n| n == number) {
             entry.remove();
         }
-        let expelled = seat.item.replace(item.into());
-        seat.fingerprint = fingerprint;
+        let expelled = cell.item.replace(item.into());
+        cell.fingerprint = fingerprint;
         self.item_memory += allocated_size(item.len());
         self.item_memory -= expelled.as_ref().map_or(0, |old| allocated_size(old.len()));
-        let rehash = |&seat: &u32| spread(self.seats[seat as usize].fingerprint);
+        let rehash = |&cell: &u32| spread(self.cells[cell as usize].fingerprint);
         self.index
             .insert_unique(spread(fingerprint), number, rehash);
         expelled
@@ -164,7 +166,7 @@ impl Leaders {
 
     /// An entry passes an equal child on its first step only. That decides which of several equal
     /// items is expelled next, and is RedisBloom's order.
-    fn sink(&mut self, start: usize, entry: Entry) {
+    fn sink(&mut self, start: usize, entry: HeapEntry) {
         let mut at = start;
         while let Some(child) =
             (2 * at + 1..self.len().min(2 * at + 3)).min_by_key(|&child| self.heap[child].count)
@@ -179,12 +181,12 @@ impl Leaders {
         self.put(at, entry);
     }
 
-    fn put(&mut self, position: usize, entry: Entry) {
+    fn put(&mut self, position: usize, entry: HeapEntry) {
         if let Some(reading) = self.frozen.if_frozen() {
             (reading.heap).preserve(0, &self.heap, position..position + 1);
         }
         self.heap[position] = entry;
-        self.seats[entry.seat as usize].position = position as u32;
+        self.cells[entry.cell as usize].position = position as u32;
     }
 
     /// Returns the numbers of the heap's pages.
@@ -192,7 +194,7 @@ impl Leaders {
         let released = vec![0; self.len().div_ceil(8)];
         self.frozen = Frozen::new(Reading {
             heap: Pages::new([self.len()], freeze),
-            seats: BTreeMap::new(),
+            cells: BTreeMap::new(),
             charge: freeze.meter.charge(released.len()),
             released,
         });
@@ -201,9 +203,9 @@ impl Leaders {
 
     /// A page of the heap as it was when it was frozen.
     pub(crate) fn frozen_page(&self, page: usize) -> Vec<Leader<'_>> {
-        let Reading { heap, seats, .. } = self.frozen.get();
-        let leader = |&Entry { count, seat }: &Entry| {
-            (seats.get(&seat).unwrap_or(&self.seats[seat as usize])).leader(count)
+        let Reading { heap, cells, .. } = self.frozen.get();
+        let leader = |&HeapEntry { count, cell }: &HeapEntry| {
+            (cells.get(&cell).unwrap_or(&self.cells[cell as usize])).leader(count)
         };
         heap.read(page, |_| &self.heap).iter().map(leader).collect()
     }
@@ -212,9 +214,9 @@ impl Leaders {
     pub(crate) fn release_page(&mut self, page: usize) {
         let reading = self.frozen.get_mut();
         for entry in reading.heap.read(page, |_| &self.heap).iter() {
-            reading.released[entry.seat as usize / 8] |= 1 << (entry.seat % 8);
-            if let Some(seat) = reading.seats.remove(&entry.seat) {
-                reading.charge.remove(seat.memory_set_aside());
+            reading.released[entry.cell as usize / 8] |= 1 << (entry.cell % 8);
+            if let Some(cell) = reading.cells.remove(&entry.cell) {
+                reading.charge.remove(cell.memory_set_aside());
             }
         }
         reading.heap.release_before(page + 1);

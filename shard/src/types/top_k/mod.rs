@@ -18,11 +18,11 @@ use crate::types::sketch::{Grid, Located, Sketch, murmur32, murmur64};
 pub(crate) const MAX_K: usize = 10_000_000;
 
 /// A fingerprint and its count. An array, because those are allocated zeroed without being touched.
-type Cell = [u32; 2];
+type Counter = [u32; 2];
 
 #[derive(Clone)]
 pub(crate) struct TopK {
-    cells: Grid<Cell>,
+    cells: Grid<Counter>,
     leaders: Leaders,
     decay: Decay,
 }
@@ -36,7 +36,7 @@ impl Sketch for TopK {
 impl TopK {
     /// What a sketch needs besides its items' bytes. It saturates.
     pub(crate) fn bytes_for(k: usize, width: usize, depth: usize) -> usize {
-        (Grid::<Cell>::bytes_for(width, depth).unwrap_or(usize::MAX))
+        (Grid::<Counter>::bytes_for(width, depth).unwrap_or(usize::MAX))
             .saturating_add(k.saturating_mul(leaders::BYTES_PER_ENTRY))
     }
 
@@ -45,7 +45,7 @@ impl TopK {
     }
 
     /// A sketch with these cells and this random state, whose heap entries are all unused.
-    pub(crate) fn restored(cells: Grid<Cell>, k: usize, decay: f64, draws: u64) -> Self {
+    pub(crate) fn restored(cells: Grid<Counter>, k: usize, decay: f64, draws: u64) -> Self {
         Self {
             cells,
             leaders: Leaders::new(k),
@@ -61,11 +61,11 @@ impl TopK {
         self.decay.base
     }
 
-    pub(crate) fn grid(&self) -> &Grid<Cell> {
+    pub(crate) fn grid(&self) -> &Grid<Counter> {
         &self.cells
     }
 
-    pub(crate) fn grid_mut(&mut self) -> &mut Grid<Cell> {
+    pub(crate) fn grid_mut(&mut self) -> &mut Grid<Counter> {
         &mut self.cells
     }
 
