@@ -1,4 +1,4 @@
-//! Decompresses LZF. The library can neither go in steps nor reuse a buffer.
+//! LZF. A library compresses, but it cannot decompress in steps.
 //!
 //! ```text
 //! bytes to copy:   | 000, 5 bits: count - 1 | bytes |
@@ -15,6 +15,14 @@ pub(super) const MAX_EXPANSION: usize = 88;
 pub(super) const MAX_INSTRUCTION: usize = 33;
 /// How much of its output the decoder may need again.
 pub(super) const REACH: usize = 1 << 13;
+
+/// The bytes in compressed form, if that takes at most `most`.
+pub(super) fn compress(bytes: &[u8], most: usize) -> Option<Vec<u8>> {
+    let mut out = vec![0; most];
+    let len = lzf_rust::compress(bytes, &mut out).ok()?;
+    out.truncate(len);
+    Some(out)
+}
 
 /// An announced length, if so many stored bytes can stand for it.
 pub(super) fn checked_len(stored: usize, len: u64) -> Result<usize> {

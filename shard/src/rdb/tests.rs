@@ -412,3 +412,17 @@ fn long_strings_and_arrays_are_decoded_in_steps() {
         }
     }
 }
+
+/// Noise fills the compressor's output just as a repeat begins.
+#[test]
+fn a_string_that_barely_fails_to_compress_is_dumped() {
+    let (mut keyspace, mut rng) = (Keyspace::new(), Rng::with_seed(1));
+    let noise: Vec<_> = (0..1024).map(|_| rng.u8(..)).collect();
+    for repeated in 0..64 {
+        let value = [&noise[..], &noise[1..][..repeated]].concat();
+        keyspace.call(b"set", [&b"k"[..], &value].into_iter().collect());
+        let payload = keyspace.dump().unwrap();
+        keyspace.restore(&payload).unwrap();
+        assert_eq!(keyspace.run_all("get k"), [Frame::Bulk(value)]);
+    }
+}

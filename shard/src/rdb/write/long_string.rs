@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Writer;
+use crate::rdb::lzf;
 use crate::rdb::wire::COMPRESSED;
 use crate::snapshot::Charge;
 use crate::types::frozen::Freeze;
@@ -38,14 +39,9 @@ pub(super) struct LongString {
 }
 
 fn compress(block: &[u8]) -> Vec<u8> {
-    lzf::compress(block).unwrap_or_else(|_| {
-        let mut literals = Vec::with_capacity(block.len() + block.len().div_ceil(MAX_LITERALS));
-        for run in block.chunks(MAX_LITERALS) {
-            literals.push(run.len() as u8 - 1);
-            literals.extend_from_slice(run);
-        }
-        literals
-    })
+    // At worst every run of bytes to copy gains a head.
+    let most = block.len() + block.len().div_ceil(MAX_LITERALS);
+    lzf::compress(block, most).expect("the output has room")
 }
 
 impl LongString {

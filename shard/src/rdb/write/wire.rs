@@ -2,9 +2,10 @@
 
 use tessera_protocol::parse_integer;
 
+use crate::rdb::lzf;
 use crate::rdb::wire::{COMPRESSED, INTEGER_8, LENGTH_32, LENGTH_64};
 
-/// The LZF library counts in 31 bits.
+/// Within what the LZF library can count.
 const MAX_COMPRESSED: usize = i32::MAX as usize;
 /// The compressor clears a large table for each string, which shorter ones do not repay.
 const MIN_COMPRESSED: usize = 1024;
@@ -56,8 +57,7 @@ impl Writer {
                 .raw(&value.to_le_bytes()[..1 << form]);
         }
         if self.may_compress(bytes.len())
-            && let Ok(data) = lzf::compress(bytes)
-            && data.len() + 8 < bytes.len()
+            && let Some(data) = lzf::compress(bytes, bytes.len() - 9)
         {
             self.raw(&[COMPRESSED]).count(data.len());
             return self.count(bytes.len()).raw(&data);
