@@ -34,8 +34,9 @@ mod value;
 mod waiters;
 
 pub use command::{
-    Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Group, Handler,
-    KeyFinder, KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules, acl_categories,
+    Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Gather, Group,
+    Handler, KeyFinder, KeyFlags, KeySpec, Merge, Merger, OwnedArgs, Partial, Reach, Rules,
+    acl_categories, gather,
 };
 pub use commands::families;
 pub use db::{Caller, Context, Db, Outcome};

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use tessera_protocol::{Reply, slot};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags, Group, Handler, KeyFlags, KeySpec,
-    Merge, Reach, Rules, Topic,
+    Args, Command, CommandError, CommandResult, Db, Flags, Gather, Group, Handler, KeyFlags,
+    KeySpec, Merge, Reach, Rules, Topic, gather,
 };
 
 use super::{Action, Entry};
@@ -119,13 +119,21 @@ pub(crate) static UNSUBSCRIBE: LazyLock<[Entry; 3]> = LazyLock::new(|| {
         .map(|handler| on_names(handler, Reach::Keys))
 });
 
-pub(crate) static FORGET_PREFIXES: LazyLock<Entry> = LazyLock::new(|| {
-    let forget: Handler = |db, prefixes, _| {
+struct ForgetPrefixes;
+
+impl Gather for ForgetPrefixes {
+    type Partial = ();
+
+    fn collect(db: &mut Db, prefixes: Args) -> CommandResult {
         prefixes.for_each(|prefix| db.listen_to_prefix(prefix, false));
         Ok(())
-    };
-    on_names(forget, Reach::EachShard)
-});
+    }
+
+    fn merge(_: impl Iterator<Item = ()>, _: &mut Reply) {}
+}
+
+pub(crate) static FORGET_PREFIXES: LazyLock<Entry> =
+    LazyLock::new(|| on_names(gather::<ForgetPrefixes>, Reach::gather::<ForgetPrefixes>()));
 
 /// Gives a command that needs no shard its place among the lines that monitors get.
 pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| {

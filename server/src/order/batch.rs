@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tessera_protocol::{Reply, Shared, Span};
-use tessera_shard::{MAX_SHARDS, OwnedArgs, ShardSet};
+use tessera_protocol::{Protocol, Reply, Shared, Span};
+use tessera_shard::{MAX_SHARDS, Merger, OwnedArgs, ShardSet};
 
 use super::part::{Input, Op, Part, bytes, recycle};
 use super::record::Journaling;
@@ -57,6 +57,12 @@ pub(crate) enum Piece {
         op: u32,
     },
     Sum,
+    /// An op's partial result. A run of them ends with a `Merge`.
+    Partial {
+        part: u8,
+        op: u32,
+    },
+    Merge(Merger, Protocol),
     ArrayHeader(u32),
     Ok,
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Shared, Span};
-use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Readers};
+use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Partial, Readers};
 
 use super::accounts::{OpPosition, Whole};
 use super::budget::Room;
@@ -243,6 +243,8 @@ pub(crate) struct Part {
     pub(crate) reply: Reply,
     /// Where each op's reply ends.
     pub(crate) ends: Vec<usize>,
+    /// What gathering ops have found, in the order of the ops. The merge takes each.
+    pub(super) partials: Vec<(u32, Option<Partial>)>,
     /// The clients whose commands blocked, with their deadlines.
     pub(crate) blocked: Vec<(ClientId, Option<Millis>)>,
     /// The clients whose replies passed the output limit.
@@ -276,6 +278,7 @@ impl Part {
         (self.input, self.reserved, self.evict, self.sweep) = Default::default();
         recycle(&mut self.ops);
         recycle(&mut self.ends);
+        recycle(&mut self.partials);
         recycle(&mut self.awaiting_file);
         recycle(&mut self.effects.bytes);
         recycle(&mut self.effects.records);
@@ -287,6 +290,7 @@ impl Part {
         size_of::<Self>()
             + bytes(&self.ops)
             + bytes(&self.ends)
+            + bytes(&self.partials)
             + bytes(&self.reply.bytes)
             + bytes(&self.effects.bytes)
             + bytes(&self.effects.records)

@@ -1,8 +1,9 @@
 //! Puts a slice's replies together from the parts, in the order of its requests.
 
 use tessera_protocol::{Reply, parse_integer};
+use tessera_shard::Merger;
 
-use super::batch::{Batch, Piece};
+use super::batch::{Batch, Parts, Piece};
 
 /// Larger replies that are all that a part holds are handed over, not copied.
 pub(crate) const MAX_COPIED_REPLIES: usize = 16 * 1024;
@@ -22,7 +23,8 @@ impl Batch {
             return std::mem::swap(&mut out.bytes, &mut part.reply.bytes);
         }
         let (mut sum, mut refusal) = (0, None);
-        for piece in &self.pieces[self.slices[slice].pieces.clone()] {
+        let pieces = &self.pieces[self.slices[slice].pieces.clone()];
+        for (at, piece) in pieces.iter().enumerate() {
             match *piece {
                 Piece::Replies { part, ref ops } => {
                     let part = self.parts.get(part.into());
@@ -39,24 +41,50 @@ impl Batch {
                 Piece::Term { part, op } => {
                     let part = self.parts.get(part.into());
                     let reply = &part.reply.bytes[part.replies(op..op + 1)];
-                    match reply
-                        .trim_ascii_end()
-                        .strip_prefix(b":")
-                        .and_then(parse_integer)
-                    {
+                    let term = reply.trim_ascii_end().strip_prefix(b":");
+                    match term.and_then(parse_integer) {
                         Some(term) => sum += term,
-                        // All shards refuse alike, so the sum stays zero.
-                        None => refusal = Some(reply),
+                        None => refusal = Some(reply.to_vec()),
                     }
                 }
-                Piece::Sum => match refusal.take() {
-                    Some(error) => out.bytes.extend_from_slice(error),
-                    None => out.integer(std::mem::take(&mut sum)),
+                Piece::Sum => match (refusal.take(), std::mem::take(&mut sum)) {
+                    (Some(error), _) => out.bytes.extend(error),
+                    (None, sum) => out.integer(sum),
                 },
+                Piece::Partial { .. } => {}
+                Piece::Merge(merge, protocol) => {
+                    out.protocol = protocol;
+                    self.parts.merge(&pieces[..at], merge, out);
+                }
                 Piece::ArrayHeader(len) => out.array(len as usize),
                 Piece::Ok => out.ok(),
             }
         }
+    }
+}
+
+impl Parts {
+    /// Merges the partial results with which `pieces` end, unless a shard has refused the command.
+    #[inline(never)]
+    fn merge(&mut self, pieces: &[Piece], merge: Merger, out: &mut Reply) {
+        let place = |piece: &Piece| match *piece {
+            Piece::Partial { part, op } => Some((usize::from(part), op)),
+            _ => None,
+        };
+        let count = pieces.iter().rev().map_while(place).count();
+        let places = pieces[pieces.len() - count..].iter().filter_map(place);
+        for (part, op) in places.clone() {
+            let part = self.get(part);
+            if !part.replies(op..op + 1).is_empty() {
+                return out.append(&part.reply, part.replies(op..op + 1));
+            }
+        }
+        let mut partials = places.filter_map(|(part, op)| {
+            let partials = &mut self.get_mut(part).partials;
+            let at = partials.binary_search_by_key(&op, |(op, _)| *op).ok()?;
+            partials[at].1.take()
+        });
+        merge(&mut partials, out);
     }
 }
 

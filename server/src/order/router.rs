@@ -160,7 +160,7 @@ impl Router<'_> {
             {
                 return all(false);
             }
-            Reach::EachShard => return all(true),
+            Reach::Gather(_) => return all(true),
             Reach::AllIf(test) if test(args) => return all(false),
             _ => {}
         }
@@ -221,13 +221,14 @@ impl Router<'_> {
             (Reach::EachKey(merge), Some(run)) => {
                 self.scatter(op, self.input.args(op), run.step, merge, is_muted)
             }
-            _ => {
+            (Reach::Gather(merge), _) => {
                 for shard in shards.iter() {
                     let (part, op) = (shard as u8, self.push(shard, op));
-                    self.plan(Piece::Term { part, op }, is_muted);
+                    self.plan(Piece::Partial { part, op }, is_muted);
                 }
-                self.plan(Piece::Sum, is_muted);
+                self.plan(Piece::Merge(merge, op.protocol), is_muted);
             }
+            _ => unreachable!("no other command is divisible"),
         }
     }
 

@@ -78,6 +78,9 @@ impl<'a> Run<'a> {
                 None => self.limited_op(op, following, is_new_client),
                 Some(guard) => self.guarded_op(op, following, guard),
             };
+            if op.is_piece {
+                self.keep_partial(at, op);
+            }
             self.accounts.end_op(op, ending, following, self.part);
             self.part.ends.push(self.part.reply.bytes.len());
             if self.db.context().ticket.is_some()
@@ -98,6 +101,21 @@ impl<'a> Run<'a> {
         self.part.reply.limit = None;
         self.part.ops = ops;
         self.accounts.elapsed()
+    }
+
+    /// A partial result counts towards its client's output limit, as a reply does.
+    #[inline]
+    fn keep_partial(&mut self, at: usize, op: &Op) {
+        let Some(partial) = self.db.context().partial.take() else {
+            return;
+        };
+        let reply = &mut self.part.reply;
+        let limit = reply.limit.unwrap_or(usize::MAX);
+        if reply.bytes.len() + partial.reply_bytes > limit {
+            return self.part.overflowed.push(op.client);
+        }
+        reply.limit = Some(limit - partial.reply_bytes);
+        self.part.partials.push((at as u32, Some(partial)));
     }
 
     /// Whether an op that has run may have made, or seen, a change that is not stored yet.
@@ -223,6 +241,8 @@ impl<'a> Run<'a> {
         let start = reply.bytes.len();
         match self.db.call(command, handler, caller, args, reply) {
             Outcome::Replied => {}
+            // All shards refuse a gathering command alike, and it counts once.
+            Outcome::Failed if op.is_piece && self.db.shards()[0].number() > 0 => {}
             Outcome::Failed => self.accounts.meter.fail(op.entry, &reply.bytes[start..]),
             Outcome::Blocked { deadline } => {
                 self.part.blocked.push((op.client, deadline));

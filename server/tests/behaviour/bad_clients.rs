@@ -162,6 +162,17 @@ fn replies_that_repeat_a_value_are_not_built_past_the_limit() {
 }
 
 #[test]
+fn gathered_replies_are_not_built_past_the_limit() {
+    let server = Server::tessera(4, &["--client-output-buffer-limit", "normal 4mb 0 0"]);
+    let mut client = server.connect();
+    client.call(&["SET", &"k".repeat(MB), "1"]);
+    let before = server.process_size("VmHWM");
+    client.write(format!("MULTI\r\n{}EXEC\r\n", "KEYS *\r\n".repeat(1000)).as_bytes());
+    assert!(replies_before_close(&mut client) <= 1001);
+    assert!(server.process_size("VmHWM") < before + 100 * MB as u64);
+}
+
+#[test]
 fn a_write_whose_reply_is_past_the_limit_keeps_its_data() {
     let server = Server::tessera(1, &["--client-output-buffer-limit", "normal 32kb 0 0"]);
     let mut observer = server.connect();

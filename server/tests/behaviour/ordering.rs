@@ -160,3 +160,26 @@ fn an_answered_write_is_seen_on_every_connection() {
         clients[(turn + 1) % 5].check(&format!("GET {key}"), &format!("\"{turn}\""));
     }
 }
+
+#[test]
+fn a_gathering_command_holds_no_shard_and_fails_once() {
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    let meetings = |client: &mut Client| {
+        let Frame::Bulk(info) = client.run("INFO shards") else {
+            panic!("INFO gives a string");
+        };
+        let info = String::from_utf8(info).unwrap();
+        let count = info.split_once(",rendezvous=").unwrap().1;
+        count.split(',').next().unwrap().parse::<u64>().unwrap()
+    };
+    client.check("MSET a 1 b 2 c 3 d 4", "OK");
+    let before = meetings(&mut client);
+    client.check("DBSIZE", "(integer) 4");
+    client.check("KEYS c", r#"["c"]"#);
+    client.check("PUBSUB NUMSUB x", r#"["x", (integer) 0]"#);
+    client.check("PUBSUB CHANNELS a b", "(error) ERR unknown subcommand...");
+    // The one is that of INFO itself.
+    assert_eq!(meetings(&mut client), before + 1);
+    assert_eq!(client.info("total_error_replies"), 1);
+}

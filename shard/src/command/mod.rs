@@ -2,6 +2,7 @@
 
 mod args;
 mod error;
+mod gather;
 mod group;
 pub(crate) mod growth;
 mod keys;
@@ -9,6 +10,7 @@ mod rules;
 
 pub use args::{Args, OwnedArgs};
 pub use error::CommandError;
+pub use gather::{Gather, Merger, Partial, gather};
 pub(crate) use group::{Family, type_groups};
 pub use group::{FamilyId, Group, acl_categories};
 pub use keys::{Begin, Find, KeyFlags, KeySpec};
@@ -64,8 +66,8 @@ pub enum Reach {
     All,
     /// All if the test holds, and otherwise those of its keys.
     AllIf(fn(Args) -> bool),
-    /// All, each by itself; the integer replies are added up.
-    EachShard,
+    /// All, each by itself. `Reach::gather` makes it.
+    Gather(Merger),
 }
 
 /// How the replies to a command's pieces become its reply.

@@ -42,6 +42,8 @@ pub struct Context {
     pub pushes: Vec<(usize, Push)>,
     /// Channels with their messages, for the other nodes of the cluster.
     pub relayed: Vec<[Box<[u8]>; 2]>,
+    /// What a gathering command has found, if not all shards are held.
+    pub partial: Option<crate::Partial>,
     pub garbage: Vec<Garbage>,
     /// FLUSHALL has run on the first shard.
     pub is_emptied: bool,
@@ -133,6 +135,11 @@ impl<'a> Db<'a> {
         self.caller
     }
 
+    #[inline]
+    pub fn holds_all(&self) -> bool {
+        self.shards.len() == self.total
+    }
+
     /// Field by field, since one wide load of what was just stored in pieces would stall.
     #[inline(always)]
     pub fn set_caller(&mut self, caller: Caller) {
@@ -159,7 +166,7 @@ impl<'a> Db<'a> {
     /// Whether the shards that a command needs are among those held.
     #[inline]
     pub fn covers<H: Copy>(&self, command: &Command<H>, args: Args) -> bool {
-        if self.shards.len() == self.total {
+        if self.holds_all() {
             return true;
         }
         let mut shards = ShardSet::EMPTY;
@@ -167,7 +174,7 @@ impl<'a> Db<'a> {
             shards |= ShardSet::only(shard_of(args.get(index).unwrap_or_default(), self.total))
         };
         match command.reach {
-            Reach::All | Reach::EachShard => false,
+            Reach::All | Reach::Gather(_) => false,
             Reach::AllIf(test) if test(args) => false,
             _ if args.is_empty() => true,
             _ => command.find_keys(args, add).is_some() && self.held.contains(shards),

@@ -3,14 +3,13 @@
 use tessera_protocol::Reply;
 
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec,
-    Reach,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, Handler, KeyFlags as K,
+    KeySpec, Reach,
 };
 
 pub(in crate::commands) static COMMANDS: &[Command] = &[
-    Command::data("dbsize", 1, dbsize)
+    Command::gather::<DbSize>("dbsize", 1)
         .flags(&[F::READONLY, F::FAST])
-        .reach(Reach::EachShard)
         .categories(&["keyspace"])
         .tips(&["request_policy:all_shards", "response_policy:agg_sum"])
         .doc("", "Counts the keys of the selected database."),
@@ -46,9 +45,18 @@ const fn flushing(name: &'static str, handler: Handler) -> Command {
 }
 
 /// DBSIZE
-fn dbsize(db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.count(db.key_count());
-    Ok(())
+struct DbSize;
+
+impl Gather for DbSize {
+    type Partial = usize;
+
+    fn collect(db: &mut Db, _: Args) -> CommandResult<usize> {
+        Ok(db.key_count())
+    }
+
+    fn merge(counts: impl Iterator<Item = usize>, reply: &mut Reply) {
+        reply.count(counts.sum());
+    }
 }
 
 /// FLUSHDB [ASYNC | SYNC], and FLUSHALL. In both modes the memory is freed in the background.

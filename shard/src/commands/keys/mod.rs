@@ -6,14 +6,14 @@ mod object;
 mod tests;
 mod transfer;
 
-use tessera_protocol::{Aggregate, Reply};
+use tessera_protocol::Reply;
 
 pub(super) use self::databases::COMMANDS as SERVER_COMMANDS;
 use super::scan::{self, ScanOptions};
 use crate::table::Entry;
 use crate::{
-    Args, Command, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec, Merge, Reach,
-    glob_matches,
+    Args, Command, CommandResult, Db, Flags as F, Gather, Handler, KeyFlags as K, KeySpec, Merge,
+    Reach, glob_matches,
 };
 
 const DELETED: &[KeySpec] = &[KeySpec::range(1, -1, 1, K::RM_DELETE)];
@@ -71,9 +71,8 @@ pub(super) static COMMANDS: &[Command] = &[
             "key db",
             "Moves a key to another database, if its name is free there.",
         ),
-    Command::data("keys", 2, keys)
+    Command::gather::<Keys>("keys", 2)
         .flags(&[F::READONLY])
-        .reach(Reach::All)
         .categories(&["dangerous"])
         .tips(&["request_policy:all_shards", "nondeterministic_output_order"])
         .doc("pattern", "Lists all keys that match a pattern."),
@@ -162,12 +161,28 @@ fn write_keys<'a>(entries: impl Iterator<Item = Entry<'a>>, reply: &mut Reply) -
 }
 
 /// KEYS pattern
-fn keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let pattern = args.arg()?;
-    let found =
-        (db.entries()).filter(|entry| pattern == b"*" || glob_matches(pattern, entry.key()));
-    reply.counted(Aggregate::Array, |reply| write_keys(found, reply));
-    Ok(())
+struct Keys;
+
+impl Gather for Keys {
+    /// How many keys match, and those as the reply's elements.
+    type Partial = (usize, Vec<u8>);
+
+    fn collect(db: &mut Db, mut args: Args) -> CommandResult<Self::Partial> {
+        let (pattern, mut elements) = (args.arg()?, Reply::default());
+        let found =
+            (db.entries()).filter(|entry| pattern == b"*" || glob_matches(pattern, entry.key()));
+        Ok((write_keys(found, &mut elements), elements.bytes))
+    }
+
+    fn merge(partials: impl Iterator<Item = Self::Partial>, reply: &mut Reply) {
+        let partials = Vec::from_iter(partials);
+        reply.array(partials.iter().map(|(count, _)| count).sum());
+        (partials.into_iter()).for_each(|(_, elements)| reply.bytes.extend(elements));
+    }
+
+    fn reply_bytes((_, elements): &Self::Partial) -> usize {
+        elements.len()
+    }
 }
 
 /// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
