@@ -149,6 +149,13 @@ impl History {
         };
     }
 
+    /// Whether the snapshot that this link has loaded becomes the history. One for which the old data
+    /// was freed does so even if the link has been replaced, as when the primary has a new address.
+    pub(super) fn takes_snapshot(&self, link: u64, position: &Position) -> bool {
+        let is_it = |(id, offset): &(String, u64)| (id, offset) == (&position.id, &position.offset);
+        self.link == Some(link) || self.incoming.as_ref().is_some_and(is_it)
+    }
+
     /// The data is now that of this position.
     pub(super) fn adopt(&mut self, position: Position) {
         *self = Self {
@@ -215,7 +222,6 @@ impl History {
     }
 
     pub(super) fn follow(&mut self, link: u64) {
-        self.incoming = None;
         if self.is_provisional
             && let Some(position) = self.ranked_position()
         {
@@ -298,6 +304,18 @@ mod tests {
         assert_eq!(history.rank(), Some((SAVED, 101)));
         history.add(Addition::Applied(b"\n", 0));
         assert_eq!(history.rank(), Some((&*new, 102)));
+    }
+
+    #[test]
+    fn a_snapshot_that_replaces_freed_data_outlasts_its_link_but_not_a_promotion() {
+        let (mut history, snapshot) = (History::default(), restarted().position().unwrap());
+        history.follow(2);
+        assert!(history.takes_snapshot(2, &snapshot) && !history.takes_snapshot(1, &snapshot));
+        history.incoming = Some((snapshot.id.clone(), snapshot.offset));
+        history.follow(3);
+        assert!(history.takes_snapshot(2, &snapshot));
+        history.lead();
+        assert!(!history.takes_snapshot(2, &snapshot));
     }
 
     #[test]

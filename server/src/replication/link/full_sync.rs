@@ -36,11 +36,9 @@ enum Way {
 impl<'a> Attempt<'a> {
     /// Takes a snapshot of this place in the stream. Returns the database that is selected there.
     pub(super) fn start_over(&mut self, start: (String, u64)) -> Result<u16, Fault> {
-        let outcome = self.take_snapshot(start);
+        let outcome = self.take_snapshot(start.clone());
         let history = &mut self.replication.state.lock().history;
-        if history.link == Some(self.link.number) {
-            history.incoming = None;
-        }
+        history.incoming.take_if(|incoming| *incoming == start);
         outcome
     }
 
@@ -304,10 +302,10 @@ fn load_stored(
     }
 }
 
-/// Tells whether the link is still the server's, so that its snapshot replaces the data here.
+/// Tells whether the link's snapshot is still wanted, so that it replaces the data here.
 fn adopt(replication: &'static Replication, link: u64, position: Position) -> bool {
     let state = &mut *replication.state.lock();
-    let is_wanted = state.history.link == Some(link);
+    let is_wanted = state.history.takes_snapshot(link, &position);
     if is_wanted {
         state.dismiss_replicas(replication);
         state.history.adopt(position);
