@@ -1,7 +1,7 @@
 //! Operations on whole databases. Their commands reach all shards.
 
 use crate::observers::DatabaseChange;
-use crate::table::{Entry, Table, scan_step};
+use crate::table::{Entry, Table, scan_page};
 use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard};
 
 /// As in Redis, RANDOMKEY on a replica settles for a hidden key after this many draws.
@@ -45,14 +45,11 @@ impl Db<'_> {
         (self.tables().flat_map(Table::entries)).filter(|entry| !entry.is_expired(self.horizon()))
     }
 
-    /// One step of SCAN: about `count` keys, some of which may have expired, and the next cursor.
+    /// A page of SCAN, some of whose keys may have expired, and the next cursor.
     pub(crate) fn scan(&self, cursor: u64, count: usize) -> (Vec<Entry<'_>>, u64) {
-        let (hashes, next) = scan_step(cursor, count, self.key_count());
-        let mut entries = Vec::new();
-        for table in self.tables() {
-            table.scan(hashes.clone(), |entry| entries.push(entry));
-        }
-        (entries, next)
+        scan_page(cursor, count, self.key_count(), |hashes| {
+            (self.tables()).flat_map(move |table| table.scan(hashes.clone()))
+        })
     }
 
     /// A live key, each with the same chance.

@@ -281,41 +281,24 @@ impl Index {
         segment.rename(buckets, hash, old, new);
     }
 
-    /// Visits the elements whose hashes lie in `hashes`.
+    /// The elements whose hashes lie in `hashes`.
     pub(crate) fn scan(
         &self,
         hashes: RangeInclusive<u64>,
         hash_of: impl Fn(Handle) -> u64,
-        mut visit: impl FnMut(Handle),
-    ) {
-        let mut from = *hashes.start();
-        while let Some(number) = self.segment_number(from) {
-            let (segment, buckets) = self.segment(number);
-            let to = (from | (u64::MAX >> segment.span.depth)).min(*hashes.end());
-            segment.scan(buckets, from, to, |handle, is_sure| {
-                if is_sure || hashes.contains(&hash_of(handle)) {
-                    visit(handle);
-                }
-            });
-            if to == *hashes.end() {
-                return;
-            }
-            from = to + 1;
-        }
+    ) -> impl Iterator<Item = Handle> {
+        let (mut next, last) = (Some(*hashes.start()), *hashes.end());
+        let by_segment = std::iter::from_fn(move || {
+            let from = next?;
+            let (segment, buckets) = self.segment(self.segment_number(from)?);
+            let to = (from | (u64::MAX >> segment.span.depth)).min(last);
+            next = (to < last).then(|| to + 1);
+            Some(segment.scan(buckets, from, to))
+        });
+        (by_segment.flatten())
+            .filter(move |(handle, is_sure)| *is_sure || hashes.contains(&hash_of(*handle)))
+            .map(|(handle, _)| handle)
     }
-}
-
-/// The hashes that one call of a SCAN command covers, and the next cursor, which is 0 at the end.
-///
-/// The range is as wide as holds about `count` of `len` elements. Cursors stay below 2^48, because
-/// some clients keep them in doubles.
-pub(crate) fn scan_step(cursor: u64, count: usize, len: usize) -> (RangeInclusive<u64>, u64) {
-    const BITS: u32 = 48;
-    let start = cursor % (1 << BITS);
-    let width = ((count.max(1) as u128) << BITS).div_ceil(len.max(1) as u128);
-    let end = (u128::from(start) + width).min(1 << BITS) as u64;
-    let hashes = start << (64 - BITS)..=(end << (64 - BITS)).wrapping_sub(1);
-    (hashes, end % (1 << BITS))
 }
 
 #[cfg(test)]
@@ -323,6 +306,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::table::scan_page;
 
     /// Element `n` has handle `n` and hash `hashes[n]`.
     fn check_against_a_set(hashes: &[u64], rng: &mut fastrand::Rng) {
@@ -343,8 +327,9 @@ mod tests {
             }
             let (mut seen, mut cursor) = (Vec::new(), 0);
             loop {
-                let (range, next) = scan_step(cursor, rng.usize(1..300), index.len());
-                index.scan(range, hash_of, |handle| seen.push(handle));
+                let within = |hashes| index.scan(hashes, hash_of);
+                let (page, next) = scan_page(cursor, rng.usize(1..300), index.len(), within);
+                seen.extend(page);
                 cursor = next;
                 if cursor == 0 {
                     break;

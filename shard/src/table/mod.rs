@@ -11,6 +11,7 @@ mod due;
 mod edit;
 mod entry;
 mod index;
+mod paging;
 mod prefetching;
 mod segment;
 mod slots;
@@ -28,7 +29,8 @@ pub(crate) use due::Due;
 pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
-pub(crate) use index::{Handle, Index, scan_step};
+pub(crate) use index::{Handle, Index};
+pub(crate) use paging::scan_page;
 use prefetching::Hints;
 use slots::SlotIndex;
 pub(crate) use spills::Spill;
@@ -275,15 +277,10 @@ impl Table {
         (lasting.handles().chain(volatile)).map(|handle| self.store.entry(handle))
     }
 
-    /// Visits the keys whose hashes lie in `hashes`.
-    pub(crate) fn scan<'a>(
-        &'a self,
-        hashes: RangeInclusive<u64>,
-        mut visit: impl FnMut(Entry<'a>),
-    ) {
+    /// The keys whose hashes lie in `hashes`.
+    pub(crate) fn scan(&self, hashes: RangeInclusive<u64>) -> impl Iterator<Item = Entry<'_>> {
         let hash_of = |handle| self.location(handle).hash;
-        self.index
-            .scan(hashes, hash_of, |handle| visit(self.store.entry(handle)));
+        (self.index.scan(hashes, hash_of)).map(|handle| self.store.entry(handle))
     }
 
     /// Shows the block at a position among all pages and spills, if there is one. Returns false past

@@ -210,24 +210,22 @@ impl Segment {
         buckets[self.position(buckets, hash, old)] = (self.tag(hash) | new).to_ne_bytes();
     }
 
-    /// Visits the elements whose hashes may lie in `from..=to`, and says if that is sure.
+    /// The elements whose hashes may lie in `from..=to`, and whether that is sure.
     pub(super) fn scan(
         &self,
         buckets: &[Bucket],
         from: u64,
         to: u64,
-        mut visit: impl FnMut(Handle, bool),
-    ) {
+    ) -> impl Iterator<Item = (Handle, bool)> {
         let (first, last) = (self.tag(from), self.tag(to));
-        for (at, bucket) in buckets.iter().enumerate().skip(self.seek(buckets, first)) {
-            let (word, tag) = (word(*bucket), word(*bucket) & !HANDLE_MASK);
-            if word == EMPTY && at < self.home(last) {
-                continue;
-            }
-            if word == EMPTY || tag > last {
-                return;
-            }
-            visit(word & HANDLE_MASK, tag != first && tag != last);
-        }
+        let (start, last_home) = (self.seek(buckets, first), self.home(last));
+        (start..)
+            .zip(buckets[start..].iter().map(|bucket| word(*bucket)))
+            .filter(move |(at, word)| *word != EMPTY || *at >= last_home)
+            .map_while(move |(_, word)| {
+                let tag = word & !HANDLE_MASK;
+                (word != EMPTY && tag <= last)
+                    .then_some((word & HANDLE_MASK, tag != first && tag != last))
+            })
     }
 }

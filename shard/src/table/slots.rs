@@ -134,9 +134,8 @@ impl Table {
         words.dedup();
         let mut keys = Vec::new();
         for word in words {
-            self.scan(hashes_of(word), |entry| {
-                keys.extend(Some(entry.key()).filter(|key| slot(key) == wanted));
-            });
+            let found = self.scan(hashes_of(word)).map(|entry| entry.key());
+            keys.extend(found.filter(|key| slot(key) == wanted));
         }
         keys.truncate(count);
         keys

@@ -16,7 +16,7 @@ use slab::Slab;
 
 use super::frozen::{Elements, Found, Freeze, Frozen};
 use super::packed::{Gap, Reader, item_len, varint_len};
-use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, cell_size, scan_step};
+use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, cell_size, scan_page};
 use crate::{Millis, allocated_size};
 
 const HAS_VALUE: u64 = 1;
@@ -232,13 +232,12 @@ impl Dict {
         (self.records.cells.handles()).map(|handle| self.records.get(handle))
     }
 
-    /// One step of a scan, of about `count` elements, and the next cursor.
+    /// A page of a scan, and the next cursor.
     pub(crate) fn scan(&self, cursor: u64, count: usize) -> (Vec<Element<'_>>, u64) {
-        let ((hashes, next), mut found) = (scan_step(cursor, count, self.len()), Vec::new());
-        let visit = |handle| found.push(self.records.get(handle));
-        self.index
-            .scan(hashes, |handle| self.hash_of(handle), visit);
-        (found, next)
+        scan_page(cursor, count, self.len(), |hashes| {
+            let handles = self.index.scan(hashes, |handle| self.hash_of(handle));
+            handles.map(|handle| self.records.get(handle))
+        })
     }
 
     /// Adds an element or replaces the one with its key. Tells whether the key is new.

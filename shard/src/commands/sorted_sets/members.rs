@@ -253,10 +253,8 @@ pub(super) fn zscan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
         )),
         false => Ok(false),
     })?;
-    let mut found = Vec::new();
-    let next = set.scan(cursor, options.count, |entry| {
-        found.extend(options.matches(entry.member).then_some(entry));
-    });
+    let (mut found, next) = set.scan(cursor, options.count);
+    found.retain(|entry| options.matches(entry.member));
     scan::reply_with(reply, next, |reply| {
         for entry in &found {
             reply.bulk(entry.member);

@@ -9,7 +9,7 @@ use super::members::Members;
 use super::node::{SortKey, Target};
 use super::tree::{Run, Tree};
 use super::{Direction, Scored};
-use crate::table::{Handle, Index, KeyedHash, scan_step};
+use crate::table::{Handle, Index, KeyedHash, scan_page};
 use crate::types::dict::Element;
 use crate::types::frozen::{Elements, Found, Freeze, Frozen};
 use crate::value::Object;
@@ -192,17 +192,12 @@ impl SortedSet {
         }
     }
 
-    /// Visits about `count` entries from a ZSCAN cursor on, and returns the next cursor.
-    pub(super) fn scan<'a>(
-        &'a self,
-        cursor: u64,
-        count: usize,
-        mut visit: impl FnMut(Scored<'a>),
-    ) -> u64 {
-        let (hashes, next) = scan_step(cursor, count, self.len());
+    /// A page of ZSCAN, and the next cursor.
+    pub(super) fn scan(&self, cursor: u64, count: usize) -> (Vec<Scored<'_>>, u64) {
         let hash_of = |handle| self.hasher.of(self.members.get(handle).member);
-        (self.index).scan(hashes, hash_of, |handle| visit(self.members.get(handle)));
-        next
+        scan_page(cursor, count, self.len(), |hashes| {
+            (self.index.scan(hashes, hash_of)).map(|handle| self.members.get(handle))
+        })
     }
 
     #[cfg(test)]

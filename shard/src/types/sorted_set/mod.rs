@@ -204,13 +204,12 @@ impl<'a> Stored<'a, SortedSet> {
         matches!(self, Self::Packed(_))
     }
 
-    /// One step of ZSCAN, which returns the next cursor. A packed set is visited whole.
-    pub(crate) fn scan(self, cursor: u64, count: usize, visit: impl FnMut(Scored<'a>)) -> u64 {
-        if let Self::Object(set) = self {
-            return set.scan(cursor, count, visit);
+    /// A page of ZSCAN, and the next cursor. A packed set is one page.
+    pub(crate) fn scan(self, cursor: u64, count: usize) -> (Vec<Scored<'a>>, u64) {
+        match self {
+            Self::Object(set) => set.scan(cursor, count),
+            Self::Packed(_) => (self.entries().collect(), 0),
         }
-        self.entries().for_each(visit);
-        0
     }
 }
 
