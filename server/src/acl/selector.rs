@@ -58,6 +58,9 @@ impl Selector {
             (b"resetkeys", _) => self.keys = Some(IndexMap::new()),
             (b"allchannels" | b"&*", _) => self.channels = None,
             (b"resetchannels", _) => self.channels = Some(IndexSet::new()),
+            // Valkey writes this for every user. Any other rule about databases would restrict one.
+            (b"alldbs", _) => {}
+            (b"resetdbs" | [b'd', b'b', b'=', ..], _) => return Err(Fault::DatabaseRule),
             (b"allcommands" | b"+@all", _) => self.start_commands(true),
             (b"nocommands" | b"-@all", _) => self.start_commands(false),
             ([sign @ (b'+' | b'-'), name @ ..], _) => self.change_commands(name, *sign == b'+')?,

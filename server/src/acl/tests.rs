@@ -95,3 +95,21 @@ fn a_rule_that_would_end_its_selector_in_a_file_is_refused() {
     assert!(set("(~a(b) +get)").is_err());
     assert!(set("(~a(b)c +get)").is_ok() && set("~a(b)").is_ok());
 }
+
+#[test]
+fn valkeys_rule_for_all_databases_loads_and_a_narrower_one_is_refused() {
+    crate::commands::register();
+    let load = |rules: &str| file::parse(format!("user u {rules}").as_bytes(), "file", false);
+    let line = |rules| load(rules).unwrap()[&b"u"[..]].line();
+    assert_eq!(
+        line("on ~* alldbs +@all (ALLDBS +get)"),
+        line("on ~* +@all (+get)")
+    );
+    for rules in ["db=0,1", "resetdbs", "alldbs (DB=2 +get)"] {
+        let error = load(rules).err().unwrap();
+        assert!(
+            error.contains("'db=' and 'resetdbs' are not supported"),
+            "{error}"
+        );
+    }
+}

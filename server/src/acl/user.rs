@@ -39,6 +39,7 @@ pub(super) enum Fault {
     BadHash,
     NoSuchPassword,
     Unclosed,
+    DatabaseRule,
 }
 
 impl Fault {
@@ -63,6 +64,9 @@ impl Fault {
                 "The password you are trying to remove from the user does not exist"
             }
             Self::Unclosed => "Unmatched parenthesis in selector definition",
+            Self::DatabaseRule => {
+                "The rules 'db=' and 'resetdbs' are not supported, since a user cannot be kept from a database"
+            }
         }
     }
 }

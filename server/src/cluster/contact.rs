@@ -21,13 +21,22 @@ pub(super) fn announced_address(config: &Config) -> io::Result<Address> {
             ("", None) => address_towards_any(settings.etcd_urls())?,
             (ip, _) => ip.into(),
         },
-        port: match settings.announce_port {
-            0 if config.transport.tls_cluster => config.transport.tls_port,
-            0 => config.port,
-            port => port,
-        },
+        port: announced_port(config),
         hostname: settings.announce_hostname.clone(),
     })
+}
+
+fn announced_port(config: &Config) -> u16 {
+    let settings = &config.cluster;
+    match (
+        config.transport.tls_cluster,
+        settings.announce_tls_port,
+        settings.announce_port,
+    ) {
+        (true, 0, 0) => config.transport.tls_port,
+        (false, _, 0) => config.port,
+        (true, port @ 1.., _) | (_, _, port) => port,
+    }
 }
 
 fn address_towards_any<'a>(urls: impl Iterator<Item = &'a str>) -> io::Result<String> {
@@ -76,6 +85,26 @@ pub(super) fn log_in(config: &Config, requests: &mut Vec<u8>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_announced_port_is_that_of_the_transport_between_nodes() {
+        let mut config = Config::default();
+        (config.port, config.transport.tls_port) = (1, 2);
+        for (tls, plain_port, tls_port, expected) in [
+            (false, 0, 4, 1),
+            (false, 3, 4, 3),
+            (true, 0, 0, 2),
+            (true, 3, 0, 3),
+            (true, 3, 4, 4),
+        ] {
+            config.transport.tls_cluster = tls;
+            (
+                config.cluster.announce_port,
+                config.cluster.announce_tls_port,
+            ) = (plain_port, tls_port);
+            assert_eq!(announced_port(&config), expected);
+        }
+    }
 
     #[test]
     fn any_member_of_etcd_may_give_the_address() {

@@ -274,7 +274,10 @@ mod tests {
         for (place, has_more) in [((1, 9), false), ((2, 5), false), ((2, 6), true)] {
             let voters = [voter(BidKind::Stands, data(Synced, Some(place)))];
             assert_eq!(crashed.awaits(&voters[0]), has_more);
-            assert_eq!(winners(Some(crashed.data), &voters).len(), has_more.into());
+            assert_eq!(
+                winners(Some(crashed.data), &voters).len(),
+                usize::from(has_more)
+            );
         }
         let down = Voter {
             is_down: true,

@@ -1,11 +1,13 @@
-//! Commands of Redis that are missing here. An ACL rule or a `rename-command` line that names one is
+//! Commands of Redis and Valkey that are missing here. An ACL rule or a `rename-command` line that names one is
 //! kept and has no effect, so that a file written for Redis loads.
 
 const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
     arlastitems arlen armget armset arnext arop arring arscan arseek arset \
     cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
     hotkeys lolwut module|load module|loadex module|unload pfdebug pfselftest script|debug trimslots \
-    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim";
+    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \
+    client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
+    cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";
 pub(crate) const FOREIGN_CATEGORIES: [&str; 3] = ["json", "search", "timeseries"];
 
 /// Whether a name in lower case is one of the foreign commands, or a subcommand of one.

@@ -63,7 +63,7 @@ fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandRe
     crate::net::reconfigure(call.config, &mut config, names)
         .inspect_err(|_| _ = call.config.enter_dir(&config))
         .map_err(set_error)?;
-    logging::set_level(config.log_level());
+    logging::configure(&config);
     if sets_maxmemory {
         config.fit_maxmemory(HostMemory::read(), call.server.order.shards());
     }

@@ -5,12 +5,14 @@ use std::net::IpAddr;
 use tessera_shard::Outage;
 
 use super::Config;
-use super::setting::Kind::{Checked, Choice, Flag, Integer, Text};
-use super::setting::Setting;
-use super::table::{BYTES, COUNT, INT, PATH, field, inert, only};
+use super::persistence::ShutdownOptions;
+use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text};
+use super::setting::{Effect, Setting};
+use super::table::{COUNT, INT, PATH, field, inert};
 use super::values::{Value, worded_value};
 
 const NO_BUS: &str = "There is no cluster bus";
+const VALKEY_ONLY: &str = "A cluster has only database 0, and a node has one address for clients and other nodes, so cluster mode refuses any value but the default";
 const NO_REPLICA_MIGRATION: &str = "Replicas stay with the primary that they were given";
 
 /// Each field is the setting of that name after `cluster-`. `cluster-enabled` is among the shards'.
@@ -29,6 +31,7 @@ pub(crate) struct Settings {
     pub(crate) replica_validity_factor: u32,
     pub(crate) announce_ip: String,
     pub(crate) announce_port: u16,
+    pub(crate) announce_tls_port: u16,
     pub(crate) announce_hostname: String,
     preferred_endpoint_type: Endpoint,
     pub(crate) require_full_coverage: bool,
@@ -52,6 +55,7 @@ impl Default for Settings {
             replica_validity_factor: 10,
             announce_ip: String::new(),
             announce_port: 0,
+            announce_tls_port: 0,
             announce_hostname: String::new(),
             preferred_endpoint_type: Endpoint::Ip,
             require_full_coverage: true,
@@ -62,6 +66,31 @@ impl Default for Settings {
 }
 
 impl Config {
+    /// The name of a setting that a cluster's node would have to obey and cannot, with the cause.
+    pub(super) fn check_for_cluster(&self) -> Result<(), (&'static str, &'static str)> {
+        if !self.keyspace.cluster_enabled {
+            return Ok(());
+        }
+        for setting in REFUSED_IN_A_CLUSTER {
+            if matches!(setting.effect, Effect::Inert { default } if setting.get(self) != default.as_bytes())
+            {
+                return Err((setting.name, setting.about));
+            }
+        }
+        for (name, options) in [
+            ("shutdown-on-sigint", self.persistence.shutdown_on_sigint),
+            ("shutdown-on-sigterm", self.persistence.shutdown_on_sigterm),
+        ] {
+            if options.contains(ShutdownOptions::SAFE) {
+                return Err((
+                    name,
+                    "'safe' is not supported: a primary stops even if no replica takes over",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// As INFO and HELLO name it.
     pub(crate) fn mode(&self) -> &'static str {
         match self.keyspace.cluster_enabled {
@@ -152,6 +181,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("cluster-announce-ip", Checked("address", host), cluster.announce_ip,
         "The address that clients and other nodes use. Empty for the first in `bind`, or for a wildcard the one that leads to etcd."),
     field!("cluster-announce-port", Integer(0, 65535), cluster.announce_port, "The port that they use. 0 is `port`, or with `tls-cluster`, `tls-port`."),
+    field!("cluster-announce-tls-port", Integer(0, 65535), cluster.announce_tls_port, "With `tls-cluster`, the port that they use instead, unless it is 0."),
     field!("cluster-announce-hostname", Checked("name", plain_name), cluster.announce_hostname, "The node's host name, for clients."),
     field!("cluster-preferred-endpoint-type", Choice(ENDPOINTS), cluster.preferred_endpoint_type, "How redirects and `CLUSTER SLOTS` name a node."),
     field!("cluster-require-full-coverage", Flag, cluster.require_full_coverage, "The cluster is down while a slot has no owner, or a failed one."),
@@ -164,9 +194,17 @@ pub(super) static SETTINGS: &[Setting] = &[
         .aliases(&["cluster-slave-validity-factor"]),
     inert("cluster-port", Integer(0, 65535), "0", NO_BUS).fixed(),
     inert("cluster-announce-bus-port", Integer(0, 65535), "0", NO_BUS),
-    inert("cluster-link-sendbuf-limit", BYTES, "0", NO_BUS),
+    inert("cluster-link-sendbuf-limit", Memory(0, u64::MAX), "0", NO_BUS),
     inert("cluster-allow-replica-migration", Flag, "yes", NO_REPLICA_MIGRATION),
-    only("cluster-announce-tls-port", Integer(0, 65535), "0", "A node announces one port, which `cluster-announce-port` sets"),
     inert("cluster-announce-human-nodename", Text("name"), "", "The log names nodes by their ids"),
     inert("cluster-migration-barrier", INT, "1", NO_REPLICA_MIGRATION),
+];
+
+#[rustfmt::skip]
+pub(super) static REFUSED_IN_A_CLUSTER: &[Setting] = &[
+    inert("cluster-databases", INT, "1", VALKEY_ONLY).fixed(),
+    inert("cluster-announce-client-ipv4", Text("address"), "", VALKEY_ONLY),
+    inert("cluster-announce-client-ipv6", Text("address"), "", VALKEY_ONLY),
+    inert("cluster-announce-client-port", Integer(0, 65535), "0", VALKEY_ONLY),
+    inert("cluster-announce-client-tls-port", Integer(0, 65535), "0", VALKEY_ONLY),
 ];

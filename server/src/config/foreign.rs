@@ -1,10 +1,17 @@
 //! Settings of Redis and Valkey for machinery that this server does not have.
 
-use super::setting::Kind::{Choice, Flag, Integer, Memory, Text, Words};
-use super::setting::{Kind, Setting};
+use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text, Words};
+use super::setting::{Kind, Setting, parse_memory};
 use super::table::{BYTES, COUNT, INT, inert, only};
 
 const CPUS: Kind = Text("list of CPUs");
+const DELAY: Kind = Integer(i32::MIN as i64, i32::MAX as i64);
+const SIZE_OR_NONE: Kind = Checked("size, or -1", |_, text, _| match text {
+    b"-1" => Ok("-1".into()),
+    _ => Ok(parse_memory(text)
+        .ok_or("argument must be a memory value")?
+        .to_string()),
+});
 const LIMIT: Kind = Integer(-1, i64::MAX);
 
 const AFFINITY: &str =
@@ -12,12 +19,14 @@ const AFFINITY: &str =
 const ACCEPTING: &str = "Connections are accepted on a thread of their own";
 const CRASHES: &str =
     "An internal fault is logged in one message, without a report or a memory test";
-const LOG_FORMAT: &str = "The log has one format, with times in ISO 8601";
 const NO_COMMANDLOG: &str = "There is no log of large requests and replies";
 const NO_SLOT_STATS: &str = "No statistics are kept about slots";
 const KEY_BY_KEY: &str = "Slots move key by key, with MIGRATE";
-const ONE_ADDRESS: &str = "A node announces the same address to clients and to other nodes";
 const NO_RDMA: &str = "There is no RDMA transport";
+const TESTING: &str = "They serve the tests and the debugging of Redis and Valkey themselves";
+const NO_LUA_API: &str = "Scripts never have `getfenv`, `setfenv` or `newproxy`";
+const OWN_IO: &str = "They tune Valkey's I/O threads";
+const NO_GOSSIP: &str = "There is no gossip";
 const RETIRED: &str = "Redis ignores these too";
 
 #[rustfmt::skip]
@@ -35,27 +44,45 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("crash-memcheck-enabled", Flag, "yes", CRASHES),
     inert("ignore-warnings", Words("name ..."), "", "There are no checks of the kernel to turn off"),
     inert("hide-user-data-from-log", Flag, "no", "Clients' commands are not written to the log"),
-    inert("log-format", Choice(&["legacy", "logfmt", "json"]), "legacy", LOG_FORMAT),
-    inert("log-timestamp-format", Choice(&["legacy", "iso8601", "milliseconds"]), "legacy", LOG_FORMAT),
     inert("commandlog-request-larger-than", LIMIT, "1048576", NO_COMMANDLOG),
     inert("commandlog-reply-larger-than", LIMIT, "1048576", NO_COMMANDLOG),
     inert("commandlog-large-request-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("commandlog-large-reply-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("key-memory-histograms", Flag, "no", "There are no histograms of keys' memory"),
     inert("cluster-compatibility-sample-ratio", Integer(0, 100), "0", NO_SLOT_STATS),
-    inert("cluster-slot-stats-enabled", Choice(&["no", "yes", "cpu", "net", "mem"]), "no", NO_SLOT_STATS),
+    inert("cluster-slot-stats-enabled", Words("no, yes, or any of cpu, net and mem"), "no", NO_SLOT_STATS),
     inert("cluster-slot-migration-handoff-max-lag-bytes", BYTES, "1048576", KEY_BY_KEY),
     inert("cluster-slot-migration-write-pause-timeout", COUNT, "10000", KEY_BY_KEY),
+    inert("cluster-slot-migration-sync-buffer-drain-timeout", COUNT, "60000", KEY_BY_KEY),
+    inert("cluster-slot-migration-max-archived-tasks", INT, "32", KEY_BY_KEY),
     inert("cluster-slot-migration-log-max-len", COUNT, "1000", KEY_BY_KEY),
-    inert("cluster-blacklist-ttl", COUNT, "60", "There is no gossip that could bring a forgotten node back"),
+    inert("cluster-blacklist-ttl", LIMIT, "60", NO_GOSSIP),
+    inert("cluster-ping-interval", COUNT, "0", NO_GOSSIP),
+    inert("cluster-message-gossip-perc", Integer(1, 100), "10", NO_GOSSIP),
     inert("cluster-config-save-behavior", Choice(&["sync", "best-effort"]), "sync", "The topology is kept in etcd"),
     inert("cluster-manual-failover-timeout", Integer(1, i32::MAX as i64), "5000", "The time that CLUSTER FAILOVER may take is fixed"),
     inert("availability-zone", Text("name"), "", "INFO and HELLO name no zone"),
     inert("extended-redis-compatibility", Flag, "no", "The server always presents itself as Redis"),
     inert("rdb-version-check", Choice(&["strict", "relaxed"]), "strict", "A snapshot of an unknown version is always refused"),
     inert("dual-channel-replication-enabled", Flag, "no", "There is no second channel for replication"),
-    inert("slot-migration-max-failover-repl-bytes", LIMIT, "0", "There is no CLUSTER MIGRATESLOTS"),
+    inert("slot-migration-max-failover-repl-bytes", SIZE_OR_NONE, "0", "There is no CLUSTER MIGRATESLOTS"),
     inert("vset-force-single-threaded-execution", Flag, "no", "There are no vector sets"),
+    inert("lua-enable-deprecated-api", Flag, "no", NO_LUA_API).fixed(),
+    inert("lua-enable-insecure-api", Flag, "no", NO_LUA_API),
+    inert("lazyexpire-nested-arbitrary-keys", Flag, "yes", "No command shows an expired key, whenever it is deleted"),
+    inert("loading-process-events-interval-bytes", Memory(1024, i32::MAX as u64), "524288", "Data is loaded on threads of its own"),
+    inert("io-threads-always-active", Flag, "no", OWN_IO),
+    inert("events-per-io-thread", INT, "2", OWN_IO),
+    inert("min-io-threads-avoid-copy-reply", INT, "7", OWN_IO),
+    inert("min-string-size-avoid-copy-reply", INT, "16384", OWN_IO),
+    inert("min-string-size-avoid-copy-reply-threaded", INT, "65536", OWN_IO),
+    inert("key-load-delay", DELAY, "0", TESTING),
+    inert("rdb-key-save-delay", DELAY, "0", TESTING),
+    inert("watchdog-period", INT, "0", TESTING),
+    inert("use-exit-on-panic", Flag, "no", TESTING),
+    inert("enable-debug-assert", Flag, "no", TESTING).fixed(),
+    inert("debug-context", Text("text"), "", TESTING),
+    inert("rdma-port", Integer(0, 65535), "0", NO_RDMA),
     inert("rdma-bind", Words("address ..."), "", NO_RDMA),
     inert("rdma-completion-vector", LIMIT, "-1", NO_RDMA).fixed(),
     inert("rdma-rx-size", Memory(0, u64::MAX), "1048576", NO_RDMA).fixed(),
@@ -63,16 +90,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("list-max-ziplist-value", COUNT, "64", RETIRED).fixed(),
     inert("lua-replicate-commands", Flag, "yes", RETIRED).fixed(),
 
-    only("rdma-port", Integer(0, 65535), "0", NO_RDMA),
-    only("cluster-databases", INT, "1", "A cluster has only database 0").fixed(),
-    only("cluster-announce-client-ipv4", Text("address"), "", ONE_ADDRESS),
-    only("cluster-announce-client-ipv6", Text("address"), "", ONE_ADDRESS),
-    only("cluster-announce-client-port", Integer(0, 65535), "0", ONE_ADDRESS),
-    only("cluster-announce-client-tls-port", Integer(0, 65535), "0", ONE_ADDRESS),
+    only("aof-disable-auto-gc", Flag, "no", "A rewrite deletes the parts that it replaces"),
     only("gopher-enabled", Flag, "no", "There is no Gopher protocol"),
-    only("socket-mark-id", Integer(0, u32::MAX as i64), "0", "Sockets are not marked, so rules that match a mark would miss them").fixed(),
-    only("unixsocketgroup", Text("group"), "", "The socket has the server's group, or that of a set-group-ID directory").fixed(),
-    only("tls-auto-reload-interval", INT, "0", "Certificates are read again only by CONFIG SET"),
     only("hash-seed", Text("seed"), "", "The seed is random, so a SCAN cursor is good on one server only").fixed(),
     only("import-mode", Flag, "no", "Expiry and eviction cannot be suspended for an import"),
 ];

@@ -233,6 +233,12 @@ impl Config {
             (setting.set(&mut changed, value))
                 .map_err(|cause| SetError::Refused { name, cause })?;
         }
+        changed
+            .check_for_cluster()
+            .map_err(|(name, cause)| SetError::Refused {
+                name: name.as_bytes(),
+                cause: cause.into(),
+            })?;
         Ok(changed)
     }
 }

@@ -8,14 +8,14 @@ use tessera_protocol::parse_integer;
 
 use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
-use super::table::{BYTES, COUNT, INT, field, inert, only};
+use super::table::{BYTES, COUNT, INT, field, inert};
 use super::values::Value;
 
 /// Each field is the setting of the same name.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) save: SavePoints,
-    pub(crate) dbfilename: FileName,
+    pub(crate) dbfilename: FileName<true>,
     pub(crate) rdbchecksum: bool,
     pub(crate) rdb_save_incremental_fsync: bool,
     pub(crate) stop_writes_on_bgsave_error: bool,
@@ -29,32 +29,33 @@ pub(crate) struct Settings {
     pub(crate) auto_aof_rewrite_percentage: u64,
     pub(crate) auto_aof_rewrite_min_size: u64,
     pub(crate) aof_load_truncated: bool,
+    pub(crate) aof_load_corrupt_tail_max_size: u64,
     pub(crate) aof_timestamp_enabled: bool,
     pub(crate) aof_rewrite_incremental_fsync: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let name = |name| FileName(Path::new(name).into());
         Self {
             save: SavePoints {
                 points: vec![(3600, 1), (300, 100), (60, 10_000)],
                 is_open: false,
             },
-            dbfilename: name("dump.rdb"),
+            dbfilename: FileName(Path::new("dump.rdb").into()),
             rdbchecksum: true,
             rdb_save_incremental_fsync: true,
             stop_writes_on_bgsave_error: true,
             shutdown_on_sigint: ShutdownOptions::empty(),
             shutdown_on_sigterm: ShutdownOptions::empty(),
             appendonly: false,
-            appendfilename: name("appendonly.aof"),
-            appenddirname: name("appendonlydir"),
+            appendfilename: FileName(Path::new("appendonly.aof").into()),
+            appenddirname: FileName(Path::new("appendonlydir").into()),
             appendfsync: Fsync::EverySecond,
             no_appendfsync_on_rewrite: false,
             auto_aof_rewrite_percentage: 100,
             auto_aof_rewrite_min_size: 64 << 20,
             aof_load_truncated: true,
+            aof_load_corrupt_tail_max_size: 0,
             aof_timestamp_enabled: false,
             aof_rewrite_incremental_fsync: true,
         }
@@ -64,12 +65,12 @@ impl Default for Settings {
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
     field!("save", Words("seconds changes ..."), persistence.save, "Take a snapshot when this many seconds have passed with at least this many changes, and at shutdown. Empty for never."),
-    field!("dbfilename", Text("name"), persistence.dbfilename, "The snapshot's file, in `dir`.").protected(),
+    field!("dbfilename", Text("name"), persistence.dbfilename, "The snapshot's file, in `dir`. If it is empty, none is loaded and every save fails.").protected(),
     field!("rdbcompression", Flag, keyspace.rdbcompression, "Compress strings of 1 KiB or more in snapshots and DUMP."),
     field!("rdbchecksum", Flag, persistence.rdbchecksum, "Write a snapshot's checksum, and verify it when loading.").fixed(),
     field!("rdb-save-incremental-fsync", Flag, persistence.rdb_save_incremental_fsync, "Send a snapshot to the disk as it is written, and not all at its end."),
     field!("stop-writes-on-bgsave-error", Flag, persistence.stop_writes_on_bgsave_error, "While `save` is set, refuse writes from a failed snapshot until one succeeds."),
-    field!("shutdown-on-sigint", Words("option ..."), persistence.shutdown_on_sigint, "The options of SHUTDOWN that SIGINT stands for, or `default`."),
+    field!("shutdown-on-sigint", Words("option ..."), persistence.shutdown_on_sigint, "The options of SHUTDOWN that SIGINT stands for, or `default`. Valkey's `failover` is implied, and cluster mode refuses its `safe`."),
     field!("shutdown-on-sigterm", Words("option ..."), persistence.shutdown_on_sigterm, "The same for SIGTERM."),
     field!("appendonly", Flag, persistence.appendonly, "Keep every write in the append-only file, and load that at the start."),
     field!("appendfsync", Choice(&FSYNC_WORDS), persistence.appendfsync, "When the append-only file is synced to the disk."),
@@ -79,18 +80,19 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("auto-aof-rewrite-percentage", INT, persistence.auto_aof_rewrite_percentage, "Rewrite it when it has grown by this much since the last rewrite. 0 is never."),
     field!("auto-aof-rewrite-min-size", BYTES, persistence.auto_aof_rewrite_min_size, "Do so only above this size."),
     field!("aof-load-truncated", Flag, persistence.aof_load_truncated, "Cut off an unfinished last command or transaction, instead of refusing to start."),
+    field!("aof-load-corrupt-tail-max-size", COUNT, persistence.aof_load_corrupt_tail_max_size,
+        "Cut off a malformed end that is shorter than this many bytes, instead of refusing to start."),
     field!("aof-timestamp-enabled", Flag, persistence.aof_timestamp_enabled, "Note the time in it, for `redis-check-aof --truncate-to-timestamp`."),
     field!("aof-rewrite-incremental-fsync", Flag, persistence.aof_rewrite_incremental_fsync, "Send a rewrite to the disk as it is written."),
-    only("aof-load-corrupt-tail-max-size", COUNT, "0", "Tessera never drops damaged data by itself; `redis-check-aof --fix` does"),
     inert("aof-use-rdb-preamble", Flag, "yes", "A rewrite always makes a snapshot; both forms are read"),
     inert("rdb-del-sync-files", Flag, "no", "Replication leaves no files"),
 ];
 
 /// A name without a directory.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FileName(Box<Path>);
+pub(crate) struct FileName<const MAY_BE_EMPTY: bool = false>(Box<Path>);
 
-impl std::ops::Deref for FileName {
+impl<const MAY_BE_EMPTY: bool> std::ops::Deref for FileName<MAY_BE_EMPTY> {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -98,13 +100,16 @@ impl std::ops::Deref for FileName {
     }
 }
 
-impl Value for FileName {
+impl<const MAY_BE_EMPTY: bool> Value for FileName<MAY_BE_EMPTY> {
     fn text(&self) -> Vec<u8> {
         self.0.as_os_str().as_bytes().to_vec()
     }
 
     fn assign(&mut self, text: &[u8]) -> Result<(), String> {
-        if matches!(text, b"" | b"." | b"..") || text.iter().any(|byte| b"/\\\0".contains(byte)) {
+        if text.is_empty() && !MAY_BE_EMPTY {
+            return Err("it can't be empty".into());
+        }
+        if matches!(text, b"." | b"..") || text.iter().any(|byte| b"/\\\0".contains(byte)) {
             return Err("it can't be a path, just a filename".into());
         }
         self.0 = Path::new(OsStr::from_bytes(text)).into();
@@ -183,11 +188,20 @@ bitflags::bitflags! {
         const NOSAVE = 1 << 1;
         const NOW = 1 << 2;
         const FORCE = 1 << 3;
+        /// This and the next are Valkey's, and concern only a cluster. Only the settings take them.
+        const SAFE = 1 << 4;
+        /// A cluster's primary hands over without being asked.
+        const FAILOVER = 1 << 5;
     }
 }
 
 impl ShutdownOptions {
+    /// An option of SHUTDOWN.
     pub(crate) fn from_word(word: &[u8]) -> Option<Self> {
+        Self::named(word).filter(|option| !option.intersects(Self::SAFE | Self::FAILOVER))
+    }
+
+    fn named(word: &[u8]) -> Option<Self> {
         Self::from_name(&String::from_utf8_lossy(word).to_ascii_uppercase())
     }
 }
@@ -203,7 +217,7 @@ impl Value for ShutdownOptions {
 
     fn assign(&mut self, text: &[u8]) -> Result<(), String> {
         let options = words(text).filter(|word| !word.eq_ignore_ascii_case(b"default"));
-        *self = (options.map(Self::from_word).collect::<Option<_>>())
+        *self = (options.map(Self::named).collect::<Option<_>>())
             .ok_or("argument(s) must be one of the following: default, save, nosave, now, force")?;
         if self.contains(Self::SAVE | Self::NOSAVE) {
             return Err("shutdown options SAVE and NOSAVE can't be used simultaneously".into());

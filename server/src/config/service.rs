@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub(crate) supervised: Supervisor,
     pub(crate) pidfile: Vec<u8>,
     pub(crate) logfile: Vec<u8>,
+    pub(crate) log_format: LogFormat,
+    pub(crate) log_timestamp_format: TimestampFormat,
     pub(crate) syslog_enabled: bool,
     pub(crate) syslog_ident: Vec<u8>,
     /// The number of the local facility, if it is one.
@@ -36,6 +38,8 @@ impl Default for Settings {
             supervised: Supervisor::None,
             pidfile: Vec::new(),
             logfile: Vec::new(),
+            log_format: LogFormat::Legacy,
+            log_timestamp_format: TimestampFormat::Legacy,
             syslog_enabled: false,
             syslog_ident: b"redis".to_vec(),
             syslog_facility: Some(0),
@@ -70,6 +74,32 @@ worded_value!(Supervisor, SUPERVISORS, [
     "no" => Supervisor::None,
 ]);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LogFormat {
+    Legacy,
+    Logfmt,
+    Json,
+}
+
+worded_value!(LogFormat, LOG_FORMATS, [
+    "legacy" => LogFormat::Legacy,
+    "logfmt" => LogFormat::Logfmt,
+    "json" => LogFormat::Json,
+]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TimestampFormat {
+    Legacy,
+    Iso8601,
+    Milliseconds,
+}
+
+worded_value!(TimestampFormat, TIMESTAMP_FORMATS, [
+    "legacy" => TimestampFormat::Legacy,
+    "iso8601" => TimestampFormat::Iso8601,
+    "milliseconds" => TimestampFormat::Milliseconds,
+]);
+
 worded_value!(Option<u8>, FACILITIES, [
     "user" => None,
     "local0" => Some(0), "local1" => Some(1), "local2" => Some(2), "local3" => Some(3),
@@ -82,8 +112,10 @@ pub(super) static SETTINGS: &[Setting] = &[
         "Go on in the background. The command returns when the server is ready, or has failed to start.").fixed(),
     field!("supervised", Choice(SUPERVISORS), service.supervised,
         "Tell systemd when the server is ready and when it stops. `auto` does so if `NOTIFY_SOCKET` is set; `upstart` counts as `no`.").fixed(),
-    field!("pidfile", PATH, service.pidfile, "A file that holds the process's id while it runs. Empty for none.").fixed(),
+    field!("pidfile", PATH, service.pidfile, "A file that holds the process's id while it runs. Empty for none, or in a daemon for `/var/run/redis.pid`.").fixed(),
     field!("logfile", PATH, service.logfile, "The file that the log is appended to. Empty for standard output.").fixed(),
+    field!("log-format", Choice(LOG_FORMATS), service.log_format, "The layout of the log's lines. `legacy` is Redis's."),
+    field!("log-timestamp-format", Choice(TIMESTAMP_FORMATS), service.log_timestamp_format, "The layout of their times, which are local."),
     field!("syslog-enabled", Flag, service.syslog_enabled, "Send the log to syslog as well.").fixed(),
     field!("syslog-ident", Text("name"), service.syslog_ident, "The program's name in syslog.").fixed(),
     field!("syslog-facility", Choice(FACILITIES), service.syslog_facility, "The facility in syslog.").fixed(),

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
@@ -89,6 +89,7 @@ pub(super) fn read_arguments(
             _ => config.apply(&read_flag(flag, &mut args)?, COMMAND_LINE, 0)?,
         }
     }
+    (config.check_for_cluster()).map_err(|(name, cause)| ConfigError::new(name, cause))?;
     config.service.shards_at_start = config.shards;
     Ok(Startup::Run(config))
 }
@@ -173,8 +174,8 @@ impl Config {
             let cause = format!("more than {depth} levels deep; does a file include itself?");
             return Err(fail(cause));
         }
-        let pattern = (self.dir).join(OsStr::from_bytes(single(values).map_err(fail)?));
-        for path in expand(&pattern).map_err(|error| fail(error.to_string()))? {
+        let pattern = Path::new(OsStr::from_bytes(single(values).map_err(fail)?));
+        for path in expand(&self.dir, pattern).map_err(|error| fail(error.to_string()))? {
             self.read_file(&path, place, depth + 1)?;
         }
         Ok(())
@@ -233,20 +234,49 @@ fn unknown(word: &[u8], values: &[Vec<u8>]) -> String {
     }
 }
 
-/// The files that a path stands for, in order. Its last part may have wildcards.
-fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let pattern = path.file_name().unwrap_or_default().as_bytes();
-    if !pattern.iter().any(|byte| b"*?[".contains(byte)) {
-        return Ok(vec![path.to_owned()]);
+/// The files that a path from `dir` stands for, in order. Any part of it may have wildcards, and
+/// then it may stand for none.
+fn expand(dir: &Path, pattern: &Path) -> io::Result<Vec<PathBuf>> {
+    let is_wild = |part: &OsStr| part.as_bytes().iter().any(|byte| b"*?[".contains(byte));
+    if !is_wild(pattern.as_os_str()) {
+        return Ok(vec![dir.join(pattern)]);
     }
+    let mut paths = vec![dir.to_owned()];
+    for part in pattern {
+        for folder in std::mem::take(&mut paths) {
+            match is_wild(part) {
+                true => paths.extend(matches_in(&folder, part.as_bytes())?),
+                false => paths.push(folder.join(part)),
+            }
+        }
+    }
+    paths.retain(|path| {
+        !path.is_dir()
+            && !path
+                .symlink_metadata()
+                .is_err_and(|error| is_absent(&error))
+    });
+    paths.sort_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
+    Ok(paths)
+}
+
+/// A directory that cannot be read is an error, since it may hold a password or a user.
+fn matches_in(folder: &Path, pattern: &[u8]) -> io::Result<Vec<PathBuf>> {
+    let entries = match folder.join(".").read_dir() {
+        Err(error) if is_absent(&error) => return Ok(Vec::new()),
+        entries => entries?,
+    };
     let mut paths = Vec::new();
-    for entry in path.with_file_name(".").read_dir()? {
+    for entry in entries {
         let name = entry?.file_name();
         let hidden = name.as_bytes().starts_with(b".") && !pattern.starts_with(b".");
         if !hidden && glob_matches(pattern, name.as_bytes()) {
-            paths.push(path.with_file_name(name));
+            paths.push(folder.join(name));
         }
     }
-    paths.sort();
     Ok(paths)
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }

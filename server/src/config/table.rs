@@ -51,6 +51,7 @@ pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
         persistence::SETTINGS,
         replication::SETTINGS,
         cluster::SETTINGS,
+        cluster::REFUSED_IN_A_CLUSTER,
         INERT,
         foreign::SETTINGS,
     ]
@@ -147,7 +148,7 @@ static INERT: &[Setting] = &[
     inert("lazyfree-lazy-server-del", Flag, "no", LAZY_FREE),
     inert("lazyfree-lazy-user-del", Flag, "no", LAZY_FREE),
     inert("lazyfree-lazy-user-flush", Flag, "no", LAZY_FREE),
-    inert("io-threads", Integer(1, 128), "1", OWN_IO).fixed(),
+    inert("io-threads", Integer(1, 256), "1", OWN_IO).fixed(),
     inert("io-threads-do-reads", Flag, "no", OWN_IO).fixed(),
     inert("lookahead", Integer(1, i32::MAX as i64), "16", "All commands that have arrived are parsed together"),
     inert("activerehashing", Flag, "yes", "Tables grow and shrink in small steps, so none is ever left half rehashed"),
@@ -165,9 +166,6 @@ static INERT: &[Setting] = &[
     inert("active-defrag-threshold-lower", Integer(0, 1000), "10", NO_DEFRAG),
     inert("active-defrag-threshold-upper", Integer(0, 1000), "100", NO_DEFRAG),
     inert("jemalloc-bg-thread", Flag, "yes", "The allocator is mimalloc"),
-
-
-
     inert("array-slice-size", Integer(256, 65536), "4096", NO_ARRAYS),
     inert("array-sparse-kmax", Integer(0, 256), "10", NO_ARRAYS),
     inert("array-sparse-kmin", Integer(0, 256), "5", NO_ARRAYS),

@@ -106,7 +106,8 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
         ("bind a,b", "bind: argument must be addresses"),
         ("prot 1", "unknown or unsupported setting 'prot'"),
         ("save 60", "save: Invalid save parameters"),
-        ("rdma-port 1", "rdma-port: only \"0\" is supported"),
+        ("import-mode yes", "import-mode: only \"no\" is supported"),
+        ("appenddirname \"\"", "appenddirname: it can't be empty"),
         (
             "loadmodule /lib/rejson.so",
             "loadmodule: Tessera does not have the module '/lib/rejson.so'",
@@ -165,6 +166,52 @@ fn includes_follow_dir_expand_wildcards_and_cannot_loop() {
         looped.contains("loop:2: include: more than 16 levels"),
         "{looped}"
     );
+}
+
+#[test]
+fn a_wildcard_may_be_in_any_part_of_an_include_and_may_match_nothing() {
+    let dir = std::env::temp_dir().join(format!("tessera-[wild]-{}", std::process::id()));
+    for folder in ["a", "b/folder.conf", "empty"] {
+        fs::create_dir_all(dir.join(folder)).unwrap();
+    }
+    fs::write(dir.join("a/x.conf"), "port 1\nhz 1").unwrap();
+    fs::write(dir.join("b/x.conf"), "port 2").unwrap();
+    fs::write(dir.join("file"), "").unwrap();
+    let patterns = [
+        "*/x.conf",
+        "?/*.conf",
+        "missing/*.conf",
+        "file/*",
+        "a/x.conf",
+        "missing/x.conf",
+    ];
+    let outcomes = patterns.map(|pattern| {
+        let config = start(&["--dir", dir.to_str().unwrap(), "--include", pattern], "");
+        config.ok().map(|config| (config.port, config.hz))
+    });
+    fs::remove_dir_all(&dir).unwrap();
+    let (both, none) = (Some((2, 1)), Some((6379, 10)));
+    assert_eq!(outcomes, [both, both, none, none, Some((1, 1)), None]);
+}
+
+#[test]
+fn what_a_cluster_would_have_to_obey_is_refused_only_there() {
+    for (name, value) in [
+        ("cluster-databases", "4"),
+        ("cluster-announce-client-port", "7000"),
+        ("shutdown-on-sigterm", "safe failover"),
+    ] {
+        assert_eq!(get(&load(&format!("{name} {value}")).unwrap(), name), value);
+        let error = load(&format!("{name} {value}\ncluster-enabled yes")).unwrap_err();
+        assert!(error.starts_with(&format!("{name}: ")), "{error}");
+        let node = load("cluster-enabled yes\ncluster-databases 1\nshutdown-on-sigint failover");
+        let change = [(name.as_bytes(), value.as_bytes())];
+        assert!(
+            node.unwrap()
+                .with_changes(change.into_iter(), false)
+                .is_err()
+        );
+    }
 }
 
 #[test]

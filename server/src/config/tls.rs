@@ -4,20 +4,25 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crossbeam_channel::Sender;
+use parking_lot::{Mutex, MutexGuard};
 use rustls::{ClientConfig, ServerConfig};
 
 /// Empty while no use of TLS is on.
 #[derive(Clone, Default)]
-pub(crate) struct Tls(pub(crate) Option<Arc<TlsContexts>>);
+pub(crate) struct Tls(pub(crate) Option<Arc<Mutex<TlsContexts>>>);
 
 pub(crate) struct TlsContexts {
     pub(crate) server: Arc<ServerConfig>,
     pub(crate) client: Arc<ClientConfig>,
+    /// The thread that renews these ends when it is dropped.
+    pub(crate) lifeline: Option<Sender<()>>,
 }
 
 impl Tls {
-    pub(crate) fn contexts(&self) -> io::Result<&TlsContexts> {
-        (self.0.as_deref()).ok_or_else(|| io::Error::other("TLS is not configured"))
+    pub(crate) fn contexts(&self) -> io::Result<MutexGuard<'_, TlsContexts>> {
+        (self.0.as_deref().map(Mutex::lock))
+            .ok_or_else(|| io::Error::other("TLS is not configured"))
     }
 }
 

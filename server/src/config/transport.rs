@@ -1,10 +1,8 @@
 //! The settings of TLS, Unix sockets and the socket driver.
 
-use std::net::IpAddr;
-
-use super::setting::Kind::{self, Checked, Choice, Flag, Integer, Text, Words};
+use super::setting::Kind::{Choice, Flag, Integer, Text, Words};
 use super::setting::Setting;
-use super::table::{INT, PATH, field, inert, only};
+use super::table::{INT, PATH, field, inert};
 use super::tls::Tls;
 use super::values::{Value, worded_value};
 
@@ -27,11 +25,13 @@ pub(crate) enum ClientAuth {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CertificateUser {
     CommonName,
+    Uri,
     Off,
 }
 
 worded_value!(CertificateUser, CERTIFICATE_USERS, [
     "CN" => CertificateUser::CommonName,
+    "URI" => CertificateUser::Uri,
     "off" => CertificateUser::Off,
 ]);
 
@@ -70,12 +70,17 @@ pub(crate) struct Settings {
     pub(crate) io_driver: IoDriver,
     pub(crate) unixsocket: Vec<u8>,
     pub(crate) unixsocketperm: Mode,
+    pub(crate) unixsocketgroup: String,
+    pub(crate) socket_mark_id: u32,
     pub(crate) bind_source_addr: Vec<u8>,
     pub(crate) tls_port: u16,
     pub(crate) tls_cert_file: Vec<u8>,
     pub(crate) tls_key_file: Vec<u8>,
+    pub(crate) tls_key_file_pass: Vec<u8>,
     pub(crate) tls_client_cert_file: Vec<u8>,
     pub(crate) tls_client_key_file: Vec<u8>,
+    pub(crate) tls_client_key_file_pass: Vec<u8>,
+    pub(crate) tls_auto_reload_interval: u64,
     pub(crate) tls_ca_cert_file: Vec<u8>,
     pub(crate) tls_ca_cert_dir: Vec<u8>,
     pub(crate) tls_auth_clients: ClientAuth,
@@ -99,12 +104,17 @@ impl Default for Settings {
             io_driver: IoDriver::Auto,
             unixsocket: Vec::new(),
             unixsocketperm: Mode(0),
+            unixsocketgroup: String::new(),
+            socket_mark_id: 0,
             bind_source_addr: Vec::new(),
             tls_port: 0,
             tls_cert_file: Vec::new(),
             tls_key_file: Vec::new(),
+            tls_key_file_pass: Vec::new(),
             tls_client_cert_file: Vec::new(),
             tls_client_key_file: Vec::new(),
+            tls_client_key_file_pass: Vec::new(),
+            tls_auto_reload_interval: 0,
             tls_ca_cert_file: Vec::new(),
             tls_ca_cert_dir: Vec::new(),
             tls_auth_clients: ClientAuth::Yes,
@@ -124,34 +134,32 @@ impl Default for Settings {
     }
 }
 
-const SOURCE_ADDRESS: Kind = Checked("IP address", |_, text, _| {
-    let text = String::from_utf8_lossy(text);
-    (text.is_empty() || text.parse::<IpAddr>().is_ok())
-        .then(|| text.into_owned())
-        .ok_or("argument must be an IP address".into())
-});
-
-const NO_PASSPHRASE: &str = "Encrypted keys are not read; `openssl pkey` removes a passphrase";
-
 #[rustfmt::skip]
 pub(super) static SETTINGS: &[Setting] = &[
     field!("io-driver", Choice(IO_DRIVERS), transport.io_driver,
         "How sockets are driven. `auto` is io_uring, or `mio` (epoll) where the system refuses that.").fixed(),
     field!("unixsocket", PATH, transport.unixsocket, "A Unix socket to listen on.").fixed(),
     field!("unixsocketperm", Text("octal mode"), transport.unixsocketperm, "That socket's permissions. 0 leaves them to the umask.").fixed(),
-    field!("bind-source-addr", SOURCE_ADDRESS, transport.bind_source_addr, "The local address of connections to other servers."),
+    field!("unixsocketgroup", Text("group"), transport.unixsocketgroup, "That socket's group. Empty for the server's.").fixed(),
+    field!("socket-mark-id", Integer(0, u32::MAX as i64), transport.socket_mark_id,
+        "The mark of clients' TCP sockets, for routing and firewall rules. It needs `CAP_NET_ADMIN`. 0 is none.").fixed(),
+    field!("bind-source-addr", Text("address"), transport.bind_source_addr, "The local address of connections to other servers."),
 
     field!("tls-port", Integer(0, 65535), transport.tls_port, "The port to listen on for TLS. 0 is none."),
     field!("tls-cert-file", PATH, transport.tls_cert_file, "The server's certificate, followed by any intermediate ones, in PEM format."),
     field!("tls-key-file", PATH, transport.tls_key_file, "That certificate's private key, in PEM format."),
+    field!("tls-key-file-pass", Text("password"), transport.tls_key_file_pass, "That key's passphrase, if it is encrypted."),
     field!("tls-client-cert-file", PATH, transport.tls_client_cert_file, "The certificate to show to other servers, in place of `tls-cert-file`."),
     field!("tls-client-key-file", PATH, transport.tls_client_key_file, "That certificate's private key."),
+    field!("tls-client-key-file-pass", Text("password"), transport.tls_client_key_file_pass, "That key's passphrase, if it is encrypted."),
     field!("tls-ca-cert-file", PATH, transport.tls_ca_cert_file, "The authorities that peers' certificates must come from."),
     field!("tls-ca-cert-dir", PATH, transport.tls_ca_cert_dir, "A directory of further authorities, prepared by `openssl rehash`."),
+    field!("tls-auto-reload-interval", INT, transport.tls_auto_reload_interval,
+        "After this many seconds, read those files again if one has changed. 0 is never."),
     field!("tls-auth-clients", Choice(CLIENT_AUTH), transport.tls_auth_clients,
         "Whether clients need a certificate. With `optional`, one that is shown must be valid."),
     field!("tls-auth-clients-user", Choice(CERTIFICATE_USERS), transport.tls_auth_clients_user,
-        "With `CN`, a client is logged in as the user that has its certificate's common name."),
+        "A client is logged in as the user that has its certificate's common name, or one of its URIs."),
     field!("tls-protocols", Words("version ..."), transport.tls_protocols, "`TLSv1.2`, `TLSv1.3`, or by default both."),
     field!("tls-ciphers", Text("list"), transport.tls_ciphers, "The ciphers of TLS 1.2, in OpenSSL's notation."),
     field!("tls-ciphersuites", Text("list"), transport.tls_ciphersuites, "The cipher suites of TLS 1.3, separated by colons."),
@@ -162,7 +170,5 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("tls-handshake-timeout", Integer(1, 3600), transport.tls_handshake_timeout, "Close a client whose handshake takes this many seconds."),
     field!("tls-replication", Flag, transport.tls_replication, "Use TLS to reach a master."),
     field!("tls-cluster", Flag, transport.tls_cluster, "Use TLS to reach the other nodes of a cluster, and for MIGRATE."),
-    only("tls-key-file-pass", Text("password"), "", NO_PASSPHRASE),
-    only("tls-client-key-file-pass", Text("password"), "", NO_PASSPHRASE),
-    inert("tls-dh-params-file", PATH, "", "Keys are agreed only on elliptic curves"),
+    inert("tls-dh-params-file", PATH, "", "There is no finite-field Diffie-Hellman key exchange"),
 ];

@@ -3,23 +3,20 @@
 use super::Core;
 use super::connection::{Life, Stall};
 use crate::acl::{Denial, Reason};
-use crate::config::transport::CertificateUser;
 use crate::diagnosis::DenialContext;
 use crate::order::ConnectionId;
 
 impl Core {
-    /// Logs a new connection in as the user that its certificate names, if the settings say so.
-    pub(crate) fn certify(&mut self, id: ConnectionId, user: &[u8]) {
+    /// Logs a new connection in as the first of the users that its certificate names that is on.
+    pub(crate) fn certify(&mut self, id: ConnectionId, names: &[String]) {
         let (cores, now) = (self.cores, self.now());
-        let session = self.connections[id].session.as_mut();
-        let Some(session) = session
-            .filter(|_| self.config.transport.tls_auth_clients_user == CertificateUser::CommonName)
-        else {
+        let Some(session) = self.connections[id].session.as_mut() else {
             return;
         };
-        if session.login.certify(cores.access, user) {
+        let mut users = names.iter().map(String::as_bytes);
+        if let Some(user) = users.find(|user| session.login.certify(cores.access, user)) {
             session.client.labels.lock().user = Some(user.into());
-        } else {
+        } else if let Some(user) = names.first().map(String::as_bytes) {
             let denial = Denial {
                 reason: Reason::Certificate,
                 user,

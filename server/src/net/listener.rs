@@ -9,12 +9,13 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::unistd::Group;
 use parking_lot::Mutex;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
@@ -125,6 +126,11 @@ impl Listener {
         // Nobody can connect before `listen`, so the permissions hold from the start.
         if let mode @ 1.. = config.transport.unixsocketperm.0 {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        if !config.transport.unixsocketgroup.is_empty() {
+            let group = Group::from_name(&config.transport.unixsocketgroup)?
+                .ok_or_else(|| io::Error::other("unixsocketgroup: there is no such group"))?;
+            chown(path, None, Some(group.gid.as_raw()))?;
         }
         socket.listen(config.tcp_backlog)?;
         self.add(socket, Kind::Unix(path.display().to_string().leak()))
@@ -250,6 +256,12 @@ fn listen(name: &str, port: u16, config: &Config) -> io::Result<Socket> {
         socket.set_only_v6(true)?;
     }
     socket.set_reuse_address(true)?;
+    // Accepted sockets inherit the mark. Redis, too, goes on without it.
+    if let mark @ 1.. = config.transport.socket_mark_id
+        && let Err(error) = socket.set_mark(mark)
+    {
+        tracing::warn!("socket-mark-id: cannot mark the socket of {address}: {error}");
+    }
     socket.bind(&address.into())?;
     socket.listen(config.tcp_backlog)?;
     Ok(socket)

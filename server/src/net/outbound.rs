@@ -1,7 +1,7 @@
 //! Connections to other servers. They block, so they are not for a core's thread to wait on long.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
@@ -48,10 +48,11 @@ fn reach(address: SocketAddr, config: &Config, timeout: Duration) -> io::Result<
     // To the kernel, zero is no limit.
     let timeout = timeout.max(Duration::from_millis(1));
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if let Ok(source) =
-        String::from_utf8_lossy(&config.transport.bind_source_addr).parse::<IpAddr>()
-    {
-        socket.bind(&SocketAddr::new(source, 0).into())?;
+    if let name @ [_, ..] = &config.transport.bind_source_addr[..] {
+        let mut sources = (&*String::from_utf8_lossy(name), 0).to_socket_addrs()?;
+        let source = (sources.find(|source| source.is_ipv4() == address.is_ipv4()))
+            .ok_or_else(|| io::Error::other("bind-source-addr is not of the peer's IP version"))?;
+        socket.bind(&source.into())?;
     }
     socket.connect_timeout(&address.into(), timeout)?;
     socket.set_read_timeout(Some(timeout))?;
@@ -166,7 +167,7 @@ mod tests {
         assert_eq!(error.kind(), ErrorKind::WouldBlock);
         assert_eq!(
             listener.accept().unwrap().1.ip(),
-            IpAddr::from([127, 0, 0, 2])
+            std::net::Ipv4Addr::new(127, 0, 0, 2)
         );
         assert_eq!(reach(true).err().unwrap().kind(), ErrorKind::WouldBlock);
     }

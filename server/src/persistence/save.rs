@@ -135,7 +135,10 @@ fn store(
     let settings = &persistence.config.get().persistence;
     let (changes, keys) = (contents.outline.changes, contents.outline.keys());
     persistence.status.lock().saves.begin();
-    let path = std::path::absolute(&*settings.dbfilename);
+    let path = match settings.dbfilename.as_os_str().is_empty() {
+        true => Err(io::Error::other("dbfilename is empty")),
+        false => std::path::absolute(&*settings.dbfilename),
+    };
     let outcome = path.and_then(|path| {
         persistence.locks.take(&path)?;
         let mut draft = Draft::create(temporary_for(&path), settings.rdb_save_incremental_fsync)?;

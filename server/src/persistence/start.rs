@@ -60,7 +60,10 @@ pub(crate) fn start(
 /// Locks the files that the settings will have written, and clears away a crashed save.
 fn lock_files(persistence: &'static Persistence) -> io::Result<()> {
     let (locks, settings) = (&persistence.locks, &persistence.config.get().persistence);
-    if !settings.save.points.is_empty() {
+    let saves = !settings.save.points.is_empty();
+    if saves && settings.dbfilename.as_os_str().is_empty() {
+        tracing::warn!("Every save will fail, since dbfilename is empty; set it, or `save \"\"`");
+    } else if saves {
         locks.take(&settings.dbfilename)?;
         // There is usually none.
         let _ = std::fs::remove_file(temporary_for(&settings.dbfilename));

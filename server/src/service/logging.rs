@@ -1,4 +1,4 @@
-//! The log, whose level can change while the server runs.
+//! The log, whose level and layout can change while the server runs.
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
@@ -7,14 +7,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use syslog_tracing::{Options, Syslog};
 use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, OptionalWriter};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Registry, fmt, reload};
 
+use super::log_line::Style;
 use crate::config::Config;
-use crate::config::service::Settings;
+use crate::config::service::{LogFormat, Settings, TimestampFormat};
+use crate::host::process::clock_millis;
 
 struct Log {
     level: reload::Handle<LevelFilter, Registry>,
@@ -24,9 +31,41 @@ struct Log {
 
 static LOG: OnceLock<Log> = OnceLock::new();
 
+static STYLE: Mutex<Style> = Mutex::new(Style {
+    format: LogFormat::Legacy,
+    timestamps: TimestampFormat::Legacy,
+    is_replica: false,
+});
+
+struct Lines;
+
+impl<S, N> FormatEvent<S, N> for Lines
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<S, N>,
+        mut out: Writer,
+        event: &Event,
+    ) -> std::fmt::Result {
+        let (style, mut message) = (*STYLE.lock(), String::new());
+        context.format_fields(Writer::new(&mut message), event)?;
+        style.write(
+            &mut out,
+            clock_millis(),
+            *event.metadata().level(),
+            &message,
+        )
+    }
+}
+
 pub(crate) fn start(config: &Config) -> io::Result<()> {
     let settings = &config.service;
-    let lines = (fmt::layer().with_target(false)).with_writer(destination(&settings.logfile)?);
+    configure(config);
+    set_role(config.replication.replicaof.0.is_some());
+    let lines = (fmt::layer().event_format(Lines)).with_writer(destination(&settings.logfile)?);
     let syslog = syslog(settings)?.map(|syslog| {
         let bare = fmt::layer().with_target(false).with_level(false);
         bare.without_time().with_writer(syslog)
@@ -67,10 +106,18 @@ fn syslog(settings: &Settings) -> io::Result<Option<Syslog>> {
     Ok(Syslog::new(ident, options, settings.syslog_facility()))
 }
 
-/// Does nothing if the log has not been started.
-pub(crate) fn set_level(level: LevelFilter) {
+pub(crate) fn set_role(is_replica: bool) {
+    STYLE.lock().is_replica = is_replica;
+}
+
+/// Applies the settings that CONFIG SET can change.
+pub(crate) fn configure(config: &Config) {
+    let mut style = STYLE.lock();
+    style.format = config.service.log_format;
+    style.timestamps = config.service.log_timestamp_format;
+    drop(style);
     if let Some(log) = LOG.get() {
-        (log.level.reload(level)).expect("the log lasts as long as the process");
+        (log.level.reload(config.log_level())).expect("the log lasts as long as the process");
     }
 }
 

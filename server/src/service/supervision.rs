@@ -126,6 +126,14 @@ fn notify(states: &[NotifyState]) {
     }
 }
 
+/// Init scripts that name no pidfile look for a daemon's where Redis puts it.
+fn pidfile_path(setting: &[u8], is_daemon: bool) -> Option<PathBuf> {
+    match setting {
+        [] => is_daemon.then(|| "/var/run/redis.pid".into()),
+        path => std::path::absolute(OsStr::from_bytes(path)).ok(),
+    }
+}
+
 /// Removes the file when it is dropped.
 pub(crate) struct Pidfile(PathBuf);
 
@@ -133,8 +141,8 @@ impl Pidfile {
     /// Call it once the ports are bound, so that a second start leaves the first one's file alone.
     /// As in Redis, the server runs on if the file can't be written.
     pub(crate) fn write(config: &Config) -> Option<Self> {
-        // An empty path has no absolute form.
-        let path = std::path::absolute(OsStr::from_bytes(&config.service.pidfile)).ok()?;
+        let is_daemon = AUDIENCE.lock().parent.is_some();
+        let path = pidfile_path(&config.service.pidfile, is_daemon)?;
         fs::write(&path, format!("{}\n", process::id()))
             .inspect_err(|error| tracing::warn!("Can't write the pidfile {path:?}: {error}"))
             .ok()?;
@@ -145,5 +153,17 @@ impl Pidfile {
 impl Drop for Pidfile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_daemon_has_a_pidfile_by_default() {
+        assert_eq!(pidfile_path(b"", false), None);
+        assert_eq!(pidfile_path(b"", true), Some("/var/run/redis.pid".into()));
+        assert_eq!(pidfile_path(b"/a", true), Some("/a".into()));
     }
 }

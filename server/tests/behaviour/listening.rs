@@ -3,9 +3,11 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+
+use nix::unistd::{Gid, Group, Uid};
 
 use crate::support::client::Client;
 use crate::support::server::{Program, Server, free_port};
@@ -67,6 +69,27 @@ fn a_unix_socket_replaces_a_stale_one_and_is_removed_at_the_end() {
     server.signal(libc::SIGTERM);
     assert_eq!(server.wait_for_exit().code(), Some(0));
     assert!(!path.exists());
+}
+
+#[test]
+fn a_unix_socket_gets_its_group() {
+    // Only root may give a file to a group that it is not in.
+    let id = match Uid::effective().is_root() {
+        true => Gid::from_raw(1),
+        false => Gid::effective(),
+    };
+    let (path, group) = (socket_path("group"), Group::from_gid(id).unwrap().unwrap());
+    let spawn = |group| {
+        let flags = ["--unixsocket", &path, "--unixsocketgroup", group];
+        Server::spawn(Program::Tessera { shards: 1 }, 0, &flags)
+    };
+    let mut server = spawn("no-such-group");
+    assert_eq!(server.wait_for_exit().code(), Some(1));
+    assert!(server.log().contains("there is no such group"));
+    let _server = spawn(&group.name);
+    connect_unix(Path::new(&path));
+    assert_eq!(fs::metadata(&path).unwrap().gid(), id.as_raw());
+    fs::remove_file(&path).unwrap();
 }
 
 #[test]

@@ -151,6 +151,69 @@ fn a_tear_is_refused_on_request_and_before_the_last_part() {
 }
 
 #[test]
+fn a_malformed_end_is_cut_off_if_it_is_shorter_than_the_setting() {
+    let with_limit = |bytes| [APPEND_ONLY, &["--aof-load-corrupt-tail-max-size", bytes]].concat();
+    let whole = request(&["SET", "whole", "1"]);
+    let open = [request(&["MULTI"]), request(&["SET", "half", "1"])].concat();
+    for (before, tail) in [
+        (&[][..], &[0; 30][..]),
+        (&[], b"?\r\n*3\r\n$3\r\nSET\r\n$1\r\nh\r\n$1\r\n1\r\n"),
+        (
+            &open,
+            b"*2\r\n$3\r\nDE\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0",
+        ),
+    ] {
+        let folder = written_by("redis-8.8");
+        folder.write(INCREMENT, [&whole, before, tail].concat());
+        assert_refused(&folder, &with_limit("30"), INCREMENT, " at offset ");
+        let (server, mut client) = folder.start(TESSERA, &with_limit("31"));
+        assert!(server.log().contains("ended in malformed bytes"));
+        assert_eq!(folder.read(INCREMENT), whole);
+        client.check("SET later 1", "OK");
+        drop(server);
+        let (_server, mut client) = folder.start(TESSERA, APPEND_ONLY);
+        client.check("MGET whole half h later", r#"["1", (nil), (nil), "1"]"#);
+    }
+
+    let folder = written_by("redis-8.8");
+    folder.write(INCREMENT, request(&["UNKNOWN"]));
+    assert_refused(&folder, &with_limit("100"), INCREMENT, " at offset 0");
+    folder.write(INCREMENT, "?");
+    folder.write("appendonlydir/next", "");
+    folder.write(
+        MANIFEST,
+        [&folder.read(MANIFEST)[..], b"file next seq 3 type i\n"].concat(),
+    );
+    assert_refused(&folder, &with_limit("100"), INCREMENT, " at offset 0");
+}
+
+#[test]
+fn a_transfers_mark_or_zeros_may_follow_a_snapshot_but_no_data() {
+    let folder = written_by("redis-8.8");
+    let snapshot = folder.read("dump.rdb");
+    for filler in [&[b'a'; 40][..], &[0; 512]] {
+        folder.write("dump.rdb", [&snapshot, filler].concat());
+        folder.start(TESSERA, &[]).1.check("GET lasting", r#""y""#);
+    }
+    for data in [&request(&["SET", "a", "1"])[..], &[0; 512]] {
+        folder.write("dump.rdb", [&snapshot, data, b"x"].concat());
+        assert_refused(&folder, &[], "dump.rdb", " at offset ");
+    }
+}
+
+#[test]
+fn an_empty_dbfilename_loads_nothing_and_cannot_be_saved() {
+    let folder = written_by("redis-8.8");
+    let before = folder.files();
+    let (server, mut client) = folder.start(TESSERA, &["--dbfilename", "", "--save", "900 1"]);
+    client.check("DBSIZE", "0");
+    client.check("SET a 1", "OK");
+    client.check("SAVE", "(error) ERR...");
+    assert!(server.log().contains("not saved: dbfilename is empty"));
+    assert_eq!(folder.files(), before);
+}
+
+#[test]
 fn damage_stops_the_server_and_leaves_the_files() {
     for (peer, name, flags) in [
         ("valkey-9.1", "dump.rdb", &[][..]),

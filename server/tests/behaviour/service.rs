@@ -110,6 +110,41 @@ fn the_log_can_be_rotated_and_sighup_is_ignored() {
 }
 
 #[test]
+fn the_log_has_the_layouts_of_redis_and_valkey() {
+    let server = Server::start_with(TESSERA, &["--enable-debug-command", "yes"], |command| {
+        command.env("TZ", "<+0530>-5:30");
+    });
+    let mut client = server.connect();
+    let pid = client.info("process_id").to_string();
+    // Letters of the month become `m`, and digits become 0.
+    let mut shape = |settings: &str| {
+        client.check(&format!("CONFIG SET {settings}"), "OK");
+        client.check(r#"DEBUG LOG 'a "mark"'"#, "OK");
+        let log = server.log();
+        let line = log.lines().rfind(|line| line.contains("mark")).unwrap();
+        let mut line = line.replacen(&pid, "PID", 1);
+        for month in "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(' ') {
+            line = line.replace(month, "mmm");
+        }
+        (line.replace("+05:30", "+ZONE")).replace(|symbol: char| symbol.is_ascii_digit(), "0")
+    };
+    assert_eq!(
+        shape("log-format legacy"),
+        r#"PID:M 00 mmm 0000 00:00:00.000 # DEBUG LOG: a "mark""#
+    );
+    assert_eq!(
+        shape("log-format logfmt log-timestamp-format iso8601"),
+        r#"pid=PID role=primary timestamp="0000-00-00T00:00:00.000+ZONE" level=warning message="DEBUG LOG: a \"mark\"""#
+    );
+    let primary = Server::tessera(1, &[]);
+    (server.connect()).check(&format!("REPLICAOF 127.0.0.1 {}", primary.port()), "OK");
+    assert_eq!(
+        shape("log-format json log-timestamp-format milliseconds"),
+        r#"{"pid":PID,"role":"replica","timestamp":"0000000000000","level":"warning","message":"DEBUG LOG: a \"mark\""}"#
+    );
+}
+
+#[test]
 fn a_log_that_cannot_be_opened_stops_the_start() {
     let mut server = Server::spawn(TESSERA, free_port(), &["--logfile", "missing/log"]);
     assert_eq!(server.wait_for_exit().code(), Some(1));

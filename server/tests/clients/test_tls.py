@@ -23,7 +23,7 @@ def pki(tmp_path_factory):
     def openssl(line):
         subprocess.run(["openssl", *line.split()], cwd=folder, check=True, capture_output=True)
 
-    def make(name, key, issuer=None, extensions="", days=2, subject=None):
+    def make(name, key, issuer=None, extensions="", days=2, subject=None, digest=""):
         request = f"req -nodes {key} -keyout {name}.key -subj /O=Test/CN={subject or name}"
         if not issuer:
             return openssl(f"{request} -x509 -days {days} -out {name}.crt")
@@ -32,7 +32,7 @@ def pki(tmp_path_factory):
         (folder / "extensions").write_text(extensions)
         openssl(
             f"x509 -req -in {name}.csr -CA {issuer}.crt -CAkey {issuer}.key -CAcreateserial "
-            f"-days {days} -out {name}.crt {'-extfile extensions' if extensions else ''}"
+            f"{digest} -days {days} -out {name}.crt {'-extfile extensions' if extensions else ''}"
         )
 
     usage = "keyUsage=digitalSignature,keyEncipherment\nnsCertType="
@@ -55,13 +55,33 @@ def pki(tmp_path_factory):
     make("from-limited", EC, "limited", usage + "client")
     make("lapsed", EC, "ca", "basicConstraints=CA:TRUE", days=-1)
     make("from-lapsed", EC, "lapsed", usage + "client")
-    links = {"chained": "middle", "from-limited": "limited", "from-lapsed": "lapsed"}
+    make("sha512", EC, "middle", usage + "client,server", digest="-sha512")
+    make("p521", "-newkey ec -pkeyopt ec_paramgen_curve:P-521", "ca")
+    make("uris", EC, "ca", "subjectAltName=URI:spiffe://a/none,DNS:x,URI:spiffe://a/app")
+    make("chained-v1", EC, "middle")
+    make("v1-from-limited", EC, "limited")
+    make("v1-from-lapsed", EC, "lapsed")
+    make("last-ca", EC, "ca", "basicConstraints=CA:TRUE,pathlen:0")
+    make("too-deep-ca", EC, "last-ca", "basicConstraints=CA:TRUE")
+    make("too-deep", EC, "too-deep-ca")
+    links = {
+        **dict.fromkeys(["chained", "chained-v1", "sha512"], "middle"),
+        **dict.fromkeys(["from-limited", "v1-from-limited"], "limited"),
+        **dict.fromkeys(["from-lapsed", "v1-from-lapsed"], "lapsed"),
+        "from-a-leaf": "client",
+        "too-deep-ca": "last-ca",
+        "too-deep": "too-deep-ca",
+    }
     for name, issuer in links.items():
         with (folder / f"{name}.crt").open("a") as chain:
             chain.write((folder / f"{issuer}.crt").read_text())
     for name, source in [("pkcs1", "bare"), ("sec1", "chained")]:
         openssl(f"pkey -in {source}.key -traditional -out {name}.key")
         shutil.copy(folder / f"{source}.crt", folder / f"{name}.crt")
+    openssl("ec -in chained.key -no_public -out no-public-sec1.key")
+    openssl("pkcs8 -topk8 -nocrypt -in no-public-sec1.key -out no-public.key")
+    for name in ["no-public", "no-public-sec1"]:
+        shutil.copy(folder / "chained.crt", folder / f"{name}.crt")
     openssl("pkey -in server.key -aes128 -passout pass:word -out encrypted.key")
     (folder / "authorities").mkdir()
     shutil.copy(folder / "ca.crt", folder / "authorities")
@@ -159,7 +179,8 @@ def test_stock_clients(server, pki, tools):
 
 
 def test_every_usual_certificate_works_on_both_sides(server, pki):
-    for name in ["bare", "pkcs1", "chained", "sec1", "ed25519"]:
+    usual = "bare pkcs1 chained chained-v1 sec1 ed25519 p521 sha512 no-public no-public-sec1"
+    for name in usual.split():
         server.use(name)
         assert all(server.accepts(name, version) for version in VERSIONS), name
     server.use("self-signed")
@@ -187,6 +208,9 @@ def test_client_certificates_are_checked(server, pki, tmp_path):
         "no-signing",
         "from-limited",
         "from-lapsed",
+        "v1-from-limited",
+        "v1-from-lapsed",
+        "too-deep",
     ]:
         assert not any(server.accepts(name, version) for version in VERSIONS), name
     server.set(auth_clients="optional")
@@ -209,6 +233,34 @@ def test_a_certificate_can_name_the_user(server):
     denials = [(entry["reason"], entry["username"]) for entry in server.admin.acl_log()]
     assert denials == [("tls-cert", "chained"), ("tls-cert", "bare")]
     assert server.admin.info("stats")["acl_access_denied_tls_cert"] == 2
+    server.admin.execute_command("ACL SETUSER spiffe://a/app on +@all")
+    server.set(auth_clients_user="URI")
+    assert [who(name) for name in ["uris", "client"]] == [b"spiffe://a/app", b"default"]
+
+
+@pytest.mark.parametrize(
+    "encryption",
+    [
+        "pkey -aes256",
+        "pkey -des3",
+        "pkey -traditional -aes128",
+        "pkey -traditional -des3",
+        "pkcs8 -topk8 -v2 aes128 -v2prf hmacWithSHA1",
+        "pkcs8 -topk8 -v1 PBE-SHA1-3DES",
+    ],
+)
+def test_encrypted_keys(start_server, pki, tmp_path, encryption):
+    for name in ["bare", "chained"]:
+        command = ["openssl", *encryption.split(), "-in", pki / f"{name}.key"]
+        subprocess.run([*command, "-passout", "pass:a b", "-out", tmp_path / name], check=True)
+    flags = ["--tls-port", str(free_port()), *files(pki, "bare.crt", tmp_path / "bare")]
+    server = Server(pki, start_server(*flags, "--tls-key-file-pass", "a b"))
+    assert server.accepts()
+    other = {"client_cert_file": pki / "chained.crt", "client_key_file": tmp_path / "chained"}
+    for bad in [{"key_file_pass": "wrong"}, other]:
+        with pytest.raises(redis.ResponseError, match="Unable to update TLS configuration"):
+            server.set(**bad)
+    server.set(**other, client_key_file_pass="a b")
 
 
 def test_reloading(server, pki, tmp_path):
@@ -227,20 +279,26 @@ def test_reloading(server, pki, tmp_path):
         assert subject() == "bare"
         server.set(cert_file=tmp_path / "live.crt")
         assert subject() == "chained"
+        server.set(auto_reload_interval=1)
+        for name in ["bare", "chained"]:
+            install(name)
+            eventually(lambda name=name: subject() == name)
         os.mkfifo(tmp_path / "pipe")
         for bad in [
             {"cert_file": pki / "server.crt"},
             {"cert_file": tmp_path / "pipe"},
             {"key_file": pki / "ca.crt"},
             {"ca_cert_file": ""},
-            {"ca_cert_dir": tmp_path},
+            {"ca_cert_file": "", "ca_cert_dir": tmp_path},
             {"client_cert_file": pki / "client.crt"},
             {"protocols": "TLSv1.1"},
             {"ciphers": "RC4"},
+            {"ciphers": "DEFAULT@SECLEVEL=3"},
             {"ciphersuites": "none"},
         ]:
             with pytest.raises(redis.ResponseError, match="Unable to update TLS configuration"):
                 server.set(**bad)
+        server.set(ca_cert_dir=tmp_path)
         assert subject() == "chained"
         server.set(port=0)
         with pytest.raises(ConnectionRefusedError):
@@ -311,7 +369,7 @@ def test_a_slow_reader_gets_everything_and_a_clean_end(server):
     [
         ("missing.crt", "server.key", "No such file"),
         ("server.crt", "bare.key", "it is not the key of tls-cert-file"),
-        ("server.crt", "encrypted.key", "`openssl pkey` removes a passphrase"),
+        ("server.crt", "encrypted.key", "it is encrypted, and tls-key-file-pass is not set"),
     ],
 )
 def test_bad_files_stop_the_start(pki, certificate, key, cause):

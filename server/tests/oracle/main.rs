@@ -12,4 +12,5 @@ mod metadata;
 mod payloads;
 mod replicating;
 mod saving;
+mod settings;
 mod transcripts;

@@ -6,16 +6,16 @@ use std::path::Path;
 use std::{fs, io};
 
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::{needs_authorities, trust};
+use super::{keys, needs_authorities, trust};
 use crate::config::transport::Settings;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// A setting's name and the path that it holds.
+/// A setting's name and its value.
 type Named<'a> = (&'static str, &'a [u8]);
 type Certificates = Vec<CertificateDer<'static>>;
 
@@ -23,6 +23,7 @@ type Certificates = Vec<CertificateDer<'static>>;
 pub(super) fn identity(
     certificate: Named,
     key: Named,
+    passphrase: Named,
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, String> {
     let (chain, public_key) = load(certificate, |path| {
@@ -31,9 +32,10 @@ pub(super) fn identity(
         Ok((chain, public_key))
     })?;
     let signer = load(key, |path| {
-        let signer = (provider.key_provider.load_private_key(private_key(path)?)).or(Err(
-            io::Error::other("the key must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"),
-        ))?;
+        let key = keys::parse(&read(path)?, passphrase.0, passphrase.1)?;
+        let signer = (provider.key_provider.load_private_key(key)).or(Err(io::Error::other(
+            "the key must be RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519",
+        )))?;
         // `CertifiedKey::keys_match` cannot read a certificate of version 1.
         if signer.public_key() != Some(public_key) {
             return Err(io::Error::other(format!(
@@ -63,7 +65,7 @@ pub(super) fn authorities(settings: &Settings) -> Result<Certificates, String> {
     }
     if found.is_empty() && needs_authorities(settings) {
         return Err(
-            "tls-ca-cert-file or tls-ca-cert-dir must be set while tls-auth-clients, \
+            "tls-ca-cert-file or tls-ca-cert-dir must hold a certificate while tls-auth-clients, \
             tls-replication or tls-cluster is on"
                 .into(),
         );
@@ -119,16 +121,9 @@ fn hashed_certificates(folder: &Path) -> io::Result<Certificates> {
         }
     }
     if found.is_empty() {
-        return Err(io::Error::other(
-            "it has no certificate under a hashed name; run `openssl rehash` on it",
-        ));
+        tracing::warn!(
+            "{folder:?} has no certificate under a hashed name; run `openssl rehash` on it"
+        );
     }
     Ok(found)
-}
-
-/// The parser's errors are not shown, since they may quote the file.
-fn private_key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(&read(path)?).or(Err(io::Error::other(
-        "it holds no unencrypted key in PEM format; `openssl pkey` removes a passphrase",
-    )))
 }

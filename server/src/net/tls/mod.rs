@@ -1,6 +1,8 @@
 //! TLS through rustls, with Redis's settings.
 
 mod files;
+mod keys;
+mod renewal;
 mod sessions;
 mod suites;
 mod trust;
@@ -8,6 +10,7 @@ mod tunnel;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
@@ -21,23 +24,30 @@ use crate::config::transport::{ClientAuth, Settings};
 /// Reads the files, if any use of TLS is on. An error names the setting at fault.
 pub(crate) fn load(settings: &Settings) -> Result<Tls, String> {
     let is_on = settings.tls_port != 0 || settings.tls_replication || settings.tls_cluster;
-    Ok(Tls(is_on
-        .then(|| contexts(settings))
-        .transpose()?
-        .map(Arc::new)))
+    if !is_on {
+        return Ok(Tls::default());
+    }
+    let stamps = renewal::stamps(settings);
+    let contexts = Arc::new(Mutex::new(contexts(settings)?));
+    if settings.tls_auto_reload_interval > 0 {
+        renewal::watch(&contexts, settings, stamps)
+            .map_err(|error| format!("tls-auto-reload-interval: {error}"))?;
+    }
+    Ok(Tls(Some(contexts)))
 }
 
 fn contexts(settings: &Settings) -> Result<TlsContexts, String> {
     let (provider, versions) = suites::choose(settings)?;
     let provider = Arc::new(provider);
-    let identity = |certificate, key| {
-        files::identity(certificate, key, &provider)
+    let identity = |certificate, key, passphrase| {
+        files::identity(certificate, key, passphrase, &provider)
             .map(SingleCertAndKey::from)
             .map(Arc::new)
     };
     let as_server = identity(
         ("tls-cert-file", &settings.tls_cert_file),
         ("tls-key-file", &settings.tls_key_file),
+        ("tls-key-file-pass", &settings.tls_key_file_pass),
     )?;
     let as_client = match (
         &settings.tls_client_cert_file[..],
@@ -47,6 +57,10 @@ fn contexts(settings: &Settings) -> Result<TlsContexts, String> {
         (certificate, key) => identity(
             ("tls-client-cert-file", certificate),
             ("tls-client-key-file", key),
+            (
+                "tls-client-key-file-pass",
+                &settings.tls_client_key_file_pass,
+            ),
         )?,
     };
     let trust = Arc::new(Trust::new(
@@ -75,6 +89,7 @@ fn contexts(settings: &Settings) -> Result<TlsContexts, String> {
     Ok(TlsContexts {
         server: Arc::new(server),
         client: Arc::new(client),
+        lifeline: None,
     })
 }
 

@@ -2,7 +2,7 @@
 //! into rustls's versions and cipher suites.
 
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::cipher_suite as ring;
+use rustls::crypto::aws_lc_rs::{cipher_suite as suite, default_provider};
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
@@ -16,30 +16,26 @@ const EVERY_CIPHER: &str = "ALL DEFAULT HIGH TLSv1.2 ECDHE EECDH ECDH kECDHE kEE
 
 #[rustfmt::skip]
 static CIPHERS: [Suite; 6] = [
-    (ring::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, "ECDHE-ECDSA-AES256-GCM-SHA384 ECDSA aECDSA AES AESGCM AES256"),
-    (ring::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384, "ECDHE-RSA-AES256-GCM-SHA384 aRSA AES AESGCM AES256"),
-    (ring::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, "ECDHE-ECDSA-CHACHA20-POLY1305 ECDSA aECDSA CHACHA20"),
-    (ring::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, "ECDHE-RSA-CHACHA20-POLY1305 aRSA CHACHA20"),
-    (ring::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, "ECDHE-ECDSA-AES128-GCM-SHA256 ECDSA aECDSA AES AESGCM AES128"),
-    (ring::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, "ECDHE-RSA-AES128-GCM-SHA256 aRSA AES AESGCM AES128"),
+    (suite::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, "ECDHE-ECDSA-AES256-GCM-SHA384 ECDSA aECDSA AES AESGCM AES256"),
+    (suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384, "ECDHE-RSA-AES256-GCM-SHA384 aRSA AES AESGCM AES256"),
+    (suite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, "ECDHE-ECDSA-CHACHA20-POLY1305 ECDSA aECDSA CHACHA20"),
+    (suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, "ECDHE-RSA-CHACHA20-POLY1305 aRSA CHACHA20"),
+    (suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, "ECDHE-ECDSA-AES128-GCM-SHA256 ECDSA aECDSA AES AESGCM AES128"),
+    (suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, "ECDHE-RSA-AES128-GCM-SHA256 aRSA AES AESGCM AES128"),
 ];
 
 #[rustfmt::skip]
 static CIPHERSUITES: [Suite; 3] = [
-    (ring::TLS13_AES_256_GCM_SHA384, "TLS_AES_256_GCM_SHA384"),
-    (ring::TLS13_CHACHA20_POLY1305_SHA256, "TLS_CHACHA20_POLY1305_SHA256"),
-    (ring::TLS13_AES_128_GCM_SHA256, "TLS_AES_128_GCM_SHA256"),
+    (suite::TLS13_AES_256_GCM_SHA384, "TLS_AES_256_GCM_SHA384"),
+    (suite::TLS13_CHACHA20_POLY1305_SHA256, "TLS_CHACHA20_POLY1305_SHA256"),
+    (suite::TLS13_AES_128_GCM_SHA256, "TLS_AES_128_GCM_SHA256"),
 ];
 
 type Versions = Vec<&'static SupportedProtocolVersion>;
 
 pub(super) fn choose(settings: &Settings) -> Result<(CryptoProvider, Versions), String> {
     let versions = versions(&String::from_utf8_lossy(&settings.tls_protocols))?;
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but needs only a C compiler"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
+    let mut provider = default_provider();
     provider.cipher_suites.clear();
     for (version, name, list, suites) in [
         (
@@ -50,7 +46,11 @@ pub(super) fn choose(settings: &Settings) -> Result<(CryptoProvider, Versions), 
         ),
         (&TLS12, "tls-ciphers", &settings.tls_ciphers, &CIPHERS[..]),
     ] {
-        let chosen = select(&String::from_utf8_lossy(list), suites);
+        let list = String::from_utf8_lossy(list);
+        if asks_for_larger_keys(&list) {
+            return Err(format!("{name}: a SECLEVEL above 2 is not enforced"));
+        }
+        let chosen = select(&list, suites);
         if chosen.is_empty() && versions.contains(&version) {
             let names: Vec<_> = suites.iter().copied().map(name_of).collect();
             return Err(format!("{name} selects none of {}", names.join(", ")));
@@ -60,6 +60,11 @@ pub(super) fn choose(settings: &Settings) -> Result<(CryptoProvider, Versions), 
             .extend(chosen.iter().map(|suite| suite.0));
     }
     Ok((provider, versions))
+}
+
+/// All that is supported meets OpenSSL's security level 2, and not all of it a higher one.
+fn asks_for_larger_keys(list: &str) -> bool {
+    (list.split("@SECLEVEL=").skip(1)).any(|rest| !rest.starts_with(['0', '1', '2']))
 }
 
 fn name_of((_, names): Suite) -> &'static str {

@@ -3,8 +3,8 @@
 //!
 //! webpki checks the chain. It refuses two kinds of certificate that OpenSSL makes by default and
 //! Redis accepts: those of X.509 version 1 (`openssl x509 -req` before 3.2), and those marked as an
-//! authority (`openssl req -x509`). Such a one is accepted here if it is itself trusted or is signed
-//! directly by a trusted authority. webpki also ignores `keyUsage` and `nsCertType`, by which an
+//! authority (`openssl req -x509`). Such a one is accepted here if it is itself trusted, or if a
+//! chain without name constraints leads to a trusted authority. webpki also ignores `keyUsage` and `nsCertType`, by which an
 //! authority limits what a certificate is for, so those are checked here.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -20,10 +20,13 @@ use x509_cert::certificate::Version;
 use x509_cert::der::asn1::BitString;
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier, db::rfc5280};
 use x509_cert::der::{self, Decode, Encode};
-use x509_cert::ext::pkix::{self, BasicConstraints, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{
+    self, BasicConstraints, ExtendedKeyUsage, NameConstraints, SubjectAltName,
+};
 use x509_cert::{Certificate, TbsCertificate};
 
-use crate::config::transport::ClientAuth;
+use crate::config::transport::{CertificateUser, ClientAuth};
 
 /// A critical extension of any other kind may restrict a certificate in a way that is not checked.
 const UNDERSTOOD: [ObjectIdentifier; 4] = [
@@ -32,6 +35,9 @@ const UNDERSTOOD: [ObjectIdentifier; 4] = [
     ExtendedKeyUsage::OID,
     SubjectAltName::OID,
 ];
+
+/// As many intermediate authorities as webpki follows.
+const MAX_LINKS: usize = 6;
 
 const NS_CERT_TYPE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.16.840.1.113730.1.1");
 
@@ -66,10 +72,23 @@ pub(super) fn public_key(der: &[u8]) -> Result<SubjectPublicKeyInfoDer<'static>,
     key_of(&Certificate::from_der(der).map_err(malformed)?)
 }
 
-pub(super) fn common_name(der: &[u8]) -> Option<String> {
-    let certificate = Certificate::from_der(der).ok()?;
-    let name = certificate.tbs_certificate().subject().common_name();
-    Some(name.ok()??.value().into())
+/// The names of the users that a client's certificate may stand for, in its order.
+pub(super) fn user_names(der: &[u8], part: CertificateUser) -> Option<Vec<String>> {
+    let body = || Some(Certificate::from_der(der).ok()?.tbs_certificate().clone());
+    match part {
+        CertificateUser::Off => None,
+        CertificateUser::CommonName => {
+            Some(vec![body()?.subject().common_name().ok()??.value().into()])
+        }
+        CertificateUser::Uri => {
+            let (_, SubjectAltName(names)) = body()?.get_extension().ok()??;
+            let uri = |name| match name {
+                GeneralName::UniformResourceIdentifier(uri) => Some(uri.to_string()),
+                _ => None,
+            };
+            Some(names.into_iter().filter_map(uri).collect())
+        }
+    }
 }
 
 fn is_authority(body: &TbsCertificate) -> der::Result<bool> {
@@ -86,6 +105,25 @@ fn may_sign(body: &TbsCertificate) -> bool {
 /// A certificate without `keyUsage` is good for any.
 fn has_usage(body: &TbsCertificate, suffices: impl Fn(&pkix::KeyUsage) -> bool) -> bool {
     (body.get_extension()).is_ok_and(|found| found.is_none_or(|(_, usage)| suffices(&usage)))
+}
+
+fn is_understood(body: &TbsCertificate) -> bool {
+    let mut extensions = body.extensions().into_iter().flatten();
+    extensions.all(|other| !other.critical || UNDERSTOOD.contains(&other.extn_id))
+}
+
+/// Whether it may be an intermediate authority with this many others below it.
+fn may_link(body: &TbsCertificate, below: usize, now: UnixTime, role: Role) -> bool {
+    let has_room = |limits: BasicConstraints| {
+        (limits.path_len_constraint).is_none_or(|most| below <= most.into())
+    };
+    may_sign(body)
+        && is_understood(body)
+        && check_dates(body, now).is_ok()
+        && has_purpose(body, role)
+        && matches!(body.get_extension::<NameConstraints>(), Ok(None))
+        && (body.get_extension())
+            .is_ok_and(|found| found.is_some_and(|(_, limits)| has_room(limits)))
 }
 
 fn is_signed<'a>(
@@ -177,14 +215,24 @@ impl Trust {
                 .map(drop)
                 .map_err(explain);
         }
-        let mut extensions = body.extensions().into_iter().flatten();
-        if extensions.any(|other| other.critical && !UNDERSTOOD.contains(&other.extn_id)) {
+        if !is_understood(body) {
             return Err(CertificateError::UnhandledCriticalExtension.into());
         }
-        let mut issuers = current().filter(|(_, anchor)| anchor.name_constraints.is_none());
-        if is_known || issuers.any(|(issuer, _)| self.has_issued(issuer, &certificate) == Ok(true))
-        {
-            return Ok(());
+        let links = intermediates.iter().take(MAX_LINKS);
+        let links: Vec<_> = links.flat_map(|der| Certificate::from_der(der)).collect();
+        let mut last = &certificate;
+        for below in 0..=links.len() {
+            let has_issued = |issuer: &Certificate| self.has_issued(issuer, last) == Ok(true);
+            let mut issuers = current().filter(|(_, anchor)| anchor.name_constraints.is_none());
+            if is_known || issuers.any(|(issuer, _)| has_issued(issuer)) {
+                return Ok(());
+            }
+            let mut fit =
+                (links.iter()).filter(|link| may_link(link.tbs_certificate(), below, now, role));
+            match fit.find(|link| has_issued(link)) {
+                Some(link) => last = link,
+                None => break,
+            }
         }
         Err(CertificateError::UnknownIssuer.into())
     }
@@ -218,13 +266,17 @@ impl Trust {
     }
 }
 
-/// Each of three extensions may keep a certificate from a role.
-fn check_role(body: &TbsCertificate, role: Role) -> Result<(), Error> {
+fn has_purpose(body: &TbsCertificate, role: Role) -> bool {
     let purpose = match role {
         Role::Client => rfc5280::ID_KP_CLIENT_AUTH,
         Role::Server => rfc5280::ID_KP_SERVER_AUTH,
     };
-    let purposes = (body.get_extension::<ExtendedKeyUsage>()).map_err(malformed)?;
+    (body.get_extension::<ExtendedKeyUsage>())
+        .is_ok_and(|found| found.is_none_or(|(_, purposes)| purposes.0.contains(&purpose)))
+}
+
+/// Each of three extensions may keep a certificate from a role.
+fn check_role(body: &TbsCertificate, role: Role) -> Result<(), Error> {
     let mut types = (body.extensions().into_iter().flatten())
         .filter(|extension| extension.extn_id == NS_CERT_TYPE)
         .map(|extension| BitString::from_der(extension.extn_value.as_bytes()));
@@ -235,7 +287,7 @@ fn check_role(body: &TbsCertificate, role: Role) -> Result<(), Error> {
             || usage.key_agreement()
             || (role == Role::Server && usage.key_encipherment())
     };
-    let is_allowed = purposes.is_none_or(|(_, purposes)| purposes.0.contains(&purpose))
+    let is_allowed = has_purpose(body, role)
         && types.all(|bits| bits.is_ok_and(has_role))
         && has_usage(body, suffices);
     (is_allowed.then_some(())).ok_or(CertificateError::InvalidPurpose.into())

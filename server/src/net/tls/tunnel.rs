@@ -7,9 +7,10 @@ use rustls::ServerConnection;
 use tessera_protocol::Output;
 use tessera_shard::Millis;
 
-use super::trust::common_name;
+use super::trust::user_names;
 use crate::client::Address;
 use crate::config::Config;
+use crate::config::transport::CertificateUser;
 use crate::core::Core;
 use crate::net::driver::Driver;
 use crate::order::ConnectionId;
@@ -32,6 +33,7 @@ pub(in crate::net) struct Tunnel {
     pub(in crate::net) deadline: Millis,
     tls: ServerConnection,
     remote: Address,
+    user_part: CertificateUser,
     phase: Phase,
     /// The client is told this after the handshake, and is not served.
     refusal: Option<&'static str>,
@@ -62,6 +64,7 @@ impl Tunnel {
             deadline: now + settings.tls_handshake_timeout * 1000,
             tls,
             remote,
+            user_part: settings.tls_auth_clients_user,
             phase: Phase::Handshake,
             refusal,
             fault: None,
@@ -105,9 +108,9 @@ impl Tunnel {
             let _ = self.tls.writer().write(refusal.as_bytes());
             self.fault = Some(io::Error::other("protected mode is on"));
         } else if let Some([certificate, ..]) = self.tls.peer_certificates()
-            && let Some(name) = common_name(certificate)
+            && let Some(names) = user_names(certificate, self.user_part)
         {
-            core.certify(self.id, name.as_bytes());
+            core.certify(self.id, &names);
         }
         true
     }

@@ -34,6 +34,8 @@ enum Stop {
     /// As `Short`, and a line break has to end there.
     ShortArgument(usize),
     Damaged(&'static str),
+    /// The command is well formed, but cannot be obeyed.
+    Misplaced(&'static str),
 }
 
 const MALFORMED: &str = "a command is malformed";
@@ -146,8 +148,8 @@ impl Group {
         let len = command(input, &mut self.spans)?;
         let is_only = |name| matches!(self.spans[first..], [word] if word.of(input).eq_ignore_ascii_case(name));
         match (is_only(b"multi"), is_only(b"exec"), self.is_open) {
-            (true, _, true) => return Err(Stop::Damaged("MULTI comes inside a transaction")),
-            (_, true, false) => return Err(Stop::Damaged("EXEC comes without MULTI")),
+            (true, _, true) => return Err(Stop::Misplaced("MULTI comes inside a transaction")),
+            (_, true, false) => return Err(Stop::Misplaced("EXEC comes without MULTI")),
             (false, false, _) => self.commands.push((self.at, first..self.spans.len())),
             _ => self.is_open = !self.is_open,
         }
@@ -172,9 +174,11 @@ pub(super) fn read(
         let stop = group.parse(&buffer);
         replay.run_all(group.words(&buffer, start).take(group.whole))?;
         let offset = start + group.at as u64;
+        let intact = start + group.end as u64;
         let needed = match stop {
             None => continue,
-            Some(Stop::Damaged(cause)) => return Err(LoadError::at(offset, cause)),
+            Some(Stop::Damaged(cause)) => return Err(LoadError::malformed(offset, intact, cause)),
+            Some(Stop::Misplaced(cause)) => return Err(LoadError::at(offset, cause)),
             Some(Stop::Short(len) | Stop::ShortArgument(len)) => offset + len as u64,
         };
         progress.advance(group.end);
@@ -191,7 +195,7 @@ pub(super) fn read(
             read_at(&mut ending, needed - 2)?;
         }
         if ending != *b"\r\n" {
-            return Err(LoadError::at(offset, MALFORMED));
+            return Err(LoadError::malformed(offset, intact, MALFORMED));
         }
         buffer.drain(..group.end);
         start += std::mem::take(&mut group.end) as u64;
@@ -212,8 +216,9 @@ fn tear(group: &Group, input: &[u8], start: u64, tail: &[u8]) -> Result<Torn, Lo
     }
     if ends_with_command(tail) {
         let offset = start + group.at as u64;
-        return Err(LoadError::at(
+        return Err(LoadError::malformed(
             offset,
+            start + group.end as u64,
             "a length is damaged: it runs past later commands",
         ));
     }

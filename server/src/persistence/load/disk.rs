@@ -1,7 +1,7 @@
 //! Chooses the files to start from, as Redis does.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Seek};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -94,6 +94,24 @@ fn size_of_file(path: &Path) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("it is not a regular file"))
 }
 
+/// Whether what follows a snapshot holds no data. `redis-cli --rdb -` leaves the 40 digits that end a
+/// diskless transfer, and a copy in blocks leaves zeros.
+fn is_filler(mut rest: impl BufRead) -> io::Result<bool> {
+    const MARK_LEN: usize = 40;
+    let mut start = Vec::new();
+    (&mut rest)
+        .take(MARK_LEN as u64 + 1)
+        .read_to_end(&mut start)?;
+    if start.len() == MARK_LEN && start.iter().all(u8::is_ascii_hexdigit) {
+        return Ok(true);
+    }
+    let mut bytes = start.as_slice().chain(rest).bytes();
+    Ok(bytes
+        .find(|byte| !matches!(byte, Ok(0)))
+        .transpose()?
+        .is_none())
+}
+
 struct Loader<'a> {
     scripts: &'a Scripts,
     config: &'a Config,
@@ -139,8 +157,8 @@ impl<'a> Loader<'a> {
             ..self.options
         };
         let dataset = read(&mut source, options, self.progress)?;
-        if !source.fill_buf()?.is_empty() {
-            let offset = source.stream_position()?;
+        let offset = source.stream_position()?;
+        if !is_filler(source)? {
             return Err(LoadError::at(offset, "bytes follow the snapshot's end"));
         }
         Ok(dataset)
@@ -194,9 +212,15 @@ impl<'a> Loader<'a> {
             about(path, || {
                 let (file, range) = (File::open(path)?, std::mem::take(&mut start)..*size);
                 let read_at = |bytes: &mut [u8], offset| file.read_exact_at(bytes, offset);
-                if let Some(torn) = aof::read(read_at, range, &mut replay, self.progress)? {
-                    self.cut(path, &torn, *size, number + 1 == paths.len())?;
-                    *size = torn.offset;
+                let is_last = number + 1 == paths.len();
+                match aof::read(read_at, range, &mut replay, self.progress) {
+                    Ok(None) => {}
+                    Ok(Some(torn)) => self.cut_torn(path, &torn, size, is_last)?,
+                    Err(error) => {
+                        let limit = self.config.persistence.aof_load_corrupt_tail_max_size;
+                        let intact = error.short_tail(*size, limit).filter(|_| is_last);
+                        cut(path, size, intact.ok_or(error)?, "malformed bytes")?;
+                    }
                 }
                 Ok::<_, LoadError>(())
             })?;
@@ -230,7 +254,13 @@ impl<'a> Loader<'a> {
         Ok((dataset, source.stream_position()?))
     }
 
-    fn cut(&self, path: &Path, torn: &Torn, size: u64, is_last: bool) -> Result<(), LoadError> {
+    fn cut_torn(
+        &self,
+        path: &Path,
+        torn: &Torn,
+        size: &mut u64,
+        is_last: bool,
+    ) -> Result<(), LoadError> {
         let Torn { offset, what } = *torn;
         let refuse = |reason| {
             Err(LoadError::at(
@@ -243,14 +273,18 @@ impl<'a> Loader<'a> {
         } else if !self.config.persistence.aof_load_truncated {
             return refuse("which 'aof-load-truncated yes' would cut off");
         }
-        let file = File::options().write(true).open(path)?;
-        file.set_len(offset)?;
-        file.sync_all()?;
-        tracing::warn!(
-            "{path:?} ended in an unfinished {what}: cut it from {size} to {offset} bytes"
-        );
-        Ok(())
+        Ok(cut(path, size, offset, &format!("an unfinished {what}"))?)
     }
+}
+
+/// Shortens a file to `offset`, which becomes its `size`.
+fn cut(path: &Path, size: &mut u64, offset: u64, ending: &str) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    file.set_len(offset)?;
+    file.sync_all()?;
+    tracing::warn!("{path:?} ended in {ending}: cut it from {size} to {offset} bytes");
+    *size = offset;
+    Ok(())
 }
 
 pub(crate) fn read_manifest(path: &Path) -> Result<Manifest, LoadError> {

@@ -12,6 +12,8 @@ pub(crate) struct LoadError {
     /// Where the record, command or line starts that is at fault.
     offset: Option<u64>,
     cause: String,
+    /// For a malformed command, where the last whole command or transaction before it ends.
+    intact: Option<u64>,
 }
 
 impl LoadError {
@@ -20,7 +22,21 @@ impl LoadError {
             file: None,
             offset: Some(offset),
             cause: cause.to_string(),
+            intact: None,
         }
+    }
+
+    pub(super) fn malformed(offset: u64, intact: u64, cause: &str) -> Self {
+        Self {
+            intact: Some(intact),
+            ..Self::at(offset, cause)
+        }
+    }
+
+    /// Where to cut a file of this size, if the fault is a malformed end shorter than `limit`.
+    pub(super) fn short_tail(&self, size: u64, limit: u64) -> Option<u64> {
+        let offset = self.offset?;
+        self.intact.filter(|_| size - offset < limit)
     }
 
     pub(super) fn offset(&self) -> Option<u64> {
@@ -40,6 +56,7 @@ impl From<io::Error> for LoadError {
             file: None,
             offset: None,
             cause: error.to_string(),
+            intact: None,
         }
     }
 }
