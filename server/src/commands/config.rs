@@ -4,9 +4,9 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{ADMIN, Action, Call, EVERY_NODE};
-use crate::config::SetError;
+use crate::config::{Config, SetError};
 use crate::host::{HostMemory, process};
-use crate::service::logging;
+use crate::service::{logging, oom_score};
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("config|get", -3, Action::Local(get))
@@ -58,10 +58,23 @@ fn set(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandRe
             set_error(SetError::Refused { name, cause })
         })?;
     }
-    config.enter_dir(call.config).map_err(set_error)?;
+    let sets_score = (names.clone()).any(|name| name.to_ascii_lowercase().starts_with(b"oom-"));
+    let adjust_score =
+        |config: &Config| sets_score.then(|| oom_score::configure(config)).transpose();
+    adjust_score(&config)
+        .inspect_err(oom_score::warn)
+        .map_err(|_| {
+            set_error(SetError::Refused {
+                name: b"oom-score-adj",
+                cause: "Failed to set current oom_score_adj. Check server logs.".into(),
+            })
+        })?;
+    let undo_score = |_: &SetError| _ = adjust_score(call.config);
+    (config.enter_dir(call.config).inspect_err(undo_score)).map_err(set_error)?;
     // This comes after all that can fail, since it is not undone.
     crate::net::reconfigure(call.config, &mut config, names)
         .inspect_err(|_| _ = call.config.enter_dir(&config))
+        .inspect_err(undo_score)
         .map_err(set_error)?;
     logging::configure(&config);
     if sets_maxmemory {

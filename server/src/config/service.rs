@@ -10,7 +10,7 @@ use super::table::{PATH, field, inert};
 use super::values::{Value, worded_value};
 
 const PROCESS: &str =
-    "The process's title and priority are left as they are, and huge pages do no harm without fork";
+    "The process's title is left as it is, and huge pages do no harm without fork";
 
 /// Each field is the setting of the same name, unless it says otherwise.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub(crate) logfile: Vec<u8>,
     pub(crate) log_format: LogFormat,
     pub(crate) log_timestamp_format: TimestampFormat,
+    pub(crate) oom_score_adj: OomAdjustment,
+    pub(crate) oom_score_adj_values: [i32; 3],
     pub(crate) syslog_enabled: bool,
     pub(crate) syslog_ident: Vec<u8>,
     /// The number of the local facility, if it is one.
@@ -40,6 +42,8 @@ impl Default for Settings {
             logfile: Vec::new(),
             log_format: LogFormat::Legacy,
             log_timestamp_format: TimestampFormat::Legacy,
+            oom_score_adj: OomAdjustment::None,
+            oom_score_adj_values: [0, 200, 800],
             syslog_enabled: false,
             syslog_ident: b"redis".to_vec(),
             syslog_facility: Some(0),
@@ -100,6 +104,43 @@ worded_value!(TimestampFormat, TIMESTAMP_FORMATS, [
     "milliseconds" => TimestampFormat::Milliseconds,
 ]);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OomAdjustment {
+    None,
+    Relative,
+    Absolute,
+}
+
+worded_value!(OomAdjustment, OOM_ADJUSTMENTS, [
+    "no" => OomAdjustment::None,
+    "yes" => OomAdjustment::Relative,
+    "relative" => OomAdjustment::Relative,
+    "absolute" => OomAdjustment::Absolute,
+]);
+
+/// `oom-score-adj-values`.
+impl Value for [i32; 3] {
+    fn text(&self) -> Vec<u8> {
+        self.map(|score| score.to_string()).join(" ").into_bytes()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        let text = String::from_utf8_lossy(text);
+        let score = |word: &str| {
+            word.parse()
+                .ok()
+                .filter(|score| (-2000..=2000).contains(score))
+        };
+        let scores: Vec<i32> = (text
+            .split_ascii_whitespace()
+            .map(score)
+            .collect::<Option<_>>())
+        .ok_or("Invalid oom-score-adj-values, elements must be between -2000 and 2000.")?;
+        *self = scores.try_into().or(Err("wrong number of arguments"))?;
+        Ok(())
+    }
+}
+
 worded_value!(Option<u8>, FACILITIES, [
     "user" => None,
     "local0" => Some(0), "local1" => Some(1), "local2" => Some(2), "local3" => Some(3),
@@ -119,10 +160,12 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("syslog-enabled", Flag, service.syslog_enabled, "Send the log to syslog as well.").fixed(),
     field!("syslog-ident", Text("name"), service.syslog_ident, "The program's name in syslog.").fixed(),
     field!("syslog-facility", Choice(FACILITIES), service.syslog_facility, "The facility in syslog.").fixed(),
+    field!("oom-score-adj", Choice(OOM_ADJUSTMENTS), service.oom_score_adj,
+        "Set the process's score for the kernel's OOM killer. `yes` or `relative` adds to the score that it started with."),
+    field!("oom-score-adj-values", Words("score score score"), service.oom_score_adj_values,
+        "The scores of a primary and of a replica, from -2000 to 2000. The third is for child processes, and there are none."),
     inert("set-proc-title", Flag, "yes", PROCESS).fixed(),
     inert("proc-title-template", Text("template"), "{title} {listen-addr} {server-mode}", PROCESS),
-    inert("oom-score-adj", Choice(&["no", "yes", "relative", "absolute"]), "no", PROCESS),
-    inert("oom-score-adj-values", Words("score score score"), "0 200 800", PROCESS),
     inert("disable-thp", Flag, "yes", PROCESS).fixed(),
     inert("always-show-logo", Flag, "no", "There is no logo").fixed(),
 ];

@@ -12,7 +12,7 @@ use crate::client::{Conditions, PauseReason};
 use crate::config::replication::{HostPort, Primary};
 use crate::order::Promise;
 use crate::persistence::position::Position;
-use crate::service::logging;
+use crate::service;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum FailoverState {
@@ -91,7 +91,7 @@ impl Role {
     }
 
     fn replace_link(&mut self, replication: &'static Replication, link: Option<Arc<Link>>) {
-        logging::set_role(link.is_some());
+        service::set_role(link.is_some());
         // A cluster keeps its roles in etcd, and the setting would stop the next start.
         if !replication.config.get().keyspace.cluster_enabled {
             replication

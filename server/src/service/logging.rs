@@ -64,7 +64,6 @@ where
 pub(crate) fn start(config: &Config) -> io::Result<()> {
     let settings = &config.service;
     configure(config);
-    set_role(config.replication.replicaof.0.is_some());
     let lines = (fmt::layer().event_format(Lines)).with_writer(destination(&settings.logfile)?);
     let syslog = syslog(settings)?.map(|syslog| {
         let bare = fmt::layer().with_target(false).with_level(false);
@@ -106,7 +105,7 @@ fn syslog(settings: &Settings) -> io::Result<Option<Syslog>> {
     Ok(Syslog::new(ident, options, settings.syslog_facility()))
 }
 
-pub(crate) fn set_role(is_replica: bool) {
+pub(super) fn set_role(is_replica: bool) {
     STYLE.lock().is_replica = is_replica;
 }
 

@@ -13,7 +13,7 @@ use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, s
 use parking_lot::Mutex;
 use sd_notify::NotifyState;
 
-use super::logging;
+use super::{logging, oom_score};
 use crate::config::Config;
 use crate::config::service::Supervisor;
 
@@ -33,7 +33,10 @@ static AUDIENCE: Mutex<Audience> = Mutex::new(Audience {
 pub(crate) fn begin(config: &Config) -> io::Result<()> {
     // Redis ignores SIGHUP, and a signal that every thread blocks is never delivered.
     SigSet::from(Signal::SIGHUP).thread_block()?;
+    super::set_role(config.replication.replicaof.0.is_some());
     logging::start(config)?;
+    // As in Redis, a process that may not lower its score starts all the same.
+    oom_score::configure(config).unwrap_or_else(|error| oom_score::warn(&error));
     let supervisor = config.service.supervised;
     let mut audience = AUDIENCE.lock();
     audience.systemd = matches!(supervisor, Supervisor::Systemd | Supervisor::Auto)

@@ -145,6 +145,35 @@ fn the_log_has_the_layouts_of_redis_and_valkey() {
 }
 
 #[test]
+fn the_oom_score_follows_the_setting_and_the_role() {
+    let score_of = |process: &str| -> i32 {
+        read(format!("/proc/{process}/oom_score_adj"))
+            .trim()
+            .parse()
+            .unwrap()
+    };
+    // Any process may raise its score, and return to the first.
+    let raised = |by: i32| (score_of("self") + by).min(1000);
+    let flags = ["--oom-score-adj", "yes", "--oom-score-adj-values", "1 2 3"];
+    let (primary, server) = (Server::tessera(1, &[]), Server::tessera(1, &flags));
+    let mut client = server.connect();
+    let pid = client.info("process_id").to_string();
+    assert_eq!(score_of(&pid), raised(1));
+    client.check(&format!("REPLICAOF 127.0.0.1 {}", primary.port()), "OK");
+    assert!(eventually(|| score_of(&pid) == raised(2)));
+    client.check(
+        r#"CONFIG SET oom-score-adj absolute oom-score-adj-values "0 2000 0""#,
+        "OK",
+    );
+    assert_eq!(score_of(&pid), 1000);
+    let failing = format!("CONFIG SET oom-score-adj no port {}", primary.port());
+    client.check(&failing, "(error) ERR CONFIG SET failed...");
+    assert_eq!(score_of(&pid), 1000);
+    client.check("CONFIG SET oom-score-adj no", "OK");
+    assert_eq!(score_of(&pid), raised(0));
+}
+
+#[test]
 fn a_log_that_cannot_be_opened_stops_the_start() {
     let mut server = Server::spawn(TESSERA, free_port(), &["--logfile", "missing/log"]);
     assert_eq!(server.wait_for_exit().code(), Some(1));
