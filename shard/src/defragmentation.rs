@@ -72,12 +72,14 @@ impl Shard {
             if spent >= STEP {
                 return true;
             }
-            let mut moved = 0;
+            let (mut moved, is_of_a_key) = (0, table.is_spill_at(round.position));
             let is_there = table.visit_allocation(round.position, |allocation| {
                 moved = match allocation {
                     Allocation::Owned(bytes) => relocate(bytes, is_sparse),
                     Allocation::Shared(shared) => relocate_shared(shared, is_sparse),
                 };
+                self.stats.defragmented[usize::from(moved > 0)] += 1;
+                self.stats.defragmented_keys[usize::from(moved > 0)] += u64::from(is_of_a_key);
             });
             spent += moved / BYTES_PER_LOOK;
             round.moves += usize::from(moved > 0);

@@ -134,6 +134,7 @@ impl Shard {
         let parts = self.stats.expired_subkeys - before.expired_subkeys;
         self.stats.expired_keys_active += keys;
         self.stats.expired_subkeys_active += parts;
+        self.stats.unfinished_sweeps += u64::from(spent >= budget);
         self.trim_tracking(context, budget) || spent >= budget
     }
 
@@ -224,6 +225,7 @@ impl Shard {
         }
         let (dropped, is_empty) = (expire(object), object.is_empty());
         table.recount(location);
+        table.note_size(location, table.entry(location).size());
         if dropped > 0 {
             self.stats.expired_subkeys += dropped as u64;
             self.report(context, database, &key, Change::FieldsExpired);

@@ -55,7 +55,7 @@ pub use rdb::write::file::Outline;
 pub use rdb::{Error as RdbError, Source, Supply, decode_string};
 pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotAccess};
 pub use settings::{PackLimits, Policy, Settings, Victim};
-pub use shard::{Census, Garbage, Shard, Stats, Usage};
+pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, Meter};
 pub use subscriptions::{Push, Topic, subscribed_names};
 pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};

@@ -28,6 +28,14 @@ pub struct Stats {
     pub expired_subkeys: u64,
     pub expired_subkeys_active: u64,
     pub evicted_keys: u64,
+    /// Steps of active expiry that have used up their budget.
+    pub unfinished_sweeps: u64,
+    /// Payloads that RESTORE has checked.
+    pub checked_payloads: u64,
+    /// The allocations that defragmentation has left, and those that it has moved.
+    pub defragmented: [u64; 2],
+    /// Of those, the ones that belong to a single key.
+    pub defragmented_keys: [u64; 2],
 }
 
 /// One database's keys on one shard, for INFO.
@@ -38,6 +46,17 @@ pub struct Census {
     /// Keys whose values have parts with deadlines.
     pub with_inner_deadlines: usize,
     pub deadline_sum: i128,
+}
+
+/// How many keys of one database and type have values of about one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SizeCount {
+    pub database: u16,
+    /// The type and the unit, as in `hashes_items`.
+    pub name: &'static str,
+    /// Zero, or a power of two that the sizes reach and do not double.
+    pub least: u64,
+    pub keys: usize,
 }
 
 /// A shard's memory.
@@ -139,6 +158,38 @@ impl Shard {
             };
             (database, census)
         })
+    }
+
+    /// It looks at no key.
+    pub fn size_counts(&self) -> impl Iterator<Item = SizeCount> {
+        self.tables.iter().flat_map(|(database, table)| {
+            table.sizes().filter_map(move |(kind, least, keys)| {
+                let name = kind.descriptor().sizes.as_ref()?.name;
+                Some(SizeCount {
+                    database,
+                    name,
+                    least,
+                    keys,
+                })
+            })
+        })
+    }
+
+    /// An estimate, from a few keys of each database, of how many have expired unnoticed.
+    pub fn stale_keys(&self, now: Millis) -> usize {
+        const SAMPLE: usize = 20;
+        let estimate = |(_, table): (u16, &Table)| {
+            let len = table.volatile_len();
+            let looks = len.min(SAMPLE);
+            let sample = (0..looks).map(|look| table.nth(look * len / looks));
+            sample.filter(|entry| entry.is_expired(now)).count() * len / looks.max(1)
+        };
+        self.tables.iter().map(estimate).sum()
+    }
+
+    /// The deadlines that a writable replica has set itself.
+    pub fn local_deadlines(&self) -> usize {
+        self.local_deadlines.len()
     }
 
     /// In constant time.

@@ -14,7 +14,7 @@ const PAGE_ENDS: usize = 3 * 56 * 1024;
 /// key in the index, and by a database's last key.
 const VACANT_PLACE: usize = 96;
 const VACANT_BUCKETS: usize = 1;
-const EMPTY_TABLE: usize = 1200;
+const EMPTY_TABLE: usize = 1300;
 /// What cluster mode takes for its 16,384 slots, whatever they hold.
 const SLOT_LISTS: usize = 16_384 * 88;
 

@@ -87,6 +87,7 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let serialized = args.nth(1).ok_or(CommandError::Syntax)?;
     let options = Options::parse(args)?;
     if !options.replace && db.probe(key).is_some() {
+        db.note_use(key);
         return Err(CommandError::Message(
             "BUSYKEY Target key name already exists.",
         ));
@@ -98,6 +99,7 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         // As in Redis, a sum that overflows lies in the past.
         time => Some(time.wrapping_add(db.now()).max(1)),
     };
+    db.home(key).0.stats.checked_payloads += 1;
     let value = payload::parse_value(db, serialized)?;
     if deadline.is_some_and(|deadline| db.has_come(deadline)) {
         delete(db, key);

@@ -185,6 +185,9 @@ fn expire(db: &mut Db, mut args: Args, reply: &mut Reply, form: TimeForm) -> Com
     let allowed = conditions.all(|condition| {
         (db.probe(key)).is_some_and(|entry| condition.allows(entry.deadline(), deadline))
     });
+    if !allowed {
+        db.note_use(key);
+    }
     reply.integer((allowed && set_deadline(db, key, Some(deadline))).into());
     Ok(())
 }

@@ -48,12 +48,14 @@ impl From<Invalid> for CommandError {
 /// PFADD key [element [element ...]]
 fn pfadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let mut value = db.write_or_create::<Str>(args.key()?)?;
-    let mut changed = value.is_new();
-    if changed {
+    let mut changes = usize::from(value.is_new());
+    if value.is_new() {
         value.set_bytes(hyperloglog::EMPTY);
     }
-    let outcome = hyperloglog::add(&mut value, args, &mut changed);
+    let outcome = hyperloglog::add(&mut value, args, &mut changes);
+    let changed = changes > 0;
     if changed {
+        value.count_changes(changes);
         value.commit("pfadd");
     }
     outcome?;

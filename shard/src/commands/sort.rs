@@ -320,6 +320,7 @@ fn run(db: &mut Db, mut args: Args, may_store: bool, reply: &mut Reply) -> Comma
     .collect();
     let mut list = db.replace::<List>(destination);
     items.iter().for_each(|item| list.push(End::Right, item));
+    list.count_changes(items.len());
     list.commit("sortstore");
     // The order of equal weights is each server's own.
     db.rewrite_if_changed(&[&"DEL", &destination]);

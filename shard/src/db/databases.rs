@@ -114,7 +114,7 @@ impl Db<'_> {
             shard.report_databases(self.context, DatabaseChange::Swapping(first, second));
             shard.tables.swap(first, second);
             shard.local_deadlines.swap(first, second);
-            shard.changes += 1;
+            shard.changes += u64::from(shard.number == 0);
             self.context.is_changed = true;
         }
         // The order in which keys serve their waiters must not depend on their shards.

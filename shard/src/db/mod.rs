@@ -322,6 +322,14 @@ impl<'a> Db<'a> {
         Some(shard.table(database).entry(location))
     }
 
+    /// Counts a use of a key whose `probe` has led to no write. Eviction must spare a key that
+    /// refuses writes, such as a lock.
+    pub(crate) fn note_use(&mut self, key: &[u8]) {
+        let (database, time) = (self.caller.database, self.context.time_of_use());
+        let (shard, context) = self.home(key);
+        _ = shard.find_to_use(context, database, key, time);
+    }
+
     /// Reads again a key that this command has looked up, so that several can be borrowed at once.
     pub(crate) fn peek(&self, key: &[u8]) -> Option<Entry<'_>> {
         (self.shard(key).tables.entry(self.caller.database, key))

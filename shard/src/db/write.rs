@@ -4,16 +4,17 @@
 //! guard. Both tell the observers, account for memory and remove emptied collections, so that no
 //! handler can forget to.
 
-use std::any::Any;
+mod value;
+
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use fastrand::Rng;
 
+use self::value::Size;
 use crate::observers::{Before, Change};
 use crate::snapshot::Saving;
 use crate::table::{Entry, Location, Table};
-use crate::value::{Object, Stored, Str, Value, ValueType};
+use crate::value::{Stored, Str, Value, ValueType};
 use crate::{
     CommandError, CommandResult, Context, Db, Event, Expiring, Millis, Settings, Shard, access,
 };
@@ -177,6 +178,13 @@ impl Db<'_> {
         shard.announce(context, database, key, event);
     }
 
+    /// As `Write::count_changes`, for a key that this command has just changed. With no elements,
+    /// that change is part of another.
+    pub(crate) fn recount_change(&mut self, key: &[u8], elements: usize) {
+        let shard = self.home(key).0;
+        shard.changes = shard.changes - 1 + elements as u64;
+    }
+
     /// Deletes a key, and tells whether it existed.
     pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
         let database = self.caller.database;
@@ -310,6 +318,7 @@ pub(crate) struct Write<'w, T> {
     location: Location,
     before: Before,
     is_changed: bool,
+    size: Size,
     events: &'w [&'static str],
     event: Option<&'static str>,
     _type: PhantomData<T>,
@@ -334,6 +343,7 @@ impl<'w, T: ValueType> Write<'w, T> {
             location,
             before,
             is_changed,
+            size: Size::Counted,
             events,
             event,
             _type,
@@ -365,6 +375,13 @@ impl<'w, T: ValueType> Write<'w, T> {
     #[inline]
     pub(crate) fn commit(mut self, event: &'static str) {
         (self.is_changed, self.event) = (true, Some(event));
+    }
+
+    /// Has the `commit` that follows count towards the save points as a change to so many elements,
+    /// and not to one.
+    #[inline]
+    pub(crate) fn count_changes(&mut self, elements: usize) {
+        self.shard.changes += elements.saturating_sub(1) as u64;
     }
 
     /// Names fields for the events of the `commit` that follows.
@@ -431,83 +448,6 @@ impl<'w, T: ValueType> Write<'w, T> {
     pub(crate) fn rng(&mut self) -> Rng {
         self.shard.rng.fork()
     }
-
-    #[inline]
-    pub(crate) fn get(&self) -> Stored<'_, T> {
-        self.entry().typed().expect("the type was checked")
-    }
-
-    /// The value, if it is an object.
-    #[inline]
-    pub(crate) fn object(&mut self) -> Option<&mut T> {
-        let location = self.location;
-        (self.table().object_mut(location)? as &mut dyn Any).downcast_mut()
-    }
-
-    /// The bytes of a value that is not an object.
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.entry().bytes().expect("the value is packed")
-    }
-
-    #[inline]
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        let location = self.location;
-        (self.table().bytes_mut(location, 0..usize::MAX)).expect("the value is packed")
-    }
-
-    /// Some of the bytes. With a string that may be large, this spares a snapshot a copy of the rest.
-    #[inline]
-    pub(crate) fn range_mut(&mut self, range: Range<usize>) -> &mut [u8] {
-        let location = self.location;
-        &mut (self.table().bytes_mut(location, range.clone())).expect("the value is packed")[range]
-    }
-
-    /// Replaces a range of the bytes with `len` others, for the caller to fill.
-    #[inline]
-    pub(crate) fn resize_range(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
-        let start = range.start;
-        if range.len() != len {
-            self.shard.tables[self.database].resize_range(&mut self.location, range, len);
-        }
-        self.range_mut(start..start + len)
-    }
-
-    #[inline]
-    pub(crate) fn splice(&mut self, range: Range<usize>, bytes: &[u8]) {
-        self.resize_range(range, bytes.len()).copy_from_slice(bytes);
-    }
-
-    /// Pads the bytes with zeros to at least `len`.
-    pub(crate) fn grow_to(&mut self, len: usize) {
-        let old = self.bytes().len();
-        if len > old {
-            self.resize_range(old..old, len - old).fill(0);
-        }
-    }
-
-    /// Replaces the value with plain bytes. The deadline stays.
-    #[inline]
-    pub(crate) fn set_bytes(&mut self, bytes: &[u8]) {
-        self.set(Value::packed::<T>(bytes));
-    }
-
-    /// Replaces the value with an object. The deadline stays.
-    pub(crate) fn set_object(&mut self, object: T) -> &mut T
-    where
-        T: Object,
-    {
-        self.set(Value::object(object));
-        self.object().expect("it was just stored")
-    }
-
-    #[inline]
-    fn set(&mut self, value: Value) {
-        let deadline = self.entry().deadline();
-        let table = &mut self.shard.tables[self.database];
-        self.context
-            .dispose(table.overwrite(&mut self.location, value, deadline));
-    }
 }
 
 impl<T> Write<'_, T> {
@@ -532,6 +472,14 @@ impl<T> Drop for Write<'_, T> {
             before,
             ..
         } = *self;
+        let size = match self.size {
+            Size::Counted => None,
+            Size::Known(size) => Some(size),
+            Size::Unknown => Some(self.entry().size()),
+        };
+        if let Some(size) = size {
+            self.table().note_size(location, size);
+        }
         let events = self
             .event
             .as_ref()

@@ -84,6 +84,10 @@ impl DatabaseDeadlines {
 pub(crate) struct LocalDeadlines(BTreeMap<u16, DatabaseDeadlines>);
 
 impl LocalDeadlines {
+    pub(crate) fn len(&self) -> usize {
+        self.0.values().map(|database| database.by_name.len()).sum()
+    }
+
     #[cold]
     pub(crate) fn note(&mut self, database: u16, key: &[u8], field: Option<&[u8]>, at: Millis) {
         let (key, field) = (key.into(), field.map(Box::from));

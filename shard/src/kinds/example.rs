@@ -16,6 +16,7 @@ pub(super) static READINGS: Descriptor = Descriptor {
     name: "Readings-",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &Codec::Module(ModuleCodec {
         versions: 2..=3,
         read: |_, input, _| read(input).map(Value::object),

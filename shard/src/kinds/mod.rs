@@ -16,6 +16,7 @@ use std::fmt;
 use crate::EventClass;
 use crate::command::Family;
 use crate::rdb::codec::Codec;
+use crate::table::Entry;
 use crate::types;
 use crate::value::{Str, ValueType};
 
@@ -62,8 +63,17 @@ pub(crate) struct Descriptor {
     pub(crate) events: EventClass,
     /// OBJECT ENCODING of a value that is plain bytes, given its key and those bytes.
     pub(crate) packed_encoding: fn(&[u8], &[u8]) -> &'static str,
+    /// Absent for a type that INFO keysizes leaves out.
+    pub(crate) sizes: Option<Sizes>,
     pub(crate) codec: &'static Codec,
     pub(crate) families: &'static [Family],
+}
+
+/// How INFO keysizes shows a type.
+pub(crate) struct Sizes {
+    /// The end of its field's name.
+    pub(crate) name: &'static str,
+    pub(crate) of: fn(Entry) -> usize,
 }
 
 /// A value's type, as a key's cell records it.

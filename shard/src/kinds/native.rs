@@ -2,14 +2,14 @@
 
 use tessera_protocol::parse_integer;
 
-use super::Descriptor;
+use super::{Descriptor, Sizes};
 use crate::EventClass;
 use crate::command::Family;
 use crate::commands::{
     bitmaps, geo, hashes, hyperloglog, lists, sets, sorted_sets, streams, strings,
 };
 use crate::rdb::native;
-use crate::types::set;
+use crate::types::{hash, list, set, sorted_set};
 
 /// Redis calls a string "embstr" if it and its key have at most this many bytes together.
 const MAX_EMBEDDED: usize = 41;
@@ -26,6 +26,10 @@ pub(super) static STRING: Descriptor = Descriptor {
     name: "string",
     events: EventClass::STRING,
     packed_encoding: string_encoding,
+    sizes: Some(Sizes {
+        name: "strings_sizes",
+        of: |entry| entry.bytes().map_or(0, <[u8]>::len),
+    }),
     codec: &native::STRING,
     families: &[
         Family {
@@ -53,6 +57,10 @@ pub(super) static HASH: Descriptor = Descriptor {
     name: "hash",
     events: EventClass::HASH,
     packed_encoding: |_, _| "listpack",
+    sizes: Some(Sizes {
+        name: "hashes_items",
+        of: |entry| entry.typed::<hash::Hash>().map_or(0, |value| value.len()),
+    }),
     codec: &native::HASH,
     families: &[Family {
         name: "hash",
@@ -66,6 +74,10 @@ pub(super) static LIST: Descriptor = Descriptor {
     name: "list",
     events: EventClass::LIST,
     packed_encoding: |_, _| "listpack",
+    sizes: Some(Sizes {
+        name: "lists_items",
+        of: |entry| entry.typed::<list::List>().map_or(0, |value| value.len()),
+    }),
     codec: &native::LIST,
     families: &[Family {
         name: "list",
@@ -79,6 +91,10 @@ pub(super) static SET: Descriptor = Descriptor {
     name: "set",
     events: EventClass::SET,
     packed_encoding: |_, bytes| set::packed_encoding(bytes),
+    sizes: Some(Sizes {
+        name: "sets_items",
+        of: |entry| entry.typed::<set::Set>().map_or(0, |value| value.len()),
+    }),
     codec: &native::SET,
     families: &[Family {
         name: "set",
@@ -92,6 +108,14 @@ pub(super) static SORTED_SET: Descriptor = Descriptor {
     name: "zset",
     events: EventClass::SORTED_SET,
     packed_encoding: |_, _| "listpack",
+    sizes: Some(Sizes {
+        name: "zsets_items",
+        of: |entry| {
+            entry
+                .typed::<sorted_set::SortedSet>()
+                .map_or(0, |value| value.len())
+        },
+    }),
     codec: &native::SORTED_SET,
     families: &[
         Family {
@@ -113,6 +137,7 @@ pub(super) static STREAM: Descriptor = Descriptor {
     name: "stream",
     events: EventClass::STREAM,
     packed_encoding: |_, _| "stream",
+    sizes: None,
     codec: &native::STREAM,
     families: &[Family {
         name: "stream",

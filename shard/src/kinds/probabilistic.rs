@@ -10,6 +10,7 @@ pub(super) static BLOOM: Descriptor = Descriptor {
     name: "MBbloom--",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &sketches::BLOOM,
     families: &[Family {
         name: "bf",
@@ -23,6 +24,7 @@ pub(super) static CUCKOO: Descriptor = Descriptor {
     name: "MBbloomCF",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &sketches::CUCKOO,
     families: &[Family {
         name: "cf",
@@ -36,6 +38,7 @@ pub(super) static COUNT_MIN: Descriptor = Descriptor {
     name: "CMSk-TYPE",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &sketches::COUNT_MIN,
     families: &[Family {
         name: "cms",
@@ -49,6 +52,7 @@ pub(super) static TOP_K: Descriptor = Descriptor {
     name: "TopK-TYPE",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &sketches::TOP_K,
     families: &[Family {
         name: "topk",
@@ -62,6 +66,7 @@ pub(super) static T_DIGEST: Descriptor = Descriptor {
     name: "TDIS-TYPE",
     events: EventClass::MODULE,
     packed_encoding: |_, _| "raw",
+    sizes: None,
     codec: &sketches::T_DIGEST,
     families: &[Family {
         name: "tdigest",

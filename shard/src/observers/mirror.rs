@@ -1,6 +1,6 @@
 //! Holds the observers' promise: a copy of the keyspace, kept from what they hear, never differs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
@@ -121,6 +121,18 @@ impl Trial {
             .flat_map(|mirror| mirror.copy.clone().unwrap())
             .collect();
         let data = self.keyspace.data();
+        for shard in &self.keyspace.shards {
+            for (_, table) in shard.tables.iter() {
+                let mut counts = BTreeMap::new();
+                for entry in table.entries() {
+                    let least = entry.size().checked_ilog2().map_or(0, |power| 1 << power);
+                    *counts.entry((entry.kind().number(), least)).or_default() += 1;
+                }
+                let kept =
+                    (table.sizes()).map(|(kind, least, keys)| ((kind.number(), least), keys));
+                assert!(kept.eq(counts), "the counts of sizes after {cause}");
+            }
+        }
         for name in copy.keys().chain(data.keys()) {
             let key = name.1.escape_ascii();
             assert!(copy.get(name) == data.get(name), "{key} after {cause}");

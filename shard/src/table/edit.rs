@@ -6,10 +6,12 @@ use tessera_protocol::Shared;
 
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
+use super::sizes::class_of;
 use super::{Handle, Location, Spill, Table, VOLATILE, cell_size};
 use crate::Millis;
+use crate::kinds::Kind;
 use crate::memory::allocated_size;
-use crate::value::{Object, Payload, Value};
+use crate::value::{Object, Payload, Str, Value, ValueType};
 
 impl Table {
     /// Adds a key that is not there yet.
@@ -23,7 +25,7 @@ impl Table {
         if let Some(by_slot) = &mut self.by_slot {
             by_slot.note(key, hash, true);
         }
-        let volatile = deadline.is_some();
+        let (kind, volatile) = (value.kind, deadline.is_some());
         let key_spill = (key.len() > MAX_INLINE_KEY).then(|| {
             let number = self
                 .store
@@ -46,12 +48,36 @@ impl Table {
         self.add_deadline(handle, deadline);
         let hash_of = |handle| self.hasher.of(self.store.entry(handle).key());
         self.index.insert(hash, handle, hash_of);
-        Location { hash, handle }
+        let location = Location { hash, handle };
+        self.measure(location, kind);
+        location
     }
 
     /// Gives a key another value and deadline. Returns the old value if it is left to free.
     #[inline]
     pub(crate) fn overwrite(
+        &mut self,
+        location: &mut Location,
+        value: Value,
+        deadline: Option<Millis>,
+    ) -> Option<Spill> {
+        let kind = value.kind;
+        let old_spill = self.overwrite_unmeasured(location, value, deadline);
+        self.measure(*location, kind);
+        old_spill
+    }
+
+    /// Gives a value that has just been stored its size class. A string has it already.
+    #[inline(always)]
+    fn measure(&mut self, location: Location, kind: Kind) {
+        if kind != Str::KIND {
+            self.note_size(location, self.entry(location).size());
+        }
+    }
+
+    /// As `overwrite`, with bytes that need not be well formed yet.
+    #[inline(always)]
+    fn overwrite_unmeasured(
         &mut self,
         location: &mut Location,
         value: Value,
@@ -141,7 +167,7 @@ impl Table {
         self.store.spills.get_mut(number).share()
     }
 
-    /// The value if it is not plain bytes. Call `recount` after a change.
+    /// The value if it is not plain bytes. Call `recount` and `note_size` after a change.
     #[inline]
     pub(crate) fn object_mut(&mut self, location: Location) -> Option<&mut dyn Object> {
         self.preserve(location.handle);
@@ -156,7 +182,8 @@ impl Table {
         }
     }
 
-    /// Replaces `range` of a plain value with `len` bytes of any content. Call `recount` afterwards.
+    /// Replaces `range` of a plain value with `len` bytes of any content. Call `recount` and
+    /// `note_size` afterwards.
     pub(crate) fn resize_range(
         &mut self,
         location: &mut Location,
@@ -180,7 +207,8 @@ impl Table {
             let (mut bytes, deadline) = (entry.cell[old.value()].to_vec(), entry.deadline());
             resize_vec_range(&mut bytes, range, len);
             let (kind, payload) = (old.kind(), Payload::Bytes(bytes.into()));
-            self.overwrite(location, Value { kind, payload }, deadline);
+            self.overwrite_unmeasured(location, Value { kind, payload }, deadline);
+            self.set_size_class(*location, old.size_class());
         } else if len > range.len() {
             self.reshape(location, old, new)[new.value()].copy_within(tail, new_tail);
         } else if len < range.len() {
@@ -202,7 +230,8 @@ impl Table {
         }
     }
 
-    /// Calls `write` with the layout and bytes that stand for `value` in a cell.
+    /// Calls `write` with the layout and bytes that stand for `value` in a cell. It counts a string
+    /// by its size, and any other value as empty.
     #[inline]
     fn with_stored<R>(
         &mut self,
@@ -211,9 +240,16 @@ impl Table {
         Value { kind, payload }: Value,
         write: impl FnOnce(&mut Self, Layout, &[u8]) -> R,
     ) -> R {
+        let class = match &payload {
+            Payload::Bytes(bytes) if kind == Str::KIND => class_of(bytes.len()),
+            Payload::Shared(bytes) if kind == Str::KIND => class_of(bytes.len()),
+            _ => 0,
+        };
+        self.sizes.add(kind, class);
         let spill = match payload {
             Payload::Bytes(bytes) if layout.fits(bytes.len()) => {
-                return write(self, layout.with_value(kind, bytes.len(), false), &bytes);
+                let layout = layout.with_value(kind, bytes.len(), false);
+                return write(self, layout.with_size_class(class), &bytes);
             }
             Payload::Bytes(bytes) => Spill::Bytes(bytes.into_owned()),
             Payload::Shared(bytes) => Spill::Shared(bytes),
@@ -223,6 +259,7 @@ impl Table {
             .store
             .spills
             .insert_value(kind, spill, hash, layout.is_volatile());
+        self.store.spills.set_size_class(number, class);
         write(
             self,
             layout.with_value(kind, 4, true),
@@ -230,12 +267,13 @@ impl Table {
         )
     }
 
-    /// Takes a key's deadline and spilled value out of the totals.
+    /// Takes a key's deadline, size and spilled value out of the totals.
     #[inline]
     fn detach(&mut self, location: Location) -> (Layout, Option<Spill>) {
         self.preserve(location.handle);
         let entry = self.store.entry(location.handle);
         let (layout, number) = (entry.layout(), entry.layout().value_spill(entry.cell));
+        self.sizes.remove(layout.kind(), entry.size_class());
         if let Some(deadline) = entry.deadline() {
             self.deadlines.sum -= i128::from(deadline);
         }

@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use super::sizes::SizeClass;
 use super::spills::{Spill, Spills};
 use crate::kinds::Kind;
 use crate::value::{Object, Payload, Stored, Value, ValueType};
@@ -18,6 +19,9 @@ const HEADER: usize = 8;
 /// The value's length has these low bits of its two bytes, and the kind has the rest.
 const LEN_BITS: u32 = u16::BITS - Kind::BITS;
 const _: () = assert!(super::MAX_CELL - HEADER < 1 << LEN_BITS);
+/// The size class of a value in the cell, which has fewer elements than bytes.
+const SIZE_CLASS: u8 = 0x0f;
+const _: () = assert!(super::MAX_CELL < 1 << SIZE_CLASS);
 const VOLATILE: u8 = 0x10;
 const VALUE_SPILLED: u8 = 0x20;
 const KEY_SPILLED: u8 = 0x40;
@@ -88,6 +92,19 @@ impl Layout {
     pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, spilled: bool) -> Self {
         (self.kind, self.value_len) = (kind, stored_len);
         self.with_flag(VALUE_SPILLED, spilled)
+    }
+
+    #[inline]
+    pub(super) fn with_size_class(mut self, class: SizeClass) -> Self {
+        debug_assert!(class <= SIZE_CLASS);
+        self.flags = self.flags & !SIZE_CLASS | class;
+        self
+    }
+
+    /// Of a value that is not spilled.
+    #[inline]
+    pub(super) fn size_class(self) -> SizeClass {
+        self.flags & SIZE_CLASS
     }
 
     #[inline]

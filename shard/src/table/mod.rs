@@ -14,6 +14,7 @@ mod index;
 mod paging;
 mod prefetching;
 mod segment;
+mod sizes;
 mod slots;
 mod spills;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use foldhash::quality::FoldHasher;
 pub(crate) use index::{Handle, Index};
 pub(crate) use paging::scan_page;
 use prefetching::Hints;
+use sizes::Histogram;
 use slots::SlotIndex;
 pub(crate) use spills::Spill;
 use spills::Spills;
@@ -155,6 +157,7 @@ pub(crate) struct Table {
     index: Index,
     store: Store,
     deadlines: PageDeadlines,
+    sizes: Histogram,
     /// Present in cluster mode.
     by_slot: Option<SlotIndex>,
     /// Holds a cell's contents while it moves to another size class.
@@ -171,6 +174,7 @@ impl Table {
             index: Index::default(),
             store: Store::default(),
             deadlines: PageDeadlines::default(),
+            sizes: Histogram::default(),
             by_slot: None,
             scratch: Vec::new(),
             hints: Hints::default(),
@@ -306,6 +310,12 @@ impl Table {
             visit(allocation);
         }
         position < spills.bound()
+    }
+
+    /// Whether `visit_allocation` shows a key's own allocation there, and not a page.
+    pub(crate) fn is_spill_at(&self, position: usize) -> bool {
+        let cells = self.store.cells.iter().chain([&self.index.cells]);
+        position >= cells.map(Cells::page_bound).sum()
     }
 
     /// A key whose value has expired parts.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slab::Slab;
 use tessera_protocol::Shared;
 
+use super::sizes::SizeClass;
 use crate::Millis;
 use crate::defragmentation::Allocation;
 use crate::kinds::Kind;
@@ -72,6 +73,7 @@ struct Counted {
     spill: Spill,
     memory: usize,
     volatile: bool,
+    size_class: SizeClass,
     due: Option<Millis>,
 }
 
@@ -98,6 +100,15 @@ impl Spills {
     #[inline]
     pub(super) fn get_mut(&mut self, number: u32) -> &mut Spill {
         &mut self.list[number as usize].spill
+    }
+
+    #[inline]
+    pub(super) fn size_class(&self, number: u32) -> SizeClass {
+        self.list[number as usize].size_class
+    }
+
+    pub(super) fn set_size_class(&mut self, number: u32, class: SizeClass) {
+        self.list[number as usize].size_class = class;
     }
 
     /// Every spill's number is below this.
@@ -167,6 +178,7 @@ impl Spills {
             spill,
             memory: 0,
             volatile,
+            size_class: 0,
             due: None,
         };
         let number = u32::try_from(self.list.insert(counted)).expect("memory runs out first");

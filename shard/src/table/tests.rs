@@ -63,6 +63,7 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
             table.bytes_mut(location, 0..usize::MAX).unwrap()[start..][..bytes.len()]
                 .copy_from_slice(&bytes);
             table.recount(location);
+            table.note_size(location, table.entry(location).size());
             expected.0.splice(range, bytes);
         }
     }

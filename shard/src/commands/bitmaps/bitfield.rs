@@ -162,7 +162,7 @@ fn run(db: &mut Db, mut args: Args, reply: &mut Reply, may_write: bool) -> Comma
         ));
     }
     let (mut string, grew) = write_padded(db, key, len)?;
-    let mut is_changed = false;
+    let mut changes = 0;
     for operation in &operations {
         let old = operation.get(string.bytes());
         match (operation.action, operation.outcome(old)) {
@@ -171,7 +171,7 @@ fn run(db: &mut Db, mut args: Args, reply: &mut Reply, may_write: bool) -> Comma
             (action, Some(new)) => {
                 let field = operation.field;
                 field.replace(string.range_mut(field.span()), new as u64);
-                is_changed |= grew || new != old;
+                changes += usize::from(grew || new != old);
                 reply.integer(if let Action::Set(_) = action {
                     old
                 } else {
@@ -180,7 +180,8 @@ fn run(db: &mut Db, mut args: Args, reply: &mut Reply, may_write: bool) -> Comma
             }
         }
     }
-    if is_changed {
+    if changes > 0 {
+        string.count_changes(changes);
         string.commit("setbit");
     } else if grew {
         string.commit_all(&[]);

@@ -291,8 +291,12 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
             true => Scored::new(entry.member, metres / query.unit),
             false => entry,
         });
+    let (len, stored) = (entries.len(), destination.key);
     let built = destination.build(entries.collect());
     destination.store(db, built, reply);
+    if len > 0 {
+        db.recount_change(stored, len);
+    }
     Ok(())
 }
 

@@ -61,7 +61,7 @@ impl Change {
             names.for_each(|_| _ = answer(reply, None));
             return changed;
         };
-        let mut is_changed = false;
+        let mut changes = 0;
         for name in names {
             if answer(reply, hash.get().field(name)) {
                 match self {
@@ -71,10 +71,11 @@ impl Change {
                 }
                 hash.mention([name]);
                 changed.extend(hash.is_recording().then_some(name));
-                is_changed = true;
+                changes += 1;
             }
         }
-        if is_changed {
+        if changes > 0 {
+            hash.count_changes(changes);
             hash.commit(match self {
                 Self::Expire(_) => "hexpire",
                 Self::Persist => "hpersist",
@@ -206,6 +207,7 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     }
     let names = pairs.map(|(name, _)| name);
     hash.mention(names.clone());
+    hash.count_changes(names.len());
     hash.commit_all(if future.is_some() {
         &["hset", "hexpire"]
     } else {
@@ -216,6 +218,7 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         hash.mention(names.clone());
         names.for_each(|name| _ = hash.remove(name));
         hash.commit("hdel");
+        db.recount_change(key, 0);
     }
     if db.is_recording() {
         record_hsetex(db, key, &options);

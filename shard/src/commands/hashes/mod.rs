@@ -62,6 +62,7 @@ fn set_fields(db: &mut Db, mut args: Args) -> CommandResult<usize> {
     let (key, pairs) = (args.key()?, args.pairs().ok_or(CommandError::WrongArity)?);
     let mut hash = db.write_or_create::<Hash>(key)?;
     hash.mention(pairs.clone().map(|(name, _)| name));
+    hash.count_changes(pairs.len());
     let added = hash.insert_all(pairs);
     hash.commit("hset");
     Ok(added)
@@ -177,6 +178,7 @@ fn hdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
             }
         }
         if removed > 0 {
+            hash.count_changes(removed);
             hash.commit("hdel");
         }
     }

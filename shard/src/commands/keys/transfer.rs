@@ -30,6 +30,11 @@ impl<'a> Address<'a> {
         let key = self.visit(db);
         db.probe(key).is_some()
     }
+
+    fn note_use(self, db: &mut Db) {
+        let key = self.visit(db);
+        db.note_use(key);
+    }
 }
 
 fn database(db: &Db, args: &mut Args) -> CommandResult<u16> {
@@ -52,6 +57,7 @@ fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str
             db.announce(key, Event::generic(name));
         }
     });
+    db.recount_change(key, 0);
 }
 
 /// Tells whether the key was renamed.
@@ -63,6 +69,9 @@ fn rename_key(db: &mut Db, mut args: Args, replace: bool) -> CommandResult<bool>
     let renames = source != target && (replace || !target.exists(db));
     if renames {
         relocate(db, source, target, ["rename_from", "rename_to"]);
+    } else {
+        source.note_use(db);
+        target.note_use(db);
     }
     Ok(renames)
 }
@@ -92,6 +101,9 @@ pub(super) fn move_key(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comman
     let moves = source.exists(db) && !target.exists(db);
     if moves {
         relocate(db, source, target, ["move_from", "move_to"]);
+    } else if source.exists(db) {
+        source.note_use(db);
+        target.note_use(db);
     }
     reply.integer(moves.into());
     Ok(())
@@ -123,6 +135,8 @@ pub(super) fn copy(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         db.adopt(key, contents, |db| {
             db.announce(key, Event::generic("copy_to"))
         });
+    } else if source.exists(db) {
+        target.note_use(db);
     }
     Ok(())
 }

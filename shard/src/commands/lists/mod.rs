@@ -181,7 +181,8 @@ fn end_of(count: i64) -> End {
 /// Adds items and commits. Gives the new length.
 #[inline]
 fn push<'a>(mut list: Write<List>, end: End, items: impl Iterator<Item = &'a [u8]>) -> usize {
-    items.for_each(|item| list.push(end, item));
+    let pushed = items.inspect(|item| list.push(end, item)).count();
+    list.count_changes(pushed);
     let len = list.get().len();
     list.commit(match end {
         End::Left => "lpush",
@@ -293,6 +294,7 @@ fn ltrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         let kept = positions(start, stop, len);
         list.trim(End::Right, len - kept.end);
         list.trim(End::Left, kept.start);
+        list.count_changes(len - kept.len());
         list.commit("ltrim");
     }
     reply.ok();
@@ -310,6 +312,7 @@ fn lrem(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
             all_if_zero(count.unsigned_abs() as usize),
         );
         if removed > 0 {
+            list.count_changes(removed);
             list.commit("lrem");
         }
     }

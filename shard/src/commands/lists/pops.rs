@@ -13,6 +13,7 @@ use crate::{Args, CommandError, CommandResult, Db};
 /// Drops items at one end, and commits.
 #[inline]
 fn discard(mut list: Write<List>, end: End, count: usize) {
+    list.count_changes(count.min(list.get().len()));
     list.trim(end, count);
     list.commit(match end {
         End::Left => "lpop",
@@ -113,6 +114,7 @@ fn move_item(
     // is both source and destination.
     push(db.write_or_create(destination)?, to, [item].into_iter());
     discard(db.write_or_create(source)?, from, 1);
+    db.recount_change(source, 0);
     if timeout.is_some() {
         let [from, to] = [from, to].map(|end| {
             if matches!(end, End::Left) {

@@ -143,6 +143,7 @@ fn sadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let mut set = db.write_or_create::<Set>(args.key()?)?;
     let added = args.filter(|member| set.insert(member)).count();
     if added > 0 {
+        set.count_changes(added);
         set.commit("sadd");
     }
     reply.count(added);
@@ -159,6 +160,7 @@ fn srem(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn remove<'a>(mut set: Write<Set>, members: impl Iterator<Item = &'a [u8]>) -> usize {
     let removed = members.filter(|member| set.remove(member)).count();
     if removed > 0 {
+        set.count_changes(removed);
         set.commit("srem");
     }
     removed
@@ -183,6 +185,8 @@ fn smove(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         if set.insert(member) {
             set.commit("sadd");
         }
+    } else if source != destination {
+        db.note_use(destination);
     }
     reply.count(is_member.into());
     Ok(())
@@ -237,6 +241,7 @@ fn spop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     if count.is_some_and(|count| count >= len) {
         reply_members(reply, set.get());
         set.set_bytes(&[]);
+        set.count_changes(len);
         set.commit("spop");
         db.rewrite_if_changed(&[&"DEL", &key]);
         return Ok(());
@@ -252,6 +257,7 @@ fn spop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         members.extend(set.is_recording().then(|| Box::from(&*member)));
         set.remove_nth(position);
     }
+    set.count_changes(count.unwrap_or(1));
     set.commit("spop");
     for batch in members.chunks(BATCH) {
         db.rewrite_if_changed(&[&"SREM", &key, &batch]);

@@ -127,6 +127,7 @@ pub(in crate::commands) fn add_all<'a>(
     }
     let increments = options.contains(AddOptions::INCR);
     if added + updated > 0 {
+        set.count_changes(added + updated);
         set.commit(if increments { "zincr" } else { "zadd" });
     }
     match (increments, options.contains(AddOptions::CH)) {
@@ -150,6 +151,7 @@ pub(super) fn zrem(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
     if let Some(mut set) = db.write::<SortedSet>(args.key()?)? {
         removed = args.filter(|member| set.remove(member)).count();
         if removed > 0 {
+            set.count_changes(removed);
             set.commit("zrem");
         }
     }
@@ -234,7 +236,10 @@ pub(super) fn zrandmember(db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
     } else {
         Listing::Members
     };
-    count.reply(reply, set.len(), rng, |reply, rank| {
+    let set_len = set.len();
+    count.reply(reply, set_len, rng, |reply, position| {
+        // As in Redis, a count that covers the set gives the highest score first.
+        let rank = set_len - 1 - position;
         let entry = unpacked.get(rank).copied().or_else(|| at(rank));
         listing.write_entry(reply, entry.expect("the rank exists"));
     })

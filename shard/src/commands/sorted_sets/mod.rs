@@ -166,7 +166,7 @@ pub(super) fn read<'a>(db: &'a mut Db, key: &[u8]) -> CommandResult<Stored<'a, S
 
 /// Where a STORE form puts its result, which is built apart because the key may also be a source.
 pub(super) struct Destination<'a> {
-    key: &'a [u8],
+    pub(super) key: &'a [u8],
     event: &'static str,
     limits: PackLimits,
     seed: u64,

@@ -18,6 +18,7 @@ fn take(
     let ranks = direction.limit(0..set.get().len(), 0, count);
     write(ranks.len(), set.get().range(ranks.clone(), direction));
     if !ranks.is_empty() {
+        set.count_changes(ranks.len());
         set.remove_ranks(ranks);
         set.commit(match direction {
             Direction::Up => "zpopmin",

@@ -243,6 +243,7 @@ fn remove(
     let ranks = ends.ranks(set.get(), Direction::Up);
     reply.count(ranks.len());
     if !ranks.is_empty() {
+        set.count_changes(ranks.len());
         set.remove_ranks(ranks);
         set.commit(event);
     }

@@ -102,6 +102,7 @@ pub(super) fn xclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     });
     write_claimed(reply, group.log, &args.ids, args.just_id);
     let has_changed = visit.end(group);
+    value.count_changes(args.ids.len() + usize::from(is_new));
     value.commit_visit(has_changed);
     visit.record(db, key, name, consumer);
     if is_new {
@@ -145,6 +146,7 @@ pub(super) fn xautoclaim(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     let mut visit = Visit::begin(&group, is_new, is_recording);
     taken.iter().chain(&dropped).for_each(|id| visit.touch(*id));
     let has_changed = visit.end(group);
+    value.count_changes(taken.len() + dropped.len() + usize::from(is_new));
     value.commit_visit(has_changed);
     visit.record(db, key, name, consumer);
     if is_new {

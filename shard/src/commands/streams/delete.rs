@@ -16,6 +16,7 @@ pub(super) fn xdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
             .filter(|id| stream.delete(*id, References::Keep) == Deletion::Deleted)
             .count();
         if deleted > 0 {
+            value.count_changes(deleted);
             value.commit("xdel");
         }
     }
@@ -58,25 +59,28 @@ fn delete_each(
         return Ok(());
     };
     let stream = value.stream();
-    let (len, mut has_acknowledged) = (stream.log().len(), false);
+    let (len, mut acknowledged) = (stream.log().len(), 0);
     for id in syntax::ids(ids)? {
         if let Some(mut group) = group.and_then(|name| stream.group_mut(name)) {
             if !group.acknowledge(id) {
                 reply.integer(MISSING);
                 continue;
             }
-            has_acknowledged = true;
+            acknowledged += 1;
+        } else if references == References::Delete && stream.is_pending(id) {
+            acknowledged += 1;
         }
-        has_acknowledged |= references == References::Delete && stream.is_pending(id);
         reply.integer(match stream.delete(id, references) {
             Deletion::Missing if group.is_none() => MISSING,
             Deletion::Missing | Deletion::Deleted => DELETED,
             Deletion::StillReferenced => STILL_REFERENCED,
         });
     }
-    if stream.log().len() < len {
+    let deleted = len - stream.log().len();
+    value.count_changes(deleted.max(acknowledged));
+    if deleted > 0 {
         value.commit("xdel");
-    } else if has_acknowledged {
+    } else if acknowledged > 0 {
         value.commit_unseen();
     }
     Ok(())
@@ -123,6 +127,7 @@ fn trim_key(
 ) -> CommandResult<Option<Trimmed>> {
     Ok(db.write::<Stream>(key)?.and_then(|mut value| {
         let trimmed = value.stream().trim(trim, references)?;
+        value.count_changes(trimmed.count);
         value.commit("xtrim");
         Some(trimmed)
     }))

@@ -19,6 +19,7 @@ pub(super) fn xack(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
             acknowledged = (syntax::ids(args)?.filter(|id| group.acknowledge(*id))).count();
         }
         if acknowledged > 0 {
+            value.count_changes(acknowledged);
             value.commit_unseen();
         }
     }
@@ -65,6 +66,7 @@ pub(super) fn xnack(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
     let released = (syntax::ids(ids)?.filter(|id| group.release(*id, recount, force, now))).count();
     drop(group);
     if released > 0 {
+        value.count_changes(released);
         value.commit_unseen();
         db.wake_waiters(key);
     }

@@ -83,6 +83,7 @@ impl<'a> Options<'a> {
 
     fn allow(&self, db: &mut Db, key: &[u8]) -> CommandResult<bool> {
         if (self.must_exist).is_some_and(|wanted| db.probe(key).is_some() != wanted) {
+            db.note_use(key);
             return Ok(false);
         }
         match self.comparison {
@@ -217,12 +218,14 @@ pub(super) fn mset(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult 
 /// MSETNX key value [key value ...], and SETNX
 pub(super) fn msetnx(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     let pairs = args.pairs().ok_or(CommandError::WrongArity)?;
-    let are_free = pairs.clone().all(|(key, _)| db.probe(key).is_none());
-    if are_free {
+    let taken = pairs.clone().find(|(key, _)| db.probe(key).is_some());
+    if let Some((key, _)) = taken {
+        db.note_use(key);
+    } else {
         pairs.for_each(|(key, value)| store(db, key, value, Expiry::Never));
         db.rewrite_if_changed(&[&if args.len() == 2 { "SET" } else { "MSET" }, &args]);
     }
-    reply.integer(are_free.into());
+    reply.integer(taken.is_none().into());
     Ok(())
 }
 
@@ -238,8 +241,9 @@ pub(super) fn msetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         options.read_shared(&mut args)?;
     }
     let expiry = options.lifetime.expiry(db.now())?;
-    for (key, _) in pairs.clone() {
+    for (passed, (key, _)) in pairs.clone().enumerate() {
         if !options.allow(db, key)? {
+            pairs.take(passed).for_each(|(key, _)| db.note_use(key));
             reply.integer(0);
             return Ok(());
         }

@@ -185,12 +185,12 @@ impl Write<'_, Hash> {
             Some(Hash::Table(dict)) => return dict.insert(field),
             _ if !is_small => None,
             Some(Hash::Timed(timed)) => timed.insert(field, entries),
-            None => place_for(self.bytes(), 2, field.key, entries).map(|range| {
+            None => place_for(self.bytes(), 2, field.key, entries).map(|(range, others)| {
                 let (is_new, len) = (
                     range.is_empty(),
                     item_len(field.key) + item_len(field.value),
                 );
-                Gap(self.resize_range(range, len))
+                Gap(self.resize_record(range, len, others))
                     .item(field.key)
                     .item(field.value);
                 is_new
@@ -223,7 +223,7 @@ impl Write<'_, Hash> {
                 .clone()
                 .map(|(name, value)| item_len(name) + item_len(value)))
             .sum();
-            let mut gap = Gap(self.resize_range(0..0, len));
+            let mut gap = Gap(self.resize_record(0..0, len, pairs.len().checked_sub(1)));
             pairs
                 .clone()
                 .for_each(|(name, value)| _ = gap.item(name).item(value));
@@ -268,11 +268,17 @@ impl Write<'_, Hash> {
     }
 }
 
-/// The bytes of a field's record, or an empty range for a new one if there are fewer than `most`.
+/// The bytes of a field's record. For a new one, if there are fewer than `most`, an empty range and
+/// how many there are.
 #[inline]
-fn place_for(records: &[u8], width: usize, name: &[u8], most: usize) -> Option<Range<usize>> {
+fn place_for(
+    records: &[u8],
+    width: usize,
+    name: &[u8],
+    most: usize,
+) -> Option<(Range<usize>, Option<usize>)> {
     match packed::find(records, width, name) {
-        Ok(range) => Some(range),
-        Err(len) => (len < most).then_some(records.len()..records.len()),
+        Ok(range) => Some((range, None)),
+        Err(len) => (len < most).then_some((records.len()..records.len(), Some(len))),
     }
 }

@@ -74,7 +74,7 @@ impl Timed {
 
     /// Tells whether the field is new. `None` means that it would be one more than `most`.
     pub(super) fn insert(&mut self, field: Field, most: usize) -> Option<bool> {
-        let range = place_for(&self.records, WIDTH, field.key, most)?;
+        let (range, _) = place_for(&self.records, WIDTH, field.key, most)?;
         self.write(range.clone(), field);
         Some(range.is_empty())
     }

@@ -129,18 +129,18 @@ impl Union {
     }
 }
 
-/// Adds elements, and sets `changed` if a register rose. As in Redis, damage to a sparse value is
-/// found only when an element reaches it, so both can happen.
+/// Adds elements, and counts each register that rises. As in Redis, damage to a sparse value is
+/// found only when an element reaches it, so some can rise before an error.
 #[inline]
 pub(crate) fn add<'a>(
     value: &mut Write<Str>,
     elements: impl Iterator<Item = &'a [u8]>,
-    changed: &mut bool,
+    raised: &mut usize,
 ) -> Result<(), Invalid> {
     if !HyperLogLog::parse(value.bytes())?.is_dense() {
         for (index, rank) in elements.map(offer) {
             if raise(value, index, rank)? {
-                *changed = true;
+                *raised += 1;
                 mark_stale(value);
             }
         }
@@ -152,9 +152,9 @@ pub(crate) fn add<'a>(
         dense::prefetch_register(body, offer.0);
         offer
     }) {
-        *changed |= dense::raise(body, index, rank);
+        *raised += usize::from(dense::raise(body, index, rank));
     }
-    if *changed {
+    if *raised > 0 {
         mark_stale(value);
     }
     Ok(())

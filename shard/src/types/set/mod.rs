@@ -296,7 +296,7 @@ impl Write<'_, Set> {
             return Some(false);
         };
         (len < limits.entries && member.len() <= limits.value).then(|| {
-            Gap(self.resize_range(end..end, item_len(member))).item(member);
+            Gap(self.resize_record(end..end, item_len(member), Some(len))).item(member);
             true
         })
     }

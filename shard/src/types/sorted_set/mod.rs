@@ -246,14 +246,14 @@ impl Write<'_, SortedSet> {
             self.settings().zset_max_listpack,
         );
         let at = small::offset_for(self.bytes(), entry);
-        let old = match found {
-            Ok((place, _)) => place,
-            Err(len) if len < limits.entries && member.len() <= limits.value => at..at,
+        let (old, others) = match found {
+            Ok((place, _)) => (place, None),
+            Err(len) if len < limits.entries && member.len() <= limits.value => (at..at, Some(len)),
             Err(_) => return self.unpack().update(member, |_| Some(score)),
         };
         // Rewriting the record where it is and then rotating it into place resizes the cell at most once.
         let record = PackedMember::new(entry);
-        record.write(self.resize_range(old.clone(), record.len()));
+        record.write(self.resize_record(old.clone(), record.len(), others));
         let (bytes, len) = (self.bytes_mut(), record.len());
         if at <= old.start {
             bytes[at..old.start + len].rotate_right(len);
