@@ -36,6 +36,8 @@ pub(crate) struct Activity {
     pub(crate) database: u16,
     pub(crate) protocol: Protocol,
     pub(crate) is_blocked: bool,
+    /// It is blocked on keys, and not for ever.
+    pub(crate) has_timeout: bool,
     pub(crate) is_monitor: bool,
     /// It gets the replication stream, or is the link that brings it.
     pub(crate) is_replica: bool,

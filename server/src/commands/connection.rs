@@ -51,11 +51,18 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .doc("", "Closes the connection after the pending replies."),
 ];
 
-pub(super) static SERVER_COMMANDS: &[Command<Action>] =
-    &[Command::new("time", 1, Action::Local(time))
+pub(super) static SERVER_COMMANDS: &[Command<Action>] = &[
+    Command::new("lolwut", -1, Action::Local(lolwut))
+        .flags(&[F::READONLY, F::FAST])
+        .doc(
+            "[VERSION version]",
+            "Tells the server's versions, without Redis's art.",
+        ),
+    Command::new("time", 1, Action::Local(time))
         .flags(&[F::LOADING, F::STALE, F::FAST])
         .tips(&["nondeterministic_output"])
-        .doc("", "Tells the server's time.")];
+        .doc("", "Tells the server's time."),
+];
 
 /// PING [message]
 fn ping(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
@@ -193,7 +200,7 @@ fn hello(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     for text in ["mode", call.config.mode(), "role", role, "modules"] {
         reply.bulk(text);
     }
-    reply.array(0);
+    super::module::write_modules(reply);
     Ok(())
 }
 
@@ -216,6 +223,16 @@ fn reset(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
 fn quit(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
     call.session.is_closing = true;
     reply.ok();
+    Ok(())
+}
+
+/// LOLWUT [VERSION version]. Client libraries look for the words that end Redis's reply.
+fn lolwut(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
+    if args.len() > 1 && args.keyword("VERSION") {
+        args.integer()?;
+    }
+    let own = env!("CARGO_PKG_VERSION");
+    reply.verbatim(format!("Tessera {own}, as Redis ver. {REDIS_VERSION}\n"));
     Ok(())
 }
 

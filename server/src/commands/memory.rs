@@ -5,6 +5,7 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
 
 use super::{Action, Call};
 use crate::host::allocator;
+use crate::order::BASE_MEMORY;
 use crate::report::Memory;
 
 const TIPS: &[&str] = &[
@@ -67,10 +68,13 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
     let counts = [
         ("peak.allocated", memory.peak),
         ("total.allocated", used),
+        ("startup.allocated", BASE_MEMORY),
         ("replication.backlog", memory.backlog),
         ("clients.slaves", memory.replicas),
         ("clients.normal", memory.clients),
         ("aof.buffer", memory.journal),
+        ("lua.caches", memory.scripts.script_sources),
+        ("functions.caches", memory.scripts.library_sources),
         ("script.VMs", memory.scripts.states()),
         ("overhead.total", used.saturating_sub(dataset)),
         ("keys.count", keys),

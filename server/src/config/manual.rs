@@ -1,8 +1,8 @@
 //! `--help`, `--version` and the tables of docs/configuration.md.
 
-use super::Config;
 use super::setting::{Effect, Kind, Setting};
 use super::table::settings;
+use super::{Config, REDIS_VERSION};
 
 const USAGE: &str = "\
 Usage: tessera-server [redis.conf] [-] [--name value ...]
@@ -16,8 +16,10 @@ Example: tessera-server --port 7000 --maxmemory 1gb --maxmemory-policy allkeys-l
 Settings:
 ";
 
+/// Scripts that are written for Redis look for `v=`.
 pub(super) fn version() -> String {
-    format!("tessera-server {}\n", env!("CARGO_PKG_VERSION"))
+    let (own, bits) = (env!("CARGO_PKG_VERSION"), usize::BITS);
+    format!("tessera-server {own} v={REDIS_VERSION} malloc=mimalloc bits={bits}\n")
 }
 
 pub(super) fn help() -> String {

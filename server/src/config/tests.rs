@@ -245,10 +245,11 @@ fn output_limits_change_only_the_classes_named() {
 fn help_and_version_print_instead_of_starting() {
     let help = start(&["--port", "1", "--help"], "").unwrap_err();
     assert!(help.contains("--shards <0 to 64> (default: 0)"), "{help}");
-    assert!(
-        start(&["-v"], "")
-            .unwrap_err()
-            .starts_with("tessera-server 0.")
+    let version = start(&["-v"], "").unwrap_err();
+    let words: Vec<_> = version.split(' ').take(3).collect();
+    assert_eq!(
+        words,
+        ["tessera-server", env!("CARGO_PKG_VERSION"), "v=8.8.0"]
     );
 }
 

@@ -260,6 +260,8 @@ impl Connection {
             session.describe(&mut self.activity);
         }
         (self.activity.is_blocked, self.activity.is_paused) = (self.is_blocked(), self.is_paused());
+        self.activity.has_timeout =
+            matches!(&self.stall, Stall::Wait(wait) if wait.deadline.is_some());
         self.activity.input_bytes = self.input.unread().len();
         self.activity.input_memory = self.input.memory();
         // Output that is about to be sent for the first time is not yet a backlog.

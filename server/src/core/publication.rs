@@ -16,6 +16,8 @@ impl Core {
 
     pub(crate) fn publish(&mut self) {
         if self.origin.has_work() {
+            // INFO and CONFIG RESETSTAT may be in the batch, and must find what came before them.
+            (self.cores.diagnosis.counters).add_tally(self.number, &mut self.tally);
             let lapse = self.review_tenure();
             self.origin.publish(&self.config, self.micros, lapse);
             recycle(&mut self.spans);

@@ -37,6 +37,7 @@ impl Core {
     #[inline]
     fn enforce_limits(&mut self, id: ConnectionId) {
         self.connections[id].report();
+        (self.cores.diagnosis).note_buffers(&self.connections[id].activity, self.now());
         self.enforce_output_limit(id);
         let connection = &mut self.connections[id];
         if connection.life < Life::Dead

@@ -109,7 +109,7 @@ impl Core {
             self.origin.follow_clock(micros);
         }
         self.micros = micros;
-        self.tally.add(Counter::Turns, 1);
+        self.tally.begin_turn();
         self.refresh_config();
     }
 
@@ -266,6 +266,7 @@ impl Core {
         touched.drain(..).for_each(|id| self.settle(id, sockets));
         self.touched = touched;
         self.limit_client_memory();
+        self.tally.end_turn();
         self.cores
             .diagnosis
             .counters

@@ -35,7 +35,9 @@ impl Core {
         self.scripts.refresh(&self.cores.scripts.cache);
         script::drop_flushed(&self.cores.scripts.cache);
         if self.number == 0 {
-            self.cores.diagnosis.counters.sample(now);
+            let limit = self.config.keyspace.maxmemory;
+            let is_over_limit = limit > 0 && self.cores.order.budget.used() > limit;
+            self.cores.diagnosis.sample(is_over_limit, now);
         }
         if std::mem::take(&mut self.upkeep.must_inspect_connections) || self.config.timeout > 0 {
             self.inspect_connections(now);

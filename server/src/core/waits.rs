@@ -20,7 +20,7 @@ pub(crate) struct Wait {
     /// The hash slots that it has leased.
     links: Vec<u16>,
     pub(super) has_blocked: bool,
-    deadline: Option<Millis>,
+    pub(super) deadline: Option<Millis>,
     is_cancelled: bool,
     /// The wakeup can arrive before the part does.
     reply: Option<Vec<u8>>,

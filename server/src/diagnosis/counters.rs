@@ -7,6 +7,8 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tessera_shard::Millis;
 
+use super::clock::{self, Ticks};
+
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     ConnectionsReceived,
@@ -33,6 +35,11 @@ pub(crate) enum Counter {
     RefusedPartialSyncs,
     ReplicationInputBytes,
     ReplicationOutputBytes,
+    /// Commands from a primary that have failed.
+    UnexpectedErrors,
+    SlowSyncs,
+    ExpiryTicks,
+    TurnTicks,
     Turns,
 }
 
@@ -42,12 +49,26 @@ const SAMPLES: usize = 16;
 
 /// Counts that a core gathers during a turn and then adds at once.
 #[derive(Default)]
-pub(crate) struct Tally([u64; COUNTERS]);
+pub(crate) struct Tally {
+    counts: [u64; COUNTERS],
+    turn_began: Option<Ticks>,
+}
 
 impl Tally {
     #[inline]
     pub(crate) fn add(&mut self, counter: Counter, amount: usize) {
-        self.0[counter as usize] += amount as u64;
+        self.counts[counter as usize] += amount as u64;
+    }
+
+    #[inline]
+    pub(crate) fn begin_turn(&mut self) {
+        self.add(Counter::Turns, 1);
+        self.turn_began.get_or_insert_with(clock::now);
+    }
+
+    #[inline]
+    pub(crate) fn end_turn(&mut self) {
+        self.counts[Counter::TurnTicks as usize] += self.turn_began.take().map_or(0, clock::since);
     }
 }
 
@@ -71,7 +92,7 @@ impl Counters {
 
     /// Moves a tally into the core's counters.
     pub(crate) fn add_tally(&self, core: usize, tally: &mut Tally) {
-        for (counter, amount) in self.cores[core].iter().zip(&mut tally.0) {
+        for (counter, amount) in self.cores[core].iter().zip(&mut tally.counts) {
             if *amount > 0 {
                 counter.fetch_add(std::mem::take(amount), Relaxed);
             }
@@ -89,15 +110,18 @@ impl Counters {
             .sum()
     }
 
+    /// For CONFIG RESETSTAT.
     pub(crate) fn reset(&self) {
         let mut samples = self.samples.lock();
         samples.clear();
         for counter in self.cores.iter().flat_map(|core| core.iter()) {
             counter.store(0, Relaxed);
         }
+        // A command is counted before it runs, and Redis counts it afterwards.
+        self.add(0, Counter::Commands, 1);
     }
 
-    pub(crate) fn sample(&self, now: Millis) {
+    pub(super) fn sample(&self, now: Millis) {
         let mut samples = self.samples.lock();
         if samples.len() == SAMPLES {
             samples.remove(0);

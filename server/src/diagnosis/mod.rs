@@ -13,6 +13,7 @@ mod ledger;
 mod memory_marks;
 mod meter;
 mod monitor;
+mod recent;
 mod request;
 mod shards;
 mod slowlog;
@@ -24,7 +25,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Millis};
 
 pub(crate) use self::counters::{Counter, Counters, Tally};
 pub(crate) use self::denials::DenialContext;
@@ -34,9 +35,10 @@ pub(crate) use self::meter::Meter;
 pub(crate) use self::monitor::{Source, write_line};
 pub(crate) use self::request::Request;
 pub(crate) use self::shards::{Gauges, ShardLoad};
-use crate::client::{Clients, Monitors};
+use crate::client::{Activity, Clients, Monitors};
 use crate::config::LiveConfig;
 use crate::config::diagnosis::Settings;
+use crate::host::allocator;
 use crate::host::process::clock_micros;
 
 pub(crate) struct Diagnosis {
@@ -50,6 +52,11 @@ pub(crate) struct Diagnosis {
     pub(crate) slowlog: Mutex<slowlog::SlowLog>,
     pub(crate) latency: Mutex<latency::Events>,
     pub(crate) memory: memory_marks::MemoryMarks,
+    /// Of any client's buffers.
+    pub(crate) largest_input: recent::RecentMax,
+    pub(crate) largest_output: recent::RecentMax,
+    pub(crate) over_limit: recent::Spells,
+    pub(crate) fragmented: recent::Spells,
     pub(crate) monitors: Monitors,
     pub(crate) shards: Box<[CachePadded<Gauges>]>,
     /// Commands that have blocked. They count when their wait ends, perhaps on another shard.
@@ -84,6 +91,10 @@ impl Diagnosis {
             slowlog: Mutex::default(),
             latency: Mutex::default(),
             memory: memory_marks::MemoryMarks::default(),
+            largest_input: Default::default(),
+            largest_output: Default::default(),
+            over_limit: Default::default(),
+            fragmented: Default::default(),
             monitors: Monitors::default(),
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             blocked: DashMap::new(),
@@ -132,6 +143,19 @@ impl Diagnosis {
         result
     }
 
+    #[inline]
+    pub(crate) fn note_buffers(&self, activity: &Activity, now: Millis) {
+        self.largest_input.note(activity.input_memory, now);
+        self.largest_output.note(activity.output_bytes, now);
+    }
+
+    /// One core calls this on every tick of `hz`.
+    pub(crate) fn sample(&self, is_over_limit: bool, now: Millis) {
+        self.counters.sample(now);
+        self.over_limit.sample(is_over_limit, now);
+        self.fragmented.sample(allocator::is_fragmented(), now);
+    }
+
     /// Counts an error reply, given with or without its leading `-`.
     #[cold]
     pub(crate) fn count_error(&self, error: &[u8]) {
@@ -141,6 +165,8 @@ impl Diagnosis {
     /// CONFIG RESETSTAT, which holds every shard.
     pub(crate) fn reset(&self) {
         self.commands.reset();
+        self.over_limit.reset();
+        self.fragmented.reset();
         *self.errors.lock() = Default::default();
         self.slowlog.lock().reset_sums();
         self.shards.iter().for_each(|gauges| gauges.reset());

@@ -69,6 +69,10 @@ impl Gauges {
         (self.most_queued).set(self.most_queued.get().max(jobs as u64));
     }
 
+    pub(crate) fn busy(&self) -> Ticks {
+        self.busy.get()
+    }
+
     pub(crate) fn slack(&self) -> usize {
         self.contents.lock().slack
     }

@@ -11,6 +11,7 @@ use super::Order;
 use super::batch::{Batch, RENDEZVOUS};
 use super::part::Part;
 use crate::client::Conditions;
+use crate::diagnosis::{Counter, clock};
 use crate::host::allocator;
 
 /// The removals in one step of active expiry, beyond one for each op since the last step.
@@ -61,7 +62,15 @@ impl Background for Expiry {
     fn step(&self, turn: ShardTurn) -> bool {
         // A shard that is given keys faster also drops them faster.
         let budget = EXPIRY_STEP + turn.recent_ops.min(EXPIRY_STEP * 8);
-        turn.shard.sweep(turn.context, budget)
+        let start = clock::now();
+        let has_more = turn.shard.sweep(turn.context, budget);
+        let counters = &turn.order.below.diagnosis.counters;
+        counters.add(
+            turn.shard.number(),
+            Counter::ExpiryTicks,
+            clock::since(start),
+        );
+        has_more
     }
 }
 

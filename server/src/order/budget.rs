@@ -18,7 +18,7 @@ use super::quotas::Quotas;
 use crate::command::Action;
 
 /// What an empty server counts, so that a token limit such as 1 refuses writes, as in Redis.
-const BASE: usize = 64 * 1024;
+pub(crate) const BASE: usize = 64 * 1024;
 /// What a script that has not run yet is expected to store.
 const UNKNOWN_GROWTH: usize = 1 << 30;
 

@@ -47,6 +47,7 @@ use tessera_shard::ClientId;
 #[cfg(test)]
 pub(crate) use self::batch::RENDEZVOUS;
 pub(crate) use self::batch::{Batch, ConnectionId, Step};
+pub(crate) use self::budget::BASE as BASE_MEMORY;
 use self::budget::Budget;
 pub(crate) use self::fence::Fence;
 use self::journal::Journal;

@@ -12,6 +12,7 @@ use super::{Batch, CoreMessage, Op, Order, Step};
 use crate::client::Conditions;
 use crate::command::replay::is_recorded_failure;
 use crate::command::{Action, internal};
+use crate::diagnosis::Counter;
 
 const MAX_ECHO: usize = 100;
 
@@ -77,6 +78,7 @@ impl Guard {
         if evicts || is_recorded_failure(op.entry.command.name, error) {
             return;
         }
+        (order.below.diagnosis.counters).add(0, Counter::UnexpectedErrors, 1);
         let (place, mut cause) = (self.first + u64::from(op.unit), self.failure.cause.lock());
         if self.failure.place.fetch_min(place, Relaxed) > place {
             let name = op.entry.command.name.as_bytes();

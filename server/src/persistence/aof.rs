@@ -9,7 +9,7 @@ use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
@@ -17,9 +17,12 @@ use parking_lot::Mutex;
 use super::{Persistence, Task};
 use crate::client::Conditions;
 use crate::config::persistence::{Fsync, Settings};
+use crate::diagnosis::Counter;
 use crate::host::process::clock_micros;
 use crate::order::{JournalChunk, Stored, WriteOutcome};
 
+/// A sync that takes this long counts as delayed.
+const SLOW_SYNC: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -229,7 +232,14 @@ impl Aof {
         let mut writer = self.writer.lock();
         let (file, place) = (writer.take_unsynced(), writer.written);
         drop(writer);
-        if let Some(outcome) = file.map(|file| file.sync_data()) {
+        if let Some(file) = file {
+            let began = Instant::now();
+            persistence.status.lock().is_syncing = true;
+            let outcome = file.sync_data();
+            persistence.status.lock().is_syncing = false;
+            if began.elapsed() >= SLOW_SYNC {
+                (persistence.diagnosis.counters).add(0, Counter::SlowSyncs, 1);
+            }
             let mut writer = self.writer.lock();
             writer.note_sync(place, outcome);
             writer.report(persistence);
@@ -293,10 +303,7 @@ pub(super) fn sync_every_second(persistence: &'static Persistence) -> ! {
     let mut spent = Duration::ZERO;
     loop {
         std::thread::sleep(Duration::from_secs(1).saturating_sub(spent));
-        let (settings, since) = (
-            &persistence.config.get().persistence,
-            std::time::Instant::now(),
-        );
+        let (settings, since) = (&persistence.config.get().persistence, Instant::now());
         if settings.appendfsync != Fsync::Never && may_sync(persistence, settings) {
             persistence.aof.sync(persistence);
         }

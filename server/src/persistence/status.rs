@@ -64,6 +64,8 @@ pub(crate) struct Status {
     /// Its size after the last rewrite, or at the start.
     pub(crate) aof_base_size: u64,
     pub(crate) aof_unwritten: usize,
+    /// A sync in the background is under way.
+    pub(crate) is_syncing: bool,
     /// Why the server could not start.
     pub(crate) fatal: Option<String>,
 }

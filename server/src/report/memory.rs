@@ -32,6 +32,8 @@ pub(crate) struct Memory {
     pub(crate) slack: usize,
     pub(crate) allocated: usize,
     pub(crate) resident: Option<usize>,
+    /// Of that, the heap and the stacks.
+    pub(crate) anonymous: Option<usize>,
     /// The most that `used` is known to have been.
     pub(crate) peak: usize,
 }
@@ -42,6 +44,7 @@ impl Memory {
         let (gauges, marks) = (&server.diagnosis.shards, &server.diagnosis.memory);
         let stream = stream_memory();
         let backlog = stream.min(server.config.get().replication.backlog_size.0);
+        let resident = Resident::read();
         let mut memory = Self {
             data: server.order.budget.used(),
             clients: client_buffers(server),
@@ -56,7 +59,8 @@ impl Memory {
             spare_buffers: (gauges.iter().map(|core| core.spare_bytes.load(Relaxed))).sum(),
             slack: gauges.iter().map(|shard| shard.slack()).sum(),
             allocated: allocator::allocated(),
-            resident: Resident::read().map(|resident| resident.total),
+            resident: resident.map(|resident| resident.total),
+            anonymous: resident.map(|resident| resident.anonymous),
             peak: 0,
         };
         let peak = memory.used().max(server.order.budget.peak());

@@ -14,20 +14,24 @@ static STATES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 /// In bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
-    /// Of scripts and libraries.
-    pub(crate) sources: usize,
+    pub(crate) script_sources: usize,
+    pub(crate) library_sources: usize,
     /// The Lua states of all threads that have run a script.
     pub(crate) eval_states: usize,
     pub(crate) function_state: usize,
 }
 
 impl Usage {
+    pub(crate) fn sources(self) -> usize {
+        self.script_sources + self.library_sources
+    }
+
     pub(crate) fn states(self) -> usize {
         self.eval_states + self.function_state
     }
 
     pub(crate) fn total(self) -> usize {
-        self.sources + self.states()
+        self.sources() + self.states()
     }
 }
 
@@ -36,7 +40,8 @@ impl Scripts {
         let catalog = self.functions.catalog.lock();
         let libraries = catalog.libraries.values().map(|it| it.source.len());
         Usage {
-            sources: self.cache.source_bytes() + libraries.sum::<usize>(),
+            script_sources: self.cache.source_bytes(),
+            library_sources: libraries.sum(),
             eval_states: STATES[Purpose::Scripts as usize].load(Relaxed),
             function_state: STATES[Purpose::Functions as usize].load(Relaxed),
         }

@@ -12,6 +12,7 @@ mod consumer_groups;
 mod containers;
 mod diagnosis;
 mod harness;
+mod info;
 mod large_values;
 mod listening;
 mod loading;

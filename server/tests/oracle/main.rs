@@ -5,6 +5,7 @@ mod generated_docs;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bookkeeping;
 mod differential;
 mod effects;
 mod loading;

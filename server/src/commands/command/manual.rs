@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use tessera_shard::Group;
 
-use crate::command::registry;
 use crate::generated_docs::assert_current;
 
 #[test]
@@ -12,7 +11,7 @@ fn the_commands_page_is_current() {
     let mut groups: BTreeMap<Group, BTreeMap<&str, String>> = BTreeMap::new();
     let runs_alone =
         |entry: &&super::Entry| entry.subcommands.is_empty() || entry.command.accepts(1);
-    for entry in registry().numbered().filter(runs_alone) {
+    for entry in crate::commands::entries().filter(runs_alone) {
         let command = &entry.command;
         let name = command.name.to_ascii_uppercase().replace('|', " ");
         let usage = format!("{name} {}", command.syntax).replace('|', "\\|");

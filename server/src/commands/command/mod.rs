@@ -94,8 +94,10 @@ fn count(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
 fn list(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     type Test = fn(&Entry, &[u8]) -> bool;
     const FILTERS: [(&str, Test); 3] = [
-        // Every command is built in.
-        ("MODULE", |_, _| false),
+        ("MODULE", |entry, name| {
+            name == super::module::NAME.as_bytes()
+                && entry.command.flags.contains(tessera_shard::Flags::MODULE)
+        }),
         ("ACLCAT", |entry, wanted| {
             categories(entry).any(|category| category.as_bytes() == wanted)
         }),

@@ -1,4 +1,4 @@
-//! INFO keyspace.
+//! INFO keyspace and keysizes.
 
 use std::collections::BTreeMap;
 
@@ -25,5 +25,26 @@ pub(super) fn section(report: &mut Report) {
         let mean_ttl = (mean_deadline - i128::from(report.call.now())).max(0);
         let line = format!("keys={keys},expires={expires},avg_ttl={mean_ttl},subexpiry={inner}");
         report.field(&format!("db{number}"), line);
+    }
+}
+
+pub(super) fn sizes(report: &mut Report) {
+    const ORDER: [&str; 5] = ["strings", "lists", "sets", "zsets", "hashes"];
+    let mut lines = BTreeMap::<_, BTreeMap<u64, usize>>::new();
+    for count in report.shards.iter().flat_map(|shard| shard.size_counts()) {
+        let place = ORDER.iter().position(|kind| count.name.starts_with(kind));
+        let line = lines
+            .entry((count.database, place, count.name))
+            .or_default();
+        *line.entry(count.least).or_default() += count.keys;
+    }
+    for ((database, _, name), line) in lines {
+        let bins = line.iter().map(|(least, keys)| {
+            let power = least.checked_ilog2().unwrap_or(0) / 10;
+            let unit = ["", "K", "M", "G", "T", "P", "E"][power as usize];
+            format!("{}{unit}={keys}", least >> (10 * power))
+        });
+        let bins: Vec<_> = bins.collect();
+        report.field(&format!("db{database}_distrib_{name}"), bins.join(","));
     }
 }

@@ -2,7 +2,8 @@
 
 use nix::sys::sysinfo::sysinfo;
 
-use super::{Call, Report};
+use super::{Call, Report, percent};
+use crate::order::BASE_MEMORY;
 use crate::report::Memory;
 
 pub(super) fn section(report: &mut Report) {
@@ -22,15 +23,29 @@ pub(super) fn section(report: &mut Report) {
         format!("{:.2}%", 100.0 * ratio(used, memory.peak)),
     );
     report.field("used_memory_overhead", used.saturating_sub(dataset));
+    report.field("used_memory_startup", BASE_MEMORY);
     report.field("used_memory_dataset", dataset);
+    let share = percent(dataset as u64, used.saturating_sub(BASE_MEMORY) as u64);
+    report.field("used_memory_dataset_perc", format!("{share}%"));
     report.field("allocator_allocated", memory.allocated);
-    if let Some(resident) = memory.resident {
+    if let (Some(resident), Some(heap)) = (memory.resident, memory.anonymous) {
         report.size("used_memory_rss", resident as u64);
-        report.field(
-            "mem_fragmentation_ratio",
-            format!("{:.2}", ratio(resident, used)),
-        );
-        report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
+        // As in a Redis without jemalloc, every resident page of the heap counts as active.
+        report.field("allocator_active", heap);
+        report.field("allocator_resident", heap);
+        report.zeros(&["allocator_muzzy"]);
+        for (name, part, whole) in [
+            ("allocator_frag", heap, memory.allocated),
+            ("allocator_rss", heap, heap),
+            ("rss_overhead", resident, heap),
+            ("mem_fragmentation", resident, used),
+        ] {
+            report.field(
+                &format!("{name}_ratio"),
+                format!("{:.2}", ratio(part, whole)),
+            );
+            report.field(&format!("{name}_bytes"), part as i64 - whole as i64);
+        }
     }
     if let Ok(system) = sysinfo() {
         report.size("total_system_memory", system.ram_total());
@@ -39,7 +54,9 @@ pub(super) fn section(report: &mut Report) {
     report.field("used_memory_vm_eval", scripts.eval_states);
     report.field("used_memory_vm_functions", scripts.function_state);
     report.size("used_memory_vm_total", scripts.states() as u64);
-    report.size("used_memory_scripts", scripts.sources as u64);
+    report.size("used_memory_scripts", scripts.sources() as u64);
+    report.field("used_memory_scripts_eval", scripts.script_sources);
+    report.field("used_memory_functions", scripts.library_sources);
     report.field("number_of_cached_scripts", server.scripts.cache.len());
     let catalog = server.scripts.functions.catalog.lock();
     report.field("number_of_functions", catalog.function_count());
@@ -55,6 +72,7 @@ pub(super) fn section(report: &mut Report) {
     report.field("mem_clients_slaves", memory.replicas);
     report.field("mem_clients_normal", memory.clients);
     report.field("mem_aof_buffer", memory.journal);
+    report.zeros(&["mem_cluster_links", "mem_overhead_db_hashtable_rehashing"]);
     report.field("mem_allocator", "mimalloc");
     report.field(
         "active_defrag_running",

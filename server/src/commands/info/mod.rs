@@ -45,13 +45,13 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats::section),
     ("Replication", replication::section),
     ("CPU", cpu::section),
-    // The section lists loaded modules, and there are none.
-    ("Modules", |_| {}),
+    ("Modules", server::modules),
     ("Commandstats", diagnosis::commands),
     ("Errorstats", diagnosis::errors),
     ("Latencystats", diagnosis::latencies),
     ("Cluster", cluster::section),
     ("Keyspace", keyspace::section),
+    ("Keysizes", keyspace::sizes),
     ("Shards", diagnosis::shards),
 ];
 
@@ -106,6 +106,18 @@ impl Report<'_> {
     fn total(&mut self, name: &str, counter: Counter) {
         self.field(name, self.call.server.diagnosis.counters.total(counter));
     }
+
+    /// Fields that count things which this server never does or has, such as forks.
+    fn zeros(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.field(name, 0));
+    }
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!(
+        "{:.2}",
+        part.min(whole) as f64 * 100.0 / whole.max(1) as f64
+    )
 }
 
 fn human(bytes: u64) -> String {

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Report;
+use super::{Report, percent};
 use crate::client::Conditions;
+use crate::diagnosis::Counter;
 use crate::persistence::{History, Status, Task};
 
 pub(super) fn section(report: &mut Report) {
@@ -63,11 +64,22 @@ pub(super) fn section(report: &mut Report) {
         "aof_last_write_status",
         verdict(!conditions.contains(Conditions::AOF_FAILED)),
     );
+    report.zeros(&[
+        "current_cow_peak",
+        "current_cow_size",
+        "current_cow_size_age",
+        "rdb_last_cow_size",
+        "aof_last_cow_size",
+        "module_fork_in_progress",
+        "module_fork_last_cow_size",
+    ]);
     if config.persistence.appendonly {
         report.field("aof_current_size", status.aof_size);
         report.field("aof_base_size", status.aof_base_size);
         report.field("aof_pending_rewrite", u8::from(rewrite > Some(0)));
         report.field("aof_buffer_length", status.aof_unwritten);
+        report.field("aof_pending_bio_fsync", u8::from(status.is_syncing));
+        report.total("aof_delayed_fsync", Counter::SlowSyncs);
     }
     if is_loading || is_loading_beside {
         loading(report, &status);
@@ -85,13 +97,6 @@ fn loading(report: &mut Report, status: &Status) {
     report.field("loading_loaded_bytes", loaded);
     report.field("loading_loaded_perc", percent(loaded, total));
     report.field("loading_eta_seconds", remaining.ceil() as u64);
-}
-
-fn percent(part: u64, whole: u64) -> String {
-    format!(
-        "{:.2}",
-        part.min(whole) as f64 * 100.0 / whole.max(1) as f64
-    )
 }
 
 fn verdict(is_ok: bool) -> &'static str {

@@ -1,16 +1,20 @@
-//! INFO server.
+//! INFO server and modules.
 
 use std::env;
 
 use nix::sys::utsname::uname;
 
 use super::{Call, Report};
+use crate::commands::module::{NAME, VERSION};
 use crate::config::REDIS_VERSION;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
     report.field("redis_version", REDIS_VERSION);
     report.field("tessera_version", env!("CARGO_PKG_VERSION"));
+    // As in a Redis that is built outside its repository.
+    report.field("redis_git_sha1", "00000000");
+    report.field("redis_git_dirty", 0);
     report.field("redis_mode", report.call.config.mode());
     if let Ok(system) = uname() {
         let parts = [system.sysname(), system.release(), system.machine()];
@@ -42,5 +46,11 @@ pub(super) fn section(report: &mut Report) {
         "config_file",
         config.file.clone().unwrap_or_default().display(),
     );
+    report.field("io_threads_active", u8::from(server.order.shards() > 1));
     report.field("tessera_shards", server.order.shards());
+}
+
+pub(super) fn modules(report: &mut Report) {
+    let line = format!("name={NAME},ver={VERSION},api=1,filters=0,usedby=[],using=[],options=[]");
+    report.field("module", line);
 }
