@@ -146,8 +146,9 @@ impl Cache {
             flags,
             most_growth: AtomicUsize::new(0),
             keeps_to_keys: proof::is_confined(shebang::code(source)),
-            keeps_to_slot: proof::calls_only_key_commands(shebang::code(source))
-                && !flags.is_some_and(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)),
+            keeps_to_slot: flags
+                .is_some_and(|flags| !flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS))
+                && proof::calls_only_key_commands(shebang::code(source)),
             last_used: AtomicU64::new(number),
             is_evicted: AtomicBool::new(false),
         });

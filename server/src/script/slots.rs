@@ -22,13 +22,10 @@ impl SlotGuard {
                 "ERR Can not run script on cluster, 'no-cluster' flag is set.",
             ));
         }
-        let slot = claim.slot();
         Ok(Self {
             claim,
-            slot,
-            may_cross: flags.map_or(slot.is_none(), |flags| {
-                flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)
-            }),
+            slot: claim.slot(),
+            may_cross: flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS)),
         })
     }
 

@@ -125,17 +125,13 @@ def test_messages_reach_every_node_once_and_in_order(lab):
         ]
 
 
-def test_a_script_keeps_to_its_slot_and_shard(lab):
+def test_a_script_with_a_shebang_keeps_to_its_slot_and_shard(lab):
     node, _ = join(lab.nodes(2))
+    setter = "#!lua\nreturn redis.call('set', KEYS[1] .. ARGV[1], 1)"
+    getter = "#!lua\nreturn redis.call('get', ARGV[1])"
     for _ in range(3):
-        assert (
-            node.call(
-                "EVAL", "return redis.call('set', KEYS[1] .. ARGV[1], 1)", 1, "{b}", "x"
-            )
-            == "OK"
-        )
-        refusal = node.call("EVAL", "return redis.call('get', ARGV[1])", 1, "b", "f")
-        assert "do not hash to the same slot" in refusal
+        assert node.call("EVAL", setter, 1, "{b}", "x") == "OK"
+        assert "do not hash to the same slot" in node.call("EVAL", getter, 1, "b", "f")
     # Only each script's first call holds every shard.
     assert "tessera_scripts_on_all_shards:2\r" in node.call("INFO", "stats")
 

@@ -1,6 +1,6 @@
 //! A weaker proof, for cluster mode: that a script calls only commands that stay on their keys.
 //!
-//! There every key is checked against the script's slot as it is used, so it is enough to know the
+//! There a script with a shebang has every key checked against its slot, so it is enough to know the
 //! commands. The proof holds if `redis.call`, `redis.pcall` and the names that they are assigned to
 //! are only ever called, and with the literal name of such a command.
 
