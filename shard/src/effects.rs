@@ -2,10 +2,11 @@
 //!
 //! A command that changes something is its own effect, unless its handler records others in its
 //! place. It must do so if the change depends on anything but its arguments and the data: the time,
-//! a random choice, a setting, or the order of a hash table. Expiry and eviction record deletions,
-//! which precede the command that brought them about.
+//! a random choice, a setting, or the order of a hash table. It also does so if Redis or Valkey
+//! lacks the command or an option, and commands that both have can give the same data. Expiry and
+//! eviction record deletions, which precede the command that brought them about.
 
-use tessera_protocol::{IntegerText, Reply, write_header};
+use tessera_protocol::{DoubleText, IntegerText, Reply, write_header};
 
 use crate::{Args, CommandResult, Db, Expiring, Handler};
 
@@ -128,6 +129,12 @@ macro_rules! integer_words {
 }
 
 integer_words!(i64, u64, usize);
+
+impl Words for f64 {
+    fn write(&self, out: &mut Vec<u8>) {
+        DoubleText::new(*self).as_bytes().write(out);
+    }
+}
 
 impl Words for Args<'_> {
     fn count(&self) -> usize {

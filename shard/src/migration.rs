@@ -1,7 +1,10 @@
 //! The source's side of MIGRATE: its keys as requests for the target, and their removal.
 
-use tessera_protocol::{IntegerText, encode_request};
+use std::collections::BTreeSet;
 
+use tessera_protocol::{IntegerText, encode_request, slot};
+
+use crate::effects::BATCH;
 use crate::rdb::payload;
 use crate::{Db, Words};
 
@@ -34,6 +37,25 @@ impl Db<'_> {
         ];
         encode_request(out, &words[..4 + usize::from(replace)]);
         true
+    }
+
+    /// Removes the keys of some slots from every database. It needs no index of slots.
+    pub fn remove_slots(&mut self, is_meant: impl Fn(u16) -> bool) {
+        let databases = self
+            .shards
+            .iter()
+            .flat_map(|shard| shard.tables.databases());
+        for database in databases.collect::<BTreeSet<_>>() {
+            self.select(database);
+            let keys = self.entries().map(|entry| entry.key());
+            let keys: Vec<Box<[u8]>> = keys
+                .filter(|key| is_meant(slot(key)))
+                .map(Box::from)
+                .collect();
+            for batch in keys.chunks(BATCH) {
+                self.remove_exported(batch.iter().map(AsRef::as_ref).collect());
+            }
+        }
     }
 
     /// Removes keys that the target has taken.

@@ -21,6 +21,14 @@ pub enum Victim {
     NearestDeadline,
 }
 
+/// Whose layout is written for the values that Redis and Valkey store differently.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Redis,
+    Valkey,
+}
+
 /// When a collection stops being packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackLimits {
@@ -35,6 +43,7 @@ pub struct Settings {
     pub cluster_enabled: bool,
     pub proto_max_bulk_len: usize,
     pub rdbcompression: bool,
+    pub rdb_dialect: Dialect,
     pub maxmemory: usize,
     pub maxmemory_policy: Policy,
     pub maxmemory_samples: usize,
@@ -62,6 +71,15 @@ pub struct Settings {
     pub stream_idmp_maxsize: u32,
 }
 
+impl Settings {
+    pub(crate) fn in_dialect(&self, rdb_dialect: Dialect) -> Self {
+        Self {
+            rdb_dialect,
+            ..self.clone()
+        }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let limits = |entries| PackLimits { entries, value: 64 };
@@ -70,6 +88,7 @@ impl Default for Settings {
             cluster_enabled: false,
             proto_max_bulk_len: 512 << 20,
             rdbcompression: true,
+            rdb_dialect: Dialect::Redis,
             maxmemory: 0,
             maxmemory_policy: Policy {
                 volatile_only: false,

@@ -108,7 +108,11 @@ impl Keyspace {
         let (mut outline, meter) = (Outline::default(), self.meter.clone());
         let freeze = Freeze { meter, step };
         for shard in &mut self.shards {
-            outline.merge(&shard.begin_snapshot_with(self.context.now, freeze.clone()));
+            outline.merge(&shard.begin_snapshot_with(
+                self.context.now,
+                shard.settings.rdb_dialect,
+                freeze.clone(),
+            ));
         }
         self.file = outline.header(&[], &[]);
         self.unfinished.fill(true);

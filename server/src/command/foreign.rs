@@ -4,7 +4,7 @@
 const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
     arlastitems arlen armget armset arnext arop arring arscan arseek arset \
     cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
-    hotkeys module|load module|loadex module|unload pfdebug pfselftest script|debug trimslots \
+    hotkeys module|load module|loadex module|unload pfselftest script|debug trimslots \
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \
     client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
     cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";

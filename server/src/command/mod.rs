@@ -10,6 +10,7 @@ pub(crate) mod internal;
 pub(crate) mod names;
 mod registry;
 pub(crate) mod replay;
+mod slot_removal;
 pub(crate) mod slots;
 
 use tessera_shard::Handler;

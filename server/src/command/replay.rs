@@ -2,7 +2,7 @@
 
 use tessera_shard::{Args, CommandError, CommandResult, Handler, Settings};
 
-use super::{Action, Entry, Form, names, registry};
+use super::{Action, Entry, Form, names, registry, slot_removal};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Statement {
@@ -44,7 +44,9 @@ pub(crate) fn interpret(
 ) -> Result<(&'static Entry, Statement), Refusal> {
     let name = words.get(0).unwrap_or_default();
     let found = last.filter(|entry| entry.is_named(name));
-    let entry = (found.or_else(|| resolve(words).ok())).ok_or(Refusal::Unknown)?;
+    let entry = (found.or_else(|| resolve(words).ok()))
+        .or_else(|| slot_removal::resolve(words))
+        .ok_or(Refusal::Unknown)?;
     if !entry.command.accepts(words.len()) {
         return Err(Refusal::Failed(entry, CommandError::WrongArity));
     }

@@ -8,7 +8,8 @@ use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F};
 use super::{Action, Call};
 use crate::client::{Greeting, SnapshotFilter};
 use crate::cluster::Id;
-use crate::replication::{self, Failover, FailoverState, Phase, Request};
+use crate::config::replication::HostPort;
+use crate::replication::{self, Failover, FailoverState, LinkStatus, Phase, Replication, Request};
 
 const FOLLOWING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::STALE, F::NO_ASYNC_LOADING];
 const SYNCING: &[F] = &[F::ADMIN, F::NOSCRIPT, F::NO_ASYNC_LOADING, F::NO_MULTI];
@@ -111,9 +112,28 @@ fn answer_in_order(call: &mut Call, db: &Db, reply: &mut Reply) -> CommandResult
 }
 
 /// ROLE
-fn role(call: &mut Call, _: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    let primary = call.server.replication.primary();
-    call.server.replication.read(|state| {
+fn role(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    let replication = call.server.replication;
+    let primary = replication.primary();
+    // The offset must cover the writes before it.
+    if primary.is_none()
+        && replication.read(|state| state.history.is_active)
+        && let Some(promise) = call.promise(db)
+    {
+        call.server
+            .order
+            .note(move || promise.keep(|reply| write_role(replication, None, reply)));
+        return Ok(());
+    }
+    write_role(replication, primary, reply)
+}
+
+fn write_role(
+    replication: &Replication,
+    primary: Option<(HostPort, LinkStatus)>,
+    reply: &mut Reply,
+) -> CommandResult {
+    replication.read(|state| {
         let offset = state.history.offset() as i64;
         if let Some(((host, port), link)) = primary {
             reply.array(5);
@@ -203,6 +223,7 @@ fn replconf(call: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult
             if call.server.cluster.view()?.myself.id.as_ref() != args.arg()? {
                 return refuse("ERR Another node has this address now");
             }
+            call.session.greeting.get_or_insert_default().is_tessera = true;
             continue;
         }
         read_option(call.session.greeting.get_or_insert_default(), &mut args)?;
@@ -239,7 +260,9 @@ fn read_option(greeting: &mut Greeting, args: &mut Args) -> CommandResult {
             let capability = args.arg()?;
             greeting.takes_end_mark |= capability.eq_ignore_ascii_case(b"eof");
             greeting.takes_new_id |= capability.eq_ignore_ascii_case(b"psync2");
+            greeting.is_tessera |= capability.eq_ignore_ascii_case(b"tessera");
         }
+        b"version" => greeting.has_version = args.next().is_some(),
         b"rdb-only" => greeting.wants_only_snapshot = switch(args)?,
         b"rdb-filter-only" => {
             greeting.filter = match args.arg()?.trim_ascii() {

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use tessera_protocol::parse_integer;
+use tessera_shard::Dialect;
 
 use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
 use super::table::{BYTES, COUNT, INT, field, inert};
-use super::values::Value;
+use super::values::{Value, worded_value};
 
 /// Each field is the setting of the same name.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +68,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("save", Words("seconds changes ..."), persistence.save, "Take a snapshot when this many seconds have passed with at least this many changes, and at shutdown. Empty for never."),
     field!("dbfilename", Text("name"), persistence.dbfilename, "The snapshot's file, in `dir`. If it is empty, none is loaded and every save fails.").protected(),
     field!("rdbcompression", Flag, keyspace.rdbcompression, "Compress strings of 1 KiB or more in snapshots and DUMP."),
+    field!("rdb-dialect", Choice(DIALECT_WORDS), keyspace.rdb_dialect, "Whose layout `dbfilename`, DUMP and MIGRATE use for hash fields with deadlines. Under `valkey`, a save of data that Valkey cannot hold fails."),
     field!("rdbchecksum", Flag, persistence.rdbchecksum, "Write a snapshot's checksum, and verify it when loading.").fixed(),
     field!("rdb-save-incremental-fsync", Flag, persistence.rdb_save_incremental_fsync, "Send a snapshot to the disk as it is written, and not all at its end."),
     field!("stop-writes-on-bgsave-error", Flag, persistence.stop_writes_on_bgsave_error, "While `save` is set, refuse writes from a failed snapshot until one succeeds."),
@@ -87,6 +89,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("aof-use-rdb-preamble", Flag, "yes", "A rewrite always makes a snapshot; both forms are read"),
     inert("rdb-del-sync-files", Flag, "no", "Replication leaves no files"),
 ];
+
+worded_value!(Dialect, DIALECT_WORDS, ["redis" => Dialect::Redis, "valkey" => Dialect::Valkey]);
 
 /// A name without a directory.
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
-use tessera_shard::{Arrival, Chunk, Collator, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard};
+use tessera_shard::{
+    Arrival, Chunk, Collator, Dialect, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard,
+};
 
 use super::Order;
 use super::background::{Background, ShardTurn};
@@ -34,7 +36,7 @@ const MARGIN: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum SnapshotStep {
-    Begin(Millis),
+    Begin(Millis, Dialect),
     /// With the key that the file is waiting for.
     Continue(Option<KeyId>),
     /// Continue, but make no more chunks.
@@ -118,7 +120,7 @@ impl SnapshotSink {
         }
     }
 
-    fn begin(&self, order: &Order, shard: &mut Shard, now: Millis) {
+    fn begin(&self, order: &Order, shard: &mut Shard, now: Millis, dialect: Dialect) {
         let (size, bytes) = (&self.sizes[shard.number()], shard.usage().dataset);
         size.at_mark.store(bytes, Relaxed);
         size.now.store(bytes, Relaxed);
@@ -127,7 +129,7 @@ impl SnapshotSink {
             0 => order.below.scripts.functions.sources(),
             _ => Vec::new(),
         };
-        let outline = shard.begin_snapshot(now, &self.meter);
+        let outline = shard.begin_snapshot(now, dialect, &self.meter);
         self.send(Event::Begun(outline, libraries));
     }
 
@@ -166,8 +168,8 @@ impl Background for SnapshotStep {
         } = turn;
         let (sink, number) = (&order.snapshots, shard.number());
         let wanted = match *self {
-            Self::Begin(now) => {
-                sink.begin(order, shard, now);
+            Self::Begin(now, dialect) => {
+                sink.begin(order, shard, now, dialect);
                 return true;
             }
             Self::Continue(wanted) => wanted,
@@ -223,7 +225,7 @@ impl Snapshot {
             note,
             ..Mark::default()
         };
-        (Self::begin_at(order, now, mark), answer)
+        (Self::begin_at(order, now, Dialect::Redis, mark), answer)
     }
 
     /// The same, without a cut. With `streams`, the journal feeds the
@@ -231,6 +233,7 @@ impl Snapshot {
     pub(crate) fn begin_noted<T: Send + 'static>(
         order: &'static Order,
         now: Millis,
+        dialect: Dialect,
         streams: bool,
         note: impl FnOnce() -> T + Send + 'static,
     ) -> (Self, Receiver<T>) {
@@ -240,10 +243,10 @@ impl Snapshot {
             note,
             ..Mark::default()
         };
-        (Self::begin_at(order, now, mark), answer)
+        (Self::begin_at(order, now, dialect, mark), answer)
     }
 
-    fn begin_at(order: &'static Order, now: Millis, mark: Mark) -> Self {
+    fn begin_at(order: &'static Order, now: Millis, dialect: Dialect, mark: Mark) -> Self {
         assert!(
             !order.snapshots.is_open.swap(true, SeqCst),
             "there is one snapshot at a time"
@@ -251,7 +254,7 @@ impl Snapshot {
         order.sequencer.mark(
             order,
             Mark {
-                job: Some(&|| Job::Background(Box::new(SnapshotStep::Begin(now)))),
+                job: Some(&|| Job::Background(Box::new(SnapshotStep::Begin(now, dialect)))),
                 ..mark
             },
         );

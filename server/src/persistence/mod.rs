@@ -139,8 +139,14 @@ pub(crate) struct Persistence {
 }
 
 impl FlushListener for Persistence {
-    /// Sees to it that a crash after FLUSHALL does not bring the old keys back.
     fn flushed_all(&'static self) {
+        self.save_replaced();
+    }
+}
+
+impl Persistence {
+    /// Sees to it that a crash after FLUSHALL or a full sync does not bring the old keys back.
+    pub(crate) fn save_replaced(&'static self) {
         if self.config.get().persistence.save.points.is_empty() {
             return;
         }

@@ -37,6 +37,8 @@ impl<'a> Contents<'a> {
         fields: &[(&str, String)],
         out: &mut impl Write,
     ) -> io::Result<()> {
+        (self.outline.check())
+            .map_err(|cause| io::Error::new(io::ErrorKind::Unsupported, cause))?;
         let usual = [
             ("redis-ver", REDIS_VERSION.into()),
             ("redis-bits", usize::BITS.to_string()),
@@ -67,10 +69,14 @@ impl<'a> Contents<'a> {
 
 /// Saves while commands go on. `has_begun` is called once the snapshot's instant is fixed.
 pub(crate) fn save(persistence: &'static Persistence, has_begun: impl FnOnce()) -> io::Result<()> {
-    let (mut snapshot, place) =
-        Snapshot::begin_noted(persistence.order, clock_millis(), false, move || {
-            persistence.history.get().position()
-        });
+    let dialect = persistence.config.get().keyspace.rdb_dialect;
+    let (mut snapshot, place) = Snapshot::begin_noted(
+        persistence.order,
+        clock_millis(),
+        dialect,
+        false,
+        move || persistence.history.get().position(),
+    );
     has_begun();
     store(
         persistence,
@@ -86,8 +92,9 @@ pub(super) fn save_held(
     place: Option<Position>,
 ) -> io::Result<()> {
     let (now, mut outline) = (db.now(), Outline::default());
+    let dialect = persistence.config.get().keyspace.rdb_dialect;
     for shard in db.shards() {
-        outline.merge(&shard.begin_snapshot(now, &persistence.order.snapshots.meter));
+        outline.merge(&shard.begin_snapshot(now, dialect, &persistence.order.snapshots.meter));
     }
     let (sender, receiver) = crossbeam_channel::bounded(16);
     let sender = Arc::new(Mutex::new(sender));

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use tessera_shard::Dialect;
+
 use super::Persistence;
 use super::position::Position;
 use super::save::Contents;
@@ -14,11 +16,11 @@ use crate::order::Snapshot;
 pub(crate) fn write_for_replicas(
     persistence: &'static Persistence,
     cut: impl FnOnce() -> Option<Position> + Send + 'static,
-    filter: SnapshotFilter,
+    (filter, dialect): (SnapshotFilter, Dialect),
     out: &mut impl Write,
 ) -> io::Result<()> {
     let (mut snapshot, position) =
-        Snapshot::begin_noted(persistence.order, clock_millis(), true, cut);
+        Snapshot::begin_noted(persistence.order, clock_millis(), dialect, true, cut);
     let mut contents = Contents::of(&mut snapshot);
     let position = (position.recv().ok().flatten())
         .ok_or_else(|| io::Error::other("this replica has no history to pass on"))?;

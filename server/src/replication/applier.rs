@@ -24,7 +24,7 @@ const FULL_STEPS: usize = 1024;
 const FULL_BYTES: usize = 128 * 1024;
 /// The replica's own clients wait behind these.
 const MAX_UNDER_WAY: usize = 4;
-const LIMITS: Limits = Limits {
+pub(super) const LIMITS: Limits = Limits {
     max_bulk_len: u32::MAX as usize,
     authenticated: true,
 };

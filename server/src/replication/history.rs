@@ -4,6 +4,7 @@
 //! server made, and whoever goes on from there by itself takes a new one.
 
 use tessera_protocol::{IntegerText, encode_request};
+use tessera_shard::Dialect;
 
 use super::backlog::Backlog;
 use crate::order::Addition;
@@ -24,6 +25,8 @@ pub(crate) struct History {
     pub(super) link: Option<u64>,
     /// Where the last effects end. Only pings and the like follow.
     pub(super) written: u64,
+    /// Where the last command ends that a Valkey replica was found to lack.
+    pub(super) valkey_start: u64,
     /// The id is of no lineage: a cluster node has taken it at its start, and has yet to serve.
     is_provisional: bool,
     /// A replica that is behind the offset at which its id began ranks by this id until it is there.
@@ -47,6 +50,7 @@ impl Default for History {
             is_shared: false,
             link: None,
             written: 0,
+            valkey_start: 0,
             is_provisional: false,
             predecessor: None,
             incoming: None,
@@ -167,6 +171,7 @@ impl History {
             is_shared: true,
             link: self.link,
             written: position.offset,
+            valkey_start: 0,
             is_provisional: false,
             predecessor: None,
             incoming: None,
@@ -238,10 +243,11 @@ impl History {
     }
 
     /// Whether a server that has come this far can go on from the backlog.
-    pub(super) fn continues(&self, id: &[u8], offset: u64) -> bool {
+    pub(super) fn continues(&self, id: &[u8], offset: u64, dialect: Dialect) -> bool {
         let is_named = |known: &String| known.as_bytes().eq_ignore_ascii_case(id);
         let was_named = |(known, end): &(String, u64)| is_named(known) && offset <= *end;
         !self.is_blank
+            && (dialect == Dialect::Redis || offset >= self.valkey_start)
             && (is_named(&self.id) || self.previous.as_ref().is_some_and(was_named))
             && (self.backlog.start()..=self.offset()).contains(&offset)
     }
@@ -279,7 +285,7 @@ mod tests {
         write(&mut history);
         let (id, offset) = history.rank().unwrap();
         assert!(id.starts_with(PREFIX) && id.len() == ID_LEN && offset > 100);
-        assert!(history.continues(SAVED.as_bytes(), 100));
+        assert!(history.continues(SAVED.as_bytes(), 100, Dialect::Redis));
     }
 
     #[test]
@@ -325,7 +331,10 @@ mod tests {
         let known = history.cut().unwrap();
         assert!(history.set_prefix(PREFIX.into()));
         assert!(!history.set_prefix(PREFIX.into()));
-        assert!(history.id.starts_with(PREFIX) && history.continues(known.id.as_bytes(), 0));
+        assert!(
+            history.id.starts_with(PREFIX)
+                && history.continues(known.id.as_bytes(), 0, Dialect::Redis)
+        );
         history.forget();
         assert!(history.id.starts_with(PREFIX) && history.rank().is_none());
         history.follow(1);

@@ -18,6 +18,7 @@ mod replicas;
 mod role;
 mod spool;
 mod transfer;
+mod valkey;
 mod waits;
 mod wire;
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, TryRecvError};
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Dialect};
 
-use super::spool::Spool;
+use super::spool::{MAX_EXCESS, Spool};
 use super::transfer::{self, Piece};
+use super::valkey::{Lacked, Screen};
 use super::{Replication, State};
 use crate::client::{Address, Client, Conditions, Greeting};
 use crate::core::FeedProgress;
@@ -53,6 +54,7 @@ pub(crate) struct Replica {
     /// How many bytes have come from it, and since when.
     pub(super) heard: (u64, Instant),
     pub(super) over_soft_limit_since: Option<Instant>,
+    screen: Option<Screen>,
     /// Its core will not look again until it is told to.
     is_idle: bool,
 }
@@ -100,9 +102,14 @@ impl Replica {
 
     /// What counts towards its `client-output-buffer-limit`.
     pub(super) fn buffered(&self, offset: u64) -> usize {
+        self.behind(offset) + self.excess()
+    }
+
+    /// The bytes of its snapshot that are in memory for lack of a disk.
+    fn excess(&self) -> usize {
         match &self.stage {
-            Stage::Transfer(spool, _) => self.behind(offset) + spool.excess(self.client.id),
-            _ => self.behind(offset),
+            Stage::Transfer(spool, _) => spool.excess(self.client.id),
+            _ => 0,
         }
     }
 
@@ -129,6 +136,7 @@ pub(crate) fn attach(
     let (id, now) = (client.id, Instant::now());
     replication.state.lock().replicas.push(Replica {
         client,
+        screen: (greeting.dialect() == Dialect::Valkey).then(Screen::default),
         greeting,
         is_legacy: matches!(request, Request::Legacy),
         stage: Stage::Arriving,
@@ -159,7 +167,9 @@ impl State {
         if let Request::From(id, next) = request {
             let offset = u64::try_from(next.saturating_sub(1)).ok();
             if !replica.greeting.wants_only_snapshot
-                && offset.is_some_and(|offset| history.continues(&id, offset))
+                && offset.is_some_and(|offset| {
+                    history.continues(&id, offset, replica.greeting.dialect())
+                })
             {
                 let answer = match (replica.greeting.takes_new_id, replica.node()) {
                     // A cluster node must know when it has caught up, and where the id began.
@@ -208,6 +218,9 @@ impl State {
                     .counters
                     .add(0, Counter::OutputBufferDisconnections, 1);
                 return Some("it has reached client-output-buffer-limit");
+            }
+            if replica.excess() > MAX_EXCESS {
+                return Some("too much of its snapshot waits in memory, since dir takes no file");
             }
             (is_blank && replica.sent.is_some()).then_some("the data has another history now")
         });
@@ -282,7 +295,7 @@ impl State {
 
 impl Replication {
     /// Puts a replica's next bytes into its empty output.
-    pub(super) fn next_bytes(&self, client: ClientId, out: &mut Vec<u8>) -> FeedProgress {
+    pub(super) fn next_bytes(&'static self, client: ClientId, out: &mut Vec<u8>) -> FeedProgress {
         let state = &mut *self.state.lock();
         let Some(at) = state.find(client) else {
             return FeedProgress::Finished;
@@ -308,6 +321,12 @@ impl Replication {
                         false => Stage::Online,
                     });
                 }
+                Ok(Piece::Refusal(cause)) => {
+                    tracing::warn!("Replica {} is refused a full sync: {cause}", replica.name());
+                    // With this code it logs the cause and asks again, where any other makes it try SYNC.
+                    *out = format!("-NOMASTERLINK {cause}\r\n").into();
+                    return FeedProgress::Finished;
+                }
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => return FeedProgress::Finished,
             },
@@ -316,6 +335,18 @@ impl Replication {
         if let (Stage::Online, Some(sent)) = (&replica.stage, &mut replica.sent) {
             let len = backlog.copy(*sent, MAX_SEND, out);
             *sent += len as u64;
+            let (start, end) = (out.len() - len, *sent);
+            if let Some(screen) = &mut replica.screen
+                && let Err(Lacked { command, rest }) = screen.pass(&out[start..])
+            {
+                out.truncate(start);
+                state.history.valkey_start = state.history.valkey_start.max(end - rest as u64);
+                let cause = format!("Valkey cannot apply {command}");
+                state.drop_replicas(self, |replica| {
+                    (replica.client.id == client).then_some(&cause)
+                });
+                return FeedProgress::Finished;
+            }
             if backlog.has_shelved() {
                 self.overflow.notify_one();
             }

@@ -7,7 +7,7 @@
 //! Memory holds a window, and the writer waits while that is full. If it would thereby hold up
 //! anyone, it moves the window into a file without a name instead. Where there can be no file, only
 //! the server's writing clients and a replica that needs the whole length make the memory grow. That
-//! counts towards the replicas' `client-output-buffer-limit`.
+//! counts towards the replicas' `client-output-buffer-limit`, and never passes `MAX_EXCESS`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Dialect};
 
 use super::Replication;
 use super::backlog::{Backlog, TRANSFER_BYTES};
@@ -27,6 +27,8 @@ use crate::host::files;
 use crate::persistence::position::Position;
 
 const WINDOW: u64 = 2 << 20;
+/// A replica is dropped once memory holds this much more of its snapshot.
+pub(super) const MAX_EXCESS: usize = 64 << 20;
 /// How often a writer that waits for replicas looks whether anyone waits for it.
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// A replica that waits gets a line break this often, which keeps it from timing out.
@@ -84,6 +86,9 @@ impl Contents {
 
 pub(super) struct Spool {
     pub(super) filter: SnapshotFilter,
+    pub(super) dialect: Dialect,
+    /// Why there will be no byte, if the dialect cannot hold the data.
+    pub(super) refusal: OnceLock<String>,
     /// It is there before the first byte is.
     pub(super) position: OnceLock<Position>,
     /// Each byte lies at its offset in the snapshot.
@@ -94,9 +99,11 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn new(filter: SnapshotFilter) -> Self {
+    pub(super) fn new(filter: SnapshotFilter, dialect: Dialect) -> Self {
         Self {
             filter,
+            dialect,
+            refusal: OnceLock::new(),
             position: OnceLock::new(),
             file: OnceLock::new(),
             contents: Mutex::new(Contents {

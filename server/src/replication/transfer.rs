@@ -18,7 +18,11 @@ use crate::persistence::{self, Task};
 
 pub(super) enum Piece {
     Bytes(Vec<u8>),
-    End { is_marked: bool },
+    End {
+        is_marked: bool,
+    },
+    /// In the place of the first bytes: why the replica cannot hold the data.
+    Refusal(String),
 }
 
 /// Gives the replica at this place a snapshot.
@@ -38,15 +42,15 @@ pub(super) fn begin(
     let is_recent = |position: &Position| {
         !greeting.wants_only_snapshot
             && !replica.is_legacy
-            && history.continues(position.id.as_bytes(), position.offset)
+            && history.continues(position.id.as_bytes(), position.offset, greeting.dialect())
     };
     let shared = state.spool.upgrade().filter(|spool| {
-        spool.filter == greeting.filter
+        (spool.filter, spool.dialect) == (greeting.filter, greeting.dialect())
             && spool.position.get().is_none_or(is_recent)
             && spool.join(client, framing)
     });
     let spool = shared.unwrap_or_else(|| {
-        let spool = Arc::new(Spool::new(greeting.filter));
+        let spool = Arc::new(Spool::new(greeting.filter, greeting.dialect()));
         spool.join(client, framing);
         let own = spool.clone();
         (replication.persistence)
@@ -73,11 +77,15 @@ fn fill(replication: &'static Replication, spool: &Arc<Spool>) {
     let outcome = persistence::write_for_replicas(
         replication.persistence,
         cut,
-        spool.filter,
+        (spool.filter, spool.dialect),
         &mut Filling(spool, replication),
     );
-    if let Err(error) = &outcome {
-        tracing::warn!("The snapshot for replicas was not finished: {error}");
+    match &outcome {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            _ = spool.refusal.set(error.to_string())
+        }
+        Err(error) => tracing::warn!("The snapshot for replicas was not finished: {error}"),
+        Ok(()) => {}
     }
     spool.end(outcome.is_ok());
 }
@@ -106,7 +114,10 @@ struct Courier {
 
 impl Courier {
     fn run(self, replication: &'static Replication) {
-        if let Err(error) = self.deliver(replication) {
+        let outcome = self.deliver(replication);
+        if let Some(cause) = self.spool.refusal.get() {
+            _ = self.send(replication, Piece::Refusal(cause.clone()));
+        } else if let Err(error) = outcome {
             let cause = error.to_string();
             (replication.state.lock()).drop_replicas(replication, |replica| {
                 (replica.client.id == self.client).then_some(&cause)

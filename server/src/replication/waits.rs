@@ -236,9 +236,24 @@ impl Replication {
         is_met(&state)
     }
 
+    /// Whether the stream has all that precedes a command. `db` holds every shard.
+    fn is_current(&self, db: &mut Db) -> bool {
+        self.order.journal.is_current() && db.context().effects.records.is_empty()
+    }
+
+    /// Whether the offset has yet to count some writes before a command.
+    pub(crate) fn is_offset_behind(&self, db: &mut Db) -> bool {
+        !self.is_current(db) && self.read(|state| state.history.is_active)
+    }
+
+    /// Gives the stream's offset, once it has all that precedes this place in the order.
+    pub(crate) fn with_offset(&'static self, take: impl FnOnce(u64) + Send + 'static) {
+        self.note(move |_| take(self.read(|state| state.history.offset())));
+    }
+
     /// Answers a wait that may not block. `db` holds every shard.
     pub(crate) fn poll(&'static self, db: &mut Db, demand: Demand, reply: &mut Reply) {
-        let is_current = self.order.journal.is_current() && db.context().effects.records.is_empty();
+        let is_current = self.is_current(db);
         let state = self.state.lock();
         let target = is_current.then(|| state.present(self));
         demand.answer(state.count(demand, target), reply);

@@ -15,3 +15,4 @@ mod replicating;
 mod saving;
 mod settings;
 mod transcripts;
+mod valkey;

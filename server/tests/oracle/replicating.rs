@@ -12,7 +12,7 @@ use crate::support::{keyspace, setting};
 const TESSERA: Program = Program::Tessera { shards: 3 };
 const FAMILIES: &str = "streams,hashes,scripts,transactions,keys,sort";
 
-fn replica_of(primary: &Server, program: Program) -> (Server, Client) {
+pub(crate) fn replica_of(primary: &Server, program: Program) -> (Server, Client) {
     let port = primary.port().to_string();
     let server = Server::start(program, &["--replicaof", "127.0.0.1", &port]);
     let mut client = server.connect();

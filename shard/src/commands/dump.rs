@@ -3,7 +3,10 @@
 use tessera_protocol::Reply;
 
 use super::keys::delete;
+use crate::effects::BATCH;
 use crate::rdb::payload;
+use crate::table::Entry;
+use crate::types::hash::Hash;
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Event, Flags as F, KeyFlags as K, KeySpec,
     Millis, access,
@@ -119,15 +122,41 @@ fn restore(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     Ok(())
 }
 
-/// Records a RESTORE with an absolute deadline, and with a payload that Redis reads.
+/// Records a RESTORE with an absolute deadline, and with a payload that both Redis and Valkey read
+/// if there is one.
 fn record_restore(db: &mut Db, key: &[u8], deadline: Option<Millis>, given: &[u8], options: Args) {
     if !db.is_recording() {
         return;
     }
-    // A payload ends with its version and a checksum. Valkey numbers its own versions from 80.
-    let is_valkeys = given[given.len() - 10] >= 80;
-    let entry = db.peek(key).filter(|_| is_valkeys);
-    let own = entry.map(|entry| payload::dump_value(entry, db.settings()));
+    let entry = db.peek(key).filter(|_| !payload::is_shared(given));
+    let own = entry.map(|entry| payload::dump_portably(entry, db.settings()));
+    let timed = entry.map(timed_fields).unwrap_or_default();
     let (serialized, due) = (own.as_deref().unwrap_or(given), deadline.unwrap_or(0));
     db.rewrite_if_changed(&[&"RESTORE", &key, &due, &serialized, &options, &"ABSTTL"]);
+    for run in timed
+        .chunk_by(|one, next| one.0 == next.0)
+        .flat_map(|run| run.chunks(BATCH))
+    {
+        let names: Vec<&[u8]> = run.iter().map(|(_, name)| &**name).collect();
+        db.rewrite_if_changed(&[
+            &"HPEXPIREAT",
+            &key,
+            &run[0].0,
+            &"FIELDS",
+            &names.len(),
+            &names,
+        ]);
+    }
+}
+
+/// Those of a hash that have deadlines, the earliest first.
+fn timed_fields(entry: Entry) -> Vec<(Millis, Box<[u8]>)> {
+    let fields = entry
+        .typed::<Hash>()
+        .into_iter()
+        .flat_map(|hash| hash.iter());
+    let mut timed: Vec<_> =
+        (fields.filter_map(|field| Some((field.deadline?, field.key.into())))).collect();
+    timed.sort_unstable();
+    timed
 }

@@ -34,6 +34,13 @@ pub(crate) static COMMANDS: &[Command] = &[
             "destkey [sourcekey [sourcekey ...]]",
             "Adds to a HyperLogLog all that others have seen.",
         ),
+    Command::data("pfdebug", 3, pfdebug)
+        .flags(&[F::WRITE, F::DENYOOM, F::ADMIN])
+        .keys(&[KeySpec::at(2, K::RW.union(K::ACCESS))])
+        .doc(
+            "subcommand key",
+            "Shows how a HyperLogLog is stored, or makes it dense.",
+        ),
 ];
 
 impl From<Invalid> for CommandError {
@@ -108,6 +115,42 @@ fn pfmerge(db: &mut Db, mut keys: Args, reply: &mut Reply) -> CommandResult {
     union.store(&mut value)?;
     value.commit("pfadd");
     reply.ok();
+    Ok(())
+}
+
+/// PFDEBUG <GETREG | DECODE | ENCODING | TODENSE> key
+fn pfdebug(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    let (name, key) = (args.arg()?, args.key()?);
+    let missing = CommandError::Message("ERR The specified key does not exist");
+    let mut value = db.write::<Str>(key)?.ok_or(missing)?;
+    let sketch = HyperLogLog::parse(value.bytes())?;
+    let is_sparse = !sketch.is_dense();
+    match &*name.to_ascii_lowercase() {
+        b"encoding" => reply.status(if is_sparse { "sparse" } else { "dense" }),
+        b"decode" if is_sparse => reply.bulk(sketch.sparse_codes()),
+        b"decode" => return Err(CommandError::Message("ERR HLL encoding is not sparse")),
+        word @ (b"getreg" | b"todense") => {
+            let mut union = Union::new();
+            union.include(sketch)?;
+            if word == b"todense" {
+                reply.integer(is_sparse.into());
+            } else {
+                reply.array(union.registers().len());
+                (union.registers().iter()).for_each(|rank| reply.integer((*rank).into()));
+            }
+            if is_sparse {
+                hyperloglog::make_dense(&mut value, union.registers());
+                value.commit_unseen();
+            }
+        }
+        _ => {
+            return Err(CommandError::echoing(
+                "ERR Unknown PFDEBUG subcommand '",
+                name,
+                "'",
+            ));
+        }
+    }
     Ok(())
 }
 

@@ -204,11 +204,11 @@ pub(super) fn begin_body(
 }
 
 impl Codec {
-    /// As `NativeCodec::tag_of`.
+    /// As `NativeCodec::tag_of`. A snapshot for Valkey must know at its start of any module's value.
     pub(crate) fn tag_of(&self) -> Option<TagOf> {
         match self {
             Self::Native(codec) => codec.tag_of,
-            Self::Module(_) => None,
+            Self::Module(_) => Some(|_, _| tag::MODULE),
         }
     }
 }

@@ -75,6 +75,8 @@ mod tag {
 
 /// The oldest RDB version that a DUMP payload can have.
 const FIRST_DUMP_VERSION: u16 = 6;
+/// Redis and Valkey number their later versions in their own ways.
+const LAST_SHARED_VERSION: u16 = 11;
 /// The RDB version of Redis 8.8.
 const NEWEST_VERSION: u16 = 14;
 /// The RDB version of Valkey 9.

@@ -98,10 +98,10 @@ pub(crate) static HASH: Codec = Codec::Native(NativeCodec {
         Encoding::new(tag::HASH_TIMED_LISTPACK, &[TIME, String]).since(12),
     ],
     read: collections::read_hash,
-    write: |entry, _, out| write::collections::write_hash(stored(entry), out),
+    write: |entry, settings, out| write::collections::write_hash(stored(entry), settings, out),
     is_divisible: |entry| matches!(stored(entry), Stored::Object(Hash::Table(_))),
-    begin: |value, _, step| write::collections::begin_hash(value, step),
-    // There may be too many to ask. A table counts those with deadlines: see `version_for`.
+    begin: write::collections::begin_hash,
+    // There may be too many to ask. A table counts those with deadlines: see `Outline::include`.
     tag_of: None,
 });
 

@@ -4,12 +4,14 @@ use super::checksum::Checksum;
 use super::codec::write_body;
 use super::reader::Reader;
 use super::write::Writer;
+use super::write::collections::{HashLayout, write_fields};
 use super::{
-    Error, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version, read_body, tag,
+    Error, LAST_SHARED_VERSION, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version,
+    read_body, tag,
 };
 use crate::table::Entry;
 use crate::value::Value;
-use crate::{CommandError, CommandResult, Db, Settings};
+use crate::{CommandError, CommandResult, Db, Dialect, Settings};
 
 pub(super) fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
     bytes.extend(version.to_le_bytes());
@@ -48,7 +50,38 @@ pub(crate) fn dump_value(entry: Entry, settings: &Settings) -> Vec<u8> {
     let mut out = Writer(vec![0], !settings.rdbcompression);
     let tag = write_body(entry, settings, &mut out);
     out.0[0] = tag;
-    seal(out.0, first_version(tag))
+    let version = match tag {
+        tag::HASH_TIMED_EARLY => VALKEY_VERSION,
+        _ => first_version(tag),
+    };
+    seal(out.0, version)
+}
+
+/// As `dump_value` in Redis's dialect, but without the deadlines of a hash's fields, which have no
+/// layout that Valkey reads too.
+pub(crate) fn dump_portably(entry: Entry, settings: &Settings) -> Vec<u8> {
+    let Ok(hash) = entry.typed() else {
+        return dump_value(entry, &settings.in_dialect(Dialect::Redis));
+    };
+    let mut out = Writer(vec![tag::HASH], !settings.rdbcompression);
+    write_fields(hash, HashLayout::Plain, &mut out);
+    seal(out.0, first_version(tag::HASH))
+}
+
+/// The version that a payload names.
+fn version_of(payload: &[u8]) -> Option<u16> {
+    let (covered, _) = payload.split_last_chunk::<8>()?;
+    Some(u16::from_le_bytes(*covered.last_chunk()?))
+}
+
+/// Whether both Redis and Valkey take the payload's version.
+pub(crate) fn is_shared(payload: &[u8]) -> bool {
+    version_of(payload).is_some_and(|version| version <= LAST_SHARED_VERSION)
+}
+
+/// Whether Valkey takes a payload that some server has taken.
+pub fn valkey_reads(payload: &[u8]) -> bool {
+    (is_shared(payload) || version_of(payload) == Some(VALKEY_VERSION)) && payload[0] != tag::MODULE
 }
 
 pub(crate) fn parse_value(db: &mut Db, payload: &[u8]) -> CommandResult<Value<'static>> {

@@ -22,11 +22,11 @@ use outbox::Holder;
 pub(crate) use outbox::{Outbox, SharedOutbox, TableId};
 
 use crate::rdb::write::LargeKey;
-use crate::rdb::write::file::{Encoder, Outline, version_for};
+use crate::rdb::write::file::{Encoder, Outline};
 use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
-use crate::{Context, Garbage, Millis, Shard};
+use crate::{Context, Dialect, Garbage, Millis, Shard};
 
 /// About how many bytes one step reads. Commands wait for it.
 const STEP: usize = 64 * 1024;
@@ -187,22 +187,26 @@ impl ShardSnapshot {
 impl Shard {
     /// Makes this the snapshot's instant. The last snapshot must have ended on every shard. `meter`
     /// counts the memory that only this one keeps alive, with the chunks that have not been dropped.
-    pub fn begin_snapshot(&mut self, now: Millis, meter: &Meter) -> Outline {
+    pub fn begin_snapshot(&mut self, now: Millis, dialect: Dialect, meter: &Meter) -> Outline {
         let meter = meter.clone();
-        self.begin_snapshot_with(now, Freeze { meter, step: STEP })
+        self.begin_snapshot_with(now, dialect, Freeze { meter, step: STEP })
     }
 
-    pub(crate) fn begin_snapshot_with(&mut self, now: Millis, freeze: Freeze) -> Outline {
+    pub(crate) fn begin_snapshot_with(
+        &mut self,
+        now: Millis,
+        dialect: Dialect,
+        freeze: Freeze,
+    ) -> Outline {
         assert!(self.snapshot.is_none(), "there is one snapshot at a time");
-        let mut outline = Outline {
-            changes: self.changes,
-            ..Outline::default()
-        };
-        let mut part = ShardSnapshot::new(self.number, freeze, Encoder::new(&self.settings, now));
+        let (mut outline, settings) = (
+            Outline::new(self.changes, dialect),
+            self.settings.in_dialect(dialect),
+        );
+        let mut part = ShardSnapshot::new(self.number, freeze, Encoder::new(&settings, now));
         for (database, table) in self.tables.iter_mut() {
             if table.len() > 0 {
-                (outline.sizes).insert(database, [table.len(), table.volatile_len()]);
-                outline.version = outline.version.max(version_for(table, &self.settings));
+                outline.include(database, table, &settings);
                 let id = part.directory.enlist(database);
                 table.begin_capture(id, database, part.outbox.clone());
                 part.unwalked.push(id);

@@ -141,11 +141,56 @@ fn radians(degrees: f64) -> f64 {
     degrees * RADIANS_PER_DEGREE
 }
 
-/// An area around a center, in metres.
-#[derive(Clone, Copy, Debug)]
+/// An area around a center. Lengths are in metres.
+#[derive(Clone, Debug)]
 pub(crate) enum Shape {
     Circle { radius: f64 },
     Box { width: f64, height: f64 },
+    Polygon(Polygon),
+}
+
+/// Three or more vertices. As in Valkey, the edges are straight on a map of longitude against
+/// latitude, and none crosses the 180th meridian.
+#[derive(Clone, Debug)]
+pub(crate) struct Polygon(pub(crate) Vec<Point>);
+
+impl Polygon {
+    /// The point of the surface that lies above the mean of the vertices in space.
+    pub(crate) fn center(&self) -> Point {
+        let sum = |coordinate: fn(f64, f64) -> f64| {
+            let of =
+                |vertex: &Point| coordinate(radians(vertex.longitude), radians(vertex.latitude));
+            self.0.iter().map(of).sum::<f64>()
+        };
+        let x = sum(|east, north| north.cos() * east.cos());
+        let y = sum(|east, north| north.cos() * east.sin());
+        let z = sum(|_, north| north.sin());
+        Point {
+            longitude: y.atan2(x) / RADIANS_PER_DEGREE,
+            latitude: z.atan2((x * x + y * y).sqrt()) / RADIANS_PER_DEGREE,
+        }
+    }
+
+    /// By the even-odd rule, along a ray to the east.
+    fn holds(&self, point: Point) -> bool {
+        let previous = self.0.last().into_iter().chain(&self.0);
+        let is_crossed = |(from, to): &(&Point, &Point)| {
+            let (east, north) = (to.longitude - from.longitude, to.latitude - from.latitude);
+            (from.latitude > point.latitude) != (to.latitude > point.latitude)
+                && point.longitude
+                    < east * (point.latitude - from.latitude) / north + from.longitude
+        };
+        self.0.iter().zip(previous).filter(is_crossed).count() % 2 == 1
+    }
+
+    /// The lowest and highest of a coordinate.
+    fn bounds(&self, coordinate: fn(&Point) -> f64) -> [f64; 2] {
+        let values = || self.0.iter().map(coordinate);
+        [
+            values().fold(f64::MAX, f64::min),
+            values().fold(f64::MIN, f64::max),
+        ]
+    }
 }
 
 /// The tiles that a search reads, as steps east and north from that of its center.
@@ -166,7 +211,7 @@ const NEIGHBOURS: [(i32, i32); 9] = [
 struct Extent {
     axis: Axis,
     center: f64,
-    reach: f64,
+    bounds: [f64; 2],
 }
 
 impl Extent {
@@ -185,21 +230,20 @@ impl Extent {
     }
 
     fn passes_neighbours(self, bits: u32) -> bool {
-        self.span(1, bits).end < self.center + self.reach
-            || self.span(-1, bits).start > self.center - self.reach
+        self.span(1, bits).end < self.bounds[1] || self.span(-1, bits).start > self.bounds[0]
     }
 
     fn misses(self, offset: i32, bits: u32) -> bool {
         let own = self.span(0, bits);
-        (offset < 0 && own.start < self.center - self.reach)
-            || (offset > 0 && own.end > self.center + self.reach)
+        (offset < 0 && own.start < self.bounds[0]) || (offset > 0 && own.end > self.bounds[1])
     }
 }
 
 impl Shape {
     /// The metres from the center to a point, if the shape holds it.
-    pub(crate) fn distance_if_inside(self, center: Point, point: Point) -> Option<f64> {
-        match self {
+    pub(crate) fn distance_if_inside(&self, center: Point, point: Point) -> Option<f64> {
+        match *self {
+            Self::Polygon(ref polygon) => polygon.holds(point).then(|| center.distance(point)),
             Self::Circle { radius } => {
                 Some(center.distance(point)).filter(|metres| *metres <= radius)
             }
@@ -215,26 +259,50 @@ impl Shape {
         }
     }
 
-    /// Ranges of scores that together hold the shape's points.
-    pub(crate) fn covering_scores(self, center: Point) -> impl Iterator<Item = Range<f64>> {
-        let (east, north, radius) = match self {
+    /// Its bounds in longitude and in latitude, and the radius of a circle that holds it.
+    fn reach(&self, center: Point) -> ([f64; 2], [f64; 2], f64) {
+        let (east, north, radius) = match *self {
             Self::Circle { radius } => (radius, radius, radius),
             Self::Box { width, height } => {
                 let (east, north) = (width / 2.0, height / 2.0);
                 (east, north, (east * east + north * north).sqrt())
             }
+            Self::Polygon(ref polygon) => {
+                let (x, y) = (
+                    polygon.bounds(|it| it.longitude),
+                    polygon.bounds(|it| it.latitude),
+                );
+                let corners = x.map(|longitude| {
+                    y.map(|latitude| Point {
+                        longitude,
+                        latitude,
+                    })
+                });
+                let distances = corners.as_flattened().iter().map(|it| center.distance(*it));
+                return (x, y, distances.fold(0.0, f64::max));
+            }
         };
-        let y = Extent {
-            axis: LATITUDE,
-            center: center.latitude,
-            reach: north / EARTH_RADIUS / RADIANS_PER_DEGREE,
+        let north = north / EARTH_RADIUS / RADIANS_PER_DEGREE;
+        let nearest_pole = radians(center.latitude.abs() + north);
+        let east = east / EARTH_RADIUS / nearest_pole.cos() / RADIANS_PER_DEGREE;
+        let around = |middle: f64, reach: f64| [middle - reach, middle + reach];
+        (
+            around(center.longitude, east),
+            around(center.latitude, north),
+            radius,
+        )
+    }
+
+    /// Ranges of scores that together hold the shape's points.
+    pub(crate) fn covering_scores(&self, center: Point) -> impl Iterator<Item = Range<f64>> {
+        let (longitudes, latitudes, radius) = self.reach(center);
+        let extent = |axis: Axis, center: f64, bounds| Extent {
+            axis,
+            center: center.clamp(-axis.0, axis.0),
+            bounds,
         };
-        let nearest_pole = radians(center.latitude.abs() + y.reach);
-        let x = Extent {
-            axis: LONGITUDE,
-            center: center.longitude,
-            reach: east / EARTH_RADIUS / nearest_pole.cos() / RADIANS_PER_DEGREE,
-        };
+        let x = extent(LONGITUDE, center.longitude, longitudes);
+        let y = extent(LATITUDE, center.latitude, latitudes);
         let mut bits = grid_bits(radius, center.latitude);
         if bits > 1 && (x.passes_neighbours(bits) || y.passes_neighbours(bits)) {
             bits -= 1;

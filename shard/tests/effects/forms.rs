@@ -163,17 +163,47 @@ fn a_write_on_a_replica_replaces_what_is_hidden() {
 }
 
 #[test]
-fn a_payload_of_valkeys_goes_on_in_the_format_of_redis() {
+fn a_payload_of_valkeys_goes_on_in_a_form_that_redis_reads_too() {
     const HASH_WITH_DEADLINE: &[u8] =
         b"\x16\x01\x01\x66\x01\x76\x00\x40\x94\x52\xa3\x03\x00\x00\x50\x00\x95\x39\x71\xd0\xcc\x3d\x26\x43";
     let (mut node, mut request) = (node(Expiring::Delete), words("RESTORE h 5"));
     request.push(HASH_WITH_DEADLINE.to_vec());
     node.ask(&request);
-    let Frame::Bulk(own) = node.ask(&words("DUMP h")) else {
+    let effects = node.take_effects();
+    node.ask(&words("HPERSIST h FIELDS 1 f"));
+    let Frame::Bulk(plain) = node.ask(&words("DUMP h")) else {
         panic!("the hash is restored");
     };
-    assert_ne!(own, HASH_WITH_DEADLINE);
-    let mut expected = words(&format!("RESTORE h {} ABSTTL", START + 5));
-    expected.insert(3, own);
-    assert_eq!(node.take_effects(), [(0, expected)]);
+    let mut restore = words(&format!("RESTORE h {} ABSTTL", START + 5));
+    restore.insert(3, plain);
+    let expire = words("HPEXPIREAT h 4000000000000 FIELDS 1 f");
+    assert_eq!(effects, [(0, restore), (0, expire)]);
+}
+
+#[test]
+fn what_redis_or_valkey_lacks_is_recorded_as_commands_of_both() {
+    let mut node = node(Expiring::Delete);
+    (1..=7).for_each(|id| _ = node.ask(&words(&format!("XADD s {id} f v"))));
+    for text in [
+        "XGROUP CREATE s g 0",
+        "XREADGROUP GROUP g c STREAMS s >",
+        "XACK s g 1 3 5",
+        "MSET a 3 b 1",
+        "GEOADD z 1 1 m",
+    ] {
+        node.ask(&words(text));
+    }
+    node.take_effects();
+    check_effects(
+        &mut node,
+        "XTRIM s MINID 4 ACKED => XTRIM s MINID 3-1 ACKED
+         XDELEX s DELREF IDS 2 2 9 => XACK s g 2-0; XDEL s 2-0
+         XTRIM s MINID 6 ACKED => XDEL s 5-0; XSETID s 7-0 MAXDELETEDID 2-0
+         XACKDEL s g IDS 1 7 => XACK s g 7-0; XDEL s 7-0
+         XADD s DELREF MAXLEN 2 8 f v => XADD s 8-0 f v; XACK s g 4-0; XTRIM s MAXLEN 2
+         BITOP ANDOR c a b => SET c 1
+         BITOP DIFF c x y => DEL c
+         ZUNIONSTORE d 2 z z AGGREGATE COUNT => DEL d; ZADD d 2 m
+         GEOSEARCHSTORE d z BYPOLYGON 3 0 0 5 0 2 5 => DEL d; ZADD d 3377822707026402 m",
+    );
 }

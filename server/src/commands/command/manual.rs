@@ -8,6 +8,7 @@ use crate::generated_docs::assert_current;
 
 #[test]
 fn the_commands_page_is_current() {
+    crate::commands::register();
     let mut groups: BTreeMap<Group, BTreeMap<&str, String>> = BTreeMap::new();
     let runs_alone =
         |entry: &&super::Entry| entry.subcommands.is_empty() || entry.command.accepts(1);

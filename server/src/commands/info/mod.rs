@@ -64,6 +64,7 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
     let wants_all = is_named("all") || is_named("everything");
     let wants_default = args.is_empty() || is_named("default");
     call.server.order.budget.update_all(db.shards());
+    let is_behind = call.server.replication.is_offset_behind(db);
     let mut report = Report {
         call,
         shards: db.shards(),
@@ -76,7 +77,11 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
             section(&mut report);
         }
     }
-    reply.verbatim(report.text);
+    let text = report.text;
+    match is_behind {
+        true => replication::reply_with_offset(call, db, text, reply),
+        false => reply.verbatim(text),
+    }
     Ok(())
 }
 

@@ -3,8 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use tessera_protocol::Reply;
+use tessera_shard::Db;
+
 use super::Report;
 use crate::client::Conditions;
+use crate::commands::Call;
 use crate::config::replication::HostPort;
 use crate::replication::{FailoverState, History, LinkStatus, Phase};
 
@@ -40,6 +44,24 @@ pub(super) fn section(report: &mut Report) {
         };
         report.field("master_failover_state", failover);
         history(report, &state.history);
+    });
+}
+
+/// Holds a report back until the stream has the writes before it, and gives it that offset. A client
+/// compares a replica's with it, to know that its own writes are there.
+pub(super) fn reply_with_offset(call: &mut Call, db: &Db, mut text: String, reply: &mut Reply) {
+    const FIELD: &str = "\r\nmaster_repl_offset:";
+    let start = text.find(FIELD).map(|at| at + FIELD.len());
+    let Some((start, promise)) = start.and_then(|start| Some((start, call.promise(db)?))) else {
+        return reply.verbatim(text);
+    };
+    call.server.replication.with_offset(move |offset| {
+        let len = text[start..].bytes().take_while(u8::is_ascii_digit).count();
+        text.replace_range(start..start + len, &offset.to_string());
+        promise.keep(|reply| {
+            reply.verbatim(text);
+            Ok(())
+        });
     });
 }
 

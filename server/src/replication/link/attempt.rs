@@ -111,7 +111,15 @@ impl Attempt<'_> {
         if !settings.announce_ip.is_empty() {
             self.ask(&[b"REPLCONF", b"ip-address", &settings.announce_ip])?;
         }
-        self.ask(&[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"])?;
+        self.ask(&[
+            b"REPLCONF",
+            b"capa",
+            b"eof",
+            b"capa",
+            b"psync2",
+            b"capa",
+            b"tessera",
+        ])?;
         self.ask(&[b"REPLCONF", b"version", VALKEY_VERSION])
             .map(drop)
     }
@@ -241,7 +249,8 @@ impl Follower<'_> {
     }
 
     /// The stream is not read while the shards or the disk are behind, so the primary keeps it.
-    /// Nor is it during a shutdown, or this server's own replicas could never catch up.
+    /// Nor is it during CLIENT PAUSE, or during a shutdown, which this server's own replicas must
+    /// be able to catch up with.
     fn await_room(&mut self, applier: &mut Applier) -> Result<(), Fault> {
         while applier.is_full() {
             self.await_batch(applier)?;
@@ -250,6 +259,7 @@ impl Follower<'_> {
             let conditions = replication.gate.conditions();
             conditions.contains(Conditions::SNAPSHOT_BEHIND)
                 || replication.gate.is_paused_for(PauseReason::Shutdown)
+                || replication.gate.is_paused_for(PauseReason::Client)
                 || conditions.contains(Conditions::AOF_FAILED)
                     && !replication
                         .config

@@ -76,6 +76,7 @@ impl<'a> Attempt<'a> {
         (self.keeping_alive(|| replacement.finish(dataset, is_wanted)))
             .map_err(|error| Fault::Fatal(error.to_string()))?;
         self.reader.get_mut().end_loading();
+        replication.persistence.save_replaced();
         tracing::info!("MASTER <-> REPLICA sync: Finished with success, {keys} keys");
         Ok(database)
     }

@@ -66,3 +66,11 @@ fn a_cluster_nodes_annotated_file_opens() {
     client.check("MGET base first", r#"["1", "3"]"#);
     client.check("STRLEN lookalike", "56");
 }
+
+#[test]
+fn a_snapshot_in_valkeys_dialect_opens() {
+    let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("valkey-dialect"));
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, &[]);
+    client.check("HPEXPIRETIME timed FIELDS 2 a b", "[-1, 4000000000001]");
+    client.check("XRANGE stream - +", r#"[["1-1", ["f", "v"]]]"#);
+}

@@ -5,6 +5,9 @@ use std::net::TcpListener;
 use tessera_protocol::Frame;
 
 use super::{Node, Peer, READONLY, stream_of};
+use crate::support::client::Client;
+use crate::support::folder::Folder;
+use crate::support::server::Program;
 
 pub(super) const ID: &str = "0123456789012345678901234567890123456789";
 
@@ -136,13 +139,11 @@ fn clients_limits_and_clocks_do_not_touch_the_stream() {
         "CONFIG SET proto-max-bulk-len 1mb client-query-buffer-limit 1mb",
         "OK",
     );
-    replica.check("CLIENT PAUSE 100000 WRITE", "OK");
     peer.send(&format!(
         "SET old 1 PXAT 5;INCR old;SET large {}",
         "x".repeat(2 << 20)
     ));
     replica.wait_for("DBSIZE", "(integer) 3");
-    replica.check("CLIENT UNPAUSE", "OK");
     replica.check("GET old", "(nil)");
     replica.check("DEL old", READONLY);
     replica.check("CLIENT LIST TYPE master", r#""...flags=M...cmd=set ...""#);
@@ -195,4 +196,48 @@ fn a_type_that_is_missing_stops_replication() {
     replica.wait_for("INFO replication", r#""...stopped:...doc...ReJSON-RL...""#);
     replica.check("KEYS *", r#"["own"]"#);
     replica.await_info("slave_priority:0");
+}
+
+#[test]
+fn what_only_other_servers_record_is_applied_and_stored() {
+    let mut replica = Node::new(3, &["--appendonly", "yes"]);
+    let mut peer = Primary::of(&mut replica).sync();
+    // Only then does the append-only file take the stream.
+    while !peer.command().contains("FACK") {}
+    peer.send(
+        "XADD s MAXLEN 0 0-0 x y;XSETID s 0-0;HSETEX h NX FIELDS 1 f v;PFADD p a;PFDEBUG GETREG p;\
+         GEOADD g 1 1 in 9 9 out;GEOSEARCHSTORE found g BYPOLYGON 3 0 0 5 0 2 5;\
+         MSET a 1 b 2 c 3;CLUSTER SYNCSLOTS FINISH;TRIMSLOTS RANGES 2 0 0 15495 15495;\
+         CLUSTER FLUSHSLOT 3300 ASYNC;SET end 1",
+    );
+    let check = |client: &mut Client| {
+        client.wait_for("MGET a b c end", r#"[(nil), (nil), "3", "1"]"#);
+        client.check("XLEN s", "0");
+        client.check("TYPE s", "stream");
+        client.check("HGET h f", r#""v""#);
+        client.check("STRLEN p", "12304");
+        client.check("ZRANGE found 0 -1", r#"["in"]"#);
+    };
+    check(&mut replica);
+    let folder = Folder::copy_of(replica.server.dir());
+    let (_server, mut client) =
+        folder.start(Program::Tessera { shards: 2 }, &["--appendonly", "yes"]);
+    check(&mut client);
+    client.check("XADD s 0-1 f v", r#""0-1""#);
+    client.check(
+        "XADD new MAXLEN 0 0-0 x y",
+        "(error) ERR The ID specified ...",
+    );
+}
+
+#[test]
+fn client_pause_holds_the_stream_back() {
+    let mut replica = Node::new(2, &[]);
+    let mut peer = Primary::of(&mut replica).sync();
+    replica.check("CLIENT PAUSE 600000 WRITE", "OK");
+    peer.send("SET a 1;REPLCONF GETACK *");
+    assert_eq!(peer.command(), "REPLCONF ACK 1000");
+    replica.check("GET a", "(nil)");
+    replica.check("CLIENT UNPAUSE", "OK");
+    replica.wait_for("GET a", r#""1""#);
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{Node, Peer};
+use super::{Node, Peer, stream_of};
 use crate::support::eventually;
 use crate::support::folder::Folder;
 use crate::support::server::Program;
@@ -205,4 +205,42 @@ fn a_replica_that_evicts_by_itself_goes_on_replicating() {
     primary.pipeline((0..500).map(|key| format!("LSET {key} 0 x")));
     primary.check("SET last 1", "OK");
     replica.wait_for("GET last", r#""1""#);
+}
+
+#[test]
+fn without_a_disk_a_snapshot_takes_bounded_memory_whatever_the_output_limit() {
+    let limits = [
+        "--client-output-buffer-limit",
+        "replica 0 0 0",
+        "--rdbcompression",
+        "no",
+    ];
+    let mut primary = Node::new(2, &limits);
+    primary.pipeline((0..80).map(|key| format!("SETRANGE {key} 1000000 x")));
+    primary.server.limit_file_size(Some(1 << 20));
+    let _waiting = Peer::asking(&primary, "SYNC");
+    assert!(eventually(|| primary
+        .server
+        .log()
+        .contains("waits in memory")));
+    assert!(eventually(
+        || primary.info("mem_total_replication_buffers") < 5 << 20
+    ));
+}
+
+#[test]
+fn the_offset_in_info_and_role_covers_the_writes_before_it() {
+    let mut primary = Node::new(3, &["--repl-ping-replica-period", "9999"]);
+    let mut peer = Peer::asking(&primary, "SYNC");
+    peer.sized();
+    let mut offset = primary.info("master_repl_offset") as usize + stream_of("SELECT 0").len();
+    for (question, answer) in [
+        ("ROLE", r#"["master", @, *]"#),
+        ("INFO replication", r#""...master_repl_offset:@\r\n...""#),
+    ] {
+        offset += stream_of("SET a 1").len();
+        primary.write(&stream_of(&format!("SET a 1;{question}")));
+        primary.expect("OK");
+        primary.expect(&answer.replace('@', &offset.to_string()));
+    }
 }

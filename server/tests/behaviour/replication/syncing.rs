@@ -160,3 +160,19 @@ fn the_backlog_ends_after_its_ttl() {
     replica.follow(&primary);
     replica.check("GET unrecorded", r#""1""#);
 }
+
+#[test]
+fn a_replica_with_save_points_keeps_its_full_sync_through_a_crash() {
+    let mut primary = Node::new(2, &[]);
+    primary.check("SET a 1", "OK");
+    let (folder, program) = (Folder::new(), Program::Tessera { shards: 2 });
+    let (server, client) = folder.start(program, &["--save", "3600 1"]);
+    let mut replica = Node { server, client };
+    replica.follow(&primary);
+    assert!(crate::support::eventually(|| folder
+        .path()
+        .join("dump.rdb")
+        .exists()));
+    drop(replica);
+    folder.start(program, &[]).1.check("GET a", r#""1""#);
+}

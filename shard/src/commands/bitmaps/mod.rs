@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use tessera_protocol::{Reply, parse_integer};
 
+use super::keys::delete;
 use super::strings::{clamped, clamped_in_order, write_padded};
 use crate::command::growth::size_in;
 use crate::db::Expiry;
@@ -204,14 +205,23 @@ fn bitop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         .fold(0, usize::max);
     let result = bitmap::combine(operator, sources[0], &sources[1..], len);
     if result.is_empty() {
-        db.remove(destination);
+        delete(db, destination);
     } else {
+        // Valkey has only the first four operators.
+        let is_shared = matches!(
+            operator,
+            Operator::And | Operator::Or | Operator::Xor | Operator::Not
+        );
+        let copy = (!is_shared && db.is_recording()).then(|| result.clone());
         db.store(
             destination,
             Value::string(result),
             Expiry::Never,
             Event::SET,
         );
+        if let Some(result) = copy {
+            db.rewrite_if_changed(&[&"SET", &destination, &result.as_slice()]);
+        }
     }
     reply.count(len);
     Ok(())

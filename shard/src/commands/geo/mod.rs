@@ -31,11 +31,11 @@ pub(crate) static COMMANDS: &[Command] = &[
     Command::data("geosearch", -7, search::geosearch)
 .flags(&[F::READONLY])
 .keys(&[KeySpec::at(1, K::RO_ACCESS)])
-.doc("key <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>> [COUNT count [ANY]] [ASC | DESC] [WITHCOORD] [WITHDIST] [WITHHASH]", "Finds the places in a circle or a box."),
+.doc("key [FROMMEMBER member | FROMLONLAT longitude latitude] <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI> | BYPOLYGON num-vertices longitude latitude [longitude latitude ...]> [COUNT count [ANY]] [ASC | DESC] [WITHCOORD] [WITHDIST] [WITHHASH]", "Finds the places in a circle, a box or a polygon."),
     Command::data("geosearchstore", -8, search::geosearchstore)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::OW_UPDATE), KeySpec::at(2, K::RO_ACCESS)])
-.doc("destination source <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>> [COUNT count [ANY]] [ASC | DESC] [STOREDIST]", "Stores the places in a circle or a box."),
+.doc("destination source [FROMMEMBER member | FROMLONLAT longitude latitude] <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI> | BYPOLYGON num-vertices longitude latitude [longitude latitude ...]> [COUNT count [ANY]] [ASC | DESC] [STOREDIST]", "Stores the places in a circle, a box or a polygon."),
     Command::data("georadius", -6, search::georadius)
 .flags(&[F::WRITE, F::DENYOOM])
 .keys(&[KeySpec::at(1, K::RO_ACCESS), stored_after("STORE", 6), stored_after("STOREDIST", 6)]).key_finder(search::radius_keys::<5>)

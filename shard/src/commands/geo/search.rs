@@ -1,10 +1,10 @@
 //! GEOSEARCH, GEOSEARCHSTORE and the GEORADIUS family.
 
-use tessera_protocol::{Reply, parse_double};
+use tessera_protocol::{Reply, parse_double, parse_integer};
 
 use super::{parse_point, parse_unit, write_distance, write_point};
-use crate::commands::sorted_sets::Destination;
-use crate::types::geohash::{Point, Shape, score_bits};
+use crate::commands::sorted_sets::{Destination, record_stored};
+use crate::types::geohash::{Point, Polygon, Shape, score_bits};
 use crate::types::sorted_set::{Cut, Direction, Scored, SortedSet};
 use crate::value::Stored;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags};
@@ -21,6 +21,7 @@ enum Form {
 enum Origin {
     Member,
     Coordinates,
+    Polygon,
 }
 
 #[derive(Default)]
@@ -114,6 +115,25 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
+    /// Reads Valkey's `num-vertices longitude latitude ...`, which gives the center too.
+    fn read_polygon(&mut self, args: &mut Args) -> CommandResult {
+        let count = (parse_integer(args.arg()?))
+            .ok_or(CommandError::Message("ERR invalid number of vertices"))?;
+        if !(3..=args.len() as i64 / 2).contains(&count) {
+            return Err(CommandError::Message(
+                "ERR GEOSEARCH BYPOLYGON must have at least 3 vertices",
+            ));
+        }
+        let polygon = Polygon(
+            (0..count)
+                .map(|_| parse_point(args))
+                .collect::<Result<_, _>>()?,
+        );
+        (self.origin, self.center) = (Some(Origin::Polygon), Some(polygon.center()));
+        (self.shape, self.unit) = (Some(Shape::Polygon(polygon)), 1.0);
+        Ok(())
+    }
+
     /// Reads an option that all forms have, if that is next.
     fn read_shared_option(&mut self, args: &mut Args) -> CommandResult<bool> {
         if args.keyword("WITHDIST") {
@@ -151,12 +171,21 @@ impl<'a> Query<'a> {
             self.destination = Some(args.key()?);
             return Ok(());
         }
+        let is_polygon = self.origin == Some(Origin::Polygon);
         let is_circle = self
             .shape
+            .as_ref()
             .map(|shape| matches!(shape, Shape::Circle { .. }));
         if form == Form::SearchStore && args.keyword("STOREDIST") {
             self.stores_distance = true;
             Ok(())
+        } else if (is_polygon || self.origin.is_none() && self.shape.is_none())
+            && args.len() > 2
+            && args.keyword("BYPOLYGON")
+        {
+            self.read_polygon(args)
+        } else if is_polygon {
+            Err(CommandError::Syntax)
         } else if self.origin != Some(Origin::Coordinates) && args.keyword("FROMMEMBER") {
             self.read_center(args, true, places)
         } else if self.origin != Some(Origin::Member)
@@ -201,7 +230,7 @@ impl<'a> Query<'a> {
     }
 
     fn run<'s>(&self, places: GeoSet<'s>) -> Vec<Found<'s>> {
-        let (Some(set), Some(center), Some(shape)) = (places, self.center, self.shape) else {
+        let (Some(set), Some(center), Some(shape)) = (places, self.center, &self.shape) else {
             return Vec::new();
         };
         let count = self.count.unwrap_or(usize::MAX);
@@ -270,7 +299,7 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
     let key = args.key()?;
     let places = db.read(key)?;
     let query = Query::parse(args, form, places)?;
-    let Some(destination) = leading.or(query.destination) else {
+    let Some(target) = leading.or(query.destination) else {
         let found = query.run(places);
         reply.array(found.len());
         found
@@ -283,7 +312,7 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
     } else {
         "georadiusstore"
     };
-    let destination = Destination::new(db, destination, event);
+    let destination = Destination::new(db, target, event);
     let found = query.run(db.peek(key).map(|entry| entry.typed()).transpose()?);
     let entries = found
         .into_iter()
@@ -291,11 +320,14 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
             true => Scored::new(entry.member, metres / query.unit),
             false => entry,
         });
-    let (len, stored) = (entries.len(), destination.key);
+    let len = entries.len();
     let built = destination.build(entries.collect());
     destination.store(db, built, reply);
     if len > 0 {
-        db.recount_change(stored, len);
+        db.recount_change(target, len);
+    }
+    if query.origin == Some(Origin::Polygon) {
+        record_stored(db, target);
     }
     Ok(())
 }

@@ -152,6 +152,8 @@ impl Grammar {
                         "ERR Only one of FXX or FNX arguments can be specified",
                     ));
                 }
+            } else if db.is_replaying() && (args.keyword("NX") || args.keyword("XX")) {
+                // Valkey's conditions on the key, which have held if it has recorded the command.
             } else if !args.keyword("FIELDS") {
                 return Err(unknown(args));
             } else if fields.is_some() {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use tessera_protocol::{Reply, parse_double};
 
-use super::{Destination, Listing};
+use super::{Destination, Listing, record_stored};
 use crate::table::Entry;
 use crate::types::set::{Member, Set};
 use crate::types::sorted_set::{Scored, SortedSet};
@@ -198,6 +198,7 @@ fn combine(
         false => None,
     };
     let (mut operands, mut with_scores) = (Operands::read(db, &mut args, name)?, false);
+    let mut has_count = false;
     while !args.is_empty() {
         if destination.is_none() && args.keyword("WITHSCORES") {
             with_scores = true;
@@ -205,6 +206,7 @@ fn combine(
             return Err(CommandError::Syntax);
         } else {
             operands.read_option(&mut args)?;
+            has_count |= operands.aggregate == Aggregate::Count;
         }
     }
     let result = match operation {
@@ -216,8 +218,11 @@ fn combine(
         .map(|(member, score)| Scored::new(member, *score))
         .collect();
     if let Some(destination) = destination {
-        let built = destination.build(entries);
+        let (key, built) = (destination.key, destination.build(entries));
         destination.store(db, built, reply);
+        if has_count {
+            record_stored(db, key);
+        }
     } else {
         entries.sort_unstable_by(Scored::order);
         Listing::new(with_scores, reply).write(reply, entries.len(), entries.into_iter());

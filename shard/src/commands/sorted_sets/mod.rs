@@ -10,6 +10,7 @@ use tessera_protocol::Reply;
 
 use super::pop::{bmpop, mpop};
 use crate::db::Expiry;
+use crate::effects::BATCH;
 use crate::types::sorted_set::{Direction, Scored, SortedSet};
 use crate::value::{Stored, Value};
 use crate::{
@@ -202,6 +203,23 @@ impl<'a> Destination<'a> {
             db.store(self.key, value, Expiry::Never, event);
         }
         reply.count(len);
+    }
+}
+
+/// Records the members that have been stored, for a command that Redis or Valkey lacks.
+pub(super) fn record_stored(db: &mut Db, key: &[u8]) {
+    if !db.is_recording() {
+        return;
+    }
+    let set = db
+        .peek(key)
+        .and_then(|entry| entry.typed::<SortedSet>().ok());
+    let entries: Vec<(f64, Box<[u8]>)> = (set.into_iter().flat_map(|set| set.entries()))
+        .map(|entry| (entry.score, entry.member.into()))
+        .collect();
+    db.rewrite_if_changed(&[&"DEL", &key]);
+    for batch in entries.chunks(BATCH) {
+        db.rewrite_if_changed(&[&"ZADD", &key, &batch]);
     }
 }
 

@@ -5,7 +5,7 @@ use tessera_protocol::Reply;
 use super::effects::record_window;
 use super::event;
 use super::syntax::{self, TrimOptions, option};
-use crate::types::stream::{Id, MAX_ENTRY_BYTES, Pairs, Stream, Trimmed, content_name};
+use crate::types::stream::{Id, MAX_ENTRY_BYTES, Pairs, Stream, Threshold, Trimmed, content_name};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 /// How much of a new entry's id the client chose.
@@ -100,6 +100,11 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
     let trim = options.trim.finish(false, db)?;
     let pairs = (args.pairs().filter(|pairs| pairs.len() > 0)).ok_or(CommandError::WrongArity)?;
     if options.id == NewId::Exact(Id::ZERO) {
+        let is_emptied =
+            trim.is_some_and(|(trim, _)| matches!(trim.threshold, Threshold::MaxLen(0)));
+        if is_replaying && is_emptied && db.probe(key).is_none() {
+            return create_empty(db, key, reply);
+        }
         return Err(CommandError::Message(
             "ERR The ID specified in XADD must be greater than 0-0",
         ));
@@ -139,37 +144,63 @@ pub(super) fn xadd(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
     }
     value.append(id, pairs);
     let trimmed = trim.and_then(|(trim, references)| value.stream().trim(trim, references));
+    let len = value.stream().log().len();
     value.commit_all(if trimmed.is_some() {
         &["xadd", "xtrim"]
     } else {
         &["xadd"]
     });
     if db.is_recording() {
-        record_xadd(db, key, (id, args), is_new, sender, trimmed);
+        record_xadd(
+            db,
+            key,
+            (id, args),
+            is_new,
+            sender,
+            trimmed.map(|trimmed| (trimmed, len)),
+        );
     }
     reply.bulk(id.text());
     Ok(())
 }
 
-/// A message's name goes in a command of its own, so that a server which still remembers an earlier
-/// message of that name does not drop the entry.
+/// Redis 5 rewrites a stream that has never had an entry as `XADD key MAXLEN 0 0-0 x y`.
+fn create_empty(db: &mut Db, key: &[u8], reply: &mut Reply) -> CommandResult {
+    let mut value = db.write_or_create::<Stream>(key)?;
+    value.stream();
+    value.commit("xadd");
+    db.rewrite_if_changed(&[&"XADD", &key, &("MAXLEN", "0"), &"0-1", &("x", "y")]);
+    db.rewrite_if_changed(&[&"XSETID", &key, &Id::ZERO, &("ENTRIESADDED", "0")]);
+    record_window(db, key);
+    reply.bulk(Id::ZERO.text());
+    Ok(())
+}
+
+/// `trimmed` comes with the length that remains. A message's name goes in a command of its own, so
+/// that a server which still remembers an earlier message of that name does not drop the entry.
 fn record_xadd(
     db: &mut Db,
     key: &[u8],
     entry: (Id, Args),
     is_new: bool,
     sender: Option<(&[u8], &[u8])>,
-    trimmed: Option<Trimmed>,
+    mut trimmed: Option<(Trimmed, usize)>,
 ) {
-    db.rewrite_if_changed(&[&"XADD", &key, &trimmed.filter(|_| sender.is_none()), &entry]);
+    let plain = trimmed.take_if(|(trimmed, _)| trimmed.is_plain() && sender.is_none());
+    db.rewrite_if_changed(&[
+        &"XADD",
+        &key,
+        &plain.map(|(_, len)| ("MAXLEN", len)),
+        &entry,
+    ]);
     if is_new {
         record_window(db, key);
     }
     if let Some(sender) = sender {
         db.rewrite_if_changed(&[&"XIDMPRECORD", &key, &sender, &entry.0]);
-        if let Some(trimmed) = trimmed {
-            db.rewrite_if_changed(&[&"XTRIM", &key, &trimmed]);
-        }
+    }
+    if let Some((trimmed, _)) = trimmed {
+        trimmed.record(db, key);
     }
 }
 

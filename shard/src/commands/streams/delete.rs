@@ -1,10 +1,13 @@
 //! Deleting entries, by id or by age.
 
+use std::collections::BTreeSet;
+
 use tessera_protocol::Reply;
 
 use super::count_lookup;
+use super::effects::record_deletion;
 use super::syntax::{self, REFERENCES, TrimOptions, option};
-use crate::types::stream::{Deletion, References, Stream, Trim, Trimmed};
+use crate::types::stream::{Acknowledged, Deletion, References, Stream, Trim, Trimmed};
 use crate::{Args, CommandError, CommandResult, Db};
 
 /// XDEL key id [id ...]
@@ -13,7 +16,10 @@ pub(super) fn xdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
     if let Some(mut value) = db.write::<Stream>(args.key()?)? {
         let stream = value.stream();
         deleted = syntax::ids(args)?
-            .filter(|id| stream.delete(*id, References::Keep) == Deletion::Deleted)
+            .filter(|id| {
+                stream.delete(*id, References::Keep, &mut Acknowledged::default())
+                    == Deletion::Deleted
+            })
             .count();
         if deleted > 0 {
             value.count_changes(deleted);
@@ -59,30 +65,36 @@ fn delete_each(
         return Ok(());
     };
     let stream = value.stream();
-    let (len, mut acknowledged) = (stream.log().len(), 0);
+    let (mut deleted, mut acknowledged) = (Vec::new(), Acknowledged::default());
     for id in syntax::ids(ids)? {
-        if let Some(mut group) = group.and_then(|name| stream.group_mut(name)) {
+        if let Some(name) = group
+            && let Some(mut group) = stream.group_mut(name)
+        {
             if !group.acknowledge(id) {
                 reply.integer(MISSING);
                 continue;
             }
-            acknowledged += 1;
-        } else if references == References::Delete && stream.is_pending(id) {
-            acknowledged += 1;
+            acknowledged.add(name, id);
         }
-        reply.integer(match stream.delete(id, references) {
+        let outcome = stream.delete(id, references, &mut acknowledged);
+        deleted.extend((outcome == Deletion::Deleted).then_some(id));
+        reply.integer(match outcome {
             Deletion::Missing if group.is_none() => MISSING,
             Deletion::Missing | Deletion::Deleted => DELETED,
             Deletion::StillReferenced => STILL_REFERENCED,
         });
     }
-    let deleted = len - stream.log().len();
-    value.count_changes(deleted.max(acknowledged));
-    if deleted > 0 {
+    let settled: BTreeSet<_> = acknowledged.0.values().flatten().collect();
+    value.count_changes(deleted.len().max(settled.len()));
+    if !deleted.is_empty() {
         value.commit("xdel");
-    } else if acknowledged > 0 {
+    } else if !settled.is_empty() {
         value.commit_unseen();
+    } else {
+        return Ok(());
     }
+    acknowledged.record(db, key);
+    record_deletion(db, key, &deleted);
     Ok(())
 }
 
@@ -113,7 +125,9 @@ pub(super) fn xtrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
         && let Some(trimmed) = trim_key(db, key, trim, references)?
     {
         removed = trimmed.count;
-        db.rewrite_if_changed(&[&"XTRIM", &key, &trimmed]);
+        if db.is_recording() {
+            trimmed.record(db, key);
+        }
     }
     reply.count(removed);
     Ok(())

@@ -1,8 +1,9 @@
-//! The effects of the stream commands that depend on the time, a setting or the layout of blocks.
+//! The effects of the stream commands that depend on the time, a setting or the layout of blocks,
+//! or that Valkey lacks.
 
 use crate::db::Write;
 use crate::effects::{BATCH, Words};
-use crate::types::stream::{GroupMut, Id, References, Stream, Threshold, Trimmed, Window};
+use crate::types::stream::{Acknowledged, GroupMut, Id, Stream, Trimmed, Window};
 use crate::{Db, Millis, Settings};
 
 impl Words for Id {
@@ -11,21 +12,50 @@ impl Words for Id {
     }
 }
 
-/// The options of XADD or XTRIM that remove the same entries.
-impl Words for Trimmed {
-    fn count(&self) -> usize {
-        2 + usize::from(self.references != References::Keep)
+impl Acknowledged {
+    pub(super) fn record(&self, db: &mut Db, key: &[u8]) {
+        for (group, ids) in &self.0 {
+            for ids in ids.chunks(BATCH) {
+                db.rewrite_if_changed(&[&"XACK", &key, group, &ids]);
+            }
+        }
+    }
+}
+
+pub(super) fn record_deletion(db: &mut Db, key: &[u8], ids: &[Id]) {
+    for ids in ids.chunks(BATCH) {
+        db.rewrite_if_changed(&[&"XDEL", &key, &ids]);
+    }
+}
+
+impl Trimmed {
+    /// Whether a trim to the length that remains does the same.
+    pub(super) fn is_plain(&self) -> bool {
+        self.gaps.is_empty() && self.acknowledged.0.is_empty()
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
-        match self.threshold {
-            Threshold::MaxLen(len) => ("MAXLEN", len).write(out),
-            Threshold::MinId(id) => ("MINID", id).write(out),
+    /// Records exact commands, which remove the same entries wherever the blocks end.
+    pub(super) fn record(&self, db: &mut Db, key: &[u8]) {
+        let Some(Ok(stream)) = db.peek(key).map(|entry| entry.typed::<Stream>()) else {
+            return;
+        };
+        let log = stream.stream().log();
+        let (len, last, max_deleted) = (log.len(), log.last_id(), log.max_deleted_id());
+        // XDEL raises the highest deleted id and a trim does not. XSETID cannot put 0-0 back.
+        if let Some(gap) = self.gaps.last().filter(|_| max_deleted == Id::ZERO) {
+            let threshold: &dyn Words = match gap.next() {
+                Some(next) => &("MINID", next),
+                None => &("MAXLEN", "0"),
+            };
+            return db.rewrite_if_changed(&[&"XTRIM", &key, threshold, &"ACKED"]);
         }
-        match self.references {
-            References::Keep => {}
-            References::Delete => "DELREF".write(out),
-            References::Respect => "ACKED".write(out),
+        self.acknowledged.record(db, key);
+        if self.count > self.gaps.len() {
+            db.rewrite_if_changed(&[&"XTRIM", &key, &"MAXLEN", &(len + self.gaps.len())]);
+        }
+        record_deletion(db, key, &self.gaps);
+        if self.gaps.last().is_some_and(|gap| *gap > max_deleted) {
+            db.rewrite_if_changed(&[&"XSETID", &key, &last, &"MAXDELETEDID", &max_deleted]);
         }
     }
 }

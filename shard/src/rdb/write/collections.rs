@@ -3,7 +3,6 @@
 
 use super::Writer;
 use super::steps::{Body, OutputField, Step, object};
-use crate::Millis;
 use crate::rdb::codec::Begun;
 use crate::rdb::tag;
 use crate::table::Spill;
@@ -13,6 +12,7 @@ use crate::types::list::List;
 use crate::types::set::Set;
 use crate::types::sorted_set::{Scored, SortedSet};
 use crate::value::{Object, Stored};
+use crate::{Dialect, Millis, Settings};
 
 pub(crate) fn write_list(list: Stored<List>, out: &mut Writer) -> u8 {
     out.count(list.len());
@@ -34,26 +34,59 @@ pub(crate) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
     tag::ZSET
 }
 
-pub(crate) fn write_hash(hash: Stored<Hash>, out: &mut Writer) -> u8 {
-    let earliest = hash.iter().filter_map(|field| field.deadline).min();
-    if let Some(earliest) = earliest {
-        out.time(earliest);
+/// How a hash's fields are written.
+#[derive(Clone, Copy)]
+pub(crate) enum HashLayout {
+    Plain,
+    /// Redis's: the earliest deadline, and before each field its delay after that.
+    Delays(Millis),
+    /// Valkey's: after each field its deadline, or -1.
+    Deadlines,
+}
+
+impl HashLayout {
+    fn new(earliest: Option<Millis>, settings: &Settings) -> Self {
+        match (earliest, settings.rdb_dialect) {
+            (None, _) => Self::Plain,
+            (Some(earliest), Dialect::Redis) => Self::Delays(earliest),
+            (Some(_), Dialect::Valkey) => Self::Deadlines,
+        }
     }
+
+    /// Writes what precedes the count, and tells the type byte.
+    fn begin(self, out: &mut Writer) -> u8 {
+        match self {
+            Self::Plain => tag::HASH,
+            Self::Delays(earliest) => {
+                out.time(earliest);
+                tag::HASH_TIMED
+            }
+            Self::Deadlines => tag::HASH_TIMED_EARLY,
+        }
+    }
+}
+
+pub(crate) fn write_hash(hash: Stored<Hash>, settings: &Settings, out: &mut Writer) -> u8 {
+    let earliest = hash.iter().filter_map(|field| field.deadline).min();
+    write_fields(hash, HashLayout::new(earliest, settings), out)
+}
+
+pub(crate) fn write_fields(hash: Stored<Hash>, layout: HashLayout, out: &mut Writer) -> u8 {
+    let tag = layout.begin(out);
     out.count(hash.len());
     for field in hash.iter() {
-        if let Some(earliest) = earliest {
+        if let HashLayout::Delays(earliest) = layout {
             out.number(delay(field.deadline, earliest));
         }
         out.string(field.key).string(field.value);
+        if let HashLayout::Deadlines = layout {
+            out.time(field.deadline.unwrap_or(-1));
+        }
     }
-    hash_tag(earliest)
+    tag
 }
 
-fn hash_tag(earliest: Option<Millis>) -> u8 {
-    earliest.map_or(tag::HASH, |_| tag::HASH_TIMED)
-}
-
-/// A field's deadline, as it is written.
+/// A field's deadline, as Redis writes it.
 fn delay(deadline: Option<Millis>, earliest: Millis) -> u64 {
     deadline.map_or(0, |time| time.abs_diff(earliest) + 1)
 }
@@ -94,34 +127,30 @@ impl Body for ListBody {
 
 struct DictBody {
     dict: fn(&mut Spill) -> &mut Dict,
-    has_values: bool,
-    earliest: Option<Millis>,
+    /// A set has none.
+    layout: Option<HashLayout>,
 }
 
 pub(crate) fn begin_set(value: &mut Spill, step: &mut Step) -> Begun {
     let body = DictBody {
         dict: |value| object::<Set>(value).dict(),
-        has_values: false,
-        earliest: None,
+        layout: None,
     };
     (tag::SET, body.begin(value, step))
 }
 
 /// The hash must be a table.
-pub(crate) fn begin_hash(value: &mut Spill, step: &mut Step) -> Begun {
-    let earliest = object::<Hash>(value).next_deadline();
-    if let Some(earliest) = earliest {
-        step.out.time(earliest);
-    }
+pub(crate) fn begin_hash(value: &mut Spill, settings: &Settings, step: &mut Step) -> Begun {
+    let layout = HashLayout::new(object::<Hash>(value).next_deadline(), settings);
+    let tag = layout.begin(&mut step.out);
     let body = DictBody {
         dict: |value| match object(value) {
             Hash::Table(dict) => dict,
             Hash::Timed(_) => unreachable!("a table stays one"),
         },
-        has_values: true,
-        earliest,
+        layout: Some(layout),
     };
-    (hash_tag(earliest), body.begin(value, step))
+    (tag, body.begin(value, step))
 }
 
 impl DictBody {
@@ -136,12 +165,19 @@ impl DictBody {
 impl Body for DictBody {
     fn write(&mut self, value: &mut Spill, step: &mut Step) -> bool {
         let dict = (self.dict)(value);
-        let wanted = usize::from(self.earliest.is_none())..2 + usize::from(self.has_values);
+        let (wanted, earliest) = match self.layout {
+            None => (1..2, 0),
+            Some(HashLayout::Plain) => (1..3, 0),
+            Some(HashLayout::Delays(earliest)) => (0..3, earliest),
+            Some(HashLayout::Deadlines) => (1..4, 0),
+        };
         while let Some(element) = dict.frozen_element() {
+            let deadline = element.deadline.unwrap_or(-1).to_le_bytes();
             let fields = [
-                OutputField::Number(delay(element.deadline, self.earliest.unwrap_or(0))),
+                OutputField::Number(delay(element.deadline, earliest)),
                 OutputField::String(element.key),
                 OutputField::String(element.value),
+                OutputField::Raw(&deadline),
             ];
             if !(step.has_room() && step.element(&fields[wanted.clone()])) {
                 return false;

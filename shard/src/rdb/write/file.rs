@@ -15,10 +15,10 @@ use super::steps::Step;
 use super::{LargeKey, Writer};
 use crate::kinds::Kind;
 use crate::rdb::codec::{begin_body, first_version, is_divisible, write_body};
-use crate::rdb::tag;
+use crate::rdb::{LAST_SHARED_VERSION, VALKEY_VERSION, tag};
 use crate::table::{Entry, Spill, Table};
 use crate::types::frozen::Freeze;
-use crate::{Millis, Settings, Victim, access};
+use crate::{Dialect, Millis, Settings, Victim, access};
 
 const IDLE: u8 = 248;
 const FREQUENCY: u8 = 249;
@@ -132,37 +132,64 @@ fn write_head(entry: Entry, settings: &Settings, now: Millis, out: &mut Writer) 
     type_at
 }
 
-/// The oldest version that holds a table's keys.
-pub(crate) fn version_for(table: &Table, settings: &Settings) -> u16 {
-    let (mut version, mut asked_with_deadlines) = (OLDEST_VERSION, 0);
-    for (kind, object) in table.versioned() {
-        let tag_of = kind
-            .descriptor()
-            .codec
-            .tag_of()
-            .expect("that is why it is listed");
-        version = version.max(first_version(tag_of(object, settings)));
-        asked_with_deadlines += usize::from(object.next_deadline().is_some());
-    }
-    // The only other values with deadlines inside are hashes.
-    if table.partly_volatile_len() > asked_with_deadlines {
-        version = version.max(first_version(tag::HASH_TIMED));
-    }
-    version
-}
-
 /// What one shard, or several together, put into a snapshot.
 #[derive(Clone, Default)]
 pub struct Outline {
-    pub(crate) version: u16,
+    /// The oldest of Redis's versions that holds the keys.
+    version: u16,
+    dialect: Dialect,
+    /// Some data that Valkey cannot hold.
+    beyond_valkey: Option<&'static str>,
     /// By database: how many keys, and how many of them have deadlines.
-    pub(crate) sizes: BTreeMap<u16, [usize; 2]>,
+    sizes: BTreeMap<u16, [usize; 2]>,
     /// The shards' counts of changes at the snapshot's instant.
     pub changes: u64,
 }
 
 impl Outline {
+    pub(crate) fn new(changes: u64, dialect: Dialect) -> Self {
+        Self {
+            changes,
+            dialect,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn include(&mut self, database: u16, table: &Table, settings: &Settings) {
+        (self.sizes).insert(database, [table.len(), table.volatile_len()]);
+        let mut asked_with_deadlines = 0;
+        for (kind, object) in table.versioned() {
+            let tag_of = kind.descriptor().codec.tag_of();
+            self.include_tag(tag_of.expect("that is why it is listed")(object, settings));
+            asked_with_deadlines += usize::from(object.next_deadline().is_some());
+        }
+        // The only other values with deadlines inside are hashes.
+        if table.partly_volatile_len() > asked_with_deadlines {
+            self.include_tag(tag::HASH_TIMED);
+        }
+    }
+
+    fn include_tag(&mut self, tag: u8) {
+        self.version = self.version.max(first_version(tag));
+        self.beyond_valkey = self.beyond_valkey.or(match tag {
+            tag::STREAM_PRODUCERS => Some("a stream that remembers messages for IDMP"),
+            tag::STREAM_RELEASED => Some("a stream with entries that XNACK has released"),
+            tag::MODULE => Some("a value of one of Redis's modules, such as a Bloom filter"),
+            _ => None,
+        });
+    }
+
+    /// Fails with the reason if the dialect's server could not load the snapshot.
+    pub fn check(&self) -> Result<(), String> {
+        match (self.dialect, self.beyond_valkey) {
+            (Dialect::Valkey, Some(data)) => Err(format!("Valkey cannot hold {data}")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
+        self.dialect = other.dialect;
+        self.beyond_valkey = self.beyond_valkey.or(other.beyond_valkey);
         self.version = self.version.max(other.version);
         self.changes += other.changes;
         for (database, sizes) in &other.sizes {
@@ -185,7 +212,13 @@ impl Outline {
             version = version.max(first_version(tag::FUNCTION));
         }
         let mut out = Writer::default();
-        out.raw(format!("REDIS{version:04}").as_bytes());
+        let magic = match self.dialect {
+            Dialect::Valkey if version > LAST_SHARED_VERSION => {
+                format!("VALKEY{VALKEY_VERSION:03}")
+            }
+            _ => format!("REDIS{version:04}"),
+        };
+        out.raw(magic.as_bytes());
         for (name, value) in fields {
             out.raw(&[FIELD])
                 .string(name.as_bytes())

@@ -8,7 +8,7 @@ use crate::types::stream::{
     Consumer, ConsumerGroup, Delivery, Id, Pending, Producer, Producers, Stream, StreamEntry, Text,
     Window,
 };
-use crate::{Millis, Settings};
+use crate::{Dialect, Millis, Settings};
 
 pub(super) fn id_bytes(id: Id) -> [u8; 16] {
     (u128::from(id.ms) << 64 | u128::from(id.seq)).to_be_bytes()
@@ -20,14 +20,19 @@ impl Writer {
     }
 }
 
-/// The oldest encoding from which a reader works out the same stream.
+/// The oldest encoding from which a reader works out the same stream. Valkey has no idempotent
+/// producers, so their limits and counters are nothing to it, though what they remember is data.
 pub(crate) fn oldest_tag(stream: &Stream, settings: &Settings) -> u8 {
     let (log, groups) = (stream.log(), || stream.groups().map(|(_, group)| group));
     let windows = [settings, &Settings::default()].map(|settings| Stream::new(settings).window());
     let differs = |consumer: &Consumer| consumer.active_at != Some(consumer.seen_at);
+    let needs_producers = match settings.rdb_dialect {
+        Dialect::Redis => stream.producers().is_some() || windows != [stream.window(); 2],
+        Dialect::Valkey => stream.producers().is_some_and(|all| all.tracked() > 0),
+    };
     if groups().any(|group| group.pending.released_count() > 0) {
         tag::STREAM_RELEASED
-    } else if stream.producers().is_some() || windows != [stream.window(); 2] {
+    } else if needs_producers {
         tag::STREAM_PRODUCERS
     } else if groups().any(|group| group.pending.consumers().any(differs)) {
         tag::STREAM_ACTIVITY

@@ -68,8 +68,13 @@ impl<'a> HyperLogLog<'a> {
     }
 
     #[inline]
-    fn is_dense(self) -> bool {
+    pub(crate) fn is_dense(self) -> bool {
         self.header[ENCODING] == DENSE
+    }
+
+    /// The runs of a sparse one, as PFDEBUG DECODE shows them.
+    pub(crate) fn sparse_codes(self) -> String {
+        sparse::describe(self.body)
     }
 
     pub(crate) fn cached_count(self) -> Option<i64> {
@@ -108,6 +113,10 @@ impl Union {
         self.has_dense = true;
         dense::merge_into(other.body, &mut self.registers);
         Ok(())
+    }
+
+    pub(crate) fn registers(&self) -> &Registers {
+        &self.registers
     }
 
     pub(crate) fn count(&self) -> Result<i64, Invalid> {
@@ -202,7 +211,7 @@ fn promote(value: &mut Write<Str>) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn make_dense(value: &mut Write<Str>, registers: &Registers) {
+pub(crate) fn make_dense(value: &mut Write<Str>, registers: &Registers) {
     let len = value.bytes().len();
     dense::pack(registers, value.resize_range(HEADER..len, dense::BYTES));
     value.bytes_mut()[ENCODING] = DENSE;

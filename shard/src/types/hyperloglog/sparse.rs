@@ -72,6 +72,20 @@ fn for_each_run(mut body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Res
         .ok_or(Invalid::Registers)
 }
 
+/// Damage may make the body long, but no sound one has more runs than registers.
+pub(super) fn describe(mut body: &[u8]) -> String {
+    let runs = std::iter::from_fn(|| {
+        let Run { value, len, bytes } = Run::read(body)?;
+        body = &body[bytes..];
+        Some(match (value, bytes) {
+            (0, 1) => format!("z:{len}"),
+            (0, _) => format!("Z:{len}"),
+            _ => format!("v:{value},{len}"),
+        })
+    });
+    runs.take(REGISTERS).collect::<Vec<_>>().join(" ")
+}
+
 pub(super) fn histogram(body: &[u8]) -> Result<Histogram, Invalid> {
     let mut histogram = [0; 64];
     for_each_run(body, |run, value| {

@@ -59,12 +59,24 @@ pub(crate) enum Deletion {
 }
 
 /// What a trim removed.
-#[derive(Clone, Copy)]
 pub(crate) struct Trimmed {
     pub(crate) count: usize,
-    /// An exact trim to this removes the same entries, wherever the blocks end.
-    pub(crate) threshold: Threshold,
-    pub(crate) references: References,
+    /// The entries that followed one which stays. All others were the oldest.
+    pub(crate) gaps: Vec<Id>,
+    pub(crate) acknowledged: Acknowledged,
+}
+
+/// The entries that have stopped being pending, by group.
+#[derive(Default)]
+pub(crate) struct Acknowledged(pub(crate) BTreeMap<Box<[u8]>, Vec<Id>>);
+
+impl Acknowledged {
+    pub(crate) fn add(&mut self, group: &[u8], id: Id) {
+        match self.0.get_mut(group) {
+            Some(ids) => ids.push(id),
+            None => _ = self.0.insert(group.into(), vec![id]),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -167,10 +179,17 @@ impl Stream {
     }
 
     /// Deletes one entry. Its references are dealt with even if it is already gone.
-    pub(crate) fn delete(&mut self, id: Id, references: References) -> Deletion {
+    pub(crate) fn delete(
+        &mut self,
+        id: Id,
+        references: References,
+        acknowledged: &mut Acknowledged,
+    ) -> Deletion {
         match references {
             References::Keep => {}
-            References::Delete => forget(&mut self.groups, &mut self.groups_memory, id),
+            References::Delete => {
+                forget(&mut self.groups, &mut self.groups_memory, id, acknowledged)
+            }
             References::Respect if id > self.read_by_all() || is_pending(&self.groups, id) => {
                 return Deletion::StillReferenced;
             }
@@ -184,44 +203,42 @@ impl Stream {
 
     /// Removes old entries, if there are any.
     pub(crate) fn trim(&mut self, trim: Trim, references: References) -> Option<Trimmed> {
-        let mut last_removed = None;
+        let (mut gaps, mut acknowledged) = (Vec::new(), Acknowledged::default());
         let count = match references {
             References::Keep => self.log.trim(trim, None),
             References::Delete => {
                 let mut judge = |id| {
-                    forget(&mut self.groups, &mut self.groups_memory, id);
+                    forget(
+                        &mut self.groups,
+                        &mut self.groups_memory,
+                        id,
+                        &mut acknowledged,
+                    );
                     Verdict::Remove
                 };
                 self.log.trim(trim, Some(&mut judge))
             }
             References::Respect => {
-                let read_by_all = self.read_by_all();
+                let (read_by_all, mut has_kept) = (self.read_by_all(), false);
                 let mut judge = |id| match id {
                     id if id > read_by_all => Verdict::Stop,
-                    id if is_pending(&self.groups, id) => Verdict::Keep,
+                    id if is_pending(&self.groups, id) => {
+                        has_kept = true;
+                        Verdict::Keep
+                    }
                     id => {
-                        last_removed = Some(id);
+                        gaps.extend(has_kept.then_some(id));
                         Verdict::Remove
                     }
                 };
                 self.log.trim(trim, Some(&mut judge))
             }
         };
-        // Where some old entries stay, a length does not tell how far the trim went.
-        let threshold = match last_removed {
-            None => Threshold::MaxLen(self.log.len()),
-            Some(id) => id.next().map_or(Threshold::MaxLen(0), Threshold::MinId),
-        };
         (count > 0).then_some(Trimmed {
             count,
-            threshold,
-            references,
+            gaps,
+            acknowledged,
         })
-    }
-
-    /// Whether some group waits for the entry's acknowledgement.
-    pub(crate) fn is_pending(&self, id: Id) -> bool {
-        is_pending(&self.groups, id)
     }
 
     /// The highest id that every group has reached.
@@ -292,8 +309,17 @@ fn is_pending(groups: &BTreeMap<Box<[u8]>, Box<ConsumerGroup>>, id: Id) -> bool 
 }
 
 /// Makes an entry pending in no group.
-fn forget(groups: &mut BTreeMap<Box<[u8]>, Box<ConsumerGroup>>, memory: &mut usize, id: Id) {
-    for group in groups.values_mut() {
+fn forget(
+    groups: &mut BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
+    memory: &mut usize,
+    id: Id,
+    acknowledged: &mut Acknowledged,
+) {
+    for (name, group) in groups
+        .iter_mut()
+        .filter(|(_, group)| group.pending.get(id).is_some())
+    {
+        acknowledged.add(name, id);
         *memory -= group.pending.memory();
         group.pending.remove(id);
         *memory += group.pending.memory();

@@ -107,7 +107,9 @@ fn the_log_matches_a_sorted_map() {
                     stream.set_counters(top.unwrap_or_default(), model.len() as u64, Id::ZERO);
                 }
                 3..20 => {
-                    let is_deleted = stream.delete(id, References::Keep) == Deletion::Deleted;
+                    let is_deleted =
+                        stream.delete(id, References::Keep, &mut Acknowledged::default())
+                            == Deletion::Deleted;
                     assert_eq!(is_deleted, model.remove(&id).is_some());
                 }
                 _ => {
@@ -290,7 +292,11 @@ fn the_alarm_is_for_the_first_entry_that_can_be_claimed() {
         group.read_new(Some(claimant), 1, |_| {});
     }
     assert_eq!(stream.next_deadline(), Some(600));
-    stream.delete(Id::new(1, 0), References::Keep);
+    stream.delete(
+        Id::new(1, 0),
+        References::Keep,
+        &mut Acknowledged::default(),
+    );
     stream.expire_parts(601, 1);
     assert_eq!(stream.next_deadline(), None);
     stream.group_mut(b"g").unwrap().wake_when_idle(500, 601);
