@@ -46,7 +46,7 @@ impl Server {
         mut config: Config,
         wakers: Vec<Waker>,
         stop: Waker,
-        now: Millis,
+        clock: fn() -> i64,
         seed: u64,
     ) -> &'static Self {
         let (shards, mut rng) = (wakers.len(), fastrand::Rng::with_seed(seed));
@@ -68,6 +68,7 @@ impl Server {
         let diagnosis = keep(Diagnosis::new(shards, config, clients));
         let scripts = keep(Scripts::new(config, gate, diagnosis, handlers));
         let below = Dependencies {
+            clock,
             config,
             reclaimer,
             access,
@@ -117,7 +118,7 @@ impl Server {
             client_memory: ClientMemory::default(),
         });
         keep(Self {
-            started_at: now,
+            started_at: clock() / 1000,
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
             file_jobs: FileJobs::new(),
             reclaimer,

@@ -5,8 +5,6 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use tessera_shard::Millis;
-
 use crate::client::Conditions;
 use crate::command::names;
 use crate::config::{self, Config, ConfigError, Startup};
@@ -49,11 +47,11 @@ pub(crate) fn assemble(
     config: Config,
     wakers: Vec<Waker>,
     stop: Waker,
-    now: Millis,
+    clock: fn() -> i64,
     seed: u64,
 ) -> &'static Server {
     commands::register();
-    let server = Server::new(config, wakers, stop, now, seed);
+    let server = Server::new(config, wakers, stop, clock, seed);
     server.cores.handlers.connect(server);
     server
 }
@@ -62,7 +60,13 @@ pub(crate) fn assemble(
 #[cfg(test)]
 pub(crate) fn idle_server(shards: usize) -> &'static Server {
     let wakers = (0..shards).map(|_| Box::new(|| {}) as Waker);
-    assemble(Config::default(), wakers.collect(), Box::new(|| {}), 0, 0)
+    assemble(
+        Config::default(),
+        wakers.collect(),
+        Box::new(|| {}),
+        || 0,
+        0,
+    )
 }
 
 fn run(mut config: Config) -> io::Result<()> {
@@ -104,7 +108,7 @@ fn run(mut config: Config) -> io::Result<()> {
         config,
         inlets.iter().map(Inlet::waker).collect(),
         Box::new(move || process::signal(&stop)),
-        process::clock_millis(),
+        process::clock_micros,
         getrandom::u64().map_err(io::Error::other)?,
     );
     (server.access.take_first_users(&server.config.get())).map_err(io::Error::other)?;

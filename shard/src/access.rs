@@ -11,6 +11,10 @@ const TICK_BITS: u32 = 3;
 /// A new key starts above zero, so that it can gather some hits before it is the best victim.
 const INITIAL_COUNTER: u32 = 5;
 
+/// A stamp can be later than the time of a command that has waited, or of a clock that was set back.
+/// Up to this much, it counts as new, and not as having wrapped.
+const MAX_AHEAD: Millis = 24 * 3_600_000;
+
 fn tick(now: Millis) -> u32 {
     (now >> TICK_BITS) as u32
 }
@@ -66,12 +70,16 @@ pub(crate) fn modified(settings: &Settings, now: Millis) -> Option<u32> {
 
 /// The time of the last use, under any policy but LFU.
 pub(crate) fn last_use(stamp: u32, now: Millis) -> Millis {
-    ((now >> TICK_BITS) - Millis::from(tick(now).wrapping_sub(stamp))) << TICK_BITS
+    let age = tick(now).wrapping_sub(stamp);
+    let is_ahead = age > u32::MAX - tick(MAX_AHEAD);
+    ((now >> TICK_BITS) - if is_ahead { 0 } else { age.into() }) << TICK_BITS
 }
 
 /// The LFU counter, less one for each `lfu-decay-time` minutes without use.
 pub(crate) fn frequency(stamp: u32, settings: &Settings, now: Millis) -> u32 {
-    let minutes = minute(now).wrapping_sub(stamp & !0xff) >> 8;
+    let age = minute(now).wrapping_sub(stamp & !0xff);
+    let is_ahead = age > u32::MAX - minute(MAX_AHEAD);
+    let minutes = if is_ahead { 0 } else { age >> 8 };
     (stamp & 0xff).saturating_sub(minutes.checked_div(settings.lfu_decay_time).unwrap_or(0))
 }
 

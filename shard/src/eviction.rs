@@ -71,6 +71,14 @@ impl Db<'_> {
         freed
     }
 
+    /// Evicts this very key, so that one server can be made to follow another's choices.
+    pub fn evict_key(&mut self, database: u16, key: &[u8]) {
+        let (shard, context) = self.home(key);
+        if let Ok(location) = shard.find(context, database, key) {
+            shard.lose(context, database, location, Event::EVICTED);
+        }
+    }
+
     /// The position of the shard of a random key that may be evicted.
     #[inline]
     fn draw_shard(&mut self) -> Option<usize> {

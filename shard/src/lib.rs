@@ -18,6 +18,7 @@ mod kinds;
 mod memory;
 mod migration;
 mod observers;
+mod pushes;
 mod rdb;
 mod routes;
 mod settings;
@@ -46,7 +47,8 @@ pub use event::EventClass;
 pub use expiry::Expiring;
 pub use glob::glob_matches;
 pub use memory::allocated_size;
-pub use observers::{Invalidation, Notification, TrackingCensus};
+pub use observers::{Tracker, TrackingCensus};
+pub use pushes::{Cause, Invalidation, Push, Pushes, Recipients, Stage};
 pub use rdb::checksum::Checksum;
 pub use rdb::loader::{EncodedKey, EncodedKeys, KeyLoader, Rejected};
 pub use rdb::payload::{dump_libraries, parse_libraries, valkey_reads};
@@ -57,7 +59,7 @@ pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotAc
 pub use settings::{Dialect, PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, Meter};
-pub use subscriptions::{Push, Topic, subscribed_names};
+pub use subscriptions::{Topic, subscribed_names};
 pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};
 pub use waiters::Wakeup;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tessera_protocol::{SLOTS, slot};
 
-use crate::{ClientId, CommandError, CommandResult, Db, Settings, Shard, shard_of_slot};
+use crate::{CommandError, CommandResult, Db, Settings, Shard, shard_of_slot};
 
 /// Who serves a slot. The numbers are places in the list of endpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -277,22 +277,21 @@ impl Db<'_> {
         self.peek(key).is_some()
     }
 
-    /// Puts routes into force on all shards, which must be held, and redirects blocked clients.
-    /// Returns the subscriptions to shard channels that this ends.
-    pub fn set_routes(&mut self, routes: &Arc<Routes>) -> Vec<(ClientId, Box<[u8]>)> {
+    /// Puts routes into force on all shards, which must be held, redirects blocked clients, and ends the
+    /// subscriptions to shard channels that are lost.
+    pub fn set_routes(&mut self, routes: &Arc<Routes>) {
         let is_lost = |channel: &[u8]| {
             matches!(
                 routes.of(slot(channel)),
                 Route::Unassigned | Route::Elsewhere { .. }
             )
         };
-        let mut ended = Vec::new();
         for shard in self.shards.iter_mut() {
             shard.routes = routes.clone();
-            shard.subscriptions.end_shard_channels(is_lost, &mut ended);
+            (shard.observers.notifier.subscriptions)
+                .end_shard_channels(is_lost, &mut self.context.pushes);
         }
         self.redirect_waiters(|key| routes.for_waiter(slot(key)));
-        ended
     }
 
     /// Sends the clients that are blocked on these keys after them, if their slot is migrating.

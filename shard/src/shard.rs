@@ -8,7 +8,6 @@ use crate::defragmentation::Round;
 use crate::eviction::Pool;
 use crate::expiry::LocalDeadlines;
 use crate::observers::Observers;
-use crate::subscriptions::Subscriptions;
 use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
 use crate::{Context, Event, Expiring, Millis, Routes, Settings, access, snapshot};
@@ -102,7 +101,6 @@ pub struct Shard {
     pub(crate) routes: Arc<Routes>,
     pub(crate) rng: Rng,
     pub(crate) observers: Observers,
-    pub(crate) subscriptions: Subscriptions,
     pub(crate) pool: Pool,
     /// Which of the databases with deadlines active expiry looks at first.
     pub(crate) next_sweep: usize,
@@ -125,7 +123,6 @@ impl Shard {
             routes: Arc::default(),
             rng: Rng::with_seed(seed),
             observers: Observers::new(!seed),
-            subscriptions: Subscriptions::default(),
             pool: Pool::default(),
             next_sweep: 0,
             local_deadlines: LocalDeadlines::default(),

@@ -1,14 +1,16 @@
 //! Pub/sub.
 //!
-//! A shard keeps the subscriptions of the clients of its own core, and every shard runs every
-//! PUBLISH. Shards run batches in one order, so all subscribers see messages in that order.
+//! A subscription is kept wherever a message for it can arise, so one shard finds all who get a
+//! message. For most channels that is the shard of the channel's name, where PUBLISH runs. The channel
+//! of one key's events is with that key. Patterns and the other channels of events are on every shard.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::ops::Range;
 
 use tessera_protocol::{Aggregate, Protocol, Reply};
 
-use crate::{ClientId, Context, Db, Invalidation, Shard, core_of, glob_matches};
+use crate::topology::shard_of;
+use crate::{Args, ClientId, Db, Push, Pushes, Recipients, Shard, ShardSet, core_of, glob_matches};
 
 /// What a client can subscribe to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,155 +22,204 @@ pub enum Topic {
 
 impl Topic {
     pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::ShardChannel];
-}
 
-/// Something for clients that they did not just ask for.
-pub enum Push {
-    /// For clients of one core. It is encoded in RESP3, from which RESP2 differs in the first byte.
-    Message {
-        bytes: Arc<[u8]>,
-        clients: Arc<[ClientId]>,
-    },
-    Invalidation(Invalidation),
-    /// A database was flushed: all tracking clients of the core drop their caches.
-    Flush,
+    /// Of `total` shards, those that keep the subscriptions to a name. The first counts them, and
+    /// runs its PUBLISH.
+    pub fn shards(self, name: &[u8], total: usize) -> ShardSet {
+        let key = (name.strip_prefix(b"__keyspace@"))
+            .and_then(|rest| Some(&rest[memchr::memmem::find(rest, b"__:")? + 3..]));
+        match (self, key) {
+            (Self::Channel, Some(key)) => ShardSet::only(shard_of(key, total)),
+            _ if self.may_hear_events(name) => ShardSet::first_n(total),
+            _ => ShardSet::only(shard_of(name, total)),
+        }
+    }
+
+    /// The same for several names. No names stand for all.
+    pub fn shards_of_all(self, names: Args, total: usize) -> ShardSet {
+        let mut shards = ShardSet::EMPTY;
+        names.for_each(|name| shards |= self.shards(name, total));
+        if names.is_empty() {
+            ShardSet::first_n(total)
+        } else {
+            shards
+        }
+    }
+
+    /// The shard of a command whose first argument is a channel that it publishes to.
+    pub fn publisher(self, args: Args, total: usize) -> ShardSet {
+        ShardSet::only(self.shards(args.get(0).unwrap_or_default(), total).first())
+    }
+
+    fn may_hear_events(self, name: &[u8]) -> bool {
+        self == Self::Pattern
+            || self == Self::Channel
+                && (name.starts_with(b"__key") || name.starts_with(b"__subkey"))
+    }
 }
 
 #[derive(Default)]
 struct Subscribers {
     members: BTreeSet<ClientId>,
-    /// The members as messages carry them, until they change.
-    list: Option<Arc<[ClientId]>>,
+    /// The members core by core, as messages carry them. It is empty after a change.
+    by_core: Vec<Recipients>,
 }
 
 impl Subscribers {
     /// Sends them a message of these strings, and tells how many they are.
-    fn send(&mut self, context: &mut Context, core: usize, strings: &[&[u8]]) -> usize {
-        let mut message = Reply::new(Protocol::Resp3);
-        message
-            .bytes
-            .reserve(strings.iter().map(|string| string.len() + 32).sum());
-        message.aggregate(Aggregate::Push, strings.len());
-        strings.iter().for_each(|string| message.bulk(string));
-        let clients = (self
-            .list
-            .get_or_insert_with(|| self.members.iter().copied().collect()))
-        .clone();
-        context.pushes.push((
-            core,
-            Push::Message {
-                bytes: message.bytes.into(),
-                clients,
-            },
-        ));
+    fn send(&mut self, pushes: &mut Pushes, cores: usize, strings: &[&[u8]]) -> usize {
+        if self.by_core.is_empty() {
+            let mut members = Vec::from_iter(self.members.iter().copied());
+            members.sort_by_key(|client| core_of(*client, cores));
+            let groups =
+                members.chunk_by(|one, next| core_of(*one, cores) == core_of(*next, cores));
+            self.by_core.extend(groups.map(|group| match group {
+                [client] => Recipients::One(*client),
+                clients => Recipients::Many(clients.into()),
+            }));
+        }
+        let message = encode(pushes, strings);
+        for recipients in &self.by_core {
+            pushes.add(Push::Message(recipients.clone(), message.clone()));
+        }
         self.members.len()
     }
 }
 
-/// By topic, then by name.
+#[inline]
+fn encode(pushes: &mut Pushes, strings: &[&[u8]]) -> Range<usize> {
+    let (start, mut message) = (pushes.bytes.len(), Reply::new(Protocol::Resp3));
+    message.bytes = std::mem::take(&mut pushes.bytes);
+    message.aggregate(Aggregate::Push, strings.len());
+    strings.iter().for_each(|string| message.bulk(string));
+    pushes.bytes = message.bytes;
+    start..pushes.bytes.len()
+}
+
 #[derive(Default)]
-pub(crate) struct Subscriptions([BTreeMap<Box<[u8]>, Subscribers>; 3]);
+pub(crate) struct Subscriptions {
+    /// By topic, then by name.
+    names: [BTreeMap<Box<[u8]>, Subscribers>; 3],
+    /// How many of the names a keyspace event could match.
+    for_events: usize,
+}
 
 impl Subscriptions {
-    /// Ends all subscriptions to the shard channels that are lost, and adds them to `ended`.
+    #[inline(always)]
+    pub(crate) fn may_hear_events(&self) -> bool {
+        self.for_events > 0
+    }
+
+    /// Sends a message to its subscribers, and tells how many get it.
+    pub(crate) fn publish(
+        &mut self,
+        pushes: &mut Pushes,
+        cores: usize,
+        topic: Topic,
+        [channel, payload]: [&[u8]; 2],
+    ) -> usize {
+        let is_sharded = topic == Topic::ShardChannel;
+        let label: &[u8] = if is_sharded { b"smessage" } else { b"message" };
+        let subscribers = self.names[topic as usize].get_mut(channel);
+        let mut count = subscribers.map_or(0, |them| {
+            them.send(pushes, cores, &[label, channel, payload])
+        });
+        for (pattern, them) in &mut self.names[Topic::Pattern as usize] {
+            if !is_sharded && glob_matches(pattern, channel) {
+                count += them.send(pushes, cores, &[b"pmessage", pattern, channel, payload]);
+            }
+        }
+        count
+    }
+
+    /// Ends all subscriptions to the shard channels that are lost, and tells their clients.
     pub(crate) fn end_shard_channels(
         &mut self,
         is_lost: impl Fn(&[u8]) -> bool,
-        ended: &mut Vec<(ClientId, Box<[u8]>)>,
+        pushes: &mut Pushes,
     ) {
-        let by_name = &mut self.0[Topic::ShardChannel as usize];
+        let by_name = &mut self.names[Topic::ShardChannel as usize];
         for (name, them) in by_name.extract_if(.., |name, _| is_lost(name)) {
-            ended.extend(
-                them.members
-                    .into_iter()
-                    .map(|client| (client, name.clone())),
-            );
+            let name = pushes.store(&name);
+            (them.members.iter())
+                .for_each(|client| pushes.add(Push::ChannelMoved(*client, name.clone())));
         }
     }
 }
 
 impl Shard {
-    /// Sends a message to this core's subscribers, and tells how many get it.
-    pub fn publish(
-        &mut self,
-        context: &mut Context,
-        topic: Topic,
-        channel: &[u8],
-        payload: &[u8],
-    ) -> usize {
-        let (core, by_topic) = (self.number, &mut self.subscriptions.0);
-        let label: &[u8] = if topic == Topic::Channel {
-            b"message"
-        } else {
-            b"smessage"
-        };
-        let subscribers = by_topic[topic as usize].get_mut(channel);
-        let mut count = subscribers.map_or(0, |them| {
-            them.send(context, core, &[label, channel, payload])
-        });
-        for (pattern, them) in by_topic[Topic::Pattern as usize]
-            .iter_mut()
-            .filter(|_| topic == Topic::Channel)
-        {
-            if glob_matches(pattern, channel) {
-                count += them.send(context, core, &[b"pmessage", pattern, channel, payload]);
-            }
-        }
-        count
+    fn subscriptions(&self, topic: Topic) -> &BTreeMap<Box<[u8]>, Subscribers> {
+        &self.observers.notifier.subscriptions.names[topic as usize]
+    }
+
+    /// Whether it is the one that counts the subscriptions to a name.
+    fn counts(&self, topic: Topic, name: &[u8]) -> bool {
+        topic.shards(name, self.total).first() == self.number
     }
 }
 
 impl Db<'_> {
-    /// Sends a message to the held shards' subscribers, and tells how many get it.
+    /// Sends a message to this server's subscribers, and tells how many get it. The channel's
+    /// `Topic::publisher` must be held.
     pub fn publish_here(&mut self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
-        let shards = self.shards.iter_mut();
-        shards
-            .map(|shard| shard.publish(self.context, topic, channel, payload))
-            .sum()
+        let shard = self.position_of(topic.shards(channel, self.total).first());
+        let subscriptions = &mut self.shards[shard].observers.notifier.subscriptions;
+        subscriptions.publish(
+            &mut self.context.pushes,
+            self.total,
+            topic,
+            [channel, payload],
+        )
     }
 
-    fn own_subscriptions(&mut self, topic: Topic) -> &mut BTreeMap<Box<[u8]>, Subscribers> {
-        let position = self.position_of(core_of(self.caller.client, self.total));
-        &mut self.shards[position].subscriptions.0[topic as usize]
-    }
-
-    /// The shard of the caller's core must be held, as for `unsubscribe`.
+    /// The name's `Topic::shards` must be held, as for `unsubscribe`.
     pub fn subscribe(&mut self, topic: Topic, name: &[u8]) {
-        let client = self.caller.client;
-        let subscribers = self
-            .own_subscriptions(topic)
-            .entry(name.into())
-            .or_default();
-        subscribers.members.insert(client);
-        subscribers.list = None;
+        self.change_subscribers(topic, name, BTreeSet::insert);
     }
 
     pub fn unsubscribe(&mut self, topic: Topic, name: &[u8]) {
-        let client = self.caller.client;
-        let by_name = self.own_subscriptions(topic);
-        if let Some(subscribers) = by_name.get_mut(name) {
-            subscribers.members.remove(&client);
-            subscribers.list = None;
+        self.change_subscribers(topic, name, |members, client| members.remove(&client));
+    }
+
+    fn change_subscribers(
+        &mut self,
+        topic: Topic,
+        name: &[u8],
+        change: fn(&mut BTreeSet<ClientId>, ClientId) -> bool,
+    ) {
+        for shard in topic.shards(name, self.total).iter() {
+            let shard = self.position_of(shard);
+            let Subscriptions { names, for_events } =
+                &mut self.shards[shard].observers.notifier.subscriptions;
+            let (by_name, weight) = (
+                &mut names[topic as usize],
+                usize::from(topic.may_hear_events(name)),
+            );
+            let subscribers = by_name.entry(name.into()).or_insert_with(|| {
+                *for_events += weight;
+                Subscribers::default()
+            });
+            change(&mut subscribers.members, self.caller.client);
+            subscribers.by_core.clear();
             if subscribers.members.is_empty() {
                 by_name.remove(name);
+                *for_events -= weight;
             }
         }
     }
 
+    /// Zero unless the shard that counts them is held.
     pub(crate) fn subscriber_count(&self, topic: Topic, name: &[u8]) -> usize {
-        let found = self
-            .shards
-            .iter()
-            .filter_map(|shard| shard.subscriptions.0[topic as usize].get(name));
-        found.map(|subscribers| subscribers.members.len()).sum()
+        let counter = self.shards.iter().find(|shard| shard.counts(topic, name));
+        (counter.and_then(|shard| shard.subscriptions(topic).get(name)))
+            .map_or(0, |them| them.members.len())
     }
 }
 
-/// The names that have subscribers on any of the shards.
-pub fn subscribed_names(shards: &[Box<Shard>], topic: Topic) -> BTreeSet<&[u8]> {
-    let maps = shards
-        .iter()
-        .map(|shard| &shard.subscriptions.0[topic as usize]);
-    maps.flat_map(|by_name| by_name.keys().map(|name| &**name))
-        .collect()
+/// The names that have subscribers, and that these shards count.
+pub fn subscribed_names(shards: &[Box<Shard>], topic: Topic) -> impl Iterator<Item = &[u8]> {
+    shards.iter().flat_map(move |shard| {
+        let names = shard.subscriptions(topic).keys().map(|name| &**name);
+        names.filter(move |name| shard.counts(topic, name))
+    })
 }

@@ -15,7 +15,7 @@ use crate::kinds::Kind;
 use crate::observers::{Change, DatabaseChange, Observer, Scope};
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
-    ShardSet,
+    Push, ShardSet, Stage,
 };
 
 /// What a handler asks for when it cannot answer yet.
@@ -101,7 +101,9 @@ impl Waiters {
         if let Some(queue) = self.queues.get_mut(database, key)
             && !std::mem::replace(&mut queue.is_ready, true)
         {
-            context.ready.push_back((database, key.into()));
+            context
+                .ready
+                .push_back((database, key.into(), context.pushes.cause));
         }
     }
 }
@@ -122,7 +124,7 @@ impl Observer for Waiters {
     }
 }
 
-/// News for a blocked client.
+/// What a blocked client is told.
 pub enum Wakeup {
     /// Its command has run, with this reply.
     Served(Vec<u8>),
@@ -262,8 +264,8 @@ impl Db<'_> {
             None => reply.null_array(),
         }
         self.context
-            .wakeups
-            .push((client, Wakeup::Served(reply.bytes)));
+            .pushes
+            .add(Push::Wakeup(client, Wakeup::Served(reply.bytes)));
         true
     }
 
@@ -298,7 +300,9 @@ impl Db<'_> {
 
     #[inline(never)]
     fn serve_ready_keys(&mut self) {
-        while let Some((database, key)) = self.context.ready.pop_front() {
+        while let Some((database, key, cause)) = self.context.ready.pop_front() {
+            let pushes = &mut self.context.pushes;
+            pushes.cause = pushes.cause.max(cause.at(Stage::Waiters));
             self.serve_key(database, &key);
         }
     }
@@ -331,14 +335,15 @@ impl Db<'_> {
                 self.run_waiter(&waiter);
             } else {
                 self.context
-                    .wakeups
-                    .push((waiter.caller.client, Wakeup::Retry));
+                    .pushes
+                    .add(Push::Wakeup(waiter.caller.client, Wakeup::Retry));
             }
         }
     }
 
     fn run_waiter(&mut self, waiter: &Waiter) {
         let mut reply = Reply::new(waiter.protocol);
+        let first_push = self.context.pushes.list.len();
         self.set_caller(waiter.caller);
         let args = waiter.args.args();
         if let Err(error) = self.run((waiter.name, 1), waiter.handler, args, &mut reply) {
@@ -349,9 +354,12 @@ impl Db<'_> {
                 waiter.request.keys.args().for_each(|key| self.track(key));
             }
             self.dequeue(waiter);
-            self.context
-                .wakeups
-                .push((waiter.caller.client, Wakeup::Served(reply.bytes)));
+            // As after any command, the reply precedes the pushes that it causes.
+            let (pushes, wakeup) = (&mut self.context.pushes, Wakeup::Served(reply.bytes));
+            (pushes.list).insert(
+                first_push,
+                (pushes.cause, Push::Wakeup(waiter.caller.client, wakeup)),
+            );
         }
     }
 }

@@ -18,4 +18,6 @@ pub(crate) use self::handlers::{Handlers, SessionCall};
 pub(crate) use self::monitors::{Monitoring, Monitors};
 pub(crate) use self::pause::{Extent, PauseReason};
 pub(crate) use self::registry::{Activity, Client, Clients, Endpoints};
-pub(crate) use self::session::{InternalCommand, Session, Tracking, TrackingMode, Transaction};
+pub(crate) use self::session::{
+    InternalCommand, Reception, Session, Tracking, TrackingMode, Transaction,
+};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
@@ -97,6 +97,10 @@ pub(crate) struct Client {
     pub(crate) connected_at: Millis,
     pub(crate) labels: Mutex<Labels>,
     pub(crate) activity: Mutex<Activity>,
+    /// Some client has had its invalidations sent to this one.
+    pub(crate) is_redirect_target: AtomicBool,
+    /// The last target of its own invalidations that was found gone.
+    pub(crate) broken_redirect: AtomicU64,
 }
 
 impl Client {
@@ -105,6 +109,8 @@ impl Client {
             id,
             endpoints,
             connected_at: now,
+            is_redirect_target: AtomicBool::new(false),
+            broken_redirect: AtomicU64::new(0),
             labels: Mutex::default(),
             activity: Mutex::new(Activity {
                 last_active: now,
@@ -176,6 +182,10 @@ impl Clients {
         let was_known = self.by_id.remove(&id).is_some();
         self.loads[self.core_of(id)].fetch_sub(usize::from(was_known), Relaxed);
         was_known
+    }
+
+    pub(crate) fn contains(&self, id: ClientId) -> bool {
+        self.by_id.contains_key(&id)
     }
 
     pub(crate) fn get(&self, id: ClientId) -> Option<Arc<Client>> {

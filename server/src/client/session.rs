@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Protocol, Span};
 use tessera_shard::{Args, ClientId, Flags, OwnedArgs, Rules, Topic};
@@ -83,10 +84,25 @@ pub(crate) struct Tracking {
     pub(crate) mode: TrackingMode,
     pub(crate) prefixes: BTreeSet<Box<[u8]>>,
     pub(crate) redirect: Option<ClientId>,
-    pub(crate) is_redirect_broken: bool,
     pub(crate) noloop: bool,
     /// CLIENT CACHING applies to the next command or transaction.
     pub(crate) has_opted: bool,
+}
+
+/// What pushes depend on in a session.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Reception {
+    pub(crate) protocol: Protocol,
+    pub(crate) is_subscribed: bool,
+    is_tracking: bool,
+    pub(crate) is_monitor: bool,
+}
+
+impl Reception {
+    #[inline]
+    pub(crate) fn listens(self) -> bool {
+        self.is_subscribed || self.is_tracking || self.is_monitor
+    }
 }
 
 /// An internal command that a session needs to have sequenced. It has no reply.
@@ -198,6 +214,25 @@ impl Session {
             .map_or(-1, |tracking| tracking.redirect.unwrap_or(0) as i64)
     }
 
+    pub(crate) fn is_redirect_broken(&self) -> bool {
+        let redirect = self
+            .tracking
+            .as_ref()
+            .and_then(|tracking| tracking.redirect);
+        redirect == Some(self.client.broken_redirect.load(Relaxed))
+    }
+
+    /// How it is to be sent pushes.
+    #[inline]
+    pub(crate) fn reception(&self) -> Reception {
+        Reception {
+            protocol: self.protocol,
+            is_subscribed: self.is_subscribed(),
+            is_tracking: self.tracking.is_some(),
+            is_monitor: self.monitoring.is_some(),
+        }
+    }
+
     /// Ends the effect of CLIENT CACHING, if a command or transaction has used it.
     #[inline]
     pub(crate) fn end_opting(&mut self) {
@@ -226,7 +261,7 @@ impl Session {
             Some(tracking) => (
                 Some(tracking.mode),
                 tracking.redirect,
-                tracking.is_redirect_broken,
+                self.is_redirect_broken(),
             ),
             None => (None, None, false),
         };
@@ -253,8 +288,9 @@ impl Session {
 
     /// Gives up everything that the shards keep for this session.
     pub(crate) fn release(&mut self) {
-        self.end_transaction();
+        // Only this can need a rendezvous. The rest then follows it there, so all ends at once.
         self.end_subscriptions();
+        self.end_transaction();
         self.end_tracking();
         self.monitoring = None;
     }
@@ -271,28 +307,22 @@ impl Session {
     }
 
     pub(crate) fn end_subscriptions(&mut self) {
-        for (topic, names) in std::mem::take(&mut self.subscriptions)
+        let mut args = Vec::new();
+        for (names, topic) in std::mem::take(&mut self.subscriptions)
             .into_iter()
-            .enumerate()
+            .zip(0u8..)
         {
-            if !names.is_empty() {
-                self.send_internal(
-                    &internal::UNSUBSCRIBE[topic],
-                    0,
-                    names.iter().map(|name| &**name),
-                );
-            }
+            args.extend(names.iter().map(|name| [&[topic], &**name].concat()));
+        }
+        if !args.is_empty() {
+            self.send_internal(&internal::UNSUBSCRIBE, 0, args.iter().map(Vec::as_slice));
         }
     }
 
     pub(crate) fn end_tracking(&mut self) {
-        if let Some(tracking) = self
-            .tracking
-            .take()
-            .filter(|tracking| !tracking.prefixes.is_empty())
-        {
+        if let Some(tracking) = self.tracking.take() {
             self.send_internal(
-                &internal::FORGET_PREFIXES,
+                &internal::STOP_TRACKING,
                 0,
                 tracking.prefixes.iter().map(|prefix| &**prefix),
             );

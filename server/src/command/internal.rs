@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use tessera_protocol::{Reply, slot};
 use tessera_shard::{
     Args, Command, CommandError, CommandResult, Db, Flags, Gather, Group, Handler, KeyFlags,
-    KeySpec, Merge, Reach, Rules, Topic, gather,
+    KeySpec, Merge, Reach, Rules, ShardSet, Topic, gather,
 };
 
 use super::{Action, Entry};
@@ -108,32 +108,40 @@ fn on_names(handler: Handler, reach: Reach) -> Entry {
     )
 }
 
-fn unsubscribe<const TOPIC: usize>(db: &mut Db, names: Args, _: &mut Reply) -> CommandResult {
-    names.for_each(|name| db.unsubscribe(Topic::ALL[TOPIC], name));
-    Ok(())
-}
-
-/// By `Topic`.
-pub(crate) static UNSUBSCRIBE: LazyLock<[Entry; 3]> = LazyLock::new(|| {
-    [unsubscribe::<0>, unsubscribe::<1>, unsubscribe::<2>]
-        .map(|handler| on_names(handler, Reach::Keys))
+/// Ends subscriptions in one step. Each argument is the number of a `Topic` in one byte, and a name.
+pub(crate) static UNSUBSCRIBE: LazyLock<Entry> = LazyLock::new(|| {
+    fn split(arg: &[u8]) -> (Topic, &[u8]) {
+        (Topic::ALL[usize::from(arg[0])], &arg[1..])
+    }
+    let unsubscribe: Handler = |db, args, _| {
+        (args.map(split)).for_each(|(topic, name)| db.unsubscribe(topic, name));
+        Ok(())
+    };
+    let reach = Reach::Named(|args, total| {
+        let mut shards = ShardSet::EMPTY;
+        (args.map(split)).for_each(|(topic, name)| shards |= topic.shards(name, total));
+        shards
+    });
+    let mut entry = on_names(unsubscribe, reach);
+    entry.command.rules |= Rules::UNSUBSCRIBES;
+    entry
 });
 
-struct ForgetPrefixes;
+struct StopTracking;
 
-impl Gather for ForgetPrefixes {
+impl Gather for StopTracking {
     type Partial = ();
 
     fn collect(db: &mut Db, prefixes: Args) -> CommandResult {
-        prefixes.for_each(|prefix| db.listen_to_prefix(prefix, false));
+        db.stop_tracking(prefixes);
         Ok(())
     }
 
     fn merge(_: impl Iterator<Item = ()>, _: &mut Reply) {}
 }
 
-pub(crate) static FORGET_PREFIXES: LazyLock<Entry> =
-    LazyLock::new(|| on_names(gather::<ForgetPrefixes>, Reach::gather::<ForgetPrefixes>()));
+pub(crate) static STOP_TRACKING: LazyLock<Entry> =
+    LazyLock::new(|| on_names(gather::<StopTracking>, Reach::gather::<StopTracking>()));
 
 /// Gives a command that needs no shard its place among the lines that monitors get.
 pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| {

@@ -1,7 +1,7 @@
 //! SLOWLOG and MONITOR.
 
 use tessera_protocol::{Reply, parse_integer};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Flags as F, Reach, Rules};
 
 use super::{ADMIN, Action, Call, EVERY_NODE, help};
 
@@ -32,6 +32,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .tips(EVERY_NODE)
         .doc("", "Empties the slow log."),
     Command::new("monitor", 1, Action::Sequenced(monitor))
+        .rule(Rules::LISTENS)
         .flags(ADMIN)
         .reach(Reach::All)
         .doc(

@@ -2,86 +2,73 @@
 
 use tessera_protocol::{Aggregate, Reply};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Rules, Topic,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags, KeySpec, Reach, Rules,
+    Topic,
 };
 
 use super::{Action, Call, SequencedHandler};
 
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::range(1, -1, 1, KeyFlags::NOT_KEY)];
 
-const fn joins(name: &'static str, handler: SequencedHandler) -> Command<Action> {
-    Command::new(name, -2, Action::Sequenced(handler)).flags(&[
-        F::DENYOOM,
-        F::PUBSUB,
-        F::NOSCRIPT,
-        F::LOADING,
-        F::STALE,
-    ])
+const fn changing<const TOPIC: usize>(
+    name: &'static str,
+    arity: i32,
+    handler: SequencedHandler,
+) -> Command<Action> {
+    Command::new(name, arity, Action::Sequenced(handler))
+        .flags(&[F::PUBSUB, F::NOSCRIPT, F::LOADING, F::STALE])
+        .rule(Rules::FOR_SUBSCRIBERS)
+        .reach(Reach::Named(|names, total| {
+            Topic::ALL[TOPIC].shards_of_all(names, total)
+        }))
 }
 
-const fn leaves(name: &'static str, handler: SequencedHandler) -> Command<Action> {
-    Command::new(name, -1, Action::Sequenced(handler)).flags(&[
-        F::PUBSUB,
-        F::NOSCRIPT,
-        F::LOADING,
-        F::STALE,
-    ])
+const fn joins<const TOPIC: usize>(name: &'static str) -> Command<Action> {
+    changing::<TOPIC>(name, -2, |call, db, names, reply| {
+        subscribe(call, db, names, reply, Topic::ALL[TOPIC])
+    })
+    .flags(&[F::DENYOOM])
+    .rule(Rules::LISTENS)
+}
+
+const fn leaves<const TOPIC: usize>(name: &'static str) -> Command<Action> {
+    changing::<TOPIC>(name, -1, |call, db, names, reply| {
+        unsubscribe(call, db, names, reply, Topic::ALL[TOPIC])
+    })
+    .rule(Rules::UNSUBSCRIBES)
 }
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
-    joins("subscribe", |call, db, args, reply| {
-        subscribe(call, db, args, reply, Topic::Channel)
-    })
-    .rule(Rules::SUBSCRIBES)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc("channel [channel ...]", "Listens to channels."),
-    joins("psubscribe", |call, db, args, reply| {
-        subscribe(call, db, args, reply, Topic::Pattern)
-    })
-    .rule(Rules::SUBSCRIBES_TO_PATTERNS)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc(
-        "pattern [pattern ...]",
-        "Listens to the channels that match patterns.",
-    ),
-    joins("ssubscribe", |call, db, args, reply| {
-        subscribe(call, db, args, reply, Topic::ShardChannel)
-    })
-    .keys(SHARD_CHANNELS)
-    .rule(Rules::SUBSCRIBES)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc(
-        "shardchannel [shardchannel ...]",
-        "Listens to shard channels.",
-    ),
-    leaves("unsubscribe", |call, db, args, reply| {
-        unsubscribe(call, db, args, reply, Topic::Channel)
-    })
-    .rule(Rules::UNSUBSCRIBES)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc(
+    joins::<{ Topic::Channel as usize }>("subscribe")
+        .rule(Rules::SUBSCRIBES)
+        .doc("channel [channel ...]", "Listens to channels."),
+    joins::<{ Topic::Pattern as usize }>("psubscribe")
+        .rule(Rules::SUBSCRIBES_TO_PATTERNS)
+        .doc(
+            "pattern [pattern ...]",
+            "Listens to the channels that match patterns.",
+        ),
+    joins::<{ Topic::ShardChannel as usize }>("ssubscribe")
+        .keys(SHARD_CHANNELS)
+        .rule(Rules::SUBSCRIBES)
+        .doc(
+            "shardchannel [shardchannel ...]",
+            "Listens to shard channels.",
+        ),
+    leaves::<{ Topic::Channel as usize }>("unsubscribe").doc(
         "[channel [channel ...]]",
         "Stops listening to these channels, or to all.",
     ),
-    leaves("punsubscribe", |call, db, args, reply| {
-        unsubscribe(call, db, args, reply, Topic::Pattern)
-    })
-    .rule(Rules::UNSUBSCRIBES)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc(
+    leaves::<{ Topic::Pattern as usize }>("punsubscribe").doc(
         "[pattern [pattern ...]]",
         "Stops listening to these patterns, or to all.",
     ),
-    leaves("sunsubscribe", |call, db, args, reply| {
-        unsubscribe(call, db, args, reply, Topic::ShardChannel)
-    })
-    .keys(SHARD_CHANNELS)
-    .rule(Rules::UNSUBSCRIBES)
-    .rule(Rules::FOR_SUBSCRIBERS)
-    .doc(
-        "[shardchannel [shardchannel ...]]",
-        "Stops listening to these shard channels, or to all.",
-    ),
+    leaves::<{ Topic::ShardChannel as usize }>("sunsubscribe")
+        .keys(SHARD_CHANNELS)
+        .doc(
+            "[shardchannel [shardchannel ...]]",
+            "Stops listening to these shard channels, or to all.",
+        ),
 ];
 
 /// SUBSCRIBE channel [channel ...]

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, ClientId, Command, CommandError, CommandResult, Db, Flags as F, Reach};
+use tessera_shard::{
+    Args, ClientId, Command, CommandError, CommandResult, Db, Flags as F, Reach, Rules, Tracker,
+};
 
 use super::{Action, Call};
 use crate::client::{Tracking, TrackingMode};
@@ -12,7 +15,7 @@ use crate::client::{Tracking, TrackingMode};
 const FLAGS: &[F] = &[F::NOSCRIPT, F::LOADING, F::STALE];
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
-    Command::new("client|tracking", -3, Action::Sequenced(tracking)).flags(FLAGS).reach(Reach::All).doc(
+    Command::new("client|tracking", -3, Action::Sequenced(tracking)).rule(Rules::LISTENS).flags(FLAGS).reach(Reach::All).doc(
         "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
         "Has the server tell the client when keys that it caches change.",
     ),
@@ -153,19 +156,21 @@ fn tracking(call: &mut Call, db: &mut Db, mut args: Args, reply: &mut Reply) -> 
         if options.bcast && prefixes.is_empty() {
             prefixes.insert(Box::default());
         }
-        prefixes
-            .iter()
-            .for_each(|prefix| db.listen_to_prefix(prefix, true));
+        let tracker = Tracker {
+            redirect: options.redirect,
+            is_broadcast: options.bcast,
+            noloop: options.noloop,
+        };
+        db.start_tracking(tracker, &prefixes);
+        if let Some(target) = options.redirect.and_then(|id| call.server.clients.get(id)) {
+            target.is_redirect_target.store(true, SeqCst);
+        }
         let tracking = current.get_or_insert_default();
         tracking.prefixes.extend(prefixes);
         (tracking.mode, tracking.redirect, tracking.noloop) =
             (mode, options.redirect, options.noloop);
-        tracking.is_redirect_broken = false;
     } else if let Some(tracking) = current.take() {
-        tracking
-            .prefixes
-            .iter()
-            .for_each(|prefix| db.listen_to_prefix(prefix, false));
+        db.stop_tracking(tracking.prefixes.iter().map(|prefix| &**prefix));
     }
     reply.ok();
     Ok(())
@@ -220,7 +225,7 @@ fn trackinginfo(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
             ("optout", is(TrackingMode::OptOut)),
             ("caching-no", is(TrackingMode::OptOut) && tracking.has_opted),
             ("noloop", tracking.noloop),
-            ("broken_redirect", tracking.is_redirect_broken),
+            ("broken_redirect", call.session.is_redirect_broken()),
         ];
         flags
             .into_iter()

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use tessera_protocol::{Output, Protocol, RequestParser};
+use tessera_protocol::{Output, RequestParser};
 use tessera_shard::Millis;
 
 use super::input::InputBuffer;
 use super::waits::Wait;
-use crate::client::{Activity, Client, Session};
+use crate::client::{Activity, Client, Reception, Session};
 use crate::config::OutputLimit;
-use crate::order::{ALWAYS_ALLOWED_OUTPUT, Notice};
+use crate::order::{ALWAYS_ALLOWED_OUTPUT, Notice, Order};
 
 /// A connection's requests wait while it has this much output that it has not read.
 pub(super) const MAX_UNSENT: usize = 1 << 30;
@@ -46,8 +46,21 @@ pub(super) enum Intake {
 pub(super) enum Flight {
     Home,
     Away,
-    /// The slice ends subscriptions.
-    Unsubscribing,
+    /// It is a listener's, and is being delivered among the pushes of its batch.
+    Landing {
+        batch: usize,
+        slice: usize,
+    },
+    /// Its batch's pushes have come, but its replies wait for the append-only file.
+    Overdue,
+}
+
+/// What follows the replies of its slice.
+pub(super) enum Held {
+    Push(Vec<u8>),
+    /// The slot of this shard channel has left the node.
+    ChannelMoved(Box<[u8]>),
+    Notice(Notice),
 }
 
 /// What its next command waits for, beyond its slice.
@@ -91,10 +104,11 @@ pub(crate) struct Connection {
     /// Bytes that the driver has and has not sent yet.
     pub(super) sending: usize,
     pub(super) over_soft_limit_since: Option<Millis>,
-    /// Pushes that follow the replies of its slice.
-    pub(super) held: Vec<Notice>,
-    /// The protocol as of the last reply in the output.
-    pub(super) protocol: Protocol,
+    pub(super) held: Vec<Held>,
+    /// As of the last reply in the output.
+    pub(super) reception: Reception,
+    /// The notifier counts it.
+    pub(super) is_listener: bool,
     /// It is in the core's list of connections to look at before the turn ends.
     pub(super) is_touched: bool,
     /// What other cores were last shown of it.
@@ -121,10 +135,18 @@ impl Connection {
             sending: 0,
             over_soft_limit_since: None,
             held: Vec::new(),
-            protocol: Protocol::Resp2,
+            reception: Reception::default(),
+            is_listener: false,
             is_touched: false,
             activity,
             counted_memory: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_as_listener(&mut self, is_one: bool, order: &Order) {
+        if std::mem::replace(&mut self.is_listener, is_one) != is_one {
+            order.notifier.count_listener(is_one);
         }
     }
 
@@ -204,17 +226,6 @@ impl Connection {
             && !self.activity.is_subscribed()
             && !self.activity.is_monitor
             && !self.activity.is_replica
-    }
-
-    #[inline]
-    pub(super) fn expects_pushes(&self) -> bool {
-        self.activity.is_subscribed() || self.activity.tracking.is_some()
-    }
-
-    pub(super) fn may_be_tracking(&self) -> bool {
-        self.session
-            .as_ref()
-            .is_none_or(|session| session.tracking.is_some())
     }
 
     /// Whoever has not logged in cannot make the server keep much.

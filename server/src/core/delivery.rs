@@ -1,6 +1,8 @@
 //! What comes back to a core: finished parts, whose replies it puts in request order, and messages for
 //! its clients.
 
+use std::ops::Range;
+
 use tessera_protocol::{Output, Reply};
 use tessera_shard::Flags;
 
@@ -20,7 +22,11 @@ impl Core {
                     self.deliver_finished(batch);
                 }
                 CoreMessage::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
-                CoreMessage::Pushes(pushes) => self.receive_pushes(pushes),
+                CoreMessage::Unstored(batch) => {
+                    self.origin.unstored(batch);
+                    self.deliver_finished(batch);
+                }
+                CoreMessage::Parcel(parcel) => self.open_parcel(parcel),
                 CoreMessage::Notice(client, notice) => self.notify(client, notice),
                 CoreMessage::Internal(command) => self.run_internal(command),
                 CoreMessage::GateOpened => self.release_held_connections(),
@@ -95,7 +101,7 @@ impl Core {
     }
 
     /// Delivers each slice of a batch whose parts are all back.
-    fn deliver_finished(&mut self, key: usize) {
+    pub(super) fn deliver_finished(&mut self, key: usize) {
         let Some(progress) = self.origin.advance(key) else {
             return;
         };
@@ -110,25 +116,31 @@ impl Core {
     }
 
     #[inline]
-    pub(crate) fn deliver(&mut self, key: usize, slice: usize, id: ConnectionId) {
-        if self.connections[id].life < Life::Dead {
+    pub(super) fn write_replies(&mut self, key: usize, pieces: Range<usize>, id: ConnectionId) {
+        if self.connections[id].life < Life::Dead && !pieces.is_empty() {
             let mut reply = Reply {
                 bytes: std::mem::take(self.output(id)),
                 inserts: std::mem::take(&mut self.connections[id].output.inserts),
                 ..Reply::default()
             };
-            self.origin.in_flight[key].assemble(slice, &mut reply);
+            self.origin.in_flight[key].assemble(pieces, &mut reply);
             let Reply { bytes, inserts, .. } = reply;
             self.connections[id].output = Output { bytes, inserts };
         }
-        let connection = &mut self.connections[id];
-        connection.flight = Flight::Home;
-        connection.protocol = connection.session.as_ref().expect("it is back").protocol;
-        if connection.wait().is_some() {
-            self.review_wait(id);
-        }
+    }
+
+    /// Writes what is left of a slice's replies, and lets its connection go on.
+    #[inline]
+    pub(super) fn deliver(&mut self, key: usize, slice: usize, id: ConnectionId) {
+        let pieces = self.origin.in_flight[key].take_pieces(slice);
+        self.write_replies(key, pieces, id);
+        self.connections[id].flight = Flight::Home;
+        self.review_reception(id);
         if !self.connections[id].held.is_empty() {
             self.release_held(id);
+        }
+        if self.connections[id].wait().is_some() {
+            self.review_wait(id);
         }
         self.resume(id);
     }

@@ -35,11 +35,7 @@ pub(crate) enum Stop {
         is_muted: bool,
     },
     /// The last command takes the session with it.
-    SessionTravels {
-        unsubscribes: bool,
-    },
-    /// The last command, RESET, ends subscriptions.
-    Unsubscribes,
+    SessionTravels,
     /// The next request is longer than `client-query-buffer-limit`.
     Overflow,
     /// The peer is not a Redis client.
@@ -63,6 +59,8 @@ pub(super) struct Dispatcher<'a> {
     pub(super) scripts: &'a mut Known,
     pub(super) meter: Meter<'a>,
     pub(super) is_monitored: bool,
+    /// The connection is a listener, or the slice may make it one.
+    pub(super) listens: bool,
     /// When the last local command ended, and how many steps the batch had then.
     pub(super) last_local: Option<(Ticks, usize)>,
     /// The current command's slot, in cluster mode.
@@ -204,7 +202,7 @@ impl Dispatcher<'_> {
             self.session.is_asking =
                 (self.session.last_command).is_some_and(|entry| entry.has(Rules::KEEPS_ASKING));
         }
-        if self.session.tracking.is_some() && !matches!(stop, Some(Stop::SessionTravels { .. })) {
+        if self.session.tracking.is_some() && !matches!(stop, Some(Stop::SessionTravels)) {
             self.session.end_opting();
         }
         stop
@@ -327,20 +325,18 @@ impl Dispatcher<'_> {
                 let is_muted = is_muted && !entry.command.flags.contains(Flags::PUBSUB);
                 self.batch.steps.push(Step::Command { op, is_muted });
                 self.session.was_muted = is_muted;
-                Some(Stop::SessionTravels {
-                    unsubscribes: entry.has(Rules::UNSUBSCRIBES),
-                })
+                self.listens |= entry.has(Rules::LISTENS);
+                Some(Stop::SessionTravels)
             }
             Action::Local(handler) | Action::Control(handler) => {
-                let was_subscribed = self.session.is_subscribed();
+                let reception = self.listens.then(|| self.session.reception());
                 let (handlers, args) = (self.cores.handlers.get(), Args::new(bytes, spans));
                 self.run_local(entry, bytes, args, |call, reply| {
                     handlers.run_local(handler, call, args, reply)
                 });
-                if was_subscribed && !self.session.is_subscribed() {
-                    return Some(Stop::Unsubscribes);
-                }
-                self.session.is_closing.then_some(Stop::Yields)
+                // A listener's pushes take one form throughout a slice.
+                let has_changed = reception.is_some_and(|old| old != self.session.reception());
+                (self.session.is_closing || has_changed).then_some(Stop::Yields)
             }
             Action::Exec if self.changes_topology() => {
                 let op = self.batch.add_input(
@@ -350,9 +346,7 @@ impl Dispatcher<'_> {
                 );
                 self.batch.steps.push(Step::Command { op, is_muted });
                 self.session.was_muted = is_muted;
-                Some(Stop::SessionTravels {
-                    unsubscribes: false,
-                })
+                Some(Stop::SessionTravels)
             }
             Action::Exec => self.exec(entry, bytes),
         }
@@ -467,9 +461,8 @@ impl Dispatcher<'_> {
         } else {
             Scope::Transaction
         };
-        let mut entries = transaction.commands.iter().map(|queued| queued.entry);
-        let unsubscribes = (entries.rfind(|entry| entry.command.flags.contains(Flags::PUBSUB)))
-            .is_some_and(|entry| entry.has(Rules::UNSUBSCRIBES));
+        self.listens |=
+            (transaction.commands.iter()).any(|queued| queued.entry.has(Rules::LISTENS));
         let first = self.batch.queued.len();
         let claim = self.claim;
         for (database, key) in std::mem::take(&mut self.session.watched) {
@@ -500,7 +493,7 @@ impl Dispatcher<'_> {
         }
         let (ops, is_muted) = (first..self.batch.queued.len(), self.session.is_muted());
         self.batch.steps.push(Step::Transaction { ops, is_muted });
-        needs_session.then_some(Stop::SessionTravels { unsubscribes })
+        needs_session.then_some(Stop::SessionTravels)
     }
 
     fn abort_transaction(&mut self, error: &[u8]) {

@@ -1,221 +1,207 @@
-//! Puts messages and invalidations into a connection's output, in their place among its replies.
+//! Puts messages, invalidations and notices into connections' output.
 //!
-//! While a connection has a slice in flight its pushes are held, and they follow the slice's
-//! replies. So no message precedes the reply to its SUBSCRIBE, and no invalidation precedes the
-//! value that it invalidates. Only a slice that unsubscribes lets messages pass, so that none
-//! follows its reply.
+//! Parcels come in the serial order, so a push is written as it comes. If the parcel is that of a
+//! listener's own batch, the replies that precede the push are written first.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use indexmap::{IndexMap, IndexSet};
 use tessera_protocol::{Aggregate, Protocol, Reply};
-use tessera_shard::{ClientId, Invalidation, Push, Topic};
+use tessera_shard::{ClientId, Topic};
 
 use super::Core;
-use super::connection::{Flight, Life, Stall};
-use crate::client::TrackingMode;
-use crate::order::{ConnectionId, Notice, StaleKeys};
+use super::connection::{Flight, Held, Life, Stall};
+use super::turn::MAX_SPARE_BUFFER_BYTES;
+use crate::order::{ConnectionId, Item, Notice, Parcel, Rank};
 
-/// The channel on which a RESP2 connection gets redirected invalidations.
-const INVALIDATION_CHANNEL: &str = "__redis__:invalidate";
+/// What precedes the keys of an invalidation, in RESP3 and on the channel that RESP2 has for them.
+const INVALIDATE: &[u8] = b">2\r\n$10\r\ninvalidate\r\n";
+const INVALIDATION_MESSAGE: &[u8] = b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n";
 
 impl Core {
-    pub(super) fn receive_pushes(&mut self, pushes: Vec<Push>) {
-        // Keys with one broadcast prefix share an invalidation.
-        let mut broadcasts: IndexMap<(ClientId, Box<[u8]>), Vec<Invalidation>> = IndexMap::new();
-        for push in pushes {
-            match push {
-                Push::Message { bytes, clients } => clients
-                    .iter()
-                    .for_each(|client| self.message(*client, &bytes)),
-                Push::Invalidation(stale) => match stale.prefix {
-                    Some(len) => broadcasts
-                        .entry((stale.client, stale.key[..len].into()))
-                        .or_default()
-                        .push(stale),
-                    None => self.notify(stale.client, Notice::Invalidations(vec![stale])),
-                },
-                Push::Flush => {
-                    let tracking = self
-                        .connections
-                        .iter()
-                        .filter(|(_, connection)| connection.may_be_tracking());
-                    let clients: Vec<_> = tracking
-                        .map(|(_, connection)| connection.client.id)
-                        .collect();
-                    clients
-                        .into_iter()
-                        .for_each(|client| self.notify(client, Notice::Flush));
+    pub(super) fn open_parcel(&mut self, parcel: Parcel) {
+        let (order, memory) = (self.cores.order, parcel.memory());
+        if let Some(key) = parcel.batch {
+            self.begin_delivery(key);
+        }
+        for (rank, item) in parcel.items {
+            self.deliver_item(rank, item, &parcel.bytes);
+        }
+        if let Some(key) = parcel.batch {
+            self.deliver_finished(key);
+        }
+        order.notifier.delivered(memory, order);
+    }
+
+    fn begin_delivery(&mut self, key: usize) {
+        let is_held = self.origin.notified(key);
+        for (at, slice) in self.origin.in_flight[key].slices.iter().enumerate() {
+            if let Some(id) = slice.connection.filter(|_| slice.listens) {
+                self.connections[id].flight = match is_held && slice.awaits_file {
+                    true => Flight::Overdue,
+                    false => Flight::Landing {
+                        batch: key,
+                        slice: at,
+                    },
+                };
+            }
+        }
+    }
+
+    /// Finds a client's connection, and writes the replies that precede a push of this rank.
+    #[inline]
+    fn reach(&mut self, client: ClientId, rank: Rank) -> Option<ConnectionId> {
+        let id = *self.by_client.get(&client)?;
+        if let Flight::Landing { batch: key, slice } = self.connections[id].flight {
+            let batch = &mut self.origin.in_flight[key];
+            match batch.take_pieces_to(slice, rank) {
+                Some(pieces) => self.write_replies(key, pieces, id),
+                None => {
+                    batch.slices[slice].connection = None;
+                    self.deliver(key, slice, id);
                 }
             }
         }
-        for ((client, _), stale) in broadcasts {
-            self.notify(client, Notice::Invalidations(stale));
-        }
+        Some(id)
     }
 
     #[inline]
-    fn message(&mut self, client: ClientId, bytes: &Arc<[u8]>) {
-        let Some(&id) = self.by_client.get(&client) else {
-            return;
-        };
-        let connection = &mut self.connections[id];
-        if connection.flight == Flight::Away {
-            connection.held.push(Notice::Message(bytes.clone()));
-        } else {
-            self.write_push(id, bytes);
-        }
-    }
-
-    pub(crate) fn notify(&mut self, client: ClientId, notice: Notice) {
-        match self.by_client.get(&client) {
-            Some(&id) if self.connections[id].is_in_flight() => {
-                self.connections[id].held.push(notice)
+    fn deliver_item(&mut self, rank: Rank, item: Item, bytes: &[u8]) -> Option<()> {
+        match item {
+            Item::Message(clients, message) => {
+                for client in clients.as_slice() {
+                    if let Some(id) = self.reach(*client, rank) {
+                        self.write_message(id, &bytes[message.clone()]);
+                    }
+                }
             }
-            Some(&id) => self.write_notice(id, notice),
-            None => self.bounce(client, &notice),
+            Item::Invalidation {
+                tracker,
+                redirect,
+                keys,
+            } => {
+                let target = redirect.unwrap_or(tracker);
+                match self.reach(target, rank) {
+                    Some(id) if self.connections[id].life < Life::Closing => self
+                        .write_invalidation(id, keys.map(|keys| &bytes[keys]), redirect.is_some()),
+                    // The target has only just gone.
+                    _ => (self.cores.order).notify(tracker, Notice::RedirectBroken(redirect?)),
+                }
+            }
+            Item::RedirectBroken { tracker, target } => {
+                let id = self.reach(tracker, rank)?;
+                self.break_redirect(id, target);
+            }
+            Item::Wakeup(client, wakeup) => {
+                self.reach(client, rank)?;
+                self.wake_up(client, wakeup);
+            }
+            Item::ChannelMoved(client, channel) => {
+                let id = self.reach(client, rank)?;
+                self.hold_or_apply(id, Held::ChannelMoved(bytes[channel].into()));
+            }
+            Item::Lines(client, lines) => {
+                let id = self.reach(client, rank)?;
+                if self.connections[id].reception.is_monitor {
+                    self.write_push(id, [&bytes[lines], b""]);
+                }
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn notify(&mut self, client: ClientId, notice: Notice) {
+        if let Some(&id) = self.by_client.get(&client) {
+            self.hold_or_apply(id, Held::Notice(notice));
         }
     }
 
-    /// Tells a client if the target of its redirected invalidation is gone or going.
-    fn bounce(&self, target: ClientId, notice: &Notice) {
-        if let Notice::Redirected(source, _) = *notice {
-            self.cores
-                .order
-                .notify(source, Notice::RedirectBroken(target));
+    fn hold_or_apply(&mut self, id: ConnectionId, held: Held) {
+        match self.connections[id].is_in_flight() {
+            true => self.connections[id].held.push(held),
+            false => self.apply(id, held),
         }
     }
 
-    /// Writes what was held for a connection whose slice has been delivered.
+    /// Acts on what was held for a connection whose slice has been delivered.
     pub(super) fn release_held(&mut self, id: ConnectionId) {
-        for notice in std::mem::take(&mut self.connections[id].held) {
-            self.write_notice(id, notice);
+        for held in std::mem::take(&mut self.connections[id].held) {
+            self.apply(id, held);
         }
     }
 
-    fn write_notice(&mut self, id: ConnectionId, notice: Notice) {
-        let connection = &mut self.connections[id];
-        let client = connection.client.id;
-        if connection.life >= Life::Closing {
-            return self.bounce(client, &notice);
-        }
-        let session = connection.session.as_mut().expect("nothing is in flight");
-        let keys = match (notice, &session.tracking) {
-            (Notice::Message(bytes), _) => return self.write_push(id, &bytes),
-            (Notice::MonitorLines(_), _) if session.monitoring.is_none() => return,
-            (Notice::MonitorLines(lines), _) => {
-                self.output(id).extend_from_slice(&lines);
-                self.touch(id);
-                return self.enforce_output_limit(id);
-            }
-            (Notice::Answer(bytes), _) => {
-                connection.stall = Stall::None;
+    fn apply(&mut self, id: ConnectionId, held: Held) {
+        match held {
+            _ if self.connections[id].life >= Life::Closing => {}
+            Held::Push(bytes) => self.write_push(id, [&bytes, b""]),
+            Held::ChannelMoved(channel) => self.end_subscription(id, &channel),
+            Held::Notice(Notice::Answer(bytes)) => {
+                self.connections[id].stall = Stall::None;
                 self.output(id).extend_from_slice(&bytes);
                 self.review_login(id, Life::Closing);
-                return self.resume(id);
+                self.resume(id);
             }
-            (Notice::Close, _) => return self.end(id, Life::Closing),
-            (Notice::ChannelMoved(channel), _) => return self.end_subscription(id, &channel),
-            (Notice::Redirected(_, keys), _) => return self.write_invalidation(id, keys, true),
-            (_, None) => return,
-            (Notice::RedirectBroken(target), _) => return self.break_redirect(id, target),
-            (Notice::Flush, _) => None,
-            (Notice::Invalidations(stale), Some(tracking)) => {
-                let is_wanted = |stale: &Invalidation| {
-                    stale.prefix.is_some() == (tracking.mode == TrackingMode::Broadcast)
-                        && !(stale.is_own_write && tracking.noloop)
-                };
-                let keys: IndexSet<_> = stale
-                    .into_iter()
-                    .filter(is_wanted)
-                    .map(|stale| stale.key)
-                    .collect();
-                if keys.is_empty() {
-                    return;
-                }
-                Some(keys.into_iter().collect())
-            }
-        };
-        match session
-            .tracking
-            .as_ref()
-            .and_then(|tracking| tracking.redirect)
-        {
-            None => self.write_invalidation(id, keys, false),
-            Some(target) if self.cores.clients.get(target).is_some() => {
-                self.cores
-                    .order
-                    .notify(target, Notice::Redirected(client, keys));
-            }
-            Some(target) => self.break_redirect(id, target),
+            Held::Notice(Notice::RedirectBroken(target)) => self.break_redirect(id, target),
+            Held::Notice(Notice::Close) => self.end(id, Life::Closing),
         }
     }
 
     fn break_redirect(&mut self, id: ConnectionId, target: ClientId) {
-        let session = (self.connections[id].session.as_mut()).expect("nothing is in flight");
-        let Some(tracking) =
-            (session.tracking.as_mut()).filter(|tracking| tracking.redirect == Some(target))
-        else {
-            return;
-        };
-        tracking.is_redirect_broken = true;
-        let mut push = Reply::new(session.protocol);
+        let connection = &self.connections[id];
+        connection.client.broken_redirect.store(target, Relaxed);
+        let mut push = Reply::new(connection.reception.protocol);
         push.aggregate(Aggregate::Push, 2);
         push.bulk("tracking-redir-broken");
         push.integer(target as i64);
         if push.is_resp3() {
-            self.write_push(id, &push.bytes);
+            self.write_push(id, [&push.bytes, b""]);
         }
-    }
-
-    fn write_invalidation(&mut self, id: ConnectionId, keys: StaleKeys, is_redirected: bool) {
-        let session = self.connections[id]
-            .session
-            .as_ref()
-            .expect("nothing is in flight");
-        let mut push = Reply::new(session.protocol);
-        if push.is_resp3() {
-            push.aggregate(Aggregate::Push, 2);
-            push.bulk("invalidate");
-        } else if is_redirected && session.is_subscribed() {
-            push.array(3);
-            push.bulk("message");
-            push.bulk(INVALIDATION_CHANNEL);
-        } else {
-            return;
-        }
-        match keys {
-            None => push.null(),
-            Some(keys) => {
-                push.array(keys.len());
-                keys.iter().for_each(|key| push.bulk(key));
-            }
-        }
-        self.write_push(id, &push.bytes);
+        self.touch(id);
     }
 
     #[inline]
-    pub(super) fn write_push(&mut self, id: ConnectionId, bytes: &[u8]) {
-        let connection = &self.connections[id];
-        if connection.life >= Life::Closing {
-            return;
+    fn write_invalidation(&mut self, id: ConnectionId, keys: Option<&[u8]>, is_redirected: bool) {
+        let reception = self.connections[id].reception;
+        if reception.protocol == Protocol::Resp3 {
+            self.write_push(id, [INVALIDATE, keys.unwrap_or(b"_\r\n")]);
+        } else if is_redirected && reception.is_subscribed {
+            self.write_push(id, [INVALIDATION_MESSAGE, keys.unwrap_or(b"$-1\r\n")]);
         }
-        let marker = if connection.protocol == Protocol::Resp3 {
-            b'>'
-        } else {
-            b'*'
+    }
+
+    /// The message is an aggregate in either protocol.
+    #[inline]
+    fn write_message(&mut self, id: ConnectionId, message: &[u8]) {
+        let marker = match self.connections[id].reception.protocol {
+            Protocol::Resp3 => b">",
+            Protocol::Resp2 => b"*",
         };
+        self.write_push(id, [marker, &message[1..]]);
+    }
+
+    #[inline]
+    fn write_push(&mut self, id: ConnectionId, pieces: [&[u8]; 2]) {
+        let connection = &mut self.connections[id];
+        // A connection that is closing still gets what precedes its last reply.
+        if connection.life >= Life::Dead
+            || connection.life == Life::Closing && !connection.is_in_flight()
+        {
+            return;
+        } else if connection.flight == Flight::Overdue {
+            return connection.held.push(Held::Push(pieces.concat()));
+        }
         let output = self.output(id);
-        output.push(marker);
-        output.extend_from_slice(&bytes[1..]);
+        pieces
+            .iter()
+            .for_each(|piece| output.extend_from_slice(piece));
+        let is_long = output.len() > MAX_SPARE_BUFFER_BYTES;
         self.touch(id);
-        if self.output(id).len() > super::turn::MAX_SPARE_BUFFER_BYTES {
+        if is_long {
             self.enforce_output_limit(id);
         }
     }
 
     /// Ends a subscription whose shard channel has left this node, and tells the client.
-    pub(super) fn end_subscription(&mut self, id: ConnectionId, channel: &[u8]) {
+    fn end_subscription(&mut self, id: ConnectionId, channel: &[u8]) {
         let session = (self.connections[id].session.as_mut()).expect("nothing is in flight");
         let channels = &mut session.subscriptions[Topic::ShardChannel as usize];
         if channels.remove(channel) {
@@ -224,7 +210,16 @@ impl Core {
             push.bulk("sunsubscribe");
             push.bulk(channel);
             push.count(channels.len());
-            self.write_push(id, &push.bytes);
+            self.write_message(id, &push.bytes);
+            self.review_reception(id);
         }
+    }
+
+    /// Brings the way in which a connection gets pushes up to its session, which is at home.
+    #[inline]
+    pub(super) fn review_reception(&mut self, id: ConnectionId) {
+        let connection = &mut self.connections[id];
+        connection.reception = connection.session.as_ref().expect("it is back").reception();
+        connection.count_as_listener(connection.reception.listens(), self.cores.order);
     }
 }

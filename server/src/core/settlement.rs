@@ -124,6 +124,7 @@ impl Core {
             && connection.is_idle()
             && connection.intake != Intake::Queued
         {
+            connection.count_as_listener(false, self.cores.order);
             let mut session = self.connections.remove(id).session.expect("it is idle");
             self.by_client.remove(&session.client.id);
             if session.is_replica {

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -109,6 +110,7 @@ impl Core {
             self.origin.follow_clock(micros);
         }
         self.micros = micros;
+        self.origin.begin_turn();
         self.tally.begin_turn();
         self.refresh_config();
     }
@@ -167,11 +169,9 @@ impl Core {
         if connection.life >= Life::Closing {
             return;
         }
-        // The backlog is dispatched after the messages are read, so earlier pushes precede the replies.
         if connection.may_dispatch()
             && connection.intake == Intake::Starved
             && connection.input.unread().is_empty()
-            && !connection.expects_pushes()
         {
             let used = self.dispatch(id, bytes);
             let Connection { input, parser, .. } = &mut self.connections[id];
@@ -252,6 +252,9 @@ impl Core {
         self.origin.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
         self.read_messages();
+        if self.origin.take_has_notified() {
+            self.read_messages();
+        }
         if self.origin.take_has_journaled() {
             // Batches that had nothing to store are free to go already.
             self.read_messages();
@@ -377,33 +380,33 @@ impl Core {
             scripts: &mut self.scripts,
             meter: Meter::of_core(self.cores.diagnosis, self.number),
             is_monitored: self.cores.diagnosis.monitors.exist(),
+            listens: connection.is_listener,
             last_local: None,
             claim: Default::default(),
         };
         let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
+        let listens = dispatcher.listens;
         if session.is_closing {
             connection.advance_to(Life::Closing);
         }
-        connection.flight = match (self.origin.batch.end_slice(Some(id)), &stop) {
-            (false, _) => Flight::Home,
-            (true, Stop::Unsubscribes | Stop::SessionTravels { unsubscribes: true }) => {
-                Flight::Unsubscribing
-            }
-            (true, _) => Flight::Away,
-        };
+        if let Some(slice) = self.origin.batch.end_slice(Some(id)) {
+            slice.listens = listens || connection.client.is_redirect_target.load(SeqCst);
+            connection.flight = Flight::Away;
+            connection.count_as_listener(listens, self.cores.order);
+        }
         connection.intake = match used == input.len() || matches!(stop, Stop::NeedsInput) {
             true => Intake::Starved,
             false => Intake::Pending,
         };
         match stop {
-            Stop::NeedsInput | Stop::Unsubscribes => {}
+            Stop::NeedsInput => {}
             Stop::Yields | Stop::Defers => self.resume(id),
             Stop::Held => {
                 let is_pause = conditions.contains(Conditions::WRITES_PAUSED);
                 connection.stall = Stall::Gate { is_pause };
             }
             Stop::MayBlock { op, is_muted } => self.prepare_wait(id, op, is_muted),
-            Stop::SessionTravels { .. } => {
+            Stop::SessionTravels => {
                 connection.report();
                 self.origin
                     .batch

@@ -1,13 +1,10 @@
 //! BUSY for commands that were published before a script ahead of them turned out to be slow.
 //!
-//! A core withdraws each of its batches that no shard has begun, and answers for it. A batch that has
-//! begun must finish, and one that ends subscriptions has acted on that already, so their connections
-//! wait for the script.
+//! A slice that may have changed something must finish, so its connection waits for the script.
 
 use tessera_shard::Rules;
 
 use super::Core;
-use super::connection::Flight;
 use crate::client::{Session, SessionCall};
 use crate::diagnosis::Meter;
 use crate::order::Step;
@@ -15,31 +12,25 @@ use crate::order::Step;
 impl Core {
     #[cold]
     pub(super) fn withdraw_batches(&mut self, error: &[u8]) {
-        let keys: Vec<usize> = self.origin.in_flight.iter().map(|(key, _)| key).collect();
-        for key in keys {
-            let batch = &self.origin.in_flight[key];
-            let mut waiting = batch.slices.iter().filter_map(|slice| slice.connection);
-            if waiting.any(|id| self.connections[id].flight == Flight::Unsubscribing) {
-                continue;
-            }
-            let Some(sessions) = batch.withdraw() else {
+        let batches = self.origin.in_flight.iter();
+        let slices =
+            batches.flat_map(|(key, batch)| (0..batch.slices.len()).map(move |slice| (key, slice)));
+        for (key, slice) in Vec::from_iter(slices) {
+            let batch = &mut self.origin.in_flight[key];
+            let Some(id) = batch.slices[slice].connection else {
                 continue;
             };
-            for mut session in sessions {
+            let Some(session) = batch.withdraw(slice) else {
+                continue;
+            };
+            batch.slices[slice].connection = None;
+            if let Some(mut session) = session {
                 self.shut_down_if_asked(key, &mut session);
                 self.session_returned(session);
             }
-            for slice in 0..self.origin.in_flight[key].slices.len() {
-                let batch = &mut self.origin.in_flight[key];
-                if let Some(id) = batch.slices[slice].connection.take() {
-                    batch.refuse(
-                        slice,
-                        error,
-                        Meter::of_core(self.cores.diagnosis, self.number),
-                    );
-                    self.deliver(key, slice, id);
-                }
-            }
+            let meter = Meter::of_core(self.cores.diagnosis, self.number);
+            self.origin.in_flight[key].refuse(slice, error, meter);
+            self.deliver(key, slice, id);
         }
     }
 

@@ -90,7 +90,7 @@ pub(crate) fn duration(ticks: Ticks) -> Duration {
 }
 
 /// So many microseconds are at least this many ticks.
-pub(super) fn fewest_ticks_in(micros: u64) -> Ticks {
+pub(crate) fn fewest_ticks_in(micros: u64) -> Ticks {
     micros.saturating_mul(MIN_TICKS_PER_MICRO)
 }
 

@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_shard::{ClientId, MAX_SHARDS, Rules, ShardSet, Wakeup};
+use tessera_shard::{Cause, ClientId, MAX_SHARDS, Push, Rules, ShardSet, Wakeup};
 
 use super::Order;
 use super::part::{BatchContext, Input, Op, Part, Scope};
@@ -55,6 +55,11 @@ impl Op {
 }
 
 impl Input {
+    /// Whether other shards run other pieces of an op's command or transaction.
+    pub(super) fn is_scattered(&self, op: &Op) -> bool {
+        op.is_piece || self.whole((op.unit, usize::MAX)).is_some()
+    }
+
     fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
         let request = Request::from_bytes(op.entry, self.bytes_from(op), self.args(op));
         (op.client, request)
@@ -90,8 +95,8 @@ pub(super) struct Accounts<'a> {
     mark: Ticks,
     /// The current transaction's EXEC, if that runs here, and the time so far.
     transaction: (Option<Op>, Ticks),
-    /// How many of the context's wakeups have been counted.
-    wakeups: usize,
+    /// How many of the context's pushes have been looked at.
+    pushes: usize,
 }
 
 impl<'a> Accounts<'a> {
@@ -112,12 +117,18 @@ impl<'a> Accounts<'a> {
             began: now,
             mark: now,
             transaction: (None, 0),
-            wakeups: 0,
+            pushes: 0,
         }
     }
 
     pub(crate) fn elapsed(&self) -> Ticks {
         self.mark.saturating_sub(self.began)
+    }
+
+    /// When the last op ended.
+    #[inline(always)]
+    pub(super) fn mark(&self) -> Ticks {
+        self.mark
     }
 
     /// Runs something that is no part of the next op's time.
@@ -237,20 +248,22 @@ impl<'a> Accounts<'a> {
 
     /// Counts the blocked commands that have got their replies since the last op.
     #[inline(always)]
-    pub(crate) fn end_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
-        if wakeups.len() > self.wakeups {
-            self.end_new_waits(&wakeups[self.wakeups..]);
+    pub(super) fn end_waits(&mut self, pushes: &[(Cause, Push)]) {
+        if pushes.len() > self.pushes {
+            self.end_new_waits(&pushes[self.pushes..]);
         }
     }
 
     #[inline(never)]
-    fn end_new_waits(&mut self, wakeups: &[(ClientId, Wakeup)]) {
-        self.wakeups += wakeups.len();
-        let share = self.lap() / wakeups.len() as Ticks;
-        for (client, wakeup) in wakeups {
-            if let Wakeup::Served(reply) = wakeup {
-                self.meter.resume(*client, reply, share);
-            }
+    fn end_new_waits(&mut self, pushes: &[(Cause, Push)]) {
+        self.pushes += pushes.len();
+        let served = pushes.iter().filter_map(|(_, push)| match push {
+            Push::Wakeup(client, Wakeup::Served(reply)) => Some((*client, reply)),
+            _ => None,
+        });
+        if let count @ 1.. = served.clone().count() {
+            let share = self.lap() / count as Ticks;
+            served.for_each(|(client, reply)| self.meter.resume(client, reply, share));
         }
     }
 }

@@ -9,7 +9,7 @@ use tessera_shard::{MAX_SHARDS, Merger, OwnedArgs, ShardSet};
 use super::part::{Input, Op, Part, bytes, recycle};
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
-use super::{ReplicatedBatch, Scope};
+use super::{Rank, ReplicatedBatch, Scope};
 use crate::client::Session;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
@@ -96,8 +96,12 @@ pub(crate) struct Slice {
     pub(crate) steps: Range<usize>,
     pub(crate) pieces: Range<usize>,
     pub(super) needs: PartSet,
+    /// Its connection is a listener, so it is delivered with the batch's parcel.
+    pub(crate) listens: bool,
+    /// Then these are the steps of `Batch::ranks` that have yet to be delivered.
+    pub(super) ranks: Range<usize>,
     /// It has made or seen a change that the append-only file has yet to store.
-    pub(super) awaits_file: bool,
+    pub(crate) awaits_file: bool,
 }
 
 impl Slice {
@@ -192,8 +196,14 @@ pub(crate) struct Batch {
     pub(super) carrier: Option<Arc<Rendezvous>>,
     /// Its writes that may take memory need all shards.
     pub(super) is_contested: bool,
-    /// Its turn with the notifier, while notifications are on.
+    /// Its turn with the notifier, while there are listeners.
     pub(crate) ticket: Option<u64>,
+    /// It has slices of listeners, and its parcel has not come.
+    pub(super) awaits_notifier: bool,
+    /// For each step of those slices, its rank and the end of its pieces.
+    pub(super) ranks: Vec<(Rank, usize)>,
+    /// The append-only file has failed to store it.
+    pub(super) is_unstored: bool,
     pub(super) journaling: Journaling,
     /// Present if its commands are the primary's.
     pub(crate) replicated: Option<ReplicatedBatch>,
@@ -218,6 +228,9 @@ impl Batch {
             carrier: None,
             is_contested: false,
             ticket: None,
+            awaits_notifier: false,
+            is_unstored: false,
+            ranks: Vec::new(),
             journaling: Journaling::Done,
             replicated: None,
             sent: PartSet::default(),
@@ -264,11 +277,11 @@ impl Batch {
         true
     }
 
-    /// Makes the steps since the last slice a connection's slice. Tells whether there were any.
-    pub(crate) fn end_slice(&mut self, connection: Option<ConnectionId>) -> bool {
+    /// Makes the steps since the last slice a connection's slice, if there are any.
+    pub(crate) fn end_slice(&mut self, connection: Option<ConnectionId>) -> Option<&mut Slice> {
         let steps = self.slices.last().map_or(0, |slice| slice.steps.end)..self.steps.len();
         if steps.is_empty() {
-            return false;
+            return None;
         }
         let (pieces, needs) = (0..0, PartSet::default());
         self.slices.push(Slice {
@@ -276,9 +289,11 @@ impl Batch {
             steps,
             pieces,
             needs,
+            listens: false,
+            ranks: 0..0,
             awaits_file: false,
         });
-        true
+        self.slices.last_mut()
     }
 
     /// Sends a session along to the rendezvous.
@@ -307,6 +322,8 @@ impl Batch {
         recycle(&mut self.queued);
         recycle(&mut self.pieces);
         self.slices.clear();
+        recycle(&mut self.ranks);
+        self.is_unstored = false;
         (self.carrier, self.is_contested) = (None, false);
         (self.sent, self.returned) = Default::default();
     }

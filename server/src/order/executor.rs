@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use tessera_shard::{Context, Db, Expiring, Readers, Shard, ShardSet, Topic};
+use tessera_shard::{Context, Db, Expiring, Readers, Shard, ShardSet};
 
 use super::background::{PERIODIC, ShardTurn};
 use super::mailbox::{Job, ShardMessage};
-use super::part::{Op, Part};
+use super::part::Part;
 use super::record::UPKEEP;
 use super::reorder::ReorderBuffer;
 use super::run::Run;
@@ -71,19 +71,6 @@ impl Executor {
             gauges.set_queued(self.queue.len() - 1);
             let (part, rendezvous) = match self.queue.pop_front().expect("it is not empty") {
                 Job::Visit { part, rendezvous } => (part, rendezvous),
-                Job::Announce(announcement) => {
-                    for event in &announcement.events {
-                        shard.publish(
-                            &mut self.context,
-                            Topic::Channel,
-                            &event.channel,
-                            &event.payload,
-                        );
-                    }
-                    order.notifier.put_down(announcement, order);
-                    pass_on(order, &mut self.context, None);
-                    (None, None)
-                }
                 Job::Background(work) => {
                     let turn = ShardTurn {
                         order,
@@ -92,7 +79,7 @@ impl Executor {
                         recent_ops: self.ops_since_sweep,
                     };
                     turn.take(&*work);
-                    pass_on(order, &mut self.context, None);
+                    pass_on(order, &mut self.context);
                     (None, None)
                 }
                 Job::Lend(borrower) => {
@@ -136,7 +123,8 @@ impl Executor {
         take_turn: &mut dyn FnMut(),
     ) {
         let (batch, context) = (part.context, &mut self.context);
-        context.now = batch.micros / 1000;
+        context.now = batch.time(clock::now(), order) / 1000;
+        context.pushes.cause = Default::default();
         (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
         let is_replica = batch.conditions.contains(Conditions::REPLICA);
         context.expiring = if batch.is_replicated {
@@ -175,9 +163,6 @@ impl Executor {
         }
         self.ops_since_sweep += part.ops.len();
         let input = part.input.take().expect("a published part has its input");
-        if !part.ops.is_empty() && !input.latch.begin() {
-            part.ops.retain(Op::is_internal);
-        }
         context.large_request = input.large.as_ref().map(|(_, request)| request.clone());
         part.reply.may_share = !batch.is_replicated;
         let (db, tally) = (Db::new(shards, context), &mut self.tally);
@@ -211,48 +196,25 @@ impl Executor {
             order.journal.await_part();
             std::mem::swap(&mut part.effects, &mut context.effects);
         }
-        pass_on(
-            order,
-            context,
-            batch
-                .readers
-                .contains(Readers::FILE)
-                .then_some(&mut part.held_messages),
-        );
+        pass_on(order, context);
+        if !context.pushes.list.is_empty() {
+            std::mem::swap(&mut part.pushes, &mut context.pushes);
+            if !batch.has_listeners && !batch.readers.contains(Readers::FILE) {
+                order.wake_waiters(&mut part.pushes);
+            }
+        }
         order.mailboxes[batch.origin].tell(CoreMessage::Done(part));
     }
 }
 
-/// Gives the reclaimer its garbage, and cores what has come up for their clients, unless that is to
-/// be `held` for the journal. A reply goes before what may invalidate it.
+/// Hands on what commands have left for other threads.
 #[inline]
-pub(crate) fn pass_on(
-    order: &Order,
-    context: &mut Context,
-    mut held: Option<&mut Vec<(usize, CoreMessage)>>,
-) {
+pub(super) fn pass_on(order: &Order, context: &mut Context) {
     (context.garbage.drain(..)).for_each(|garbage| order.below.reclaimer.free_later(garbage));
     if std::mem::take(&mut context.is_emptied) {
         order.flush_listener.get().flushed_all();
     }
     if !context.relayed.is_empty() {
         order.relay.get().relay(&mut context.relayed);
-    }
-    let mut send = |core: usize, message| match &mut held {
-        Some(held) => held.push((core, message)),
-        None => order.mailboxes[core].tell(message),
-    };
-    for (client, wakeup) in context.wakeups.drain(..) {
-        send(
-            order.below.clients.core_of(client),
-            CoreMessage::Wakeup(client, wakeup),
-        );
-    }
-    while let Some(&(core, _)) = context.pushes.first() {
-        let pushes = context
-            .pushes
-            .extract_if(.., |(to, _)| *to == core)
-            .map(|(_, push)| push);
-        send(core, CoreMessage::Pushes(pushes.collect()));
     }
 }

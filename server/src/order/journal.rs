@@ -51,8 +51,6 @@ pub(crate) struct Stored {
 
 /// What a batch holds back.
 pub(crate) struct Release {
-    /// Each with the core that it is for.
-    pub(crate) messages: Vec<(usize, CoreMessage)>,
     pub(crate) origin: usize,
     pub(crate) batch: usize,
     pub(crate) ticket: u64,
@@ -285,23 +283,16 @@ impl Journal {
         (self.queued).remove(std::mem::take(&mut state.taken_bytes), order);
     }
 
-    /// Lets go of the first `stored` releases, and of any that then have nothing to wait for. It
-    /// happens under the lock, so that every core gets its messages in the serial order.
+    /// Lets go of the first `stored` releases, and of any that then have nothing to wait for.
     fn release(&self, state: &mut State, mut stored: usize, mailboxes: &[Mailbox]) {
         while (state.releases.front()).is_some_and(|next| {
             stored > 0 || state.outcome != WriteOutcome::Stored || !next.has_effects
         }) {
-            let mut release = state.releases.pop_front().expect("it is there");
+            let release = state.releases.pop_front().expect("it is there");
             stored = stored.saturating_sub(1);
             self.stored_before.store(release.ticket + 1, SeqCst);
             if state.outcome == WriteOutcome::FailedUnderAlways && release.has_writes {
-                // Messages and invalidations keep their order with those of later batches.
-                let is_push = |(_, messages): &mut (_, CoreMessage)| {
-                    matches!(messages, CoreMessage::Pushes(_))
-                };
-                for (core, messages) in release.messages.extract_if(.., is_push) {
-                    mailboxes[core].tell(messages);
-                }
+                mailboxes[release.origin].tell(CoreMessage::Unstored(release.batch));
                 state.unacknowledged.push(release);
             } else {
                 release.send(mailboxes);
@@ -312,9 +303,6 @@ impl Journal {
 
 impl Release {
     fn send(self, mailboxes: &[Mailbox]) {
-        for (core, messages) in self.messages {
-            mailboxes[core].tell(messages);
-        }
         mailboxes[self.origin].tell(CoreMessage::Journaled(self.batch));
     }
 }

@@ -41,9 +41,10 @@ impl Order {
 
     fn borrow_shards<T>(&self, note: Option<Note>, action: impl FnOnce(&mut Db) -> T) -> T {
         let (lender, lent) = crossbeam_channel::unbounded();
-        self.sequencer.mark(
+        let ticket = self.sequencer.mark(
             self,
             Mark {
+                has_pushes: true,
                 job: Some(&|| Job::Lend(lender.clone())),
                 note,
                 ..Mark::default()
@@ -57,7 +58,13 @@ impl Order {
         let mut db = Db::new(&mut shards, &mut context);
         let outcome = action(&mut db);
         db.serve_waiters();
-        pass_on(self, &mut context, None);
+        pass_on(self, &mut context);
+        // The caller may go on to close the connections whose waits it has ended.
+        self.wake_waiters(&mut context.pushes);
+        if let Some(ticket) = ticket {
+            self.notifier
+                .submit_pushes(ticket, &mut context.pushes, self);
+        }
         self.budget.update_all(&shards);
         for (shard, mailbox) in shards.into_iter().zip(self.mailboxes) {
             mailbox.note_changes(&shard);

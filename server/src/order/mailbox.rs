@@ -11,15 +11,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::{ClientId, Push, Shard, ShardSet, Wakeup};
+use tessera_shard::{ClientId, Shard, ShardSet, Wakeup};
 
 use super::background::Background;
 use super::executor::Executor;
-use super::notifier::Announcement;
 use super::part::Part;
 use super::places::Place;
 use super::rendezvous::Rendezvous;
-use super::{Batch, Fence, Notice, Order};
+use super::{Batch, Fence, Notice, Order, Parcel};
 use crate::client::InternalCommand;
 
 /// Wakes a thread.
@@ -32,7 +31,6 @@ pub(crate) enum Job {
         part: Option<Box<Part>>,
         rendezvous: Option<Arc<Rendezvous>>,
     },
-    Announce(Arc<Announcement>),
     Background(Box<dyn Background>),
     /// The shard goes to another thread, and comes back as `ShardMessage::Return`.
     Lend(Sender<Box<Shard>>),
@@ -54,9 +52,10 @@ pub(crate) enum CoreMessage {
     Done(Box<Part>),
     /// One of its batches need no longer wait for the journal.
     Journaled(usize),
+    /// One of its batches cannot be stored for now, and its replies go on waiting.
+    Unstored(usize),
     Wakeup(ClientId, Wakeup),
-    Pushes(Vec<Push>),
-    /// A redirected invalidation, or the failure of one.
+    Parcel(Parcel),
     Notice(ClientId, Notice),
     Kill(ClientId),
     Internal(InternalCommand),

@@ -3,7 +3,7 @@
 //! A core's [`Origin`] splits its batch into one part for each shard and at most one rendezvous
 //! (`router`), and publishes it (`sequencer`). Every shard runs its inbox in order (`executor`), and
 //! the parts come back with their replies (`replies`). Their effects go to the `journal`, and their
-//! events to the `notifier`.
+//! pushes to the `notifier`.
 //!
 //! Nothing here touches a socket or a connection, and no reply to a data command depends on a clock
 //! that is read here, so the simulator drives exactly this code.
@@ -21,6 +21,7 @@ mod mailbox;
 mod notice;
 mod notifier;
 mod origin;
+mod parcel;
 mod part;
 mod places;
 mod prefetch;
@@ -42,29 +43,14 @@ mod spending;
 mod upcalls;
 mod withdrawal;
 
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Pushes};
 
-#[cfg(test)]
-pub(crate) use self::batch::RENDEZVOUS;
-pub(crate) use self::batch::{Batch, ConnectionId, Step};
 pub(crate) use self::budget::BASE as BASE_MEMORY;
 use self::budget::Budget;
-pub(crate) use self::fence::Fence;
 use self::journal::Journal;
-pub(crate) use self::journal::{JournalChunk, Stored, WriteOutcome};
-pub(crate) use self::mailbox::{CoreMessage, Mailbox, Waker};
-pub(crate) use self::notice::{Notice, StaleKeys};
 use self::notifier::Notifier;
-pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
-pub(crate) use self::part::{Op, Part, Scope, recycle};
-pub(crate) use self::promise::Promise;
-pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
-pub(crate) use self::replies::{MAX_COPIED_REPLIES, abort_text};
-pub(crate) use self::sequencer::JournalMode;
 use self::sequencer::Sequencer;
-pub(crate) use self::snapshot::Snapshot;
 use self::snapshot::SnapshotSink;
-pub(crate) use self::upcalls::{Addition, FlushListener, MessageRelay, ReplicationStream};
 use crate::acl::Access;
 use crate::client::{Clients, Gate, Handlers, InternalCommand};
 use crate::config::LiveConfig;
@@ -72,8 +58,27 @@ use crate::diagnosis::{Diagnosis, ShardLoad};
 use crate::host::{Reclaimer, Upcall, allocator};
 use crate::script::Scripts;
 
+#[cfg(test)]
+pub(crate) use self::batch::RENDEZVOUS;
+pub(crate) use self::batch::{Batch, ConnectionId, Step};
+pub(crate) use self::fence::Fence;
+pub(crate) use self::journal::{JournalChunk, Stored, WriteOutcome};
+pub(crate) use self::mailbox::{CoreMessage, Mailbox, Waker};
+pub(crate) use self::notice::Notice;
+pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
+pub(crate) use self::parcel::{Item, Parcel, Rank};
+pub(crate) use self::part::{Op, Part, Scope, recycle};
+pub(crate) use self::promise::Promise;
+pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
+pub(crate) use self::replies::{MAX_COPIED_REPLIES, abort_text};
+pub(crate) use self::sequencer::JournalMode;
+pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::upcalls::{Addition, FlushListener, MessageRelay, ReplicationStream};
+
 /// What running a batch takes from the layers below.
 pub(crate) struct Dependencies {
+    /// Gives microseconds since the Unix epoch.
+    pub(crate) clock: fn() -> i64,
     pub(crate) config: &'static LiveConfig,
     pub(crate) reclaimer: &'static Reclaimer,
     pub(crate) access: &'static Access,
@@ -133,6 +138,14 @@ impl Order {
     /// Sends a message to the core that a client lives on.
     pub(crate) fn tell(&self, client: ClientId, message: CoreMessage) {
         self.mailboxes[self.below.clients.core_of(client)].tell(message);
+    }
+
+    /// Ends waits at no particular place in the order.
+    #[inline]
+    fn wake_waiters(&self, pushes: &mut Pushes) {
+        for (client, wakeup) in pushes.take_wakeups() {
+            self.tell(client, CoreMessage::Wakeup(client, wakeup));
+        }
     }
 
     pub(crate) fn notify(&self, client: ClientId, notice: Notice) {

@@ -1,47 +1,32 @@
-//! Publishes keyspace notifications, and MONITOR's lines, in the order in which things happened.
+//! Gives every connection its replies and its pushes in the one serial order.
 //!
-//! Events arise on all shards at once and come back to their batch's core with the parts. While
-//! notifications are on, each batch takes a ticket as it is published, and its events wait here
-//! until those of all earlier tickets have gone out.
+//! A **listener** is a connection that may get pushes: a subscriber, a monitor, a tracking client or
+//! the target of its invalidations. While there is one, each batch takes a ticket as it is published.
+//! When its parts are back, its pushes are packed into a parcel for each core, and the parcels are sent
+//! in the order of the tickets. A listener's replies are delivered with its batch's parcel, each in its
+//! place among the pushes. Other connections do not wait.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::{Notification, allocated_size};
+use tessera_shard::Pushes;
 
 use super::batch::{Batch, RENDEZVOUS};
-use super::mailbox::Job;
+use super::parcel::{Packer, Parcel};
 use super::pushback::Pushback;
 use super::reorder::ReorderBuffer;
-use super::{Notice, Order};
+use super::{CoreMessage, Order};
 use crate::client::Conditions;
 
-/// Writers wait from this many bytes of events that some shard has yet to publish.
+/// Writers wait from this many bytes of pushes that have yet to reach their connections.
 const MAX_QUEUED: usize = 8 << 20;
 
-/// What one or more batches have to tell.
-#[derive(Default)]
-pub(super) struct Announcement {
-    pub(crate) events: Vec<Notification>,
-    lines: Vec<u8>,
-    /// The memory of the events.
-    bytes: usize,
-}
-
-impl Announcement {
-    fn append(&mut self, mut later: Self) {
-        match self.events.is_empty() {
-            true => self.events = later.events,
-            false => self.events.append(&mut later.events),
-        }
-        self.lines.append(&mut later.lines);
-        self.bytes += later.bytes;
-    }
-}
-
 pub(crate) struct Notifier {
-    queue: Mutex<ReorderBuffer<Announcement>>,
+    /// Each parcel is with its core.
+    queue: Mutex<ReorderBuffer<Vec<(usize, Parcel)>>>,
     queued: Pushback,
+    listeners: CachePadded<AtomicUsize>,
 }
 
 impl Default for Notifier {
@@ -49,76 +34,102 @@ impl Default for Notifier {
         Self {
             queue: Mutex::default(),
             queued: Pushback::new(MAX_QUEUED, Conditions::EVENTS_BEHIND),
+            listeners: CachePadded::default(),
         }
     }
 }
 
 impl Notifier {
-    /// The bytes of the events that are on their way to the subscribers' shards.
+    /// The bytes of the pushes that are on their way to their connections.
     pub(crate) fn memory(&self) -> usize {
         self.queued.bytes()
     }
 
-    /// One holder of an announcement is done with it.
-    pub(super) fn put_down(&self, announcement: Arc<Announcement>, order: &Order) {
-        if let Some(announcement) = Arc::into_inner(announcement) {
-            self.queued.remove(announcement.bytes, order);
-        }
+    /// A connection counts from before it publishes the command that makes it a listener, until the
+    /// delivery of the one that ends that.
+    pub(crate) fn count_listener(&self, is_one: bool) {
+        match is_one {
+            true => self.listeners.fetch_add(1, SeqCst),
+            false => self.listeners.fetch_sub(1, SeqCst),
+        };
     }
 
-    /// Takes over the notifications and lines of a batch whose parts are all back.
     #[inline]
-    pub(crate) fn collect(&self, batch: &mut Batch, order: &Order) {
-        let (mut events, mut lines) = (Vec::new(), Vec::new());
-        for part in (batch.parts.at_home())
-            .filter(|part| !part.notifications.is_empty() || !part.lines.is_empty())
-        {
-            let is_late = part.number == RENDEZVOUS;
-            // The room for a burst of events is not kept.
-            let own = std::mem::take(&mut part.notifications).into_iter();
-            events.extend(own.map(|(place, event)| ((is_late, place), event)));
-            lines.extend((part.lines.drain(..)).map(|(place, text)| ((is_late, place), text)));
-        }
-        if batch.ticket.is_some() || !events.is_empty() {
-            events.sort_by_key(|(place, _)| *place);
-            lines.sort_by_key(|(place, _)| *place);
-            let size = |(_, event): &(_, Notification)| {
-                size_of::<Notification>()
-                    + allocated_size(event.channel.len())
-                    + allocated_size(event.payload.len())
-            };
-            let announcement = Announcement {
-                bytes: events.iter().map(size).sum(),
-                events: events.into_iter().map(|(_, event)| event).collect(),
-                lines: lines.into_iter().flat_map(|(_, text)| text).collect(),
-            };
-            self.queued.add(announcement.bytes, order);
-            self.submit(batch.ticket.take(), announcement, order);
-        }
+    pub(super) fn has_listeners(&self) -> bool {
+        self.listeners.load(SeqCst) > 0
     }
 
-    /// A batch that raced with the setting's change has no ticket, and its events do not wait.
-    fn submit(&self, ticket: Option<u64>, mut due: Announcement, order: &Order) {
-        let mut queue = self.queue.lock();
-        if let Some(ticket) = ticket {
-            due = (queue.push_merging(ticket, due, Announcement::append)).unwrap_or_default();
-            while let Some(later) = queue.pop() {
-                due.append(later);
+    /// A core is done with a parcel that took so much memory.
+    pub(crate) fn delivered(&self, memory: usize, order: &Order) {
+        self.queued.remove(memory, order);
+    }
+
+    /// Takes over the pushes of a batch whose parts are all back. Wakeups stay if it is not stored.
+    #[inline(never)]
+    pub(super) fn submit_batch(
+        &self,
+        ticket: u64,
+        batch: &mut Batch,
+        (origin, key): (usize, usize),
+        order: &Order,
+    ) {
+        let (mut packer, takes_wakeups) = (Packer::new(order.below.clients), !batch.is_unstored);
+        #[cfg(test)]
+        super::probe::packing(ticket);
+        if batch.has_pushes() {
+            let parts = batch.parts.numbered();
+            packer.add_all(
+                parts.map(|(number, part)| (number == RENDEZVOUS, &mut part.pushes)),
+                takes_wakeups,
+            );
+            let lines = batch.take_lines();
+            if !lines.is_empty() {
+                (order.below.diagnosis.monitors)
+                    .for_each(|monitor| packer.add_lines(monitor, &lines));
             }
         }
-        if !due.lines.is_empty() {
-            let lines = Arc::new(std::mem::take(&mut due.lines));
-            (order.below.diagnosis.monitors)
-                .for_each(|client| order.notify(client, Notice::MonitorLines(lines.clone())));
+        if batch.awaits_notifier {
+            packer.parcel_of(origin).batch = Some(key);
         }
-        if due.events.is_empty() {
-            return;
+        self.submit(ticket, packer.parcels, order);
+    }
+
+    /// The same for pushes that have arisen between two batches.
+    pub(super) fn submit_pushes(&self, ticket: u64, pushes: &mut Pushes, order: &Order) {
+        let mut packer = Packer::new(order.below.clients);
+        packer.add_all([(false, pushes)].into_iter(), true);
+        self.submit(ticket, packer.parcels, order);
+    }
+
+    /// Parcels are sent under the lock, so that every core gets them in the order of their tickets.
+    fn submit(&self, ticket: u64, parcels: Vec<(usize, Parcel)>, order: &Order) {
+        let memory = parcels.iter().map(|(_, parcel)| parcel.memory()).sum();
+        self.queued.add(memory, order);
+        let mut queue = self.queue.lock();
+        let mut due = queue.push_merging(ticket, parcels, Vec::extend);
+        while let Some(parcels) = due {
+            for (core, parcel) in parcels {
+                order.mailboxes[core].tell(CoreMessage::Parcel(parcel));
+            }
+            due = queue.pop();
         }
-        // With places, every shard has the events at the same point among the batches' messages.
-        let places = order.sequencer.take_places();
-        drop(queue);
-        let due = Arc::new(due);
-        places.send_to_all(order.mailboxes, || Job::Announce(due.clone()));
-        self.put_down(due, order);
+    }
+}
+
+impl Batch {
+    /// Whether its parts, which are all back, have anything for connections besides replies.
+    #[inline]
+    pub(super) fn has_pushes(&mut self) -> bool {
+        (self.parts.at_home()).any(|part| !part.pushes.list.is_empty() || !part.lines.is_empty())
+    }
+
+    fn take_lines(&mut self) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for (number, part) in self.parts.numbered() {
+            let is_late = number == RENDEZVOUS;
+            lines.extend((part.lines.drain(..)).map(|(place, text)| ((is_late, place), text)));
+        }
+        lines.sort_by_key(|(place, _)| *place);
+        lines.into_iter().flat_map(|(_, text)| text).collect()
     }
 }

@@ -9,9 +9,10 @@ use super::Order;
 use super::background::Schedule;
 use super::batch::{Batch, ConnectionId, PartSet};
 use super::links::Leases;
-use super::part::{BatchContext, Part};
+use super::part::{BatchContext, MAX_LAG_MICROS, Part};
 use super::record::Journaling;
 use crate::config::Config;
+use crate::diagnosis::clock::{self, Ticks};
 
 /// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
 pub(crate) const ALWAYS_ALLOWED_OUTPUT: usize = 16 * 1024;
@@ -37,8 +38,12 @@ pub(crate) struct Origin {
     spare: Vec<Box<Batch>>,
     /// Shards that it has given work and has yet to run or wake.
     pub(crate) due: ShardSet,
+    /// It has given the notifier something that may have come back to its own mailbox.
+    has_notified: bool,
     /// It has given the append-only file something since it last woke the writer.
     has_journaled: bool,
+    /// When the time of the core's turn may be too far behind, by the cycle counter.
+    stale_at: Ticks,
     leases: Leases,
     schedule: Schedule,
 }
@@ -49,6 +54,7 @@ pub(crate) struct BatchProgress {
     returned: PartSet,
     /// It waits for the append-only file.
     is_held: bool,
+    awaits_notifier: bool,
     /// The caller retires it after delivering its slices.
     pub(crate) is_complete: bool,
 }
@@ -64,10 +70,18 @@ impl Origin {
             unattended: Vec::new(),
             spare: Vec::new(),
             due: ShardSet::EMPTY,
+            has_notified: false,
             has_journaled: false,
+            stale_at: 0,
             leases: Leases::default(),
             schedule: Schedule::default(),
         }
+    }
+
+    /// The core has just read the clock.
+    #[inline]
+    pub(crate) fn begin_turn(&mut self) {
+        self.stale_at = clock::now().saturating_add(clock::fewest_ticks_in(MAX_LAG_MICROS));
     }
 
     /// Whether `publish` has anything to do.
@@ -107,6 +121,7 @@ impl Origin {
             commands += batch.replicated.as_ref().map_or(0, |it| it.commands);
             let context = BatchContext {
                 is_replicated: true,
+                stale_at: Ticks::MAX,
                 output_limit: usize::MAX,
                 ..self.context(config, micros)
             };
@@ -124,7 +139,7 @@ impl Origin {
             origin: self.number,
             key: self.in_flight.vacant_key(),
             is_monitored,
-            announces: is_monitored || !config.keyspace.notify_keyspace_events.is_empty(),
+            stale_at: self.stale_at,
             micros,
             evicts_on_replica: !config.replication.ignore_maxmemory,
             output_limit: match config.client_output_buffer_limit.normal.hard {
@@ -162,6 +177,23 @@ impl Origin {
         self.in_flight[key].journaling = Journaling::Done;
     }
 
+    pub(crate) fn unstored(&mut self, key: usize) {
+        self.in_flight[key].is_unstored = true;
+    }
+
+    /// The parcel of a batch with listeners has come. Tells whether the batch waits for the
+    /// append-only file.
+    pub(crate) fn notified(&mut self, key: usize) -> bool {
+        let batch = &mut self.in_flight[key];
+        batch.awaits_notifier = false;
+        batch.journaling == Journaling::Submitted
+    }
+
+    #[inline]
+    pub(crate) fn take_has_notified(&mut self) -> bool {
+        std::mem::take(&mut self.has_notified)
+    }
+
     /// A batch that no returning part will have its core look at.
     #[inline]
     pub(crate) fn next_unattended(&mut self) -> Option<usize> {
@@ -183,16 +215,27 @@ impl Origin {
             _ => {}
         }
         let is_held = batch.journaling == Journaling::Submitted;
-        let is_complete = are_all_back && !is_held;
+        // Nobody learns of a write before it is stored, unless it cannot be.
+        if are_all_back
+            && let Some(ticket) = batch.ticket
+            && (!is_held || batch.is_unstored || !batch.has_pushes())
+        {
+            (batch.ticket, batch.is_unstored) = (None, batch.is_unstored && is_held);
+            self.has_notified = true;
+            (self.order.notifier).submit_batch(ticket, batch, (self.number, key), self.order);
+        }
+        let is_complete = are_all_back && !is_held && !batch.awaits_notifier;
         if is_complete {
-            self.order.notifier.collect(batch, self.order);
-        } else if batch.ticket.is_some() && !is_held {
-            // What a client does after its reply must be announced after what it did before.
-            return None;
+            (batch
+                .parts
+                .at_home()
+                .filter(|part| !part.pushes.list.is_empty()))
+            .for_each(|part| self.order.wake_waiters(&mut part.pushes));
         }
         Some(BatchProgress {
             returned: batch.returned,
             is_held,
+            awaits_notifier: batch.awaits_notifier,
             is_complete,
         })
     }
@@ -206,8 +249,9 @@ impl Origin {
         progress: BatchProgress,
     ) -> Option<ConnectionId> {
         let slice = &mut self.in_flight[key].slices[slice];
-        let is_ready =
-            progress.returned.contains(slice.needs) && !(progress.is_held && slice.awaits_file);
+        let is_ready = progress.returned.contains(slice.needs)
+            && !(progress.is_held && slice.awaits_file)
+            && !(progress.awaits_notifier && slice.listens);
         slice.connection.take_if(|_| is_ready)
     }
 

@@ -4,20 +4,24 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Shared, Span};
-use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Notification, Partial, Readers};
+use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Partial, Pushes, Readers};
 
 use super::accounts::{OpPosition, Whole};
 use super::budget::Room;
 use super::withdrawal::StartLatch;
-use super::{CoreMessage, Guard};
+use super::{Guard, Order};
 use crate::acl::User;
 use crate::client::{Conditions, Session};
 use crate::command::Entry;
 use crate::command::slots::PackedAccess;
+use crate::diagnosis::clock::Ticks;
 use crate::script::Script;
 
 /// A buffer that has grown past this many bytes is not kept for reuse.
 const MAX_KEPT: usize = 256 * 1024;
+
+/// The time that a command sees is at most this far behind.
+pub(super) const MAX_LAG_MICROS: u64 = 20_000;
 
 /// Empties a buffer for reuse.
 pub(crate) fn recycle<T>(buffer: &mut Vec<T>) {
@@ -199,8 +203,8 @@ pub(crate) struct BatchContext {
     /// The core that the batch belongs to, and its key there.
     pub(crate) origin: usize,
     pub(crate) key: usize,
-    /// Keyspace notifications are on, or there are monitors.
-    pub(crate) announces: bool,
+    /// Its pushes go through the notifier.
+    pub(super) has_listeners: bool,
     pub(crate) is_monitored: bool,
     /// Who gets its effects.
     pub(crate) readers: Readers,
@@ -212,6 +216,8 @@ pub(crate) struct BatchContext {
     pub(crate) conditions: Conditions,
     pub(super) evicts_on_replica: bool,
     pub(crate) micros: i64,
+    /// From this reading of the cycle counter on, `micros` may be too far behind.
+    pub(super) stale_at: Ticks,
     /// What has expired is hidden, not deleted.
     pub(crate) is_paused: bool,
     /// Present when the node's tenure in a cluster has run out.
@@ -252,10 +258,7 @@ pub(crate) struct Part {
     pub(crate) effects: Effects,
     /// One unit of each slice whose replies must wait for the append-only file.
     pub(super) awaiting_file: Vec<u32>,
-    /// What it has for clients while there is an append-only file, each with its core.
-    pub(super) held_messages: Vec<(usize, CoreMessage)>,
-    /// Each with the unit and the first span of its op, which order it among those of other parts.
-    pub(super) notifications: Vec<(Option<(u32, u32)>, Notification)>,
+    pub(super) pushes: Pushes,
     /// For monitors.
     pub(crate) lines: Vec<(OpPosition, Vec<u8>)>,
 }
@@ -279,6 +282,9 @@ impl Part {
         recycle(&mut self.ops);
         recycle(&mut self.ends);
         recycle(&mut self.partials);
+        recycle(&mut self.pushes.list);
+        recycle(&mut self.pushes.bytes);
+        self.lines.clear();
         recycle(&mut self.awaiting_file);
         recycle(&mut self.effects.bytes);
         recycle(&mut self.effects.records);
@@ -294,8 +300,8 @@ impl Part {
             + bytes(&self.reply.bytes)
             + bytes(&self.effects.bytes)
             + bytes(&self.effects.records)
-            + bytes(&self.notifications)
-            + bytes(&self.held_messages)
+            + bytes(&self.pushes.list)
+            + bytes(&self.pushes.bytes)
             + bytes(&self.lines)
     }
 }
@@ -303,4 +309,19 @@ impl Part {
 /// The memory of a buffer.
 pub(super) fn bytes<T>(buffer: &Vec<T>) -> usize {
     buffer.capacity() * size_of::<T>()
+}
+
+impl BatchContext {
+    /// The time for a command that begins at this reading of the cycle counter. It is the batch's own,
+    /// unless something slow has kept the batch waiting: a lock that is then set for a second must last
+    /// a second.
+    #[inline]
+    pub(super) fn time(&self, now: Ticks, order: &Order) -> i64 {
+        match now < self.stale_at {
+            true => self.micros,
+            false => self
+                .micros
+                .max((order.below.clock)() - MAX_LAG_MICROS as i64),
+        }
+    }
 }

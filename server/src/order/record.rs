@@ -128,16 +128,14 @@ impl Batch {
                 JournalRecord::of(self, Readers::FILE),
                 self.mark_waiting_slices(),
             );
-            let messages = (self.parts.at_home()).flat_map(|part| part.held_messages.drain(..));
             let release = Release {
-                messages: messages.collect(),
                 origin,
                 batch: key,
                 ticket,
                 has_effects: record.databases.is_some(),
                 has_writes: self.parts.at_home().any(|part| part.has_written()),
             };
-            (has_waiting_slices || release.has_effects || !release.messages.is_empty())
+            (has_waiting_slices || release.has_effects || self.has_pushes())
                 .then_some((record, release))
         });
         let file = file.flatten();

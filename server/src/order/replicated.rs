@@ -108,8 +108,6 @@ impl Order {
     ) {
         batch.end_slice(None);
         batch.input.guard = Some(guard);
-        // A slow script does not get it withdrawn.
-        batch.input.latch.begin();
         batch.swap_input();
         batch.replicated = Some(replicated);
         self.sequencer

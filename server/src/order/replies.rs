@@ -1,8 +1,11 @@
 //! Puts a slice's replies together from the parts, in the order of its requests.
 
+use std::ops::Range;
+
 use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::Merger;
 
+use super::Rank;
 use super::batch::{Batch, Parts, Piece};
 
 /// Larger replies that are all that a part holds are handed over, not copied.
@@ -11,9 +14,31 @@ pub(crate) const MAX_COPIED_REPLIES: usize = 16 * 1024;
 const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
 
 impl Batch {
+    /// Takes all of a slice's pieces that have not been taken.
     #[inline]
-    pub(crate) fn assemble(&mut self, slice: usize, out: &mut Reply) {
-        if let [Piece::Replies { part, ops }] = &self.pieces[self.slices[slice].pieces.clone()]
+    pub(crate) fn take_pieces(&mut self, slice: usize) -> Range<usize> {
+        std::mem::take(&mut self.slices[slice].pieces)
+    }
+
+    /// Takes those of a listener's steps up to a rank, unless those are all that is left.
+    pub(crate) fn take_pieces_to(&mut self, slice: usize, rank: Rank) -> Option<Range<usize>> {
+        let slice = &mut self.slices[slice];
+        let start = slice.pieces.start;
+        while let Some(&(next, end)) = self.ranks[slice.ranks.clone()].first()
+            && next <= rank
+        {
+            if slice.ranks.len() == 1 {
+                slice.pieces.start = start;
+                return None;
+            }
+            (slice.ranks.start, slice.pieces.start) = (slice.ranks.start + 1, end);
+        }
+        Some(start..slice.pieces.start)
+    }
+
+    #[inline]
+    pub(crate) fn assemble(&mut self, pieces: Range<usize>, out: &mut Reply) {
+        if let [Piece::Replies { part, ops }] = &self.pieces[pieces.clone()]
             && let part = self.parts.get_mut((*part).into())
             && part.reply.bytes.len() > MAX_COPIED_REPLIES
             && ops.len() == part.ops.len()
@@ -23,7 +48,7 @@ impl Batch {
             return std::mem::swap(&mut out.bytes, &mut part.reply.bytes);
         }
         let (mut sum, mut refusal) = (0, None);
-        let pieces = &self.pieces[self.slices[slice].pieces.clone()];
+        let pieces = &self.pieces[pieces];
         for (at, piece) in pieces.iter().enumerate() {
             match *piece {
                 Piece::Replies { part, ref ops } => {

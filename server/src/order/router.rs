@@ -10,8 +10,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::slot;
-use tessera_shard::{Args, Flags, KeyFlags, Merge, Reach, ShardSet, shard_of_slot};
+use tessera_shard::{Args, Flags, Merge, Reach, ShardSet, shard_of_slot};
 
+use super::Rank;
 use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::links::Links;
@@ -39,7 +40,7 @@ struct Router<'a> {
     meeting: ShardSet,
     /// Whatever may take memory needs all shards.
     is_contested: bool,
-    /// Of the current slice: its first piece, and the parts that it has used.
+    /// Of the current slice: the first piece that may be extended, and the parts that it has used.
     first_piece: usize,
     needs: PartSet,
 }
@@ -48,6 +49,7 @@ impl Batch {
     /// Fills the parts and the plan of replies, afresh if it has been done before.
     pub(super) fn route(&mut self, links: &Links, own: usize, total: usize) {
         self.pieces.clear();
+        self.ranks.clear();
         self.input.wholes.clear();
         self.parts.at_home().for_each(|part| part.ops.clear());
         let mut router = Router {
@@ -66,7 +68,11 @@ impl Batch {
         };
         for slice in &mut self.slices {
             (router.first_piece, router.needs) = (router.pieces.len(), PartSet::default());
-            for step in &self.steps[slice.steps.clone()] {
+            let (first_piece, first_rank) = (router.first_piece, self.ranks.len());
+            for (step, number) in self.steps[slice.steps.clone()]
+                .iter()
+                .zip(slice.steps.start as u32 + 1..)
+            {
                 match step {
                     Step::Command { op, is_muted } => router.command(op, *is_muted),
                     Step::Transaction { ops, is_muted } => {
@@ -74,8 +80,18 @@ impl Batch {
                     }
                     Step::Reply(bytes) => router.local(bytes.clone()),
                 }
+                if slice.listens {
+                    // A push may come between this step's pieces and the next's.
+                    router.first_piece = router.pieces.len();
+                    let rank = Rank {
+                        is_late: router.needs.rendezvous,
+                        step: number,
+                    };
+                    self.ranks.push((rank, router.first_piece));
+                }
             }
-            (slice.pieces, slice.needs) = (router.first_piece..router.pieces.len(), router.needs);
+            (slice.pieces, slice.needs) = (first_piece..router.pieces.len(), router.needs);
+            slice.ranks = first_rank..self.ranks.len();
         }
         self.meeting = router.meeting;
         if self.parts.is_needed(RENDEZVOUS) && self.parts.get(RENDEZVOUS).evict {
@@ -161,6 +177,12 @@ impl Router<'_> {
                 return all(false);
             }
             Reach::Gather(_) => return all(true),
+            Reach::Named(shards) => {
+                return Need {
+                    shards: shards(args, self.total),
+                    is_divisible: false,
+                };
+            }
             Reach::AllIf(test) if test(args) => return all(false),
             _ => {}
         }
@@ -173,10 +195,6 @@ impl Router<'_> {
             is_linked |= may_fill && self.links.contains(slot);
         };
         match (op.claim.slot(), op.entry.key_run) {
-            _ if command
-                .keys
-                .first()
-                .is_some_and(|spec| spec.flags == KeyFlags::NOT_KEY) => {}
             (Some(slot), _) => add(slot),
             (_, Some(run)) if run.is_single => add(slot_at(run.first)),
             // A malformed command is refused by its handler, wherever that looks first.

@@ -1,7 +1,9 @@
 //! Runs the ops of one part on the shards that are held for it.
 
+use std::cell::{Cell, RefCell};
+
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, CommandError, Db, Handler, Outcome, Rules};
+use tessera_shard::{Args, Caller, Cause, CommandError, Db, Handler, Outcome, Rules, Stage};
 
 use super::accounts::{Accounts, Ending};
 use super::part::{Input, Op, Part, Scope};
@@ -9,6 +11,7 @@ use super::prefetch::Lookahead;
 use super::record::UPKEEP;
 use super::slots::{self, Verdict};
 use super::spending::{CATCH_UP_STEP, Spending};
+use super::withdrawal::Withdrawn;
 use super::{Guard, Order, abort_text};
 use crate::acl::User;
 use crate::admission::Admission;
@@ -26,6 +29,13 @@ pub(crate) struct Run<'a> {
     part: &'a mut Part,
     /// A watched key of the current transaction has changed.
     is_aborted: bool,
+    /// The slices that have been answered with BUSY.
+    withdrawn: Withdrawn,
+    /// There are such slices, or the commands are the primary's.
+    may_skip: bool,
+    /// The time of the current command, and the latest that any has had.
+    micros: i64,
+    latest_micros: i64,
     spending: Spending<'a>,
     /// What scripts count.
     tally: &'a mut Option<Tally>,
@@ -43,7 +53,12 @@ impl<'a> Run<'a> {
         tally: &'a mut Option<Tally>,
         take_turn: &'a mut dyn FnMut(),
     ) -> Self {
+        let withdrawn = input.latch.begin(part.number);
         Self {
+            may_skip: input.guard.is_some() || !withdrawn.is_empty(),
+            withdrawn,
+            micros: part.context.micros,
+            latest_micros: part.context.micros.max(db.context().now * 1000),
             spending: Spending::begin(order, &mut db, part),
             accounts: Accounts::new(order, executor, input, &part.context),
             order,
@@ -61,12 +76,15 @@ impl<'a> Run<'a> {
         let ops = std::mem::take(&mut self.part.ops);
         let (mut last, mut loaded, mut waiting) = (None::<&Op>, 0, None);
         let mut lookahead = Lookahead::new(self.input, &ops);
-        self.place_notifications(None);
         for (at, op) in ops.iter().enumerate() {
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
                 self.db.context().effects.unit = op.effects_unit();
+                if self.accounts.mark() >= self.part.context.stale_at {
+                    self.catch_up_with_clock(op);
+                }
             }
+            self.db.context().pushes.cause = Cause::command(op.unit, op.first_span);
             if at == loaded
                 && let [shard] = self.db.shards()
             {
@@ -74,9 +92,9 @@ impl<'a> Run<'a> {
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];
-            let ending = match &self.input.guard {
-                None => self.limited_op(op, following, is_new_client),
-                Some(guard) => self.guarded_op(op, following, guard),
+            let ending = match self.may_skip {
+                false => self.limited_op(op, following, is_new_client),
+                true => self.skippable_op(op, following, is_new_client),
             };
             if op.is_piece {
                 self.keep_partial(at, op);
@@ -91,13 +109,12 @@ impl<'a> Run<'a> {
                 // An internal command can be a slice of its own, ahead of its client's.
                 waiting = Some(op.client).filter(|_| !op.is_internal());
             }
-            self.place_notifications(Some((op.unit, op.first_span)));
             last = Some(op);
         }
         self.end_unit(last);
-        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        self.begin_eviction(last);
         self.spending.end(&mut self.db, self.part);
-        self.end_eviction(last);
+        self.end_eviction();
         self.part.reply.limit = None;
         self.part.ops = ops;
         self.accounts.elapsed()
@@ -123,7 +140,6 @@ impl<'a> Run<'a> {
     fn awaits_file(&mut self, op: &Op) -> bool {
         let (command, args) = (&op.entry.command, self.input.args(op));
         match command.handler {
-            _ if !self.db.context().notifications.is_empty() => true,
             _ if op.entry.has(Rules::SHOWS_NO_DATA) => false,
             Action::Data(_) if op.is_internal() => true,
             Action::Data(_) => self.db.may_show_unstored(command, args),
@@ -137,10 +153,8 @@ impl<'a> Run<'a> {
     #[inline(always)]
     fn end_unit(&mut self, last: Option<&Op>) {
         self.is_aborted = false;
-        if self.db.serve_waiters() {
-            self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
-        }
-        self.accounts.end_waits(&self.db.context().wakeups);
+        self.db.serve_waiters();
+        self.accounts.end_waits(&self.db.context().pushes.list);
         let growth = self.spending.growth(&mut self.db);
         if growth > 0 {
             self.cover(growth, last);
@@ -149,40 +163,55 @@ impl<'a> Run<'a> {
 
     #[inline(never)]
     fn cover(&mut self, growth: usize, last: Option<&Op>) {
-        self.db.context().effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        self.begin_eviction(last);
         let mut cover = || self.spending.cover(&mut self.db, growth);
         let evicted = match growth < CATCH_UP_STEP {
             true => cover(),
             false => self.accounts.apart(cover),
         };
         if evicted > 0 {
-            self.end_eviction(last);
+            self.end_eviction();
         }
+    }
+
+    #[inline]
+    fn begin_eviction(&mut self, last: Option<&Op>) {
+        let context = self.db.context();
+        context.effects.unit = last.map_or(UPKEEP, |op| op.effects_unit() + 1);
+        context.pushes.cause = context.pushes.cause.at(Stage::Eviction);
+        context.now = self.latest_micros / 1000;
+    }
+
+    /// All pieces of a command or transaction keep the batch's time, so that it stays one step.
+    #[inline(never)]
+    fn catch_up_with_clock(&mut self, op: &Op) {
+        let batch = &self.part.context;
+        self.latest_micros = self.latest_micros.max(batch.time(Ticks::MAX, self.order));
+        self.micros = match self.input.is_scattered(op) {
+            true => batch.micros,
+            false => self.latest_micros,
+        };
+        self.db.context().now = self.micros / 1000;
     }
 
     /// The loss of a key can end a wait.
     #[inline]
-    fn end_eviction(&mut self, last: Option<&Op>) {
+    fn end_eviction(&mut self) {
         self.db.serve_waiters();
-        self.place_notifications(last.map(|op| (op.unit, u32::MAX)));
-        self.accounts.end_waits(&self.db.context().wakeups);
+        self.accounts.end_waits(&self.db.context().pushes.list);
     }
 
-    #[inline(always)]
-    fn place_notifications(&mut self, place: Option<(u32, u32)>) {
-        if !self.db.context().notifications.is_empty() {
-            self.take_notifications(place);
+    #[inline(never)]
+    fn skippable_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
+        match &self.input.guard {
+            Some(guard) => self.guarded_op(op, following, guard),
+            None if self.withdrawn.skips(op) => Ending::Skipped,
+            None => self.limited_op(op, following, is_new_client),
         }
     }
 
-    #[inline(never)]
-    fn take_notifications(&mut self, place: Option<(u32, u32)>) {
-        let events = self.db.context().notifications.drain(..);
-        (self.part.notifications).extend(events.map(|event| (place, event)));
-    }
-
     /// Runs one of the primary's commands, unless an earlier one is known to have failed.
-    #[inline(never)]
+    #[inline(always)]
     fn guarded_op(&mut self, op: &Op, following: &[Op], guard: &Guard) -> Ending {
         if guard.forbids(op) {
             return Ending::Skipped;
@@ -268,7 +297,7 @@ impl<'a> Run<'a> {
                     gate: self.order.below.gate,
                     diagnosis: self.order.below.diagnosis,
                     conditions: self.part.context.conditions,
-                    micros: self.part.context.micros,
+                    micros: self.micros,
                 };
                 if let Some(user) = user
                     .as_ref()
@@ -354,19 +383,27 @@ impl<'a> Run<'a> {
         let claim = self.db.settings().cluster_enabled.then_some(op.claim);
         self.db.context().script_shows_unstored = false;
         let before = self.spending.watched(&mut self.db);
+        let (latch, number, has_stalled) = (&self.input.latch, self.part.number, Cell::new(false));
+        let turns = RefCell::new(&mut *self.take_turn);
+        let take_turn = || {
+            if !has_stalled.replace(true) {
+                latch.stall(number, op.unit);
+            }
+            turns.borrow_mut()();
+        };
         let context = ScriptContext {
             scripts: self.order.below.scripts,
             db: &mut self.db,
             entry: op.entry,
             user: user.or_else(|| self.input.user(op)),
             caller,
-            micros: batch.micros,
+            micros: self.micros,
             is_out_of_memory: self.spending.is_out_of_memory,
             conditions: batch.conditions,
             tally: self.tally.get_or_insert_default(),
             meter: self.accounts.meter,
             lines: self.accounts.script_lines.as_mut(),
-            take_turn: self.take_turn,
+            take_turn: &take_turn,
         };
         let (start, script) = (reply.bytes.len(), self.input.script(op));
         if let Err(error) =
@@ -374,6 +411,10 @@ impl<'a> Run<'a> {
         {
             error.write(op.entry.command.name, reply, start);
             self.accounts.meter.fail(op.entry, &reply.bytes[start..]);
+        }
+        if has_stalled.get() {
+            self.withdrawn = latch.resume(number);
+            self.may_skip |= !self.withdrawn.is_empty();
         }
         if let Some((script, before)) = script.zip(before) {
             script.note_growth(
@@ -403,7 +444,7 @@ impl<'a> Run<'a> {
             config: &config,
             session: session_of(&mut self.part.sessions, op),
             entry: op.entry,
-            micros: self.part.context.micros,
+            micros: self.micros,
         };
         let start = reply.bytes.len();
         self.db.set_caller(caller);

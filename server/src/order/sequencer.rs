@@ -61,10 +61,17 @@ pub(crate) struct Mark<'a> {
     /// Cuts the journal for the append-only file, and tells whether that is on afterwards.
     pub(crate) cut: Option<bool>,
     pub(crate) change: Option<Change<'a>>,
-    pub(crate) note: Option<Note>,
+    pub(super) note: Option<Note>,
+    /// It may have pushes, and so needs a ticket while there are listeners.
+    pub(super) has_pushes: bool,
 }
 
 impl State {
+    fn take_ticket(&mut self) -> u64 {
+        self.ticket += 1;
+        self.ticket - 1
+    }
+
     fn take_journal_ticket(&mut self) -> u64 {
         self.journal_ticket += 1;
         self.journal_ticket - 1
@@ -114,17 +121,14 @@ impl Sequencer {
         }
     }
 
-    /// A place on every shard, for a job that must be in the batches' order.
-    pub(super) fn take_places(&self) -> Places {
-        (self.state.lock().places).take(ShardSet::first_n(self.shards))
-    }
-
-    pub(super) fn mark(&self, order: &Order, mark: Mark) {
+    /// Returns the mark's ticket with the notifier, if it has taken one.
+    pub(super) fn mark(&self, order: &Order, mark: Mark) -> Option<u64> {
         let Mark {
             job,
             cut,
             change,
             note,
+            has_pushes,
         } = mark;
         let mut state = self.state.lock();
         let placed = job.map(|job| (job, state.places.take(ShardSet::first_n(self.shards))));
@@ -132,6 +136,8 @@ impl Sequencer {
         change.inspect(|change| change(&mut state.mode));
         let is_cut = cut.is_some();
         let ticket = (is_cut || note.is_some()).then(|| state.take_journal_ticket());
+        let notifier_ticket =
+            (has_pushes && order.notifier.has_listeners()).then(|| state.take_ticket());
         drop(state);
         if let Some((job, places)) = placed {
             places.send_to_all(order.mailboxes, job);
@@ -140,6 +146,7 @@ impl Sequencer {
             (order.journal).submit(ticket, Submission::Mark { is_cut, note }, order);
             order.journal.wake_writer();
         }
+        notifier_ticket
     }
 
     pub(super) fn route(&self, batch: &mut Batch, origin: usize) {
@@ -155,7 +162,12 @@ impl Sequencer {
         mut context: BatchContext,
         order: &Order,
     ) -> ShardSet {
-        if !context.is_replicated && !batch.parts.at_home().any(|part| part.is_needed()) {
+        batch.awaits_notifier = batch.slices.iter().any(|slice| slice.listens);
+        if !(context.is_replicated
+            || batch.awaits_notifier
+            || batch.parts.at_home().any(|part| part.is_needed()))
+        {
+            probe::published(batch, context.origin, context.micros);
             return ShardSet::EMPTY;
         }
         let (budget, limit) = (&order.budget, context.memory_limit);
@@ -193,10 +205,8 @@ impl Sequencer {
             }
             budget.reserve(demand);
         }
-        if context.announces {
-            batch.ticket = Some(state.ticket);
-            state.ticket += 1;
-        }
+        context.has_listeners = batch.awaits_notifier || order.notifier.has_listeners();
+        batch.ticket = context.has_listeners.then(|| state.take_ticket());
         context.readers = state.mode.readers();
         if !context.readers.is_empty() || context.is_replicated {
             context.ticket = state.take_journal_ticket();
@@ -204,7 +214,7 @@ impl Sequencer {
         }
         state.micros = state.micros.max(context.micros);
         context.micros = state.micros;
-        probe::published(batch, context.micros);
+        probe::published(batch, context.origin, context.micros);
         let places = state.places.take(busy);
         #[cfg(feature = "scaling")]
         drop(hold);

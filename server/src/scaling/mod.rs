@@ -126,11 +126,16 @@ fn start(options: Options) -> io::Result<(&'static Trial, Receiver<()>)> {
     let wakers = (parkers.iter().cycle().take(shards))
         .map(|parker| parker.unparker().clone())
         .map(|unparker| Box::new(move || unparker.unpark()) as Waker);
-    let now = process::clock_micros() / 1000;
     let (rested, has_rested) = crossbeam_channel::unbounded();
     let trial: &Trial = Box::leak(Box::new(Trial {
         options,
-        server: assemble(config, wakers.collect(), Box::new(|| {}), now, 1),
+        server: assemble(
+            config,
+            wakers.collect(),
+            Box::new(|| {}),
+            process::clock_micros,
+            1,
+        ),
         phase: AtomicU8::new(FILLING),
         answered: (0..shards).map(|_| CachePadded::default()).collect(),
         rested,

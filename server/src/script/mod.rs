@@ -127,7 +127,7 @@ pub(crate) struct ScriptContext<'a, 'd> {
     /// Where the lines for monitors go, if there are any.
     pub(crate) lines: Option<&'a mut Vec<u8>>,
     /// Serves the thread's connections once, without running any shard.
-    pub(crate) take_turn: &'a mut (dyn FnMut() + 'd),
+    pub(crate) take_turn: &'a dyn Fn(),
 }
 
 /// Runs a call whose slots do not matter, such as one from a file.
@@ -248,7 +248,7 @@ mod tests {
                 tally: &mut Tally::default(),
                 meter: server.scripts.uncounted_meter(),
                 lines: None,
-                take_turn: &mut || {},
+                take_turn: &|| {},
             };
             let form = Form {
                 naming: Naming::Source,

@@ -1,6 +1,7 @@
-//! A wall clock that is set back.
+//! A wall clock that is set back, or that runs on while commands wait.
 
-use super::machine::{Event, Machine, START_MICROS};
+use super::machine::{Event, Machine, START_MICROS, WALL_CLOCK};
+use super::talk::{output, send};
 use crate::config::Config;
 
 const SECOND: i64 = 1_000_000;
@@ -39,4 +40,26 @@ fn a_small_step_back_does_not_show() {
         machine.settle(micros);
     }
     assert_eq!(machine.take_output(client), b"+OK\r\n:100\r\n");
+}
+
+#[test]
+fn a_lock_that_has_waited_for_its_shard_lasts_its_time() {
+    let machine = Machine::new(Config::default(), 3, 1);
+    let client = machine.connect();
+    let transaction = "MULTI; SET b 1 PX 5000; SET c 1 PX 5000; EXEC";
+    send(
+        &machine,
+        client,
+        &format!("SET a 1 NX PX 1000; {transaction}; PEXPIRETIME a; PEXPIRETIME b; PEXPIRETIME c"),
+    );
+    machine.threads[client.core].borrow_mut().step(START_MICROS);
+    // Whether a batch has waited is told by the processor's own clock.
+    std::thread::sleep(std::time::Duration::from_millis(30));
+    WALL_CLOCK.set(START_MICROS + 3 * SECOND / 2);
+    let [lock, together] = [1500 - 20 + 1000, 5000].map(|after| START_MICROS / 1000 + after);
+    let replies = output(&machine, client);
+    assert!(
+        replies.ends_with(&format!(":{lock} :{together} :{together}")),
+        "{replies}"
+    );
 }

@@ -4,36 +4,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
-use tessera_shard::EventClass;
 
-use super::machine::{Address, Event, Machine, START_MICROS};
+use super::machine::{Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{Received, TRACE, rounds};
+use super::talk::{announcing, output, run, send};
+use super::{Kind, TRACE, only, rounds};
 use crate::client::Conditions;
 use crate::config::Config;
 use crate::order::WriteOutcome;
-
-fn send(machine: &Machine, client: Address, lines: &str) {
-    let bytes = format!("{}\r\n", lines.replace("; ", "\r\n"));
-    machine.report(client, Event::Received(bytes.into()));
-}
-
-fn output(machine: &Machine, client: Address) -> String {
-    machine.settle(START_MICROS);
-    let text = String::from_utf8(machine.take_output(client)).unwrap();
-    text.trim_end().replace("\r\n", " ")
-}
-
-fn run(machine: &Machine, client: Address, lines: &str) -> String {
-    send(machine, client, lines);
-    output(machine, client)
-}
-
-fn announcing() -> Config {
-    let mut config = Config::default();
-    config.keyspace.notify_keyspace_events = EventClass::all() - EventClass::KEY_MISS;
-    config
-}
 
 #[test]
 fn nobody_learns_of_a_write_before_it_is_stored() {
@@ -129,7 +107,7 @@ fn no_read_shows_more_than_the_file_holds() {
                         .step(START_MICROS)
                 }
             }
-            for reply in Received::sort(&machine.take_output(readers[at])).replies {
+            for reply in only(Kind::Reply, &machine.take_output(readers[at])) {
                 if let Frame::Bulk(seen) = reply {
                     let seen: usize = str::from_utf8(&seen).unwrap().parse().unwrap();
                     assert!(seen <= recorder.stored_changes_of(KEYS[at]), "seed {seed}");
@@ -237,12 +215,12 @@ fn a_stalled_disk_bounds_the_journal_and_what_readers_leave_behind() {
 }
 
 #[test]
-fn events_that_a_shard_is_slow_to_publish_hold_writers_back() {
+fn events_that_a_core_is_slow_to_deliver_hold_writers_back() {
     let machine = Machine::new(announcing(), 2, 0);
-    let client = machine.connect();
-    // The other core is awake, and never gets to its inbox.
-    let [busy, slow] = [client.core, 1 - client.core].map(|at| &machine.threads[at]);
-    slow.borrow_mut().step(START_MICROS);
+    let [client, subscriber] = [(); 2].map(|()| machine.connect());
+    run(&machine, subscriber, "PSUBSCRIBE __key*");
+    // The subscriber's core never gets a turn.
+    let busy = &machine.threads[client.core];
     let tag = ["{b}", "{a}"][client.core];
     for _ in 0..200 {
         send(

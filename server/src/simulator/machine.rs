@@ -1,6 +1,6 @@
 //! A server whose cores, sockets and clock are driven by hand.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,14 +9,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::Output;
 use tessera_shard::{ClientId, Millis};
 
+use super::trace;
 use crate::client::Endpoints;
 use crate::config::Config;
 use crate::core::{Core, Sockets};
-use crate::order::{ConnectionId, Waker, probe};
+use crate::order::{ConnectionId, Waker};
 use crate::server::Server;
 use crate::startup::assemble;
 
 pub(super) const START_MICROS: i64 = 1_800_000_000_000_000;
+
+thread_local! {
+    /// What a shard reads when its batch has waited for long. At zero, that never moves time on.
+    pub(super) static WALL_CLOCK: Cell<i64> = const { Cell::new(0) };
+}
 
 /// Something that a socket has to report.
 pub(super) enum Event {
@@ -109,11 +115,17 @@ pub(super) struct Address {
 
 impl Machine {
     pub(super) fn new(config: Config, shards: usize, seed: u64) -> Self {
-        probe::ON_PUBLISH.set(Some(super::trace));
+        trace::start();
         let rung: Vec<Arc<AtomicBool>> = (0..shards).map(|_| Arc::default()).collect();
         let wakers =
             (rung.iter().cloned()).map(|rung| Box::new(move || rung.store(true, Relaxed)) as Waker);
-        let server = assemble(config, wakers.collect(), Box::new(|| {}), 0, seed);
+        let server = assemble(
+            config,
+            wakers.collect(),
+            Box::new(|| {}),
+            || WALL_CLOCK.get(),
+            seed,
+        );
         let threads = (rung.into_iter().enumerate()).map(|(number, waker)| {
             let (core, wires) = (Core::new(server.cores, number), Wires::default());
             RefCell::new(Thread {
@@ -144,6 +156,7 @@ impl Machine {
         let thread = &mut *self.threads[core].borrow_mut();
         let connection = thread.core.open(client);
         thread.wires.clients.insert(connection, id);
+        trace::CLIENTS.with_borrow_mut(|clients| clients.insert((core, connection), id));
         Address {
             id,
             core,

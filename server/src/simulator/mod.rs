@@ -3,90 +3,32 @@
 //! Seeded clients send random commands to production cores, which take their turns in a random
 //! order, in pieces, and sleep whenever they say that they may. The sequencer's trace then gives a
 //! serial order, in which a one-shard server is sent the same commands one at a time. Every client
-//! must have received the same from both, and so must the journal and the snapshots.
+//! must have received the same stream of replies and pushes from both, and so must the journal and
+//! the snapshots. Which keys are evicted is not defined, so the one shard is told that by the trace.
 
 mod clock;
 mod congestion;
 mod disk;
 mod machine;
+mod one_order;
 mod parallel;
 mod pressure;
 mod races;
 mod recorder;
 mod serial;
+mod talk;
+mod trace;
 
-use std::cell::RefCell;
 use std::ops::Range;
 
 use tessera_protocol::Frame;
-use tessera_shard::{ClientId, EventClass};
+use tessera_shard::{ClientId, EventClass, Victim};
 use tessera_testkit::grammar::compare::{Compare, Judge};
 use tessera_testkit::grammar::{Audience, Command, Grammars};
 
-use crate::command::{Entry, internal};
+use self::trace::{EVICTIONS, TRACE};
 use crate::config::Config;
 use crate::order::probe::MEANWHILE;
-use crate::order::{Batch, RENDEZVOUS, Step};
-
-#[derive(Clone, Copy)]
-enum Cause {
-    /// The client's next request.
-    Request,
-    /// A timeout or a disconnect ends its wait.
-    Cancel,
-    /// A disconnect ends its subscriptions.
-    Departure,
-}
-
-/// A step of the serial order.
-#[derive(Clone, Copy)]
-struct Traced {
-    client: ClientId,
-    cause: Cause,
-    micros: i64,
-}
-
-thread_local! {
-    static TRACE: RefCell<Vec<Traced>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Called as a batch is published.
-fn trace(batch: &mut Batch, micros: i64) {
-    let met: Vec<u32> = batch
-        .parts
-        .get_mut(RENDEZVOUS)
-        .ops
-        .iter()
-        .map(|op| op.unit)
-        .collect();
-    let mut steps = Vec::new();
-    for slice in &batch.slices {
-        for step in &batch.steps[slice.steps.clone()] {
-            let op = match step {
-                Step::Reply(_) => continue,
-                Step::Command { op, .. } => op,
-                Step::Transaction { ops, .. } => &batch.queued[ops.start],
-            };
-            let is = |entry: &Entry| std::ptr::eq(op.entry, entry);
-            let cause = match slice.connection {
-                Some(_) => Cause::Request,
-                None if is(&internal::CANCEL_WAIT) => Cause::Cancel,
-                None if internal::UNSUBSCRIBE.iter().any(is) => Cause::Departure,
-                None => continue,
-            };
-            steps.push((
-                met.contains(&op.unit),
-                Traced {
-                    client: op.client,
-                    cause,
-                    micros,
-                },
-            ));
-        }
-    }
-    steps.sort_by_key(|(is_in_rendezvous, _)| *is_in_rendezvous);
-    TRACE.with_borrow_mut(|trace| trace.extend(steps.into_iter().map(|(_, step)| step)));
-}
 
 /// One connection's life.
 #[derive(Default)]
@@ -111,106 +53,137 @@ struct Scenario<'a> {
     clock_moves: bool,
     /// The journal is on, and snapshots are taken.
     is_recorded: bool,
+    /// The data may take so many bytes. The clock must stand still.
+    room: Option<usize>,
 }
 
-/// What a client has received, by kind.
-#[derive(Default)]
-struct Received {
-    replies: Vec<Frame>,
-    messages: Vec<Frame>,
-    /// Sorted, since they have no order among themselves.
-    invalidations: Vec<Frame>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Reply,
+    Message,
+    Invalidation,
 }
 
-impl Received {
-    fn sort(mut bytes: &[u8]) -> Self {
-        let mut received = Self::default();
-        while let Ok((frame, len)) = Frame::parse(bytes) {
-            bytes = &bytes[len..];
-            let label = match &frame {
-                Frame::Array(items) | Frame::Push(items) => items.first(),
-                _ => None,
-            };
-            match label {
-                Some(Frame::Bulk(label)) if label.ends_with(b"message") => {
-                    received.messages.push(frame)
+/// All that a client has received.
+fn frames(mut bytes: &[u8]) -> impl Iterator<Item = (Kind, Frame)> {
+    std::iter::from_fn(move || {
+        let (frame, len) = Frame::parse(bytes).ok()?;
+        bytes = &bytes[len..];
+        let kind = match &frame {
+            Frame::Array(items) | Frame::Push(items) => match &items[..] {
+                [Frame::Bulk(label), ..] if label == b"invalidate" => Kind::Invalidation,
+                [_, Frame::Bulk(channel), _] if channel == b"__redis__:invalidate" => {
+                    Kind::Invalidation
                 }
-                Some(Frame::Bulk(label)) if label == b"invalidate" => {
-                    received.invalidations.push(frame)
-                }
-                _ => received.replies.push(frame),
-            }
+                [Frame::Bulk(label), ..] if label.ends_with(b"message") => Kind::Message,
+                _ => Kind::Reply,
+            },
+            _ => Kind::Reply,
+        };
+        Some((kind, frame))
+    })
+}
+
+fn only(kind: Kind, bytes: &[u8]) -> Vec<Frame> {
+    let wanted = frames(bytes).filter(|(own, _)| *own == kind);
+    wanted.map(|(_, frame)| frame).collect()
+}
+
+fn in_words(frame: &Frame) -> String {
+    match frame {
+        Frame::Bulk(bytes) => bytes.escape_ascii().to_string(),
+        Frame::Array(items) | Frame::Push(items) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(in_words)).join(" "))
         }
-        received.invalidations.sort();
-        received
+        other => format!("{other:?}"),
     }
 }
 
-/// Returns how many replies it compared.
-fn check(grammars: &Grammars, scenario: Scenario) -> usize {
+/// How much has been compared.
+#[derive(Debug, Default)]
+struct Coverage {
+    /// By `Kind`.
+    frames: [usize; 3],
+    evictions: usize,
+}
+
+fn check(grammars: &Grammars, scenario: Scenario, coverage: &mut Coverage) {
     let mut config = Config::default();
     // Which of two expired keys goes first is not defined, so only a still clock gives one order.
-    if !scenario.clock_moves && scenario.seed.is_multiple_of(4) {
+    if !scenario.clock_moves {
         config.keyspace.notify_keyspace_events = EventClass::all();
     }
-    let (mut stories, recorder) = parallel::run(grammars, scenario, config.clone());
+    let mut limited = config.clone();
+    if let Some(room) = scenario.room {
+        limited.keyspace.maxmemory = crate::startup::idle_server(1).order.budget.used() + room;
+        limited.keyspace.maxmemory_policy.victim = Victim::Random;
+        limited.keyspace.maxmemory_policy.volatile_only = false;
+    }
+    let (mut stories, recorder) = parallel::run(grammars, scenario, limited);
+    let (trace, evictions) = (TRACE.take(), EVICTIONS.take());
+    coverage.evictions += evictions.len();
     // Expired keys go at other moments with one shard, so only a still clock gives the same records.
-    let instants = (recorder.as_ref().filter(|_| !scenario.clock_moves))
-        .map(|recorder| &recorder.instants[..]);
-    let (expected, serial_recorder) = serial::run(&stories, &TRACE.take(), config, instants);
+    let instants = (recorder
+        .as_ref()
+        .filter(|_| !scenario.clock_moves && evictions.is_empty()))
+    .map(|recorder| &recorder.instants[..]);
+    let (expected, serial_recorder) = serial::run(&stories, (&trace, evictions), config, instants);
+    EVICTIONS.take();
     if let Some(recorder) = &recorder {
         recorder.check_snapshots(scenario);
         if let Some(serial) = &serial_recorder {
             recorder.check_against(serial, scenario);
         }
     }
-    let mut compared = 0;
     for (story, expected) in stories.iter_mut().zip(expected) {
-        let (actual, expected) = (Received::sort(&story.received), Received::sort(&expected));
-        assert!(
-            expected.messages.starts_with(&actual.messages),
-            "{scenario:?}: messages differ, first {:?}",
-            expected
-                .messages
-                .iter()
-                .zip(&actual.messages)
-                .find(|(expected, actual)| expected != actual)
-        );
-        if !story.left {
-            assert_eq!(
-                actual.messages.len(),
-                expected.messages.len(),
-                "{scenario:?}"
-            );
-            // A client that stops tracking misses the invalidations that are on their way.
-            let resets = story
-                .requests
-                .iter()
-                .any(|request| request.arguments[0].eq_ignore_ascii_case(b"reset"));
-            assert!(
-                scenario.clock_moves || resets || actual.invalidations == expected.invalidations,
-                "{scenario:?}: invalidations differ"
-            );
-        }
-        let (actual, expected) = (actual.replies, expected.replies);
-        let mut judge = Judge::default();
-        for ((request, expected), actual) in story.requests.iter_mut().zip(&expected).zip(&actual) {
-            // These count expired keys until something removes them.
-            if scenario.clock_moves && request.arguments[0].eq_ignore_ascii_case(b"dbsize") {
-                request.compare = Compare::Shape;
-            }
-            assert!(
-                judge.agree(request, expected, actual),
-                "{scenario:?}\n{request}\none shard: {expected:?}\nseveral: {actual:?}"
-            );
-            compared += 1;
-        }
-        assert!(
-            story.left_early || actual.len() == expected.len(),
-            "{scenario:?}: replies are missing or extra"
-        );
+        compare(story, &expected, scenario, coverage);
     }
-    compared
+}
+
+/// Compares a connection's whole stream with the one shard's, frame by frame.
+fn compare(story: &mut Story, expected: &[u8], scenario: Scenario, coverage: &mut Coverage) {
+    // With a moving clock, expiry invalidates keys at moments that are not defined.
+    let is_defined =
+        |(kind, _): &(Kind, Frame)| !scenario.clock_moves || *kind != Kind::Invalidation;
+    let around = |bytes, at: usize| {
+        let near = frames(bytes)
+            .filter(is_defined)
+            .skip(at.saturating_sub(4))
+            .take(9);
+        Vec::from_iter(near.map(|(_, frame)| in_words(&frame))).join("\n")
+    };
+    let (all_expected, mut expected) = (expected, frames(expected).filter(is_defined));
+    let (mut requests, mut judge) = (story.requests.iter_mut(), Judge::default());
+    for (at, (kind, actual)) in frames(&story.received).filter(is_defined).enumerate() {
+        let (id, wanted) = (story.id, expected.next());
+        let request = (kind == Kind::Reply).then(|| requests.next().expect("a reply is extra"));
+        let agrees = match (&wanted, request) {
+            (Some((Kind::Reply, wanted)), Some(request)) => {
+                // These count expired keys until something removes them.
+                if scenario.clock_moves && request.arguments[0].eq_ignore_ascii_case(b"dbsize") {
+                    request.compare = Compare::Shape;
+                }
+                (judge.agree(request, wanted, &actual).then_some(())).ok_or(request.to_string())
+            }
+            (Some((_, wanted)), None) if *wanted == actual => Ok(()),
+            (_, request) => Err(request.map_or("a push".into(), |request| request.to_string())),
+        };
+        if let Err(subject) = agrees {
+            panic!(
+                "{scenario:?}, client {id}, frame {at}\n{subject}\none shard:\n{}\nseveral:\n{}",
+                around(all_expected, at),
+                around(&story.received, at)
+            );
+        }
+        coverage.frames[kind as usize] += 1;
+    }
+    let missing =
+        expected.find(|(kind, _)| !story.left || *kind == Kind::Reply && !story.left_early);
+    assert!(
+        missing.is_none(),
+        "{scenario:?}, client {}: {missing:?} is missing",
+        story.id
+    );
 }
 
 /// `TESSERA_SEED` chooses other seeds, and `TESSERA_ROUNDS` more of them.
@@ -224,9 +197,13 @@ fn rounds(usual: u64) -> Range<u64> {
     first..first + number("TESSERA_ROUNDS").unwrap_or(usual)
 }
 
-fn check_families(select: impl Fn(Option<&str>) -> bool, seeds: Range<u64>) {
+fn check_families(
+    select: impl Fn(Option<&str>) -> bool,
+    seeds: Range<u64>,
+    room: Option<usize>,
+) -> Coverage {
     let grammars = Grammars::load(Audience::Simulator);
-    let mut compared = 0;
+    let mut coverage = Coverage::default();
     for family in grammars
         .families()
         .map(Some)
@@ -234,8 +211,11 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, seeds: Range<u64>) {
         .filter(|family| select(*family))
     {
         for seed in seeds.clone() {
-            let (shards, clock_moves) = ([2, 3, 4, 8, 64][seed as usize % 5], seed % 2 == 1);
-            compared += check(
+            let (shards, clock_moves) = (
+                [2, 3, 4, 8, 64][seed as usize % 5],
+                seed % 2 == 1 && room.is_none(),
+            );
+            check(
                 &grammars,
                 Scenario {
                     seed,
@@ -243,14 +223,18 @@ fn check_families(select: impl Fn(Option<&str>) -> bool, seeds: Range<u64>) {
                     family,
                     clock_moves,
                     is_recorded: seed % 4 >= 2,
+                    room,
                 },
+                &mut coverage,
             );
         }
     }
+    let compared = coverage.frames[Kind::Reply as usize];
     assert!(
         compared > 1000 * seeds.count(),
         "only {compared} replies were compared"
     );
+    coverage
 }
 
 const CONCURRENT: [&str; 4] = ["blocking", "pubsub", "scripts", "transactions"];
@@ -260,6 +244,7 @@ fn each_family_gives_the_serial_answers() {
     check_families(
         |family| family.is_none_or(|family| !CONCURRENT.contains(&family)),
         rounds(4),
+        None,
     );
 }
 
@@ -268,5 +253,17 @@ fn waits_messages_and_transactions_give_the_serial_answers() {
     check_families(
         |family| family.is_some_and(|family| CONCURRENT.contains(&family)),
         rounds(10),
+        None,
+    );
+}
+
+#[test]
+fn pushes_and_replies_keep_one_order_while_keys_are_evicted() {
+    let is_concurrent =
+        |family: Option<&str>| family.is_some_and(|family| CONCURRENT.contains(&family));
+    let coverage = check_families(is_concurrent, rounds(4), Some(150));
+    assert!(
+        coverage.evictions > 100 && coverage.frames.iter().all(|count| *count > 1000),
+        "{coverage:?}"
     );
 }

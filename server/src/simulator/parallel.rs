@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use tessera_protocol::encode_request;
+use tessera_shard::ClientId;
+use tessera_testkit::grammar::compare::Compare;
+use tessera_testkit::grammar::{Command, Grammars};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{MEANWHILE, Received, Scenario, Story};
+use super::{Kind, MEANWHILE, Scenario, Story, only};
 use crate::config::Config;
-use tessera_testkit::grammar::compare::Compare;
-use tessera_testkit::grammar::{Command, Grammars};
 
 const CLIENTS_AT_ONCE: usize = 8;
 const CLIENTS: usize = 60;
@@ -31,23 +32,28 @@ fn command(line: &str) -> Command {
     }
 }
 
+/// How a client that is about to run templates may begin. Invalidations are redirected to one of `targets`.
+fn greeting(targets: [ClientId; 2], rng: &mut Rng) -> String {
+    let target = rng.choice(targets).unwrap();
+    match rng.u8(..12) {
+        0..3 => "HELLO 2".into(),
+        3..5 => "HELLO 3".into(),
+        5..7 => "HELLO 3; CLIENT TRACKING ON".into(),
+        7 => "HELLO 3; CLIENT TRACKING ON NOLOOP; PSUBSCRIBE __keyspace@0__:*".into(),
+        8 => "HELLO 3; CLIENT TRACKING ON BCAST".into(),
+        9 => "HELLO 3; SUBSCRIBE __keyevent@0__:set; SUBSCRIBE __keyspace@0__:a".into(),
+        10 => format!("CLIENT TRACKING ON REDIRECT {target}"),
+        _ => format!("CLIENT TRACKING ON REDIRECT {target} BCAST PREFIX a PREFIX {{"),
+    }
+}
+
 impl Client {
     fn new(
         machine: &Machine,
+        greeting: &str,
         templates: impl Iterator<Item = Vec<Command>>,
-        rng: &mut Rng,
     ) -> Self {
-        let greetings = [
-            &["HELLO 2"][..],
-            &["HELLO 3"],
-            &["HELLO 3", "CLIENT TRACKING ON"],
-        ];
-        let mut requests: Vec<_> = rng
-            .choice(greetings)
-            .unwrap()
-            .iter()
-            .map(|line| command(line))
-            .collect();
+        let mut requests = Vec::from_iter(greeting.split("; ").map(command));
         requests.extend(
             templates
                 .flatten()
@@ -83,7 +89,7 @@ impl Client {
         self.story
             .received
             .extend(machine.take_output(self.address));
-        Received::sort(&self.story.received).replies.len() >= self.story.requests.len()
+        only(Kind::Reply, &self.story.received).len() >= self.story.requests.len()
     }
 }
 
@@ -103,18 +109,44 @@ pub(super) fn run(
             }
         }
     })));
-    let mut templates = grammars.generator(scenario.family, scenario.seed);
+    // The one shard has no limit, so it would not refuse what can never fit.
+    let may_be_huge = |request: &Command| {
+        let name = request
+            .arguments
+            .first()
+            .map(|name| name.to_ascii_uppercase());
+        matches!(name.as_deref(), Some(b"SETRANGE" | b"SETBIT" | b"BITFIELD"))
+            || request
+                .arguments
+                .iter()
+                .map(|word| word.len() + 16)
+                .sum::<usize>()
+                > 4096
+    };
+    let mut templates = (grammars.generator(scenario.family, scenario.seed))
+        .filter(|template| scenario.room.is_none() || !template.iter().any(may_be_huge));
     let (mut live, mut gone) = (Vec::<Client>::new(), Vec::new());
-    let mut observer = Client::new(
+    // The targets stay to the end. One only listens, in RESP2, and the other also runs commands.
+    let observer = Client::new(&machine, "PSUBSCRIBE __key*", std::iter::empty());
+    let target = Client::new(
         &machine,
-        [vec![command("PSUBSCRIBE __key*")]].into_iter(),
-        &mut rng,
+        "HELLO 3",
+        templates.by_ref().take(TEMPLATES_PER_CLIENT * 4),
     );
-    machine.report(
-        observer.address,
-        Event::Received(std::mem::take(&mut observer.unsent)),
-    );
+    let targets = [observer.story.id, target.story.id];
+    let redirect = format!("CLIENT TRACKING ON REDIRECT {}", target.story.id);
+    let mut idle = [
+        observer,
+        Client::new(&machine, &redirect, std::iter::empty()),
+    ];
+    for client in &mut idle {
+        machine.report(
+            client.address,
+            Event::Received(std::mem::take(&mut client.unsent)),
+        );
+    }
     machine.settle(clock.get());
+    live.push(target);
     let mut recorder = scenario.is_recorded.then(|| Recorder::new(&machine));
     while gone.len() < CLIENTS {
         if let Some(recorder) = &mut recorder {
@@ -123,8 +155,8 @@ pub(super) fn run(
         while live.len() < CLIENTS_AT_ONCE {
             live.push(Client::new(
                 &machine,
+                &greeting(targets, &mut rng),
                 templates.by_ref().take(TEMPLATES_PER_CLIENT),
-                &mut rng,
             ));
         }
         for _ in 0..rng.usize(..=scenario.shards * 2) {
@@ -140,7 +172,7 @@ pub(super) fn run(
         let client = &mut live[at];
         if !client.unsent.is_empty() && rng.u16(..300) > 0 {
             client.send_some(&machine, &mut rng);
-        } else if rng.u8(..8) == 0 {
+        } else if rng.u8(..8) == 0 && !targets.contains(&client.story.id) {
             (client.story.left, client.story.left_early) = (true, !client.is_answered(&machine));
             machine.report(client.address, Event::InputEnded);
             gone.push(live.swap_remove(at));
@@ -159,7 +191,8 @@ pub(super) fn run(
         recorder.settle(|| machine.settle(clock.get()));
     }
     MEANWHILE.take();
-    gone.extend(live.into_iter().chain([observer]));
+    gone.extend(live.into_iter().chain(idle));
+    gone.sort_by_key(|client| client.story.id);
     gone.iter_mut()
         .for_each(|client| _ = client.is_answered(&machine));
     (

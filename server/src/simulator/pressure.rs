@@ -9,7 +9,7 @@ use tessera_shard::{EventClass, Policy, Victim};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{MEANWHILE, Received, Scenario, TRACE, parallel, rounds, serial};
+use super::{Kind, MEANWHILE, Scenario, TRACE, only, parallel, rounds, serial};
 use crate::config::Config;
 use tessera_testkit::grammar::compare::Judge;
 use tessera_testkit::grammar::{Audience, Grammars};
@@ -60,6 +60,7 @@ impl Cache {
                 family: None,
                 clock_moves: false,
                 is_recorded: true,
+                room: None,
             },
             rng: Rng::with_seed(seed),
             next_key: 0,
@@ -136,7 +137,7 @@ impl Cache {
         self.settle();
         MEANWHILE.take();
         let outputs = (self.writers.iter()).map(|(address, _)| self.machine.take_output(*address));
-        let replies = outputs.flat_map(|bytes| Received::sort(&bytes).replies);
+        let replies = outputs.flat_map(|bytes| only(Kind::Reply, &bytes));
         replies.filter(|it| matches!(it, Frame::Error(_))).count()
     }
 
@@ -222,6 +223,7 @@ fn each_family_is_unaffected_while_its_data_fits() {
                 family,
                 clock_moves: false,
                 is_recorded: true,
+                room: None,
             };
             let victim = [Victim::None, Victim::LeastRecentlyUsed][seed as usize % 2];
             let empty = Machine::new(Config::default(), 1, 0)
@@ -235,8 +237,9 @@ fn each_family_is_unaffected_while_its_data_fits() {
             recorder.unwrap().check_snapshots(scenario);
             let expected = serial::run_within(&stories, &trace, config(1 << 40, victim), limit);
             for (story, expected) in stories.iter().zip(expected) {
-                let [expected, actual] = [&expected, &story.received].map(|it| Received::sort(it));
-                let replies = expected.replies.iter().zip(&actual.replies);
+                let [expected, actual] =
+                    [&expected, &story.received].map(|it| only(Kind::Reply, it));
+                let replies = expected.iter().zip(&actual);
                 let mut judge = Judge::default();
                 for (request, (expected, actual)) in story.requests.iter().zip(replies) {
                     assert!(

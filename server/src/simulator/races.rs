@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tessera_shard::EventClass;
 
 use super::machine::{Event, Machine, START_MICROS};
-use super::{MEANWHILE, Received};
+use super::{Kind, MEANWHILE, only};
 use crate::config::Config;
 
 #[test]
@@ -64,7 +64,7 @@ fn subscribers_agree_on_the_order_of_an_event_and_a_message() {
             assert!(point > 0);
             break;
         }
-        let heard = [one, another].map(|each| Received::sort(&machine.take_output(each)).messages);
+        let heard = [one, another].map(|each| only(Kind::Message, &machine.take_output(each)));
         assert_eq!(heard[0].len(), 2, "at point {point}");
         assert_eq!(heard[0], heard[1], "at point {point}");
     }

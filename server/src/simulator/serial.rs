@@ -3,13 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Deref;
+use std::sync::LazyLock;
 
 use tessera_protocol::encode_request;
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Group, Handler, Stage};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{Cause, Story, TRACE, Traced};
+use super::trace::{Cause, Evictions, Traced};
+use super::{Story, TRACE};
+use crate::client::InternalCommand;
+use crate::command::{Action, Entry};
 use crate::config::Config;
 
 struct Client<'a> {
@@ -25,7 +29,14 @@ impl Client<'_> {
     /// Sends the next request, if there is one, and tells how many sequenced steps it made.
     fn send_next(&mut self, machine: &Reference, micros: i64) -> Option<usize> {
         let mut bytes = Vec::new();
-        encode_request(&mut bytes, &self.unsent.next()?.arguments);
+        let mut words = self.unsent.next()?.arguments.clone();
+        if let [_, _, _, option, target, ..] = &mut words[..]
+            && option == b"REDIRECT"
+        {
+            let id: ClientId = str::from_utf8(target).unwrap().parse().unwrap();
+            *target = machine.ids[&id].to_string().into();
+        }
+        encode_request(&mut bytes, &words);
         machine.report(self.address, Event::Received(bytes));
         machine.settle(micros);
         Some(TRACE.take().len())
@@ -58,7 +69,7 @@ impl Client<'_> {
         }
     }
 
-    /// Sends the last requests, which need no shard and so are not in the trace.
+    /// Sends the last requests, which wait behind a blocked one and so are not in the trace.
     fn finish(&mut self, machine: &Reference, micros: i64) {
         while self.sent_everything
             && let Some(steps) = self.send_next(machine, micros)
@@ -70,6 +81,8 @@ impl Client<'_> {
 
 struct Reference {
     machine: Machine,
+    /// Its id for each of the stories' clients.
+    ids: HashMap<ClientId, ClientId>,
     recorder: RefCell<Option<Recorder>>,
 }
 
@@ -93,6 +106,28 @@ impl Reference {
         match &mut *self.recorder.borrow_mut() {
             Some(recorder) => recorder.settle(settle),
             None => settle(),
+        }
+    }
+
+    fn evict(&self, evictions: Evictions, micros: i64) {
+        static EVICT: LazyLock<Entry> = LazyLock::new(|| {
+            let evict: Handler = |db, mut args, _| {
+                db.context().pushes.cause.stage = Stage::Eviction;
+                while !args.is_empty() {
+                    db.evict_key(args.integer()? as u16, args.arg()?);
+                }
+                Ok(())
+            };
+            let command = tessera_shard::Command::new("", -3, Action::Data(evict));
+            Entry::new(command, Group::Connection)
+        });
+        for words in evictions.into_values() {
+            self.server.order.run_internal(InternalCommand {
+                entry: &EVICT,
+                database: 0,
+                args: words.iter().map(Vec::as_slice).collect(),
+            });
+            self.settle(micros);
         }
     }
 
@@ -135,9 +170,16 @@ impl<'a> Replay<'a> {
             };
             (story.id, client)
         });
+        let ids = (stories.iter().zip(&addresses))
+            .map(|(story, address)| (story.id, address.id))
+            .collect();
         Self {
             clients: clients.collect(),
-            machine: Reference { machine, recorder },
+            machine: Reference {
+                machine,
+                ids,
+                recorder,
+            },
             addresses,
         }
     }
@@ -160,7 +202,7 @@ impl<'a> Replay<'a> {
 /// What each of the stories' clients receives. With `instants`, it is recorded too.
 pub(super) fn run(
     stories: &[Story],
-    trace: &[Traced],
+    (trace, mut evictions): (&[Traced], Evictions),
     config: Config,
     instants: Option<&[usize]>,
 ) -> (Vec<Vec<u8>>, Option<Recorder>) {
@@ -169,8 +211,15 @@ pub(super) fn run(
     for (at, step) in trace.iter().enumerate() {
         replay.machine.take_snapshots(instants, at, micros);
         micros = step.micros;
+        if let Some(turn) = step.turn {
+            let later = evictions.split_off(&turn);
+            replay
+                .machine
+                .evict(std::mem::replace(&mut evictions, later), micros);
+        }
         replay.take(step);
     }
+    replay.machine.evict(evictions, micros);
     (replay.machine).take_snapshots(instants, trace.len(), micros);
     (replay.clients.values_mut()).for_each(|client| client.finish(&replay.machine, micros));
     (replay.outputs(), replay.machine.recorder.take())

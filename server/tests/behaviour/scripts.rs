@@ -158,6 +158,24 @@ fn commands_that_wait_behind_a_slow_script_get_busy_and_never_run() {
 }
 
 #[test]
+fn reads_that_span_a_slow_script_s_shard_get_busy() {
+    let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "500"]);
+    let (mut clients, mut runner) = (on_each_core(&server), server.connect());
+    let script = r#""while ARGV[1] == 'spin' do end return redis.call('get', KEYS[1])""#;
+    runner.check(&format!("EVAL {script} 1 a once"), "(nil)");
+    runner.write(format!("EVAL {script} 1 a spin\r\n").as_bytes());
+    for client in &mut clients {
+        // Until the script has begun, the reads are answered.
+        while matches!(client.run("MGET a b c d"), Frame::Array(_)) {}
+    }
+    for client in &mut clients {
+        client.check("MGET a b c d", BUSY);
+    }
+    clients[0].check("SCRIPT KILL", "OK");
+    runner.expect(KILLED);
+}
+
+#[test]
 fn commands_that_take_their_session_along_do_not_wait_for_a_slow_script() {
     for shards in [1, SHARDS] {
         let mut server = Server::tessera(shards, &["--busy-reply-threshold", "1000"]);

@@ -17,7 +17,7 @@ pub use keys::{Begin, Find, KeyFlags, KeySpec};
 pub use rules::Rules;
 use tessera_protocol::Reply;
 
-use crate::Db;
+use crate::{Db, ShardSet};
 
 pub type CommandResult<T = ()> = Result<T, CommandError>;
 
@@ -62,6 +62,8 @@ pub enum Reach {
     /// Those of its keys, but it may run once for each key (with that key's arguments) on the key's
     /// own shard, because no such piece can fail or depends on another key.
     EachKey(Merge),
+    /// Those that the function names, of so many, together.
+    Named(fn(Args, usize) -> ShardSet),
     /// All, together.
     All,
     /// All if the test holds, and otherwise those of its keys.

@@ -34,5 +34,7 @@ bitflags::bitflags! {
         const CHANGES_TOPOLOGY = 1 << 14;
         /// Its arguments are another command's words, for monitors.
         const ECHOES = 1 << 15;
+        /// Its client may get pushes afterwards.
+        const LISTENS = 1 << 16;
     }
 }

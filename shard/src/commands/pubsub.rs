@@ -1,35 +1,43 @@
 //! Publishing, and questions about subscriptions. Subscribing is the server's part.
 
-use std::collections::BTreeSet;
-
 use tessera_protocol::Reply;
 
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, KeyFlags, KeySpec, Readers,
-    Rules, Topic, glob_matches, subscribed_names,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, KeyFlags, KeySpec, Reach,
+    Readers, Rules, Topic, glob_matches, subscribed_names,
 };
 
 const PUBLISH: &[F] = &[F::PUBSUB, F::LOADING, F::STALE, F::FAST];
 const QUESTION: &[F] = &[F::PUBSUB, F::LOADING, F::STALE];
 
 pub(super) static COMMANDS: &[Command] = &[
-    Command::gather::<Publish<false>>("publish", 3)
-        .flags(PUBLISH)
-        .rule(Rules::PUBLISHES)
-        .rule(Rules::HAS_EFFECTS)
-        .doc(
-            "channel message",
-            "Sends a message to a channel's subscribers.",
-        ),
-    Command::gather::<Publish<true>>("spublish", 3)
-        .flags(PUBLISH)
-        .keys(&[KeySpec::at(1, KeyFlags::NOT_KEY)])
-        .rule(Rules::PUBLISHES)
-        .rule(Rules::HAS_EFFECTS)
-        .doc(
-            "shardchannel message",
-            "Sends a message to a shard channel's subscribers.",
-        ),
+    Command::data("publish", 3, |db, args, reply| {
+        publish(db, args, reply, Topic::Channel)
+    })
+    .reach(Reach::Named(|args, total| {
+        Topic::Channel.publisher(args, total)
+    }))
+    .flags(PUBLISH)
+    .rule(Rules::PUBLISHES)
+    .rule(Rules::HAS_EFFECTS)
+    .doc(
+        "channel message",
+        "Sends a message to a channel's subscribers.",
+    ),
+    Command::data("spublish", 3, |db, args, reply| {
+        publish(db, args, reply, Topic::ShardChannel)
+    })
+    .reach(Reach::Named(|args, total| {
+        Topic::ShardChannel.publisher(args, total)
+    }))
+    .flags(PUBLISH)
+    .keys(&[KeySpec::at(1, KeyFlags::NOT_KEY)])
+    .rule(Rules::PUBLISHES)
+    .rule(Rules::HAS_EFFECTS)
+    .doc(
+        "shardchannel message",
+        "Sends a message to a shard channel's subscribers.",
+    ),
     Command::gather::<Channels<false>>("pubsub|channels", -2)
         .flags(QUESTION)
         .doc("[pattern]", "Lists the channels that have subscribers."),
@@ -56,7 +64,6 @@ pub(super) static COMMANDS: &[Command] = &[
         .doc("", "Counts the distinct patterns that have subscribers."),
 ];
 
-/// Names that have subscribers. One name may have some on several shards.
 type Names = Vec<Box<[u8]>>;
 
 const fn topic(is_sharded: bool) -> Topic {
@@ -66,36 +73,18 @@ const fn topic(is_sharded: bool) -> Topic {
     }
 }
 
-fn bytes_of(names: &Names) -> usize {
-    names.iter().map(|name| name.len()).sum()
-}
-
 /// PUBLISH channel message, and SPUBLISH
-struct Publish<const IS_SHARDED: bool>;
-
-impl<const IS_SHARDED: bool> Gather for Publish<IS_SHARDED> {
-    type Partial = usize;
-
-    fn collect(db: &mut Db, mut args: Args) -> CommandResult<usize> {
-        let (topic, channel, payload) = (topic(IS_SHARDED), args.arg()?, args.arg()?);
-        // Every shard runs this, so the first alone passes it on.
-        if db.shards[0].number == 0 {
-            match topic {
-                Topic::Channel if db.settings().cluster_enabled => {
-                    db.context.relayed.push([channel.into(), payload.into()])
-                }
-                Topic::Channel => {
-                    db.record_except(Readers::FILE, &[&"PUBLISH", &channel, &payload])
-                }
-                _ => db.record_except(Readers::FILE, &[&"SPUBLISH", &channel, &payload]),
-            }
+fn publish(db: &mut Db, mut args: Args, reply: &mut Reply, topic: Topic) -> CommandResult {
+    let (channel, payload) = (args.arg()?, args.arg()?);
+    match topic {
+        Topic::Channel if db.settings().cluster_enabled => {
+            db.context.relayed.push([channel.into(), payload.into()])
         }
-        Ok(db.publish_here(topic, channel, payload))
+        Topic::Channel => db.record_except(Readers::FILE, &[&"PUBLISH", &channel, &payload]),
+        _ => db.record_except(Readers::FILE, &[&"SPUBLISH", &channel, &payload]),
     }
-
-    fn merge(receivers: impl Iterator<Item = usize>, reply: &mut Reply) {
-        reply.count(receivers.sum());
-    }
+    reply.count(db.publish_here(topic, channel, payload));
+    Ok(())
 }
 
 /// PUBSUB CHANNELS [pattern], and SHARDCHANNELS
@@ -117,19 +106,20 @@ impl<const IS_SHARDED: bool> Gather for Channels<IS_SHARDED> {
             );
             return Err(CommandError::from(text));
         }
-        let names = subscribed_names(db.shards, topic(IS_SHARDED)).into_iter();
+        let names = subscribed_names(db.shards, topic(IS_SHARDED));
         let matching = names.filter(|name| pattern.is_none_or(|it| glob_matches(it, name)));
         Ok(matching.map(Box::from).collect())
     }
 
     fn merge(partials: impl Iterator<Item = Names>, reply: &mut Reply) {
-        let names = BTreeSet::from_iter(partials.flatten());
+        let mut names = Names::from_iter(partials.flatten());
+        names.sort_unstable();
         reply.array(names.len());
         names.into_iter().for_each(|name| reply.bulk(name));
     }
 
     fn reply_bytes(names: &Names) -> usize {
-        bytes_of(names)
+        names.iter().map(|name| name.len()).sum()
     }
 }
 
@@ -163,14 +153,13 @@ impl<const IS_SHARDED: bool> Gather for NumSub<IS_SHARDED> {
 struct NumPat;
 
 impl Gather for NumPat {
-    type Partial = Names;
+    type Partial = usize;
 
-    fn collect(db: &mut Db, _: Args) -> CommandResult<Names> {
-        let patterns = subscribed_names(db.shards, Topic::Pattern);
-        Ok(patterns.into_iter().map(Box::from).collect())
+    fn collect(db: &mut Db, _: Args) -> CommandResult<usize> {
+        Ok(subscribed_names(db.shards, Topic::Pattern).count())
     }
 
-    fn merge(partials: impl Iterator<Item = Names>, reply: &mut Reply) {
-        reply.count(BTreeSet::from_iter(partials.flatten()).len());
+    fn merge(counts: impl Iterator<Item = usize>, reply: &mut Reply) {
+        reply.count(counts.sum());
     }
 }

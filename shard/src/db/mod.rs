@@ -19,8 +19,8 @@ use crate::topology::shard_of;
 use crate::value::{Stored, Str, ValueType};
 use crate::waiters::WaitRequest;
 use crate::{
-    Args, ClientId, Command, CommandResult, Effects, Event, Expiring, Garbage, Handler, Millis,
-    Notification, Push, Reach, Settings, Shard, ShardSet, Wakeup,
+    Args, Cause, ClientId, Command, CommandResult, Effects, Event, Expiring, Garbage, Handler,
+    Millis, Pushes, Reach, Settings, Shard, ShardSet,
 };
 
 /// What comes into a shard from outside while it runs commands, and what goes out besides replies.
@@ -36,10 +36,7 @@ pub struct Context {
     pub script_shows_unstored: bool,
     /// A large request of the batch, whose buffer a key may keep in place of a copy.
     pub large_request: Option<Shared>,
-    pub wakeups: Vec<(ClientId, Wakeup)>,
-    pub notifications: Vec<Notification>,
-    /// Each with the core that it is for.
-    pub pushes: Vec<(usize, Push)>,
+    pub pushes: Pushes,
     /// Channels with their messages, for the other nodes of the cluster.
     pub relayed: Vec<[Box<[u8]>; 2]>,
     /// What a gathering command has found, if not all shards are held.
@@ -59,8 +56,8 @@ pub struct Context {
     pub(crate) writer: Option<ClientId>,
     /// The fields that the change under way concerns, if they are announced.
     pub(crate) subkeys: Vec<Box<[u8]>>,
-    /// Changed keys that have waiters.
-    pub(crate) ready: VecDeque<(u16, Box<[u8]>)>,
+    /// Changed keys that have waiters, with the first change of each.
+    pub(crate) ready: VecDeque<(u16, Box<[u8]>, Cause)>,
     pub(crate) request: Option<WaitRequest>,
 }
 
@@ -175,6 +172,7 @@ impl<'a> Db<'a> {
         };
         match command.reach {
             Reach::All | Reach::Gather(_) => false,
+            Reach::Named(shards) => self.held.contains(shards(args, self.total)),
             Reach::AllIf(test) if test(args) => false,
             _ if args.is_empty() => true,
             _ => command.find_keys(args, add).is_some() && self.held.contains(shards),

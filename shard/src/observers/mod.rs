@@ -14,10 +14,9 @@ mod tracking;
 mod unstored;
 mod watches;
 
-pub use notifications::Notification;
 use notifications::Notifier;
 use tracking::Tracking;
-pub use tracking::{Invalidation, TrackingCensus};
+pub use tracking::{Tracker, TrackingCensus};
 use unstored::Unstored;
 use watches::Watches;
 

@@ -1,30 +1,31 @@
-//! Keyspace notifications: the messages that `notify-keyspace-events` asks for.
+//! Keyspace notifications: the messages that `notify-keyspace-events` asks for. They are built only
+//! while a subscription could match them.
+
+use tessera_protocol::IntegerText;
 
 use super::{Before, Change, DatabaseChange, Observer, Scope};
 use crate::kinds::Kind;
+use crate::subscriptions::Subscriptions;
 use crate::tables::Tables;
-use crate::{Context, Event, EventClass};
+use crate::{Event, EventClass, Topic};
 
+/// Room for a longer channel and payload is not kept.
+const MAX_KEPT_SCRATCH: usize = 4096;
 /// Each field's own channel repeats the key. An event gets none if that would take more bytes.
 const MAX_ITEM_CHANNEL_BYTES: usize = 256 << 20;
 
-/// Room for more is given back after a burst, since it counts against `maxmemory`.
-const MAX_KEPT_NOTIFICATIONS: usize = 1024;
-
-/// A message that announces an event.
-pub struct Notification {
-    pub channel: Vec<u8>,
-    pub payload: Vec<u8>,
-}
-
 #[derive(Default)]
-pub(crate) struct Notifier;
+pub(crate) struct Notifier {
+    pub(crate) subscriptions: Subscriptions,
+    /// Where a channel and its payload are put together.
+    scratch: Vec<u8>,
+}
 
 impl Observer for Notifier {
     #[inline(always)]
     fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
         let forms = scope.settings.notify_keyspace_events;
-        if forms.is_empty() {
+        if forms.is_empty() || !self.subscriptions.may_hear_events() {
             return;
         }
         match change {
@@ -50,8 +51,8 @@ impl Observer for Notifier {
     #[inline(always)]
     fn announced(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
         let forms = scope.settings.notify_keyspace_events;
-        if forms.intersects(event.class) {
-            notify(scope.context, forms, database, key, event);
+        if forms.intersects(event.class) && self.subscriptions.may_hear_events() {
+            self.notify(scope, database, key, event);
         }
     }
 }
@@ -61,58 +62,70 @@ fn holds(tables: &Tables, database: u16, key: &[u8], kind: Kind) -> bool {
     (tables.entry(database, key)).is_some_and(|entry| entry.kind() == kind)
 }
 
-#[cold]
-fn notify(context: &mut Context, forms: EventClass, database: u16, key: &[u8], event: Event) {
-    let name = event.name.as_bytes();
-    if context.notifications.is_empty() {
-        context.notifications.shrink_to(MAX_KEPT_NOTIFICATIONS);
-    }
-    let mut send = |form, label: &str, subject: &[&[u8]], payload: &[&[u8]]| {
-        if forms.contains(form) {
-            let mut channel = format!("__{label}@{database}__:").into_bytes();
-            subject.iter().for_each(|piece| channel.extend(*piece));
-            let payload = payload.concat();
-            context
-                .notifications
-                .push(Notification { channel, payload });
+impl Notifier {
+    #[inline(never)]
+    fn notify(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
+        let (forms, name) = (scope.settings.notify_keyspace_events, event.name.as_bytes());
+        let (pushes, mut number) = (&mut scope.context.pushes, IntegerText::new());
+        let database = number.format(database).as_bytes();
+        let mut send = |form, label: &str, subject: &[&[u8]], payload: &[&[u8]]| {
+            if !forms.contains(form) {
+                return;
+            }
+            let text = &mut self.scratch;
+            for piece in [b"__", label.as_bytes(), b"@", database, b"__:"]
+                .iter()
+                .chain(subject)
+            {
+                text.extend_from_slice(piece);
+            }
+            let channel_len = text.len();
+            payload
+                .iter()
+                .for_each(|piece| text.extend_from_slice(piece));
+            let message = text.split_at(channel_len).into();
+            (self.subscriptions).publish(pushes, scope.shards, Topic::Channel, message);
+            text.clear();
+            text.shrink_to(MAX_KEPT_SCRATCH);
+        };
+        send(EventClass::KEYSPACE, "keyspace", &[key], &[name]);
+        send(EventClass::KEYEVENT, "keyevent", &[name], &[key]);
+        let fields = &scope.context.subkeys;
+        if event.class != EventClass::HASH || fields.is_empty() {
+            return;
         }
-    };
-    send(EventClass::KEYSPACE, "keyspace", &[key], &[name]);
-    send(EventClass::KEYEVENT, "keyevent", &[name], &[key]);
-    let fields = &context.subkeys;
-    if event.class != EventClass::HASH || fields.is_empty() {
-        return;
-    }
-    let list: Vec<_> = fields.iter().map(|field| with_length(field)).collect();
-    let list = &list.join(&b',');
-    send(
-        EventClass::SUBKEYSPACE,
-        "subkeyspace",
-        &[key],
-        &[name, b"|", list],
-    );
-    send(
-        EventClass::SUBKEYEVENT,
-        "subkeyevent",
-        &[name],
-        &[&with_length(key), b"|", list],
-    );
-    if !key.contains(&b'\n') && key.len().saturating_mul(fields.len()) <= MAX_ITEM_CHANNEL_BYTES {
-        for field in fields {
-            send(
-                EventClass::SUBKEYSPACE_ITEM,
-                "subkeyspaceitem",
-                &[key, b"\n", field],
-                &[name],
-            );
+        let list: Vec<_> = fields.iter().map(|field| with_length(field)).collect();
+        let list = &list.join(&b',');
+        send(
+            EventClass::SUBKEYSPACE,
+            "subkeyspace",
+            &[key],
+            &[name, b"|", list],
+        );
+        send(
+            EventClass::SUBKEYEVENT,
+            "subkeyevent",
+            &[name],
+            &[&with_length(key), b"|", list],
+        );
+        if !key.contains(&b'\n') && key.len().saturating_mul(fields.len()) <= MAX_ITEM_CHANNEL_BYTES
+        {
+            for field in fields {
+                send(
+                    EventClass::SUBKEYSPACE_ITEM,
+                    "subkeyspaceitem",
+                    &[key, b"\n", field],
+                    &[name],
+                );
+            }
         }
+        send(
+            EventClass::SUBKEYSPACE_EVENT,
+            "subkeyspaceevent",
+            &[name, b"|", key],
+            &[list],
+        );
     }
-    send(
-        EventClass::SUBKEYSPACE_EVENT,
-        "subkeyspaceevent",
-        &[name, b"|", key],
-        &[list],
-    );
 }
 
 /// A name in the form `3:abc`, which lets it hold any byte.

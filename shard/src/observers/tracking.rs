@@ -1,7 +1,7 @@
 //! Client-side caching: who must be told when a key changes.
 //!
 //! As in Redis, a key's name is tracked whatever its database, and a client that stops tracking
-//! stays in the table until its keys change; its core then drops the invalidation.
+//! stays among a key's readers until the key changes. Every shard knows which clients are tracking.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,19 +9,17 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{Change, DatabaseChange, Observer, Scope};
-use crate::{ClientId, Context, Db, Push, Shard, core_of};
+use crate::{ClientId, Context, Db, Invalidation, Push, Pushes, Shard};
 
 /// A key that this many connections have read is invalidated, so that those long gone are forgotten.
 const MAX_READERS: usize = 1 << 16;
 
-/// Tells a client that its copy of a key is stale.
-pub struct Invalidation {
-    pub client: ClientId,
-    pub key: Box<[u8]>,
-    /// The length of the prefix that it asked for, in broadcast mode.
-    pub prefix: Option<usize>,
-    /// It changed the key itself.
-    pub is_own_write: bool,
+/// The options of a client that is tracking.
+#[derive(Clone, Copy)]
+pub struct Tracker {
+    pub redirect: Option<ClientId>,
+    pub is_broadcast: bool,
+    pub noloop: bool,
 }
 
 /// The size of a shard's tracking table, for INFO.
@@ -37,36 +35,26 @@ pub struct TrackingCensus {
 pub(crate) struct Tracking {
     readers: IndexMap<Box<[u8]>, BTreeSet<ClientId>, RandomState>,
     items: usize,
-    listeners: BTreeMap<Box<[u8]>, BTreeSet<ClientId>>,
+    prefixes: BTreeMap<Box<[u8]>, BTreeSet<ClientId>>,
+    trackers: BTreeMap<ClientId, Tracker>,
 }
 
 impl Tracking {
     /// Tells those who cache a key that it has changed.
     #[inline(never)]
-    fn invalidate(
-        &mut self,
-        context: &mut Context,
-        shards: usize,
-        key: &[u8],
-        writer: Option<ClientId>,
-    ) {
-        self.forget_readers(context, shards, key, writer);
-        for (prefix, clients) in self
-            .listeners
-            .iter()
+    fn invalidate(&mut self, pushes: &mut Pushes, key: &[u8], writer: Option<ClientId>) {
+        self.forget_readers(pushes, key, writer);
+        let listeners = (self.prefixes.iter())
             .filter(|(prefix, _)| key.starts_with(prefix))
-        {
-            tell(context, shards, clients, key, Some(prefix.len()), writer);
-        }
+            .flat_map(|(prefix, clients)| {
+                clients
+                    .iter()
+                    .map(|client| (*client, Some(prefix.len() as u32)))
+            });
+        self.tell(pushes, listeners, key, writer);
     }
 
-    fn forget_readers(
-        &mut self,
-        context: &mut Context,
-        shards: usize,
-        key: &[u8],
-        writer: Option<ClientId>,
-    ) {
+    fn forget_readers(&mut self, pushes: &mut Pushes, key: &[u8], writer: Option<ClientId>) {
         let readers = &mut self.readers;
         let Some(clients) = readers.swap_remove(key) else {
             return;
@@ -75,47 +63,64 @@ impl Tracking {
             readers.shrink_to(readers.len() * 2);
         }
         self.items -= clients.len();
-        tell(context, shards, &clients, key, None, writer);
+        self.tell(
+            pushes,
+            clients.into_iter().map(|client| (client, None)),
+            key,
+            writer,
+        );
     }
-}
 
-fn tell(
-    context: &mut Context,
-    shards: usize,
-    clients: &BTreeSet<ClientId>,
-    key: &[u8],
-    prefix: Option<usize>,
-    writer: Option<ClientId>,
-) {
-    for &client in clients {
-        let invalidation = Invalidation {
-            client,
-            key: key.into(),
-            prefix,
-            is_own_write: writer == Some(client),
-        };
-        context
-            .pushes
-            .push((core_of(client, shards), Push::Invalidation(invalidation)));
+    /// Each client comes with the length of its prefix, if it has asked for one.
+    fn tell(
+        &self,
+        pushes: &mut Pushes,
+        clients: impl Iterator<Item = (ClientId, Option<u32>)>,
+        key: &[u8],
+        writer: Option<ClientId>,
+    ) {
+        let mut stored = None;
+        for (client, prefix) in clients {
+            let is_wanted = |tracker: &&Tracker| {
+                tracker.is_broadcast == prefix.is_some()
+                    && !(tracker.noloop && writer == Some(client))
+            };
+            if let Some(tracker) = self.trackers.get(&client).filter(is_wanted) {
+                let key = stored.get_or_insert_with(|| pushes.store(key)).clone();
+                pushes.add(Push::Invalidation(Invalidation {
+                    tracker: client,
+                    redirect: tracker.redirect,
+                    key: Some(key),
+                    prefix,
+                }));
+            }
+        }
     }
 }
 
 impl Observer for Tracking {
     #[inline(always)]
     fn key_changed(&mut self, scope: &mut Scope, _: u16, key: &[u8], change: Change) {
-        if !(self.readers.is_empty() && self.listeners.is_empty()) && change.is_seen_by_clients() {
+        if !(self.readers.is_empty() && self.prefixes.is_empty()) && change.is_seen_by_clients() {
             // Expiry and eviction are nobody's writes, even if a client's command brings them about.
             let is_commanded = !matches!(change, Change::Lost | Change::FieldsExpired);
             let writer = scope.context.writer.filter(|_| is_commanded);
-            self.invalidate(scope.context, scope.shards, key, writer);
+            self.invalidate(&mut scope.context.pushes, key, writer);
         }
     }
 
-    /// A flush makes all tracking clients of this core drop everything. As in Redis, a swap does not.
+    /// A flush makes all tracking clients drop everything. As in Redis, a swap does not.
     fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
         if let DatabaseChange::Flushing(_) = change {
             (self.readers, self.items) = Default::default();
-            scope.context.pushes.push((scope.shard, Push::Flush));
+            for (client, tracker) in self.trackers.iter().filter(|_| scope.shard == 0) {
+                scope.context.pushes.add(Push::Invalidation(Invalidation {
+                    tracker: *client,
+                    redirect: tracker.redirect,
+                    key: None,
+                    prefix: None,
+                }));
+            }
         }
     }
 }
@@ -125,12 +130,13 @@ impl Shard {
         let Tracking {
             readers,
             items,
-            listeners,
+            prefixes,
+            ..
         } = &self.observers.tracking;
         TrackingCensus {
             keys: readers.len(),
             items: *items,
-            prefixes: listeners.len(),
+            prefixes: prefixes.len(),
         }
     }
 
@@ -147,7 +153,7 @@ impl Shard {
             let key = self.observers.tracking.readers.keys()[at].clone();
             self.observers
                 .tracking
-                .forget_readers(context, self.total, &key, None);
+                .forget_readers(&mut context.pushes, &key, None);
         }
         excess > limit
     }
@@ -169,27 +175,36 @@ impl Db<'_> {
             shard
                 .observers
                 .tracking
-                .forget_readers(context, shard.total, key, None);
+                .forget_readers(&mut context.pushes, key, None);
         }
         shard.trim_tracking(context, 2);
     }
 
-    /// Starts or stops telling the caller of all keys with this prefix, on the held shards.
-    pub fn listen_to_prefix(&mut self, prefix: &[u8], listens: bool) {
+    /// Has the held shards tell the caller of changes, also to all keys with these further prefixes.
+    pub fn start_tracking(&mut self, tracker: Tracker, prefixes: &BTreeSet<Box<[u8]>>) {
         for shard in self.shards.iter_mut() {
-            let clients = shard
-                .observers
-                .tracking
-                .listeners
-                .entry(prefix.into())
-                .or_default();
-            if listens {
-                clients.insert(self.caller.client);
-            } else {
-                clients.remove(&self.caller.client);
+            let (tracking, client) = (&mut shard.observers.tracking, self.caller.client);
+            tracking.trackers.insert(client, tracker);
+            for prefix in prefixes {
+                tracking
+                    .prefixes
+                    .entry(prefix.clone())
+                    .or_default()
+                    .insert(client);
             }
-            if clients.is_empty() {
-                shard.observers.tracking.listeners.remove(prefix);
+        }
+    }
+
+    /// `prefixes` are all that the caller has asked for.
+    pub fn stop_tracking<'p>(&mut self, prefixes: impl Iterator<Item = &'p [u8]> + Clone) {
+        for shard in self.shards.iter_mut() {
+            let (tracking, client) = (&mut shard.observers.tracking, self.caller.client);
+            tracking.trackers.remove(&client);
+            for prefix in prefixes.clone() {
+                let clients = tracking.prefixes.get_mut(prefix);
+                if clients.is_some_and(|clients| clients.remove(&client) && clients.is_empty()) {
+                    tracking.prefixes.remove(prefix);
+                }
             }
         }
     }

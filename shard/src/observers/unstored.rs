@@ -125,7 +125,7 @@ impl Db<'_> {
         let reads_only_its_keys = match command.reach {
             Reach::Keys | Reach::EachKey(_) => true,
             Reach::AllIf(needs_all) => !needs_all(args),
-            Reach::All | Reach::Gather(_) => false,
+            Reach::All | Reach::Gather(_) | Reach::Named(_) => false,
         };
         if !reads_only_its_keys
             || !command.flags.contains(Flags::READONLY)

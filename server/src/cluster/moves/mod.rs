@@ -28,7 +28,6 @@ use super::Cluster;
 use crate::client::{Conditions, InternalCommand};
 use crate::command::internal;
 use crate::host::process;
-use crate::order::Notice;
 
 /// How often work that cannot be done yet is looked at again.
 const TICK: Duration = Duration::from_millis(100);
@@ -104,9 +103,7 @@ fn enforce(cluster: &'static Cluster, db: &mut Db, ledger: &Ledger) {
     for (word, bits) in cluster.open.iter().zip(routes.open) {
         word.store(bits, Relaxed);
     }
-    for (client, channel) in db.set_routes(&routes) {
-        cluster.order.notify(client, Notice::ChannelMoved(channel));
-    }
+    db.set_routes(&routes);
     cluster.moves.changed.notify_all();
 }
 

@@ -6,8 +6,7 @@ mod transfer;
 
 use tessera_protocol::{Reply, SLOTS, slot};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, Handler, Reach, Rules,
-    gather,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach, Rules, Topic,
 };
 
 pub(crate) use self::changes::EXEC_OF_CHANGES;
@@ -80,8 +79,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     change("cluster|set-config-epoch", 3).doc("config-epoch", "Sets the epoch of a new node."),
     change("cluster|bumpepoch", 2).tips(VARIES).doc("", "Makes this node's epoch the highest."),
     change("cluster|saveconfig", 2).doc("", "Writes cluster-config-file now."),
-    Command::new("cluster|relay", 4, Action::Data(gather::<Relay>))
-        .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE]).reach(Reach::gather::<Relay>())
+    Command::new("cluster|relay", 4, Action::Data(relay))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE]).reach(Reach::Named(|args, total| Topic::Channel.publisher(args, total)))
         .doc("channel message", "Publishes on this node alone. Other nodes send it."),
     Command::new("cluster|pledge", 4, Action::Local(pledge))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE, F::ALLOW_BUSY])
@@ -143,19 +142,10 @@ fn get_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 }
 
 /// CLUSTER RELAY channel message
-struct Relay;
-
-impl Gather for Relay {
-    type Partial = usize;
-
-    fn collect(db: &mut Db, mut args: Args) -> CommandResult<usize> {
-        db.settings().require_cluster()?;
-        Ok(db.publish_here(tessera_shard::Topic::Channel, args.arg()?, args.arg()?))
-    }
-
-    fn merge(receivers: impl Iterator<Item = usize>, reply: &mut Reply) {
-        reply.count(receivers.sum());
-    }
+fn relay(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.settings().require_cluster()?;
+    reply.count(db.publish_here(Topic::Channel, args.arg()?, args.arg()?));
+    Ok(())
 }
 
 /// CLUSTER PLEDGE replica-id primary-id

@@ -54,7 +54,7 @@ pub(super) fn section(report: &mut Report) {
         .into_iter()
         .zip(Topic::ALL)
     {
-        report.field(field, subscribed_names(report.shards, topic).len());
+        report.field(field, subscribed_names(report.shards, topic).count());
     }
     report.sum("tracking_total_keys", |shard| shard.tracking_census().keys);
     report.sum("tracking_total_items", |shard| {

@@ -172,7 +172,7 @@ impl<'a> Replay<'a> {
             tally: &mut Default::default(),
             meter: self.scripts.uncounted_meter(),
             lines: None,
-            take_turn: &mut || {},
+            take_turn: &|| {},
         };
         script::run(context, form, None, args, &mut self.reply)
     }

@@ -2,7 +2,9 @@
 
 use tessera_protocol::Reply;
 
-use crate::{Caller, Context, Db, EventClass, OwnedArgs, Settings, Shard, families};
+use crate::{
+    Caller, Context, Db, EventClass, OwnedArgs, Push, Pushes, Settings, Shard, Topic, families,
+};
 
 /// Runs each command in turn, and compares its events, written as `name:key`.
 fn check(script: &[(&str, &str)]) {
@@ -12,6 +14,7 @@ fn check(script: &[(&str, &str)]) {
     };
     let (mut shards, mut context) = ([Shard::new(0, 1, settings, 1)], Context::default());
     context.now = 1000;
+    Db::new(&mut shards, &mut context).subscribe(Topic::Pattern, b"*");
     for (line, expected) in script {
         let (name, args) = line.split_once(' ').unwrap();
         let mut commands = families().flat_map(|(_, commands)| commands);
@@ -25,15 +28,15 @@ fn check(script: &[(&str, &str)]) {
             args.args(),
             reply,
         );
-        let events: Vec<String> = (context.notifications.drain(..))
-            .map(|sent| {
-                format!(
-                    "{}:{}",
-                    sent.channel["__keyevent@0__:".len()..].escape_ascii(),
-                    sent.payload.escape_ascii()
-                )
-            })
-            .collect();
+        let Pushes { list, bytes, .. } = std::mem::take(&mut context.pushes);
+        let show = |(_, push)| {
+            let Push::Message(_, message) = push else {
+                panic!("only events are pushed");
+            };
+            let lines = Vec::from_iter(str::from_utf8(&bytes[message]).unwrap().lines());
+            format!("{}:{}", &lines[6]["__keyevent@0__:".len()..], lines[8])
+        };
+        let events = Vec::from_iter(list.into_iter().map(show));
         assert_eq!(events.join(" "), *expected, "{line}");
     }
 }

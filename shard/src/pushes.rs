@@ -1,0 +1,112 @@
+//! What commands have for clients other than their own replies: messages, invalidations, and the
+//! ends of waits.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{ClientId, Wakeup};
+
+/// What has caused a push. Causes sort as one shard would have met them, whichever shards did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cause {
+    /// The command or transaction, counting from 1. What precedes all of a batch's commands has 0.
+    pub step: u32,
+    pub stage: Stage,
+    /// Rises from one key or command of a step to the next.
+    argument: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    #[default]
+    Command,
+    /// The waiters that it has made ready are served.
+    Waiters,
+    /// Room is made for what it has stored.
+    Eviction,
+}
+
+impl Cause {
+    #[inline(always)]
+    pub fn command(unit: u32, argument: u32) -> Self {
+        Self {
+            step: unit + 1,
+            stage: Stage::Command,
+            argument,
+        }
+    }
+
+    #[inline]
+    pub fn at(self, stage: Stage) -> Self {
+        Self { stage, ..self }
+    }
+}
+
+/// Subscribers of one core.
+#[derive(Clone)]
+pub enum Recipients {
+    One(ClientId),
+    Many(Arc<[ClientId]>),
+}
+
+impl Recipients {
+    #[inline]
+    pub fn as_slice(&self) -> &[ClientId] {
+        match self {
+            Self::One(client) => std::slice::from_ref(client),
+            Self::Many(clients) => clients,
+        }
+    }
+}
+
+/// Its ranges are of `Pushes::bytes`.
+pub enum Push {
+    /// It is encoded in RESP3, from which RESP2 differs in the first byte.
+    Message(Recipients, Range<usize>),
+    Invalidation(Invalidation),
+    Wakeup(ClientId, Wakeup),
+    /// The slot of this shard channel has left the node.
+    ChannelMoved(ClientId, Range<usize>),
+}
+
+/// Tells a client that its copy of a key is stale.
+#[derive(Clone)]
+pub struct Invalidation {
+    pub tracker: ClientId,
+    /// The client that is told in its place.
+    pub redirect: Option<ClientId>,
+    /// `None` stands for all keys.
+    pub key: Option<Range<usize>>,
+    /// The length of the prefix that it asked for, in broadcast mode.
+    pub prefix: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Pushes {
+    /// That of whatever is added now.
+    pub cause: Cause,
+    /// In the order of their causes.
+    pub list: Vec<(Cause, Push)>,
+    pub bytes: Vec<u8>,
+}
+
+impl Pushes {
+    #[inline]
+    pub(crate) fn add(&mut self, push: Push) {
+        self.list.push((self.cause, push));
+    }
+
+    pub(crate) fn store(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    /// Takes out the wakeups, and leaves the rest.
+    pub fn take_wakeups(&mut self) -> impl Iterator<Item = (ClientId, Wakeup)> {
+        let wakeups = (self.list).extract_if(.., |(_, push)| matches!(push, Push::Wakeup(..)));
+        wakeups.filter_map(|(_, push)| match push {
+            Push::Wakeup(client, wakeup) => Some((client, wakeup)),
+            _ => None,
+        })
+    }
+}
