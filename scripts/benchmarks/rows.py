@@ -14,6 +14,7 @@ from .large_keys import (
     ResyncMemory,
     SavingMemory,
 )
+from .listeners import Listened
 from .measures import (
     TWO_SHARDS,
     AgainstUntimed,
@@ -61,6 +62,7 @@ HLLS = [
 # Enough items to touch every page of a filter or sketch.
 ITEMS = [f"item{item}" for item in range(1000)]
 MIO = ["--io-driver", "mio"]
+ALL_EVENTS = ["--notify-keyspace-events", "KEA"]
 CLUSTERED = ["--cluster-enabled", "yes"]
 TRANSFER = ["MULTI", "DECR from:{any}", "INCR to:{any}", "EXEC"]
 
@@ -206,6 +208,38 @@ STREAMS = [
         "fan-out",
         "Deliveries to 100 subscribers",
         Speed(Loadgen("--scenario pubsub --connections 10 --consumers 100", 10_000)),
+    ),
+    Row(
+        "events",
+        "SET, pipeline 16, with all keyspace events and one subscriber",
+        Listened(
+            SET_16,
+            Preload(M),
+            common_flags=ALL_EVENTS,
+            greeting=["PSUBSCRIBE __key*"],
+        ),
+        ALL_EVENTS,
+    ),
+    Row(
+        "tracking",
+        "SET, pipeline 16, of keys that four clients track",
+        Listened(
+            ValkeyBenchmark(SET, 400_000, keys=400_000),
+            Preload(400_000),
+            greeting=["HELLO 3", "CLIENT TRACKING on"],
+            listeners=4,
+            reads=400_000,
+        ),
+    ),
+    Row(
+        "broadcast",
+        "SET, pipeline 16, with four clients that track all keys",
+        Listened(
+            SET_16,
+            Preload(M),
+            greeting=["HELLO 3", "CLIENT TRACKING on BCAST"],
+            listeners=4,
+        ),
     ),
     Row(
         "stream-memory",
