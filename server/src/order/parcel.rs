@@ -200,20 +200,18 @@ impl<'a> Packer<'a> {
     }
 }
 
+/// A tracker, and one of its broadcast prefixes.
+type Listening<'a> = (ClientId, &'a [u8]);
+
 /// The keys that one command changes under one broadcast prefix share an invalidation, in the place
 /// of the first. It is empty while a command has changed only one key.
 #[derive(Default)]
-struct SharedKeys<'a>(
-    IndexMap<(ClientId, &'a [u8]), BTreeSet<&'a [u8]>, foldhash::fast::RandomState>,
-);
+struct SharedKeys<'a>(IndexMap<Listening<'a>, BTreeSet<&'a [u8]>, foldhash::fast::RandomState>);
 
 impl<'a> SharedKeys<'a> {
     /// A broadcast invalidation's tracker and prefix, and its key.
     #[inline]
-    fn broadcast(
-        stale: &Invalidation,
-        bytes: &'a [u8],
-    ) -> Option<((ClientId, &'a [u8]), &'a [u8])> {
+    fn broadcast(stale: &Invalidation, bytes: &'a [u8]) -> Option<(Listening<'a>, &'a [u8])> {
         let (len, key) = (stale.prefix? as usize, &bytes[stale.key.clone()?]);
         Some(((stale.tracker, &key[..len]), key))
     }

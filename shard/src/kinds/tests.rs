@@ -33,6 +33,9 @@ fn a_listed_type_is_an_ordinary_key() {
         ..Settings::default()
     };
     let (mut keyspace, rng) = (Keyspace::new(2, &settings), &mut Rng::with_seed(1));
+    let channel = b"__keyevent@0__:rd.add";
+    crate::Db::new(&mut keyspace.shards, &mut keyspace.context)
+        .subscribe(crate::Topic::Channel, channel);
     for (line, expected) in [
         ("rd.add a 7", Frame::Integer(1)),
         ("type a", Frame::Status("Readings-".into())),
@@ -45,8 +48,7 @@ fn a_listed_type_is_an_ordinary_key() {
     }
     let wrong = keyspace.run("get a", rng);
     assert!(matches!(wrong, Frame::Error(text) if text.starts_with(b"WRONGTYPE")));
-    let channel = &keyspace.context.notifications[0].channel;
-    assert_eq!(channel, b"__keyevent@0__:rd.add");
+    assert_eq!(keyspace.context.pushes.list.len(), 3);
 
     let Frame::Bulk(payload) = keyspace.run("dump b", rng) else {
         panic!("the key exists");
