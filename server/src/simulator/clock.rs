@@ -44,7 +44,8 @@ fn a_small_step_back_does_not_show() {
 
 #[test]
 fn a_lock_that_has_waited_for_its_shard_lasts_its_time() {
-    let machine = Machine::new(Config::default(), 3, 1);
+    // The transaction's keys are on different shards.
+    let machine = Machine::new(Config::default(), 2, 1);
     let client = machine.connect();
     let transaction = "MULTI; SET b 1 PX 5000; SET c 1 PX 5000; EXEC";
     send(
