@@ -84,6 +84,8 @@ pub(crate) struct State {
     /// The last one that the append-only file has been given.
     annotation: Annotation,
     spool: std::sync::Weak<spool::Spool>,
+    /// Why Valkey was last refused a full sync, and until when that stands.
+    valkey_refusal: Option<(String, Instant)>,
     /// How many handovers need the stream to stand still.
     handovers: usize,
     shutdowns: usize,

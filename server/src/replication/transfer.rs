@@ -5,9 +5,10 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_channel::Sender;
-use tessera_shard::ClientId;
+use tessera_shard::{ClientId, Dialect};
 
 use super::replicas::Stage;
 use super::spool::{Contents, Filling, Framing, Spool};
@@ -15,6 +16,10 @@ use super::{Replication, State};
 use crate::order::CoreMessage;
 use crate::persistence::position::{Position, random_id};
 use crate::persistence::{self, Task};
+
+/// A refused replica asks every second, and abandoning a snapshot takes time in proportion to the
+/// keys. So a refusal stands for this many times as long as it took.
+const REFUSAL_FACTOR: u32 = 10;
 
 pub(super) enum Piece {
     Bytes(Vec<u8>),
@@ -53,8 +58,14 @@ pub(super) fn begin(
         let spool = Arc::new(Spool::new(greeting.filter, greeting.dialect()));
         spool.join(client, framing);
         let own = spool.clone();
-        (replication.persistence)
-            .plan(|agenda| agenda.add(Task::Other, move |_| fill(replication, &own)));
+        match &state.valkey_refusal {
+            Some((cause, until)) if spool.dialect == Dialect::Valkey && Instant::now() < *until => {
+                _ = spool.refusal.set(cause.clone());
+                spool.end(false);
+            }
+            _ => (replication.persistence)
+                .plan(|agenda| agenda.add(Task::Other, move |_| fill(replication, &own))),
+        }
         spool
     });
     state.spool = Arc::downgrade(&spool);
@@ -72,7 +83,7 @@ pub(super) fn begin(
 }
 
 fn fill(replication: &'static Replication, spool: &Arc<Spool>) {
-    let own = spool.clone();
+    let (own, began) = (spool.clone(), Instant::now());
     let cut = move || cut(&own, &mut replication.state.lock());
     let outcome = persistence::write_for_replicas(
         replication.persistence,
@@ -82,6 +93,8 @@ fn fill(replication: &'static Replication, spool: &Arc<Spool>) {
     );
     match &outcome {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
+            let until = Instant::now() + began.elapsed() * REFUSAL_FACTOR;
+            replication.state.lock().valkey_refusal = Some((error.to_string(), until));
             _ = spool.refusal.set(error.to_string())
         }
         Err(error) => tracing::warn!("The snapshot for replicas was not finished: {error}"),

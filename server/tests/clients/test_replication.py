@@ -43,7 +43,9 @@ def cut(link, primary, load):
 
 # A number stands for Tessera with so many shards.
 @pytest.mark.parametrize(
-    "makes", [("redis74", 4), ("redis", 3), ("valkey", 2), (4, "redis"), (4, 3), (1, 5)], ids=str
+    "makes",
+    [("redis74", 4), ("redis", 3), ("valkey", 2), (4, "redis"), (3, "valkey"), (4, 3), (1, 5)],
+    ids=str,
 )
 def test_a_pair_ends_with_the_same_data(site, makes):
     primary, replica = map(site.start, makes)
@@ -154,12 +156,12 @@ def test_a_live_move_loses_no_write(site, make):
         await_more(counts)
         move(old, new)
         assert new.syncs() == (0, 1)
-        if make == "redis":
+        if make != "redis74":
             move(new, old)
             assert old.syncs() == (1, 1)
     assert counts == list(range(1, len(counts) + 1))
     assert int(load.target.call("GET", "moves")) == len(counts)
-    if make == "redis":
+    if make != "redis74":
         assert_same(old, new)
 
 

@@ -27,7 +27,7 @@ fn assert_same(expected: &Server, actual: &Server) {
 /// Whether it may end Valkey's link, after which a full sync would hide any fault.
 fn may_end_the_link(command: &Command) -> bool {
     let is_odd_number = |word: &[u8]| {
-        ["0x1p4", "2e-324", "1e400", " 1"]
+        ["0x1p4", "2e-324", "1e400", " 1", "1\0x"]
             .iter()
             .any(|it| word.ends_with(it.as_bytes()))
     };
