@@ -52,7 +52,7 @@ pub(super) fn run(cluster: &'static Cluster) {
     loop {
         let mut ledger = moves.ledger.lock();
         (moves.changed).wait_while(&mut ledger, |ledger| ledger.doubts.is_empty());
-        let (term, doubts) = (ledger.term, ledger.doubts.clone());
+        let (role_changes, doubts) = (ledger.role_changes, ledger.doubts.clone());
         drop(ledger);
         let view = cluster.view().expect("cluster mode is on");
         let mut by_target = BTreeMap::<_, Vec<u16>>::new();
@@ -65,7 +65,7 @@ pub(super) fn run(cluster: &'static Cluster) {
         for (target, slots) in by_target {
             let outcome = (view.members.get(&target))
                 .ok_or_else(|| "it is no member".into())
-                .and_then(|target| reconcile(cluster, target, &slots, term));
+                .and_then(|target| reconcile(cluster, target, &slots, role_changes));
             let (trouble, ledger) = (outcome.err(), &mut *moves.ledger.lock());
             if let Some(cause) = trouble.as_ref().filter(|_| trouble != ledger.trouble) {
                 tracing::warn!(
@@ -86,21 +86,24 @@ fn reconcile(
     cluster: &'static Cluster,
     target: &Node,
     mut slots: &[u16],
-    term: u64,
+    role_changes: u64,
 ) -> Result<(), String> {
     let mut peer = Peer::new(target.address.ip.clone(), target.address.port);
     while !slots.is_empty() {
         let (questions, count) = list(cluster, slots);
         let taken = ask(cluster, &mut peer, target, &questions)?;
         let removed: usize = taken.iter().map(|keys| keys.args().len()).sum();
-        if cluster.moves.ledger.lock().term != term || !remove(cluster, taken) {
+        if cluster.moves.ledger.lock().role_changes != role_changes || !remove(cluster, taken) {
             return Err("this node takes no writes".into());
         }
         let deadline = Instant::now() + PATIENCE;
         await_heirs(cluster, || Instant::now() >= deadline).map_err(in_words)?;
         let settled = slots.split_off(..count).expect("it has listed that many");
         amend(cluster, |ledger, _| {
-            for slot in settled.iter().filter(|_| ledger.term == term) {
+            for slot in settled
+                .iter()
+                .filter(|_| ledger.role_changes == role_changes)
+            {
                 ledger.doubts.remove(slot);
             }
         });

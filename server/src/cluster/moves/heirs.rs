@@ -31,7 +31,7 @@ pub(super) fn has_heirs(cluster: &'static Cluster) -> bool {
 
 /// Waits until every heir has all that has been published, unless `is_over` holds first.
 pub(crate) fn await_heirs(cluster: &'static Cluster, is_over: impl Fn() -> bool) -> CommandResult {
-    let term = cluster.moves.ledger.lock().term;
+    let role_changes = cluster.moves.ledger.lock().role_changes;
     let offset = cluster.replication.ask_for_acknowledgements();
     let look = || {
         let view = cluster.view()?;
@@ -45,8 +45,10 @@ pub(crate) fn await_heirs(cluster: &'static Cluster, is_over: impl Fn() -> bool)
             })
         });
         match have_it {
-            // A replica has no heirs, and the offsets of another term are another history's.
-            _ if !is_primary(cluster) || cluster.moves.ledger.lock().term != term => {
+            // A replica has no heirs, and the offsets from before a change of role are another history's.
+            _ if !is_primary(cluster)
+                || cluster.moves.ledger.lock().role_changes != role_changes =>
+            {
                 Err(OUT_OF_SERVICE)
             }
             false if is_over() => Err(CommandError::Message(

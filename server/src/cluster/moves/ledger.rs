@@ -20,7 +20,7 @@ pub(super) struct Ledger {
     pub(super) routes: Arc<Routes>,
     pub(super) is_primary: bool,
     /// Counts the changes of role.
-    pub(super) term: u64,
+    pub(super) role_changes: u64,
     /// The slots whose keys here are to be removed.
     pub(super) strays: BTreeSet<u16>,
     /// The slots that join those at the given time.
@@ -45,7 +45,7 @@ impl Ledger {
             self.cut_off(cluster, |_| true);
             *self = Self {
                 is_primary: !self.is_primary,
-                term: self.term + 1,
+                role_changes: self.role_changes + 1,
                 heirs_may_have_strays: true,
                 ..Self::default()
             };

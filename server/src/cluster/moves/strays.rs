@@ -137,10 +137,10 @@ impl Sweeper {
                 std::thread::sleep(TICK);
             }
         }
-        let term = ledger.lock().term;
+        let role_changes = ledger.lock().role_changes;
         await_heirs(cluster, || since.elapsed() >= patience)?;
         let ledger = &mut *ledger.lock();
-        ledger.heirs_may_have_strays &= ledger.term != term;
+        ledger.heirs_may_have_strays &= ledger.role_changes != role_changes;
         Ok(())
     }
 }
