@@ -1,6 +1,6 @@
 //! Settings of Redis and Valkey for machinery that this server does not have.
 
-use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text, Words};
+use super::setting::Kind::{Checked, Choice, Choices, Flag, Integer, Memory, Text, Words};
 use super::setting::{Kind, Setting, parse_memory};
 use super::table::{BYTES, COUNT, INT, inert, only};
 
@@ -50,7 +50,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("commandlog-large-reply-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("key-memory-histograms", Flag, "no", "There are no histograms of keys' memory"),
     inert("cluster-compatibility-sample-ratio", Integer(0, 100), "0", NO_SLOT_STATS),
-    inert("cluster-slot-stats-enabled", Words("no, yes, or any of cpu, net and mem"), "no", NO_SLOT_STATS),
+    inert("cluster-slot-stats-enabled", Choices(&["no", "yes", "cpu", "net", "mem"]), "no", NO_SLOT_STATS),
     inert("cluster-slot-migration-handoff-max-lag-bytes", BYTES, "1048576", KEY_BY_KEY),
     inert("cluster-slot-migration-write-pause-timeout", COUNT, "10000", KEY_BY_KEY),
     inert("cluster-slot-migration-sync-buffer-drain-timeout", COUNT, "60000", KEY_BY_KEY),

@@ -54,6 +54,7 @@ fn values(kind: Kind) -> String {
         Kind::Memory(0, _) => "size".into(),
         Kind::Memory(min, _) => format!("size of {min} or more"),
         Kind::Choice(words) => words.join(", "),
+        Kind::Choices(words) => format!("any of {}", words.join(", ")),
         Kind::Text(notation) | Kind::Words(notation) | Kind::Checked(notation, _) => {
             notation.into()
         }

@@ -184,7 +184,9 @@ impl Document {
 /// The words of each line that gives a setting this value.
 fn spell(setting: &Setting, value: &[u8]) -> Vec<Vec<Vec<u8>>> {
     let words = match setting.kind {
-        Kind::Words(_) => value.split(|byte| *byte == b' ').map(Vec::from).collect(),
+        Kind::Words(_) | Kind::Choices(_) => {
+            value.split(|byte| *byte == b' ').map(Vec::from).collect()
+        }
         Kind::Memory(..) => {
             vec![parse_memory(value).map_or(value.to_vec(), |bytes| with_unit(bytes).into())]
         }

@@ -27,6 +27,8 @@ pub(super) enum Kind {
     /// Bytes, with an optional unit.
     Memory(u64, u64),
     Choice(&'static [&'static str]),
+    /// One or more of these words.
+    Choices(&'static [&'static str]),
     /// One word, in the notation given, which the setting's field checks.
     Text(&'static str),
     /// Like `Text`, but any number of words.
@@ -148,6 +150,11 @@ impl Kind {
                 let list = words.join(", ");
                 return choose(words)
                     .ok_or(format!("argument(s) must be one of the following: {list}"));
+            }
+            Self::Choices(words) => {
+                let each = text.split(|byte| *byte == b' ');
+                let chosen = each.map(|word| Self::Choice(words).canonical(word));
+                return Ok(chosen.collect::<Result<Vec<_>, _>>()?.join(&b' '));
             }
             Self::Text(_) | Self::Words(_) | Self::Checked(..) => return Ok(text.to_vec()),
             Self::Integer(min, max) => within(integer()?, min, max)?.to_string(),

@@ -156,7 +156,7 @@ impl Config {
         let (setting, name) =
             table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
         let text = match (setting.kind, values) {
-            (Kind::Words(_), [_, ..]) => Ok(values.join(&b' ')),
+            (Kind::Words(_) | Kind::Choices(_), [_, ..]) => Ok(values.join(&b' ')),
             _ => single(values).map(<[u8]>::to_vec),
         };
         (text.and_then(|text| setting.set(self, &text)))

@@ -174,6 +174,8 @@ fn settings_have_the_same_defaults_and_errors() {
             for line in lines {
                 let [ours, theirs] =
                     [tessera.run(&line), redis.run(&line)].map(|reply| text(&reply));
+                // `tls-auth-clients-user` also takes this choice of Valkey's.
+                let ours = ours.replace("CN, URI, off", "CN, off");
                 differences
                     .extend((ours != theirs).then(|| format!("{line}: {ours}, not {theirs}")));
             }

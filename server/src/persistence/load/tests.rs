@@ -20,6 +20,7 @@ const INCREMENT: &str = "redis-8.8/appendonlydir/appendonly.aof.2.incr.aof";
 static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::default);
 
 fn options() -> Options<'static> {
+    crate::commands::register();
     Options {
         settings: &SETTINGS,
         shards: 2,
