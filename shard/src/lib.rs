@@ -4,6 +4,7 @@
 //! seed that a [`Shard`] is made with.
 
 mod access;
+mod collation;
 mod command;
 mod commands;
 mod db;
@@ -34,6 +35,7 @@ mod types;
 mod value;
 mod waiters;
 
+pub use collation::{Collation, Locale};
 pub use command::{
     Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Gather, Group,
     Handler, KeyFinder, KeyFlags, KeySpec, Merge, Merger, OwnedArgs, Partial, Reach, Rules,

@@ -1,6 +1,6 @@
 //! The settings that a shard obeys. The server's configuration declares their names and ranges.
 
-use crate::EventClass;
+use crate::{Collation, EventClass};
 
 /// `maxmemory-policy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,7 @@ pub struct Settings {
     pub databases: usize,
     pub cluster_enabled: bool,
     pub proto_max_bulk_len: usize,
+    pub locale_collate: Collation,
     pub rdbcompression: bool,
     pub rdb_dialect: Dialect,
     pub maxmemory: usize,
@@ -87,6 +88,7 @@ impl Default for Settings {
             databases: 16,
             cluster_enabled: false,
             proto_max_bulk_len: 512 << 20,
+            locale_collate: Collation::default(),
             rdbcompression: true,
             rdb_dialect: Dialect::Redis,
             maxmemory: 0,

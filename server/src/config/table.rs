@@ -79,6 +79,8 @@ static GENERAL: &[Setting] = &[
     field!("dir", PATH, dir, "The working directory. By default, the one that the server starts in.").protected(),
     field!("loglevel", Choice(LOG_LEVELS), loglevel, "How much the server logs."),
     field!("hz", Clamped(1, 500), hz, "How many times a second background work, such as expiry, runs."),
+    field!("locale-collate", Text("locale"), keyspace.locale_collate,
+        "The locale by which SORT ALPHA and scripts order text. `C` is the order of bytes. Empty is the environment's, or `C` if that is not installed."),
     field!("busy-reply-threshold", COUNT, busy_reply_threshold,
         "After a script has run for this many milliseconds, other clients get BUSY and can kill it. 0 is never.").aliases(&["lua-time-limit"]),
 
@@ -157,7 +159,6 @@ static INERT: &[Setting] = &[
     inert("maxmemory-eviction-tenacity", Integer(0, 100), "10", "Eviction has no time limit to tune"),
     inert("list-compress-depth", INT, "0", "Lists are not compressed"),
     inert("sanitize-dump-payload", Choice(&["no", "yes", "clients"]), "no", "No input is trusted without being checked"),
-    inert("locale-collate", Text("locale"), "", "Strings are compared byte by byte"),
     inert("activedefrag", Flag, "no", NO_DEFRAG),
     inert("active-defrag-cycle-min", Integer(1, 99), "1", NO_DEFRAG),
     inert("active-defrag-cycle-max", Integer(1, 99), "25", NO_DEFRAG),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use tessera_protocol::parse_integer;
-use tessera_shard::{EventClass, Policy, Victim};
+use tessera_shard::{Collation, EventClass, Policy, Victim};
 use tracing::level_filters::LevelFilter;
 
 use super::setting::parse_memory;
@@ -183,6 +183,18 @@ const OTHER_CLASSES: [(u8, EventClass); 7] = [
 
 fn all_data_classes() -> (u8, EventClass) {
     (b'A', DATA_CLASSES.iter().map(|(_, class)| *class).collect())
+}
+
+impl Value for Collation {
+    fn text(&self) -> Vec<u8> {
+        self.name().to_vec()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        let inherited = || text.is_empty().then(Self::default);
+        *self = (Self::named(text).or_else(inherited)).ok_or("Invalid locale name")?;
+        Ok(())
+    }
 }
 
 impl Value for EventClass {

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tessera_shard::CommandResult;
 
+use super::libraries::JsonSettings;
 use super::shebang::{self, ScriptFlags};
 use super::{engine, proof};
 use crate::command::Naming;
@@ -87,6 +88,9 @@ pub(crate) struct Cache {
     /// How many times scripts were removed, and how many of those were flushes.
     removals: AtomicU64,
     pub(super) flushes: AtomicU64,
+    /// The settings of `cjson` that scripts have left, and how often those have changed.
+    pub(super) json: Mutex<JsonSettings>,
+    pub(super) json_changes: AtomicU64,
 }
 
 impl Cache {
@@ -139,15 +143,17 @@ impl Cache {
         let number = self.clock.fetch_add(1, Relaxed) + 1;
         let flags = shebang::script_flags(source)?;
         let code = engine::with(self, |engine| engine.vm.compile(shebang::code(source)))?;
+        // Every later script sees a change of these, so it takes its place on all shards.
+        let keeps_settings = !JsonSettings::are_named_in(source);
         let script = Arc::new(Script {
             number,
             digest,
             source: source.into(),
             flags,
             most_growth: AtomicUsize::new(0),
-            keeps_to_keys: proof::is_confined(shebang::code(source)),
-            keeps_to_slot: flags
-                .is_some_and(|flags| !flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS))
+            keeps_to_keys: keeps_settings && proof::is_confined(shebang::code(source)),
+            keeps_to_slot: keeps_settings
+                && flags.is_some_and(|flags| !flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS))
                 && proof::calls_only_key_commands(shebang::code(source)),
             last_used: AtomicU64::new(number),
             is_evicted: AtomicBool::new(false),
@@ -189,6 +195,7 @@ impl Cache {
     pub(crate) fn flush(&self) {
         self.scripts.clear();
         self.evictable.lock().clear();
+        *self.json.lock() = JsonSettings::default();
         self.flushes.fetch_add(1, Relaxed);
         self.removals.fetch_add(1, Relaxed);
     }

@@ -114,7 +114,10 @@ impl<'a, 'd> Execution<'a, 'd> {
         self.context.tally.add(counter, 1);
         self.name = call.name;
         let start = reply.bytes.len();
-        let errors = vm.run(call, &mut self, reply);
+        let errors = match self.context.db.settings().locale_collate.locale() {
+            Some(locale) => locale.during(|| vm.run(call, &mut self, reply)),
+            None => vm.run(call, &mut self, reply),
+        };
         self.set_readers(Readers::all());
         if !errors.is_empty() || reply.bytes.get(start) == Some(&b'-') {
             self.context.meter.mark_failed(self.context.entry);

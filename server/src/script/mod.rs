@@ -197,7 +197,9 @@ pub(crate) fn run_claiming(
             keys,
             args,
         };
-        execution.run(&mut engine.vm, call, is_confined, reply);
+        engine.run(&scripts.cache, |vm| {
+            execution.run(vm, call, is_confined, reply)
+        });
         Ok(())
     })
 }

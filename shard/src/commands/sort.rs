@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use tessera_protocol::{Reply, hash_tag, parse_double, parse_double_leniently, slot};
 
+use crate::collation::Collated;
 use crate::effects::BATCH;
 use crate::types::hash::Hash;
 use crate::types::list::{End, List};
@@ -243,6 +244,16 @@ impl<'a> Options<'a> {
     }
 
     fn sorted(&self, db: &mut Db, elements: Vec<Element>) -> CommandResult<Vec<Element>> {
+        // What is stored must be the same on a replica, whatever its locale.
+        if self.alpha
+            && self.destination.is_none()
+            && let Some(locale) = db.settings().locale_collate.locale()
+        {
+            let weigh =
+                |element: Element| (self.by.look_up(db, &element).map(Collated::new), element);
+            let weighted = elements.into_iter().map(weigh).collect();
+            return Ok(locale.during(|| self.arrange(weighted, |a, b| a.0.cmp(&b.0))));
+        }
         if self.alpha && matches!(self.by, Pattern::Element) {
             let unweighted = elements.into_iter().map(|element| ((), element));
             return Ok(self.arrange(unweighted.collect(), |a, b| a.1.cmp(&b.1)));

@@ -14,7 +14,7 @@ use mlua::Lua;
 
 use super::stack;
 
-pub(crate) use cjson::reset_settings;
+pub(crate) use cjson::Settings as JsonSettings;
 
 /// Sets each library's table as a global.
 pub(crate) fn install(lua: &Lua) -> mlua::Result<()> {

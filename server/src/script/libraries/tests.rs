@@ -170,15 +170,15 @@ fn counts_that_the_input_does_not_back_allocate_nothing() {
 }
 
 #[test]
-fn a_reset_restores_the_global_settings_only() {
+fn the_global_settings_are_those_lent_and_a_new_table_has_its_own() {
     let lua = state();
     let change = "own = cjson.new() own.encode_max_depth(5) cjson.encode_max_depth(7)";
     let depths = || -> (i32, i32) {
         let source = "return own.encode_max_depth(), cjson.encode_max_depth()";
         lua.load(source).eval().unwrap()
     };
-    lua.load(change).exec().unwrap();
-    assert_eq!(depths(), (5, 7));
-    super::reset_settings();
-    assert_eq!(depths(), (5, 1000));
+    let mut changed = super::JsonSettings::default();
+    changed.during(|| lua.load(change).exec().unwrap());
+    assert_eq!(super::JsonSettings::default().during(depths), (5, 1000));
+    assert_eq!(changed.during(depths), (5, 7));
 }

@@ -19,7 +19,7 @@ use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, CommandError, CommandResult};
 
 use super::functions::Function;
-use super::libraries;
+use super::libraries::{self, JsonSettings};
 use super::stack::{Stack, native};
 use super::usage::Share;
 use crate::command::Entry;
@@ -161,6 +161,7 @@ pub(super) struct Vm {
     /// KiB in use after the last full collection.
     live: c_int,
     share: Share,
+    pub(super) json: JsonSettings,
 }
 
 // SAFETY: every handle to the state is inside the state or this value, so they all move together.
@@ -208,6 +209,7 @@ impl Vm {
             scratch,
             live: 0,
             share: Share::new(purpose),
+            json: JsonSettings::default(),
         }
     }
 
@@ -263,8 +265,9 @@ impl Vm {
     ) -> Vec<usize> {
         let start = reply.bytes.len();
         self.scratch.reply.protocol = Protocol::Resp2;
-        libraries::reset_settings();
-        let mut outcome = self.visit(Task::Run(call), host, reply, None);
+        let mut json = self.json;
+        let mut outcome = json.during(|| self.visit(Task::Run(call), host, reply, None));
+        self.json = json;
         if let Some(mut text) = outcome.failure {
             if let Some((chunk, line)) = outcome.position {
                 let line = format!(":{line}.");

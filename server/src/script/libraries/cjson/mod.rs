@@ -49,15 +49,15 @@ const FUNCTIONS: &[(&str, Function)] = &[
 ];
 
 /// What becomes of NaN and the infinities, which JSON lacks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum NonFinite {
     Refuse,
     Write,
     Null,
 }
 
-#[derive(Clone, Copy)]
-struct Settings {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Settings {
     /// Whether an array that is too sparse becomes an object, and not an error.
     convert_sparse: bool,
     /// An array is too sparse if it is longer than `sparse_safe` and than this many times its
@@ -92,9 +92,27 @@ thread_local! {
     static GLOBAL: Cell<Settings> = const { Cell::new(DEFAULTS) };
 }
 
-/// Each script starts from the defaults, or its result would depend on which core runs it.
-pub(crate) fn reset_settings() {
-    GLOBAL.set(DEFAULTS);
+impl Default for Settings {
+    fn default() -> Self {
+        DEFAULTS
+    }
+}
+
+impl Settings {
+    /// Makes these the global `cjson`'s while `action` runs, and keeps its changes.
+    #[inline]
+    pub(crate) fn during<T>(&mut self, action: impl FnOnce() -> T) -> T {
+        GLOBAL.set(*self);
+        let result = action();
+        *self = GLOBAL.get();
+        result
+    }
+
+    /// Whether Lua code has the name of a function that changes a setting.
+    pub(crate) fn are_named_in(code: &[u8]) -> bool {
+        let mut setters = FUNCTIONS.iter().filter(|(name, _)| name.contains('_'));
+        setters.any(|(name, _)| memchr::memmem::find(code, name.as_bytes()).is_some())
+    }
 }
 
 pub(super) fn open(stack: &Stack) -> i32 {
