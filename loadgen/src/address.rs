@@ -1,10 +1,9 @@
 //! Where a server listens, and how `--target` says so.
 
-use std::fmt;
-use std::io;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use fluent_uri::Uri;

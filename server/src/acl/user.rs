@@ -1,7 +1,8 @@
 //! A user, and the rules that make one.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexSet;
 use sha2::{Digest, Sha256};

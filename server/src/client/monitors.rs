@@ -1,7 +1,8 @@
 //! The clients that have sent MONITOR.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;

@@ -1,7 +1,8 @@
 //! For how long this node may act as a primary, as the cores read it. docs/cluster-design.md argues
 //! that it ends before a successor's begins.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;

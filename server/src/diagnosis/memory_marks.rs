@@ -1,6 +1,7 @@
 //! What has to be remembered between readings of the memory.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::host::allocator;
 

@@ -4,11 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_shard::{ClientId, Flags, OwnedArgs};
 
-use super::Diagnosis;
-use super::Request;
 use super::clock::{self, Ticks};
 use super::ledger::{Ledger, account};
 use super::slowlog::SlowCommand;
+use super::{Diagnosis, Request};
 use crate::command::Entry;
 use crate::host::process::clock_micros;
 

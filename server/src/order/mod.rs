@@ -45,26 +45,17 @@ mod withdrawal;
 
 use tessera_shard::{ClientId, Pushes};
 
-pub(crate) use self::budget::BASE as BASE_MEMORY;
-use self::budget::Budget;
-use self::journal::Journal;
-use self::notifier::Notifier;
-use self::sequencer::Sequencer;
-use self::snapshot::SnapshotSink;
-use crate::acl::Access;
-use crate::client::{Clients, Gate, Handlers, InternalCommand};
-use crate::config::LiveConfig;
-use crate::diagnosis::{Diagnosis, ShardLoad};
-use crate::host::{Reclaimer, Upcall, allocator};
-use crate::script::Scripts;
-
 #[cfg(test)]
 pub(crate) use self::batch::RENDEZVOUS;
 pub(crate) use self::batch::{Batch, ConnectionId, Step};
+pub(crate) use self::budget::BASE as BASE_MEMORY;
+use self::budget::Budget;
 pub(crate) use self::fence::Fence;
+use self::journal::Journal;
 pub(crate) use self::journal::{JournalChunk, Stored, WriteOutcome};
 pub(crate) use self::mailbox::{CoreMessage, Mailbox, Waker};
 pub(crate) use self::notice::Notice;
+use self::notifier::Notifier;
 pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
 pub(crate) use self::parcel::{Item, Parcel, Rank};
 pub(crate) use self::part::{Op, Part, Scope, recycle};
@@ -72,8 +63,16 @@ pub(crate) use self::promise::Promise;
 pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
 pub(crate) use self::replies::{MAX_COPIED_REPLIES, abort_text};
 pub(crate) use self::sequencer::JournalMode;
+use self::sequencer::Sequencer;
 pub(crate) use self::snapshot::Snapshot;
+use self::snapshot::SnapshotSink;
 pub(crate) use self::upcalls::{Addition, FlushListener, MessageRelay, ReplicationStream};
+use crate::acl::Access;
+use crate::client::{Clients, Gate, Handlers, InternalCommand};
+use crate::config::LiveConfig;
+use crate::diagnosis::{Diagnosis, ShardLoad};
+use crate::host::{Reclaimer, Upcall, allocator};
+use crate::script::Scripts;
 
 /// What running a batch takes from the layers below.
 pub(crate) struct Dependencies {

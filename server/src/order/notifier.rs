@@ -6,7 +6,8 @@
 //! in the order of the tickets. A listener's replies are delivered with its batch's parcel, each in its
 //! place among the pushes. Other connections do not wait.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;

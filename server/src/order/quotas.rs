@@ -7,7 +7,8 @@
 //!
 //! There are no quotas until something has had to be evicted.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 use tessera_shard::{Db, Shard, ShardSet};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tessera_shard::{MAX_SHARDS, Readers, ShardSet};
 
-use super::Order;
 use super::batch::{Batch, RENDEZVOUS};
 use super::budget::{Demand, Room};
 use super::journal::{Note, Submission};
@@ -13,9 +12,9 @@ use super::links::{LeaseCounts, Links};
 use super::mailbox::{Job, ShardMessage};
 use super::part::BatchContext;
 use super::places::Places;
-use super::probe;
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
+use super::{Order, probe};
 use crate::client::Conditions;
 
 /// If the clock goes back by less than this many microseconds, time stands still until it catches up.

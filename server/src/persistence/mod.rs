@@ -21,7 +21,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub(crate) use annotation::Annotation;
+pub(crate) use load::stored_position;
 use parking_lot::{Condvar, Mutex};
+pub(crate) use replace::{Replacement, reload};
+use rewrite::rewrite;
+pub(crate) use save::save;
+pub(crate) use shutdown::plan_stop;
+pub(crate) use start::{prepare, start};
+pub(crate) use status::{History, Status};
+pub(crate) use transfer::write_for_replicas;
 
 use self::load::Progress;
 use self::position::Position;
@@ -32,16 +41,6 @@ use crate::host::Upcall;
 use crate::host::process::clock_millis;
 use crate::order::{FlushListener, Order, Stored, Waker};
 use crate::script::Scripts;
-pub(crate) use annotation::Annotation;
-pub(crate) use replace::{Replacement, reload};
-use rewrite::rewrite;
-pub(crate) use save::save;
-pub(crate) use shutdown::plan_stop;
-pub(crate) use start::{prepare, start};
-pub(crate) use status::{History, Status};
-pub(crate) use transfer::write_for_replicas;
-
-pub(crate) use load::stored_position;
 
 /// How often the settings' conditions are looked at.
 const TICK: Duration = Duration::from_millis(100);

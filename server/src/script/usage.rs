@@ -1,6 +1,7 @@
 //! The memory that scripts take.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scripts;
 use super::vm::Purpose;

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use fastrand::Rng;
 use tessera_protocol::Frame;
 use tessera_shard::{EventClass, Policy, Victim};
+use tessera_testkit::grammar::compare::Judge;
+use tessera_testkit::grammar::{Audience, Grammars};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::{Kind, MEANWHILE, Scenario, TRACE, only, parallel, rounds, serial};
 use crate::config::Config;
-use tessera_testkit::grammar::compare::Judge;
-use tessera_testkit::grammar::{Audience, Grammars};
 
 const WRITERS: usize = 6;
 const VALUE_LEN: usize = 3000;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use tessera_protocol::Frame;
 use tessera_shard::{Expiring, Outline};
+use tessera_testkit::node::{Node, Request, show};
 
 use super::machine::{Machine, START_MICROS};
 use super::{Scenario, TRACE};
 use crate::order::{JournalChunk, Snapshot, WriteOutcome};
 use crate::persistence::load;
 use crate::server::Server;
-use tessera_testkit::node::{Node, Request, show};
 
 type Data = BTreeMap<(u16, Vec<u8>), Vec<Frame>>;
 

@@ -1,7 +1,8 @@
 //! Access control that a transcript cannot show, or that Redis does differently.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::Frame;
 

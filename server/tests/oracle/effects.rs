@@ -10,9 +10,8 @@ use crate::differential::ALL;
 use crate::support::client::{Client, request};
 use crate::support::grammar::{Audience, Command, Grammars};
 use crate::support::notation::show;
-use crate::support::selected;
 use crate::support::server::{Program, Server};
-use crate::support::setting;
+use crate::support::{selected, setting};
 
 /// No grammar has this key. A miss on it marks the end of a template's events.
 const MARK: &str = "end-of-events";

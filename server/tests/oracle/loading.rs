@@ -3,12 +3,11 @@
 use tessera_protocol::Frame;
 
 use crate::support::client::{Client, request};
-use crate::support::eventually;
 use crate::support::folder::Folder;
 use crate::support::grammar::{Audience, Grammars};
 use crate::support::notation::show;
 use crate::support::server::Program;
-use crate::support::{keyspace, setting};
+use crate::support::{eventually, keyspace, setting};
 
 /// Bases are commands and snapshots in turn, so a family that comes twice gets both.
 const FAMILIES: &str = "streams,streams,hashes,hashes,scripts,keys,sorted_sets,strings";

@@ -7,12 +7,11 @@ use tessera_protocol::Frame;
 
 use crate::loading::{drop_lag, run};
 use crate::support::client::Client;
-use crate::support::eventually;
 use crate::support::folder::Folder;
 use crate::support::grammar::{Audience, Grammars};
 use crate::support::notation::show;
 use crate::support::server::{Program, Server};
-use crate::support::{keyspace, setting};
+use crate::support::{eventually, keyspace, setting};
 
 const TESSERA: Program = Program::Tessera { shards: 3 };
 const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];

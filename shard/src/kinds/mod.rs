@@ -13,12 +13,11 @@ mod tests;
 
 use std::fmt;
 
-use crate::EventClass;
 use crate::command::Family;
 use crate::rdb::codec::Codec;
 use crate::table::Entry;
-use crate::types;
 use crate::value::{Str, ValueType};
+use crate::{EventClass, types};
 
 /// Gives each Rust type the [`Kind`] that is its position in the list.
 macro_rules! value_types {

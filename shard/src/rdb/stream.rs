@@ -9,9 +9,8 @@
 
 use tessera_protocol::parse_integer;
 
-use super::listpack;
 use super::wire::Strings;
-use super::{Error, Loading, Reader, Result, ensure, tag};
+use super::{Error, Loading, Reader, Result, ensure, listpack, tag};
 use crate::types::stream::{
     ConsumerGroup, Delivery, Id, Log, MAX_ENTRY_BYTES, Pairs, Pending, Stream, Window,
 };

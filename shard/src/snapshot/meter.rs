@@ -1,7 +1,8 @@
 //! Counts the memory that only a snapshot keeps alive.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A charge reaches the meter in units of this, so that small changes touch no shared memory.
 const UNIT: usize = 1024;

@@ -4,7 +4,8 @@
 //! rejects it. A connection that ends is not made again, so that the session learns of the gap.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::Uri;

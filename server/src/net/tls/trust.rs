@@ -18,7 +18,8 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
 use x509_cert::certificate::Version;
 use x509_cert::der::asn1::BitString;
-use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier, db::rfc5280};
+use x509_cert::der::oid::db::rfc5280;
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{

@@ -15,14 +15,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub(crate) use disk::{Aof, check_disk, from_disk, read_manifest};
+pub(crate) use error::LoadError;
 use parking_lot::Mutex;
+pub(crate) use position::stored_position;
+pub(crate) use snapshot::{check, rdb};
 use tessera_shard::{Millis, Settings, Shard};
 
 use crate::script::{Functions, RestorePolicy};
-pub(crate) use disk::{Aof, check_disk, from_disk, read_manifest};
-pub(crate) use error::LoadError;
-pub(crate) use position::stored_position;
-pub(crate) use snapshot::{check, rdb};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 

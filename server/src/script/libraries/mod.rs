@@ -10,11 +10,10 @@ mod structs;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cjson::Settings as JsonSettings;
 use mlua::Lua;
 
 use super::stack;
-
-pub(crate) use cjson::Settings as JsonSettings;
 
 /// Sets each library's table as a global.
 pub(crate) fn install(lua: &Lua) -> mlua::Result<()> {

@@ -1,13 +1,13 @@
 //! Servers that are killed while clients write.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use tessera_protocol::{Frame, parse_integer};
 
 use super::*;
-use crate::support::eventually;
-use crate::support::setting;
+use crate::support::{eventually, setting};
 
 /// Their slots fall on every shard.
 const KEYS: &str = "a b c d e f g h";

@@ -1,6 +1,7 @@
 //! Snapshots of keys that take many steps, while those keys change.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use tessera_protocol::Frame;

@@ -1,6 +1,7 @@
 //! SAVE, BGSAVE, save points, and what a snapshot holds.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use tessera_protocol::Frame;

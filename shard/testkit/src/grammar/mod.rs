@@ -8,9 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::{fmt, fs, mem};
 
-use fastrand::Rng;
-
 use compare::Compare;
+use fastrand::Rng;
 use syntax::{Node, Piece, Pools, Template, Times};
 
 /// The file whose pools every family sees, and whose templates join every stream.

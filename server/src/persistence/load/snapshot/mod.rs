@@ -7,14 +7,14 @@ mod input;
 use std::io::BufRead;
 use std::ops::Range;
 
+use crew::Crew;
+pub(super) use input::leading_fields;
+use input::{Input, Visitor};
 use tessera_shard::{EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string};
 
 use super::error::quoted;
 use super::{Dataset, LoadError, Options, Progress};
 use crate::command::replay;
-use crew::Crew;
-pub(super) use input::leading_fields;
-use input::{Input, Visitor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Aim {
