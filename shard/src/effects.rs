@@ -29,6 +29,8 @@ pub struct Effects {
     pub is_on: bool,
     /// Copied into each record, to tell which belong together.
     pub unit: u32,
+    /// The same, to order those of one unit that different shards record. It rises within a unit.
+    pub argument: u32,
     /// Who is not to get the running command's effects.
     pub excluded: Readers,
     /// The commands, as RESP arrays back to back.
@@ -40,6 +42,7 @@ pub struct Effects {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Effect {
     pub unit: u32,
+    pub argument: u32,
     pub database: u16,
     pub excluded: Readers,
     /// Where it ends in `Effects::bytes`.
@@ -79,6 +82,7 @@ impl Effects {
         let (unit, end) = (self.unit, self.bytes.len());
         self.records.push(Effect {
             unit,
+            argument: self.argument,
             database,
             excluded,
             end,

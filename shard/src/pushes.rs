@@ -1,8 +1,11 @@
 //! What commands have for clients other than their own replies: messages, invalidations, and the
 //! ends of waits.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::{ClientId, Wakeup};
 
@@ -67,6 +70,10 @@ pub enum Push {
     Wakeup(ClientId, Wakeup),
     /// The slot of this shard channel has left the node.
     ChannelMoved(ClientId, Range<usize>),
+    /// Its messages have passed the output limit, and later ones are not built.
+    Overflow(ClientId),
+    /// A channel and a payload, for the other nodes of the cluster.
+    Relay([Box<[u8]>; 2]),
 }
 
 /// Tells a client that its copy of a key is stale.
@@ -88,9 +95,41 @@ pub struct Pushes {
     /// In the order of their causes.
     pub list: Vec<(Cause, Push)>,
     pub bytes: Vec<u8>,
+    /// A subscriber that gets more bytes than this at once will be closed. Zero is no limit.
+    limit: usize,
+    /// What each subscriber has got since all the bytes together came near the limit.
+    received: HashMap<ClientId, usize>,
 }
 
 impl Pushes {
+    /// Nothing that is added from now on can be read by its client before the rest is built.
+    #[inline]
+    pub fn begin(&mut self, limit: usize) {
+        (self.cause, self.limit) = (Cause::default(), limit);
+        if !self.received.is_empty() {
+            self.received = HashMap::default();
+        }
+    }
+
+    /// Counts a message for its subscribers, and tells whether any of them can take it.
+    #[inline]
+    pub(crate) fn admits(&mut self, subscribers: &BTreeSet<ClientId>, len: usize) -> bool {
+        if self.limit == 0 || self.bytes.len() + len <= self.limit / 8 {
+            return true;
+        }
+        let mut is_wanted = false;
+        for client in subscribers {
+            let received = self.received.entry(*client).or_default();
+            let had_room = *received <= self.limit;
+            *received += len;
+            is_wanted |= *received <= self.limit;
+            if had_room && *received > self.limit {
+                self.add(Push::Overflow(*client));
+            }
+        }
+        is_wanted
+    }
+
     #[inline]
     pub(crate) fn add(&mut self, push: Push) {
         self.list.push((self.cause, push));

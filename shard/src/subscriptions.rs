@@ -68,6 +68,9 @@ struct Subscribers {
 impl Subscribers {
     /// Sends them a message of these strings, and tells how many they are.
     fn send(&mut self, pushes: &mut Pushes, cores: usize, strings: &[&[u8]]) -> usize {
+        if !pushes.admits(&self.members, strings.iter().map(|it| it.len()).sum()) {
+            return self.members.len();
+        }
         if self.by_core.is_empty() {
             let mut members = Vec::from_iter(self.members.iter().copied());
             members.sort_by_key(|client| core_of(*client, cores));

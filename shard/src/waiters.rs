@@ -300,6 +300,7 @@ impl Db<'_> {
 
     #[inline(never)]
     fn serve_ready_keys(&mut self) {
+        self.context.effects.argument = u32::MAX;
         while let Some((database, key, cause)) = self.context.ready.pop_front() {
             let pushes = &mut self.context.pushes;
             pushes.cause = pushes.cause.max(cause.at(Stage::Waiters));

@@ -152,8 +152,8 @@ impl Membership for Cluster {
 }
 
 impl MessageRelay for Cluster {
-    fn relay(&self, messages: &mut Vec<[Box<[u8]>; 2]>) {
-        self.relay.send(messages.drain(..));
+    fn relay(&self, messages: Vec<[Box<[u8]>; 2]>) {
+        self.relay.send(messages.into_iter());
     }
 }
 

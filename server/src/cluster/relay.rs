@@ -24,7 +24,7 @@ const MAX_QUEUED: usize = 64 << 20;
 const MAX_AT_ONCE: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The requests for one part's messages.
+/// The requests for the messages of one batch, or a few.
 struct Bundle {
     requests: Vec<u8>,
     count: usize,
@@ -53,6 +53,7 @@ impl Relay {
         let is_current = |id: &Id, link: &mut Link| {
             (view.members.get(id)).is_some_and(|node| node.address == link.address)
         };
+        let had_peers = !self.links.read().is_empty();
         self.links.write().retain(is_current);
         for node in view
             .others()
@@ -62,6 +63,10 @@ impl Relay {
                 Ok(link) => _ = self.links.write().insert(node.id, link),
                 Err(error) => tracing::warn!("Cannot relay messages to node {}: {error}", node.id),
             }
+        }
+        // The peers get their messages through the notifier, which puts them in order.
+        if self.links.read().is_empty() == had_peers {
+            cluster.order.notifier.count_listener(!had_peers);
         }
     }
 

@@ -107,6 +107,8 @@ pub(crate) struct Connection {
     pub(super) held: Vec<Held>,
     /// As of the last reply in the output.
     pub(super) reception: Reception,
+    /// Its RESET was answered during a slow script, ahead of messages that are still on their way.
+    pub(super) drops_messages: bool,
     /// The notifier counts it.
     pub(super) is_listener: bool,
     /// It is in the core's list of connections to look at before the turn ends.
@@ -136,6 +138,7 @@ impl Connection {
             over_soft_limit_since: None,
             held: Vec::new(),
             reception: Reception::default(),
+            drops_messages: false,
             is_listener: false,
             is_touched: false,
             activity,
@@ -148,6 +151,12 @@ impl Connection {
         if std::mem::replace(&mut self.is_listener, is_one) != is_one {
             order.notifier.count_listener(is_one);
         }
+    }
+
+    /// A connection that is closing still gets the pushes that precede its last reply.
+    #[inline]
+    pub(super) fn takes_pushes(&self) -> bool {
+        self.life < Life::Closing || self.life == Life::Closing && self.is_in_flight()
     }
 
     #[inline]

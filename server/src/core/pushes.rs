@@ -36,6 +36,7 @@ impl Core {
         let is_held = self.origin.notified(key);
         for (at, slice) in self.origin.in_flight[key].slices.iter().enumerate() {
             if let Some(id) = slice.connection.filter(|_| slice.listens) {
+                self.connections[id].drops_messages = false;
                 self.connections[id].flight = match is_held && slice.awaits_file {
                     true => Flight::Overdue,
                     false => Flight::Landing {
@@ -69,7 +70,9 @@ impl Core {
         match item {
             Item::Message(clients, message) => {
                 for client in clients.as_slice() {
-                    if let Some(id) = self.reach(*client, rank) {
+                    if let Some(id) = self.reach(*client, rank)
+                        && !self.connections[id].drops_messages
+                    {
                         self.write_message(id, &bytes[message.clone()]);
                     }
                 }
@@ -81,8 +84,11 @@ impl Core {
             } => {
                 let target = redirect.unwrap_or(tracker);
                 match self.reach(target, rank) {
-                    Some(id) if self.connections[id].life < Life::Closing => self
-                        .write_invalidation(id, keys.map(|keys| &bytes[keys]), redirect.is_some()),
+                    Some(id) if self.connections[id].takes_pushes() => self.write_invalidation(
+                        id,
+                        keys.map(|keys| &bytes[keys]),
+                        redirect.is_some(),
+                    ),
                     // The target has only just gone.
                     _ => (self.cores.order).notify(tracker, Notice::RedirectBroken(redirect?)),
                 }
@@ -98,6 +104,10 @@ impl Core {
             Item::ChannelMoved(client, channel) => {
                 let id = self.reach(client, rank)?;
                 self.hold_or_apply(id, Held::ChannelMoved(bytes[channel].into()));
+            }
+            Item::Overflow(client) => {
+                let id = self.reach(client, rank)?;
+                self.drop_for_output(id);
             }
             Item::Lines(client, lines) => {
                 let id = self.reach(client, rank)?;
@@ -181,10 +191,7 @@ impl Core {
     #[inline]
     fn write_push(&mut self, id: ConnectionId, pieces: [&[u8]; 2]) {
         let connection = &mut self.connections[id];
-        // A connection that is closing still gets what precedes its last reply.
-        if connection.life >= Life::Dead
-            || connection.life == Life::Closing && !connection.is_in_flight()
-        {
+        if !connection.takes_pushes() {
             return;
         } else if connection.flight == Flight::Overdue {
             return connection.held.push(Held::Push(pieces.concat()));

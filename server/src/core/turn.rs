@@ -23,7 +23,7 @@ use crate::acl::Login;
 use crate::client::{Client, Conditions, Session};
 use crate::config::Config;
 use crate::diagnosis::{Counter, Meter, Tally};
-use crate::order::{ConnectionId, MAX_COPIED_REPLIES, Origin};
+use crate::order::{ConnectionId, MAX_COPIED_REPLIES, Origin, Step};
 use crate::script::Known;
 
 const MAX_SPARE_BUFFERS: usize = 128;
@@ -366,6 +366,11 @@ impl Core {
             .session
             .as_mut()
             .expect("an idle connection has its session");
+        let is_target = || connection.client.is_redirect_target.load(SeqCst);
+        let (first_step, busy) = (
+            self.origin.batch.steps.len(),
+            self.cores.scripts.busy.kind(),
+        );
         let mut dispatcher = Dispatcher {
             cores: self.cores,
             config: &self.config,
@@ -376,21 +381,25 @@ impl Core {
             is_out_of_memory,
             has_written: false,
             conditions,
-            busy: self.cores.scripts.busy.kind(),
+            busy,
             scripts: &mut self.scripts,
             meter: Meter::of_core(self.cores.diagnosis, self.number),
             is_monitored: self.cores.diagnosis.monitors.exist(),
-            listens: connection.is_listener,
+            listens: connection.is_listener || is_target(),
             last_local: None,
             claim: Default::default(),
         };
         let (used, stop) = dispatcher.run(&mut connection.parser, &mut self.spans, input);
-        let listens = dispatcher.listens;
+        let listens = dispatcher.listens || is_target();
+        // Behind a slow script no parcel comes, and BUSY does not wait for one.
+        let is_refused = busy.is_some()
+            && (self.origin.batch.steps[first_step..].iter())
+                .all(|step| matches!(step, Step::Reply(_)));
         if session.is_closing {
             connection.advance_to(Life::Closing);
         }
         if let Some(slice) = self.origin.batch.end_slice(Some(id)) {
-            slice.listens = listens || connection.client.is_redirect_target.load(SeqCst);
+            slice.listens = listens && !is_refused;
             connection.flight = Flight::Away;
             connection.count_as_listener(listens, self.cores.order);
         }

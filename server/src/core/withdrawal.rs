@@ -24,6 +24,7 @@ impl Core {
                 continue;
             };
             batch.slices[slice].connection = None;
+            self.connections[id].drops_messages |= batch.resets_subscriptions(slice);
             if let Some(mut session) = session {
                 self.shut_down_if_asked(key, &mut session);
                 self.session_returned(session);

@@ -196,6 +196,8 @@ pub(crate) struct Batch {
     pub(super) carrier: Option<Arc<Rendezvous>>,
     /// Its writes that may take memory need all shards.
     pub(super) is_contested: bool,
+    /// A script that holds only some shards may be ahead of its commands.
+    pub(super) follows_script: bool,
     /// Its turn with the notifier, while there are listeners.
     pub(crate) ticket: Option<u64>,
     /// It has slices of listeners, and its parcel has not come.
@@ -227,6 +229,7 @@ impl Batch {
             meeting: ShardSet::EMPTY,
             carrier: None,
             is_contested: false,
+            follows_script: false,
             ticket: None,
             awaits_notifier: false,
             is_unstored: false,
@@ -294,6 +297,12 @@ impl Batch {
             awaits_file: false,
         });
         self.slices.last_mut()
+    }
+
+    /// Whether a published batch of clients' commands has scripts that may run on only some shards.
+    #[inline]
+    pub(super) fn calls_scripts(&self) -> bool {
+        !self.shared.scripts.is_empty() && self.replicated.is_none()
     }
 
     /// Sends a session along to the rendezvous.

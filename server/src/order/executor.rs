@@ -124,7 +124,7 @@ impl Executor {
     ) {
         let (batch, context) = (part.context, &mut self.context);
         context.now = batch.time(clock::now(), order) / 1000;
-        context.pushes.cause = Default::default();
+        context.pushes.begin(batch.message_limit);
         (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
         let is_replica = batch.conditions.contains(Conditions::REPLICA);
         context.expiring = if batch.is_replicated {
@@ -213,8 +213,5 @@ pub(super) fn pass_on(order: &Order, context: &mut Context) {
     (context.garbage.drain(..)).for_each(|garbage| order.below.reclaimer.free_later(garbage));
     if std::mem::take(&mut context.is_emptied) {
         order.flush_listener.get().flushed_all();
-    }
-    if !context.relayed.is_empty() {
-        order.relay.get().relay(&mut context.relayed);
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tessera_shard::Pushes;
 
 use super::batch::{Batch, RENDEZVOUS};
-use super::parcel::{Packer, Parcel};
+use super::parcel::{Packer, Shipment};
 use super::pushback::Pushback;
 use super::reorder::ReorderBuffer;
 use super::{CoreMessage, Order};
@@ -24,10 +24,11 @@ use crate::client::Conditions;
 const MAX_QUEUED: usize = 8 << 20;
 
 pub(crate) struct Notifier {
-    /// Each parcel is with its core.
-    queue: Mutex<ReorderBuffer<Vec<(usize, Parcel)>>>,
+    queue: Mutex<ReorderBuffer<Shipment>>,
     queued: Pushback,
     listeners: CachePadded<AtomicUsize>,
+    /// The batches under way that call scripts. Each could hold up all later parcels for long.
+    pub(super) scripted_batches: CachePadded<AtomicUsize>,
 }
 
 impl Default for Notifier {
@@ -36,6 +37,7 @@ impl Default for Notifier {
             queue: Mutex::default(),
             queued: Pushback::new(MAX_QUEUED, Conditions::EVENTS_BEHIND),
             listeners: CachePadded::default(),
+            scripted_batches: CachePadded::default(),
         }
     }
 }
@@ -92,27 +94,37 @@ impl Notifier {
         if batch.awaits_notifier {
             packer.parcel_of(origin).batch = Some(key);
         }
-        self.submit(ticket, packer.parcels, order);
+        self.submit(ticket, packer.shipment, order);
     }
 
     /// The same for pushes that have arisen between two batches.
     pub(super) fn submit_pushes(&self, ticket: u64, pushes: &mut Pushes, order: &Order) {
         let mut packer = Packer::new(order.below.clients);
         packer.add_all([(false, pushes)].into_iter(), true);
-        self.submit(ticket, packer.parcels, order);
+        self.submit(ticket, packer.shipment, order);
     }
 
     /// Parcels are sent under the lock, so that every core gets them in the order of their tickets.
-    fn submit(&self, ticket: u64, parcels: Vec<(usize, Parcel)>, order: &Order) {
-        let memory = parcels.iter().map(|(_, parcel)| parcel.memory()).sum();
-        self.queued.add(memory, order);
-        let mut queue = self.queue.lock();
-        let mut due = queue.push_merging(ticket, parcels, Vec::extend);
-        while let Some(parcels) = due {
-            for (core, parcel) in parcels {
+    fn submit(&self, ticket: u64, shipment: Shipment, order: &Order) {
+        let memory: usize = (shipment.parcels.iter())
+            .map(|(_, parcel)| parcel.memory())
+            .sum();
+        self.queued.add(memory + shipment.relayed_memory(), order);
+        let (mut queue, mut relayed_memory) = (self.queue.lock(), 0);
+        let mut due = queue.push_merging(ticket, shipment, Shipment::append);
+        while let Some(shipment) = due {
+            relayed_memory += shipment.relayed_memory();
+            for (core, parcel) in shipment.parcels {
                 order.mailboxes[core].tell(CoreMessage::Parcel(parcel));
             }
+            if !shipment.relayed.is_empty() {
+                order.relay.get().relay(shipment.relayed);
+            }
             due = queue.pop();
+        }
+        drop(queue);
+        if relayed_memory > 0 {
+            self.queued.remove(relayed_memory, order);
         }
     }
 }

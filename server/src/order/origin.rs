@@ -1,6 +1,7 @@
 //! A core's end of the order: the batch that it is building, and those that are under way.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use slab::Slab;
 use tessera_shard::{Millis, Outage, Readers, ShardSet};
@@ -99,6 +100,11 @@ impl Origin {
         let conditions = order.below.gate.conditions();
         self.schedule.join(&mut batch, self.number, conditions);
         batch.swap_input();
+        let scripted = &order.notifier.scripted_batches;
+        if batch.calls_scripts() {
+            scripted.fetch_add(1, Relaxed);
+        }
+        batch.follows_script = order.shards() > 1 && scripted.load(Relaxed) > 0;
         order.sequencer.route(&mut batch, self.number);
         let context = BatchContext {
             is_paused: order.below.gate.is_paused(),
@@ -144,6 +150,10 @@ impl Origin {
             evicts_on_replica: !config.replication.ignore_maxmemory,
             output_limit: match config.client_output_buffer_limit.normal.hard {
                 0 => MAX_REPLIES_AT_ONCE,
+                hard => hard.max(ALWAYS_ALLOWED_OUTPUT),
+            },
+            message_limit: match config.client_output_buffer_limit.pubsub.hard {
+                0 => 0,
                 hard => hard.max(ALWAYS_ALLOWED_OUTPUT),
             },
             ..BatchContext::default()
@@ -258,6 +268,9 @@ impl Origin {
     #[inline]
     pub(crate) fn retire(&mut self, key: usize) {
         let mut batch = self.in_flight.remove(key);
+        if batch.calls_scripts() {
+            self.order.notifier.scripted_batches.fetch_sub(1, Relaxed);
+        }
         if let Some(replicated) = batch.replicated.take() {
             (replicated.home.send(batch)).expect("the link waits for its batches");
         } else if self.spare.len() < MAX_SPARE_BATCHES {

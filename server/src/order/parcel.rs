@@ -34,6 +34,7 @@ pub(crate) enum Item {
     },
     Wakeup(ClientId, Wakeup),
     ChannelMoved(ClientId, Range<usize>),
+    Overflow(ClientId),
     /// For a monitor.
     Lines(ClientId, Range<usize>),
 }
@@ -70,25 +71,46 @@ impl Parcel {
 /// A push, with whether it is the rendezvous's, and the bytes of its part.
 type Sorted<'a> = ((bool, Cause), Push, &'a [u8]);
 
-/// One parcel for each core that gets anything.
+/// All that leaves the notifier with one ticket, or with several in a row.
+#[derive(Default)]
+pub(super) struct Shipment {
+    /// One for each core that gets anything.
+    pub(super) parcels: Vec<(usize, Parcel)>,
+    /// Channels and payloads, for the other nodes of a cluster.
+    pub(super) relayed: Vec<[Box<[u8]>; 2]>,
+}
+
+impl Shipment {
+    pub(super) fn append(&mut self, later: Self) {
+        self.parcels.extend(later.parcels);
+        self.relayed.extend(later.relayed);
+    }
+
+    pub(super) fn relayed_memory(&self) -> usize {
+        let strings = self.relayed.as_flattened().iter();
+        strings.map(|it| size_of_val(it) + it.len()).sum()
+    }
+}
+
 pub(super) struct Packer<'a> {
     clients: &'a Clients,
-    pub(super) parcels: Vec<(usize, Parcel)>,
+    pub(super) shipment: Shipment,
 }
 
 impl<'a> Packer<'a> {
     pub(super) fn new(clients: &'a Clients) -> Self {
-        let parcels = Vec::new();
-        Self { clients, parcels }
+        let shipment = Shipment::default();
+        Self { clients, shipment }
     }
 
     pub(super) fn parcel_of(&mut self, core: usize) -> &mut Parcel {
-        let found = self.parcels.binary_search_by_key(&core, |(core, _)| *core);
+        let parcels = &mut self.shipment.parcels;
+        let found = parcels.binary_search_by_key(&core, |(core, _)| *core);
         let at = found.unwrap_or_else(|at| {
-            self.parcels.insert(at, (core, Parcel::default()));
+            parcels.insert(at, (core, Parcel::default()));
             at
         });
-        &mut self.parcels[at].1
+        &mut parcels[at].1
     }
 
     #[inline]
@@ -162,6 +184,8 @@ impl<'a> Packer<'a> {
             Push::ChannelMoved(client, channel) => self.add(client, rank, |parcel| {
                 Item::ChannelMoved(client, parcel.store(&bytes[channel]))
             }),
+            Push::Overflow(client) => self.add(client, rank, |_| Item::Overflow(client)),
+            Push::Relay(message) => self.shipment.relayed.push(message),
             Push::Invalidation(stale) => {
                 let keys = shared.take(&stale, bytes);
                 if keys.as_ref().is_none_or(|keys| !keys.is_empty()) {

@@ -227,6 +227,8 @@ pub(crate) struct BatchContext {
     pub(crate) room: Room,
     /// The bytes of replies after which a client's are dropped.
     pub(crate) output_limit: usize,
+    /// The same for a subscriber's messages. Zero is no limit.
+    pub(super) message_limit: usize,
 }
 
 #[derive(Default)]

@@ -51,6 +51,7 @@ pub(crate) fn select(out: &mut Vec<u8>, database: u16) {
 struct Placed<'a> {
     is_late: bool,
     unit: u32,
+    argument: u32,
     database: u16,
     command: &'a [u8],
 }
@@ -76,6 +77,7 @@ impl JournalRecord {
                     placed.push(Placed {
                         is_late,
                         unit: effect.unit,
+                        argument: effect.argument,
                         database: effect.database,
                         command,
                     });
@@ -85,7 +87,7 @@ impl JournalRecord {
         }
         let place = |effect: &Placed| (effect.is_late, effect.unit);
         if parts > 1 {
-            placed.sort_by_key(place);
+            placed.sort_by_key(|effect| (place(effect), effect.argument));
         }
         let Some(first) = placed.first().map(|effect| effect.database) else {
             return Self::default();

@@ -18,7 +18,7 @@ use crate::admission::Admission;
 use crate::client::{Handlers, Session, SessionCall};
 use crate::command::{Action, Form};
 use crate::diagnosis::Tally;
-use crate::diagnosis::clock::Ticks;
+use crate::diagnosis::clock::{self, Ticks};
 use crate::script::{self, ScriptContext};
 
 /// The running of one part's ops.
@@ -36,6 +36,8 @@ pub(crate) struct Run<'a> {
     /// The time of the current command, and the latest that any has had.
     micros: i64,
     latest_micros: i64,
+    /// A part that is late reads the wall clock again from then on.
+    clock_due_at: Ticks,
     spending: Spending<'a>,
     /// What scripts count.
     tally: &'a mut Option<Tally>,
@@ -59,6 +61,7 @@ impl<'a> Run<'a> {
             withdrawn,
             micros: part.context.micros,
             latest_micros: part.context.micros.max(db.context().now * 1000),
+            clock_due_at: 0,
             spending: Spending::begin(order, &mut db, part),
             accounts: Accounts::new(order, executor, input, &part.context),
             order,
@@ -85,6 +88,7 @@ impl<'a> Run<'a> {
                 }
             }
             self.db.context().pushes.cause = Cause::command(op.unit, op.first_span);
+            self.db.context().effects.argument = op.first_span;
             if at == loaded
                 && let [shard] = self.db.shards()
             {
@@ -186,7 +190,10 @@ impl<'a> Run<'a> {
     #[inline(never)]
     fn catch_up_with_clock(&mut self, op: &Op) {
         let batch = &self.part.context;
-        self.latest_micros = self.latest_micros.max(batch.time(Ticks::MAX, self.order));
+        if self.accounts.mark() >= self.clock_due_at {
+            self.latest_micros = self.latest_micros.max(batch.time(Ticks::MAX, self.order));
+            self.clock_due_at = clock::now().saturating_add(clock::fewest_ticks_in(500));
+        }
         self.micros = match self.input.is_scattered(op) {
             true => batch.micros,
             false => self.latest_micros,
@@ -226,7 +233,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
-    #[inline]
+    #[inline(always)]
     fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
         let start = self.part.reply.bytes.len();
         if is_new_client {

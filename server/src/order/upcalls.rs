@@ -27,5 +27,5 @@ pub(crate) trait FlushListener: Sync {
 
 pub(crate) trait MessageRelay: Sync {
     /// Takes channels and payloads to the other nodes of a cluster.
-    fn relay(&self, messages: &mut Vec<[Box<[u8]>; 2]>);
+    fn relay(&self, messages: Vec<[Box<[u8]>; 2]>);
 }

@@ -93,7 +93,7 @@ impl StartLatch {
 
 impl Op {
     /// Whether nothing would be lost by dropping its reply.
-    fn only_reads(&self) -> bool {
+    pub(super) fn only_reads(&self) -> bool {
         let command = &self.entry.command;
         self.is_internal()
             || !(self.scope.has_session()
@@ -103,28 +103,37 @@ impl Op {
     }
 }
 
-impl Batch {
-    fn ops_of(&self, slice: &Slice) -> impl Iterator<Item = &Op> {
-        self.steps[slice.steps.clone()]
+impl Slice {
+    /// The steps and the queued ops are its batch's.
+    pub(super) fn ops<'a>(
+        &self,
+        steps: &'a [Step],
+        queued: &'a [Op],
+    ) -> impl Iterator<Item = &'a Op> + use<'a> {
+        steps[self.steps.clone()]
             .iter()
             .flat_map(|step| match step {
                 Step::Reply(_) => &[],
                 Step::Command { op, .. } => std::slice::from_ref(op),
-                Step::Transaction { ops, .. } => &self.queued[ops.clone()],
+                Step::Transaction { ops, .. } => &queued[ops.clone()],
             })
+    }
+}
+
+impl Batch {
+    fn ops_of(&self, slice: &Slice) -> impl Iterator<Item = &Op> {
+        slice.ops(&self.steps, &self.queued)
+    }
+
+    /// Whether a slice has a RESET that ends subscriptions, even if it is withdrawn.
+    pub(crate) fn resets_subscriptions(&self, slice: usize) -> bool {
+        (self.ops_of(&self.slices[slice]))
+            .any(|op| op.entry.has(Rules::UNSUBSCRIBES) && op.is_internal())
     }
 
     /// Withdraws a slice if it can, and gives its session if that has come along.
     pub(crate) fn withdraw(&self, slice: usize) -> Option<Option<Box<Session>>> {
         let (latch, slice) = (&self.shared.latch, &self.slices[slice]);
-        // Its RESET has ended subscriptions, and no message may follow the reply.
-        if slice.listens
-            && self
-                .ops_of(slice)
-                .any(|op| op.entry.has(Rules::UNSUBSCRIBES) && op.is_internal())
-        {
-            return None;
-        }
         let withdraw = || {
             let mut withdrawal = latch.withdrawal.lock();
             latch.is_withdrawing.store(true, SeqCst);

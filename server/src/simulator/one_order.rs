@@ -127,3 +127,52 @@ fn nothing_is_built_for_events_that_nobody_hears() {
     assert_eq!(machine.server.order.notifier.memory(), 0);
     assert_eq!(output(&machine, writer), "+OK +OK");
 }
+
+#[test]
+fn a_target_s_protocol_changes_in_its_place() {
+    on_each(Config::default(), |machine, [target, tracker, _]| {
+        let track = format!("CLIENT TRACKING on REDIRECT {}; GET k", target.id);
+        run(machine, tracker, &track);
+        let replies = run(machine, target, "HELLO 3; SET k 1; PING");
+        assert!(
+            replies.ends_with(&format!("+OK {STALE_K} +PONG")),
+            "{replies}"
+        );
+        run(machine, tracker, "GET k");
+        let replies = run(machine, target, "HELLO 2; SET k 2; PING");
+        assert!(replies.ends_with("+OK +PONG"), "{replies}");
+    });
+}
+
+#[test]
+fn an_invalidation_precedes_the_reply_to_quit() {
+    on_each(Config::default(), |machine, [client, ..]| {
+        run(machine, client, "HELLO 3; CLIENT TRACKING on; GET k");
+        assert_eq!(
+            run(machine, client, "SET k 1; QUIT"),
+            format!("+OK {STALE_K} +OK")
+        );
+    });
+}
+
+#[test]
+fn messages_past_a_subscriber_s_limit_are_not_built() {
+    let mut config = Config::default();
+    config.client_output_buffer_limit.pubsub.hard = 100_000;
+    let machine = Machine::new(config, 2, 0);
+    let [writer, greedy, _, modest] = [(); 4].map(|()| machine.connect());
+    let patterns = Vec::from_iter((1..=200).map(|stars| "*".repeat(stars)));
+    run(
+        &machine,
+        greedy,
+        &format!("PSUBSCRIBE {}", patterns.join(" ")),
+    );
+    run(&machine, modest, "SUBSCRIBE {b}");
+    let payload = "x".repeat(10_000);
+    send(&machine, writer, &format!("PUBLISH {{b}} {payload}"));
+    hurry(&machine, writer);
+    assert!((100_000..150_000).contains(&machine.server.order.notifier.memory()));
+    assert_eq!(output(&machine, writer), ":201");
+    assert!(output(&machine, modest).ends_with(&payload));
+    assert_eq!(run(&machine, writer, "PUBSUB NUMPAT"), ":0");
+}

@@ -158,6 +158,37 @@ fn commands_that_wait_behind_a_slow_script_get_busy_and_never_run() {
 }
 
 #[test]
+fn listeners_get_busy_for_any_shard_and_can_reset() {
+    let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "1000"]);
+    let (mut runner, mut trackers) = (server.connect(), on_each_core(&server));
+    let (mut newcomers, mut subscriber) = (on_each_core(&server), server.connect());
+    for tracker in &mut trackers {
+        tracker.check("CLIENT TRACKING on", "OK");
+    }
+    subscriber.run("SUBSCRIBE news");
+    let endless = "redis.call('get', KEYS[1]) while true do end";
+    runner.call(&["SCRIPT", "LOAD", endless]);
+    runner.send(&["EVAL", endless, "1", "a"]);
+    // No reply can show that the script has begun, until it is slow.
+    thread::sleep(std::time::Duration::from_millis(500));
+    for (at, key) in ["a", "b", "c", "d"].into_iter().enumerate() {
+        trackers[at].send(&["SET", key, "1"]);
+        newcomers[at].send(&["SUBSCRIBE", key]);
+    }
+    for client in trackers.iter_mut().chain(&mut newcomers) {
+        client.expect(BUSY);
+    }
+    subscriber.check("RESET", "RESET");
+    subscriber.check("SCRIPT KILL", "OK");
+    runner.expect(KILLED);
+    subscriber.check("DBSIZE", "(integer) 0");
+    runner.check("PUBLISH news 1", "(integer) 0");
+    subscriber.run("SUBSCRIBE news");
+    runner.check("PUBLISH news 2", "(integer) 1");
+    subscriber.expect(r#"["message", "news", "2"]"#);
+}
+
+#[test]
 fn reads_that_span_a_slow_script_s_shard_get_busy() {
     let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "500"]);
     let (mut clients, mut runner) = (on_each_core(&server), server.connect());

@@ -125,6 +125,17 @@ def test_messages_reach_every_node_once_and_in_order(lab):
         ]
 
 
+def test_a_pipeline_s_messages_keep_their_order_across_channels(lab):
+    near, far = join(lab.nodes(2))
+    listener, publisher = far.connect(), near.connect()
+    call(listener, "PSUBSCRIBE", "*")
+    channels = [f"channel-{number}" for number in range(40)]
+    publisher.send_packed_command(
+        publisher.pack_commands(("PUBLISH", channel, 1) for channel in channels)
+    )
+    assert [read(listener)[2] for _ in channels] == channels
+
+
 def test_a_script_with_a_shebang_keeps_to_its_slot_and_shard(lab):
     node, _ = join(lab.nodes(2))
     setter = "#!lua\nreturn redis.call('set', KEYS[1] .. ARGV[1], 1)"

@@ -3,8 +3,8 @@
 use tessera_protocol::Reply;
 
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, KeyFlags, KeySpec, Reach,
-    Readers, Rules, Topic, glob_matches, subscribed_names,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, KeyFlags, KeySpec, Push,
+    Reach, Readers, Rules, Topic, glob_matches, subscribed_names,
 };
 
 const PUBLISH: &[F] = &[F::PUBSUB, F::LOADING, F::STALE, F::FAST];
@@ -77,9 +77,10 @@ const fn topic(is_sharded: bool) -> Topic {
 fn publish(db: &mut Db, mut args: Args, reply: &mut Reply, topic: Topic) -> CommandResult {
     let (channel, payload) = (args.arg()?, args.arg()?);
     match topic {
-        Topic::Channel if db.settings().cluster_enabled => {
-            db.context.relayed.push([channel.into(), payload.into()])
-        }
+        Topic::Channel if db.settings().cluster_enabled => db
+            .context
+            .pushes
+            .add(Push::Relay([channel.into(), payload.into()])),
         Topic::Channel => db.record_except(Readers::FILE, &[&"PUBLISH", &channel, &payload]),
         _ => db.record_except(Readers::FILE, &[&"SPUBLISH", &channel, &payload]),
     }

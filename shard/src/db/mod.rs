@@ -37,8 +37,6 @@ pub struct Context {
     /// A large request of the batch, whose buffer a key may keep in place of a copy.
     pub large_request: Option<Shared>,
     pub pushes: Pushes,
-    /// Channels with their messages, for the other nodes of the cluster.
-    pub relayed: Vec<[Box<[u8]>; 2]>,
     /// What a gathering command has found, if not all shards are held.
     pub partial: Option<crate::Partial>,
     pub garbage: Vec<Garbage>,

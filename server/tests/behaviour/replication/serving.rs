@@ -40,6 +40,19 @@ fn the_stream_has_effects_and_messages_and_the_file_only_effects() {
 }
 
 #[test]
+fn a_transaction_over_all_shards_keeps_its_order_in_the_stream() {
+    let mut primary = Node::new(4, &["--repl-ping-replica-period", "999"]);
+    let mut peer = Peer::asking(&primary, "SYNC");
+    assert!(peer.sized().starts_with(b"REDIS"));
+    let commands = "MULTI;PUBLISH a 1;SET b 1;PUBLISH c 1;SET d 1;SET a 1;PUBLISH b 1;EXEC";
+    primary.pipeline(commands.split(';'));
+    assert_eq!(peer.command(), "SELECT 0");
+    for command in commands.split(';') {
+        assert_eq!(peer.command(), command);
+    }
+}
+
+#[test]
 fn a_backup_ends_with_its_mark_and_loads() {
     let mut primary = Node::new(3, &[]);
     primary.fill("key", 1000);
