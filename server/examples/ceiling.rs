@@ -10,8 +10,8 @@
 mod buffers;
 #[path = "../src/net/driver.rs"]
 mod driver;
-#[path = "../src/net/intake.rs"]
-mod intake;
+#[path = "../src/net/inflow.rs"]
+mod inflow;
 #[path = "../src/net/ring.rs"]
 mod ring;
 
@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 use driver::{Driver, Event};
-use intake::Intake;
+use inflow::Inflow;
 use nix::sys::eventfd::EventFd;
 use ring::Ring;
 use slab::Slab;
@@ -65,7 +65,7 @@ impl Connection {
     }
 }
 
-impl Intake for Slab<Connection> {
+impl Inflow for Slab<Connection> {
     fn take(&mut self, id: usize, bytes: &[u8]) {
         self[id].answer(bytes);
     }

@@ -60,7 +60,7 @@ pub use rdb::{Error as RdbError, Source, Supply, decode_string};
 pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotAccess};
 pub use settings::{Dialect, PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};
-pub use snapshot::{Arrival, Chunk, Collator, KeyId, Meter};
+pub use snapshot::{Arrival, Chunk, Collator, KeyId, MemoryGauge};
 pub use subscriptions::{Topic, subscribed_names};
 pub use topology::{MAX_SHARDS, ShardSet, core_of, shard_of_slot};
 pub use waiters::Wakeup;

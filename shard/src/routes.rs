@@ -288,7 +288,7 @@ impl Db<'_> {
         };
         for shard in self.shards.iter_mut() {
             shard.routes = routes.clone();
-            (shard.observers.notifier.subscriptions)
+            (shard.observers.notifications.subscriptions)
                 .end_shard_channels(is_lost, &mut self.context.pushes);
         }
         self.redirect_waiters(|key| routes.for_waiter(slot(key)));

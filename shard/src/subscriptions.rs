@@ -152,7 +152,7 @@ impl Subscriptions {
 
 impl Shard {
     fn subscriptions(&self, topic: Topic) -> &BTreeMap<Box<[u8]>, Subscribers> {
-        &self.observers.notifier.subscriptions.names[topic as usize]
+        &self.observers.notifications.subscriptions.names[topic as usize]
     }
 
     /// Whether it is the one that counts the subscriptions to a name.
@@ -166,7 +166,7 @@ impl Db<'_> {
     /// `Topic::publisher` must be held.
     pub fn publish_here(&mut self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
         let shard = self.position_of(topic.shards(channel, self.total).first());
-        let subscriptions = &mut self.shards[shard].observers.notifier.subscriptions;
+        let subscriptions = &mut self.shards[shard].observers.notifications.subscriptions;
         subscriptions.publish(
             &mut self.context.pushes,
             self.total,
@@ -193,7 +193,7 @@ impl Db<'_> {
         for shard in topic.shards(name, self.total).iter() {
             let shard = self.position_of(shard);
             let Subscriptions { names, for_events } =
-                &mut self.shards[shard].observers.notifier.subscriptions;
+                &mut self.shards[shard].observers.notifications.subscriptions;
             let (by_name, weight) = (
                 &mut names[topic as usize],
                 usize::from(topic.may_hear_events(name)),

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tessera_protocol::{Frame, Reply};
 
 use crate::rdb::payload::dump_value;
-use crate::snapshot::{Collator, Meter};
+use crate::snapshot::{Collator, MemoryGauge};
 use crate::table::Entry;
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
@@ -28,7 +28,7 @@ pub(crate) struct Keyspace {
     #[expect(clippy::vec_box, reason = "a view of the keyspace takes boxed shards")]
     pub(crate) shards: Vec<Box<Shard>>,
     pub(crate) context: Context,
-    pub(crate) meter: Meter,
+    pub(crate) gauge: MemoryGauge,
     pub(crate) database: u16,
     /// The snapshot under way: its file so far, and which shards are not done.
     file: Vec<u8>,
@@ -69,7 +69,7 @@ impl Keyspace {
                 now: START,
                 ..Context::default()
             },
-            meter: Meter::default(),
+            gauge: MemoryGauge::default(),
             database: 0,
             file: Vec::new(),
             collator: Collator::default(),
@@ -105,8 +105,8 @@ impl Keyspace {
     }
 
     pub(crate) fn begin(&mut self, step: usize) {
-        let (mut outline, meter) = (Outline::default(), self.meter.clone());
-        let freeze = Freeze { meter, step };
+        let (mut outline, gauge) = (Outline::default(), self.gauge.clone());
+        let freeze = Freeze { gauge, step };
         for shard in &mut self.shards {
             outline.merge(&shard.begin_snapshot_with(
                 self.context.now,
@@ -140,7 +140,7 @@ impl Keyspace {
         while self.step(&mut rng) {}
         self.collator = Collator::default();
         self.context.garbage.clear();
-        assert_eq!(self.meter.bytes(), 0);
+        assert_eq!(self.gauge.bytes(), 0);
         for shard in &self.shards {
             assert!(shard.snapshot.is_none());
             assert!((shard.tables.iter()).all(|(_, table)| table.capture_id().is_none()));

@@ -12,7 +12,7 @@ use tessera_protocol::{Protocol, Reply, parse_double, parse_integer};
 
 use crate::key_map::KeyMap;
 use crate::kinds::Kind;
-use crate::observers::{Change, DatabaseChange, Observer, Scope};
+use crate::observers::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
     Push, ShardSet, Stage,
@@ -111,13 +111,19 @@ impl Waiters {
 impl Observer for Waiters {
     /// A stream that has aged may have an entry for a blocked reader to claim.
     #[inline(always)]
-    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+    fn key_changed(
+        &mut self,
+        scope: &mut ChangeContext,
+        database: u16,
+        key: &[u8],
+        change: Change,
+    ) {
         if self.queues.len() > 0 && (change.is_seen_by_clients() || change == Change::Aged) {
             self.mark_ready(scope.context, database, key);
         }
     }
 
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
         for (database, key) in scope.concerned(change, |database| self.queues.keys(database)) {
             self.mark_ready(scope.context, database, &key);
         }

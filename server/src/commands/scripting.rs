@@ -8,7 +8,7 @@ use tessera_shard::{
 
 use super::{Action, Call, EVERY_NODE, SequencedHandler};
 use crate::command::{Form, Naming};
-use crate::script::{Kind, Library};
+use crate::script::{CodeKind, Library};
 
 pub(super) const EVERY_SHARD: &[&str] =
     &["request_policy:all_shards", "response_policy:all_succeeded"];
@@ -102,7 +102,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new(
         "script|kill",
         2,
-        Action::Local(|call, _, reply| kill(call, Kind::Script, reply)),
+        Action::Local(|call, _, reply| kill(call, CodeKind::Script, reply)),
     )
     .flags(&[F::NOSCRIPT, F::ALLOW_BUSY])
     .tips(ANY_SHARD)
@@ -128,7 +128,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new(
         "function|kill",
         2,
-        Action::Local(|call, _, reply| kill(call, Kind::Function, reply)),
+        Action::Local(|call, _, reply| kill(call, CodeKind::Function, reply)),
     )
     .flags(&[F::NOSCRIPT, F::ALLOW_BUSY])
     .tips(ANY_SHARD)
@@ -179,7 +179,7 @@ fn script_flush(call: &mut Call, _: &mut Db, args: Args, reply: &mut Reply) -> C
 }
 
 /// SCRIPT KILL and FUNCTION KILL
-fn kill(call: &mut Call, kind: Kind, reply: &mut Reply) -> CommandResult {
+fn kill(call: &mut Call, kind: CodeKind, reply: &mut Reply) -> CommandResult {
     call.server.scripts.busy.kill(kind)?;
     reply.ok();
     Ok(())
@@ -295,7 +295,7 @@ fn function_stats(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult 
     reply.bulk("running_script");
     match call.server.scripts.busy.first() {
         None => reply.null(),
-        Some(slow) if slow.kind == Kind::Script => return Err(slow.kind.refusal()),
+        Some(slow) if slow.kind == CodeKind::Script => return Err(slow.kind.refusal()),
         Some(slow) => {
             reply.map(3);
             for text in [b"name", &*slow.name, b"command"] {

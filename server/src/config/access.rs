@@ -1,11 +1,11 @@
 //! The settings of access control.
 
-use super::setting::Kind::{self, Choice, Text};
+use super::setting::Syntax::{self, Choice, Text};
 use super::setting::{Setting, parse_memory};
 use super::table::{COUNT, PATH, field, inert};
 use super::values::Value;
 
-const ALLOWED_TO: Kind = Choice(&["no", "yes", "local"]);
+const ALLOWED_TO: Syntax = Choice(&["no", "yes", "local"]);
 /// A lower `maxmemory-clients` would close the connection that comes to raise it.
 const MIN_CLIENT_MEMORY: usize = 128 * 1024;
 

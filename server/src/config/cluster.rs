@@ -6,8 +6,8 @@ use tessera_shard::Outage;
 
 use super::Config;
 use super::persistence::ShutdownOptions;
-use super::setting::Kind::{Checked, Choice, Flag, Integer, Memory, Text};
-use super::setting::{Effect, Setting};
+use super::setting::Syntax::{Checked, Choice, Flag, Integer, Memory, Text};
+use super::setting::{Binding, Setting};
 use super::table::{COUNT, INT, PATH, field, inert};
 use super::values::{Value, worded_value};
 
@@ -72,7 +72,7 @@ impl Config {
             return Ok(());
         }
         for setting in REFUSED_IN_A_CLUSTER {
-            if matches!(setting.effect, Effect::Inert { default } if setting.get(self) != default.as_bytes())
+            if matches!(setting.effect, Binding::Inert { default } if setting.get(self) != default.as_bytes())
             {
                 return Err((setting.name, setting.about));
             }

@@ -2,8 +2,8 @@
 
 use tessera_protocol::parse_double;
 
-use super::setting::Kind::{Flag, Integer, Words};
 use super::setting::Setting;
+use super::setting::Syntax::{Flag, Integer, Words};
 use super::table::{COUNT, field};
 use super::values::Value;
 

@@ -1,18 +1,18 @@
 //! Settings of Redis and Valkey for machinery that this server does not have.
 
-use super::setting::Kind::{Checked, Choice, Choices, Flag, Integer, Memory, Text, Words};
-use super::setting::{Kind, Setting, parse_memory};
+use super::setting::Syntax::{Checked, Choice, Choices, Flag, Integer, Memory, Text, Words};
+use super::setting::{Setting, Syntax, parse_memory};
 use super::table::{BYTES, COUNT, INT, inert, only};
 
-const CPUS: Kind = Text("list of CPUs");
-const DELAY: Kind = Integer(i32::MIN as i64, i32::MAX as i64);
-const SIZE_OR_NONE: Kind = Checked("size, or -1", |_, text, _| match text {
+const CPUS: Syntax = Text("list of CPUs");
+const DELAY: Syntax = Integer(i32::MIN as i64, i32::MAX as i64);
+const SIZE_OR_NONE: Syntax = Checked("size, or -1", |_, text, _| match text {
     b"-1" => Ok("-1".into()),
     _ => Ok(parse_memory(text)
         .ok_or("argument must be a memory value")?
         .to_string()),
 });
-const LIMIT: Kind = Integer(-1, i64::MAX);
+const LIMIT: Syntax = Integer(-1, i64::MAX);
 
 const AFFINITY: &str =
     "Shards use the CPUs that the process is given, as by `taskset` or systemd's `CPUAffinity`";

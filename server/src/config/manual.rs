@@ -1,6 +1,6 @@
 //! `--help`, `--version` and the tables of docs/configuration.md.
 
-use super::setting::{Effect, Kind, Setting};
+use super::setting::{Binding, Setting, Syntax};
 use super::table::settings;
 use super::{Config, REDIS_VERSION};
 
@@ -35,7 +35,7 @@ pub(super) fn help() -> String {
 }
 
 fn effective() -> impl Iterator<Item = &'static Setting> {
-    settings().filter(|setting| matches!(setting.effect, Effect::Field(..)))
+    settings().filter(|setting| matches!(setting.effect, Binding::Field(..)))
 }
 
 fn default(setting: &Setting) -> String {
@@ -45,17 +45,17 @@ fn default(setting: &Setting) -> String {
     }
 }
 
-fn values(kind: Kind) -> String {
+fn values(kind: Syntax) -> String {
     match kind {
-        Kind::Flag => "yes, no".into(),
-        Kind::Integer(min, _) if min == i64::from(i32::MIN) => "integer".into(),
-        Kind::Integer(min, i64::MAX) => format!("{min} or more"),
-        Kind::Integer(min, max) | Kind::Clamped(min, max) => format!("{min} to {max}"),
-        Kind::Memory(0, _) => "size".into(),
-        Kind::Memory(min, _) => format!("size of {min} or more"),
-        Kind::Choice(words) => words.join(", "),
-        Kind::Choices(words) => format!("any of {}", words.join(", ")),
-        Kind::Text(notation) | Kind::Words(notation) | Kind::Checked(notation, _) => {
+        Syntax::Flag => "yes, no".into(),
+        Syntax::Integer(min, _) if min == i64::from(i32::MIN) => "integer".into(),
+        Syntax::Integer(min, i64::MAX) => format!("{min} or more"),
+        Syntax::Integer(min, max) | Syntax::Clamped(min, max) => format!("{min} to {max}"),
+        Syntax::Memory(0, _) => "size".into(),
+        Syntax::Memory(min, _) => format!("size of {min} or more"),
+        Syntax::Choice(words) => words.join(", "),
+        Syntax::Choices(words) => format!("any of {}", words.join(", ")),
+        Syntax::Text(notation) | Syntax::Words(notation) | Syntax::Checked(notation, _) => {
             notation.into()
         }
     }
@@ -88,7 +88,7 @@ mod tests {
         page += "\n## Settings that take only one value\n\n\
             Any other value asks for something that Tessera does not do, and is refused.\n\n\
             | Setting | Value | Why |\n|---|---|---|\n";
-        for setting in settings().filter(|setting| matches!(setting.effect, Effect::Only(_))) {
+        for setting in settings().filter(|setting| matches!(setting.effect, Binding::Only(_))) {
             let (names, value, why) = (names(setting), default(setting), setting.about);
             page += &format!("| {names} | `{value}` | {why}. |\n");
         }
@@ -96,7 +96,7 @@ mod tests {
             These are checked, and CONFIG GET returns them, so that existing files and tools work.\n\n\
             | Settings | Why |\n|---|---|\n";
         let inert: Vec<_> = settings()
-            .filter(|setting| matches!(setting.effect, Effect::Inert { .. }))
+            .filter(|setting| matches!(setting.effect, Binding::Inert { .. }))
             .collect();
         for group in inert.chunk_by(|one, next| one.about == next.about) {
             let names: Vec<_> = group.iter().copied().map(names).collect();

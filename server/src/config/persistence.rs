@@ -7,8 +7,8 @@ use std::path::Path;
 use tessera_protocol::parse_integer;
 use tessera_shard::Dialect;
 
-use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
+use super::setting::Syntax::{Choice, Flag, Text, Words};
 use super::table::{BYTES, COUNT, INT, field, inert};
 use super::values::{Value, worded_value};
 

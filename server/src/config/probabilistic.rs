@@ -2,12 +2,12 @@
 
 use tessera_protocol::{parse_double, parse_integer};
 
-use super::setting::Kind;
+use super::setting::Syntax;
 
 /// An integer in a range.
 macro_rules! count {
     ($min:literal, $max:literal) => {
-        Kind::Checked(concat!($min, " to ", $max), |name, text, _| {
+        Syntax::Checked(concat!($min, " to ", $max), |name, text, _| {
             super::probabilistic::between(name, text, $min, $max)
         })
     };
@@ -15,8 +15,8 @@ macro_rules! count {
 
 pub(super) use count;
 
-pub(super) const CUCKOO_CAPACITY: Kind =
-    Kind::Checked("two buckets to 1073741824", |name, text, config| {
+pub(super) const CUCKOO_CAPACITY: Syntax =
+    Syntax::Checked("two buckets to 1073741824", |name, text, config| {
         between(
             name,
             text,
@@ -25,7 +25,7 @@ pub(super) const CUCKOO_CAPACITY: Kind =
         )
     });
 
-pub(super) const ERROR_RATE: Kind = Kind::Checked(
+pub(super) const ERROR_RATE: Syntax = Syntax::Checked(
     "between 0 and 1; counts as at most 0.25",
     |name, text, _| {
         let rate = parse_double(text).ok_or_else(|| invalid(name))?;

@@ -1,17 +1,17 @@
 //! The settings of replication.
 
 use super::Config;
-use super::setting::Kind::{self, Checked, Choice, Flag, Integer, Memory, Text, Words};
 use super::setting::Setting;
+use super::setting::Syntax::{self, Checked, Choice, Flag, Integer, Memory, Text, Words};
 use super::table::{BYTES, COUNT, INT, field, inert};
 use super::values::Value;
 
 /// A host and a port.
 pub(crate) type HostPort = (String, u16);
 
-const SECONDS: Kind = Integer(1, i32::MAX as i64);
+const SECONDS: Syntax = Integer(1, i32::MAX as i64);
 const LOAD_MODES: &str = "disabled, on-empty-db, swapdb, flushdb";
-const DISKLESS_LOAD: Kind = Checked(LOAD_MODES, |_, text, _| {
+const DISKLESS_LOAD: Syntax = Checked(LOAD_MODES, |_, text, _| {
     DisklessLoad::named(text).map(|mode| mode.name().into())
 });
 const NO_DELAY: &str =

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::setting::{Kind, Setting, parse_memory};
+use super::setting::{Setting, Syntax, parse_memory};
 use super::startup::{BYTE_ORDER_MARK, lines, read_bounded, words_of};
 use super::values::with_unit;
 use super::{Config, table};
@@ -184,10 +184,10 @@ impl Document {
 /// The words of each line that gives a setting this value.
 fn spell(setting: &Setting, value: &[u8]) -> Vec<Vec<Vec<u8>>> {
     let words = match setting.kind {
-        Kind::Words(_) | Kind::Choices(_) => {
+        Syntax::Words(_) | Syntax::Choices(_) => {
             value.split(|byte| *byte == b' ').map(Vec::from).collect()
         }
-        Kind::Memory(..) => {
+        Syntax::Memory(..) => {
             vec![parse_memory(value).map_or(value.to_vec(), |bytes| with_unit(bytes).into())]
         }
         _ => vec![value.to_vec()],

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use syslog_tracing::Facility;
 
-use super::setting::Kind::{Choice, Flag, Text, Words};
 use super::setting::Setting;
+use super::setting::Syntax::{Choice, Flag, Text, Words};
 use super::table::{PATH, field, inert};
 use super::values::{Value, worded_value};
 

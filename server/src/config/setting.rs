@@ -8,9 +8,9 @@ use super::values::{FLAG_WORDS, Value};
 pub(super) struct Setting {
     pub(super) name: &'static str,
     pub(super) aliases: &'static [&'static str],
-    pub(super) kind: Kind,
+    pub(super) kind: Syntax,
     pub(super) change: Change,
-    pub(super) effect: Effect,
+    pub(super) effect: Binding,
     /// What CONFIG GET gives, if that is not what a file would say.
     shown: Option<fn(&Config) -> &dyn Value>,
     /// What it does, or why it does nothing.
@@ -19,7 +19,7 @@ pub(super) struct Setting {
 
 /// A setting's type and range.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum Syntax {
     Flag,
     Integer(i64, i64),
     /// Takes any count, and brings it into this range.
@@ -50,7 +50,7 @@ pub(super) enum Change {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Effect {
+pub(super) enum Binding {
     /// It is this field of the configuration.
     Field(fn(&Config) -> &dyn Value, fn(&mut Config) -> &mut dyn Value),
     /// It is checked and remembered, but nothing reads it.
@@ -62,8 +62,8 @@ pub(super) enum Effect {
 impl Setting {
     pub(super) const fn new(
         name: &'static str,
-        kind: Kind,
-        effect: Effect,
+        kind: Syntax,
+        effect: Binding,
         about: &'static str,
     ) -> Self {
         Self {
@@ -108,25 +108,25 @@ impl Setting {
     /// The text that gives it its value.
     pub(super) fn get(&self, config: &Config) -> Vec<u8> {
         match self.effect {
-            Effect::Field(field, _) => field(config).text(),
-            Effect::Inert { default } => {
+            Binding::Field(field, _) => field(config).text(),
+            Binding::Inert { default } => {
                 (config.inert.get(self.name).cloned()).unwrap_or_else(|| default.into())
             }
-            Effect::Only(value) => value.into(),
+            Binding::Only(value) => value.into(),
         }
     }
 
     /// The error never repeats the text, which may be a password.
     pub(super) fn set(&self, config: &mut Config, text: &[u8]) -> Result<(), String> {
         let text = match self.kind {
-            Kind::Checked(_, check) => check(self.name, text, config)?.into_bytes(),
+            Syntax::Checked(_, check) => check(self.name, text, config)?.into_bytes(),
             kind => kind.canonical(text)?,
         };
         match self.effect {
-            Effect::Field(_, field) => field(config).assign(&text)?,
-            Effect::Inert { .. } => drop(config.inert.insert(self.name, text)),
-            Effect::Only(value) if text == value.as_bytes() => {}
-            Effect::Only(value) => {
+            Binding::Field(_, field) => field(config).assign(&text)?,
+            Binding::Inert { .. } => drop(config.inert.insert(self.name, text)),
+            Binding::Only(value) if text == value.as_bytes() => {}
+            Binding::Only(value) => {
                 return Err(format!("only \"{value}\" is supported: {}", self.about));
             }
         }
@@ -134,7 +134,7 @@ impl Setting {
     }
 }
 
-impl Kind {
+impl Syntax {
     /// Checks the text, and spells it as CONFIG GET does.
     fn canonical(self, text: &[u8]) -> Result<Vec<u8>, String> {
         let choose = |words: &[&str]| {

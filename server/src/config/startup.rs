@@ -10,7 +10,7 @@ use std::{env, fmt};
 use tessera_protocol::split_words;
 use tessera_shard::glob_matches;
 
-use super::setting::Kind;
+use super::setting::Syntax;
 use super::{Config, manual, table};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -156,7 +156,7 @@ impl Config {
         let (setting, name) =
             table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
         let text = match (setting.kind, values) {
-            (Kind::Words(_) | Kind::Choices(_), [_, ..]) => Ok(values.join(&b' ')),
+            (Syntax::Words(_) | Syntax::Choices(_), [_, ..]) => Ok(values.join(&b' ')),
             _ => single(values).map(<[u8]>::to_vec),
         };
         (text.and_then(|text| setting.set(self, &text)))

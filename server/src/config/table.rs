@@ -3,21 +3,21 @@
 use tessera_shard::MAX_SHARDS;
 
 use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
-use super::setting::Kind::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
-use super::setting::{Effect, Setting};
+use super::setting::Syntax::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
+use super::setting::{Binding, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
 use super::{access, cluster, diagnosis, foreign, persistence, replication, service, transport};
 
-pub(super) const INT: Kind = Integer(0, i32::MAX as i64);
-pub(super) const COUNT: Kind = Integer(0, i64::MAX);
-pub(super) const BYTES: Kind = Memory(0, i64::MAX as u64);
-const BUFFER: Kind = Memory(1 << 20, i64::MAX as u64);
-pub(super) const PATH: Kind = Text("path");
+pub(super) const INT: Syntax = Integer(0, i32::MAX as i64);
+pub(super) const COUNT: Syntax = Integer(0, i64::MAX);
+pub(super) const BYTES: Syntax = Memory(0, i64::MAX as u64);
+const BUFFER: Syntax = Memory(1 << 20, i64::MAX as u64);
+pub(super) const PATH: Syntax = Text("path");
 
 /// A setting that is a field of the configuration.
 macro_rules! field {
     ($name:literal, $kind:expr, $($path:ident).+, $about:literal) => {{
-        let effect = $crate::config::setting::Effect::Field(|config| &config.$($path).+, |config| &mut config.$($path).+);
+        let effect = $crate::config::setting::Binding::Field(|config| &config.$($path).+, |config| &mut config.$($path).+);
         Setting::new($name, $kind, effect, $about)
     }};
 }
@@ -25,20 +25,20 @@ pub(super) use field;
 
 pub(super) const fn inert(
     name: &'static str,
-    kind: Kind,
+    kind: Syntax,
     default: &'static str,
     why: &'static str,
 ) -> Setting {
-    Setting::new(name, kind, Effect::Inert { default }, why)
+    Setting::new(name, kind, Binding::Inert { default }, why)
 }
 
 pub(super) const fn only(
     name: &'static str,
-    kind: Kind,
+    kind: Syntax,
     value: &'static str,
     why: &'static str,
 ) -> Setting {
-    Setting::new(name, kind, Effect::Only(value), why)
+    Setting::new(name, kind, Binding::Only(value), why)
 }
 
 pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {

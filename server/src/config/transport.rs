@@ -1,7 +1,7 @@
 //! The settings of TLS, Unix sockets and the socket driver.
 
-use super::setting::Kind::{Choice, Flag, Integer, Text, Words};
 use super::setting::Setting;
+use super::setting::Syntax::{Choice, Flag, Integer, Text, Words};
 use super::table::{INT, PATH, field, inert};
 use super::tls::Tls;
 use super::values::{Value, worded_value};

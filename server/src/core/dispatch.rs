@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::diagnosis::clock::{self, Ticks};
 use crate::diagnosis::{Counter, Meter, Request, Tally};
 use crate::order::{Batch, Op, Scope, Step, abort_text};
-use crate::script::{Kind, Known};
+use crate::script::{CodeKind, Known};
 
 /// One connection's share of a batch ends at these sizes, so that others get their turn.
 const MAX_SLICE_REQUESTS: usize = 1024;
@@ -55,7 +55,7 @@ pub(super) struct Dispatcher<'a> {
     pub(super) has_written: bool,
     pub(super) conditions: Conditions,
     /// What has run past `busy-reply-threshold`, if anything.
-    pub(super) busy: Option<Kind>,
+    pub(super) busy: Option<CodeKind>,
     pub(super) scripts: &'a mut Known,
     pub(super) meter: Meter<'a>,
     pub(super) is_monitored: bool,

@@ -14,17 +14,17 @@ const MIN_TICKS_PER_MICRO: u64 = 500;
 /// The rate is measured over at least this long, and then kept, so that totals never shrink.
 const CALIBRATION: Duration = Duration::from_millis(50);
 
-struct Origin {
+struct Calibration {
     has_counter: bool,
     instant: Instant,
     ticks: Ticks,
 }
 
-static ORIGIN: LazyLock<Origin> = LazyLock::new(|| {
+static ORIGIN: LazyLock<Calibration> = LazyLock::new(|| {
     let path = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     let source = std::fs::read_to_string(path).unwrap_or_default();
     let (instant, ticks) = both_clocks();
-    Origin {
+    Calibration {
         // KVM's clock is the counter, scaled.
         has_counter: cfg!(target_arch = "x86_64") && ["tsc", "kvm-clock"].contains(&source.trim()),
         instant,

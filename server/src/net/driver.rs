@@ -6,14 +6,14 @@ use socket2::Socket;
 use tessera_protocol::Output;
 use tessera_shard::Millis;
 
-use super::intake::Intake;
+use super::inflow::Inflow;
 use crate::order::ConnectionId;
 
 /// The most pieces of an output that one system call is given.
 pub(super) const MAX_PIECES: usize = 64;
 
 pub(super) enum Event {
-    /// The intake has the bytes.
+    /// The inflow has the bytes.
     Received(ConnectionId),
     InputEnded(ConnectionId),
     /// So many more bytes are sent. The buffer comes back when all of it is.
@@ -40,7 +40,7 @@ pub(super) trait Driver {
     fn close(&mut self, id: ConnectionId);
     /// Gathers events. Given a deadline and the present time, it waits for one until then.
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
-    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event>;
+    fn next_event(&mut self, inflow: &mut impl Inflow) -> Option<Event>;
     /// If the core is quiet, frees the buffers that hold nothing. Returns the bytes that it keeps.
     fn trim_spares(&mut self, is_quiet: bool) -> usize;
 }

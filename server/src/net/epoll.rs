@@ -16,7 +16,7 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, MAX_PIECES, place};
-use super::intake::{Intake, Reader, Reading};
+use super::inflow::{Inflow, Reader, Reading};
 use crate::order::ConnectionId;
 
 const WAKER: Token = Token(usize::MAX);
@@ -109,7 +109,7 @@ impl Epoll {
     }
 
     #[inline]
-    fn read(&mut self, id: ConnectionId, intake: &mut impl Intake) -> Event {
+    fn read(&mut self, id: ConnectionId, inflow: &mut impl Inflow) -> Event {
         let Some(peer) = &mut self.peers[id] else {
             return Event::Other;
         };
@@ -117,7 +117,7 @@ impl Epoll {
         if !peer.wants_input {
             return Event::Other;
         }
-        match self.reader.read(&peer.socket, id, intake) {
+        match self.reader.read(&peer.socket, id, inflow) {
             reading @ (Reading::Full | Reading::Drained(_)) => {
                 peer.may_have_input = matches!(reading, Reading::Full) || peer.has_hung_up;
                 self.queue_read(id);
@@ -255,13 +255,13 @@ impl Driver for Epoll {
     }
 
     #[inline]
-    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event> {
+    fn next_event(&mut self, inflow: &mut impl Inflow) -> Option<Event> {
         if let Some(event) = self.events.pop_front() {
             return Some(event);
         }
         self.is_urgent = false;
         self.reads_left = self.reads_left.checked_sub(1)?;
         let id = self.readable.pop_front()?;
-        Some(self.read(id, intake))
+        Some(self.read(id, inflow))
     }
 }

@@ -38,7 +38,7 @@ const FULL: &str = "-ERR max number of clients reached\r\n";
 static CURRENT: Mutex<Weak<Listener>> = Mutex::new(Weak::new());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum SocketKind {
     Plain,
     Tls,
     Unix(&'static str),
@@ -47,7 +47,7 @@ enum Kind {
 pub(crate) struct Listener {
     /// An event's data is its descriptor.
     epoll: Epoll,
-    sockets: Mutex<Vec<(Socket, Kind)>>,
+    sockets: Mutex<Vec<(Socket, SocketKind)>>,
     /// The Unix socket's file, which is removed at the end.
     file: Option<PathBuf>,
 }
@@ -61,8 +61,8 @@ impl Listener {
             sockets: Mutex::default(),
             file: None,
         };
-        listener.open(Kind::Plain, config)?;
-        listener.open(Kind::Tls, config)?;
+        listener.open(SocketKind::Plain, config)?;
+        listener.open(SocketKind::Tls, config)?;
         if !config.transport.unixsocket.is_empty() {
             let path = Path::new(OsStr::from_bytes(&config.transport.unixsocket));
             (listener.open_unix(path, config))
@@ -82,9 +82,9 @@ impl Listener {
     pub(crate) fn describe(&self, config: &Config) -> String {
         let mut places: Vec<_> = (self.sockets.lock().iter())
             .map(|(_, kind)| match kind {
-                Kind::Plain => format!("port {}", config.port),
-                Kind::Tls => format!("TLS port {}", config.transport.tls_port),
-                Kind::Unix(path) => format!("Unix socket {path}"),
+                SocketKind::Plain => format!("port {}", config.port),
+                SocketKind::Tls => format!("TLS port {}", config.transport.tls_port),
+                SocketKind::Unix(path) => format!("Unix socket {path}"),
             })
             .collect();
         places.dedup();
@@ -96,14 +96,14 @@ impl Listener {
         Ok(self.epoll.add(descriptor, event)?)
     }
 
-    fn add(&self, socket: Socket, kind: Kind) -> io::Result<()> {
+    fn add(&self, socket: Socket, kind: SocketKind) -> io::Result<()> {
         self.watch(socket.as_fd())?;
         self.sockets.lock().push((socket, kind));
         Ok(())
     }
 
     /// Listens on every address of `bind`, at the port of this kind.
-    fn open(&self, kind: Kind, config: &Config) -> io::Result<()> {
+    fn open(&self, kind: SocketKind, config: &Config) -> io::Result<()> {
         let sockets = listen_on_each(port_of(kind, config), config)?;
         (sockets.into_iter()).try_for_each(|socket| self.add(socket, kind))
     }
@@ -133,7 +133,7 @@ impl Listener {
             chown(path, None, Some(group.gid.as_raw()))?;
         }
         socket.listen(config.tcp_backlog)?;
-        self.add(socket, Kind::Unix(path.display().to_string().leak()))
+        self.add(socket, SocketKind::Unix(path.display().to_string().leak()))
     }
 
     /// Accepts connections until one of `stops` is readable, and tells which.
@@ -184,7 +184,7 @@ impl Listener {
     }
 
     /// The old sockets close first, since an address may overlap with one of theirs.
-    fn reopen(&self, kinds: &[Kind], config: &Config) -> io::Result<()> {
+    fn reopen(&self, kinds: &[SocketKind], config: &Config) -> io::Result<()> {
         (self.sockets.lock()).retain(|(_, kind)| !kinds.contains(kind));
         kinds.iter().try_for_each(|kind| self.open(*kind, config))
     }
@@ -198,9 +198,9 @@ impl Drop for Listener {
     }
 }
 
-fn port_of(kind: Kind, config: &Config) -> u16 {
+fn port_of(kind: SocketKind, config: &Config) -> u16 {
     match kind {
-        Kind::Tls => config.transport.tls_port,
+        SocketKind::Tls => config.transport.tls_port,
         _ => config.port,
     }
 }
@@ -208,7 +208,7 @@ fn port_of(kind: Kind, config: &Config) -> u16 {
 /// Listens as `new` says, or else as before.
 pub(super) fn rebind(old: &Config, new: &Config) -> io::Result<()> {
     let listener = CURRENT.lock().upgrade().ok_or(ErrorKind::NotConnected)?;
-    let mut kinds = vec![Kind::Plain, Kind::Tls];
+    let mut kinds = vec![SocketKind::Plain, SocketKind::Tls];
     kinds.retain(|kind| old.bind != new.bind || port_of(*kind, old) != port_of(*kind, new));
     listener.reopen(&kinds, new).inspect_err(|_| {
         if let Err(error) = listener.reopen(&kinds, old) {
@@ -270,13 +270,13 @@ fn listen(name: &str, port: u16, config: &Config) -> io::Result<Socket> {
 fn admit(
     socket: Socket,
     remote: &SockAddr,
-    kind: Kind,
+    kind: SocketKind,
     cores: &'static Cores,
     inlets: &[Arc<Inlet>],
 ) -> io::Result<()> {
     let (config, now) = (cores.config.get(), clock_millis());
     let address = |address: &SockAddr| match kind {
-        Kind::Unix(path) => Ok(Address::Unix(path)),
+        SocketKind::Unix(path) => Ok(Address::Unix(path)),
         _ => address
             .as_socket()
             .map(Address::Tcp)
@@ -296,7 +296,7 @@ fn admit(
             .diagnosis
             .counters
             .add(0, Counter::RejectedConnections, 1);
-        if kind != Kind::Tls {
+        if kind != SocketKind::Tls {
             // A new socket has room for this, so the write does not wait.
             return socket.send(refusal.as_bytes()).map(drop);
         } else if is_full {
@@ -307,7 +307,7 @@ fn admit(
     if !endpoints.remote.is_unix() {
         tune(&socket, &config)?;
     }
-    let tunnel = (kind == Kind::Tls)
+    let tunnel = (kind == SocketKind::Tls)
         .then(|| Tunnel::new(&config, endpoints.remote, refusal, now))
         .transpose()?;
     let client = cores.clients.admit(endpoints, now);

@@ -4,7 +4,7 @@
 mod buffers;
 mod driver;
 mod epoll;
-mod intake;
+mod inflow;
 mod listener;
 mod outbound;
 pub(crate) mod peer;

@@ -19,7 +19,7 @@ use tessera_shard::Millis;
 
 use super::buffers::{self, Buffers};
 use super::driver::{Driver, Event, MAX_PIECES, place};
-use super::intake::{Intake, Reader, Reading};
+use super::inflow::{Inflow, Reader, Reading};
 use super::worker::Inlet;
 use crate::order::ConnectionId;
 
@@ -203,15 +203,15 @@ impl Ring {
         id: ConnectionId,
         result: i32,
         flags: u32,
-        intake: &mut impl Intake,
+        inflow: &mut impl Inflow,
     ) -> Event {
         if self.entry(id).is_polling {
-            return self.polled(id, result, intake);
+            return self.polled(id, result, inflow);
         }
         let mut event = Event::Other;
         if let Some(buffer) = cqueue::buffer_select(flags) {
             (self.buffers).consume(buffer, result.max(0) as usize, |bytes| {
-                intake.take(id, bytes)
+                inflow.take(id, bytes)
             });
             event = Event::Received(id);
             let socket = self.entry(id);
@@ -235,13 +235,13 @@ impl Ring {
     }
 
     #[inline(never)]
-    fn polled(&mut self, id: ConnectionId, result: i32, intake: &mut impl Intake) -> Event {
+    fn polled(&mut self, id: ConnectionId, result: i32, inflow: &mut impl Inflow) -> Event {
         let socket = self.sockets[id].as_mut().expect("it outlives its poll");
         socket.is_receiving = false;
         let reading = if !socket.wants_input || result == -libc::ECANCELED {
             Reading::Nothing
         } else {
-            self.reader.read(&socket.descriptor, id, intake)
+            self.reader.read(&socket.descriptor, id, inflow)
         };
         let event = match reading {
             Reading::Drained(len) if len < buffers::SIZE => {
@@ -383,7 +383,7 @@ impl Driver for Ring {
     }
 
     #[inline]
-    fn next_event(&mut self, intake: &mut impl Intake) -> Option<Event> {
+    fn next_event(&mut self, inflow: &mut impl Inflow) -> Option<Event> {
         let Some(completion) = self.completions.pop_front() else {
             return self.closed.pop().map(Event::Closed);
         };
@@ -394,7 +394,7 @@ impl Driver for Ring {
         );
         let (kind, value) = (data % (1 << tag::BITS), data >> tag::BITS);
         Some(match kind {
-            tag::RECEIVE => self.received(value as ConnectionId, result, flags, intake),
+            tag::RECEIVE => self.received(value as ConnectionId, result, flags, inflow),
             tag::SEND => self.sent(value as ConnectionId, result),
             tag::TIMER => {
                 self.timer.take_if(|timer| *timer == value as Millis);

@@ -7,7 +7,7 @@ use tessera_protocol::Output;
 use tessera_shard::Millis;
 
 use super::driver::{Driver, Event, place};
-use super::intake::Intake;
+use super::inflow::Inflow;
 use super::tls::Tunnel;
 use super::worker::{Accepted, Inlet};
 use crate::core::{Core, Sockets};
@@ -37,7 +37,7 @@ struct CoreIntake<'a> {
     plaintext: &'a mut Vec<u8>,
 }
 
-impl Intake for CoreIntake<'_> {
+impl Inflow for CoreIntake<'_> {
     #[inline]
     fn take(&mut self, id: ConnectionId, bytes: &[u8]) {
         match tunnel(self.tunnels, id) {

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use tessera_shard::{
-    Arrival, Chunk, Collator, Dialect, KeyId, MAX_SHARDS, Meter, Millis, Outline, Shard,
+    Arrival, Chunk, Collator, Dialect, KeyId, MAX_SHARDS, MemoryGauge, Millis, Outline, Shard,
 };
 
 use super::Order;
@@ -65,7 +65,7 @@ struct DataSize {
 pub(crate) struct SnapshotSink {
     pub(crate) events: (Sender<Event>, Receiver<Event>),
     is_open: AtomicBool,
-    pub(crate) meter: Meter,
+    pub(crate) gauge: MemoryGauge,
     sizes: Box<[CachePadded<DataSize>]>,
 }
 
@@ -74,7 +74,7 @@ impl Default for SnapshotSink {
         Self {
             events: crossbeam_channel::unbounded(),
             is_open: AtomicBool::new(false),
-            meter: Meter::default(),
+            gauge: MemoryGauge::default(),
             sizes: (0..MAX_SHARDS).map(|_| CachePadded::default()).collect(),
         }
     }
@@ -84,7 +84,7 @@ impl SnapshotSink {
     /// The bytes that only a snapshot keeps alive: what has been encoded, what changes have set
     /// aside, and deleted or flushed data that is still due. None of them counts as data.
     pub(crate) fn memory(&self) -> usize {
-        self.meter.bytes()
+        self.gauge.bytes()
     }
 
     fn send(&self, event: Event) {
@@ -129,7 +129,7 @@ impl SnapshotSink {
             0 => order.below.scripts.functions.sources(),
             _ => Vec::new(),
         };
-        let outline = shard.begin_snapshot(now, dialect, &self.meter);
+        let outline = shard.begin_snapshot(now, dialect, &self.gauge);
         self.send(Event::Begun(outline, libraries));
     }
 

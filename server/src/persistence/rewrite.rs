@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::Persistence;
 use super::aof::{Writer, stop};
-use super::load::manifest::{Manifest, Part};
+use super::load::manifest::{ListedFile, Manifest};
 use super::load::{self, read_manifest};
 use super::position::Position;
 use super::save::Contents;
@@ -42,14 +42,14 @@ impl Layout {
         path
     }
 
-    fn path(&self, part: &Part) -> PathBuf {
+    fn path(&self, part: &ListedFile) -> PathBuf {
         self.stem.with_file_name(&part.name)
     }
 
-    fn part_after(&self, last: Option<&Part>, kind: &str) -> Part {
+    fn part_after(&self, last: Option<&ListedFile>, kind: &str) -> ListedFile {
         let sequence = last.map_or(0, |part| part.sequence) + 1;
         let path = self.with_suffix(&format!(".{sequence}.{kind}"));
-        Part {
+        ListedFile {
             name: path.file_name().unwrap_or_default().into(),
             sequence,
         }
@@ -88,7 +88,7 @@ impl Layout {
         writer: &mut Writer,
         mut manifest: Manifest,
         is_listed: bool,
-    ) -> io::Result<Part> {
+    ) -> io::Result<ListedFile> {
         let part = self.part_after(manifest.increments.last(), "incr.aof");
         let path = self.path(&part);
         // A file of this name is left over from a rewrite that was never listed.
@@ -210,7 +210,7 @@ fn begin(
     layout: &Layout,
     old: &Manifest,
     is_appending: bool,
-) -> io::Result<(Snapshot, Option<Position>, Option<Part>)> {
+) -> io::Result<(Snapshot, Option<Position>, Option<ListedFile>)> {
     let (aof, is_in_cluster) = (
         &persistence.aof,
         persistence.config.get().keyspace.cluster_enabled,

@@ -94,7 +94,7 @@ pub(super) fn save_held(
     let (now, mut outline) = (db.now(), Outline::default());
     let dialect = persistence.config.get().keyspace.rdb_dialect;
     for shard in db.shards() {
-        outline.merge(&shard.begin_snapshot(now, dialect, &persistence.order.snapshots.meter));
+        outline.merge(&shard.begin_snapshot(now, dialect, &persistence.order.snapshots.gauge));
     }
     let (sender, receiver) = crossbeam_channel::bounded(16);
     let sender = Arc::new(Mutex::new(sender));

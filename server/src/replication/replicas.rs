@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use tessera_shard::{ClientId, Dialect};
 
 use super::spool::{MAX_EXCESS, Spool};
-use super::transfer::{self, Piece};
+use super::transfer::{self, Portion};
 use super::valkey::{Lacked, Screen};
 use super::{Replication, State};
 use crate::client::{Address, Client, Conditions, Greeting};
@@ -33,7 +33,7 @@ pub(super) enum Stage {
     Arriving,
     /// It is to be told that it can go on.
     Resuming(Vec<u8>),
-    Transfer(Arc<Spool>, Receiver<Piece>),
+    Transfer(Arc<Spool>, Receiver<Portion>),
     /// It could take further bytes for part of the snapshot, so they wait for its first word.
     Loading,
     Online,
@@ -307,21 +307,21 @@ impl Replication {
                 replica.stage = Stage::Online;
             }
             Stage::Transfer(_, pieces) => match pieces.try_recv() {
-                Ok(Piece::Bytes(bytes)) => {
+                Ok(Portion::Bytes(bytes)) => {
                     (*out, replica.heard.1) = (bytes, Instant::now());
                     return FeedProgress::More;
                 }
-                Ok(Piece::End { .. }) if replica.greeting.wants_only_snapshot => {
+                Ok(Portion::End { .. }) if replica.greeting.wants_only_snapshot => {
                     return FeedProgress::Finished;
                 }
-                Ok(Piece::End { is_marked }) => {
+                Ok(Portion::End { is_marked }) => {
                     tracing::info!("Synchronization with replica {} succeeded", replica.name());
                     replica.come_online(match is_marked && replica.acknowledged.is_none() {
                         true => Stage::Loading,
                         false => Stage::Online,
                     });
                 }
-                Ok(Piece::Refusal(cause)) => {
+                Ok(Portion::Refusal(cause)) => {
                     tracing::warn!("Replica {} is refused a full sync: {cause}", replica.name());
                     // With this code it logs the cause and asks again, where any other makes it try SYNC.
                     *out = format!("-NOMASTERLINK {cause}\r\n").into();

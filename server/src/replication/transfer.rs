@@ -21,7 +21,7 @@ use crate::persistence::{self, Task};
 /// keys. So a refusal stands for this many times as long as it took.
 const REFUSAL_FACTOR: u32 = 10;
 
-pub(super) enum Piece {
+pub(super) enum Portion {
     Bytes(Vec<u8>),
     End {
         is_marked: bool,
@@ -120,7 +120,7 @@ fn cut(spool: &Arc<Spool>, state: &mut State) -> Option<Position> {
 struct Courier {
     client: ClientId,
     spool: Arc<Spool>,
-    pieces: Sender<Piece>,
+    pieces: Sender<Portion>,
     is_legacy: bool,
     framing: Framing,
 }
@@ -129,7 +129,7 @@ impl Courier {
     fn run(self, replication: &'static Replication) {
         let outcome = self.deliver(replication);
         if let Some(cause) = self.spool.refusal.get() {
-            _ = self.send(replication, Piece::Refusal(cause.clone()));
+            _ = self.send(replication, Portion::Refusal(cause.clone()));
         } else if let Err(error) = outcome {
             let cause = error.to_string();
             (replication.state.lock()).drop_replicas(replication, |replica| {
@@ -139,7 +139,7 @@ impl Courier {
     }
 
     fn deliver(&self, replication: &'static Replication) -> io::Result<()> {
-        let send = |bytes: Vec<u8>| self.send(replication, Piece::Bytes(bytes));
+        let send = |bytes: Vec<u8>| self.send(replication, Portion::Bytes(bytes));
         let has_length = |contents: &Contents| contents.needs_length(self.framing);
         // Gives the length, if that is to be announced.
         let keep_alive_until = |is_ready: &dyn Fn(&Contents) -> bool| loop {
@@ -175,11 +175,11 @@ impl Courier {
             send(mark.into())?;
         }
         let is_marked = length.is_none() && !self.is_legacy;
-        self.send(replication, Piece::End { is_marked })
+        self.send(replication, Portion::End { is_marked })
     }
 
     /// It fails once the replica is gone.
-    fn send(&self, replication: &'static Replication, piece: Piece) -> io::Result<()> {
+    fn send(&self, replication: &'static Replication, piece: Portion) -> io::Result<()> {
         self.pieces.send(piece).or(Err(ErrorKind::BrokenPipe))?;
         replication
             .order

@@ -9,12 +9,12 @@ use tessera_shard::{CommandError, CommandResult, OwnedArgs};
 
 /// Which of the two kinds of Lua code runs. Each has its own KILL.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum CodeKind {
     Script,
     Function,
 }
 
-impl Kind {
+impl CodeKind {
     /// The answer to other commands meanwhile.
     pub(crate) fn refusal(self) -> CommandError {
         CommandError::Message(match self {
@@ -37,7 +37,7 @@ pub(super) enum Fate {
 }
 
 pub(crate) struct Slow {
-    pub(crate) kind: Kind,
+    pub(crate) kind: CodeKind,
     pub(crate) name: Box<[u8]>,
     /// The whole request.
     pub(crate) command: OwnedArgs,
@@ -72,7 +72,7 @@ impl Busy {
     }
 
     #[inline]
-    pub(crate) fn kind(&self) -> Option<Kind> {
+    pub(crate) fn kind(&self) -> Option<CodeKind> {
         Some(self.first()?.kind)
     }
 
@@ -89,7 +89,7 @@ impl Busy {
     }
 
     /// Stops every slow script of a kind that has not written.
-    pub(crate) fn kill(&self, kind: Kind) -> CommandResult {
+    pub(crate) fn kill(&self, kind: CodeKind) -> CommandResult {
         let slow = self.slow.lock();
         let of_kind = slow.iter().filter(|script| script.kind == kind);
         let killed = of_kind.filter(|script| script.seal(Fate::Killed)).count();

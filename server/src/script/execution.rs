@@ -7,7 +7,7 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Caller, CommandError, CommandResult, Flags, Outcome, Readers, Rules};
 
 use super::ScriptContext;
-use super::busy::{Fate, Kind, Slow};
+use super::busy::{CodeKind, Fate, Slow};
 use super::shebang::ScriptFlags;
 use super::slots::SlotGuard;
 use super::vm::{Host, Invocation, Vm};
@@ -24,7 +24,7 @@ const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 
 pub(super) struct Execution<'a, 'd> {
     context: ScriptContext<'a, 'd>,
-    kind: Kind,
+    kind: CodeKind,
     /// The arguments of EVAL or its like.
     request: Args<'a>,
     name: &'a [u8],
@@ -83,9 +83,9 @@ impl<'a, 'd> Execution<'a, 'd> {
         Ok(Self {
             context,
             kind: if form.naming == Naming::Function {
-                Kind::Function
+                CodeKind::Function
             } else {
-                Kind::Script
+                CodeKind::Script
             },
             request,
             name: b"",

@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::Reply;
 use tessera_shard::{Args, Caller, CommandError, CommandResult, Db, Flags};
 
-pub(crate) use self::busy::Kind;
+pub(crate) use self::busy::CodeKind;
 pub(crate) use self::cache::{Known, Script};
 pub(crate) use self::engine::drop_flushed;
 use self::execution::Execution;

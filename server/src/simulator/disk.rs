@@ -8,7 +8,7 @@ use tessera_protocol::Frame;
 use super::machine::{Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::talk::{announcing, output, run, send};
-use super::{Kind, TRACE, only, rounds};
+use super::{FrameKind, TRACE, only, rounds};
 use crate::client::Conditions;
 use crate::config::Config;
 use crate::order::WriteOutcome;
@@ -107,7 +107,7 @@ fn no_read_shows_more_than_the_file_holds() {
                         .step(START_MICROS)
                 }
             }
-            for reply in only(Kind::Reply, &machine.take_output(readers[at])) {
+            for reply in only(FrameKind::Reply, &machine.take_output(readers[at])) {
                 if let Frame::Bulk(seen) = reply {
                     let seen: usize = str::from_utf8(&seen).unwrap().parse().unwrap();
                     assert!(seen <= recorder.stored_changes_of(KEYS[at]), "seed {seed}");

@@ -58,33 +58,33 @@ struct Scenario<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum FrameKind {
     Reply,
     Message,
     Invalidation,
 }
 
 /// All that a client has received.
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = (Kind, Frame)> {
+fn frames(mut bytes: &[u8]) -> impl Iterator<Item = (FrameKind, Frame)> {
     std::iter::from_fn(move || {
         let (frame, len) = Frame::parse(bytes).ok()?;
         bytes = &bytes[len..];
         let kind = match &frame {
             Frame::Array(items) | Frame::Push(items) => match &items[..] {
-                [Frame::Bulk(label), ..] if label == b"invalidate" => Kind::Invalidation,
+                [Frame::Bulk(label), ..] if label == b"invalidate" => FrameKind::Invalidation,
                 [_, Frame::Bulk(channel), _] if channel == b"__redis__:invalidate" => {
-                    Kind::Invalidation
+                    FrameKind::Invalidation
                 }
-                [Frame::Bulk(label), ..] if label.ends_with(b"message") => Kind::Message,
-                _ => Kind::Reply,
+                [Frame::Bulk(label), ..] if label.ends_with(b"message") => FrameKind::Message,
+                _ => FrameKind::Reply,
             },
-            _ => Kind::Reply,
+            _ => FrameKind::Reply,
         };
         Some((kind, frame))
     })
 }
 
-fn only(kind: Kind, bytes: &[u8]) -> Vec<Frame> {
+fn only(kind: FrameKind, bytes: &[u8]) -> Vec<Frame> {
     let wanted = frames(bytes).filter(|(own, _)| *own == kind);
     wanted.map(|(_, frame)| frame).collect()
 }
@@ -102,7 +102,7 @@ fn in_words(frame: &Frame) -> String {
 /// How much has been compared.
 #[derive(Debug, Default)]
 struct Coverage {
-    /// By `Kind`.
+    /// By `FrameKind`.
     frames: [usize; 3],
     evictions: usize,
 }
@@ -144,7 +144,7 @@ fn check(grammars: &Grammars, scenario: Scenario, coverage: &mut Coverage) {
 fn compare(story: &mut Story, expected: &[u8], scenario: Scenario, coverage: &mut Coverage) {
     // With a moving clock, expiry invalidates keys at moments that are not defined.
     let is_defined =
-        |(kind, _): &(Kind, Frame)| !scenario.clock_moves || *kind != Kind::Invalidation;
+        |(kind, _): &(FrameKind, Frame)| !scenario.clock_moves || *kind != FrameKind::Invalidation;
     let around = |bytes, at: usize| {
         let near = frames(bytes)
             .filter(is_defined)
@@ -156,9 +156,10 @@ fn compare(story: &mut Story, expected: &[u8], scenario: Scenario, coverage: &mu
     let (mut requests, mut judge) = (story.requests.iter_mut(), Judge::default());
     for (at, (kind, actual)) in frames(&story.received).filter(is_defined).enumerate() {
         let (id, wanted) = (story.id, expected.next());
-        let request = (kind == Kind::Reply).then(|| requests.next().expect("a reply is extra"));
+        let request =
+            (kind == FrameKind::Reply).then(|| requests.next().expect("a reply is extra"));
         let agrees = match (&wanted, request) {
-            (Some((Kind::Reply, wanted)), Some(request)) => {
+            (Some((FrameKind::Reply, wanted)), Some(request)) => {
                 // These count expired keys until something removes them.
                 if scenario.clock_moves && request.arguments[0].eq_ignore_ascii_case(b"dbsize") {
                     request.compare = Compare::Shape;
@@ -178,7 +179,7 @@ fn compare(story: &mut Story, expected: &[u8], scenario: Scenario, coverage: &mu
         coverage.frames[kind as usize] += 1;
     }
     let missing =
-        expected.find(|(kind, _)| !story.left || *kind == Kind::Reply && !story.left_early);
+        expected.find(|(kind, _)| !story.left || *kind == FrameKind::Reply && !story.left_early);
     assert!(
         missing.is_none(),
         "{scenario:?}, client {}: {missing:?} is missing",
@@ -229,7 +230,7 @@ fn check_families(
             );
         }
     }
-    let compared = coverage.frames[Kind::Reply as usize];
+    let compared = coverage.frames[FrameKind::Reply as usize];
     assert!(
         compared > 1000 * seeds.count(),
         "only {compared} replies were compared"

@@ -11,7 +11,7 @@ use tessera_testkit::grammar::{Command, Grammars};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{Kind, MEANWHILE, Scenario, Story, only};
+use super::{FrameKind, MEANWHILE, Scenario, Story, only};
 use crate::config::Config;
 
 const CLIENTS_AT_ONCE: usize = 8;
@@ -89,7 +89,7 @@ impl Client {
         self.story
             .received
             .extend(machine.take_output(self.address));
-        only(Kind::Reply, &self.story.received).len() >= self.story.requests.len()
+        only(FrameKind::Reply, &self.story.received).len() >= self.story.requests.len()
     }
 }
 

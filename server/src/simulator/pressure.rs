@@ -11,7 +11,7 @@ use tessera_testkit::grammar::{Audience, Grammars};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::{Kind, MEANWHILE, Scenario, TRACE, only, parallel, rounds, serial};
+use super::{FrameKind, MEANWHILE, Scenario, TRACE, only, parallel, rounds, serial};
 use crate::config::Config;
 
 const WRITERS: usize = 6;
@@ -137,7 +137,7 @@ impl Cache {
         self.settle();
         MEANWHILE.take();
         let outputs = (self.writers.iter()).map(|(address, _)| self.machine.take_output(*address));
-        let replies = outputs.flat_map(|bytes| only(Kind::Reply, &bytes));
+        let replies = outputs.flat_map(|bytes| only(FrameKind::Reply, &bytes));
         replies.filter(|it| matches!(it, Frame::Error(_))).count()
     }
 
@@ -238,7 +238,7 @@ fn each_family_is_unaffected_while_its_data_fits() {
             let expected = serial::run_within(&stories, &trace, config(1 << 40, victim), limit);
             for (story, expected) in stories.iter().zip(expected) {
                 let [expected, actual] =
-                    [&expected, &story.received].map(|it| only(Kind::Reply, it));
+                    [&expected, &story.received].map(|it| only(FrameKind::Reply, it));
                 let replies = expected.iter().zip(&actual);
                 let mut judge = Judge::default();
                 for (request, (expected, actual)) in story.requests.iter().zip(replies) {

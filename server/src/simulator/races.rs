@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tessera_shard::EventClass;
 
 use super::machine::{Event, Machine, START_MICROS};
-use super::{Kind, MEANWHILE, only};
+use super::{FrameKind, MEANWHILE, only};
 use crate::config::Config;
 
 #[test]
@@ -64,7 +64,7 @@ fn subscribers_agree_on_the_order_of_an_event_and_a_message() {
             assert!(point > 0);
             break;
         }
-        let heard = [one, another].map(|each| only(Kind::Message, &machine.take_output(each)));
+        let heard = [one, another].map(|each| only(FrameKind::Message, &machine.take_output(each)));
         assert_eq!(heard[0].len(), 2, "at point {point}");
         assert_eq!(heard[0], heard[1], "at point {point}");
     }

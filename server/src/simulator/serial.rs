@@ -10,7 +10,7 @@ use tessera_shard::{ClientId, Group, Handler, Stage};
 
 use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
-use super::trace::{Cause, Evictions, Traced};
+use super::trace::{Evictions, Traced, Trigger};
 use super::{Story, TRACE};
 use crate::client::InternalCommand;
 use crate::command::{Action, Entry};
@@ -187,9 +187,9 @@ impl<'a> Replay<'a> {
     fn take(&mut self, step: &Traced) {
         let client = self.clients.get_mut(&step.client).unwrap();
         match step.cause {
-            Cause::Request => client.take_step(&self.machine, step.micros),
-            Cause::Cancel => client.cancel_wait(&self.machine, step.micros),
-            Cause::Departure => client.leave(&self.machine, step.micros),
+            Trigger::Request => client.take_step(&self.machine, step.micros),
+            Trigger::Cancel => client.cancel_wait(&self.machine, step.micros),
+            Trigger::Departure => client.leave(&self.machine, step.micros),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::command::{Entry, internal};
 use crate::order::{Batch, ConnectionId, RENDEZVOUS, Rank, Step, probe};
 
 #[derive(Clone, Copy)]
-pub(super) enum Cause {
+pub(super) enum Trigger {
     /// The client's next request.
     Request,
     /// A timeout or a disconnect ends its wait.
@@ -26,7 +26,7 @@ pub(super) type Turn = (u64, Rank);
 #[derive(Clone, Copy)]
 pub(super) struct Traced {
     pub(super) client: ClientId,
-    pub(super) cause: Cause,
+    pub(super) cause: Trigger,
     pub(super) micros: i64,
     pub(super) turn: Option<Turn>,
 }
@@ -56,14 +56,14 @@ fn note_batch(batch: &mut Batch, core: usize, micros: i64) {
             let (client, cause) = match (slice.connection, &batch.steps[unit]) {
                 (Some(id), _) => (
                     CLIENTS.with_borrow(|clients| clients[&(core, id)]),
-                    Cause::Request,
+                    Trigger::Request,
                 ),
                 (None, Step::Command { op, .. }) => {
                     let is = |entry: &Entry| std::ptr::eq(op.entry, entry);
                     if is(&internal::CANCEL_WAIT) {
-                        (op.client, Cause::Cancel)
+                        (op.client, Trigger::Cancel)
                     } else if is(&internal::UNSUBSCRIBE) || is(&internal::STOP_TRACKING) {
-                        (op.client, Cause::Departure)
+                        (op.client, Trigger::Departure)
                     } else {
                         continue;
                     }

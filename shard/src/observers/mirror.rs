@@ -7,7 +7,7 @@ use tessera_protocol::Frame;
 use tessera_testkit::grammar::{Audience, Grammars};
 use tessera_testkit::node::{command_for, show, words};
 
-use super::{Before, Change, DatabaseChange, Observer, Scope};
+use super::{Before, Change, ChangeContext, DatabaseChange, Observer};
 use crate::testing::{Data, Keyspace, contents, load_keyspace};
 use crate::{Db, Expiring, Settings, Victim};
 
@@ -50,7 +50,13 @@ fn variant(change: impl std::fmt::Debug) -> String {
 }
 
 impl Observer for Mirror {
-    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+    fn key_changed(
+        &mut self,
+        scope: &mut ChangeContext,
+        database: u16,
+        key: &[u8],
+        change: Change,
+    ) {
         let Some(copy) = &mut self.copy else { return };
         self.heard.insert(variant(change));
         let entry = scope.tables.entry(database, key).expect("the key is there");
@@ -69,7 +75,7 @@ impl Observer for Mirror {
         );
     }
 
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
         let Some(copy) = &mut self.copy else { return };
         self.heard.insert(variant(change));
         match change {

@@ -14,8 +14,8 @@ mod tracking;
 mod unstored;
 mod watches;
 
-use notifications::Notifier;
-use tracking::Tracking;
+use notifications::Notifications;
+use tracking::TrackingTable;
 pub use tracking::{Tracker, TrackingCensus};
 use unstored::Unstored;
 use watches::Watches;
@@ -27,14 +27,21 @@ use crate::waiters::Waiters;
 use crate::{Context, Event, Settings, Shard};
 
 pub(crate) trait Observer {
-    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change);
+    fn key_changed(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], change: Change);
 
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange);
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange);
 
     /// A name that Redis gives to what has happened to a key. A change has any number of these, and
     /// a miss has one too.
     #[inline(always)]
-    fn announced(&mut self, _scope: &mut Scope, _database: u16, _key: &[u8], _event: Event) {}
+    fn announced(
+        &mut self,
+        _scope: &mut ChangeContext,
+        _database: u16,
+        _key: &[u8],
+        _event: Event,
+    ) {
+    }
 }
 
 /// What was under a key before a write.
@@ -94,7 +101,7 @@ pub(crate) enum DatabaseChange {
 }
 
 /// What an observer can look at, and where it puts what it has to send.
-pub(crate) struct Scope<'a> {
+pub(crate) struct ChangeContext<'a> {
     pub(crate) tables: &'a Tables,
     pub(crate) settings: &'a Settings,
     pub(crate) context: &'a mut Context,
@@ -103,7 +110,7 @@ pub(crate) struct Scope<'a> {
     pub(crate) shards: usize,
 }
 
-impl Scope<'_> {
+impl ChangeContext<'_> {
     /// The databases that lose or gain keys on this shard. Both of a swap count.
     pub(crate) fn databases(&self, change: DatabaseChange) -> Vec<u16> {
         let mut databases = match change {
@@ -149,16 +156,16 @@ macro_rules! observers {
 
         impl Observer for Observers {
             #[inline(always)]
-            fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+            fn key_changed(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], change: Change) {
                 $($(#[$only])? self.$name.key_changed(scope, database, key, change);)*
             }
 
-            fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+            fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
                 $($(#[$only])? self.$name.databases_changed(scope, change);)*
             }
 
             #[inline(always)]
-            fn announced(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
+            fn announced(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], event: Event) {
                 $($(#[$only])? self.$name.announced(scope, database, key, event);)*
             }
         }
@@ -169,8 +176,8 @@ observers! {
     unstored: Unstored,
     watches: Watches,
     waiters: Waiters,
-    tracking: Tracking,
-    notifier: Notifier,
+    tracking: TrackingTable,
+    notifications: Notifications,
     #[cfg(test)]
     mirror: mirror::Mirror,
 }
@@ -186,8 +193,11 @@ impl Observers {
 
 impl Shard {
     #[inline(always)]
-    fn observed<'a>(&'a mut self, context: &'a mut Context) -> (&'a mut Observers, Scope<'a>) {
-        let scope = Scope {
+    fn observed<'a>(
+        &'a mut self,
+        context: &'a mut Context,
+    ) -> (&'a mut Observers, ChangeContext<'a>) {
+        let scope = ChangeContext {
             tables: &self.tables,
             settings: &self.settings,
             context,

@@ -3,7 +3,7 @@
 
 use tessera_protocol::IntegerText;
 
-use super::{Before, Change, DatabaseChange, Observer, Scope};
+use super::{Before, Change, ChangeContext, DatabaseChange, Observer};
 use crate::kinds::Kind;
 use crate::subscriptions::Subscriptions;
 use crate::tables::Tables;
@@ -15,15 +15,21 @@ const MAX_KEPT_SCRATCH: usize = 4096;
 const MAX_ITEM_CHANNEL_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
-pub(crate) struct Notifier {
+pub(crate) struct Notifications {
     pub(crate) subscriptions: Subscriptions,
     /// Where a channel and its payload are put together.
     scratch: Vec<u8>,
 }
 
-impl Observer for Notifier {
+impl Observer for Notifications {
     #[inline(always)]
-    fn key_changed(&mut self, scope: &mut Scope, database: u16, key: &[u8], change: Change) {
+    fn key_changed(
+        &mut self,
+        scope: &mut ChangeContext,
+        database: u16,
+        key: &[u8],
+        change: Change,
+    ) {
         let forms = scope.settings.notify_keyspace_events;
         if forms.is_empty() || !self.subscriptions.may_hear_events() {
             return;
@@ -46,10 +52,10 @@ impl Observer for Notifier {
     }
 
     /// Redis has no event for these.
-    fn databases_changed(&mut self, _: &mut Scope, _: DatabaseChange) {}
+    fn databases_changed(&mut self, _: &mut ChangeContext, _: DatabaseChange) {}
 
     #[inline(always)]
-    fn announced(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
+    fn announced(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], event: Event) {
         let forms = scope.settings.notify_keyspace_events;
         if forms.intersects(event.class) && self.subscriptions.may_hear_events() {
             self.notify(scope, database, key, event);
@@ -62,9 +68,9 @@ fn holds(tables: &Tables, database: u16, key: &[u8], kind: Kind) -> bool {
     (tables.entry(database, key)).is_some_and(|entry| entry.kind() == kind)
 }
 
-impl Notifier {
+impl Notifications {
     #[inline(never)]
-    fn notify(&mut self, scope: &mut Scope, database: u16, key: &[u8], event: Event) {
+    fn notify(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], event: Event) {
         let (forms, name) = (scope.settings.notify_keyspace_events, event.name.as_bytes());
         let (pushes, mut number) = (&mut scope.context.pushes, IntegerText::new());
         let database = number.format(database).as_bytes();

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{Change, DatabaseChange, Observer, Scope};
+use super::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::{ClientId, Context, Db, Invalidation, Push, Pushes, Shard};
 
 /// A key that this many connections have read is invalidated, so that those long gone are forgotten.
@@ -32,14 +32,14 @@ pub struct TrackingCensus {
 }
 
 #[derive(Default)]
-pub(crate) struct Tracking {
+pub(crate) struct TrackingTable {
     readers: IndexMap<Box<[u8]>, BTreeSet<ClientId>, RandomState>,
     items: usize,
     prefixes: BTreeMap<Box<[u8]>, BTreeSet<ClientId>>,
     trackers: BTreeMap<ClientId, Tracker>,
 }
 
-impl Tracking {
+impl TrackingTable {
     /// Tells those who cache a key that it has changed.
     #[inline(never)]
     fn invalidate(&mut self, pushes: &mut Pushes, key: &[u8], writer: Option<ClientId>) {
@@ -98,9 +98,9 @@ impl Tracking {
     }
 }
 
-impl Observer for Tracking {
+impl Observer for TrackingTable {
     #[inline(always)]
-    fn key_changed(&mut self, scope: &mut Scope, _: u16, key: &[u8], change: Change) {
+    fn key_changed(&mut self, scope: &mut ChangeContext, _: u16, key: &[u8], change: Change) {
         if !(self.readers.is_empty() && self.prefixes.is_empty()) && change.is_seen_by_clients() {
             // Expiry and eviction are nobody's writes, even if a client's command brings them about.
             let is_commanded = !matches!(change, Change::Lost | Change::FieldsExpired);
@@ -110,7 +110,7 @@ impl Observer for Tracking {
     }
 
     /// A flush makes all tracking clients drop everything. As in Redis, a swap does not.
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
         if let DatabaseChange::Flushing(_) = change {
             (self.readers, self.items) = Default::default();
             for (client, tracker) in self.trackers.iter().filter(|_| scope.shard == 0) {
@@ -127,7 +127,7 @@ impl Observer for Tracking {
 
 impl Shard {
     pub fn tracking_census(&self) -> TrackingCensus {
-        let Tracking {
+        let TrackingTable {
             readers,
             items,
             prefixes,

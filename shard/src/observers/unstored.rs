@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::{Change, DatabaseChange, Observer, Scope};
+use super::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::table::KeyedHash;
 use crate::{Args, Command, Context, Db, Flags, Reach, Shard};
 
@@ -91,14 +91,14 @@ impl Unstored {
 
 impl Observer for Unstored {
     #[inline(always)]
-    fn key_changed(&mut self, scope: &mut Scope, _: u16, key: &[u8], change: Change) {
+    fn key_changed(&mut self, scope: &mut ChangeContext, _: u16, key: &[u8], change: Change) {
         if change.is_recorded() {
             self.add(scope.context, key);
         }
     }
 
     /// What is loaded has no effects to store.
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
         if change != DatabaseChange::Loaded && !scope.databases(change).is_empty() {
             self.add_all(scope.context);
         }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Change, DatabaseChange, Observer, Scope};
+use super::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::key_map::KeyMap;
 use crate::{Caller, ClientId, Db};
 
@@ -31,13 +31,13 @@ impl Watches {
 
 impl Observer for Watches {
     #[inline(always)]
-    fn key_changed(&mut self, _: &mut Scope, database: u16, key: &[u8], change: Change) {
+    fn key_changed(&mut self, _: &mut ChangeContext, database: u16, key: &[u8], change: Change) {
         if self.len() > 0 && change.is_seen_by_clients() {
             self.touch(database, key);
         }
     }
 
-    fn databases_changed(&mut self, scope: &mut Scope, change: DatabaseChange) {
+    fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange) {
         for (database, key) in scope.concerned(change, |database| self.0.keys(database)) {
             self.touch(database, &key);
         }

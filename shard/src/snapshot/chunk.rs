@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Charge, Meter};
+use super::{Charge, MemoryGauge};
 
 /// Names a large key within one snapshot, on whichever shard its value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,9 +21,14 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub(super) fn new(bytes: Vec<u8>, keys: usize, piece_of: Option<KeyId>, meter: &Meter) -> Self {
+    pub(super) fn new(
+        bytes: Vec<u8>,
+        keys: usize,
+        piece_of: Option<KeyId>,
+        gauge: &MemoryGauge,
+    ) -> Self {
         Self {
-            _charge: meter.charge(bytes.capacity()),
+            _charge: gauge.charge(bytes.capacity()),
             bytes,
             keys,
             piece_of,

@@ -8,7 +8,7 @@
 //! small keys that are captured meanwhile cannot enter the file between a key's pieces.
 
 mod chunk;
-mod meter;
+mod gauge;
 mod outbox;
 #[cfg(test)]
 mod tests;
@@ -16,8 +16,8 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use chunk::{Chunk, Collator, KeyId};
-pub(crate) use meter::Charge;
-pub use meter::Meter;
+pub(crate) use gauge::Charge;
+pub use gauge::MemoryGauge;
 use outbox::Holder;
 pub(crate) use outbox::{Outbox, SharedOutbox, TableId};
 
@@ -160,13 +160,13 @@ impl ShardSnapshot {
             }
             Holder::Own { value, .. } => value,
         };
-        let meter = &outbox.freeze.meter;
+        let gauge = &outbox.freeze.gauge;
         let piece = if outbox.is_abandoned {
             context.garbage.push(key.abandon(value));
             None
         } else {
             let piece = (key.write(value, &mut context.garbage))
-                .map(|(bytes, is_last)| Chunk::new(bytes, is_last.into(), Some(id), meter));
+                .map(|(bytes, is_last)| Chunk::new(bytes, is_last.into(), Some(id), gauge));
             if piece.as_ref().is_none_or(|piece| piece.keys == 0) {
                 outbox.large.insert(id, (key, holder));
                 return piece;
@@ -185,11 +185,16 @@ impl ShardSnapshot {
 }
 
 impl Shard {
-    /// Makes this the snapshot's instant. The last snapshot must have ended on every shard. `meter`
+    /// Makes this the snapshot's instant. The last snapshot must have ended on every shard. `gauge`
     /// counts the memory that only this one keeps alive, with the chunks that have not been dropped.
-    pub fn begin_snapshot(&mut self, now: Millis, dialect: Dialect, meter: &Meter) -> Outline {
-        let meter = meter.clone();
-        self.begin_snapshot_with(now, dialect, Freeze { meter, step: STEP })
+    pub fn begin_snapshot(
+        &mut self,
+        now: Millis,
+        dialect: Dialect,
+        gauge: &MemoryGauge,
+    ) -> Outline {
+        let gauge = gauge.clone();
+        self.begin_snapshot_with(now, dialect, Freeze { gauge, step: STEP })
     }
 
     pub(crate) fn begin_snapshot_with(
@@ -270,7 +275,7 @@ impl Shard {
             // A string that has shrunk may now lie in its key's cell.
             None => {
                 let bytes = table.entry(location).bytes().unwrap_or_default().to_vec();
-                let (value, _charge) = (Spill::Bytes(bytes), freeze.meter.charge(0));
+                let (value, _charge) = (Spill::Bytes(bytes), freeze.gauge.charge(0));
                 Holder::Own { value, _charge }
             }
         };
@@ -278,7 +283,7 @@ impl Shard {
         outbox.large.insert(id, (key, holder));
         outbox.note_change(id);
         if from != self.number {
-            let _charge = freeze.meter.charge(COST_OF_AN_ARRIVAL);
+            let _charge = freeze.gauge.charge(COST_OF_AN_ARRIVAL);
             part.arrivals.push(Arrival { key: id, _charge });
         }
     }
@@ -289,7 +294,7 @@ impl Shard {
             return free_later(context, table);
         };
         let bytes = table.memory(false) + table.memory(true);
-        let charge = part.outbox.lock().freeze.meter.charge(bytes);
+        let charge = part.outbox.lock().freeze.gauge.charge(bytes);
         part.directory.flushed.insert(id, (table, charge));
     }
 }

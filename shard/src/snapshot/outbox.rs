@@ -101,7 +101,7 @@ impl Outbox {
 
     /// Takes a frozen value that has left the keyspace.
     pub(crate) fn keep(&mut self, id: KeyId, value: Spill) {
-        let _charge = self.freeze.meter.charge(value.memory());
+        let _charge = self.freeze.gauge.charge(value.memory());
         self.entry(id).1 = Holder::Own { value, _charge };
     }
 
@@ -116,7 +116,7 @@ impl Outbox {
     /// The small keys so far.
     pub(super) fn take_chunk(&mut self) -> Option<Chunk> {
         let (bytes, keys) = self.encoder.take()?;
-        Some(Chunk::new(bytes, keys, None, &self.freeze.meter))
+        Some(Chunk::new(bytes, keys, None, &self.freeze.gauge))
     }
 
     /// The large key for the next step, if that is not for the walk.

@@ -5,7 +5,7 @@
 
 use super::cells::{PAGE, handle_at, offset_of, page_of};
 use super::{Cells, Handle};
-use crate::snapshot::{Charge, Meter};
+use crate::snapshot::{Charge, MemoryGauge};
 
 /// A bit for each eight bytes of a page.
 type Bitmap = [u64; PAGE / 8 / 64];
@@ -31,7 +31,7 @@ pub(crate) struct Due {
 }
 
 impl Due {
-    pub(crate) fn all(cells: &Cells, meter: &Meter) -> Self {
+    pub(crate) fn all(cells: &Cells, gauge: &MemoryGauge) -> Self {
         let page = |number| {
             let (end, cell_size) = cells.extent(number);
             let gone = None;
@@ -42,7 +42,7 @@ impl Due {
             }
         };
         let pages: Vec<_> = (0..cells.page_bound()).map(page).collect();
-        let charge = meter.charge(size_of_val(&*pages));
+        let charge = gauge.charge(size_of_val(&*pages));
         Self { pages, charge }
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tessera_shard::Format;
 
 use super::aof::{self, Torn};
-use super::manifest::{Manifest, Part};
+use super::manifest::{ListedFile, Manifest};
 use super::replay::Replay;
 use super::{Dataset, LoadError, Options, Progress, check, rdb};
 use crate::config::Config;
@@ -173,7 +173,7 @@ impl<'a> Loader<'a> {
             .then(|| about(&manifest_path, || read_manifest(&manifest_path)))
             .transpose()?;
         let upgraded = Manifest {
-            base: Some(Part {
+            base: Some(ListedFile {
                 name: single.into(),
                 sequence: 1,
             }),

@@ -15,7 +15,7 @@ use tessera_protocol::{parse_integer, split_words};
 use super::LoadError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Part {
+pub(crate) struct ListedFile {
     /// A file in the manifest's own directory.
     pub(crate) name: PathBuf,
     /// From 1. Bases and increments are counted apart.
@@ -24,11 +24,11 @@ pub(crate) struct Part {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Manifest {
-    pub(crate) base: Option<Part>,
+    pub(crate) base: Option<ListedFile>,
     /// In the order of replay.
-    pub(crate) increments: Vec<Part>,
+    pub(crate) increments: Vec<ListedFile>,
     /// Files that a rewrite has replaced and that are yet to be deleted.
-    pub(crate) history: Vec<Part>,
+    pub(crate) history: Vec<ListedFile>,
 }
 
 impl Manifest {
@@ -47,7 +47,7 @@ impl Manifest {
     }
 
     /// The files that hold the data, in the order of replay.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &ListedFile> {
         self.base.iter().chain(&self.increments)
     }
 
@@ -77,7 +77,7 @@ impl Manifest {
         ];
         let mut text = String::new();
         for (kind, parts) in kinds {
-            for Part { name, sequence } in parts {
+            for ListedFile { name, sequence } in parts {
                 let name = word(name.as_os_str().as_bytes());
                 text += &format!("file {name} seq {sequence} type {kind}\n");
             }
@@ -87,7 +87,7 @@ impl Manifest {
 }
 
 /// A line's part and type. Other fields, such as Redis's replication offsets, are ignored.
-fn parse_line(line: &[u8]) -> Result<(Part, Vec<u8>), &'static str> {
+fn parse_line(line: &[u8]) -> Result<(ListedFile, Vec<u8>), &'static str> {
     let line = line.strip_suffix(b"\n").ok_or("the line is unfinished")?;
     let words = split_words(line).map_err(|_| "the quotes are unbalanced")?;
     let (pairs, []) = words.as_chunks() else {
@@ -106,7 +106,7 @@ fn parse_line(line: &[u8]) -> Result<(Part, Vec<u8>), &'static str> {
     let sequence = (parse_integer(&field(b"seq")?).filter(|sequence| *sequence > 0))
         .ok_or("seq is not a positive integer")? as u64;
     let name = OsString::from_vec(name).into();
-    Ok((Part { name, sequence }, field(b"type")?))
+    Ok((ListedFile { name, sequence }, field(b"type")?))
 }
 
 /// A name as one word of a line.

@@ -12,7 +12,7 @@ pub(super) fn open(stack: &Stack) -> i32 {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FieldKind {
     Signed,
     Unsigned,
     Float,
@@ -42,11 +42,11 @@ impl<'a> Format<'a> {
     }
 
     /// The next option's kind and size.
-    fn next_field(&mut self) -> Option<(Kind, usize)> {
+    fn next_field(&mut self) -> Option<(FieldKind, usize)> {
         let option = *self.rest.split_off_first()?;
         let integer = match option {
-            b'a'..=b'z' => Kind::Signed,
-            _ => Kind::Unsigned,
+            b'a'..=b'z' => FieldKind::Signed,
+            _ => FieldKind::Unsigned,
         };
         Some(match option {
             b'b' | b'B' => (integer, 1),
@@ -58,14 +58,14 @@ impl<'a> Format<'a> {
                     "integral size {size} is larger than limit of {WIDEST_INTEGER}"
                 )),
             },
-            b'f' => (Kind::Float, 4),
-            b'd' => (Kind::Float, 8),
-            b'x' => (Kind::Padding, 1),
-            b'c' => (Kind::Characters, self.count_or(1)),
-            b's' => (Kind::Terminated, 0),
+            b'f' => (FieldKind::Float, 4),
+            b'd' => (FieldKind::Float, 8),
+            b'x' => (FieldKind::Padding, 1),
+            b'c' => (FieldKind::Characters, self.count_or(1)),
+            b's' => (FieldKind::Terminated, 0),
             _ => {
                 self.apply_setting(option);
-                (Kind::Padding, 0)
+                (FieldKind::Padding, 0)
             }
         })
     }
@@ -100,8 +100,8 @@ impl<'a> Format<'a> {
     }
 
     /// The bytes to skip before a field at this offset.
-    fn gap(&self, offset: usize, kind: Kind, size: usize) -> usize {
-        if size == 0 || kind == Kind::Characters {
+    fn gap(&self, offset: usize, kind: FieldKind, size: usize) -> usize {
+        if size == 0 || kind == FieldKind::Characters {
             return 0;
         }
         let unit = size.min(self.alignment);
@@ -150,24 +150,24 @@ fn pack(stack: &Stack) -> i32 {
     while let Some((kind, size)) = format.next_field() {
         let gap = format.gap(output.len(), kind, size);
         format.write(&mut output, 0, gap);
-        position += i32::from(kind != Kind::Padding);
+        position += i32::from(kind != FieldKind::Padding);
         let number = || stack.number_argument(position);
         match kind {
-            Kind::Padding => format.write(&mut output, 0, size),
-            Kind::Signed | Kind::Unsigned => {
+            FieldKind::Padding => format.write(&mut output, 0, size),
+            FieldKind::Signed | FieldKind::Unsigned => {
                 format.write(&mut output, integer_bits(number()), size)
             }
-            Kind::Float if size == 4 => {
+            FieldKind::Float if size == 4 => {
                 format.write(&mut output, (number() as f32).to_bits().into(), size);
             }
-            Kind::Float => format.write(&mut output, number().to_bits(), size),
-            Kind::Characters if size == 0 => output.add(stack.string_argument(position)),
-            Kind::Characters => match stack.string_argument(position).get(..size) {
+            FieldKind::Float => format.write(&mut output, number().to_bits(), size),
+            FieldKind::Characters if size == 0 => output.add(stack.string_argument(position)),
+            FieldKind::Characters => match stack.string_argument(position).get(..size) {
                 Some(text) => output.add(text),
                 // Redis blames the next argument.
                 None => stack.refuse_argument(position + 1, format_args!("string too short")),
             },
-            Kind::Terminated => {
+            FieldKind::Terminated => {
                 output.add(stack.string_argument(position));
                 output.add(&[0]);
             }
@@ -196,14 +196,14 @@ fn unpack(stack: &Stack) -> i32 {
             stack.fail_here(format_args!("stack overflow (too many results)"));
         }
         match kind {
-            Kind::Padding => {}
-            Kind::Unsigned => stack.push_number(format.read(bytes) as f64),
-            Kind::Signed => stack.push_number(extend_sign(format.read(bytes), size) as f64),
-            Kind::Float if size == 4 => {
+            FieldKind::Padding => {}
+            FieldKind::Unsigned => stack.push_number(format.read(bytes) as f64),
+            FieldKind::Signed => stack.push_number(extend_sign(format.read(bytes), size) as f64),
+            FieldKind::Float if size == 4 => {
                 stack.push_number(f32::from_bits(format.read(bytes) as u32))
             }
-            Kind::Float => stack.push_number(f64::from_bits(format.read(bytes))),
-            Kind::Characters if size == 0 => {
+            FieldKind::Float => stack.push_number(f64::from_bits(format.read(bytes))),
+            FieldKind::Characters if size == 0 => {
                 if stack.top() == arguments || !stack.is_number(-1) {
                     stack.fail_here(format_args!("format 'c0' needs a previous size"));
                 }
@@ -211,8 +211,8 @@ fn unpack(stack: &Stack) -> i32 {
                 stack.pop(1);
                 stack.push_text(field(offset, size));
             }
-            Kind::Characters => stack.push_text(bytes),
-            Kind::Terminated => {
+            FieldKind::Characters => stack.push_text(bytes),
+            FieldKind::Terminated => {
                 let Some(length) = memchr::memchr(0, &data[offset..]) else {
                     stack.fail_here(format_args!("unfinished string in data"));
                 };
@@ -239,8 +239,8 @@ fn size(stack: &Stack) -> i32 {
     let mut total = 0usize;
     while let Some(field) = format.next_field() {
         match field {
-            (Kind::Terminated, _) => refuse("s"),
-            (Kind::Characters, 0) => refuse("c0"),
+            (FieldKind::Terminated, _) => refuse("s"),
+            (FieldKind::Characters, 0) => refuse("c0"),
             (kind, size) => total = total.saturating_add(format.gap(total, kind, size) + size),
         }
     }

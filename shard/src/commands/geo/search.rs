@@ -18,7 +18,7 @@ enum Form {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Origin {
+enum Center {
     Member,
     Coordinates,
     Polygon,
@@ -26,7 +26,7 @@ enum Origin {
 
 #[derive(Default)]
 struct Query<'a> {
-    origin: Option<Origin>,
+    origin: Option<Center>,
     /// Unknown if it is a member of a missing key.
     center: Option<Point>,
     shape: Option<Shape>,
@@ -77,13 +77,13 @@ impl<'a> Query<'a> {
 
     fn read_center(&mut self, args: &mut Args, by_member: bool, places: GeoSet) -> CommandResult {
         if !by_member {
-            (self.origin, self.center) = (Some(Origin::Coordinates), Some(parse_point(args)?));
+            (self.origin, self.center) = (Some(Center::Coordinates), Some(parse_point(args)?));
             return Ok(());
         }
         let (member, missing) = (args.arg()?, "ERR could not decode requested zset member");
         let score = places.map(|set| set.score(member).ok_or(CommandError::Message(missing)));
         (self.origin, self.center) = (
-            Some(Origin::Member),
+            Some(Center::Member),
             score.transpose()?.map(Point::from_score),
         );
         Ok(())
@@ -129,7 +129,7 @@ impl<'a> Query<'a> {
                 .map(|_| parse_point(args))
                 .collect::<Result<_, _>>()?,
         );
-        (self.origin, self.center) = (Some(Origin::Polygon), Some(polygon.center()));
+        (self.origin, self.center) = (Some(Center::Polygon), Some(polygon.center()));
         (self.shape, self.unit) = (Some(Shape::Polygon(polygon)), 1.0);
         Ok(())
     }
@@ -171,7 +171,7 @@ impl<'a> Query<'a> {
             self.destination = Some(args.key()?);
             return Ok(());
         }
-        let is_polygon = self.origin == Some(Origin::Polygon);
+        let is_polygon = self.origin == Some(Center::Polygon);
         let is_circle = self
             .shape
             .as_ref()
@@ -186,9 +186,9 @@ impl<'a> Query<'a> {
             self.read_polygon(args)
         } else if is_polygon {
             Err(CommandError::Syntax)
-        } else if self.origin != Some(Origin::Coordinates) && args.keyword("FROMMEMBER") {
+        } else if self.origin != Some(Center::Coordinates) && args.keyword("FROMMEMBER") {
             self.read_center(args, true, places)
-        } else if self.origin != Some(Origin::Member)
+        } else if self.origin != Some(Center::Member)
             && args.len() > 2
             && args.keyword("FROMLONLAT")
         {
@@ -326,7 +326,7 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
     if len > 0 {
         db.recount_change(target, len);
     }
-    if query.origin == Some(Origin::Polygon) {
+    if query.origin == Some(Center::Polygon) {
         record_stored(db, target);
     }
     Ok(())

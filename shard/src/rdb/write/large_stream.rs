@@ -11,7 +11,7 @@ use super::stream::{
 use crate::Settings;
 use crate::rdb::codec::Begun;
 use crate::rdb::tag;
-use crate::snapshot::{Charge, Meter};
+use crate::snapshot::{Charge, MemoryGauge};
 use crate::table::Spill;
 use crate::types::frozen::Queue;
 use crate::types::packed::{Gap, Reader, varint_len};
@@ -43,7 +43,7 @@ pub(crate) fn begin(stream: &mut Stream, settings: &Settings, step: &mut Step) -
     write_counters(tag, stream, &mut out);
     for (name, group) in stream.groups() {
         write_group_head(tag, name, group, &mut out);
-        let body = GroupBody::new(&group.pending, &step.freeze.meter);
+        let body = GroupBody::new(&group.pending, &step.freeze.gauge);
         sections.extend([cut(&mut out), Section::Group(name.into(), body)]);
     }
     if tag >= tag::STREAM_PRODUCERS {
@@ -113,9 +113,9 @@ struct Ids {
 }
 
 impl Ids {
-    fn new(meter: &Meter) -> Self {
+    fn new(gauge: &MemoryGauge) -> Self {
         Self {
-            gaps: Queue::new(meter),
+            gaps: Queue::new(gauge),
             len: 0,
             pushed: Id::ZERO,
             popped: Id::ZERO,
@@ -163,13 +163,13 @@ impl GroupBody {
     const BYTES_PER_OWNER: usize = 2 * size_of::<Ids>();
     const BYTES_PER_RELEASED: usize = 2 * size_of::<(u64, Id)>();
 
-    fn new(pending: &Pending, meter: &Meter) -> Box<Self> {
+    fn new(pending: &Pending, gauge: &MemoryGauge) -> Box<Self> {
         Box::new(Self {
             stage: Stage::Entries,
             consumers: pending.consumers().len(),
             owned: BTreeMap::new(),
             released: BTreeMap::new(),
-            charge: meter.charge(0),
+            charge: gauge.charge(0),
         })
     }
 
@@ -200,7 +200,7 @@ impl GroupBody {
             };
             match delivery.owner {
                 Some(owner) => (self.owned.entry(owner))
-                    .or_insert_with(|| Ids::new(&step.freeze.meter))
+                    .or_insert_with(|| Ids::new(&step.freeze.gauge))
                     .push(id),
                 None => _ = self.released.insert(turn, id),
             }

@@ -64,7 +64,7 @@ impl LongString {
             pass,
             measured: 0,
             kept: VecDeque::new(),
-            charge: freeze.meter.charge(0),
+            charge: freeze.gauge.charge(0),
         }
     }
 

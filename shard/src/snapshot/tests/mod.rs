@@ -299,7 +299,7 @@ fn saving_changes_neither_the_data_nor_its_count_of_memory() {
         });
         assert_eq!(plain, saved);
         trials[1].keyspace.step(&mut rng);
-        most_kept = most_kept.max(trials[1].keyspace.meter.bytes());
+        most_kept = most_kept.max(trials[1].keyspace.gauge.bytes());
     }
     assert!(most_kept > 0 && trials[0].keyspace.data() == trials[1].keyspace.data());
 }
@@ -346,7 +346,7 @@ fn steps_and_what_is_set_aside_stay_small_beside_a_large_value() {
             for line in change.split(';').cycle().take(12) {
                 keyspace.run(line, &mut rng);
             }
-            assert!(keyspace.meter.bytes() < size / 5, "{fill}");
+            assert!(keyspace.gauge.bytes() < size / 5, "{fill}");
         }
         assert!(keyspace.largest_chunk < STEP / 4, "{fill}");
         assert!(load(&keyspace.finish()) == expected, "{fill}");
@@ -394,7 +394,7 @@ fn long_elements_that_move_or_go_are_not_copied() {
         keyspace.begin(3000);
         for _ in 0..40 {
             keyspace.run(change, &mut rng);
-            let held = keyspace.meter.bytes() + keyspace.shards[0].usage().dataset;
+            let held = keyspace.gauge.bytes() + keyspace.shards[0].usage().dataset;
             // One buffer may be partly used.
             assert!(held < size + 40_000, "{change}");
             keyspace.step(&mut rng);

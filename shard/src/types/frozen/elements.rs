@@ -31,10 +31,10 @@ pub(crate) enum Found<'a> {
 impl Elements {
     pub(crate) fn new(stores: &[Cells], freeze: &Freeze) -> Self {
         Self {
-            due: (stores.iter().map(|cells| Due::all(cells, &freeze.meter))).collect(),
+            due: (stores.iter().map(|cells| Due::all(cells, &freeze.gauge))).collect(),
             moved: BTreeSet::new(),
             current: None,
-            set_aside: Queue::new(&freeze.meter),
+            set_aside: Queue::new(&freeze.gauge),
         }
     }
 

@@ -20,12 +20,12 @@ pub(crate) use originals::Originals;
 pub(crate) use pages::{Paged, Pages};
 pub(crate) use queue::Queue;
 
-use crate::snapshot::Meter;
+use crate::snapshot::MemoryGauge;
 
 /// What a value is frozen with.
 #[derive(Clone)]
 pub(crate) struct Freeze {
-    pub(crate) meter: Meter,
+    pub(crate) gauge: MemoryGauge,
     /// About how many bytes the snapshot reads at a time.
     pub(crate) step: usize,
 }

@@ -25,7 +25,7 @@ impl<K: Ord + Clone, V> Originals<K, V> {
             last: last.cloned(),
             changed: BTreeMap::new(),
             heap_bytes,
-            charge: freeze.meter.charge(0),
+            charge: freeze.gauge.charge(0),
         }
     }
 

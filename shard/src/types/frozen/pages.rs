@@ -77,7 +77,7 @@ impl<T: Copy + Default> Pages<T> {
             arrays: lens.into_iter().map(array).collect(),
             pages: vec![Page::Logged(Vec::new()); total],
             first_due: 0,
-            charge: freeze.meter.charge(total * size_of::<Page<T>>()),
+            charge: freeze.gauge.charge(total * size_of::<Page<T>>()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::snapshot::{Charge, Meter};
+use crate::snapshot::{Charge, MemoryGauge};
 
 const MIN_BUFFER: usize = 32;
 const MAX_BUFFER: usize = 28 * 1024;
@@ -16,11 +16,11 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn new(meter: &Meter) -> Self {
+    pub(crate) fn new(gauge: &MemoryGauge) -> Self {
         Self {
             buffers: VecDeque::new(),
             read: 0,
-            charge: meter.charge(0),
+            charge: gauge.charge(0),
         }
     }
 

@@ -372,7 +372,7 @@ impl List {
             next: 1,
             hint: 0,
             set_aside: BTreeMap::new(),
-            charge: freeze.meter.charge(0),
+            charge: freeze.gauge.charge(0),
         });
     }
 

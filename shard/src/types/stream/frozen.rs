@@ -29,7 +29,7 @@ impl Stream {
         (self.producers.iter_mut()).for_each(|producers| producers.freeze(freeze));
         self.frozen = Frozen::new(Destroyed {
             groups: BTreeMap::new(),
-            charge: freeze.meter.charge(0),
+            charge: freeze.gauge.charge(0),
         });
     }
 

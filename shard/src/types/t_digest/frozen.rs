@@ -44,7 +44,7 @@ impl TDigest {
             run_len: (freeze.step / size_of::<Centroid>()).clamp(1, 1 << 16),
             order: Vec::with_capacity(len),
             merge: BinaryHeap::new(),
-            charge: freeze.meter.charge(len * size_of::<u16>()),
+            charge: freeze.gauge.charge(len * size_of::<u16>()),
         });
     }
 

@@ -195,7 +195,7 @@ impl Leaders {
         self.frozen = Frozen::new(Reading {
             heap: Pages::new([self.len()], freeze),
             cells: BTreeMap::new(),
-            charge: freeze.meter.charge(released.len()),
+            charge: freeze.gauge.charge(released.len()),
             released,
         });
         self.frozen.get().heap.extent(0..1).0

@@ -10,7 +10,7 @@ use crate::order::ConnectionId;
 const READ_SIZE: usize = 128 * 1024;
 const DIRECT_READ_SIZE: usize = 1024 * 1024;
 
-pub(super) trait Intake {
+pub(super) trait Inflow {
     fn take(&mut self, id: ConnectionId, bytes: &[u8]);
     /// A buffer whose spare capacity is where the next bytes belong, if that saves copying many.
     fn room(&mut self, id: ConnectionId) -> Option<&mut Vec<u8>>;
@@ -46,14 +46,14 @@ impl Reader {
         &mut self,
         socket: &Socket,
         id: ConnectionId,
-        intake: &mut impl Intake,
+        inflow: &mut impl Inflow,
     ) -> Reading {
-        let result = if let Some(room) = intake.room(id) {
-            append(socket, room).inspect(|&(len, _)| intake.filled(id, len))
+        let result = if let Some(room) = inflow.room(id) {
+            append(socket, room).inspect(|&(len, _)| inflow.filled(id, len))
         } else {
             self.0.clear();
             self.0.reserve_exact(READ_SIZE);
-            append(socket, &mut self.0).inspect(|_| intake.take(id, &self.0))
+            append(socket, &mut self.0).inspect(|_| inflow.take(id, &self.0))
         };
         match result {
             Ok((_, true)) => Reading::Full,

@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A charge reaches the meter in units of this, so that small changes touch no shared memory.
+/// A charge reaches the gauge in units of this, so that small changes touch no shared memory.
 const UNIT: usize = 1024;
 
-/// The sum of its charges, which any thread can read. A clone is the same meter.
+/// The sum of its charges, which any thread can read. A clone is the same gauge.
 #[derive(Clone, Default)]
-pub struct Meter(Arc<AtomicUsize>);
+pub struct MemoryGauge(Arc<AtomicUsize>);
 
-impl Meter {
+impl MemoryGauge {
     pub fn bytes(&self) -> usize {
         self.0.load(Relaxed) * UNIT
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
         let mut charge = Charge {
-            meter: self.clone(),
+            gauge: self.clone(),
             bytes: 0,
         };
         charge.set(bytes);
@@ -28,7 +28,7 @@ impl Meter {
 
 /// Bytes that count until this is dropped. It goes wherever they do.
 pub(crate) struct Charge {
-    meter: Meter,
+    gauge: MemoryGauge,
     bytes: usize,
 }
 
@@ -36,7 +36,7 @@ impl Charge {
     pub(crate) fn set(&mut self, bytes: usize) {
         let change = (bytes / UNIT).wrapping_sub(self.bytes / UNIT);
         if change != 0 {
-            self.meter.0.fetch_add(change, Relaxed);
+            self.gauge.0.fetch_add(change, Relaxed);
         }
         self.bytes = bytes;
     }
