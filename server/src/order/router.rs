@@ -69,18 +69,16 @@ impl Batch {
         for slice in &mut self.slices {
             (router.first_piece, router.needs) = (router.pieces.len(), PartSet::default());
             let (first_piece, first_rank) = (router.first_piece, self.ranks.len());
-            // A listener's replies wait for the script wherever its commands run. So what it changes
-            // waits too, and can then get BUSY and see the time as it is.
-            if slice.listens
-                && self.follows_script
-                && !slice.ops(&self.steps, &self.queued).all(Op::only_reads)
-            {
-                (router.needs.rendezvous, router.meeting) = (true, ShardSet::first_n(total));
-            }
+            let awaits_script = slice.listens && self.follows_script;
             for (step, number) in self.steps[slice.steps.clone()]
                 .iter()
                 .zip(slice.steps.start as u32 + 1..)
             {
+                // A listener's replies wait for a script wherever its commands run. So what it changes
+                // waits too, and can then get BUSY, or see the time as it is.
+                if awaits_script && !step.ops(&self.queued).iter().all(Op::only_reads) {
+                    (router.needs.rendezvous, router.meeting) = (true, ShardSet::first_n(total));
+                }
                 match step {
                     Step::Command { op, is_muted } => router.command(op, *is_muted),
                     Step::Transaction { ops, is_muted } => {

@@ -103,26 +103,20 @@ impl Op {
     }
 }
 
-impl Slice {
-    /// The steps and the queued ops are its batch's.
-    pub(super) fn ops<'a>(
-        &self,
-        steps: &'a [Step],
-        queued: &'a [Op],
-    ) -> impl Iterator<Item = &'a Op> + use<'a> {
-        steps[self.steps.clone()]
-            .iter()
-            .flat_map(|step| match step {
-                Step::Reply(_) => &[],
-                Step::Command { op, .. } => std::slice::from_ref(op),
-                Step::Transaction { ops, .. } => &queued[ops.clone()],
-            })
+impl Step {
+    /// `queued` is its batch's.
+    pub(super) fn ops<'a>(&'a self, queued: &'a [Op]) -> &'a [Op] {
+        match self {
+            Self::Reply(_) => &[],
+            Self::Command { op, .. } => std::slice::from_ref(op),
+            Self::Transaction { ops, .. } => &queued[ops.clone()],
+        }
     }
 }
 
 impl Batch {
     fn ops_of(&self, slice: &Slice) -> impl Iterator<Item = &Op> {
-        slice.ops(&self.steps, &self.queued)
+        (self.steps[slice.steps.clone()].iter()).flat_map(|step| step.ops(&self.queued))
     }
 
     /// Whether a slice has a RESET that ends subscriptions, even if it is withdrawn.
