@@ -115,7 +115,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_replies(&mut self, key: usize, pieces: Range<usize>, id: ConnectionId) {
         if self.connections[id].life < Life::Dead && !pieces.is_empty() {
             let mut reply = Reply {

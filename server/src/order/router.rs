@@ -69,24 +69,16 @@ impl Batch {
         for slice in &mut self.slices {
             (router.first_piece, router.needs) = (router.pieces.len(), PartSet::default());
             let (first_piece, first_rank) = (router.first_piece, self.ranks.len());
-            let awaits_script = slice.listens && self.follows_script;
-            for (step, number) in self.steps[slice.steps.clone()]
-                .iter()
-                .zip(slice.steps.start as u32 + 1..)
-            {
-                // A listener's replies wait for a script wherever its commands run. So what it changes
-                // waits too, and can then get BUSY, or see the time as it is.
-                if awaits_script && !step.ops(&self.queued).iter().all(Op::only_reads) {
-                    (router.needs.rendezvous, router.meeting) = (true, ShardSet::first_n(total));
-                }
-                match step {
-                    Step::Command { op, is_muted } => router.command(op, *is_muted),
-                    Step::Transaction { ops, is_muted } => {
-                        router.transaction(&self.queued[ops.clone()], *is_muted)
+            let steps = &self.steps[slice.steps.clone()];
+            if slice.listens {
+                for (step, number) in steps.iter().zip(slice.steps.start as u32 + 1..) {
+                    // Its replies wait for a script wherever its commands run. So what it changes
+                    // waits too, and can then get BUSY, or see the time as it is.
+                    if self.follows_script && !step.ops(&self.queued).iter().all(Op::only_reads) {
+                        (router.needs.rendezvous, router.meeting) =
+                            (true, ShardSet::first_n(total));
                     }
-                    Step::Reply(bytes) => router.local(bytes.clone()),
-                }
-                if slice.listens {
+                    router.step(step, &self.queued);
                     // A push may come between this step's pieces and the next's.
                     router.first_piece = router.pieces.len();
                     let rank = Rank {
@@ -94,6 +86,10 @@ impl Batch {
                         step: number,
                     };
                     self.ranks.push((rank, router.first_piece));
+                }
+            } else {
+                for step in steps {
+                    router.step(step, &self.queued);
                 }
             }
             (slice.pieces, slice.needs) = (first_piece..router.pieces.len(), router.needs);
@@ -111,7 +107,18 @@ impl Batch {
 }
 
 impl Router<'_> {
-    #[inline]
+    #[inline(always)]
+    fn step(&mut self, step: &Step, queued: &[Op]) {
+        match step {
+            Step::Command { op, is_muted } => self.command(op, *is_muted),
+            Step::Transaction { ops, is_muted } => {
+                self.transaction(&queued[ops.clone()], *is_muted)
+            }
+            Step::Reply(bytes) => self.local(bytes.clone()),
+        }
+    }
+
+    #[inline(always)]
     fn command(&mut self, op: &Op, is_muted: bool) {
         let need = self.need(op);
         if self.needs.rendezvous
