@@ -26,3 +26,8 @@ def exit_on_signals() -> None:
     """Leaving by an exception stops the servers on the way out."""
     for stop in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
+
+
+def doublings(most: int) -> list[int]:
+    """1, 2, 4 and so on, ending with `most`."""
+    return sorted({most, *(1 << power for power in range(most.bit_length()))})

@@ -110,6 +110,12 @@ impl Mailbox {
         self.inbox.1.len()
     }
 
+    /// The messages that the core and its shard have yet to read.
+    #[cfg(feature = "scaling")]
+    pub(crate) fn waiting(&self) -> usize {
+        self.inbox_len() + self.messages.1.len()
+    }
+
     pub(crate) fn tell(&self, message: CoreMessage) {
         self.messages
             .0

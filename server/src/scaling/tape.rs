@@ -2,31 +2,13 @@
 
 use std::ops::Range;
 
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
-use rand_distr::Zipf;
-use tessera_protocol::{encode_request, slot};
-use tessera_shard::shard_of_slot;
+use tessera_protocol::encode_request;
 
-use super::Options;
+const KEY_PREFIX: &str = "key:";
+const KEY_DIGITS: usize = 12;
 
-const VALUE: &[u8] = &[b'x'; 32];
-const VALUE_REPLY: usize = "$32\r\n\r\n".len() + VALUE.len();
-const MGET_KEYS: usize = 10;
-const ZIPF_EXPONENT: f64 = 0.99;
-/// A thread's tapes name this many keys before they repeat: too many for its cache to hold.
-const KEYS_ON_A_THREAD: usize = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum Workload {
-    Get,
-    Set,
-    Zipf,
-    Mget,
-    #[value(name = "rendezvous-1")]
-    Rendezvous1,
-    #[value(name = "rendezvous-10")]
-    Rendezvous10,
+pub(super) fn key(number: u32) -> Vec<u8> {
+    format!("{KEY_PREFIX}{number:0KEY_DIGITS$}").into_bytes()
 }
 
 #[derive(Default)]
@@ -36,81 +18,68 @@ pub(super) struct Pipeline {
     pub(super) reply_bytes: usize,
 }
 
+/// Keys that are drawn anew each time they are played. A cache would learn those that repeat.
+struct Redrawn {
+    keys: u32,
+    random: fastrand::Rng,
+    /// Where each command's key has its digits.
+    digits: Vec<usize>,
+    /// Every group of four digits, by its value.
+    groups: Vec<[u8; 4]>,
+}
+
 #[derive(Default)]
 pub(super) struct Tape {
     bytes: Vec<u8>,
     pipelines: Vec<Pipeline>,
+    /// The commands in a pipeline.
+    depth: usize,
     played: usize,
     repeats: bool,
-}
-
-fn key(number: u32) -> Vec<u8> {
-    format!("key:{number:012}").into_bytes()
+    redrawn: Option<Redrawn>,
 }
 
 impl Tape {
-    /// Writes a core's share of the keys, once.
-    pub(super) fn fill(options: &Options, core: usize) -> Self {
-        let mut tape = Self::default();
-        for number in (core as u32..options.keys).step_by(options.shards.into()) {
-            tape.add(&[b"SET", &key(number), VALUE], "+OK\r\n".len(), options);
-        }
-        tape
-    }
-
-    /// The workload, without end.
-    pub(super) fn load(options: &Options, core: usize) -> Self {
-        let (workload, shards) = (options.workload, usize::from(options.shards));
-        let zipf = Zipf::new(options.keys.into(), ZIPF_EXPONENT).expect("there are keys");
-        let mut random = SmallRng::seed_from_u64(core as u64);
-        let draw = |random: &mut SmallRng| match workload {
-            Workload::Zipf => key((random.sample(zipf) as u32).clamp(1, options.keys) - 1),
-            _ => key(random.random_range(0..options.keys)),
-        };
-        let (keys_in_command, rendezvous_percent) = match workload {
-            Workload::Mget => (MGET_KEYS, 0),
-            Workload::Rendezvous1 => (1, 1),
-            Workload::Rendezvous10 => (1, 10),
-            _ => (1, 0),
-        };
-        let keys = KEYS_ON_A_THREAD.min(options.keys as usize);
-        let commands = keys / shards.div_ceil(options.threads.get()) / keys_in_command;
-        let mut tape = Self {
-            repeats: true,
+    pub(super) fn new(depth: u16) -> Self {
+        Self {
+            depth: depth.into(),
             ..Self::default()
-        };
-        for _ in 0..commands.next_multiple_of(options.pipeline.into()) {
-            let first = draw(&mut random);
-            if random.random_ratio(rendezvous_percent, 100) {
-                let shard = |key: &[u8]| shard_of_slot(slot(key), shards);
-                let second = std::iter::repeat_with(|| draw(&mut random))
-                    .find(|key| *key != first && (shards == 1 || shard(key) != shard(&first)))
-                    .expect("the draws have no end");
-                let command: [&[u8]; _] = [b"COPY", &first, &second, b"REPLACE"];
-                tape.add(&command, ":1\r\n".len(), options);
-            } else if workload == Workload::Mget {
-                let others: Vec<_> = (1..MGET_KEYS).map(|_| draw(&mut random)).collect();
-                let mut command: Vec<&[u8]> = vec![b"MGET", &first];
-                command.extend(others.iter().map(Vec::as_slice));
-                tape.add(&command, "*10\r\n".len() + MGET_KEYS * VALUE_REPLY, options);
-            } else if workload == Workload::Set {
-                tape.add(&[b"SET", &first, VALUE], "+OK\r\n".len(), options);
-            } else {
-                tape.add(&[b"GET", &first], VALUE_REPLY, options);
-            }
         }
-        tape
     }
 
-    fn add(&mut self, command: &[&[u8]], reply_bytes: usize, options: &Options) {
-        let is_full = |last: &Pipeline| last.commands == usize::from(options.pipeline);
-        if self.pipelines.last().is_none_or(is_full) {
+    pub(super) fn repeat(&mut self) {
+        self.repeats = true;
+    }
+
+    /// Call it before adding commands, each of which must then have a key.
+    pub(super) fn redraw_keys(&mut self, keys: u32, seed: u64) {
+        let group = |value: u32| [1000, 100, 10, 1].map(|unit| b'0' + (value / unit % 10) as u8);
+        self.redrawn = Some(Redrawn {
+            keys,
+            random: fastrand::Rng::with_seed(seed),
+            digits: Vec::new(),
+            groups: (0..10_000).map(group).collect(),
+        });
+    }
+
+    /// Whether it cannot know which of its GETs will miss.
+    pub(super) fn may_miss(&self) -> bool {
+        self.redrawn.is_some()
+    }
+
+    pub(super) fn add(&mut self, command: &[&[u8]], reply_bytes: usize) {
+        let start = self.bytes.len();
+        if (self.pipelines.last()).is_none_or(|last| last.commands == self.depth) {
             self.pipelines.push(Pipeline {
-                requests: self.bytes.len()..self.bytes.len(),
+                requests: start..start,
                 ..Pipeline::default()
             });
         }
         encode_request(&mut self.bytes, command);
+        if let Some(redrawn) = &mut self.redrawn {
+            let key = memchr::memmem::find(&self.bytes[start..], KEY_PREFIX.as_bytes());
+            (redrawn.digits).push(start + key.expect("it has a key") + KEY_PREFIX.len());
+        }
         let pipeline = self.pipelines.last_mut().expect("there is one by now");
         pipeline.requests.end = self.bytes.len();
         pipeline.commands += 1;
@@ -126,6 +95,14 @@ impl Tape {
             self.played = 0;
         }
         let pipeline = self.pipelines.get(self.played)?;
+        if let Some(redrawn) = &mut self.redrawn {
+            for &at in &redrawn.digits[self.played * self.depth..][..pipeline.commands] {
+                let number = redrawn.random.u32(..redrawn.keys) as usize;
+                let groups =
+                    [100_000_000, 10_000, 1].map(|unit| redrawn.groups[number / unit % 10_000]);
+                self.bytes[at..at + KEY_DIGITS].copy_from_slice(groups.as_flattened());
+            }
+        }
         self.played += 1;
         Some((&self.bytes[pipeline.requests.clone()], pipeline))
     }
