@@ -86,6 +86,10 @@ impl Entry {
         self.command.rules.contains(rule)
     }
 
+    pub(crate) fn changes_libraries(&self) -> bool {
+        self.group == Group::Scripting && self.command.flags.contains(Flags::WRITE)
+    }
+
     /// Whether a monitor is refused it.
     pub(crate) fn uses_keyspace(&self) -> bool {
         self.may_write() || self.command.flags.contains(Flags::READONLY)

@@ -116,6 +116,7 @@ fn resetstat(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> Comman
     }
     call.server.diagnosis.counters.reset();
     call.server.diagnosis.reset();
+    call.server.scripts.reset_counts();
     call.server.reclaimer.reset_freed();
     reply.ok();
     Ok(())

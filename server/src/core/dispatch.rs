@@ -375,7 +375,7 @@ impl Dispatcher<'_> {
             && !scope.has_session()
             && let Some(script) =
                 self.scripts
-                    .find(&self.cores.scripts.cache, form.naming, spans[0].of(bytes))
+                    .find(self.cores.scripts, form.naming, spans[0].of(bytes))
         {
             op.script = self.batch.input.add_script(script);
         }

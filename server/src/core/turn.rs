@@ -360,7 +360,7 @@ impl Core {
         let conditions = self.cores.gate.conditions();
         let is_out_of_memory = (self.cores.order.budget)
             .is_exhausted(self.config.memory_limit(conditions.is_replica()));
-        self.scripts.refresh(&self.cores.scripts.cache);
+        self.scripts.refresh(self.cores.scripts);
         let connection = &mut self.connections[id];
         let session = connection
             .session

@@ -4,7 +4,6 @@ use tessera_shard::Millis;
 
 use super::Core;
 use super::connection::Life;
-use crate::script;
 
 #[derive(Default)]
 pub(crate) struct Upkeep {
@@ -32,8 +31,8 @@ impl Core {
     fn tick(&mut self, now: Millis) {
         self.cores.gate.end_due_pauses(now);
         self.origin.tick(&self.config, now);
-        self.scripts.refresh(&self.cores.scripts.cache);
-        script::drop_flushed(&self.cores.scripts.cache);
+        self.scripts.refresh(self.cores.scripts);
+        self.cores.scripts.drop_removed();
         if self.number == 0 {
             let limit = self.config.keyspace.maxmemory;
             let is_over_limit = limit > 0 && self.cores.order.budget.used() > limit;

@@ -11,6 +11,7 @@ use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::{Rank, ReplicatedBatch, Scope};
 use crate::client::Session;
+use crate::script::Announcement;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
 const FULL_STEPS: usize = 256;
@@ -198,6 +199,8 @@ pub(crate) struct Batch {
     pub(super) is_contested: bool,
     /// A script that holds only some shards may be ahead of its commands.
     pub(super) follows_script: bool,
+    /// Present from its publication on, if it may change the libraries of functions.
+    pub(super) announcement: Option<Announcement>,
     /// Its turn with the notifier, while there are listeners.
     pub(crate) ticket: Option<u64>,
     /// It has slices of listeners, and its parcel has not come.
@@ -230,6 +233,7 @@ impl Batch {
             carrier: None,
             is_contested: false,
             follows_script: false,
+            announcement: None,
             ticket: None,
             awaits_notifier: false,
             is_unstored: false,
@@ -303,6 +307,14 @@ impl Batch {
     #[inline]
     pub(super) fn calls_scripts(&self) -> bool {
         !self.shared.scripts.is_empty() && self.replicated.is_none()
+    }
+
+    /// Whether a routed batch has a command that does. Such a command takes its session along.
+    #[inline]
+    pub(super) fn changes_libraries(&self) -> bool {
+        self.parts.is_needed(RENDEZVOUS)
+            && (self.parts.get(RENDEZVOUS).ops.iter())
+                .any(|op| op.scope.has_session() && op.entry.changes_libraries())
     }
 
     /// Sends a session along to the rendezvous.

@@ -58,6 +58,11 @@ impl Links {
         self.leases[usize::from(slot)].load(Ordering::Relaxed) > 0
     }
 
+    /// Has every batch routed again that has been routed and not yet published.
+    pub(super) fn outdate_routes(&self) {
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
     pub(crate) fn lease(&self, counts: &mut LeaseCounts, slot: u16, total: usize) {
         let shard = shard_of_slot(slot, total);
         counts.0[shard] += 1;

@@ -40,6 +40,8 @@ impl Order {
     }
 
     fn borrow_shards<T>(&self, note: Option<Note>, action: impl FnOnce(&mut Db) -> T) -> T {
+        // A load replaces the libraries along with the keys.
+        let _announcement = self.sequencer.announce_libraries(self);
         let (lender, lent) = crossbeam_channel::unbounded();
         let ticket = self.sequencer.mark(
             self,

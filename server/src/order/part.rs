@@ -15,7 +15,7 @@ use crate::client::{Conditions, Session};
 use crate::command::Entry;
 use crate::command::slots::PackedAccess;
 use crate::diagnosis::clock::Ticks;
-use crate::script::Script;
+use crate::script::Callee;
 
 /// A buffer that has grown past this many bytes is not kept for reuse.
 const MAX_KEPT: usize = 256 * 1024;
@@ -39,8 +39,8 @@ pub(crate) struct Input {
     pub(crate) large: Option<(usize, Shared)>,
     /// Each is relative to the start of its own request.
     pub(crate) spans: Vec<Span>,
-    /// The scripts that dispatch found for the calls.
-    pub(crate) scripts: Vec<Arc<Script>>,
+    /// The scripts and functions that dispatch found for the calls.
+    pub(crate) scripts: Vec<Arc<Callee>>,
     /// The restricted users that call scripts.
     pub(crate) users: Vec<Arc<User>>,
     pub(super) latch: StartLatch,
@@ -52,14 +52,13 @@ pub(crate) struct Input {
 
 impl Input {
     #[inline]
-    pub(crate) fn script(&self, op: &Op) -> Option<&Arc<Script>> {
+    pub(crate) fn script(&self, op: &Op) -> Option<&Arc<Callee>> {
         self.scripts.get((op.script as usize).checked_sub(1)?)
     }
 
-    /// Returns the number for `Op::script`. Repeats share one, since all cores share the count of
-    /// a script's references.
+    /// Returns the number for `Op::script`. Repeats share one.
     #[inline]
-    pub(crate) fn add_script(&mut self, script: &Arc<Script>) -> u32 {
+    pub(crate) fn add_script(&mut self, script: &Arc<Callee>) -> u32 {
         let recent = self
             .scripts
             .iter()

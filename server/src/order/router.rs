@@ -40,6 +40,8 @@ struct Router<'a> {
     meeting: ShardSet,
     /// Whatever may take memory needs all shards.
     is_contested: bool,
+    /// So does every script and function, since the libraries may change before their turn.
+    has_outdated_calls: bool,
     /// Of the current slice: the first piece that may be extended, and the parts that it has used.
     first_piece: usize,
     needs: PartSet,
@@ -63,6 +65,7 @@ impl Batch {
             wholes: &mut self.input.wholes,
             meeting: ShardSet::EMPTY,
             is_contested: self.is_contested,
+            has_outdated_calls: self.shared.scripts.iter().any(|it| it.is_outdated()),
             first_piece: 0,
             needs: PartSet::default(),
         };
@@ -182,10 +185,9 @@ impl Router<'_> {
             Reach::All if op.scope == Scope::Session && command.flags.contains(Flags::BLOCKING) => {
             }
             Reach::All
-                if !self
-                    .input
-                    .script(op)
-                    .is_some_and(|script| script.is_confined(op.claim)) =>
+                if !self.input.script(op).is_some_and(|script| {
+                    !self.has_outdated_calls && script.is_confined(op.claim)
+                }) =>
             {
                 return all(false);
             }

@@ -16,6 +16,7 @@ use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::{Order, probe};
 use crate::client::Conditions;
+use crate::script::Announcement;
 
 /// If the clock goes back by less than this many microseconds, time stands still until it catches up.
 const CLOCK_STEP: i64 = 1_000_000;
@@ -148,6 +149,13 @@ impl Sequencer {
         notifier_ticket
     }
 
+    /// Precedes the place of whatever may change the libraries of functions.
+    pub(super) fn announce_libraries(&self, order: &Order) -> Announcement {
+        let announcement = order.below.scripts.changes.announce();
+        self.links.outdate_routes();
+        announcement
+    }
+
     pub(super) fn route(&self, batch: &mut Batch, origin: usize) {
         batch.routed_at = self.links.version();
         batch.route(&self.links, origin, self.shards);
@@ -168,6 +176,9 @@ impl Sequencer {
         {
             probe::published(batch, context.origin, context.micros);
             return ShardSet::EMPTY;
+        }
+        if batch.changes_libraries() {
+            batch.announcement = Some(self.announce_libraries(order));
         }
         let (budget, limit) = (&order.budget, context.memory_limit);
         let estimate = |batch: &mut Batch| match limit {

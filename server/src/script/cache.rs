@@ -6,18 +6,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dashmap::DashMap;
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tessera_shard::CommandResult;
 
-use super::libraries::JsonSettings;
+use super::callee::History;
+use super::engine;
+use super::json::SharedSettings;
+use super::proof::{self, Verdict};
 use super::shebang::{self, ScriptFlags};
-use super::{engine, proof};
-use crate::command::Naming;
-use crate::command::slots::PackedAccess;
 use crate::diagnosis::{Counter, Tally};
 
 /// How many scripts that came only through EVAL are kept.
@@ -32,7 +31,7 @@ pub(super) fn digest(bytes: &[u8]) -> Digest {
 }
 
 #[inline]
-fn parse_digest(text: &[u8]) -> Option<Digest> {
+pub(super) fn parse_digest(text: &[u8]) -> Option<Digest> {
     Some(
         Digest::try_from(text)
             .ok()?
@@ -47,35 +46,10 @@ pub(crate) struct Script {
     pub(super) source: Arc<[u8]>,
     /// Absent without a shebang.
     pub(super) flags: Option<ScriptFlags>,
-    /// It is proven to touch only its declared keys.
-    keeps_to_keys: bool,
-    /// In a cluster, the shard of its keys' slot is enough for it.
-    keeps_to_slot: bool,
+    pub(super) verdict: Verdict,
+    pub(super) history: History,
     last_used: AtomicU64,
-    /// One more than the most bytes that a call has added under `maxmemory`, or zero before the first.
-    most_growth: AtomicUsize,
     pub(super) is_evicted: AtomicBool,
-}
-
-impl Script {
-    /// Whether a call with this claim needs only the shards of its declared keys.
-    #[inline]
-    pub(crate) fn is_confined(&self, claim: PackedAccess) -> bool {
-        self.keeps_to_keys || (self.keeps_to_slot && claim.slot().is_some())
-    }
-
-    /// The most memory that a call has been seen to take, if any has been watched.
-    #[inline]
-    pub(crate) fn most_growth(&self) -> Option<usize> {
-        self.most_growth.load(Relaxed).checked_sub(1)
-    }
-
-    #[inline]
-    pub(crate) fn note_growth(&self, bytes: usize) {
-        if self.most_growth() < Some(bytes) {
-            self.most_growth.fetch_max(bytes + 1, Relaxed);
-        }
-    }
 }
 
 #[derive(Default)]
@@ -86,11 +60,9 @@ pub(crate) struct Cache {
     /// call of a busy script writes nothing that cores share.
     clock: AtomicU64,
     /// How many times scripts were removed, and how many of those were flushes.
-    removals: AtomicU64,
+    pub(super) removals: AtomicU64,
     pub(super) flushes: AtomicU64,
-    /// The settings of `cjson` that scripts have left, and how often those have changed.
-    pub(super) json: Mutex<JsonSettings>,
-    pub(super) json_changes: AtomicU64,
+    pub(super) json: SharedSettings,
 }
 
 impl Cache {
@@ -100,6 +72,10 @@ impl Cache {
 
     pub(super) fn source_bytes(&self) -> usize {
         self.scripts.iter().map(|script| script.source.len()).sum()
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = Arc<Script>> {
+        self.scripts.iter().map(|script| script.clone())
     }
 
     pub(crate) fn get(&self, digest: &[u8]) -> Option<Arc<Script>> {
@@ -143,18 +119,13 @@ impl Cache {
         let number = self.clock.fetch_add(1, Relaxed) + 1;
         let flags = shebang::script_flags(source)?;
         let code = engine::with(self, |engine| engine.vm.compile(shebang::code(source)))?;
-        // Every later script sees a change of these, so it takes its place on all shards.
-        let keeps_settings = !JsonSettings::are_named_in(source);
         let script = Arc::new(Script {
             number,
             digest,
             source: source.into(),
             flags,
-            most_growth: AtomicUsize::new(0),
-            keeps_to_keys: keeps_settings && proof::is_confined(shebang::code(source)),
-            keeps_to_slot: keeps_settings
-                && flags.is_some_and(|flags| !flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS))
-                && proof::calls_only_key_commands(shebang::code(source)),
+            verdict: proof::judge_script(shebang::code(source)),
+            history: History::default(),
             last_used: AtomicU64::new(number),
             is_evicted: AtomicBool::new(false),
         });
@@ -195,56 +166,8 @@ impl Cache {
     pub(crate) fn flush(&self) {
         self.scripts.clear();
         self.evictable.lock().clear();
-        *self.json.lock() = JsonSettings::default();
+        self.json.set(Default::default());
         self.flushes.fetch_add(1, Relaxed);
         self.removals.fetch_add(1, Relaxed);
-    }
-}
-
-/// A core's copy of the part of the cache that its clients use, which takes no lock and no SHA-1.
-#[derive(Default)]
-pub(crate) struct Known {
-    removals: u64,
-    by_digest: HashMap<Digest, Arc<Script>>,
-    by_source: HashMap<Arc<[u8]>, Digest>,
-}
-
-impl Known {
-    /// Forgets everything if the cache has lost a script.
-    #[inline]
-    pub(crate) fn refresh(&mut self, cache: &Cache) {
-        let removals = cache.removals.load(Relaxed);
-        if removals != self.removals {
-            *self = Self {
-                removals,
-                ..Self::default()
-            };
-        }
-    }
-
-    /// The script that a call's first argument names.
-    #[inline]
-    pub(crate) fn find(
-        &mut self,
-        cache: &Cache,
-        naming: Naming,
-        name: &[u8],
-    ) -> Option<&Arc<Script>> {
-        let digest = match naming {
-            Naming::Digest => parse_digest(name)?,
-            Naming::Source => match self.by_source.get(name) {
-                Some(digest) => *digest,
-                None => {
-                    let script = cache.get(&digest(name))?;
-                    self.by_source.insert(script.source.clone(), script.digest);
-                    script.digest
-                }
-            },
-            Naming::Function => return None,
-        };
-        Some(match self.by_digest.entry(digest) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => place.insert(cache.get(&digest)?),
-        })
     }
 }

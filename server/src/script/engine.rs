@@ -21,8 +21,6 @@ pub(super) struct Engine {
     compiled: HashMap<u64, (Arc<Script>, Compiled)>,
     /// At this many, the evicted scripts are released.
     prune_at: usize,
-    /// The cache's count when the state took its settings of `cjson`.
-    json_changes: u64,
 }
 
 thread_local! {
@@ -47,13 +45,12 @@ pub(super) fn with<T>(cache: &Cache, action: impl FnOnce(&mut Engine) -> T) -> T
             made_for,
             compiled: HashMap::default(),
             prune_at: MAX_EVICTABLE,
-            json_changes: 0,
         }))
     })
 }
 
 /// Frees the thread's state if its scripts have been flushed, unless one of them is running.
-pub(crate) fn drop_flushed(cache: &Cache) {
+pub(super) fn drop_flushed(cache: &Cache) {
     ENGINE.with(|engine| {
         if let Ok(mut engine) = engine.try_borrow_mut() {
             engine.take_if(|engine| engine.made_for != identity(cache));
@@ -62,22 +59,6 @@ pub(crate) fn drop_flushed(cache: &Cache) {
 }
 
 impl Engine {
-    /// Runs a script with the settings that the last one left, on whichever thread.
-    #[inline]
-    pub(super) fn run(&mut self, cache: &Cache, script: impl FnOnce(&mut Vm)) {
-        let changes = cache.json_changes.load(Relaxed);
-        if changes != self.json_changes {
-            (self.vm.json, self.json_changes) = (*cache.json.lock(), changes);
-        }
-        let before = self.vm.json;
-        script(&mut self.vm);
-        if self.vm.json != before {
-            let mut shared = cache.json.lock();
-            *shared = self.vm.json;
-            cache.json_changes.fetch_add(1, Relaxed);
-        }
-    }
-
     #[inline]
     pub(super) fn code_of(&mut self, script: &Arc<Script>) -> CommandResult<Compiled> {
         if let Some((_, code)) = self.compiled.get(&script.number) {

@@ -1,5 +1,7 @@
 //! A running script's side of the server: the commands that it calls, and the watch on its time.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,14 +15,41 @@ use super::slots::SlotGuard;
 use super::vm::{Host, Invocation, Vm};
 use crate::acl::Login;
 use crate::admission::{Admission, ScriptCaller};
-use crate::client::{Session, SessionCall};
+use crate::client::{Client, Session, SessionCall};
 use crate::command::slots::PackedAccess;
 use crate::command::{Action, Entry, Form, Naming, names};
+use crate::config::{Config, LiveConfig};
 use crate::diagnosis::{Counter, Request, Source, clock, write_line};
 
 /// How often a slow script's thread serves its connections.
 const TURN_PERIOD: Duration = Duration::from_millis(1);
 const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+
+/// A thread's own references to what commands with a session need, so that a call takes no lock.
+struct Surroundings {
+    /// The address and the version of the configuration in force.
+    taken_from: (usize, u64),
+    config: Arc<Config>,
+    /// Stands in for the caller, who may be gone.
+    client: Arc<Client>,
+}
+
+thread_local! {
+    static SURROUNDINGS: RefCell<Option<Rc<Surroundings>>> = const { RefCell::new(None) };
+}
+
+fn surroundings(live: &LiveConfig) -> Rc<Surroundings> {
+    let taken_from = (std::ptr::from_ref(live).addr(), live.version());
+    SURROUNDINGS.with_borrow_mut(|kept| {
+        kept.take_if(|kept| kept.taken_from != taken_from);
+        let new = || Surroundings {
+            taken_from,
+            config: live.get(),
+            client: Client::unconnected(),
+        };
+        kept.get_or_insert_with(|| new().into()).clone()
+    })
+}
 
 pub(super) struct Execution<'a, 'd> {
     context: ScriptContext<'a, 'd>,
@@ -207,10 +236,11 @@ impl<'a, 'd> Execution<'a, 'd> {
         let ScriptContext {
             scripts, micros, ..
         } = self.context;
-        let mut session = Session::new(scripts.client.clone(), Login::EXEMPT);
+        let surroundings = surroundings(scripts.config);
+        let mut session = Session::new(surroundings.client.clone(), Login::EXEMPT);
         (session.database, session.protocol) = (self.context.caller.database, reply.protocol);
         let call = SessionCall {
-            config: &scripts.config.get(),
+            config: &surroundings.config,
             session: &mut session,
             entry,
             micros,
@@ -307,7 +337,8 @@ impl Host for Execution<'_, '_> {
         let now = Instant::now();
         // Timing from the first check spares short scripts the clock.
         let (since, due) = *self.times.get_or_insert_with(|| {
-            let threshold = self.context.scripts.config.get().busy_reply_threshold;
+            let surroundings = surroundings(self.context.scripts.config);
+            let threshold = surroundings.config.busy_reply_threshold;
             (
                 now,
                 now.checked_add(Duration::from_millis(threshold))

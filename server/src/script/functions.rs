@@ -1,20 +1,29 @@
 //! Libraries of functions.
 //!
 //! A library's local variables last from one call to the next, so all cores share one Lua state for
-//! them. Whatever uses it holds every shard, which leaves its lock uncontended.
+//! them. Whatever uses it holds every shard, which leaves its lock uncontended. A function that is
+//! proven to need none of that runs in its thread's `copies` instead.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tessera_shard::{Args, CommandError, CommandResult};
 
+use super::callee::History;
+use super::json::SharedSettings;
+use super::proof::{self, Reason, Verdict};
 use super::shebang::{self, ScriptFlags};
-use super::vm::{Compiled, Isolated, Purpose, Registered, Vm};
+use super::vm::{Compiled, Host, Isolated, Purpose, Registered, Vm};
 
 const MAX_LOAD_TIME: Duration = Duration::from_millis(500);
+/// A library whose code consults its host more often than this, or takes more memory, is not copied.
+const MAX_COPIED_CHECKS: usize = 500;
+const MAX_COPIED_MEMORY: usize = 8 << 20;
 
 pub(super) const BAD_NAME: &str = "ERR Library names can only contain letters, numbers, or \
     underscores(_) and must be at least one character long";
@@ -30,12 +39,79 @@ pub(crate) struct Function {
     pub(crate) name: Box<[u8]>,
     pub(crate) description: Option<Box<[u8]>>,
     pub(crate) flags: ScriptFlags,
+    /// In the shared state.
     pub(super) callback: Compiled,
+    pub(super) code: Arc<LibraryCode>,
+    /// Its place in the order of registration.
+    pub(super) index: usize,
+    pub(super) history: History,
+}
+
+impl Function {
+    #[inline]
+    pub(super) fn verdict(&self) -> &Verdict {
+        let code = &self.code;
+        let verdicts = code.verdicts.get_or_init(|| match code.is_costly {
+            true => vec![Verdict::all(Reason::CostlyLoad); code.names.len()],
+            false => proof::judge_library(shebang::code(&code.source), &code.names),
+        });
+        &verdicts[self.index]
+    }
+}
+
+/// What the functions of a library share.
+pub(super) struct LibraryCode {
+    pub(super) source: Arc<[u8]>,
+    names: Vec<Box<[u8]>>,
+    /// Running it once more for each thread would take too much.
+    is_costly: bool,
+    /// They are sought at the first call, which no other client has to wait for.
+    verdicts: OnceLock<Vec<Verdict>>,
+    is_removed: AtomicBool,
+}
+
+impl LibraryCode {
+    #[inline]
+    pub(super) fn is_removed(&self) -> bool {
+        self.is_removed.load(Relaxed)
+    }
 }
 
 pub(crate) struct Library {
-    pub(crate) source: Box<[u8]>,
+    pub(crate) source: Arc<[u8]>,
     pub(crate) functions: Vec<Arc<Function>>,
+}
+
+impl Library {
+    fn new(source: Arc<[u8]>, registered: Registered, is_costly: bool) -> Self {
+        let code = Arc::new(LibraryCode {
+            source: source.clone(),
+            names: registered.keys().cloned().collect(),
+            is_costly,
+            verdicts: OnceLock::new(),
+            is_removed: AtomicBool::new(false),
+        });
+        let functions = registered.into_iter().enumerate();
+        let functions = functions.map(|(index, (name, registration))| Function {
+            name,
+            description: registration.description,
+            flags: registration.flags,
+            callback: registration.callback,
+            code: code.clone(),
+            index,
+            history: History::default(),
+        });
+        let functions = functions.map(Arc::new).collect();
+        Self { source, functions }
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        if let Some(function) = self.functions.first() {
+            function.code.is_removed.store(true, Relaxed);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -51,7 +127,7 @@ impl Catalog {
     }
 
     fn remove(&mut self, name: &[u8], vm: &mut Vm) -> Option<()> {
-        for function in self.libraries.remove(name)?.functions {
+        for function in &self.libraries.remove(name)?.functions {
             self.by_name.remove(&function.name.to_ascii_lowercase());
             vm.release(function.callback);
         }
@@ -138,6 +214,9 @@ pub(crate) struct Functions {
     /// It has a lock of its own, since FUNCTION STATS reads it while a function runs.
     pub(crate) catalog: Mutex<Catalog>,
     vm: Mutex<Option<Vm>>,
+    pub(super) json: SharedSettings,
+    /// Advances after libraries may have been removed.
+    pub(super) removals: AtomicU64,
 }
 
 impl Functions {
@@ -149,12 +228,18 @@ impl Functions {
         )
     }
 
+    fn change<T>(&self, action: impl FnOnce(&mut Vm) -> T) -> T {
+        let result = self.with_vm(action);
+        self.removals.fetch_add(1, Release);
+        result
+    }
+
     pub(crate) fn sources(&self) -> Vec<Box<[u8]>> {
         let catalog = self.catalog.lock();
         catalog
             .libraries
             .values()
-            .map(|library| library.source.clone())
+            .map(|library| (*library.source).into())
             .collect()
     }
 
@@ -179,7 +264,7 @@ impl Functions {
         let staged = Mutex::default();
         let loaded = (sources.iter())
             .try_for_each(|source| self.load_into(&staged, source, false).map(drop));
-        self.with_vm(|vm| {
+        self.change(|vm| {
             let (mut new, mut catalog) = (staged.into_inner(), self.catalog.lock());
             let admitted = loaded.and_then(|()| match policy {
                 RestorePolicy::Flush => Ok(()),
@@ -220,51 +305,63 @@ impl Functions {
                 "' already exists",
             ));
         }
-        self.with_vm(|vm| {
-            let mut registered = Registered::default();
-            let loaded = register(vm, source, &mut registered);
+        self.change(|vm| {
+            let (registered, is_costly) = register_in_time(vm, source)?;
             let mut catalog = catalog.lock();
-            if let Err(error) = loaded.and_then(|()| catalog.admit(&name, &registered)) {
-                registered
-                    .values()
-                    .for_each(|function| vm.release(function.callback));
-                return Err(error);
-            }
+            (catalog.admit(&name, &registered)).inspect_err(|_| release(vm, &registered))?;
             catalog.remove(&name, vm);
-            let functions: Vec<_> = registered.into_values().map(Arc::new).collect();
-            for function in &functions {
+            let library = Library::new(source.into(), registered, is_costly);
+            for function in &library.functions {
                 catalog.by_name.insert(
                     function.name.to_ascii_lowercase(),
                     (function.clone(), name.clone()),
                 );
             }
-            let source = source.into();
-            catalog
-                .libraries
-                .insert(name.clone(), Library { source, functions });
+            catalog.libraries.insert(name.clone(), library);
             Ok(name)
         })
     }
 
     pub(crate) fn delete(&self, name: &[u8]) -> CommandResult {
-        self.with_vm(|vm| self.catalog.lock().remove(name, vm))
+        self.change(|vm| self.catalog.lock().remove(name, vm))
             .ok_or(CommandError::Message("ERR Library not found"))
     }
 
     pub(crate) fn flush(&self) {
         *self.catalog.lock() = Catalog::default();
         *self.vm.lock() = None;
+        self.json.set(Default::default());
+        self.removals.fetch_add(1, Release);
     }
 }
 
-fn register(vm: &mut Vm, source: &[u8], registered: &mut Registered) -> CommandResult {
-    let (code, start) = (vm.compile(shebang::code(source))?, Instant::now());
+/// Runs a library's code, and keeps nothing if that fails.
+pub(super) fn register(
+    vm: &mut Vm,
+    source: &[u8],
+    host: &mut dyn Host,
+) -> CommandResult<Registered> {
+    let (code, mut registered) = (vm.compile(shebang::code(source))?, Registered::default());
+    let loaded = vm.load(code, host, &mut registered);
+    vm.release(code);
+    loaded.inspect_err(|_| release(vm, &registered))?;
+    Ok(registered)
+}
+
+/// The same within the limit of time. It also tells whether the code is too costly to copy.
+fn register_in_time(vm: &mut Vm, source: &[u8]) -> CommandResult<(Registered, bool)> {
+    let (mut start, mut checks, before) = (None, 0, vm.memory());
     let check = || {
-        (start.elapsed() < MAX_LOAD_TIME)
+        checks += 1;
+        (start.get_or_insert_with(Instant::now).elapsed() < MAX_LOAD_TIME)
             .then_some(())
             .ok_or("ERR FUNCTION LOAD timeout")
     };
-    let loaded = vm.load(code, &mut Isolated(check), registered);
-    vm.release(code);
-    loaded
+    let registered = register(vm, source, &mut Isolated(check))?;
+    let is_costly = checks > MAX_COPIED_CHECKS || vm.memory() > before + MAX_COPIED_MEMORY;
+    Ok((registered, is_costly))
+}
+
+fn release(vm: &mut Vm, registered: &Registered) {
+    (registered.values()).for_each(|function| vm.release(function.callback));
 }

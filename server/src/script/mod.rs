@@ -1,19 +1,25 @@
 //! Lua scripts and functions.
 //!
-//! A call is an op like any data command. It holds every shard, unless its script is in the `cache`
-//! and has a `proof` that it touches only its declared keys. An `execution` runs it in a `vm`: the
-//! thread's `engine` for a script, and the one that `functions` share for those.
+//! A call is an op like any data command. It holds every shard, unless dispatch finds its `callee`
+//! and that has a `proof` that it needs only its declared keys. An `execution` runs it in a `vm`: the
+//! thread's `engine` for a script, the thread's `copies` for a proven function, and the one that
+//! `functions` share for any other.
 
 mod busy;
 mod cache;
+mod callee;
+mod changes;
+mod copies;
 mod engine;
 mod execution;
 mod functions;
+mod json;
 mod libraries;
 mod proof;
 mod shebang;
 mod slots;
 mod stack;
+mod unproven;
 mod usage;
 mod vm;
 
@@ -24,10 +30,12 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Caller, CommandError, CommandResult, Db, Flags};
 
 pub(crate) use self::busy::CodeKind;
-pub(crate) use self::cache::{Known, Script};
-pub(crate) use self::engine::drop_flushed;
+use self::callee::History;
+pub(crate) use self::callee::{Callee, Known};
+pub(crate) use self::changes::Announcement;
 use self::execution::Execution;
 pub(crate) use self::functions::{Functions, Library, RestorePolicy};
+use self::proof::Verdict;
 use self::shebang::ScriptFlags;
 pub(crate) use self::usage::Usage;
 use self::vm::Invocation;
@@ -50,8 +58,9 @@ pub(crate) struct Scripts {
     handlers: &'static Upcall<dyn Handlers>,
     pub(crate) cache: cache::Cache,
     pub(crate) functions: functions::Functions,
+    pub(crate) changes: changes::Changes,
     pub(crate) busy: busy::Busy,
-    /// Stands in for the caller, who may be gone, in commands that need a session.
+    /// Stands in for a caller that has no connection.
     pub(crate) client: Arc<Client>,
 }
 
@@ -69,6 +78,7 @@ impl Scripts {
             handlers,
             cache: Default::default(),
             functions: Default::default(),
+            changes: Default::default(),
             busy: Default::default(),
             client: Client::unconnected(),
         }
@@ -104,6 +114,12 @@ impl Scripts {
             .is_some_and(|flags| !flags.intersects(leave))
     }
 
+    /// Frees what the thread has compiled of flushed scripts and removed libraries.
+    pub(crate) fn drop_removed(&self) {
+        engine::drop_flushed(&self.cache);
+        copies::drop_removed(&self.functions);
+    }
+
     /// For a caller that counts no calls, such as a file that is being loaded.
     pub(crate) fn uncounted_meter(&self) -> Meter<'_> {
         Meter::uncounted(self.diagnosis)
@@ -134,44 +150,53 @@ pub(crate) struct ScriptContext<'a, 'd> {
 pub(crate) fn run(
     context: ScriptContext,
     form: Form,
-    found: Option<&Arc<Script>>,
+    found: Option<&Arc<Callee>>,
     request: Args,
     reply: &mut Reply,
 ) -> CommandResult {
     run_claiming(context, None, form, found, request, reply)
 }
 
-/// Runs a call. `found` is its script if dispatch found that; otherwise every shard is held.
+/// Runs a call. `found` is what it names if dispatch found that; otherwise every shard is held.
 /// `claim` is present in cluster mode.
 pub(crate) fn run_claiming(
     context: ScriptContext,
     claim: Option<PackedAccess>,
     form: Form,
-    found: Option<&Arc<Script>>,
+    found: Option<&Arc<Callee>>,
     request: Args,
     reply: &mut Reply,
 ) -> CommandResult {
     let (scripts, mut args) = (context.scripts, request);
     let name = args.arg()?;
     if form.naming == Naming::Function {
-        let function = scripts
-            .functions
-            .get(name)
-            .ok_or(CommandError::Message("ERR Function not found"))?;
+        let found = found.and_then(|callee| callee.function());
+        let function = match found {
+            Some(function) => function,
+            None => &(scripts.functions.get(name))
+                .ok_or(CommandError::Message("ERR Function not found"))?,
+        };
         let count = args
             .integer()
             .map_err(|_| CommandError::Message("ERR Bad number of keys provided"))?;
-        let (code, keys) = (function.callback, split_keys(&mut args, count)?);
-        let call = Invocation {
-            code,
-            name: &function.name,
-            keys,
-            args,
+        let (keys, flags) = (split_keys(&mut args, count)?, Some(function.flags));
+        let execution = Execution::new(context, claim, form, request, flags)?;
+        let is_confined =
+            judge_call(function.verdict(), flags, claim, &function.history) && found.is_some();
+        let (name, functions) = (&function.name, &scripts.functions);
+        let run = |vm: &mut vm::Vm, code| {
+            let call = Invocation {
+                code,
+                name,
+                keys,
+                args,
+            };
+            (functions.json).during(vm, |vm| execution.run(vm, call, is_confined, reply));
         };
-        let execution = Execution::new(context, claim, form, request, Some(function.flags))?;
-        scripts
-            .functions
-            .with_vm(|vm| execution.run(vm, call, false, reply));
+        if is_confined {
+            return copies::with(functions, function, run);
+        }
+        functions.with_vm(|vm| run(vm, function.callback));
         return Ok(());
     }
     if form.naming == Naming::Digest && name.len() != size_of::<cache::Digest>() {
@@ -179,6 +204,7 @@ pub(crate) fn run_claiming(
     }
     let count = args.integer()?;
     let keys = split_keys(&mut args, count)?;
+    let found = found.and_then(|callee| callee.script());
     let script = match (found, form.naming) {
         (Some(script), _) => script,
         (None, Naming::Source) => &scripts.cache.admit(name, context.tally)?,
@@ -188,8 +214,9 @@ pub(crate) fn run_claiming(
     if form.naming == Naming::Source && script.is_evicted.load(Relaxed) {
         scripts.cache.restore(script, context.tally);
     }
-    let is_confined = found.is_some() && script.is_confined(claim.unwrap_or_default());
     let execution = Execution::new(context, claim, form, request, script.flags)?;
+    let is_confined =
+        judge_call(&script.verdict, script.flags, claim, &script.history) && found.is_some();
     engine::with(&scripts.cache, |engine| {
         let call = Invocation {
             code: engine.code_of(script)?,
@@ -197,11 +224,26 @@ pub(crate) fn run_claiming(
             keys,
             args,
         };
-        engine.run(&scripts.cache, |vm| {
+        scripts.cache.json.during(&mut engine.vm, |vm| {
             execution.run(vm, call, is_confined, reply)
         });
         Ok(())
     })
+}
+
+/// Tells whether the proof covers a call, and counts it if not.
+#[inline]
+fn judge_call(
+    verdict: &Verdict,
+    flags: Option<ScriptFlags>,
+    claim: Option<PackedAccess>,
+    history: &History,
+) -> bool {
+    let is_proven = callee::flaw_of(verdict, flags, claim.unwrap_or_default()).is_none();
+    if !is_proven {
+        history.unproven_calls.fetch_add(1, Relaxed);
+    }
+    is_proven
 }
 
 #[inline]

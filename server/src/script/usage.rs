@@ -3,14 +3,24 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
+
 use super::Scripts;
 use super::vm::Purpose;
 
-/// A state reports a change only from this size up, so that calls seldom write what cores share.
+/// A state reports a change only from this size up.
 const STEP: usize = 16 * 1024;
+const COUNTERS: usize = 64;
 
-/// By purpose.
-static STATES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+/// By purpose. The states take the counters in turn, so that their calls write nothing in common.
+static STATES: [[CachePadded<AtomicUsize>; COUNTERS]; 2] =
+    [const { [const { CachePadded::new(AtomicUsize::new(0)) }; COUNTERS] }; 2];
+static STATES_MADE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+fn total(purpose: Purpose) -> usize {
+    let counters = STATES[purpose as usize].iter();
+    counters.map(|counter| counter.load(Relaxed)).sum()
+}
 
 /// In bytes.
 #[derive(Clone, Copy, Default)]
@@ -43,31 +53,32 @@ impl Scripts {
         Usage {
             script_sources: self.cache.source_bytes(),
             library_sources: libraries.sum(),
-            eval_states: STATES[Purpose::Scripts as usize].load(Relaxed),
-            function_state: STATES[Purpose::Functions as usize].load(Relaxed),
+            eval_states: total(Purpose::Scripts),
+            function_state: total(Purpose::Functions),
         }
     }
 }
 
 /// One Lua state's part of the totals.
-pub(super) struct Share(Purpose, usize);
+pub(super) struct Share(&'static AtomicUsize, usize);
 
 impl Share {
     pub(super) fn new(purpose: Purpose) -> Self {
-        Self(purpose, 0)
+        let turn = STATES_MADE[purpose as usize].fetch_add(1, Relaxed);
+        Self(&STATES[purpose as usize][turn % COUNTERS], 0)
     }
 
     #[inline]
     pub(super) fn follow(&mut self, bytes: usize) {
         if bytes.abs_diff(self.1) >= STEP {
             let change = bytes.wrapping_sub(std::mem::replace(&mut self.1, bytes));
-            STATES[self.0 as usize].fetch_add(change, Relaxed);
+            self.0.fetch_add(change, Relaxed);
         }
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        STATES[self.0 as usize].fetch_sub(self.1, Relaxed);
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }

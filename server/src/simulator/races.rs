@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tessera_shard::EventClass;
 
 use super::machine::{Event, Machine, START_MICROS};
+use super::talk::{output, run, send};
 use super::{FrameKind, MEANWHILE, only};
 use crate::config::Config;
 
@@ -32,6 +33,42 @@ fn a_batch_routed_before_a_waiter_links_its_keys_is_routed_again() {
         machine.take_output(waiter),
         b"*2\r\n$1\r\nb\r\n$5\r\nfirst\r\n"
     );
+}
+
+#[test]
+fn a_call_that_follows_a_new_library_holds_the_shards_that_this_needs() {
+    let load = |key: &str| {
+        let function = format!("function(keys) return redis.call('incr', {key}) end");
+        format!(
+            r##"FUNCTION LOAD REPLACE "#!lua name=l\nredis.register_function('f', {function})""##
+        )
+    };
+    // The new library takes its place at each point of the caller's turns, until the points run out.
+    let mut outcomes = Vec::new();
+    for point in 0.. {
+        let machine = Rc::new(Machine::new(Config::default(), 2, 0));
+        let (loader, caller) = (machine.connect(), machine.connect());
+        run(&machine, loader, &load("keys[1]"));
+        assert_eq!(run(&machine, caller, "FCALL f 1 a"), ":1");
+        send(&machine, caller, "FCALL f 1 a");
+        // The keys are on different shards.
+        let (other, mut points, request) = (machine.clone(), 0.., load("'b'"));
+        MEANWHILE.set(Some(Box::new(move || {
+            if points.next() == Some(point) {
+                send(&other, loader, &request);
+                while other.threads[loader.core].borrow_mut().step(START_MICROS) {}
+            }
+        })));
+        while machine.threads[caller.core].borrow_mut().step(START_MICROS) {}
+        MEANWHILE.take();
+        if output(&machine, loader).is_empty() {
+            break;
+        }
+        outcomes.push(output(&machine, caller));
+    }
+    outcomes.sort();
+    outcomes.dedup();
+    assert_eq!(outcomes, [":1", ":2"]);
 }
 
 #[test]

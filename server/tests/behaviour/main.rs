@@ -11,6 +11,7 @@ mod cache;
 mod consumer_groups;
 mod containers;
 mod diagnosis;
+mod functions;
 mod harness;
 mod info;
 mod large_values;

@@ -8,6 +8,7 @@ mod keyspace;
 mod memory;
 mod persistence;
 mod replication;
+mod scripts;
 mod server;
 mod stats;
 
@@ -53,10 +54,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keyspace", keyspace::section),
     ("Keysizes", keyspace::sizes),
     ("Shards", diagnosis::shards),
+    ("Scripts", scripts::section),
 ];
 
 /// The sections that INFO leaves out by default.
-const LONG_SECTIONS: [&str; 3] = ["Commandstats", "Latencystats", "Shards"];
+const LONG_SECTIONS: [&str; 4] = ["Commandstats", "Latencystats", "Shards", "Scripts"];
 
 /// INFO [section ...]
 fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {

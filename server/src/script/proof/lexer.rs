@@ -55,7 +55,7 @@ impl<'a> Lexer<'a> {
         self.take(self.0.iter().take_while(|byte| test(**byte)).count())
     }
 
-    fn skip_blanks(&mut self) {
+    pub(super) fn skip_blanks(&mut self) {
         loop {
             self.take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r'));
             if !self.0.starts_with(b"--") {

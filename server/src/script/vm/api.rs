@@ -7,10 +7,10 @@ use tessera_protocol::{DoubleText, IntegerText, Protocol, Span};
 use tessera_shard::Args;
 
 use super::convert::{push_reply, until_zero, without_final_breaks};
-use super::{Compiled, Scratch, with_visit};
+use super::{Compiled, Registration, Scratch, with_visit};
 use crate::command::names;
 use crate::script::cache::digest;
-use crate::script::functions::{BAD_NAME, Function, is_valid_name};
+use crate::script::functions::{BAD_NAME, is_valid_name};
 use crate::script::shebang::ScriptFlags;
 use crate::script::stack::{Borrowed, Stack, native};
 
@@ -138,6 +138,7 @@ fn log(stack: Stack) -> c_int {
         String::from_utf8_lossy(&bytes).replace(char::is_control, " ")
     };
     match level {
+        _ if !with_visit(|visit| visit.host.logs()) => {}
         0 => tracing::trace!("{}", message()),
         1 => tracing::debug!("{}", message()),
         2 => tracing::info!("{}", message()),
@@ -223,17 +224,12 @@ fn register_function(stack: Stack) -> c_int {
         let registered = visit.registered.as_mut().expect("a library is loading");
         let is_new = !registered.contains_key(name);
         if is_new {
-            let (name, description) = (Box::<[u8]>::from(name), description.map(Box::from));
-            let callback = Compiled(callback);
-            registered.insert(
-                name.clone(),
-                Function {
-                    name,
-                    description,
-                    flags,
-                    callback,
-                },
-            );
+            let registration = Registration {
+                description: description.map(Box::from),
+                flags,
+                callback: Compiled(callback),
+            };
+            registered.insert(name.into(), registration);
         }
         is_new
     });

@@ -18,8 +18,8 @@ use mlua::{Lua, LuaOptions, StdLib};
 use tessera_protocol::{Protocol, Reply, Span};
 use tessera_shard::{Args, CommandError, CommandResult};
 
-use super::functions::Function;
 use super::libraries::{self, JsonSettings};
+use super::shebang::ScriptFlags;
 use super::stack::{Stack, native};
 use super::usage::Share;
 use crate::command::Entry;
@@ -43,30 +43,30 @@ const SWITCH: c_int = lua_upvalueindex(3);
 const KEYS: c_int = lua_upvalueindex(4);
 const ARGV: c_int = lua_upvalueindex(5);
 
-/// What running Lua code asks of the server.
+/// What running Lua code asks of the server. By default it has no way to call a command.
 pub(super) trait Host {
     /// Runs a command, and writes exactly one reply.
-    fn call(&mut self, words: Args, reply: &mut Reply);
-    /// Whether the caller may run a command. `args` follow its name.
-    fn allows(&self, entry: &Entry, args: Args) -> bool;
+    fn call(&mut self, _: Args, reply: &mut Reply) {
+        reply.error("ERR redis.call can only be called inside a script invocation");
+    }
+    /// Whether the caller may run a command. The arguments follow its name.
+    fn allows(&self, _: &Entry, _: Args) -> bool {
+        false
+    }
     /// Chooses who gets the effects of later commands.
     fn set_readers(&mut self, _: tessera_shard::Readers) {}
+    /// Whether `redis.log` writes to the log.
+    fn logs(&self) -> bool {
+        true
+    }
     /// Called now and then. An error stops the code.
     fn check(&mut self) -> Result<(), &'static str>;
 }
 
-/// The host of code that has no way to call a command, and of visits that run no code.
+/// The host of a library that loads, and of visits that run no code.
 pub(super) struct Isolated<F>(pub(super) F);
 
 impl<F: FnMut() -> Result<(), &'static str>> Host for Isolated<F> {
-    fn call(&mut self, _: Args, reply: &mut Reply) {
-        reply.error("ERR redis.call can only be called inside a script invocation");
-    }
-
-    fn allows(&self, _: &Entry, _: Args) -> bool {
-        false
-    }
-
     fn check(&mut self) -> Result<(), &'static str> {
         self.0()
     }
@@ -92,7 +92,14 @@ pub(super) struct Invocation<'a> {
     pub(super) args: Args<'a>,
 }
 
-pub(super) type Registered = IndexMap<Box<[u8]>, Function>;
+pub(super) struct Registration {
+    pub(super) description: Option<Box<[u8]>>,
+    pub(super) flags: ScriptFlags,
+    pub(super) callback: Compiled,
+}
+
+/// By the function's name.
+pub(super) type Registered = IndexMap<Box<[u8]>, Registration>;
 
 #[derive(Clone, Copy)]
 enum Task<'a> {
@@ -162,6 +169,8 @@ pub(super) struct Vm {
     live: c_int,
     share: Share,
     pub(super) json: JsonSettings,
+    /// How often the shared settings had changed when it took those.
+    pub(super) json_changes: u64,
 }
 
 // SAFETY: every handle to the state is inside the state or this value, so they all move together.
@@ -210,6 +219,7 @@ impl Vm {
             live: 0,
             share: Share::new(purpose),
             json: JsonSettings::default(),
+            json_changes: 0,
         }
     }
 
@@ -227,6 +237,11 @@ impl Vm {
                 "",
             )
         })
+    }
+
+    /// In bytes, with any garbage.
+    pub(super) fn memory(&self) -> usize {
+        self.stack.collector(ffi::LUA_GCCOUNT) as usize * 1024
     }
 
     pub(super) fn release(&mut self, code: Compiled) {

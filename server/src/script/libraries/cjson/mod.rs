@@ -108,10 +108,9 @@ impl Settings {
         result
     }
 
-    /// Whether Lua code has the name of a function that changes a setting.
-    pub(crate) fn are_named_in(code: &[u8]) -> bool {
-        let mut setters = FUNCTIONS.iter().filter(|(name, _)| name.contains('_'));
-        setters.any(|(name, _)| memchr::memmem::find(code, name.as_bytes()).is_some())
+    /// Whether the library's function of this name changes a setting.
+    pub(crate) fn has_setter(name: &[u8]) -> bool {
+        name.contains(&b'_') && FUNCTIONS.iter().any(|(own, _)| own.as_bytes() == name)
     }
 }
 
