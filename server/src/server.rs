@@ -148,6 +148,11 @@ impl Server {
         if config.requirepass != old.requirepass {
             self.access.require_password(&config.requirepass);
         }
+        if let Some(cores) = config.fixed_active_cores()
+            && cores != self.clients.active.count()
+        {
+            self.clients.active.deal_among(cores);
+        }
         self.config.replace(config);
         self.persistence.reconfigured(old.persistence.appendonly);
         self.replication.reconfigured();

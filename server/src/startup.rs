@@ -9,7 +9,7 @@ use crate::client::Conditions;
 use crate::command::names;
 use crate::config::{self, Config, ConfigError, Startup};
 use crate::host::{HostMemory, allocator, process};
-use crate::net::{self, Inlet, Listener};
+use crate::net::{self, Balancer, Inlet, Listener};
 use crate::order::Waker;
 use crate::server::Server;
 use crate::service::{logging, supervision};
@@ -121,7 +121,12 @@ fn run(mut config: Config) -> io::Result<()> {
         allocator::watch(|| server.config.get().keyspace.maxmemory)
     })?;
     report::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
-    net::spawn_cores(server.cores, &inlets, &cpus)?;
+    let balancer = Balancer::new(server.cores, std::thread::available_parallelism()?.get());
+    let balancer = &*Box::leak(Box::new(balancer));
+    if balancer.is_needed() {
+        process::spawn("balancer", || balancer.run())?;
+    }
+    net::spawn_cores(balancer, &inlets, &cpus)?;
     server.diagnosis.memory.note_start();
     server.gate.set(Conditions::LOADING, true);
     replication::start(server.replication)?;

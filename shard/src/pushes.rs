@@ -45,7 +45,7 @@ impl Cause {
     }
 }
 
-/// Subscribers of one core.
+/// Those who get a message.
 #[derive(Clone)]
 pub enum Recipients {
     One(ClientId),
@@ -58,6 +58,16 @@ impl Recipients {
         match self {
             Self::One(client) => std::slice::from_ref(client),
             Self::Many(clients) => clients,
+        }
+    }
+}
+
+impl FromIterator<ClientId> for Recipients {
+    fn from_iter<I: IntoIterator<Item = ClientId>>(clients: I) -> Self {
+        let clients = Arc::<[_]>::from_iter(clients);
+        match *clients {
+            [client] => Self::One(client),
+            _ => Self::Many(clients),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use tessera_protocol::{Aggregate, Protocol, Reply};
 
 use crate::topology::shard_of;
-use crate::{Args, ClientId, Db, Push, Pushes, Recipients, Shard, ShardSet, core_of, glob_matches};
+use crate::{Args, ClientId, Db, Push, Pushes, Recipients, Shard, ShardSet, glob_matches};
 
 /// What a client can subscribe to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,30 +61,19 @@ impl Topic {
 #[derive(Default)]
 struct Subscribers {
     members: BTreeSet<ClientId>,
-    /// The members core by core, as messages carry them. It is empty after a change.
-    by_core: Vec<Recipients>,
+    /// The members as messages carry them. It is absent after a change.
+    list: Option<Recipients>,
 }
 
 impl Subscribers {
     /// Sends them a message of these strings, and tells how many they are.
-    fn send(&mut self, pushes: &mut Pushes, cores: usize, strings: &[&[u8]]) -> usize {
+    fn send(&mut self, pushes: &mut Pushes, strings: &[&[u8]]) -> usize {
         if !pushes.admits(&self.members, strings.iter().map(|it| it.len()).sum()) {
             return self.members.len();
         }
-        if self.by_core.is_empty() {
-            let mut members = Vec::from_iter(self.members.iter().copied());
-            members.sort_by_key(|client| core_of(*client, cores));
-            let groups =
-                members.chunk_by(|one, next| core_of(*one, cores) == core_of(*next, cores));
-            self.by_core.extend(groups.map(|group| match group {
-                [client] => Recipients::One(*client),
-                clients => Recipients::Many(clients.into()),
-            }));
-        }
+        let recipients = (self.list).get_or_insert_with(|| self.members.iter().copied().collect());
         let message = encode(pushes, strings);
-        for recipients in &self.by_core {
-            pushes.add(Push::Message(recipients.clone(), message.clone()));
-        }
+        pushes.add(Push::Message(recipients.clone(), message));
         self.members.len()
     }
 }
@@ -117,19 +106,16 @@ impl Subscriptions {
     pub(crate) fn publish(
         &mut self,
         pushes: &mut Pushes,
-        cores: usize,
         topic: Topic,
         [channel, payload]: [&[u8]; 2],
     ) -> usize {
         let is_sharded = topic == Topic::ShardChannel;
         let label: &[u8] = if is_sharded { b"smessage" } else { b"message" };
         let subscribers = self.names[topic as usize].get_mut(channel);
-        let mut count = subscribers.map_or(0, |them| {
-            them.send(pushes, cores, &[label, channel, payload])
-        });
+        let mut count = subscribers.map_or(0, |them| them.send(pushes, &[label, channel, payload]));
         for (pattern, them) in &mut self.names[Topic::Pattern as usize] {
             if !is_sharded && glob_matches(pattern, channel) {
-                count += them.send(pushes, cores, &[b"pmessage", pattern, channel, payload]);
+                count += them.send(pushes, &[b"pmessage", pattern, channel, payload]);
             }
         }
         count
@@ -167,12 +153,7 @@ impl Db<'_> {
     pub fn publish_here(&mut self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
         let shard = self.position_of(topic.shards(channel, self.total).first());
         let subscriptions = &mut self.shards[shard].observers.notifications.subscriptions;
-        subscriptions.publish(
-            &mut self.context.pushes,
-            self.total,
-            topic,
-            [channel, payload],
-        )
+        subscriptions.publish(&mut self.context.pushes, topic, [channel, payload])
     }
 
     /// The name's `Topic::shards` must be held, as for `unsubscribe`.
@@ -203,7 +184,7 @@ impl Db<'_> {
                 Subscribers::default()
             });
             change(&mut subscribers.members, self.caller.client);
-            subscribers.by_core.clear();
+            subscribers.list = None;
             if subscribers.members.is_empty() {
                 by_name.remove(name);
                 *for_events -= weight;

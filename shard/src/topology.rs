@@ -16,12 +16,6 @@ pub(crate) fn shard_of(key: &[u8], shards: usize) -> usize {
     shard_of_slot(slot(key), shards)
 }
 
-/// The core that a client lives on, which its id tells.
-#[inline]
-pub fn core_of(client: crate::ClientId, shards: usize) -> usize {
-    (client % shards as u64) as usize
-}
-
 /// A set of shard numbers. It iterates in ascending order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ShardSet(pub u64);

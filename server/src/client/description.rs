@@ -8,7 +8,7 @@ impl Clients {
     /// A client's line. Libraries expect Redis's buffer fields; those of buffers that do not exist here
     /// are zero.
     pub(crate) fn describe(&self, client: &Client, activity: &Activity, now: Millis) -> String {
-        let labels = client.labels.lock();
+        let (core, labels) = (self.core_of(client.id), client.labels.lock());
         let (queued, queued_bytes) = activity
             .queued
             .map_or((-1, 0), |(len, bytes)| (len as i64, bytes));
@@ -45,7 +45,6 @@ impl Clients {
             protocol = activity.protocol as u8,
             library = String::from_utf8_lossy(&labels.library_name),
             version = String::from_utf8_lossy(&labels.library_version),
-            core = self.core_of(client.id),
             received = activity.total_input_bytes,
             sent = activity.total_output_bytes,
             commands = activity.total_commands,

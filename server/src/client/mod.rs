@@ -1,7 +1,9 @@
 //! Clients: who is connected, the state that their commands build up, and what holds them back.
 
+mod active_cores;
 mod address;
 mod description;
+mod directory;
 mod gate;
 mod greeting;
 mod handlers;
@@ -10,8 +12,10 @@ mod pause;
 mod registry;
 mod session;
 
+pub(crate) use self::active_cores::Deal;
 pub(crate) use self::address::Address;
 pub(crate) use self::description::seconds_since;
+pub(crate) use self::directory::Locations;
 pub(crate) use self::gate::{Conditions, Gate};
 pub(crate) use self::greeting::{Greeting, SnapshotFilter};
 pub(crate) use self::handlers::{Handlers, SessionCall};

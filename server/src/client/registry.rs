@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tessera_protocol::Protocol;
 use tessera_shard::{ClientId, Millis};
 
+use super::active_cores::ActiveCores;
+use super::directory::{Directory, Locations};
 use super::{Address, TrackingMode};
 use crate::command::Entry;
 
@@ -140,39 +143,39 @@ impl Client {
 
 pub(crate) struct Clients {
     by_id: DashMap<ClientId, Arc<Client>>,
-    /// How many connections each core has.
-    loads: Box<[AtomicUsize]>,
+    len: AtomicUsize,
     admitted: AtomicU64,
+    pub(crate) active: ActiveCores,
+    /// It keeps a client that has been removed until its core lets go of the connection.
+    pub(crate) directory: CachePadded<Directory>,
 }
 
 impl Clients {
     pub(crate) fn new(cores: usize) -> Self {
         Self {
             by_id: DashMap::new(),
-            loads: (0..cores).map(|_| AtomicUsize::new(0)).collect(),
+            len: AtomicUsize::new(0),
             admitted: AtomicU64::new(0),
+            active: ActiveCores::new(cores),
+            directory: Directory::new(Locations::new(cores)).into(),
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.loads.iter().map(|load| load.load(Relaxed)).sum()
+        self.len.load(Relaxed)
     }
 
-    /// The core that a client lives on. Ids rise in the order of connection, and tell the core.
-    #[inline]
+    /// The core that a client is on for the moment.
     pub(crate) fn core_of(&self, id: ClientId) -> usize {
-        tessera_shard::core_of(id, self.loads.len())
+        self.directory.read().core_of(id)
     }
 
-    /// Registers a client on the core that has the fewest.
+    /// Registers a client on the next active core.
     pub(crate) fn admit(&self, endpoints: Endpoints, now: Millis) -> Arc<Client> {
-        let (cores, serial) = (self.loads.len(), self.admitted.fetch_add(1, Relaxed) + 1);
-        let in_turn = (0..cores).map(|offset| (serial as usize + offset) % cores);
-        let core = in_turn
-            .min_by_key(|core| self.loads[*core].load(Relaxed))
-            .unwrap_or(0);
-        self.loads[core].fetch_add(1, Relaxed);
-        let client = Client::new(serial * cores as u64 + core as u64, endpoints, now);
+        let serial = self.admitted.fetch_add(1, Relaxed) + 1;
+        let core = self.active.next_core(self.active.deal());
+        self.len.fetch_add(1, Relaxed);
+        let client = Client::new(self.directory.read().new_id(serial, core), endpoints, now);
         self.by_id.insert(client.id, client.clone());
         client
     }
@@ -180,7 +183,7 @@ impl Clients {
     /// Forgets a client, and tells whether it was still known.
     pub(crate) fn remove(&self, id: ClientId) -> bool {
         let was_known = self.by_id.remove(&id).is_some();
-        self.loads[self.core_of(id)].fetch_sub(usize::from(was_known), Relaxed);
+        self.len.fetch_sub(usize::from(was_known), Relaxed);
         was_known
     }
 

@@ -73,6 +73,8 @@ pub(crate) struct Config {
     /// Zero stands for one shard for each CPU that the process may use.
     pub(crate) shards: usize,
     pub(crate) pin_shards: bool,
+    /// Zero follows the load.
+    active_cores: usize,
     pub(crate) port: u16,
     /// `*` and `::*` are the wildcards; a leading `-` makes an address optional.
     pub(crate) bind: Vec<String>,
@@ -115,7 +117,8 @@ impl Default for Config {
             service: Default::default(),
             cluster: Default::default(),
             shards: 0,
-            pin_shards: true,
+            pin_shards: false,
+            active_cores: 0,
             port: 6379,
             bind: vec!["*".into(), "-::*".into()],
             protected_mode: true,
@@ -159,6 +162,11 @@ impl Config {
             pins: self.pin_shards,
             port: self.port,
         }
+    }
+
+    /// How many cores serve connections, unless that follows the load.
+    pub(crate) fn fixed_active_cores(&self) -> Option<usize> {
+        (self.active_cores > 0).then(|| self.active_cores.min(self.shards))
     }
 
     /// The settings that were given, but that nothing reads.

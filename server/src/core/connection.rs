@@ -7,7 +7,7 @@ use tessera_shard::Millis;
 
 use super::input::InputBuffer;
 use super::waits::Wait;
-use crate::client::{Activity, Client, Reception, Session};
+use crate::client::{Activity, Client, Deal, Reception, Session};
 use crate::config::OutputLimit;
 use crate::order::{ALWAYS_ALLOWED_OUTPUT, Notice, Order};
 
@@ -75,6 +75,10 @@ pub(super) enum Stall {
     Promise {
         is_blocking: bool,
     },
+    /// It is on its way to another core.
+    Move {
+        to: usize,
+    },
 }
 
 /// What its output carries.
@@ -91,6 +95,8 @@ pub(crate) struct Connection {
     pub(super) client: Arc<Client>,
     /// Absent while it travels with a command.
     pub(super) session: Option<Box<Session>>,
+    /// The deal that has put it on its core.
+    pub(super) deal: Deal,
     pub(super) life: Life,
     pub(super) intake: Intake,
     pub(super) flight: Flight,
@@ -120,11 +126,12 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session, deal: Deal) -> Self {
         let activity = *session.client.activity.lock();
         Self {
             client: session.client.clone(),
             session: Some(Box::new(session)),
+            deal,
             life: Life::Open,
             intake: Intake::Starved,
             flight: Flight::Home,
@@ -203,7 +210,7 @@ impl Connection {
         !self.is_in_flight()
             && match self.stall {
                 Stall::None | Stall::Gate { .. } => true,
-                Stall::Wait(_) => false,
+                Stall::Wait(_) | Stall::Move { .. } => false,
                 Stall::Promise { .. } => self.life >= Life::Closing,
             }
     }

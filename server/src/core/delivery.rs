@@ -6,47 +6,51 @@ use std::ops::Range;
 use tessera_protocol::{Output, Reply};
 use tessera_shard::Flags;
 
-use super::Core;
 use super::connection::{Flight, Life, Stall};
+use super::{Core, Sockets};
 use crate::client::Session;
 use crate::order::{ConnectionId, CoreMessage, Part};
 
 impl Core {
-    pub(super) fn read_messages(&mut self) {
-        let cores = self.cores;
-        for message in cores.order.mailboxes[self.number].messages() {
-            match message {
-                CoreMessage::Done(part) => self.part_returned(part),
-                CoreMessage::Journaled(batch) => {
-                    self.origin.journaled(batch);
-                    self.deliver_finished(batch);
-                }
-                CoreMessage::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
-                CoreMessage::Unstored(batch) => {
-                    self.origin.unstored(batch);
-                    self.deliver_finished(batch);
-                }
-                CoreMessage::Parcel(parcel) => self.open_parcel(parcel),
-                CoreMessage::Notice(client, notice) => self.notify(client, notice),
-                CoreMessage::Internal(command) => self.run_internal(command),
-                CoreMessage::GateOpened => self.release_held_connections(),
-                CoreMessage::Fence(fence) => self.pass(fence),
-                CoreMessage::Apply(batch) => self.origin.replicated.push_back(batch),
-                CoreMessage::Collect(_done) => crate::host::allocator::collect(true),
-                CoreMessage::Replicate(client) => {
-                    if let Some(&id) = self.by_client.get(&client) {
-                        self.touch(id);
-                    }
-                }
-                CoreMessage::Kill(client) => {
-                    if let Some(&id) = self.by_client.get(&client) {
-                        self.end(id, Life::Dead);
-                    }
-                }
-            }
+    pub(super) fn read_messages(&mut self, sockets: &mut impl Sockets) {
+        for message in self.cores.order.mailboxes[self.number].messages() {
+            self.read_message(message, sockets);
         }
         while let Some(key) = self.origin.next_unattended() {
             self.deliver_finished(key);
+        }
+    }
+
+    pub(super) fn read_message(&mut self, message: CoreMessage, sockets: &mut impl Sockets) {
+        match message {
+            CoreMessage::Done(part) => self.part_returned(part),
+            CoreMessage::Journaled(batch) => {
+                self.origin.journaled(batch);
+                self.deliver_finished(batch);
+            }
+            CoreMessage::Wakeup(client, wakeup) => self.wake_up(client, wakeup),
+            CoreMessage::Unstored(batch) => {
+                self.origin.unstored(batch);
+                self.deliver_finished(batch);
+            }
+            CoreMessage::Parcel(parcel) => self.open_parcel(parcel),
+            CoreMessage::Notice(client, notice) => self.notify(client, notice),
+            CoreMessage::Internal(command) => self.run_internal(command),
+            CoreMessage::GateOpened => self.release_held_connections(),
+            CoreMessage::Fence(fence) => self.pass(fence),
+            CoreMessage::Apply(batch) => self.origin.replicated.push_back(batch),
+            CoreMessage::Collect(_done) => crate::host::allocator::collect(true),
+            CoreMessage::Arrival(connection) => self.take_in(connection, sockets),
+            CoreMessage::Replicate(client) => {
+                if let Some(&id) = self.by_client.get(&client) {
+                    self.touch(id);
+                }
+            }
+            CoreMessage::Kill(client) => {
+                if let Some(&id) = self.by_client.get(&client) {
+                    self.end(id, Life::Dead);
+                }
+            }
         }
     }
 

@@ -12,6 +12,7 @@ mod dispatch;
 mod holds;
 mod input;
 mod logins;
+mod moves;
 #[cfg(test)]
 mod probe;
 mod publication;
@@ -27,6 +28,7 @@ use tessera_shard::ClientId;
 
 pub(crate) use self::client_memory::ClientMemory;
 pub(crate) use self::cluster::ClusterNode;
+pub(crate) use self::moves::ReleasedSocket;
 pub(crate) use self::replicas::{FeedProgress, ReplicaFeed};
 pub(crate) use self::turn::{Core, Sockets};
 use crate::acl::Access;

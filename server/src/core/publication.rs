@@ -66,9 +66,10 @@ impl Core {
         };
         while let Some(shard) = self.origin.due.pop_from(self.number) {
             let mailbox = &order.mailboxes[shard];
-            if runs > 0 && (shard == self.number || mailbox.is_asleep()) {
-                let returned = mailbox.run(order, &mut || self.take_turn_in_script(sockets));
-                self.origin.due |= returned;
+            let is_ours = shard == self.number || shard >= self.deal.cores();
+            if runs > 0 && (is_ours || mailbox.is_asleep()) {
+                let due = mailbox.run(order, &mut || self.take_turn_in_script(sockets));
+                self.origin.due |= due;
                 runs -= 1;
             } else {
                 mailbox.wake();

@@ -19,7 +19,7 @@ const INVALIDATION_MESSAGE: &[u8] = b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:in
 
 impl Core {
     pub(super) fn open_parcel(&mut self, parcel: Parcel) {
-        let (order, memory) = (self.cores.order, parcel.memory());
+        let (order, memory) = (self.cores.order, parcel.memory);
         if let Some(key) = parcel.batch {
             self.begin_delivery(key);
         }

@@ -1,6 +1,6 @@
 //! What a turn does last for each connection that it touched: limits, sending, and closing.
 
-use super::connection::{Intake, Life, Outlet};
+use super::connection::{Intake, Life, Outlet, Stall};
 use super::{Core, Sockets};
 use crate::diagnosis::Counter;
 use crate::order::ConnectionId;
@@ -13,7 +13,15 @@ impl Core {
     pub(crate) fn settle(&mut self, id: ConnectionId, sockets: &mut impl Sockets) {
         self.enforce_limits(id);
         self.count_client_memory(id);
-        if self.connections[id].activity.is_replica {
+        self.review_core(id, sockets);
+        let connection = &mut self.connections[id];
+        if let Stall::Move { .. } = connection.stall {
+            if connection.life < Life::Dead {
+                return connection.is_touched = false;
+            }
+            connection.stall = Stall::None;
+        }
+        if connection.activity.is_replica {
             self.feed_replica(id, sockets);
         }
         let connection = &mut self.connections[id];
@@ -127,6 +135,10 @@ impl Core {
             connection.count_as_listener(false, self.cores.order);
             let mut session = self.connections.remove(id).session.expect("it is idle");
             self.by_client.remove(&session.client.id);
+            let directory = &self.cores.clients.directory;
+            if directory.read().has_moved(session.client.id) {
+                directory.write().forget(session.client.id);
+            }
             if session.is_replica {
                 self.cores.replicas.disconnected(session.client.id);
             }

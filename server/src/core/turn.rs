@@ -14,13 +14,13 @@ use slab::Slab;
 use tessera_protocol::{Output, Span};
 use tessera_shard::{ClientId, Millis, ShardSet};
 
-use super::Cores;
 use super::connection::{Connection, Flight, Intake, Life, Outlet, Stall};
 use super::dispatch::{Dispatcher, Stop};
 use super::input::InputBuffer;
 use super::upkeep::Upkeep;
+use super::{Cores, ReleasedSocket};
 use crate::acl::Login;
-use crate::client::{Client, Conditions, Session};
+use crate::client::{Client, Conditions, Deal, Session};
 use crate::config::Config;
 use crate::diagnosis::{Counter, Meter, Tally};
 use crate::order::{ConnectionId, MAX_COPIED_REPLIES, Origin, Step};
@@ -38,6 +38,12 @@ pub(crate) trait Sockets {
     fn set_reading(&mut self, id: ConnectionId, is_reading: bool);
     /// Closes the socket, and reports through `Core::closed`.
     fn close(&mut self, id: ConnectionId);
+    /// Whether the socket is ready to go to another core.
+    fn may_release(&self, id: ConnectionId) -> bool;
+    /// Stops reading the socket, and gives it up through `Core::released`, unless it is closed first.
+    fn release(&mut self, id: ConnectionId);
+    /// Takes a socket that another core's driver has given up, and starts to read it.
+    fn attach(&mut self, id: ConnectionId, socket: ReleasedSocket);
     /// Begins a turn inside the current one, and reports what has happened, without waiting.
     fn poll(&mut self, core: &mut Core);
 }
@@ -52,9 +58,13 @@ pub(crate) struct Core {
     pub(super) connections: Slab<Connection>,
     pub(super) by_client: HashMap<ClientId, ConnectionId>,
     /// Connections with input to dispatch.
-    ready: VecDeque<ConnectionId>,
+    pub(super) ready: VecDeque<ConnectionId>,
     /// Connections to look at before the turn ends.
-    touched: Vec<ConnectionId>,
+    pub(super) touched: Vec<ConnectionId>,
+    /// The current deal, when this core last looked.
+    pub(super) deal: Deal,
+    /// Connections that are ready to leave.
+    pub(super) released: Vec<(ConnectionId, ReleasedSocket)>,
     pub(super) origin: Origin,
     /// This turn is one that a slow script takes.
     pub(super) is_in_script: bool,
@@ -85,6 +95,8 @@ impl Core {
             tenure: None,
             scripts: Known::default(),
             touched: Vec::new(),
+            deal: cores.clients.active.deal(),
+            released: Vec::new(),
             spare_buffers: Vec::new(),
             spans: Vec::new(),
             timers: BTreeSet::new(),
@@ -93,9 +105,14 @@ impl Core {
         }
     }
 
-    #[cfg(feature = "scaling")]
     pub(crate) fn number(&self) -> usize {
         self.number
+    }
+
+    /// When the turn began.
+    #[inline]
+    pub(crate) fn micros(&self) -> i64 {
+        self.micros
     }
 
     #[inline]
@@ -109,7 +126,7 @@ impl Core {
         if micros < self.micros {
             self.origin.follow_clock(micros);
         }
-        self.micros = micros;
+        (self.micros, self.deal) = (micros, self.cores.clients.active.deal());
         self.origin.begin_turn();
         self.tally.begin_turn();
         self.refresh_config();
@@ -127,9 +144,10 @@ impl Core {
 
     pub(crate) fn open(&mut self, client: Arc<Client>) -> ConnectionId {
         let (client_id, login) = (client.id, Login::new(self.cores.access));
-        let id = self
-            .connections
-            .insert(Connection::new(Session::new(client, login)));
+        // This core may have ceased to be active since the client was admitted.
+        let deal = Some(self.deal).filter(|deal| self.number < deal.cores());
+        let connection = Connection::new(Session::new(client, login), deal.unwrap_or_default());
+        let id = self.connections.insert(connection);
         self.by_client.insert(client_id, id);
         // The message of a kill can arrive before the connection does.
         if self.cores.clients.get(client_id).is_none() {
@@ -234,16 +252,20 @@ impl Core {
     }
 
     pub(crate) fn end_turn(&mut self, sockets: &mut impl Sockets) {
-        self.read_messages();
+        self.read_messages(sockets);
         self.run_timers();
         self.do_upkeep();
         for _ in 0..self.ready.len() {
             if let Some(id) = self.ready.pop_front() {
+                self.review_core(id, sockets);
                 self.dispatch_backlog(id);
                 self.run_due(sockets);
             }
         }
         self.publish();
+        if !self.released.is_empty() {
+            self.send_off_released(sockets);
+        }
         if !self.origin.replicated.is_empty() {
             let commands = self.origin.publish_replicated(&self.config, self.micros);
             self.tally.add(Counter::Commands, commands);
@@ -251,13 +273,13 @@ impl Core {
         }
         self.origin.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
-        self.read_messages();
+        self.read_messages(sockets);
         if self.origin.take_has_notified() {
-            self.read_messages();
+            self.read_messages(sockets);
         }
         if self.origin.take_has_journaled() {
             // Batches that had nothing to store are free to go already.
-            self.read_messages();
+            self.read_messages(sockets);
             self.origin.take_has_journaled();
             self.cores.order.journal.wake_writer();
         }

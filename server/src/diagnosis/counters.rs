@@ -38,6 +38,10 @@ pub(crate) enum Counter {
     /// Commands from a primary that have failed.
     UnexpectedErrors,
     SlowSyncs,
+    /// Changes to more active cores, and to fewer.
+    Spreads,
+    Gathers,
+    MovedConnections,
     ExpiryTicks,
     TurnTicks,
     Turns,

@@ -21,6 +21,8 @@ pub(super) enum Event {
     SendFailed(ConnectionId),
     /// The last event of a socket.
     Closed(ConnectionId),
+    /// A socket that is being released may be ready for `detach`.
+    Quiet(ConnectionId),
     Timer,
     /// The waker, or the driver's own affairs.
     Other,
@@ -38,6 +40,10 @@ pub(super) trait Driver {
     fn hurry(&mut self);
     fn set_reading(&mut self, id: ConnectionId, is_reading: bool);
     fn close(&mut self, id: ConnectionId);
+    /// Stops reading, so that the socket can go to another driver.
+    fn release(&mut self, id: ConnectionId);
+    /// Gives up a socket that is being released, if nothing is under way on it.
+    fn detach(&mut self, id: ConnectionId) -> Option<Socket>;
     /// Gathers events. Given a deadline and the present time, it waits for one until then.
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()>;
     fn next_event(&mut self, inflow: &mut impl Inflow) -> Option<Event>;

@@ -28,6 +28,7 @@ struct Peer {
     may_have_input: bool,
     /// No edge will announce the end of the input, so a short read proves nothing.
     has_hung_up: bool,
+    is_released: bool,
     /// It is in `readable`.
     is_queued: bool,
     /// The bytes that wait for room, and how many of them are sent.
@@ -200,6 +201,7 @@ impl Driver for Epoll {
             wants_input: true,
             may_have_input: false,
             has_hung_up: false,
+            is_released: false,
             is_queued: false,
             blocked: None,
         });
@@ -234,6 +236,19 @@ impl Driver for Epoll {
         let _ = self.socket(id).shutdown(std::net::Shutdown::Both);
         self.peers[id] = None;
         self.report_soon(Event::Closed(id));
+    }
+
+    fn release(&mut self, id: ConnectionId) {
+        let peer = self.peers[id].as_mut().expect("it is open");
+        (peer.is_released, peer.wants_input) = (true, false);
+        self.report_soon(Event::Quiet(id));
+    }
+
+    /// Nothing is sent without input or the core's word, so a released socket is quiet at once.
+    fn detach(&mut self, id: ConnectionId) -> Option<Socket> {
+        let socket = self.peers[id].take_if(|peer| peer.is_released)?.socket;
+        let _ = (self.poll.registry()).deregister(&mut SourceFd(&socket.as_raw_fd()));
+        Some(socket)
     }
 
     fn gather(&mut self, wait: Option<(Millis, Millis)>) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Accepts connections, and hands each to the core that has the fewest.
+//! Accepts connections, and deals them to the active cores.
 //!
 //! One thread accepts for all cores. `SO_REUSEPORT` would spread connections unevenly, and would
 //! let a second server start on the same port.
@@ -21,6 +21,7 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::Inlet;
 use super::tls::{self, Tunnel};
+use super::transport::Line;
 use super::worker::Accepted;
 use crate::client::{Address, Endpoints};
 use crate::config::Config;
@@ -317,8 +318,7 @@ fn admit(
         .add(0, Counter::ConnectionsReceived, refusal.is_none().into());
     inlets[cores.clients.core_of(client.id)].let_in(Accepted {
         client,
-        socket,
-        tunnel,
+        line: Line { socket, tunnel },
     });
     Ok(())
 }

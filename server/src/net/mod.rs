@@ -1,6 +1,7 @@
-//! Sockets: the listener, each core's thread, the two drivers that it can run on, TLS, and
-//! connections to other servers.
+//! Sockets: the listener, each core's thread, the two drivers that it can run on, the balancer, TLS,
+//! and connections to other servers.
 
+mod balancer;
 mod buffers;
 mod driver;
 mod epoll;
@@ -14,6 +15,7 @@ pub(crate) mod tls;
 mod transport;
 mod worker;
 
+pub(crate) use balancer::Balancer;
 pub(crate) use listener::{Listener, listen_on_each};
 pub(crate) use outbound::{Stream, connect};
 pub(crate) use reconfigure::reconfigure;

@@ -60,6 +60,13 @@ struct Socket {
     /// Where those bytes are, if they are in several places.
     message: Option<Box<Message>>,
     is_closing: bool,
+    is_released: bool,
+}
+
+impl Socket {
+    fn is_quiet(&self) -> bool {
+        !self.is_receiving && self.sending.is_none()
+    }
 }
 
 struct Message {
@@ -102,8 +109,8 @@ pub(super) struct Ring {
     prompt: usize,
     /// Those completions are a reason to wake after all.
     is_urgent: bool,
-    /// Closed sockets that the core has not been told of.
-    closed: Vec<ConnectionId>,
+    /// Sockets that are closed or quiet, of which the core has not been told.
+    finished: Vec<Event>,
     /// Those not reported yet. A turn inside a slow script goes on with them.
     completions: VecDeque<cqueue::Entry>,
 }
@@ -128,10 +135,10 @@ impl Ring {
             timer_span: Box::default(),
             prompt: 0,
             is_urgent: false,
-            closed: Vec::new(),
+            finished: Vec::new(),
             completions: VecDeque::new(),
         };
-        ring.listen_for_bell();
+        ring.listen_for_waker();
         // A seccomp profile may allow a ring to be made, and not to be used.
         ring.submit(false)?;
         Ok(ring)
@@ -153,7 +160,7 @@ impl Ring {
         let prompt = std::mem::take(&mut self.prompt);
         let wait = wait
             && !(self.is_urgent && prompt > 0)
-            && self.closed.is_empty()
+            && self.finished.is_empty()
             && prompt < COMPLETIONS as usize / 2;
         let wanted = if wait { prompt as u32 + 1 } else { 0 };
         let queued = self.ring.submission().len() as u32;
@@ -177,7 +184,7 @@ impl Ring {
     }
 
     pub(super) fn has_events(&mut self) -> bool {
-        !self.closed.is_empty()
+        !self.finished.is_empty()
             || !self.completions.is_empty()
             || !self.ring.completion().is_empty()
     }
@@ -279,8 +286,10 @@ impl Ring {
             self.review(id);
             Event::Other
         } else if result < 0 && !matches!(-result, libc::EAGAIN | libc::EINTR) {
+            self.review_if_released(id);
             Event::SendFailed(id)
         } else if sent + len == output.len() {
+            self.review_if_released(id);
             Event::Sent(id, len, Some(output.bytes))
         } else {
             self.start_send(id, output, sent + len, 0);
@@ -322,7 +331,17 @@ impl Ring {
             self.push(&receive.user_data(tag::with(tag::RECEIVE, id as u64)));
         } else if socket.is_closing && socket.sending.is_none() {
             self.sockets[id] = None;
-            self.closed.push(id);
+            self.finished.push(Event::Closed(id));
+        } else if socket.is_released && socket.is_quiet() {
+            self.finished.push(Event::Quiet(id));
+        }
+    }
+
+    /// TLS may have had something of its own to send.
+    #[inline]
+    fn review_if_released(&mut self, id: ConnectionId) {
+        if self.entry(id).is_released {
+            self.review(id);
         }
     }
 
@@ -334,7 +353,7 @@ impl Ring {
         );
     }
 
-    fn listen_for_bell(&mut self) {
+    fn listen_for_waker(&mut self) {
         // Every write to an eventfd ends a poll, so its count never needs to be read.
         let poll =
             opcode::PollAdd::new(Fd(self.inlet.waker.as_raw_fd()), libc::POLLIN as u32).multi(true);
@@ -364,6 +383,7 @@ impl Driver for Ring {
             sending: None,
             message: None,
             is_closing: false,
+            is_released: false,
         });
         self.review(id);
     }
@@ -385,7 +405,7 @@ impl Driver for Ring {
     #[inline]
     fn next_event(&mut self, inflow: &mut impl Inflow) -> Option<Event> {
         let Some(completion) = self.completions.pop_front() else {
-            return self.closed.pop().map(Event::Closed);
+            return self.finished.pop();
         };
         let (data, result, flags) = (
             completion.user_data(),
@@ -401,7 +421,7 @@ impl Driver for Ring {
                 Event::Timer
             }
             tag::WAKER if !cqueue::more(flags) => {
-                self.listen_for_bell();
+                self.listen_for_waker();
                 Event::Other
             }
             _ => Event::Other,
@@ -425,7 +445,7 @@ impl Driver for Ring {
     fn send(&mut self, id: ConnectionId, output: Output) {
         // The first try does not wait for room, so it is sure to complete during its submission.
         self.prompt += 1;
-        self.is_urgent |= output.len() >= LARGE_SEND;
+        self.is_urgent |= output.len() >= LARGE_SEND || self.entry(id).is_released;
         self.start_send(id, output, 0, libc::MSG_DONTWAIT);
     }
 
@@ -436,6 +456,16 @@ impl Driver for Ring {
             self.cancel(tag::RECEIVE, id);
         }
         self.review(id);
+    }
+
+    fn release(&mut self, id: ConnectionId) {
+        self.entry(id).is_released = true;
+        self.set_reading(id, false);
+    }
+
+    fn detach(&mut self, id: ConnectionId) -> Option<socket2::Socket> {
+        let is_ready = |it: &mut Socket| it.is_released && !it.is_closing && it.is_quiet();
+        Some(self.sockets[id].take_if(is_ready)?.descriptor)
     }
 
     fn close(&mut self, id: ConnectionId) {

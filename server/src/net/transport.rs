@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use socket2::Socket;
 use tessera_protocol::Output;
 use tessera_shard::Millis;
 
@@ -10,9 +11,15 @@ use super::driver::{Driver, Event, place};
 use super::inflow::Inflow;
 use super::tls::Tunnel;
 use super::worker::{Accepted, Inlet};
-use crate::core::{Core, Sockets};
+use crate::core::{Core, ReleasedSocket, Sockets};
 use crate::host::process::clock_micros;
 use crate::order::ConnectionId;
+
+/// A connection's socket, with its TLS.
+pub(super) struct Line {
+    pub(super) socket: Socket,
+    pub(super) tunnel: Option<Box<Tunnel>>,
+}
 
 pub(super) struct Transport<D> {
     pub(super) driver: D,
@@ -138,16 +145,27 @@ impl<D: Driver> Transport<D> {
                 }
                 core.closed(id);
             }
+            Event::Quiet(id) => {
+                if let Some(socket) = self.driver.detach(id) {
+                    let tunnel = self.tunnels.get_mut(id).and_then(Option::take);
+                    core.released(id, Box::new(Line { socket, tunnel }));
+                }
+            }
             Event::Timer | Event::Other => {}
         }
     }
 
     fn open(&mut self, arrival: Accepted, core: &mut Core) {
         let id = core.open(arrival.client);
-        self.driver.attach(id, arrival.socket);
-        if let Some(mut tunnel) = arrival.tunnel {
+        let deadline = arrival.line.tunnel.as_ref().map(|tunnel| tunnel.deadline);
+        self.handshakes.extend(deadline.map(|it| (it, id)));
+        self.connect(id, arrival.line);
+    }
+
+    fn connect(&mut self, id: ConnectionId, line: Line) {
+        self.driver.attach(id, line.socket);
+        if let Some(mut tunnel) = line.tunnel {
             tunnel.id = id;
-            self.handshakes.insert((tunnel.deadline, id));
             *place(&mut self.tunnels, id) = Some(tunnel);
         }
     }
@@ -175,6 +193,19 @@ impl<D: Driver> Sockets for Transport<D> {
             tunnel.close(&self.driver);
         }
         self.driver.close(id);
+    }
+
+    fn may_release(&self, id: ConnectionId) -> bool {
+        let tunnel = self.tunnels.get(id).and_then(Option::as_ref);
+        tunnel.is_none_or(|tunnel| tunnel.is_quiet())
+    }
+
+    fn release(&mut self, id: ConnectionId) {
+        self.driver.release(id);
+    }
+
+    fn attach(&mut self, id: ConnectionId, socket: ReleasedSocket) {
+        self.connect(id, *socket.downcast().expect("a transport has released it"));
     }
 
     fn poll(&mut self, core: &mut Core) {

@@ -13,17 +13,16 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::eventfd::EventFd;
 use nix::unistd::Pid;
-use socket2::Socket;
 use tessera_shard::Millis;
 
+use super::balancer::{Balancer, Meter};
 use super::driver::Driver;
 use super::epoll::Epoll;
 use super::ring::Ring;
-use super::tls::Tunnel;
-use super::transport::Transport;
+use super::transport::{Line, Transport};
 use crate::client::Client;
 use crate::config::transport::IoDriver;
-use crate::core::{Core, Cores};
+use crate::core::Core;
 use crate::diagnosis::Gauges;
 use crate::host::allocator;
 use crate::host::process::{self, eventfd};
@@ -46,8 +45,7 @@ static DRIVER: OnceLock<IoDriver> = OnceLock::new();
 /// A new connection.
 pub(super) struct Accepted {
     pub(super) client: Arc<Client>,
-    pub(super) socket: Socket,
-    pub(super) tunnel: Option<Box<Tunnel>>,
+    pub(super) line: Line,
 }
 
 /// The way into a core's thread: its waker, and the queue of its new connections.
@@ -86,12 +84,12 @@ pub(crate) fn driver_in_use() -> &'static str {
 
 /// Starts each core's thread, on its CPU if it has one, and waits until they are ready.
 pub(crate) fn spawn_cores(
-    cores: &'static Cores,
+    balancer: &'static Balancer,
     inlets: &[Arc<Inlet>],
     cpus: &[Option<usize>],
 ) -> io::Result<()> {
-    let wanted = cores.config.get().transport.io_driver;
-    let spawn_on = |driver| spawn_all(cores, inlets, cpus, driver);
+    let wanted = balancer.cores.config.get().transport.io_driver;
+    let spawn_on = |driver| spawn_all(balancer, inlets, cpus, driver);
     if wanted != IoDriver::Mio {
         let Err(error) = spawn_on(IoDriver::IoUring) else {
             return Ok(());
@@ -127,7 +125,7 @@ fn advice(error: &io::Error) -> &'static str {
 
 /// No core takes a turn until all have their driver, so a failure leaves the server untouched.
 fn spawn_all(
-    cores: &'static Cores,
+    balancer: &'static Balancer,
     inlets: &[Arc<Inlet>],
     cpus: &[Option<usize>],
     driver: IoDriver,
@@ -142,7 +140,7 @@ fn spawn_all(
             Ok(engine) => {
                 if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
                     allocator::count_as_core(number);
-                    let Err(error) = engine.run(cores, number, inlet);
+                    let Err(error) = engine.run(balancer, number, inlet);
                     panic!("shard {number} lost its socket driver: {error}");
                 }
             }
@@ -185,20 +183,20 @@ impl DriverSetup {
 
     fn run(
         self,
-        cores: &'static Cores,
+        balancer: &'static Balancer,
         number: usize,
         inlet: Arc<Inlet>,
     ) -> io::Result<Infallible> {
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                let mut worker = Worker::new(cores, number, ring, inlet);
+                let mut worker = Worker::new(balancer, number, ring, inlet);
                 match executor {
                     Some(executor) => executor.run(serve_and_park(&mut worker)),
                     None => worker.serve(),
                 }
             }
-            Self::Epoll(epoll) => Worker::new(cores, number, *epoll, inlet).serve(),
+            Self::Epoll(epoll) => Worker::new(balancer, number, *epoll, inlet).serve(),
         }
     }
 }
@@ -211,10 +209,13 @@ struct Worker<D> {
     active_turns: usize,
     gauges: &'static Gauges,
     collector: allocator::Collector,
+    balancer: &'static Balancer,
+    meter: Option<Meter>,
 }
 
 impl<D: Driver> Worker<D> {
-    fn new(cores: &'static Cores, number: usize, driver: D, inlet: Arc<Inlet>) -> Self {
+    fn new(balancer: &'static Balancer, number: usize, driver: D, inlet: Arc<Inlet>) -> Self {
+        let cores = balancer.cores;
         Self {
             core: Core::new(cores, number),
             transport: Transport::new(driver, inlet),
@@ -223,6 +224,8 @@ impl<D: Driver> Worker<D> {
             active_turns: 0,
             gauges: &cores.diagnosis.shards[number],
             collector: Default::default(),
+            balancer,
+            meter: balancer.is_needed().then(Meter::default),
         }
     }
 
@@ -245,6 +248,10 @@ impl<D: Driver> Worker<D> {
         }
         if now.abs_diff(self.last_trim) >= TRIM_PERIOD {
             self.trim_spares(now);
+        }
+        if let Some(meter) = (self.meter.as_mut()).filter(|meter| meter.is_due(self.core.micros()))
+        {
+            self.balancer.measure(self.core.number(), meter);
         }
         self.collector.run_if_due(now, self.is_idle());
         Some((self.core.try_sleep()?, now))

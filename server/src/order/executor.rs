@@ -16,7 +16,7 @@ use crate::diagnosis::Tally;
 use crate::diagnosis::clock::{self, Ticks};
 
 pub(super) struct Executor {
-    number: usize,
+    pub(super) number: usize,
     /// Absent while it is lent.
     shard: Option<Box<Shard>>,
     arrivals: ReorderBuffer<Job>,

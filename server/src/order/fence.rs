@@ -6,11 +6,12 @@
 
 use std::sync::Arc;
 
-use super::{CoreMessage, Order};
+use super::{CoreMessage, Mailbox, Order};
 
 type Sequel = Box<dyn FnOnce() + Send + Sync>;
 
 /// Each core has a share of it until it has passed.
+#[derive(Clone)]
 pub(crate) struct Fence(Arc<Sequel>);
 
 impl Fence {
@@ -25,9 +26,13 @@ impl Order {
     /// Runs `sequel` on the last core to pass.
     pub(crate) fn fence(&self, sequel: impl FnOnce() + Send + Sync + 'static) {
         let shares = std::iter::repeat_n(Arc::new(Box::new(sequel) as Sequel), self.shards());
+        // No connection may move from a core that has yet to get it to one that has passed it.
+        let locations = self.below.clients.directory.read();
         for (mailbox, share) in self.mailboxes.iter().zip(shares) {
-            mailbox.tell(CoreMessage::Fence(Fence(share)));
+            mailbox.post(CoreMessage::Fence(Fence(share)));
         }
+        drop(locations);
+        self.mailboxes.iter().for_each(Mailbox::wake);
     }
 
     /// Returns when all that the cores have dispatched has its place in the order.

@@ -2,8 +2,9 @@
 //!
 //! A shard's inbox is normally run by its own core. Waking a core costs far more than a few
 //! commands, so when that core is asleep, a core with a little work for the shard runs the inbox
-//! itself. Either way the inbox runs in order, on one thread at a time.
+//! itself. It does so with any work if that core is not active. Either way the inbox runs in order, on one thread at a time.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
@@ -58,6 +59,8 @@ pub(crate) enum CoreMessage {
     Parcel(Parcel),
     Notice(ClientId, Notice),
     Kill(ClientId),
+    /// The connection of another core's `Departure`.
+    Arrival(Box<dyn Any + Send>),
     Internal(InternalCommand),
     /// A condition of the gate has ended.
     GateOpened,
@@ -116,11 +119,13 @@ impl Mailbox {
         self.inbox_len() + self.messages.1.len()
     }
 
+    /// The caller then calls `wake`.
+    pub(super) fn post(&self, message: CoreMessage) {
+        (self.messages.0.send(message)).expect("the receiver is alive");
+    }
+
     pub(crate) fn tell(&self, message: CoreMessage) {
-        self.messages
-            .0
-            .send(message)
-            .expect("the receiver is alive");
+        self.post(message);
         self.wake();
     }
 
@@ -159,8 +164,8 @@ impl Mailbox {
         self.is_asleep.store(false, SeqCst);
     }
 
-    /// Runs what is in the inbox, unless another thread is at it. Returns the shards that were
-    /// handed back from a rendezvous, and so have work.
+    /// Runs what is in the inbox, unless another thread is at it. Returns the shards that the caller
+    /// must run or wake: those handed back from a rendezvous, and this one if more has come.
     ///
     /// A slow script calls `take_turn` to let the thread serve its connections.
     pub(crate) fn run(&self, order: &Order, take_turn: &mut dyn FnMut()) -> ShardSet {
@@ -171,16 +176,17 @@ impl Mailbox {
         let Some(mut executor) = self.executor.try_lock() else {
             return ShardSet::EMPTY;
         };
-        let returned = executor.run(
+        let mut due = executor.run(
             order,
             self.inbox.1.try_iter().take(self.inbox.1.len()),
             take_turn,
         );
+        let own = ShardSet::only(executor.number);
         drop(executor);
         fence(SeqCst);
         if !self.inbox.1.is_empty() {
-            self.wake();
+            due |= own;
         }
-        returned
+        due
     }
 }

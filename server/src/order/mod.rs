@@ -30,6 +30,7 @@ mod promise;
 mod pushback;
 mod quotas;
 mod record;
+mod relocation;
 mod rendezvous;
 mod reorder;
 mod replicated;
@@ -60,6 +61,7 @@ pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
 pub(crate) use self::parcel::{Item, Parcel, Rank};
 pub(crate) use self::part::{Op, Part, Scope, recycle};
 pub(crate) use self::promise::Promise;
+pub(crate) use self::relocation::Departure;
 pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
 pub(crate) use self::replies::{MAX_COPIED_REPLIES, abort_text};
 pub(crate) use self::sequencer::JournalMode;
@@ -136,7 +138,11 @@ impl Order {
 
     /// Sends a message to the core that a client lives on.
     pub(crate) fn tell(&self, client: ClientId, message: CoreMessage) {
-        self.mailboxes[self.below.clients.core_of(client)].tell(message);
+        let locations = self.below.clients.directory.read();
+        let mailbox = &self.mailboxes[locations.core_of(client)];
+        mailbox.post(message);
+        drop(locations);
+        mailbox.wake();
     }
 
     /// Ends waits at no particular place in the order.

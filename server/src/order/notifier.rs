@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::Pushes;
+use tessera_shard::{Pushes, ShardSet};
 
 use super::batch::{Batch, RENDEZVOUS};
-use super::parcel::{Packer, Shipment};
+use super::parcel::{Packer, Parcel, Shipment};
 use super::pushback::Pushback;
 use super::reorder::ReorderBuffer;
 use super::{CoreMessage, Order};
@@ -23,8 +23,15 @@ use crate::client::Conditions;
 /// Writers wait from this many bytes of pushes that have yet to reach their connections.
 const MAX_QUEUED: usize = 8 << 20;
 
+#[derive(Default)]
+pub(super) struct Queue {
+    shipments: ReorderBuffer<Shipment>,
+    /// That of the clients' locations, which change only under this lock.
+    pub(super) locations_version: u64,
+}
+
 pub(crate) struct Notifier {
-    queue: Mutex<ReorderBuffer<Shipment>>,
+    pub(super) queue: Mutex<Queue>,
     queued: Pushback,
     listeners: CachePadded<AtomicUsize>,
     /// The batches under way that call scripts. Each could hold up all later parcels for long.
@@ -76,53 +83,71 @@ impl Notifier {
         (origin, key): (usize, usize),
         order: &Order,
     ) {
-        let (mut packer, takes_wakeups) = (Packer::new(order.below.clients), !batch.is_unstored);
+        let (mut shipment, takes_wakeups) = (Shipment::default(), !batch.is_unstored);
         #[cfg(test)]
         super::probe::packing(ticket);
         if batch.has_pushes() {
+            let (clients, locations) = (order.below.clients, order.below.clients.directory.read());
+            let mut packer = Packer::new(&locations);
             let parts = batch.parts.numbered();
             packer.add_all(
                 parts.map(|(number, part)| (number == RENDEZVOUS, &mut part.pushes)),
                 takes_wakeups,
+                clients,
             );
             let lines = batch.take_lines();
             if !lines.is_empty() {
                 (order.below.diagnosis.monitors)
                     .for_each(|monitor| packer.add_lines(monitor, &lines));
             }
+            shipment = packer.shipment;
         }
         if batch.awaits_notifier {
-            packer.parcel_of(origin).batch = Some(key);
+            shipment.parcel_of(origin, 0).batch = Some(key);
         }
-        self.submit(ticket, packer.shipment, order);
+        self.submit(ticket, shipment, order);
     }
 
     /// The same for pushes that have arisen between two batches.
     pub(super) fn submit_pushes(&self, ticket: u64, pushes: &mut Pushes, order: &Order) {
-        let mut packer = Packer::new(order.below.clients);
-        packer.add_all([(false, pushes)].into_iter(), true);
-        self.submit(ticket, packer.shipment, order);
+        let (clients, locations) = (order.below.clients, order.below.clients.directory.read());
+        let mut packer = Packer::new(&locations);
+        packer.add_all([(false, pushes)].into_iter(), true, clients);
+        let shipment = packer.shipment;
+        drop(locations);
+        self.submit(ticket, shipment, order);
     }
 
     /// Parcels are sent under the lock, so that every core gets them in the order of their tickets.
-    fn submit(&self, ticket: u64, shipment: Shipment, order: &Order) {
-        let memory: usize = (shipment.parcels.iter())
-            .map(|(_, parcel)| parcel.memory())
+    fn submit(&self, ticket: u64, mut shipment: Shipment, order: &Order) {
+        let memory: usize = (shipment.parcels.iter_mut())
+            .map(|(_, parcel)| parcel.count_memory())
             .sum();
         self.queued.add(memory + shipment.relayed_memory(), order);
         let (mut queue, mut relayed_memory) = (self.queue.lock(), 0);
-        let mut due = queue.push_merging(ticket, shipment, Shipment::append);
+        let mut destinations = ShardSet::EMPTY;
+        let mut send = |(core, parcel): (usize, Parcel)| {
+            destinations |= ShardSet::only(core);
+            order.mailboxes[core].post(CoreMessage::Parcel(parcel));
+        };
+        let mut due = (queue.shipments).push_merging(ticket, shipment, Shipment::append);
         while let Some(shipment) = due {
             relayed_memory += shipment.relayed_memory();
             for (core, parcel) in shipment.parcels {
-                order.mailboxes[core].tell(CoreMessage::Parcel(parcel));
+                if parcel.items.is_empty() || parcel.locations_version == queue.locations_version {
+                    send((core, parcel));
+                } else {
+                    let parcels = parcel.readdress(core, &order.below.clients.directory.read());
+                    parcels.into_iter().for_each(&mut send);
+                }
             }
             if !shipment.relayed.is_empty() {
                 order.relay.get().relay(shipment.relayed);
             }
-            due = queue.pop();
+            due = queue.shipments.pop();
         }
         drop(queue);
+        (destinations.iter()).for_each(|core| order.mailboxes[core].wake());
         if relayed_memory > 0 {
             self.queued.remove(relayed_memory, order);
         }

@@ -163,9 +163,8 @@ impl Origin {
     #[inline]
     fn send_off(&mut self, batch: &mut Batch, context: BatchContext) {
         let (order, mut heavy) = (self.order, ShardSet::EMPTY);
-        for shard in
-            (0..order.shards()).filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER)
-        {
+        let active = 0..order.below.clients.active.count();
+        for shard in active.filter(|shard| batch.parts.load(*shard) > MAX_OPS_FOR_SLEEPER) {
             heavy |= ShardSet::only(shard);
         }
         self.due |= order.sequencer.publish(batch, context, order);

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use tessera_protocol::Reply;
 use tessera_shard::{Cause, ClientId, Invalidation, Push, Pushes, Recipients, Stage, Wakeup};
 
-use crate::client::Clients;
+use crate::client::{Clients, Locations};
 
 /// A step's place in its batch's serial order. Its pushes follow its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,11 +47,28 @@ pub(crate) struct Parcel {
     pub(crate) batch: Option<usize>,
     pub(crate) items: Vec<(Rank, Item)>,
     pub(crate) bytes: Vec<u8>,
+    /// What the notifier counts for it until it is delivered.
+    pub(crate) memory: usize,
+    /// That of the locations by which its items were addressed.
+    pub(super) locations_version: u64,
 }
 
 impl Parcel {
-    pub(crate) fn memory(&self) -> usize {
-        self.items.len() * size_of::<(Rank, Item)>() + self.bytes.len()
+    pub(super) fn count_memory(&mut self) -> usize {
+        self.memory = self.items.len() * size_of::<(Rank, Item)>() + self.bytes.len();
+        self.memory
+    }
+
+    /// Packs a parcel for `core` anew, since some of its clients may have moved.
+    #[cold]
+    pub(super) fn readdress(self, core: usize, locations: &Locations) -> Vec<(usize, Parcel)> {
+        let mut packer = Packer::new(locations);
+        let own = packer.shipment.parcel_of(core, locations.version());
+        (own.batch, own.memory) = (self.batch, self.memory);
+        for (rank, item) in self.items {
+            packer.add_item(rank, item, &self.bytes);
+        }
+        packer.shipment.parcels
     }
 
     fn store(&mut self, bytes: &[u8]) -> Range<usize> {
@@ -81,6 +99,20 @@ pub(super) struct Shipment {
 }
 
 impl Shipment {
+    #[inline]
+    pub(super) fn parcel_of(&mut self, core: usize, locations_version: u64) -> &mut Parcel {
+        let found = self.parcels.binary_search_by_key(&core, |(core, _)| *core);
+        let at = found.unwrap_or_else(|at| {
+            let parcel = Parcel {
+                locations_version,
+                ..Parcel::default()
+            };
+            self.parcels.insert(at, (core, parcel));
+            at
+        });
+        &mut self.parcels[at].1
+    }
+
     pub(super) fn append(&mut self, later: Self) {
         self.parcels.extend(later.parcels);
         self.relayed.extend(later.relayed);
@@ -93,30 +125,80 @@ impl Shipment {
 }
 
 pub(super) struct Packer<'a> {
-    clients: &'a Clients,
+    locations: &'a Locations,
+    /// Lists of subscribers by their addresses, each divided among the cores.
+    divided: HashMap<*const ClientId, Vec<(usize, Recipients)>>,
     pub(super) shipment: Shipment,
 }
 
 impl<'a> Packer<'a> {
-    pub(super) fn new(clients: &'a Clients) -> Self {
-        let shipment = Shipment::default();
-        Self { clients, shipment }
-    }
-
-    pub(super) fn parcel_of(&mut self, core: usize) -> &mut Parcel {
-        let parcels = &mut self.shipment.parcels;
-        let found = parcels.binary_search_by_key(&core, |(core, _)| *core);
-        let at = found.unwrap_or_else(|at| {
-            parcels.insert(at, (core, Parcel::default()));
-            at
-        });
-        &mut parcels[at].1
+    pub(super) fn new(locations: &'a Locations) -> Self {
+        Self {
+            locations,
+            divided: HashMap::default(),
+            shipment: Shipment::default(),
+        }
     }
 
     #[inline]
     fn add(&mut self, client: ClientId, rank: Rank, item: impl FnOnce(&mut Parcel) -> Item) {
-        let parcel = self.parcel_of(self.clients.core_of(client));
+        let core = self.locations.core_of(client);
+        let parcel = self.shipment.parcel_of(core, self.locations.version());
         let item = item(parcel);
+        parcel.items.push((rank, item));
+    }
+
+    /// All the lists that a packer gets exist when it begins, so no two have one address.
+    #[inline]
+    fn add_message(&mut self, rank: Rank, recipients: Recipients, message: &[u8]) {
+        let locations = self.locations;
+        let clients = match recipients {
+            Recipients::Many(clients) => clients,
+            Recipients::One(client) => {
+                return self.add(client, rank, |parcel| {
+                    Item::Message(recipients, parcel.store(message))
+                });
+            }
+        };
+        let groups = self.divided.entry(clients.as_ptr()).or_insert_with(|| {
+            let located = clients.iter().map(|it| (locations.core_of(*it), *it));
+            let mut located = Vec::from_iter(located);
+            located.sort_unstable();
+            let groups = located.chunk_by(|one, next| one.0 == next.0);
+            Vec::from_iter(groups.map(|group| (group[0].0, group.iter().map(|it| it.1).collect())))
+        });
+        for (core, group) in groups {
+            let parcel = self.shipment.parcel_of(*core, locations.version());
+            let item = Item::Message(group.clone(), parcel.store(message));
+            parcel.items.push((rank, item));
+        }
+    }
+
+    /// Adds an item of another parcel, which has these bytes.
+    fn add_item(&mut self, rank: Rank, mut item: Item, bytes: &[u8]) {
+        let (client, range) = match &mut item {
+            Item::Message(clients, message) => {
+                return self.add_message(rank, clients.clone(), &bytes[message.clone()]);
+            }
+            Item::Invalidation {
+                tracker,
+                redirect,
+                keys,
+            } => (redirect.unwrap_or(*tracker), keys.as_mut()),
+            Item::ChannelMoved(client, range) | Item::Lines(client, range) => {
+                (*client, Some(range))
+            }
+            Item::RedirectBroken {
+                tracker: client, ..
+            }
+            | Item::Wakeup(client, _)
+            | Item::Overflow(client) => (*client, None),
+        };
+        let core = self.locations.core_of(client);
+        let parcel = self.shipment.parcel_of(core, self.locations.version());
+        if let Some(range) = range {
+            *range = parcel.store(&bytes[range.clone()]);
+        }
         parcel.items.push((rank, item));
     }
 
@@ -133,6 +215,7 @@ impl<'a> Packer<'a> {
         &mut self,
         parts: impl Iterator<Item = (bool, &'p mut Pushes)>,
         takes_wakeups: bool,
+        clients: &Clients,
     ) {
         let mut sorted: Vec<Sorted> = Vec::new();
         for (is_late, Pushes { list, bytes, .. }) in parts {
@@ -161,7 +244,7 @@ impl<'a> Packer<'a> {
             let len = sorted.as_slice().iter().take_while(is_alike).count();
             shared.gather(&sorted.as_slice()[..len], cause.stage);
             for (_, push, bytes) in sorted.by_ref().take(len) {
-                self.add_push(rank, push, bytes, &mut shared);
+                self.add_push(rank, push, bytes, &mut shared, clients);
             }
         }
     }
@@ -173,11 +256,10 @@ impl<'a> Packer<'a> {
         push: Push,
         bytes: &'p [u8],
         shared: &mut SharedKeys<'p>,
+        clients: &Clients,
     ) {
         match push {
-            Push::Message(clients, message) => self.add(clients.as_slice()[0], rank, |parcel| {
-                Item::Message(clients, parcel.store(&bytes[message]))
-            }),
+            Push::Message(to, message) => self.add_message(rank, to, &bytes[message]),
             Push::Wakeup(client, wakeup) => {
                 self.add(client, rank, |_| Item::Wakeup(client, wakeup))
             }
@@ -189,7 +271,7 @@ impl<'a> Packer<'a> {
             Push::Invalidation(stale) => {
                 let keys = shared.take(&stale, bytes);
                 if keys.as_ref().is_none_or(|keys| !keys.is_empty()) {
-                    self.add_invalidation(rank, stale, bytes, keys);
+                    self.add_invalidation(rank, stale, bytes, keys, clients);
                 }
             }
         }
@@ -201,6 +283,7 @@ impl<'a> Packer<'a> {
         stale: Invalidation,
         bytes: &[u8],
         shared: Option<BTreeSet<&[u8]>>,
+        clients: &Clients,
     ) {
         let Invalidation {
             tracker,
@@ -208,7 +291,7 @@ impl<'a> Packer<'a> {
             key,
             ..
         } = stale;
-        if let Some(target) = redirect.filter(|target| !self.clients.contains(*target)) {
+        if let Some(target) = redirect.filter(|target| !clients.contains(*target)) {
             return self.add(tracker, rank, |_| Item::RedirectBroken { tracker, target });
         }
         self.add(redirect.unwrap_or(tracker), rank, |parcel| {

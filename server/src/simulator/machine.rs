@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use tessera_shard::{ClientId, Millis};
 use super::trace;
 use crate::client::Endpoints;
 use crate::config::Config;
-use crate::core::{Core, Sockets};
+use crate::core::{Core, ReleasedSocket, Sockets};
 use crate::order::{ConnectionId, Waker};
 use crate::server::Server;
 use crate::startup::assemble;
@@ -30,20 +31,52 @@ pub(super) enum Event {
     Sent(Vec<u8>),
     InputEnded,
     Closed,
+    Released,
+}
+
+/// What all cores' sockets share.
+#[derive(Default)]
+struct Network {
+    /// The core and the connection of each socket that a core reads.
+    ends: HashMap<ClientId, (usize, ConnectionId)>,
+    /// What has happened to each of the others.
+    unread: HashMap<ClientId, Vec<Event>>,
+    output: HashMap<ClientId, Vec<u8>>,
 }
 
 /// A core's sockets. What a core sends arrives at once.
-#[derive(Default)]
 pub(super) struct Wires {
-    pub(super) events: VecDeque<(ConnectionId, Event)>,
+    core: usize,
+    events: VecDeque<(ConnectionId, Event)>,
     clients: HashMap<ConnectionId, ClientId>,
-    pub(super) output: HashMap<ClientId, Vec<u8>>,
+    network: Rc<RefCell<Network>>,
+}
+
+impl Wires {
+    fn connect(&mut self, id: ConnectionId, client: ClientId) {
+        let network = &mut *self.network.borrow_mut();
+        network.ends.insert(client, (self.core, id));
+        self.clients.insert(id, client);
+        let unread = network.unread.remove(&client).unwrap_or_default();
+        (self.events).extend(unread.into_iter().map(|event| (id, event)));
+        trace::CLIENTS.with_borrow_mut(|clients| clients.insert((self.core, id), client));
+    }
+
+    /// What the socket has yet to report goes with it.
+    fn disconnect(&mut self, id: ConnectionId) -> ClientId {
+        let (client, network) = (self.clients[&id], &mut *self.network.borrow_mut());
+        let (own, others): (VecDeque<_>, _) = self.events.drain(..).partition(|it| it.0 == id);
+        self.events = others;
+        network.ends.remove(&client);
+        (network.unread).insert(client, own.into_iter().map(|(_, event)| event).collect());
+        client
+    }
 }
 
 impl Sockets for Wires {
     fn send(&mut self, id: ConnectionId, output: Output) {
         let bytes = output.after(0).collect::<Vec<_>>().concat();
-        self.output
+        (self.network.borrow_mut().output)
             .entry(self.clients[&id])
             .or_default()
             .extend(&bytes);
@@ -53,7 +86,20 @@ impl Sockets for Wires {
     fn set_reading(&mut self, _: ConnectionId, _: bool) {}
 
     fn close(&mut self, id: ConnectionId) {
+        (self.events).retain(|(own, event)| *own != id || !matches!(event, Event::Released));
         self.events.push_back((id, Event::Closed));
+    }
+
+    fn may_release(&self, _: ConnectionId) -> bool {
+        true
+    }
+
+    fn release(&mut self, id: ConnectionId) {
+        self.events.push_back((id, Event::Released));
+    }
+
+    fn attach(&mut self, id: ConnectionId, socket: ReleasedSocket) {
+        self.connect(id, *socket.downcast().unwrap());
     }
 
     fn poll(&mut self, core: &mut Core) {
@@ -63,6 +109,7 @@ impl Sockets for Wires {
                 Event::Sent(bytes) => core.sent(id, bytes.len(), Some(bytes)),
                 Event::InputEnded => core.input_ended(id),
                 Event::Closed => core.closed(id),
+                Event::Released => core.released(id, Box::new(self.disconnect(id))),
             }
             core.run_due(self);
         }
@@ -103,9 +150,10 @@ impl Thread {
 pub(super) struct Machine {
     pub(super) server: &'static Server,
     pub(super) threads: Vec<RefCell<Thread>>,
+    network: Rc<RefCell<Network>>,
 }
 
-/// Where a client is connected.
+/// Where a client has connected.
 #[derive(Clone, Copy)]
 pub(super) struct Address {
     pub(super) id: ClientId,
@@ -126,10 +174,16 @@ impl Machine {
             || WALL_CLOCK.get(),
             seed,
         );
+        let network = Rc::<RefCell<Network>>::default();
         let threads = (rung.into_iter().enumerate()).map(|(number, waker)| {
-            let (core, wires) = (Core::new(server.cores, number), Wires::default());
+            let wires = Wires {
+                core: number,
+                events: VecDeque::new(),
+                clients: HashMap::new(),
+                network: network.clone(),
+            };
             RefCell::new(Thread {
-                core,
+                core: Core::new(server.cores, number),
                 wires,
                 waker,
                 is_in_turn: false,
@@ -139,6 +193,7 @@ impl Machine {
         Self {
             server,
             threads: threads.collect(),
+            network,
         }
     }
 
@@ -155,8 +210,7 @@ impl Machine {
         let (id, core) = (client.id, self.server.clients.core_of(client.id));
         let thread = &mut *self.threads[core].borrow_mut();
         let connection = thread.core.open(client);
-        thread.wires.clients.insert(connection, id);
-        trace::CLIENTS.with_borrow_mut(|clients| clients.insert((core, connection), id));
+        thread.wires.connect(connection, id);
         Address {
             id,
             core,
@@ -165,20 +219,17 @@ impl Machine {
     }
 
     pub(super) fn report(&self, to: Address, event: Event) {
-        self.threads[to.core]
-            .borrow_mut()
-            .wires
-            .events
-            .push_back((to.connection, event));
+        let network = &mut *self.network.borrow_mut();
+        match network.ends.get(&to.id) {
+            Some(&(core, id)) => {
+                (self.threads[core].borrow_mut().wires.events).push_back((id, event))
+            }
+            None => network.unread.entry(to.id).or_default().push(event),
+        }
     }
 
     pub(super) fn take_output(&self, of: Address) -> Vec<u8> {
-        self.threads[of.core]
-            .borrow_mut()
-            .wires
-            .output
-            .remove(&of.id)
-            .unwrap_or_default()
+        (self.network.borrow_mut().output.remove(&of.id)).unwrap_or_default()
     }
 
     /// Runs until every core is asleep.

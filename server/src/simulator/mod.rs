@@ -51,6 +51,8 @@ struct Scenario<'a> {
     /// With a moving clock keys expire and waits time out; with a still one no tick can hide a
     /// lost wake-up.
     clock_moves: bool,
+    /// The number of active cores keeps changing.
+    connections_move: bool,
     /// The journal is on, and snapshots are taken.
     is_recorded: bool,
     /// The data may take so many bytes. The clock must stand still.
@@ -223,6 +225,7 @@ fn check_families(
                     shards,
                     family,
                     clock_moves,
+                    connections_move: seed % 3 != 2,
                     is_recorded: seed % 4 >= 2,
                     room,
                 },

@@ -13,6 +13,7 @@ use super::machine::{Address, Event, Machine, START_MICROS};
 use super::recorder::Recorder;
 use super::{FrameKind, MEANWHILE, Scenario, Story, only};
 use crate::config::Config;
+use crate::diagnosis::Counter;
 
 const CLIENTS_AT_ONCE: usize = 8;
 const CLIENTS: usize = 60;
@@ -165,6 +166,10 @@ pub(super) fn run(
                 .borrow_mut()
                 .step(clock.get());
         }
+        if scenario.connections_move && rng.u8(..20) == 0 {
+            let cores = rng.usize(1..=scenario.shards);
+            machine.server.clients.active.deal_among(cores);
+        }
         if scenario.clock_moves {
             clock.set(clock.get() + rng.i64(0..3000));
         }
@@ -191,6 +196,8 @@ pub(super) fn run(
         recorder.settle(|| machine.settle(clock.get()));
     }
     MEANWHILE.take();
+    let moves = (machine.server.diagnosis.counters).total(Counter::MovedConnections);
+    assert_eq!(moves > 50, scenario.connections_move, "{moves} moves");
     gone.extend(live.into_iter().chain(idle));
     gone.sort_by_key(|client| client.story.id);
     gone.iter_mut()

@@ -59,6 +59,7 @@ impl Cache {
                 shards,
                 family: None,
                 clock_moves: false,
+                connections_move: false,
                 is_recorded: true,
                 room: None,
             },
@@ -222,6 +223,7 @@ fn each_family_is_unaffected_while_its_data_fits() {
                 shards: [2, 3, 4, 8, 64][seed as usize % 5],
                 family,
                 clock_moves: false,
+                connections_move: false,
                 is_recorded: true,
                 room: None,
             };

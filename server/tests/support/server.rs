@@ -91,7 +91,9 @@ impl Server {
         command.args(["--port", &port.to_string(), "--bind", "127.0.0.1"]);
         command.args(["--save", "", "--dir"]).arg(&dir);
         if let Program::Tessera { shards } = program {
-            command.args(["--shards", &shards.to_string()]);
+            // A test's light load would otherwise leave all its connections on one core.
+            let shards = shards.to_string();
+            command.args(["--shards", &shards, "--active-cores", &shards]);
             // No test depends on the memory limit that it runs under.
             command.env("TESSERA_PROC_SELF", &dir);
             if let Some(driver) = std::env::var_os("TESSERA_IO_DRIVER") {

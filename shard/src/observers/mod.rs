@@ -105,9 +105,8 @@ pub(crate) struct ChangeContext<'a> {
     pub(crate) tables: &'a Tables,
     pub(crate) settings: &'a Settings,
     pub(crate) context: &'a mut Context,
-    /// The shard's number, and how many the server has.
+    /// The shard's number.
     pub(crate) shard: usize,
-    pub(crate) shards: usize,
 }
 
 impl ChangeContext<'_> {
@@ -202,7 +201,6 @@ impl Shard {
             settings: &self.settings,
             context,
             shard: self.number,
-            shards: self.total,
         };
         (&mut self.observers, scope)
     }

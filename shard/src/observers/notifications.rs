@@ -90,7 +90,7 @@ impl Notifications {
                 .iter()
                 .for_each(|piece| text.extend_from_slice(piece));
             let message = text.split_at(channel_len).into();
-            (self.subscriptions).publish(pushes, scope.shards, Topic::Channel, message);
+            (self.subscriptions).publish(pushes, Topic::Channel, message);
             text.clear();
             text.shrink_to(MAX_KEPT_SCRATCH);
         };

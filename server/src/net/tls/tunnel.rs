@@ -76,6 +76,11 @@ impl Tunnel {
         }))
     }
 
+    /// It is open, and has nothing to send.
+    pub(in crate::net) fn is_quiet(&self) -> bool {
+        self.phase == Phase::Open && self.under_way.is_none()
+    }
+
     /// `finish_handshake` and `deliver` follow.
     pub(in crate::net) fn decrypt(&mut self, bytes: &[u8], plaintext: &mut Vec<u8>) {
         if self.phase != Phase::Ended {
