@@ -7,7 +7,7 @@ use tessera_protocol::Output;
 use super::tape::Tape;
 use super::{Options, workload};
 use crate::client::{Client, Endpoints};
-use crate::core::{Core, Sockets};
+use crate::core::{Core, ReleasedSocket, Sockets};
 use crate::order::ConnectionId;
 use crate::server::Server;
 
@@ -195,6 +195,18 @@ impl Sockets for Clients {
 
     fn close(&mut self, _: ConnectionId) {
         panic!("the server closed a connection");
+    }
+
+    fn may_release(&self, _: ConnectionId) -> bool {
+        false
+    }
+
+    fn release(&mut self, _: ConnectionId) {
+        unreachable!("no socket may be released");
+    }
+
+    fn attach(&mut self, _: ConnectionId, _: ReleasedSocket) {
+        unreachable!("no socket may be released");
     }
 
     fn poll(&mut self, core: &mut Core) {

@@ -20,6 +20,7 @@ mod loading;
 mod memory_limits;
 mod messaging;
 mod migration;
+mod moves;
 mod ordering;
 mod own_memory;
 mod persistence;

@@ -178,6 +178,23 @@ def test_stock_clients(server, pki, tools):
         assert subscriber.get_message(timeout=PATIENCE)["data"] == b"hello"
 
 
+def test_connections_move_between_cores_in_the_middle_of_a_request(server):
+    streams = [server.connect(server.context(version=version)) for version in VERSIONS]
+    value = os.urandom(100_000)
+    request = b"*2\r\n$4\r\nECHO\r\n$100000\r\n" + value + b"\r\n"
+    for cut in range(1, len(request), 2500):
+        for piece, cores in [(request[:cut], 1), (request[cut:], 2)]:
+            server.admin.config_set("active-cores", cores)
+            for stream in streams:
+                stream.sendall(piece)
+        for stream in streams:
+            with stream.makefile("rb") as replies:
+                assert replies.read(100_011) == b"$100000\r\n" + value + b"\r\n"
+    assert server.admin.info("stats")["tessera_moved_connections"] > 20
+    for stream in streams:
+        stream.close()
+
+
 def test_every_usual_certificate_works_on_both_sides(server, pki):
     usual = "bare pkcs1 chained chained-v1 sec1 ed25519 p521 sha512 no-public no-public-sec1"
     for name in usual.split():

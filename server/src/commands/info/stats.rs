@@ -96,7 +96,10 @@ pub(super) fn section(report: &mut Report) {
     report.total("acl_access_denied_tls_cert", Counter::DeniedCertificates);
     report.total("tessera_scripts_on_declared_keys", Counter::ConfinedScripts);
     report.total("tessera_scripts_on_all_shards", Counter::UnconfinedScripts);
-    report.field("tessera_active_cores", report.call.server.clients.active.count());
+    report.field(
+        "tessera_active_cores",
+        report.call.server.clients.active.count(),
+    );
     report.total("tessera_spreads", Counter::Spreads);
     report.total("tessera_gathers", Counter::Gathers);
     report.total("tessera_moved_connections", Counter::MovedConnections);

@@ -18,6 +18,8 @@ const CONTENTION: f64 = 0.15;
 /// more as the server gets faster.
 const WORTHWHILE_AGAIN: f64 = 0.9;
 const WARY: u32 = 600;
+/// Of many cores, one in so many more or less is not worth moving all connections.
+const TOLERANCE: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
@@ -81,10 +83,12 @@ impl Policy {
             Some(machine) => cores_in(sample.load + machine.idle, WORTHWHILE),
             None => self.most,
         };
-        Decision {
-            gather_on,
-            ceiling: ceiling.min(self.most),
-        }
+        let ceiling = match ceiling {
+            _ if ceiling >= self.most => self.most,
+            _ if ceiling < self.active + self.active / TOLERANCE => self.active,
+            _ => ceiling,
+        };
+        Decision { gather_on, ceiling }
     }
 
     fn note_spread(&mut self) {
@@ -101,7 +105,7 @@ impl Policy {
         let room = (sample.machine)
             .filter(|machine| machine.waited > CONTENTION)
             .map(|machine| cores_in(machine.ran + machine.idle, CROWDED))
-            .filter(|room| *room < sample.active);
+            .filter(|room| *room + sample.active / TOLERANCE < sample.active);
         let was_crowded = std::mem::replace(&mut self.was_crowded, room.is_some());
         let room = room.filter(|_| was_crowded)?;
         (self.was_crowded, self.since_crowding, self.calm) = (false, 0, (0, 1));
