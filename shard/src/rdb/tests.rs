@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use tessera_protocol::{Frame, Reply};
+use tessera_testkit::damage::mutate;
 
 use super::payload::{seal, unseal};
 use super::records::{Cursor, Format, Record};
@@ -220,19 +221,7 @@ fn a_mutated_payload_is_refused_or_gives_a_sound_value() {
     for (_, payload, [_, reads]) in fixtures() {
         let (contents, version) = unseal(&payload).unwrap();
         for seed in 0..150 {
-            let (mut bytes, at) = (contents.to_vec(), rng.usize(..contents.len()));
-            match rng.u8(..6) {
-                0 => bytes.truncate(at),
-                1 => _ = bytes.remove(at),
-                2 => {
-                    _ = bytes.splice(
-                        at..=at,
-                        [0x81, rng.u8(..), 255, 255, 255, 255, 255, 255, 255],
-                    )
-                }
-                3 => bytes[at] = rng.u8(..),
-                _ => bytes[at] ^= 1 << rng.u8(..8),
-            }
+            let bytes = mutate(contents, &mut rng);
             keyspace.run_all("set k before");
             let is_accepted = keyspace.restore(&seal(bytes, version)).is_ok();
             outcomes[usize::from(is_accepted)] += 1;

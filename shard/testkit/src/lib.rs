@@ -1,4 +1,6 @@
-//! What the tests of the shard and of the server share: random commands, and shards to run them on.
+//! What the tests of the shard and of the server share: random commands, shards to run them on, and
+//! damaged input.
 
+pub mod damage;
 pub mod grammar;
 pub mod node;

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use tessera_protocol::{Reply, encode_request, split_words};
 use tessera_shard::{Caller, Checksum, Context, Db, Expiring, OwnedArgs, Settings, Victim};
+use tessera_testkit::damage::mutate;
 
 use super::replay::Replay;
 use super::*;
@@ -345,24 +346,6 @@ fn a_refusal_names_the_offset_and_the_cause() {
         );
     }
     assert_refused(load(b"*1\r\n$4\r\nPING\r\n"), "not an RDB file");
-}
-
-fn mutate(original: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let (mut bytes, at) = (original.to_vec(), rng.usize(..original.len()));
-    match rng.u8(..7) {
-        0 => bytes.truncate(at),
-        1 => _ = bytes.remove(at),
-        2 => {
-            _ = bytes.splice(
-                at..=at,
-                [0x81, rng.u8(..), 255, 255, 255, 255, 255, 255, 255],
-            )
-        }
-        3 => _ = bytes.splice(at..at, rng.u32(..).to_string().into_bytes()),
-        4 => bytes[at] = bytes[at].wrapping_add(rng.u8(1..)),
-        _ => bytes[at] ^= 1 << rng.u8(..8),
-    }
-    bytes
 }
 
 #[test]
