@@ -100,6 +100,32 @@ fn values_pass_in_both_directions() {
 }
 
 #[test]
+fn a_message_that_is_sent_again_after_a_move_is_stored_once() {
+    let (redis, tessera) = (Server::start(Program::Redis, &[]), Server::tessera(2, &[]));
+    let (mut clients, mut rng) = (
+        [redis.connect(), tessera.connect()],
+        fastrand::Rng::with_seed(1),
+    );
+    for _ in 0..2 {
+        let [from, to] = &mut clients;
+        from.check("FLUSHALL", "OK");
+        let messages = Vec::from_iter((0..90).map(|number| {
+            let line = "XADD produced IDMPAUTO p *".to_string() + &" $ $".repeat(1 + number % 5);
+            let mut words = Vec::from_iter(line.split(' ').map(|word| fill(word, &mut rng)));
+            if number % 7 == 0 {
+                words.extend_from_within(5..7);
+            }
+            (from.call(&words), words)
+        }));
+        transfer(from, to);
+        for (id, words) in messages {
+            assert_eq!(to.call(&words), id);
+        }
+        clients.reverse();
+    }
+}
+
+#[test]
 fn libraries_pass_in_both_directions() {
     let (redis, tessera) = (Server::start(Program::Redis, &[]), Server::tessera(2, &[]));
     let mut clients = [redis.connect(), tessera.connect()];

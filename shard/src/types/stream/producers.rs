@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Id, Pairs, tree_memory};
 use crate::memory::allocated_size;
@@ -36,10 +36,22 @@ impl From<&Settings> for Window {
     }
 }
 
-/// A name for a message that depends on its fields and values, but not on their order.
+/// A name for a message that depends on its fields and values, but not on their order. Snapshots and
+/// the replication stream carry it, so it has to be the one that Redis gives.
 pub(crate) fn content_name<'a>(pairs: impl Pairs<'a>) -> [u8; 16] {
-    let hashes = pairs.map(|(name, value)| xxh3_128_with_seed(value, xxh3_64(name)));
-    hashes.fold(0, u128::wrapping_add).to_le_bytes()
+    let (mut sums, mut parities) = ([0u64; 2], [0u64; 2]);
+    for (name, value) in pairs {
+        let mut hasher = Xxh3Default::new();
+        for bytes in [name, &(name.len() as u64).to_le_bytes(), value] {
+            hasher.update(bytes);
+        }
+        let hash = hasher.digest128();
+        let halves = [hash as u64, (hash >> 64) as u64];
+        sums = [0, 1].map(|half| sums[half].wrapping_add(halves[half]));
+        parities = [0, 1].map(|half| parities[half] ^ halves[half]);
+    }
+    let [low, high] = [0, 1].map(|half| sums[half] ^ parities[1 - half].rotate_left(1));
+    (u128::from(high) << 64 | u128::from(low)).to_le_bytes()
 }
 
 fn name_memory(name: &[u8]) -> usize {

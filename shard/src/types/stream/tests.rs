@@ -339,3 +339,18 @@ fn producers_remember_their_latest_messages_for_the_window() {
     assert_eq!(stream.next_deadline(), None);
     assert_eq!(stream.memory(), Producers::default().memory());
 }
+
+/// The expectations are from Redis 8.8's DUMP payloads.
+#[test]
+fn a_message_has_the_name_that_redis_gives_it() {
+    let name = |pairs: &[(&str, &str)]| {
+        let pairs = pairs
+            .iter()
+            .map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+        u128::from_be_bytes(content_name(pairs))
+    };
+    assert_eq!(name(&[("f", "v")]), 0x6e95729ee727f0814aedffba55730079);
+    assert_eq!(name(&[("a", "b"); 2]), 0x242e89abe84b3bb5c44ecc0d6bacf753);
+    let pairs = [("temperature", "21.5"), ("sensor", "kitchen-01")];
+    assert_eq!(name(&pairs), 0x785dfc6f7424a0f4b1599df054a9550a);
+}
