@@ -28,7 +28,7 @@ impl Db<'_> {
         self.caller.database = database;
     }
 
-    fn tables(&self) -> impl Iterator<Item = &Table> {
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
         let database = self.caller.database;
         self.shards
             .iter()
@@ -52,15 +52,17 @@ impl Db<'_> {
         })
     }
 
-    /// A live key, each with the same chance.
-    pub(crate) fn random_key(&mut self) -> Option<Vec<u8>> {
-        let mut rng = self.rng();
+    /// A live key, each with the same chance, and when it came up if every key comes up at random
+    /// times at one rate. So the earliest of several shards' keys is as fair a choice.
+    pub(crate) fn random_key(&mut self) -> Option<(f64, Vec<u8>)> {
+        let (mut rng, mut time) = (self.rng(), 0.0);
         // A draw that fails removes an expired key or is one of a few, so the loop ends.
         let mut draws = 0;
         loop {
             draws += 1;
             let gives_up = self.context.expiring == Expiring::Hide && draws == HIDDEN_DRAWS;
             let mut position = rng.usize(..=self.key_count().checked_sub(1)?);
+            time -= libm::log1p(-rng.f64()) / self.key_count() as f64;
             let table = self
                 .tables()
                 .find(|table| match position.checked_sub(table.len()) {
@@ -71,8 +73,10 @@ impl Db<'_> {
                     None => true,
                 })?;
             let key = table.nth(position).key().to_vec();
-            if gives_up || self.probe(&key).is_some() {
-                return Some(key);
+            if self.probe(&key).is_some() {
+                return Some((time, key));
+            } else if gives_up {
+                return Some((f64::INFINITY, key));
             }
         }
     }

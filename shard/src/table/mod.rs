@@ -31,7 +31,7 @@ pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 pub(crate) use index::{Handle, Index};
-pub(crate) use paging::scan_page;
+pub(crate) use paging::{join_shares, scan_page, scan_share};
 use prefetching::Hints;
 use sizes::Histogram;
 use slots::SlotIndex;

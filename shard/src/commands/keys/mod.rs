@@ -1,6 +1,7 @@
 //! Commands for keys of any type, and for whole databases.
 
 mod databases;
+mod listing;
 mod object;
 #[cfg(test)]
 mod tests;
@@ -9,11 +10,9 @@ mod transfer;
 use tessera_protocol::Reply;
 
 pub(super) use self::databases::COMMANDS as SERVER_COMMANDS;
-use super::scan::{self, ScanOptions};
-use crate::table::Entry;
+use self::listing::{Keys, RandomKey, Scan};
 use crate::{
-    Args, Command, CommandResult, Db, Flags as F, Gather, Handler, KeyFlags as K, KeySpec, Merge,
-    Reach, glob_matches,
+    Args, Command, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec, Merge, Reach,
 };
 
 const DELETED: &[KeySpec] = &[KeySpec::range(1, -1, 1, K::RM_DELETE)];
@@ -76,9 +75,9 @@ pub(super) static COMMANDS: &[Command] = &[
         .categories(&["dangerous"])
         .tips(&["request_policy:all_shards", "nondeterministic_output_order"])
         .doc("pattern", "Lists all keys that match a pattern."),
-    Command::data("scan", -2, scan)
+    Command::data("scan", -2, listing::scan)
         .flags(&[F::READONLY])
-        .reach(Reach::All)
+        .reach(Reach::gather::<Scan>())
         .tips(&[
             "nondeterministic_output",
             "request_policy:special",
@@ -88,9 +87,8 @@ pub(super) static COMMANDS: &[Command] = &[
             "cursor [MATCH pattern] [COUNT count] [TYPE type]",
             "Lists the keys a few at a time.",
         ),
-    Command::data("randomkey", 1, randomkey)
+    Command::gather::<RandomKey>("randomkey", 1)
         .flags(&[F::READONLY])
-        .reach(Reach::All)
         .tips(&[
             "request_policy:all_shards",
             "response_policy:special",
@@ -153,66 +151,5 @@ fn touch(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
 /// TYPE key
 fn type_of(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     reply.status((db.inspect(args.key()?)).map_or("none", |entry| entry.kind().name()));
-    Ok(())
-}
-
-fn write_keys<'a>(entries: impl Iterator<Item = Entry<'a>>, reply: &mut Reply) -> usize {
-    entries.inspect(|entry| reply.bulk(entry.key())).count()
-}
-
-/// KEYS pattern
-struct Keys;
-
-impl Gather for Keys {
-    /// How many keys match, and those as the reply's elements.
-    type Partial = (usize, Vec<u8>);
-
-    fn collect(db: &mut Db, mut args: Args) -> CommandResult<Self::Partial> {
-        let (pattern, mut elements) = (args.arg()?, Reply::default());
-        let found =
-            (db.entries()).filter(|entry| pattern == b"*" || glob_matches(pattern, entry.key()));
-        Ok((write_keys(found, &mut elements), elements.bytes))
-    }
-
-    fn merge(partials: impl Iterator<Item = Self::Partial>, reply: &mut Reply) {
-        let partials = Vec::from_iter(partials);
-        reply.array(partials.iter().map(|(count, _)| count).sum());
-        (partials.into_iter()).for_each(|(_, elements)| reply.bytes.extend(elements));
-    }
-
-    fn reply_bytes((_, elements): &Self::Partial) -> usize {
-        elements.len()
-    }
-}
-
-/// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
-fn scan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (cursor, mut kind) = (scan::cursor(&mut args)?, None);
-    let options = ScanOptions::parse(args, |args| {
-        let is_type = args.keyword("TYPE");
-        if is_type {
-            kind = Some(args.arg()?);
-        }
-        Ok(is_type)
-    })?;
-    let (mut entries, next) = db.scan(cursor, options.count);
-    entries.retain(|entry| options.matches(entry.key()));
-    let expired: Vec<Vec<u8>> = (entries.extract_if(.., |entry| entry.is_expired(db.horizon())))
-        .map(|entry| entry.key().to_vec())
-        .collect();
-    let found = entries.into_iter().filter(|entry| {
-        kind.is_none_or(|kind| kind.eq_ignore_ascii_case(entry.kind().name().as_bytes()))
-    });
-    scan::reply_with(reply, next, |reply| write_keys(found, reply));
-    // Looking an expired key up removes it: operators run SCAN to reclaim such keys.
-    for key in expired {
-        db.probe(&key);
-    }
-    Ok(())
-}
-
-/// RANDOMKEY
-fn randomkey(db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(db.random_key());
     Ok(())
 }
