@@ -11,6 +11,7 @@ mod monitors;
 mod pause;
 mod registry;
 mod session;
+mod survey;
 
 pub(crate) use self::active_cores::Deal;
 pub(crate) use self::address::Address;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::{Protocol, Span};
 use tessera_shard::{Args, ClientId, Flags, OwnedArgs, Rules, Topic};
 
+use super::survey::Survey;
 use super::{Activity, Client, Greeting, Monitoring};
 use crate::acl::{Access, Login};
 use crate::command::{Action, Entry, PackedAccess, internal};
@@ -130,6 +131,7 @@ pub(crate) struct Session {
     pub(crate) was_muted: bool,
     /// That command has made a `Promise`.
     pub(crate) has_promised: bool,
+    pub(crate) survey: Survey,
     /// ASKING applies to the next command or transaction.
     pub(crate) is_asking: bool,
     /// READONLY.
@@ -162,6 +164,7 @@ impl Session {
             is_closing: false,
             was_muted: false,
             has_promised: false,
+            survey: Survey::default(),
             is_asking: false,
             accepts_replica: false,
             greeting: None,

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use tessera_protocol::{Reply, slot};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags, Gather, Group, Handler, KeyFlags,
-    KeySpec, Merge, Reach, Rules, ShardSet, Topic, gather,
+    Args, Command, CommandError, CommandResult, Db, Detail, Findings, Flags, Gather, Group,
+    Handler, KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules, ShardSet, Topic, gather,
 };
 
 use super::{Action, Entry};
@@ -142,6 +142,36 @@ impl Gather for StopTracking {
 
 pub(crate) static STOP_TRACKING: LazyLock<Entry> =
     LazyLock::new(|| on_names(gather::<StopTracking>, Reach::gather::<StopTracking>()));
+
+struct TakeReadings;
+
+impl Gather for TakeReadings {
+    type Partial = ();
+
+    fn collect(db: &mut Db, mut args: Args) -> CommandResult {
+        let (survey, detail) = (args.integer()? as u64, args.integer()? as u8);
+        let findings = Findings {
+            client: db.caller().client,
+            survey,
+            readings: db.readings(Detail::from_bits_retain(detail)),
+        };
+        db.context().findings.push(findings);
+        Ok(())
+    }
+
+    fn merge(_: impl Iterator<Item = ()>, _: &mut Reply) {}
+}
+
+/// Has every shard give the caller's session a reading.
+pub(crate) static SURVEY: LazyLock<Entry> = LazyLock::new(|| {
+    let mut entry = on_names(gather::<TakeReadings>, Reach::gather::<TakeReadings>());
+    entry.command.rules |= Rules::SHOWS_NO_DATA;
+    entry
+});
+
+pub(crate) fn survey_args(number: u64, detail: Detail) -> OwnedArgs {
+    OwnedArgs::from_iter([number.to_string(), detail.bits().to_string()])
+}
 
 /// Gives a command that needs no shard its place among the lines that monitors get.
 pub(crate) static SHOW: LazyLock<Entry> = LazyLock::new(|| {

@@ -48,7 +48,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .doc("", "Replaces the users by those of the ACL file."),
     Command::new("acl|log", -2, Action::Sequenced(log))
         .flags(ADMIN)
-        .reach(Reach::All)
+        .follows_all()
         .doc(
             "[count | RESET]",
             "Lists the latest denials, or forgets them.",

@@ -3,7 +3,7 @@
 use hdrhistogram::Histogram;
 use indexmap::IndexSet;
 use tessera_protocol::{Aggregate, Reply};
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db};
 
 use super::{ADMIN, Action, Call, SequencedHandler};
 use crate::command::{Entry, registry};
@@ -12,11 +12,10 @@ use crate::diagnosis::Series;
 /// The characters in the longest bar of LATENCY GRAPH.
 const BAR: u64 = 50;
 
-/// It holds all shards, so that every earlier command has been counted.
 const fn subcommand(name: &'static str, arity: i32, run: SequencedHandler) -> Command<Action> {
     Command::new(name, arity, Action::Sequenced(run))
         .flags(ADMIN)
-        .reach(Reach::All)
+        .follows_all()
         .tips(&[
             "nondeterministic_output",
             "request_policy:all_nodes",

@@ -1,7 +1,7 @@
 //! MEMORY's subcommands that concern the whole process. USAGE is the shard's.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Detail};
 
 use super::{Action, Call};
 use crate::host::allocator;
@@ -18,11 +18,11 @@ const NOTABLE: usize = 32 << 20;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("memory|stats", 2, Action::Sequenced(stats))
-        .reach(Reach::All)
+        .surveys(|_| Detail::empty())
         .tips(TIPS)
         .doc("", "Breaks down the memory in use."),
     Command::new("memory|doctor", 2, Action::Sequenced(doctor))
-        .reach(Reach::All)
+        .surveys(|_| Detail::empty())
         .tips(TIPS)
         .doc("", "Points out what is unusual about the memory in use."),
     Command::new("memory|malloc-stats", 2, Action::Local(malloc_stats))
@@ -35,35 +35,36 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
 
 /// In bytes, but for `keys`.
 #[derive(Default)]
-struct Survey {
+struct Breakdown {
     memory: Memory,
     keys: usize,
     dataset: usize,
     largest_shard: usize,
 }
 
-fn survey(call: &Call, db: &mut Db) -> Survey {
-    let mut survey = Survey {
-        memory: Memory::read_holding(call.server, db.shards()),
-        ..Survey::default()
+fn breakdown(call: &mut Call, db: &Db) -> Breakdown {
+    let readings = call.session.survey.readings(db, Detail::empty());
+    let mut breakdown = Breakdown {
+        memory: Memory::with_readings(call.server, &readings),
+        ..Breakdown::default()
     };
-    for shard in db.shards() {
-        let dataset = shard.usage().dataset;
-        survey.keys += shard.census().map(|(_, census)| census.keys).sum::<usize>();
-        survey.dataset += dataset;
-        survey.largest_shard = survey.largest_shard.max(dataset);
+    for shard in readings {
+        let dataset = shard.usage.dataset;
+        breakdown.keys += shard.keys();
+        breakdown.dataset += dataset;
+        breakdown.largest_shard = breakdown.largest_shard.max(dataset);
     }
-    survey
+    breakdown
 }
 
 /// MEMORY STATS
 fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    let Survey {
+    let Breakdown {
         memory,
         keys,
         dataset,
         ..
-    } = survey(call, db);
+    } = breakdown(call, db);
     let (used, resident) = (memory.used(), memory.resident.unwrap_or(0));
     let counts = [
         ("peak.allocated", memory.peak),
@@ -109,11 +110,11 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
 
 /// MEMORY DOCTOR
 fn doctor(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.verbatim(survey(call, db).findings(call.server.order.shards()));
+    reply.verbatim(breakdown(call, db).findings(call.server.order.shards()));
     Ok(())
 }
 
-impl Survey {
+impl Breakdown {
     fn findings(&self, shards: usize) -> String {
         // Each is an amount, what it would usually not exceed by half, and what the excess means.
         let checks = [
@@ -170,7 +171,7 @@ mod tests {
 
     #[test]
     fn the_doctor_reports_only_large_excesses() {
-        let mut survey = Survey {
+        let mut breakdown = Breakdown {
             memory: Memory {
                 data: 400 << 20,
                 allocated: 410 << 20,
@@ -181,15 +182,15 @@ mod tests {
             },
             dataset: 400 << 20,
             largest_shard: 110 << 20,
-            ..Survey::default()
+            ..Breakdown::default()
         };
-        assert!(survey.findings(4).starts_with("Nothing stands out"));
-        survey.largest_shard = 300 << 20;
+        assert!(breakdown.findings(4).starts_with("Nothing stands out"));
+        breakdown.largest_shard = 300 << 20;
         assert!(
-            survey
+            breakdown
                 .findings(4)
                 .starts_with("200 MiB more is on one shard")
         );
-        assert_eq!(survey.findings(4).lines().count(), 1);
+        assert_eq!(breakdown.findings(4).lines().count(), 1);
     }
 }

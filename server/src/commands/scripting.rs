@@ -90,7 +90,9 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
             "script",
             "Caches a script until the next flush, and tells its SHA-1.",
         ),
+    // The cache changes only while all shards are held, so any one gives this its place.
     ordered("script|exists", -3, script_exists)
+        .reach(Reach::Keys)
         .tips(&[
             "request_policy:all_shards",
             "response_policy:agg_logical_and",

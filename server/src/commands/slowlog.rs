@@ -7,11 +7,10 @@ use super::{ADMIN, Action, Call, EVERY_NODE, help};
 
 const FLAGS: &[F] = &[F::ADMIN, F::LOADING, F::STALE];
 
-// Each holds all shards, so that every earlier command has been logged, or is not shown.
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("slowlog|get", -2, Action::Sequenced(get))
         .flags(FLAGS)
-        .reach(Reach::All)
+        .follows_all()
         .tips(&["request_policy:all_nodes", "nondeterministic_output"])
         .doc(
             "[count]",
@@ -19,7 +18,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         ),
     Command::new("slowlog|len", 2, Action::Sequenced(len))
         .flags(FLAGS)
-        .reach(Reach::All)
+        .follows_all()
         .tips(&[
             "request_policy:all_nodes",
             "response_policy:agg_sum",
@@ -28,9 +27,10 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .doc("", "Counts the slow log's entries."),
     Command::new("slowlog|reset", 2, Action::Sequenced(reset))
         .flags(FLAGS)
-        .reach(Reach::All)
+        .follows_all()
         .tips(EVERY_NODE)
         .doc("", "Empties the slow log."),
+    // It holds all shards, so that no earlier command is shown.
     Command::new("monitor", 1, Action::Sequenced(monitor))
         .rule(Rules::LISTENS)
         .flags(ADMIN)

@@ -70,6 +70,13 @@ impl Core {
         for (client, deadline) in part.blocked.drain(..) {
             self.note_blocked(self.by_client[&client], deadline);
         }
+        for findings in part.findings.drain(..) {
+            if let Some(&id) = self.by_client.get(&findings.client)
+                && let Some(session) = &mut self.connections[id].session
+            {
+                session.survey.add(findings);
+            }
+        }
         for client in part.overflowed.drain(..) {
             if let Some(&id) = self.by_client.get(&client) {
                 self.drop_for_output(id);

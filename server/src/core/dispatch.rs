@@ -180,6 +180,8 @@ impl Dispatcher<'_> {
         if self.has_written && self.session.transaction.is_some() {
             return Some(Stop::Defers);
         }
+        let shards = self.cores.order.shards();
+        let is_surveyed = self.session.survey.end(shards) || shards == 1;
         let stop = match found {
             Ok(entry) => match self.admit(entry, bytes, words) {
                 Ok(())
@@ -187,6 +189,9 @@ impl Dispatcher<'_> {
                         && self.is_held(entry, Args::new(bytes, &words[entry.command.words..])) =>
                 {
                     return Some(Stop::Held);
+                }
+                Ok(()) if !is_surveyed && self.begin_survey(entry, bytes, words) => {
+                    return Some(Stop::Defers);
                 }
                 Ok(()) => self.command(entry, bytes, &words[entry.command.words..]),
                 Err(error) => self.refuse(Some(entry), &error),
@@ -252,6 +257,18 @@ impl Dispatcher<'_> {
             Some(kind) if !entry.command.flags.contains(Flags::ALLOW_BUSY) => Err(kind.refusal()),
             _ => Ok(()),
         }
+    }
+
+    /// Asks the shards for their readings, if the command is a report that is to run now.
+    #[inline]
+    fn begin_survey(&mut self, entry: &Entry, bytes: &[u8], words: &[Span]) -> bool {
+        let (Some(detail), None) = (entry.command.survey, &self.session.transaction) else {
+            return false;
+        };
+        let detail = detail(Args::new(bytes, &words[entry.command.words..]));
+        let args = internal::survey_args(self.session.survey.begin(), detail);
+        (self.batch).add_internal(self.op(&internal::SURVEY, Scope::Alone), &args);
+        true
     }
 
     /// Answers a command that is not run at all. That also spoils a transaction.

@@ -48,7 +48,7 @@ pub(crate) struct Diagnosis {
     pub(crate) counters: Counters,
     pub(crate) denials: Mutex<denials::DenialLog>,
     pub(crate) commands: ledger::Ledgers,
-    pub(crate) errors: Mutex<errors::Errors>,
+    pub(crate) errors: errors::Errors,
     pub(crate) slowlog: Mutex<slowlog::SlowLog>,
     pub(crate) latency: Mutex<latency::Events>,
     pub(crate) memory: memory_marks::MemoryMarks,
@@ -87,7 +87,7 @@ impl Diagnosis {
             denials: Mutex::default(),
             thresholds: CachePadded::default(),
             commands: ledger::Ledgers::new(shards),
-            errors: Mutex::default(),
+            errors: errors::Errors::default(),
             slowlog: Mutex::default(),
             latency: Mutex::default(),
             memory: memory_marks::MemoryMarks::default(),
@@ -159,7 +159,7 @@ impl Diagnosis {
     /// Counts an error reply, given with or without its leading `-`.
     #[cold]
     pub(crate) fn count_error(&self, error: &[u8]) {
-        self.errors.lock().count(error);
+        self.errors.count(error);
     }
 
     /// CONFIG RESETSTAT, which holds every shard.
@@ -167,7 +167,7 @@ impl Diagnosis {
         self.commands.reset();
         self.over_limit.reset();
         self.fragmented.reset();
-        *self.errors.lock() = Default::default();
+        self.errors.reset();
         self.slowlog.lock().reset_sums();
         self.shards.iter().for_each(|gauges| gauges.reset());
     }

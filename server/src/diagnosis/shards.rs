@@ -81,7 +81,7 @@ impl Gauges {
         self.contents.lock().age() >= STALE_AFTER
     }
 
-    pub(crate) fn survey(&self, shard: &Shard) {
+    pub(crate) fn renew(&self, shard: &Shard) {
         *self.contents.lock() = Contents {
             databases: shard.census().collect(),
             dataset: shard.usage().dataset,

@@ -101,9 +101,11 @@ impl Executor {
                 break;
             };
             self.run_part(order, &mut gathering.shards, gathering.part, take_turn);
+            if gathering.shards.len() > 1 {
+                gauges.returned(self.lent_at);
+            }
             for shard in gathering.shards {
                 if shard.number() == self.number {
-                    gauges.returned(self.lent_at);
                     self.shard = Some(shard);
                 } else {
                     returned |= ShardSet::only(shard.number());
@@ -158,7 +160,7 @@ impl Executor {
                 part.has_more_to_sweep |= turn.take(work);
             }
             if !part.has_more_to_sweep || diagnosis.shards[self.number].is_stale() {
-                diagnosis.shards[self.number].survey(&shards[0]);
+                diagnosis.shards[self.number].renew(&shards[0]);
             }
         }
         self.ops_since_sweep += part.ops.len();

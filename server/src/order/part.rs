@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Shared, Span};
-use tessera_shard::{Args, Caller, ClientId, Effects, Millis, Partial, Pushes, Readers};
+use tessera_shard::{Args, Caller, ClientId, Effects, Findings, Millis, Partial, Pushes, Readers};
 
 use super::accounts::{OpPosition, Whole};
 use super::budget::Room;
@@ -252,6 +252,7 @@ pub(crate) struct Part {
     pub(crate) ends: Vec<usize>,
     /// What gathering ops have found, in the order of the ops. The merge takes each.
     pub(super) partials: Vec<(u32, Option<Partial>)>,
+    pub(crate) findings: Vec<Findings>,
     /// The clients whose commands blocked, with their deadlines.
     pub(crate) blocked: Vec<(ClientId, Option<Millis>)>,
     /// The clients whose replies passed the output limit.

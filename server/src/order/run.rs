@@ -121,6 +121,7 @@ impl<'a> Run<'a> {
         self.end_eviction();
         self.part.reply.limit = None;
         self.part.ops = ops;
+        self.part.findings.append(&mut self.db.context().findings);
         self.accounts.elapsed()
     }
 

@@ -236,7 +236,7 @@ impl Replication {
         is_met(&state)
     }
 
-    /// Whether the stream has all that precedes a command. `db` holds every shard.
+    /// Whether the stream has all that precedes a command, which holds or has surveyed every shard.
     fn is_current(&self, db: &mut Db) -> bool {
         self.order.journal.is_current() && db.context().effects.records.is_empty()
     }

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_shard::Shard;
+use tessera_shard::Reading;
 
 use crate::host::allocator;
 use crate::host::process::Resident;
+use crate::order::BASE_MEMORY;
 use crate::replication::{stream_memory, transfer_memory};
 use crate::script;
 use crate::server::Server;
@@ -41,12 +42,24 @@ pub(crate) struct Memory {
 impl Memory {
     /// It waits for no shard, so some figures are as of each one's last tick.
     pub(crate) fn read(server: &Server) -> Self {
+        let slack = server.diagnosis.shards.iter().map(|shard| shard.slack());
+        Self::beside_keys(server, server.order.budget.used(), slack.sum())
+    }
+
+    /// For a command, which has a reading of every shard.
+    pub(crate) fn with_readings(server: &Server, shards: &[Reading]) -> Self {
+        let dataset: usize = shards.iter().map(|shard| shard.usage.dataset).sum();
+        let slack = shards.iter().map(|shard| shard.usage.slack);
+        Self::beside_keys(server, BASE_MEMORY + dataset, slack.sum())
+    }
+
+    fn beside_keys(server: &Server, data: usize, slack: usize) -> Self {
         let (gauges, marks) = (&server.diagnosis.shards, &server.diagnosis.memory);
         let stream = stream_memory();
         let backlog = stream.min(server.config.get().replication.backlog_size.0);
         let resident = Resident::read();
         let mut memory = Self {
-            data: server.order.budget.used(),
+            data,
             clients: client_buffers(server),
             snapshot: server.order.snapshots.memory(),
             events: server.order.notifier.memory(),
@@ -57,7 +70,7 @@ impl Memory {
             garbage: server.reclaimer.waiting_bytes(),
             fixed: marks.at_start(),
             spare_buffers: (gauges.iter().map(|core| core.spare_bytes.load(Relaxed))).sum(),
-            slack: gauges.iter().map(|shard| shard.slack()).sum(),
+            slack,
             allocated: allocator::allocated(),
             resident: resident.map(|resident| resident.total),
             anonymous: resident.map(|resident| resident.anonymous),
@@ -66,17 +79,6 @@ impl Memory {
         let peak = memory.used().max(server.order.budget.peak());
         memory.peak = marks.note_use(peak);
         memory
-    }
-
-    /// For a command that holds every shard.
-    pub(crate) fn read_holding(server: &Server, shards: &[Box<Shard>]) -> Self {
-        shards
-            .iter()
-            .for_each(|shard| server.order.budget.update(shard));
-        Self {
-            slack: shards.iter().map(|shard| shard.usage().slack).sum(),
-            ..Self::read(server)
-        }
     }
 
     /// Redis's `used_memory`. It leaves out what the server would hold without any data or traffic,

@@ -136,7 +136,24 @@ fn a_hot_shard_stands_out() {
             "{name}"
         );
     }
-    assert_eq!(figures(&mut client, "shard", "rendezvous"), [3; 4]);
+    client.check("FLUSHALL", "OK");
+    assert_eq!(figures(&mut client, "shard", "rendezvous"), [1; 4]);
+}
+
+#[test]
+fn routine_questions_hold_no_shards_together() {
+    let server = Server::tessera(4, &[]);
+    let mut client = server.connect();
+    client.check("MSET a 1 b 2 c 3 d 4", "OK");
+    let lines = "SCAN 0, SCAN 3 COUNT 1, RANDOMKEY, INFO, INFO everything, MEMORY STATS, MEMORY DOCTOR, \
+        SLOWLOG GET, SLOWLOG LEN, SLOWLOG RESET, LATENCY LATEST, LATENCY HISTOGRAM, LATENCY RESET, ACL LOG, \
+        SCRIPT EXISTS 0, CLIENT SETNAME n, CLIENT SETINFO LIB-NAME l, CLIENT INFO, CLIENT LIST, HELLO, \
+        CONFIG GET *, COMMAND COUNT, ROLE, LASTSAVE, MULTI, SET e 5, SCAN 0, RANDOMKEY, EXEC";
+    for (line, reply) in lines.split(", ").zip(client.pipeline(lines.split(", "))) {
+        assert!(!matches!(reply, Frame::Error(_)), "{line}: {reply:?}");
+    }
+    client.check("CLUSTER COUNTKEYSINSLOT 5", "(error) ERR This instance...");
+    assert_eq!(figures(&mut client, "shard", "rendezvous"), [0; 4]);
 }
 
 /// The order in which a list got its elements is the order of execution.

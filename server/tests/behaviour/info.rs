@@ -1,6 +1,7 @@
 //! The figures of INFO that take some arranging, and the pages of SCAN.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
 
 use tessera_protocol::Frame;
 
@@ -19,6 +20,83 @@ fn counts_include_the_commands_of_the_same_pipeline() {
         client.expect(reply);
     }
     client.expect(r#""...total_commands_processed:3\r\n...""#);
+}
+
+#[test]
+fn a_report_sees_the_commands_before_it_and_none_after() {
+    let server = Server::tessera(4, &["--slowlog-log-slower-than", "0"]);
+    let mut client = server.connect();
+    let steps = [
+        ("MSET a 1 b 2 c 3", "OK"),
+        ("SLOWLOG LEN", "(integer) 1"),
+        ("LPOP a", "(error) WRONGTYPE..."),
+        ("INFO keyspace", r#""...db0:keys=3,...""#),
+        ("LPOP b", "(error) WRONGTYPE..."),
+        ("INFO errorstats", r#""...errorstat_WRONGTYPE:count=2\r\n""#),
+        ("LPOP c", "(error) WRONGTYPE..."),
+        ("INFO commandstats", r#""...cmdstat_info:calls=2,...""#),
+        ("RENAME a d", "OK"),
+        ("INFO keysizes", r#""...db0_distrib_strings_sizes:1=3\r\n""#),
+        ("CLIENT REPLY SKIP", ""),
+        ("INFO", ""),
+        ("DEL d", "(integer) 1"),
+        ("MULTI", "OK"),
+        ("DEL b", "QUEUED"),
+        ("INFO keyspace", "QUEUED"),
+        ("DEL c", "QUEUED"),
+        ("EXEC", r#"[1, "...db0:keys=1,...", 1]"#),
+        ("MEMORY STATS", r#"[..., "keys.count", 0, ...]"#),
+        ("SET a 1", "OK"),
+    ];
+    let requests = steps.map(|(line, _)| request(&Vec::from_iter(line.split(' '))));
+    client.write(&requests.concat());
+    for (_, reply) in steps.iter().filter(|(_, reply)| !reply.is_empty()) {
+        client.expect(reply);
+    }
+}
+
+#[test]
+fn neither_info_nor_scan_sees_half_of_a_command() {
+    let server = Server::tessera(4, &[]);
+    let (mut reader, mut writer) = (server.connect(), server.connect());
+    writer.check("SET lasting 1", "OK");
+    thread::scope(|scope| {
+        let writing = scope.spawn(move || {
+            for _ in 0..300 {
+                writer.pipeline(["MSET a 1 b 2 c 3 d 4", "DEL a b c d"].repeat(10));
+                writer.check("MSET a 1 b 2 c 3 d 4", "OK");
+            }
+        });
+        while !writing.is_finished() {
+            let replies = reader.pipeline(["SCAN 0", "INFO keyspace"]);
+            let [Frame::Array(page), Frame::Bulk(info)] = &replies[..] else {
+                panic!("{replies:?}")
+            };
+            assert!(matches!(&page[1], Frame::Array(keys) if [1, 5].contains(&keys.len())));
+            let info = str::from_utf8(info).unwrap();
+            assert!(
+                info.contains("keys=1,") || info.contains("keys=5,"),
+                "{info}"
+            );
+        }
+    });
+}
+
+#[test]
+fn randomkey_is_fair_however_the_keys_are_spread() {
+    let server = Server::tessera(4, &["--enable-debug-command", "yes"]);
+    let mut client = server.connect();
+    client.check("DEBUG SET-ACTIVE-EXPIRE 0", "OK");
+    client.check("MSET {a}1 1 {a}2 1 {a}3 1 {a}4 1 b 1", "OK");
+    client.pipeline((0..100).map(|at| format!("SET {{b}}{at} 1 PX 1")));
+    thread::sleep(std::time::Duration::from_millis(5));
+    let mut counts = BTreeMap::<_, usize>::new();
+    for key in client.pipeline(["RANDOMKEY"; 5000]) {
+        *counts.entry(format!("{key:?}")).or_default() += 1;
+    }
+    // The bounds are seven standard deviations from the mean.
+    let is_fair = counts.values().all(|count| (800..1200).contains(count));
+    assert!(counts.len() == 5 && is_fair, "{counts:?}");
 }
 
 #[test]
@@ -59,7 +137,7 @@ fn stale_keys_and_time_over_the_limit_show() {
 #[test]
 fn scans_fill_their_pages_and_have_small_cursors() {
     const LEN: usize = 1000;
-    for shards in [1, 7] {
+    for shards in [1, 7, 16] {
         let server = Server::tessera(shards, &[]);
         let mut client = server.connect();
         let pairs: String = (0..LEN).map(|n| format!(" {n} {n}")).collect();
@@ -71,6 +149,7 @@ fn scans_fill_their_pages_and_have_small_cursors() {
         ] {
             client.check("FLUSHALL", "OK");
             client.run(&format!("{fill}{pairs}"));
+            client.check(&format!("{scan} 0 COUNT {LEN}"), r#"["0", [*, ...]]"#);
             let (mut seen, mut cursor) = (BTreeSet::new(), 0);
             while seen.is_empty() || cursor != 0 {
                 let reply = client.run(&format!("{scan} {cursor} COUNT 7"));

@@ -179,7 +179,6 @@ fn a_gathering_command_holds_no_shard_and_fails_once() {
     client.check("KEYS c", r#"["c"]"#);
     client.check("PUBSUB NUMSUB x", r#"["x", (integer) 0]"#);
     client.check("PUBSUB CHANNELS a b", "(error) ERR unknown subcommand...");
-    // The one is that of INFO itself.
-    assert_eq!(meetings(&mut client), before + 1);
+    assert_eq!(meetings(&mut client), before);
     assert_eq!(client.info("total_error_replies"), 1);
 }

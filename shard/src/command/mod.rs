@@ -17,7 +17,7 @@ pub use keys::{Begin, Find, KeyFlags, KeySpec};
 pub use rules::Rules;
 use tessera_protocol::Reply;
 
-use crate::{Db, ShardSet};
+use crate::{Db, Detail, ShardSet};
 
 pub type CommandResult<T = ()> = Result<T, CommandError>;
 
@@ -100,6 +100,9 @@ pub struct Command<H = Handler> {
     pub blocks_if: Option<fn(Args) -> bool>,
     /// For a write that can store far more than its request holds: about how much more.
     pub grows_by: Option<fn(Args) -> usize>,
+    /// For a report on all shards: what it needs of their readings. Outside a transaction or a script,
+    /// those are taken first, and it then holds no shard but its connection's.
+    pub survey: Option<fn(Args) -> Detail>,
     /// ACL categories beyond those that its flags and group imply, without the `@`.
     pub categories: &'static [&'static str],
     pub tips: &'static [&'static str],
@@ -135,6 +138,7 @@ impl<H: Copy> Command<H> {
             reach: Reach::Keys,
             blocks_if: None,
             grows_by: None,
+            survey: None,
             categories: &[],
             tips: &[],
             syntax: "",
@@ -180,6 +184,16 @@ impl<H: Copy> Command<H> {
         Self { grows_by, ..self }
     }
 
+    pub const fn surveys(mut self, detail: fn(Args) -> Detail) -> Self {
+        (self.survey, self.reach) = (Some(detail), Reach::All);
+        self
+    }
+
+    /// For a report that needs only that every earlier command has been counted and logged.
+    pub const fn follows_all(self) -> Self {
+        self.surveys(|_| Detail::empty())
+    }
+
     pub const fn categories(self, categories: &'static [&'static str]) -> Self {
         Self { categories, ..self }
     }
@@ -206,6 +220,7 @@ impl<H: Copy> Command<H> {
             reach: self.reach,
             blocks_if: self.blocks_if,
             grows_by: self.grows_by,
+            survey: self.survey,
             categories: self.categories,
             tips: self.tips,
             syntax: self.syntax,

@@ -39,6 +39,7 @@ pub struct Context {
     pub pushes: Pushes,
     /// What a gathering command has found, if not all shards are held.
     pub partial: Option<crate::Partial>,
+    pub findings: Vec<crate::Findings>,
     pub garbage: Vec<Garbage>,
     /// FLUSHALL has run on the first shard.
     pub is_emptied: bool,

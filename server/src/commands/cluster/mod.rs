@@ -6,7 +6,8 @@ mod transfer;
 
 use tessera_protocol::{Reply, SLOTS, slot};
 use tessera_shard::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach, Rules, Topic,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, Reach, Rules, ShardSet,
+    Topic, shard_of_slot,
 };
 
 pub(crate) use self::changes::EXEC_OF_CHANGES;
@@ -33,7 +34,11 @@ const fn change(name: &'static str, arity: i32) -> Command<Action> {
 const fn on_slot(name: &'static str, arity: i32, handler: Handler) -> Command<Action> {
     Command::new(name, arity, Action::Data(handler))
         .flags(&[F::STALE])
-        .reach(Reach::All)
+        .reach(Reach::Named(|mut args, total| {
+            // The handler refuses a bad slot on any shard.
+            let slot = args.integer().ok().and_then(checked_slot);
+            ShardSet::only(shard_of_slot(slot.unwrap_or(0), total))
+        }))
 }
 
 const fn mode(name: &'static str, handler: LocalHandler) -> Command<Action> {

@@ -1,7 +1,5 @@
 //! INFO clients.
 
-use tessera_shard::Shard;
-
 use super::Report;
 
 pub(super) fn section(report: &mut Report) {
@@ -34,7 +32,9 @@ pub(super) fn section(report: &mut Report) {
     report.field("pubsub_clients", subscribed);
     report.field("watching_clients", watching);
     report.field("clients_in_timeout_table", timed);
-    report.sum("total_watched_keys", Shard::watched_keys);
-    report.sum("total_blocking_keys", Shard::blocking_keys);
-    report.sum("total_blocking_keys_on_nokey", Shard::blocking_keys_on_loss);
+    report.sum("total_watched_keys", |shard| shard.watched_keys);
+    report.sum("total_blocking_keys", |shard| shard.blocking_keys);
+    report.sum("total_blocking_keys_on_nokey", |shard| {
+        shard.blocking_keys_on_loss
+    });
 }

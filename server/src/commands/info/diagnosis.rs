@@ -31,7 +31,7 @@ pub(super) fn commands(report: &mut Report) {
 }
 
 pub(super) fn errors(report: &mut Report) {
-    let counts = report.call.server.diagnosis.errors.lock().by_code();
+    let counts = report.call.server.diagnosis.errors.by_code();
     for (code, count) in counts {
         let code = code.replace(['#', ':', '\r', '\n'], "_");
         report.field(&format!("errorstat_{code}"), format!("count={count}"));
@@ -61,7 +61,7 @@ pub(super) fn latencies(report: &mut Report) {
 /// The fields of INFO stats that concern errors and slow commands.
 pub(super) fn totals(report: &mut Report) {
     let diagnosis = &report.call.server.diagnosis;
-    let (errors, slow) = (diagnosis.errors.lock().total, diagnosis.slowlog.lock().sums);
+    let (errors, slow) = (diagnosis.errors.total(), diagnosis.slowlog.lock().sums);
     report.field("total_error_replies", errors);
     report.field("slowlog_commands_count", slow.count);
     report.field("slowlog_commands_time_ms_max", millis(slow.longest));
@@ -69,16 +69,13 @@ pub(super) fn totals(report: &mut Report) {
 }
 
 pub(super) fn shards(report: &mut Report) {
-    let server = report.call.server;
-    for shard in report.shards {
-        server.diagnosis.shards[shard.number()].survey(shard);
-    }
-    for (number, load) in server.order.loads().iter().enumerate() {
+    let loads = report.call.server.order.loads();
+    for (load, reading) in loads.iter().zip(report.shards) {
         let line = format!(
             "keys={},memory={},commands={},usec={},queue_depth={},queue_depth_peak={},\
              rendezvous={},rendezvous_usec={}",
-            load.contents.keys(),
-            load.contents.dataset,
+            reading.keys(),
+            reading.usage.dataset,
             load.commands,
             load.busy.as_micros(),
             load.queue_depth,
@@ -86,6 +83,6 @@ pub(super) fn shards(report: &mut Report) {
             load.rendezvous,
             load.in_rendezvous.as_micros()
         );
-        report.field(&format!("shard{number}"), line);
+        report.field(&format!("shard{}", reading.shard), line);
     }
 }

@@ -8,7 +8,7 @@ use super::Report;
 
 pub(super) fn section(report: &mut Report) {
     let mut databases = BTreeMap::<u16, Census>::new();
-    for (number, census) in report.shards.iter().flat_map(|shard| shard.census()) {
+    for &(number, census) in report.shards.iter().flat_map(|shard| &shard.databases) {
         let total = databases.entry(number).or_default();
         total.keys += census.keys;
         total.with_deadline += census.with_deadline;
@@ -31,7 +31,7 @@ pub(super) fn section(report: &mut Report) {
 pub(super) fn sizes(report: &mut Report) {
     const ORDER: [&str; 5] = ["strings", "lists", "sets", "zsets", "hashes"];
     let mut lines = BTreeMap::<_, BTreeMap<u64, usize>>::new();
-    for count in report.shards.iter().flat_map(|shard| shard.size_counts()) {
+    for count in report.shards.iter().flat_map(|shard| &shard.sizes) {
         let place = ORDER.iter().position(|kind| count.name.starts_with(kind));
         let line = lines
             .entry((count.database, place, count.name))

@@ -8,12 +8,8 @@ use crate::report::Memory;
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
-    let memory = Memory::read_holding(server, report.shards);
-    let dataset: usize = report
-        .shards
-        .iter()
-        .map(|shard| shard.usage().dataset)
-        .sum();
+    let memory = Memory::with_readings(server, report.shards);
+    let dataset: usize = report.shards.iter().map(|shard| shard.usage.dataset).sum();
     let (used, scripts) = (memory.used(), memory.scripts);
     let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
     report.size("used_memory", used as u64);

@@ -15,7 +15,7 @@ mod stats;
 use std::fmt::{Display, Write};
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandResult, Db, Flags as F, Reach, Rules, Shard};
+use tessera_shard::{Args, Command, CommandResult, Db, Detail, Flags as F, Reading, Rules};
 
 use super::{Action, Call};
 use crate::diagnosis::Counter;
@@ -23,7 +23,7 @@ use crate::diagnosis::Counter;
 pub(super) static COMMANDS: &[Command<Action>] =
     &[Command::new("info", -1, Action::Sequenced(info))
         .flags(&[F::LOADING, F::STALE])
-        .reach(Reach::All)
+        .surveys(detail)
         .categories(&["dangerous"])
         .tips(&[
             "nondeterministic_output",
@@ -60,20 +60,32 @@ const SECTIONS: &[(&str, Section)] = &[
 /// The sections that INFO leaves out by default.
 const LONG_SECTIONS: [&str; 4] = ["Commandstats", "Latencystats", "Shards", "Scripts"];
 
+fn is_wanted(title: &str, args: Args) -> bool {
+    let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let wants_default = args.is_empty() || is_named("default");
+    [title, "all", "everything"].into_iter().any(is_named)
+        || (wants_default && !LONG_SECTIONS.contains(&title))
+}
+
+fn detail(args: Args) -> Detail {
+    let mut detail = Detail::empty();
+    detail.set(Detail::SIZES, is_wanted("Keysizes", args));
+    detail.set(Detail::STATS, is_wanted("Stats", args));
+    detail.set(Detail::WAITERS, is_wanted("Clients", args));
+    detail
+}
+
 /// INFO [section ...]
 fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let wants_all = is_named("all") || is_named("everything");
-    let wants_default = args.is_empty() || is_named("default");
-    call.server.order.budget.update_all(db.shards());
+    let readings = call.session.survey.readings(db, detail(args));
     let is_behind = call.server.replication.is_offset_behind(db);
     let mut report = Report {
         call,
-        shards: db.shards(),
+        shards: &readings,
         text: String::new(),
     };
     for (title, section) in SECTIONS {
-        if wants_all || is_named(title) || (wants_default && !LONG_SECTIONS.contains(title)) {
+        if is_wanted(title, args) {
             let gap = if report.text.is_empty() { "" } else { "\r\n" };
             report.text += &format!("{gap}# {title}\r\n");
             section(&mut report);
@@ -89,7 +101,7 @@ fn info(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandR
 
 struct Report<'a> {
     call: &'a Call<'a>,
-    shards: &'a [Box<Shard>],
+    shards: &'a [Reading],
     text: String,
 }
 
@@ -106,8 +118,8 @@ impl Report<'_> {
         self.field(&format!("{name}_human"), human(bytes));
     }
 
-    fn sum<T: Display + std::iter::Sum>(&mut self, name: &str, of: fn(&Shard) -> T) {
-        self.field(name, self.shards.iter().map(|shard| of(shard)).sum::<T>());
+    fn sum<T: Display + std::iter::Sum>(&mut self, name: &str, of: fn(&Reading) -> T) {
+        self.field(name, self.shards.iter().map(of).sum::<T>());
     }
 
     fn total(&mut self, name: &str, counter: Counter) {

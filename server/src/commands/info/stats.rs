@@ -1,7 +1,5 @@
 //! INFO stats.
 
-use tessera_shard::{Shard, Topic, subscribed_names};
-
 use super::{Report, percent};
 use crate::diagnosis::{Counter, clock};
 
@@ -50,22 +48,17 @@ pub(super) fn section(report: &mut Report) {
     report.field("current_eviction_exceeded_time", over_limit.current);
     report.sum("keyspace_hits", |shard| shard.stats.keyspace_hits);
     report.sum("keyspace_misses", |shard| shard.stats.keyspace_misses);
-    for (field, topic) in ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"]
-        .into_iter()
-        .zip(Topic::ALL)
-    {
-        report.field(field, subscribed_names(report.shards, topic).count());
-    }
-    report.sum("tracking_total_keys", |shard| shard.tracking_census().keys);
-    report.sum("tracking_total_items", |shard| {
-        shard.tracking_census().items
-    });
+    report.sum("pubsub_channels", |shard| shard.subscribed_names[0]);
+    report.sum("pubsub_patterns", |shard| shard.subscribed_names[1]);
+    report.sum("pubsubshard_channels", |shard| shard.subscribed_names[2]);
+    report.sum("tracking_total_keys", |shard| shard.tracking.keys);
+    report.sum("tracking_total_items", |shard| shard.tracking.items);
     report.field(
         "tracking_total_prefixes",
-        report.shards[0].tracking_census().prefixes,
+        report.shards[0].tracking.prefixes,
     );
     report.zeros(&["latest_fork_usec", "total_forks", "migrate_cached_sockets"]);
-    report.sum("slave_expires_tracked_keys", Shard::local_deadlines);
+    report.sum("slave_expires_tracked_keys", |shard| shard.local_deadlines);
     defragmentation(report);
     report.total("unexpected_error_replies", Counter::UnexpectedErrors);
     report.sum("dump_payload_sanitizations", |shard| {
@@ -114,9 +107,9 @@ fn expiry(report: &mut Report) {
     report.sum("expired_keys_active", |shard| {
         shard.stats.expired_keys_active
     });
-    let (now, shards) = (report.call.now(), report.shards);
-    let stale: usize = shards.iter().map(|shard| shard.stale_keys(now)).sum();
-    let censuses = shards.iter().flat_map(|shard| shard.census());
+    let shards = report.shards;
+    let stale: usize = shards.iter().map(|shard| shard.stale_keys).sum();
+    let censuses = shards.iter().flat_map(|shard| &shard.databases);
     let volatile: usize = censuses.map(|(_, census)| census.with_deadline).sum();
     report.field("expired_stale_perc", percent(stale as u64, volatile as u64));
     report.sum("expired_time_cap_reached_count", |shard| {

@@ -208,7 +208,7 @@ fn commands(page: &mut Page, server: &Server) {
 
 fn incidents(page: &mut Page, server: &Server) {
     let diagnosis = server.diagnosis;
-    let errors = diagnosis.errors.lock().by_code();
+    let errors = diagnosis.errors.by_code();
     page.labelled(
         "redis_errors_total",
         "Error replies by code.",
