@@ -65,7 +65,7 @@ pub(super) struct LibraryCode {
     names: Vec<Box<[u8]>>,
     /// Running it once more for each thread would take too much.
     is_costly: bool,
-    /// They are sought at the first call, which no other client has to wait for.
+    /// They are sought at the first call, so that loading stays quick.
     verdicts: OnceLock<Vec<Verdict>>,
     is_removed: AtomicBool,
 }

@@ -93,13 +93,14 @@ impl Scripts {
         }
     }
 
-    /// Whether a command calls a script that has the flag `no-writes`.
+    /// Whether a command calls a script by an `_RO` form, or one that has the flag `no-writes`.
     pub(crate) fn declares_no_writes(&self, entry: &Entry, args: Args) -> bool {
         let Action::Script(form) = entry.command.handler else {
             return false;
         };
-        (self.flags(form.naming, args.get(0).unwrap_or_default()))
-            .is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES))
+        form.is_read_only
+            || (self.flags(form.naming, args.get(0).unwrap_or_default()))
+                .is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES))
     }
 
     /// Whether a full server refuses a command outright, and any transaction that it is in. For a

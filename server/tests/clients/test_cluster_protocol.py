@@ -147,6 +147,20 @@ def test_a_script_with_a_shebang_keeps_to_its_slot_and_shard(lab):
     assert "tessera_scripts_on_all_shards:2\r" in node.call("INFO", "stats")
 
 
+def test_a_function_keeps_to_its_slot_and_shard(lab):
+    node, _ = join(lab.nodes(2))
+    library = """#!lua name=l
+    local function set(keys, args) return redis.call('set', keys[1] .. args[1], 1) end
+    redis.register_function('near', set)
+    redis.register_function{function_name='far', callback=set, flags={'allow-cross-slot-keys'}}"""
+    assert node.call("FUNCTION", "LOAD", library) == "l"
+    assert node.call("FCALL", "near", 1, "{b}", "x") == "OK"
+    assert "do not hash to the same slot" in node.call("FCALL", "near", 1, "b", "{f}")
+    assert node.call("FCALL", "far", 1, "b", "{f}") == "OK"
+    listed = node.call("INFO", "scripts")
+    assert "unproven_scripts:1\r\nfunction_far:calls=1,reason=undeclared-key" in listed
+
+
 def test_a_migration_outlasts_a_restart(lab):
     flags = ("--appendonly", "yes", "--appendfsync", "always")
     source, target = nodes = join(lab.nodes(2, *flags))
