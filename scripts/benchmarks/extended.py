@@ -2,9 +2,8 @@
 
 from .eviction import HitRate
 from .latency import Expiring, Growing, Percentile, Steady
-from .measures import TWO_SHARDS, Fill, Loadgen, Memory, Preload, Speed, ValkeyBenchmark
+from .measures import Fill, Loadgen, Memory, Preload, Speed, ValkeyBenchmark
 from .rivals import (
-    AgainstIoThreads,
     AgainstValkey,
     DefaultTest,
     MemoryGrowth,
@@ -77,25 +76,6 @@ VALUES = [
 ]
 
 
-def clients(name: str, pipeline: int) -> dict[str, ValkeyBenchmark | Loadgen]:
-    return {
-        "valkey-benchmark": ValkeyBenchmark(COMMANDS[name], M, pipeline),
-        "tessera-loadgen": Loadgen(f"--mix {name.lower()} --pipeline {pipeline}", M),
-    }
-
-
-THREADS = [
-    Row(
-        f"wall-{name.lower()}-{pipeline}-{client.partition('-')[2]}",
-        f"{name}, pipeline {pipeline}, two shards, from {client}",
-        AgainstIoThreads(load, Preload(M), all_hits=True),
-        TWO_SHARDS,
-    )
-    for pipeline in (16, 64)
-    for name in COMMANDS
-    for client, load in clients(name, pipeline).items()
-]
-
 MIX = Loadgen("--mix get=9,set=1", 150_000)
 NEW_KEYS = Loadgen("--command 'SET key:{serial} {value}' --pipeline 16", M)
 LATENCY = [
@@ -143,7 +123,6 @@ SIZE = [
 GROUPS = {
     "defaults": DEFAULTS,
     "values": VALUES,
-    "threads": THREADS,
     "latency": LATENCY,
     "eviction": EVICTION,
     "size": SIZE,

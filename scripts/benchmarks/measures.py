@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import resource
 import shlex
 import socket
@@ -30,8 +31,6 @@ TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
 VALUE = "x" * 32
 # Allocators hand freed pages back to the kernel over about ten seconds.
 SETTLE_SECONDS = 12
-# Nothing is pinned, since the client needs a share of the same two cores.
-TWO_SHARDS = ["--shards", "2", "--pin-shards", "no"]
 
 Figures = dict[str, float]
 
@@ -54,11 +53,8 @@ class Rig:
         return max(1, round(count * self.scale))
 
     def command(self, name: str, core: int | None) -> list[str]:
-        """On one core, where Tessera chooses one shard by itself, or else with two shards."""
-        program = str(self.servers[name])
-        if core is not None:
-            return [*on_core(core), program]
-        return [program, *TWO_SHARDS] if name == TESSERA else [program]
+        """On one core or on all. Tessera has a shard for each by itself."""
+        return [*([] if core is None else on_core(core)), str(self.servers[name])]
 
     @contextmanager
     def start(
@@ -177,24 +173,25 @@ def run_client(command: Sequence[str], pinned: bool) -> str:
 
 @dataclass(frozen=True)
 class ValkeyBenchmark:
-    """One command from valkey-benchmark, on 50 connections."""
+    """One command from valkey-benchmark."""
 
     command: str
     requests: int
     pipeline: int = 16
     keys: int = 1_000_000
     value_size: int = len(VALUE)
+    connections: int = 50
 
     def selection(self) -> str:
         return f"-- {self.command}"
 
     def run(self, server: Server, rig: Rig, pinned: bool) -> Work:
         # Whole pipelines on every connection make the count exact.
-        flight = 50 * self.pipeline
+        flight = self.connections * self.pipeline
         requests = max(1, rig.scaled(self.requests) // flight) * flight
         options = (
-            f"-h {HOST} -p {server.port} -c 50 -d {self.value_size} -P {self.pipeline} "
-            f"-n {requests} -r {rig.scaled(self.keys)} --csv {self.selection()}"
+            f"-h {HOST} -p {server.port} -c {self.connections} -d {self.value_size} "
+            f"-P {self.pipeline} -n {requests} -r {rig.scaled(self.keys)} --csv {self.selection()}"
         )
         output = run_client([str(rig.valkey_benchmark), *options.split()], pinned)
         result = next(csv.DictReader(output.splitlines()))
@@ -224,6 +221,25 @@ class Loadgen:
             f"--keys {rig.scaled(self.keys)} --quiet --json - {self.options}"
         )
         return [str(rig.loadgen), *shlex.split(options)]
+
+
+@dataclass(frozen=True)
+class TimedLoadgen:
+    """A run of tessera-loadgen that ends by the clock."""
+
+    options: str
+    keys: int
+
+    def report(self, server: Server, rig: Rig, seconds: float, warm_up: float) -> Any:
+        """A run that is over before it has started an operation gives way to a longer one."""
+        times = f"--duration {math.ceil(seconds * 1000)}ms --warmup {round(warm_up * 1000)}ms"
+        load = Loadgen(f"{self.options} {times}", 10**12, self.keys)
+        report = load.report(server, rig, pinned=False)
+        return (
+            report
+            if report["operations"]
+            else self.report(server, rig, 2 * seconds, warm_up)
+        )
 
 
 @dataclass(frozen=True)
@@ -270,23 +286,30 @@ class Speed:
             return self.compare(servers, rig)
 
     def compare(self, servers: Mapping[str, Server], rig: Rig) -> Figures:
+        return rig.medians(self.trials(servers, rig))
+
+    def trials(
+        self, servers: Mapping[str, Server], rig: Rig
+    ) -> dict[str, Callable[[], float]]:
+        """Fills the servers first."""
         for name, server in servers.items():
             if self.fill:
                 with blaming(name):
                     self.fill.into(server, rig)
-        return rig.medians(
-            {name: partial(self.trial, servers[name], rig) for name in servers}
-        )
+        return {name: partial(self.trial, servers[name], rig) for name in servers}
 
     def trial(self, server: Server, rig: Rig) -> float:
         before = server.cpu_seconds()
         work = self.load.run(server, rig, pinned=not self.wall_clock)
         cpu = server.cpu_seconds() - before
+        return self.rate(server, work, work.seconds if self.wall_clock else cpu)
+
+    def rate(self, server: Server, work: Work, seconds: float) -> float:
         if self.all_hits and (misses := server.misses()):
             raise BenchError(f"{misses} reads missed keys that were loaded")
         if work.seconds <= 0:
             raise BenchError("the run was too short to time; raise --scale")
-        return work.count / (work.seconds if self.wall_clock else cpu)
+        return work.count / seconds
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .measures import (
-    REDIS,
     TESSERA,
     VALKEY,
     Figures,
@@ -20,6 +19,8 @@ from .servers import HOST, TIMEOUT, Server, running
 
 # It is shown beside the peers, and is not one of them.
 CEILING = "ceiling"
+# Nor is this, the share of a CPU that the client has used against Tessera.
+CLIENT = "client"
 
 
 def accepts(server: Server) -> bool:
@@ -54,21 +55,6 @@ class UnderCeiling:
                 }
                 | {CEILING: partial(bare.trial, ceiling, rig)}
             )
-
-
-@dataclass(frozen=True)
-class AgainstIoThreads(Speed):
-    """By the wall clock, beside each peer both with one thread and with two."""
-
-    wall_clock: bool = True
-
-    def take(self, rig: Rig) -> Figures:
-        with (
-            rig.start(list(rig.servers), False) as usual,
-            rig.start([REDIS, VALKEY], False, common=["--io-threads", "2"]) as threaded,
-        ):
-            more = {f"{name} with I/O threads": threaded[name] for name in threaded}
-            return self.compare(usual | more, rig)
 
 
 @dataclass(frozen=True)

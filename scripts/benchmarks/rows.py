@@ -16,7 +16,6 @@ from .large_keys import (
 )
 from .listeners import Listened
 from .measures import (
-    TWO_SHARDS,
     AgainstUntimed,
     BullMq,
     ClientCpu,
@@ -50,6 +49,9 @@ KEYS = Fill(["SET key:{n:012} {value}"], M)
 KEY = "key:__rand_int__"
 GET = f"GET {KEY}"
 SET = f"SET {KEY} __data__"
+MOVE = "RPOPLPUSH list:__rand_int__ list:__rand_int__"
+# They are so long that random moves leave none empty.
+LISTS = Fill(["RPUSH list:{n:012}" + " {value}" * 200], 10_000)
 SET_16 = ValkeyBenchmark(SET, 800_000)
 RECORD = "name Widget-{small} price 19.99 stock {small} type tools brand Acme stars 4"
 # Three counters that are dense, as any well-used one is.
@@ -136,7 +138,7 @@ COLLECTIONS = [
     ),
     Row(
         "multi-wall",
-        "MULTI over two keys, two shards",
+        "MULTI over two keys",
         Speed(
             Loadgen(
                 " ".join(f"--command '{command}'" for command in TRANSFER),
@@ -145,11 +147,10 @@ COLLECTIONS = [
             ),
             wall_clock=True,
         ),
-        TWO_SHARDS,
     ),
     Row(
         "lmove-wall",
-        "LMOVE between lists, two shards",
+        "LMOVE between lists",
         Speed(
             ValkeyBenchmark(
                 "LMOVE list:__rand_int__ list:__rand_int__ LEFT RIGHT",
@@ -157,19 +158,17 @@ COLLECTIONS = [
                 1,
                 keys=1000,
             ),
-            Fill(["RPUSH list:{n:012}" + " {value}" * 200], 1000),
+            replace(LISTS, count=1000),
             wall_clock=True,
         ),
-        TWO_SHARDS,
     ),
     Row(
         "brpop-wall",
-        "Jobs through BRPOP on four lists, two shards",
+        "Jobs through BRPOP on four lists",
         Speed(
             Loadgen("--scenario queue --queues 4 --connections 25", 50_000),
             wall_clock=True,
         ),
-        TWO_SHARDS,
     ),
     Row(
         "zset-memory",
@@ -297,15 +296,13 @@ SCRIPTS = [
     ),
     Row(
         "script-wall",
-        "One-INCR script with an undeclared key, two shards",
+        "One-INCR script with an undeclared key",
         scripted("return redis.call('incr', ARGV[1])", 0, 400_000, wall_clock=True),
-        TWO_SHARDS,
     ),
     Row(
         "bullmq",
-        "BullMQ jobs, two shards",
+        "BullMQ jobs",
         Speed(BullMq(10_000), wall_clock=True),
-        TWO_SHARDS,
     ),
 ]
 
@@ -329,7 +326,7 @@ FAILOVER = [
         f"failover-{seconds}s",
         f"From kill -9 of a primary to its replica's first write, node timeout {seconds} s",
         Failover(seconds * 1000),
-        [*TWO_SHARDS, *CLUSTERED],
+        CLUSTERED,
     )
     for seconds in (2, 5)
 ]
@@ -346,13 +343,12 @@ EVERYSEC = [
 ]
 
 PERSISTENCE = [
-    Row("save", "Keys saved, of 5M", Saving(LARGE), TWO_SHARDS),
-    Row("load", "Keys loaded, of 5M", Loading(LARGE), TWO_SHARDS),
+    Row("save", "Keys saved, of 5M", Saving(LARGE)),
+    Row("load", "Keys loaded, of 5M", Loading(LARGE)),
     Row(
         "snapshot-memory",
         "Extra memory in a snapshot of 5M keys under full write load",
         SnapshotMemory(LARGE, Loadgen("--mix set --pipeline 16", 1000 * M, 5 * M)),
-        TWO_SHARDS,
     ),
     Row(
         "snapshot-p99.9",
@@ -360,7 +356,6 @@ PERSISTENCE = [
         SnapshotLatency(
             LARGE, Loadgen("--mix set --rate 20000", 80_000, 5 * M), "p99_9"
         ),
-        TWO_SHARDS,
     ),
     Row(
         "set-everysec",
@@ -379,13 +374,12 @@ def large_key_rows(key: LargeKey) -> list[Row]:
     ]
     pause = f"Longest write in snapshots of {key.title}"
     return [
-        Row(f"large-{key.name}-pause", pause, Pause(key), TWO_SHARDS),
+        Row(f"large-{key.name}-pause", pause, Pause(key)),
         *(
             Row(
                 f"large-{key.name}-{name}",
                 f"Extra memory {purpose} {key.title}",
                 measure,
-                TWO_SHARDS,
             )
             for name, purpose, measure in memory
         ),
@@ -407,7 +401,7 @@ REPLICATION = [
         WithReplica(SET_16, Preload(M)),
     ),
     Row("replica-apply", "SETs that a replica applies", Applying(SET_16, Preload(M))),
-    Row("full-sync", "Keys in a full sync, of 5M", FullSync(LARGE), TWO_SHARDS),
+    Row("full-sync", "Keys in a full sync, of 5M", FullSync(LARGE)),
 ]
 
 LOADGEN = [

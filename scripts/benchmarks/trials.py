@@ -11,8 +11,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from .servers import BenchError
-
 CPUS = len(os.sched_getaffinity(0))
 NEAR, FAR = "near", "far"
 
@@ -42,9 +40,7 @@ def median_span(spans: Sequence[Span], placement: str | None = None) -> Span | N
 
 
 def median_rate(spans: Sequence[Span]) -> float:
-    if (rate := statistics.median(span.rate for span in spans)) == 0:
-        raise BenchError("the spans were too short to finish a command; raise --millis")
-    return rate
+    return statistics.median(span.rate for span in spans)
 
 
 @dataclass(frozen=True)

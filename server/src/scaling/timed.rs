@@ -95,6 +95,9 @@ pub(super) fn run(options: &'static Options, plan: &Plan) -> io::Result<Value> {
     for _ in 0..plan.spans {
         let (began, before) = (Instant::now(), answered());
         std::thread::sleep(span);
+        if !soon(|| answered() > before) {
+            return Err(unanswered());
+        }
         let (seconds, commands) = (began.elapsed().as_secs_f64(), answered() - before);
         spans.push(json!({"commands": commands, "seconds": seconds}));
         distances.push(conductor.probe()?);
@@ -113,14 +116,11 @@ pub(super) fn run(options: &'static Options, plan: &Plan) -> io::Result<Value> {
     } else {
         0
     };
-    let deadline = Instant::now() + PATIENCE;
-    while conductor.total(|counts| &counts.delivered) != sent || server.order.journal.memory() > 0 {
-        if Instant::now() > deadline {
-            return Err(io::Error::other(
-                "a message was lost or repeated, or the journal is stuck",
-            ));
-        }
-        std::thread::sleep(Duration::from_millis(1));
+    if !soon(|| conductor.total(|counts| &counts.delivered) == sent) {
+        return Err(io::Error::other("a message was lost or repeated"));
+    }
+    if !soon(|| server.order.journal.memory() == 0) {
+        return Err(io::Error::other("the journal was not drained"));
     }
     Ok(json!({
         "spans": spans,
@@ -133,6 +133,15 @@ pub(super) fn run(options: &'static Options, plan: &Plan) -> io::Result<Value> {
             "p99_ns": holds.value_at_quantile(0.99),
         },
     }))
+}
+
+/// Waits for the condition, and tells whether it has come about.
+fn soon(condition: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    condition()
 }
 
 /// Starts the threads that a server's data commands depend on.
