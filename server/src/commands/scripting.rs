@@ -90,9 +90,8 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
             "script",
             "Caches a script until the next flush, and tells its SHA-1.",
         ),
-    // The cache changes only while all shards are held, so any one gives this its place.
     ordered("script|exists", -3, script_exists)
-        .reach(Reach::Keys)
+        .follows_all()
         .tips(&[
             "request_policy:all_shards",
             "response_policy:agg_logical_and",
@@ -113,7 +112,9 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
         .flags(&[F::WRITE, F::DENYOOM])
         .tips(EVERY_SHARD)
         .doc("[REPLACE] function-code", "Adds a library of functions."),
+    // The libraries change only while all shards are held, so any one gives this its place.
     ordered("function|list", -2, function_list)
+        .reach(Reach::Keys)
         .tips(&["nondeterministic_output_order"])
         .doc(
             "[LIBRARYNAME library-name-pattern] [WITHCODE]",

@@ -54,6 +54,10 @@ fn note_batch(batch: &mut Batch, core: usize, micros: i64) {
         for unit in slice.steps.clone() {
             is_late |= met.contains(&(unit as u32));
             let (client, cause) = match (slice.connection, &batch.steps[unit]) {
+                // One shard needs no survey, and the request itself follows.
+                (_, Step::Command { op, .. }) if std::ptr::eq(op.entry, &*internal::SURVEY) => {
+                    continue;
+                }
                 (Some(id), _) => (
                     CLIENTS.with_borrow(|clients| clients[&(core, id)]),
                     Trigger::Request,

@@ -147,7 +147,7 @@ fn routine_questions_hold_no_shards_together() {
     client.check("MSET a 1 b 2 c 3 d 4", "OK");
     let lines = "SCAN 0, SCAN 3 COUNT 1, RANDOMKEY, INFO, INFO everything, MEMORY STATS, MEMORY DOCTOR, \
         SLOWLOG GET, SLOWLOG LEN, SLOWLOG RESET, LATENCY LATEST, LATENCY HISTOGRAM, LATENCY RESET, ACL LOG, \
-        SCRIPT EXISTS 0, CLIENT SETNAME n, CLIENT SETINFO LIB-NAME l, CLIENT INFO, CLIENT LIST, HELLO, \
+        SCRIPT EXISTS 0, FUNCTION LIST, CLIENT SETNAME n, CLIENT SETINFO LIB-NAME l, CLIENT INFO, CLIENT LIST, HELLO, \
         CONFIG GET *, COMMAND COUNT, ROLE, LASTSAVE, MULTI, SET e 5, SCAN 0, RANDOMKEY, EXEC";
     for (line, reply) in lines.split(", ").zip(client.pipeline(lines.split(", "))) {
         assert!(!matches!(reply, Frame::Error(_)), "{line}: {reply:?}");

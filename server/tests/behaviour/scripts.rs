@@ -190,20 +190,27 @@ fn listeners_get_busy_for_any_shard_and_can_reset() {
 
 #[test]
 fn reads_that_span_a_slow_script_s_shard_get_busy() {
-    let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "500"]);
-    let (mut clients, mut runner) = (on_each_core(&server), server.connect());
-    let script = r#""while ARGV[1] == 'spin' do end return redis.call('get', KEYS[1])""#;
-    runner.check(&format!("EVAL {script} 1 a once"), "(nil)");
-    runner.write(format!("EVAL {script} 1 a spin\r\n").as_bytes());
-    for client in &mut clients {
-        // Until the script has begun, the reads are answered.
-        while matches!(client.run("MGET a b c d"), Frame::Array(_)) {}
+    for read in ["MGET a b c d", "SCAN 0", "INFO keyspace"] {
+        let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "500"]);
+        let (mut clients, mut runner) = (on_each_core(&server), server.connect());
+        let script = r#""while ARGV[1] == 'spin' do end return redis.call('get', KEYS[1])""#;
+        runner.check(&format!("EVAL {script} 1 a once"), "(nil)");
+        runner.write(format!("EVAL {script} 1 a spin\r\n").as_bytes());
+        for client in &mut clients {
+            // Until the script has begun, the reads are answered.
+            while matches!(client.run(read), Frame::Array(_) | Frame::Bulk(_)) {}
+        }
+        for client in &mut clients {
+            client.check(read, BUSY);
+        }
+        clients[0].check("SCRIPT KILL", "OK");
+        runner.expect(KILLED);
+        // What the shards said for a withdrawn INFO is not used.
+        for (count, client) in (1..).zip(&mut clients) {
+            client.check(&format!("SET {count} 1"), "OK");
+            client.check("INFO keyspace", &format!(r#""...db0:keys={count},...""#));
+        }
     }
-    for client in &mut clients {
-        client.check("MGET a b c d", BUSY);
-    }
-    clients[0].check("SCRIPT KILL", "OK");
-    runner.expect(KILLED);
 }
 
 #[test]
