@@ -3,7 +3,7 @@
 use std::slice;
 
 use crate::{
-    Census, ClientId, Db, Shard, SizeCount, Stats, Topic, TrackingCensus, Usage, subscribed_names,
+    Census, ClientId, Db, SizeCount, Stats, Topic, TrackingCensus, Usage, subscribed_names,
 };
 
 bitflags::bitflags! {
@@ -54,7 +54,7 @@ impl Db<'_> {
     /// Of each shard that is held.
     pub fn readings(&self, detail: Detail) -> Vec<Reading> {
         let has_stats = detail.contains(Detail::STATS);
-        let read = |shard: &Box<Shard>| Reading {
+        let readings = self.shards.iter().map(|shard| Reading {
             shard: shard.number,
             usage: shard.usage(),
             stats: shard.stats,
@@ -80,7 +80,7 @@ impl Db<'_> {
                 true => subscribed_names(slice::from_ref(shard), topic).count(),
                 false => 0,
             }),
-        };
-        self.shards.iter().map(read).collect()
+        });
+        readings.collect()
     }
 }
