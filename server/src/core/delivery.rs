@@ -89,8 +89,7 @@ impl Core {
         {
             self.session_returned(session);
         }
-        let key = self.origin.part_returned(part);
-        self.deliver_finished(key);
+        self.origin.part_returned(part);
     }
 
     pub(super) fn session_returned(&mut self, session: Box<Session>) {

@@ -13,6 +13,7 @@ mod holds;
 mod input;
 mod logins;
 mod moves;
+mod patience;
 #[cfg(test)]
 mod probe;
 mod publication;
@@ -29,6 +30,7 @@ use tessera_shard::ClientId;
 pub(crate) use self::client_memory::ClientMemory;
 pub(crate) use self::cluster::ClusterNode;
 pub(crate) use self::moves::ReleasedSocket;
+pub(crate) use self::patience::Patience;
 pub(crate) use self::replicas::{FeedProgress, ReplicaFeed};
 pub(crate) use self::turn::{Core, Sockets};
 use crate::acl::Access;

@@ -1,5 +1,7 @@
 //! A core sends off its batch, and sees to it that the shards run.
 
+use tessera_shard::ShardSet;
+
 use super::connection::Life;
 use super::{Core, Sockets};
 use crate::acl::Login;
@@ -57,6 +59,19 @@ impl Core {
 
     /// Runs those of the due shards that no other core will notice.
     pub(super) fn run_shards(&mut self, sockets: &mut impl Sockets) {
+        self.run_shards_with(ShardSet::EMPTY, sockets);
+    }
+
+    /// A core that has nothing to do but wait runs the shards that it waits for, unless their own cores
+    /// are at it. Those may be busy with their sockets, or have lost their CPUs.
+    pub(super) fn help_out(&mut self, sockets: &mut impl Sockets) {
+        let awaited = self.origin.awaited_shards();
+        self.origin.due |= awaited;
+        self.run_shards_with(awaited, sockets);
+        self.read_messages(sockets);
+    }
+
+    fn run_shards_with(&mut self, taken_over: ShardSet, sockets: &mut impl Sockets) {
         let order = self.cores.order;
         // A few runs for each shard finish this core's own batch; the bound keeps the turn short.
         let mut runs = if self.is_in_script {
@@ -66,7 +81,9 @@ impl Core {
         };
         while let Some(shard) = self.origin.due.pop_from(self.number) {
             let mailbox = &order.mailboxes[shard];
-            let is_ours = shard == self.number || shard >= self.deal.cores();
+            let is_ours = shard == self.number
+                || shard >= self.deal.cores()
+                || taken_over.contains(ShardSet::only(shard));
             if runs > 0 && (is_ours || mailbox.is_asleep()) {
                 let due = mailbox.run(order, &mut || self.take_turn_in_script(sockets));
                 self.origin.due |= due;

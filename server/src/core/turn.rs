@@ -274,6 +274,9 @@ impl Core {
         self.origin.due |= ShardSet::only(self.number);
         self.run_shards(sockets);
         self.read_messages(sockets);
+        if self.origin.has_parts_away() && !(self.origin.has_progressed || self.is_in_script) {
+            self.help_out(sockets);
+        }
         if self.origin.take_has_notified() {
             self.read_messages(sockets);
         }

@@ -5,7 +5,7 @@
 //! exactly one wakeup ends each wait, and no element is lost or given twice.
 
 use tessera_protocol::slot;
-use tessera_shard::{Args, ClientId, Flags, Millis, OwnedArgs, ShardSet, Wakeup, shard_of_slot};
+use tessera_shard::{Args, ClientId, Flags, Millis, OwnedArgs, Wakeup};
 
 use super::Core;
 use super::connection::Stall;
@@ -42,12 +42,8 @@ impl Core {
             command.find_keys(args, |index, _| keys.extend(args.get(index)));
         }
         let mut links: Vec<u16> = keys.iter().map(|key| slot(key)).collect();
-        let mut shards = ShardSet::EMPTY;
-        links
-            .iter()
-            .for_each(|slot| shards |= ShardSet::only(shard_of_slot(*slot, total)));
-        // A waiter that adds to a key can serve other waiters, even if all its own keys share a shard.
-        if !shards.has_several() && !command.flags.contains(Flags::DENYOOM) {
+        // A waiter that adds to a key can serve other waiters, even if all its own keys share a slot.
+        if links.iter().all(|slot| *slot == links[0]) && !command.flags.contains(Flags::DENYOOM) {
             links.clear();
         }
         let args = args.collect();

@@ -22,7 +22,7 @@ use super::ring::Ring;
 use super::transport::{Line, Transport};
 use crate::client::Client;
 use crate::config::transport::IoDriver;
-use crate::core::Core;
+use crate::core::{Core, Patience};
 use crate::diagnosis::Gauges;
 use crate::host::allocator;
 use crate::host::process::{self, eventfd};
@@ -211,6 +211,7 @@ struct Worker<D> {
     collector: allocator::Collector,
     balancer: &'static Balancer,
     meter: Option<Meter>,
+    patience: Patience,
 }
 
 impl<D: Driver> Worker<D> {
@@ -224,6 +225,7 @@ impl<D: Driver> Worker<D> {
             active_turns: 0,
             gauges: &cores.diagnosis.shards[number],
             collector: Default::default(),
+            patience: Patience::default(),
             balancer,
             meter: balancer.is_needed().then(Meter::default),
         }
@@ -254,6 +256,9 @@ impl<D: Driver> Worker<D> {
             self.balancer.measure(self.core.number(), meter);
         }
         self.collector.run_if_due(now, self.is_idle());
+        if self.patience.lasts(&self.core) {
+            return None;
+        }
         Some((self.core.try_sleep()?, now))
     }
 

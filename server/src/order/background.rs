@@ -150,6 +150,7 @@ impl Schedule {
         }
         if self.eviction.begin() {
             batch.parts.get_mut(RENDEZVOUS).evict = true;
+            batch.must_be_late = true;
         }
         if self.periodic.begin() {
             batch.parts.get_mut(own).sweep = true;

@@ -1,6 +1,6 @@
 //! The requests that a core publishes together, and the plan for putting their replies in order.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Shared, Span};
@@ -14,7 +14,9 @@ use crate::client::Session;
 use crate::script::Announcement;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
-const FULL_STEPS: usize = 256;
+/// With many shards it takes more steps, since each part costs about as much as a command or two.
+const FULL_STEPS: RangeInclusive<usize> = 256..=2048;
+const FULL_STEPS_PER_SHARD: usize = 64;
 const FULL_BYTES: usize = 128 * 1024;
 
 /// The part number that stands for the rendezvous.
@@ -189,6 +191,13 @@ pub(crate) struct Batch {
     pub(crate) slices: Vec<Slice>,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) parts: Parts,
+    full_steps: usize,
+    /// Its rendezvous must be late, in the sense of `conflicts`.
+    pub(super) must_be_late: bool,
+    /// It has a rendezvous that is not.
+    pub(crate) is_in_order: bool,
+    /// It is among those that its core has yet to look at.
+    pub(super) is_unattended: bool,
     /// The version of the links by which it was routed.
     pub(super) routed_at: u64,
     /// The shards that meet after their own parts.
@@ -228,6 +237,11 @@ impl Batch {
             slices: Vec::new(),
             pieces: Vec::new(),
             parts: Parts((0..=shards).map(|_| None).collect()),
+            full_steps: (shards * FULL_STEPS_PER_SHARD)
+                .clamp(*FULL_STEPS.start(), *FULL_STEPS.end()),
+            must_be_late: false,
+            is_in_order: false,
+            is_unattended: false,
             routed_at: 0,
             meeting: ShardSet::EMPTY,
             carrier: None,
@@ -246,7 +260,7 @@ impl Batch {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.steps.len() >= FULL_STEPS
+        self.steps.len() >= self.full_steps
             || self.input.bytes.len() >= FULL_BYTES
             || self.input.large.is_some()
     }
@@ -317,6 +331,12 @@ impl Batch {
                 .any(|op| op.scope.has_session() && op.entry.changes_libraries())
     }
 
+    /// The number of the part whose commands follow all others in the serial order, if there can be one.
+    #[inline]
+    pub(super) fn late_part(&self) -> Option<usize> {
+        (!self.is_in_order).then_some(RENDEZVOUS)
+    }
+
     /// Sends a session along to the rendezvous.
     pub(crate) fn carry(&mut self, session: Box<Session>) {
         self.parts.get_mut(RENDEZVOUS).sessions.push(session);
@@ -344,7 +364,7 @@ impl Batch {
         recycle(&mut self.pieces);
         self.slices.clear();
         recycle(&mut self.ranks);
-        self.is_unstored = false;
+        (self.is_unstored, self.is_unattended, self.must_be_late) = Default::default();
         (self.carrier, self.is_contested) = (None, false);
         (self.sent, self.returned) = Default::default();
     }

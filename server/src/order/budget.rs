@@ -151,6 +151,12 @@ impl Budget {
         limit > 0 && self.pinned() > limit
     }
 
+    /// Whether eviction or a refusal may be near.
+    #[inline]
+    pub(super) fn is_tight(&self, limit: usize) -> bool {
+        limit > 0 && self.used() > limit - limit / 16
+    }
+
     /// Whether there is something to evict that no write will see to.
     pub(crate) fn review(&self, limit: usize) -> bool {
         let used = self.used();

@@ -12,6 +12,7 @@ mod accounts;
 mod background;
 mod batch;
 mod budget;
+mod conflicts;
 mod executor;
 mod fence;
 mod journal;

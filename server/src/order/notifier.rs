@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tessera_shard::{Pushes, ShardSet};
 
-use super::batch::{Batch, RENDEZVOUS};
+use super::batch::Batch;
 use super::parcel::{Packer, Parcel, Shipment};
 use super::pushback::Pushback;
 use super::reorder::ReorderBuffer;
@@ -89,9 +89,9 @@ impl Notifier {
         if batch.has_pushes() {
             let (clients, locations) = (order.below.clients, order.below.clients.directory.read());
             let mut packer = Packer::new(&locations);
-            let parts = batch.parts.numbered();
+            let (late, parts) = (batch.late_part(), batch.parts.numbered());
             packer.add_all(
-                parts.map(|(number, part)| (number == RENDEZVOUS, &mut part.pushes)),
+                parts.map(|(number, part)| (Some(number) == late, &mut part.pushes)),
                 takes_wakeups,
                 clients,
             );
@@ -162,9 +162,9 @@ impl Batch {
     }
 
     fn take_lines(&mut self) -> Vec<u8> {
-        let mut lines = Vec::new();
+        let (mut lines, late) = (Vec::new(), self.late_part());
         for (number, part) in self.parts.numbered() {
-            let is_late = number == RENDEZVOUS;
+            let is_late = Some(number) == late;
             lines.extend((part.lines.drain(..)).map(|(place, text)| ((is_late, place), text)));
         }
         lines.sort_by_key(|(place, _)| *place);

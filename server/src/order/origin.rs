@@ -33,8 +33,11 @@ pub(crate) struct Origin {
     /// The primary's batches that have yet to be published.
     pub(crate) replicated: VecDeque<Box<Batch>>,
     pub(crate) in_flight: Slab<Box<Batch>>,
-    /// Batches in flight with slices that need no part.
-    unattended: Vec<usize>,
+    /// Batches in flight that may have slices to deliver.
+    unattended: VecDeque<usize>,
+    parts_away: usize,
+    /// In this turn it has published a batch, or a part has returned.
+    pub(crate) has_progressed: bool,
     #[expect(clippy::vec_box, reason = "a batch moves by its box")]
     spare: Vec<Box<Batch>>,
     /// Shards that it has given work and has yet to run or wake.
@@ -68,7 +71,9 @@ impl Origin {
             batch: Batch::new(order.shards()),
             replicated: VecDeque::new(),
             in_flight: Slab::new(),
-            unattended: Vec::new(),
+            unattended: VecDeque::new(),
+            parts_away: 0,
+            has_progressed: false,
             spare: Vec::new(),
             due: ShardSet::EMPTY,
             has_notified: false,
@@ -82,6 +87,7 @@ impl Origin {
     /// The core has just read the clock.
     #[inline]
     pub(crate) fn begin_turn(&mut self) {
+        self.has_progressed = false;
         self.stale_at = clock::now().saturating_add(clock::fewest_ticks_in(MAX_LAG_MICROS));
     }
 
@@ -105,16 +111,18 @@ impl Origin {
             scripted.fetch_add(1, Relaxed);
         }
         batch.follows_script = order.shards() > 1 && scripted.load(Relaxed) > 0;
+        let memory_limit = config.memory_limit(conditions.is_replica());
+        batch.must_be_late |= order.budget.is_tight(memory_limit);
         order.sequencer.route(&mut batch, self.number);
         let context = BatchContext {
             is_paused: order.below.gate.is_paused(),
             lapse,
-            memory_limit: config.memory_limit(conditions.is_replica()),
+            memory_limit,
             ..self.context(config, micros)
         };
         self.send_off(&mut batch, context);
         if is_empty || batch.slices.iter().any(|slice| !slice.needs_shards()) {
-            self.unattended.push(context.key);
+            self.unattended.push_back(context.key);
         }
         self.in_flight.insert(batch);
     }
@@ -132,7 +140,7 @@ impl Origin {
                 ..self.context(config, micros)
             };
             self.send_off(&mut batch, context);
-            self.unattended.push(self.in_flight.insert(batch));
+            self.unattended.push_back(self.in_flight.insert(batch));
         }
         commands
     }
@@ -168,18 +176,39 @@ impl Origin {
             heavy |= ShardSet::only(shard);
         }
         self.due |= order.sequencer.publish(batch, context, order);
+        self.parts_away += batch.sent.shards.len() + usize::from(batch.sent.rendezvous);
+        self.has_progressed = true;
         heavy.iter().for_each(|shard| order.mailboxes[shard].wake());
     }
 
-    /// Returns the key of the part's batch.
     #[inline]
-    pub(crate) fn part_returned(&mut self, part: Box<Part>) -> usize {
+    pub(crate) fn has_parts_away(&self) -> bool {
+        self.parts_away > 0
+    }
+
+    /// The shards that have yet to run a part of its batches, or to come to a rendezvous.
+    pub(crate) fn awaited_shards(&self) -> ShardSet {
+        let mut shards = ShardSet::EMPTY;
+        for (_, batch) in &self.in_flight {
+            shards |= ShardSet(batch.sent.shards.0 & !batch.returned.shards.0);
+            if batch.sent.rendezvous && !batch.returned.rendezvous {
+                shards |= batch.meeting;
+            }
+        }
+        shards
+    }
+
+    #[inline]
+    pub(crate) fn part_returned(&mut self, part: Box<Part>) {
         self.schedule.part_returned(&part);
         let key = part.context.key;
         let batch = &mut self.in_flight[key];
         batch.returned.insert(part.number);
         batch.parts.put_back(part);
-        key
+        (self.parts_away, self.has_progressed) = (self.parts_away - 1, true);
+        if !std::mem::replace(&mut batch.is_unattended, true) {
+            self.unattended.push_back(key);
+        }
     }
 
     pub(crate) fn journaled(&mut self, key: usize) {
@@ -203,10 +232,13 @@ impl Origin {
         std::mem::take(&mut self.has_notified)
     }
 
-    /// A batch that no returning part will have its core look at.
+    /// A batch that has got parts back, or has slices that need none.
     #[inline]
     pub(crate) fn next_unattended(&mut self) -> Option<usize> {
-        std::iter::from_fn(|| self.unattended.pop()).find(|key| self.in_flight.contains(*key))
+        let mut keys = std::iter::from_fn(|| self.unattended.pop_front());
+        let key = keys.find(|key| self.in_flight.contains(*key))?;
+        self.in_flight[key].is_unattended = false;
+        Some(key)
     }
 
     /// Hands a batch whose parts are all back to the journal and the notifier. Gives `None` if no slice

@@ -13,7 +13,7 @@ use crate::client::{Clients, Locations};
 /// A step's place in its batch's serial order. Its pushes follow its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    /// It is at the rendezvous.
+    /// It is at a late rendezvous.
     pub(crate) is_late: bool,
     /// As in `Cause`.
     pub(crate) step: u32,
@@ -86,7 +86,7 @@ impl Parcel {
     }
 }
 
-/// A push, with whether it is the rendezvous's, and the bytes of its part.
+/// A push, with whether it is a late rendezvous's, and the bytes of its part.
 type Sorted<'a> = ((bool, Cause), Push, &'a [u8]);
 
 /// All that leaves the notifier with one ticket, or with several in a row.
@@ -210,7 +210,7 @@ impl<'a> Packer<'a> {
         });
     }
 
-    /// Takes the pushes of some parts, each with whether it is the rendezvous.
+    /// Takes the pushes of some parts, each with whether it is a late rendezvous.
     pub(super) fn add_all<'p>(
         &mut self,
         parts: impl Iterator<Item = (bool, &'p mut Pushes)>,

@@ -221,6 +221,8 @@ pub(crate) struct BatchContext {
     pub(crate) is_paused: bool,
     /// Present when the node's tenure in a cluster has run out.
     pub(crate) lapse: Option<tessera_shard::Outage>,
+    /// Its commands do not run in their serial order, so an eviction would have no place in that.
+    pub(super) is_in_order: bool,
     /// The `maxmemory` that its core knew, and how its writes stand to that.
     pub(crate) memory_limit: usize,
     pub(crate) room: Room,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tessera_protocol::{IntegerText, encode_request};
 use tessera_shard::Readers;
 
-use super::batch::{Batch, RENDEZVOUS};
+use super::batch::Batch;
 use super::journal::{Release, StreamShare, Submission};
 use super::part::{Op, Part};
 use super::{Addition, Order};
@@ -63,6 +63,7 @@ impl JournalRecord {
 
     /// What one reader gets.
     fn of(batch: &mut Batch, reader: Readers) -> Self {
+        let late = batch.late_part();
         let count = batch.parts.at_home().map(|part| part.effects.records.len());
         let (mut placed, mut len, mut parts) = (Vec::with_capacity(count.sum()), 0, 0);
         for part in batch
@@ -70,7 +71,7 @@ impl JournalRecord {
             .at_home()
             .filter(|part| !part.effects.records.is_empty())
         {
-            let (effects, is_late, mut start) = (&part.effects, part.number == RENDEZVOUS, 0);
+            let (effects, is_late, mut start) = (&part.effects, Some(part.number) == late, 0);
             for effect in &effects.records {
                 let command = &effects.bytes[std::mem::replace(&mut start, effect.end)..effect.end];
                 if !effect.excluded.contains(reader) {

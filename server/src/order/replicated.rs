@@ -110,6 +110,7 @@ impl Order {
         batch.input.guard = Some(guard);
         batch.swap_input();
         batch.replicated = Some(replicated);
+        batch.must_be_late = self.below.config.get().memory_limit(true) > 0;
         self.sequencer
             .route(&mut batch, self.below.clients.core_of(client));
         self.tell(client, CoreMessage::Apply(batch));

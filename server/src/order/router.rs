@@ -1,10 +1,8 @@
 //! Splits a batch into parts.
 //!
 //! A command goes to its shard's part, or in pieces to several. If it needs several shards together
-//! it goes to the batch's one rendezvous, which follows the parts, and so does everything that its
-//! connection sent after it. The batch therefore equals a serial run: first all that is in the
-//! parts, then all that is in the rendezvous, each in the order of dispatch. That order keeps every
-//! connection's own, and other connections' plain commands stay parallel.
+//! it goes to the batch's one rendezvous, which runs after the parts, and so do the later commands
+//! that `conflicts` names.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +13,7 @@ use tessera_shard::{Args, Flags, Merge, Reach, ShardSet, shard_of_slot};
 use super::Rank;
 use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
+use super::conflicts::Conflicts;
 use super::links::Links;
 use super::part::{Input, Op, Scope};
 use crate::command::Action;
@@ -30,6 +29,7 @@ struct Need {
 struct Router<'a> {
     input: &'a Input,
     links: &'a Links,
+    conflicts: Conflicts<'a>,
     /// The shards of all linked slots, if there are several.
     linked: ShardSet,
     own: usize,
@@ -54,9 +54,15 @@ impl Batch {
         self.ranks.clear();
         self.input.wholes.clear();
         self.parts.at_home().for_each(|part| part.ops.clear());
+        let has_outdated_calls = self.shared.scripts.iter().any(|it| it.is_outdated());
         let mut router = Router {
             input: &self.shared,
             links,
+            conflicts: Conflicts::new(
+                &self.shared,
+                links,
+                self.must_be_late || self.is_contested || has_outdated_calls,
+            ),
             linked: links.shards(),
             own,
             total,
@@ -65,7 +71,7 @@ impl Batch {
             wholes: &mut self.input.wholes,
             meeting: ShardSet::EMPTY,
             is_contested: self.is_contested,
-            has_outdated_calls: self.shared.scripts.iter().any(|it| it.is_outdated()),
+            has_outdated_calls,
             first_piece: 0,
             needs: PartSet::default(),
         };
@@ -78,6 +84,7 @@ impl Batch {
                     // Its replies wait for a script wherever its commands run. So what it changes
                     // waits too, and can then get BUSY, or see the time as it is.
                     if self.follows_script && !step.ops(&self.queued).iter().all(Op::only_reads) {
+                        router.conflicts.make_late();
                         (router.needs.rendezvous, router.meeting) =
                             (true, ShardSet::first_n(total));
                     }
@@ -85,7 +92,7 @@ impl Batch {
                     // A push may come between this step's pieces and the next's.
                     router.first_piece = router.pieces.len();
                     let rank = Rank {
-                        is_late: router.needs.rendezvous,
+                        is_late: router.needs.rendezvous && !router.conflicts.is_in_order(),
                         step: number,
                     };
                     self.ranks.push((rank, router.first_piece));
@@ -98,7 +105,11 @@ impl Batch {
             (slice.pieces, slice.needs) = (first_piece..router.pieces.len(), router.needs);
             slice.ranks = first_rank..self.ranks.len();
         }
-        self.meeting = router.meeting;
+        if router.conflicts.is_spoiled {
+            self.must_be_late = true;
+            return self.route(links, own, total);
+        }
+        (self.meeting, self.is_in_order) = (router.meeting, router.conflicts.is_in_order());
         if self.parts.is_needed(RENDEZVOUS) && self.parts.get(RENDEZVOUS).evict {
             self.meeting = ShardSet::first_n(total);
         }
@@ -123,11 +134,37 @@ impl Router<'_> {
 
     #[inline(always)]
     fn command(&mut self, op: &Op, is_muted: bool) {
+        match self.plain_shard(op) {
+            Some(shard) => self.place(shard, op, is_muted),
+            None => self.other_command(op, is_muted),
+        }
+    }
+
+    /// The shard of a command that surely runs alone in that shard's part.
+    #[inline(always)]
+    fn plain_shard(&self, op: &Op) -> Option<usize> {
+        let command = &op.entry.command;
+        if op.scope != Scope::Alone {
+            return None;
+        } else if self.total == 1 {
+            return (!self.needs.rendezvous).then_some(0);
+        }
+        let run = (op.entry.key_run).filter(|run| run.is_single && !self.is_contested)?;
+        let slot = match (op.claim.slot(), command.reach) {
+            (Some(slot), Reach::Keys) => slot,
+            (None, Reach::Keys) => slot(self.input.args(op).get(run.first)?),
+            _ => return None,
+        };
+        (self.conflicts.spares(slot, self.needs.rendezvous)
+            && (self.linked.is_empty() || !self.links.contains(slot)))
+        .then(|| shard_of_slot(slot, self.total))
+    }
+
+    #[inline(never)]
+    fn other_command(&mut self, op: &Op, is_muted: bool) {
         let need = self.need(op);
-        if self.needs.rendezvous
-            || op.scope.has_session()
-            || (need.shards.has_several() && !need.is_divisible)
-        {
+        let must_meet = op.scope.has_session() || (need.shards.has_several() && !need.is_divisible);
+        if (self.conflicts).joins(std::slice::from_ref(op), must_meet, self.needs.rendezvous) {
             self.meeting |= need.shards;
             self.place(RENDEZVOUS, op, is_muted);
         } else {
@@ -150,19 +187,22 @@ impl Router<'_> {
                 && !matches!(op.entry.command.handler, Action::CheckWatch);
             needs_session |= op.scope.has_session();
         }
-        let part =
-            if self.needs.rendezvous || needs_session || (shards.has_several() && !is_divisible) {
-                self.meeting |= shards;
-                RENDEZVOUS
-            } else if shards.has_several() {
-                self.plan(Piece::ArrayHeader(ops.len() as u32 - 1), is_muted);
-                for op in &ops[1..] {
-                    self.spread(op, self.need(op).shards, is_muted);
-                }
-                return self.wholes.push(Whole::new(&ops[0], shards));
-            } else {
-                shards.first()
-            };
+        let must_meet = needs_session || (shards.has_several() && !is_divisible);
+        let part = if self.conflicts.joins(ops, must_meet, self.needs.rendezvous) {
+            self.meeting |= shards;
+            RENDEZVOUS
+        } else if shards.has_several() {
+            self.plan(Piece::ArrayHeader(ops.len() as u32 - 1), is_muted);
+            // A slot that has been linked since will have the batch routed again.
+            let linked = std::mem::take(&mut self.linked);
+            for op in &ops[1..] {
+                self.spread(op, self.need(op).shards, is_muted);
+            }
+            self.linked = linked;
+            return self.wholes.push(Whole::new(&ops[0], shards));
+        } else {
+            shards.first()
+        };
         ops.iter().for_each(|op| self.place(part, op, is_muted));
     }
 

@@ -89,10 +89,8 @@ impl<'a> Run<'a> {
             }
             self.db.context().pushes.cause = Cause::command(op.unit, op.first_span);
             self.db.context().effects.argument = op.first_span;
-            if at == loaded
-                && let [shard] = self.db.shards()
-            {
-                loaded = lookahead.step(shard, at);
+            if at == loaded {
+                loaded = lookahead.step(&mut self.db, at);
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];

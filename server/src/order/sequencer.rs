@@ -209,12 +209,15 @@ impl Sequencer {
         }
         if limit > 0 {
             context.room = budget.room_for(demand, limit);
-            if context.room == Room::Contested && demand.may_grow && self.shards > 1 {
-                batch.is_contested = true;
+            batch.is_contested =
+                context.room == Room::Contested && demand.may_grow && self.shards > 1;
+            batch.must_be_late |= context.room != Room::Reserved;
+            if batch.is_contested || batch.is_in_order && batch.must_be_late {
                 demand = reroute(batch);
             }
             budget.reserve(demand);
         }
+        context.is_in_order = batch.is_in_order;
         context.has_listeners = batch.awaits_notifier || order.notifier.has_listeners();
         batch.ticket = context.has_listeners.then(|| state.take_ticket());
         context.readers = state.mode.readers();

@@ -26,7 +26,8 @@ pub(super) struct Spending<'a> {
     /// The server's role puts it under the limit.
     is_bound: bool,
     holds_all: bool,
-    is_paused: bool,
+    /// Whatever needs evicting is left to a later batch.
+    defers_eviction: bool,
     room: Room,
     /// The held shards' data may grow to this without a look at the others. Present if the part
     /// has writes.
@@ -56,7 +57,7 @@ impl<'a> Spending<'a> {
             limit: 0,
             is_bound: !context.is_replicated && (!is_replica || context.evicts_on_replica),
             holds_all: db.shards().len() == order.shards(),
-            is_paused: context.is_paused,
+            defers_eviction: context.is_paused || context.is_in_order,
             room: context.room,
             ceiling: None,
             is_checked: false,
@@ -169,7 +170,7 @@ impl<'a> Spending<'a> {
 
     #[inline]
     fn evict(&mut self, db: &mut Db, bytes: usize) -> usize {
-        if bytes == 0 || self.is_paused || self.order.below.gate.is_paused() {
+        if bytes == 0 || self.defers_eviction || self.order.below.gate.is_paused() {
             return 0;
         }
         let evicted = match bytes < CATCH_UP_STEP {

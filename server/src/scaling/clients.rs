@@ -7,7 +7,7 @@ use tessera_protocol::Output;
 use super::tape::Tape;
 use super::{Options, workload};
 use crate::client::{Client, Endpoints};
-use crate::core::{Core, ReleasedSocket, Sockets};
+use crate::core::{Core, Patience, ReleasedSocket, Sockets};
 use crate::order::ConnectionId;
 use crate::server::Server;
 
@@ -49,6 +49,7 @@ pub(super) struct Player {
     options: &'static Options,
     server: &'static Server,
     core: Core,
+    patience: Patience,
     clients: Clients,
 }
 
@@ -78,6 +79,7 @@ impl Player {
             options,
             server,
             core,
+            patience: Patience::default(),
             clients,
         }
     }
@@ -105,7 +107,9 @@ impl Player {
 
     /// If there is nothing to do, the core counts as asleep from now on.
     pub(super) fn try_sleep(&mut self) -> bool {
-        self.clients.sent.is_empty() && self.core.try_sleep().is_some()
+        !self.patience.lasts(&self.core)
+            && self.clients.sent.is_empty()
+            && self.core.try_sleep().is_some()
     }
 
     pub(super) fn progress(&self) -> Progress {

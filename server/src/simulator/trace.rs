@@ -52,7 +52,7 @@ fn note_batch(batch: &mut Batch, core: usize, micros: i64) {
     for slice in &batch.slices {
         let mut is_late = false;
         for unit in slice.steps.clone() {
-            is_late |= met.contains(&(unit as u32));
+            is_late |= !batch.is_in_order && met.contains(&(unit as u32));
             let (client, cause) = match (slice.connection, &batch.steps[unit]) {
                 // One shard needs no survey, and the request itself follows.
                 (_, Step::Command { op, .. }) if std::ptr::eq(op.entry, &*internal::SURVEY) => {

@@ -159,6 +159,22 @@ impl<'a> Db<'a> {
         &self.shards[self.position(key)]
     }
 
+    /// Loads keys that are about to be looked up in this order. The shards take each stage in turn, so
+    /// that their loads overlap.
+    pub fn prefetch(&mut self, database: u16, keys: &[&[u8]]) {
+        let mut placed = Vec::from_iter(keys.iter().map(|key| (shard_of(key, self.total), *key)));
+        placed.retain(|(shard, _)| self.held.contains(ShardSet::only(*shard)));
+        placed.sort_by_key(|(shard, _)| *shard);
+        let keys = Vec::from_iter(placed.iter().map(|(_, key)| *key));
+        for stage in 0..3 {
+            let mut rest = &keys[..];
+            for group in placed.chunk_by(|one, next| one.0 == next.0) {
+                let own = rest.split_off(..group.len()).filter(|_| stage == 0);
+                self.shards[self.held.rank(group[0].0)].prefetch(database, own.unwrap_or_default());
+            }
+        }
+    }
+
     /// Whether the shards that a command needs are among those held.
     #[inline]
     pub fn covers<H: Copy>(&self, command: &Command<H>, args: Args) -> bool {
