@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use crate::{DoubleText, Inserts, Shared};
 
+const SHORT_REPLY: usize = 96;
+
 /// The protocol version that a connection chose with HELLO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -133,7 +135,15 @@ impl Reply {
         if !from.inserts.is_empty() {
             (self.inserts).copy(&from.inserts, range.clone(), self.bytes.len());
         }
-        self.bytes.extend_from_slice(&from.bytes[range]);
+        // A copy of a fixed length takes no call, and most replies are short.
+        match from.bytes[range.start..].first_chunk::<SHORT_REPLY>() {
+            Some(chunk) if range.len() <= SHORT_REPLY => {
+                let end = self.bytes.len() + range.len();
+                self.bytes.extend_from_slice(chunk);
+                self.bytes.truncate(end);
+            }
+            _ => self.bytes.extend_from_slice(&from.bytes[range]),
+        }
     }
 
     #[inline]

@@ -45,25 +45,21 @@ pub(crate) enum Step {
 #[derive(Clone)]
 pub(crate) enum Piece {
     Local(Range<usize>),
+    /// A run of a part's replies.
     Replies {
         part: u8,
-        ops: Range<u32>,
+        run: Range<u32>,
     },
-    /// The one element of an op's array reply.
-    Element {
-        part: u8,
-        op: u32,
-    },
-    /// An op's integer reply, to be added up until the next `Sum`.
+    /// An integer reply, to be added up until the next `Sum`.
     Term {
         part: u8,
-        op: u32,
+        reply: u32,
     },
     Sum,
-    /// An op's partial result. A run of them ends with a `Merge`.
+    /// A partial result in the place of a reply. A run of them ends with a `Merge`.
     Partial {
         part: u8,
-        op: u32,
+        reply: u32,
     },
     Merge(Merger, Protocol),
     ArrayHeader(u32),
@@ -147,7 +143,9 @@ impl Parts {
     /// About how many commands' worth of work a shard's part is.
     #[inline]
     pub(crate) fn load(&self, shard: usize) -> usize {
-        self.0[shard].as_ref().map_or(0, |part| part.ops.len())
+        self.0[shard]
+            .as_ref()
+            .map_or(0, |part| part.planned as usize)
     }
 
     #[inline]
@@ -192,6 +190,8 @@ pub(crate) struct Batch {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) parts: Parts,
     full_steps: usize,
+    /// The router's notes on one command: the shard of each key.
+    pub(super) key_shards: Vec<u8>,
     /// Its rendezvous must be late, in the sense of `conflicts`.
     pub(super) must_be_late: bool,
     /// It has a rendezvous that is not.
@@ -239,6 +239,7 @@ impl Batch {
             parts: Parts((0..=shards).map(|_| None).collect()),
             full_steps: (shards * FULL_STEPS_PER_SHARD)
                 .clamp(*FULL_STEPS.start(), *FULL_STEPS.end()),
+            key_shards: Vec::new(),
             must_be_late: false,
             is_in_order: false,
             is_unattended: false,
@@ -364,6 +365,7 @@ impl Batch {
         recycle(&mut self.pieces);
         self.slices.clear();
         recycle(&mut self.ranks);
+        recycle(&mut self.key_shards);
         (self.is_unstored, self.is_unattended, self.must_be_late) = Default::default();
         (self.carrier, self.is_contested) = (None, false);
         (self.sent, self.returned) = Default::default();

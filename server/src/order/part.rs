@@ -152,6 +152,8 @@ pub(crate) struct Op {
     pub(crate) is_tracking: bool,
     /// Other shards run other pieces of its command.
     pub(crate) is_piece: bool,
+    /// In a piece that reads elements of an array, a bit for each argument that is its shard's.
+    pub(crate) elements: u32,
     pub(crate) no_touch: bool,
 }
 
@@ -159,6 +161,17 @@ impl Op {
     /// Whether it is an internal command, which no client can name.
     pub(crate) fn is_internal(&self) -> bool {
         self.entry.is_internal()
+    }
+
+    /// The places of its elements' keys among its arguments.
+    #[inline(always)]
+    pub(super) fn element_keys(&self) -> impl Iterator<Item = usize> {
+        let mut left = self.elements;
+        std::iter::from_fn(move || {
+            let index = (left != 0).then_some(left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(index)
+        })
     }
 
     #[inline(always)]
@@ -191,6 +204,7 @@ impl Op {
             scope,
             is_tracking: session.tracks(entry),
             is_piece: false,
+            elements: 0,
             no_touch: session.no_touch,
         }
     }
@@ -250,9 +264,11 @@ pub(crate) struct Part {
     #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
     pub(crate) sessions: Vec<Box<Session>>,
     pub(crate) reply: Reply,
-    /// Where each op's reply ends.
+    /// How many replies the router expects: one for each op, or for each of its elements.
+    pub(super) planned: u32,
+    /// Where each ends.
     pub(crate) ends: Vec<usize>,
-    /// What gathering ops have found, in the order of the ops. The merge takes each.
+    /// What gathering ops have found, by the numbers of their replies. The merge takes each.
     pub(super) partials: Vec<(u32, Option<Partial>)>,
     pub(crate) findings: Vec<Findings>,
     /// The clients whose commands blocked, with their deadlines.
@@ -272,13 +288,13 @@ impl Part {
         !self.ops.is_empty() || self.evict || self.sweep
     }
 
-    /// Where the replies to a run of ops are.
+    /// Where a run of its replies is.
     #[inline]
-    pub(crate) fn replies(&self, ops: Range<u32>) -> Range<usize> {
-        let start = (ops.start as usize)
+    pub(crate) fn replies(&self, run: Range<u32>) -> Range<usize> {
+        let start = (run.start as usize)
             .checked_sub(1)
             .map_or(0, |before| self.ends[before]);
-        start..self.ends[ops.end as usize - 1]
+        start..self.ends[run.end as usize - 1]
     }
 
     pub(crate) fn clear(&mut self) {

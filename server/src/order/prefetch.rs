@@ -88,6 +88,7 @@ impl<'a> Lookahead<'a> {
             };
             match (op.entry.key_run).or((op.script != 0).then_some(FIRST_SCRIPT_KEY)) {
                 Some(run) if run.is_single => _ = add(run.first),
+                Some(_) if op.elements != 0 => _ = op.element_keys().all(add),
                 Some(run) => _ = (run.first..).step_by(run.step).all(add),
                 None if op.entry.is_ordinary => {
                     op.entry.command.find_keys(args, |index, _| _ = add(index));

@@ -10,8 +10,6 @@ use super::batch::{Batch, Parts, Piece};
 
 /// Larger replies that are all that a part holds are handed over, not copied.
 pub(crate) const MAX_COPIED_REPLIES: usize = 16 * 1024;
-/// What precedes the element in an array of one.
-const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
 
 impl Batch {
     /// Takes all of a slice's pieces that have not been taken.
@@ -38,10 +36,10 @@ impl Batch {
 
     #[inline]
     pub(crate) fn assemble(&mut self, pieces: Range<usize>, out: &mut Reply) {
-        if let [Piece::Replies { part, ops }] = &self.pieces[pieces.clone()]
+        if let [Piece::Replies { part, run }] = &self.pieces[pieces.clone()]
             && let part = self.parts.get_mut((*part).into())
             && part.reply.bytes.len() > MAX_COPIED_REPLIES
-            && ops.len() == part.ops.len()
+            && run.len() == part.ends.len()
             && out.bytes.is_empty()
         {
             std::mem::swap(&mut out.inserts, &mut part.reply.inserts);
@@ -51,21 +49,16 @@ impl Batch {
         let pieces = &self.pieces[pieces];
         for (at, piece) in pieces.iter().enumerate() {
             match *piece {
-                Piece::Replies { part, ref ops } => {
+                Piece::Replies { part, ref run } => {
                     let part = self.parts.get(part.into());
-                    out.append(&part.reply, part.replies(ops.clone()));
+                    out.append(&part.reply, part.replies(run.clone()));
                 }
                 Piece::Local(ref bytes) => out
                     .bytes
                     .extend_from_slice(&self.local.bytes[bytes.clone()]),
-                Piece::Element { part, op } => {
+                Piece::Term { part, reply } => {
                     let part = self.parts.get(part.into());
-                    let array = part.replies(op..op + 1);
-                    out.append(&part.reply, array.start + ARRAY_OF_ONE.len()..array.end);
-                }
-                Piece::Term { part, op } => {
-                    let part = self.parts.get(part.into());
-                    let reply = &part.reply.bytes[part.replies(op..op + 1)];
+                    let reply = &part.reply.bytes[part.replies(reply..reply + 1)];
                     let term = reply.trim_ascii_end().strip_prefix(b":");
                     match term.and_then(parse_integer) {
                         Some(term) => sum += term,
@@ -93,20 +86,22 @@ impl Parts {
     #[inline(never)]
     fn merge(&mut self, pieces: &[Piece], merge: Merger, out: &mut Reply) {
         let place = |piece: &Piece| match *piece {
-            Piece::Partial { part, op } => Some((usize::from(part), op)),
+            Piece::Partial { part, reply } => Some((usize::from(part), reply)),
             _ => None,
         };
         let count = pieces.iter().rev().map_while(place).count();
         let places = pieces[pieces.len() - count..].iter().filter_map(place);
-        for (part, op) in places.clone() {
+        for (part, reply) in places.clone() {
             let part = self.get(part);
-            if !part.replies(op..op + 1).is_empty() {
-                return out.append(&part.reply, part.replies(op..op + 1));
+            if !part.replies(reply..reply + 1).is_empty() {
+                return out.append(&part.reply, part.replies(reply..reply + 1));
             }
         }
-        let mut partials = places.filter_map(|(part, op)| {
+        let mut partials = places.filter_map(|(part, reply)| {
             let partials = &mut self.get_mut(part).partials;
-            let at = partials.binary_search_by_key(&op, |(op, _)| *op).ok()?;
+            let at = partials
+                .binary_search_by_key(&reply, |(reply, _)| *reply)
+                .ok()?;
             partials[at].1.take()
         });
         merge(&mut partials, out);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::slot;
-use tessera_shard::{Args, Flags, Merge, Reach, ShardSet, shard_of_slot};
+use tessera_shard::{Flags, Merge, Reach, ShardSet, shard_of_slot};
 
 use super::Rank;
 use super::accounts::Whole;
@@ -37,6 +37,8 @@ struct Router<'a> {
     parts: &'a mut Parts,
     pieces: &'a mut Vec<Piece>,
     wholes: &'a mut Vec<Whole>,
+    /// Of the last op whose need was found, if it has a run of keys.
+    key_shards: &'a mut Vec<u8>,
     meeting: ShardSet,
     /// Whatever may take memory needs all shards.
     is_contested: bool,
@@ -53,7 +55,10 @@ impl Batch {
         self.pieces.clear();
         self.ranks.clear();
         self.input.wholes.clear();
-        self.parts.at_home().for_each(|part| part.ops.clear());
+        self.parts.at_home().for_each(|part| {
+            part.ops.clear();
+            part.planned = 0;
+        });
         let has_outdated_calls = self.shared.scripts.iter().any(|it| it.is_outdated());
         let mut router = Router {
             input: &self.shared,
@@ -69,6 +74,7 @@ impl Batch {
             parts: &mut self.parts,
             pieces: &mut self.pieces,
             wholes: &mut self.input.wholes,
+            key_shards: &mut self.key_shards,
             meeting: ShardSet::EMPTY,
             is_contested: self.is_contested,
             has_outdated_calls,
@@ -196,7 +202,8 @@ impl Router<'_> {
             // A slot that has been linked since will have the batch routed again.
             let linked = std::mem::take(&mut self.linked);
             for op in &ops[1..] {
-                self.spread(op, self.need(op).shards, is_muted);
+                let need = self.need(op);
+                self.spread(op, need.shards, is_muted);
             }
             self.linked = linked;
             return self.wholes.push(Whole::new(&ops[0], shards));
@@ -207,7 +214,7 @@ impl Router<'_> {
     }
 
     #[inline(always)]
-    fn need(&self, op: &Op) -> Need {
+    fn need(&mut self, op: &Op) -> Need {
         if self.total == 1 {
             return Need {
                 shards: ShardSet::only(0),
@@ -247,15 +254,22 @@ impl Router<'_> {
             !self.linked.is_empty() && (command.flags.contains(Flags::WRITE) || op.script != 0);
         let slot_at = |index: usize| slot(args.get(index).unwrap_or_default());
         let mut add = |slot: u16| {
-            shards |= ShardSet::only(shard_of_slot(slot, self.total));
+            let shard = shard_of_slot(slot, self.total);
+            shards |= ShardSet::only(shard);
             is_linked |= may_fill && self.links.contains(slot);
+            shard as u8
         };
         match (op.claim.slot(), op.entry.key_run) {
-            (Some(slot), _) => add(slot),
-            (_, Some(run)) if run.is_single => add(slot_at(run.first)),
+            (Some(slot), _) => _ = add(slot),
+            (_, Some(run)) if run.is_single => _ = add(slot_at(run.first)),
+            (_, Some(run)) if matches!(command.reach, Reach::EachKey(_)) => {
+                let keys = (run.first..args.len()).step_by(run.step);
+                self.key_shards.clear();
+                (self.key_shards).extend(keys.map(|index| add(slot_at(index))));
+            }
             // A malformed command is refused by its handler, wherever that looks first.
             _ if command
-                .find_keys(args, |index, _| add(slot_at(index)))
+                .find_keys(args, |index, _| _ = add(slot_at(index)))
                 .is_none() =>
             {
                 return all(false);
@@ -292,13 +306,12 @@ impl Router<'_> {
             ..*op
         };
         match (op.entry.command.reach, op.entry.key_run) {
-            (Reach::EachKey(merge), Some(run)) => {
-                self.scatter(op, self.input.args(op), run.step, merge, is_muted)
-            }
+            (Reach::EachKey(Merge::Array(_)), _) => self.scatter_elements(op, is_muted),
+            (Reach::EachKey(merge), Some(run)) => self.scatter(op, run.step, merge, is_muted),
             (Reach::Gather(merge), _) => {
                 for shard in shards.iter() {
-                    let (part, op) = (shard as u8, self.push(shard, op));
-                    self.plan(Piece::Partial { part, op }, is_muted);
+                    let (part, reply) = (shard as u8, self.push(shard, op));
+                    self.plan(Piece::Partial { part, reply }, is_muted);
                 }
                 self.plan(Piece::Merge(merge, op.protocol), is_muted);
             }
@@ -306,52 +319,80 @@ impl Router<'_> {
         }
     }
 
-    fn scatter(&mut self, op: &Op, args: Args, step: usize, merge: Merge, is_muted: bool) {
-        if merge == Merge::Array {
-            self.plan(Piece::ArrayHeader((args.len() / step) as u32), is_muted);
-        }
-        for (first_span, key) in (op.first_span..).zip(args).step_by(step) {
-            let shard = shard_of_slot(slot(key), self.total);
+    /// Gives each key an op.
+    fn scatter(&mut self, op: &Op, step: usize, merge: Merge, is_muted: bool) {
+        let is_sum = matches!(merge, Merge::Sum);
+        for at in 0..self.key_shards.len() {
             let piece = Op {
-                first_span,
+                first_span: op.first_span + (at * step) as u32,
                 span_count: step as u32,
                 ..*op
             };
-            let (part, op) = (shard as u8, self.push(shard, &piece));
-            match merge {
-                Merge::Array => self.plan(Piece::Element { part, op }, is_muted),
-                Merge::Sum => self.plan(Piece::Term { part, op }, is_muted),
-                Merge::Ok => {}
-            }
+            let part = self.key_shards[at];
+            let reply = self.push(part.into(), &piece);
+            self.plan(Piece::Term { part, reply }, is_muted || !is_sum);
         }
-        match merge {
-            Merge::Array => {}
-            Merge::Sum => self.plan(Piece::Sum, is_muted),
-            Merge::Ok => self.plan(Piece::Ok, is_muted),
-        }
+        self.plan(if is_sum { Piece::Sum } else { Piece::Ok }, is_muted);
     }
 
-    /// Adds an op to a part, and returns its place there.
+    /// Gives each shard one op for its keys among each 32.
+    fn scatter_elements(&mut self, op: &Op, is_muted: bool) {
+        let (key_shards, mut first_span) = (std::mem::take(self.key_shards), op.first_span);
+        self.plan(Piece::ArrayHeader(op.span_count), is_muted);
+        for chunk in key_shards.chunks(u32::BITS as usize) {
+            let (span_count, mut reached) = (chunk.len() as u32, ShardSet::EMPTY);
+            for (index, &number) in chunk.iter().enumerate() {
+                let (part, shard) = (
+                    self.parts.get_mut(number.into()),
+                    ShardSet::only(number.into()),
+                );
+                match part.ops.last_mut().filter(|_| reached.contains(shard)) {
+                    Some(piece) => piece.elements |= 1 << index,
+                    None => part.ops.push(Op {
+                        first_span,
+                        span_count,
+                        elements: 1 << index,
+                        ..*op
+                    }),
+                }
+                reached |= shard;
+                let reply = part.planned;
+                part.planned += 1;
+                self.plan_reply(number, reply, is_muted);
+            }
+            self.needs.shards |= reached;
+            first_span += span_count;
+        }
+        *self.key_shards = key_shards;
+    }
+
+    /// Adds an op to a part, and returns the number of its reply there.
     #[inline(always)]
     fn push(&mut self, part: usize, op: &Op) -> u32 {
         self.needs.insert(part);
-        let ops = &mut self.parts.get_mut(part).ops;
-        ops.push(*op);
-        ops.len() as u32 - 1
+        let part = self.parts.get_mut(part);
+        part.ops.push(*op);
+        part.planned += 1;
+        part.planned - 1
     }
 
     /// Adds an op whose reply goes to the client as it is.
     #[inline(always)]
     fn place(&mut self, number: usize, op: &Op, is_muted: bool) {
-        let at = self.push(number, op);
+        let reply = self.push(number, op);
+        self.plan_reply(number as u8, reply, is_muted);
+    }
+
+    #[inline(always)]
+    fn plan_reply(&mut self, number: u8, reply: u32, is_muted: bool) {
         match self.pieces[self.first_piece..].last_mut() {
             _ if is_muted => {}
-            Some(Piece::Replies { part, ops }) if usize::from(*part) == number && ops.end == at => {
-                ops.end += 1
+            Some(Piece::Replies { part, run }) if *part == number && run.end == reply => {
+                run.end += 1
             }
             _ => self.pieces.push(Piece::Replies {
-                part: number as u8,
-                ops: at..at + 1,
+                part: number,
+                run: reply..reply + 1,
             }),
         }
     }

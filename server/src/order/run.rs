@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Caller, Cause, CommandError, Db, Handler, Outcome, Rules, Stage};
+use tessera_shard::{
+    Args, Caller, Cause, CommandError, Db, Handler, Merge, Outcome, Reach, Rules, Stage,
+};
 
 use super::accounts::{Accounts, Ending};
 use super::part::{Input, Op, Part, Scope};
@@ -94,12 +96,13 @@ impl<'a> Run<'a> {
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];
+            let first_end = self.part.ends.len();
             let ending = match self.may_skip {
                 false => self.limited_op(op, following, is_new_client),
                 true => self.skippable_op(op, following, is_new_client),
             };
             if op.is_piece {
-                self.keep_partial(at, op);
+                self.end_piece(op, first_end);
             }
             self.accounts.end_op(op, ending, following, self.part);
             self.part.ends.push(self.part.reply.bytes.len());
@@ -125,7 +128,12 @@ impl<'a> Run<'a> {
 
     /// A partial result counts towards its client's output limit, as a reply does.
     #[inline]
-    fn keep_partial(&mut self, at: usize, op: &Op) {
+    fn end_piece(&mut self, op: &Op, first_end: usize) {
+        if op.elements != 0 {
+            // The last end is added as any op's. None has been if the op was skipped.
+            let (ends, len) = (&mut self.part.ends, self.part.reply.bytes.len());
+            return ends.resize(first_end + op.elements.count_ones() as usize - 1, len);
+        }
         let Some(partial) = self.db.context().partial.take() else {
             return;
         };
@@ -135,7 +143,7 @@ impl<'a> Run<'a> {
             return self.part.overflowed.push(op.client);
         }
         reply.limit = Some(limit - partial.reply_bytes);
-        self.part.partials.push((at as u32, Some(partial)));
+        self.part.partials.push((first_end as u32, Some(partial)));
     }
 
     /// Whether an op that has run may have made, or seen, a change that is not stored yet.
@@ -145,6 +153,8 @@ impl<'a> Run<'a> {
         match command.handler {
             _ if op.entry.has(Rules::SHOWS_NO_DATA) => false,
             Action::Data(_) if op.is_internal() => true,
+            Action::Data(_) if op.elements != 0 => (op.element_keys())
+                .any(|index| self.db.is_unstored(args.get(index).unwrap_or_default())),
             Action::Data(_) => self.db.may_show_unstored(command, args),
             Action::Script(_) => self.db.context().script_shows_unstored,
             Action::CheckWatch => self.db.is_unstored(args.get(0).unwrap_or_default()),
@@ -263,6 +273,7 @@ impl<'a> Run<'a> {
         }
         self.part.reply.protocol = op.protocol;
         match op.entry.command.handler {
+            _ if op.elements != 0 => self.read_elements(op),
             Action::Data(handler) if !op.scope.has_session() && !self.is_aborted => {
                 self.data_op(op, handler, op.caller())
             }
@@ -283,6 +294,29 @@ impl<'a> Run<'a> {
                 self.part.blocked.push((op.client, deadline));
                 return Ending::Blocked;
             }
+        }
+        Ending::Ran
+    }
+
+    #[inline(never)]
+    fn read_elements(&mut self, op: &Op) -> Ending {
+        let Reach::EachKey(Merge::Array(read)) = op.entry.command.reach else {
+            unreachable!("only an array has elements");
+        };
+        let (args, part) = (self.input.args(op), &mut *self.part);
+        self.db.set_caller(op.caller());
+        for index in op.element_keys() {
+            let (key, argument) = (
+                args.get(index).unwrap_or_default(),
+                op.first_span + index as u32,
+            );
+            self.db.context().pushes.cause = Cause::command(op.unit, argument);
+            self.db.context().effects.argument = argument;
+            read(&mut self.db, key, &mut part.reply);
+            if op.is_tracking {
+                self.db.track(key);
+            }
+            part.ends.push(part.reply.bytes.len());
         }
         Ending::Ran
     }

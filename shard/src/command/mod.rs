@@ -73,10 +73,10 @@ pub enum Reach {
 }
 
 /// How the replies to a command's pieces become its reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Merge {
-    /// Each is an array of one element.
-    Array,
+    /// Each is an element, which this function reads in place of the handler. All arguments are keys.
+    Array(fn(&mut Db, &[u8], &mut Reply)),
     /// Each is an integer.
     Sum,
     /// Each is OK.

@@ -161,7 +161,7 @@ impl Shard {
 
 impl Db<'_> {
     /// Notes that the caller has read a key.
-    pub(crate) fn track(&mut self, key: &[u8]) {
+    pub fn track(&mut self, key: &[u8]) {
         let client = self.caller.client;
         let (shard, context) = self.home(key);
         let readers = shard

@@ -37,7 +37,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     Command::data("mget", -2, mget)
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::range(1, -1, 1, K::RO_ACCESS)])
-        .reach(Reach::EachKey(Merge::Array))
+        .reach(Reach::EachKey(Merge::Array(mget_element)))
         .tips(&["request_policy:multi_shard"])
         .doc("key [key ...]", "Gets several strings."),
     Command::data("getdel", 2, getdel)
@@ -234,14 +234,17 @@ fn get(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 /// MGET key [key ...]
 fn mget(db: &mut Db, keys: Args, reply: &mut Reply) -> CommandResult {
     reply.array(keys.len());
-    for key in keys {
-        let string = db.entry(key).filter(|entry| entry.kind() == Str::KIND);
-        match string.and_then(|entry| entry.bytes()) {
-            Some(value) if reply.would_share(value.len()) => db.share(key, reply),
-            value => reply.bulk_or_null(value),
-        }
-    }
+    keys.for_each(|key| mget_element(db, key, reply));
     Ok(())
+}
+
+#[inline(always)]
+fn mget_element(db: &mut Db, key: &[u8], reply: &mut Reply) {
+    let string = db.entry(key).filter(|entry| entry.kind() == Str::KIND);
+    match string.and_then(|entry| entry.bytes()) {
+        Some(value) if reply.would_share(value.len()) => db.share(key, reply),
+        value => reply.bulk_or_null(value),
+    }
 }
 
 /// GETDEL key
