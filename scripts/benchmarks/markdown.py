@@ -8,10 +8,14 @@ def print_table(
 ) -> None:
     """Each row is printed as soon as it has been measured."""
     print(f"{title}\n")
-    print(line(header), "|---|" + "--:|" * (len(header) - 1), sep="\n", flush=True)
+    print(line(header), rule(header), sep="\n", flush=True)
     for row in rows:
         print(line(row), flush=True)
     print(flush=True)
+
+
+def rule(header: Sequence[str]) -> str:
+    return "|---|" + "--:|" * (len(header) - 1)
 
 
 def line(cells: Sequence[str]) -> str:

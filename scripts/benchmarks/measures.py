@@ -35,17 +35,13 @@ SETTLE_SECONDS = 12
 Figures = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Rig:
+@dataclass(frozen=True, kw_only=True)
+class Lineup:
+    """The servers that a run compares, and how much it asks of them."""
+
     servers: Mapping[str, Path]
-    loadgen: Path
-    valkey_benchmark: Path
-    # Gives the server of canned replies, which is built only if a row needs it.
-    ceiling: Callable[[], Path]
     rounds: int
     scale: float
-    # Files that several rows use.
-    scratch: Path
     # Whether `start` leaves the servers their default save points.
     save_points: bool = False
 
@@ -86,6 +82,18 @@ class Rig:
                 with blaming(name):
                     samples[name].append(trials[name]())
         return {name: statistics.median(samples[name]) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rig(Lineup):
+    """A lineup, with the programs that load it."""
+
+    loadgen: Path
+    valkey_benchmark: Path
+    # Gives the server of canned replies, which is built only if a row needs it.
+    ceiling: Callable[[], Path]
+    # Files that several rows use.
+    scratch: Path
 
 
 class Measure(Protocol):

@@ -26,7 +26,7 @@ def factor(text: str) -> float:
     return number
 
 
-def rig_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
+def lineup_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add(
@@ -46,7 +46,12 @@ def rig_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
         type=Path,
         help="measure this program instead of building the server",
     )
-    add(
+    return parser
+
+
+def rig_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
+    parser = lineup_parser(description, rounds)
+    parser.add_argument(
         "--loadgen",
         type=Path,
         help="use this program instead of building the load generator",
@@ -55,19 +60,24 @@ def rig_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
     return parser
 
 
-@contextmanager
-def rig_of(arguments: argparse.Namespace) -> Iterator[Rig]:
+def servers_of(arguments: argparse.Namespace) -> dict[str, Path]:
     installed = subprocess.check_output([ROOT / "scripts/install-peers"], text=True)
     peers = Path(installed.strip()).resolve()
+    return {
+        TESSERA: program(arguments.server, "tessera-server"),
+        REDIS: peers / "redis/bin/redis-server",
+        VALKEY: peers / "valkey/bin/valkey-server",
+    }
+
+
+@contextmanager
+def rig_of(arguments: argparse.Namespace) -> Iterator[Rig]:
+    servers = servers_of(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         yield Rig(
-            servers={
-                TESSERA: program(arguments.server, "tessera-server"),
-                REDIS: peers / "redis/bin/redis-server",
-                VALKEY: peers / "valkey/bin/valkey-server",
-            },
+            servers=servers,
             loadgen=program(arguments.loadgen, "tessera-loadgen"),
-            valkey_benchmark=peers / "valkey/bin/valkey-benchmark",
+            valkey_benchmark=servers[VALKEY].with_name("valkey-benchmark"),
             ceiling=partial(program, arguments.ceiling, "ceiling", "example"),
             rounds=arguments.rounds,
             scale=arguments.scale,
