@@ -80,7 +80,7 @@ fn run(mut config: Config) -> io::Result<()> {
         ));
         std::process::abort();
     }));
-    allocator::tune();
+    allocator::tune(config.service.disable_thp);
     glommio::early_init();
     persistence::prepare()?;
     let signals = process::catch_stop_signals()?;

@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use tessera_protocol::Shared;
 
 use crate::Millis;
+use crate::defragmentation::{Defragment, Rebox};
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
 
@@ -22,7 +23,7 @@ pub(crate) trait ValueType: Any {
 pub(crate) enum Str {}
 
 /// A data structure that is a key's value.
-pub(crate) trait Object: Any + Send {
+pub(crate) trait Object: Any + Send + Defragment + Rebox {
     /// The heap bytes that it owns, in constant time: it is asked after every change.
     fn memory(&self) -> usize;
 

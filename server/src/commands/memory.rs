@@ -4,7 +4,6 @@ use tessera_protocol::Reply;
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Detail};
 
 use super::{Action, Call};
-use crate::host::allocator;
 use crate::order::BASE_MEMORY;
 use crate::report::Memory;
 
@@ -28,9 +27,13 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("memory|malloc-stats", 2, Action::Local(malloc_stats))
         .tips(TIPS)
         .doc("", "Gives the allocator's own statistics."),
-    Command::new("memory|purge", 2, Action::Local(purge))
+    Command::new("memory|purge", 2, Action::Sequenced(purge))
+        .follows_all()
         .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
-        .doc("", "Has the allocator return free pages to the kernel now."),
+        .doc(
+            "",
+            "Has every core return its free pages to the kernel, and waits for them.",
+        ),
 ];
 
 /// In bytes, but for `keys`.
@@ -159,9 +162,19 @@ fn malloc_stats(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
 }
 
 /// MEMORY PURGE
-fn purge(_: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
-    allocator::collect(true);
-    reply.ok();
+fn purge(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
+    let promise = call.promise(db);
+    if promise.is_none() {
+        reply.ok();
+    }
+    call.server.order.collect_heaps_and(|| {
+        if let Some(promise) = promise {
+            promise.keep(|reply| {
+                reply.ok();
+                Ok(())
+            });
+        }
+    });
     Ok(())
 }
 

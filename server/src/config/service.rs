@@ -9,14 +9,14 @@ use super::setting::Syntax::{Choice, Flag, Text, Words};
 use super::table::{PATH, field, inert};
 use super::values::{Value, worded_value};
 
-const PROCESS: &str =
-    "The process's title is left as it is, and huge pages do no harm without fork";
+const PROCESS: &str = "The process's title is left as it is";
 
 /// Each field is the setting of the same name, unless it says otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) daemonize: bool,
     pub(crate) supervised: Supervisor,
+    pub(crate) disable_thp: bool,
     pub(crate) pidfile: Vec<u8>,
     pub(crate) logfile: Vec<u8>,
     pub(crate) log_format: LogFormat,
@@ -38,6 +38,7 @@ impl Default for Settings {
         Self {
             daemonize: false,
             supervised: Supervisor::None,
+            disable_thp: true,
             pidfile: Vec::new(),
             logfile: Vec::new(),
             log_format: LogFormat::Legacy,
@@ -164,8 +165,9 @@ pub(super) static SETTINGS: &[Setting] = &[
         "Set the process's score for the kernel's OOM killer. `yes` or `relative` adds to the score that it started with."),
     field!("oom-score-adj-values", Words("score score score"), service.oom_score_adj_values,
         "The scores of a primary and of a replica, from -2000 to 2000. The third is for child processes, and there are none."),
+    field!("disable-thp", Flag, service.disable_thp,
+        "Refuse the transparent huge pages that a system set to `always` gives at first touch, which cost memory. Stretches of the heap that are already full still get huge pages, except on such a system before Linux 6.18.").fixed(),
     inert("set-proc-title", Flag, "yes", PROCESS).fixed(),
     inert("proc-title-template", Text("template"), "{title} {listen-addr} {server-mode}", PROCESS),
-    inert("disable-thp", Flag, "yes", PROCESS).fixed(),
     inert("always-show-logo", Flag, "no", "There is no logo").fixed(),
 ];

@@ -39,7 +39,10 @@ impl Core {
             CoreMessage::GateOpened => self.release_held_connections(),
             CoreMessage::Fence(fence) => self.pass(fence),
             CoreMessage::Apply(batch) => self.origin.replicated.push_back(batch),
-            CoreMessage::Collect(_done) => crate::host::allocator::collect(true),
+            CoreMessage::Collect(fence) => {
+                crate::host::allocator::collect(true);
+                fence.pass();
+            }
             CoreMessage::Arrival(connection) => self.take_in(connection, sockets),
             CoreMessage::Replicate(client) => {
                 if let Some(&id) = self.by_client.get(&client) {

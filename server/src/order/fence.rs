@@ -15,6 +15,13 @@ type Sequel = Box<dyn FnOnce() + Send + Sync>;
 pub(crate) struct Fence(Arc<Sequel>);
 
 impl Fence {
+    pub(super) fn shares(
+        cores: usize,
+        sequel: impl FnOnce() + Send + Sync + 'static,
+    ) -> impl Iterator<Item = Self> {
+        std::iter::repeat_n(Self(Arc::new(Box::new(sequel))), cores)
+    }
+
     pub(crate) fn pass(self) {
         if let Some(sequel) = Arc::into_inner(self.0) {
             sequel();
@@ -25,11 +32,11 @@ impl Fence {
 impl Order {
     /// Runs `sequel` on the last core to pass.
     pub(crate) fn fence(&self, sequel: impl FnOnce() + Send + Sync + 'static) {
-        let shares = std::iter::repeat_n(Arc::new(Box::new(sequel) as Sequel), self.shards());
+        let shares = Fence::shares(self.shards(), sequel);
         // No connection may move from a core that has yet to get it to one that has passed it.
         let locations = self.below.clients.directory.read();
         for (mailbox, share) in self.mailboxes.iter().zip(shares) {
-            mailbox.post(CoreMessage::Fence(Fence(share)));
+            mailbox.post(CoreMessage::Fence(share));
         }
         drop(locations);
         self.mailboxes.iter().for_each(Mailbox::wake);

@@ -69,8 +69,8 @@ pub(crate) enum CoreMessage {
     Apply(Box<Batch>),
     /// There is more to send to this replica.
     Replicate(ClientId),
-    /// It is to give up its heap's empty pages, and then drop this.
-    Collect(Sender<()>),
+    /// It is to give up its heap's empty pages, and then pass this.
+    Collect(Fence),
 }
 
 pub(crate) struct Mailbox {

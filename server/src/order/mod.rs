@@ -171,17 +171,23 @@ impl Order {
     }
 
     /// What one thread frees stays in the heap of the thread that allocated it. This has every core
-    /// give that up, so that a load can use it, and waits for them.
-    pub(crate) fn collect_heaps(&self) {
-        let (done, all_done) = crossbeam_channel::bounded(0);
-        for (mailbox, done) in self
-            .mailboxes
-            .iter()
-            .zip(std::iter::repeat_n(done, self.shards()))
-        {
-            mailbox.tell(CoreMessage::Collect(done));
+    /// give that up, and return its empty pages to the kernel. The last one runs `sequel`.
+    pub(crate) fn collect_heaps_and(&self, sequel: impl FnOnce() + Send + Sync + 'static) {
+        let shares = Fence::shares(self.shards(), || {
+            // A core returns no pages while another is at it.
+            allocator::collect(true);
+            sequel();
+        });
+        for (mailbox, share) in self.mailboxes.iter().zip(shares) {
+            mailbox.tell(CoreMessage::Collect(share));
         }
-        all_done.iter().for_each(drop);
+    }
+
+    /// As `collect_heaps_and`, for a thread that is no core and is about to load. It waits.
+    pub(crate) fn collect_heaps(&self) {
+        let (done, is_done) = crossbeam_channel::bounded(1);
+        self.collect_heaps_and(move || _ = done.send(()));
+        is_done.recv().expect("every core collects");
         allocator::collect(true);
     }
 }

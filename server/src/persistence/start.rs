@@ -14,6 +14,7 @@ use super::position::Position;
 use super::rewrite::{Layout, resume, rewrite};
 use super::{Persistence, aof};
 use crate::client::Conditions;
+use crate::host::allocator;
 use crate::host::files::temporary_for;
 use crate::host::process::{self, clock_millis};
 
@@ -46,6 +47,7 @@ pub(crate) fn start(
                 persistence.status.lock().fatal = Some(error.to_string());
                 return persistence.exit();
             }
+            allocator::abandon_pages();
             persistence.gate.set(Conditions::LOADING, false);
             on_ready();
             drop(is_loading);

@@ -71,7 +71,7 @@ pub fn main() -> ExitCode {
         eprintln!("{panic}");
         std::process::exit(1);
     }));
-    allocator::tune();
+    allocator::tune(true);
     let options: &Options = Box::leak(Box::new(Options::parse()));
     let outcome = match &options.kind {
         Kind::Timed(plan) => timed::run(options, plan),

@@ -27,6 +27,7 @@ mod persistence;
 mod process;
 mod protocol;
 mod replication;
+mod resident_memory;
 mod scripts;
 mod service;
 mod transcripts;

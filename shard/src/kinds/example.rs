@@ -4,6 +4,7 @@ use tessera_protocol::Reply;
 
 use super::Descriptor;
 use crate::command::Family;
+use crate::defragmentation::{Defragment, Mover};
 use crate::rdb::codec::Codec;
 use crate::rdb::module::{Input, ModuleCodec, Output};
 use crate::rdb::write::steps::{Body, Step, object};
@@ -38,6 +39,12 @@ pub(super) static READINGS: Descriptor = Descriptor {
 
 #[derive(Clone, Default)]
 pub(super) struct Readings(Vec<usize>);
+
+impl Defragment for Readings {
+    fn defragment(&mut self, mover: &mut Mover) {
+        mover.vec(&mut self.0);
+    }
+}
 
 impl Object for Readings {
     fn memory(&self) -> usize {

@@ -12,7 +12,6 @@ use std::ops::Range;
 use slab::Slab;
 
 use super::{CacheLines, Handle};
-use crate::defragmentation::Allocation;
 use crate::memory::allocated_size;
 
 /// Records should be no larger, because freeing one copies another.
@@ -45,9 +44,9 @@ pub(super) fn handle_at(page: usize, offset: usize) -> Handle {
     ((page << OFFSET_BITS) | (offset / 8)) as Handle
 }
 
-#[derive(Clone)]
-struct Page {
-    bytes: Vec<u8>,
+#[derive(Clone, Default)]
+pub(super) struct Page {
+    pub(super) bytes: Vec<u8>,
     cell_size: u32,
 }
 
@@ -59,10 +58,10 @@ impl Page {
 }
 
 #[derive(Clone)]
-struct Class {
+pub(super) struct Class {
     cell_size: usize,
     /// All but the last are full.
-    pages: Vec<u32>,
+    pub(super) pages: Vec<u32>,
     len: usize,
 }
 
@@ -88,9 +87,9 @@ impl CellCursor {
 /// See the module's description.
 #[derive(Default)]
 pub(crate) struct Cells {
-    pages: Slab<Page>,
+    pub(super) pages: Slab<Page>,
     /// Those that have cells, by size.
-    classes: Vec<Class>,
+    pub(super) classes: Vec<Class>,
     len: usize,
     used: usize,
     reserved: usize,
@@ -299,10 +298,6 @@ impl Cells {
     /// Every page's number is below this.
     pub(super) fn page_bound(&self) -> usize {
         self.pages.capacity()
-    }
-
-    pub(super) fn allocation(&mut self, page: usize) -> Option<Allocation<'_>> {
-        Some(Allocation::Owned(&mut self.pages.get_mut(page)?.bytes))
     }
 
     /// Every cell, in memory order.

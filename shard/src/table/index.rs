@@ -24,8 +24,8 @@ const MAX_DIRECTORY_PER_SEGMENT: usize = 1024;
 /// See the module's description. An empty index owns no memory.
 #[derive(Clone, Default)]
 pub(crate) struct Index {
-    directory: Vec<u32>,
-    segments: Vec<Segment>,
+    pub(super) directory: Vec<u32>,
+    pub(super) segments: Vec<Segment>,
     /// A cell for each segment: its number, then its buckets. Segments grow in step, so with an
     /// allocation each they would leave the allocator's pages of one size after another half empty.
     pub(super) cells: Cells,

@@ -4,6 +4,7 @@
 //! small value together. Keys with and without deadlines are in separate [`Cells`], so that expiry
 //! and the `volatile-*` policies look only at the former.
 
+mod allocations;
 mod capture;
 mod cells;
 mod deadlines;
@@ -39,7 +40,6 @@ pub(crate) use spills::Spill;
 use spills::Spills;
 
 use crate::Millis;
-use crate::defragmentation::Allocation;
 use crate::kinds::Kind;
 use crate::value::Object;
 
@@ -285,37 +285,6 @@ impl Table {
     pub(crate) fn scan(&self, hashes: RangeInclusive<u64>) -> impl Iterator<Item = Entry<'_>> {
         let hash_of = |handle| self.location(handle).hash;
         (self.index.scan(hashes, hash_of)).map(|handle| self.store.entry(handle))
-    }
-
-    /// Shows the block at a position among all pages and spills, if there is one. Returns false past
-    /// the last position.
-    pub(crate) fn visit_allocation(
-        &mut self,
-        mut position: usize,
-        visit: impl FnOnce(Allocation),
-    ) -> bool {
-        let Store { cells, spills } = &mut self.store;
-        for cells in cells.iter_mut().chain([&mut self.index.cells]) {
-            match position.checked_sub(cells.page_bound()) {
-                Some(rest) => position = rest,
-                None => {
-                    if let Some(allocation) = cells.allocation(position) {
-                        visit(allocation);
-                    }
-                    return true;
-                }
-            }
-        }
-        if let Some(allocation) = spills.allocation(position) {
-            visit(allocation);
-        }
-        position < spills.bound()
-    }
-
-    /// Whether `visit_allocation` shows a key's own allocation there, and not a page.
-    pub(crate) fn is_spill_at(&self, position: usize) -> bool {
-        let cells = self.store.cells.iter().chain([&self.index.cells]);
-        position >= cells.map(Cells::page_bound).sum()
     }
 
     /// A key whose value has expired parts.

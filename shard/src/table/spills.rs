@@ -7,7 +7,7 @@ use tessera_protocol::Shared;
 
 use super::sizes::SizeClass;
 use crate::Millis;
-use crate::defragmentation::Allocation;
+use crate::defragmentation::{Defragment, Mover};
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
 use crate::value::Object;
@@ -68,6 +68,23 @@ impl Spill {
     }
 }
 
+impl Defragment for Spill {
+    fn defragment(&mut self, mover: &mut Mover) {
+        match self {
+            Self::Bytes(bytes) => mover.vec(bytes),
+            Self::Shared(bytes) => mover.shared(bytes),
+            Self::Object(object) => {
+                object.defragment(mover);
+                if mover.should_move(&**object, size_of_val(&**object))
+                    && let Self::Object(object) = std::mem::replace(self, Self::Bytes(Vec::new()))
+                {
+                    *self = Self::Object(object.rebox());
+                }
+            }
+        }
+    }
+}
+
 /// A spill, with what the totals last recorded for it.
 struct Counted {
     spill: Spill,
@@ -116,12 +133,10 @@ impl Spills {
         self.list.capacity()
     }
 
-    pub(super) fn allocation(&mut self, number: usize) -> Option<Allocation<'_>> {
-        match &mut self.list.get_mut(number)?.spill {
-            Spill::Bytes(bytes) => Some(Allocation::Owned(bytes)),
-            Spill::Shared(shared) => Some(Allocation::Shared(shared)),
-            Spill::Object(_) => None,
-        }
+    /// Tells whether there is a spill with this number.
+    pub(super) fn defragment(&mut self, number: usize, mover: &mut Mover) -> bool {
+        let counted = self.list.get_mut(number);
+        (counted.map(|counted| counted.spill.defragment(mover))).is_some()
     }
 
     pub(super) fn memory(&self, volatile: bool) -> usize {

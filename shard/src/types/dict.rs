@@ -10,6 +10,8 @@
 //!
 //! The second form stands for a record that is too large for a cell. An empty value takes no room.
 
+mod allocations;
+
 use std::collections::BTreeSet;
 
 use slab::Slab;

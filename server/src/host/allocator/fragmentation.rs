@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use mimalloc::sys::{mi_thread_id_of, mi_unsafe_heap_page_is_under_utilized};
 use nix::time::ClockId;
 use tessera_shard::Millis;
 
@@ -63,13 +64,20 @@ pub(crate) fn is_fragmented() -> bool {
     URGENCY.load(Relaxed) != Urgency::None as usize
 }
 
-/// The bytes must be in a block of the heap.
-pub(crate) fn is_sparse(bytes: &[u8]) -> bool {
-    let (any_heap, address) = (std::ptr::null_mut(), bytes.as_ptr().cast_mut().cast());
+/// The address must be in a live block of the heap.
+///
+/// A loader's pages belong to no thread once it has ended, and mimalloc does not tell how full those
+/// are. They all count as sparse. That happens once to each, since a move's new block has an owner,
+/// who adopts such pages before taking fresh ones.
+pub(crate) fn is_sparse(address: *const ()) -> bool {
+    let (any_heap, address) = (std::ptr::null_mut(), address.cast_mut().cast());
     let most = SPARSE[URGENCY.load(Relaxed)];
-    // SAFETY: the function looks the address up, and only reads its page's counts. The live block keeps
-    // that page. If another thread is changing the counts, a wrong answer costs or saves one move.
-    unsafe { mimalloc::sys::mi_unsafe_heap_page_is_under_utilized(any_heap, address, most) }
+    // SAFETY: the functions look the address up, and only read its page's owner and counts. The live
+    // block keeps that page. If another thread is changing them, a wrong answer costs or saves one move.
+    unsafe {
+        mi_unsafe_heap_page_is_under_utilized(any_heap, address, most)
+            || mi_thread_id_of(address) == 0
+    }
 }
 
 /// The calling thread's. Time in which others had the processor earns no rest.

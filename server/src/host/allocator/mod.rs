@@ -90,7 +90,8 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 /// Call it before starting threads.
-pub(crate) fn tune() {
+pub(crate) fn tune(disable_thp: bool) {
+    huge_pages::set_policy(disable_thp);
     // By default a thread gives up its full pages, and gets one back only when an eighth of it is
     // free. Holes in the key tables' pages, nine blocks to each, would then never be filled.
     // SAFETY: no other thread is reading the options.
@@ -146,4 +147,10 @@ pub(crate) fn allocated() -> usize {
 pub(crate) fn collect(thoroughly: bool) {
     // SAFETY: the function has no preconditions.
     unsafe { mimalloc::sys::mi_collect(thoroughly) }
+}
+
+/// For a thread that has made data for the shards, and never collects: lets the cores adopt its pages.
+pub(crate) fn abandon_pages() {
+    // SAFETY: the heap is the calling thread's own. Its live blocks stay valid.
+    unsafe { mimalloc::sys::mi_theap_quiescent_abandon(mimalloc::sys::mi_theap_get_default()) }
 }

@@ -9,6 +9,7 @@
 //! The keyspace expires fields through [`Object`], so a small hash leaves its key's cell for the
 //! timed form when a field first gets a deadline.
 
+mod allocations;
 #[cfg(test)]
 mod tests;
 mod timed;

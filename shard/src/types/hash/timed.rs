@@ -12,7 +12,7 @@ const DEADLINE_BYTES: usize = 6;
 
 #[derive(Clone, Default)]
 pub(crate) struct Timed {
-    records: Vec<u8>,
+    pub(super) records: Vec<u8>,
     len: usize,
     next_deadline: Option<Millis>,
 }

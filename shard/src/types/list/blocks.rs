@@ -1,5 +1,7 @@
 //! The large form of a list: a deque of blocks, each a run of items with room at its ends.
 
+mod allocations;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 

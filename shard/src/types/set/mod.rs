@@ -9,6 +9,7 @@
 //! The first two are packed, and last as long as Redis's intset and listpack do, because programs
 //! come to rely on the orders of those. An empty set is no bytes.
 
+mod allocations;
 mod integers;
 #[cfg(test)]
 mod tests;

@@ -16,9 +16,9 @@ use crate::value::Object;
 
 #[derive(Clone)]
 pub(crate) struct SortedSet {
-    members: Members,
-    index: Index,
-    tree: Tree,
+    pub(super) members: Members,
+    pub(super) index: Index,
+    pub(super) tree: Tree,
     hasher: KeyedHash,
     frozen: Frozen<Reading>,
 }

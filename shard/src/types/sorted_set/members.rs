@@ -24,8 +24,8 @@ const FLUSH: Handle = 1 << 39;
 #[derive(Clone, Default)]
 pub(super) struct Members {
     /// Padded and boxed records, then flush ones.
-    cells: [Cells; 2],
-    boxes: Slab<Box<[u8]>>,
+    pub(super) cells: [Cells; 2],
+    pub(super) boxes: Slab<Box<[u8]>>,
     boxed_bytes: usize,
 }
 

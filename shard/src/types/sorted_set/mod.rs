@@ -4,6 +4,7 @@
 //! and from then on is an object ([`large`]). Every kind of range is first turned into a range of
 //! ranks, so counts and LIMIT offsets cost a descent rather than a walk. No score is NaN.
 
+mod allocations;
 mod large;
 mod members;
 mod node;

@@ -7,6 +7,8 @@
 //! A full node hands keys to a neighbour before it splits. That keeps nodes over 80% full under
 //! random insertion and over 90% under ascending insertion, where plain splitting gives 69% and 50%.
 
+mod allocations;
+
 use std::ops::Range;
 
 use super::Direction;

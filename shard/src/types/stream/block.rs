@@ -167,7 +167,7 @@ impl From<&Settings> for BlockLimits {
 
 #[derive(Clone)]
 pub(super) struct Block {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     /// The first id that was added to it.
     pub(super) base: Id,
     /// The last id that was added to it.

@@ -30,9 +30,9 @@ pub(crate) struct Trim {
 
 #[derive(Clone, Default)]
 pub(crate) struct Log {
-    sealed: BTreeMap<Id, Block>,
+    pub(super) sealed: BTreeMap<Id, Block>,
     /// `None` only if there are no sealed blocks either.
-    tail: Option<Block>,
+    pub(super) tail: Option<Block>,
     sealed_memory: usize,
     /// How many blocks have entries.
     node_count: usize,

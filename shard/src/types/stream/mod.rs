@@ -10,6 +10,7 @@
 //! things that need no command to happen: producers' records expire, and pending entries become idle
 //! enough for a blocked reader to claim.
 
+mod allocations;
 mod block;
 mod frozen;
 mod group;

@@ -1,0 +1,13 @@
+//! What a sorted set shows to defragmentation.
+
+use super::SortedSet;
+use crate::defragmentation::{Defragment, Mover};
+
+impl Defragment for SortedSet {
+    fn defragment(&mut self, mover: &mut Mover) {
+        (self.members.cells.iter_mut()).for_each(|cells| cells.defragment(mover));
+        mover.slab(&mut self.members.boxes, Mover::bytes);
+        self.index.defragment(mover);
+        self.tree.defragment(mover);
+    }
+}
