@@ -25,7 +25,7 @@ def by_count(types: Sequence[str], *counts: int) -> list[Shape]:
     return [shape for count in counts for shape in by_size(types, count, 16)]
 
 
-# Each line has the last shape before a change of encoding, and the first after it.
+# Pairs of shapes: one just before a change of encoding, and one just after it.
 OUR_EDGES = [
     # A value leaves its key's cell.
     *by_size(["string"], 1, 1000, 1001),
@@ -33,7 +33,16 @@ OUR_EDGES = [
     *(Shape("string", 1, (text(16),), key_size=size) for size in (255, 256)),
     # A string keeps its request's buffer.
     *by_size(["string"], 1, 32_767, 32_768),
-    # An element of a large collection leaves its cell, somewhere between these.
+    # Long elements stop being packed: 1 KiB in all, more than eight of them, or 8 KiB in all.
+    *by_size(TABLES, 13, 65),
+    *by_size(TABLES, 16, 65),
+    *by_size(TABLES, 8, 256),
+    *by_size(TABLES, 9, 256),
+    *by_size(TABLES, 5, 1500, 1700),
+    # A compact table becomes a full one: by its length, or at 128 KiB.
+    *by_count(TABLES, 512, 513),
+    *by_size(TABLES, 50, 2400, 2800),
+    # An element of a full table leaves its cell.
     *by_size(TABLES, 1000, 1000, 1030),
 ]
 PEERS_EDGES = [

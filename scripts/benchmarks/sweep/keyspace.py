@@ -79,6 +79,11 @@ class Keyspace:
         ends = [shape.key(number).decode() for number in (0, self.keys - 1)]
         for name, server in servers.items():
             with blaming(name):
+                # A run that lasts a minute can reach a save point, whose costs would be counted.
+                if any(server.folder.glob("*.rdb")):
+                    raise BenchError(
+                        "it has saved meanwhile; lower --scale or --rounds"
+                    )
                 server.check_keys(self.keys)
                 for key in ends:
                     length = int(server.send([f"{self.type.length_command} {key}"]))

@@ -24,7 +24,7 @@ LEAST_BYTES, MOST_BYTES, ELEMENTS = 12_000_000, 64_000_000, 100_000
 # A power of two, so that the part's tables are as full as the whole's.
 PARTS = 4
 # The shapes that are being filled at once, and all that have servers.
-FILLING, UNDER_WAY = 2, 16
+FILLING, UNDER_WAY = 3, 20
 
 
 def keys_for(shape: Shape, lineup: Lineup) -> int:
