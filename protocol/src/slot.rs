@@ -5,48 +5,46 @@ use crc::{CRC_16_XMODEM, Crc, Table};
 /// How many hash slots there are.
 pub const SLOTS: usize = 16384;
 
-const SHORT: usize = 16;
+const WORD: usize = 8;
 
 static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
-
-/// By distance from the end, then by byte. A `{` also sets an upper bit, one for each distance.
-static SHARES: [[u32; 256]; SHORT] = {
-    let mut shares = [[0; 256]; SHORT];
-    let mut distance = 0;
-    while distance < SHORT {
-        let mut byte = 0;
-        while byte < 256 {
-            shares[distance][byte] = CRC16.table()[distance][byte] as u32;
-            byte += 1;
-        }
-        shares[distance][b'{' as usize] |= 1 << (16 + distance);
-        distance += 1;
-    }
-    shares
-};
 
 /// The key's hash slot. If the key has a non-empty `{tag}`, only the first such tag counts.
 #[inline]
 pub fn slot(key: &[u8]) -> u16 {
-    let checksum = match short_checksum(key) {
-        Some((checksum, false)) => checksum,
-        _ => general_checksum(key),
+    let checksum = match checksum(key) {
+        (checksum, false) => checksum,
+        (whole, true) => tag_checksum(key).unwrap_or(whole),
     };
     checksum % SLOTS as u16
 }
 
-/// The checksum of up to `SHORT` bytes, and whether one of them opens a tag. A CRC is linear, so each
-/// byte's share depends only on its distance from the end, and no lookup waits for another.
+/// The checksum, and whether some byte opens a tag. A CRC is linear, so each byte's share in a word
+/// depends only on its place, and leading zeros have none.
 #[inline(always)]
-fn short_checksum(bytes: &[u8]) -> Option<(u16, bool)> {
-    let shares = SHARES.get(..bytes.len())?.iter().zip(bytes.iter().rev());
-    let all = shares.fold(0, |all, (shares, byte)| all ^ shares[usize::from(*byte)]);
-    Some((all as u16, all >> 16 != 0))
+fn checksum(bytes: &[u8]) -> (u16, bool) {
+    let ones = u64::MAX / 0xff;
+    let (head, words) = bytes.as_rchunks::<WORD>();
+    let (mut checksum, mut braces) = (0, 0);
+    let mut add = |word: u64| {
+        let others = word ^ (ones * u64::from(b'{'));
+        braces |= others.wrapping_sub(ones) & !others;
+        let bytes = (word ^ (u64::from(checksum) << 48)).to_le_bytes();
+        let shares = CRC16.table().iter().zip(bytes);
+        checksum = shares.fold(0, |all, (shares, byte)| all ^ shares[usize::from(byte)]);
+    };
+    match bytes.first_chunk() {
+        _ if head.is_empty() => {}
+        Some(first) => add(u64::from_be_bytes(*first) >> (8 * (WORD - head.len()))),
+        None => add((head.iter()).fold(0, |word, byte| word << 8 | u64::from(*byte))),
+    }
+    (words.iter()).for_each(|word| add(u64::from_be_bytes(*word)));
+    (checksum, braces & (ones * 0x80) != 0)
 }
 
-fn general_checksum(key: &[u8]) -> u16 {
-    let bytes = hash_tag(key).unwrap_or(key);
-    short_checksum(bytes).map_or_else(|| CRC16.checksum(bytes), |(checksum, _)| checksum)
+#[inline(never)]
+fn tag_checksum(key: &[u8]) -> Option<u16> {
+    Some(checksum(hash_tag(key)?).0)
 }
 
 /// What decides a key's slot in place of the whole key, if anything does.
@@ -62,8 +60,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn short_keys_have_the_same_checksum() {
-        let bytes = b"user:{10}{:\xff\0profile}";
+    fn keys_of_every_length_have_the_plain_checksum() {
+        let bytes = b"user:{10}{:\xff\0profile}\xfb\x7a|:a-long-tail-with-no-tag";
         for (start, end) in (0..bytes.len()).flat_map(|end| (0..=end).map(move |at| (at, end))) {
             let key = &bytes[start..end];
             let checksum = CRC16.checksum(hash_tag(key).unwrap_or(key));
