@@ -32,6 +32,8 @@ struct Candidate {
 pub(crate) struct Pool {
     /// In descending order of worth.
     candidates: Vec<Candidate>,
+    /// Room for the databases and positions of one sample.
+    drawn: Vec<(u16, usize)>,
 }
 
 impl Pool {
@@ -182,8 +184,13 @@ impl Shard {
             Victim::Random => 1,
             _ => self.settings.maxmemory_samples,
         };
-        for _ in 0..samples {
-            let (database, position) = self.draw_key(population);
+        // Their cells are loaded side by side.
+        let mut drawn = std::mem::take(&mut self.pool.drawn);
+        drawn.extend((0..samples).map(|_| self.draw_key(population)));
+        for &(database, position) in &drawn {
+            self.tables[database].prefetch_nth(position);
+        }
+        for (database, position) in drawn.drain(..) {
             let table = &self.tables[database];
             let entry = table.nth(position);
             let worth = self.worth(entry, now);

@@ -52,7 +52,7 @@ const VOLATILE: Handle = 1 << 39;
 
 /// Asks the processor to load the cache line at `address`, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is only a hint and cannot fault.
     unsafe {
@@ -272,6 +272,11 @@ impl Table {
                 None => self.store.cells[1].nth(position) | VOLATILE,
                 Some(position) => self.store.cells[0].nth(position),
             })
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_nth(&self, position: usize) {
+        prefetch(self.nth(position).cell.as_ptr());
     }
 
     /// Every key, in memory order.
