@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::{Parker, Unparker};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::signal::{Signal, raise};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
@@ -37,6 +38,9 @@ pub(super) struct Plan {
     /// Also time the publish lock, which costs two readings of the clock for each batch
     #[arg(long)]
     time_lock: bool,
+    /// Stop the process before each span, so that another trial can take its turn
+    #[arg(long)]
+    alternate: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -91,16 +95,22 @@ pub(super) fn run(options: &'static Options, plan: &Plan) -> io::Result<Value> {
     let effect_before = workload.side_effect(server);
     stopwatch::set_running(plan.time_lock);
     let first_answered = answered();
-    let (mut spans, mut distances) = (Vec::new(), vec![conductor.probe()?]);
+    let mut spans = Vec::new();
     for _ in 0..plan.spans {
+        if plan.alternate {
+            raise(Signal::SIGSTOP)?;
+            // The other trial has had the caches.
+            std::thread::sleep(span);
+        }
+        let first_distance = conductor.probe()?;
         let (began, before) = (Instant::now(), answered());
         std::thread::sleep(span);
         if !soon(|| answered() > before) {
             return Err(unanswered());
         }
         let (seconds, commands) = (began.elapsed().as_secs_f64(), answered() - before);
-        spans.push(json!({"commands": commands, "seconds": seconds}));
-        distances.push(conductor.probe()?);
+        let distances = [first_distance, conductor.probe()?];
+        spans.push(json!({"commands": commands, "seconds": seconds, "distances": distances}));
     }
     stopwatch::set_running(false);
     let (holds, commands) = (stopwatch::total(), answered() - first_answered);
@@ -124,7 +134,6 @@ pub(super) fn run(options: &'static Options, plan: &Plan) -> io::Result<Value> {
     }
     Ok(json!({
         "spans": spans,
-        "distances": distances,
         "lock": {
             "commands": commands,
             "holds": holds.len(),
