@@ -7,6 +7,7 @@
 //! the snapshots. Which keys are evicted is not defined, so the one shard is told that by the trace.
 
 mod clock;
+mod conflicts;
 mod congestion;
 mod disk;
 mod machine;
@@ -26,7 +27,7 @@ use tessera_shard::{ClientId, EventClass, Victim};
 use tessera_testkit::grammar::compare::{Compare, Judge};
 use tessera_testkit::grammar::{Audience, Command, Grammars};
 
-use self::trace::{EVICTIONS, TRACE};
+use self::trace::{EVICTIONS, OVERTAKERS, TRACE};
 use crate::config::Config;
 use crate::order::probe::MEANWHILE;
 
@@ -250,6 +251,7 @@ fn each_family_gives_the_serial_answers() {
         rounds(4),
         None,
     );
+    assert!(OVERTAKERS.get() > 1000, "{}", OVERTAKERS.get());
 }
 
 #[test]

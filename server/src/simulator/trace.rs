@@ -1,6 +1,6 @@
 //! Writes down the serial order as the cores make it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use tessera_protocol::Frame;
@@ -37,6 +37,8 @@ pub(super) type Evictions = BTreeMap<Turn, Vec<Vec<u8>>>;
 thread_local! {
     pub(super) static TRACE: RefCell<Vec<Traced>> = const { RefCell::new(Vec::new()) };
     pub(super) static EVICTIONS: RefCell<Evictions> = RefCell::default();
+    /// How many steps have stayed in the parts although an earlier one of their slice did not.
+    pub(super) static OVERTAKERS: Cell<usize> = const { Cell::new(0) };
     /// The client of each connection of each core.
     pub(super) static CLIENTS: RefCell<HashMap<(usize, ConnectionId), ClientId>> = RefCell::default();
 }
@@ -50,9 +52,14 @@ fn note_batch(batch: &mut Batch, core: usize, micros: i64) {
     let met = Vec::from_iter(batch.parts.get_mut(RENDEZVOUS).ops.iter().map(|op| op.unit));
     let mut steps = Vec::new();
     for slice in &batch.slices {
-        let mut is_late = false;
+        let mut has_met = false;
         for unit in slice.steps.clone() {
-            is_late |= !batch.is_in_order && met.contains(&(unit as u32));
+            let meets = met.contains(&(unit as u32));
+            if has_met && !meets && !matches!(batch.steps[unit], Step::Reply(_)) {
+                OVERTAKERS.set(OVERTAKERS.get() + 1);
+            }
+            has_met |= meets;
+            let is_late = has_met && !batch.is_in_order;
             let (client, cause) = match (slice.connection, &batch.steps[unit]) {
                 // One shard needs no survey, and the request itself follows.
                 (_, Step::Command { op, .. }) if std::ptr::eq(op.entry, &*internal::SURVEY) => {
