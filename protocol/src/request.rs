@@ -1,5 +1,7 @@
 //! Reads requests: arrays of bulk strings, and inline commands.
 
+use std::ops::Range;
+
 use crate::{parse_integer, split_words};
 
 /// The longest inline command, and the longest `*` or `$` line.
@@ -9,25 +11,38 @@ const MAX_BULK_BEFORE_AUTH: i64 = 16 * 1024;
 /// The longest argument whose length has three digits.
 const SMALL_BULK: usize = 999;
 
-/// Where an argument lies in a buffer.
+/// Where an argument lies in a buffer. It is one word, since a copy of what has just been written in
+/// two halves must wait until every earlier write has reached the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    pub start: u32,
-    pub len: u32,
-}
+pub struct Span(u64);
 
 impl Span {
+    #[inline(always)]
+    pub fn new(start: u32, len: u32) -> Self {
+        Self(u64::from(len) << 32 | u64::from(start))
+    }
+
+    #[inline(always)]
+    pub fn range(self) -> Range<usize> {
+        let start = self.0 as u32 as usize;
+        start..start + self.size()
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
     #[inline]
     pub fn of(self, buffer: &[u8]) -> &[u8] {
-        &buffer[self.start as usize..][..self.len as usize]
+        &buffer[self.range()]
     }
 
     /// Appends `bytes` to `buffer`, which stays under 4 GiB, and tells where they are.
     pub fn append(buffer: &mut Vec<u8>, bytes: &[u8]) -> Self {
         let start = buffer.len() as u32;
         buffer.extend_from_slice(bytes);
-        let len = bytes.len() as u32;
-        Self { start, len }
+        Self::new(start, bytes.len() as u32)
     }
 }
 
@@ -188,7 +203,7 @@ impl RequestParser {
                 return Ok(false);
             }
             let (start, len) = (start as u32, len as u32);
-            found(Span { start, len });
+            found(Span::new(start, len));
             self.checked = end;
             self.missing -= 1;
         }
@@ -242,7 +257,7 @@ fn parse_small(input: &[u8], spans: &mut Vec<Span>) -> Option<usize> {
             ] => (at + 6, digit(a) * 100 + digit(b) * 10 + digit(c)),
             _ => return None,
         };
-        spans.push(Span { start, len });
+        spans.push(Span::new(start, len));
         at = start + len + 2;
     }
     Some(at as usize).filter(|len| *len <= input.len())

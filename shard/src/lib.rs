@@ -64,6 +64,7 @@ pub use settings::{Dialect, PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, MemoryGauge};
 pub use subscriptions::{Topic, subscribed_names};
+pub use table::prefetch;
 pub use topology::{MAX_SHARDS, ShardSet, shard_of_slot};
 pub use waiters::Wakeup;
 

@@ -483,10 +483,7 @@ impl Dispatcher<'_> {
         let first = self.batch.queued.len();
         let claim = self.claim;
         for (database, key) in std::mem::take(&mut self.session.watched) {
-            let span = Span {
-                start: 0,
-                len: key.len() as u32,
-            };
+            let span = Span::new(0, key.len() as u32);
             self.locate_queued(&internal::CHECK_WATCH, Args::new(&key, &[span]));
             let check = Op {
                 database,

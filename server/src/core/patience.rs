@@ -3,7 +3,7 @@
 
 use super::Core;
 
-const MICROS: u64 = 50;
+const MICROS: u64 = 200;
 
 #[derive(Default)]
 pub(crate) struct Patience {

@@ -48,10 +48,13 @@ impl Core {
         fence.pass();
     }
 
-    /// Runs a batch that has become full, while it is still in the cache. The driver calls this
-    /// after `received`.
+    /// Runs a batch that has become full, while it is still in the cache, and keeps a rendezvous from
+    /// waiting for the core's shard. The driver calls this after `received`.
     #[inline]
     pub(crate) fn run_due(&mut self, sockets: &mut impl Sockets) {
+        if self.origin.awaits_rendezvous() && self.cores.order.mailboxes[self.number].has_jobs() {
+            self.origin.due |= ShardSet::only(self.number);
+        }
         if !self.origin.due.is_empty() {
             self.run_shards(sockets);
         }
@@ -85,7 +88,9 @@ impl Core {
                 || shard >= self.deal.cores()
                 || taken_over.contains(ShardSet::only(shard));
             if runs > 0 && (is_ours || mailbox.is_asleep()) {
-                let due = mailbox.run(order, &mut || self.take_turn_in_script(sockets));
+                let due = mailbox.run(order, self.number, &mut || {
+                    self.take_turn_in_script(sockets)
+                });
                 self.origin.due |= due;
                 runs -= 1;
             } else {

@@ -1,6 +1,7 @@
 //! What the server asks of the machine: threads, CPUs, clocks, memory and files.
 
 pub(crate) mod allocator;
+pub(crate) mod cache;
 pub(crate) mod cpus;
 mod file_jobs;
 pub(crate) mod files;

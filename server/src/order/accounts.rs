@@ -1,13 +1,8 @@
 //! Times a part's ops, and reports them as the commands that the clients sent.
 //!
-//! The clock is read once between ops, so the end of one is the start of the next. A command or
-//! transaction that was scattered has a `Whole` in the input. Each shard adds its time to that, and
-//! the last one reports it.
+//! The clock is read once between ops, so the end of one is the start of the next.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
-use tessera_shard::{Cause, ClientId, MAX_SHARDS, Push, Rules, ShardSet, Wakeup};
+use tessera_shard::{Cause, ClientId, Push, Rules, Wakeup};
 
 use super::Order;
 use super::part::{BatchContext, Input, Op, Part, Scope};
@@ -15,61 +10,15 @@ use crate::command::Action;
 use crate::diagnosis::clock::{self, Ticks};
 use crate::diagnosis::{Meter, Request, Source, write_line};
 
-/// A command's place in its batch: its unit, and then its place in the input.
-pub(super) type OpPosition = (u32, usize);
-
-/// `Whole::state` counts the shards that have yet to report, in the part below this.
-const TICK: u64 = 2 * MAX_SHARDS as u64;
-
-/// A command, or an EXEC, that runs in pieces on several shards.
-pub(crate) struct Whole {
-    op: Op,
-    state: AtomicU64,
-}
-
-impl Whole {
-    #[inline]
-    pub(crate) fn new(op: &Op, shards: ShardSet) -> Self {
-        let state = AtomicU64::new(shards.len() as u64);
-        Self { op: *op, state }
-    }
-
-    /// Adds one shard's time. The last shard gets the total.
-    #[inline]
-    fn add(&self, ticks: Ticks) -> Option<Ticks> {
-        let change = ticks.wrapping_mul(TICK).wrapping_sub(1);
-        let state = self.state.fetch_add(change, Relaxed).wrapping_add(change);
-        state.is_multiple_of(TICK).then_some(state / TICK)
-    }
-}
-
-impl Op {
-    /// An EXEC follows its commands.
-    #[inline]
-    fn place(&self) -> OpPosition {
-        match self.entry.command.handler {
-            Action::Exec => (self.unit, usize::MAX),
-            _ => (self.unit, self.start),
-        }
-    }
-}
-
 impl Input {
     /// Whether other shards run other pieces of an op's command or transaction.
     pub(super) fn is_scattered(&self, op: &Op) -> bool {
-        op.is_piece || self.whole((op.unit, usize::MAX)).is_some()
+        op.is_piece || self.wholes.contains((op.unit, usize::MAX))
     }
 
     fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
         let request = Request::from_bytes(op.entry, self.bytes_from(op), self.args(op));
         (op.client, request)
-    }
-
-    /// The router adds them in the order of their places.
-    #[inline]
-    fn whole(&self, place: OpPosition) -> Option<&Whole> {
-        let found = (self.wholes).binary_search_by_key(&place, |whole| whole.op.place());
-        found.ok().map(|at| &self.wholes[at])
     }
 }
 
@@ -180,7 +129,7 @@ impl<'a> Accounts<'a> {
         if op.scope.is_transaction() && next.is_none_or(|next| next.unit != op.unit) {
             match std::mem::take(&mut self.transaction) {
                 (Some(exec), ticks) => self.report(&exec, ticks, part),
-                (None, ticks) => self.add_to_whole((op.unit, usize::MAX), ticks, part),
+                (None, ticks) => part.piece_times.push(((op.unit, usize::MAX), ticks)),
             }
         }
     }
@@ -192,7 +141,7 @@ impl<'a> Accounts<'a> {
             self.transaction.1 += ticks;
         }
         match ending {
-            Ending::Ran if op.is_piece => self.add_to_whole(op.place(), ticks, part),
+            Ending::Ran if op.is_piece => part.piece_times.push((op.place(), ticks)),
             Ending::Ran => self.report(op, ticks, part),
             Ending::Blocked => {
                 let (client, request) = self.input.request(op);
@@ -203,12 +152,15 @@ impl<'a> Accounts<'a> {
         }
     }
 
+    /// Adds the pieces' times to their wholes. That would hold up the commands if it came between them.
     #[inline]
-    fn add_to_whole(&mut self, place: OpPosition, ticks: Ticks, part: &mut Part) {
-        if let Some(whole) = self.input.whole(place)
-            && let Some(total) = whole.add(ticks)
-        {
-            self.report(&whole.op, total, part);
+    pub(super) fn end_part(&mut self, part: &mut Part) {
+        let mut next = 0;
+        for at in 0..part.piece_times.len() {
+            let (place, ticks) = part.piece_times[at];
+            if let Some((op, total)) = self.input.wholes.add_time(place, ticks, &mut next) {
+                self.report(op, total, part);
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::{Rank, ReplicatedBatch, Scope};
 use crate::client::Session;
+use crate::host::cache;
 use crate::script::Announcement;
 
 /// A batch is published as soon as it is this large, so that it runs while it is still in the cache.
@@ -276,11 +277,10 @@ impl Batch {
         if !(Shared::suits(bytes.len()) && self.keep_in_place(bytes)) {
             self.input.bytes.extend_from_slice(bytes);
         }
-        match spans {
-            [only] => self.input.spans.push(*only),
-            [first, second] => self.input.spans.extend_from_slice(&[*first, *second]),
-            _ => self.input.spans.extend_from_slice(spans),
-        }
+        // One by one, as they have just been written.
+        spans.iter().for_each(|span| self.input.spans.push(*span));
+        cache::write_on(&mut self.input.bytes);
+        cache::write_on(&mut self.input.spans);
         op
     }
 
@@ -356,7 +356,7 @@ impl Batch {
         recycle(&mut self.input.bytes);
         recycle(&mut self.input.spans);
         recycle(&mut self.input.scripts);
-        recycle(&mut self.input.wholes);
+        self.input.wholes.clear();
         self.input.users.clear();
         (self.input.latch, self.input.guard, self.input.large) = Default::default();
         recycle(&mut self.local.bytes);

@@ -45,7 +45,7 @@ impl Executor {
     /// Runs until the queue is empty or the shard is lent. Returns the shards that it handed back.
     pub(crate) fn run(
         &mut self,
-        order: &Order,
+        (order, core): (&Order, usize),
         inbox: impl Iterator<Item = ShardMessage>,
         take_turn: &mut dyn FnMut(),
     ) -> ShardSet {
@@ -89,7 +89,12 @@ impl Executor {
                 }
             };
             if let Some(part) = part {
-                self.run_part(order, std::slice::from_mut(&mut shard), part, take_turn);
+                self.run_part(
+                    (order, core),
+                    std::slice::from_mut(&mut shard),
+                    part,
+                    take_turn,
+                );
             }
             probe::meanwhile();
             let Some(rendezvous) = rendezvous else {
@@ -100,7 +105,12 @@ impl Executor {
             let Some(mut gathering) = rendezvous.arrive(shard) else {
                 break;
             };
-            self.run_part(order, &mut gathering.shards, gathering.part, take_turn);
+            self.run_part(
+                (order, core),
+                &mut gathering.shards,
+                gathering.part,
+                take_turn,
+            );
             if gathering.shards.len() > 1 {
                 gauges.returned(self.lent_at);
             }
@@ -119,12 +129,16 @@ impl Executor {
 
     fn run_part(
         &mut self,
-        order: &Order,
+        (order, core): (&Order, usize),
         shards: &mut [Box<Shard>],
         mut part: Box<Part>,
         take_turn: &mut dyn FnMut(),
     ) {
         let (batch, context) = (part.context, &mut self.context);
+        let input = part.input.take().expect("a published part has its input");
+        if core != batch.origin {
+            part.begin_away(&input);
+        }
         context.now = batch.time(clock::now(), order) / 1000;
         context.pushes.begin(batch.message_limit);
         (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
@@ -164,7 +178,6 @@ impl Executor {
             }
         }
         self.ops_since_sweep += part.ops.len();
-        let input = part.input.take().expect("a published part has its input");
         context.large_request = input.large.as_ref().map(|(_, request)| request.clone());
         part.reply.may_share = !batch.is_replicated;
         let (db, tally) = (Db::new(shards, context), &mut self.tally);

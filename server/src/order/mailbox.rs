@@ -2,7 +2,8 @@
 //!
 //! A shard's inbox is normally run by its own core. Waking a core costs far more than a few
 //! commands, so when that core is asleep, a core with a little work for the shard runs the inbox
-//! itself. It does so with any work if that core is not active. Either way the inbox runs in order, on one thread at a time.
+//! itself. It does so with any work if that core is not active. Either way the inbox runs in order,
+//! on one thread at a time.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -113,6 +114,11 @@ impl Mailbox {
         self.inbox.1.len()
     }
 
+    #[inline]
+    pub(crate) fn has_jobs(&self) -> bool {
+        !self.inbox.1.is_empty()
+    }
+
     /// The messages that the core and its shard have yet to read.
     #[cfg(feature = "scaling")]
     pub(crate) fn waiting(&self) -> usize {
@@ -164,11 +170,11 @@ impl Mailbox {
         self.is_asleep.store(false, SeqCst);
     }
 
-    /// Runs what is in the inbox, unless another thread is at it. Returns the shards that the caller
+    /// Has `core` run what is in the inbox, unless another is at it. Returns the shards that the caller
     /// must run or wake: those handed back from a rendezvous, and this one if more has come.
     ///
     /// A slow script calls `take_turn` to let the thread serve its connections.
-    pub(crate) fn run(&self, order: &Order, take_turn: &mut dyn FnMut()) -> ShardSet {
+    pub(crate) fn run(&self, order: &Order, core: usize, take_turn: &mut dyn FnMut()) -> ShardSet {
         fence(SeqCst);
         if self.inbox.1.is_empty() {
             return ShardSet::EMPTY;
@@ -177,7 +183,7 @@ impl Mailbox {
             return ShardSet::EMPTY;
         };
         let mut due = executor.run(
-            order,
+            (order, core),
             self.inbox.1.try_iter().take(self.inbox.1.len()),
             take_turn,
         );

@@ -42,7 +42,9 @@ mod sequencer;
 mod slots;
 mod snapshot;
 mod spending;
+mod transfer;
 mod upcalls;
+mod wholes;
 mod withdrawal;
 
 use tessera_shard::{ClientId, Pushes};

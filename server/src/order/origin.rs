@@ -8,7 +8,7 @@ use tessera_shard::{Millis, Outage, Readers, ShardSet};
 
 use super::Order;
 use super::background::Schedule;
-use super::batch::{Batch, ConnectionId, PartSet};
+use super::batch::{Batch, ConnectionId, PartSet, RENDEZVOUS};
 use super::links::Leases;
 use super::part::{BatchContext, MAX_LAG_MICROS, Part};
 use super::record::Journaling;
@@ -36,6 +36,8 @@ pub(crate) struct Origin {
     /// Batches in flight that may have slices to deliver.
     unattended: VecDeque<usize>,
     parts_away: usize,
+    /// Of those, the ones at a rendezvous.
+    rendezvous_away: usize,
     /// In this turn it has published a batch, or a part has returned.
     pub(crate) has_progressed: bool,
     #[expect(clippy::vec_box, reason = "a batch moves by its box")]
@@ -73,6 +75,7 @@ impl Origin {
             in_flight: Slab::new(),
             unattended: VecDeque::new(),
             parts_away: 0,
+            rendezvous_away: 0,
             has_progressed: false,
             spare: Vec::new(),
             due: ShardSet::EMPTY,
@@ -177,6 +180,7 @@ impl Origin {
         }
         self.due |= order.sequencer.publish(batch, context, order);
         self.parts_away += batch.sent.shards.len() + usize::from(batch.sent.rendezvous);
+        self.rendezvous_away += usize::from(batch.sent.rendezvous);
         self.has_progressed = true;
         heavy.iter().for_each(|shard| order.mailboxes[shard].wake());
     }
@@ -184,6 +188,11 @@ impl Origin {
     #[inline]
     pub(crate) fn has_parts_away(&self) -> bool {
         self.parts_away > 0
+    }
+
+    #[inline]
+    pub(crate) fn awaits_rendezvous(&self) -> bool {
+        self.rendezvous_away > 0
     }
 
     /// The shards that have yet to run a part of its batches, or to come to a rendezvous.
@@ -201,9 +210,13 @@ impl Origin {
     #[inline]
     pub(crate) fn part_returned(&mut self, part: Box<Part>) {
         self.schedule.part_returned(&part);
+        if part.has_travelled {
+            part.fetch_results();
+        }
         let key = part.context.key;
         let batch = &mut self.in_flight[key];
         batch.returned.insert(part.number);
+        self.rendezvous_away -= usize::from(part.number == RENDEZVOUS);
         batch.parts.put_back(part);
         (self.parts_away, self.has_progressed) = (self.parts_away - 1, true);
         if !std::mem::replace(&mut batch.is_unattended, true) {

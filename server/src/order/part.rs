@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tessera_protocol::{Protocol, Reply, Shared, Span};
 use tessera_shard::{Args, Caller, ClientId, Effects, Findings, Millis, Partial, Pushes, Readers};
 
-use super::accounts::{OpPosition, Whole};
 use super::budget::Room;
+use super::wholes::{OpPosition, Wholes};
 use super::withdrawal::StartLatch;
 use super::{Guard, Order};
 use crate::acl::User;
@@ -47,7 +47,7 @@ pub(crate) struct Input {
     /// Present if the commands are the primary's.
     pub(crate) guard: Option<Guard>,
     /// What the router has scattered.
-    pub(super) wholes: Vec<Whole>,
+    pub(super) wholes: Wholes,
 }
 
 impl Input {
@@ -263,6 +263,8 @@ pub(crate) struct Part {
     pub(super) has_more_to_sweep: bool,
     #[expect(clippy::vec_box, reason = "a connection holds its session boxed")]
     pub(crate) sessions: Vec<Box<Session>>,
+    /// It has run on another core than its batch's.
+    pub(super) has_travelled: bool,
     pub(crate) reply: Reply,
     /// How many replies the router expects: one for each op, or for each of its elements.
     pub(super) planned: u32,
@@ -270,6 +272,8 @@ pub(crate) struct Part {
     pub(crate) ends: Vec<usize>,
     /// What gathering ops have found, by the numbers of their replies. The merge takes each.
     pub(super) partials: Vec<(u32, Option<Partial>)>,
+    /// How long its pieces of wholes have taken.
+    pub(super) piece_times: Vec<(OpPosition, Ticks)>,
     pub(crate) findings: Vec<Findings>,
     /// The clients whose commands blocked, with their deadlines.
     pub(crate) blocked: Vec<(ClientId, Option<Millis>)>,
@@ -299,9 +303,11 @@ impl Part {
 
     pub(crate) fn clear(&mut self) {
         (self.input, self.reserved, self.evict, self.sweep) = Default::default();
+        self.has_travelled = false;
         recycle(&mut self.ops);
         recycle(&mut self.ends);
         recycle(&mut self.partials);
+        recycle(&mut self.piece_times);
         recycle(&mut self.pushes.list);
         recycle(&mut self.pushes.bytes);
         self.lines.clear();
@@ -317,6 +323,7 @@ impl Part {
             + bytes(&self.ops)
             + bytes(&self.ends)
             + bytes(&self.partials)
+            + bytes(&self.piece_times)
             + bytes(&self.reply.bytes)
             + bytes(&self.effects.bytes)
             + bytes(&self.effects.records)

@@ -4,19 +4,21 @@
 //! it goes to the batch's one rendezvous, which runs after the parts, and so do the later commands
 //! that `conflicts` names.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::slot;
-use tessera_shard::{Flags, Merge, Reach, ShardSet, shard_of_slot};
+use tessera_shard::{Flags, MAX_SHARDS, Merge, Reach, ShardSet, shard_of_slot};
 
 use super::Rank;
-use super::accounts::Whole;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::conflicts::Conflicts;
 use super::links::Links;
 use super::part::{Input, Op, Scope};
+use super::wholes::Wholes;
 use crate::command::Action;
+use crate::host::cache;
 
 /// The shards that an op needs. One without keys runs on its connection's own.
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ struct Router<'a> {
     total: usize,
     parts: &'a mut Parts,
     pieces: &'a mut Vec<Piece>,
-    wholes: &'a mut Vec<Whole>,
+    wholes: &'a mut Wholes,
     /// Of the last op whose need was found, if it has a run of keys.
     key_shards: &'a mut Vec<u8>,
     meeting: ShardSet,
@@ -206,7 +208,7 @@ impl Router<'_> {
                 self.spread(op, need.shards, is_muted);
             }
             self.linked = linked;
-            return self.wholes.push(Whole::new(&ops[0], shards));
+            return self.wholes.add(&ops[0], shards);
         } else {
             shards.first()
         };
@@ -300,7 +302,7 @@ impl Router<'_> {
         if !shards.has_several() {
             return self.place(shards.first(), op, is_muted);
         }
-        self.wholes.push(Whole::new(op, shards));
+        self.wholes.add(op, shards);
         let op = &Op {
             is_piece: true,
             ..*op
@@ -341,24 +343,21 @@ impl Router<'_> {
         self.plan(Piece::ArrayHeader(op.span_count), is_muted);
         for chunk in key_shards.chunks(u32::BITS as usize) {
             let (span_count, mut reached) = (chunk.len() as u32, ShardSet::EMPTY);
+            let mut elements = [0; MAX_SHARDS];
             for (index, &number) in chunk.iter().enumerate() {
-                let (part, shard) = (
-                    self.parts.get_mut(number.into()),
-                    ShardSet::only(number.into()),
-                );
-                match part.ops.last_mut().filter(|_| reached.contains(shard)) {
-                    Some(piece) => piece.elements |= 1 << index,
-                    None => part.ops.push(Op {
-                        first_span,
-                        span_count,
-                        elements: 1 << index,
-                        ..*op
-                    }),
-                }
-                reached |= shard;
-                let reply = part.planned;
-                part.planned += 1;
+                elements[usize::from(number)] |= 1 << index;
+                reached |= ShardSet::only(number.into());
+                let planned = &mut self.parts.get_mut(number.into()).planned;
+                let reply = std::mem::replace(planned, *planned + 1);
                 self.plan_reply(number, reply, is_muted);
+            }
+            for shard in reached.iter() {
+                self.parts.get_mut(shard).ops.push(Op {
+                    first_span,
+                    span_count,
+                    elements: elements[shard],
+                    ..*op
+                });
             }
             self.needs.shards |= reached;
             first_span += span_count;
@@ -372,6 +371,7 @@ impl Router<'_> {
         self.needs.insert(part);
         let part = self.parts.get_mut(part);
         part.ops.push(*op);
+        cache::write_on(&mut part.ops);
         part.planned += 1;
         part.planned - 1
     }
@@ -385,16 +385,20 @@ impl Router<'_> {
 
     #[inline(always)]
     fn plan_reply(&mut self, number: u8, reply: u32, is_muted: bool) {
-        match self.pieces[self.first_piece..].last_mut() {
-            _ if is_muted => {}
-            Some(Piece::Replies { part, run }) if *part == number && run.end == reply => {
-                run.end += 1
-            }
-            _ => self.pieces.push(Piece::Replies {
-                part: number,
-                run: reply..reply + 1,
-            }),
+        if is_muted {
+            return;
         }
+        // Whether a key is on the last one's shard is a toss of a coin, so nothing branches on that.
+        let mut start = reply;
+        if let [.., Piece::Replies { part, run }] = &self.pieces[self.first_piece..] {
+            let extends = (*part == number) & (run.end == reply);
+            start = select_unpredictable(extends, run.start, reply);
+            (self.pieces).truncate(self.pieces.len() - usize::from(extends));
+        }
+        self.pieces.push(Piece::Replies {
+            part: number,
+            run: start..reply + 1,
+        });
     }
 
     fn local(&mut self, bytes: Range<usize>) {

@@ -91,6 +91,9 @@ impl<'a> Run<'a> {
             }
             self.db.context().pushes.cause = Cause::command(op.unit, op.first_span);
             self.db.context().effects.argument = op.first_span;
+            if self.part.has_travelled {
+                self.part.continue_away(self.input, &ops, at);
+            }
             if at == loaded {
                 loaded = lookahead.step(&mut self.db, at);
             }
@@ -117,6 +120,7 @@ impl<'a> Run<'a> {
             last = Some(op);
         }
         self.end_unit(last);
+        self.accounts.end_part(self.part);
         self.begin_eviction(last);
         self.spending.end(&mut self.db, self.part);
         self.end_eviction();

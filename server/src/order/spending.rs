@@ -123,6 +123,10 @@ impl<'a> Spending<'a> {
         let (_, pinned) = self.budget.with_changes_of(db.shards());
         let headroom = self.set_headroom(db, pinned);
         self.is_out_of_memory = pinned > self.limit;
+        if !is_exec && !self.is_out_of_memory {
+            return op.entry.command.flags.contains(Flags::DENYOOM)
+                && input.args(op).size() > headroom;
+        }
         let queued = rest.iter().take_while(|it| is_exec && it.unit == op.unit);
         let mut requests = (queued.chain([op])).map(|op| (op.entry, input.args(op)));
         if self.is_out_of_memory {

@@ -30,7 +30,7 @@ impl<'a> Args<'a> {
     pub fn size(&self) -> usize {
         let ends = self.spans.first().zip(self.spans.last());
         ends.map_or(0, |(first, last)| {
-            (last.start + last.len).saturating_sub(first.start) as usize
+            last.range().end.saturating_sub(first.range().start)
         })
     }
 

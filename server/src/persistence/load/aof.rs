@@ -79,7 +79,7 @@ fn command(input: &[u8], spans: &mut Vec<Span>) -> Result<usize, Stop> {
             _ => return Err(BAD_SYNTAX),
         }
         let (start, len) = (at as u32, len as u32);
-        spans.push(Span { start, len });
+        spans.push(Span::new(start, len));
         at = end + 2;
     }
     if count == 0 { Err(BAD_SYNTAX) } else { Ok(at) }
