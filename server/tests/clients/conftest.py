@@ -73,7 +73,9 @@ def start_server(tmp_path):
         for _ in range(START_ATTEMPTS):
             port = free_port()
             command = [os.environ["TESSERA_SERVER"], "--port", str(port), "--bind", "127.0.0.1"]
-            command += ["--save", "", "--dir", tmp_path, "--shards", "4", *flags]
+            # So light a load would leave all connections on one core.
+            command += ["--shards", "4", "--active-cores", "3"]
+            command += ["--save", "", "--dir", tmp_path, *flags]
             processes.append(subprocess.Popen(command))
             if comes_up(processes[-1], port):
                 return port
