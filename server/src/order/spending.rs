@@ -3,7 +3,7 @@
 //! A command or transaction is refused before it runs if the data is over the limit and cannot be
 //! evicted. After it has run, as much is evicted as it took the data past the limit.
 
-use tessera_shard::{Db, Flags};
+use tessera_shard::{Db, Flags, Stage};
 
 use super::Order;
 use super::budget::{Budget, Room};
@@ -81,6 +81,7 @@ impl<'a> Spending<'a> {
 
     #[inline(never)]
     fn open(&mut self, db: &mut Db, part: &Part) {
+        db.context().pushes.cause.stage = Stage::Eviction;
         self.catch_up(db);
         // A batch that was published before there was a limit has reserved nothing.
         if part.reserved == 0 && self.room == Room::Reserved {
