@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::defragmentation::Round;
+use crate::defragmentation::{Round, Shrinking};
 use crate::eviction::Pool;
 use crate::expiry::LocalDeadlines;
 use crate::observers::Observers;
@@ -106,6 +106,7 @@ pub struct Shard {
     pub(crate) next_sweep: usize,
     pub(crate) local_deadlines: LocalDeadlines,
     pub(crate) defragmentation: Round,
+    pub(crate) shrinking: Shrinking,
     pub stats: Stats,
     /// How many changes there have been since the start.
     pub changes: u64,
@@ -127,6 +128,7 @@ impl Shard {
             next_sweep: 0,
             local_deadlines: LocalDeadlines::default(),
             defragmentation: Round::default(),
+            shrinking: Shrinking::default(),
             stats: Stats::default(),
             changes: 0,
         })

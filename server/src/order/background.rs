@@ -81,12 +81,10 @@ impl Background for Defragmentation {
         "active-defrag-cycle"
     }
 
-    fn is_due(&self, _: &Order) -> bool {
-        allocator::is_fragmented()
-    }
-
     fn step(&self, turn: ShardTurn) -> bool {
-        (turn.shard).defragment(turn.context.now, allocator::is_sparse)
+        let (shard, now) = (turn.shard, turn.context.now);
+        shard.shrink_spill_lists(now)
+            || (allocator::is_fragmented() && shard.defragment(now, allocator::is_sparse))
     }
 }
 

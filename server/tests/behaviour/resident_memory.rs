@@ -8,8 +8,8 @@ use crate::support::server::Server;
 
 const COUNT: usize = 12_000;
 const SIZE: usize = 6000;
-/// The program, and the waste at which two shards start to defragment.
-const CONSTANT: u64 = 36 << 20;
+/// The waste at which two shards start to defragment.
+const CONSTANT: u64 = 32 << 20;
 
 /// Sends a command for each number. In it, `#` is the number, `$` a long text that holds the number,
 /// and `&` the same for every tenth number and otherwise for 1.
@@ -42,7 +42,7 @@ fn nine_tenths() -> impl Iterator<Item = usize> {
 #[track_caller]
 fn await_return(server: &Server) {
     let mut client = server.connect();
-    let mut sizes = || (server.process_size("VmRSS"), client.info("used_memory"));
+    let mut sizes = || (server.process_size("RssAnon"), client.info("used_memory"));
     let is_back = |(resident, used)| resident < used * 13 / 10 + CONSTANT;
     assert!(eventually(|| is_back(sizes())), "{:?}", sizes());
     assert!(sizes().1 < (COUNT * SIZE / 4) as u64);
@@ -144,4 +144,22 @@ fn a_purge_returns_the_free_pages_of_every_core_before_it_answers() {
     assert!(kept < 5 << 20, "{kept}");
     let replies = clients[0].pipeline(["MULTI", "MEMORY PURGE", "EXEC"]);
     assert_eq!(replies[2], Frame::Array(vec![replies[0].clone()]));
+}
+
+#[test]
+fn a_string_takes_less_than_on_the_leaner_of_redis_and_valkey() {
+    // Their bytes for each key, at sizes that nearly fill jemalloc's classes.
+    for (size, peer) in [(1000, 1109), (2000, 2168), (4000, 4286), (20_000, 20_699)] {
+        let server = Server::tessera(1, &[]);
+        let mut client = server.connect();
+        let (template, count) = (format!("SET key:# {}", "x".repeat(size)), 20_000_000 / size);
+        let [before, after] = [1, 2].map(|half| {
+            let start = half * 100_000_000_000;
+            send_each(&mut client, &template, start..start + count);
+            client.check("MEMORY PURGE", "OK");
+            server.process_size("RssAnon") as usize
+        });
+        let each = (after - before) / count;
+        assert!((size..=peer).contains(&each), "{each} for {size}");
+    }
 }

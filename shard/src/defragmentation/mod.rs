@@ -29,6 +29,15 @@ pub(crate) struct Round {
     rest: (Millis, Millis),
 }
 
+/// A shard's place in shrinking its tables' spill lists.
+#[derive(Default)]
+pub(crate) struct Shrinking {
+    /// The database, and the position in its table.
+    walk: Option<(u16, usize)>,
+    /// When it last looked for a table.
+    looked_at: Millis,
+}
+
 impl Round {
     fn after(&self, now: Millis) -> Self {
         let rest = match self.moves * 1000 > self.looks {
@@ -43,6 +52,23 @@ impl Round {
 }
 
 impl Shard {
+    /// Takes a step, and tells whether there is more. The lists' room is allocated, so this is due
+    /// however little the heap is fragmented.
+    pub fn shrink_spill_lists(&mut self, now: Millis) -> bool {
+        let Shrinking { walk, looked_at } = &mut self.shrinking;
+        if walk.is_none() && now.abs_diff(*looked_at) >= IDLE_REST as u64 {
+            let due = self
+                .tables
+                .iter()
+                .find(|(_, table)| table.should_renumber());
+            (*walk, *looked_at) = (due.map(|(database, _)| (database, usize::MAX)), now);
+        }
+        *walk = walk.and_then(|(database, position)| {
+            Some((database, self.tables.get_mut(database)?.renumber(position)?))
+        });
+        walk.is_some()
+    }
+
     /// Takes a step, and tells whether the round has more.
     pub fn defragment(&mut self, now: Millis, is_sparse: IsSparse) -> bool {
         let round = &mut self.defragmentation;
@@ -57,12 +83,12 @@ impl Shard {
             let mut is_a_key = false;
             let is_finished = mover.finishes(|mover| match round.spill {
                 None => table.defragment(mover),
-                Some(number) => is_a_key = table.defragment_spill(number, mover),
+                Some(place) => is_a_key = table.defragment_spill(place, mover),
             });
             if is_finished {
                 let has_moved = mover.blocks[1] > moves;
                 self.stats.defragmented_keys[usize::from(has_moved)] += u64::from(is_a_key);
-                let next = round.spill.map_or(0, |number| number + 1);
+                let next = round.spill.map_or(0, |place| place + 1);
                 round.spill = Some(next).filter(|next| *next < table.spill_bound());
                 round.database = usize::from(database) + usize::from(round.spill.is_none());
             }

@@ -26,17 +26,18 @@ impl Defragment for Table {
     fn defragment(&mut self, mover: &mut Mover) {
         (self.store.cells.iter_mut()).for_each(|cells| cells.defragment(mover));
         self.index.defragment(mover);
+        self.store.spills.strings.defragment(mover);
     }
 }
 
 impl Table {
-    /// Every spill's number is below this.
+    /// Every spill's place is below this.
     pub(crate) fn spill_bound(&self) -> usize {
         self.store.spills.bound()
     }
 
-    /// Tells whether there is a spill with this number.
-    pub(crate) fn defragment_spill(&mut self, number: usize, mover: &mut Mover) -> bool {
-        self.store.spills.defragment(number, mover)
+    /// Tells whether there is a spill at this place.
+    pub(crate) fn defragment_spill(&mut self, place: usize, mover: &mut Mover) -> bool {
+        self.store.spills.defragment(place, mover)
     }
 }

@@ -7,11 +7,19 @@ use tessera_protocol::Shared;
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
 use super::sizes::class_of;
+use super::strings::{Place, Strings};
 use super::{Handle, Location, Spill, Table, VOLATILE, cell_size};
 use crate::Millis;
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
 use crate::value::{Object, Payload, Str, Value, ValueType};
+
+/// Whether a value that is being stored is likely to keep its length.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sizing {
+    Exact,
+    Growing,
+}
 
 impl Table {
     /// Adds a key that is not there yet.
@@ -37,14 +45,20 @@ impl Table {
         let layout = Layout::for_key(key.len(), key_spill.is_some())
             .with_volatile(volatile)
             .with_mark(self.mark);
-        let handle = self.with_stored(hash, layout, value, |table, layout, value| {
-            let handle = table.allocate(layout);
-            let cell = table.store.cell_mut(handle);
-            layout.write(cell);
-            cell[layout.key()].copy_from_slice(key);
-            cell[layout.value()].copy_from_slice(value);
-            handle
-        });
+        let handle = self.with_stored(
+            hash,
+            layout,
+            value,
+            Sizing::Exact,
+            |table, layout, value| {
+                let handle = table.allocate(layout);
+                let cell = table.store.cell_mut(handle);
+                layout.write(cell);
+                cell[layout.key()].copy_from_slice(key);
+                cell[layout.value()].copy_from_slice(value);
+                handle
+            },
+        );
         self.add_deadline(handle, deadline);
         let hash_of = |handle| self.hasher.of(self.store.entry(handle).key());
         self.index.insert(hash, handle, hash_of);
@@ -62,7 +76,7 @@ impl Table {
         deadline: Option<Millis>,
     ) -> Option<Spill> {
         let kind = value.kind;
-        let old_spill = self.overwrite_unmeasured(location, value, deadline);
+        let old_spill = self.overwrite_unmeasured(location, value, deadline, Sizing::Exact);
         self.measure(*location, kind);
         old_spill
     }
@@ -82,13 +96,23 @@ impl Table {
         location: &mut Location,
         value: Value,
         deadline: Option<Millis>,
+        sizing: Sizing,
     ) -> Option<Spill> {
         let (old, old_spill) = self.detach(*location);
         let layout = old.with_volatile(deadline.is_some());
-        self.with_stored(location.hash, layout, value, |table, layout, value| {
-            table.reshape(location, old, layout)[layout.value()].copy_from_slice(value);
-        });
+        self.with_stored(
+            location.hash,
+            layout,
+            value,
+            sizing,
+            |table, layout, value| {
+                table.reshape(location, old, layout)[layout.value()].copy_from_slice(value);
+            },
+        );
         self.add_deadline(location.handle, deadline);
+        if old.is_paged() {
+            self.close_hole();
+        }
         if old.is_volatile() != layout.is_volatile() {
             self.recount(*location);
         }
@@ -98,6 +122,9 @@ impl Table {
     /// Removes a key. Returns its value if that is left to free.
     pub(crate) fn remove(&mut self, location: Location) -> Option<Spill> {
         let (layout, value) = self.detach(location);
+        if layout.is_paged() {
+            self.close_hole();
+        }
         if let Some(by_slot) = &mut self.by_slot {
             by_slot.note(
                 self.store.entry(location.handle).key(),
@@ -116,7 +143,8 @@ impl Table {
     /// Removes a key and returns its value. Call `hand_over_saving` first.
     pub(crate) fn take(&mut self, location: Location) -> Value<'static> {
         let entry = self.entry(location);
-        let (kind, stored) = (entry.kind(), entry.cell[entry.layout().value()].to_vec());
+        let unspilled = entry.bytes().filter(|_| entry.spill().is_none());
+        let (kind, stored) = (entry.kind(), unspilled.unwrap_or_default().to_vec());
         let payload = match self.remove(location) {
             None => Payload::Bytes(stored.into()),
             Some(Spill::Bytes(bytes)) => Payload::Bytes(bytes.into()),
@@ -131,6 +159,11 @@ impl Table {
         let entry = self.entry(*location);
         let old = entry.layout();
         self.deadlines.sum -= i128::from(entry.deadline().unwrap_or(0));
+        if let Some(place) = old.place(self.store.entry(location.handle).cell)
+            && old.is_volatile() != deadline.is_some()
+        {
+            self.store.spills.strings.recount(place, deadline.is_some());
+        }
         self.reshape(location, old, old.with_volatile(deadline.is_some()));
         self.add_deadline(location.handle, deadline);
         self.recount(*location);
@@ -151,6 +184,9 @@ impl Table {
         self.preserve(location.handle);
         let entry = self.entry(location);
         let layout = entry.layout();
+        if let Some(place) = layout.place(entry.cell) {
+            return Some(self.store.spills.strings.get_mut(place));
+        }
         match layout.value_spill(entry.cell) {
             None => Some(&mut self.store.cell_mut(location.handle)[layout.value()]),
             Some(number) => {
@@ -200,14 +236,14 @@ impl Table {
             };
             return resize_vec_range(bytes, range, len);
         }
-        let mut new = old;
-        new.value_len = old.value_len - range.len() + len;
+        let (mut new, stored) = (old, entry.bytes().unwrap_or_default());
+        new.value_len = stored.len() - range.len() + len;
         let (tail, new_tail) = (range.end..old.value_len, range.start + len);
-        if !old.fits(new.value_len) {
-            let (mut bytes, deadline) = (entry.cell[old.value()].to_vec(), entry.deadline());
+        if len != range.len() && (old.is_paged() || !old.fits(new.value_len)) {
+            let (mut bytes, deadline) = (stored.to_vec(), entry.deadline());
             resize_vec_range(&mut bytes, range, len);
             let (kind, payload) = (old.kind(), Payload::Bytes(bytes.into()));
-            self.overwrite_unmeasured(location, Value { kind, payload }, deadline);
+            self.overwrite_unmeasured(location, Value { kind, payload }, deadline, Sizing::Growing);
             self.set_size_class(*location, old.size_class());
         } else if len > range.len() {
             self.reshape(location, old, new)[new.value()].copy_within(tail, new_tail);
@@ -238,6 +274,7 @@ impl Table {
         hash: u64,
         layout: Layout,
         Value { kind, payload }: Value,
+        sizing: Sizing,
         write: impl FnOnce(&mut Self, Layout, &[u8]) -> R,
     ) -> R {
         let class = match &payload {
@@ -250,6 +287,13 @@ impl Table {
             Payload::Bytes(bytes) if layout.fits(bytes.len()) => {
                 let layout = layout.with_value(kind, bytes.len(), false);
                 return write(self, layout.with_size_class(class), &bytes);
+            }
+            Payload::Bytes(bytes)
+                if kind == Str::KIND && sizing == Sizing::Exact && Strings::suits(bytes.len()) =>
+            {
+                let place = (self.store.spills.strings).insert(&bytes, hash, layout.is_volatile());
+                let layout = layout.with_value(kind, Place::BYTES, true);
+                return write(self, layout.with_size_class(class), &place.to_bytes());
             }
             Payload::Bytes(bytes) => Spill::Bytes(bytes.into_owned()),
             Payload::Shared(bytes) => Spill::Shared(bytes),
@@ -267,7 +311,8 @@ impl Table {
         )
     }
 
-    /// Takes a key's deadline, size and spilled value out of the totals.
+    /// Takes a key's deadline, size and spilled value out of the totals. If its value is paged, call
+    /// `close_hole` afterwards.
     #[inline]
     fn detach(&mut self, location: Location) -> (Layout, Option<Spill>) {
         self.preserve(location.handle);
@@ -277,11 +322,33 @@ impl Table {
         if let Some(deadline) = entry.deadline() {
             self.deadlines.sum -= i128::from(deadline);
         }
+        if let Some(place) = layout.place(entry.cell) {
+            self.store
+                .spills
+                .strings
+                .remove(place, layout.is_volatile());
+        }
         let value = number.and_then(|number| {
             let value = self.store.spills.remove(number, location.hash);
             self.unless_frozen(number, value)
         });
         (layout, value)
+    }
+
+    /// Fills the hole that a paged string has left, and tells the key whose string moves there.
+    #[inline(never)]
+    fn close_hole(&mut self) {
+        let Some(moved) = self.store.spills.strings.close_hole() else {
+            return;
+        };
+        let hash_of = |handle| self.location(handle).hash;
+        let owner = (self.index.scan(moved.hashes.clone(), hash_of)).find_map(|handle| {
+            let entry = self.store.entry(handle);
+            let place = moved.follow(entry.layout().place(entry.cell)?)?;
+            Some((handle, entry.layout().value(), place))
+        });
+        let (handle, value, place) = owner.expect("each string has a key");
+        self.store.cell_mut(handle)[value].copy_from_slice(&place.to_bytes());
     }
 
     #[inline]

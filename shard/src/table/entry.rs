@@ -5,12 +5,14 @@
 //! ```
 //!
 //! A key or value that does not fit, and any value that is not plain bytes, is *spilled*: the cell
-//! holds its 4-byte number in the table's spill list instead.
+//! holds its 4-byte number in the table's spill list instead. A string that is stored whole and is
+//! not large is *paged*: the cell holds its 8-byte place among the table's strings.
 
 use std::ops::Range;
 
 use super::sizes::SizeClass;
 use super::spills::{Spill, Spills};
+use super::strings::Place;
 use crate::kinds::Kind;
 use crate::value::{Object, Payload, Stored, Value, ValueType};
 use crate::{CommandError, Millis};
@@ -19,11 +21,12 @@ const HEADER: usize = 8;
 /// The value's length has these low bits of its two bytes, and the kind has the rest.
 const LEN_BITS: u32 = u16::BITS - Kind::BITS;
 const _: () = assert!(super::MAX_CELL - HEADER < 1 << LEN_BITS);
-/// The size class of a value in the cell, which has fewer elements than bytes.
+/// The size class of a value that is not spilled, which has fewer elements than bytes.
 const SIZE_CLASS: u8 = 0x0f;
 const _: () = assert!(super::MAX_CELL < 1 << SIZE_CLASS);
 const VOLATILE: u8 = 0x10;
-const VALUE_SPILLED: u8 = 0x20;
+/// The value is spilled or paged, as the length of what stands for it tells.
+const VALUE_OUTSIDE: u8 = 0x20;
 const KEY_SPILLED: u8 = 0x40;
 /// See `capture`.
 const MARK: u8 = 0x80;
@@ -89,9 +92,9 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, spilled: bool) -> Self {
+    pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, is_outside: bool) -> Self {
         (self.kind, self.value_len) = (kind, stored_len);
-        self.with_flag(VALUE_SPILLED, spilled)
+        self.with_flag(VALUE_OUTSIDE, is_outside)
     }
 
     #[inline]
@@ -146,7 +149,18 @@ impl Layout {
 
     #[inline]
     pub(super) fn value_spill(self, cell: &[u8]) -> Option<u32> {
-        (self.flags & VALUE_SPILLED != 0).then(|| u32::from_le_bytes(field(cell, self.key().end)))
+        (self.flags & VALUE_OUTSIDE != 0 && !self.is_paged())
+            .then(|| u32::from_le_bytes(field(cell, self.key().end)))
+    }
+
+    #[inline]
+    pub(super) fn is_paged(self) -> bool {
+        self.flags & VALUE_OUTSIDE != 0 && self.value_len == Place::BYTES
+    }
+
+    #[inline]
+    pub(super) fn place(self, cell: &[u8]) -> Option<Place> {
+        (self.is_paged()).then(|| Place::from_bytes(field(cell, self.key().end)))
     }
 }
 
@@ -211,9 +225,13 @@ impl<'a> Entry<'a> {
     /// The value, if it is a string or a packed collection.
     #[inline(always)]
     pub(crate) fn bytes(self) -> Option<&'a [u8]> {
-        match self.layout().value_spill(self.cell) {
-            None => Some(&self.cell[self.layout().value()]),
-            Some(number) => self.spills.get(number).bytes(),
+        let layout = self.layout();
+        if layout.flags & VALUE_OUTSIDE == 0 {
+            return Some(&self.cell[layout.value()]);
+        }
+        match layout.place(self.cell) {
+            Some(place) => Some(self.spills.strings.get(place)),
+            None => self.spill()?.bytes(),
         }
     }
 
@@ -226,7 +244,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// The value, if it is not in the cell.
+    /// The value, if it is spilled.
     #[inline]
     pub(crate) fn spill(self) -> Option<&'a Spill> {
         Some(self.spills.get(self.layout().value_spill(self.cell)?))
@@ -259,6 +277,12 @@ impl<'a> Entry<'a> {
         Value { kind, payload }
     }
 
+    /// The bytes that the value takes among the table's strings.
+    #[inline]
+    pub(crate) fn paged_memory(self) -> usize {
+        self.layout().place(self.cell).map_or(0, Place::memory)
+    }
+
     /// The bytes that the key costs, with its share of the index.
     pub(crate) fn memory(self) -> usize {
         let layout = self.layout();
@@ -267,7 +291,7 @@ impl<'a> Entry<'a> {
             .into_iter()
             .flatten()
             .map(|n| self.spills.get(n).memory());
-        super::INDEX_BYTES_PER_KEY + self.cell.len() + spilled.sum::<usize>()
+        super::INDEX_BYTES_PER_KEY + self.cell.len() + self.paged_memory() + spilled.sum::<usize>()
     }
 }
 

@@ -14,10 +14,12 @@ mod entry;
 mod index;
 mod paging;
 mod prefetching;
+mod renumbering;
 mod segment;
 mod sizes;
 mod slots;
 mod spills;
+mod strings;
 #[cfg(test)]
 mod tests;
 

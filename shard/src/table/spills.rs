@@ -6,6 +6,7 @@ use slab::Slab;
 use tessera_protocol::Shared;
 
 use super::sizes::SizeClass;
+use super::strings::Strings;
 use crate::Millis;
 use crate::defragmentation::{Defragment, Mover};
 use crate::kinds::Kind;
@@ -14,6 +15,7 @@ use crate::value::Object;
 
 /// What an entry of `Spills::due` costs when the tree's nodes are two-thirds full.
 const BYTES_PER_DUE: usize = 48;
+const PLACE_BITS: u32 = u32::BITS - 1;
 
 pub(crate) enum Spill {
     Bytes(Vec<u8>),
@@ -96,7 +98,11 @@ struct Counted {
 
 #[derive(Default)]
 pub(super) struct Spills {
-    list: Slab<Counted>,
+    /// A number's top bit tells its list. The second is for `renumbering`.
+    lists: [Slab<Counted>; 2],
+    /// The list that takes new spills.
+    current: usize,
+    pub(super) strings: Strings,
     /// Bytes held for keys without and with a deadline.
     memory: [usize; 2],
     /// No spill takes more.
@@ -107,49 +113,108 @@ pub(super) struct Spills {
     versioned: BTreeMap<u32, Kind>,
 }
 
+/// A number's list, and its place there.
+#[inline]
+fn split(number: u32) -> (usize, usize) {
+    (
+        (number >> PLACE_BITS) as usize,
+        (number % (1 << PLACE_BITS)) as usize,
+    )
+}
+
+fn vacant_bytes(list: &Slab<Counted>) -> usize {
+    (list.capacity() - list.len()) * size_of::<Counted>()
+}
+
 impl Spills {
     #[inline]
+    fn counted(&self, number: u32) -> &Counted {
+        let (list, place) = split(number);
+        &self.lists[list][place]
+    }
+
+    #[inline]
+    fn counted_mut(&mut self, number: u32) -> &mut Counted {
+        let (list, place) = split(number);
+        &mut self.lists[list][place]
+    }
+
+    #[inline]
     pub(super) fn get(&self, number: u32) -> &Spill {
-        &self.list[number as usize].spill
+        &self.counted(number).spill
     }
 
     /// Call `recount` after a change.
     #[inline]
     pub(super) fn get_mut(&mut self, number: u32) -> &mut Spill {
-        &mut self.list[number as usize].spill
+        &mut self.counted_mut(number).spill
     }
 
     #[inline]
     pub(super) fn size_class(&self, number: u32) -> SizeClass {
-        self.list[number as usize].size_class
+        self.counted(number).size_class
     }
 
     pub(super) fn set_size_class(&mut self, number: u32, class: SizeClass) {
-        self.list[number as usize].size_class = class;
+        self.counted_mut(number).size_class = class;
     }
 
-    /// Every spill's number is below this.
+    /// Every place in the current list is below this.
     pub(super) fn bound(&self) -> usize {
-        self.list.capacity()
+        self.lists[self.current].capacity()
     }
 
-    /// Tells whether there is a spill with this number.
-    pub(super) fn defragment(&mut self, number: usize, mover: &mut Mover) -> bool {
-        let counted = self.list.get_mut(number);
+    /// Tells whether there is a spill at this place.
+    pub(super) fn defragment(&mut self, place: usize, mover: &mut Mover) -> bool {
+        let counted = self.lists[self.current].get_mut(place);
         (counted.map(|counted| counted.spill.defragment(mover))).is_some()
     }
 
     pub(super) fn memory(&self, volatile: bool) -> usize {
-        self.memory[usize::from(volatile)]
+        self.memory[usize::from(volatile)] + self.strings.memory(volatile)
     }
 
-    /// The bytes of the list's vacant places, which the next spills take.
+    /// The bytes of vacant places, which the next spills and strings take.
     pub(super) fn slack(&self) -> usize {
-        (self.list.capacity() - self.list.len()) * size_of::<Counted>()
+        self.lists.iter().map(vacant_bytes).sum::<usize>() + self.strings.slack()
+    }
+
+    /// The bytes of the current list's vacant places, if it has far more than growth leaves.
+    pub(super) fn excess(&self) -> usize {
+        let list = &self.lists[self.current];
+        usize::from(list.len() < list.capacity() / 4) * vacant_bytes(list)
+    }
+
+    pub(super) fn is_renumbering(&self) -> bool {
+        !self.lists[1 - self.current].is_empty()
+    }
+
+    pub(super) fn begin_renumbering(&mut self) {
+        if !self.is_renumbering() {
+            self.current = 1 - self.current;
+        }
+    }
+
+    /// Moves a spill to the current list, and gives its number there.
+    pub(super) fn renumber(&mut self, number: u32, hash: u64) -> u32 {
+        if split(number).0 == self.current {
+            return number;
+        }
+        let Counted {
+            volatile,
+            size_class,
+            ..
+        } = *self.counted(number);
+        let kind = self.versioned.get(&number).copied();
+        let spill = self.remove(number, hash);
+        let number = self.insert(spill, hash, volatile);
+        self.set_size_class(number, size_class);
+        self.versioned.extend(kind.map(|kind| (number, kind)));
+        number
     }
 
     pub(super) fn largest(&self) -> usize {
-        self.largest
+        self.largest.max(self.strings.largest())
     }
 
     /// The earliest deadline inside any object, the object's number, and its key's hash.
@@ -196,13 +261,16 @@ impl Spills {
             size_class: 0,
             due: None,
         };
-        let number = u32::try_from(self.list.insert(counted)).expect("memory runs out first");
+        let place = self.lists[self.current].insert(counted);
+        assert!(place >> PLACE_BITS == 0, "memory runs out first");
+        let number = (self.current << PLACE_BITS | place) as u32;
         self.recount(number, hash, volatile);
         number
     }
 
     pub(super) fn recount(&mut self, number: u32, hash: u64, volatile: bool) {
-        let counted = &mut self.list[number as usize];
+        let (list, place) = split(number);
+        let counted = &mut self.lists[list][place];
         self.memory[usize::from(counted.volatile)] -= counted.memory;
         (counted.memory, counted.volatile) = (counted.spill.memory(), volatile);
         self.memory[usize::from(volatile)] += counted.memory;
@@ -220,15 +288,17 @@ impl Spills {
     }
 
     pub(super) fn remove(&mut self, number: u32, hash: u64) -> Spill {
-        let counted = self.list.remove(number as usize);
+        let (list, place) = split(number);
+        let list = &mut self.lists[list];
+        let counted = list.remove(place);
         self.memory[usize::from(counted.volatile)] -= counted.memory;
         self.largest = self.largest.min(self.memory[0] + self.memory[1]);
         if let Some(due) = counted.due {
             self.due.remove(&(due, number, hash));
         }
         self.versioned.remove(&number);
-        if self.list.is_empty() && self.list.capacity() > 64 {
-            self.list = Slab::new();
+        if list.is_empty() && list.capacity() > 64 {
+            *list = Slab::new();
         }
         counted.spill
     }

@@ -6,7 +6,7 @@ use crate::value::Value;
 type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<Millis>)>;
 
 fn random_bytes(rng: &mut fastrand::Rng) -> Vec<u8> {
-    let limit = *rng.choice(&[4, 40, 40, 1500]).unwrap();
+    let limit = *rng.choice(&[4, 40, 40, 1500, 1500]).unwrap();
     let first = rng.u8(..);
     (0..rng.usize(..limit))
         .map(|at| first.wrapping_add(at as u8))

@@ -11,7 +11,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Blocks from this size up are worth noting: a key table's pages are, and most buffers are not.
-pub(super) const NOTED_FROM: usize = 48 * 1024;
+const NOTED_FROM: usize = 48 * 1024;
+/// Smaller blocks share a page of the allocator.
+const ALONE_FROM: usize = 96 * 1024;
 const EXTENT: usize = 2 << 20;
 const SMALL_PAGE: usize = 4096;
 /// An extent that does not fill up within this many looks is forgotten until it is noted again.
@@ -22,6 +24,12 @@ const MADV_COLLAPSE: libc::c_int = 25;
 
 /// Extents with new blocks, each in the place that its number gives it. A lost note costs only speed.
 static NOTED: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
+
+/// A block of an odd size that shares a page is a string. Merging would make the gaps after those resident.
+#[inline]
+pub(super) fn is_worth_noting(size: usize) -> bool {
+    size >= NOTED_FROM && (size >= ALONE_FROM || size.is_multiple_of(SMALL_PAGE))
+}
 
 #[inline]
 pub(super) fn note(block: *mut u8) {

@@ -50,7 +50,7 @@ fn count(allocated: usize, freed: usize) {
 fn counted(pointer: *mut u8, allocated: usize, freed: usize) -> *mut u8 {
     if !pointer.is_null() {
         count(allocated, freed);
-        if allocated >= huge_pages::NOTED_FROM {
+        if huge_pages::is_worth_noting(allocated) {
             huge_pages::note(pointer);
         }
     }
@@ -153,4 +153,14 @@ pub(crate) fn collect(thoroughly: bool) {
 pub(crate) fn abandon_pages() {
     // SAFETY: the heap is the calling thread's own. Its live blocks stay valid.
     unsafe { mimalloc::sys::mi_theap_quiescent_abandon(mimalloc::sys::mi_theap_get_default()) }
+}
+
+#[cfg(test)]
+mod tests {
+    /// `.cargo/config.toml` sees to that.
+    #[test]
+    fn large_blocks_start_at_pages_of_the_kernel() {
+        let blocks = [40, 48, 56, 64, 80, 512].map(|kib| Vec::<u8>::with_capacity(kib << 10));
+        assert_eq!(blocks.map(|block| block.as_ptr().addr() % 4096), [0; 6]);
+    }
 }

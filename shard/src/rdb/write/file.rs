@@ -82,7 +82,7 @@ impl Encoder {
         self.keys += 1;
         let type_at = write_head(entry, &self.settings, self.now, &mut self.out);
         self.out.0[type_at] = write_body(entry, &self.settings, &mut self.out);
-        Some((self.len() - before).max(self.out.cost(size)))
+        Some((self.len() - before).max(self.out.cost(size + entry.paged_memory())))
     }
 
     pub(crate) fn head_of(&self, database: u16, entry: Entry) -> Head {
