@@ -2,7 +2,7 @@
 //! command, the commands that need no shard, and the queueing and expansion of transactions.
 
 use tessera_protocol::{Limits, Parsed, Protocol, Reply, RequestParser, Span};
-use tessera_shard::{Args, CommandError, CommandResult, Flags, Rules};
+use tessera_shard::{Args, CommandError, CommandResult, Detail, Flags, Rules};
 
 use super::Cores;
 use super::holds::any_command;
@@ -259,10 +259,17 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// A load may end between a survey and its report, so during one a report holds all shards.
+    #[inline]
+    fn survey_of(&self, entry: &Entry) -> Option<fn(Args) -> Detail> {
+        let loading = Conditions::LOADING | Conditions::ASYNC_LOADING;
+        (entry.command.survey).filter(|_| !self.conditions.intersects(loading))
+    }
+
     /// Asks the shards for their readings, if the command is a report that is to run now.
     #[inline]
     fn begin_survey(&mut self, entry: &Entry, bytes: &[u8], words: &[Span]) -> bool {
-        let (Some(detail), None) = (entry.command.survey, &self.session.transaction) else {
+        let (Some(detail), None) = (self.survey_of(entry), &self.session.transaction) else {
             return false;
         };
         let detail = detail(Args::new(bytes, &words[entry.command.words..]));
@@ -335,9 +342,11 @@ impl Dispatcher<'_> {
                 self.session.is_closing.then_some(Stop::Yields)
             }
             Action::Sequenced(_) => {
-                let op = self
-                    .batch
-                    .add_input(self.op(entry, Scope::Session), bytes, spans);
+                let op = Op {
+                    is_surveyed: self.survey_of(entry).is_some(),
+                    ..self.op(entry, Scope::Session)
+                };
+                let op = self.batch.add_input(op, bytes, spans);
                 // What confirms a subscription is a push, which CLIENT REPLY does not silence.
                 let is_muted = is_muted && !entry.command.flags.contains(Flags::PUBSUB);
                 self.batch.steps.push(Step::Command { op, is_muted });

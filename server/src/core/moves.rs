@@ -63,7 +63,7 @@ impl Core {
             departures.push(Departure {
                 client,
                 to,
-                connection: Box::new((connection, socket)),
+                connection: Box::new((connection, socket, self.micros)),
             });
         }
         self.ready.retain(|id| self.connections.contains(*id));
@@ -76,8 +76,10 @@ impl Core {
 
     #[inline(never)]
     pub(super) fn take_in(&mut self, arrival: Box<dyn Any + Send>, sockets: &mut impl Sockets) {
-        let arrival = arrival.downcast::<(Connection, ReleasedSocket)>();
-        let (mut connection, socket) = *arrival.expect("a core has sent it");
+        let arrival = arrival.downcast::<(Connection, ReleasedSocket, i64)>();
+        let (mut connection, socket, micros) = *arrival.expect("a core has sent it");
+        // This turn may have begun before a time that the client has seen.
+        self.micros = self.micros.max(micros);
         (connection.is_touched, connection.is_reading) = (false, true);
         if connection.intake == Intake::Queued {
             connection.intake = Intake::Pending;

@@ -124,7 +124,6 @@ fn for_each_slot(
         let mut is_confined = match (command.handler, command.reach) {
             _ if op.scope.has_session() => return None,
             (Action::Exec, _) => continue,
-            (Action::Script(_), _) => input.script(op)?.is_confined(op.claim),
             (_, Reach::Keys | Reach::EachKey(_)) => true,
             _ => false,
         };

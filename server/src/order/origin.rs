@@ -115,7 +115,8 @@ impl Origin {
         }
         batch.follows_script = order.shards() > 1 && scripted.load(Relaxed) > 0;
         let memory_limit = config.memory_limit(conditions.is_replica());
-        batch.must_be_late |= order.budget.is_tight(memory_limit);
+        // A slice that waits for a script can get BUSY only if none of it has run ahead.
+        batch.must_be_late |= batch.follows_script || order.budget.is_tight(memory_limit);
         order.sequencer.route(&mut batch, self.number);
         let context = BatchContext {
             is_paused: order.below.gate.is_paused(),

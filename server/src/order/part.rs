@@ -155,6 +155,8 @@ pub(crate) struct Op {
     /// In a piece that reads elements of an array, a bit for each argument that is its shard's.
     pub(crate) elements: u32,
     pub(crate) no_touch: bool,
+    /// Its session has the shards' readings.
+    pub(crate) is_surveyed: bool,
 }
 
 impl Op {
@@ -205,6 +207,7 @@ impl Op {
             is_tracking: session.tracks(entry),
             is_piece: false,
             elements: 0,
+            is_surveyed: false,
             no_touch: session.no_touch,
         }
     }

@@ -1,8 +1,10 @@
 //! A wall clock that is set back, or that runs on while commands wait.
 
+use super::frames;
 use super::machine::{Event, Machine, START_MICROS, WALL_CLOCK};
 use super::talk::{output, send};
 use crate::config::Config;
+use crate::diagnosis::Counter;
 
 const SECOND: i64 = 1_000_000;
 
@@ -26,6 +28,25 @@ fn keys_expire_and_waits_end_after_the_clock_is_set_back() {
         run(earlier + 2 * SECOND, "EXISTS new\r\nTTL old\r\n"),
         "*-1\r\n:0\r\n:3608\r\n"
     );
+}
+
+#[test]
+fn time_does_not_go_back_on_a_core_whose_turn_began_earlier() {
+    let machine = Machine::new(Config::default(), 2, 1);
+    let clients = [(); 2].map(|()| machine.connect());
+    let client = *clients.iter().find(|client| client.core == 1).unwrap();
+    let step = |core: usize, micros| machine.threads[core].borrow_mut().step(micros);
+    step(0, START_MICROS);
+    // The requests make two slices, and the connection moves between them.
+    send(&machine, client, &["TIME"; 1500].join("; "));
+    machine.server.clients.active.deal_among(1);
+    while step(1, START_MICROS + SECOND / 10) {}
+    machine.settle(START_MICROS + SECOND / 10);
+    let replies = machine.take_output(client);
+    let moves = (machine.server.diagnosis.counters).total(Counter::MovedConnections);
+    let times = Vec::from_iter(frames(&replies).map(|(_, time)| time));
+    assert_eq!((moves, times.len()), (1, 1500));
+    assert!(times.iter().all(|time| *time == times[0]));
 }
 
 #[test]

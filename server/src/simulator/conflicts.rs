@@ -15,7 +15,7 @@ fn command(rng: &mut fastrand::Rng) -> String {
         3 => format!("DEL {a} {b}"),
         4 => format!("EXISTS {a} {b}"),
         5 => format!("MULTI; RPUSH {a} m; LPOP {b}; EXEC"),
-        6 => format!("EVAL \"return redis.call('rpoplpush', KEYS[1], KEYS[2])\" 2 {a} {b}"),
+        6 => format!("MGET {a} {b}"),
         7 | 8 => format!("LRANGE {a} 0 -1"),
         _ => format!("RPUSH {a} {}", rng.u16(..)),
     }

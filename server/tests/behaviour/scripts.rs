@@ -158,6 +158,21 @@ fn commands_that_wait_behind_a_slow_script_get_busy_and_never_run() {
 }
 
 #[test]
+fn nothing_overtakes_a_cross_shard_command_that_waits_behind_a_slow_script() {
+    let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "1000"]);
+    let (mut runner, mut other) = (server.connect(), server.connect());
+    runner.call(&["SCRIPT", "LOAD", "while true do end"]);
+    runner.send(&["EVAL", "while true do end", "1", "a"]);
+    // No reply can show that the script has begun, until it is slow.
+    thread::sleep(std::time::Duration::from_millis(500));
+    other.write(b"RENAME a b\r\nSET c 1\r\nGET d\r\nSET e 1\r\n");
+    (0..4).for_each(|_| other.expect(BUSY));
+    other.check("SCRIPT KILL", "OK");
+    runner.expect(KILLED);
+    other.check("DBSIZE", "(integer) 0");
+}
+
+#[test]
 fn listeners_get_busy_for_any_shard_and_can_reset() {
     let server = Server::tessera(SHARDS, &["--busy-reply-threshold", "1000"]);
     let (mut runner, mut trackers) = (server.connect(), on_each_core(&server));
