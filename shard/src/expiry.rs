@@ -7,7 +7,9 @@ pub(crate) use local::LocalDeadlines;
 use crate::effects::BATCH;
 use crate::observers::Change;
 use crate::table::Location;
-use crate::value::Object;
+use crate::types::hash::{Hash, PackedHash};
+use crate::types::text::Item;
+use crate::value::{Object, Value};
 use crate::{Context, Db, Event, Millis, Shard};
 
 /// Reading this many deadlines costs about as much as removing one key.
@@ -195,35 +197,48 @@ impl Shard {
             location,
             |object| object.expired_parts(now, limit),
             |object| object.expire_parts(now, limit),
+            |_, deadline| deadline < now,
         )
     }
 
-    /// `names` tells which parts `expire` drops, and that tells how many.
+    /// `names` tells which parts `expire` drops, and that tells how many. A packed hash is short, and
+    /// loses at once the fields whose names and deadlines `goes` picks.
     fn drop_parts(
         &mut self,
         context: &mut Context,
         database: u16,
-        location: Location,
+        mut location: Location,
         names: impl FnOnce(&dyn Object) -> Vec<Box<[u8]>>,
         expire: impl FnOnce(&mut dyn Object) -> usize,
+        goes: impl FnMut(Item, Millis) -> bool,
     ) -> usize {
         let announces_subkeys = self.settings.announces_subkeys();
         let table = self.table(database);
         let key = table.entry(location).key().to_vec();
-        let object = table.object_mut(location).expect("only objects have parts");
-        let is_changed = context.is_changed;
-        if announces_subkeys || context.effects.is_on {
-            let fields = names(object);
-            for batch in fields.chunks(BATCH) {
-                context
-                    .effects
-                    .push(database, &[&"HDEL", &&key[..], &batch]);
-            }
-            if announces_subkeys {
-                context.subkeys = fields;
-            }
+        let (is_changed, needs_names) = (
+            context.is_changed,
+            announces_subkeys || context.effects.is_on,
+        );
+        let (fields, dropped, is_empty) = if let Some(object) = table.object_mut(location) {
+            let fields = if needs_names {
+                names(object)
+            } else {
+                Vec::new()
+            };
+            (fields, expire(object), object.is_empty())
+        } else {
+            let entry = table.entry(location);
+            let (rest, fields) = PackedHash::new(entry.bytes().unwrap_or_default()).without(goes);
+            let (dropped, is_empty, deadline) = (fields.len(), rest.is_empty(), entry.deadline());
+            table.overwrite(&mut location, Value::packed::<Hash>(rest), deadline);
+            (fields, dropped, is_empty)
+        };
+        for batch in fields.chunks(BATCH) {
+            (context.effects).push(database, &[&"HDEL", &&key[..], &batch]);
         }
-        let (dropped, is_empty) = (expire(object), object.is_empty());
+        if announces_subkeys {
+            context.subkeys = fields;
+        }
         table.recount(location);
         table.note_size(location, table.entry(location).size());
         if dropped > 0 {

@@ -312,8 +312,7 @@ impl Shard {
             return Err(hash);
         }
         if table.partly_volatile_len() > 0
-            && (entry.object().and_then(|object| object.next_deadline()))
-                .is_some_and(|due| due < context.now)
+            && entry.inner_deadline().is_some_and(|due| due < context.now)
             && context.expiring == Expiring::Delete
         {
             self.expire_parts(context, database, location, usize::MAX);

@@ -10,7 +10,7 @@ use crate::snapshot::{Collator, MemoryGauge};
 use crate::table::Entry;
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
-use crate::types::hash::Hash;
+use crate::types::hash::{FieldText, Hash};
 use crate::types::set::Set;
 use crate::{
     Caller, Context, Cursor, Db, EncodedKeys, Format, KeyLoader, Millis, Outline, OwnedArgs,
@@ -174,7 +174,9 @@ pub(crate) fn contents(entry: Entry) -> Vec<Vec<u8>> {
     let mut parts: Vec<_> = if let Ok(set) = entry.typed::<Set>() {
         set.iter().map(|member| member.to_vec()).collect()
     } else if let Ok(hash) = entry.typed::<Hash>() {
-        (hash.iter().map(|field| format!("{field:?}").into())).collect()
+        let describe =
+            |field: FieldText| format!("{:?}", (&*field.key, &*field.value, field.deadline));
+        hash.iter().map(|field| describe(field).into()).collect()
     } else {
         let settings = Settings {
             rdbcompression: false,

@@ -35,7 +35,8 @@ pub(crate) trait Object: Any + Send + Defragment + Rebox {
 
     fn duplicate(&self) -> Box<dyn Object>;
 
-    /// The earliest deadline of any of its parts, such as a hash's fields, in constant time.
+    /// The earliest deadline of any of its parts, such as a hash's fields, in constant time. Until
+    /// `expire_parts` has been called for it, it may be a deadline that has since been put off.
     fn next_deadline(&self) -> Option<Millis> {
         None
     }

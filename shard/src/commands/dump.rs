@@ -156,7 +156,7 @@ fn timed_fields(entry: Entry) -> Vec<(Millis, Box<[u8]>)> {
         .into_iter()
         .flat_map(|hash| hash.iter());
     let mut timed: Vec<_> =
-        (fields.filter_map(|field| Some((field.deadline?, field.key.into())))).collect();
+        (fields.filter_map(|field| Some((field.deadline?, (*field.key).into())))).collect();
     timed.sort_unstable();
     timed
 }

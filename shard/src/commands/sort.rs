@@ -10,6 +10,7 @@ use crate::types::hash::Hash;
 use crate::types::list::{End, List};
 use crate::types::set::Set;
 use crate::types::sorted_set::{Direction, SortedSet};
+use crate::types::text::Text;
 use crate::value::{Str, ValueType};
 use crate::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec,
@@ -122,9 +123,9 @@ impl<'a> Pattern<'a> {
     }
 
     /// A key of the wrong type gives nothing, as a missing one does.
-    fn look_up<'v>(self, db: &'v mut Db, element: &'v [u8]) -> Option<&'v [u8]> {
+    fn look_up<'v>(self, db: &'v mut Db, element: &'v [u8]) -> Option<Text<'v>> {
         match self {
-            Self::Element => Some(element),
+            Self::Element => Some(Text::Borrowed(element)),
             Self::Nothing => None,
             Self::Key {
                 prefix,
@@ -135,7 +136,7 @@ impl<'a> Pattern<'a> {
                 let entry = db.entry(&[prefix, element, suffix].concat())?;
                 match field {
                     Some(field) => entry.typed::<Hash>().ok()?.visible(horizon).get(field),
-                    None => Some(entry.typed::<Str>().ok()?.bytes()),
+                    None => Some(Text::Borrowed(entry.typed::<Str>().ok()?.bytes())),
                 }
             }
         }
@@ -224,7 +225,11 @@ impl<'a> Options<'a> {
                     End::Right
                 };
                 let items = entry.typed::<List>()?.walk(end);
-                items.skip(offset).take(count).map(Element::from).collect()
+                items
+                    .skip(offset)
+                    .take(count)
+                    .map(|item| Element::from(&*item.text()))
+                    .collect()
             }
             Set::KIND => {
                 let members = entry.typed::<Set>()?.iter().skip(offset).take(count);
@@ -233,7 +238,7 @@ impl<'a> Options<'a> {
             _ => {
                 let set = entry.typed::<SortedSet>()?;
                 let entries = set.range(direction.limit(0..set.len(), offset, count), direction);
-                entries.map(|entry| entry.member.into()).collect()
+                entries.map(|entry| (*entry.member).into()).collect()
             }
         };
         if sorts {
@@ -249,8 +254,12 @@ impl<'a> Options<'a> {
             && self.destination.is_none()
             && let Some(locale) = db.settings().locale_collate.locale()
         {
-            let weigh =
-                |element: Element| (self.by.look_up(db, &element).map(Collated::new), element);
+            let weigh = |element: Element| {
+                (
+                    self.by.look_up(db, &element).as_deref().map(Collated::new),
+                    element,
+                )
+            };
             let weighted = elements.into_iter().map(weigh).collect();
             return Ok(locale.during(|| self.arrange(weighted, |a, b| a.0.cmp(&b.0))));
         }
@@ -259,8 +268,12 @@ impl<'a> Options<'a> {
             return Ok(self.arrange(unweighted.collect(), |a, b| a.1.cmp(&b.1)));
         }
         if self.alpha {
-            let weigh =
-                |element: Element| (self.by.look_up(db, &element).map(Element::from), element);
+            let weigh = |element: Element| {
+                (
+                    self.by.look_up(db, &element).as_deref().map(Element::from),
+                    element,
+                )
+            };
             return Ok(
                 self.arrange(elements.into_iter().map(weigh).collect(), |a, b| {
                     a.0.cmp(&b.0)
@@ -274,7 +287,11 @@ impl<'a> Options<'a> {
             parse_double
         };
         let weigh = |element: Element| {
-            let weight = self.by.look_up(db, &element).map_or(Some(0.0), parse);
+            let weight = self
+                .by
+                .look_up(db, &element)
+                .as_deref()
+                .map_or(Some(0.0), parse);
             // Adding zero turns a negative zero into the positive one, which it must tie with.
             Some((weight? + 0.0, element))
         };
@@ -326,8 +343,12 @@ fn run(db: &mut Db, mut args: Args, may_store: bool, reply: &mut Reply) -> Comma
         outputs.for_each(|(get, element)| reply.bulk_or_null(get.look_up(db, element)));
         return Ok(());
     };
-    let items: Vec<Element> = (outputs
-        .map(|(get, element)| get.look_up(db, element).unwrap_or_default().into()))
+    let items: Vec<Element> = (outputs.map(|(get, element)| {
+        get.look_up(db, element)
+            .as_deref()
+            .unwrap_or_default()
+            .into()
+    }))
     .collect();
     let mut list = db.replace::<List>(destination);
     items.iter().for_each(|item| list.push(End::Right, item));

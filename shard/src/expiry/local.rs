@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use crate::table::{Location, Table};
 use crate::types::hash::Hash;
+use crate::types::text::Item;
 use crate::{Context, Millis, Shard};
 
 /// The walk takes this many steps for each new deadline, so at most half are stale for long.
@@ -126,11 +127,11 @@ impl Shard {
         if let Some(deadline) = deadline {
             (self.local_deadlines).note(database, entry.key(), None, deadline);
         }
-        if (entry.object()).is_some_and(|object| object.next_deadline().is_some())
+        if entry.inner_deadline().is_some()
             && let Ok(hash) = entry.typed::<Hash>()
         {
             for (field, deadline) in hash.iter().filter_map(|it| Some((it.key, it.deadline?))) {
-                (self.local_deadlines).note(database, entry.key(), Some(field), deadline);
+                (self.local_deadlines).note(database, entry.key(), Some(&field), deadline);
             }
         }
     }
@@ -179,8 +180,9 @@ impl Shard {
             |_| vec![field.into()],
             |object| {
                 let hash = (object as &mut dyn Any).downcast_mut::<Hash>();
-                usize::from(hash.is_some_and(|hash| hash.remove(field)))
+                usize::from(hash.is_some_and(|hash| hash.0.remove(field)))
             },
+            |name, _| name == Item::new(field),
         );
     }
 }

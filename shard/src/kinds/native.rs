@@ -56,7 +56,7 @@ pub(super) static STRING: Descriptor = Descriptor {
 pub(super) static HASH: Descriptor = Descriptor {
     name: "hash",
     events: EventClass::HASH,
-    packed_encoding: |_, _| "listpack",
+    packed_encoding: |_, bytes| hash::PackedHash::new(bytes).encoding(),
     sizes: Some(Sizes {
         name: "hashes_items",
         of: |entry| entry.typed::<hash::Hash>().map_or(0, |value| value.len()),
@@ -107,7 +107,7 @@ pub(super) static SET: Descriptor = Descriptor {
 pub(super) static SORTED_SET: Descriptor = Descriptor {
     name: "zset",
     events: EventClass::SORTED_SET,
-    packed_encoding: |_, _| "listpack",
+    packed_encoding: |_, bytes| sorted_set::packed_encoding(bytes),
     sizes: Some(Sizes {
         name: "zsets_items",
         of: |entry| {

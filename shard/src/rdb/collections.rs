@@ -5,11 +5,13 @@ use tessera_protocol::parse_integer;
 
 use super::wire::{Source, Strings, take, take_array, take_integer};
 use super::{Error, Loading, Reader, Result, VALKEY_VERSION, ensure, listpack, tag, ziplist};
+use crate::types::compact;
 use crate::types::dict::Dict;
 use crate::types::hash::{Field, Hash, MAX_DEADLINE};
+use crate::types::hashtable::Hashtable;
 use crate::types::list::List;
 use crate::types::set::{Member, Set};
-use crate::types::sorted_set::{Scored, SortedSet};
+use crate::types::sorted_set::{Large, Scored, SortedSet};
 use crate::value::Value;
 use crate::{Millis, PackLimits, Settings};
 
@@ -24,13 +26,13 @@ const MAX_PACKED_LIST: usize = 64 << 10;
 
 /// Elements, each of some strings and an `E`.
 enum Elements<T, E> {
-    /// Few and short enough to be packed. They may not be distinct.
+    /// Few and short enough to be packed or compact. They may not be distinct.
     Gathered(Strings, Vec<E>),
     Object(T),
 }
 
-/// Reads a count, and has `read` give that many elements. Beyond `limits` they go into an object, of
-/// which `insert` tells whether it lacked the element.
+/// Reads a count, and has `read` give that many elements. Beyond `limits` and those of a compact
+/// table they go into a full one, of which `insert` tells whether it lacked the element.
 fn counted<T, E, const N: usize>(
     reader: &mut Reader,
     limits: PackLimits,
@@ -40,9 +42,12 @@ fn counted<T, E, const N: usize>(
 ) -> Result<Elements<T, E>> {
     let (count, mut element) = (reader.number()?, [const { Vec::new() }; N]);
     let (mut strings, mut extras) = (Strings::default(), Vec::new());
+    let (mut is_packed, mut bytes) = (count <= limits.entries as u64, 0);
     for later in (0..count).rev() {
         let extra = read(reader, &mut element)?;
-        if count <= limits.entries as u64 && element.iter().all(|text| text.len() <= limits.value) {
+        is_packed &= element.iter().all(|text| text.len() <= limits.value);
+        bytes += element.iter().map(Vec::len).sum::<usize>();
+        if is_packed || (count <= compact::max_len(limits) as u64 && bytes <= compact::MAX_BYTES) {
             element.iter().for_each(|text| strings.push(text));
             extras.push(extra);
             continue;
@@ -98,7 +103,11 @@ struct Items<'a> {
 
 impl Items<'_> {
     fn push(&mut self, item: &[u8]) {
-        self.bytes += item.len() + 2;
+        self.bytes += 2 + if item.len() > MAX_DIGITS {
+            item.len()
+        } else {
+            0
+        };
         if self.bytes <= MAX_PACKED_LIST {
             return self.gathered.push(item);
         }
@@ -179,7 +188,7 @@ pub(super) fn read_set(
                 reader,
                 limits,
                 |reader, [member]| reader.string_into(member),
-                || Set::empty(loading.rng.u64(..)),
+                || Set(Hashtable::Full(Box::new(Dict::new(loading.rng.u64(..))))),
                 |set, [member], ()| set.insert(member),
             )? {
                 Elements::Gathered(members, _) => Ok(members),
@@ -228,11 +237,11 @@ pub(super) fn read_sorted_set(
             reader,
             limits,
             |reader, [member]| (reader.string_into(member)).and_then(|()| read_score(tag, reader)),
-            || SortedSet::empty(seed),
+            || Box::new(Large::empty(seed)),
             |set, [member], score| !score.is_nan() && set.insert_new(Scored::new(member, score)),
         )? {
             Elements::Gathered(members, scores) => (members, scores),
-            Elements::Object(set) => return Ok(Value::object(set)),
+            Elements::Object(set) => return Ok(Value::object(SortedSet::Large(set))),
         },
     };
     let entries: Vec<_> = if scores.is_empty() {
@@ -322,7 +331,9 @@ pub(super) fn read_hash(
             |dict, [key, value], deadline| dict.insert(timed(key, value, deadline)),
         )? {
             Elements::Gathered(texts, deadlines) => (texts, deadlines),
-            Elements::Object(dict) => return Ok(Value::object(Hash::Table(dict))),
+            Elements::Object(dict) => {
+                return Ok(Value::object(Hash(Hashtable::Full(dict))));
+            }
         },
         tag::HASH_ZIPMAP => (block(reader, read_zipmap)?, Vec::new()),
         tag::HASH_ZIPLIST => (block(reader, ziplist::read)?, Vec::new()),

@@ -4,7 +4,8 @@ use super::records::{Attributes, Format, KeyRecord};
 use super::wire::COMPRESSED;
 use super::{Error, Loading, Reader, Result, Supply, decode_string, ensure, read_body, tag};
 use crate::topology::shard_of;
-use crate::value::{Payload, Value};
+use crate::types::hash::{Hash, PackedHash};
+use crate::value::{Payload, Value, ValueType};
 use crate::{Millis, Shard, access};
 
 /// How many keys' index buckets are loaded ahead.
@@ -257,6 +258,16 @@ impl<'a> KeyLoader<'a> {
     /// Drops a value's expired parts, and tells whether that leaves nothing.
     #[inline]
     fn lapses(&self, value: &mut Value) -> bool {
+        if let Payload::Bytes(bytes) = &mut value.payload
+            && value.kind == Hash::KIND
+            && (PackedHash::new(bytes).next_deadline()).is_some_and(|due| due < self.horizon)
+        {
+            *bytes = PackedHash::new(bytes)
+                .without(|_, due| due < self.horizon)
+                .0
+                .into();
+            return bytes.is_empty();
+        }
         let Payload::Object(object) = &mut value.payload else {
             return false;
         };

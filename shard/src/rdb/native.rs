@@ -10,6 +10,8 @@ use super::write::{self, stored};
 use super::{Result, collections, stream, tag};
 use crate::table::Entry;
 use crate::types::hash::Hash;
+use crate::types::set::Set;
+use crate::types::sorted_set::SortedSet;
 use crate::value::{Stored, Str, Value};
 
 /// One string, which may hold a whole packed collection.
@@ -55,7 +57,7 @@ pub(crate) static SET: Codec = Codec::Native(NativeCodec {
     ],
     read: collections::read_set,
     write: |entry, _, out| write::collections::write_set(stored(entry), out),
-    is_divisible: is_object,
+    is_divisible: |entry| matches!(stored(entry), Stored::Object(Set(table)) if table.is_full()),
     begin: |value, _, step| write::collections::begin_set(value, step),
     tag_of: None,
 });
@@ -78,8 +80,8 @@ pub(crate) static SORTED_SET: Codec = Codec::Native(NativeCodec {
     ],
     read: collections::read_sorted_set,
     write: |entry, _, out| write::collections::write_sorted_set(stored(entry), out),
-    is_divisible: is_object,
-    begin: |value, _, step| write::collections::begin_sorted_set(object(value), step),
+    is_divisible: |entry| matches!(stored(entry), Stored::Object(SortedSet::Large(_))),
+    begin: |value, _, step| write::collections::begin_sorted_set(value, step),
     tag_of: None,
 });
 
@@ -99,7 +101,7 @@ pub(crate) static HASH: Codec = Codec::Native(NativeCodec {
     ],
     read: collections::read_hash,
     write: |entry, settings, out| write::collections::write_hash(stored(entry), settings, out),
-    is_divisible: |entry| matches!(stored(entry), Stored::Object(Hash::Table(_))),
+    is_divisible: |entry| matches!(stored(entry), Stored::Object(Hash(table)) if table.is_full()),
     begin: write::collections::begin_hash,
     // There may be too many to ask. A table counts those with deadlines: see `Outline::include`.
     tag_of: None,

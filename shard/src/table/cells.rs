@@ -5,6 +5,9 @@
 //! cell is found by arithmetic (which makes random sampling exact), and classes can be finer than
 //! the allocator's. The price is that the owner must re-index the moved cell.
 //!
+//! A collection has too few cells to make up for a partly used page in each class. So its cells are
+//! *snug*: a class begins with small pages, and its last page grows in steps.
+//!
 //! A handle is `page number << 13 | offset in the page / 8`.
 
 use std::ops::Range;
@@ -19,6 +22,10 @@ pub(crate) const MAX_CELL: usize = 1024;
 /// Nine of these fill one of the allocator's 512 KiB pages; only seven of 64 KiB would fit.
 pub(super) const PAGE: usize = 56 * 1024;
 const OFFSET_BITS: u32 = 13;
+/// How many pages of a snug class are small.
+const SMALL_PAGES: usize = 64;
+/// A snug class's last page grows by at least this fraction of the class.
+const SNUG_STEPS: usize = 128;
 
 /// The size of the cell that holds a record: steps of 8 bytes to 256, then 16 to each doubling.
 #[inline]
@@ -63,6 +70,56 @@ pub(super) struct Class {
     /// All but the last are full.
     pub(super) pages: Vec<u32>,
     len: usize,
+    /// How many cells each of the first `SMALL_PAGES` pages holds.
+    per_small_page: usize,
+}
+
+impl Class {
+    fn new(cell_size: usize, is_snug: bool) -> Self {
+        let per_small_page = match is_snug {
+            true => cheapest_small_page(cell_size),
+            false => (PAGE / cell_size).max(1),
+        };
+        Self {
+            cell_size,
+            pages: Vec::new(),
+            len: 0,
+            per_small_page,
+        }
+    }
+
+    /// The bytes that its last page may have.
+    #[inline]
+    fn page_limit(&self) -> usize {
+        match self.pages.len() {
+            ..=SMALL_PAGES => self.per_small_page * self.cell_size,
+            _ => PAGE,
+        }
+    }
+
+    /// The page of the cell at a position, and how many cells precede it there.
+    fn locate(&self, position: usize) -> (usize, usize) {
+        let (skipped, per_page, position) =
+            match position.checked_sub(SMALL_PAGES * self.per_small_page) {
+                None => (0, self.per_small_page, position),
+                Some(later) => (SMALL_PAGES, (PAGE / self.cell_size).max(1), later),
+            };
+        (
+            self.pages[skipped + position / per_page] as usize,
+            position % per_page,
+        )
+    }
+}
+
+/// The number of cells, in a few KiB, that leaves the least of an allocation unused.
+fn cheapest_small_page(cell_size: usize) -> usize {
+    let cost =
+        |cells: &usize| ((allocated_size(cells * cell_size) + size_of::<Page>()) << 8) / cells;
+    let sizes = [2560, 3072, 3584, 4096, 5120, 6144, 7168].into_iter();
+    (sizes.filter(|size| *size <= 4096.max(12 * cell_size)))
+        .map(|size| (size / cell_size).max(1))
+        .min_by_key(cost)
+        .unwrap_or(1)
 }
 
 /// A place in a walk from the last cell of the largest size class to the first of the smallest.
@@ -93,6 +150,7 @@ pub(crate) struct Cells {
     len: usize,
     used: usize,
     reserved: usize,
+    is_snug: bool,
 }
 
 impl Clone for Cells {
@@ -108,6 +166,21 @@ impl Clone for Cells {
 }
 
 impl Cells {
+    pub(crate) fn snug() -> Self {
+        Self {
+            is_snug: true,
+            ..Self::default()
+        }
+    }
+
+    /// No cells, of the same sort.
+    pub(super) fn emptied(&self) -> Self {
+        Self {
+            is_snug: self.is_snug,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -155,21 +228,18 @@ impl Cells {
     pub(crate) fn allocate(&mut self, len: usize) -> Handle {
         let cell_size = cell_size(len);
         let number = self.class_number(cell_size).unwrap_or_else(|number| {
-            let (pages, len) = (Vec::new(), 0);
             self.classes.reserve_exact(1);
-            self.classes.insert(
-                number,
-                Class {
-                    cell_size,
-                    pages,
-                    len,
-                },
-            );
+            self.classes
+                .insert(number, Class::new(cell_size, self.is_snug));
             number
         });
         let class = &mut self.classes[number];
-        let has_room = |page: &u32| self.pages[*page as usize].bytes.len() + cell_size <= PAGE;
+        let has_room =
+            |page: &u32| self.pages[*page as usize].bytes.len() + cell_size <= class.page_limit();
         if !class.pages.last().is_some_and(has_room) {
+            if self.is_snug && self.pages.len() == self.pages.capacity() {
+                self.pages.reserve_exact(1 + self.pages.len() / 4);
+            }
             let bytes = Vec::new();
             class.pages.push(self.pages.insert(Page {
                 bytes,
@@ -180,8 +250,12 @@ impl Cells {
         let bytes = &mut self.pages[page].bytes;
         let offset = bytes.len();
         if offset + cell_size > bytes.capacity() {
-            // Only a class's first page grows in steps, which keeps small owners small.
+            // A class's first page always grows in steps, which keeps small owners small.
             let wanted = match class.pages.len() {
+                _ if self.is_snug => {
+                    let step = (class.len / SNUG_STEPS).max(1) * cell_size;
+                    allocated_size((offset + step).min(class.page_limit()))
+                }
                 1 => allocated_size(offset + offset / 8 + cell_size).min(PAGE),
                 _ => PAGE,
             }
@@ -217,6 +291,11 @@ impl Cells {
         if bytes.is_empty() {
             self.pages.remove(last_page);
             class.pages.pop();
+            // Shrinking takes a walk of the pages, so it is tried once for each halving.
+            let len = self.pages.len();
+            if self.is_snug && len.is_power_of_two() && len < self.pages.capacity() / 2 {
+                self.pages.shrink_to_fit();
+            }
         } else {
             if class.pages.len() == 1 && bytes.len() < bytes.capacity() / 4 {
                 bytes.shrink_to(allocated_size(bytes.len() * 2));
@@ -244,9 +323,8 @@ impl Cells {
     pub(crate) fn nth(&self, mut position: usize) -> Handle {
         for class in &self.classes {
             if position < class.len {
-                let (size, per_page) = (class.cell_size, (PAGE / class.cell_size).max(1));
-                let page = class.pages[position / per_page] as usize;
-                return handle_at(page, position % per_page * size);
+                let (page, before) = class.locate(position);
+                return handle_at(page, before * class.cell_size);
             }
             position -= class.len;
         }
@@ -286,10 +364,9 @@ impl Cells {
             cell_size,
             position,
         };
-        let per_page = (PAGE / cell_size).max(1);
-        let page = class.pages[(position - 1) / per_page] as usize;
+        let (page, before) = class.locate(position - 1);
         Some(
-            (0..(position - 1) % per_page + 1)
+            (0..before + 1)
                 .rev()
                 .map(move |at| handle_at(page, at * cell_size)),
         )
@@ -324,8 +401,13 @@ mod tests {
 
     #[test]
     fn records_survive_moves_and_memory_returns() {
+        check_against_a_map(Cells::default());
+        check_against_a_map(Cells::snug());
+    }
+
+    fn check_against_a_map(mut cells: Cells) {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut cells, mut model) = (Cells::default(), BTreeMap::new());
+        let mut model = BTreeMap::new();
         for step in 0..12_000 {
             if cells.len() == 0 || rng.u8(..10) < if step < 6000 { 8 } else { 1 } {
                 let record = vec![rng.u8(..); *rng.choice(&[1, 56, 300, 1000, 1024]).unwrap()];

@@ -6,6 +6,7 @@ use tessera_protocol::Shared;
 
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
+use super::packed_deadlines::bound_of;
 use super::sizes::class_of;
 use super::strings::{Place, Strings};
 use super::{Handle, Location, Spill, Table, VOLATILE, cell_size};
@@ -157,12 +158,15 @@ impl Table {
     pub(crate) fn set_deadline(&mut self, location: &mut Location, deadline: Option<Millis>) {
         self.preserve(location.handle);
         let entry = self.entry(*location);
-        let old = entry.layout();
+        let (old, is_listed) = (entry.layout(), entry.packed_deadline().is_some());
         self.deadlines.sum -= i128::from(entry.deadline().unwrap_or(0));
         if let Some(place) = old.place(self.store.entry(location.handle).cell)
             && old.is_volatile() != deadline.is_some()
         {
             self.store.spills.strings.recount(place, deadline.is_some());
+        }
+        if is_listed {
+            (self.packed_deadlines).recount(old.is_volatile(), deadline.is_some());
         }
         self.reshape(location, old, old.with_volatile(deadline.is_some()));
         self.add_deadline(location.handle, deadline);
@@ -283,6 +287,11 @@ impl Table {
             _ => 0,
         };
         self.sizes.add(kind, class);
+        if let Payload::Bytes(bytes) = &payload
+            && let Some(bound) = bound_of(kind, bytes)
+        {
+            (self.packed_deadlines).insert(bound, hash, layout.is_volatile());
+        }
         let spill = match payload {
             Payload::Bytes(bytes) if layout.fits(bytes.len()) => {
                 let layout = layout.with_value(kind, bytes.len(), false);
@@ -319,6 +328,9 @@ impl Table {
         let entry = self.store.entry(location.handle);
         let (layout, number) = (entry.layout(), entry.layout().value_spill(entry.cell));
         self.sizes.remove(layout.kind(), entry.size_class());
+        if let Some(bound) = entry.packed_deadline() {
+            (self.packed_deadlines).remove(bound, location.hash, layout.is_volatile());
+        }
         if let Some(deadline) = entry.deadline() {
             self.deadlines.sum -= i128::from(deadline);
         }
@@ -412,10 +424,15 @@ impl Table {
 }
 
 /// Small appends get proportional headroom, so they take amortised constant time; a leap gets none.
+/// Up to 512 KiB, the allocator's size classes are that headroom.
 fn resize_vec_range(bytes: &mut Vec<u8>, range: Range<usize>, len: usize) {
     let (old_len, new_len) = (bytes.len(), bytes.len() - range.len() + len);
     if new_len > bytes.capacity() {
-        let headroom = new_len / if new_len < 1 << 20 { 8 } else { 16 };
+        let headroom = if new_len <= 512 << 10 {
+            0
+        } else {
+            new_len / 16
+        };
         let headroom = if new_len - old_len <= headroom {
             headroom
         } else {

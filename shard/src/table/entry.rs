@@ -291,7 +291,13 @@ impl<'a> Entry<'a> {
             .into_iter()
             .flatten()
             .map(|n| self.spills.get(n).memory());
-        super::INDEX_BYTES_PER_KEY + self.cell.len() + self.paged_memory() + spilled.sum::<usize>()
+        super::INDEX_BYTES_PER_KEY
+            + self.cell.len()
+            + self.paged_memory()
+            + spilled.sum::<usize>()
+            + self
+                .packed_deadline()
+                .map_or(0, |_| super::BYTES_PER_PACKED_DEADLINE)
     }
 }
 

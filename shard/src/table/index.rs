@@ -37,6 +37,14 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    /// A collection's index: see [`Cells`].
+    pub(crate) fn snug() -> Self {
+        Self {
+            cells: Cells::snug(),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -263,7 +271,10 @@ impl Index {
         segment.remove(buckets, hash, handle);
         self.len -= 1;
         if self.len == 0 {
-            *self = Self::default();
+            *self = Self {
+                cells: self.cells.emptied(),
+                ..Self::default()
+            };
             return;
         }
         while let Some(sibling) = self.sparse_sibling(number) {

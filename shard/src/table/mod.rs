@@ -12,6 +12,7 @@ mod due;
 mod edit;
 mod entry;
 mod index;
+mod packed_deadlines;
 mod paging;
 mod prefetching;
 mod renumbering;
@@ -34,6 +35,7 @@ pub(crate) use entry::Entry;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 pub(crate) use index::{Handle, Index};
+use packed_deadlines::{BYTES_PER_PACKED_DEADLINE, PackedDeadlines};
 pub(crate) use paging::{join_shares, scan_page, scan_share};
 use prefetching::Hints;
 use sizes::Histogram;
@@ -159,6 +161,7 @@ pub(crate) struct Table {
     index: Index,
     store: Store,
     deadlines: PageDeadlines,
+    packed_deadlines: PackedDeadlines,
     sizes: Histogram,
     /// Present in cluster mode.
     by_slot: Option<SlotIndex>,
@@ -176,6 +179,7 @@ impl Table {
             index: Index::default(),
             store: Store::default(),
             deadlines: PageDeadlines::default(),
+            packed_deadlines: PackedDeadlines::default(),
             sizes: Histogram::default(),
             by_slot: None,
             scratch: Vec::new(),
@@ -198,7 +202,7 @@ impl Table {
     /// The number of keys whose values have parts that expire.
     #[inline]
     pub(crate) fn partly_volatile_len(&self) -> usize {
-        self.store.spills.due_count()
+        self.store.spills.due_count() + self.packed_deadlines.len()
     }
 
     /// The objects whose contents may decide a snapshot's version.
@@ -214,7 +218,10 @@ impl Table {
     pub(crate) fn memory(&self, volatile: bool) -> usize {
         let cells = &self.store.cells[usize::from(volatile)];
         let per_key = INDEX_BYTES_PER_KEY + self.by_slot.as_ref().map_or(0, |_| SLOT_BYTES_PER_KEY);
-        cells.used() + cells.len() * per_key + self.store.spills.memory(volatile)
+        cells.used()
+            + cells.len() * per_key
+            + self.store.spills.memory(volatile)
+            + self.packed_deadlines.memory(volatile)
     }
 
     /// No key's value takes more.
@@ -296,6 +303,9 @@ impl Table {
 
     /// A key whose value has expired parts.
     pub(crate) fn partly_expired(&self, now: Millis) -> Option<Location> {
+        if let Some((due, hash)) = self.packed_deadlines.first().filter(|(due, _)| *due < now) {
+            return self.find_by(hash, |entry| entry.packed_deadline() == Some(due));
+        }
         let (_, number, hash) = self
             .store
             .spills

@@ -133,11 +133,15 @@ impl Table {
         now: Millis,
         restamp: impl FnOnce(u32) -> Option<u32>,
     ) -> Option<Location> {
-        let handle = self.hints.take(hash)?;
+        let (handle, has_inner_deadlines) =
+            (self.hints.take(hash)?, self.partly_volatile_len() > 0);
         let Store { cells, spills } = &mut self.store;
         let cell = cells[usize::from(handle & VOLATILE != 0)].get_mut(handle & !VOLATILE);
         let entry = Entry { cell, spills };
-        if !is_same(entry.key(), key) || entry.is_expired(now) || spills.due_count() > 0 {
+        if !is_same(entry.key(), key)
+            || entry.is_expired(now)
+            || has_inner_deadlines && entry.inner_deadline().is_some_and(|due| due < now)
+        {
             return None;
         }
         if let Some(stamp) = restamp(entry.access()) {

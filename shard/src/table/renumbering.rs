@@ -63,10 +63,10 @@ mod tests {
 
     #[test]
     fn a_vacant_list_is_freed_after_a_snapshot_and_parts_still_expire() {
-        let (mut keyspace, mut rng) = (
-            Keyspace::new(1, &Settings::default()),
-            fastrand::Rng::with_seed(1),
-        );
+        let mut settings = Settings::default();
+        // Only an object's deadlines are listed by its number.
+        settings.hash_max_listpack.entries = 0;
+        let (mut keyspace, mut rng) = (Keyspace::new(1, &settings), fastrand::Rng::with_seed(1));
         let (name, value) = ("n".repeat(300), "v".repeat(1100));
         for number in 0..6000 {
             keyspace.run(&format!("hset {name}{number} a {value} b c"), &mut rng);

@@ -25,8 +25,8 @@ const HAS_VALUE: u64 = 1;
 const HAS_DEADLINE: u64 = 2;
 const SPILLED: u8 = 0;
 /// What an entry of the deadline tree costs when its nodes are two-thirds full.
-const BYTES_PER_DEADLINE: usize = 28;
-const DEADLINE_ROOT_BYTES: usize = 192;
+const BYTES_PER_DEADLINE: usize = 24;
+const DEADLINE_ROOT_BYTES: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Element<'a> {
@@ -94,7 +94,7 @@ impl<'a> Element<'a> {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct ElementStore {
     cells: Cells,
     spills: Slab<Box<[u8]>>,
@@ -123,6 +123,9 @@ impl ElementStore {
         let mut record = vec![0; len].into_boxed_slice();
         element.write(&mut record);
         self.spilled_bytes += allocated_size(len);
+        if self.spills.len() == self.spills.capacity() {
+            self.spills.reserve_exact(1 + self.spills.len() / 8);
+        }
         let number = self.spills.insert(record) as u64;
         let handle = self.cells.allocate(1 + varint_len(number));
         Gap(self.cells.get_mut(handle))
@@ -175,13 +178,42 @@ impl ElementStore {
     }
 }
 
+/// A deadline and a handle, in that order. At 12 bytes, the tree's nodes are a size class smaller than
+/// at 16.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer([u32; 3]);
+
+impl Timer {
+    const HANDLE_BITS: u32 = 40;
+
+    fn new(deadline: Millis, handle: Handle) -> Self {
+        Self::numbered((deadline as u128) << Self::HANDLE_BITS | u128::from(handle))
+    }
+
+    fn numbered(number: u128) -> Self {
+        Self([64, 32, 0].map(|shift| (number >> shift) as u32))
+    }
+
+    fn number(self) -> u128 {
+        (self.0.iter()).fold(0, |number, word| number << 32 | u128::from(*word))
+    }
+
+    fn deadline(self) -> Millis {
+        (self.number() >> Self::HANDLE_BITS) as Millis
+    }
+
+    fn handle(self) -> Handle {
+        (self.number() % (1 << Self::HANDLE_BITS)) as Handle
+    }
+}
+
 /// See the module's description.
 #[derive(Clone)]
 pub(crate) struct Dict {
     hasher: KeyedHash,
     index: Index,
     records: ElementStore,
-    deadlines: BTreeSet<(Millis, Handle)>,
+    deadlines: BTreeSet<Timer>,
     frozen: Frozen<Elements>,
 }
 
@@ -189,8 +221,12 @@ impl Dict {
     pub(crate) fn new(seed: u64) -> Self {
         Self {
             hasher: KeyedHash::new(seed),
-            index: Index::default(),
-            records: ElementStore::default(),
+            index: Index::snug(),
+            records: ElementStore {
+                cells: Cells::snug(),
+                spills: Slab::new(),
+                spilled_bytes: 0,
+            },
             deadlines: BTreeSet::new(),
             frozen: Frozen::default(),
         }
@@ -204,7 +240,7 @@ impl Dict {
     pub(crate) fn memory(&self) -> usize {
         self.index.memory()
             + self.records.cells.memory()
-            + self.records.spills.capacity() * 3 * size_of::<usize>()
+            + self.records.spills.capacity() * size_of::<Box<[u8]>>()
             + self.records.spilled_bytes
             + self.deadlines.len() * BYTES_PER_DEADLINE
             + usize::from(!self.deadlines.is_empty()) * DEADLINE_ROOT_BYTES
@@ -309,22 +345,22 @@ impl Dict {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Millis> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        self.deadlines.first().map(|timer| timer.deadline())
     }
 
     /// The elements that have deadlines, earliest first.
     pub(crate) fn by_deadline(&self) -> impl Iterator<Item = Element<'_>> {
-        (self.deadlines.iter()).map(|(_, handle)| self.records.get(*handle))
+        (self.deadlines.iter()).map(|timer| self.records.get(timer.handle()))
     }
 
     /// Removes up to `limit` elements whose deadlines are before `now`, and tells how many.
     pub(crate) fn expire(&mut self, now: Millis, limit: usize) -> usize {
         let mut removed = 0;
         while removed < limit
-            && let Some(&(deadline, handle)) = self.deadlines.first()
-            && deadline < now
+            && let Some(&timer) = self.deadlines.first()
+            && timer.deadline() < now
         {
-            self.remove_at(self.hash_of(handle), handle);
+            self.remove_at(self.hash_of(timer.handle()), timer.handle());
             removed += 1;
         }
         removed
@@ -338,13 +374,13 @@ impl Dict {
 
     fn schedule(&mut self, deadline: Option<Millis>, handle: Handle) {
         if let Some(deadline) = deadline {
-            self.deadlines.insert((deadline, handle));
+            self.deadlines.insert(Timer::new(deadline, handle));
         }
     }
 
     fn unschedule(&mut self, handle: Handle) {
         if let Some(deadline) = self.records.get(handle).deadline {
-            self.deadlines.remove(&(deadline, handle));
+            self.deadlines.remove(&Timer::new(deadline, handle));
         }
     }
 
@@ -363,8 +399,8 @@ impl Dict {
         if let Some(moved) = self.records.free(handle) {
             self.index.rename(self.hash_of(handle), moved, handle);
             if let Some(deadline) = self.records.get(handle).deadline {
-                self.deadlines.remove(&(deadline, moved));
-                self.deadlines.insert((deadline, handle));
+                self.deadlines.remove(&Timer::new(deadline, moved));
+                self.deadlines.insert(Timer::new(deadline, handle));
             }
         }
     }

@@ -9,8 +9,6 @@
 //! concatenation, and an item below 128 bytes costs one byte more. Only this module writes the
 //! bytes that it reads: a malformed sequence is a bug, and panics.
 
-use std::ops::Range;
-
 /// The encoded size of a number.
 #[inline]
 pub(crate) fn varint_len(value: u64) -> usize {
@@ -21,13 +19,6 @@ pub(crate) fn varint_len(value: u64) -> usize {
 #[inline]
 pub(crate) fn item_len(item: &[u8]) -> usize {
     varint_len(item.len() as u64) + item.len()
-}
-
-/// Appends an item to a sequence.
-#[inline]
-pub(crate) fn push_item(bytes: &mut Vec<u8>, item: &[u8]) {
-    push_varint(bytes, item.len() as u64);
-    bytes.extend_from_slice(item);
 }
 
 /// Appends a number to a sequence.
@@ -66,7 +57,7 @@ impl Gap<'_> {
     }
 }
 
-/// A cursor over a sequence. As an iterator it yields items.
+/// A cursor over a sequence.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reader<'a> {
     bytes: &'a [u8],
@@ -118,34 +109,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> Iterator for Reader<'a> {
-    type Item = &'a [u8];
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        (!self.is_empty()).then(|| self.item())
-    }
-}
-
-/// In a sequence of records of `width` items each, the bytes of the first whose first item is
-/// `wanted`. If there is none, the number of records.
-#[inline]
-pub(crate) fn find(bytes: &[u8], width: usize, wanted: &[u8]) -> Result<Range<usize>, usize> {
-    let (mut reader, mut records) = (Reader::new(bytes), 0);
-    while !reader.is_empty() {
-        let (start, first) = (reader.offset(), reader.item());
-        for _ in 1..width {
-            reader.item();
-        }
-        // Names tend to share their beginnings, so the last byte rules most of them out.
-        if first.last() == wanted.last() && first == wanted {
-            return Ok(start..reader.offset());
-        }
-        records += 1;
-    }
-    Err(records)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -161,14 +124,12 @@ mod tests {
     }
 
     #[test]
-    fn items_come_back_and_are_found() {
+    fn items_come_back() {
         let items = [0, 127, 128, 1, 16_384, 2].map(|len| vec![b'x'; len]);
-        let mut bytes = Vec::new();
-        items.iter().for_each(|item| push_item(&mut bytes, item));
-        assert_eq!(bytes.len(), items.iter().map(|item| item_len(item)).sum());
-        assert!(Reader::new(&bytes).eq(&items));
-        assert_eq!(find(&bytes, 1, b"x"), Ok(259..261));
-        assert_eq!(find(&bytes, 2, b"x"), Err(3));
-        assert_eq!(find(&bytes, 2, b""), Ok(0..129));
+        let mut bytes = vec![0; items.iter().map(|item| item_len(item)).sum()];
+        let mut gap = Gap(&mut bytes);
+        items.iter().for_each(|item| _ = gap.item(item));
+        let mut reader = Reader::new(&bytes);
+        assert!(items.iter().all(|item| reader.item() == item) && reader.is_empty());
     }
 }

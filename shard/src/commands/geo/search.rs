@@ -5,7 +5,7 @@ use tessera_protocol::{Reply, parse_double, parse_integer};
 use super::{parse_point, parse_unit, write_distance, write_point};
 use crate::commands::sorted_sets::{Destination, record_stored};
 use crate::types::geohash::{Point, Polygon, Shape, score_bits};
-use crate::types::sorted_set::{Cut, Direction, Scored, SortedSet};
+use crate::types::sorted_set::{Cut, Direction, Scored, ScoredText, SortedSet};
 use crate::value::Stored;
 use crate::{Args, CommandError, CommandResult, Db, KeyFlags};
 
@@ -44,7 +44,7 @@ struct Query<'a> {
 
 /// A place that lies in the shape.
 struct Found<'a> {
-    entry: Scored<'a>,
+    entry: ScoredText<'a>,
     metres: f64,
 }
 
@@ -315,10 +315,10 @@ fn search(db: &mut Db, mut args: Args, form: Form, reply: &mut Reply) -> Command
     let destination = Destination::new(db, target, event);
     let found = query.run(db.peek(key).map(|entry| entry.typed()).transpose()?);
     let entries = found
-        .into_iter()
+        .iter()
         .map(|Found { entry, metres }| match query.stores_distance {
-            true => Scored::new(entry.member, metres / query.unit),
-            false => entry,
+            true => Scored::new(&entry.member, metres / query.unit),
+            false => entry.scored(),
         });
     let len = entries.len();
     let built = destination.build(entries.collect());

@@ -6,7 +6,7 @@ use super::options::{self, HGETEX, HSETEX, Options};
 use super::read;
 use crate::commands::expire::TimeForm;
 use crate::db::Write;
-use crate::types::hash::{Field, Hash, MAX_DEADLINE};
+use crate::types::hash::{Field, FieldText, Hash, MAX_DEADLINE};
 use crate::{Args, CommandError, CommandResult, Db, Millis};
 
 const NO_FIELD: i64 = -2;
@@ -53,7 +53,7 @@ impl Change {
         hash: Option<Write<Hash>>,
         names: Args<'a>,
         reply: &mut Reply,
-        answer: impl Fn(&mut Reply, Option<Field>) -> bool,
+        answer: impl Fn(&mut Reply, Option<FieldText>) -> bool,
     ) -> Vec<&'a [u8]> {
         let mut changed = Vec::new();
         reply.array(names.len());
@@ -149,7 +149,7 @@ pub(super) fn httl(
 }
 
 /// Replies with a field's value, and tells whether there is one.
-fn reply_value(reply: &mut Reply, field: Option<Field>) -> bool {
+fn reply_value(reply: &mut Reply, field: Option<FieldText>) -> bool {
     reply.bulk_or_null(field.map(|field| field.value));
     field.is_some()
 }

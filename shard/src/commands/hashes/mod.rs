@@ -9,7 +9,7 @@ use super::expire::TimeForm::{Ex, ExAt, Px, PxAt};
 use super::random::Count;
 use super::scan::{self, ScanOptions};
 use crate::db::Write;
-use crate::types::hash::{Field, Hash, Visible};
+use crate::types::hash::{Field, FieldText, Hash, Visible};
 use crate::value::Stored;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
 
@@ -99,10 +99,10 @@ fn hsetnx(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 fn hincrby(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, name, increment) = (args.key()?, args.arg()?, args.integer()?);
     let mut hash = db.write_or_create::<Hash>(key)?;
-    let Field {
+    let FieldText {
         value, deadline, ..
     } = counter(&hash, name);
-    let sum = parse_integer(value)
+    let sum = parse_integer(&value)
         .ok_or(CommandError::Message("ERR hash value is not an integer"))?
         .checked_add(increment)
         .ok_or(CommandError::Message(
@@ -132,10 +132,10 @@ fn hincrbyfloat(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult
         return Err(CommandError::Message("ERR value is NaN or Infinity"));
     }
     let mut hash = db.write_or_create::<Hash>(key)?;
-    let Field {
+    let FieldText {
         value, deadline, ..
     } = counter(&hash, name);
-    let sum = Extended::parse(value)
+    let sum = Extended::parse(&value)
         .ok_or(CommandError::Message("ERR hash value is not a float"))?
         .checked_add(increment)
         .ok_or(CommandError::Message(
@@ -163,8 +163,10 @@ fn record_field(db: &mut Db, key: &[u8], field: Field) {
 }
 
 /// A field to add to. A missing one starts at zero.
-fn counter<'a>(hash: &'a Write<Hash>, name: &'a [u8]) -> Field<'a> {
-    hash.get().field(name).unwrap_or(Field::new(name, b"0"))
+fn counter<'a>(hash: &'a Write<Hash>, name: &'a [u8]) -> FieldText<'a> {
+    hash.get()
+        .field(name)
+        .unwrap_or(Field::new(name, b"0").into())
 }
 
 /// HDEL key field [field ...]
@@ -211,7 +213,7 @@ fn hstrlen(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     reply.count(
         read(db, args.key()?)?
             .get(args.arg()?)
-            .map_or(0, <[u8]>::len),
+            .map_or(0, |value| value.len()),
     );
     Ok(())
 }
@@ -248,7 +250,7 @@ fn hvals(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
 }
 
 #[inline]
-fn reply_field(reply: &mut Reply, field: Field, with_value: bool) {
+fn reply_field(reply: &mut Reply, field: FieldText, with_value: bool) {
     reply.bulk(field.key);
     if with_value {
         reply.bulk(field.value);
@@ -289,7 +291,7 @@ fn hscan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         Ok(found)
     })?;
     let (mut fields, next) = hash.scan(cursor, options.count);
-    fields.retain(|field| hash.visible(horizon).shows(field) && options.matches(field.key));
+    fields.retain(|field| hash.visible(horizon).shows(field) && options.matches(&field.key));
     scan::reply_with(reply, next, |reply| {
         fields
             .iter()

@@ -10,6 +10,7 @@ use super::pop::{bmpop, mpop};
 use super::random::negatable;
 use crate::db::Write;
 use crate::types::list::{End, List};
+use crate::types::text::Item;
 use crate::{Args, Command, CommandError, CommandResult, Db, Flags as F, KeyFlags as K, KeySpec};
 
 const SOURCE_AND_DESTINATION: &[KeySpec] = &[
@@ -235,7 +236,7 @@ fn lindex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
         }
         None => None,
     };
-    reply.bulk_or_null(item);
+    reply.bulk_or_null(item.map(Item::text));
     Ok(())
 }
 
@@ -248,7 +249,7 @@ fn lrange(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     };
     let range = positions(start, stop, list.len());
     reply.array(range.len());
-    (list.iter_from(range.start).take(range.len())).for_each(|item| reply.bulk(item));
+    (list.iter_from(range.start).take(range.len())).for_each(|item| reply.bulk(item.text()));
     Ok(())
 }
 
@@ -271,7 +272,7 @@ fn linsert(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let offset = args
         .choice(&[("BEFORE", 0), ("AFTER", 1)])
         .ok_or(CommandError::Syntax)?;
-    let (pivot, item) = (args.arg()?, args.arg()?);
+    let (pivot, item) = (Item::new(args.arg()?), args.arg()?);
     let Some(mut list) = db.write::<List>(key)? else {
         reply.count(0);
         return Ok(());
@@ -326,7 +327,7 @@ fn all_if_zero(count: usize) -> usize {
 
 /// LPOS key element [RANK rank] [COUNT num-matches] [MAXLEN len]
 fn lpos(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    let (key, wanted) = (args.key()?, args.arg()?);
+    let (key, wanted) = (args.key()?, Item::new(args.arg()?));
     let (mut rank, mut count, mut compared) = (1, None, 0);
     while !args.is_empty() {
         if args.keyword("RANK") {

@@ -28,7 +28,7 @@ fn pop(list: Write<List>, end: End, count: Option<usize>, reply: &mut Reply) {
     if count.is_some() {
         reply.array(popped);
     }
-    (list.get().walk(end).take(popped)).for_each(|item| reply.bulk(item));
+    (list.get().walk(end).take(popped)).for_each(|item| reply.bulk(item.text()));
     if popped > 0 {
         discard(list, end, popped);
     }
@@ -109,7 +109,7 @@ fn move_item(
         return Ok(());
     };
     // The reply's copy of the item outlives the borrow of the source, which saves making another.
-    let item = &*reply.bulk_to_reuse(item);
+    let item = &*reply.bulk_to_reuse(&item.text());
     // Pushing first loses nothing to a destination of the wrong type, and never empties a list that
     // is both source and destination.
     push(db.write_or_create(destination)?, to, [item].into_iter());

@@ -40,9 +40,7 @@ impl<'a> ScoredInput<'a> {
 
     fn entries(self) -> Box<dyn Iterator<Item = (Member<'a>, f64)> + 'a> {
         match self {
-            Self::Sorted(set) => {
-                Box::new((set.entries()).map(|entry| (Member::Borrowed(entry.member), entry.score)))
-            }
+            Self::Sorted(set) => Box::new((set.entries()).map(|entry| (entry.member, entry.score))),
             Self::Plain(set) => Box::new(set.iter().map(|member| (member, 1.0))),
         }
     }
@@ -225,7 +223,11 @@ fn combine(
         }
     } else {
         entries.sort_unstable_by(Scored::order);
-        Listing::new(with_scores, reply).write(reply, entries.len(), entries.into_iter());
+        Listing::new(with_scores, reply).write(
+            reply,
+            entries.len(),
+            entries.into_iter().map(Into::into),
+        );
     }
     Ok(())
 }

@@ -226,7 +226,7 @@ pub(super) fn zrandmember(db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
         return Ok(());
     };
     // A packed set is unpacked once, rather than walked for each pick.
-    let unpacked: Vec<Scored> = if set.is_packed() {
+    let unpacked: Vec<_> = if set.is_packed() {
         set.entries().collect()
     } else {
         Vec::new()
@@ -259,11 +259,11 @@ pub(super) fn zscan(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
         false => Ok(false),
     })?;
     let (mut found, next) = set.scan(cursor, options.count);
-    found.retain(|entry| options.matches(entry.member));
+    found.retain(|entry| options.matches(&entry.member));
     scan::reply_with(reply, next, |reply| {
         for entry in &found {
             reply.bulk(entry.member);
-            match set.is_packed() {
+            match set.is_listpack() {
                 true => reply.bulk(DoubleText::new(entry.score).as_bytes()),
                 false => reply.bulk(seventeen_digits(entry.score)),
             }

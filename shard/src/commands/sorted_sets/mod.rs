@@ -11,7 +11,7 @@ use tessera_protocol::Reply;
 use super::pop::{bmpop, mpop};
 use crate::db::Expiry;
 use crate::effects::BATCH;
-use crate::types::sorted_set::{Direction, Scored, SortedSet};
+use crate::types::sorted_set::{Direction, Scored, ScoredText, SortedSet};
 use crate::value::{Stored, Value};
 use crate::{
     Command, CommandResult, Db, Event, EventClass, Flags as F, KeyFlags as K, KeySpec, PackLimits,
@@ -215,7 +215,7 @@ pub(super) fn record_stored(db: &mut Db, key: &[u8]) {
         .peek(key)
         .and_then(|entry| entry.typed::<SortedSet>().ok());
     let entries: Vec<(f64, Box<[u8]>)> = (set.into_iter().flat_map(|set| set.entries()))
-        .map(|entry| (entry.score, entry.member.into()))
+        .map(|entry| (entry.score, (*entry.member).into()))
         .collect();
     db.rewrite_if_changed(&[&"DEL", &key]);
     for batch in entries.chunks(BATCH) {
@@ -242,13 +242,18 @@ impl Listing {
         }
     }
 
-    fn write<'a>(self, reply: &mut Reply, len: usize, entries: impl Iterator<Item = Scored<'a>>) {
+    fn write<'a>(
+        self,
+        reply: &mut Reply,
+        len: usize,
+        entries: impl Iterator<Item = ScoredText<'a>>,
+    ) {
         reply.array(if let Self::Flat = self { len * 2 } else { len });
         entries.for_each(|entry| self.write_entry(reply, entry));
     }
 
     #[inline]
-    fn write_entry(self, reply: &mut Reply, entry: Scored) {
+    fn write_entry(self, reply: &mut Reply, entry: ScoredText) {
         if let Self::Pairs = self {
             reply.array(2);
         }

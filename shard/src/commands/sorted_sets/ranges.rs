@@ -192,7 +192,8 @@ pub(super) fn zrangestore(db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
     let destination = Destination::new(db, args.key()?, "zrangestore");
     let (key, query) = (args.key()?, Query::parse(args, None, true)?);
     let set = read(db, key)?;
-    let built = destination.build(set.range(query.ranks(set), Direction::Up).collect());
+    let entries: Vec<_> = set.range(query.ranks(set), Direction::Up).collect();
+    let built = destination.build(entries.iter().map(|entry| entry.scored()).collect());
     destination.store(db, built, reply);
     Ok(())
 }

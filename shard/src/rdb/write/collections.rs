@@ -10,13 +10,13 @@ use crate::types::dict::Dict;
 use crate::types::hash::Hash;
 use crate::types::list::List;
 use crate::types::set::Set;
-use crate::types::sorted_set::{Scored, SortedSet};
+use crate::types::sorted_set::{Large, Scored, ScoredText, SortedSet};
 use crate::value::{Object, Stored};
 use crate::{Dialect, Millis, Settings};
 
 pub(crate) fn write_list(list: Stored<List>, out: &mut Writer) -> u8 {
     out.count(list.len());
-    list.iter().for_each(|item| _ = out.string(item));
+    list.iter().for_each(|item| _ = out.string(&item.text()));
     tag::LIST
 }
 
@@ -28,8 +28,8 @@ pub(crate) fn write_set(set: Stored<Set>, out: &mut Writer) -> u8 {
 
 pub(crate) fn write_sorted_set(set: Stored<SortedSet>, out: &mut Writer) -> u8 {
     out.count(set.len());
-    for Scored { member, score } in set.entries() {
-        out.string(member).raw(&score.to_le_bytes());
+    for ScoredText { member, score } in set.entries() {
+        out.string(&member).raw(&score.to_le_bytes());
     }
     tag::ZSET
 }
@@ -78,7 +78,7 @@ pub(crate) fn write_fields(hash: Stored<Hash>, layout: HashLayout, out: &mut Wri
         if let HashLayout::Delays(earliest) = layout {
             out.number(delay(field.deadline, earliest));
         }
-        out.string(field.key).string(field.value);
+        out.string(&field.key).string(&field.value);
         if let HashLayout::Deadlines = layout {
             out.time(field.deadline.unwrap_or(-1));
         }
@@ -109,7 +109,7 @@ impl Body for ListBody {
         let list: &mut List = object(value);
         while self.remaining > 0 {
             for item in list.frozen_block().skip(self.written) {
-                if !(step.has_room() && step.element(&[OutputField::String(item)])) {
+                if !(step.has_room() && step.element(&[OutputField::String(&item.text())])) {
                     return false;
                 }
                 self.written += 1;
@@ -133,21 +133,18 @@ struct DictBody {
 
 pub(crate) fn begin_set(value: &mut Spill, step: &mut Step) -> Begun {
     let body = DictBody {
-        dict: |value| object::<Set>(value).dict(),
+        dict: |value| object::<Set>(value).0.full().expect("it stays full"),
         layout: None,
     };
     (tag::SET, body.begin(value, step))
 }
 
-/// The hash must be a table.
+/// The hash must be a full table.
 pub(crate) fn begin_hash(value: &mut Spill, settings: &Settings, step: &mut Step) -> Begun {
     let layout = HashLayout::new(object::<Hash>(value).next_deadline(), settings);
     let tag = layout.begin(&mut step.out);
     let body = DictBody {
-        dict: |value| match object(value) {
-            Hash::Table(dict) => dict,
-            Hash::Timed(_) => unreachable!("a table stays one"),
-        },
+        dict: |value| object::<Hash>(value).0.full().expect("it stays full"),
         layout: Some(layout),
     };
     (tag, body.begin(value, step))
@@ -196,8 +193,13 @@ struct SortedSetBody {
     remaining: usize,
 }
 
-pub(crate) fn begin_sorted_set(set: &mut SortedSet, step: &mut Step) -> Begun {
-    let remaining = Stored::Object(&*set).len();
+fn large(value: &mut Spill) -> &mut Large {
+    object::<SortedSet>(value).large().expect("it stays large")
+}
+
+pub(crate) fn begin_sorted_set(value: &mut Spill, step: &mut Step) -> Begun {
+    let set = large(value);
+    let remaining = set.len();
     step.out.count(remaining);
     set.freeze(&step.freeze);
     (tag::ZSET, Box::new(SortedSetBody { remaining }))
@@ -205,7 +207,7 @@ pub(crate) fn begin_sorted_set(set: &mut SortedSet, step: &mut Step) -> Begun {
 
 impl Body for SortedSetBody {
     fn write(&mut self, value: &mut Spill, step: &mut Step) -> bool {
-        let set: &mut SortedSet = object(value);
+        let set = large(value);
         while self.remaining > 0 && step.has_room() {
             let Some(Scored { member, score }) = set.frozen_entry() else {
                 step.spent += step.freeze.step.div_ceil(64);
@@ -223,6 +225,6 @@ impl Body for SortedSetBody {
     }
 
     fn thaw(&mut self, value: &mut Spill) -> Box<dyn Send> {
-        Box::new(object::<SortedSet>(value).thaw())
+        Box::new(large(value).thaw())
     }
 }

@@ -103,6 +103,7 @@ fn settings(rng: &mut Rng) -> Settings {
         ..Settings::default()
     };
     settings.hash_max_listpack.entries = 8;
+    settings.set_max_listpack.entries = 8;
     settings.zset_max_listpack.entries = 8;
     settings
 }
@@ -367,8 +368,12 @@ fn one_long_element_takes_several_steps_even_if_it_is_removed_meanwhile() {
         for delay in 0..12 {
             let (mut keyspace, mut rng) =
                 (Keyspace::new(1, &Settings::default()), Rng::with_seed(1));
-            keyspace.shards[0].settings.list_max_listpack_size = 1;
-            keyspace.shards[0].settings.rdbcompression = delay % 2 == 0;
+            let settings = &mut keyspace.shards[0].settings;
+            settings.list_max_listpack_size = 1;
+            settings.hash_max_listpack.entries = 0;
+            settings.set_max_listpack.entries = 0;
+            settings.zset_max_listpack.entries = 0;
+            settings.rdbcompression = delay % 2 == 0;
             keyspace.run(fill, &mut rng);
             let expected = keyspace.saved_whole();
             keyspace.largest_chunk = 0;

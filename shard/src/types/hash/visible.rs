@@ -1,8 +1,9 @@
 //! A hash as a reading command sees it.
 
-use super::{Field, Hash};
+use super::{FieldText, Hash};
 use crate::Millis;
-use crate::value::{Object, Stored};
+use crate::types::text::Text;
+use crate::value::Stored;
 
 /// A hash without the expired fields that a replica keeps until its primary deletes them.
 #[derive(Clone, Copy)]
@@ -24,31 +25,29 @@ impl<'a> Stored<'a, Hash> {
 
 impl<'a> Visible<'a> {
     #[inline]
-    pub(crate) fn shows(self, field: &Field) -> bool {
+    pub(crate) fn shows(self, field: &FieldText) -> bool {
         field.deadline.is_none_or(|due| due >= self.horizon)
     }
 
     #[inline]
-    pub(crate) fn field(self, name: &[u8]) -> Option<Field<'a>> {
+    pub(crate) fn field(self, name: &[u8]) -> Option<FieldText<'a>> {
         self.hash.field(name).filter(|field| self.shows(field))
     }
 
     /// A field's value.
     #[inline]
-    pub(crate) fn get(self, name: &[u8]) -> Option<&'a [u8]> {
+    pub(crate) fn get(self, name: &[u8]) -> Option<Text<'a>> {
         self.field(name).map(|field| field.value)
     }
 
-    pub(crate) fn iter(self) -> impl Iterator<Item = Field<'a>> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = FieldText<'a>> {
         self.hash.iter().filter(move |field| self.shows(field))
     }
 
     pub(crate) fn len(self) -> usize {
-        match self.hash {
-            Stored::Object(hash) if hash.next_deadline().is_some_and(|due| due < self.horizon) => {
-                self.iter().count()
-            }
-            hash => hash.len(),
+        match self.hash.next_deadline() {
+            Some(due) if due < self.horizon => self.iter().count(),
+            _ => self.hash.len(),
         }
     }
 }

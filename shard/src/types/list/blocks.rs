@@ -10,6 +10,7 @@ use super::{End, Limit};
 use crate::allocated_size;
 use crate::snapshot::Charge;
 use crate::types::frozen::{Freeze, Frozen};
+use crate::types::text::Item;
 
 /// Never empty while it is in a list.
 #[derive(Clone, Default)]
@@ -48,14 +49,14 @@ impl Block {
     }
 
     #[inline]
-    fn push(&mut self, end: End, item: &[u8], limit: Limit) {
+    fn push(&mut self, end: End, item: Item, limit: Limit, list_bytes: usize) {
         let size = encoded_len(item);
         let room = match end {
             End::Left => self.live.start,
             End::Right => self.buffer.len() - self.live.end,
         };
         if room < size {
-            self.make_room(end, size, limit);
+            self.make_room(end, size, limit, list_bytes);
         }
         match end {
             End::Left => self.live.start -= size,
@@ -67,10 +68,15 @@ impl Block {
         self.len += 1;
     }
 
-    /// Moves the items away from `end`, in a buffer with room for as many again.
-    fn make_room(&mut self, end: End, size: usize, limit: Limit) {
+    /// Moves the items away from `end`, in a buffer with room for as many again, or for a sixteenth
+    /// of the list if that is less.
+    fn make_room(&mut self, end: End, size: usize, limit: Limit, list_bytes: usize) {
         let needed = self.live.len() + size;
-        let capacity = allocated_size((needed * 2).min(limit.bytes).max(needed));
+        let capacity = allocated_size(
+            (needed + needed.min(list_bytes / 16))
+                .min(limit.bytes)
+                .max(needed),
+        );
         let live = end.opposite().part(self.live.len(), capacity);
         let mut buffer = vec![0; capacity];
         buffer[live.clone()].copy_from_slice(self.run().bytes);
@@ -191,6 +197,9 @@ impl List {
         if block.len > 0 {
             self.len += block.len;
             self.buffered += block.buffer.len();
+            if self.blocks.len() == self.blocks.capacity() {
+                self.blocks.reserve_exact(1 + self.blocks.len() / 8);
+            }
             match end {
                 End::Left => self.blocks.push_front(block),
                 End::Right => self.blocks.push_back(block),
@@ -228,13 +237,13 @@ impl List {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, end: End, item: &[u8], limit: Limit) {
+    pub(super) fn push(&mut self, end: End, item: Item, limit: Limit) {
         if let Some(block) = Self::outermost(&mut self.blocks, end) {
             let before = block.buffer.len();
             let fits = limit.holds(block.len + 1, block.live.len() + encoded_len(item));
             if fits {
                 self.frozen.preserve(block);
-                block.push(end, item, limit);
+                block.push(end, item, limit, self.buffered);
             } else if allocated_size(block.live.len()) < before {
                 // The block is about to be an inner one, which has no use for room.
                 *block = Block {
@@ -250,7 +259,7 @@ impl List {
             }
         }
         let mut block = Block::default();
-        block.push(end, item, limit);
+        block.push(end, item, limit, self.buffered);
         self.attach(end, block);
     }
 
@@ -287,7 +296,7 @@ impl List {
     }
 
     /// Puts `item` in the place of `removed` items, 0 or 1, at `index < len()`.
-    pub(super) fn splice(&mut self, index: usize, removed: usize, item: &[u8], limit: Limit) {
+    pub(super) fn splice(&mut self, index: usize, removed: usize, item: Item, limit: Limit) {
         let (number, index) = self.locate(index);
         let block = &mut self.blocks[number];
         let span = block.run().span(index, removed);
@@ -346,7 +355,7 @@ impl List {
     }
 
     /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
-    pub(super) fn remove(&mut self, unwanted: &[u8], end: End, most: usize, limit: Limit) -> usize {
+    pub(super) fn remove(&mut self, unwanted: Item, end: End, most: usize, limit: Limit) -> usize {
         let (mut visited, mut removed) = (Vec::new(), 0);
         while removed < most
             && let Some(mut block) = self.detach(end)
@@ -380,7 +389,7 @@ impl List {
 
     /// The items of the next block that it had when it was frozen, until `advance_frozen`. There
     /// must be one.
-    pub(crate) fn frozen_block(&mut self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn frozen_block(&mut self) -> impl Iterator<Item = Item<'_>> {
         let reading = self.frozen.get_mut();
         if let Some(block) = reading.set_aside.get(&reading.next) {
             return block.run();

@@ -19,6 +19,7 @@ use std::ops::Range;
 pub(crate) use blocks::List;
 use run::{Run, encode, encoded_len};
 
+use super::text::Item;
 use crate::Settings;
 use crate::db::Write;
 use crate::value::{Object, Stored, Value};
@@ -119,7 +120,7 @@ fn pack(run: Run) -> Vec<u8> {
 
 impl List {
     pub(crate) fn append(&mut self, item: &[u8], settings: &Settings) {
-        self.push(End::Right, item, Limit::of_blocks(settings));
+        self.push(End::Right, Item::new(item), Limit::of_blocks(settings));
     }
 
     /// The value that holds these items.
@@ -127,10 +128,10 @@ impl List {
         items: impl Iterator<Item = &'a [u8]>,
         settings: &Settings,
     ) -> Value<'static> {
-        let (mut items, mut bytes, mut len) = (items.peekable(), Vec::new(), 0);
+        let (mut items, mut bytes, mut len) = (items.map(Item::new).peekable(), Vec::new(), 0);
         let limit = Limit::of(settings);
         while let Some(item) =
-            items.next_if(|item| limit.holds(len + 1, bytes.len() + encoded_len(item)))
+            items.next_if(|item| limit.holds(len + 1, bytes.len() + encoded_len(*item)))
         {
             let start = bytes.len();
             bytes.resize(start + encoded_len(item), 0);
@@ -142,7 +143,7 @@ impl List {
             return Value::packed::<Self>(pack(run));
         }
         let mut list = Self::of(run);
-        items.for_each(|item| list.append(item, settings));
+        items.for_each(|item| list.push(End::Right, item, Limit::of_blocks(settings)));
         Value::object(list)
     }
 }
@@ -157,13 +158,13 @@ impl<'a> Stored<'a, List> {
     }
 
     #[inline]
-    pub(crate) fn iter(self) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    pub(crate) fn iter(self) -> impl DoubleEndedIterator<Item = Item<'a>> {
         self.iter_from(0)
     }
 
     /// The items from `index <= len()` on.
     #[inline]
-    pub(crate) fn iter_from(self, index: usize) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    pub(crate) fn iter_from(self, index: usize) -> impl DoubleEndedIterator<Item = Item<'a>> {
         let (first, later) = match self {
             Self::Packed(bytes) => (packed_run(bytes).starting_at(index), None),
             Self::Object(list) => {
@@ -176,7 +177,7 @@ impl<'a> Stored<'a, List> {
 
     /// The items, starting at one end.
     #[inline]
-    pub(crate) fn walk(self, end: End) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn walk(self, end: End) -> impl Iterator<Item = Item<'a>> {
         let mut items = self.iter();
         std::iter::from_fn(move || match end {
             End::Left => items.next(),
@@ -188,7 +189,7 @@ impl<'a> Stored<'a, List> {
 impl Write<'_, List> {
     #[inline]
     pub(crate) fn push(&mut self, end: End, item: &[u8]) {
-        let limit = Limit::of_blocks(self.settings());
+        let (item, limit) = (Item::new(item), Limit::of_blocks(self.settings()));
         if let Some(list) = self.object() {
             return list.push(end, item, limit);
         }
@@ -234,7 +235,7 @@ impl Write<'_, List> {
 
     /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
     pub(crate) fn remove(&mut self, unwanted: &[u8], end: End, most: usize) -> usize {
-        let limit = Limit::of_blocks(self.settings());
+        let (unwanted, limit) = (Item::new(unwanted), Limit::of_blocks(self.settings()));
         if let Some(list) = self.object() {
             let removed = list.remove(unwanted, end, most, limit);
             self.repack();
@@ -252,7 +253,7 @@ impl Write<'_, List> {
     }
 
     fn splice_item(&mut self, index: usize, removed: usize, item: &[u8]) {
-        let limit = Limit::of_blocks(self.settings());
+        let (item, limit) = (Item::new(item), Limit::of_blocks(self.settings()));
         if let Some(list) = self.object() {
             list.splice(index, removed, item, limit);
         } else if !self.splice_packed(index, removed, item) {
@@ -262,7 +263,7 @@ impl Write<'_, List> {
 
     /// Puts `item` in the place of `removed` items of a packed list, if the result is one run.
     #[inline]
-    fn splice_packed(&mut self, index: usize, removed: usize, item: &[u8]) -> bool {
+    fn splice_packed(&mut self, index: usize, removed: usize, item: Item) -> bool {
         let (run, size) = (packed_run(self.bytes()), encoded_len(item));
         let (span, len) = (run.span(index, removed), run.len + 1 - removed);
         if !Limit::of(self.settings()).holds(len, run.bytes.len() - span.len() + size) {

@@ -1,27 +1,105 @@
 //! Consecutive items of a list, which can be walked from either end.
 //!
 //! ```text
-//! | length: a number | bytes | the length again, with its bytes reversed |
+//! short:   | 0, length: 7 bits | bytes | the same byte |
+//! long:    | 10, length: 6 bits | the length's other bits, as a number | bytes | those two, reversed |
+//! integer: | 11, 6 bits | 0, 7 bits | ... | 11, 6 bits |   zigzagged, high bits first
 //! ```
+//!
+//! So an integer from −2,048 to 2,047 takes two bytes, and none takes more than in Redis.
 
 use std::ops::Range;
 
 use super::End;
-use crate::types::packed::{Gap, Reader, varint_len};
+use crate::types::packed::{Gap, varint_len};
+use crate::types::text::{Item, unzigzag, zigzag};
+
+const LONG: u8 = 0x80;
+const INTEGER: u8 = 0xc0;
+/// What the first and last byte of a long item or an integer hold.
+const END_BITS: u32 = 6;
+const END_MASK: u8 = (1 << END_BITS) - 1;
+
+/// The bytes on each side of so many.
+#[inline]
+fn frame_len(len: usize) -> usize {
+    match len {
+        ..0x80 => 1,
+        _ => 1 + varint_len(len as u64 >> END_BITS),
+    }
+}
 
 /// The encoded size of an item.
 #[inline]
-pub(super) fn encoded_len(item: &[u8]) -> usize {
-    item.len() + 2 * varint_len(item.len() as u64)
+pub(super) fn encoded_len(item: Item) -> usize {
+    match item {
+        Item::Bytes(bytes) => bytes.len() + 2 * frame_len(bytes.len()),
+        Item::Integer(value) => {
+            let bits = u64::BITS - zigzag(value).leading_zeros();
+            2 + bits.saturating_sub(2 * END_BITS).div_ceil(7) as usize
+        }
+    }
 }
 
 /// Fills a gap of `encoded_len(item)` bytes.
 #[inline]
-pub(super) fn encode(item: &[u8], gap: &mut [u8]) {
-    let len = item.len() as u64;
-    Gap(gap).item(item).varint(len);
-    let trailer = gap.len() - varint_len(len);
-    gap[trailer..].reverse();
+pub(super) fn encode(item: Item, gap: &mut [u8]) {
+    let last = gap.len() - 1;
+    match item {
+        Item::Bytes(bytes) if bytes.len() < 0x80 => {
+            (gap[0], gap[last]) = (bytes.len() as u8, bytes.len() as u8);
+            gap[1..last].copy_from_slice(bytes);
+        }
+        Item::Bytes(bytes) => {
+            let (low, high) = (
+                [LONG | bytes.len() as u8 & END_MASK],
+                bytes.len() as u64 >> END_BITS,
+            );
+            (Gap(gap).raw(&low).varint(high).raw(bytes).raw(&low)).varint(high);
+            gap[frame_len(bytes.len()) + bytes.len()..].reverse();
+        }
+        Item::Integer(value) => {
+            let mut number = zigzag(value);
+            gap[last] = INTEGER | number as u8;
+            number >>= END_BITS;
+            for byte in gap[1..last].iter_mut().rev() {
+                (*byte, number) = (number as u8 & 0x7f, number >> 7);
+            }
+            gap[0] = INTEGER | number as u8;
+        }
+    }
+}
+
+/// The size of the item at one end of a run, given the bytes from that end on, and of its frame.
+#[inline(always)]
+fn measure<'a>(mut bytes: impl Iterator<Item = &'a u8>) -> (usize, usize) {
+    match *bytes.next().expect("there is an item") {
+        len @ ..LONG => (usize::from(len) + 2, 1),
+        first @ LONG..INTEGER => {
+            let (mut len, mut frame) = (usize::from(first & END_MASK), 1);
+            for byte in bytes {
+                len |= usize::from(byte & 0x7f) << (END_BITS as usize + 7 * (frame - 1));
+                frame += 1;
+                if *byte < 0x80 {
+                    break;
+                }
+            }
+            (len + 2 * frame, frame)
+        }
+        _ => (2 + bytes.take_while(|byte| **byte < 0x80).count(), 1),
+    }
+}
+
+#[inline(always)]
+fn decode(encoded: &[u8], frame: usize) -> Item<'_> {
+    let (first, last) = (encoded[0], encoded[encoded.len() - 1]);
+    let inner = &encoded[frame..encoded.len() - frame];
+    if first < INTEGER {
+        return Item::Bytes(inner);
+    }
+    let high = u64::from(first & END_MASK);
+    let high = (inner.iter()).fold(high, |number, byte| number << 7 | u64::from(*byte));
+    Item::Integer(unzigzag(high << END_BITS | u64::from(last & END_MASK)))
 }
 
 /// As an iterator it yields its items.
@@ -64,7 +142,7 @@ impl Run<'_> {
     /// those are. `None` if there are none.
     pub(super) fn without(
         self,
-        unwanted: &[u8],
+        unwanted: Item,
         end: End,
         limit: usize,
     ) -> Option<(Vec<u8>, usize)> {
@@ -86,15 +164,15 @@ impl Run<'_> {
 }
 
 impl<'a> Iterator for Run<'a> {
-    type Item = &'a [u8];
+    type Item = Item<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
+    fn next(&mut self) -> Option<Item<'a>> {
         self.len = self.len.checked_sub(1)?;
-        let mut reader = Reader::new(self.bytes);
-        let item = reader.item();
-        self.bytes = &self.bytes[2 * reader.offset() - item.len()..];
-        Some(item)
+        let (size, frame) = measure(self.bytes.iter());
+        let encoded;
+        (encoded, self.bytes) = self.bytes.split_at(size);
+        Some(decode(encoded, frame))
     }
 }
 
@@ -102,16 +180,36 @@ impl DoubleEndedIterator for Run<'_> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.len = self.len.checked_sub(1)?;
-        let (mut len, mut width) = (0, 0);
-        for byte in self.bytes.iter().rev() {
-            len |= usize::from(byte & 0x7f) << (7 * width);
-            width += 1;
-            if *byte < 0x80 {
-                break;
-            }
-        }
+        let (size, frame) = measure(self.bytes.iter().rev());
         let encoded;
-        (self.bytes, encoded) = self.bytes.split_at(self.bytes.len() - len - 2 * width);
-        Some(&encoded[width..][..len])
+        (self.bytes, encoded) = self.bytes.split_at(self.bytes.len() - size);
+        Some(decode(encoded, frame))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_of_every_size_come_back_from_both_ends() {
+        let texts = [0, 1, 127, 128, 8191, 8192, 1 << 20].map(|len| vec![0xff; len]);
+        let integers = (0..64).flat_map(|bits| [i64::MIN >> bits, i64::MAX >> bits, 1 << bits]);
+        let texts = texts.iter().map(|text| Item::Bytes(text));
+        let (items, mut bytes) = (
+            Vec::from_iter(integers.map(Item::Integer).chain(texts)),
+            Vec::new(),
+        );
+        for item in &items {
+            let start = bytes.len();
+            bytes.resize(start + encoded_len(*item), 0);
+            encode(*item, &mut bytes[start..]);
+        }
+        let (bytes, len) = (&bytes[..], items.len());
+        assert!(Run { bytes, len }.eq(items.iter().copied()));
+        assert!(Run { bytes, len }.rev().eq(items.iter().rev().copied()));
+        let lens = [2047, 2048, -2048, 1_700_000_000, i64::MIN]
+            .map(|value| encoded_len(Item::Integer(value)));
+        assert_eq!(lens, [2, 3, 2, 5, 10]);
     }
 }

@@ -4,7 +4,12 @@ use super::*;
 use crate::types::testing::with_db;
 
 fn change(list: &mut Write<List>, model: &mut Vec<Vec<u8>>, grows: bool, rng: &mut Rng) {
-    let item = vec![rng.u8(..3); [0, 1, 1, 1, 127, 128, 900, 17_000][rng.usize(..8)]];
+    let item = match rng.u8(..4) {
+        0 => (rng.i64(-2..3) << [0, 10, 61][rng.usize(..3)])
+            .to_string()
+            .into(),
+        _ => vec![rng.u8(..3); [0, 1, 1, 127, 128, 900, 17_000][rng.usize(..7)]],
+    };
     let (end, index) = (
         [End::Left, End::Right][rng.usize(..2)],
         rng.usize(..=model.len()),
@@ -55,8 +60,16 @@ fn agrees_with_a_vector_in_both_forms() {
                 change(&mut list, &mut model, step % 400 < 280, &mut rng);
                 let (stored, index) = (list.get(), rng.usize(..=model.len()));
                 assert_eq!(stored.len(), model.len());
-                assert!(stored.iter_from(index).eq(&model[index..]));
-                assert!(stored.walk(End::Right).eq(model.iter().rev()));
+                assert!(
+                    stored
+                        .iter_from(index)
+                        .eq(model[index..].iter().map(|item| Item::new(item)))
+                );
+                assert!(
+                    stored
+                        .walk(End::Right)
+                        .eq(model.iter().rev().map(|item| Item::new(item)))
+                );
                 match stored {
                     Stored::Packed(bytes) => assert_eq!(bytes.is_empty(), model.is_empty()),
                     Stored::Object(list) => list.check(limit),
@@ -72,7 +85,13 @@ fn agrees_with_a_vector_in_both_forms() {
 fn an_item_of_32_bytes_takes_under_35_and_memory_returns() {
     for end in [End::Left, End::Right] {
         let mut list = List::default();
-        (0..50_000).for_each(|_| list.push(end, &[7; 32], Limit::of_blocks(&Settings::default())));
+        (0..50_000).for_each(|_| {
+            list.push(
+                end,
+                Item::Bytes(&[7; 32]),
+                Limit::of_blocks(&Settings::default()),
+            )
+        });
         assert_eq!(list.memory() / 50_000, 34);
         list.trim(end.opposite(), 49_999);
         assert!(list.memory() < 9000);

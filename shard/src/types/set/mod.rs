@@ -2,27 +2,31 @@
 //!
 //! ```text
 //! integers: | width: 1 to 8 | the members in ascending order, `width` bytes each |
-//! items:    | 0 | the members in order of arrival, as packed items |
-//! object:   a `Dict` without values
+//! items:    | 0 | the members in order of arrival, as `records` of one item |
+//! object:   a `Hashtable` without values
 //! ```
 //!
 //! The first two are packed, and last as long as Redis's intset and listpack do, because programs
-//! come to rely on the orders of those. An empty set is no bytes.
+//! come to rely on the orders of those. A few items also stay after they have [`outgrown`] a listpack.
+//! An empty set is no bytes.
 
 mod allocations;
 mod integers;
 #[cfg(test)]
 mod tests;
 
-use std::hash::{Hash, Hasher};
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use fastrand::Rng;
 use integers::{Integers, width_of};
-use tessera_protocol::{IntegerText, parse_integer};
+use tessera_protocol::parse_integer;
 
-use super::dict::{Dict, Element};
-use super::packed::{self, Gap, Reader, item_len};
+use super::dict::Element;
+use super::hashtable::Hashtable;
+use super::outgrown::{self, Arrival, MARK, Need};
+use super::packed::Gap;
+use super::records::{self, Items};
+use super::text::{Item, Text};
 use crate::Settings;
 use crate::db::Write;
 use crate::value::{Object, Stored, Value};
@@ -31,7 +35,7 @@ use crate::value::{Object, Stored, Value};
 const ITEMS: u8 = 0;
 
 #[derive(Clone)]
-pub(crate) struct Set(Dict);
+pub(crate) struct Set(pub(crate) Hashtable);
 
 impl Object for Set {
     fn memory(&self) -> usize {
@@ -52,35 +56,35 @@ impl Object for Set {
 }
 
 impl Set {
-    pub(crate) fn empty(seed: u64) -> Self {
-        Self(Dict::new(seed))
-    }
-
     /// Tells whether the member is new.
     pub(crate) fn insert(&mut self, member: &[u8]) -> bool {
         self.0.insert(Element::new(member, b""))
     }
 
-    pub(crate) fn dict(&mut self) -> &mut Dict {
-        &mut self.0
-    }
-
-    fn of<'a>(members: impl Iterator<Item = Member<'a>>, mut rng: Rng) -> Self {
-        let mut dict = Dict::new(rng.u64(..));
-        for member in members {
-            dict.insert(Element::new(&member, b""));
-        }
-        Self(dict)
+    fn of<'a>(
+        members: impl Iterator<Item = Member<'a>>,
+        len: usize,
+        settings: &Settings,
+        mut rng: Rng,
+    ) -> Self {
+        let mut set = Self(Hashtable::new(len, settings.set_max_listpack, rng.u64(..)));
+        members.for_each(|member| _ = set.insert(&member));
+        set
     }
 
     /// The set of some distinct members, in the smallest form that holds them.
     pub(crate) fn value_of(members: &[Member], settings: &Settings, rng: Rng) -> Value<'static> {
         if let Some(ascending) = as_integers(members, settings) {
             Value::packed::<Self>(integers::encode(&ascending))
-        } else if let Some(bytes) = as_items(members.iter().copied(), settings) {
+        } else if let Some(bytes) = as_items(|| members.iter().copied(), settings) {
             Value::packed::<Self>(bytes)
         } else {
-            Value::object(Self::of(members.iter().copied(), rng))
+            Value::object(Self::of(
+                members.iter().copied(),
+                members.len(),
+                settings,
+                rng,
+            ))
         }
     }
 }
@@ -96,15 +100,22 @@ pub(crate) fn as_integers(members: &[Member], settings: &Settings) -> Option<Vec
     Some(values)
 }
 
-/// The members in the form that holds items, if they are within its limits.
-fn as_items<'a>(members: impl Iterator<Item = Member<'a>>, settings: &Settings) -> Option<Vec<u8>> {
+/// The members in the form that holds items, unless they need a table.
+fn as_items<'a, I: Iterator<Item = Member<'a>>>(
+    members: impl Fn() -> I,
+    settings: &Settings,
+) -> Option<Vec<u8>> {
     let (limits, mut bytes) = (settings.set_max_listpack, vec![ITEMS]);
-    for (before, member) in members.enumerate() {
-        if before >= limits.entries || member.len() > limits.value {
-            return None;
-        }
-        packed::push_item(&mut bytes, &member);
+    let is_beyond =
+        |(before, member): (usize, Member)| before >= limits.entries || member.len() > limits.value;
+    if members().enumerate().any(is_beyond) {
+        outgrown::suits(
+            members().map(|member| records::len_of(&[Item::new(&member)])),
+            limits,
+        )
+        .then(|| bytes.extend_from_slice(MARK))?;
     }
+    members().for_each(|member| records::append(&[Item::new(&member)], &mut bytes));
     Some(bytes)
 }
 
@@ -112,63 +123,17 @@ fn as_items<'a>(members: impl Iterator<Item = Member<'a>>, settings: &Settings) 
 pub(crate) fn packed_encoding(bytes: &[u8]) -> &'static str {
     match Stored::<Set>::Packed(bytes).form() {
         Form::Integers(_) => "intset",
+        Form::Items(items) if outgrown::is_marked(items) => "hashtable",
         _ => "listpack",
     }
 }
 
-/// A member's bytes. The integer form stores none to borrow, so they may be held here.
-#[derive(Clone, Copy)]
-pub(crate) enum Member<'a> {
-    Borrowed(&'a [u8]),
-    Digits([u8; 20], u8),
-}
-
-impl From<i64> for Member<'_> {
-    fn from(value: i64) -> Self {
-        let (mut buffer, mut digits) = (IntegerText::new(), [0; 20]);
-        let text = buffer.format(value).as_bytes();
-        digits[..text.len()].copy_from_slice(text);
-        Self::Digits(digits, text.len() as u8)
-    }
-}
-
-impl Deref for Member<'_> {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Borrowed(bytes) => bytes,
-            Self::Digits(digits, len) => &digits[..usize::from(*len)],
-        }
-    }
-}
-
-impl AsRef<[u8]> for Member<'_> {
-    #[inline]
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl PartialEq for Member<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for Member<'_> {}
-
-impl Hash for Member<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (**self).hash(state);
-    }
-}
+pub(crate) type Member<'a> = Text<'a>;
 
 enum Form<'a> {
     Integers(Integers<'a>),
     Items(&'a [u8]),
-    Table(&'a Dict),
+    Table(&'a Hashtable),
 }
 
 impl<'a> Stored<'a, Set> {
@@ -194,8 +159,8 @@ impl<'a> Stored<'a, Set> {
     pub(crate) fn len(self) -> usize {
         match self.form() {
             Form::Integers(integers) => integers.len(),
-            Form::Items(items) => Reader::new(items).count(),
-            Form::Table(dict) => dict.len(),
+            Form::Items(items) => Items::new(items).places(1).count(),
+            Form::Table(table) => table.len(),
         }
     }
 
@@ -214,38 +179,37 @@ impl<'a> Stored<'a, Set> {
                 let start = integers.search(parse_integer(member)?).ok()? * integers.width;
                 Some(start..start + integers.width)
             }
-            Form::Items(items) => packed::find(items, 1, member).ok(),
+            Form::Items(items) => records::find(items, 1, Item::new(member)).ok(),
             Form::Table(_) => None,
         }
     }
 
     pub(crate) fn iter(self) -> impl Iterator<Item = Member<'a>> {
-        let (integers, items, dict) = match self.form() {
-            Form::Integers(integers) => (Some(integers), Reader::default(), None),
-            Form::Items(items) => (None, Reader::new(items), None),
-            Form::Table(dict) => (None, Reader::default(), Some(dict)),
+        let (integers, items, table) = match self.form() {
+            Form::Integers(integers) => (Some(integers), Items::default(), None),
+            Form::Items(items) => (None, Items::new(items), None),
+            Form::Table(table) => (None, Items::default(), Some(table)),
         };
-        let keys = dict
+        let keys = table
             .into_iter()
-            .flat_map(Dict::iter)
+            .flat_map(Hashtable::iter)
             .map(|element| element.key);
         (integers
             .into_iter()
             .flat_map(Integers::iter)
             .map(Member::from))
-        .chain(items.chain(keys).map(Member::Borrowed))
+        .chain(items.map(Item::text))
+        .chain(keys.map(Member::Borrowed))
     }
 
     /// The member at `position < len()`, in an order that any change may alter.
     pub(crate) fn nth(self, position: usize) -> Member<'a> {
         match self.form() {
             Form::Integers(integers) => integers.get(position).into(),
-            Form::Items(items) => Member::Borrowed(
-                Reader::new(items)
-                    .nth(position)
-                    .expect("the position is below len()"),
-            ),
-            Form::Table(dict) => Member::Borrowed(dict.nth(position).key),
+            Form::Items(items) => (Items::new(items).nth(position))
+                .expect("the position is below len()")
+                .text(),
+            Form::Table(table) => Member::Borrowed(table.nth(position).key),
         }
     }
 
@@ -293,13 +257,28 @@ impl Write<'_, Set> {
     /// `None` means that the member is new and that the form cannot take it.
     fn insert_item(&mut self, member: &[u8]) -> Option<bool> {
         let (limits, end) = (self.settings().set_max_listpack, self.bytes().len());
-        let Err(len) = packed::find(&self.bytes()[1..], 1, member) else {
+        let (items, item) = (&self.bytes()[1..], Item::new(member));
+        let found @ Err(others) = records::find(items, 1, item) else {
             return Some(false);
         };
-        (len < limits.entries && member.len() <= limits.value).then(|| {
-            Gap(self.resize_record(end..end, item_len(member), Some(len))).item(member);
-            true
-        })
+        let arrival = Arrival {
+            found: &found,
+            width: 1,
+            len: records::len_of(&[item]),
+            is_short: member.len() <= limits.value,
+        };
+        match arrival.need(items, limits) {
+            Need::Nothing => {
+                let room = self.resize_record(end..end, arrival.len, Some(others));
+                records::write(&[item], &mut Gap(room));
+                Some(true)
+            }
+            Need::Mark => {
+                self.splice(1..1, MARK);
+                self.insert_item(member)
+            }
+            Need::Table => None,
+        }
     }
 
     /// `None` means that the value is new and that the form cannot take it.
@@ -328,9 +307,18 @@ impl Write<'_, Set> {
     fn convert_with(&mut self, member: &[u8]) {
         let rng = self.rng();
         let members = || self.get().iter().chain([Member::Borrowed(member)]);
-        match as_items(members(), self.settings()) {
+        // A mark is never lost, even if the members that called for it have gone.
+        let is_marked =
+            matches!(self.get().form(), Form::Items(items) if outgrown::is_marked(items));
+        match (!is_marked)
+            .then(|| as_items(members, self.settings()))
+            .flatten()
+        {
             Some(bytes) => self.set_bytes(&bytes),
-            None => _ = self.set_object(Set::of(members(), rng)),
+            None => {
+                let set = Set::of(members(), self.get().len() + 1, self.settings(), rng);
+                self.set_object(set);
+            }
         }
     }
 
@@ -352,6 +340,10 @@ impl Write<'_, Set> {
     }
 
     fn cut(&mut self, range: Range<usize>) {
+        let range = match self.get().form() {
+            Form::Items(items) => outgrown::extent_of_removal(items, range),
+            _ => range,
+        };
         let is_last = range.len() + 1 == self.bytes().len();
         let start = if is_last { 0 } else { range.start + 1 };
         self.splice(start..range.end + 1, &[]);

@@ -13,7 +13,8 @@ fn sorted<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Vec<u8>> {
 fn random_member(rng: &mut Rng) -> Vec<u8> {
     match rng.u8(..40) {
         0 => vec![b'x'; rng.usize(..24)],
-        1..10 => ([i64::MIN, i64::MAX][rng.usize(..2)] >> rng.u8(..64))
+        1 => vec![b'y'; rng.usize(..2000)],
+        2..10 => ([i64::MIN, i64::MAX][rng.usize(..2)] >> rng.u8(..64))
             .to_string()
             .into(),
         _ => rng.i64(-6..6).to_string().into(),
@@ -35,6 +36,7 @@ fn agrees_with_a_model_in_every_form() {
     for _ in 0..100 {
         with_db(settings.clone(), |db| {
             let (mut set, mut model) = (db.write_or_create::<Set>(b"k").unwrap(), BTreeSet::new());
+            let mut has_outgrown = false;
             for _ in 0..50 {
                 let member = random_member(&mut rng);
                 assert_eq!(set.get().contains(&member), model.contains(&member));
@@ -58,16 +60,20 @@ fn agrees_with_a_model_in_every_form() {
                     );
                     assert_eq!(set.bytes().is_empty(), model.is_empty());
                 }
+                has_outgrown |= model.iter().any(|member| member.len() > 20)
+                    || form != Some("intset") && model.len() > 10;
+                has_outgrown &= form.is_none() || !model.is_empty();
+                assert_eq!(form.is_none_or(|form| form == "hashtable"), has_outgrown);
                 forms.insert(form);
             }
         });
     }
-    assert_eq!(forms.len(), 3);
+    assert_eq!(forms.len(), 4);
 }
 
 #[test]
 fn a_member_of_15_bytes_takes_at_most_36() {
-    let mut set = Set(Dict::new(1));
+    let mut set = Set(Hashtable::new(0, Settings::default().set_max_listpack, 1));
     for number in 0..30_000 {
         set.0
             .insert(Element::new(format!("member:{number:08}").as_bytes(), b""));

@@ -12,10 +12,9 @@ use super::{Direction, Scored};
 use crate::table::{Handle, Index, KeyedHash, scan_page};
 use crate::types::dict::Element;
 use crate::types::frozen::{Elements, Found, Freeze, Frozen};
-use crate::value::Object;
 
 #[derive(Clone)]
-pub(crate) struct SortedSet {
+pub(crate) struct Large {
     pub(super) members: Members,
     pub(super) index: Index,
     pub(super) tree: Tree,
@@ -49,14 +48,23 @@ fn after(members: &Members, entry: Scored, handle: Handle) -> Target<impl Fn(Han
     }
 }
 
-impl SortedSet {
+impl Large {
     /// The entries' members must be distinct.
     pub(super) fn new<'a>(entries: impl Iterator<Item = Scored<'a>>, seed: u64) -> Self {
+        Self::hashed_by(KeyedHash::new(seed), entries)
+    }
+
+    /// A set of some of its entries. The order of hashes stays, so that a scan goes on in it.
+    pub(super) fn with_only<'a>(&self, entries: impl Iterator<Item = Scored<'a>>) -> Self {
+        Self::hashed_by(self.hasher.clone(), entries)
+    }
+
+    fn hashed_by<'a>(hasher: KeyedHash, entries: impl Iterator<Item = Scored<'a>>) -> Self {
         let mut set = Self {
-            members: Members::default(),
-            index: Index::default(),
+            members: Members::new(),
+            index: Index::snug(),
             tree: Tree::default(),
-            hasher: KeyedHash::new(seed),
+            hasher,
             frozen: Frozen::default(),
         };
         entries.for_each(|entry| set.add(set.hasher.of(entry.member), entry));
@@ -73,8 +81,12 @@ impl SortedSet {
         old.is_none().then(|| self.add(hash, entry)).is_some()
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.tree.len()
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.members.memory() + self.index.memory() + self.tree.memory()
     }
 
     #[inline]
@@ -207,7 +219,7 @@ impl SortedSet {
     }
 }
 
-impl SortedSet {
+impl Large {
     pub(crate) fn freeze(&mut self, freeze: &Freeze) {
         self.frozen = Frozen::new(Reading {
             elements: Elements::new(self.members.stores(), freeze),
@@ -269,27 +281,9 @@ impl SortedSet {
     }
 }
 
-impl Object for SortedSet {
-    fn memory(&self) -> usize {
-        self.members.memory() + self.index.memory() + self.tree.memory()
-    }
-
-    fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    fn encoding(&self) -> &'static str {
-        "skiplist"
-    }
-
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-}
-
 /// The entries of a range of ranks. It loads a leaf's members together, so that the misses overlap.
 pub(crate) struct Walk<'a> {
-    set: &'a SortedSet,
+    set: &'a Large,
     ranks: Range<usize>,
     direction: Direction,
     run: Option<Run<'a>>,

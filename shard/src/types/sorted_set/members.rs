@@ -21,7 +21,7 @@ const BOX_NUMBER: usize = 7;
 const BOXED: u8 = u8::MAX;
 const FLUSH: Handle = 1 << 39;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Members {
     /// Padded and boxed records, then flush ones.
     pub(super) cells: [Cells; 2],
@@ -42,9 +42,17 @@ fn box_number(cell: &[u8]) -> Option<usize> {
 }
 
 impl Members {
+    pub(super) fn new() -> Self {
+        Self {
+            cells: [Cells::snug(), Cells::snug()],
+            boxes: Slab::new(),
+            boxed_bytes: 0,
+        }
+    }
+
     pub(super) fn memory(&self) -> usize {
         let cells: usize = self.cells.iter().map(Cells::memory).sum();
-        cells + self.boxed_bytes + self.boxes.capacity() * size_of::<(usize, Box<[u8]>)>()
+        cells + self.boxed_bytes + self.boxes.capacity() * size_of::<Box<[u8]>>()
     }
 
     #[inline]
@@ -88,6 +96,9 @@ impl Members {
         let is_boxed = SCORE + member.len() > MAX_CELL;
         if is_boxed {
             self.boxed_bytes += allocated_size(member.len());
+            if self.boxes.len() == self.boxes.capacity() {
+                self.boxes.reserve_exact(1 + self.boxes.len() / 8);
+            }
             let number = self.boxes.insert(member.into()) as u64;
             reference[..BOX_NUMBER].copy_from_slice(&number.to_le_bytes()[..BOX_NUMBER]);
         }

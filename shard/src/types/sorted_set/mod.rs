@@ -1,11 +1,13 @@
 //! Sorted sets: distinct members in the order of their scores, and of their bytes among equal scores.
 //!
-//! A set is packed in its key's cell ([`small`]) until it passes the `zset-max-listpack-*` limits,
-//! and from then on is an object ([`large`]). Every kind of range is first turned into a range of
-//! ranks, so counts and LIMIT offsets cost a descent rather than a walk. No score is NaN.
+//! A set is packed ([`small`]) until it passes the `zset-max-listpack-*` limits, and with few members
+//! also after it has [`outgrown`] those. From then on it is an object: [`medium`], and at last
+//! [`large`]. Every kind of range is first turned into a range of ranks, so counts and LIMIT offsets
+//! cost a descent rather than a walk. No score is NaN.
 
 mod allocations;
 mod large;
+mod medium;
 mod members;
 mod node;
 mod small;
@@ -16,12 +18,16 @@ mod tree;
 use std::cmp::Ordering;
 use std::ops::Range;
 
-pub(crate) use large::SortedSet;
+pub(crate) use large::Large;
+use medium::Medium;
 use small::{PackedMember, PackedMembers};
 
-use crate::PackLimits;
+use super::compact;
+use super::outgrown::{self, Arrival, MARK, Need};
+use super::text::Text;
 use crate::db::Write;
-use crate::value::{Stored, Value};
+use crate::value::{Object, Stored, Value};
+use crate::{PackLimits, allocated_size};
 
 /// A member and its score.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +47,28 @@ impl<'a> Scored<'a> {
     pub(crate) fn order(&self, other: &Self) -> Ordering {
         let by_score = self.score.partial_cmp(&other.score);
         (by_score.unwrap_or(Ordering::Equal)).then_with(|| self.member.cmp(other.member))
+    }
+}
+
+/// An entry as it is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ScoredText<'a> {
+    pub(crate) member: Text<'a>,
+    pub(crate) score: f64,
+}
+
+impl ScoredText<'_> {
+    #[inline]
+    pub(crate) fn scored(&self) -> Scored<'_> {
+        Scored::new(&self.member, self.score)
+    }
+}
+
+impl<'a> From<Scored<'a>> for ScoredText<'a> {
+    #[inline]
+    fn from(Scored { member, score }: Scored<'a>) -> Self {
+        let member = Text::Borrowed(member);
+        Self { member, score }
     }
 }
 
@@ -87,38 +115,127 @@ pub(crate) enum Cut<'a> {
 pub(crate) enum ScoredMembers<'a> {
     Small(PackedMembers<'a>),
     /// Packed records can only be read forwards.
-    Stacked(Vec<Scored<'a>>),
+    Stacked(Vec<ScoredText<'a>>),
+    Medium(medium::Walk<'a>),
     Large(large::Walk<'a>),
 }
 
 impl<'a> Iterator for ScoredMembers<'a> {
-    type Item = Scored<'a>;
+    type Item = ScoredText<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Scored<'a>> {
+    fn next(&mut self) -> Option<ScoredText<'a>> {
         match self {
             Self::Small(records) => records.next(),
             Self::Stacked(stack) => stack.pop(),
-            Self::Large(walk) => walk.next(),
+            Self::Medium(walk) => walk.next().map(ScoredText::from),
+            Self::Large(walk) => walk.next().map(ScoredText::from),
         }
     }
 }
 
+/// A sorted set that is not packed.
+#[derive(Clone)]
+pub(crate) enum SortedSet {
+    Medium(Medium),
+    Large(Box<Large>),
+}
+
+impl Object for SortedSet {
+    fn memory(&self) -> usize {
+        match self {
+            Self::Medium(set) => set.0.memory(),
+            Self::Large(set) => allocated_size(size_of::<Large>()) + set.memory(),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn encoding(&self) -> &'static str {
+        "skiplist"
+    }
+
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+}
+
+/// The name of a packed set's form, for OBJECT ENCODING.
+pub(crate) fn packed_encoding(bytes: &[u8]) -> &'static str {
+    match outgrown::is_marked(bytes) {
+        true => "skiplist",
+        false => "listpack",
+    }
+}
+
 impl SortedSet {
+    /// The set of some entries in order, which is about to have `expected` members.
+    fn of<'a, I: Iterator<Item = Scored<'a>>>(
+        entries: impl Fn() -> I,
+        expected: usize,
+        limits: PackLimits,
+        seed: u64,
+    ) -> Self {
+        let medium =
+            (expected <= compact::max_len(limits)).then(|| Medium::new(entries(), limits, seed));
+        match medium.flatten() {
+            Some(set) => Self::Medium(set),
+            None => Self::Large(Box::new(Large::new(entries(), seed))),
+        }
+    }
+
     /// The value that holds these entries, whose members are distinct.
     pub(crate) fn value(mut entries: Vec<Scored>, limits: PackLimits, seed: u64) -> Value<'static> {
         entries.sort_by(Scored::order);
         let is_long = |entry: &Scored| entry.member.len() > limits.value;
-        if entries.len() > limits.entries || entries.iter().any(is_long) {
-            return Value::object(Self::new(entries.into_iter(), seed));
+        let is_outgrown = entries.len() > limits.entries || entries.iter().any(is_long);
+        let records = || (entries.iter()).map(|entry| PackedMember::new(*entry, is_outgrown));
+        if is_outgrown && !outgrown::suits(records().map(|record| record.len()), limits) {
+            let set = Self::of(|| entries.iter().copied(), entries.len(), limits, seed);
+            return Value::object(set);
         }
-        let mut bytes = Vec::new();
-        for record in entries.into_iter().map(PackedMember::new) {
+        let mark = if is_outgrown { MARK } else { &[] };
+        let mut bytes =
+            Vec::with_capacity(mark.len() + records().map(|record| record.len()).sum::<usize>());
+        bytes.extend_from_slice(mark);
+        for record in records() {
             let start = bytes.len();
             bytes.resize(start + record.len(), 0);
             record.write(&mut bytes[start..]);
         }
         Value::packed::<Self>(bytes)
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Medium(set) => set.0.len(),
+            Self::Large(set) => set.len(),
+        }
+    }
+
+    /// What a snapshot can read in steps.
+    pub(crate) fn large(&mut self) -> Option<&mut Large> {
+        match self {
+            Self::Medium(_) => None,
+            Self::Large(set) => Some(set),
+        }
+    }
+
+    #[inline]
+    fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
+        match self {
+            Self::Large(set) => set.update(member, decide),
+            Self::Medium(set) => {
+                if let Some(score) = set.update(member, decide) {
+                    let mut large =
+                        Large::new(set.walk(0..set.0.len(), Direction::Up), set.0.seed());
+                    large.update(member, |_| Some(score));
+                    *self = Self::Large(Box::new(large));
+                }
+            }
+        }
     }
 }
 
@@ -136,16 +253,17 @@ impl<'a> Stored<'a, SortedSet> {
     pub(crate) fn score(self, member: &[u8]) -> Option<f64> {
         match self {
             Self::Packed(bytes) => small::find(bytes, member).ok().map(|(_, score)| score),
-            Self::Object(set) => set.score(member),
+            Self::Object(SortedSet::Medium(set)) => Some(set.rank(member)?.1),
+            Self::Object(SortedSet::Large(set)) => set.score(member),
         }
     }
 
     /// A member's rank from the lowest score, and its score.
     pub(crate) fn rank(self, member: &[u8]) -> Option<(usize, f64)> {
         match self {
-            Self::Packed(bytes) => (PackedMembers::new(bytes).enumerate())
-                .find_map(|(rank, entry)| (entry.member == member).then_some((rank, entry.score))),
-            Self::Object(set) => set.rank(member),
+            Self::Packed(bytes) => small::rank(bytes, member),
+            Self::Object(SortedSet::Medium(set)) => set.rank(member),
+            Self::Object(SortedSet::Large(set)) => set.rank(member),
         }
     }
 
@@ -167,13 +285,10 @@ impl<'a> Stored<'a, SortedSet> {
     }
 
     fn count_before(self, score: Option<f64>, test: impl Fn(&[u8]) -> bool) -> usize {
-        let is_before = |entry: &Scored| match score {
-            Some(score) if entry.score != score => entry.score < score,
-            _ => test(entry.member),
-        };
         match self {
-            Self::Packed(bytes) => PackedMembers::new(bytes).take_while(is_before).count(),
-            Self::Object(set) => set.count_before(score, test),
+            Self::Packed(bytes) => small::seek(bytes, score, test).0,
+            Self::Object(SortedSet::Medium(set)) => set.count_before(score, test),
+            Self::Object(SortedSet::Large(set)) => set.count_before(score, test),
         }
     }
 
@@ -190,7 +305,10 @@ impl<'a> Stored<'a, SortedSet> {
                 stack.extend(records);
                 ScoredMembers::Stacked(stack)
             }
-            Self::Object(set) => ScoredMembers::Large(set.walk(ranks, direction)),
+            Self::Object(SortedSet::Medium(set)) => {
+                ScoredMembers::Medium(set.walk(ranks, direction))
+            }
+            Self::Object(SortedSet::Large(set)) => ScoredMembers::Large(set.walk(ranks, direction)),
         }
     }
 
@@ -205,12 +323,19 @@ impl<'a> Stored<'a, SortedSet> {
         matches!(self, Self::Packed(_))
     }
 
+    /// Whether Redis would have it in a listpack.
+    pub(crate) fn is_listpack(self) -> bool {
+        matches!(self, Self::Packed(bytes) if !outgrown::is_marked(bytes))
+    }
+
     /// A page of ZSCAN, and the next cursor. A packed set is one page.
-    pub(crate) fn scan(self, cursor: u64, count: usize) -> (Vec<Scored<'a>>, u64) {
-        match self {
-            Self::Object(set) => set.scan(cursor, count),
-            Self::Packed(_) => (self.entries().collect(), 0),
-        }
+    pub(crate) fn scan(self, cursor: u64, count: usize) -> (Vec<ScoredText<'a>>, u64) {
+        let (found, next) = match self {
+            Self::Object(SortedSet::Medium(set)) => set.scan(cursor, count),
+            Self::Object(SortedSet::Large(set)) => set.scan(cursor, count),
+            Self::Packed(_) => return (self.entries().collect(), 0),
+        };
+        (found.into_iter().map(ScoredText::from).collect(), next)
     }
 }
 
@@ -219,13 +344,20 @@ impl Write<'_, SortedSet> {
     #[inline]
     pub(crate) fn expect_members(&mut self, count: usize) {
         if count > self.settings().zset_max_listpack.entries && self.get().is_packed() {
-            self.unpack();
+            self.unpack(count);
         }
     }
 
-    fn unpack(&mut self) -> &mut SortedSet {
-        let seed = self.rng().u64(..);
-        self.set_object(SortedSet::new(PackedMembers::new(self.bytes()), seed))
+    fn unpack(&mut self, expected: usize) -> &mut SortedSet {
+        let (seed, limits) = (self.rng().u64(..), self.settings().zset_max_listpack);
+        let entries: Vec<_> = PackedMembers::new(self.bytes()).collect();
+        let set = SortedSet::of(
+            || entries.iter().map(ScoredText::scored),
+            expected,
+            limits,
+            seed,
+        );
+        self.set_object(set)
     }
 
     /// Shows `decide` the member's score, if it has one, and gives it the score that comes back, if any.
@@ -242,18 +374,36 @@ impl Write<'_, SortedSet> {
         let Some(score) = decide(found.as_ref().ok().map(|(_, score)| *score)) else {
             return;
         };
-        let (entry, limits) = (
-            Scored::new(member, score),
-            self.settings().zset_max_listpack,
-        );
-        let at = small::offset_for(self.bytes(), entry);
+        self.put_packed(Scored::new(member, score), found.map(|(place, _)| place));
+    }
+
+    /// `found` is what `records::find` says of the member.
+    fn put_packed(&mut self, entry: Scored, found: Result<Range<usize>, usize>) {
+        let limits = self.settings().zset_max_listpack;
+        let record = PackedMember::new(entry, outgrown::is_marked(self.bytes()));
+        let arrival = Arrival {
+            found: &found,
+            width: 2,
+            len: record.len(),
+            is_short: found.is_ok() || entry.member.len() <= limits.value,
+        };
+        match arrival.need(self.bytes(), limits) {
+            Need::Nothing => {}
+            // Only a new member calls for the mark, so `found` has no place that this would move.
+            Need::Mark => {
+                self.splice(0..0, MARK);
+                return self.put_packed(entry, found);
+            }
+            Need::Table => return self.unpack(0).update(entry.member, |_| Some(entry.score)),
+        }
+        let (_, at) = small::seek(self.bytes(), Some(entry.score), |other| {
+            other < entry.member
+        });
         let (old, others) = match found {
-            Ok((place, _)) => (place, None),
-            Err(len) if len < limits.entries && member.len() <= limits.value => (at..at, Some(len)),
-            Err(_) => return self.unpack().update(member, |_| Some(score)),
+            Ok(place) => (place, None),
+            Err(others) => (at..at, Some(others)),
         };
         // Rewriting the record where it is and then rotating it into place resizes the cell at most once.
-        let record = PackedMember::new(entry);
         record.write(self.resize_record(old.clone(), record.len(), others));
         let (bytes, len) = (self.bytes_mut(), record.len());
         if at <= old.start {
@@ -264,25 +414,29 @@ impl Write<'_, SortedSet> {
     }
 
     pub(crate) fn remove(&mut self, member: &[u8]) -> bool {
-        if let Some(set) = self.object() {
-            return set.remove(member);
+        match self.object() {
+            Some(SortedSet::Medium(set)) => set.remove(member),
+            Some(SortedSet::Large(set)) => set.remove(member),
+            None => (small::find(self.bytes(), member).map(|(place, _)| self.cut(place))).is_ok(),
         }
-        let found = small::find(self.bytes(), member);
-        found.map(|(place, _)| self.splice(place, &[])).is_ok()
+    }
+
+    fn cut(&mut self, place: Range<usize>) {
+        self.splice(outgrown::extent_of_removal(self.bytes(), place), &[]);
     }
 
     /// The ranks must exist.
     pub(crate) fn remove_ranks(&mut self, ranks: Range<usize>) {
-        let seed = self.rng().u64(..);
         match self.object() {
-            None => self.splice(small::place_of(self.bytes(), ranks), &[]),
-            Some(set) if ranks.len() <= set.len() / 2 => set.remove_ranks(ranks),
+            None => self.cut(small::place_of(self.bytes(), ranks)),
+            Some(SortedSet::Medium(set)) => set.remove_ranks(ranks),
+            Some(SortedSet::Large(set)) if ranks.len() <= set.len() / 2 => set.remove_ranks(ranks),
             // Copying the few that stay is cheaper than unlinking the many that go.
-            Some(set) => {
+            Some(SortedSet::Large(set)) => {
                 let kept = [0..ranks.start, ranks.end..set.len()];
                 let entries = (kept.into_iter()).flat_map(|ranks| set.walk(ranks, Direction::Up));
-                let rest = SortedSet::new(entries, seed);
-                self.set_object(rest);
+                let rest = Box::new(set.with_only(entries));
+                self.set_object(SortedSet::Large(rest));
             }
         }
     }

@@ -1,92 +1,201 @@
-//! A small sorted set: a packed sequence of records, in order.
+//! A small sorted set: packed [`records`] of a member and a score, in order.
 //!
-//! ```text
-//! | member, as an item | score, as an item |
-//! ```
+//! A score is the shorter of two items:
 //!
-//! A score is its big-endian bytes without trailing zeros, so whole numbers and simple fractions
-//! take two to four bytes. Negative zero is kept as zero, as it is in Redis's small sorted sets.
+//! - an integer: twice a whole score, or twice its thousandths plus one;
+//! - its big-endian bytes without trailing zeros.
+//!
+//! Negative zero is kept as zero wherever Redis would have a listpack.
 
 use std::ops::Range;
 
-use super::Scored;
-use crate::types::packed::{self, Gap, Reader, item_len};
+use super::{Scored, ScoredText};
+use crate::types::packed::Gap;
+use crate::types::records::{self, Items};
+use crate::types::text::Item;
 
 /// The entries of a packed set, or of a part of one.
 #[derive(Clone)]
-pub(crate) struct PackedMembers<'a>(Reader<'a>);
+pub(crate) struct PackedMembers<'a>(Items<'a>);
 
 impl<'a> PackedMembers<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
-        Self(Reader::new(bytes))
+        Self(Items::new(bytes))
+    }
+
+    #[inline]
+    fn next_record(&mut self) -> Option<(Item<'a>, f64)> {
+        Some((self.0.next()?, score_of(self.0.item())))
     }
 }
 
 impl<'a> Iterator for PackedMembers<'a> {
-    type Item = Scored<'a>;
+    type Item = ScoredText<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Scored<'a>> {
-        let (member, score) = (self.0.next()?, self.0.item());
-        let bits = (score.iter().rev()).fold(0, |bits, byte| bits >> 8 | u64::from(*byte) << 56);
-        Some(Scored::new(member, f64::from_bits(bits)))
+    fn next(&mut self) -> Option<ScoredText<'a>> {
+        let (member, score) = self.next_record()?;
+        let member = member.text();
+        Some(ScoredText { member, score })
+    }
+}
+
+#[inline]
+fn score_of(item: Item) -> f64 {
+    match item {
+        Item::Bytes(bytes) => read_score(bytes),
+        Item::Integer(code) if code & 1 == 0 => (code >> 1) as f64,
+        Item::Integer(code) => (code >> 1) as f64 / 1000.0,
+    }
+}
+
+#[inline]
+pub(super) fn read_score(bytes: &[u8]) -> f64 {
+    f64::from_bits((bytes.iter().rev()).fold(0, |bits, byte| bits >> 8 | u64::from(*byte) << 56))
+}
+
+/// A score's bytes without trailing zeros.
+pub(super) struct PackedScore {
+    bytes: [u8; 8],
+    len: usize,
+}
+
+impl PackedScore {
+    #[inline]
+    pub(super) fn new(score: f64) -> Self {
+        let len = 8 - score.to_bits().trailing_zeros() as usize / 8;
+        let bytes = score.to_be_bytes();
+        Self { bytes, len }
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
     }
 }
 
 /// An entry, ready to be written.
 pub(super) struct PackedMember<'a> {
-    member: &'a [u8],
-    score: u64,
+    member: Item<'a>,
+    score: PackedScore,
+    /// The score as an integer, if that is exact and no longer.
+    code: Option<Item<'static>>,
 }
 
 impl<'a> PackedMember<'a> {
-    pub(super) fn new(Scored { member, score }: Scored<'a>) -> Self {
-        let score = if score == 0.0 { 0 } else { score.to_bits() };
-        Self { member, score }
+    #[inline]
+    pub(super) fn new(Scored { member, score }: Scored<'a>, is_outgrown: bool) -> Self {
+        let is_plain_zero = score == 0.0 && !is_outgrown;
+        let score = if is_plain_zero { 0.0 } else { score };
+        let thousandths = (score * 1000.0 + 0.5f64.copysign(score)) as i64;
+        let codes = [(score as i64) << 1, thousandths << 1 | 1].map(Item::Integer);
+        let code = (codes.into_iter()).find(|code| score_of(*code).to_bits() == score.to_bits());
+        let score = PackedScore::new(score);
+        Self {
+            member: Item::new(member),
+            code: code.filter(|code| records::len_of(&[*code]) <= 1 + score.len),
+            score,
+        }
     }
 
-    fn score_len(&self) -> usize {
-        8 - self.score.trailing_zeros() as usize / 8
+    #[inline]
+    fn items(&self) -> [Item<'_>; 2] {
+        [
+            self.member,
+            self.code.unwrap_or(Item::Bytes(self.score.bytes())),
+        ]
     }
 
     pub(super) fn len(&self) -> usize {
-        item_len(self.member) + 1 + self.score_len()
+        records::len_of(&self.items())
     }
 
     pub(super) fn write(&self, room: &mut [u8]) {
-        (Gap(room).item(self.member)).item(&self.score.to_be_bytes()[..self.score_len()]);
+        records::write(&self.items(), &mut Gap(room));
     }
 }
 
 pub(super) fn len(bytes: &[u8]) -> usize {
-    Reader::new(bytes).count() / 2
+    Items::new(bytes).places(2).count()
 }
 
 /// Where a member's record is, and its score. If there is none, the number of records.
 pub(super) fn find(bytes: &[u8], member: &[u8]) -> Result<(Range<usize>, f64), usize> {
-    let place = packed::find(bytes, 2, member)?;
-    let entry = PackedMembers::new(&bytes[place.clone()]).next();
-    Ok((place, entry.expect("a record was found").score))
+    let place = records::find(bytes, 2, Item::new(member))?;
+    let record = PackedMembers::new(&bytes[place.clone()]).next_record();
+    Ok((place, record.expect("a record was found").1))
 }
 
-/// The offset at which an entry belongs.
-pub(super) fn offset_for(bytes: &[u8], entry: Scored) -> usize {
-    let (mut records, mut offset) = (PackedMembers::new(bytes), 0);
-    while records
-        .next()
-        .is_some_and(|next| next.order(&entry).is_lt())
-    {
-        offset = records.0.offset();
+/// A member's rank, and its score.
+pub(super) fn rank(bytes: &[u8], member: &[u8]) -> Option<(usize, f64)> {
+    let (mut records, wanted) = (PackedMembers::new(bytes), Item::new(member));
+    let ranked = std::iter::from_fn(|| records.next_record()).enumerate();
+    { ranked }.find_map(|(rank, (member, score))| (member == wanted).then_some((rank, score)))
+}
+
+/// How many entries have a lower score, or tie and pass the test, and the offset after those. Without
+/// a score, all tie.
+#[inline]
+pub(super) fn seek(
+    bytes: &[u8],
+    score: Option<f64>,
+    test: impl Fn(&[u8]) -> bool,
+) -> (usize, usize) {
+    let is_before = |(member, other): (Item, f64)| match score {
+        Some(score) if other != score => other < score,
+        _ => test(&member.text()),
+    };
+    let mut records = PackedMembers::new(bytes);
+    let (mut count, mut offset) = (0, records.0.offset());
+    while records.next_record().is_some_and(is_before) {
+        (count, offset) = (count + 1, records.0.offset());
     }
-    offset
+    (count, offset)
 }
 
 /// Where the records of a range of ranks are.
 pub(super) fn place_of(bytes: &[u8], ranks: Range<usize>) -> Range<usize> {
-    let mut reader = Reader::new(bytes);
+    let items = Items::new(bytes);
+    let (mut places, mut offset) = (items.places(2), items.offset());
     let mut skip = |records: usize| {
-        reader.by_ref().take(records * 2).for_each(drop);
-        reader.offset()
+        (places.by_ref().take(records)).for_each(|place| offset = place.end);
+        offset
     };
     skip(ranks.start)..skip(ranks.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored_len(score: f64) -> usize {
+        let record = PackedMember::new(Scored::new(b"", score), true);
+        let mut bytes = vec![0; record.len()];
+        record.write(&mut bytes);
+        assert_eq!(find(&bytes, b"").unwrap().1.to_bits(), score.to_bits());
+        bytes.len() - 1
+    }
+
+    #[test]
+    fn every_score_comes_back_and_usual_ones_are_short() {
+        let scores = [
+            0.0,
+            -0.0,
+            60.0,
+            -12.34,
+            0.1,
+            1e6,
+            1.7e9 + 1.0,
+            f64::INFINITY,
+        ];
+        assert_eq!(scores.map(stored_len), [1, 2, 2, 3, 3, 4, 6, 3]);
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let whole = (rng.i64(..) >> rng.u8(..64)) as f64;
+            let any = f64::from_bits(rng.u64(..));
+            for score in [whole, whole / 1000.0, whole / 7.0, any] {
+                assert!(score.is_nan() || stored_len(score) <= 9);
+            }
+        }
+    }
 }

@@ -3,7 +3,6 @@ use fastrand::Rng;
 use super::*;
 use crate::Settings;
 use crate::types::testing::with_db;
-use crate::value::Object;
 
 /// The entries in order.
 #[derive(Default)]
@@ -34,13 +33,16 @@ fn member(number: usize, long: bool) -> Vec<u8> {
 fn check_reads(set: Stored<SortedSet>, model: &Model, score: f64, rng: &mut Rng) {
     let len = model.0.len();
     assert_eq!(set.len(), len);
-    assert!(set.entries().eq(model.entries()));
+    assert!(set.entries().eq(model.entries().map(ScoredText::from)));
     let ranks = Direction::Up.limit(0..len, rng.usize(..=len), rng.usize(..100));
     let expected = || model.entries().skip(ranks.start).take(ranks.len());
-    assert!(set.range(ranks.clone(), Direction::Up).eq(expected()));
+    assert!(
+        set.range(ranks.clone(), Direction::Up)
+            .eq(expected().map(ScoredText::from))
+    );
     assert!(
         set.range(ranks.clone(), Direction::Down)
-            .eq(expected().rev())
+            .eq(expected().rev().map(ScoredText::from))
     );
     for (rank, entry) in ranks.clone().zip(expected()) {
         assert_eq!(set.rank(entry.member), Some((rank, entry.score)));
@@ -54,8 +56,10 @@ fn check_reads(set: Stored<SortedSet>, model: &Model, score: f64, rng: &mut Rng)
         let named = set.ranks_between(Cut::BeforeMember(member), Cut::AfterMember(member));
         assert_eq!(named, ranks.start..ranks.start + 1);
     }
-    if let Stored::Object(set) = set {
-        set.check();
+    match set {
+        Stored::Object(SortedSet::Medium(set)) => set.0.check(),
+        Stored::Object(SortedSet::Large(set)) => set.check(),
+        Stored::Packed(bytes) => assert_eq!(bytes.is_empty(), len == 0),
     }
 }
 
@@ -85,7 +89,9 @@ fn check_against_a_model(members: usize, long: bool, score: impl Fn(&mut Rng, us
                 check_reads(set.get(), &model, score, &mut rng);
             }
         }
-        assert_eq!(set.get().is_packed(), members <= 128 && !long);
+        assert_eq!(set.get().is_listpack(), members <= 128 && !long);
+        let is_large = matches!(set.get(), Stored::Object(SortedSet::Large(_)));
+        assert_eq!(is_large, members > 512);
     });
 }
 
@@ -99,6 +105,53 @@ fn a_packed_set_agrees_with_a_model() {
 #[test]
 fn a_set_with_long_members_agrees_with_a_model() {
     check_against_a_model(120, true, |rng, _| rng.u8(..9).into());
+}
+
+#[test]
+fn a_medium_set_agrees_with_a_model() {
+    check_against_a_model(500, false, |rng, _| rng.u16(..200).into());
+    check_against_a_model(500, true, |rng, _| rng.f64());
+    check_against_a_model(300, false, |_, _| 1.0);
+}
+
+#[test]
+fn a_set_that_outgrows_a_listpack_agrees_with_a_model_in_each_form() {
+    let (mut rng, mut steps_in_form) = (Rng::with_seed(1), [0; 3]);
+    for longest in [70, 300, 3000, 50_000].repeat(10) {
+        with_db(Settings::default(), |db| {
+            let (mut set, mut model) = (
+                db.write_or_create::<SortedSet>(b"k").unwrap(),
+                Model::default(),
+            );
+            let lasting = vec![b'z'; 65];
+            set.update(&lasting, |_| Some(-0.0));
+            model.0.push((-0.0, lasting.clone()));
+            for _ in 0..60 {
+                let member = vec![rng.u8(..4); [1, 5, longest][rng.usize(..3)]];
+                let score = [0.0, 1.0, 0.1, -7.5][rng.usize(..4)];
+                model.0.retain(|(_, other)| *other != member);
+                if rng.bool() {
+                    set.update(&member, |_| Some(score));
+                    (model.0).insert(model.rank(&member, score).unwrap_err(), (score, member));
+                } else {
+                    set.remove(&member);
+                }
+                check_reads(set.get(), &model, score, &mut rng);
+                assert!(
+                    !set.get().is_listpack()
+                        && set.get().score(&lasting).unwrap().is_sign_negative()
+                );
+                steps_in_form[match set.get() {
+                    Stored::Packed(_) => 0,
+                    Stored::Object(SortedSet::Medium(_)) => 1,
+                    Stored::Object(SortedSet::Large(_)) => 2,
+                }] += 1;
+            }
+            set.remove_ranks(0..model.0.len());
+            check_reads(set.get(), &Model::default(), 0.0, &mut rng);
+        });
+    }
+    assert!(!steps_in_form.contains(&0));
 }
 
 #[test]
@@ -130,7 +183,7 @@ fn a_leaderboard_is_compact_and_returns_its_memory() {
             Rng::with_seed(1).shuffle(&mut scores);
         }
         let entries = names.iter().zip(&scores);
-        let mut set = SortedSet::new(
+        let mut set = Large::new(
             entries.map(|(name, score)| Scored::new(name.as_bytes(), *score)),
             1,
         );
