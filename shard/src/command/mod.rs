@@ -250,7 +250,14 @@ impl<H: Copy> Command<H> {
             return finder(args, &mut found);
         }
         for spec in self.keys {
-            (spec.indices(args, self.words)?).for_each(|index| found(index, spec.flags));
+            match (spec.begin, spec.find) {
+                // The usual kind takes few instructions this way.
+                (Begin::Index(position), Find::Range { last: 0, .. }) => {
+                    let index = Some(position - self.words).filter(|index| *index < args.len());
+                    found(index?, spec.flags);
+                }
+                _ => (spec.indices(args, self.words)?).for_each(|index| found(index, spec.flags)),
+            }
         }
         Some(())
     }
