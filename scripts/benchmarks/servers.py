@@ -135,6 +135,20 @@ def answers(server: Server) -> bool:
         return False
 
 
+def alone(server: Server, trial: Callable[[], float]) -> Callable[[], float]:
+    """Suspends a server except during this trial of it. Idle I/O threads may spin, and take a CPU."""
+
+    def run() -> float:
+        os.killpg(server.pid, signal.SIGCONT)
+        try:
+            return trial()
+        finally:
+            os.killpg(server.pid, signal.SIGSTOP)
+
+    os.killpg(server.pid, signal.SIGSTOP)
+    return run
+
+
 @contextmanager
 def running(
     command: Sequence[str],

@@ -22,7 +22,7 @@ from .measures import (
 )
 from .rivals import CEILING, CLIENT, accepts
 from .rows import GET, LISTS, MOVE, SET, M, Row
-from .servers import Server, running
+from .servers import Server, alone, running
 
 KEYS = Preload(M)
 SEEDS = count(1)
@@ -54,6 +54,7 @@ class AgainstIoThreads(Speed):
             more = {f"{name} with I/O threads": threaded[name] for name in threaded}
             trials: dict[str, Callable[[], float]] = self.trials(usual | more, rig)
             trials[TESSERA] = own_trial
+            trials |= {name: alone(more[name], trials[name]) for name in more}
             if self.has_ceiling:
                 canned = running([str(rig.ceiling())], is_ready=accepts)
                 bare = replace(self, all_hits=False)

@@ -81,6 +81,8 @@ impl Policy {
                 cores_in(sample.load + machine.idle, WORTHWHILE_AGAIN)
             }
             Some(machine) => cores_in(sample.load + machine.idle, WORTHWHILE),
+            // The client that crowded the cores may come back.
+            None if self.since_crowding < WARY => self.active,
             None => self.most,
         };
         let ceiling = match ceiling {
@@ -225,6 +227,19 @@ mod tests {
             model.run(5.0, 5 * WARY);
             assert_eq!((model.active, model.changes), (active, 3 - active));
         }
+    }
+
+    #[test]
+    fn a_client_that_has_paused_still_keeps_its_cpu() {
+        let mut model = Model::new(2, 0.8);
+        model.run(5.0, 3);
+        let idle = Sample {
+            active: 1,
+            load: 0.0,
+            machine: None,
+        };
+        let ceilings = Vec::from_iter((0..WARY).map(|_| model.policy.review(idle).ceiling));
+        assert_eq!((ceilings[0], ceilings.last()), (1, Some(&2)));
     }
 
     #[test]
