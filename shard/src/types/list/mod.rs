@@ -1,7 +1,7 @@
 //! Lists, in two forms.
 //!
 //! ```text
-//! packed: | number of items: 2 | a run of items |
+//! packed: | a header | a run of items |
 //! object: a deque of blocks, each a run of items
 //! ```
 //!
@@ -10,6 +10,7 @@
 //! is packed while it is one run, and again once it has shrunk to half of one.
 
 mod blocks;
+mod packed;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -17,14 +18,13 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use blocks::List;
+use packed::{pack, packed_run};
 use run::{Run, encode, encoded_len};
 
 use super::text::Item;
 use crate::Settings;
 use crate::db::Write;
 use crate::value::{Object, Stored, Value};
-
-const HEADER: usize = size_of::<u16>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
@@ -98,23 +98,6 @@ impl Object for List {
 
     fn duplicate(&self) -> Box<dyn Object> {
         Box::new(self.clone())
-    }
-}
-
-#[inline]
-fn packed_run(packed: &[u8]) -> Run<'_> {
-    packed
-        .split_first_chunk()
-        .map_or(Run::default(), |(len, bytes)| Run {
-            bytes,
-            len: u16::from_le_bytes(*len).into(),
-        })
-}
-
-fn pack(run: Run) -> Vec<u8> {
-    match run.len {
-        0 => Vec::new(),
-        len => [&(len as u16).to_le_bytes(), run.bytes].concat(),
     }
 }
 
@@ -221,16 +204,7 @@ impl Write<'_, List> {
             list.trim(end, count);
             return self.repack();
         }
-        let run = packed_run(self.bytes());
-        let (span, len) = (
-            run.span(end.part(count, run.len).start, count),
-            run.len - count,
-        );
-        if len == 0 {
-            return self.set_bytes(&[]);
-        }
-        self.splice(HEADER + span.start..HEADER + span.end, &[]);
-        self.set_packed_len(len);
+        self.trim_packed(end, count);
     }
 
     /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
@@ -259,28 +233,6 @@ impl Write<'_, List> {
         } else if !self.splice_packed(index, removed, item) {
             self.unpack().splice(index, removed, item, limit);
         }
-    }
-
-    /// Puts `item` in the place of `removed` items of a packed list, if the result is one run.
-    #[inline]
-    fn splice_packed(&mut self, index: usize, removed: usize, item: Item) -> bool {
-        let (run, size) = (packed_run(self.bytes()), encoded_len(item));
-        let (span, len) = (run.span(index, removed), run.len + 1 - removed);
-        if !Limit::of(self.settings()).holds(len, run.bytes.len() - span.len() + size) {
-            return false;
-        }
-        let gap = match run.len {
-            0 => &mut self.resize_range(0..0, HEADER + size)[HEADER..],
-            _ => self.resize_range(HEADER + span.start..HEADER + span.end, size),
-        };
-        encode(item, gap);
-        self.set_packed_len(len);
-        true
-    }
-
-    #[inline]
-    fn set_packed_len(&mut self, len: usize) {
-        self.bytes_mut()[..HEADER].copy_from_slice(&(len as u16).to_le_bytes());
     }
 
     fn unpack(&mut self) -> &mut List {

@@ -1,3 +1,5 @@
+use std::collections::VecDeque;
+
 use fastrand::Rng;
 
 use super::*;
@@ -78,6 +80,35 @@ fn agrees_with_a_vector_in_both_forms() {
             }
         });
         assert!(!steps_in_form.contains(&0));
+    }
+}
+
+#[test]
+fn a_packed_queue_seldom_moves_and_is_counted_by_its_length() {
+    for end in [End::Left, End::Right] {
+        with_db(Settings::default(), |db| {
+            let (mut model, mut moves, mut last) = (VecDeque::new(), 0, 0);
+            for step in 0..2000 {
+                let mut list = db.write_or_create::<List>(b"k").unwrap();
+                if model.len() < 128 {
+                    model.push_back(format!("{step:x<32}"));
+                    list.push(end, model.back().unwrap().as_bytes());
+                } else {
+                    model.pop_front();
+                    list.trim(end.opposite(), 1);
+                }
+                let items = model.iter().map(|item| Item::new(item.as_bytes()));
+                assert!(list.get().walk(end.opposite()).eq(items));
+                let (packed, run) = (list.bytes().len(), packed_run(list.bytes()).bytes.len());
+                assert!(packed <= run + run / 4 + 2);
+                moves += usize::from((packed - run).abs_diff(last) > 34);
+                last = packed - run;
+                list.commit("test");
+                let sizes = db.shards()[0].size_counts().map(|it| (it.least, it.keys));
+                assert_eq!(Vec::from_iter(sizes), [(1 << model.len().ilog2(), 1)]);
+            }
+            assert!((1..100).contains(&moves), "{moves}");
+        });
     }
 }
 
