@@ -4,7 +4,8 @@
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -51,18 +52,37 @@ pub(super) struct Accepted {
 /// The way into a core's thread: its waker, and the queue of its new connections.
 pub(crate) struct Inlet {
     pub(super) waker: EventFd,
+    /// What the core waits for while it parks, and whether it may be doing that.
+    parking: (OnceLock<EventFd>, AtomicBool),
     pub(super) arrivals: (Sender<Accepted>, Receiver<Accepted>),
 }
 
 impl Inlet {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
         let (waker, arrivals) = (eventfd()?, crossbeam_channel::unbounded());
-        Ok(Arc::new(Self { waker, arrivals }))
+        let parking = Default::default();
+        Ok(Arc::new(Self {
+            waker,
+            parking,
+            arrivals,
+        }))
+    }
+
+    fn wake(&self) {
+        process::signal(&self.waker);
+        // The ring would pass that on, but the kernel delays one eventfd's signal to another by 10 ms
+        // or more.
+        if self.parking.1.load(SeqCst) {
+            self.parking
+                .0
+                .get()
+                .inspect(|parking| process::signal(parking));
+        }
     }
 
     pub(crate) fn waker(self: &Arc<Self>) -> Waker {
         let inlet = self.clone();
-        Box::new(move || process::signal(&inlet.waker))
+        Box::new(move || inlet.wake())
     }
 
     pub(super) fn let_in(&self, arrival: Accepted) {
@@ -70,7 +90,7 @@ impl Inlet {
             .0
             .send(arrival)
             .expect("the receiver is alive");
-        process::signal(&self.waker);
+        self.wake();
     }
 }
 
@@ -190,9 +210,9 @@ impl DriverSetup {
         match self {
             Self::Ring(parts) => {
                 let (ring, executor) = *parts;
-                let mut worker = Worker::new(balancer, number, ring, inlet);
+                let mut worker = Worker::new(balancer, number, ring, inlet.clone());
                 match executor {
-                    Some(executor) => executor.run(serve_and_park(&mut worker)),
+                    Some(executor) => executor.run(serve_and_park(&mut worker, &inlet)),
                     None => worker.serve(),
                 }
             }
@@ -275,14 +295,16 @@ impl<D: Driver> Worker<D> {
     }
 }
 
-async fn serve_and_park(worker: &mut Worker<Ring>) -> io::Result<Infallible> {
-    let activity = eventfd()?;
+async fn serve_and_park(worker: &mut Worker<Ring>, inlet: &Inlet) -> io::Result<Infallible> {
+    let (activity, (shared, may_be_parked)) = (eventfd()?, &inlet.parking);
+    let activity = shared.get_or_init(|| activity);
     let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;
     loop {
         let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
         let ring = &mut worker.transport.driver;
         if is_idle != std::mem::replace(&mut is_signalling, is_idle) {
+            may_be_parked.store(is_idle, SeqCst);
             ring.signal_through(is_idle.then(|| activity.as_raw_fd()))?;
         }
         let Some((deadline, now)) = wait.filter(|_| is_idle) else {

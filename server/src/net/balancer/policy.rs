@@ -14,6 +14,8 @@ const WORTHWHILE: f64 = 0.65;
 /// The last core does not pay if it finds less than this while the cores wait for CPUs.
 const CROWDED: f64 = 0.4;
 const CONTENTION: f64 = 0.15;
+/// That must have lasted this long, or `MAX_CALM` if such a gathering has been undone within `REGRET`.
+const CROWDING: u32 = 2;
 /// For `WARY` after that, another core must find this much, since a client on the same machine takes
 /// more as the server gets faster.
 const WORTHWHILE_AGAIN: f64 = 0.9;
@@ -50,7 +52,8 @@ pub(super) struct Policy {
     calm: (u32, usize),
     required_calm: u32,
     since_gathering: u32,
-    was_crowded: bool,
+    crowded_for: u32,
+    required_crowding: u32,
     since_crowding: u32,
 }
 
@@ -62,7 +65,8 @@ impl Policy {
             calm: (0, 1),
             required_calm: CALM,
             since_gathering: u32::MAX,
-            was_crowded: false,
+            crowded_for: 0,
+            required_crowding: CROWDING,
             since_crowding: u32::MAX,
         }
     }
@@ -95,6 +99,11 @@ impl Policy {
 
     fn note_spread(&mut self) {
         self.calm = (0, 1);
+        match self.since_crowding {
+            ..REGRET => self.required_crowding = MAX_CALM,
+            REGRET..WARY => {}
+            _ => self.required_crowding = CROWDING,
+        }
         match std::mem::replace(&mut self.since_gathering, u32::MAX) {
             u32::MAX => {}
             ..REGRET => self.required_calm = (self.required_calm * 2).min(MAX_CALM),
@@ -102,15 +111,15 @@ impl Policy {
         }
     }
 
-    /// The number of cores that the machine has room for, if that has been too few twice in a row.
+    /// The number of cores that the machine has room for, if that has been too few for long enough.
     fn crowding(&mut self, sample: Sample) -> Option<usize> {
         let room = (sample.machine)
             .filter(|machine| machine.waited > CONTENTION)
             .map(|machine| cores_in(machine.ran + machine.idle, CROWDED))
             .filter(|room| *room + sample.active / TOLERANCE < sample.active);
-        let was_crowded = std::mem::replace(&mut self.was_crowded, room.is_some());
-        let room = room.filter(|_| was_crowded)?;
-        (self.was_crowded, self.since_crowding, self.calm) = (false, 0, (0, 1));
+        self.crowded_for = (self.crowded_for + 1) * u32::from(room.is_some());
+        let room = room.filter(|_| self.crowded_for >= self.required_crowding)?;
+        (self.crowded_for, self.since_crowding, self.calm) = (0, 0, (0, 1));
         Some(room)
     }
 
@@ -227,6 +236,16 @@ mod tests {
             model.run(5.0, 5 * WARY);
             assert_eq!((model.active, model.changes), (active, 3 - active));
         }
+    }
+
+    #[test]
+    fn a_client_that_is_cheap_only_while_it_waits_causes_no_swings() {
+        let mut model = Model::new(2, 0.0);
+        for _ in 0..WARY / 2 {
+            model.client_share = if model.active == 1 { 0.05 } else { 0.8 };
+            model.run(1.2, 1);
+        }
+        assert_eq!((model.active, model.changes), (2, 3));
     }
 
     #[test]

@@ -192,7 +192,14 @@ pub(super) fn zrangestore(db: &mut Db, mut args: Args, reply: &mut Reply) -> Com
     let destination = Destination::new(db, args.key()?, "zrangestore");
     let (key, query) = (args.key()?, Query::parse(args, None, true)?);
     let set = read(db, key)?;
-    let entries: Vec<_> = set.range(query.ranks(set), Direction::Up).collect();
+    let mut entries: Vec<_> = set.range(query.ranks(set), query.direction).collect();
+    // Redis puts the entries into a listpack until one does not fit, and a listpack has no negative zero.
+    let limits = destination.limits;
+    if entries.len() <= limits.entries || matches!(query.ends, Ends::Cuts(..)) {
+        let packed = (entries.iter_mut().take(limits.entries))
+            .take_while(|entry| entry.member.len() <= limits.value);
+        packed.for_each(|entry| entry.score += 0.0);
+    }
     let built = destination.build(entries.iter().map(|entry| entry.scored()).collect());
     destination.store(db, built, reply);
     Ok(())
