@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tessera_protocol::Frame;
+use tessera_protocol::{Frame, parse_integer};
 
 use crate::generated_docs::assert_current;
 use crate::support::client::Client;
@@ -122,8 +122,16 @@ fn the_same_keys_are_found() {
                 continue;
             }
             // Redis guesses at the keys of some malformed requests, and reports only the first STORE.
-            let is_malformed = matches!(ours, Frame::Error(_))
-                && matches!(redis.call(&command.arguments), Frame::Error(_));
+            let is_malformed = match (&ours, redis.call(&command.arguments)) {
+                (Frame::Error(_), Frame::Error(_)) => true,
+                // A script need have no keys, so a bad count finds none.
+                (Frame::Array(keys), Frame::Error(_)) if keys.is_empty() => {
+                    let count = command.arguments.get(2);
+                    (name.starts_with("eval") || name.starts_with("fcall"))
+                        && count.is_some_and(|count| parse_integer(count).is_none())
+                }
+                _ => false,
+            };
             let stores_again = name.starts_with("georadius") && items(&ours).len() > 2;
             if !is_malformed && !stores_again {
                 let (ours, theirs) = (text(&ours), text(&theirs));

@@ -17,11 +17,18 @@ const TESSERA: Program = Program::Tessera { shards: 3 };
 const APPEND_ONLY: &[&str] = &["--appendonly", "yes"];
 const LIBRARY: &str = "#!lua name=kept\nredis.register_function('seven', function() return 7 end)";
 
-/// The keys, and the libraries in order.
+/// The keys, and the libraries and their functions in order.
 fn contents(client: &mut Client, adjust: fn(&mut Frame)) -> (keyspace::Keyspace, Vec<String>) {
-    let Frame::Array(libraries) = client.run("FUNCTION LIST WITHCODE") else {
+    let Frame::Array(mut libraries) = client.run("FUNCTION LIST WITHCODE") else {
         panic!("FUNCTION LIST gives no array");
     };
+    for library in &mut libraries {
+        if let Frame::Array(fields) = library
+            && let Frame::Array(functions) = &mut fields[5]
+        {
+            functions.sort_by_key(|function| show(Some(function)));
+        }
+    }
     let mut libraries: Vec<_> = libraries.iter().map(|it| show(Some(it))).collect();
     libraries.sort();
     let mut keys = keyspace::read(client);
