@@ -13,7 +13,7 @@ use std::ops::{Index, IndexMut};
 use crate::table::{Entry, Table};
 
 /// About what a table with a few keys takes beside them.
-const BYTES_PER_TABLE: usize = 1500;
+const BYTES_PER_TABLE: usize = 1750;
 const FIXED_TABLES: usize = 16;
 
 /// Of one table or of several. Each pair is for all keys, and for those with a deadline.
