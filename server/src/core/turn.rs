@@ -65,6 +65,8 @@ pub(crate) struct Core {
     pub(super) deal: Deal,
     /// Connections that are ready to leave.
     pub(super) released: Vec<(ConnectionId, ReleasedSocket)>,
+    /// The connection of the latest reads, and how many they were.
+    pub(super) sender: (ConnectionId, u8),
     pub(super) origin: Origin,
     /// This turn is one that a slow script takes.
     pub(super) is_in_script: bool,
@@ -97,6 +99,7 @@ impl Core {
             touched: Vec::new(),
             deal: cores.clients.active.deal(),
             released: Vec::new(),
+            sender: (0, 0),
             spare_buffers: Vec::new(),
             spans: Vec::new(),
             timers: BTreeSet::new(),
@@ -107,6 +110,12 @@ impl Core {
 
     pub(crate) fn number(&self) -> usize {
         self.number
+    }
+
+    /// Whether the turn has published a batch, or got a part back.
+    #[inline]
+    pub(crate) fn has_progressed(&self) -> bool {
+        self.origin.has_progressed
     }
 
     /// When the turn began.
@@ -158,6 +167,8 @@ impl Core {
 
     #[inline]
     fn count_input(&mut self, id: ConnectionId, len: usize) {
+        let before = self.sender.1 * u8::from(self.sender.0 == id);
+        self.sender = (id, before.saturating_add(1));
         self.tally.add(Counter::Reads, 1);
         self.tally.add(Counter::NetInputBytes, len);
         let activity = &mut self.connections[id].activity;

@@ -273,10 +273,15 @@ impl<D: Driver> Worker<D> {
         }
         if let Some(meter) = (self.meter.as_mut()).filter(|meter| meter.is_due(self.core.micros()))
         {
+            meter.excuse(self.patience.take_waited_micros());
             self.balancer.measure(self.core.number(), meter);
         }
         self.collector.run_if_due(now, self.is_idle());
         if self.patience.lasts(&self.core) {
+            if !was_active && !self.core.has_progressed() {
+                // Whoever it waits for may need this CPU.
+                std::thread::yield_now();
+            }
             return None;
         }
         Some((self.core.try_sleep()?, now))

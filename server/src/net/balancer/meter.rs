@@ -16,6 +16,7 @@ pub(in crate::net) struct Meter {
     began: i64,
     used: ThreadUse,
     was_saturated: bool,
+    excused: Duration,
 }
 
 pub(super) struct Window {
@@ -32,6 +33,11 @@ impl Meter {
         micros.abs_diff(self.began) >= WINDOW_MICROS
     }
 
+    /// So much of the current window was spent awake with nothing to do.
+    pub(in crate::net) fn excuse(&mut self, micros: u64) {
+        self.excused = Duration::from_micros(micros);
+    }
+
     pub(super) fn end_window(&mut self, micros: i64, used: ThreadUse) -> Window {
         let length = Duration::from_micros(micros.abs_diff(self.began).max(1));
         // Some kernels leave the time of interrupts, and so much of TCP's, out of a thread's own.
@@ -39,6 +45,7 @@ impl Meter {
             true => length,
             false => used.cpu_time.saturating_sub(self.used.cpu_time).min(length),
         };
+        let busy = busy.saturating_sub(std::mem::take(&mut self.excused));
         let share = match busy >= LONG_TURN {
             true => 1.0,
             false => busy.div_duration_f64(length),
