@@ -13,12 +13,21 @@ const PROMPT_REQUESTS: u8 = 16;
 pub(crate) struct Patience {
     /// When the core last had something to do.
     since: i64,
+    /// With one CPU, to wait for a client may be to keep it from running, or to use up a quota.
+    has_one_cpu: bool,
     prompt_requests: u8,
     /// The time that has gone into waiting for a client.
     waited_micros: u64,
 }
 
 impl Patience {
+    pub(crate) fn with_cpus(cpus: usize) -> Self {
+        Self {
+            has_one_cpu: cpus == 1,
+            ..Self::default()
+        }
+    }
+
     /// Whether a core that has ended its turn should take another without waiting.
     #[inline]
     pub(crate) fn lasts(&mut self, core: &Core) -> bool {
@@ -34,7 +43,8 @@ impl Patience {
         if self.prompt_requests >= PROMPT_REQUESTS {
             self.waited_micros += gap.min(FOR_CLIENT_MICROS);
         }
-        self.prompt_requests = match has_one_sender && gap < FOR_CLIENT_MICROS {
+        self.prompt_requests = match has_one_sender && !self.has_one_cpu && gap < FOR_CLIENT_MICROS
+        {
             true => self.prompt_requests.saturating_add(1),
             false => 0,
         };
@@ -59,10 +69,13 @@ mod tests {
 
     #[test]
     fn only_a_lone_and_prompt_client_is_waited_for_and_not_for_long() {
-        for (gap, has_one_sender, waits) in
-            [(80, true, true), (80, false, false), (300, true, false)]
-        {
-            let mut patience = Patience::default();
+        for (cpus, gap, has_one_sender, waits) in [
+            (2, 80, true, true),
+            (1, 80, true, false),
+            (2, 80, false, false),
+            (2, 300, true, false),
+        ] {
+            let mut patience = Patience::with_cpus(cpus);
             (1..=40).for_each(|count| patience.note_progress(count * gap, has_one_sender));
             assert_eq!(patience.allows(40 * gap + 100, false), waits);
             assert!(!patience.allows(40 * gap + 150, false));

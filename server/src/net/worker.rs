@@ -245,7 +245,7 @@ impl<D: Driver> Worker<D> {
             active_turns: 0,
             gauges: &cores.diagnosis.shards[number],
             collector: Default::default(),
-            patience: Patience::default(),
+            patience: Patience::with_cpus(balancer.cpus),
             balancer,
             meter: balancer.is_needed().then(Meter::default),
         }

@@ -42,6 +42,7 @@ struct Load {
 pub(crate) struct Balancer {
     pub(super) cores: &'static Cores,
     loads: Box<[CachePadded<Load>]>,
+    pub(super) cpus: usize,
     /// More cores than CPUs would only take turns.
     most: usize,
     ceiling: AtomicUsize,
@@ -54,6 +55,7 @@ impl Balancer {
         let balancer = Self {
             cores,
             loads: (0..shards).map(|_| CachePadded::default()).collect(),
+            cpus,
             most,
             ceiling: AtomicUsize::new(most),
         };
