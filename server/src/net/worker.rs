@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use glommio::io::PollableFd;
@@ -273,8 +274,8 @@ impl<D: Driver> Worker<D> {
         }
         if let Some(meter) = (self.meter.as_mut()).filter(|meter| meter.is_due(self.core.micros()))
         {
-            meter.excuse(self.patience.take_waited_micros());
-            self.balancer.measure(self.core.number(), meter);
+            let waited = Duration::from_micros(self.patience.take_waited_micros());
+            self.balancer.measure(self.core.number(), meter, waited);
         }
         self.collector.run_if_due(now, self.is_idle());
         if self.patience.lasts(&self.core) {

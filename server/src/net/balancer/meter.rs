@@ -16,7 +16,6 @@ pub(in crate::net) struct Meter {
     began: i64,
     used: ThreadUse,
     was_saturated: bool,
-    excused: Duration,
 }
 
 pub(super) struct Window {
@@ -33,19 +32,15 @@ impl Meter {
         micros.abs_diff(self.began) >= WINDOW_MICROS
     }
 
-    /// So much of the current window was spent awake with nothing to do.
-    pub(in crate::net) fn excuse(&mut self, micros: u64) {
-        self.excused = Duration::from_micros(micros);
-    }
-
-    pub(super) fn end_window(&mut self, micros: i64, used: ThreadUse) -> Window {
+    /// `waited` is how much of the window was spent awake with nothing to do.
+    pub(super) fn end_window(&mut self, micros: i64, used: ThreadUse, waited: Duration) -> Window {
         let length = Duration::from_micros(micros.abs_diff(self.began).max(1));
         // Some kernels leave the time of interrupts, and so much of TCP's, out of a thread's own.
         let busy = match used.sleeps > 0 && used.sleeps == self.used.sleeps {
             true => length,
             false => used.cpu_time.saturating_sub(self.used.cpu_time).min(length),
         };
-        let busy = busy.saturating_sub(std::mem::take(&mut self.excused));
+        let busy = busy.saturating_sub(waited);
         let share = match busy >= LONG_TURN {
             true => 1.0,
             false => busy.div_duration_f64(length),
@@ -71,7 +66,7 @@ mod tests {
             micros += length;
             used.cpu_time += Duration::from_micros(cpu);
             used.sleeps += sleeps;
-            meter.end_window(micros, used).falls_behind
+            meter.end_window(micros, used, Duration::ZERO).falls_behind
         });
         verdicts.collect()
     }

@@ -71,9 +71,9 @@ impl Balancer {
 
     /// A core calls this on its own thread whenever its meter is due.
     #[inline(never)]
-    pub(super) fn measure(&self, core: usize, meter: &mut Meter) {
+    pub(super) fn measure(&self, core: usize, meter: &mut Meter, waited: Duration) {
         let (window, load) = (
-            meter.end_window(clock_micros(), ThreadUse::read()),
+            meter.end_window(clock_micros(), ThreadUse::read(), waited),
             &self.loads[core],
         );
         load.thread.get_or_init(gettid);
