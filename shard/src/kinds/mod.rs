@@ -90,7 +90,7 @@ impl Kind {
     }
 
     #[inline(always)]
-    pub(crate) fn number(self) -> u8 {
+    pub(crate) const fn number(self) -> u8 {
         self.0
     }
 

@@ -8,7 +8,9 @@
 //! A collection has too few cells to make up for a partly used page in each class. So its cells are
 //! *snug*: a class begins with small pages, and its last page grows in steps.
 //!
-//! A handle is `page number << 13 | offset in the page / 8`.
+//! ```text
+//! handle: | page number | place in the page: 11 bits | which of its owner's two stores: 1 bit |
+//! ```
 
 use std::ops::Range;
 
@@ -20,47 +22,75 @@ use crate::memory::allocated_size;
 /// Records should be no larger, because freeing one copies another.
 pub(crate) const MAX_CELL: usize = 1024;
 /// Nine of these fill one of the allocator's 512 KiB pages; only seven of 64 KiB would fit.
-pub(super) const PAGE: usize = 56 * 1024;
-const OFFSET_BITS: u32 = 13;
+const PAGE: usize = 56 * 1024;
+/// No page has more cells.
+pub(super) const PLACES: usize = 1 << 11;
+/// The bit of a handle that `Cells` leave to an owner that has two of them.
+pub(crate) const SECOND: Handle = 1;
+/// A record that shrinks by no more than this need not move.
+const MAX_SLACK: usize = 7;
 /// How many pages of a snug class are small.
 const SMALL_PAGES: usize = 64;
 /// A snug class's last page grows by at least this fraction of the class.
 const SNUG_STEPS: usize = 128;
 
-/// The size of the cell that holds a record: steps of 8 bytes to 256, then 16 to each doubling.
+/// The size of the cell that holds a record: steps of 2 bytes to 64, then 16 to each doubling.
 #[inline]
 pub(crate) fn cell_size(len: usize) -> usize {
-    match len {
-        ..=256 => len.max(1).next_multiple_of(8),
-        _ => ((len - 1) | ((1 << ((len - 1).ilog2() - 4)) - 1)) + 1,
-    }
+    let last = len.saturating_sub(1);
+    (last | ((1 << ((last | 32).ilog2() - 4)) - 1)) + 1
+}
+
+/// Whether a record that changes may stay in its cell.
+#[inline]
+pub(crate) fn stays_in(cell: &[u8], len: usize) -> bool {
+    (cell.len().checked_sub(len))
+        .is_some_and(|slack| slack <= MAX_SLACK || cell_size(len) == cell.len())
+}
+
+#[inline]
+pub(crate) fn store_of(handle: Handle) -> usize {
+    (handle & SECOND) as usize
 }
 
 #[inline]
 pub(crate) fn page_of(handle: Handle) -> usize {
-    (handle >> OFFSET_BITS) as usize
+    handle as usize / 2 / PLACES
 }
 
 #[inline]
-pub(super) fn offset_of(handle: Handle) -> usize {
-    (handle as usize % (1 << OFFSET_BITS)) * 8
+pub(super) fn place_of(handle: Handle) -> usize {
+    handle as usize / 2 % PLACES
 }
 
 #[inline]
-pub(super) fn handle_at(page: usize, offset: usize) -> Handle {
-    ((page << OFFSET_BITS) | (offset / 8)) as Handle
+pub(super) fn handle_at(page: usize, place: usize) -> Handle {
+    ((page * PLACES + place) * 2) as Handle
+}
+
+/// The bytes of a whole page. Each of its halvings also fills the allocator's pages well.
+#[inline]
+fn page_size(cell_size: usize) -> usize {
+    let mut size = PAGE;
+    while size > cell_size * PLACES {
+        size /= 2;
+    }
+    size
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Page {
     pub(super) bytes: Vec<u8>,
     cell_size: u32,
+    /// How many cells it has.
+    len: u32,
 }
 
 impl Page {
     #[inline(always)]
     fn cell(&self, handle: Handle) -> Range<usize> {
-        offset_of(handle)..offset_of(handle) + self.cell_size as usize
+        let (place, size) = (place_of(handle), self.cell_size as usize);
+        place * size..place * size + size
     }
 }
 
@@ -78,7 +108,7 @@ impl Class {
     fn new(cell_size: usize, is_snug: bool) -> Self {
         let per_small_page = match is_snug {
             true => cheapest_small_page(cell_size),
-            false => (PAGE / cell_size).max(1),
+            false => (page_size(cell_size) / cell_size).max(1),
         };
         Self {
             cell_size,
@@ -93,7 +123,7 @@ impl Class {
     fn page_limit(&self) -> usize {
         match self.pages.len() {
             ..=SMALL_PAGES => self.per_small_page * self.cell_size,
-            _ => PAGE,
+            _ => page_size(self.cell_size),
         }
     }
 
@@ -102,7 +132,10 @@ impl Class {
         let (skipped, per_page, position) =
             match position.checked_sub(SMALL_PAGES * self.per_small_page) {
                 None => (0, self.per_small_page, position),
-                Some(later) => (SMALL_PAGES, (PAGE / self.cell_size).max(1), later),
+                Some(later) => {
+                    let per_page = page_size(self.cell_size) / self.cell_size;
+                    (SMALL_PAGES, per_page.max(1), later)
+                }
             };
         (
             self.pages[skipped + position / per_page] as usize,
@@ -244,11 +277,12 @@ impl Cells {
             class.pages.push(self.pages.insert(Page {
                 bytes,
                 cell_size: cell_size as u32,
+                len: 0,
             }) as u32);
         }
         let page = class.pages[class.pages.len() - 1] as usize;
-        let bytes = &mut self.pages[page].bytes;
-        let offset = bytes.len();
+        let Page { bytes, len, .. } = &mut self.pages[page];
+        let (offset, place) = (bytes.len(), std::mem::replace(len, *len + 1));
         if offset + cell_size > bytes.capacity() {
             // A class's first page always grows in steps, which keeps small owners small.
             let wanted = match class.pages.len() {
@@ -256,8 +290,8 @@ impl Cells {
                     let step = (class.len / SNUG_STEPS).max(1) * cell_size;
                     allocated_size((offset + step).min(class.page_limit()))
                 }
-                1 => allocated_size(offset + offset / 8 + cell_size).min(PAGE),
-                _ => PAGE,
+                1 => allocated_size(offset + offset / 8 + cell_size).min(page_size(cell_size)),
+                _ => page_size(cell_size),
             }
             .max(cell_size);
             self.reserved += wanted - bytes.capacity();
@@ -267,14 +301,15 @@ impl Cells {
         class.len += 1;
         self.len += 1;
         self.used += cell_size;
-        handle_at(page, offset)
+        handle_at(page, place as usize)
     }
 
     /// Frees a cell. If another record has moved into it, returns the handle that the record had.
     #[must_use = "the moved record must be re-indexed"]
     pub(crate) fn free(&mut self, handle: Handle) -> Option<Handle> {
-        let (page, offset) = (page_of(handle), offset_of(handle));
+        let page = page_of(handle);
         let size = self.pages[page].cell_size as usize;
+        let offset = place_of(handle) * size;
         let number = self.class_number(size).expect("the cell is live");
         let class = &mut self.classes[number];
         let last_page = class.pages[class.pages.len() - 1] as usize;
@@ -285,7 +320,9 @@ impl Cells {
             let (to, from) = self.pages.get2_mut(page, last_page).expect("both are live");
             to.bytes[offset..][..size].copy_from_slice(&from.bytes[last_offset..]);
         }
-        let bytes = &mut self.pages[last_page].bytes;
+        let Page { bytes, len, .. } = &mut self.pages[last_page];
+        *len -= 1;
+        let last = handle_at(last_page, *len as usize) | handle & SECOND;
         bytes.truncate(last_offset);
         self.reserved -= bytes.capacity();
         if bytes.is_empty() {
@@ -308,7 +345,7 @@ impl Cells {
         }
         self.len -= 1;
         self.used -= size;
-        Some(handle_at(last_page, last_offset)).filter(|last| *last != handle)
+        (last != handle).then_some(last)
     }
 
     /// The cell that `free` would move into this one's place, or this one.
@@ -316,7 +353,7 @@ impl Cells {
         let size = self.pages[page_of(handle)].cell_size as usize;
         let class = &self.classes[self.class_number(size).expect("the cell is live")];
         let page = class.pages[class.pages.len() - 1] as usize;
-        handle_at(page, self.pages[page].bytes.len() - size)
+        handle_at(page, self.pages[page].len as usize - 1) | handle & SECOND
     }
 
     /// The cell at `position < len()` in an order that any `allocate` or `free` may change.
@@ -324,25 +361,21 @@ impl Cells {
         for class in &self.classes {
             if position < class.len {
                 let (page, before) = class.locate(position);
-                return handle_at(page, before * class.cell_size);
+                return handle_at(page, before);
             }
             position -= class.len;
         }
         unreachable!("the position is below len()")
     }
 
-    /// How many bytes of a page are cells, and the size of those.
-    pub(super) fn extent(&self, number: usize) -> (usize, usize) {
-        let page = self.pages.get(number);
-        page.map_or((0, 1), |page| (page.bytes.len(), page.cell_size as usize))
+    /// How many cells a page has, if it exists.
+    pub(super) fn page_len(&self, number: usize) -> usize {
+        self.pages.get(number).map_or(0, |page| page.len as usize)
     }
 
     /// The cells of one page, if it exists.
     pub(crate) fn page(&self, number: usize) -> impl DoubleEndedIterator<Item = Handle> + use<> {
-        let (len, size) = self.extent(number);
-        (0..len)
-            .step_by(size)
-            .map(move |offset| handle_at(number, offset))
+        (0..self.page_len(number)).map(move |place| handle_at(number, place))
     }
 
     /// Moves the cursor past what is gone, and gives the cells of one page that precede it, last first.
@@ -365,11 +398,7 @@ impl Cells {
             position,
         };
         let (page, before) = class.locate(position - 1);
-        Some(
-            (0..before + 1)
-                .rev()
-                .map(move |at| handle_at(page, at * cell_size)),
-        )
+        Some((0..before + 1).rev().map(move |at| handle_at(page, at)))
     }
 
     /// Every page's number is below this.
@@ -392,10 +421,7 @@ mod tests {
     #[test]
     fn a_cell_wastes_at_most_a_sixteenth() {
         for len in 1..100_000 {
-            assert!(
-                (len..=len + (len / 16).max(7)).contains(&cell_size(len))
-                    && cell_size(len).is_multiple_of(8)
-            );
+            assert!((len..=len + (len / 16).max(1)).contains(&cell_size(len)));
         }
     }
 
@@ -403,6 +429,19 @@ mod tests {
     fn records_survive_moves_and_memory_returns() {
         check_against_a_map(Cells::default());
         check_against_a_map(Cells::snug());
+    }
+
+    #[test]
+    fn the_smallest_cells_fill_many_pages() {
+        for (mut cells, len) in [
+            (Cells::default(), 1),
+            (Cells::default(), 27),
+            (Cells::snug(), 2),
+        ] {
+            let handles: Vec<_> = (0..140_000).map(|_| cells.allocate(len)).collect();
+            assert!(handles.is_sorted_by(|one, next| one < next));
+            assert!((0..cells.len()).map(|at| cells.nth(at)).eq(handles));
+        }
     }
 
     fn check_against_a_map(mut cells: Cells) {

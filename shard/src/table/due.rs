@@ -3,25 +3,24 @@
 //! It starts as a bound for each page, and gives a page a bitmap only when a cell other than its last
 //! one leaves.
 
-use super::cells::{PAGE, handle_at, offset_of, page_of};
+use super::cells::{PLACES, handle_at, page_of, place_of};
 use super::{Cells, Handle};
 use crate::snapshot::{Charge, MemoryGauge};
 
-/// A bit for each eight bytes of a page.
-type Bitmap = [u64; PAGE / 8 / 64];
+/// A bit for each place in a page.
+type Bitmap = [u64; PLACES / 64];
 
 #[derive(Default)]
 struct Page {
-    /// The end of the last cell that is due. So it is zero before the page's number is used again.
+    /// The place after the last cell that is due. So it is zero before the page's number is used again.
     end: usize,
-    cell_size: usize,
     gone: Option<Box<Bitmap>>,
 }
 
 impl Page {
     #[inline]
-    fn is_gone(&self, offset: usize) -> bool {
-        (self.gone.as_ref()).is_some_and(|gone| gone[offset / 512] >> (offset / 8 % 64) & 1 == 1)
+    fn is_gone(&self, place: usize) -> bool {
+        (self.gone.as_ref()).is_some_and(|gone| gone[place / 64] >> (place % 64) & 1 == 1)
     }
 }
 
@@ -32,14 +31,9 @@ pub(crate) struct Due {
 
 impl Due {
     pub(crate) fn all(cells: &Cells, gauge: &MemoryGauge) -> Self {
-        let page = |number| {
-            let (end, cell_size) = cells.extent(number);
-            let gone = None;
-            Page {
-                end,
-                cell_size,
-                gone,
-            }
+        let page = |number| Page {
+            end: cells.page_len(number),
+            gone: None,
         };
         let pages: Vec<_> = (0..cells.page_bound()).map(page).collect();
         let charge = gauge.charge(size_of_val(&*pages));
@@ -48,9 +42,9 @@ impl Due {
 
     #[inline]
     pub(crate) fn contains(&self, handle: Handle) -> bool {
-        let offset = offset_of(handle);
+        let place = place_of(handle);
         (self.pages.get(page_of(handle)))
-            .is_some_and(|page| offset < page.end && !page.is_gone(offset))
+            .is_some_and(|page| place < page.end && !page.is_gone(place))
     }
 
     /// Tells whether the cell was due.
@@ -59,18 +53,18 @@ impl Due {
         if !self.contains(handle) {
             return false;
         }
-        let (page, offset) = (&mut self.pages[page_of(handle)], offset_of(handle));
-        if offset + page.cell_size < page.end {
+        let (page, place) = (&mut self.pages[page_of(handle)], place_of(handle));
+        if place + 1 < page.end {
             let gone = page.gone.get_or_insert_with(|| {
                 self.charge.add(size_of::<Bitmap>());
                 Box::new([0; _])
             });
-            gone[offset / 512] |= 1 << (offset / 8 % 64);
+            gone[place / 64] |= 1 << (place % 64);
             return true;
         }
-        page.end = offset;
-        while page.end > 0 && page.is_gone(page.end - page.cell_size) {
-            page.end -= page.cell_size;
+        page.end = place;
+        while page.end > 0 && page.is_gone(page.end - 1) {
+            page.end -= 1;
         }
         if page.end == 0 && page.gone.take().is_some() {
             self.charge.remove(size_of::<Bitmap>());
@@ -82,6 +76,6 @@ impl Due {
     pub(crate) fn last(&mut self) -> Option<Handle> {
         while self.pages.pop_if(|page| page.end == 0).is_some() {}
         let page = self.pages.last()?;
-        Some(handle_at(self.pages.len() - 1, page.end - page.cell_size))
+        Some(handle_at(self.pages.len() - 1, page.end - 1))
     }
 }

@@ -9,7 +9,7 @@ use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
 use super::packed_deadlines::bound_of;
 use super::sizes::class_of;
 use super::strings::{Place, Strings};
-use super::{Handle, Location, Spill, Table, VOLATILE, cell_size};
+use super::{Handle, Location, Spill, Table, VOLATILE, stays_in};
 use crate::Millis;
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
@@ -248,8 +248,16 @@ impl Table {
             resize_vec_range(&mut bytes, range, len);
             let (kind, payload) = (old.kind(), Payload::Bytes(bytes.into()));
             self.overwrite_unmeasured(location, Value { kind, payload }, deadline, Sizing::Growing);
-            self.set_size_class(*location, old.size_class());
-        } else if len > range.len() {
+            if kind != Str::KIND {
+                self.set_size_class(*location, old.size_class());
+            }
+            return;
+        }
+        if !old.has_form() && len != range.len() {
+            self.sizes.remove(Str::KIND, old.size_class());
+            self.sizes.add(Str::KIND, new.size_class());
+        }
+        if len > range.len() {
             self.reshape(location, old, new)[new.value()].copy_within(tail, new_tail);
         } else if len < range.len() {
             self.store.cell_mut(location.handle)[old.value()].copy_within(tail, new_tail);
@@ -374,31 +382,38 @@ impl Table {
 
     fn note_deadline(&mut self, handle: Handle) {
         if let Some(deadline) = self.store.entry(handle).deadline() {
-            self.deadlines.note(page_of(handle & !VOLATILE), deadline);
+            self.deadlines.note(page_of(handle), deadline);
         }
     }
 
-    /// Gives a key a cell for the new layout, keeping as much of its contents as applies.
-    #[inline]
+    /// Gives a key a cell for the new layout, keeping as much of its contents as applies. A form comes
+    /// or goes only with the value.
+    #[inline(always)]
     fn reshape(&mut self, location: &mut Location, old: Layout, new: Layout) -> &mut [u8] {
-        if cell_size(old.len()) != cell_size(new.len()) || old.is_volatile() != new.is_volatile() {
+        let stays = stays_in(self.entry(*location).cell, new.room());
+        if !stays || old.is_volatile() != new.is_volatile() {
             self.relocate(location, old, new);
+            return self.store.cell_mut(location.handle);
         }
         let cell = self.store.cell_mut(location.handle);
+        if old.has_form() != new.has_form() {
+            cell.copy_within(old.deadline().start..old.key().end, new.deadline().start);
+        }
         new.write(cell);
         cell
     }
 
     fn relocate(&mut self, location: &mut Location, old: Layout, new: Layout) {
+        let entry = self.store.entry(location.handle);
+        let (access, kept) = (entry.access(), old.value_len.min(new.value_len));
+        let deadline = old.deadline().len().min(new.deadline().len());
         self.scratch.clear();
-        self.scratch
-            .extend_from_slice(self.store.entry(location.handle).cell);
+        (self.scratch)
+            .extend_from_slice(&entry.cell[old.key().start - deadline..old.key().end + kept]);
         let handle = self.allocate(new);
         let cell = self.store.cell_mut(handle);
-        let head = old.key().start.min(new.key().start);
-        let body = old.key().len() + old.value_len.min(new.value_len);
-        cell[..head].copy_from_slice(&self.scratch[..head]);
-        cell[new.key().start..][..body].copy_from_slice(&self.scratch[old.key().start..][..body]);
+        cell[new.key().start - deadline..new.key().end + kept].copy_from_slice(&self.scratch);
+        write_access(cell, access);
         new.write(cell);
         if old.is_volatile() {
             self.note_deadline(handle);
@@ -410,14 +425,14 @@ impl Table {
     #[inline]
     fn allocate(&mut self, layout: Layout) -> Handle {
         let flag = if layout.is_volatile() { VOLATILE } else { 0 };
-        self.store.cells_mut(flag).allocate(layout.len()) | flag
+        self.store.cells_mut(flag).allocate(layout.room()) | flag
     }
 
     fn free(&mut self, handle: Handle) {
         self.hints.forget();
-        if let Some(moved) = self.store.cells_mut(handle).free(handle & !VOLATILE) {
+        if let Some(moved) = self.store.cells_mut(handle).free(handle) {
             let hash = self.location(handle).hash;
-            self.index.rename(hash, moved | (handle & VOLATILE), handle);
+            self.index.rename(hash, moved, handle);
             self.note_deadline(handle);
         }
     }

@@ -1,8 +1,11 @@
 //! The layout of a key's cell.
 //!
 //! ```text
-//! | flags: 1 | key length: 1 | kind and value length: 2 | access: 4 | deadline: 0 or 8 | key | value |
+//! | flags and padding: 1 | key length: 1 | access: 4 | form: 0 or 2 | deadline: 0 or 8 | key | value | padding |
 //! ```
+//!
+//! The *form* has the value's kind and size class, and tells what is not in the cell. A string that
+//! lies in the cell with its key needs none.
 //!
 //! A key or value that does not fit, and any value that is not plain bytes, is *spilled*: the cell
 //! holds its 4-byte number in the table's spill list instead. A string that is stored whole and is
@@ -10,64 +13,79 @@
 
 use std::ops::Range;
 
-use super::sizes::SizeClass;
+use super::sizes::{SizeClass, class_of};
 use super::spills::{Spill, Spills};
 use super::strings::Place;
 use crate::kinds::Kind;
-use crate::value::{Object, Payload, Stored, Value, ValueType};
+use crate::value::{Object, Payload, Stored, Str, Value, ValueType};
 use crate::{CommandError, Millis};
 
-const HEADER: usize = 8;
-/// The value's length has these low bits of its two bytes, and the kind has the rest.
-const LEN_BITS: u32 = u16::BITS - Kind::BITS;
-const _: () = assert!(super::MAX_CELL - HEADER < 1 << LEN_BITS);
-/// The size class of a value that is not spilled, which has fewer elements than bytes.
-const SIZE_CLASS: u8 = 0x0f;
-const _: () = assert!(super::MAX_CELL < 1 << SIZE_CLASS);
-const VOLATILE: u8 = 0x10;
-/// The value is spilled or paged, as the length of what stands for it tells.
-const VALUE_OUTSIDE: u8 = 0x20;
-const KEY_SPILLED: u8 = 0x40;
-/// See `capture`.
-const MARK: u8 = 0x80;
+const ACCESS: Range<usize> = 2..6;
+const FORM: Range<usize> = 6..8;
+const DEADLINE_BYTES: usize = 8;
 pub(super) const MAX_INLINE_KEY: usize = u8::MAX as usize;
+
+// Twice each of these flags is the length of its field.
+const HAS_FORM: u8 = 0x01;
+const VOLATILE: u8 = 0x04;
+/// See `capture`.
+const MARK: u8 = 0x02;
+/// The length of the padding has the rest of their byte.
+const FLAG_BITS: u32 = 3;
+
+/// The size class of a value that is not spilled, which has fewer elements than bytes.
+const SIZE_CLASS: u16 = 0x0f;
+const _: () = assert!(super::MAX_CELL < 1 << SIZE_CLASS);
+/// The value is spilled or paged, as the length of what stands for it tells.
+const VALUE_OUTSIDE: u16 = 0x10;
+const KEY_SPILLED: u16 = 0x20;
+/// The kind has the form's top bits.
+const KIND_SHIFT: u32 = u16::BITS - Kind::BITS;
+const _: () = assert!(KEY_SPILLED < 1 << KIND_SHIFT && Str::KIND.number() == 0);
 
 /// A cell's header, less its access stamp.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     flags: u8,
     key_len: u8,
-    kind: Kind,
+    /// Zero if the cell has none.
+    form: u16,
     pub(super) value_len: usize,
 }
 
 impl Layout {
+    /// It needs a value next.
     pub(super) fn for_key(stored_len: usize, spilled: bool) -> Self {
         Self {
-            flags: if spilled { KEY_SPILLED } else { 0 },
+            flags: 0,
             key_len: stored_len as u8,
-            kind: Kind::numbered(0),
+            form: if spilled { KEY_SPILLED } else { 0 },
             value_len: 0,
         }
     }
 
     #[inline(always)]
     pub(super) fn read(cell: &[u8]) -> Self {
-        let header = &cell[..HEADER];
-        let word = u16::from_le_bytes([header[2], header[3]]);
-        Self {
-            flags: header[0],
-            key_len: header[1],
-            kind: Kind::numbered((word >> LEN_BITS) as u8),
-            value_len: (word % (1 << LEN_BITS)).into(),
-        }
+        let [first, key_len, .., low, high] = field::<{ FORM.end }>(cell, 0);
+        let mut layout = Self {
+            flags: first % (1 << FLAG_BITS),
+            key_len,
+            form: u16::from_le_bytes([low, high]) * u16::from(first & HAS_FORM),
+            value_len: 0,
+        };
+        layout.value_len = cell.len() - usize::from(first >> FLAG_BITS) - layout.key().end;
+        layout
     }
 
     #[inline]
     pub(super) fn write(self, cell: &mut [u8]) {
-        let word = u16::from(self.kind.number()) << LEN_BITS | self.value_len as u16;
-        let [low, high] = word.to_le_bytes();
-        cell[..4].copy_from_slice(&[self.flags, self.key_len, low, high]);
+        let padding = cell.len() - self.len();
+        debug_assert!(padding < 1 << (u8::BITS - FLAG_BITS));
+        let header = &mut cell[..FORM.end];
+        (header[0], header[1]) = (self.flags | (padding as u8) << FLAG_BITS, self.key_len);
+        if self.has_form() {
+            header[FORM].copy_from_slice(&self.form.to_le_bytes());
+        }
     }
 
     #[inline]
@@ -93,26 +111,39 @@ impl Layout {
 
     #[inline]
     pub(super) fn with_value(mut self, kind: Kind, stored_len: usize, is_outside: bool) -> Self {
-        (self.kind, self.value_len) = (kind, stored_len);
-        self.with_flag(VALUE_OUTSIDE, is_outside)
+        let outside = if is_outside { VALUE_OUTSIDE } else { 0 };
+        self.form = self.form & KEY_SPILLED | outside | u16::from(kind.number()) << KIND_SHIFT;
+        self.value_len = stored_len;
+        self.with_flag(HAS_FORM, self.form != 0)
     }
 
     #[inline]
+    pub(super) fn has_form(self) -> bool {
+        self.flags & HAS_FORM != 0
+    }
+
+    /// Without a form, the class must be that of the value's length.
+    #[inline]
     pub(super) fn with_size_class(mut self, class: SizeClass) -> Self {
-        debug_assert!(class <= SIZE_CLASS);
-        self.flags = self.flags & !SIZE_CLASS | class;
+        if self.has_form() {
+            self.form = self.form & !SIZE_CLASS | u16::from(class);
+        }
+        debug_assert_eq!(self.size_class(), class);
         self
     }
 
     /// Of a value that is not spilled.
     #[inline]
     pub(super) fn size_class(self) -> SizeClass {
-        self.flags & SIZE_CLASS
+        match self.has_form() {
+            true => (self.form & SIZE_CLASS) as SizeClass,
+            false => class_of(self.value_len),
+        }
     }
 
     #[inline]
     pub(super) fn kind(self) -> Kind {
-        self.kind
+        Kind::numbered((self.form >> KIND_SHIFT) as u8)
     }
 
     #[inline]
@@ -120,9 +151,15 @@ impl Layout {
         self.flags & VOLATILE != 0
     }
 
+    /// It is empty if the key has none.
+    #[inline]
+    pub(super) fn deadline(self) -> Range<usize> {
+        ACCESS.end + 2 * usize::from(self.flags & HAS_FORM)..self.key().start
+    }
+
     #[inline]
     pub(super) fn key(self) -> Range<usize> {
-        let start = HEADER + if self.is_volatile() { 8 } else { 0 };
+        let start = ACCESS.end + 2 * usize::from(self.flags & (HAS_FORM | VOLATILE));
         start..start + usize::from(self.key_len)
     }
 
@@ -132,30 +169,36 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn len(self) -> usize {
+    fn len(self) -> usize {
         self.key().end + self.value_len
+    }
+
+    /// The least that its cell must have, so that the place of a form can always be read.
+    #[inline]
+    pub(super) fn room(self) -> usize {
+        self.len().max(FORM.end)
     }
 
     /// Whether a value of this length is kept in the cell. There is always room left for a deadline.
     #[inline]
     pub(super) fn fits(self, value_len: usize) -> bool {
-        HEADER + 8 + usize::from(self.key_len) + value_len <= super::MAX_CELL
+        FORM.end + DEADLINE_BYTES + usize::from(self.key_len) + value_len <= super::MAX_CELL
     }
 
     #[inline]
     pub(super) fn key_spill(self, cell: &[u8]) -> Option<u32> {
-        (self.flags & KEY_SPILLED != 0).then(|| u32::from_le_bytes(field(cell, self.key().start)))
+        (self.form & KEY_SPILLED != 0).then(|| u32::from_le_bytes(field(cell, self.key().start)))
     }
 
     #[inline]
     pub(super) fn value_spill(self, cell: &[u8]) -> Option<u32> {
-        (self.flags & VALUE_OUTSIDE != 0 && !self.is_paged())
+        (self.form & VALUE_OUTSIDE != 0 && !self.is_paged())
             .then(|| u32::from_le_bytes(field(cell, self.key().end)))
     }
 
     #[inline]
     pub(super) fn is_paged(self) -> bool {
-        self.flags & VALUE_OUTSIDE != 0 && self.value_len == Place::BYTES
+        self.form & VALUE_OUTSIDE != 0 && self.value_len == Place::BYTES
     }
 
     #[inline]
@@ -171,12 +214,13 @@ fn field<const N: usize>(cell: &[u8], at: usize) -> [u8; N] {
 
 #[inline]
 pub(super) fn write_access(cell: &mut [u8], access: u32) {
-    cell[4..HEADER].copy_from_slice(&access.to_le_bytes());
+    cell[ACCESS].copy_from_slice(&access.to_le_bytes());
 }
 
 #[inline]
 pub(super) fn write_deadline(cell: &mut [u8], deadline: Millis) {
-    cell[HEADER..HEADER + 8].copy_from_slice(&deadline.to_le_bytes());
+    let start = Layout::read(cell).deadline().start;
+    cell[start..start + DEADLINE_BYTES].copy_from_slice(&deadline.to_le_bytes());
 }
 
 /// A key with its value, of any type.
@@ -207,7 +251,9 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub(crate) fn deadline(self) -> Option<Millis> {
-        (self.layout().is_volatile()).then(|| Millis::from_le_bytes(field(self.cell, HEADER)))
+        let layout = self.layout();
+        (layout.is_volatile())
+            .then(|| Millis::from_le_bytes(field(self.cell, layout.deadline().start)))
     }
 
     /// A key still exists at its deadline, and is gone a millisecond later.
@@ -219,14 +265,14 @@ impl<'a> Entry<'a> {
     /// The stamp that the `access` module keeps for eviction.
     #[inline]
     pub(crate) fn access(self) -> u32 {
-        u32::from_le_bytes(field(self.cell, 4))
+        u32::from_le_bytes(field(self.cell, ACCESS.start))
     }
 
     /// The value, if it is a string or a packed collection.
     #[inline(always)]
     pub(crate) fn bytes(self) -> Option<&'a [u8]> {
         let layout = self.layout();
-        if layout.flags & VALUE_OUTSIDE == 0 {
+        if layout.form & VALUE_OUTSIDE == 0 {
             return Some(&self.cell[layout.value()]);
         }
         match layout.place(self.cell) {
@@ -306,12 +352,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_header_holds_any_of_64_kinds_beside_the_longest_value() {
+    fn a_header_holds_any_of_64_kinds_beside_a_value_of_any_length() {
         let empty = Layout::for_key(0, false);
         let longest = (0..).take_while(|len| empty.fits(*len)).last().unwrap();
-        for (number, len) in (0..64).flat_map(|number| [(number, 0), (number, longest)]) {
-            let mut cell = [0; HEADER];
-            (empty.with_value(Kind::numbered(number), len, false)).write(&mut cell);
+        for (number, len) in (0..64).flat_map(|number| (0..=longest).map(move |len| (number, len)))
+        {
+            let layout = empty.with_value(Kind::numbered(number), len, false);
+            let mut cell = vec![0xff; super::super::cell_size(layout.room())];
+            layout.write(&mut cell);
             let read = Layout::read(&cell);
             assert_eq!((read.kind().number(), read.value_len), (number, len));
         }

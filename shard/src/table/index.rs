@@ -1,4 +1,4 @@
-//! A hash index from 64-bit hashes to 40-bit handles. It stores no keys.
+//! A hash index from 64-bit hashes to handles of up to 40 bits. It stores no keys.
 //!
 //! A directory maps a hash's top bits to a [`Segment`] (extendible hashing), so growth only ever
 //! touches one segment of at most about a thousand buckets. The whole index is in hash order, so a
@@ -8,9 +8,9 @@
 use std::ops::RangeInclusive;
 
 use super::Cells;
-use super::segment::{Bucket, HANDLE_MASK, MAX_BLUR, Probe, Segment, Span};
+use super::segment::{HANDLE_MASK, LEAD, MAX_TAG_BITS, MIN_TAG_BITS, Probe, Segment, Span};
 
-/// Names an element to the index's owner. It is below `2^40 - 1`.
+/// Names an element to the index's owner. It is below `2^40 - 1`, and small ones take less room.
 pub(crate) type Handle = u64;
 
 /// A segment splits at between one and two times this many elements, depending on its place in the
@@ -68,23 +68,23 @@ impl Index {
     }
 
     #[inline(always)]
-    fn segment(&self, number: usize) -> (&Segment, &[Bucket]) {
+    fn segment(&self, number: usize) -> (&Segment, &[u8]) {
         let segment = &self.segments[number];
-        (segment, &self.cells.get(segment.cell).as_chunks().0[1..])
+        (segment, self.cells.get(segment.cell))
     }
 
     #[inline]
-    fn segment_mut(&mut self, number: usize) -> (&mut Segment, &mut [Bucket]) {
+    fn segment_mut(&mut self, number: usize) -> (&mut Segment, &mut [u8]) {
         let segment = &mut self.segments[number];
-        let buckets = &mut self.cells.get_mut(segment.cell).as_chunks_mut().0[1..];
-        (segment, buckets)
+        let cell = self.cells.get_mut(segment.cell);
+        (segment, cell)
     }
 
     /// Where a search for the hash begins. It reads no bucket.
     #[inline(always)]
     pub(super) fn probe(&self, hash: u64) -> Option<Probe<'_>> {
-        let (segment, buckets) = self.segment(self.segment_number(hash)?);
-        Some(segment.probe(buckets, hash))
+        let (segment, cell) = self.segment(self.segment_number(hash)?);
+        Some(segment.probe(cell, hash))
     }
 
     /// Starts to load the buckets that `find` will read.
@@ -98,7 +98,7 @@ impl Index {
     /// The element with this hash for which `is_match` holds. It is rarely asked about another.
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_match: impl FnMut(Handle) -> bool) -> Option<Handle> {
-        Some(self.probe(hash)?.find(is_match)?.1)
+        self.probe(hash)?.find(is_match)
     }
 
     /// Adds an element that is not there yet. `hash_of` gives the hash of any indexed element.
@@ -106,42 +106,50 @@ impl Index {
         debug_assert!(handle < HANDLE_MASK);
         let number = self.segment_number(hash).unwrap_or_else(|| {
             self.directory = vec![0];
-            self.build(0, Span::default(), &[]);
+            self.build(0, Span::new(0, 0, MAX_TAG_BITS), &[], handle);
             0
         });
+        self.make_room(number, handle);
         self.len += 1;
         let may_deepen = self.directory.len() < self.segments.len() * MAX_DIRECTORY_PER_SEGMENT;
         let may_split = self.segments[number].span.depth < self.depth || may_deepen;
-        let (segment, buckets) = self.segment_mut(number);
-        let has_room = segment.insert(buckets, hash, handle);
+        let (segment, cell) = self.segment_mut(number);
+        let has_room = segment.insert(cell, hash, handle);
         if may_split && u64::from(segment.len) > SPLIT_LEN + (((hash >> 32) * SPLIT_LEN) >> 32) {
             self.split(number, hash_of);
         } else if !has_room {
-            self.resize(number);
+            self.resize(number, 0);
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, number: usize, handle: Handle) {
+        if !self.segments[number].admits(handle) {
+            self.resize(number, handle);
         }
     }
 
     fn free_cell(&mut self, number: usize) {
         let cell = self.segments[number].cell;
         if self.cells.free(cell).is_some() {
-            let moved = u64::from_ne_bytes(self.cells.get(cell).as_chunks().0[0]);
+            let moved = u64::from_ne_bytes(self.cells.get(cell).as_chunks::<LEAD>().0[0]);
             self.segments[moved as usize].cell = cell;
         }
     }
 
     /// Makes `sorted` the contents of a segment, which may be a new one after the last.
-    fn build(&mut self, number: usize, span: Span, sorted: &[u64]) {
-        let (mut segment, size) = Segment::plan(span, sorted);
+    fn build(&mut self, number: usize, span: Span, sorted: &[u64], coming: Handle) {
+        let (mut segment, size) = Segment::plan(span, sorted, coming);
         if number < self.segments.len() {
             self.free_cell(number);
         }
-        segment.cell = self.cells.allocate((1 + size) * size_of::<Bucket>());
+        segment.cell = self.cells.allocate(size);
         match self.segments.get_mut(number) {
             Some(old) => *old = segment,
             None => self.segments.push(segment),
         }
-        let (segment, buckets) = self.segment_mut(number);
-        segment.fill(buckets, sorted);
+        let (segment, cell) = self.segment_mut(number);
+        segment.fill(cell, sorted);
         self.enlist(number);
     }
 
@@ -158,23 +166,24 @@ impl Index {
     }
 
     fn contents(&self, number: usize) -> Vec<u64> {
-        let (segment, buckets) = self.segment(number);
-        segment.contents(buckets)
+        let (segment, cell) = self.segment(number);
+        segment.contents(cell)
     }
 
     #[cold]
-    fn resize(&mut self, number: usize) {
-        self.build(number, self.segments[number].span, &self.contents(number));
+    fn resize(&mut self, number: usize, coming: Handle) {
+        let span = self.segments[number].span;
+        self.build(number, span, &self.contents(number), coming);
     }
 
     #[cold]
     fn split(&mut self, number: usize, hash_of: impl Fn(Handle) -> u64) {
         let old = self.segments[number].span;
-        let (depth, prefix, blur) = (
-            old.depth + 1,
-            old.prefix * 2,
-            (old.blur + 1) % (MAX_BLUR + 1),
-        );
+        let (depth, prefix) = (old.depth + 1, old.prefix * 2);
+        let tag_bits = match old.tag_bits {
+            MIN_TAG_BITS => MAX_TAG_BITS,
+            more => more - 1,
+        };
         if depth > self.depth {
             self.directory = self.directory.iter().flat_map(|n| [*n, *n]).collect();
             (self.depth, self.deepest_pairs) = (depth, 0);
@@ -184,8 +193,8 @@ impl Index {
         let middle = words.partition_point(|word| word >> 63 == 0);
         for word in &mut words {
             let handle = *word & HANDLE_MASK;
-            let tag = match blur {
-                0 => hash_of(handle) << depth,
+            let tag = match tag_bits {
+                MAX_TAG_BITS => hash_of(handle) << depth,
                 _ => (*word ^ handle) << 1,
             };
             *word = tag & !HANDLE_MASK | handle;
@@ -196,15 +205,7 @@ impl Index {
             (self.segments.len(), prefix + 1, high),
         ] {
             half.sort();
-            self.build(
-                number,
-                Span {
-                    prefix,
-                    depth,
-                    blur,
-                },
-                half,
-            );
+            self.build(number, Span::new(prefix, depth, tag_bits), half, 0);
         }
     }
 
@@ -228,23 +229,20 @@ impl Index {
     fn merge(&mut self, mut pair: [usize; 2]) -> usize {
         let [one, other] = pair.map(|number| self.segments[number].span);
         let depth = one.depth;
-        let span = Span {
-            prefix: one.prefix / 2,
-            depth: depth - 1,
-            blur: one.blur.max(other.blur).saturating_sub(1),
-        };
+        let tag_bits = (one.tag_bits.min(other.tag_bits) + 1).min(MAX_TAG_BITS);
+        let span = Span::new(one.prefix / 2, depth - 1, tag_bits);
         pair.sort_by_key(|number| self.segments[*number].span.prefix);
         let words: Vec<u64> = (0..2u64)
             .zip(pair.map(|number| self.contents(number)))
             .flat_map(|(bit, words)| {
                 words
                     .into_iter()
-                    .map(move |word| (bit << 63 | word >> 1) & span.tag_mask() | word & HANDLE_MASK)
+                    .map(move |word| (bit << 63 | word >> 1) & !HANDLE_MASK | word & HANDLE_MASK)
             })
             .collect();
         pair.sort();
         let [kept, dropped] = pair;
-        self.build(kept, span, &words);
+        self.build(kept, span, &words, 0);
         self.free_cell(dropped);
         self.segments.swap_remove(dropped);
         if dropped < self.segments.len() {
@@ -267,8 +265,8 @@ impl Index {
     /// Removes an indexed element.
     pub(crate) fn remove(&mut self, hash: u64, handle: Handle) {
         let mut number = self.segment_number(hash).expect("the index is not empty");
-        let (segment, buckets) = self.segment_mut(number);
-        segment.remove(buckets, hash, handle);
+        let (segment, cell) = self.segment_mut(number);
+        segment.remove(cell, hash, handle);
         self.len -= 1;
         if self.len == 0 {
             *self = Self {
@@ -281,15 +279,16 @@ impl Index {
             number = self.merge([number, sibling]);
         }
         if self.segments[number].is_sparse() {
-            self.resize(number);
+            self.resize(number, 0);
         }
     }
 
     /// Gives an indexed element another handle.
     pub(crate) fn rename(&mut self, hash: u64, old: Handle, new: Handle) {
         let number = self.segment_number(hash).expect("the index is not empty");
-        let (segment, buckets) = self.segment_mut(number);
-        segment.rename(buckets, hash, old, new);
+        self.make_room(number, new);
+        let (segment, cell) = self.segment_mut(number);
+        segment.rename(cell, hash, old, new);
     }
 
     /// The elements whose hashes lie in `hashes`.
@@ -301,10 +300,10 @@ impl Index {
         let (mut next, last) = (Some(*hashes.start()), *hashes.end());
         let by_segment = std::iter::from_fn(move || {
             let from = next?;
-            let (segment, buckets) = self.segment(self.segment_number(from)?);
+            let (segment, cell) = self.segment(self.segment_number(from)?);
             let to = (from | (u64::MAX >> segment.span.depth)).min(last);
             next = (to < last).then(|| to + 1);
-            Some(segment.scan(buckets, from, to))
+            Some(segment.scan(cell, from, to))
         });
         (by_segment.flatten())
             .filter(move |(handle, is_sure)| *is_sure || hashes.contains(&hash_of(*handle)))
@@ -319,12 +318,12 @@ mod tests {
     use super::*;
     use crate::table::scan_page;
 
-    /// Element `n` has handle `n` and hash `hashes[n]`.
-    fn check_against_a_set(hashes: &[u64], rng: &mut fastrand::Rng) {
-        let hash_of = |handle: Handle| hashes[handle as usize];
+    /// Element `n` has hash `hashes[n]`. Its handle is `n`, shifted left.
+    fn check_against_a_set(hashes: &[u64], shift: u32, rng: &mut fastrand::Rng) {
+        let hash_of = |handle: Handle| hashes[(handle >> shift) as usize];
         let (mut index, mut model) = (Index::default(), BTreeSet::new());
         for (round, keep) in [100, 60, 5, 90, 0].into_iter().enumerate() {
-            for (handle, &hash) in (0..).zip(hashes) {
+            for (handle, &hash) in (0..).step_by(1 << shift).zip(hashes) {
                 let found = index.find(hash, |found| found == handle).is_some();
                 assert_eq!(found, model.contains(&handle), "round {round}");
                 match (found, rng.u8(..100) < keep) {
@@ -354,11 +353,33 @@ mod tests {
     }
 
     #[test]
-    fn agrees_with_a_set() {
+    fn agrees_with_a_set_at_each_width() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut hashes: Vec<u64> = (0..20_000).map(|_| rng.u64(..)).collect();
         hashes.extend([0, 0, u64::MAX, u64::MAX]);
-        check_against_a_set(&hashes, &mut rng);
+        for shift in [0, 3, 11, 25] {
+            check_against_a_set(&hashes, shift, &mut rng);
+        }
+    }
+
+    #[test]
+    fn buckets_widen_for_any_handle_and_narrow_again() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let hashes: Vec<u64> = (0..6000).map(|_| rng.u64(..)).collect();
+        let hash_of = |handle: Handle| hashes[handle as usize % 8192];
+        let (mut index, mut high) = (Index::snug(), 0);
+        let elements = || (0..).zip(hashes.iter().copied());
+        elements().for_each(|(handle, hash)| index.insert(hash, handle, hash_of));
+        assert!(index.cells.used() < 6 * hashes.len());
+        for bits in (14..=40).chain([13]) {
+            let old = std::mem::replace(&mut high, (1 << bits) - 8192);
+            elements().for_each(|(low, hash)| index.rename(hash, old | low, high | low));
+            assert!(
+                elements().all(|(low, hash)| index.find(hash, |it| it == high | low).is_some())
+            );
+        }
+        (elements().skip(600)).for_each(|(handle, hash)| index.remove(hash, handle));
+        assert!(index.cells.used() < 13 * 600);
     }
 
     #[test]
@@ -366,8 +387,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(2);
         let mut hashes: Vec<u64> = (0..5000).map(|_| rng.u64(..)).collect();
         hashes.sort();
-        check_against_a_set(&hashes, &mut rng);
+        check_against_a_set(&hashes, 5, &mut rng);
         hashes.iter_mut().for_each(|hash| *hash = !(*hash >> 20));
-        check_against_a_set(&hashes, &mut rng);
+        check_against_a_set(&hashes, 0, &mut rng);
     }
 }

@@ -28,7 +28,7 @@ use std::hash::Hasher;
 use std::ops::RangeInclusive;
 
 use capture::Capture;
-pub(crate) use cells::{Cells, MAX_CELL, cell_size};
+pub(crate) use cells::{Cells, MAX_CELL, SECOND, cell_size, stays_in, store_of};
 use deadlines::PageDeadlines;
 pub(crate) use due::Due;
 pub(crate) use entry::Entry;
@@ -48,11 +48,11 @@ use crate::kinds::Kind;
 use crate::value::Object;
 
 /// What a key's index bucket costs at the index's average load.
-const INDEX_BYTES_PER_KEY: usize = 10;
+const INDEX_BYTES_PER_KEY: usize = 7;
 /// And its words in the log of its hash slot.
 const SLOT_BYTES_PER_KEY: usize = 6;
 /// Set in the handle of a key with a deadline.
-const VOLATILE: Handle = 1 << 39;
+const VOLATILE: Handle = SECOND;
 
 /// Asks the processor to load the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -134,23 +134,23 @@ struct Store {
 impl Store {
     #[inline]
     fn cells(&self, handle: Handle) -> &Cells {
-        &self.cells[usize::from(handle & VOLATILE != 0)]
+        &self.cells[store_of(handle)]
     }
 
     #[inline]
     fn cells_mut(&mut self, handle: Handle) -> &mut Cells {
-        &mut self.cells[usize::from(handle & VOLATILE != 0)]
+        &mut self.cells[store_of(handle)]
     }
 
     #[inline]
     fn cell_mut(&mut self, handle: Handle) -> &mut [u8] {
-        self.cells_mut(handle).get_mut(handle & !VOLATILE)
+        self.cells_mut(handle).get_mut(handle)
     }
 
     #[inline]
     fn entry(&self, handle: Handle) -> Entry<'_> {
         Entry {
-            cell: self.cells(handle).get(handle & !VOLATILE),
+            cell: self.cells(handle).get(handle),
             spills: &self.spills,
         }
     }

@@ -8,7 +8,7 @@
 //! What the index says is kept as a hint for each key, in order, so the lookups need not ask again.
 
 use super::entry::{Entry, write_access};
-use super::{CacheLines, Handle, Location, Store, Table, VOLATILE};
+use super::{CacheLines, Handle, Location, Store, Table, store_of};
 use crate::Millis;
 
 /// The most keys whose lines are prefetched in a row.
@@ -98,8 +98,8 @@ impl Table {
                     .index
                     .probe(hash)
                     .and_then(|probe| probe.find(|_| true));
-                let handle = found.map_or(ABSENT, |(_, handle)| {
-                    *cell = self.store.cells(handle).locate(handle & !VOLATILE);
+                let handle = found.map_or(ABSENT, |handle| {
+                    *cell = self.store.cells(handle).locate(handle);
                     handle
                 });
                 Hint { hash, handle }
@@ -136,7 +136,7 @@ impl Table {
         let (handle, has_inner_deadlines) =
             (self.hints.take(hash)?, self.partly_volatile_len() > 0);
         let Store { cells, spills } = &mut self.store;
-        let cell = cells[usize::from(handle & VOLATILE != 0)].get_mut(handle & !VOLATILE);
+        let cell = cells[store_of(handle)].get_mut(handle);
         let entry = Entry { cell, spills };
         if !is_same(entry.key(), key)
             || entry.is_expired(now)

@@ -18,7 +18,7 @@ use slab::Slab;
 
 use super::frozen::{Elements, Found, Freeze, Frozen};
 use super::packed::{Gap, Reader, item_len, varint_len};
-use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, cell_size, scan_page};
+use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, scan_page, stays_in};
 use crate::{Millis, allocated_size};
 
 const HAS_VALUE: u64 = 1;
@@ -134,10 +134,10 @@ impl ElementStore {
         handle
     }
 
-    /// Writes over a record if the new one needs a cell of the same size.
+    /// Writes over a record if the new one suits its cell.
     fn overwrite(&mut self, handle: Handle, element: Element) -> bool {
         let cell = self.cells.get_mut(handle);
-        let fits = cell[0] != SPILLED && cell_size(element.record_len()) == cell.len();
+        let fits = cell[0] != SPILLED && stays_in(cell, element.record_len());
         if fits {
             element.write(cell);
         }

@@ -6,11 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::{Freeze, Queue};
-use crate::table::{Cells, Due, Handle, MAX_CELL};
+use crate::table::{Cells, Due, Handle, MAX_CELL, store_of};
 use crate::types::dict::Element;
-
-/// The bit of a handle that selects the second of two stores.
-const SECOND: Handle = 1 << 39;
 
 pub(crate) struct Elements {
     due: Vec<Due>,
@@ -76,14 +73,13 @@ impl Elements {
 
     #[inline]
     fn remove(&mut self, handle: Handle) -> bool {
-        self.due[usize::from(handle & SECOND != 0)].remove(handle & !SECOND)
-            || self.moved.remove(&handle)
+        self.due[store_of(handle)].remove(handle) || self.moved.remove(&handle)
     }
 
     /// Whether the cell is due and its element has not moved.
     #[inline]
     pub(crate) fn is_due(&self, handle: Handle) -> bool {
-        self.due[usize::from(handle & SECOND != 0)].contains(handle & !SECOND)
+        self.due[store_of(handle)].contains(handle)
     }
 
     /// The last cell of the first store that is due.

@@ -72,11 +72,11 @@ fn agrees_with_a_model_in_every_form() {
 }
 
 #[test]
-fn a_member_of_15_bytes_takes_at_most_36() {
+fn a_member_of_15_bytes_takes_at_most_25() {
     let mut set = Set(Hashtable::new(0, Settings::default().set_max_listpack, 1));
     for number in 0..30_000 {
         set.0
             .insert(Element::new(format!("member:{number:08}").as_bytes(), b""));
     }
-    assert!((24..=36).contains(&(set.memory() / 30_000)));
+    assert!((20..=25).contains(&(set.memory() / 30_000)));
 }

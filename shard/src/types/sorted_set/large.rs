@@ -1,6 +1,6 @@
 //! A large sorted set: its members, an index from name to member, and a tree that orders them.
 //!
-//! A 16-byte member costs 24 bytes in [`Members`], about 10 in the [`Index`] and about 17 in the
+//! A 16-byte member costs 24 bytes in [`Members`], about 7 in the [`Index`] and about 17 in the
 //! [`Tree`]. The score is kept twice so that neither a look-up nor a descent needs the other structure.
 
 use std::ops::Range;

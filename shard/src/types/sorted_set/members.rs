@@ -8,18 +8,18 @@
 //!
 //! Flush records are in [`Cells`] of their own, which a bit of the handle selects. So no record
 //! spends a byte on its length that rounding would not have wasted, and a 16-byte member takes 24
-//! bytes rather than 32.
+//! bytes rather than 26.
 
 use slab::Slab;
 
 use super::Scored;
 use crate::memory::allocated_size;
-use crate::table::{Cells, Handle, MAX_CELL, cell_size};
+use crate::table::{Cells, Handle, MAX_CELL, SECOND, cell_size, store_of};
 
 const SCORE: usize = size_of::<f64>();
 const BOX_NUMBER: usize = 7;
 const BOXED: u8 = u8::MAX;
-const FLUSH: Handle = 1 << 39;
+const FLUSH: Handle = SECOND;
 
 #[derive(Clone)]
 pub(super) struct Members {
@@ -27,11 +27,6 @@ pub(super) struct Members {
     pub(super) cells: [Cells; 2],
     pub(super) boxes: Slab<Box<[u8]>>,
     boxed_bytes: usize,
-}
-
-#[inline]
-fn split(handle: Handle) -> (usize, Handle) {
-    (usize::from(handle & FLUSH != 0), handle & !FLUSH)
 }
 
 /// The box of a record that is not flush, if it has one.
@@ -57,8 +52,7 @@ impl Members {
 
     #[inline]
     pub(super) fn get(&self, handle: Handle) -> Scored<'_> {
-        let (store, place) = split(handle);
-        let cell = self.cells[store].get(place);
+        let cell = self.cells[store_of(handle)].get(handle);
         let (score, rest) = cell.split_first_chunk().expect("a record has a score");
         let member = if handle & FLUSH != 0 {
             rest
@@ -76,19 +70,16 @@ impl Members {
 
     /// The member that `remove` would give this one's handle to, or this one.
     pub(super) fn last_of_class(&self, handle: Handle) -> Handle {
-        let (store, place) = split(handle);
-        self.cells[store].last_of_class(place) | handle & FLUSH
+        self.cells[store_of(handle)].last_of_class(handle)
     }
 
     #[inline]
     pub(super) fn prefetch(&self, handle: Handle) {
-        let (store, place) = split(handle);
-        self.cells[store].locate(place).prefetch();
+        self.cells[store_of(handle)].locate(handle).prefetch();
     }
 
     pub(super) fn set_score(&mut self, handle: Handle, score: f64) {
-        let (store, place) = split(handle);
-        self.cells[store].get_mut(place)[..SCORE].copy_from_slice(&score.to_ne_bytes());
+        self.cells[store_of(handle)].get_mut(handle)[..SCORE].copy_from_slice(&score.to_ne_bytes());
     }
 
     pub(super) fn add(&mut self, Scored { member, score }: Scored) -> Handle {
@@ -118,12 +109,11 @@ impl Members {
     /// Drops a member. If another has taken over its handle, returns the one that it had.
     #[must_use = "the moved member must be re-indexed"]
     pub(super) fn remove(&mut self, handle: Handle) -> Option<Handle> {
-        let (store, place) = split(handle);
         if handle & FLUSH == 0
-            && let Some(number) = box_number(self.cells[store].get(place))
+            && let Some(number) = box_number(self.cells[store_of(handle)].get(handle))
         {
             self.boxed_bytes -= allocated_size(self.boxes.remove(number).len());
         }
-        Some(self.cells[store].free(place)? | handle & FLUSH)
+        self.cells[store_of(handle)].free(handle)
     }
 }
