@@ -3,6 +3,7 @@
 mod double;
 mod extended;
 mod frame;
+mod head;
 mod integer;
 mod output;
 mod reply;
@@ -14,6 +15,7 @@ mod words;
 pub use double::{DoubleText, parse_double, parse_double_leniently};
 pub use extended::Extended;
 pub use frame::{Frame, FrameError, encode_request};
+pub use head::Head;
 pub use integer::{IntegerText, parse_integer};
 pub use output::{Inserts, Output};
 pub use reply::{Aggregate, Protocol, Reply, write_header};

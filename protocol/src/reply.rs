@@ -7,6 +7,22 @@ use crate::{DoubleText, Inserts, Shared};
 
 const SHORT_REPLY: usize = 96;
 
+/// The line that begins a short bulk string, by its length. The last byte tells how long the line is.
+static SHORT_HEADERS: [[u8; 8]; 256] = {
+    let (mut headers, mut len) = ([[0; 8]; 256], 0);
+    while len < headers.len() {
+        let [a, b, c] = [len / 100, len / 10 % 10, len % 10];
+        let [a, b, c] = [b'0' + a as u8, b'0' + b as u8, b'0' + c as u8];
+        headers[len] = match len {
+            ..10 => [b'$', c, b'\r', b'\n', 0, 0, 0, 4],
+            10..100 => [b'$', b, c, b'\r', b'\n', 0, 0, 5],
+            _ => [b'$', a, b, c, b'\r', b'\n', 0, 6],
+        };
+        len += 1;
+    }
+    headers
+};
+
 /// The protocol version that a connection chose with HELLO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -95,10 +111,22 @@ impl Reply {
             return;
         }
         let value = value.as_ref();
-        self.bytes.reserve(value.len() + 24);
-        self.header(b'$', value.len() as i64);
-        self.bytes.extend_from_slice(value);
-        self.bytes.extend_from_slice(b"\r\n");
+        self.bytes.reserve(value.len() + 32);
+        let Some(header) = SHORT_HEADERS.get(value.len()) else {
+            self.header(b'$', value.len() as i64);
+            self.bytes.extend_from_slice(value);
+            return self.bytes.extend_from_slice(b"\r\n");
+        };
+        let (len, header_len) = (self.bytes.len(), usize::from(header[7]));
+        // SAFETY: the reserved bytes hold all three writes, which leave no gap up to the new length.
+        unsafe {
+            let start = self.bytes.as_mut_ptr().add(len);
+            start.cast::<[u8; 8]>().write(*header);
+            let text = start.add(header_len);
+            text.add(value.len()).cast::<[u8; 2]>().write(*b"\r\n");
+            self.bytes.set_len(len + header_len + value.len() + 2);
+            text.copy_from_nonoverlapping(value.as_ptr(), value.len());
+        }
     }
 
     /// Writes a bulk string, and gives a copy of it that is whole even if the reply is over its limit.
@@ -295,6 +323,16 @@ mod tests {
         assert_eq!(both(|reply| reply.double(1.5)), ["$3|1.5|", ",1.5|"]);
         assert_eq!(both(|reply| reply.verbatim("a")), ["$1|a|", "=5|txt:a|"]);
         assert_eq!(both(|reply| reply.map(60)), ["*120|", "%60|"]);
+    }
+
+    #[test]
+    fn a_bulk_string_of_any_length_follows_what_was_there() {
+        let (mut reply, mut expected) = (Reply::default(), String::new());
+        for len in 0..1100 {
+            reply.bulk("x".repeat(len));
+            expected += &format!("${len}\r\n{}\r\n", "x".repeat(len));
+        }
+        assert_eq!(reply.bytes, expected.as_bytes());
     }
 
     #[test]

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use crate::{parse_integer, split_words};
+use crate::head::SMALL_BULK;
+use crate::{Head, parse_integer, split_words};
 
 /// The longest inline command, and the longest `*` or `$` line.
 const MAX_LINE: usize = 64 * 1024;
 const MAX_ARGUMENTS_BEFORE_AUTH: i64 = 10;
 const MAX_BULK_BEFORE_AUTH: i64 = 16 * 1024;
-/// The longest argument whose length has three digits.
-const SMALL_BULK: usize = 999;
 
 /// Where an argument lies in a buffer. It is one word, since a copy of what has just been written in
 /// two halves must wait until every earlier write has reached the cache.
@@ -119,6 +118,12 @@ impl RequestParser {
         self.announced as usize
     }
 
+    /// Whether it has read nothing of an array that is still incomplete.
+    #[inline]
+    pub fn is_between_arrays(&self) -> bool {
+        self.missing == 0
+    }
+
     /// Replaces `spans` with the request's arguments. After `Incomplete`, call again with the same
     /// input, extended.
     #[inline(always)]
@@ -128,11 +133,16 @@ impl RequestParser {
         limits: Limits,
         spans: &mut Vec<Span>,
     ) -> Result<Parsed, ProtocolError> {
-        if self.missing == 0
+        if self.is_between_arrays()
+            && limits.authenticated
             && limits.max_bulk_len >= SMALL_BULK
-            && let Some(len) = parse_small(input, spans)
+            && let Some(head) = Head::read(input)
         {
-            return Ok(Parsed::Array { len });
+            spans.clear();
+            spans.push(head.name());
+            if let Some(len) = head.read_arguments(input, spans) {
+                return Ok(Parsed::Array { len });
+            }
         }
         self.parse_any(input, limits, spans)
     }
@@ -232,37 +242,6 @@ impl RequestParser {
     }
 }
 
-/// The length of the request, if it is complete and has up to nine small arguments. No limit applies
-/// to such a request, which most are.
-#[inline(always)]
-fn parse_small(input: &[u8], spans: &mut Vec<Span>) -> Option<usize> {
-    let [b'*', count @ b'1'..=b'9', b'\r', _] = *input.first_chunk()? else {
-        return None;
-    };
-    let (digit, mut at) = (|byte: u8| u32::from(byte - b'0'), 4);
-    spans.clear();
-    for _ in 0..count - b'0' {
-        let (start, len) = match *input.get(at as usize..at as usize + 6)? {
-            [b'$', a @ b'0'..=b'9', b'\r', ..] => (at + 4, digit(a)),
-            [b'$', a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', ..] => {
-                (at + 5, digit(a) * 10 + digit(b))
-            }
-            [
-                b'$',
-                a @ b'1'..=b'9',
-                b @ b'0'..=b'9',
-                c @ b'0'..=b'9',
-                b'\r',
-                _,
-            ] => (at + 6, digit(a) * 100 + digit(b) * 10 + digit(c)),
-            _ => return None,
-        };
-        spans.push(Span::new(start, len));
-        at = start + len + 2;
-    }
-    Some(at as usize).filter(|len| *len <= input.len())
-}
-
 /// A header line's number, if it is one, and the offset after the line.
 type NumberLine = (Option<i64>, usize);
 
@@ -305,7 +284,7 @@ mod tests {
     use crate::encode_request;
 
     const LIMITS: Limits = Limits {
-        max_bulk_len: 1000,
+        max_bulk_len: 10_000,
         authenticated: true,
     };
 
@@ -370,7 +349,7 @@ mod tests {
             ("*x\r\n".into(), ProtocolError::InvalidCount),
             ("*3000000000\r\n".into(), ProtocolError::InvalidCount),
             ("*1\r\n$-1\r\n".into(), ProtocolError::InvalidLength),
-            ("*1\r\n$1001\r\n".into(), ProtocolError::InvalidLength),
+            ("*1\r\n$10001\r\n".into(), ProtocolError::InvalidLength),
             ("*1\r\nfoo\r\n".into(), ProtocolError::ExpectedBulk(b'f')),
             ("get \"a\r\n".into(), ProtocolError::UnbalancedQuotes),
             (long(""), ProtocolError::InlineTooLong),

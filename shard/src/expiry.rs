@@ -73,7 +73,7 @@ impl Db<'_> {
 
 impl Shard {
     /// As `find`, for a command that may change the key: it is a use, and what is hidden makes way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_to_write(
         &mut self,
         context: &mut Context,

@@ -15,7 +15,7 @@ use crate::kinds::Kind;
 use crate::observers::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::{
     Args, Caller, ClientId, CommandError, CommandResult, Context, Db, Handler, Millis, OwnedArgs,
-    Push, ShardSet, Stage,
+    Push, Settings, ShardSet, Stage,
 };
 
 /// What a handler asks for when it cannot answer yet.
@@ -109,6 +109,11 @@ impl Waiters {
 }
 
 impl Observer for Waiters {
+    #[inline(always)]
+    fn is_idle(&self, _: &Settings) -> bool {
+        self.queues.len() == 0
+    }
+
     /// A stream that has aged may have an entry for a blocked reader to claim.
     #[inline(always)]
     fn key_changed(

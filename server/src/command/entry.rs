@@ -14,6 +14,8 @@ pub(crate) struct Entry {
     pub(crate) key_run: Option<KeyRun>,
     /// It is a data command of one word that neither blocks nor has a rule of its own at dispatch.
     pub(crate) is_ordinary: bool,
+    /// A request of so many words is brief. It is 0 if none is.
+    pub(crate) brief_words: usize,
 }
 
 /// Every `step`-th argument from `first`: one, or all to the end.
@@ -60,6 +62,10 @@ impl Entry {
             is_ordinary: matches!(command.handler, Action::Data(_))
                 && command.words == 1
                 && !command.flags.intersects(special),
+            brief_words: match command.rules.contains(Rules::BRIEF) {
+                true => command.arity.unsigned_abs() as usize,
+                false => 0,
+            },
             command,
             group,
             number: 0,

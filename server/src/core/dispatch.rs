@@ -18,7 +18,7 @@ use crate::script::{CodeKind, Known};
 
 /// One connection's share of a batch ends at these sizes, so that others get their turn.
 const MAX_SLICE_REQUESTS: usize = 1024;
-const MAX_SLICE_BYTES: usize = 256 * 1024;
+pub(super) const MAX_SLICE_BYTES: usize = 256 * 1024;
 
 /// Why a connection's slice ends.
 pub(crate) enum Stop {
@@ -75,8 +75,17 @@ impl Dispatcher<'_> {
         spans: &mut Vec<Span>,
         input: &[u8],
     ) -> (usize, Stop) {
-        let (mut used, mut is_ordinary) = (0, self.is_ordinary());
-        for _ in 0..MAX_SLICE_REQUESTS {
+        let (mut used, mut left) = (0, MAX_SLICE_REQUESTS);
+        while left > 0 && used < MAX_SLICE_BYTES {
+            if parser.is_between_arrays() && self.is_ordinary() {
+                let (len, count) = self.take_ordinary(&input[used..], left);
+                (used, left) = (used + len, left - count);
+                if used == input.len() {
+                    return (used, Stop::NeedsInput);
+                } else if left == 0 || used >= MAX_SLICE_BYTES {
+                    break;
+                }
+            }
             let limits = Limits {
                 max_bulk_len: self.config.keyspace.proto_max_bulk_len,
                 authenticated: !self.session.login.needs_auth(),
@@ -89,13 +98,6 @@ impl Dispatcher<'_> {
                         && !self.session.login.is_exempt() =>
                 {
                     return (input.len(), Stop::Overflow);
-                }
-                Ok(Parsed::Array { len }) if is_ordinary && self.shortcut(&rest[..len], spans) => {
-                    used += len;
-                    if used >= MAX_SLICE_BYTES {
-                        break;
-                    }
-                    continue;
                 }
                 Ok(Parsed::Array { len }) => (len, self.request(&rest[..len], spans)),
                 Ok(Parsed::Inline { len, unquoted }) => (len, self.request(&unquoted, spans)),
@@ -112,58 +114,9 @@ impl Dispatcher<'_> {
             if let Some(stop) = stop {
                 return (used, stop);
             }
-            if used >= MAX_SLICE_BYTES {
-                break;
-            }
-            is_ordinary = self.is_ordinary();
+            left -= 1;
         }
         (used, Stop::Yields)
-    }
-
-    /// Whether nothing about the server or the session bears on an ordinary command.
-    #[inline]
-    fn is_ordinary(&self) -> bool {
-        let session = &*self.session;
-        self.conditions.is_empty()
-            && !(self.is_out_of_memory || self.is_monitored || self.busy.is_some())
-            && !names::are_changed()
-            && session.login.is_free()
-            && session.transaction.is_none()
-            && session.tracking.is_none()
-            && !(session.is_muted() || session.is_asking || session.is_subscribed())
-    }
-
-    /// Does what `request` would for an ordinary command that is admitted, and tells whether it is one.
-    #[inline(always)]
-    fn shortcut(&mut self, bytes: &[u8], words: &[Span]) -> bool {
-        let [name, spans @ ..] = words else {
-            return false;
-        };
-        let name = name.of(bytes);
-        let repeats = |entry: &&Entry| entry.is_named(name);
-        let found = (self.session.last_command.filter(repeats)).or_else(|| registry().get(name));
-        let Some(entry) = found.filter(|it| it.is_ordinary && it.command.accepts(words.len()))
-        else {
-            return false;
-        };
-        if self.config.keyspace.cluster_enabled {
-            match self
-                .cores
-                .locate(self.session, entry, Args::new(bytes, spans))
-            {
-                Ok(claim) => self.claim = claim,
-                Err(_) => return false,
-            }
-        }
-        debug_assert!(
-            self.config.keyspace.cluster_enabled || self.admit(entry, bytes, words).is_ok()
-        );
-        self.session.last_command = Some(entry);
-        self.count_commands(1);
-        let op = (self.batch).add_input(self.op(entry, Scope::Alone), bytes, spans);
-        let is_muted = false;
-        self.batch.steps.push(Step::Command { op, is_muted });
-        true
     }
 
     #[inline(never)]
@@ -214,7 +167,7 @@ impl Dispatcher<'_> {
     }
 
     #[inline]
-    fn admit(&mut self, entry: &Entry, bytes: &[u8], words: &[Span]) -> CommandResult {
+    pub(super) fn admit(&mut self, entry: &Entry, bytes: &[u8], words: &[Span]) -> CommandResult {
         let Self {
             cores,
             config,
@@ -379,7 +332,7 @@ impl Dispatcher<'_> {
     }
 
     #[inline]
-    fn count_commands(&mut self, count: usize) {
+    pub(super) fn count_commands(&mut self, count: usize) {
         self.tally.add(Counter::Commands, count);
         self.session.total_commands += count as u64;
     }

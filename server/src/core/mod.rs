@@ -13,6 +13,7 @@ mod holds;
 mod input;
 mod logins;
 mod moves;
+mod ordinary;
 mod patience;
 #[cfg(test)]
 mod probe;

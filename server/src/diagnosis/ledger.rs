@@ -78,9 +78,9 @@ impl Account {
     }
 
     #[inline(always)]
-    pub(super) fn sample(&self, ticks: Ticks) {
+    pub(super) fn sample(&self, ticks: Ticks, calls: u64) {
         let (row, column) = bucket_of(ticks);
-        self.rows[row].get_or_init(Box::default)[column].add(1);
+        self.rows[row].get_or_init(Box::default)[column].add(calls);
     }
 }
 

@@ -11,6 +11,8 @@ use super::{Diagnosis, Request};
 use crate::command::Entry;
 use crate::host::process::clock_micros;
 
+const LONGEST_BRIEF_MICROS: u64 = 5;
+
 /// A command that has blocked, and the time that it took to get there.
 pub(super) struct Unfinished {
     entry: &'static Entry,
@@ -57,12 +59,29 @@ impl<'a> Meter<'a> {
         account.calls.add(1);
         account.ticks.add(ticks);
         if thresholds.tracks_latency.load(Relaxed) {
-            account.sample(ticks);
+            account.sample(ticks, 1);
         }
         if ticks >= thresholds.notable_from.load(Relaxed) {
             let (client, request) = request();
             note_slow(self.diagnosis, client, request, ticks);
         }
+    }
+
+    /// Counts all but the last of a run of brief calls, and gives the time that is left for that one.
+    /// So a pause shows as one slow call.
+    #[inline(always)]
+    pub(crate) fn record_brief(self, entry: &Entry, calls: u64, ticks: Ticks) -> Ticks {
+        if calls == 0 {
+            return ticks;
+        }
+        let each = (ticks / (calls + 1)).min(clock::fewest_ticks_in(LONGEST_BRIEF_MICROS));
+        let account = account(self.ledger, entry);
+        account.calls.add(calls);
+        account.ticks.add(each * calls);
+        if self.diagnosis.thresholds.tracks_latency.load(Relaxed) {
+            account.sample(each, calls);
+        }
+        ticks - each * calls
     }
 
     /// Counts a call whose time will be part of a later call's.

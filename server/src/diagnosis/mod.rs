@@ -123,6 +123,12 @@ impl Diagnosis {
             || self.thresholds.notable_from.load(Relaxed) < u64::MAX
     }
 
+    /// Whether a run of brief commands stays far below what is logged.
+    #[inline]
+    pub(crate) fn may_time_runs(&self) -> bool {
+        self.thresholds.notable_from.load(Relaxed) >= clock::fewest_ticks_in(1000)
+    }
+
     /// Adds a sample to an event of LATENCY, if it reaches `latency-monitor-threshold`.
     pub(crate) fn report_latency(&self, event: &'static str, duration: Duration) {
         let (threshold, millis) = (

@@ -39,6 +39,7 @@ pub(super) struct Accounts<'a> {
     pub(super) script_lines: Option<Vec<u8>>,
     /// There are no monitors, and each command needs its own time.
     is_usual: bool,
+    times_runs: bool,
     began: Ticks,
     /// When the last op ended.
     mark: Ticks,
@@ -63,6 +64,7 @@ impl<'a> Accounts<'a> {
             meter: Meter::of_executor(order.below.diagnosis, executor),
             script_lines: context.is_monitored.then(Vec::new),
             is_usual: !context.is_monitored && order.below.diagnosis.times_each_command(),
+            times_runs: !context.is_monitored && order.below.diagnosis.may_time_runs(),
             began: now,
             mark: now,
             transaction: (None, 0),
@@ -101,6 +103,20 @@ impl<'a> Accounts<'a> {
         } else {
             self.end_unusual_op(op, ending, following.first(), part);
         }
+    }
+
+    /// Whether brief commands may be timed together.
+    #[inline(always)]
+    pub(super) fn times_runs(&self) -> bool {
+        self.times_runs
+    }
+
+    /// Ends a brief op that has followed so many others of its command.
+    #[inline(always)]
+    pub(super) fn end_run(&mut self, last: &Op, others: usize) {
+        let (ticks, input) = (self.lap(), self.input);
+        let ticks = self.meter.record_brief(last.entry, others as u64, ticks);
+        self.meter.record(last.entry, ticks, || input.request(last));
     }
 
     #[inline(never)]

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::{Protocol, Reply, Shared, Span};
-use tessera_shard::{Args, Caller, ClientId, Effects, Findings, Millis, Partial, Pushes, Readers};
+use tessera_shard::{
+    Args, Caller, Cause, ClientId, Effects, Findings, Millis, Partial, Pushes, Readers,
+};
 
 use super::budget::Room;
 use super::wholes::{OpPosition, Wholes};
@@ -98,6 +100,13 @@ impl Input {
         }
     }
 
+    /// The key of a brief op.
+    #[inline(always)]
+    pub(super) fn brief_key(&self, op: &Op) -> &[u8] {
+        let key = self.spans[op.first_span as usize].range();
+        &self.bytes[op.start + key.start..op.start + key.end]
+    }
+
     #[inline(always)]
     pub(crate) fn args(&self, op: &Op) -> Args<'_> {
         let spans = &self.spans[op.first_span as usize..][..op.span_count as usize];
@@ -157,6 +166,8 @@ pub(crate) struct Op {
     pub(crate) no_touch: bool,
     /// Its session has the shards' readings.
     pub(crate) is_surveyed: bool,
+    /// It is a small request that is alone and whole, and brief in the sense of `Rules::BRIEF`.
+    pub(crate) is_brief: bool,
 }
 
 impl Op {
@@ -174,6 +185,11 @@ impl Op {
             left &= left - 1;
             Some(index)
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn cause(&self) -> Cause {
+        Cause::command(self.unit, self.first_span)
     }
 
     #[inline(always)]
@@ -208,6 +224,7 @@ impl Op {
             is_piece: false,
             elements: 0,
             is_surveyed: false,
+            is_brief: false,
             no_touch: session.no_touch,
         }
     }

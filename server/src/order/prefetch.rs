@@ -81,6 +81,10 @@ impl<'a> Lookahead<'a> {
                 break;
             }
             end += 1;
+            if op.is_brief {
+                keys.push(self.input.brief_key(op));
+                continue;
+            }
             let args = self.input.args(op);
             let mut add = |index| {
                 args.get(index)

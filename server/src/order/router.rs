@@ -106,7 +106,7 @@ impl Batch {
                     self.ranks.push((rank, router.first_piece));
                 }
             } else {
-                for step in steps {
+                for step in router.place_on_only_shard(steps) {
                     router.step(step, &self.queued);
                 }
             }
@@ -129,6 +129,29 @@ impl Batch {
 }
 
 impl Router<'_> {
+    /// With one shard, places the plain commands with which a slice begins. Gives the other steps.
+    #[inline(always)]
+    fn place_on_only_shard<'s>(&mut self, steps: &'s [Step]) -> &'s [Step] {
+        if self.total > 1 {
+            return steps;
+        }
+        let (part, mut count) = (self.parts.get_mut(0), 0);
+        while let Some(Step::Command { op, is_muted }) = steps.get(count)
+            && !is_muted
+            && op.scope == Scope::Alone
+        {
+            part.ops.push(*op);
+            count += 1;
+        }
+        if count > 0 {
+            let run = part.planned..part.planned + count as u32;
+            part.planned = run.end;
+            self.pieces.push(Piece::Replies { part: 0, run });
+            self.needs.insert(0);
+        }
+        &steps[count..]
+    }
+
     #[inline(always)]
     fn step(&mut self, step: &Step, queued: &[Op]) {
         match step {

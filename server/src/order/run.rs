@@ -1,5 +1,7 @@
 //! Runs the ops of one part on the shards that are held for it.
 
+mod brief;
+
 use std::cell::{Cell, RefCell};
 
 use tessera_protocol::Reply;
@@ -81,7 +83,8 @@ impl<'a> Run<'a> {
         let ops = std::mem::take(&mut self.part.ops);
         let (mut last, mut loaded, mut waiting) = (None::<&Op>, 0, None);
         let mut lookahead = Lookahead::new(self.input, &ops);
-        for (at, op) in ops.iter().enumerate() {
+        let mut at = 0;
+        while let Some(op) = ops.get(at) {
             if last.is_none_or(|last| last.unit != op.unit) {
                 self.end_unit(last);
                 self.db.context().effects.unit = op.effects_unit();
@@ -89,13 +92,20 @@ impl<'a> Run<'a> {
                     self.catch_up_with_clock(op);
                 }
             }
-            self.db.context().pushes.cause = Cause::command(op.unit, op.first_span);
+            if at == loaded {
+                loaded = lookahead.step(&mut self.db, at);
+            }
+            if op.is_brief
+                && let end = self.brief_ops(&ops, at, loaded)
+                && end > at
+            {
+                (at, last) = (end, Some(&ops[end - 1]));
+                continue;
+            }
+            self.db.context().pushes.cause = op.cause();
             self.db.context().effects.argument = op.first_span;
             if self.part.has_travelled {
                 self.part.continue_away(self.input, &ops, at);
-            }
-            if at == loaded {
-                loaded = lookahead.step(&mut self.db, at);
             }
             let is_new_client = last.is_none_or(|last| last.client != op.client);
             let following = &ops[at + 1..];
@@ -117,7 +127,7 @@ impl<'a> Run<'a> {
                 // An internal command can be a slice of its own, ahead of its client's.
                 waiting = Some(op.client).filter(|_| !op.is_internal());
             }
-            last = Some(op);
+            (at, last) = (at + 1, Some(op));
         }
         self.end_unit(last);
         self.accounts.end_part(self.part);
@@ -245,12 +255,18 @@ impl<'a> Run<'a> {
         ending
     }
 
+    #[inline(always)]
+    fn begin_client(&mut self) {
+        let Part { reply, context, .. } = self.part;
+        reply.limit = Some(reply.bytes.len().saturating_add(context.output_limit));
+    }
+
     /// Runs an op, but keeps no more of a client's replies than will get it disconnected.
     #[inline(always)]
     fn limited_op(&mut self, op: &Op, following: &[Op], is_new_client: bool) -> Ending {
         let start = self.part.reply.bytes.len();
         if is_new_client {
-            self.part.reply.limit = Some(start.saturating_add(self.part.context.output_limit));
+            self.begin_client();
         }
         let had_overflowed = self.part.reply.is_over_limit();
         let ending = self.op(op, following);

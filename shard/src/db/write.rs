@@ -51,12 +51,28 @@ impl Shard {
         value: Value,
         expiry: Expiry,
     ) -> (Location, Before) {
+        let found = self.find_to_write(context, database, key);
+        self.put_found(context, database, (key, found), value, expiry)
+    }
+
+    #[inline(never)]
+    fn put_found(
+        &mut self,
+        context: &mut Context,
+        database: u16,
+        (key, found): (&[u8], Result<Location, u64>),
+        mut value: Value,
+        expiry: Expiry,
+    ) -> (Location, Before) {
+        if let Some(request) = &context.large_request {
+            value.keep_in(request);
+        }
         let deadline = |kept| match expiry {
             Expiry::Never => None,
             Expiry::Keep => kept,
             Expiry::At(deadline) => Some(deadline),
         };
-        let (location, before) = match self.find_to_write(context, database, key) {
+        let (location, before) = match found {
             Ok(mut location) => {
                 let table = self.table(database);
                 let old = table.entry(location);
@@ -111,15 +127,41 @@ impl Shard {
 impl Db<'_> {
     /// Sets a key to a value, whatever it held.
     #[inline]
-    pub(crate) fn store(&mut self, key: &[u8], mut value: Value, expiry: Expiry, event: Event) {
+    pub(crate) fn store(&mut self, key: &[u8], value: Value, expiry: Expiry, event: Event) {
         let database = self.caller.database;
         let (shard, context) = self.home(key);
-        if let Some(request) = &context.large_request {
-            value.keep_in(request);
-        }
         let (location, before) = shard.put(context, database, key, value, expiry);
         shard.written(context, database, key, location, Change::Written(before));
         shard.announce(context, database, key, event);
+    }
+
+    /// As `store`, for SET and its kin.
+    #[inline(never)]
+    pub(crate) fn set_string(&mut self, key: &[u8], string: &[u8], expiry: Expiry) {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        let deadline = match expiry {
+            Expiry::At(deadline) => Some(deadline),
+            _ => None,
+        };
+        let (location, before) = match shard.find_to_write(context, database, key) {
+            Ok(location)
+                if expiry != Expiry::Keep
+                    && context.expiring != Expiring::Hide
+                    && shard.tables[database].overwrite_in_cell(location, string, deadline) =>
+            {
+                (location, Before::OtherValue(Str::KIND))
+            }
+            found => shard.put_found(
+                context,
+                database,
+                (key, found),
+                Value::string(string),
+                expiry,
+            ),
+        };
+        shard.written(context, database, key, location, Change::Written(before));
+        shard.announce(context, database, key, Event::SET);
     }
 
     /// Stores a value that has been taken from another key, with its deadline, as `adopt` does.

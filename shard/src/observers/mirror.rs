@@ -50,6 +50,11 @@ fn variant(change: impl std::fmt::Debug) -> String {
 }
 
 impl Observer for Mirror {
+    #[inline(always)]
+    fn is_idle(&self, _: &Settings) -> bool {
+        self.copy.is_none()
+    }
+
     fn key_changed(
         &mut self,
         scope: &mut ChangeContext,

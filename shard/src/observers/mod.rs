@@ -24,12 +24,15 @@ use crate::kinds::Kind;
 use crate::table::Location;
 use crate::tables::Tables;
 use crate::waiters::Waiters;
-use crate::{Context, Event, Settings, Shard};
+use crate::{Context, Db, Event, Settings, Shard};
 
 pub(crate) trait Observer {
     fn key_changed(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], change: Change);
 
     fn databases_changed(&mut self, scope: &mut ChangeContext, change: DatabaseChange);
+
+    /// Whether it would take no time over what happens to a key, and have nothing for any client.
+    fn is_idle(&self, settings: &Settings) -> bool;
 
     /// A name that Redis gives to what has happened to a key. A change has any number of these, and
     /// a miss has one too.
@@ -164,6 +167,13 @@ macro_rules! observers {
             }
 
             #[inline(always)]
+            fn is_idle(&self, settings: &Settings) -> bool {
+                let mut is_idle = true;
+                $($(#[$only])? { is_idle &= self.$name.is_idle(settings); })*
+                is_idle
+            }
+
+            #[inline(always)]
             fn announced(&mut self, scope: &mut ChangeContext, database: u16, key: &[u8], event: Event) {
                 $($(#[$only])? self.$name.announced(scope, database, key, event);)*
             }
@@ -187,6 +197,19 @@ impl Observers {
             unstored: Unstored::new(seed),
             ..Self::default()
         }
+    }
+}
+
+impl Db<'_> {
+    /// Whether a command on a key of this database costs only its own work: nothing listens, no
+    /// snapshot is under way, and no field can have expired.
+    #[inline]
+    pub fn is_quiet(&self, database: u16) -> bool {
+        self.shards.iter().all(|shard| {
+            shard.observers.is_idle(&shard.settings)
+                && shard.snapshot.is_none()
+                && (shard.tables.get(database)).is_none_or(|it| it.partly_volatile_len() == 0)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Before, Change, ChangeContext, DatabaseChange, Observer};
 use crate::kinds::Kind;
 use crate::subscriptions::Subscriptions;
 use crate::tables::Tables;
-use crate::{Event, EventClass, Topic};
+use crate::{Event, EventClass, Settings, Topic};
 
 /// Room for a longer channel and payload is not kept.
 const MAX_KEPT_SCRATCH: usize = 4096;
@@ -22,6 +22,11 @@ pub(crate) struct Notifications {
 }
 
 impl Observer for Notifications {
+    #[inline(always)]
+    fn is_idle(&self, settings: &Settings) -> bool {
+        settings.notify_keyspace_events.is_empty() || !self.subscriptions.may_hear_events()
+    }
+
     #[inline(always)]
     fn key_changed(
         &mut self,

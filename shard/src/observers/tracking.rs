@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{Change, ChangeContext, DatabaseChange, Observer};
-use crate::{ClientId, Context, Db, Invalidation, Push, Pushes, Shard};
+use crate::{ClientId, Context, Db, Invalidation, Push, Pushes, Settings, Shard};
 
 /// A key that this many connections have read is invalidated, so that those long gone are forgotten.
 const MAX_READERS: usize = 1 << 16;
@@ -99,6 +99,11 @@ impl TrackingTable {
 }
 
 impl Observer for TrackingTable {
+    #[inline(always)]
+    fn is_idle(&self, _: &Settings) -> bool {
+        self.readers.is_empty() && self.prefixes.is_empty()
+    }
+
     #[inline(always)]
     fn key_changed(&mut self, scope: &mut ChangeContext, _: u16, key: &[u8], change: Change) {
         if !(self.readers.is_empty() && self.prefixes.is_empty()) && change.is_seen_by_clients() {

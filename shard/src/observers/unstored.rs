@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::table::KeyedHash;
-use crate::{Args, Command, Context, Db, Flags, Reach, Shard};
+use crate::{Args, Command, Context, Db, Flags, Reach, Settings, Shard};
 
 /// An empty queue keeps room for this many changes.
 const KEPT: usize = 4096;
@@ -90,6 +90,11 @@ impl Unstored {
 }
 
 impl Observer for Unstored {
+    #[inline(always)]
+    fn is_idle(&self, _: &Settings) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn key_changed(&mut self, scope: &mut ChangeContext, _: u16, key: &[u8], change: Change) {
         if change.is_recorded() {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::key_map::KeyMap;
-use crate::{Caller, ClientId, Db};
+use crate::{Caller, ClientId, Db, Settings};
 
 #[derive(Default)]
 struct Watched {
@@ -30,6 +30,11 @@ impl Watches {
 }
 
 impl Observer for Watches {
+    #[inline(always)]
+    fn is_idle(&self, _: &Settings) -> bool {
+        self.len() == 0
+    }
+
     #[inline(always)]
     fn key_changed(&mut self, _: &mut ChangeContext, database: u16, key: &[u8], change: Change) {
         if self.len() > 0 && change.is_seen_by_clients() {

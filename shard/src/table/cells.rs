@@ -244,11 +244,30 @@ impl Cells {
         &mut page.bytes[cell]
     }
 
-    /// The cell, or the first two cache lines of a larger one.
+    /// The cell that now has this handle, if any. Any number may be asked for.
+    #[inline(always)]
+    pub(super) fn try_get_mut(&mut self, handle: Handle) -> Option<&mut [u8]> {
+        let page = self.pages.get_mut(page_of(handle))?;
+        let cell = page.cell(handle);
+        page.bytes.get_mut(cell)
+    }
+
+    /// That cell, or the first two cache lines of a larger one.
     #[inline(always)]
     pub(crate) fn locate(&self, handle: Handle) -> CacheLines {
-        let cell = self.get(handle);
-        CacheLines::new([0, (cell.len() - 1).min(64)].map(|at| cell.as_ptr().wrapping_add(at)))
+        let page = self.pages.get(page_of(handle));
+        page.map_or(CacheLines::none(), |page| {
+            let Range { start, end } = page.cell(handle);
+            let ends = [start, (end - 1).min(start + 64)];
+            CacheLines::new(ends.map(|at| page.bytes.as_ptr().wrapping_add(at)))
+        })
+    }
+
+    /// The bytes of a page, and where a cell begins in them.
+    #[inline(always)]
+    pub(super) fn in_page(&self, handle: Handle) -> (&[u8], usize) {
+        let page = &self.pages[page_of(handle)];
+        (&page.bytes, page.cell(handle).start)
     }
 
     #[inline]

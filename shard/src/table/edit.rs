@@ -82,6 +82,39 @@ impl Table {
         old_spill
     }
 
+    /// Does what `overwrite` would, if one string can take the place of another in their cell. Tells
+    /// whether it did.
+    #[inline(always)]
+    pub(crate) fn overwrite_in_cell(
+        &mut self,
+        location: Location,
+        string: &[u8],
+        deadline: Option<Millis>,
+    ) -> bool {
+        let cell = self.store.cell_mut(location.handle);
+        let old = Layout::read(cell);
+        let mut new = old;
+        new.value_len = string.len();
+        if old.has_form()
+            || self.capture.is_some()
+            || deadline.is_some() != old.is_volatile()
+            || !(old.fits(string.len()) && stays_in(cell, new.room()))
+        {
+            return false;
+        }
+        if new.value_len != old.value_len {
+            new.write(cell);
+            self.sizes.remove(Str::KIND, old.size_class());
+            self.sizes.add(Str::KIND, new.size_class());
+        }
+        cell[new.value()].copy_from_slice(string);
+        if deadline.is_some() {
+            self.deadlines.sum -= i128::from(self.entry(location).deadline().unwrap_or(0));
+            self.add_deadline(location.handle, deadline);
+        }
+        true
+    }
+
     /// Gives a value that has just been stored its size class. A string has it already.
     #[inline(always)]
     fn measure(&mut self, location: Location, kind: Kind) {
@@ -429,7 +462,6 @@ impl Table {
     }
 
     fn free(&mut self, handle: Handle) {
-        self.hints.forget();
         if let Some(moved) = self.store.cells_mut(handle).free(handle) {
             let hash = self.location(handle).hash;
             self.index.rename(hash, moved, handle);

@@ -80,25 +80,34 @@ impl Index {
         (segment, cell)
     }
 
-    /// Where a search for the hash begins. It reads no bucket.
+    /// Where a search for the hash begins, and the page that it reads. This reads no bucket.
     #[inline(always)]
-    pub(super) fn probe(&self, hash: u64) -> Option<Probe<'_>> {
-        let (segment, cell) = self.segment(self.segment_number(hash)?);
-        Some(segment.probe(cell, hash))
+    pub(super) fn probe(&self, hash: u64) -> Option<(Probe, &[u8])> {
+        let segment = &self.segments[self.segment_number(hash)?];
+        let (page, start) = self.cells.in_page(segment.cell);
+        Some((segment.probe(start, hash), page))
+    }
+
+    /// Most likely the element with this hash, if there is one. It may be any number.
+    #[inline(always)]
+    pub(super) fn guess(&self, probe: Probe, hash: u64) -> Option<Handle> {
+        let page = self.cells.pages.get(probe.page as usize)?;
+        probe.find(&page.bytes, hash, |_| true)
     }
 
     /// Starts to load the buckets that `find` will read.
     #[inline]
     pub(crate) fn prefetch(&self, hash: u64) {
-        if let Some(probe) = self.probe(hash) {
-            probe.lines().prefetch();
+        if let Some((probe, page)) = self.probe(hash) {
+            probe.lines(page).prefetch();
         }
     }
 
     /// The element with this hash for which `is_match` holds. It is rarely asked about another.
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_match: impl FnMut(Handle) -> bool) -> Option<Handle> {
-        self.probe(hash)?.find(is_match)
+        let (probe, page) = self.probe(hash)?;
+        probe.find(page, hash, is_match)
     }
 
     /// Adds an element that is not there yet. `hash_of` gives the hash of any indexed element.

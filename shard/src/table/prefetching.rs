@@ -5,9 +5,11 @@
 //! and the index buckets of the one after that. A prefetch holds up what follows it until its address
 //! is translated, so a group's addresses are worked out first and then prefetched in a row.
 //!
-//! What the index says is kept as a hint for each key, in order, so the lookups need not ask again.
+//! What the index says is kept as a hint for each key, in order, so the lookups need not ask again. Keys
+//! may come, go and move meanwhile: a hint counts only if its cell holds the key.
 
 use super::entry::{Entry, write_access};
+use super::segment::Probe;
 use super::{CacheLines, Handle, Location, Store, Table, store_of};
 use crate::Millis;
 
@@ -22,6 +24,13 @@ struct Hint {
     hash: u64,
     /// Of the first element with a matching tag, which is seldom another key.
     handle: Handle,
+    cell: CacheLines,
+}
+
+struct Sought {
+    hash: u64,
+    probe: Probe,
+    buckets: CacheLines,
 }
 
 #[derive(Default)]
@@ -32,32 +41,25 @@ pub(super) struct Hints {
     /// For the group whose cells are being loaded.
     located: Vec<Hint>,
     /// The group whose index buckets are being loaded.
-    hashed: Vec<u64>,
+    sought: Vec<Sought>,
 }
 
 impl Hints {
-    /// Call it whenever a cell is freed.
-    #[inline]
-    pub(super) fn forget(&mut self) {
-        self.list.clear();
-        self.located.clear();
-        self.next = 0;
-    }
-
     #[inline(always)]
     fn take(&mut self, hash: u64) -> Option<Handle> {
-        if self.list.get(self.next)?.hash != hash {
-            self.skip_to(hash)?;
+        let hint = self.list.get(self.next)?;
+        if hint.hash != hash {
+            return self.skip_to(hash);
         }
         self.next += 1;
-        Some(self.list[self.next - 1].handle).filter(|handle| *handle != ABSENT)
+        Some(hint.handle)
     }
 
     #[inline(never)]
-    fn skip_to(&mut self, hash: u64) -> Option<()> {
+    fn skip_to(&mut self, hash: u64) -> Option<Handle> {
         let mut ahead = self.list[self.next..].iter().take(MAX_SKIPPED + 1);
-        self.next += ahead.position(|hint| hint.hash == hash)?;
-        Some(())
+        self.next += ahead.position(|hint| hint.hash == hash)? + 1;
+        Some(self.list[self.next - 1].handle)
     }
 }
 
@@ -86,41 +88,34 @@ impl Table {
             list,
             next,
             located,
-            hashed,
+            sought,
         } = &mut self.hints;
         std::mem::swap(list, located);
         located.clear();
         *next = 0;
-        for hashes in hashed.chunks(RUN) {
-            let mut cells = [CacheLines::none(); RUN];
-            located.extend(hashes.iter().zip(&mut cells).map(|(&hash, cell)| {
-                let found = self
-                    .index
-                    .probe(hash)
-                    .and_then(|probe| probe.find(|_| true));
-                let handle = found.map_or(ABSENT, |handle| {
-                    *cell = self.store.cells(handle).locate(handle);
-                    handle
-                });
-                Hint { hash, handle }
+        for run in sought.chunks(RUN) {
+            let start = located.len();
+            located.extend(run.iter().map(|&Sought { hash, probe, .. }| {
+                let handle = self.index.guess(probe, hash).unwrap_or(ABSENT);
+                let cell = self.store.cells(handle).locate(handle);
+                Hint { hash, handle, cell }
             }));
-            cells[..hashes.len()]
-                .iter()
-                .for_each(|cell| cell.prefetch());
+            (located[start..].iter()).for_each(|hint| hint.cell.prefetch());
         }
-        hashed.clear();
-        for keys in keys.chunks(RUN) {
-            let mut buckets = [CacheLines::none(); RUN];
-            hashed.extend(keys.iter().zip(&mut buckets).map(|(key, buckets)| {
+        sought.clear();
+        for run in keys.chunks(RUN).take_while(|_| self.index.len() > 0) {
+            let start = sought.len();
+            sought.extend(run.iter().map(|key| {
                 let hash = self.hasher.of(key);
-                if let Some(probe) = self.index.probe(hash) {
-                    *buckets = probe.lines();
+                let (probe, page) = self.index.probe(hash).expect("the index is not empty");
+                let buckets = probe.lines(page);
+                Sought {
+                    hash,
+                    probe,
+                    buckets,
                 }
-                hash
             }));
-            buckets[..keys.len()]
-                .iter()
-                .for_each(|buckets| buckets.prefetch());
+            (sought[start..].iter()).for_each(|it| it.buckets.prefetch());
         }
     }
 
@@ -136,7 +131,7 @@ impl Table {
         let (handle, has_inner_deadlines) =
             (self.hints.take(hash)?, self.partly_volatile_len() > 0);
         let Store { cells, spills } = &mut self.store;
-        let cell = cells[store_of(handle)].get_mut(handle);
+        let cell = cells[store_of(handle)].try_get_mut(handle)?;
         let entry = Entry { cell, spills };
         if !is_same(entry.key(), key)
             || entry.is_expired(now)

@@ -12,6 +12,7 @@
 //!
 //! Outside its segment a bucket is a *word*, with a tag of 24 bits above a handle of 40.
 
+use super::cells::page_of;
 use super::{CacheLines, Handle};
 use crate::memory::allocated_size;
 
@@ -104,7 +105,7 @@ impl Span {
 
     #[inline(always)]
     fn read(self, cell: &[u8], at: usize) -> u64 {
-        load(cell, self.offset(at + 1) - 8)
+        load(cell, self.offset(at + 1) - 8).expect("a segment ends with empty buckets")
     }
 
     #[inline(always)]
@@ -117,54 +118,54 @@ impl Span {
 }
 
 #[inline(always)]
-fn load(bytes: &[u8], offset: usize) -> u64 {
-    u64::from_le_bytes(bytes[offset..offset + 8].try_into().expect("it has 8"))
+fn load(bytes: &[u8], offset: usize) -> Option<u64> {
+    let bytes = bytes.get(offset..offset + 8)?;
+    Some(u64::from_le_bytes(bytes.try_into().ok()?))
 }
 
-/// A search for a tag, in the buckets from its home on.
+/// A search for a tag, in the buckets from its home on. If its segment has been rebuilt since, it finds
+/// any handle or none.
 #[derive(Clone, Copy)]
-pub(super) struct Probe<'a> {
-    /// Its first eight bytes end with the home.
-    bytes: &'a [u8],
-    tag: u64,
+pub(super) struct Probe {
+    /// The index's page, and the eight bytes in it that end with the home.
+    pub(super) page: u32,
+    offset: u32,
     span: Span,
 }
 
-impl Probe<'_> {
+impl Probe {
     #[inline(always)]
-    pub(super) fn lines(self) -> CacheLines {
-        let last = (WINDOW - 1) * self.span.width();
-        CacheLines::new([0, last].map(|at| self.bytes.as_ptr().wrapping_add(at)))
+    pub(super) fn lines(self, page: &[u8]) -> CacheLines {
+        let ends = [0, (WINDOW - 1) * self.span.width()];
+        CacheLines::new(ends.map(|at| page.as_ptr().wrapping_add(self.offset as usize + at)))
     }
 
-    /// The bytes of the buckets that sort before the tag. Whatever follows an empty bucket has a later
-    /// home and so a larger tag, so those buckets are all at the front.
+    /// The first element with the hash's tag that matches. Whatever follows an empty bucket has a later
+    /// home and so a larger tag, so the buckets that sort before the tag are all at the front.
     #[inline(always)]
-    fn seek(self) -> usize {
-        let (width, mut offset) = (self.span.width(), 0);
+    pub(super) fn find(
+        self,
+        page: &[u8],
+        hash: u64,
+        mut is_match: impl FnMut(Handle) -> bool,
+    ) -> Option<Handle> {
+        let (span, tag, mut offset) = (self.span, self.span.tag(hash), self.offset as usize);
         for step in [WINDOW / 2, WINDOW / 4, 1] {
-            let is_before = load(self.bytes, offset + (step - 1) * width) < self.tag;
-            offset += std::hint::select_unpredictable(is_before, step * width, 0);
+            let next = offset + step * span.width();
+            let is_before = load(page, next - span.width())? < tag;
+            offset = std::hint::select_unpredictable(is_before, next, offset);
         }
-        while load(self.bytes, offset) < self.tag {
-            offset += width;
-        }
-        offset
-    }
-
-    /// The first element with the tag that matches.
-    #[inline(always)]
-    pub(super) fn find(self, mut is_match: impl FnMut(Handle) -> bool) -> Option<Handle> {
-        let mut offset = self.seek();
         loop {
-            let handle = (load(self.bytes, offset) ^ self.tag) >> self.span.spare_bits();
-            if handle >= self.span.no_handle() {
-                return None;
+            let bucket = load(page, offset)?;
+            if bucket >= tag {
+                let handle = (bucket ^ tag) >> span.spare_bits();
+                if handle >= span.no_handle() {
+                    return None;
+                } else if is_match(handle) {
+                    return Some(handle);
+                }
             }
-            if is_match(handle) {
-                return Some(handle);
-            }
-            offset += self.span.width();
+            offset += span.width();
         }
     }
 }
@@ -238,11 +239,15 @@ impl Segment {
         (((tag >> 32) * u64::from(self.homes)) >> 32) as usize
     }
 
+    /// Its cell begins at `start` in its page.
     #[inline(always)]
-    pub(super) fn probe<'a>(&self, cell: &'a [u8], hash: u64) -> Probe<'a> {
-        let (span, tag) = (self.span, self.span.tag(hash));
-        let bytes = &cell[span.offset(self.home(tag) + 1) - 8..];
-        Probe { bytes, tag, span }
+    pub(super) fn probe(&self, start: usize, hash: u64) -> Probe {
+        let span = self.span;
+        Probe {
+            page: page_of(self.cell) as u32,
+            offset: (start + span.offset(self.home(span.tag(hash)) + 1) - 8) as u32,
+            span,
+        }
     }
 
     /// The first place at or after the tag's home that does not sort before the tag.

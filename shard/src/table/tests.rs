@@ -49,7 +49,9 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
             model.remove(&key);
         }
         1 => {
-            table.overwrite(&mut location, Value::string(&bytes), deadline);
+            if !table.overwrite_in_cell(location, &bytes, deadline) {
+                table.overwrite(&mut location, Value::string(&bytes), deadline);
+            }
             *expected = (bytes, deadline);
         }
         2 => {
@@ -119,7 +121,32 @@ fn a_removal_at_any_stage_of_prefetching_leaves_no_stale_hint() {
         (0..stages_left).for_each(|_| table.prefetch(&[]));
         let found =
             keys.map(|key| (table.prefetched((table.hash(key), key), 0, |_| None)).is_some());
-        // Only hints that are taken from the index after the removal survive it.
-        assert_eq!(found, [stages_left == 2, false]);
+        assert_eq!(found, [true, false]);
+    }
+}
+
+#[test]
+fn hints_mislead_no_lookup_whatever_happens_between_their_stages() {
+    let (mut table, mut rng) = (Table::new(1), fastrand::Rng::with_seed(1));
+    let keys = Vec::from_iter((0..3000).map(|number| number.to_string().into_bytes()));
+    for _ in 0..20 {
+        let asked = Vec::from_iter((0..100).map(|_| &keys[rng.usize(..keys.len())][..]));
+        for group in [&asked[..], &[], &[]] {
+            table.prefetch(group);
+            let kept = *rng.choice(&[0, 3, 100, 255]).unwrap();
+            for key in &keys {
+                let (hash, value) = (table.hash(key), &[0; 90][..rng.usize(..90)]);
+                match (table.find(hash, key), rng.u8(..) < kept) {
+                    (None, true) => _ = table.insert(hash, key, Value::string(value), None),
+                    (Some(location), false) => _ = table.remove(location),
+                    _ => {}
+                }
+            }
+        }
+        for (hash, key) in Vec::from_iter(asked.iter().map(|key| (table.hash(key), *key))) {
+            let hinted = table.prefetched((hash, key), 0, |_| None);
+            let found = table.find(hash, key).map(|location| location.handle);
+            assert!(hinted.is_none_or(|location| Some(location.handle) == found));
+        }
     }
 }

@@ -13,6 +13,7 @@ pub(super) use self::databases::COMMANDS as SERVER_COMMANDS;
 use self::listing::{Keys, RandomKey, Scan};
 use crate::{
     Args, Command, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec, Merge, Reach,
+    Rules,
 };
 
 const DELETED: &[KeySpec] = &[KeySpec::range(1, -1, 1, K::RM_DELETE)];
@@ -31,6 +32,7 @@ pub(super) static COMMANDS: &[Command] = &[
         ),
     counting("exists", exists, LOOKED_UP)
         .flags(&[F::READONLY, F::FAST])
+        .rule(Rules::BRIEF)
         .doc("key [key ...]", "Counts the keys that exist."),
     counting("touch", touch, LOOKED_UP)
         .flags(&[F::READONLY, F::FAST])

@@ -18,7 +18,7 @@ use crate::table::Entry;
 use crate::value::{Str, ValueType};
 use crate::{
     Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec,
-    Merge, Reach,
+    Merge, Reach, Rules,
 };
 
 const READS: &[KeySpec] = &[KeySpec::at(1, K::RO_ACCESS)];
@@ -33,6 +33,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     Command::data("get", 2, get)
         .flags(&[F::READONLY, F::FAST])
         .keys(READS)
+        .rule(Rules::BRIEF)
         .doc("key", "Gets a string."),
     Command::data("mget", -2, mget)
         .flags(&[F::READONLY, F::FAST])
@@ -63,6 +64,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     Command::data("strlen", 2, strlen)
         .flags(&[F::READONLY, F::FAST])
         .keys(&[KeySpec::at(1, K::RO)])
+        .rule(Rules::BRIEF)
         .doc("key", "Tells how many bytes a string has."),
     Command::data("digest", 2, digest)
         .flags(&[F::READONLY, F::FAST])
@@ -78,6 +80,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     Command::data("set", -3, set::set)
         .flags(&[F::WRITE, F::DENYOOM])
         .keys(&[KeySpec::at(1, K::RW_ACCESS_UPDATE.union(K::VARIABLE_FLAGS))])
+        .rule(Rules::BRIEF)
         .key_finder(set::set_key)
         .doc(
             "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] \
@@ -94,6 +97,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     })
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(OVERWRITES)
+    .rule(Rules::BRIEF)
     .doc(
         "key seconds value",
         "Sets a string that lasts for some seconds.",
@@ -103,6 +107,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     })
     .flags(&[F::WRITE, F::DENYOOM])
     .keys(OVERWRITES)
+    .rule(Rules::BRIEF)
     .doc(
         "key milliseconds value",
         "Sets a string that lasts for some milliseconds.",
@@ -150,10 +155,18 @@ pub(crate) static COMMANDS: &[Command] = &[
             "key offset value",
             "Overwrites a part of a string, padding it with zeros.",
         ),
-    updater("incr", 2, counters::incr).doc("key", "Adds one to a counter."),
-    updater("decr", 2, counters::decr).doc("key", "Takes one from a counter."),
-    updater("incrby", 3, counters::incrby).doc("key increment", "Adds to a counter."),
-    updater("decrby", 3, counters::decrby).doc("key decrement", "Takes from a counter."),
+    updater("incr", 2, counters::incr)
+        .rule(Rules::BRIEF)
+        .doc("key", "Adds one to a counter."),
+    updater("decr", 2, counters::decr)
+        .rule(Rules::BRIEF)
+        .doc("key", "Takes one from a counter."),
+    updater("incrby", 3, counters::incrby)
+        .rule(Rules::BRIEF)
+        .doc("key increment", "Adds to a counter."),
+    updater("decrby", 3, counters::decrby)
+        .rule(Rules::BRIEF)
+        .doc("key decrement", "Takes from a counter."),
     updater("incrbyfloat", 3, counters::incrbyfloat)
         .doc("key increment", "Adds to a floating-point counter."),
     updater("increx", -2, counters::increx).doc(

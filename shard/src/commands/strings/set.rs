@@ -94,11 +94,6 @@ impl<'a> Options<'a> {
     }
 }
 
-#[inline]
-fn store(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
-    db.store(key, Value::string(value), expiry, Event::SET);
-}
-
 /// Records the plain SET that repeats a change.
 #[inline]
 pub(super) fn record_set(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
@@ -111,7 +106,7 @@ pub(super) fn record_set(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) 
 
 #[inline]
 fn store_as_set(db: &mut Db, key: &[u8], value: &[u8], expiry: Expiry) {
-    store(db, key, value, expiry);
+    db.set_string(key, value, expiry);
     record_set(db, key, value, expiry);
 }
 
@@ -129,7 +124,7 @@ fn store_expiring(db: &mut Db, key: &[u8], value: &[u8], deadline: Millis) {
 pub(super) fn set(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, value) = (args.key()?, args.arg()?);
     if args.is_empty() {
-        store(db, key, value, Expiry::Never);
+        db.set_string(key, value, Expiry::Never);
         reply.ok();
         return Ok(());
     }
@@ -209,7 +204,7 @@ pub(super) fn getex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
 /// MSET key value [key value ...]
 pub(super) fn mset(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
     for (key, value) in args.pairs().ok_or(CommandError::WrongArity)? {
-        store(db, key, value, Expiry::Never);
+        db.set_string(key, value, Expiry::Never);
     }
     reply.ok();
     Ok(())
@@ -222,7 +217,7 @@ pub(super) fn msetnx(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResul
     if let Some((key, _)) = taken {
         db.note_use(key);
     } else {
-        pairs.for_each(|(key, value)| store(db, key, value, Expiry::Never));
+        pairs.for_each(|(key, value)| db.set_string(key, value, Expiry::Never));
         db.rewrite_if_changed(&[&if args.len() == 2 { "SET" } else { "MSET" }, &args]);
     }
     reply.integer(taken.is_none().into());
@@ -254,7 +249,7 @@ pub(super) fn msetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
             db.store(key, Value::string(value), expiry, Event::EXPIRE);
             db.announce(key, Event::SET);
         } else {
-            store(db, key, value, expiry);
+            db.set_string(key, value, expiry);
         }
         record_set(db, key, value, expiry);
     }
