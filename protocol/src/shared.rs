@@ -12,10 +12,19 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Whether a string is long enough that sharing it costs less than a copy, and can be shared.
+    /// From this length, a reply that shares a string costs less than one that copies it.
+    pub const LEAST: usize = 16 * 1024;
+
+    /// Whether a string is that long, and can be shared.
     #[inline]
     pub fn suits(len: usize) -> bool {
-        (32 * 1024..=u32::MAX as usize).contains(&len)
+        (Self::LEAST..=u32::MAX as usize).contains(&len)
+    }
+
+    /// The same for a request, which needs a buffer and a read of its own to be shared.
+    #[inline]
+    pub fn suits_request(len: usize) -> bool {
+        len >= 2 * Self::LEAST && Self::suits(len)
     }
 
     /// The buffer's length must suit.

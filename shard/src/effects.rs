@@ -6,7 +6,7 @@
 //! lacks the command or an option, and commands that both have can give the same data. Expiry and
 //! eviction record deletions, which precede the command that brought them about.
 
-use tessera_protocol::{DoubleText, IntegerText, Reply, write_header};
+use tessera_protocol::{DoubleText, IntegerText, Reply, Span, write_header};
 
 use crate::{Args, CommandResult, Db, Expiring, Handler};
 
@@ -245,9 +245,9 @@ impl Db<'_> {
         reply: &mut Reply,
     ) -> CommandResult {
         if self.context.effects.is_on {
-            self.run_recording(name, handler, args.rebuilt(), reply)
+            self.run_recording(name, handler, args.parts(), reply)
         } else {
-            handler(self, args.rebuilt(), reply)
+            handler(self, args, reply)
         }
     }
 
@@ -256,9 +256,10 @@ impl Db<'_> {
         &mut self,
         name: (&str, usize),
         handler: Handler,
-        args: Args,
+        (bytes, spans): (&[u8], &[Span]),
         reply: &mut Reply,
     ) -> CommandResult {
+        let args = Args::new(bytes, spans);
         // MOVE and COPY select another database as they go.
         let database = self.caller.database;
         (self.context.is_changed, self.context.is_rewritten) = (false, false);

@@ -42,12 +42,12 @@ impl InputBuffer {
     pub(crate) fn room(&mut self, announced: usize) -> Option<&mut Vec<u8>> {
         let missing = announced.saturating_sub(self.unread().len());
         let spare = self.bytes.capacity() - self.bytes.len();
-        Shared::suits(missing.min(spare)).then_some(&mut self.bytes)
+        Shared::suits_request(missing.min(spare)).then_some(&mut self.bytes)
     }
 
     fn grow(&mut self, more: usize, announced: usize) {
         let needed = self.unread().len() + more;
-        if Shared::suits(announced) && needed <= announced + SLACK {
+        if Shared::suits_request(announced) && needed <= announced + SLACK {
             self.bytes.drain(..std::mem::take(&mut self.start));
             let most = (needed * LEAP).min(MAX_LEAP).max(needed * 2);
             // A request of many large arguments must not grow by one at a time.
@@ -77,7 +77,7 @@ impl InputBuffer {
     /// Gives its buffer away, if that is large and may begin with a large request.
     #[inline]
     pub(super) fn lend(&mut self) -> Option<Shared> {
-        (self.start == 0 && Shared::suits(self.bytes.len()))
+        (self.start == 0 && Shared::suits_request(self.bytes.len()))
             .then(|| Shared::new(std::mem::take(&mut self.bytes)))
     }
 

@@ -33,7 +33,8 @@ impl Dispatcher<'_> {
             loop {
                 let (rest, spans) = (&input[used..], &mut self.batch.input.spans);
                 let first_span = spans.len();
-                let len = (head.read_arguments(rest, spans)).filter(|len| !Shared::suits(*len));
+                let len =
+                    (head.read_arguments(rest, spans)).filter(|len| !Shared::suits_request(*len));
                 let Some(len) = len.filter(|_| self.claims(&mut op, rest, first_span)) else {
                     self.batch.input.spans.truncate(first_span);
                     break 'heads;

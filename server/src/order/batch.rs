@@ -274,7 +274,7 @@ impl Batch {
         op.first_span = self.input.spans.len() as u32;
         op.span_count = spans.len() as u32;
         op.unit = self.steps.len() as u32;
-        if !(Shared::suits(bytes.len()) && self.keep_in_place(bytes)) {
+        if !(Shared::suits_request(bytes.len()) && self.keep_in_place(bytes)) {
             self.input.bytes.extend_from_slice(bytes);
         }
         // One by one, as they have just been written.

@@ -18,11 +18,11 @@ impl<'a> Args<'a> {
         Self { bytes, spans }
     }
 
-    /// A copy that leaves the original in registers. A plain one is a wide load of narrow stores,
-    /// which stalls.
+    /// For a call off the usual path, so that the arguments stay in registers. From memory they would
+    /// be copied with wide loads of narrow stores, which stall.
     #[inline(always)]
-    pub(crate) fn rebuilt(self) -> Self {
-        Self::new(self.bytes, self.spans)
+    pub(crate) fn parts(self) -> (&'a [u8], &'a [Span]) {
+        (self.bytes, self.spans)
     }
 
     /// The bytes of the request from the first argument to the last.

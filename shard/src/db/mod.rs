@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 pub(crate) use allowance::{Allowance, MAX_ALLOCATION};
 use fastrand::Rng;
-use tessera_protocol::{Reply, Shared};
+use tessera_protocol::{Reply, Shared, Span};
 pub(crate) use write::{Expiry, Write};
 
 use crate::table::{Entry, Location};
@@ -208,7 +208,7 @@ impl<'a> Db<'a> {
         let start = reply.bytes.len();
         let result = self.run((command.name, command.words), handler, args, reply);
         if caller.is_tracking {
-            self.track_keys(command, args.rebuilt());
+            self.track_keys(command, args.parts());
         }
         if let Err(error) = result {
             error.write(command.name, reply, start);
@@ -217,11 +217,12 @@ impl<'a> Db<'a> {
         if self.context.request.is_none() {
             return Outcome::Replied;
         }
-        self.block(command, handler, args.rebuilt(), reply)
+        self.block(command, handler, args.parts(), reply)
     }
 
     #[cold]
-    fn track_keys<H: Copy>(&mut self, command: &Command<H>, args: Args) {
+    fn track_keys<H: Copy>(&mut self, command: &Command<H>, (bytes, spans): (&[u8], &[Span])) {
+        let args = Args::new(bytes, spans);
         command.find_keys(args, |index, _| {
             self.track(args.get(index).unwrap_or_default())
         });
@@ -232,9 +233,10 @@ impl<'a> Db<'a> {
         &mut self,
         command: &Command<H>,
         handler: Handler,
-        args: Args,
+        (bytes, spans): (&[u8], &[Span]),
         reply: &Reply,
     ) -> Outcome {
+        let args = Args::new(bytes, spans);
         let request = self
             .context
             .request

@@ -26,7 +26,7 @@ impl Defragment for Table {
     fn defragment(&mut self, mover: &mut Mover) {
         (self.store.cells.iter_mut()).for_each(|cells| cells.defragment(mover));
         self.index.defragment(mover);
-        self.store.spills.strings.defragment(mover);
+        self.store.spills.paged.defragment(mover);
     }
 }
 

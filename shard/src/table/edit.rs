@@ -7,20 +7,23 @@ use tessera_protocol::Shared;
 use super::cells::page_of;
 use super::entry::{Layout, MAX_INLINE_KEY, write_access, write_deadline};
 use super::packed_deadlines::bound_of;
+use super::paged::{PagedValues, Place};
 use super::sizes::class_of;
-use super::strings::{Place, Strings};
 use super::{Handle, Location, Spill, Table, VOLATILE, stays_in};
 use crate::Millis;
 use crate::kinds::Kind;
 use crate::memory::allocated_size;
 use crate::value::{Object, Payload, Str, Value, ValueType};
 
-/// Whether a value that is being stored is likely to keep its length.
+/// Whether a string that is being stored is likely to keep its length.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sizing {
     Exact,
     Growing,
 }
+
+/// A paged collection that shrinks below this goes back to its cell, which has room beside any key.
+const MIN_PAGED: usize = 750;
 
 impl Table {
     /// Adds a key that is not there yet.
@@ -196,7 +199,7 @@ impl Table {
         if let Some(place) = old.place(self.store.entry(location.handle).cell)
             && old.is_volatile() != deadline.is_some()
         {
-            self.store.spills.strings.recount(place, deadline.is_some());
+            self.store.spills.paged.recount(place, deadline.is_some());
         }
         if is_listed {
             (self.packed_deadlines).recount(old.is_volatile(), deadline.is_some());
@@ -222,7 +225,7 @@ impl Table {
         let entry = self.entry(location);
         let layout = entry.layout();
         if let Some(place) = layout.place(entry.cell) {
-            return Some(self.store.spills.strings.get_mut(place));
+            return Some(self.store.spills.paged.get_mut(place));
         }
         match layout.value_spill(entry.cell) {
             None => Some(&mut self.store.cell_mut(location.handle)[layout.value()]),
@@ -275,6 +278,15 @@ impl Table {
         }
         let (mut new, stored) = (old, entry.bytes().unwrap_or_default());
         new.value_len = stored.len() - range.len() + len;
+        if let Some(place) = old.place(entry.cell)
+            && old.kind() != Str::KIND
+            && (MIN_PAGED..Shared::LEAST).contains(&new.value_len)
+        {
+            let owner = (location.hash, old.is_volatile());
+            let place = (self.store.spills.paged).resize_range(place, (range, len), owner);
+            self.store.cell_mut(location.handle)[old.value()].copy_from_slice(&place.to_bytes());
+            return self.close_hole();
+        }
         let (tail, new_tail) = (range.end..old.value_len, range.start + len);
         if len != range.len() && (old.is_paged() || !old.fits(new.value_len)) {
             let (mut bytes, deadline) = (stored.to_vec(), entry.deadline());
@@ -339,9 +351,10 @@ impl Table {
                 return write(self, layout.with_size_class(class), &bytes);
             }
             Payload::Bytes(bytes)
-                if kind == Str::KIND && sizing == Sizing::Exact && Strings::suits(bytes.len()) =>
+                if (kind != Str::KIND || sizing == Sizing::Exact)
+                    && PagedValues::suits(bytes.len()) =>
             {
-                let place = (self.store.spills.strings).insert(&bytes, hash, layout.is_volatile());
+                let place = (self.store.spills.paged).insert(&bytes, hash, layout.is_volatile());
                 let layout = layout.with_value(kind, Place::BYTES, true);
                 return write(self, layout.with_size_class(class), &place.to_bytes());
             }
@@ -376,10 +389,7 @@ impl Table {
             self.deadlines.sum -= i128::from(deadline);
         }
         if let Some(place) = layout.place(entry.cell) {
-            self.store
-                .spills
-                .strings
-                .remove(place, layout.is_volatile());
+            self.store.spills.paged.remove(place, layout.is_volatile());
         }
         let value = number.and_then(|number| {
             let value = self.store.spills.remove(number, location.hash);
@@ -388,10 +398,9 @@ impl Table {
         (layout, value)
     }
 
-    /// Fills the hole that a paged string has left, and tells the key whose string moves there.
-    #[inline(never)]
+    /// Fills the hole that a paged value has left, and tells the key whose value moves there.
     fn close_hole(&mut self) {
-        let Some(moved) = self.store.spills.strings.close_hole() else {
+        let Some(moved) = self.store.spills.paged.close_hole() else {
             return;
         };
         let hash_of = |handle| self.location(handle).hash;
@@ -400,7 +409,7 @@ impl Table {
             let place = moved.follow(entry.layout().place(entry.cell)?)?;
             Some((handle, entry.layout().value(), place))
         });
-        let (handle, value, place) = owner.expect("each string has a key");
+        let (handle, value, place) = owner.expect("each value has a key");
         self.store.cell_mut(handle)[value].copy_from_slice(&place.to_bytes());
     }
 

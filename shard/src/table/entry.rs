@@ -8,14 +8,16 @@
 //! lies in the cell with its key needs none.
 //!
 //! A key or value that does not fit, and any value that is not plain bytes, is *spilled*: the cell
-//! holds its 4-byte number in the table's spill list instead. A string that is stored whole and is
-//! not large is *paged*: the cell holds its 8-byte place among the table's strings.
+//! holds its 4-byte number in the table's spill list instead. A packed collection, or a string that
+//! is stored whole, is *paged* unless it is large: the cell holds its 8-byte place among those.
 
 use std::ops::Range;
 
+use tessera_protocol::Shared;
+
+use super::paged::Place;
 use super::sizes::{SizeClass, class_of};
 use super::spills::{Spill, Spills};
-use super::strings::Place;
 use crate::kinds::Kind;
 use crate::value::{Object, Payload, Stored, Str, Value, ValueType};
 use crate::{CommandError, Millis};
@@ -35,7 +37,7 @@ const FLAG_BITS: u32 = 3;
 
 /// The size class of a value that is not spilled, which has fewer elements than bytes.
 const SIZE_CLASS: u16 = 0x0f;
-const _: () = assert!(super::MAX_CELL < 1 << SIZE_CLASS);
+const _: () = assert!(Shared::LEAST <= 1 << SIZE_CLASS);
 /// The value is spilled or paged, as the length of what stands for it tells.
 const VALUE_OUTSIDE: u16 = 0x10;
 const KEY_SPILLED: u16 = 0x20;
@@ -276,7 +278,7 @@ impl<'a> Entry<'a> {
             return Some(&self.cell[layout.value()]);
         }
         match layout.place(self.cell) {
-            Some(place) => Some(self.spills.strings.get(place)),
+            Some(place) => Some(self.spills.paged.get(place)),
             None => self.spill()?.bytes(),
         }
     }
@@ -323,10 +325,10 @@ impl<'a> Entry<'a> {
         Value { kind, payload }
     }
 
-    /// The bytes that the value takes among the table's strings.
+    /// The bytes that the value takes among the table's paged values.
     #[inline]
     pub(crate) fn paged_memory(self) -> usize {
-        self.layout().place(self.cell).map_or(0, Place::memory)
+        (self.layout().place(self.cell)).map_or(0, |place| self.spills.paged.size(place))
     }
 
     /// The bytes that the key costs, with its share of the index.

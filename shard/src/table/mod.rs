@@ -13,6 +13,7 @@ mod edit;
 mod entry;
 mod index;
 mod packed_deadlines;
+mod paged;
 mod paging;
 mod prefetching;
 mod renumbering;
@@ -20,7 +21,6 @@ mod segment;
 mod sizes;
 mod slots;
 mod spills;
-mod strings;
 #[cfg(test)]
 mod tests;
 

@@ -1,12 +1,13 @@
 //! The keys and values that do not fit in cells, with their memory and their inner deadlines.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroI64;
 
 use slab::Slab;
 use tessera_protocol::Shared;
 
+use super::paged::PagedValues;
 use super::sizes::SizeClass;
-use super::strings::Strings;
 use crate::Millis;
 use crate::defragmentation::{Defragment, Mover};
 use crate::kinds::Kind;
@@ -90,10 +91,20 @@ impl Defragment for Spill {
 /// A spill, with what the totals last recorded for it.
 struct Counted {
     spill: Spill,
-    memory: usize,
+    /// The first deadline inside it, which is positive.
+    due: Option<NonZeroI64>,
+    /// Its bytes, as a number of 48 bits.
+    memory: [u8; 6],
     volatile: bool,
     size_class: SizeClass,
-    due: Option<Millis>,
+}
+
+impl Counted {
+    #[inline]
+    fn memory(&self) -> usize {
+        let [a, b, c, d, e, f] = self.memory;
+        u64::from_le_bytes([a, b, c, d, e, f, 0, 0]) as usize
+    }
 }
 
 #[derive(Default)]
@@ -102,7 +113,7 @@ pub(super) struct Spills {
     lists: [Slab<Counted>; 2],
     /// The list that takes new spills.
     current: usize,
-    pub(super) strings: Strings,
+    pub(super) paged: PagedValues,
     /// Bytes held for keys without and with a deadline.
     memory: [usize; 2],
     /// No spill takes more.
@@ -171,12 +182,12 @@ impl Spills {
     }
 
     pub(super) fn memory(&self, volatile: bool) -> usize {
-        self.memory[usize::from(volatile)] + self.strings.memory(volatile)
+        self.memory[usize::from(volatile)] + self.paged.memory(volatile)
     }
 
-    /// The bytes of vacant places, which the next spills and strings take.
+    /// The bytes of vacant places, which the next spills and paged values take.
     pub(super) fn slack(&self) -> usize {
-        self.lists.iter().map(vacant_bytes).sum::<usize>() + self.strings.slack()
+        self.lists.iter().map(vacant_bytes).sum::<usize>() + self.paged.slack()
     }
 
     /// The bytes of the current list's vacant places, if it has far more than growth leaves.
@@ -214,7 +225,7 @@ impl Spills {
     }
 
     pub(super) fn largest(&self) -> usize {
-        self.largest.max(self.strings.largest())
+        self.largest.max(self.paged.largest())
     }
 
     /// The earliest deadline inside any object, the object's number, and its key's hash.
@@ -256,7 +267,7 @@ impl Spills {
     pub(super) fn insert(&mut self, spill: Spill, hash: u64, volatile: bool) -> u32 {
         let counted = Counted {
             spill,
-            memory: 0,
+            memory: [0; 6],
             volatile,
             size_class: 0,
             due: None,
@@ -271,19 +282,22 @@ impl Spills {
     pub(super) fn recount(&mut self, number: u32, hash: u64, volatile: bool) {
         let (list, place) = split(number);
         let counted = &mut self.lists[list][place];
-        self.memory[usize::from(counted.volatile)] -= counted.memory;
-        (counted.memory, counted.volatile) = (counted.spill.memory(), volatile);
-        self.memory[usize::from(volatile)] += counted.memory;
-        self.largest = self.largest.max(counted.memory);
+        self.memory[usize::from(counted.volatile)] -= counted.memory();
+        let memory = counted.spill.memory();
+        let [bytes @ .., _, _] = (memory as u64).to_le_bytes();
+        (counted.memory, counted.volatile) = (bytes, volatile);
+        self.memory[usize::from(volatile)] += memory;
+        self.largest = self.largest.max(memory);
         let due = match &counted.spill {
             Spill::Object(object) => object.next_deadline(),
             _ => None,
-        };
+        }
+        .and_then(|due| NonZeroI64::new(due.max(1)));
         if due != counted.due {
             if let Some(old) = std::mem::replace(&mut counted.due, due) {
-                self.due.remove(&(old, number, hash));
+                self.due.remove(&(old.get(), number, hash));
             }
-            self.due.extend(due.map(|due| (due, number, hash)));
+            self.due.extend(due.map(|due| (due.get(), number, hash)));
         }
     }
 
@@ -291,10 +305,10 @@ impl Spills {
         let (list, place) = split(number);
         let list = &mut self.lists[list];
         let counted = list.remove(place);
-        self.memory[usize::from(counted.volatile)] -= counted.memory;
+        self.memory[usize::from(counted.volatile)] -= counted.memory();
         self.largest = self.largest.min(self.memory[0] + self.memory[1]);
         if let Some(due) = counted.due {
-            self.due.remove(&(due, number, hash));
+            self.due.remove(&(due.get(), number, hash));
         }
         self.versioned.remove(&number);
         if list.is_empty() && list.capacity() > 64 {

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::types::list::List;
 use crate::value::Value;
 
 type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<Millis>)>;
@@ -106,6 +107,36 @@ fn agrees_with_a_map_through_changes_and_sweeps() {
         assert!(matches!(value.payload, crate::value::Payload::Bytes(taken) if *taken == bytes));
     }
     assert_eq!(table.memory(false) + table.memory(true), 0);
+}
+
+#[test]
+fn packed_values_grow_and_shrink_through_cells_pages_and_spills() {
+    let (mut table, mut rng) = (Table::new(1), fastrand::Rng::with_seed(1));
+    let mut model = vec![Vec::new(); 40];
+    for step in 0..20_000 {
+        let (key, rising) = ([rng.u8(..40)], step / 2500 % 2 == 0);
+        let (hash, expected) = (table.hash(&key), &mut model[usize::from(key[0])]);
+        let mut location = table.find(hash, &key).unwrap_or_else(|| {
+            let deadline = rng.bool().then_some(9);
+            table.insert(hash, &key, Value::packed::<List>(&[][..]), deadline)
+        });
+        assert!(table.entry(location).bytes().unwrap() == expected);
+        let most = [20, 60, 400, 1500][usize::from(key[0] % 4)];
+        let (gone, come) = match rising {
+            true => (rng.usize(..most / 4), rng.usize(..most)),
+            false => (rng.usize(..most), rng.usize(..most / 4)),
+        };
+        let start = rng.usize(..=expected.len().saturating_sub(gone));
+        let (range, byte) = (start..expected.len().min(start + gone), rng.u8(..));
+        table.resize_range(&mut location, range.clone(), come);
+        table.bytes_mut(location, 0..usize::MAX).unwrap()[start..][..come].fill(byte);
+        table.recount(location);
+        expected.splice(range, vec![byte; come]);
+        let memory = table.entry(location).memory();
+        assert!(memory <= 150 + expected.len() * if expected.len() < 750 { 9 } else { 3 });
+    }
+    let counted: usize = table.entries().map(Entry::memory).sum();
+    assert_eq!(table.memory(false) + table.memory(true), counted);
 }
 
 #[test]
