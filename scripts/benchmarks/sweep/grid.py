@@ -31,6 +31,8 @@ OUR_EDGES = [
     *by_size(["string"], 1, 1000, 1001),
     # A key leaves its cell.
     *(Shape("string", 1, (text(16),), key_size=size) for size in (255, 256)),
+    # A string leaves the pages, and replies refer to it.
+    *by_size(["string"], 1, 16_383, 16_384),
     # A string keeps its request's buffer.
     *by_size(["string"], 1, 32_767, 32_768),
     # Long elements stop being packed: 1 KiB in all, more than eight of them, or 8 KiB in all.

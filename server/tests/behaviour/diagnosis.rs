@@ -78,6 +78,34 @@ fn commands_count_once_however_they_are_split_or_timed() {
 }
 
 #[test]
+fn brief_commands_that_are_timed_together_each_count_and_get_their_own_replies() {
+    for shards in [1, 4] {
+        let server = Server::tessera(shards, &[]);
+        let (mut client, long) = (server.connect(), "x".repeat(7000));
+        client.pipeline([format!("SET k0 {long}"), "LPUSH k1 item".into()]);
+        let each = |command| (0..100).map(move |number| format!("{command} k{}", number % 10));
+        let counted = client.pipeline(each("INCR").chain(each("GET")).chain(each("SET")));
+        for (number, reply) in counted.iter().enumerate() {
+            match (number / 100, number % 10) {
+                (0, 2..) => assert_eq!(*reply, Frame::Integer(number as i64 / 10 + 1)),
+                (1, 0) => assert_eq!(text(reply.clone()), long),
+                (1, 2..) => assert_eq!(text(reply.clone()), "10"),
+                _ => assert!(matches!(reply, Frame::Error(_))),
+            }
+        }
+        assert_eq!(counts(&mut client, "incr"), [100, 0, 20]);
+        assert_eq!(counts(&mut client, "get"), [100, 0, 10]);
+        assert_eq!(counts(&mut client, "set"), [1, 100, 0]);
+        client.check("LATENCY HISTOGRAM get", "[*, [\"calls\", 100, ...]]");
+
+        client.check("CONFIG SET slowlog-log-slower-than 0", "OK");
+        client.check("SLOWLOG RESET", "OK");
+        client.pipeline(each("GET"));
+        client.check("SLOWLOG LEN", "(integer) 101");
+    }
+}
+
+#[test]
 fn a_blocked_command_counts_when_its_wait_ends() {
     let server = Server::tessera(4, &["--slowlog-log-slower-than", "0"]);
     let (mut client, mut worker) = (server.connect(), server.connect());

@@ -16,6 +16,7 @@ use slab::Slab;
 use tessera_protocol::Shared;
 
 use crate::defragmentation::{Defragment, Mover};
+use crate::memory::allocated_size;
 
 const HASH_BYTES: usize = 4;
 const ALIGNMENT: usize = 16;
@@ -142,9 +143,9 @@ impl PagedValues {
         self.memory[usize::from(volatile)]
     }
 
-    /// The bytes of pages that hold no record.
+    /// The bytes that it has besides its records.
     pub(super) fn slack(&self) -> usize {
-        self.reserved - self.memory[0] - self.memory[1]
+        self.reserved + self.pages.capacity() * size_of::<Page>() - self.memory[0] - self.memory[1]
     }
 
     pub(super) fn largest(&self) -> usize {
@@ -216,7 +217,7 @@ impl PagedValues {
         let has_room = |page: &Page| page.bytes.len() < page.bytes.capacity();
         if !(class.pages.last()).is_some_and(|page| has_room(&self.pages[*page as usize])) {
             let bytes = Vec::with_capacity(record_size * page_len(record_size, class.len));
-            self.reserved += bytes.capacity();
+            self.reserved += allocated_size(bytes.capacity());
             let page = u32::try_from(self.pages.insert(Page { bytes, record_size }));
             class.pages.push(page.expect("memory runs out first"));
         }
@@ -259,7 +260,10 @@ impl PagedValues {
         let hash = u32::from_le_bytes(*last.last_chunk().expect("a record ends with a hash"));
         last.truncate(start);
         if start == 0 {
-            self.reserved -= self.pages.remove(page as usize).bytes.capacity();
+            self.reserved -= allocated_size(self.pages.remove(page as usize).bytes.capacity());
+            if self.pages.is_empty() {
+                self.pages = Slab::new();
+            }
             class.pages.pop();
         }
         class.len -= 1;

@@ -20,7 +20,9 @@ fn write_at_random(server: &Server, grammars: &Grammars, seed: u64) {
         let (mut client, mut generator) =
             (server.connect(), grammars.generator(Some(family), seed));
         generator.mix_percent = 0;
-        let commands: Vec<_> = generator.take(300).flatten().collect();
+        let mut commands: Vec<_> = generator.take(300).flatten().collect();
+        // Another writer may take the item that keeps a blocking pop from waiting.
+        commands.retain(|command| !matches!(command.arguments[0][..], [b'B', b'L' | b'R', ..]));
         for group in commands.chunks(20) {
             group
                 .iter()
