@@ -41,11 +41,15 @@ OUR_EDGES = [
     *by_size(TABLES, 8, 256),
     *by_size(TABLES, 9, 256),
     *by_size(TABLES, 5, 1500, 1700),
+    # A packed hash gets a directory.
+    *by_count(HASHES, 64, 65),
     # A compact table becomes a full one: by its length, or at 128 KiB.
     *by_count(TABLES, 512, 513),
     *by_size(TABLES, 50, 2400, 2800),
     # An element of a full table leaves its cell.
-    *by_size(TABLES, 1000, 1000, 1030),
+    *by_size(TABLES, 1000, 4000, 4200),
+    # An element is just over a size of the allocator's.
+    *by_size(TABLES, 1000, 1030),
 ]
 PEERS_EDGES = [
     # The end of embstr beside a 16-byte key: in Redis, in Valkey, and in Valkey with a TTL.

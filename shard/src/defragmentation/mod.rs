@@ -174,7 +174,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for lines in [
             "hset key {} &",
-            "hset key {} $;hpexpire key 9## fields 1 {}",
+            "hset key {} &;hpexpire key 9## fields 1 {}",
             "sadd key &",
             "zadd key ### &",
             "rpush key &",

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! word:  | tag: the top 13 bits of the key's hash | chunk: 9 bits | offset in the chunk: 10 bits |
-//! chunk: | record | record | ... |   as a `Dict` writes them
+//! chunk: | record | record | ... |   each of an `Element`
 //! ```
 //!
 //! The words are in an order that the owner chooses, and a lookup compares all their tags, many at a

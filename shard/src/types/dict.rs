@@ -2,210 +2,21 @@
 //!
 //! An element is one record in [`Cells`], found through an [`Index`]. So it needs no allocation or
 //! pointer of its own, growth never pauses, and the n-th element is found by arithmetic.
-//!
-//! ```text
-//! | number: (key length + 1) << 2 | flags | key | value: an item, if flagged | deadline: a number, if flagged |
-//! | 0 | number: its place in the spill list |
-//! ```
-//!
-//! The second form stands for a record that is too large for a cell. An empty value takes no room.
 
 mod allocations;
+mod element;
+mod store;
+mod timers;
 
-use std::collections::BTreeSet;
-
+pub(crate) use element::Element;
 use slab::Slab;
+use store::ElementStore;
+pub(crate) use store::MAX_UNSPILLED;
+use timers::Timers;
 
 use super::frozen::{Elements, Found, Freeze, Frozen};
-use super::packed::{Gap, Reader, item_len, varint_len};
-use crate::table::{Cells, Handle, Index, KeyedHash, MAX_CELL, scan_page, stays_in};
-use crate::{Millis, allocated_size};
-
-const HAS_VALUE: u64 = 1;
-const HAS_DEADLINE: u64 = 2;
-const SPILLED: u8 = 0;
-/// What an entry of the deadline tree costs when its nodes are two-thirds full.
-const BYTES_PER_DEADLINE: usize = 24;
-const DEADLINE_ROOT_BYTES: usize = 160;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Element<'a> {
-    pub(crate) key: &'a [u8],
-    pub(crate) value: &'a [u8],
-    /// Positive.
-    pub(crate) deadline: Option<Millis>,
-}
-
-impl<'a> Element<'a> {
-    /// An element without a deadline.
-    #[inline]
-    pub(crate) fn new(key: &'a [u8], value: &'a [u8]) -> Self {
-        let deadline = None;
-        Self {
-            key,
-            value,
-            deadline,
-        }
-    }
-
-    #[inline]
-    pub(super) fn read(record: &'a [u8]) -> Self {
-        let mut reader = Reader::new(record);
-        let header = reader.varint();
-        Self {
-            key: reader.raw((header >> 2) as usize - 1),
-            value: if header & HAS_VALUE != 0 {
-                reader.item()
-            } else {
-                &[]
-            },
-            deadline: (header & HAS_DEADLINE != 0).then(|| reader.varint() as Millis),
-        }
-    }
-
-    fn header(self) -> u64 {
-        (self.key.len() as u64 + 1) << 2
-            | if self.value.is_empty() { 0 } else { HAS_VALUE }
-            | self.deadline.map_or(0, |_| HAS_DEADLINE)
-    }
-
-    pub(super) fn record_len(self) -> usize {
-        varint_len(self.header())
-            + self.key.len()
-            + if self.value.is_empty() {
-                0
-            } else {
-                item_len(self.value)
-            }
-            + self
-                .deadline
-                .map_or(0, |deadline| varint_len(deadline as u64))
-    }
-
-    pub(super) fn write(self, record: &mut [u8]) {
-        let mut gap = Gap(record);
-        gap.varint(self.header()).raw(self.key);
-        if !self.value.is_empty() {
-            gap.item(self.value);
-        }
-        if let Some(deadline) = self.deadline {
-            gap.varint(deadline as u64);
-        }
-    }
-}
-
-#[derive(Clone)]
-struct ElementStore {
-    cells: Cells,
-    spills: Slab<Box<[u8]>>,
-    spilled_bytes: usize,
-}
-
-impl ElementStore {
-    #[inline]
-    fn spill_number(cell: &[u8]) -> Option<usize> {
-        (cell[0] == SPILLED).then(|| Reader::new(&cell[1..]).varint() as usize)
-    }
-
-    #[inline]
-    fn get(&self, handle: Handle) -> Element<'_> {
-        let cell = self.cells.get(handle);
-        Element::read(Self::spill_number(cell).map_or(cell, |number| &self.spills[number]))
-    }
-
-    fn add(&mut self, element: Element) -> Handle {
-        let len = element.record_len();
-        if len <= MAX_CELL {
-            let handle = self.cells.allocate(len);
-            element.write(self.cells.get_mut(handle));
-            return handle;
-        }
-        let mut record = vec![0; len].into_boxed_slice();
-        element.write(&mut record);
-        self.spilled_bytes += allocated_size(len);
-        if self.spills.len() == self.spills.capacity() {
-            self.spills.reserve_exact(1 + self.spills.len() / 8);
-        }
-        let number = self.spills.insert(record) as u64;
-        let handle = self.cells.allocate(1 + varint_len(number));
-        Gap(self.cells.get_mut(handle))
-            .raw(&[SPILLED])
-            .varint(number);
-        handle
-    }
-
-    /// Writes over a record if the new one suits its cell.
-    fn overwrite(&mut self, handle: Handle, element: Element) -> bool {
-        let cell = self.cells.get_mut(handle);
-        let fits = cell[0] != SPILLED && stays_in(cell, element.record_len());
-        if fits {
-            element.write(cell);
-        }
-        fits
-    }
-
-    /// Leaves an empty record in its place.
-    fn take_spill(&mut self, number: usize) -> Vec<u8> {
-        let record = std::mem::take(&mut self.spills[number]).into_vec();
-        self.spilled_bytes -= allocated_size(record.len());
-        record
-    }
-
-    /// Changes the end of a spilled record, so that its value is not copied.
-    fn set_spilled_deadline(&mut self, number: usize, deadline: Option<Millis>) {
-        let mut record = self.take_spill(number);
-        let element = Element {
-            deadline,
-            ..Element::read(&record)
-        };
-        let (header, len) = (element.header(), element.record_len());
-        record.reserve_exact(len.saturating_sub(record.len()));
-        record.resize(len, 0);
-        Gap(&mut record).varint(header);
-        if let Some(deadline) = deadline {
-            Gap(&mut record[len - varint_len(deadline as u64)..]).varint(deadline as u64);
-        }
-        self.spilled_bytes += allocated_size(len);
-        self.spills[number] = record.into();
-    }
-
-    /// See [`Cells::free`].
-    fn free(&mut self, handle: Handle) -> Option<Handle> {
-        if let Some(number) = Self::spill_number(self.cells.get(handle)) {
-            self.spilled_bytes -= allocated_size(self.spills.remove(number).len());
-        }
-        self.cells.free(handle)
-    }
-}
-
-/// A deadline and a handle, in that order. At 12 bytes, the tree's nodes are a size class smaller than
-/// at 16.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Timer([u32; 3]);
-
-impl Timer {
-    const HANDLE_BITS: u32 = 40;
-
-    fn new(deadline: Millis, handle: Handle) -> Self {
-        Self::numbered((deadline as u128) << Self::HANDLE_BITS | u128::from(handle))
-    }
-
-    fn numbered(number: u128) -> Self {
-        Self([64, 32, 0].map(|shift| (number >> shift) as u32))
-    }
-
-    fn number(self) -> u128 {
-        (self.0.iter()).fold(0, |number, word| number << 32 | u128::from(*word))
-    }
-
-    fn deadline(self) -> Millis {
-        (self.number() >> Self::HANDLE_BITS) as Millis
-    }
-
-    fn handle(self) -> Handle {
-        (self.number() % (1 << Self::HANDLE_BITS)) as Handle
-    }
-}
+use crate::Millis;
+use crate::table::{Cells, Handle, Index, KeyedHash, scan_page};
 
 /// See the module's description.
 #[derive(Clone)]
@@ -213,7 +24,7 @@ pub(crate) struct Dict {
     hasher: KeyedHash,
     index: Index,
     records: ElementStore,
-    deadlines: BTreeSet<Timer>,
+    timers: Timers,
     frozen: Frozen<Elements>,
 }
 
@@ -227,7 +38,7 @@ impl Dict {
                 spills: Slab::new(),
                 spilled_bytes: 0,
             },
-            deadlines: BTreeSet::new(),
+            timers: Timers::default(),
             frozen: Frozen::default(),
         }
     }
@@ -242,8 +53,7 @@ impl Dict {
             + self.records.cells.memory()
             + self.records.spills.capacity() * size_of::<Box<[u8]>>()
             + self.records.spilled_bytes
-            + self.deadlines.len() * BYTES_PER_DEADLINE
-            + usize::from(!self.deadlines.is_empty()) * DEADLINE_ROOT_BYTES
+            + self.timers.memory()
     }
 
     #[inline]
@@ -282,51 +92,62 @@ impl Dict {
     pub(crate) fn insert(&mut self, element: Element) -> bool {
         let hash = self.hasher.of(element.key);
         let Some(old) = self.find(hash, element.key) else {
-            let handle = self.records.add(element);
+            let handle = self.add(element);
             let hash_of = |handle| self.hasher.of(self.records.get(handle).key);
             self.index.insert(hash, handle, hash_of);
-            self.schedule(element.deadline, handle);
             return true;
         };
-        // A spilled record is never written over, and `free` preserves it without a copy.
-        if let Some(frozen) = self.frozen.if_frozen()
-            && ElementStore::spill_number(self.records.cells.get(old)).is_none()
-        {
-            frozen.preserve(old, self.records.get(old));
-        }
-        self.unschedule(old);
-        if self.records.overwrite(old, element) {
-            self.schedule(element.deadline, old);
+        self.replace(hash, old, element);
+        false
+    }
+
+    #[inline]
+    fn add(&mut self, element: Element) -> Handle {
+        let handle = self.records.add(element);
+        (self.timers).change(&self.records, handle, None, element.deadline);
+        handle
+    }
+
+    #[inline]
+    fn replace(&mut self, hash: u64, old: Handle, element: Element) {
+        let may_overwrite = match self.frozen.if_frozen() {
+            None => true,
+            // `free` preserves a spilled record without a copy.
+            Some(_) if ElementStore::spill_number(self.records.cells.get(old)).is_some() => false,
+            Some(frozen) => {
+                frozen.preserve(old, self.records.get(old));
+                true
+            }
+        };
+        let deadline = self.records.get(old).deadline;
+        if may_overwrite && self.records.overwrite(old, element) {
+            (self.timers).change(&self.records, old, deadline, element.deadline);
         } else {
-            let handle = self.records.add(element);
+            let handle = self.add(element);
             self.index.rename(hash, old, handle);
-            self.schedule(element.deadline, handle);
             self.free(old);
         }
-        false
     }
 
     /// Sets or clears the deadline of a key, if it exists.
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) {
-        let Some(handle) = self.find(self.hasher.of(key), key) else {
+        let hash = self.hasher.of(key);
+        let Some(handle) = self.find(hash, key) else {
             return;
         };
-        let cell = self.records.cells.get(handle);
-        if let Some(number) = ElementStore::spill_number(cell) {
-            if let Some(frozen) = self.frozen.if_frozen() {
-                frozen.preserve(handle, self.records.get(handle));
-            }
-            self.unschedule(handle);
-            self.records.set_spilled_deadline(number, deadline);
-            self.schedule(deadline, handle);
-        } else {
-            let mut copy = [0; MAX_CELL];
-            copy[..cell.len()].copy_from_slice(cell);
-            self.insert(Element {
-                deadline,
-                ..Element::read(&copy)
-            });
+        if let Some(frozen) = self.frozen.if_frozen() {
+            frozen.preserve(handle, self.records.get(handle));
         }
+        let old = self.records.get(handle).deadline;
+        if self.records.set_deadline(handle, deadline) {
+            return self.timers.change(&self.records, handle, old, deadline);
+        }
+        let value = self.records.get(handle).value.to_vec();
+        let element = Element {
+            deadline,
+            ..Element::new(key, &value)
+        };
+        self.replace(hash, handle, element);
     }
 
     /// Tells whether the key was there.
@@ -345,47 +166,42 @@ impl Dict {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Millis> {
-        self.deadlines.first().map(|timer| timer.deadline())
+        self.timers.next_deadline()
     }
 
-    /// The elements that have deadlines, earliest first.
-    pub(crate) fn by_deadline(&self) -> impl Iterator<Item = Element<'_>> {
-        (self.deadlines.iter()).map(|timer| self.records.get(timer.handle()))
+    /// The elements whose deadlines are before `now`, in the order in which `expire` takes them.
+    pub(crate) fn expired(&self, now: Millis) -> impl Iterator<Item = Element<'_>> {
+        (self.timers.due(&self.records, now)).map(|handle| self.records.get(handle))
     }
 
     /// Removes up to `limit` elements whose deadlines are before `now`, and tells how many.
     pub(crate) fn expire(&mut self, now: Millis, limit: usize) -> usize {
-        let mut removed = 0;
-        while removed < limit
-            && let Some(&timer) = self.deadlines.first()
-            && timer.deadline() < now
-        {
-            self.remove_at(self.hash_of(timer.handle()), timer.handle());
-            removed += 1;
+        // Each removal may change another element's handle, but not its hash.
+        let due = self.expired(now).take(limit);
+        let hashes: Vec<_> = due.map(|element| self.hasher.of(element.key)).collect();
+        for &hash in &hashes {
+            let is_it =
+                |handle| self.records.get(handle).is_expired(now) && self.hash_of(handle) == hash;
+            let handle = self.index.find(hash, is_it).expect("it was just found");
+            self.remove_at(hash, handle);
         }
-        removed
+        hashes.len()
     }
 
     fn remove_at(&mut self, hash: u64, handle: Handle) {
-        self.unschedule(handle);
         self.index.remove(hash, handle);
         self.free(handle);
     }
 
-    fn schedule(&mut self, deadline: Option<Millis>, handle: Handle) {
-        if let Some(deadline) = deadline {
-            self.deadlines.insert(Timer::new(deadline, handle));
-        }
-    }
-
-    fn unschedule(&mut self, handle: Handle) {
-        if let Some(deadline) = self.records.get(handle).deadline {
-            self.deadlines.remove(&Timer::new(deadline, handle));
-        }
-    }
-
     /// Frees a record that nothing refers to, and follows the one that moves into its cell.
     fn free(&mut self, handle: Handle) {
+        // The class's last cell goes, and the freed one gets its deadline.
+        let deadlines = self.timers.next_deadline().map(|_| {
+            let last = self.records.cells.last_of_class(handle);
+            let [old, new] = [handle, last].map(|cell| self.records.get(cell).deadline);
+            self.timers.change(&self.records, last, new, None);
+            (old, new)
+        });
         if let Some(frozen) = self.frozen.if_frozen() {
             match ElementStore::spill_number(self.records.cells.get(handle)) {
                 Some(number) => frozen.preserve_record(handle, || self.records.take_spill(number)),
@@ -398,9 +214,8 @@ impl Dict {
         }
         if let Some(moved) = self.records.free(handle) {
             self.index.rename(self.hash_of(handle), moved, handle);
-            if let Some(deadline) = self.records.get(handle).deadline {
-                self.deadlines.remove(&Timer::new(deadline, moved));
-                self.deadlines.insert(Timer::new(deadline, handle));
+            if let Some((old, new)) = deadlines {
+                self.timers.change(&self.records, handle, old, new);
             }
         }
     }
@@ -431,7 +246,7 @@ impl Dict {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
 
@@ -456,11 +271,18 @@ mod tests {
                     let before = model.len();
                     model.retain(|_, (_, at): &mut (_, Option<_>)| at.is_none_or(|at| at >= now));
                     let due = before - model.len();
+                    let first = dict.expired(now).next().map(|first| first.key.to_vec());
                     assert_eq!(dict.expire(now, 1), due.min(1));
+                    assert!(first.is_none_or(|key| dict.get(&key).is_none()));
                     assert_eq!(dict.expire(now, usize::MAX), due.saturating_sub(1));
                 }
+                4 => {
+                    let deadline = rng.bool().then(|| now + rng.i64(0..300));
+                    dict.set_deadline(&key, deadline);
+                    model.entry(key.clone()).and_modify(|old| old.1 = deadline);
+                }
                 _ => {
-                    let value = vec![rng.u8(..); [0, 3, 4, 200, 1015, 3000][rng.usize(..6)]];
+                    let value = vec![rng.u8(..); [0, 3, 8, 9, 200, 3000, 5000][rng.usize(..7)]];
                     let deadline = rng.bool().then(|| now + rng.i64(0..300));
                     let is_new = dict.insert(Element {
                         deadline,
@@ -488,6 +310,24 @@ mod tests {
             (dict.records.spilled_bytes, dict.records.cells.used()),
             (0, 0)
         );
+    }
+
+    #[test]
+    fn the_next_deadline_stays_exact_over_many_pages() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let (mut dict, mut deadlines) = (Dict::new(3), BTreeMap::new());
+        for key in 0..20_000u32 {
+            let (key, deadline) = (key.to_be_bytes(), rng.i64(1000..1500));
+            dict.insert(Element::new(&key, b""));
+            dict.set_deadline(&key, Some(deadline));
+            *deadlines.entry(deadline).or_insert(0) += 1;
+        }
+        assert!(dict.timers.memory() < 4 * dict.len());
+        for (deadline, count) in deadlines {
+            assert_eq!(dict.next_deadline(), Some(deadline));
+            assert_eq!(dict.expire(deadline + 1, usize::MAX), count);
+        }
+        assert_eq!((dict.len(), dict.timers.memory()), (0, 0));
     }
 
     #[test]

@@ -15,6 +15,7 @@ const TIMED_HASH: &str = "hsetex K ex 99999 fields 1 fN E";
 const SET: &str = "sadd K E";
 const SORTED_SET: &str = "zadd K S E";
 const LIST: &str = "rpush K E";
+const STREAM: &str = "xadd K S-0 f E";
 
 #[derive(Clone, Copy, Debug)]
 enum Element {
@@ -44,10 +45,11 @@ fn memory(command: &str, count: usize, element: Element) -> usize {
             "K" => KEY.to_owned(),
             "E" => element.text(number),
             "S" => (1000 + 7 * number).to_string(),
+            "S-0" => format!("{}-0", 1000 + 7 * number),
             _ => word.replace('N', &number.to_string()),
         });
         let reply = keyspace.call(name.as_bytes(), args.collect());
-        assert!(matches!(reply, Frame::Integer(1..)));
+        assert!(matches!(reply, Frame::Integer(1..) | Frame::Bulk(_)));
     }
     let table = keyspace.shards[0].table(0);
     table.memory(false) + table.memory(true)
@@ -76,8 +78,10 @@ fn hashes() {
             (50, Bytes(65), 4832, 89),
             (50, Digits(9), 680, 71),
             (128, Varied, 31_968, 87),
+            (512, Bytes(16), 12_225, 100),
             (513, Bytes(16), 24_912, 79),
             (1000, Bytes(100), 137_792, 94),
+            (1000, Bytes(1030), 1_322_112, 90),
             (3584, Bytes(256), 1_271_104, 83),
         ],
     );
@@ -93,7 +97,9 @@ fn hashes_with_deadlines() {
             (5, Bytes(100), 880, 72),
             (50, Bytes(16), 1711, 84),
             (50, Bytes(100), 7680, 87),
-            (513, Bytes(16), 37_888, 98),
+            (513, Bytes(16), 37_888, 65),
+            (1000, Bytes(16), 76_178, 58),
+            (3584, Bytes(100), 558_272, 82),
         ],
     );
 }
@@ -110,6 +116,7 @@ fn sets() {
             (513, Bytes(16), 21_008, 94),
             (513, Digits(9), 17_096, 92),
             (1000, Bytes(100), 137_912, 89),
+            (1000, Bytes(1030), 1_305_848, 91),
             (3584, Bytes(16), 132_344, 99),
         ],
     );
@@ -126,6 +133,7 @@ fn sorted_sets() {
             (129, Bytes(16), 10_992, 37),
             (513, Bytes(16), 41_688, 70),
             (1000, Bytes(100), 179_992, 81),
+            (1000, Bytes(1030), 1_297_688, 93),
         ],
     );
 }
@@ -139,7 +147,23 @@ fn lists() {
             (512, Digits(4), 1583, 89),
             (1000, Digits(18), 10_182, 95),
             // Valkey's, since Redis counts a node by its length and not by its allocation.
-            (50, Bytes(256), 13_472, 101),
+            (50, Bytes(256), 13_472, 102),
+            (5, Bytes(4000), 20_680, 101),
+            (1000, Bytes(256), 266_104, 101),
+        ],
+    );
+}
+
+/// The figures are Valkey's, since Redis counts a node by its length and not by its allocation.
+#[test]
+fn streams() {
+    check(
+        STREAM,
+        &[
+            (1, Bytes(16), 4296, 8),
+            (50, Bytes(100), 8472, 75),
+            (1000, Bytes(16), 32_416, 82),
+            (1000, Bytes(1000), 1_037_112, 101),
         ],
     );
 }

@@ -140,10 +140,10 @@ impl Hashtable {
 
     /// The elements that `expire` would remove.
     pub(crate) fn expired(&self, now: Millis, limit: usize) -> Vec<Element<'_>> {
-        let is_due = |element: &Element| element.deadline.is_some_and(|deadline| deadline < now);
+        let is_due = |element: &Element| element.is_expired(now);
         match self {
             Self::Compact(compact) => compact.iter().filter(is_due).take(limit).collect(),
-            Self::Full(dict) => dict.by_deadline().take_while(is_due).take(limit).collect(),
+            Self::Full(dict) => dict.expired(now).take(limit).collect(),
         }
     }
 

@@ -43,6 +43,21 @@ pub(super) fn write(items: &[Item], gap: &mut Gap) {
     }
 }
 
+/// Writes an item with zeros before its integer or after its bytes. It is short, and no name.
+#[inline]
+pub(super) fn write_padded(item: Item, zeros: usize, gap: &mut Gap) {
+    with_parts(item, |head, bytes| {
+        gap.varint(head + 2 * zeros as u64);
+        let (before, after) = match item {
+            Item::Integer(_) => (zeros, 0),
+            Item::Bytes(_) => (0, zeros),
+        };
+        (0..before).for_each(|_| _ = gap.raw(&[0]));
+        gap.raw(bytes);
+        (0..after).for_each(|_| _ = gap.raw(&[0]));
+    });
+}
+
 #[inline]
 pub(super) fn append(items: &[Item], bytes: &mut Vec<u8>) {
     let start = bytes.len();
@@ -74,6 +89,11 @@ impl<'a> Items<'a> {
         (head, self.0.raw(head as usize >> 1))
     }
 
+    #[inline(always)]
+    pub(super) fn skip_items(&mut self, count: usize) {
+        (0..count).for_each(|_| _ = self.parts());
+    }
+
     /// An item that must be there.
     #[inline]
     pub(super) fn item(&mut self) -> Item<'a> {
@@ -90,7 +110,7 @@ impl<'a> Items<'a> {
     pub(super) fn places(mut self, width: usize) -> impl Iterator<Item = Range<usize>> + use<'a> {
         std::iter::from_fn(move || {
             let start = (!self.0.is_empty()).then(|| self.offset())?;
-            (0..width).for_each(|_| _ = self.parts());
+            self.skip_items(width);
             Some(start..self.offset())
         })
     }
@@ -113,9 +133,7 @@ pub(super) fn find(records: &[u8], width: usize, name: Item) -> Result<Range<usi
         let (mut items, mut count) = (Items::new(records), 0);
         while !items.0.is_empty() {
             let (start, (head, first)) = (items.offset(), items.parts());
-            for _ in 1..width {
-                items.parts();
-            }
+            items.skip_items(width - 1);
             // Names tend to share their beginnings, so the last byte rules most of them out.
             if first.last() == wanted.last() && head == wanted_head && first == wanted {
                 return Ok(start..items.offset());

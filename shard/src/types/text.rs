@@ -5,6 +5,11 @@ use std::ops::Deref;
 
 use tessera_protocol::{IntegerText, parse_integer};
 
+use super::packed::varint_len;
+
+/// The header and the end mark of a Redis listpack.
+pub(super) const EMPTY_WEIGHT: usize = 7;
+
 /// An element as it is packed. Equal bytes give equal items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Item<'a> {
@@ -24,6 +29,25 @@ impl<'a> Item<'a> {
             Self::Bytes(bytes) => Text::Borrowed(bytes),
             Self::Integer(value) => value.into(),
         }
+    }
+
+    /// Its size in a Redis listpack, which decides some things that clients see.
+    #[inline]
+    pub(super) fn weight(self) -> usize {
+        let (head, len) = match self {
+            Self::Integer(0..0x80) => return 2,
+            Self::Integer(-0x1000..0x1000) => return 3,
+            Self::Integer(-0x8000..0x8000) => return 4,
+            Self::Integer(-0x80_0000..0x80_0000) => return 5,
+            Self::Integer(-0x8000_0000..0x8000_0000) => return 6,
+            Self::Integer(_) => return 10,
+            Self::Bytes(bytes) => match bytes.len() {
+                len @ ..64 => (1, len),
+                len @ 64..4096 => (2, len),
+                len => (5, len),
+            },
+        };
+        head + len + varint_len((head + len) as u64)
     }
 }
 

@@ -47,11 +47,12 @@ impl Change {
     }
 
     /// Shows each field to `answer`, which writes its reply and tells whether to change it. Gives
-    /// the changed ones if effects are recorded.
+    /// the changed ones if effects are recorded. With `is_timed`, the hash expects deadlines even if
+    /// none changes.
     fn apply<'a>(
         self,
         hash: Option<Write<Hash>>,
-        names: Args<'a>,
+        (names, is_timed): (Args<'a>, bool),
         reply: &mut Reply,
         answer: impl Fn(&mut Reply, Option<FieldText>) -> bool,
     ) -> Vec<&'a [u8]> {
@@ -73,6 +74,9 @@ impl Change {
                 changed.extend(hash.is_recording().then_some(name));
                 changes += 1;
             }
+        }
+        if is_timed {
+            hash.expect_deadlines();
         }
         if changes > 0 {
             hash.count_changes(changes);
@@ -101,7 +105,7 @@ pub(super) fn hexpire(
     let deadline = deadline?;
     let (condition, names) = options::conditional_fields(args)?;
     let change = Change::to(deadline, come);
-    let changed = change.apply(hash, names, reply, |reply, field| {
+    let changed = change.apply(hash, (names, true), reply, |reply, field| {
         let outcome = match (field, condition) {
             (None, _) => NO_FIELD,
             (Some(field), Some(condition)) if !condition.allows(field.deadline, deadline) => 0,
@@ -119,7 +123,7 @@ pub(super) fn hexpire(
 pub(super) fn hpersist(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let key = args.key()?;
     let (hash, names) = (db.write(key)?, options::only_fields(args)?);
-    let changed = Change::Persist.apply(hash, names, reply, |reply, field| {
+    let changed = Change::Persist.apply(hash, (names, false), reply, |reply, field| {
         let outcome = field.map_or(NO_FIELD, |field| field.deadline.map_or(NO_DEADLINE, |_| 1));
         reply.integer(outcome);
         outcome > 0
@@ -158,7 +162,7 @@ fn reply_value(reply: &mut Reply, field: Option<FieldText>) -> bool {
 pub(super) fn hgetdel(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let key = args.key()?;
     let (hash, names) = (db.write(key)?, options::only_fields(args)?);
-    let changed = Change::Delete.apply(hash, names, reply, reply_value);
+    let changed = Change::Delete.apply(hash, (names, false), reply, reply_value);
     Change::Delete.record(db, key, &changed);
     Ok(())
 }
@@ -171,7 +175,8 @@ pub(super) fn hgetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     let options = HGETEX.parse(args, db);
     let (hash, options) = (db.write(key)?, options?);
     let change = (options.deadline).map_or(Change::Persist, |due| Change::to(due, come));
-    let changed = change.apply(hash, options.fields, reply, |reply, field| {
+    let is_timed = options.alternative || options.deadline.is_some();
+    let changed = change.apply(hash, (options.fields, is_timed), reply, |reply, field| {
         let persists = options.alternative && field.is_some_and(|field| field.deadline.is_some());
         reply_value(reply, field) && (options.deadline.is_some() || persists)
     });
@@ -217,6 +222,7 @@ pub(super) fn hsetex(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         let mut hash = db.write_or_create::<Hash>(key)?;
         hash.mention(names.clone());
         names.for_each(|name| _ = hash.remove(name));
+        hash.expect_deadlines();
         hash.commit("hdel");
         db.recount_change(key, 0);
     }

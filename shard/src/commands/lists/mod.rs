@@ -181,9 +181,13 @@ fn end_of(count: i64) -> End {
 
 /// Adds items and commits. Gives the new length.
 #[inline]
-fn push<'a>(mut list: Write<List>, end: End, items: impl Iterator<Item = &'a [u8]>) -> usize {
-    let pushed = items.inspect(|item| list.push(end, item)).count();
-    list.count_changes(pushed);
+fn push<'a>(
+    mut list: Write<List>,
+    end: End,
+    items: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+) -> usize {
+    list.count_changes(items.len());
+    list.push_all(end, items);
     let len = list.get().len();
     list.commit(match end {
         End::Left => "lpush",

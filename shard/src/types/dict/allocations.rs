@@ -1,6 +1,6 @@
 //! What a table of elements shows to defragmentation.
 
-use super::{Dict, Timer};
+use super::Dict;
 use crate::defragmentation::{Defragment, Mover};
 
 impl Defragment for Dict {
@@ -8,9 +8,6 @@ impl Defragment for Dict {
         self.index.defragment(mover);
         self.records.cells.defragment(mover);
         mover.slab(&mut self.records.spills, Mover::bytes);
-        mover.repeat(|mover, position| {
-            let next = mover.set_from(&mut self.deadlines, Timer::numbered(position));
-            next.map(Timer::number)
-        });
+        self.timers.defragment(mover);
     }
 }

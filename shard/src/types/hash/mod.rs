@@ -2,6 +2,8 @@
 //! [outgrown](super::outgrown) that. From then on it is a [`Hashtable`].
 
 mod allocations;
+mod directory;
+mod edit;
 mod packed;
 #[cfg(test)]
 mod tests;

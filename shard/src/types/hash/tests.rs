@@ -130,6 +130,52 @@ fn agrees_with_a_model_in_every_form() {
 }
 
 #[test]
+fn a_listpack_of_many_fields_keeps_its_order_as_its_directory_comes_and_goes() {
+    let mut rng = Rng::with_seed(2);
+    with_db(Settings::default(), |db| {
+        let (mut hash, mut model) = (db.write_or_create::<Hash>(b"k").unwrap(), Model::new());
+        let mut steps_with_directory = [0; 2];
+        for step in 0..6000 {
+            let name = format!("{}{}", ["", "f"][rng.usize(..2)], rng.u8(..100)).into_bytes();
+            let known = model.iter().position(|(known, ..)| *known == name);
+            let deadline =
+                (step > 2500 && rng.bool()).then(|| 100 + (rng.i64(0..99) << rng.u8(..30)));
+            match (rng.u8(..10), known) {
+                (roll, _) if roll < [1, 9][step / 1000 % 2] => {
+                    assert_eq!(
+                        hash.remove(&name),
+                        known.map(|at| model.remove(at)).is_some()
+                    );
+                }
+                (2 | 3, Some(at)) => {
+                    hash.set_deadline(&name, deadline);
+                    model[at].2 = deadline;
+                }
+                _ => {
+                    let value = vec![rng.u8(..); rng.usize(..=64)];
+                    let field = Field {
+                        deadline,
+                        ..Field::new(&name, &value)
+                    };
+                    assert_eq!(hash.insert(field), known.is_none());
+                    match known {
+                        Some(at) => model[at] = (name, value, deadline),
+                        None => model.push((name, value, deadline)),
+                    }
+                }
+            }
+            let has_directory = PackedHash::new(hash.bytes()).directory().is_some();
+            assert!((33..=64).contains(&model.len()) || has_directory == (model.len() > 64));
+            steps_with_directory[usize::from(has_directory)] += 1;
+            if step % 20 == 0 {
+                assert!(compare(&hash, &mut model).0.starts_with("listpack"));
+            }
+        }
+        assert!(steps_with_directory.iter().all(|steps| *steps > 500));
+    });
+}
+
+#[test]
 fn a_packed_record_costs_two_bytes_a_field_beyond_its_text() {
     with_db(Settings::default(), |db| {
         let mut hash = db.write_or_create::<Hash>(b"user:1").unwrap();

@@ -5,12 +5,14 @@ mod allocations;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::run::{Run, encode, encoded_len};
+use super::run::{Run, encode, encoded_len, surplus};
 use super::{End, Limit};
 use crate::allocated_size;
 use crate::snapshot::Charge;
 use crate::types::frozen::{Freeze, Frozen};
-use crate::types::text::Item;
+use crate::types::text::{EMPTY_WEIGHT, Item};
+
+const MANY_BLOCKS: usize = 128;
 
 /// Never empty while it is in a list.
 #[derive(Clone, Default)]
@@ -49,14 +51,14 @@ impl Block {
     }
 
     #[inline]
-    fn push(&mut self, end: End, item: Item, limit: Limit, list_bytes: usize) {
+    fn push(&mut self, end: End, item: Item, limit: Limit, spare: usize) {
         let size = encoded_len(item);
         let room = match end {
             End::Left => self.live.start,
             End::Right => self.buffer.len() - self.live.end,
         };
         if room < size {
-            self.make_room(end, size, limit, list_bytes);
+            self.make_room(end, size, limit, spare);
         }
         match end {
             End::Left => self.live.start -= size,
@@ -68,15 +70,11 @@ impl Block {
         self.len += 1;
     }
 
-    /// Moves the items away from `end`, in a buffer with room for as many again, or for a sixteenth
-    /// of the list if that is less.
-    fn make_room(&mut self, end: End, size: usize, limit: Limit, list_bytes: usize) {
+    /// Moves the items away from `end`, in a buffer with room for as many again, or for `spare`
+    /// bytes if that is less.
+    fn make_room(&mut self, end: End, size: usize, limit: Limit, spare: usize) {
         let needed = self.live.len() + size;
-        let capacity = allocated_size(
-            (needed + needed.min(list_bytes / 16))
-                .min(limit.bytes)
-                .max(needed),
-        );
+        let capacity = allocated_size((needed + needed.min(spare)).min(limit.bytes).max(needed));
         let live = end.opposite().part(self.live.len(), capacity);
         let mut buffer = vec![0; capacity];
         buffer[live.clone()].copy_from_slice(self.run().bytes);
@@ -131,6 +129,10 @@ pub(crate) struct List {
     len: usize,
     /// The size of all blocks' buffers.
     buffered: usize,
+    /// The surplus of its only block, if that is known.
+    surplus: Option<u32>,
+    /// Whether it has dropped a whole block, and so probably makes new ones all the time.
+    is_queue: bool,
     frozen: Frozen<Reading>,
 }
 
@@ -149,9 +151,19 @@ impl List {
         self.buffered + self.blocks.capacity() * size_of::<Block>()
     }
 
-    /// All items, if they are in one block.
-    pub(super) fn only_run(&self) -> Option<Run<'_>> {
-        (self.blocks.len() == 1).then(|| self.blocks[0].run())
+    /// All items, if they are in one block and Redis's listpack of them is within a limit.
+    #[inline]
+    pub(super) fn only_run_within(&mut self, limit: Limit) -> Option<Run<'_>> {
+        let run = (self.blocks.len() == 1).then(|| self.blocks[0].run())?;
+        let fits =
+            |surplus: u32| limit.holds(run.len, EMPTY_WEIGHT + run.bytes.len() + surplus as usize);
+        (fits(0)
+            && fits(
+                *self
+                    .surplus
+                    .get_or_insert_with(|| run.surplus(0, run.len) as u32),
+            ))
+        .then_some(run)
     }
 
     /// The items from `index <= len()` on: the rest of its block, and the later blocks.
@@ -195,6 +207,7 @@ impl List {
     /// Adds a block at one end, unless it is empty.
     fn attach(&mut self, end: End, block: Block) {
         if block.len > 0 {
+            self.surplus = None;
             self.len += block.len;
             self.buffered += block.buffer.len();
             if self.blocks.len() == self.blocks.capacity() {
@@ -212,6 +225,7 @@ impl List {
             End::Left => self.blocks.pop_front(),
             End::Right => self.blocks.pop_back(),
         }?;
+        self.surplus = None;
         self.len -= block.len;
         self.buffered -= block.buffer.len();
         Some(block)
@@ -238,12 +252,17 @@ impl List {
 
     #[inline]
     pub(super) fn push(&mut self, end: End, item: Item, limit: Limit) {
+        // Room spares a growing block some moves, and counts for little in a long list.
+        let spare = match self.is_queue || self.blocks.len() >= MANY_BLOCKS {
+            true => self.buffered / 4,
+            false => 0,
+        };
         if let Some(block) = Self::outermost(&mut self.blocks, end) {
             let before = block.buffer.len();
             let fits = limit.holds(block.len + 1, block.live.len() + encoded_len(item));
             if fits {
                 self.frozen.preserve(block);
-                block.push(end, item, limit, self.buffered);
+                block.push(end, item, limit, spare);
             } else if allocated_size(block.live.len()) < before {
                 // The block is about to be an inner one, which has no use for room.
                 *block = Block {
@@ -255,11 +274,12 @@ impl List {
             self.buffered = self.buffered - before + after;
             if fits {
                 self.len += 1;
+                self.surplus = self.surplus.map(|others| others + surplus(item) as u32);
                 return;
             }
         }
         let mut block = Block::default();
-        block.push(end, item, limit, self.buffered);
+        block.push(end, item, limit, spare);
         self.attach(end, block);
     }
 
@@ -272,11 +292,15 @@ impl List {
             }
             if block.len > count {
                 self.frozen.preserve(block);
+                let index = end.part(count, block.len).start;
+                self.surplus =
+                    (self.surplus).map(|all| all - block.run().surplus(index, count) as u32);
                 block.trim(end, count);
                 self.len -= count;
                 break;
             }
             count -= block.len;
+            self.is_queue = true;
             self.discard(end);
         }
         self.release_capacity();
@@ -298,6 +322,7 @@ impl List {
     /// Puts `item` in the place of `removed` items, 0 or 1, at `index < len()`.
     pub(super) fn splice(&mut self, index: usize, removed: usize, item: Item, limit: Limit) {
         let (number, index) = self.locate(index);
+        self.surplus = None;
         let block = &mut self.blocks[number];
         let span = block.run().span(index, removed);
         if span.len() == encoded_len(item) {
@@ -421,7 +446,13 @@ impl List {
         assert_eq!(self.len, sum(|block| block.len));
         assert_eq!(self.buffered, sum(|block| block.buffer.len()));
         for block in &self.blocks {
-            assert!(block.len == 1 || block.len > 1 && limit.holds(block.len, block.live.len()));
+            assert!(
+                block.len == 1 || block.len > 1 && limit.holds(block.len, block.live.len() * 2 / 3)
+            );
+            assert!(
+                (self.surplus)
+                    .is_none_or(|known| known as usize == block.run().surplus(0, self.len))
+            );
         }
     }
 }

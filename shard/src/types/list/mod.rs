@@ -7,7 +7,7 @@
 //!
 //! An item carries its length on both sides, so either end is reached at once, for two bytes an
 //! item. `list-max-listpack-size` bounds a run, and with it what any one change has to move. A list
-//! is packed while it is one run, and again once it has shrunk to half of one.
+//! is packed while Redis's listpack would hold it, and again once it has shrunk to half of that.
 
 mod blocks;
 mod packed;
@@ -15,13 +15,14 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+use std::iter::once;
 use std::ops::Range;
 
 pub(crate) use blocks::List;
 use packed::{pack, packed_run};
 use run::{Run, encode, encoded_len};
 
-use super::text::Item;
+use super::text::{EMPTY_WEIGHT, Item};
 use crate::Settings;
 use crate::db::Write;
 use crate::value::{Object, Stored, Value};
@@ -68,13 +69,15 @@ impl Limit {
         Self { items, bytes }
     }
 
-    /// Blocks stop one size class short of the power of two. The allocator's pages are powers of two
-    /// with a header, so they would hold one such block fewer and waste an eighth.
+    /// What a shrinking list's listpack must be within to be packed again.
     #[inline]
-    fn of_blocks(settings: &Settings) -> Self {
+    fn of_return(settings: &Settings) -> Self {
         let Self { items, bytes } = Self::of(settings);
-        let bytes = bytes - bytes / 8;
-        Self { items, bytes }
+        let is_counted = settings.list_max_listpack_size >= 0;
+        Self {
+            items: items / 2,
+            bytes: if is_counted { bytes } else { bytes / 2 },
+        }
     }
 
     #[inline]
@@ -103,7 +106,7 @@ impl Object for List {
 
 impl List {
     pub(crate) fn append(&mut self, item: &[u8], settings: &Settings) {
-        self.push(End::Right, Item::new(item), Limit::of_blocks(settings));
+        self.push(End::Right, Item::new(item), Limit::of(settings));
     }
 
     /// The value that holds these items.
@@ -112,10 +115,9 @@ impl List {
         settings: &Settings,
     ) -> Value<'static> {
         let (mut items, mut bytes, mut len) = (items.map(Item::new).peekable(), Vec::new(), 0);
-        let limit = Limit::of(settings);
-        while let Some(item) =
-            items.next_if(|item| limit.holds(len + 1, bytes.len() + encoded_len(*item)))
-        {
+        let (limit, mut weight) = (Limit::of(settings), EMPTY_WEIGHT);
+        while let Some(item) = items.next_if(|item| limit.holds(len + 1, weight + item.weight())) {
+            weight += item.weight();
             let start = bytes.len();
             bytes.resize(start + encoded_len(item), 0);
             encode(item, &mut bytes[start..]);
@@ -126,7 +128,7 @@ impl List {
             return Value::packed::<Self>(pack(run));
         }
         let mut list = Self::of(run);
-        items.for_each(|item| list.push(End::Right, item, Limit::of_blocks(settings)));
+        items.for_each(|item| list.push(End::Right, item, Limit::of(settings)));
         Value::object(list)
     }
 }
@@ -172,13 +174,40 @@ impl<'a> Stored<'a, List> {
 impl Write<'_, List> {
     #[inline]
     pub(crate) fn push(&mut self, end: End, item: &[u8]) {
-        let (item, limit) = (Item::new(item), Limit::of_blocks(self.settings()));
+        self.push_items(end, once(Item::new(item)), item.len());
+    }
+
+    /// As one command does, which may leave the list packed where one for each item would not.
+    #[inline]
+    pub(crate) fn push_all<'a>(
+        &mut self,
+        end: End,
+        mut items: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+    ) {
+        if items.len() == 1
+            && let Some(item) = items.next()
+        {
+            return self.push(end, item);
+        }
+        let text = items.clone().map(<[u8]>::len).sum();
+        self.push_items(end, items.map(Item::new), text);
+    }
+
+    #[inline]
+    fn push_items<'a>(
+        &mut self,
+        end: End,
+        items: impl ExactSizeIterator<Item = Item<'a>> + Clone,
+        text: usize,
+    ) {
+        let limit = Limit::of(self.settings());
         if let Some(list) = self.object() {
-            return list.push(end, item, limit);
+            return items.for_each(|item| list.push(end, item, limit));
         }
         let index = end.part(0, self.get().len()).start;
-        if !self.splice_packed(index, 0, item) {
-            self.unpack().push(end, item, limit);
+        if !self.splice_packed((index, 0), end, items.clone(), text) {
+            let list = self.unpack();
+            items.for_each(|item| list.push(end, item, limit));
         }
     }
 
@@ -209,7 +238,7 @@ impl Write<'_, List> {
 
     /// Removes up to `most` items that equal `unwanted`, starting at `end`, and tells how many.
     pub(crate) fn remove(&mut self, unwanted: &[u8], end: End, most: usize) -> usize {
-        let (unwanted, limit) = (Item::new(unwanted), Limit::of_blocks(self.settings()));
+        let (unwanted, limit) = (Item::new(unwanted), Limit::of(self.settings()));
         if let Some(list) = self.object() {
             let removed = list.remove(unwanted, end, most, limit);
             self.repack();
@@ -226,11 +255,11 @@ impl Write<'_, List> {
         removed
     }
 
-    fn splice_item(&mut self, index: usize, removed: usize, item: &[u8]) {
-        let (item, limit) = (Item::new(item), Limit::of_blocks(self.settings()));
+    fn splice_item(&mut self, index: usize, removed: usize, text: &[u8]) {
+        let (item, limit) = (Item::new(text), Limit::of(self.settings()));
         if let Some(list) = self.object() {
             list.splice(index, removed, item, limit);
-        } else if !self.splice_packed(index, removed, item) {
+        } else if !self.splice_packed((index, removed), End::Right, once(item), text.len()) {
             self.unpack().splice(index, removed, item, limit);
         }
     }
@@ -241,11 +270,10 @@ impl Write<'_, List> {
 
     #[inline]
     fn repack(&mut self) {
-        if let Stored::Object(list) = self.get()
-            && let Some(run) = list.only_run()
-            && Limit::of(self.settings()).holds(2 * run.len, 2 * run.bytes.len())
-        {
-            self.set_bytes(&pack(run));
+        let limit = Limit::of_return(self.settings());
+        if let Some(run) = self.object().and_then(|list| list.only_run_within(limit)) {
+            let packed = pack(run);
+            self.set_bytes(&packed);
         }
     }
 }

@@ -41,6 +41,12 @@ pub(super) fn encoded_len(item: Item) -> usize {
     }
 }
 
+/// How much more an item takes in Redis.
+#[inline]
+pub(super) fn surplus(item: Item) -> usize {
+    item.weight() - encoded_len(item)
+}
+
 /// Fills a gap of `encoded_len(item)` bytes.
 #[inline]
 pub(super) fn encode(item: Item, gap: &mut [u8]) {
@@ -138,6 +144,12 @@ impl Run<'_> {
         start..start + rest.offset_of(count)
     }
 
+    /// The surplus of `count` items from `index` on.
+    #[inline]
+    pub(super) fn surplus(self, index: usize, count: usize) -> usize {
+        self.starting_at(index).take(count).map(surplus).sum()
+    }
+
     /// Its bytes without the `limit` items nearest to `end` that equal `unwanted`, and how many
     /// those are. `None` if there are none.
     pub(super) fn without(
@@ -208,6 +220,7 @@ mod tests {
         let (bytes, len) = (&bytes[..], items.len());
         assert!(Run { bytes, len }.eq(items.iter().copied()));
         assert!(Run { bytes, len }.rev().eq(items.iter().rev().copied()));
+        assert!(items.iter().all(|item| encoded_len(*item) <= item.weight()));
         let lens = [2047, 2048, -2048, 1_700_000_000, i64::MIN]
             .map(|value| encoded_len(Item::Integer(value)));
         assert_eq!(lens, [2, 3, 2, 5, 10]);

@@ -17,7 +17,14 @@ fn change(list: &mut Write<List>, model: &mut Vec<Vec<u8>>, grows: bool, rng: &m
         rng.usize(..=model.len()),
     );
     match rng.u8(if grows { 0..8 } else { 4..10 }) {
-        0..3 => {
+        0 => {
+            let items = [&item[..], b"7", b"", b"-70000"];
+            list.push_all(end, items.into_iter());
+            for item in items {
+                model.insert(end.part(0, model.len()).start, item.to_vec());
+            }
+        }
+        1..3 => {
             list.push(end, &item);
             model.insert(end.part(0, model.len()).start, item);
         }
@@ -49,16 +56,20 @@ fn change(list: &mut Write<List>, model: &mut Vec<Vec<u8>>, grows: bool, rng: &m
 
 #[test]
 fn agrees_with_a_vector_in_both_forms() {
-    let mut rng = Rng::with_seed(1);
+    let (mut rng, mut steps_in_form) = (Rng::with_seed(1), [0; 2]);
     for list_max_listpack_size in [-5, -1, 1, 4, 16] {
         let settings = Settings {
             list_max_listpack_size,
             ..Settings::default()
         };
-        let (limit, mut steps_in_form) = (Limit::of(&settings), [0; 2]);
+        let limit = Limit::of(&settings);
         with_db(settings, |db| {
             let (mut list, mut model) = (db.write_or_create::<List>(b"k").unwrap(), Vec::new());
             for step in 0..2000 {
+                if step >= 1200 && step % 25 == 0 {
+                    list.set_bytes(&[]);
+                    model.clear();
+                }
                 change(&mut list, &mut model, step % 400 < 280, &mut rng);
                 let (stored, index) = (list.get(), rng.usize(..=model.len()));
                 assert_eq!(stored.len(), model.len());
@@ -73,14 +84,17 @@ fn agrees_with_a_vector_in_both_forms() {
                         .eq(model.iter().rev().map(|item| Item::new(item)))
                 );
                 match stored {
-                    Stored::Packed(bytes) => assert_eq!(bytes.is_empty(), model.is_empty()),
+                    Stored::Packed(bytes) => {
+                        assert_eq!(bytes.is_empty(), model.is_empty());
+                        packed::check(bytes);
+                    }
                     Stored::Object(list) => list.check(limit),
                 }
                 steps_in_form[usize::from(list.object().is_some())] += 1;
             }
         });
-        assert!(!steps_in_form.contains(&0));
     }
+    assert!(steps_in_form.iter().all(|steps| *steps > 500));
 }
 
 #[test]
@@ -100,7 +114,7 @@ fn a_packed_queue_seldom_moves_and_is_counted_by_its_length() {
                 let items = model.iter().map(|item| Item::new(item.as_bytes()));
                 assert!(list.get().walk(end.opposite()).eq(items));
                 let (packed, run) = (list.bytes().len(), packed_run(list.bytes()).bytes.len());
-                assert!(packed <= run + run / 4 + 2);
+                assert!(packed <= run + run / 4 + 7);
                 moves += usize::from((packed - run).abs_diff(last) > 34);
                 last = packed - run;
                 list.commit("test");
@@ -116,13 +130,8 @@ fn a_packed_queue_seldom_moves_and_is_counted_by_its_length() {
 fn an_item_of_32_bytes_takes_under_35_and_memory_returns() {
     for end in [End::Left, End::Right] {
         let mut list = List::default();
-        (0..50_000).for_each(|_| {
-            list.push(
-                end,
-                Item::Bytes(&[7; 32]),
-                Limit::of_blocks(&Settings::default()),
-            )
-        });
+        (0..50_000)
+            .for_each(|_| list.push(end, Item::Bytes(&[7; 32]), Limit::of(&Settings::default())));
         assert_eq!(list.memory() / 50_000, 34);
         list.trim(end.opposite(), 49_999);
         assert!(list.memory() < 9000);

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! integers: | width: 1 to 8 | the members in ascending order, `width` bytes each |
-//! items:    | 0 | the members in order of arrival, as `records` of one item |
+//! items:    | 9 + their number, or 255 for many | the members in order of arrival, as `records` of one item |
 //! object:   a `Hashtable` without values
 //! ```
 //!
@@ -31,8 +31,14 @@ use crate::Settings;
 use crate::db::Write;
 use crate::value::{Object, Stored, Value};
 
-/// The first byte of the form that holds items.
-const ITEMS: u8 = 0;
+/// The lowest first byte of the form that holds items, and the one that does not tell their number.
+const ITEMS: u8 = 9;
+const MANY_ITEMS: u8 = u8::MAX;
+
+#[inline]
+fn items_header(len: usize) -> u8 {
+    u8::try_from(len + usize::from(ITEMS)).unwrap_or(MANY_ITEMS)
+}
 
 #[derive(Clone)]
 pub(crate) struct Set(pub(crate) Hashtable);
@@ -115,7 +121,9 @@ fn as_items<'a, I: Iterator<Item = Member<'a>>>(
         )
         .then(|| bytes.extend_from_slice(MARK))?;
     }
-    members().for_each(|member| records::append(&[Item::new(&member)], &mut bytes));
+    let appended = members().inspect(|member| records::append(&[Item::new(member)], &mut bytes));
+    let len = appended.count();
+    bytes[0] = items_header(len);
     Some(bytes)
 }
 
@@ -144,7 +152,7 @@ impl<'a> Stored<'a, Set> {
     fn form(self) -> Form<'a> {
         match self {
             Self::Object(set) => Form::Table(&set.0),
-            Self::Packed([ITEMS, items @ ..]) => Form::Items(items),
+            Self::Packed([ITEMS..=MANY_ITEMS, items @ ..]) => Form::Items(items),
             Self::Packed([width, bytes @ ..]) => Form::Integers(Integers {
                 width: usize::from(*width),
                 bytes,
@@ -156,7 +164,13 @@ impl<'a> Stored<'a, Set> {
         }
     }
 
+    #[inline]
     pub(crate) fn len(self) -> usize {
+        if let Self::Packed([header, ..]) = self
+            && (ITEMS..MANY_ITEMS).contains(header)
+        {
+            return usize::from(header - ITEMS);
+        }
         match self.form() {
             Form::Integers(integers) => integers.len(),
             Form::Items(items) => Items::new(items).places(1).count(),
@@ -271,6 +285,7 @@ impl Write<'_, Set> {
             Need::Nothing => {
                 let room = self.resize_record(end..end, arrival.len, Some(others));
                 records::write(&[item], &mut Gap(room));
+                self.bytes_mut()[0] = items_header(others + 1);
                 Some(true)
             }
             Need::Mark => {
@@ -341,7 +356,11 @@ impl Write<'_, Set> {
 
     fn cut(&mut self, range: Range<usize>) {
         let range = match self.get().form() {
-            Form::Items(items) => outgrown::extent_of_removal(items, range),
+            Form::Items(items) => {
+                let range = outgrown::extent_of_removal(items, range);
+                self.bytes_mut()[0] = items_header(self.get().len() - 1);
+                range
+            }
             _ => range,
         };
         let is_last = range.len() + 1 == self.bytes().len();

@@ -56,9 +56,10 @@ impl Medium {
         decide: impl FnOnce(Option<f64>) -> Option<f64>,
     ) -> Option<f64> {
         let found = self.0.find(member);
-        let score = decide(found.ok().map(|rank| scored(self.0.nth(rank)).score))?;
+        let old = found.ok().map(|rank| self.0.nth(rank).value);
+        let score = decide(old.map(read_score))?;
         let packed = PackedScore::new(score);
-        let element = Element::new(member, packed.bytes());
+        let element = Element::new(member, packed.replacing(old.unwrap_or_default()));
         if !self.0.has_room(element, found.ok()) {
             return Some(score);
         }

@@ -3,7 +3,7 @@
 //! ```text
 //! flush:  | score | member                       |   the member ends where its cell does
 //! padded: | score | member | zeros | padding size |
-//! boxed:  | score | number of its box | BOXED     |   a member too long for a cell
+//! boxed:  | score | number of its box | BOXED     |   a member too long to be moved
 //! ```
 //!
 //! Flush records are in [`Cells`] of their own, which a bit of the handle selects. So no record
@@ -14,7 +14,8 @@ use slab::Slab;
 
 use super::Scored;
 use crate::memory::allocated_size;
-use crate::table::{Cells, Handle, MAX_CELL, SECOND, cell_size, store_of};
+use crate::table::{Cells, Handle, SECOND, cell_size, store_of};
+use crate::types::dict::MAX_UNSPILLED;
 
 const SCORE: usize = size_of::<f64>();
 const BOX_NUMBER: usize = 7;
@@ -84,7 +85,7 @@ impl Members {
 
     pub(super) fn add(&mut self, Scored { member, score }: Scored) -> Handle {
         let mut reference = [BOXED; BOX_NUMBER + 1];
-        let is_boxed = SCORE + member.len() > MAX_CELL;
+        let is_boxed = SCORE + member.len() > MAX_UNSPILLED;
         if is_boxed {
             self.boxed_bytes += allocated_size(member.len());
             if self.boxes.len() == self.boxes.capacity() {

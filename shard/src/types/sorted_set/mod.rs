@@ -380,7 +380,8 @@ impl Write<'_, SortedSet> {
     /// `found` is what `records::find` says of the member.
     fn put_packed(&mut self, entry: Scored, found: Result<Range<usize>, usize>) {
         let limits = self.settings().zset_max_listpack;
-        let record = PackedMember::new(entry, outgrown::is_marked(self.bytes()));
+        let record = PackedMember::new(entry, outgrown::is_marked(self.bytes()))
+            .replacing(found.as_ref().map_or(0, Range::len));
         let arrival = Arrival {
             found: &found,
             width: 2,
@@ -403,14 +404,18 @@ impl Write<'_, SortedSet> {
             Ok(place) => (place, None),
             Err(others) => (at..at, Some(others)),
         };
-        // Rewriting the record where it is and then rotating it into place resizes the cell at most once.
-        record.write(self.resize_record(old.clone(), record.len(), others));
-        let (bytes, len) = (self.bytes_mut(), record.len());
-        if at <= old.start {
-            bytes[at..old.start + len].rotate_right(len);
+        // Making the room where the record is and then moving that resizes the cell at most once.
+        let len = record.len();
+        self.resize_record(old.clone(), len, others);
+        let bytes = self.bytes_mut();
+        let start = if at <= old.start {
+            bytes.copy_within(at..old.start, at + len);
+            at
         } else {
-            bytes[old.start..at - old.len() + len].rotate_left(len);
-        }
+            bytes.copy_within(old.start + len..at - old.len() + len, old.start);
+            at - old.len()
+        };
+        record.write(&mut bytes[start..start + len]);
     }
 
     pub(crate) fn remove(&mut self, member: &[u8]) -> bool {

@@ -5,6 +5,8 @@
 //! - an integer: twice a whole score, or twice its thousandths plus one;
 //! - its big-endian bytes without trailing zeros.
 //!
+//! A new score may be padded to the old one's length, so that nothing is resized.
+//!
 //! Negative zero is kept as zero wherever Redis would have a listpack.
 
 use std::ops::Range;
@@ -54,6 +56,13 @@ pub(super) fn read_score(bytes: &[u8]) -> f64 {
     f64::from_bits((bytes.iter().rev()).fold(0, |bits, byte| bits >> 8 | u64::from(*byte) << 56))
 }
 
+/// The zeros that give a new score the length of the old one, if that takes few.
+#[inline]
+fn padding(new: usize, old: usize) -> usize {
+    const MAX_PADDING: usize = 2;
+    (old.checked_sub(new).filter(|zeros| *zeros <= MAX_PADDING)).unwrap_or(0)
+}
+
 /// A score's bytes without trailing zeros.
 pub(super) struct PackedScore {
     bytes: [u8; 8],
@@ -72,6 +81,12 @@ impl PackedScore {
     pub(super) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
+
+    /// Its bytes, to take the place of another score's.
+    #[inline]
+    pub(super) fn replacing(&self, old: &[u8]) -> &[u8] {
+        &self.bytes[..self.len + padding(self.len, old.len())]
+    }
 }
 
 /// An entry, ready to be written.
@@ -80,6 +95,7 @@ pub(super) struct PackedMember<'a> {
     score: PackedScore,
     /// The score as an integer, if that is exact and no longer.
     code: Option<Item<'static>>,
+    padding: usize,
 }
 
 impl<'a> PackedMember<'a> {
@@ -95,7 +111,15 @@ impl<'a> PackedMember<'a> {
             member: Item::new(member),
             code: code.filter(|code| records::len_of(&[*code]) <= 1 + score.len),
             score,
+            padding: 0,
         }
+    }
+
+    /// To take the place of the member's record of so many bytes.
+    #[inline]
+    pub(super) fn replacing(self, old: usize) -> Self {
+        let padding = padding(self.len(), old);
+        Self { padding, ..self }
     }
 
     #[inline]
@@ -107,11 +131,13 @@ impl<'a> PackedMember<'a> {
     }
 
     pub(super) fn len(&self) -> usize {
-        records::len_of(&self.items())
+        records::len_of(&self.items()) + self.padding
     }
 
     pub(super) fn write(&self, room: &mut [u8]) {
-        records::write(&self.items(), &mut Gap(room));
+        let ([member, score], mut gap) = (self.items(), Gap(room));
+        records::write(&[member], &mut gap);
+        records::write_padded(score, self.padding, &mut gap);
     }
 }
 

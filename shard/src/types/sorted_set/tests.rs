@@ -23,7 +23,7 @@ impl Model {
 fn member(number: usize, long: bool) -> Vec<u8> {
     let width = match number % 50 {
         _ if number == 0 => return Vec::new(),
-        7 if long => 1010 + number % 13,
+        7 if long => [1010, 4082][number / 50 % 2] + number % 13,
         8 if long => 240 + number % 40,
         _ => number % 18,
     };

@@ -1,26 +1,16 @@
-//! What a stream shows to defragmentation: its entries, but not its groups.
+//! What a stream shows to defragmentation: its entries, but not the insides of its groups.
 
-use super::{Id, Stream};
+use super::Stream;
 use crate::defragmentation::{Defragment, Mover};
 
 impl Defragment for Stream {
     fn defragment(&mut self, mover: &mut Mover) {
-        let log = &mut self.log;
-        mover.repeat(|mover, position| {
-            let from = Id::new((position >> u64::BITS) as u64, position as u64);
-            let mut blocks = log.sealed.range_mut(from..);
-            if let Some((_, block)) = blocks.next() {
-                mover.vec(&mut block.bytes);
-            }
-            let next = blocks
-                .next()
-                .map(|(base, _)| u128::from(base.ms) << u64::BITS | u128::from(base.seq));
-            if next.is_none() {
-                mover.small_map(&mut log.sealed);
-            }
-            next
-        });
-        if let Some(tail) = &mut log.tail {
+        if let Some(users) = &mut self.users {
+            mover.boxed(users, Box::default);
+            mover.small_map(&mut users.groups);
+        }
+        self.log.sealed.defragment(mover);
+        if let Some(tail) = &mut self.log.tail {
             mover.vec(&mut tail.bytes);
         }
     }

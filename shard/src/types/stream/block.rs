@@ -1,7 +1,7 @@
 //! A run of consecutive entries in one allocation.
 //!
 //! ```text
-//! block: | the first entry's field names, as texts | entry | entry | ... |
+//! block: | weight: 4 | number of names | their size | the first entry's names, as texts | entry | ... |
 //! entry: | ms − base.ms | seq, less base.seq if the ms is the same | size × 2 + has_names | body |
 //! body:  a text for each value; with has_names, each follows its field's name
 //! text:  | length × 2 | bytes |   or   | a canonical non-negative integer × 2 + 1 |
@@ -12,6 +12,7 @@
 //!
 //! Clients see where blocks end, because `~` trims whole blocks. So a block also counts the entries
 //! and bytes that Redis's node would hold, deleted ones included, and is full when that would be.
+//! Those bytes are its weight.
 
 use std::ops::Range;
 
@@ -21,6 +22,9 @@ use super::Id;
 use crate::Settings;
 use crate::memory::allocated_size;
 use crate::types::packed::{Reader, push_varint, varint_len};
+use crate::types::text::{EMPTY_WEIGHT, Item};
+
+const WEIGHT: usize = size_of::<u32>();
 
 /// The most bytes of fields and values in one entry, and the limit on a block when none is set.
 pub(crate) const MAX_ENTRY_BYTES: usize = 1 << 30;
@@ -80,35 +84,19 @@ impl<'a> Text<'a> {
         out.extend_from_slice(bytes);
     }
 
-    /// Its size as an element of a Redis listpack.
+    /// As `Item::weight`.
     #[inline]
     fn weight(self) -> usize {
-        let bytes = match self {
-            Self::Bytes(bytes) => bytes,
-            Self::Number(number) => return integer_weight(number as i64),
-        };
-        if let Some(negative) = parse_integer(bytes) {
-            return integer_weight(negative);
+        match self {
+            Self::Bytes(bytes) => Item::new(bytes).weight(),
+            Self::Number(number) => integer_weight(number as i64),
         }
-        let head = match bytes.len() {
-            ..64 => 1,
-            64..4096 => 2,
-            _ => 5,
-        };
-        head + bytes.len() + varint_len((head + bytes.len()) as u64)
     }
 }
 
 #[inline]
 fn integer_weight(value: i64) -> usize {
-    match value {
-        0..0x80 => 2,
-        -0x1000..0x1000 => 3,
-        -0x8000..0x8000 => 4,
-        -0x80_0000..0x80_0000 => 5,
-        -0x8000_0000..0x8000_0000 => 6,
-        _ => 10,
-    }
+    Item::Integer(value).weight()
 }
 
 /// An entry, borrowed from its block.
@@ -172,37 +160,48 @@ pub(super) struct Block {
     pub(super) base: Id,
     /// The last id that was added to it.
     pub(super) last: Id,
-    names_size: u32,
-    name_count: u32,
     len: u32,
     /// How many entries were ever added.
     added: u32,
-    /// The size of Redis's node with the same history.
-    weight: usize,
 }
 
 impl Block {
-    /// An empty block for entries like this one. It reuses `bytes`.
-    pub(super) fn new<'a>(base: Id, pairs: impl Pairs<'a>, mut bytes: Vec<u8>) -> Self {
-        let name_count = pairs.len() as u32;
-        // A listpack's header and end mark, two counts, the names' count and their terminator.
-        let mut weight = 7 + 2 + 2 + integer_weight(name_count.into()) + 2;
-        bytes.clear();
-        for name in pairs.map(|(name, _)| Text::new(name)) {
-            reserve(&mut bytes, name.size());
-            name.push(&mut bytes);
-            weight += name.weight();
-        }
-        Self {
-            names_size: bytes.len() as u32,
+    /// An empty block for entries like this one.
+    pub(super) fn new<'a>(base: Id, pairs: impl Pairs<'a>, capacity: usize) -> Self {
+        let (count, names) = (pairs.len(), pairs.map(|(name, _)| Text::new(name)));
+        let size: usize = names.clone().map(Text::size).sum();
+        let mut bytes = Vec::with_capacity(capacity);
+        reserve(
+            &mut bytes,
+            WEIGHT + varint_len(count as u64) + varint_len(size as u64) + size,
+        );
+        bytes.resize(WEIGHT, 0);
+        push_varint(&mut bytes, count as u64);
+        push_varint(&mut bytes, size as u64);
+        names.clone().for_each(|name| name.push(&mut bytes));
+        let mut block = Self {
             bytes,
             base,
             last: base,
-            name_count,
             len: 0,
             added: 0,
-            weight,
-        }
+        };
+        // Redis adds two counts of entries, the names' count and their terminator.
+        let counts = 2 + 2 + integer_weight(count as i64) + 2;
+        block.add_weight(EMPTY_WEIGHT + counts + names.map(Text::weight).sum::<usize>());
+        block
+    }
+
+    #[inline]
+    fn weight(&self) -> usize {
+        u32::from_ne_bytes(*self.bytes.first_chunk().expect("a block has a weight")) as usize
+    }
+
+    /// A weight that is cut short is still above any limit.
+    #[inline]
+    fn add_weight(&mut self, more: usize) {
+        let weight = u32::try_from(self.weight() + more).unwrap_or(u32::MAX);
+        self.bytes[..WEIGHT].copy_from_slice(&weight.to_ne_bytes());
     }
 
     pub(super) fn len(&self) -> usize {
@@ -218,7 +217,7 @@ impl Block {
     #[inline]
     pub(super) fn has_room(&self, bytes: usize, limits: BlockLimits) -> bool {
         // Redis's count of entries widens as it grows.
-        let weight = self.weight + integer_weight(self.len.into()) - 2;
+        let weight = self.weight() + integer_weight(self.len.into()) - 2;
         weight + bytes < limits.bytes && (self.added as usize) < limits.entries
     }
 
@@ -246,45 +245,46 @@ impl Block {
         for_each_text(pairs, has_names, |text| text.push(&mut self.bytes));
 
         // Redis adds flags, the id, a count of fields if they are named, and a count of elements.
-        self.weight += weight + 2 + integer_weight(ms as i64) + integer_weight(seq as i64);
-        self.weight += match has_names {
+        weight += 2 + integer_weight(ms as i64) + integer_weight(seq as i64);
+        weight += match has_names {
             true => integer_weight(count) + integer_weight(2 * count + 4),
             false => integer_weight(count + 3),
         };
+        self.add_weight(weight);
         (self.last, self.len, self.added) = (id, self.len + 1, self.added + 1);
     }
 
     #[inline]
     fn shares_names<'a>(&self, mut pairs: impl Pairs<'a>) -> bool {
-        let mut names = Reader::new(&self.bytes);
-        pairs.len() == self.name_count as usize
+        let entries = self.entries();
+        let mut names = Reader::new(entries.names);
+        pairs.len() == entries.name_count as usize
             && pairs.all(|(name, _)| Text::read(&mut names) == Text::new(name))
     }
 
-    /// Gives up its spare capacity. The result is a buffer for the next block, perhaps an empty one.
-    pub(super) fn seal(&mut self) -> Vec<u8> {
+    /// Gives up its spare capacity.
+    pub(super) fn shrink(&mut self) {
         // Shrinking in place would free nothing: the allocator keeps a block that stays half full.
-        if allocated_size(self.bytes.len()) == self.memory() {
-            return Vec::new();
+        if allocated_size(self.bytes.len()) < self.memory() {
+            self.bytes = self.bytes.to_vec();
         }
-        let exact = self.bytes.to_vec();
-        std::mem::replace(&mut self.bytes, exact)
     }
 
     #[inline]
     pub(super) fn entries(&self) -> BlockEntries<'_> {
-        let (names, entries) = self.bytes.split_at(self.names_size as usize);
+        let mut reader = Reader::new(&self.bytes);
+        reader.raw(WEIGHT);
         BlockEntries {
-            names,
-            name_count: self.name_count,
+            name_count: reader.varint() as u32,
+            names: reader.item(),
             base: self.base,
-            reader: Reader::new(entries),
+            reader,
         }
     }
 
     /// Offers the entries in order to `judge`, and tells how many it removed.
     pub(super) fn remove_where(&mut self, mut judge: impl FnMut(Id) -> Verdict) -> usize {
-        let (mut from, before) = (self.names_size as usize, self.len);
+        let (mut from, before) = (self.entries().reader.offset(), self.len);
         // The bytes to close up. Entries that are kept move down across it.
         let mut gap: Range<usize> = from..from;
         while from < self.bytes.len() {
@@ -303,8 +303,8 @@ impl Block {
             from = end;
         }
         self.bytes.drain(gap);
-        if self.bytes.len() < self.bytes.capacity() / 4 {
-            self.bytes = self.bytes.to_vec();
+        if self.bytes.len() < self.bytes.capacity() / 3 {
+            self.shrink();
         }
         (before - self.len) as usize
     }
@@ -318,12 +318,13 @@ pub(super) enum Verdict {
     Stop,
 }
 
-/// Makes room in the allocator's own sizes, at least doubling.
+/// Makes room in the allocator's own sizes, at least an eighth more.
 #[inline]
 fn reserve(bytes: &mut Vec<u8>, more: usize) {
     let needed = bytes.len() + more;
     if needed > bytes.capacity() {
-        bytes.reserve_exact(allocated_size(needed.max(2 * bytes.len())) - bytes.len());
+        bytes
+            .reserve_exact(allocated_size(needed.max(bytes.len() + bytes.len() / 8)) - bytes.len());
     }
 }
 

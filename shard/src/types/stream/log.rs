@@ -1,16 +1,20 @@
 //! A stream's entries, and the counters from which a group's lag is worked out.
 //!
-//! Full blocks sit in a B-tree under their first ids, so seeking, trimming and dropping a block from
-//! the middle are all O(log N). The newest block stays outside it: appends and readers that keep up
-//! never touch the tree, and a short stream has none.
+//! Full blocks are [`Sealed`]. The newest block stays apart, so appends and readers that keep up never
+//! search for it.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::{RangeBounds, RangeInclusive};
 
 use super::block::{Block, BlockEntries, BlockLimits, Verdict};
-use super::{Id, Pairs, StreamEntry, tree_memory};
+use super::sealed::Sealed;
+use super::{Id, Pairs, StreamEntry};
+use crate::allocated_size;
 use crate::types::frozen::{Freeze, Frozen, Originals};
+
+/// Among so many blocks the room in the newest counts for little, so it starts as large as the last.
+const MANY_BLOCKS: usize = 64;
+const MAX_STARTING_ROOM: usize = 8192;
 
 /// Which entries a trim is for.
 #[derive(Clone, Copy)]
@@ -30,12 +34,9 @@ pub(crate) struct Trim {
 
 #[derive(Clone, Default)]
 pub(crate) struct Log {
-    pub(super) sealed: BTreeMap<Id, Block>,
+    pub(super) sealed: Sealed,
     /// `None` only if there are no sealed blocks either.
     pub(super) tail: Option<Block>,
-    sealed_memory: usize,
-    /// How many blocks have entries.
-    node_count: usize,
     len: usize,
     /// Zero if there are no entries.
     first_id: Id,
@@ -83,28 +84,25 @@ impl Log {
 
     #[inline]
     pub(super) fn memory(&self) -> usize {
-        tree_memory::<(Id, Block)>(self.sealed.len())
-            + self.sealed_memory
-            + self.tail.as_ref().map_or(0, Block::memory)
+        self.sealed.memory() + self.tail.as_ref().map_or(0, Block::memory)
     }
 
     pub(super) fn recount(&mut self) {
-        self.sealed_memory = self.sealed.values().map(Block::memory).sum();
+        self.sealed.recount();
     }
 
     /// The only block that can hold the id.
     #[inline]
     fn block_for(&self, id: Id) -> Option<&Block> {
-        (self.tail.as_ref().filter(|tail| tail.base <= id))
-            .or_else(|| Some(self.sealed.range(..=id).next_back()?.1))
+        (self.tail.as_ref().filter(|tail| tail.base <= id)).or_else(|| self.sealed.block_for(id))
     }
 
     /// The first block, or the one after that with the given base.
     #[inline]
     fn block_after(&self, base: Option<Id>) -> Option<&Block> {
         let tail = self.tail.as_ref().filter(|tail| Some(tail.base) > base)?;
-        let mut later = (self.sealed).range((base.map_or(Unbounded, Excluded), Unbounded));
-        Some(later.next().map_or(tail, |(_, block)| block))
+        let mut later = self.sealed.iter_from(base.map_or(Unbounded, Excluded));
+        Some(later.next().unwrap_or(tail))
     }
 
     pub(crate) fn get(&self, id: Id) -> Option<StreamEntry<'_>> {
@@ -150,20 +148,21 @@ impl Log {
             .take_while(move |entry| entry.id >= start)
     }
 
+    /// How many blocks have entries.
     pub(crate) fn node_count(&self) -> usize {
-        self.node_count
+        self.sealed.node_count() + self.tail.iter().filter(|tail| tail.len() > 0).count()
     }
 
     /// The entries of each block that has any.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = Vec<StreamEntry<'_>>> {
-        let blocks = self.sealed.values().chain(&self.tail);
+        let blocks = self.sealed.iter().chain(&self.tail);
         blocks
             .filter(|block| block.len() > 0)
             .map(|block| block.entries().collect())
     }
 
     pub(crate) fn last(&self) -> Option<StreamEntry<'_>> {
-        let mut blocks = self.tail.iter().chain(self.sealed.values().rev());
+        let mut blocks = self.tail.iter().chain(self.sealed.iter().rev());
         blocks.find_map(|block| block.entries().last())
     }
 
@@ -178,9 +177,7 @@ impl Log {
             }
             _ => self.start_block(id, pairs.clone()),
         };
-        let was_empty = tail.len() == 0;
         tail.push(id, pairs);
-        self.node_count += usize::from(was_empty);
         if self.len == 0 {
             self.first_id = id;
         }
@@ -193,54 +190,34 @@ impl Log {
         if let Some(originals) = self.frozen.if_frozen() {
             originals.preserve(&id, || None);
         }
-        let mut buffer = Vec::new();
-        if let Some(mut full) = self.tail.take() {
-            buffer = full.seal();
-            self.sealed_memory += full.memory();
-            self.sealed.insert(full.base, full);
-        }
-        self.tail.insert(Block::new(id, pairs, buffer))
+        let last = self.tail.take().map(|full| {
+            let room = allocated_size(full.bytes.len());
+            self.sealed.push(full);
+            room
+        });
+        let room =
+            last.filter(|room| self.sealed.len() >= MANY_BLOCKS && *room <= MAX_STARTING_ROOM);
+        self.tail.insert(Block::new(id, pairs, room.unwrap_or(0)))
     }
 
     /// Removes some entries of the block with this base, and tells how many and whether any are left.
     fn remove_from(&mut self, base: Id, judge: impl FnMut(Id) -> Verdict) -> (usize, bool) {
+        let remove = |block: &mut Block| {
+            self.frozen.preserve(block);
+            (block.remove_where(judge), block.len())
+        };
         let (removed, left) = match &mut self.tail {
-            Some(tail) if tail.base == base => {
-                self.frozen.preserve(tail);
-                (tail.remove_where(judge), tail.len())
-            }
-            _ => {
-                let block = self
-                    .sealed
-                    .get_mut(&base)
-                    .expect("the block was just found");
-                self.frozen.preserve(block);
-                self.sealed_memory -= block.memory();
-                let removed = block.remove_where(judge);
-                self.sealed_memory += block.memory();
-                (removed, block.len())
-            }
+            Some(tail) if tail.base == base => remove(tail),
+            _ => self.sealed.change(base, remove),
         };
         self.len -= removed;
-        self.node_count -= usize::from(removed > 0 && left == 0);
         (removed, left > 0)
     }
 
     fn drop_block(&mut self, base: Id) {
-        let dropped = match self.sealed.remove(&base) {
-            Some(block) => {
-                self.sealed_memory -= block.memory();
-                Some(block)
-            }
-            None => {
-                let previous = self.sealed.pop_last().map(|(_, block)| block);
-                self.sealed_memory -= previous.as_ref().map_or(0, Block::memory);
-                std::mem::replace(&mut self.tail, previous)
-            }
-        };
-        let len = dropped.as_ref().map_or(0, Block::len);
-        self.len -= len;
-        self.node_count -= usize::from(len > 0);
+        let dropped = (self.sealed.remove(base))
+            .or_else(|| std::mem::replace(&mut self.tail, self.sealed.pop()));
+        self.len -= dropped.as_ref().map_or(0, Block::len);
         if let Some(originals) = self.frozen.if_frozen() {
             originals.preserve(&base, || dropped);
         }
@@ -343,9 +320,9 @@ impl Log {
     pub(super) fn read_frozen(&mut self, mut visit: impl FnMut(&[StreamEntry])) -> bool {
         let originals = self.frozen.get_mut();
         let unread = originals.unread();
-        let tail = (self.tail.iter().map(|tail| (&tail.base, tail)))
-            .filter(|(base, _)| unread.contains(*base));
-        originals.read(self.sealed.range(unread).chain(tail), |_, block| {
+        let tail = self.tail.iter().filter(|tail| unread.contains(&tail.base));
+        let blocks = self.sealed.iter_from(unread.0).chain(tail);
+        originals.read(blocks.map(|block| (&block.base, block)), |_, block| {
             if let Some(block) = block.filter(|block| block.len() > 0) {
                 visit(&block.entries().collect::<Vec<_>>());
             }

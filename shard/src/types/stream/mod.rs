@@ -1,9 +1,9 @@
 //! A stream: a log of entries, the groups that read it, and its idempotent producers.
 //!
 //! ```text
-//! Stream ─ Log ─ Block ...           entries, packed; see log.rs and block.rs
-//!        ├ Group ... ─ Pending       a position, consumers and unacknowledged entries
-//!        └ Producers                 recent message names, if any producer has given one
+//! Stream ─ Log ─ Block ...                entries, packed; see log.rs and block.rs
+//!        └ Users ─ Group ... ─ Pending    a position, consumers and unacknowledged entries
+//!                └ Producers              recent message names, if any producer has given one
 //! ```
 //!
 //! A stream is always an object, and may be empty. Its deadline in the keyspace stands for two
@@ -18,6 +18,7 @@ mod id;
 mod log;
 mod pending;
 mod producers;
+mod sealed;
 #[cfg(test)]
 mod tests;
 
@@ -83,12 +84,51 @@ impl Acknowledged {
 #[derive(Clone)]
 pub(crate) struct Stream {
     log: Log,
-    groups: BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
+    window: Window,
+    users: Option<Box<Users>>,
+}
+
+type Groups = BTreeMap<Box<[u8]>, Box<ConsumerGroup>>;
+
+/// What a stream has only once it has had a group or an idempotent producer.
+#[derive(Clone, Default)]
+struct Users {
+    groups: Groups,
     groups_memory: usize,
     alarm: Alarm,
-    window: Window,
     producers: Option<Box<Producers>>,
     frozen: Frozen<Destroyed>,
+}
+
+impl Users {
+    fn memory(&self) -> usize {
+        allocated_size(size_of::<Self>())
+            + tree_memory::<(Box<[u8]>, Box<ConsumerGroup>)>(self.groups.len())
+            + self.groups_memory
+            + self.producers.as_deref().map_or(0, Producers::memory)
+    }
+
+    fn is_pending(&self, id: Id) -> bool {
+        (self.groups.values()).any(|group| group.pending.get(id).is_some())
+    }
+
+    /// The highest id that every group has reached.
+    fn read_by_all(&self) -> Id {
+        let positions = self.groups.values().map(|group| group.last_delivered);
+        positions.min().unwrap_or(Id::MAX)
+    }
+
+    /// Makes an entry pending in no group.
+    fn forget(&mut self, id: Id, acknowledged: &mut Acknowledged) {
+        for (name, group) in &mut self.groups {
+            if group.pending.get(id).is_some() {
+                acknowledged.add(name, id);
+                self.groups_memory -= group.pending.memory();
+                group.pending.remove(id);
+                self.groups_memory += group.pending.memory();
+            }
+        }
+    }
 }
 
 /// An estimate of what a `BTreeMap` of `len` items takes. Its nodes have room for eleven, and keys
@@ -107,12 +147,8 @@ impl Stream {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             log: Log::default(),
-            groups: BTreeMap::new(),
-            groups_memory: 0,
-            alarm: Alarm::default(),
             window: settings.into(),
-            producers: None,
-            frozen: Frozen::default(),
+            users: None,
         }
     }
 
@@ -123,41 +159,40 @@ impl Stream {
 
     /// In order of their names.
     pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &ConsumerGroup)> {
-        self.groups.iter().map(|(name, group)| (&**name, &**group))
+        let groups = self.users.as_ref().map(|users| users.groups.iter());
+        (groups.unwrap_or_default()).map(|(name, group)| (&**name, &**group))
     }
 
     #[inline]
     pub(crate) fn group(&self, name: &[u8]) -> Option<&ConsumerGroup> {
-        self.groups.get(name).map(|group| &**group)
+        Some(self.users.as_ref()?.groups.get(name)?)
     }
 
     #[inline]
     pub(crate) fn group_mut(&mut self, name: &[u8]) -> Option<GroupMut<'_>> {
-        let (group, memory) = (self.groups.get_mut(name)?, &mut self.groups_memory);
-        Some(GroupMut::new(&self.log, group, &mut self.alarm, memory))
+        let users = self.users.as_deref_mut()?;
+        let (group, memory) = (users.groups.get_mut(name)?, &mut users.groups_memory);
+        Some(GroupMut::new(&self.log, group, &mut users.alarm, memory))
     }
 
     /// Adds a group at the start of the stream, unless the name is taken.
     pub(crate) fn add_group(&mut self, name: &[u8]) -> Option<GroupMut<'_>> {
-        if self.groups.contains_key(name) {
-            return None;
-        }
         let group = ConsumerGroup {
             last_delivered: Id::ZERO,
             entries_read: None,
             pending: Pending::default(),
         };
-        self.groups_memory += group_memory(name, &group);
-        self.groups.insert(name.into(), Box::new(group));
-        self.group_mut(name)
+        self.insert_group(name, group)
+            .then(|| self.group_mut(name))?
     }
 
     /// Adds a whole group, and tells whether the name was free.
     pub(crate) fn insert_group(&mut self, name: &[u8], group: ConsumerGroup) -> bool {
-        let is_free = !self.groups.contains_key(name);
+        let users = self.users.get_or_insert_default();
+        let is_free = !users.groups.contains_key(name);
         if is_free {
-            self.groups_memory += group_memory(name, &group);
-            self.groups.insert(name.into(), Box::new(group));
+            users.groups_memory += group_memory(name, &group);
+            users.groups.insert(name.into(), Box::new(group));
         }
         is_free
     }
@@ -169,11 +204,14 @@ impl Stream {
 
     /// Tells whether the group existed.
     pub(crate) fn remove_group(&mut self, name: &[u8]) -> bool {
-        let Some(group) = self.groups.remove(name) else {
+        let Some(users) = &mut self.users else {
             return false;
         };
-        self.groups_memory -= group_memory(name, &group);
-        if let Some(destroyed) = self.frozen.if_frozen() {
+        let Some(group) = users.groups.remove(name) else {
+            return false;
+        };
+        users.groups_memory -= group_memory(name, &group);
+        if let Some(destroyed) = users.frozen.if_frozen() {
             destroyed.keep(name, group);
         }
         true
@@ -186,15 +224,14 @@ impl Stream {
         references: References,
         acknowledged: &mut Acknowledged,
     ) -> Deletion {
-        match references {
-            References::Keep => {}
-            References::Delete => {
-                forget(&mut self.groups, &mut self.groups_memory, id, acknowledged)
-            }
-            References::Respect if id > self.read_by_all() || is_pending(&self.groups, id) => {
+        match (references, &mut self.users) {
+            (References::Delete, Some(users)) => users.forget(id, acknowledged),
+            (References::Respect, Some(users))
+                if id > users.read_by_all() || users.is_pending(id) =>
+            {
                 return Deletion::StillReferenced;
             }
-            References::Respect => {}
+            _ => {}
         }
         match self.log.remove(id) {
             true => Deletion::Deleted,
@@ -209,21 +246,19 @@ impl Stream {
             References::Keep => self.log.trim(trim, None),
             References::Delete => {
                 let mut judge = |id| {
-                    forget(
-                        &mut self.groups,
-                        &mut self.groups_memory,
-                        id,
-                        &mut acknowledged,
-                    );
+                    if let Some(users) = &mut self.users {
+                        users.forget(id, &mut acknowledged);
+                    }
                     Verdict::Remove
                 };
                 self.log.trim(trim, Some(&mut judge))
             }
             References::Respect => {
-                let (read_by_all, mut has_kept) = (self.read_by_all(), false);
+                let (users, mut has_kept) = (self.users.as_deref(), false);
+                let read_by_all = users.map_or(Id::MAX, Users::read_by_all);
                 let mut judge = |id| match id {
                     id if id > read_by_all => Verdict::Stop,
-                    id if is_pending(&self.groups, id) => {
+                    id if users.is_some_and(|users| users.is_pending(id)) => {
                         has_kept = true;
                         Verdict::Keep
                     }
@@ -242,19 +277,15 @@ impl Stream {
         })
     }
 
-    /// The highest id that every group has reached.
-    fn read_by_all(&self) -> Id {
-        let positions = self.groups.values().map(|group| group.last_delivered);
-        positions.min().unwrap_or(Id::MAX)
-    }
-
     /// Sets the log's counters. `last_id` is not below any entry's id.
     pub(crate) fn set_counters(&mut self, last_id: Id, entries_added: u64, max_deleted_id: Id) {
-        if last_id < self.log.last_id() {
-            for group in self.groups.values_mut() {
-                self.groups_memory -= group.pending.memory();
+        if last_id < self.log.last_id()
+            && let Some(users) = self.users.as_deref_mut()
+        {
+            for group in users.groups.values_mut() {
+                users.groups_memory -= group.pending.memory();
                 group.pending.reset_age_index();
-                self.groups_memory += group.pending.memory();
+                users.groups_memory += group.pending.memory();
             }
         }
         self.log
@@ -268,14 +299,22 @@ impl Stream {
     /// A different window forgets all messages. Tells whether it is different.
     pub(crate) fn set_window(&mut self, window: Window) -> bool {
         let is_different = std::mem::replace(&mut self.window, window) != window;
-        if is_different && let Some(producers) = &mut self.producers {
+        if is_different && let Some(producers) = self.producers_mut() {
             producers.clear();
         }
         is_different
     }
 
     pub(crate) fn producers(&self) -> Option<&Producers> {
-        self.producers.as_deref()
+        self.users.as_ref()?.producers.as_deref()
+    }
+
+    fn producers_mut(&mut self) -> Option<&mut Producers> {
+        self.users.as_mut()?.producers.as_deref_mut()
+    }
+
+    fn producers_or_new(&mut self) -> &mut Producers {
+        (self.users.get_or_insert_default().producers).get_or_insert_default()
     }
 
     /// The entry that a producer's message became, if that is still remembered.
@@ -285,55 +324,28 @@ impl Stream {
 
     /// Sets the lifetime counts of producers' messages.
     pub(crate) fn set_message_counts(&mut self, added: u64, duplicates: u64) {
-        if self.producers.is_some() || (added, duplicates) != (0, 0) {
-            self.producers
-                .get_or_insert_default()
-                .set_counts(added, duplicates);
+        if self.producers().is_some() || (added, duplicates) != (0, 0) {
+            self.producers_or_new().set_counts(added, duplicates);
         }
     }
 
     pub(crate) fn count_duplicate(&mut self) {
-        self.producers.get_or_insert_default().count_duplicate();
+        self.producers_or_new().count_duplicate();
     }
 
     /// Records which entry a message became, in place of any that it became before.
     pub(crate) fn remember(&mut self, producer: &[u8], message: &[u8], id: Id, now: Millis) {
-        let producers = self.producers.get_or_insert_default();
+        let (window, producers) = (self.window, self.producers_or_new());
         // On a replica the keyspace expires nothing, and no effect tells what to forget.
         producers.expire(now, usize::MAX);
-        producers.insert(producer, message, id, self.window, now);
-    }
-}
-
-fn is_pending(groups: &BTreeMap<Box<[u8]>, Box<ConsumerGroup>>, id: Id) -> bool {
-    groups.values().any(|group| group.pending.get(id).is_some())
-}
-
-/// Makes an entry pending in no group.
-fn forget(
-    groups: &mut BTreeMap<Box<[u8]>, Box<ConsumerGroup>>,
-    memory: &mut usize,
-    id: Id,
-    acknowledged: &mut Acknowledged,
-) {
-    for (name, group) in groups
-        .iter_mut()
-        .filter(|(_, group)| group.pending.get(id).is_some())
-    {
-        acknowledged.add(name, id);
-        *memory -= group.pending.memory();
-        group.pending.remove(id);
-        *memory += group.pending.memory();
+        producers.insert(producer, message, id, window, now);
     }
 }
 
 impl Object for Stream {
     #[inline]
     fn memory(&self) -> usize {
-        self.log.memory()
-            + tree_memory::<(Box<[u8]>, Box<ConsumerGroup>)>(self.groups.len())
-            + self.groups_memory
-            + self.producers().map_or(0, Producers::memory)
+        self.log.memory() + self.users.as_deref().map_or(0, Users::memory)
     }
 
     fn is_empty(&self) -> bool {
@@ -348,23 +360,31 @@ impl Object for Stream {
         let mut copy = self.clone();
         // A clone drops spare capacity, so the running totals do not carry over.
         copy.log.recount();
-        copy.groups_memory = (copy.groups().map(|(name, group)| group_memory(name, group))).sum();
-        copy.alarm = Alarm::default();
+        if let Some(users) = &mut copy.users {
+            let groups = users.groups.iter();
+            users.groups_memory = groups.map(|(name, group)| group_memory(name, group)).sum();
+            users.alarm = Alarm::default();
+        }
         Box::new(copy)
     }
 
     #[inline]
     fn next_deadline(&self) -> Option<Millis> {
         let expiry = self.producers().and_then(Producers::next_deadline);
-        expiry.into_iter().chain(self.alarm.due).min()
+        expiry
+            .into_iter()
+            .chain(self.users.as_ref()?.alarm.due)
+            .min()
     }
 
     /// Nothing that goes here is announced, so the count is always zero.
     fn expire_parts(&mut self, now: Millis, limit: usize) -> usize {
-        if self.alarm.due.is_some_and(|due| due < now) {
-            self.alarm = Alarm::default();
+        if let Some(users) = &mut self.users
+            && users.alarm.due.is_some_and(|due| due < now)
+        {
+            users.alarm = Alarm::default();
         }
-        if let Some(producers) = &mut self.producers {
+        if let Some(producers) = self.producers_mut() {
             producers.expire(now, limit);
         }
         0

@@ -32,6 +32,10 @@ fn filled(len: u64, fields: &[(&str, &str)], limits: BlockLimits) -> Stream {
     stream
 }
 
+fn groups_memory(stream: &Stream) -> usize {
+    stream.users.as_ref().unwrap().groups_memory
+}
+
 fn decoded(entry: StreamEntry) -> (Id, Fields) {
     let bytes = |text| match text {
         Text::Bytes(bytes) => bytes.to_vec(),
@@ -194,6 +198,24 @@ fn a_two_field_entry_is_small_and_trimming_frees_it() {
 }
 
 #[test]
+fn deleting_most_entries_frees_their_room_and_any_block_can_go() {
+    let value = "x".repeat(100);
+    let mut stream = filled(10_000, &[("f", &value)], limits(100, 4096));
+    let full = stream.memory();
+    let mut ids: Vec<_> = (1..=10_000).map(|ms| Id::new(ms, 0)).collect();
+    Rng::with_seed(1).shuffle(&mut ids);
+    for left in [5000, 1000, 30, 0] {
+        (ids.drain(left..)).for_each(|id| assert!(stream.log.remove(id)));
+        let mut kept = ids.clone();
+        kept.sort();
+        assert!(stream.log.range(Id::ALL).map(|entry| entry.id).eq(kept));
+        assert_eq!(stream.log.node_count(), stream.log.nodes().count());
+        let (memory, share) = (stream.memory(), full * left / 10_000);
+        assert!(memory <= share * 13 / 10 + 8192, "{left}: {memory}");
+    }
+}
+
+#[test]
 fn pending_entries_match_a_list_in_delivery_order() {
     let (mut rng, mut pending) = (Rng::with_seed(1), Pending::default());
     let mut model: Vec<(Id, Delivery)> = Vec::new();
@@ -248,12 +270,12 @@ fn a_group_gives_back_the_memory_that_it_took() {
     let (claimant, _) = group.visit(b"c", 0);
     assert_eq!(group.read_new(Some(claimant), usize::MAX, |_| {}), 500);
     drop(group);
-    let full = stream.groups_memory;
+    let full = groups_memory(&stream);
     assert!(full > 500 * 64);
     stream.trim(exact(Threshold::MaxLen(100)), References::Delete);
-    assert!(stream.groups_memory < full / 4);
+    assert!(groups_memory(&stream) < full / 4);
     assert!(stream.remove_group(b"g"));
-    assert_eq!(stream.groups_memory, 0);
+    assert_eq!(groups_memory(&stream), 0);
 }
 
 #[test]
@@ -278,7 +300,7 @@ fn a_claim_steps_over_a_deleted_entry_once_and_finds_its_id_if_it_returns() {
     push(&mut stream, Id::new(7, 0), &fields, limits(100, 0));
     assert_eq!(claim(&mut stream), (1, 1, 500));
     assert!(stream.remove_group(b"g"));
-    assert_eq!(stream.groups_memory, 0);
+    assert_eq!(groups_memory(&stream), 0);
 }
 
 #[test]
@@ -337,7 +359,10 @@ fn producers_remember_their_latest_messages_for_the_window() {
     }
     stream.expire_parts(Millis::MAX, usize::MAX);
     assert_eq!(stream.next_deadline(), None);
-    assert_eq!(stream.memory(), Producers::default().memory());
+    assert_eq!(
+        stream.memory(),
+        Users::default().memory() + Producers::default().memory()
+    );
 }
 
 /// The expectations are from Redis 8.8's DUMP payloads.
