@@ -42,7 +42,7 @@ impl InputBuffer {
     pub(crate) fn room(&mut self, announced: usize) -> Option<&mut Vec<u8>> {
         let missing = announced.saturating_sub(self.unread().len());
         let spare = self.bytes.capacity() - self.bytes.len();
-        Shared::suits_request(missing.min(spare)).then_some(&mut self.bytes)
+        Shared::suits(missing.min(spare)).then_some(&mut self.bytes)
     }
 
     fn grow(&mut self, more: usize, announced: usize) {
@@ -81,16 +81,22 @@ impl InputBuffer {
             .then(|| Shared::new(std::mem::take(&mut self.bytes)))
     }
 
-    /// What is left of a lent buffer. If a request has kept that, it took at least half.
-    pub(super) fn remainder(lent: Shared, used: usize) -> Self {
-        match lent.try_into_vec() {
+    /// What is left of a lent buffer. If a request has kept that, it took at least half. The next
+    /// request has at least `announced` bytes.
+    pub(super) fn remainder(lent: Shared, used: usize, announced: usize) -> Self {
+        let mut rest = match lent.try_into_vec() {
             Ok(bytes) => {
                 let mut backlog = Self::from(bytes);
                 backlog.consume(used);
                 backlog
             }
             Err(kept) => Self::from(kept[used..].to_vec()),
+        };
+        // In a pipeline of large requests, each is read straight into a buffer of its own.
+        if rest.start == 0 && Shared::suits_request(announced) && announced <= 2 * used {
+            (rest.bytes).reserve_exact((announced + SLACK).saturating_sub(rest.bytes.len()));
         }
+        rest
     }
 
     fn from(bytes: Vec<u8>) -> Self {

@@ -375,7 +375,7 @@ impl Core {
                 self.origin.batch.lent = Some(lent.clone());
                 let used = self.dispatch(id, &lent);
                 self.origin.batch.lent = None;
-                input = InputBuffer::remainder(lent, used);
+                input = InputBuffer::remainder(lent, used, self.connections[id].parser.announced());
             } else {
                 input.consume(self.dispatch(id, input.unread()));
             }
