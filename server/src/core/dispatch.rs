@@ -464,6 +464,10 @@ impl Dispatcher<'_> {
                 &transaction.spans[queued.spans],
             );
             self.locate_queued(queued.entry, Args::new(bytes, spans));
+            // A script that declares no key is held to the slot of its transaction.
+            if matches!(queued.entry.command.handler, Action::Script(_)) {
+                self.claim = claim;
+            }
             let op = self.add_op(queued.entry, scope, bytes, spans);
             self.batch.queued.push(op);
         }

@@ -53,18 +53,19 @@ pub(super) struct Accepted {
 /// The way into a core's thread: its waker, and the queue of its new connections.
 pub(crate) struct Inlet {
     pub(super) waker: EventFd,
-    /// What the core waits for while it parks, and whether it may be doing that.
-    parking: (OnceLock<EventFd>, AtomicBool),
+    /// What the core waits for while it parks.
+    parking: OnceLock<EventFd>,
+    may_be_parked: AtomicBool,
     pub(super) arrivals: (Sender<Accepted>, Receiver<Accepted>),
 }
 
 impl Inlet {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
         let (waker, arrivals) = (eventfd()?, crossbeam_channel::unbounded());
-        let parking = Default::default();
         Ok(Arc::new(Self {
             waker,
-            parking,
+            parking: OnceLock::new(),
+            may_be_parked: AtomicBool::new(false),
             arrivals,
         }))
     }
@@ -73,9 +74,8 @@ impl Inlet {
         process::signal(&self.waker);
         // The ring would pass that on, but the kernel delays one eventfd's signal to another by 10 ms
         // or more.
-        if self.parking.1.load(SeqCst) {
+        if self.may_be_parked.load(SeqCst) {
             self.parking
-                .0
                 .get()
                 .inspect(|parking| process::signal(parking));
         }
@@ -302,15 +302,15 @@ impl<D: Driver> Worker<D> {
 }
 
 async fn serve_and_park(worker: &mut Worker<Ring>, inlet: &Inlet) -> io::Result<Infallible> {
-    let (activity, (shared, may_be_parked)) = (eventfd()?, &inlet.parking);
-    let activity = shared.get_or_init(|| activity);
+    let activity = eventfd()?;
+    let activity = inlet.parking.get_or_init(|| activity);
     let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;
     loop {
         let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
         let ring = &mut worker.transport.driver;
         if is_idle != std::mem::replace(&mut is_signalling, is_idle) {
-            may_be_parked.store(is_idle, SeqCst);
+            inlet.may_be_parked.store(is_idle, SeqCst);
             ring.signal_through(is_idle.then(|| activity.as_raw_fd()))?;
         }
         let Some((deadline, now)) = wait.filter(|_| is_idle) else {

@@ -283,6 +283,13 @@ impl Functions {
         })
     }
 
+    /// Takes the libraries of a snapshot, which also starts `cjson` afresh.
+    pub(crate) fn reload(&self, sources: &[Vec<u8>]) -> CommandResult {
+        self.restore(sources, RestorePolicy::Flush)?;
+        self.json.set(Default::default());
+        Ok(())
+    }
+
     fn load_into(
         &self,
         catalog: &Mutex<Catalog>,

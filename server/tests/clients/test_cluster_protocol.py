@@ -147,6 +147,19 @@ def test_a_script_with_a_shebang_keeps_to_its_slot_and_shard(lab):
     assert "tessera_scripts_on_all_shards:2\r" in node.call("INFO", "stats")
 
 
+def test_a_script_without_keys_keeps_to_the_slot_of_its_transaction(lab):
+    node, _ = join(lab.nodes(2))
+    getter = "#!lua\nreturn redis.call('get', ARGV[1])"
+    client = node.connect()
+    call(client, "MULTI")
+    call(client, "EVAL", getter, 0, "f")
+    call(client, "SET", "b", 1)
+    call(client, "EVAL", getter, 0, "b")
+    refused, _, found = call(client, "EXEC")
+    assert "do not hash to the same slot" in str(refused)
+    assert found == "1"
+
+
 def test_a_function_keeps_to_its_slot_and_shard(lab):
     node, _ = join(lab.nodes(2))
     library = """#!lua name=l

@@ -22,7 +22,7 @@ pub(crate) use position::stored_position;
 pub(crate) use snapshot::{check, rdb};
 use tessera_shard::{Millis, Settings, Shard};
 
-use crate::script::{Functions, RestorePolicy};
+use crate::script::Functions;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -67,7 +67,7 @@ impl Dataset {
 
     /// Compiles the libraries, and puts them in the place of all others.
     pub(crate) fn restore_libraries(&self, functions: &Functions) -> io::Result<()> {
-        (functions.restore(&self.libraries, RestorePolicy::Flush)).map_err(|error| {
+        functions.reload(&self.libraries).map_err(|error| {
             let cause = error.text("");
             let cause = cause.escape_ascii();
             io::Error::other(format!("cannot load a function library: {cause}"))
