@@ -119,6 +119,10 @@ pub(crate) struct Connection {
     pub(super) is_listener: bool,
     /// It is in the core's list of connections to look at before the turn ends.
     pub(super) is_touched: bool,
+    /// It has been read in this turn.
+    pub(super) was_read: bool,
+    /// For how many turns its replies have been kept back.
+    pub(super) turns_corked: u8,
     /// What other cores were last shown of it.
     pub(super) activity: Activity,
     /// Its share of the total for `maxmemory-clients`.
@@ -148,6 +152,8 @@ impl Connection {
             drops_messages: false,
             is_listener: false,
             is_touched: false,
+            was_read: false,
+            turns_corked: 0,
             activity,
             counted_memory: 0,
         }

@@ -121,7 +121,10 @@ impl Dispatcher<'_> {
 
     #[inline(never)]
     fn request(&mut self, bytes: &[u8], words: &[Span]) -> Option<Stop> {
-        let name = words.first()?.of(bytes);
+        let Some(name) = words.first().map(|name| name.of(bytes)) else {
+            self.session.replies_to_skip = self.session.replies_to_skip.saturating_sub(1);
+            return None;
+        };
         let repeats = |entry: &&Entry| !names::are_changed() && entry.is_named(name);
         let found = match self.session.last_command.filter(repeats) {
             Some(entry) => Ok(entry),

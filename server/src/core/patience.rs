@@ -32,7 +32,7 @@ impl Patience {
     #[inline]
     pub(crate) fn lasts(&mut self, core: &Core) -> bool {
         if core.origin.has_progressed {
-            self.note_progress(core.micros, core.sender.1 >= PROMPT_REQUESTS);
+            self.note_progress(core.micros, core.reads_in_a_row >= PROMPT_REQUESTS);
         }
         self.allows(core.micros, core.origin.has_parts_away())
     }

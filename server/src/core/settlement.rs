@@ -1,20 +1,49 @@
 //! What a turn does last for each connection that it touched: limits, sending, and closing.
 
-use super::connection::{Intake, Life, Outlet, Stall};
+use tessera_protocol::Shared;
+
+use super::connection::{Connection, Intake, Life, Outlet, Stall};
 use super::{Core, Sockets};
 use crate::diagnosis::Counter;
 use crate::order::ConnectionId;
 
 /// Reading pauses while a connection has this much input that is waiting only for its turn.
 const MAX_BACKLOG: usize = 512 * 1024;
+/// A send costs as much as reading 20 KB. So while large requests keep arriving, a few short replies
+/// wait for one another. A turn without more input sends them.
+const MAX_TURNS_CORKED: u8 = 4;
+const MAX_CORKED_BYTES: usize = 1024;
+
+impl Connection {
+    #[inline]
+    fn is_uploading(&self) -> bool {
+        Shared::suits(self.parser.announced())
+            && self.output.len() <= MAX_CORKED_BYTES
+            && self.life == Life::Open
+    }
+}
 
 impl Core {
+    /// Settles the connections that were touched. Those that are corked stay so for the next turn.
+    #[inline]
+    pub(super) fn settle_touched(&mut self, sockets: &mut impl Sockets) {
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.retain(|&id| {
+            self.settle(id, sockets);
+            (self.connections.get(id)).is_some_and(|connection| connection.turns_corked > 0)
+        });
+        (touched.iter()).for_each(|id| self.connections[*id].is_touched = true);
+        self.touched = touched;
+    }
+
     /// Applies the limits to a connection, sends its output, and takes it towards its end.
-    pub(crate) fn settle(&mut self, id: ConnectionId, sockets: &mut impl Sockets) {
+    fn settle(&mut self, id: ConnectionId, sockets: &mut impl Sockets) {
         self.enforce_limits(id);
         self.count_client_memory(id);
         self.review_core(id, sockets);
         let connection = &mut self.connections[id];
+        let turns_corked = std::mem::take(&mut connection.turns_corked);
+        let was_read = std::mem::take(&mut connection.was_read);
         if let Stall::Move { .. } = connection.stall {
             if connection.life < Life::Dead {
                 return connection.is_touched = false;
@@ -28,7 +57,10 @@ impl Core {
         connection.is_touched = false;
         if connection.life >= Life::Dead || connection.outlet == Outlet::Failed {
             connection.output = Default::default();
-        } else if connection.sending == 0 && !connection.output.is_empty() {
+        } else if connection.output.is_empty() {
+        } else if was_read && turns_corked < MAX_TURNS_CORKED && connection.is_uploading() {
+            connection.turns_corked = turns_corked + 1;
+        } else if connection.sending == 0 {
             connection.sending = connection.output.len();
             connection.activity.total_output_bytes += connection.sending as u64;
             sockets.send(id, std::mem::take(&mut connection.output));

@@ -66,7 +66,8 @@ pub(crate) struct Core {
     /// Connections that are ready to leave.
     pub(super) released: Vec<(ConnectionId, ReleasedSocket)>,
     /// The connection of the latest reads, and how many they were.
-    pub(super) sender: (ConnectionId, u8),
+    last_read: ConnectionId,
+    pub(super) reads_in_a_row: u8,
     pub(super) origin: Origin,
     /// This turn is one that a slow script takes.
     pub(super) is_in_script: bool,
@@ -99,7 +100,8 @@ impl Core {
             touched: Vec::new(),
             deal: cores.clients.active.deal(),
             released: Vec::new(),
-            sender: (0, 0),
+            last_read: 0,
+            reads_in_a_row: 0,
             spare_buffers: Vec::new(),
             spans: Vec::new(),
             timers: BTreeSet::new(),
@@ -167,11 +169,14 @@ impl Core {
 
     #[inline]
     fn count_input(&mut self, id: ConnectionId, len: usize) {
-        let before = self.sender.1 * u8::from(self.sender.0 == id);
-        self.sender = (id, before.saturating_add(1));
+        let before = self.reads_in_a_row * u8::from(self.last_read == id);
+        (self.last_read, self.reads_in_a_row) = (id, before.saturating_add(1));
         self.tally.add(Counter::Reads, 1);
         self.tally.add(Counter::NetInputBytes, len);
-        let activity = &mut self.connections[id].activity;
+        let Connection {
+            activity, was_read, ..
+        } = &mut self.connections[id];
+        *was_read = true;
         activity.last_active = self.micros / 1000;
         activity.total_input_bytes += len as u64;
     }
@@ -301,9 +306,7 @@ impl Core {
             self.withdraw_batches(&kind.refusal().text(""));
         }
         self.review_tenure();
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.drain(..).for_each(|id| self.settle(id, sockets));
-        self.touched = touched;
+        self.settle_touched(sockets);
         self.limit_client_memory();
         self.tally.end_turn();
         self.cores
@@ -315,8 +318,10 @@ impl Core {
     /// If the core has nothing to do until a socket or its waker says so, it counts as asleep from
     /// now on, and this gives the time by which it must have another turn.
     pub(crate) fn try_sleep(&mut self) -> Option<Millis> {
-        let is_idle =
-            self.ready.is_empty() && !self.origin.has_work() && self.origin.replicated.is_empty();
+        let is_idle = self.ready.is_empty()
+            && self.touched.is_empty()
+            && !self.origin.has_work()
+            && self.origin.replicated.is_empty();
         let first_timer = self
             .timers
             .first()

@@ -17,7 +17,7 @@ fn a_reply_keeps_the_value_of_its_moment() {
     for shards in [1, 4] {
         let server = Server::tessera(shards, &[]);
         let mut client = server.connect();
-        for len in [32_767, 32_768, 300_000, 5 << 20] {
+        for len in [16_383, 16_384, 32_768, 300_000, 5 << 20] {
             let (first, second) = (noise(1, len), noise(2, len));
             client.call(&[b"SET", &b"a"[..], &first, b"EX", b"1000"]);
             client.write(&request(&[b"SET", &b"b"[..], &second]));
@@ -126,4 +126,18 @@ fn a_waiting_pipeline_is_charged_little_more_than_its_size() {
     client.write(&[&b"BLPOP jobs 0.2\r\n"[..], &reads].concat());
     client.expect("(nil array)");
     (0..5000).for_each(|_| client.expect("(nil)"));
+}
+
+#[test]
+fn a_reply_does_not_wait_for_the_rest_of_a_large_request() {
+    let server = Server::tessera(2, &[]);
+    let mut client = server.connect();
+    let large = request(&["SET", "key", &"x".repeat(100_000)]);
+    for cut in [50, 30_000, large.len() - 1] {
+        client.write(&[&large[..], &request(&["PING"]), &large[..cut]].concat());
+        client.expect("OK");
+        client.expect("PONG");
+        client.write(&large[cut..]);
+        client.expect("OK");
+    }
 }
