@@ -14,8 +14,8 @@ use std::ops::Range;
 
 use super::compact;
 use super::records::Items;
+use crate::PackLimits;
 use crate::table::MAX_CELL;
-use crate::{PackLimits, allocated_size};
 
 pub(super) const MARK: &[u8] = &[0x80, 0];
 
@@ -24,8 +24,6 @@ const MAX_RECORDS: usize = 32;
 /// In a longer value each record costs a cache miss, and a change may move all the bytes.
 const MAX_LONG_RECORDS: usize = 8;
 const MAX_LONG_BYTES: usize = 8192;
-/// About what a compact table takes besides its records.
-const TABLE_BYTES: usize = 128;
 
 #[inline]
 pub(super) fn is_marked(records: &[u8]) -> bool {
@@ -40,9 +38,9 @@ pub(super) fn mark_of(records: &[u8]) -> &'static [u8] {
 
 /// Whether records of these lengths are better packed than in a table.
 pub(super) fn suits(lens: impl Iterator<Item = usize>, limits: PackLimits) -> bool {
-    let (mut count, mut bytes, mut apart) = (0, MARK.len(), TABLE_BYTES);
+    let (mut count, mut bytes) = (0, MARK.len());
     for len in lens.take(MAX_RECORDS + 1) {
-        (count, bytes, apart) = (count + 1, bytes + len, apart + allocated_size(len));
+        (count, bytes) = (count + 1, bytes + len);
     }
     let most_bytes = match count {
         _ if count > MAX_RECORDS.min(compact::max_len(limits)) => return false,
@@ -50,7 +48,7 @@ pub(super) fn suits(lens: impl Iterator<Item = usize>, limits: PackLimits) -> bo
         2..=MAX_LONG_RECORDS => MAX_LONG_BYTES,
         _ => MAX_CELL,
     };
-    bytes <= most_bytes && allocated_size(bytes) <= apart
+    bytes <= most_bytes
 }
 
 /// What it takes to write a record.
