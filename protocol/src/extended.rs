@@ -1,4 +1,4 @@
-//! The numbers of INCRBYFLOAT and HINCRBYFLOAT.
+//! The numbers of INCRBYFLOAT, HINCRBYFLOAT and AROP.
 //!
 //! Redis computes these in C's `long double`, which on x86-64 has a 64-bit significand, and prints
 //! 17 decimal places. That is why 0.1 + 0.2 gives 0.3. The arithmetic here is in software, so every
@@ -7,14 +7,16 @@
 use std::fmt;
 use std::ops::Neg;
 
-use rustc_apfloat::ieee::X87DoubleExtended;
-use rustc_apfloat::{Float, Round, Status};
+use rustc_apfloat::ieee::{Double, X87DoubleExtended};
+use rustc_apfloat::{Float, FloatConvert, Round, Status};
 
 use crate::Reply;
 
 /// Longer text is not a number to Redis. The longest that is ever printed has 4,934 bytes.
 const MAX_TEXT: usize = 5 * 1024 - 1;
 const PLACES: u32 = 17;
+/// Rounding to so many digits first does not change how a value rounds to `PLACES` of them.
+const AMPLE_DIGITS: usize = 60;
 
 /// An x87 80-bit float that is not NaN. `Display` writes it as Redis does, with no exponent.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -31,6 +33,16 @@ impl Extended {
     /// Reads decimal or hexadecimal text, or an infinity. NaN, surrounding spaces, and finite text
     /// that overflows or underflows to zero are refused.
     pub fn parse(text: &[u8]) -> Option<Self> {
+        if let Some(short) = Self::parse_short(text) {
+            return Some(short);
+        }
+        // Most text that is no number ends here, without an allocation.
+        if !matches!(
+            text.first()?,
+            b'0'..=b'9' | b'+' | b'-' | b'.' | b'i' | b'I'
+        ) {
+            return None;
+        }
         let text = str::from_utf8(text)
             .ok()
             .filter(|text| text.len() <= MAX_TEXT)?;
@@ -53,13 +65,100 @@ impl Extended {
         (!saturated).then(|| Self(if negative { -read.value } else { read.value }))
     }
 
+    /// Reads up to 19 digits with a point among them. Both they and the power of ten are exact, so one
+    /// division rounds correctly.
+    fn parse_short(text: &[u8]) -> Option<Self> {
+        let magnitude = text.strip_prefix(b"-").unwrap_or(text);
+        if !(2..=20).contains(&magnitude.len()) {
+            return None;
+        }
+        let (whole, fraction) = magnitude.split_at(magnitude.iter().position(|it| *it == b'.')?);
+        let mut digits = whole.iter().chain(&fraction[1..]);
+        let number = digits.try_fold(0u64, |number, digit| {
+            (digit.is_ascii_digit()).then(|| number * 10 + u64::from(digit - b'0'))
+        })?;
+        let [number, unit] = [number, 10u64.pow(fraction.len() as u32 - 1)]
+            .map(|it| X87DoubleExtended::from_u128(it.into()).value);
+        let value = Self((number / unit).value);
+        Some(if text[0] == b'-' { -value } else { value })
+    }
+
+    /// The same value, unless that is NaN.
+    pub fn of_double(value: f64) -> Option<Self> {
+        let converted = Double::from_bits(value.to_bits().into()).convert(&mut false);
+        (!value.is_nan()).then_some(Self(converted.value))
+    }
+
+    /// Its whole part, if it lies between the least `i64` and the greatest.
+    pub fn truncated(self) -> Option<i64> {
+        let whole = || self.0.to_i128(i64::BITS as usize).value as i64;
+        (Self::from(i64::MIN)..=Self::from(i64::MAX))
+            .contains(&self)
+            .then(whole)
+    }
+
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
     }
 
     /// The sum, if it is finite.
     pub fn checked_add(self, other: Self) -> Option<Self> {
-        Some(Self((self.0 + other.0).value)).filter(|sum| sum.is_finite())
+        self.plus(other).filter(|sum| sum.is_finite())
+    }
+
+    /// The sum, unless that is NaN.
+    pub fn plus(self, other: Self) -> Option<Self> {
+        Some(Self((self.0 + other.0).value)).filter(|sum| !sum.0.is_nan())
+    }
+
+    /// Its text with 17 significant digits, as C's `%.17Lg` has it.
+    pub fn rounded_text(self) -> String {
+        let sign = if self.0.is_negative() { "-" } else { "" };
+        if !self.0.is_finite_non_zero() {
+            return format!("{sign}{}", if self.is_finite() { "0" } else { "inf" });
+        }
+        let (digits, exponent) = self.leading_digits();
+        let digits = digits.to_string();
+        // Rounding up may have added a digit.
+        let exponent = exponent + digits.len() as i32 - PLACES as i32;
+        let (digits, point, suffix) = match exponent {
+            -4..0 => ("0".repeat(-exponent as usize) + &digits, 1, String::new()),
+            0..17 => (digits, exponent as usize + 1, String::new()),
+            _ => (digits, 1, format!("e{exponent:+03}")),
+        };
+        let (whole, fraction) = (&digits[..point], digits[point..].trim_end_matches('0'));
+        let point = if fraction.is_empty() { "" } else { "." };
+        [sign, whole, point, fraction, &suffix].concat()
+    }
+
+    /// Its first 17 digits, rounded, and the power of ten of the first. It must be finite and not zero.
+    fn leading_digits(self) -> (u128, i32) {
+        let bits = self.0.to_bits();
+        // From 1 to 2^56, the magnitude is `significand / 2^shift` and has at most 17 whole digits.
+        if let shift @ 8..=63 = 16383 + 63 - ((bits >> 64) as i32 & 0x7fff) {
+            let exponent = (bits as u64 >> shift).ilog10();
+            let scaled = u128::from(bits as u64) * 10u128.pow(PLACES - 1 - exponent);
+            return (shift_to_even(scaled, shift as u32), exponent as i32);
+        }
+        let text = format!("{:1$.2$}", self.0.abs(), 0, AMPLE_DIGITS);
+        let (mantissa, exponent) = text.split_once('E').expect("a width of 0 asks for one");
+        let digits = format!("{:0<AMPLE_DIGITS$}", mantissa.replace('.', ""));
+        let (kept, rest) = digits.split_at(PLACES as usize);
+        let kept: u128 = kept.parse().expect("they are digits");
+        let is_up = match rest.trim_end_matches('0') {
+            "5" => kept % 2 == 1,
+            rest => rest > "5",
+        };
+        (
+            kept + u128::from(is_up),
+            exponent.parse().expect("it is a number"),
+        )
+    }
+}
+
+impl From<i64> for Extended {
+    fn from(value: i64) -> Self {
+        Self(X87DoubleExtended::from_i128(value.into()).value)
     }
 }
 
@@ -147,6 +246,27 @@ mod tests {
         ] {
             let found = number(left).checked_add(number(right)).unwrap();
             assert_eq!(found.to_string(), sum);
+        }
+    }
+
+    #[test]
+    fn short_text_reads_as_it_does_with_an_exponent() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let mut text = (rng.i64(..) >> rng.u8(..64)).to_string();
+            text.insert(rng.usize(1..=text.len()), '.');
+            let [short, long] = [number(&text), number(&format!("{text}e0"))];
+            assert_eq!(short.0.to_bits(), long.0.to_bits(), "{text}");
+        }
+    }
+
+    #[test]
+    fn seventeen_digits_are_those_of_the_same_double() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let value = (rng.i64(..) >> rng.u8(..64)) as f64 * 2f64.powi(rng.i32(-90..30));
+            let text = Extended::of_double(value).unwrap().rounded_text();
+            assert_eq!(number(&text), number(&format!("{value:.16e}")), "{text}");
         }
     }
 
