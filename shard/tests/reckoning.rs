@@ -266,6 +266,18 @@ fn streams() {
 }
 
 #[test]
+fn arrays() {
+    check(&[
+        case(1000, 20, "arset K # *10", "ardel K #"),
+        case(50, 300, "arinsert K *100", "ardel K #"),
+        case(2, 30_000, "arset K # #", "ardel K #"),
+        case(1, 30_000, "arset K #000000 #.5", "ardel K #000000"),
+        case(1, 3000, "arset K # *3000", "arset K # 1"),
+        case(2, 200, "arset K # *20000", "ardelrange K # #"),
+    ]);
+}
+
+#[test]
 fn sketches() {
     let made = |create, case| Case { create, ..case };
     let digests = |case| Case {

@@ -1,8 +1,7 @@
 //! Commands of Redis and Valkey that are missing here. An ACL rule or a `rename-command` line that names one is
 //! kept and has no effect, so that a file written for Redis loads.
 
-const FOREIGN_COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert \
-    arlastitems arlen armget armset arnext arop arring arscan arseek arset \
+const FOREIGN_COMMANDS: &str = "\
     cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
     hotkeys module|load module|loadex module|unload pfselftest script|debug trimslots \
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \

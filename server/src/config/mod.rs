@@ -4,6 +4,7 @@
 //! the manual all derive from it.
 
 pub(crate) mod access;
+mod arrays;
 pub(crate) mod cluster;
 pub(crate) mod diagnosis;
 mod foreign;
@@ -239,6 +240,7 @@ impl Config {
         for (setting, spelling, value) in checked {
             let name = spelling.as_bytes();
             (setting.set(&mut changed, value))
+                .and_then(|()| arrays::check_thresholds(spelling, &changed))
                 .map_err(|cause| SetError::Refused { name, cause })?;
         }
         changed

@@ -136,7 +136,7 @@ impl Setting {
 
 impl Syntax {
     /// Checks the text, and spells it as CONFIG GET does.
-    fn canonical(self, text: &[u8]) -> Result<Vec<u8>, String> {
+    pub(super) fn canonical(self, text: &[u8]) -> Result<Vec<u8>, String> {
         let choose = |words: &[&str]| {
             let mut words = words.iter().map(|word| word.as_bytes());
             (words.find(|word| word.eq_ignore_ascii_case(text))).map(<[u8]>::to_vec)

@@ -2,6 +2,7 @@
 
 use tessera_shard::MAX_SHARDS;
 
+use super::arrays::SLICE_SIZE;
 use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
 use super::setting::Syntax::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
 use super::setting::{Binding, Setting};
@@ -121,6 +122,8 @@ static GENERAL: &[Setting] = &[
         .aliases(&["zset-max-ziplist-entries"]),
     field!("zset-max-listpack-value", BYTES, keyspace.zset_max_listpack.value, "The longest member in a packed sorted set.")
         .aliases(&["zset-max-ziplist-value"]),
+    field!("array-slice-size", SLICE_SIZE, keyspace.array_slice_size, "How many indexes ARINFO counts as a slice. It does not change how an array is stored."),
+    field!("array-sparse-kmax", Integer(0, 256), keyspace.array_sparse_kmax, "The most elements in a slice that ARINFO counts as sparse."),
     field!("hll-sparse-max-bytes", BYTES, keyspace.hll_sparse_max_bytes, "The size at which a sparse HyperLogLog becomes dense."),
     field!("stream-node-max-bytes", BYTES, keyspace.stream_node_max_bytes, "The largest node of a stream. 0 is no limit."),
     field!("stream-node-max-entries", COUNT, keyspace.stream_node_max_entries, "The most entries in a node of a stream. 0 is no limit."),
@@ -143,7 +146,6 @@ static GENERAL: &[Setting] = &[
 const LAZY_FREE: &str = "Large values are always freed in the background";
 const OWN_IO: &str = "Each shard does its own I/O; see `shards`";
 const NO_DEFRAG: &str = "Defragmentation is always on, and sets its own pace";
-const NO_ARRAYS: &str = "There is no array type";
 
 #[rustfmt::skip]
 static INERT: &[Setting] = &[
@@ -169,7 +171,5 @@ static INERT: &[Setting] = &[
     inert("active-defrag-threshold-lower", Integer(0, 1000), "10", NO_DEFRAG),
     inert("active-defrag-threshold-upper", Integer(0, 1000), "100", NO_DEFRAG),
     inert("jemalloc-bg-thread", Flag, "yes", "The allocator is mimalloc"),
-    inert("array-slice-size", Integer(256, 65536), "4096", NO_ARRAYS),
-    inert("array-sparse-kmax", Integer(0, 256), "10", NO_ARRAYS),
-    inert("array-sparse-kmin", Integer(0, 256), "5", NO_ARRAYS),
+    inert("array-sparse-kmin", Integer(0, 256), "5", "Arrays have no dense slices to turn into sparse ones"),
 ];

@@ -90,6 +90,9 @@ fn lacks(mut words: Args) -> bool {
     match &*name {
         b"delex" | b"increx" | b"trimslots" | b"xackdel" | b"xcfgset" | b"xdelex"
         | b"xidmprecord" | b"xnack" => true,
+        b"ardel" | b"ardelrange" | b"arinsert" | b"armset" | b"arring" | b"arseek" | b"arset" => {
+            true
+        }
         b"set" => has_after(2, &["IFNE", "IFDEQ", "IFDNE"]),
         b"bitop" => !is_among(words.get(0), &["AND", "OR", "XOR", "NOT"]),
         b"zunionstore" | b"zinterstore" => {
@@ -162,7 +165,7 @@ mod tests {
         let shared = "SET IFNE IFNE;XADD ACKED MAXLEN = 5 1-1 IDMP DELREF;ZUNIONSTORE d 1 COUNT;\
             BITOP or d a;HSETEX FIELDS PXAT 5 FIELDS 1 f v;HPEXPIREAT h 5 NX FIELDS 2 a b;DEL bf.add;\
             ZADD 0x1 NX 0e5 0x2 -inf 0x3";
-        let lacked = "xdelex s IDS 1 1-1;SET k v IFNE w;XADD s MAXLEN = 5 ACKED 1-1 f v;BF.ADD k v;\
+        let lacked = "xdelex s IDS 1 1-1;SET k v IFNE w;XADD s MAXLEN = 5 ACKED 1-1 f v;BF.ADD k v;ARSET k 0 v;\
             XTRIM s MINID 5 DELREF;ZINTERSTORE d 1 a AGGREGATE count;BITOP ONE d a;RESTORE k 0 short;\
             HSETEX h FIELDS 1 f v PXAT 5;ZADD z CH 1 a 0x10 b;ZREMRANGEBYSCORE z 1 (0x2;ZINCRBY z 2e-324 a";
         for line in lacked.split(';') {

@@ -272,14 +272,14 @@ def test_a_replica_logs_in_over_tls(site, pki, makes):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("is_in_snapshot", "cause"), [(True, "array"), (False, '"ARSET missing" is not supported')]
+    ("is_in_snapshot", "cause"), [(True, "vectorset"), (False, '"VADD missing" is not supported')]
 )
 def test_a_type_that_tessera_lacks_stops_replication(site, is_in_snapshot, cause):
     primary, replica = site.start("redis"), site.start(2)
     primary.call("SET", "before", 1)
     if not is_in_snapshot:
         replica.follow(primary)
-    assert primary.call("ARSET", "missing", 0, "x") == 1
+    assert primary.call("VADD", "missing", "VALUES", 1, 1, "x") == 1
     primary.call("SET", "after", 1)
     if is_in_snapshot:
         replica.call("REPLICAOF", "127.0.0.1", primary.port)

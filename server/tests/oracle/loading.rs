@@ -10,7 +10,8 @@ use crate::support::server::Program;
 use crate::support::{eventually, keyspace, setting};
 
 /// Bases are commands and snapshots in turn, so a family that comes twice gets both.
-const FAMILIES: &str = "streams,streams,hashes,hashes,scripts,keys,sorted_sets,strings";
+const FAMILIES: &str =
+    "streams,streams,hashes,hashes,arrays,arrays,scripts,keys,sorted_sets,strings";
 
 /// Runs commands of one family, without those that would leave little to load.
 pub(crate) fn run(client: &mut Client, grammars: &Grammars, family: &str, seed: u64) {

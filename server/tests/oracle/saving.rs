@@ -82,7 +82,7 @@ fn families(usual: &str) -> Vec<String> {
 #[test]
 fn redis_loads_the_files() {
     let grammars = Grammars::load(Audience::Oracle);
-    for family in families("streams,hashes,scripts,keys,sorted_sets,strings,sets") {
+    for family in families("streams,hashes,scripts,keys,sorted_sets,strings,sets,arrays") {
         println!("{family}");
         compare(
             Program::Redis,

@@ -37,6 +37,7 @@ fn may_end_the_link(command: &Command) -> bool {
         .into_iter()
         .any(has)
         || command.arguments.iter().any(|it| is_odd_number(it))
+        || command.arguments[0].to_ascii_uppercase().starts_with(b"AR")
         || has("ACKED") && (has("XADD") || has("XTRIM"))
 }
 
@@ -131,6 +132,7 @@ fn valkey_is_dropped_for_as_long_as_it_cannot_hold_the_data() {
         ("XADD s IDMP p i * f v", "remembers messages for IDMP"),
         ("XNACK s g FAIL IDS 1 1-0", "XNACK has released"),
         ("BF.ADD filter a", "Bloom filter"),
+        ("ARSET filter 0 a", "an array"),
     ] {
         let primary = Server::start(TESSERA, &[]);
         let (replica, _) = replica_of(&primary, Program::Valkey);

@@ -45,6 +45,7 @@ fn describe(client: &mut Client, key: &[u8]) -> Frame {
         b"set" => parts.push(Compare::Unordered.sorted(&ask("SMEMBERS _"))),
         b"zset" => parts.push(ask("ZRANGE _ 0 -1 WITHSCORES")),
         b"stream" => parts.extend([ask("XRANGE _ - +"), ask("XINFO GROUPS _")]),
+        b"array" => parts.extend([ask("ARSCAN _ 0 18446744073709551614"), ask("ARNEXT _")]),
         b"hash" => {
             let entries = Compare::Pairs.sorted(&ask("HGETALL _"));
             let fields: Vec<_> = strings(entries.clone()).into_iter().step_by(2).collect();

@@ -1,5 +1,6 @@
 //! The commands that work on keys, one family to a module.
 
+pub(crate) mod arrays;
 pub(crate) mod bitmaps;
 mod dump;
 mod expire;

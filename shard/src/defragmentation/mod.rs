@@ -178,6 +178,7 @@ mod tests {
             "sadd key &",
             "zadd key ### &",
             "rpush key &",
+            "arinsert key &",
             "xadd key * field &",
         ] {
             let mut keyspace = Keyspace::new(1, &Settings::default());

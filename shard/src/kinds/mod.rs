@@ -42,6 +42,7 @@ value_types! {
     Set: types::set::Set = native::SET,
     SortedSet: types::sorted_set::SortedSet = native::SORTED_SET,
     Stream: types::stream::Stream = native::STREAM,
+    Array: types::array::Array = native::ARRAY,
     Bloom: types::bloom::Bloom = probabilistic::BLOOM,
     Cuckoo: types::cuckoo::Cuckoo = probabilistic::CUCKOO,
     CountMin: types::count_min::CountMin = probabilistic::COUNT_MIN,

@@ -6,10 +6,10 @@ use super::{Descriptor, Sizes};
 use crate::EventClass;
 use crate::command::Family;
 use crate::commands::{
-    bitmaps, geo, hashes, hyperloglog, lists, sets, sorted_sets, streams, strings,
+    arrays, bitmaps, geo, hashes, hyperloglog, lists, sets, sorted_sets, streams, strings,
 };
-use crate::rdb::native;
-use crate::types::{hash, list, set, sorted_set};
+use crate::rdb::{self, native};
+use crate::types::{array, hash, list, set, sorted_set};
 
 /// Redis calls a string "embstr" if it and its key have at most this many bytes together.
 const MAX_EMBEDDED: usize = 41;
@@ -144,5 +144,19 @@ pub(super) static STREAM: Descriptor = Descriptor {
         category: "stream",
         title: "Streams",
         commands: streams::COMMANDS,
+    }],
+};
+
+pub(super) static ARRAY: Descriptor = Descriptor {
+    name: "array",
+    events: EventClass::ARRAY,
+    packed_encoding: |_, _| array::ENCODING,
+    sizes: None,
+    codec: &rdb::array::CODEC,
+    families: &[Family {
+        name: "array",
+        category: "array",
+        title: "Arrays",
+        commands: arrays::COMMANDS,
     }],
 };

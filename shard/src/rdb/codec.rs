@@ -153,7 +153,6 @@ pub(super) fn pass_body(tag: u8, is_valkey: bool, source: &mut impl Source) -> R
         (None, tag::MODULE_EARLY) => {
             Err(Error::Unsupported(module::name(wire::number(source)?, 9)))
         }
-        (None, tag::ARRAY) if !is_valkey => Err(Error::Unsupported("array".into())),
         (None, _) => Err(Error::Unsupported(format!("number {tag}"))),
     }
 }
@@ -167,7 +166,6 @@ pub(super) fn read_body(
     match (native(tag, false), tag) {
         (Some((codec, _)), _) => (codec.read)(tag, reader, loading),
         (None, tag::MODULE) => module::read(reader, loading),
-        (None, tag::ARRAY) => Err(Error::Unsupported("array".into())),
         (None, _) => Err(Error::Damaged),
     }
 }

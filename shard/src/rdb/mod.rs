@@ -10,6 +10,7 @@
 //! elements, in the form that this server's settings call for. Each type has a
 //! [`codec::Codec`] for that.
 
+pub(crate) mod array;
 pub(crate) mod checksum;
 pub(crate) mod codec;
 mod collections;

@@ -34,6 +34,11 @@ const TYPES: &[[&str; 3]] = &[
         "xrange k - +;xinfo|groups k;xpending k g",
     ],
     [
+        "arset k # $",
+        "arinsert k $ # #.# $;armset k ##### $ ################### #.#25;ardel k #;arseek k ##",
+        "arscan k 0 18446744073709551614;arnext k;arinfo k full;arop k 0 99 sum",
+    ],
+    [
         "bf.reserve k 0.01 4",
         "bf.madd k $ $",
         "bf.debug k;bf.mexists k a b c 1 2 3",
@@ -263,6 +268,14 @@ fn values_that_break_a_rule_of_their_type_are_refused() {
             "a long member twice",
             &format!("0202{0}{0}", format_args!("4064{:0200}", 0)),
         ),
+        ("an empty array", "1c0000"),
+        ("an index beyond the last", "1c010081ffffffffffffffff030161"),
+        (
+            "a cursor beyond the last",
+            "1c010181ffffffffffffffff00030161",
+        ),
+        ("a short text that is long", "1c01000003086161616161616161"),
+        ("an element of no form", "1c010000040161"),
         ("bytes after the value", "00016100"),
     ];
     for (name, hex) in cases {
@@ -289,6 +302,7 @@ fn the_version_is_the_oldest_that_holds_the_value() {
         ("xgroup|create k g 0;xgroup|createconsumer k g c", 11),
         ("xcfgset k idmp-maxsize 5", 13),
         ("xnack k g fail ids 1 2-0 force", 14),
+        ("del k;arset k 0 a", 14),
     ] {
         keyspace.run_all(writes);
         assert_eq!(

@@ -1,5 +1,6 @@
 //! The data structures, one to a module. None of them knows RESP.
 
+pub(crate) mod array;
 pub(crate) mod bitmap;
 pub(crate) mod bloom;
 pub(crate) mod compact;

@@ -311,7 +311,7 @@ fn a_refusal_names_the_offset_and_the_cause() {
             &json[..],
             "the key \"doc\" has the type 'ReJSON-RL', which is not supported",
         ),
-        (b"\x1c\x02a\n", "the key \"a\\n\" has the type 'array'"),
+        (b"\x62\x02a\n", "the key \"a\\n\" has the type 'number 98'"),
         (b"\x63\x01k", "the key \"k\" has the type 'number 99'"),
         (
             b"\xf3\x01\0\xf5\xc4\x28\0\0\x01k\x01v",

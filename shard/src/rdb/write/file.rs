@@ -17,7 +17,9 @@ use crate::kinds::Kind;
 use crate::rdb::codec::{begin_body, first_version, is_divisible, write_body};
 use crate::rdb::{LAST_SHARED_VERSION, VALKEY_VERSION, tag};
 use crate::table::{Entry, Spill, Table};
+use crate::types::array::Array;
 use crate::types::frozen::Freeze;
+use crate::value::ValueType;
 use crate::{Dialect, Millis, Settings, Victim, access};
 
 const IDLE: u8 = 248;
@@ -163,6 +165,9 @@ impl Outline {
             self.include_tag(tag_of.expect("that is why it is listed")(object, settings));
             asked_with_deadlines += usize::from(object.next_deadline().is_some());
         }
+        if table.sizes().any(|(kind, ..)| kind == Array::KIND) {
+            self.include_tag(tag::ARRAY);
+        }
         // The only other values with deadlines inside are hashes.
         if table.partly_volatile_len() > asked_with_deadlines {
             self.include_tag(tag::HASH_TIMED);
@@ -174,6 +179,7 @@ impl Outline {
         self.beyond_valkey = self.beyond_valkey.or(match tag {
             tag::STREAM_PRODUCERS => Some("a stream that remembers messages for IDMP"),
             tag::STREAM_RELEASED => Some("a stream with entries that XNACK has released"),
+            tag::ARRAY => Some("an array"),
             tag::MODULE => Some("a value of one of Redis's modules, such as a Bloom filter"),
             _ => None,
         });

@@ -60,6 +60,17 @@ const STREAM: Type = [
      xreadgroup group g1 c# streams K 0;xreadgroup group g1 c# count 2 claim 0 streams K >;\
      xclaim K g# c# 0 @ force;xcfgset K idmp-maxsize ##;xackdel K g1 delref ids 1 @;xadd K * a &",
 ];
+const ARRAY: Type = [
+    "arset K 0 $",
+    "arinsert K $ # #.## $;armset K ### $ ######## $",
+    "arset K ## $ $;arset K ### &;ardel K ## ### #;ardelrange K 1## 2##;ardelrange K #1 #5;\
+     arseek K ###;armset K # & ### $;ardelrange K ######## ########;arring K ########## $",
+];
+const RING: Type = [
+    "arring K 400 $",
+    "arring K 400 $ $ & #",
+    "arring K 400 $;arring K 400 &;arring K 400 # # # # # # # #;arring K 39# $",
+];
 const BLOOM: Type = [
     "bf.reserve K 0.000001 ###",
     "bf.madd K $ $",
@@ -85,9 +96,9 @@ const T_DIGEST: Type = [
     "tdigest.add K # #.# -# ##",
     "tdigest.merge K 1 K;tdigest.quantile K 0.5;tdigest.add K 0 -0 ###",
 ];
-const TYPES: [Type; 13] = [
+const TYPES: [Type; 14] = [
     STRING, COUNTER, LIST, SET, SORTED_SET, HASH, TIMED_HASH, STREAM, BLOOM, CUCKOO, COUNT_MIN,
-    TOP_K, T_DIGEST,
+    TOP_K, T_DIGEST, ARRAY,
 ];
 
 /// What can happen to a whole value. `L` is another key of the same type.
@@ -233,6 +244,8 @@ for_each_type! {
     a_hash_is_saved_as_it_was: HASH,
     a_hash_with_deadlines_is_saved_as_it_was: TIMED_HASH,
     a_stream_is_saved_as_it_was: STREAM,
+    an_array_is_saved_as_it_was: ARRAY,
+    a_ring_is_saved_as_it_was: RING,
     a_bloom_filter_is_saved_as_it_was: BLOOM,
     a_cuckoo_filter_is_saved_as_it_was: CUCKOO,
     a_count_min_sketch_is_saved_as_it_was: COUNT_MIN,
@@ -335,6 +348,7 @@ fn steps_and_what_is_set_aside_stay_small_beside_a_large_value() {
         ],
         ["rpush k L", "lpop k;rpop k;rpush k L"],
         ["xadd k * a L", "xadd k maxlen 9000 * a L"],
+        ["arinsert k L", "arring k 10000 L"],
         ["append k L", "setbit k ####### 1"],
     ] {
         let (mut keyspace, mut rng) = (Keyspace::new(1, &Settings::default()), Rng::with_seed(1));
@@ -362,6 +376,7 @@ fn one_long_element_takes_several_steps_even_if_it_is_removed_meanwhile() {
         "zadd k 1 a 2 L;zpopmax k",
         "hset k a b L L;hset k L c",
         "xadd k 1 a L;xdel k 1",
+        "arset k 0 a L L L L b;ardelrange k 1 3",
     ] {
         let lines = lines.replace('L', &"long".repeat(500));
         let (fill, change) = lines.split_once(';').unwrap();

@@ -7,7 +7,7 @@
 //! | Structure | Sets aside | Used for |
 //! |---|---|---|
 //! | [`Elements`] | single elements | sets, hashes, sorted sets |
-//! | [`Originals`] | entries of an ordered map | a stream's blocks, pending entries, consumers and producers |
+//! | [`Originals`] | entries of an ordered map | a stream's blocks, pending entries, consumers and producers; an array's blocks |
 //! | [`Pages`] | single words, or a page once that is smaller | strings and sketches |
 
 mod elements;

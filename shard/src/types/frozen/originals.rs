@@ -52,6 +52,15 @@ impl<K: Ord + Clone, V> Originals<K, V> {
         (self.after.clone().map_or(Unbounded, Excluded), Unbounded)
     }
 
+    /// The value that `read` would visit first, which stays due. `live` is the map's first entry in
+    /// `unread()`.
+    pub(crate) fn peek<'a>(&'a self, live: Option<(&K, &'a V)>) -> Option<&'a V> {
+        match self.changed.first_key_value() {
+            Some((first, old)) if live.is_none_or(|(key, _)| first <= key) => old.as_ref(),
+            _ => live.map(|(_, value)| value),
+        }
+    }
+
     /// Reads on while `visit` says so, and tells whether it came to the end. `live` is the map's
     /// entries in `unread()`. A key that is newer than the snapshot is visited without a value, so
     /// that the work can be bounded.
