@@ -67,6 +67,23 @@ fn a_cluster_nodes_annotated_file_opens() {
     client.check("STRLEN lookalike", "56");
 }
 
+/// The `commands.txt` beside it made it.
+#[test]
+fn a_snapshot_with_arrays_opens() {
+    let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("arrays"));
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, &[]);
+    client.check(
+        "ARGETRANGE forms 0 6",
+        r#"["", "-7", "1.5", "1234567.125", "3.14", "9223372036854775807", "line\r\n\x00\xff."]"#,
+    );
+    client.check("PEXPIRETIME forms", "4000000000000");
+    client.check("ARGET far 18446744073709551614", r#""last""#);
+    client.check("ARNEXT far", "(nil)");
+    client.check("ARLASTITEMS ring 3", r#"["b", "c", "d"]"#);
+    client.check("AROP large 0 9999999 SUM", r#""180300""#);
+    client.check("ARGREP large - + GLOB long*long", "[5000000]");
+}
+
 #[test]
 fn a_snapshot_in_valkeys_dialect_opens() {
     let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("valkey-dialect"));
