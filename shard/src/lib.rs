@@ -39,8 +39,8 @@ mod waiters;
 pub use collation::{Collation, Locale};
 pub use command::{
     Args, Begin, Command, CommandError, CommandResult, FamilyId, Find, Flags, Gather, Group,
-    Handler, KeyFinder, KeyFlags, KeySpec, Merge, Merger, OwnedArgs, Partial, Reach, Rules,
-    acl_categories, gather,
+    Handler, KeyFinder, KeyFlags, KeySpec, Merge, Merger, OwnedArgs, Partial, PartnerFinder,
+    PartnerNote, PartnerUse, Reach, Rules, acl_categories, gather,
 };
 pub use commands::families;
 pub use db::{Caller, Context, Db, Outcome};
@@ -66,6 +66,10 @@ pub use snapshot::{Arrival, Chunk, Collator, KeyId, MemoryGauge};
 pub use subscriptions::{Topic, subscribed_names};
 pub use table::prefetch;
 pub use topology::{MAX_SHARDS, ShardSet, shard_of_slot};
+pub use types::time_series::settings::{
+    CHUNK_SIZE_RULE, CompactionPolicy, DuplicatePolicy, Encoding, SeriesSettings, Tolerance,
+    is_chunk_size, meaning,
+};
 pub use waiters::Wakeup;
 
 /// Milliseconds since the Unix epoch, or a difference of two such times.

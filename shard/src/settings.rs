@@ -1,6 +1,6 @@
 //! The settings that a shard obeys. The server's configuration declares their names and ranges.
 
-use crate::{Collation, EventClass};
+use crate::{Collation, EventClass, SeriesSettings};
 
 /// `maxmemory-policy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,7 @@ pub struct Settings {
     pub cf_max_expansions: usize,
     pub stream_idmp_duration: u32,
     pub stream_idmp_maxsize: u32,
+    pub time_series: SeriesSettings,
 }
 
 impl Settings {
@@ -123,6 +124,7 @@ impl Default for Settings {
             cf_max_expansions: 32,
             stream_idmp_duration: 100,
             stream_idmp_maxsize: 100,
+            time_series: SeriesSettings::default(),
         }
     }
 }

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use tessera_protocol::{Frame, Reply};
 
+use crate::rdb::codec::write_body;
 use crate::rdb::payload::dump_value;
+use crate::rdb::write::Writer;
 use crate::snapshot::{Collator, MemoryGauge};
 use crate::table::Entry;
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
 use crate::types::hash::{FieldText, Hash};
 use crate::types::set::Set;
+use crate::types::time_series::Series;
 use crate::{
     Caller, Context, Cursor, Db, EncodedKeys, Format, KeyLoader, Millis, Outline, OwnedArgs,
     RdbError, Record, Settings, Shard, Source, families,
@@ -177,6 +180,11 @@ pub(crate) fn contents(entry: Entry) -> Vec<Vec<u8>> {
         let describe =
             |field: FieldText| format!("{:?}", (&*field.key, &*field.value, field.deadline));
         hash.iter().map(|field| describe(field).into()).collect()
+    } else if Series::of(entry).is_some() {
+        // DUMP would leave out its rules.
+        let mut out = Writer(Vec::new(), true);
+        write_body(entry, &Settings::default(), &mut out);
+        vec![out.0]
     } else {
         let settings = Settings {
             rdbcompression: false,

@@ -278,6 +278,19 @@ fn arrays() {
 }
 
 #[test]
+fn time_series() {
+    let made = |create, case| Case { create, ..case };
+    let (add, remove) = ("ts.add K # 1.#", "ts.del K # #");
+    check(&[
+        keys(3000, "ts.create K"),
+        keys(3000, "ts.add K 1 1 labels metric temp host K zone a"),
+        case(100, 100, add, remove),
+        made("ts.create K chunk_size 64", case(1, 20_000, add, remove)),
+        made("ts.create K uncompressed", case(5, 2000, add, "")),
+    ]);
+}
+
+#[test]
 fn sketches() {
     let made = |create, case| Case { create, ..case };
     let digests = |case| Case {

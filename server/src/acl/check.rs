@@ -1,7 +1,7 @@
 //! Whether a user may run a command.
 
 use tessera_protocol::parse_integer;
-use tessera_shard::{Args, CommandError, CommandResult, Flags, Rules, Topic};
+use tessera_shard::{Args, CommandError, CommandResult, Db, Flags, Rules, Topic};
 
 use super::{Selector, User};
 use crate::command::Entry;
@@ -138,6 +138,34 @@ impl User {
             .into()),
             _ => Ok(()),
         }
+    }
+
+    /// Whether it is a query by label, and may find a key that the user may not read. Such a command
+    /// holds all shards, for `check_matches`.
+    #[inline]
+    pub(crate) fn limits_matches(&self, entry: &Entry, args: Args) -> bool {
+        let is_enough = |it: &Selector| it.reads_every_key() && it.allows_command(entry, args);
+        entry.has(Rules::READS_BY_LABEL) && !self.selectors.iter().any(is_enough)
+    }
+
+    /// One selector must allow a query by label, and all the keys that it finds in this database.
+    #[inline]
+    pub(crate) fn check_matches(
+        &self,
+        (db, database): (&Db, u16),
+        entry: &Entry,
+        args: Args,
+    ) -> CommandResult {
+        if !self.limits_matches(entry, args) {
+            return Ok(());
+        }
+        let keys = db.keys_by_label(database, args);
+        let is_enough = |selector: &Selector| {
+            selector.allows_command(entry, args) && keys.iter().all(|key| selector.reads_key(key))
+        };
+        (self.selectors.iter().any(is_enough).then_some(())).ok_or(CommandError::Message(
+            "NOPERM No permissions to access a key that matches the filter",
+        ))
     }
 
     pub(crate) fn may_listen(&self, topic: Topic, name: &[u8]) -> bool {

@@ -180,6 +180,13 @@ impl Selector {
         denied
     }
 
+    pub(super) fn reads_key(&self, key: &[u8]) -> bool {
+        self.keys.as_ref().is_none_or(|patterns| {
+            (patterns.iter())
+                .any(|(it, rights)| rights.contains(Rights::READ) && glob_matches(it, key))
+        })
+    }
+
     pub(super) fn reads_every_key(&self) -> bool {
         self.keys.as_ref().is_none_or(|patterns| {
             (patterns.get(&b"*"[..])).is_some_and(|rights| rights.contains(Rights::READ))

@@ -1,7 +1,7 @@
 //! CONFIG.
 
 use tessera_protocol::Reply;
-use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach};
+use tessera_shard::{Args, Command, CommandError, CommandResult, Db, PartnerUse, Reach};
 
 use super::{ADMIN, Action, Call, EVERY_NODE};
 use crate::config::{Config, SetError};
@@ -18,6 +18,11 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("config|set", -4, Action::Sequenced(set))
         .flags(ADMIN)
         .reach(Reach::All)
+        .partners(|args, found| {
+            if (args.step_by(2)).any(|name| name.eq_ignore_ascii_case(b"ts-compaction-policy")) {
+                found(PartnerUse::SetPolicy);
+            }
+        })
         .tips(EVERY_NODE)
         .doc(
             "name value [name value ...]",

@@ -22,6 +22,7 @@ mod startup;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time_series;
 pub(crate) mod tls;
 pub(crate) mod transport;
 mod values;

@@ -7,7 +7,9 @@ use super::probabilistic::{CUCKOO_CAPACITY, ERROR_RATE, count};
 use super::setting::Syntax::{self, Choice, Clamped, Flag, Integer, Memory, Text, Words};
 use super::setting::{Binding, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
-use super::{access, cluster, diagnosis, foreign, persistence, replication, service, transport};
+use super::{
+    access, cluster, diagnosis, foreign, persistence, replication, service, time_series, transport,
+};
 
 pub(super) const INT: Syntax = Integer(0, i32::MAX as i64);
 pub(super) const COUNT: Syntax = Integer(0, i64::MAX);
@@ -45,6 +47,7 @@ pub(super) const fn only(
 pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
     [
         GENERAL,
+        time_series::SETTINGS,
         transport::SETTINGS,
         access::SETTINGS,
         service::SETTINGS,

@@ -275,6 +275,15 @@ impl Dispatcher<'_> {
             self.is_out_of_memory && (entry.may_write() || matches!(action, Action::Exec));
         let is_muted = self.session.is_muted();
         match action {
+            Action::Data(_)
+                if (self.session.login.restricted_user())
+                    .is_some_and(|user| user.limits_matches(entry, Args::new(bytes, spans))) =>
+            {
+                let op = (self.batch).add_input(self.op(entry, Scope::Session), bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                self.session.was_muted = is_muted;
+                Some(Stop::SessionTravels)
+            }
             Action::Data(_) | Action::CheckWatch => {
                 let op = self
                     .batch

@@ -22,12 +22,14 @@ pub(super) fn any_command(
 }
 
 impl Dispatcher<'_> {
-    /// Whether some queued command is to fail for lack of rights, which needs the session at hand.
+    /// Whether some queued command may fail for lack of rights, which needs the session at hand.
     #[inline]
     pub(super) fn denies_any(&self, transaction: &Transaction) -> bool {
         self.session.login.restricted_user().is_some_and(|user| {
             (transaction.requests()).any(|(entry, args)| {
-                user.check(entry, args).is_err() || user.check_patterns(entry, args).is_err()
+                user.check(entry, args).is_err()
+                    || user.check_patterns(entry, args).is_err()
+                    || user.limits_matches(entry, args)
             })
         })
     }

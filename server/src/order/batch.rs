@@ -7,6 +7,7 @@ use tessera_protocol::{Protocol, Reply, Shared, Span};
 use tessera_shard::{MAX_SHARDS, Merger, OwnedArgs, ShardSet};
 
 use super::part::{Input, Op, Part, bytes, recycle};
+use super::partners::Warnings;
 use super::record::Journaling;
 use super::rendezvous::Rendezvous;
 use super::{Rank, ReplicatedBatch, Scope};
@@ -211,6 +212,11 @@ pub(crate) struct Batch {
     pub(super) follows_script: bool,
     /// Present from its publication on, if it may change the libraries of functions.
     pub(super) announcement: Option<Announcement>,
+    /// Some of its commands may use the partners of their keys.
+    pub(super) has_partner_uses: bool,
+    /// The steps that need all shards for that, in order, and what later batches must allow for.
+    pub(super) widened: Vec<u32>,
+    pub(super) warnings: Option<Warnings>,
     /// Its turn with the notifier, while there are listeners.
     pub(crate) ticket: Option<u64>,
     /// It has slices of listeners, and its parcel has not come.
@@ -250,6 +256,9 @@ impl Batch {
             is_contested: false,
             follows_script: false,
             announcement: None,
+            has_partner_uses: false,
+            widened: Vec::new(),
+            warnings: None,
             ticket: None,
             awaits_notifier: false,
             is_unstored: false,
@@ -364,6 +373,7 @@ impl Batch {
         recycle(&mut self.queued);
         recycle(&mut self.pieces);
         self.slices.clear();
+        self.widened.clear();
         recycle(&mut self.ranks);
         recycle(&mut self.key_shards);
         (self.is_unstored, self.is_unattended, self.must_be_late) = Default::default();

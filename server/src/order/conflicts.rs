@@ -124,7 +124,7 @@ fn for_each_slot(
         let mut is_confined = match (command.handler, command.reach) {
             _ if op.scope.has_session() => return None,
             (Action::Exec, _) => continue,
-            (_, Reach::Keys | Reach::EachKey(_)) => true,
+            (_, Reach::Keys | Reach::Partners | Reach::EachKey(_)) => true,
             _ => false,
         };
         let mut has_keys = false;

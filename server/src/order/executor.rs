@@ -140,6 +140,7 @@ impl Executor {
             part.begin_away(&input);
         }
         context.now = batch.time(clock::now(), order) / 1000;
+        context.published = Some(batch.micros / 1000);
         context.pushes.begin(batch.message_limit);
         (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
         let is_replica = batch.conditions.contains(Conditions::REPLICA);
@@ -226,6 +227,12 @@ impl Executor {
 #[inline]
 pub(super) fn pass_on(order: &Order, context: &mut Context) {
     (context.garbage.drain(..)).for_each(|garbage| order.below.reclaimer.free_later(garbage));
+    if !context.partner_notes.is_empty() {
+        let notes = std::mem::take(&mut context.partner_notes).into_iter();
+        order
+            .partners
+            .take_notes(notes.filter(|_| order.shards() > 1));
+    }
     if std::mem::take(&mut context.is_emptied) {
         order.flush_listener.get().flushed_all();
     }

@@ -42,6 +42,7 @@ impl Order {
     fn borrow_shards<T>(&self, note: Option<Note>, action: impl FnOnce(&mut Db) -> T) -> T {
         // A load replaces the libraries along with the keys.
         let _announcement = self.sequencer.announce_libraries(self);
+        let _warnings = self.partners.warn();
         let (lender, lent) = crossbeam_channel::unbounded();
         let ticket = self.sequencer.mark(
             self,

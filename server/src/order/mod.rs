@@ -24,6 +24,7 @@ mod notifier;
 mod origin;
 mod parcel;
 mod part;
+mod partners;
 mod places;
 mod prefetch;
 pub(crate) mod probe;
@@ -63,6 +64,7 @@ use self::notifier::Notifier;
 pub(crate) use self::origin::{ALWAYS_ALLOWED_OUTPUT, Origin};
 pub(crate) use self::parcel::{Item, Parcel, Rank};
 pub(crate) use self::part::{Op, Part, Scope, recycle};
+use self::partners::Partners;
 pub(crate) use self::promise::Promise;
 pub(crate) use self::relocation::Departure;
 pub(crate) use self::replicated::{Divergence, Guard, ReplicatedBatch, quoted};
@@ -98,6 +100,7 @@ pub(crate) struct Order {
     /// One for each core and its shard.
     pub(crate) mailboxes: &'static [Mailbox],
     sequencer: Sequencer,
+    partners: Partners,
     pub(crate) budget: Budget,
     pub(crate) journal: Journal,
     pub(crate) notifier: Notifier,
@@ -113,6 +116,7 @@ impl Order {
             below,
             mailboxes,
             sequencer: Sequencer::new(mailboxes.len()),
+            partners: Partners::default(),
             budget: Budget::new(mailboxes.len()),
             journal: Journal::default(),
             notifier: Notifier::default(),

@@ -313,7 +313,7 @@ impl Origin {
     #[inline]
     pub(crate) fn retire(&mut self, key: usize) {
         let mut batch = self.in_flight.remove(key);
-        batch.announcement = None;
+        (batch.announcement, batch.warnings) = (None, None);
         if batch.calls_scripts() {
             self.order.notifier.scripted_batches.fetch_sub(1, Relaxed);
         }

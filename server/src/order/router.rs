@@ -46,6 +46,9 @@ struct Router<'a> {
     is_contested: bool,
     /// So does every script and function, since the libraries may change before their turn.
     has_outdated_calls: bool,
+    /// As in the batch.
+    has_partner_uses: bool,
+    widened: &'a [u32],
     /// Of the current slice: the first piece that may be extended, and the parts that it has used.
     first_piece: usize,
     needs: PartSet,
@@ -80,6 +83,8 @@ impl Batch {
             meeting: ShardSet::EMPTY,
             is_contested: self.is_contested,
             has_outdated_calls,
+            has_partner_uses: false,
+            widened: &self.widened,
             first_piece: 0,
             needs: PartSet::default(),
         };
@@ -117,6 +122,7 @@ impl Batch {
             self.must_be_late = true;
             return self.route(links, own, total);
         }
+        self.has_partner_uses = router.has_partner_uses;
         (self.meeting, self.is_in_order) = (router.meeting, router.conflicts.is_in_order());
         if self.parts.is_needed(RENDEZVOUS) && self.parts.get(RENDEZVOUS).evict {
             self.meeting = ShardSet::first_n(total);
@@ -251,6 +257,12 @@ impl Router<'_> {
             shards: ShardSet::first_n(self.total),
             is_divisible,
         };
+        if self.input.may_use_partners(op) {
+            self.has_partner_uses = true;
+            if self.widened.binary_search(&op.unit).is_ok() {
+                return all(false);
+            }
+        }
         match command.reach {
             _ if self.is_contested && op.may_grow() => return all(false),
             // A WAIT that can block finds its place in the journal without the shards.

@@ -370,6 +370,16 @@ impl<'a> Run<'a> {
                     return Ending::Skipped;
                 }
             }
+            if op.entry.has(Rules::READS_BY_LABEL)
+                && !self.is_aborted
+                && let Some(user) = (session.login).latest_restricted_user(self.order.below.access)
+                && let Err(error) = user.check_matches((&self.db, caller.database), op.entry, args)
+            {
+                let text = error.text(command.name);
+                self.accounts.meter.reject(Some(op.entry), &text);
+                reply.error(text);
+                return Ending::Skipped;
+            }
         }
         match command.handler {
             Action::CheckWatch => {

@@ -207,6 +207,10 @@ impl Sequencer {
         if is_changed || self.links.version() != routed_at {
             demand = reroute(batch);
         }
+        let micros = state.micros.max(context.micros);
+        if batch.has_partner_uses && order.partners.review(batch, micros, order) {
+            demand = reroute(batch);
+        }
         if limit > 0 {
             context.room = budget.room_for(demand, limit);
             batch.is_contested =
@@ -225,8 +229,7 @@ impl Sequencer {
             context.ticket = state.take_journal_ticket();
             batch.journaling = Journaling::Ticket(context.ticket, context.readers);
         }
-        state.micros = state.micros.max(context.micros);
-        context.micros = state.micros;
+        (state.micros, context.micros) = (micros, micros);
         probe::published(batch, context.origin, context.micros);
         let places = state.places.take(busy);
         #[cfg(feature = "scaling")]

@@ -64,6 +64,17 @@ impl Callee {
         }
     }
 
+    /// Whether a call surely uses no key but those that it declares.
+    #[inline]
+    pub(crate) fn is_self_contained(&self) -> bool {
+        match &self.0 {
+            Code::Script(script) => matches!(script.verdict, Verdict::Keys),
+            Code::Function(function, version) => {
+                matches!(function.verdict(), Verdict::Keys) && version.is_latest()
+            }
+        }
+    }
+
     /// Whether its name may mean something else by the call's turn, which must then hold all shards.
     #[inline]
     pub(crate) fn is_outdated(&self) -> bool {

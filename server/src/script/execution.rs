@@ -204,6 +204,9 @@ impl<'a, 'd> Execution<'a, 'd> {
                 "ERR Script attempted to access a key that it did not declare",
             ));
         }
+        if let Some(user) = context.user {
+            user.check_matches((context.db, context.caller.database), entry, args)?;
+        }
         context.tally.add(Counter::Commands, 1);
         let Action::Data(handler) = command.handler else {
             return self.server_command(entry, args, reply);

@@ -13,6 +13,7 @@ mod disk;
 mod machine;
 mod one_order;
 mod parallel;
+mod partners;
 mod pressure;
 mod races;
 mod recorder;

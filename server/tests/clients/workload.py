@@ -79,6 +79,10 @@ XNACK <stream> <group> FAIL IDS 2 <id> <id>
 <consumer>; XREADGROUP GROUP <group1> <member1> COUNT 2 CLAIM 1 STREAMS <stream1> >
 """,
     "tessera": """
+TS.ADD <series> 1<n> <n> ON_DUPLICATE SUM LABELS kind raw; TS.INCRBY <gauge> 0.<n> CHUNK_SIZE 48
+TS.ADD <series1> 0 1 ON_DUPLICATE LAST; TS.DEL <series1> 11<n> +; RENAME <summary> <summary>
+TS.ADD <series1> 0 1 ON_DUPLICATE MAX; TS.CREATE <summary1>; DEL <summary>
+TS.CREATERULE <series> <summary> AGGREGATION avg 2
 BF.ADD <bloom> <value>; CF.ADD <cuckoo> <value>; CF.DEL <cuckoo> <member>
 CMS.INITBYDIM <sketch1> 20 3; CMS.INCRBY <sketch1> <member> <n>
 TOPK.RESERVE <top1> 3; TOPK.ADD <top1> <member> <member> <value>
@@ -90,6 +94,7 @@ EXTRAS["tessera"] += EXTRAS["redis"]
 EXCUSES = re.compile(
     "no such key|NOGROUP|BUSYGROUP|requires the key to exist|objects are the same|already exists"
     "|(Function|Library) not found|Not found|LOADING|READONLY|EXECABORT|UNBLOCKED"
+    "|key does not exist|already has a src rule"
 )
 
 
@@ -205,6 +210,7 @@ READERS = {
     b"hash": ("HGETALL _", pairs),
     b"stream": ("XINFO STREAM _ FULL COUNT 0", stream),
     **dict.fromkeys([b"MBbloom--", b"MBbloomCF", b"CMSk-TYPE", b"TopK-TYPE"], ("DUMP _", bytes)),
+    b"TSDB-TYPE": ("TS.RANGE _ - + LATEST", list),
     b"TDIS-TYPE": ("TDIGEST.QUANTILE _ 0 0.3 0.7 1", list),
 }
 

@@ -6,6 +6,7 @@ mod gather;
 mod group;
 pub(crate) mod growth;
 mod keys;
+mod partners;
 mod rules;
 
 pub use args::{Args, OwnedArgs};
@@ -14,6 +15,7 @@ pub use gather::{Gather, Merger, Partial, gather};
 pub(crate) use group::{Family, type_groups};
 pub use group::{FamilyId, Group, acl_categories};
 pub use keys::{Begin, Find, KeyFlags, KeySpec};
+pub use partners::{PartnerFinder, PartnerNote, PartnerUse};
 pub use rules::Rules;
 use tessera_protocol::Reply;
 
@@ -59,6 +61,8 @@ bitflags::bitflags! {
 pub enum Reach {
     /// Those of its keys, together.
     Keys,
+    /// Those of its keys, or all if it may need their partners. `Command::partners` makes it.
+    Partners,
     /// Those of its keys, but it may run once for each key (with that key's arguments) on the key's
     /// own shard, because no such piece can fail or depends on another key.
     EachKey(Merge),
@@ -96,6 +100,8 @@ pub struct Command<H = Handler> {
     pub keys: &'static [KeySpec],
     pub key_finder: Option<KeyFinder>,
     pub reach: Reach,
+    /// For a command that may use, or make, the other ends of compaction rules.
+    pub partners: Option<PartnerFinder>,
     /// For a command that blocks only with some arguments.
     pub blocks_if: Option<fn(Args) -> bool>,
     /// For a write that can store far more than its request holds: about how much more.
@@ -136,6 +142,7 @@ impl<H: Copy> Command<H> {
             keys: &[],
             key_finder: None,
             reach: Reach::Keys,
+            partners: None,
             blocks_if: None,
             grows_by: None,
             survey: None,
@@ -172,6 +179,14 @@ impl<H: Copy> Command<H> {
 
     pub const fn reach(self, reach: Reach) -> Self {
         Self { reach, ..self }
+    }
+
+    pub const fn partners(mut self, finder: PartnerFinder) -> Self {
+        self.partners = Some(finder);
+        if let Reach::Keys = self.reach {
+            self.reach = Reach::Partners;
+        }
+        self
     }
 
     pub const fn blocks_if(self, test: fn(Args) -> bool) -> Self {
@@ -218,6 +233,7 @@ impl<H: Copy> Command<H> {
             keys: self.keys,
             key_finder: self.key_finder,
             reach: self.reach,
+            partners: self.partners,
             blocks_if: self.blocks_if,
             grows_by: self.grows_by,
             survey: self.survey,

@@ -36,6 +36,8 @@ bitflags::bitflags! {
         const ECHOES = 1 << 15;
         /// Its client may get pushes afterwards.
         const LISTENS = 1 << 16;
+        /// It finds keys by their labels, and its user must be allowed to read those.
+        const READS_BY_LABEL = 1 << 17;
         /// With its fewest arguments, of which the first is its only key, it takes no longer than a
         /// lookup and a copy of its request and its reply.
         const BRIEF = 1 << 24;

@@ -19,6 +19,7 @@ mod sort;
 pub(crate) mod sorted_sets;
 pub(crate) mod streams;
 pub(crate) mod strings;
+pub(crate) mod time_series;
 
 use crate::command::type_groups;
 use crate::{Command, Group};

@@ -28,6 +28,8 @@ use crate::{
 pub struct Context {
     /// The batch's time.
     pub now: Millis,
+    /// The time at which the batch was published, which `now` passes if the batch has waited.
+    pub published: Option<Millis>,
     /// How many bytes `maxmemory` still leaves after evicting all that may be; `None` for no limit.
     pub headroom: Option<usize>,
     /// The batch's turn in the journal, while there is an append-only file.
@@ -41,6 +43,7 @@ pub struct Context {
     pub partial: Option<crate::Partial>,
     pub findings: Vec<crate::Findings>,
     pub garbage: Vec<Garbage>,
+    pub partner_notes: Vec<crate::PartnerNote>,
     /// FLUSHALL has run on the first shard.
     pub is_emptied: bool,
     pub effects: Effects,

@@ -41,6 +41,12 @@ pub(crate) struct Taken {
     saving: Option<Saving>,
 }
 
+impl Taken {
+    pub(crate) fn is<T: ValueType>(&self) -> bool {
+        self.value.kind == T::KIND
+    }
+}
+
 impl Shard {
     #[inline]
     fn put(

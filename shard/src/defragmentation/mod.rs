@@ -173,6 +173,7 @@ mod tests {
     fn a_round_moves_the_insides_of_collections_in_steps_and_changes_none() {
         let mut rng = fastrand::Rng::with_seed(1);
         for lines in [
+            "ts.madd key 1{}1 #.# key 1{}2 ##;ts.add key 1{}3 #.## chunk_size 48 uncompressed",
             "hset key {} &",
             "hset key {} &;hpexpire key 9## fields 1 {}",
             "sadd key &",

@@ -10,6 +10,7 @@ mod native;
 mod probabilistic;
 #[cfg(test)]
 mod tests;
+mod time_series;
 
 use std::fmt;
 
@@ -48,6 +49,7 @@ value_types! {
     CountMin: types::count_min::CountMin = probabilistic::COUNT_MIN,
     TopK: types::top_k::TopK = probabilistic::TOP_K,
     TDigest: types::t_digest::TDigest = probabilistic::T_DIGEST,
+    TimeSeries: types::time_series::Series = time_series::TIME_SERIES,
     #[cfg(test)]
     Readings: example::Readings = example::READINGS,
 }

@@ -10,11 +10,13 @@
 #[cfg(test)]
 mod mirror;
 mod notifications;
+mod series;
 mod tracking;
 mod unstored;
 mod watches;
 
 use notifications::Notifications;
+use series::SeriesIndex;
 use tracking::TrackingTable;
 pub use tracking::{Tracker, TrackingCensus};
 use unstored::Unstored;
@@ -187,6 +189,7 @@ observers! {
     waiters: Waiters,
     tracking: TrackingTable,
     notifications: Notifications,
+    series: SeriesIndex,
     #[cfg(test)]
     mirror: mirror::Mirror,
 }

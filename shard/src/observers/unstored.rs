@@ -129,6 +129,11 @@ impl Db<'_> {
     pub fn may_show_unstored<H: Copy>(&mut self, command: &Command<H>, args: Args) -> bool {
         let reads_only_its_keys = match command.reach {
             Reach::Keys | Reach::EachKey(_) => true,
+            Reach::Partners => {
+                let mut uses_none = true;
+                (command.partners).inspect(|find| find(args, &mut |_| uses_none = false));
+                uses_none
+            }
             Reach::AllIf(needs_all) => !needs_all(args),
             Reach::All | Reach::Gather(_) | Reach::Named(_) => false,
         };

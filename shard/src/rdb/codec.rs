@@ -172,7 +172,7 @@ pub(super) fn read_body(
 
 /// Appends a value in the oldest encoding that holds it, and tells that encoding's type byte.
 #[inline]
-pub(super) fn write_body(entry: Entry, settings: &Settings, out: &mut Writer) -> u8 {
+pub(crate) fn write_body(entry: Entry, settings: &Settings, out: &mut Writer) -> u8 {
     match entry.kind().descriptor().codec {
         Codec::Native(codec) => (codec.write)(entry, settings, out),
         Codec::Module(codec) => codec.write_body(entry, out),

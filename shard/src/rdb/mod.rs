@@ -26,6 +26,7 @@ pub(crate) mod sketches;
 mod stream;
 #[cfg(test)]
 mod tests;
+pub(crate) mod time_series;
 mod wire;
 pub(crate) mod write;
 mod ziplist;

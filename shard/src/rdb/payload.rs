@@ -7,7 +7,7 @@ use super::write::Writer;
 use super::write::collections::{HashLayout, write_fields};
 use super::{
     Error, LAST_SHARED_VERSION, Loading, NEWEST_VERSION, VALKEY_VERSION, ensure, first_version,
-    read_body, tag,
+    read_body, tag, time_series,
 };
 use crate::table::Entry;
 use crate::value::Value;
@@ -48,7 +48,8 @@ impl Error {
 
 pub(crate) fn dump_value(entry: Entry, settings: &Settings) -> Vec<u8> {
     let mut out = Writer(vec![0], !settings.rdbcompression);
-    let tag = write_body(entry, settings, &mut out);
+    let tag =
+        time_series::dump(entry, &mut out).unwrap_or_else(|| write_body(entry, settings, &mut out));
     out.0[0] = tag;
     let version = match tag {
         tag::HASH_TIMED_EARLY => VALKEY_VERSION,
@@ -96,6 +97,7 @@ pub(crate) fn parse_value(db: &mut Db, payload: &[u8]) -> CommandResult<Value<'s
     (reader.byte())
         .and_then(|tag| read_body(tag, &mut reader, &mut loading))
         .and_then(|value| ensure(reader.has_ended()).map(|()| value))
+        .map(time_series::restored)
         .map_err(|error| error.reply("ERR Bad data format"))
 }
 

@@ -27,4 +27,5 @@ pub(crate) mod t_digest;
 #[cfg(test)]
 mod testing;
 pub(crate) mod text;
+pub(crate) mod time_series;
 pub(crate) mod top_k;

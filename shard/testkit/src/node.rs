@@ -173,6 +173,13 @@ impl Node {
             b"MBbloom--" => ["BF.INFO", "BF.DEBUG", "BF.SCANDUMP 1"]
                 .map(|text| self.ask_of(text, key))
                 .into(),
+            // DUMP leaves out its rules and their open buckets.
+            b"TSDB-TYPE" => {
+                let fields = items(self.ask_of("TS.INFO", key));
+                let but_memory = [&fields[..2], &fields[4..]].concat();
+                let others = ["DUMP", "TS.GET LATEST"].map(|text| self.ask_of(text, key));
+                [&[Frame::Array(but_memory)][..], &others].concat()
+            }
             _ => vec![self.ask_of("DUMP", key)],
         };
         content.sort();

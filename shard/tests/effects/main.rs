@@ -6,7 +6,9 @@ use std::fmt;
 
 use fastrand::Rng;
 use tessera_protocol::Frame;
-use tessera_shard::{Db, Expiring, Flags, Outcome, PackLimits, Settings, Victim};
+use tessera_shard::{
+    CompactionPolicy, Db, DuplicatePolicy, Expiring, Flags, Outcome, PackLimits, Settings, Victim,
+};
 use tessera_testkit::grammar::{Audience, Grammars};
 use tessera_testkit::node::{Node, Request, command_for, show, words};
 
@@ -32,6 +34,8 @@ const UNREPEATABLE: &[&str] = &[
     "XGROUP CREATE x g 0 MKSTREAM",
     "XREADGROUP GROUP g c BLOCK 0 STREAMS x >",
     "XAUTOCLAIM x g d 5 0",
+    "TS.INCRBY t 1",
+    "TS.MADD t_AVG_30 5 1 t_AVG_30 5 2 t * 3",
 ];
 
 /// The requests and effects since the last comparison, each with its label.
@@ -61,6 +65,9 @@ impl Pair {
         settings.stream_node_max_entries = 3;
         settings.stream_idmp_maxsize = 100 - rng.u32(..2);
         settings.cf_initial_size = 4;
+        settings.time_series.retention_policy = 350;
+        settings.time_series.duplicate_policy = DuplicatePolicy::Max;
+        settings.time_series.compaction_policy = CompactionPolicy::parse(b"avg:30m:1s").unwrap();
         let primary = Node::new(
             rng.usize(1..4),
             &settings,

@@ -98,6 +98,7 @@ impl<'a> Replay<'a> {
         }
         self.plan = plan;
         self.context.garbage.clear();
+        self.context.partner_notes.clear();
         Ok(())
     }
 

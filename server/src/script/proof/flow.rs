@@ -41,6 +41,7 @@ pub(super) struct Flow<'c, 'a> {
     /// The first line that releases the table of keys, which matters only if a command has keys.
     keys_released_at: Option<u32>,
     uses_keys: bool,
+    uses_partners: bool,
 }
 
 impl<'c, 'a> Flow<'c, 'a> {
@@ -61,6 +62,7 @@ impl<'c, 'a> Flow<'c, 'a> {
             stray_command: None,
             keys_released_at: None,
             uses_keys: false,
+            uses_partners: false,
         }
     }
 
@@ -83,7 +85,11 @@ impl<'c, 'a> Flow<'c, 'a> {
         }
         let released = self.keys_released_at.filter(|_| self.uses_keys);
         let changeable = released.map(|line| Flaw::new(Reason::ChangeableKeys, line, b""));
-        (changeable.or(self.stray_command)).map_or(Verdict::Keys, Verdict::Slot)
+        let proven = match self.uses_partners {
+            true => Verdict::Partners,
+            false => Verdict::Keys,
+        };
+        (changeable.or(self.stray_command)).map_or(proven, Verdict::Slot)
     }
 
     fn read_all(&mut self, entry: Closure, arguments: &[Value<'a>]) -> Proof {
@@ -377,11 +383,15 @@ impl<'c, 'a> Flow<'c, 'a> {
         let entry = entry.ok_or_else(|| self.flaw(Reason::ComputedCommand, b""))?;
         let (command, name) = (&entry.command, entry.command.name.as_bytes());
         if !entry.subcommands.is_empty()
-            || !matches!(command.reach, Reach::Keys | Reach::EachKey(_))
+            || !matches!(
+                command.reach,
+                Reach::Keys | Reach::Partners | Reach::EachKey(_)
+            )
         {
             return Err(self.flaw(Reason::WideCommand, name));
         }
         self.uses_keys |= !command.keys.is_empty();
+        self.uses_partners |= command.partners.is_some();
         let reason = match has_declared_keys(entry, words) {
             Some(true) => return Ok(()),
             Some(false) => Reason::UndeclaredKey,

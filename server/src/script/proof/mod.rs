@@ -81,6 +81,8 @@ impl Flaw {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Keys,
+    /// Those of its keys, and perhaps of their partners.
+    Partners,
     /// That of its slot, if it is held to one. Otherwise all.
     Slot(Flaw),
     All(Flaw),
@@ -93,7 +95,7 @@ impl Verdict {
 
     pub(super) fn flaw(&self) -> Option<&Flaw> {
         match self {
-            Self::Keys => None,
+            Self::Keys | Self::Partners => None,
             Self::Slot(flaw) | Self::All(flaw) => Some(flaw),
         }
     }

@@ -13,7 +13,7 @@ fn new_vm(purpose: Purpose) -> Vm {
 static COMMANDS: LazyLock<()> = LazyLock::new(|| _ = crate::startup::idle_server(1));
 
 fn is_confined(code: &[u8]) -> bool {
-    judge_script(code) == Verdict::Keys
+    judge_script(code).flaw().is_none()
 }
 
 const CONFINED: &[&str] = &[

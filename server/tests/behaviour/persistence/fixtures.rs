@@ -85,6 +85,36 @@ fn a_snapshot_with_arrays_opens() {
 }
 
 #[test]
+fn files_with_time_series_open_and_their_rules_go_on() {
+    for flags in [&[][..], APPEND_ONLY] {
+        let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("time-series"));
+        let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, flags);
+        for (command, reply) in [
+            (
+                "TS.QUERYINDEX kind=(raw,summary)",
+                r#"["area", "empty", "mean", "plain", "raw"]"#,
+            ),
+            (
+                "TS.RANGE raw - + AGGREGATION countall,sum 9999",
+                r#"[[0, (status) "9", (status) "47.2"]]"#,
+            ),
+            (
+                "TS.REVRANGE plain - +",
+                r#"[[900, (status) "-2.5"], [500, (status) "1"]]"#,
+            ),
+            ("TS.ADD plain 905 -2", "900"),
+            ("TS.GET empty", "[]"),
+            ("TS.MADD raw 280 8 raw 320 12", "[280, 320]"),
+            ("TS.GET mean", r#"[200, (status) "5.333333333333333"]"#),
+            ("TS.GET area", r#"[200, (status) "5"]"#),
+            ("TS.GET load_MAX_1000 LATEST", r#"[1000, (status) "2"]"#),
+        ] {
+            client.check(command, reply);
+        }
+    }
+}
+
+#[test]
 fn a_snapshot_in_valkeys_dialect_opens() {
     let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("valkey-dialect"));
     let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, &[]);

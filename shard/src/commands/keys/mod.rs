@@ -47,6 +47,7 @@ pub(super) static COMMANDS: &[Command] = &[
     Command::data("rename", 3, transfer::rename)
         .flags(&[F::WRITE])
         .keys(&[RENAMED, KeySpec::at(2, K::OW_UPDATE)])
+        .partners(transfer::partners_of_rename)
         .doc(
             "key newkey",
             "Gives a key another name, replacing what had that name.",
@@ -54,6 +55,7 @@ pub(super) static COMMANDS: &[Command] = &[
     Command::data("renamenx", 3, transfer::renamenx)
         .flags(&[F::WRITE, F::FAST])
         .keys(&[RENAMED, KeySpec::at(2, K::OW_INSERT)])
+        .partners(transfer::partners_of_rename)
         .doc(
             "key newkey",
             "Gives a key another name, if that name is free.",

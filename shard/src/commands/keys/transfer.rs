@@ -2,7 +2,9 @@
 
 use tessera_protocol::Reply;
 
-use crate::{Args, CommandError, CommandResult, Db, Event};
+use crate::commands::time_series::rules::follow_move;
+use crate::types::time_series::Series;
+use crate::{Args, CommandError, CommandResult, Db, Event, PartnerUse};
 
 const SAME_KEY: CommandError =
     CommandError::Message("ERR source and destination objects are the same");
@@ -50,7 +52,7 @@ fn database(db: &Db, args: &mut Args) -> CommandResult<u16> {
 fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str; 2]) {
     let key = source.visit(db);
     let Some(taken) = db.take(key) else { return };
-    let key = target.visit(db);
+    let (key, is_series) = (target.visit(db), taken.is::<Series>());
     db.put_back(key, taken, |db| {
         for (address, name) in [source, target].into_iter().zip(events) {
             let key = address.visit(db);
@@ -58,6 +60,14 @@ fn relocate(db: &mut Db, source: Address, target: Address, events: [&'static str
         }
     });
     db.recount_change(key, 0);
+    if is_series {
+        let is_renamed = source.database == target.database;
+        follow_move(db, key, is_renamed.then_some(source.key));
+    }
+}
+
+pub(super) fn partners_of_rename<'a>(args: Args<'a>, found: &mut dyn FnMut(PartnerUse<'a>)) {
+    args.map(PartnerUse::Rename).for_each(found);
 }
 
 /// Tells whether the key was renamed.

@@ -35,6 +35,7 @@ const OLDEST_VERSION: u16 = 9;
 /// A large key up to its value.
 pub(crate) struct Head {
     out: Writer,
+    key: Box<[u8]>,
     kind: Kind,
     type_at: usize,
 }
@@ -91,11 +92,17 @@ impl Encoder {
         let (mut out, kind) = (Writer(Vec::new(), self.out.1), entry.kind());
         out.raw(&[DATABASE]).number(database.into());
         let type_at = write_head(entry, &self.settings, self.now, &mut out);
-        Head { out, kind, type_at }
+        let key = entry.key().into();
+        Head {
+            out,
+            key,
+            kind,
+            type_at,
+        }
     }
 
     pub(crate) fn freeze(&self, head: Head, value: &mut Spill, freeze: Freeze) -> LargeKey {
-        let mut step = Step::new(head.out, freeze);
+        let mut step = Step::new(head.out, head.key, freeze);
         let (tag, body) = begin_body(head.kind, value, &self.settings, &mut step);
         step.out.0[head.type_at] = tag;
         LargeKey { body, step }

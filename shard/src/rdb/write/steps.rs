@@ -44,6 +44,8 @@ pub(crate) enum OutputField<'a> {
 /// The output of a value's steps, and what the step under way has cost.
 pub(crate) struct Step {
     pub(crate) out: Writer,
+    /// The value's key at the snapshot's instant, which some layouts repeat.
+    pub(crate) key: Box<[u8]>,
     pub(crate) freeze: Freeze,
     pub(crate) garbage: Vec<Garbage>,
     pub(crate) spent: usize,
@@ -53,9 +55,10 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    pub(crate) fn new(out: Writer, freeze: Freeze) -> Self {
+    pub(crate) fn new(out: Writer, key: Box<[u8]>, freeze: Freeze) -> Self {
         Self {
             out,
+            key,
             freeze,
             garbage: Vec::new(),
             spent: 0,

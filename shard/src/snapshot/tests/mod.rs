@@ -96,9 +96,16 @@ const T_DIGEST: Type = [
     "tdigest.add K # #.# -# ##",
     "tdigest.merge K 1 K;tdigest.quantile K 0.5;tdigest.add K 0 -0 ###",
 ];
-const TYPES: [Type; 14] = [
+const TIME_SERIES: Type = [
+    "ts.create K chunk_size 48 retention 9### duplicate_policy sum labels a #",
+    "ts.add K #### #.#;ts.madd K #### # K #### ##",
+    "ts.del K #1## #3##;ts.incrby K # timestamp 99##;ts.add K 10### #;ts.alter K retention 8###;\
+     ts.create Kd;ts.createrule K Kd aggregation twa ###;ts.deleterule K Kd",
+];
+#[rustfmt::skip]
+const TYPES: [Type; 15] = [
     STRING, COUNTER, LIST, SET, SORTED_SET, HASH, TIMED_HASH, STREAM, BLOOM, CUCKOO, COUNT_MIN,
-    TOP_K, T_DIGEST, ARRAY,
+    TOP_K, T_DIGEST, ARRAY, TIME_SERIES,
 ];
 
 /// What can happen to a whole value. `L` is another key of the same type.
@@ -251,6 +258,7 @@ for_each_type! {
     a_count_min_sketch_is_saved_as_it_was: COUNT_MIN,
     a_top_k_is_saved_as_it_was: TOP_K,
     a_t_digest_is_saved_as_it_was: T_DIGEST,
+    a_time_series_is_saved_as_it_was: TIME_SERIES,
 }
 
 #[test]
