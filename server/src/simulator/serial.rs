@@ -16,6 +16,11 @@ use crate::client::InternalCommand;
 use crate::command::{Action, Entry};
 use crate::config::Config;
 
+/// A request or a transaction whose arguments have fewer bytes is never refused for its own size.
+const LARGE_REQUEST: usize = 24 * 1024;
+/// Of the grammars, in requests.
+const LONGEST_TRANSACTION: usize = 12;
+
 struct Client<'a> {
     address: Address,
     unsent: std::slice::Iter<'a, super::Command>,
@@ -225,7 +230,8 @@ pub(super) fn run(
     (replay.outputs(), replay.machine.recorder.take())
 }
 
-/// What they receive before the step that takes the memory past `limit`.
+/// What they receive before the step that takes the memory past `limit`, or that may be refused for its
+/// own size even if it stores nothing.
 pub(super) fn run_within(
     stories: &[Story],
     trace: &[Traced],
@@ -236,7 +242,15 @@ pub(super) fn run_within(
     let mut received = replay.outputs();
     for step in trace {
         replay.take(step);
-        if replay.machine.server.order.budget.used() > limit {
+        let used = replay.machine.server.order.budget.used();
+        let story = stories.iter().find(|it| it.id == step.client).unwrap();
+        let sent = story.requests.len() - replay.clients[&step.client].unsent.len();
+        let recent = story.requests[..sent]
+            .iter()
+            .rev()
+            .take(LONGEST_TRANSACTION);
+        let size: usize = recent.flat_map(|it| &it.arguments).map(Vec::len).sum();
+        if used > limit || size > LARGE_REQUEST.max(limit - used) {
             break;
         }
         (received.iter_mut().zip(replay.outputs())).for_each(|(all, new)| all.extend(new));
