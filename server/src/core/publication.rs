@@ -11,7 +11,7 @@ use crate::order::{Fence, recycle};
 impl Core {
     #[inline]
     pub(super) fn publish_if_full(&mut self) {
-        if self.origin.batch.is_full() {
+        if self.origin.is_full() {
             self.publish();
         }
     }

@@ -270,7 +270,7 @@ impl Batch {
         })
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.steps.len() >= self.full_steps
             || self.input.bytes.len() >= FULL_BYTES
             || self.input.large.is_some()

@@ -37,6 +37,7 @@ mod rendezvous;
 mod reorder;
 mod replicated;
 mod replies;
+mod reply_sizes;
 mod router;
 mod run;
 mod sequencer;

@@ -12,6 +12,7 @@ use super::batch::{Batch, ConnectionId, PartSet, RENDEZVOUS};
 use super::links::Leases;
 use super::part::{BatchContext, MAX_LAG_MICROS, Part};
 use super::record::Journaling;
+use super::reply_sizes::ReplySizes;
 use crate::config::Config;
 use crate::diagnosis::clock::{self, Ticks};
 
@@ -52,6 +53,7 @@ pub(crate) struct Origin {
     stale_at: Ticks,
     leases: Leases,
     schedule: Schedule,
+    reply_sizes: ReplySizes,
 }
 
 /// How far a batch in flight has come.
@@ -71,6 +73,7 @@ impl Origin {
             order,
             number,
             batch: Batch::new(order.shards()),
+            reply_sizes: ReplySizes::default(),
             replicated: VecDeque::new(),
             in_flight: Slab::new(),
             unattended: VecDeque::new(),
@@ -118,6 +121,7 @@ impl Origin {
         // A slice that waits for a script can get BUSY only if none of it has run ahead.
         batch.must_be_late |= batch.follows_script || order.budget.is_tight(memory_limit);
         order.sequencer.route(&mut batch, self.number);
+        self.reply_sizes.make_room(&mut batch);
         let context = BatchContext {
             is_paused: order.below.gate.is_paused(),
             lapse,
@@ -186,6 +190,12 @@ impl Origin {
         heavy.iter().for_each(|shard| order.mailboxes[shard].wake());
     }
 
+    /// Whether its batch should be published before it takes more.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.batch.is_full() || self.reply_sizes.fill(&self.batch, self.order.shards())
+    }
+
     #[inline]
     pub(crate) fn has_parts_away(&self) -> bool {
         self.parts_away > 0
@@ -211,6 +221,7 @@ impl Origin {
     #[inline]
     pub(crate) fn part_returned(&mut self, part: Box<Part>) {
         self.schedule.part_returned(&part);
+        self.reply_sizes.note(&part);
         if part.has_travelled {
             part.fetch_results();
         }

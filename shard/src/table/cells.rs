@@ -148,7 +148,7 @@ impl Class {
 fn cheapest_small_page(cell_size: usize) -> usize {
     let cost =
         |cells: &usize| ((allocated_size(cells * cell_size) + size_of::<Page>()) << 8) / cells;
-    let sizes = [2560, 3072, 3584, 4096, 5120, 6144, 7168].into_iter();
+    let sizes = [2560, 3072, 3584, 4096, 5120, 6144, 7168, 12_288, 14_336].into_iter();
     (sizes.filter(|size| *size <= 4096.max(12 * cell_size)))
         .map(|size| (size / cell_size).max(1))
         .min_by_key(cost)
@@ -395,6 +395,22 @@ impl Cells {
     /// The cells of one page, if it exists.
     pub(crate) fn page(&self, number: usize) -> impl DoubleEndedIterator<Item = Handle> + use<> {
         (0..self.page_len(number)).map(move |place| handle_at(number, place))
+    }
+
+    /// The cells of the aligned run of `len` places that has this cell, and the handle of its first place.
+    /// `len` is a power of two.
+    #[inline]
+    pub(crate) fn run_around(
+        &self,
+        handle: Handle,
+        len: usize,
+    ) -> (Handle, impl Iterator<Item = Handle> + use<>) {
+        let (page, first) = (page_of(handle), place_of(handle) & !(len - 1));
+        let places = first..(first + len).min(self.page_len(page));
+        (
+            handle_at(page, first),
+            places.map(move |place| handle_at(page, place)),
+        )
     }
 
     /// Moves the cursor past what is gone, and gives the cells of one page that precede it, last first.

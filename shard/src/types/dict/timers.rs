@@ -12,9 +12,6 @@ use crate::table::Handle;
 
 const MAX_GROUP: usize = 8;
 const MAX_GROUP_BYTES: usize = 1024;
-/// What the handles of neighbouring cells differ by, and those of neighbouring pages.
-const CELL_STEP: Handle = 2;
-const PAGE_STEP: Handle = 1 << 12;
 /// What a timer costs when the tree's nodes are two-thirds full.
 const BYTES_PER_TIMER: usize = 24;
 const ROOT_BYTES: usize = 160;
@@ -55,11 +52,8 @@ fn group_of(
     handle: Handle,
 ) -> (Handle, impl Iterator<Item = Handle> + use<>) {
     let size = store.cells.get(handle).len().next_power_of_two();
-    let cells = (MAX_GROUP_BYTES >> size.ilog2()).clamp(1, MAX_GROUP) as Handle;
-    let first = handle & !(cells * CELL_STEP - 1);
-    let last = (store.cells.page((handle / PAGE_STEP) as usize).next_back()).unwrap_or(handle);
-    let handles = (0..cells).map(move |place| first + place * CELL_STEP);
-    (first, handles.take_while(move |handle| *handle <= last))
+    let cells = (MAX_GROUP_BYTES >> size.ilog2()).clamp(1, MAX_GROUP);
+    store.cells.run_around(handle, cells)
 }
 
 /// See the module's description.
