@@ -11,7 +11,7 @@ TABLES = [*HASHES, "set", "zset"]
 
 COUNTS = [1, 5, 50, 1000, 1_000_000]
 ELEMENTS = [integer(9), *map(text, [1, 16, 100, 256, 1000, 4000, 64_000])]
-STRING_SIZES = [8, 32, 64, 500, 2000, 16_000]
+STRING_SIZES = [8, 32, 64, 500, 2000, 10_000, 17_000, 25_000]
 LONG_KEY = 100
 # A shape is left out if the elements of one key would pass this.
 MOST_BYTES = 100_000_000
