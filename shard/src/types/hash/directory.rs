@@ -92,6 +92,12 @@ impl<'a> Directory<&'a [u8]> {
         (Some(Self(directory)), rest)
     }
 
+    /// The offset of a record shortly before a position, and how many records that is before it.
+    #[inline]
+    pub(super) fn near(self, position: usize) -> (usize, usize) {
+        (self.offset(position / GROUP), position % GROUP)
+    }
+
     /// The position and the bytes of the record, of `width` items, whose first is `name`.
     #[inline]
     pub(super) fn find(

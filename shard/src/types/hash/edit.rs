@@ -102,8 +102,9 @@ impl Write<'_, Hash> {
         }
         match found {
             Ok(place) => {
+                let loses_deadline = field.deadline.is_none() && hash.is_timed(place.clone());
                 form.write(record, &mut self.resize_within(form, start, place, len));
-                if field.deadline.is_none() {
+                if loses_deadline {
                     self.drop_unused_bound();
                 }
                 Some(false)
@@ -135,11 +136,12 @@ impl Write<'_, Hash> {
         let hash = self.packed();
         if let (form @ Form::Timed { .. }, Ok(place)) = (hash.form, hash.find(Item::new(name))) {
             let old = hash.at(place.clone()).deadline;
+            let loses_deadline = old.is_some() && deadline.is_none();
             let [old, new] = [old, deadline].map(|deadline| [form.delay(deadline)]);
             let stored = place.end - records::len_of(&old)..place.end;
             let mut gap = self.resize_within(form, hash.start(), stored, records::len_of(&new));
             records::write(&new, &mut gap);
-            if deadline.is_none() {
+            if loses_deadline {
                 self.drop_unused_bound();
             }
         }
@@ -149,22 +151,27 @@ impl Write<'_, Hash> {
     pub(super) fn remove_packed(&mut self, name: &[u8]) -> bool {
         let (hash, name) = (self.packed(), Item::new(name));
         let (form, start, records) = (hash.form, hash.start(), hash.records());
+        let was_timed;
         if let Some(directory) = hash.directory() {
             let Some((position, place)) = directory.find(records, form.width(), name) else {
                 return false;
             };
+            was_timed = hash.is_timed(place.clone());
             self.remove_listed(form, directory.len() - 1, position, place);
         } else {
             let Ok(place) = hash.find(name) else {
                 return false;
             };
+            was_timed = hash.is_timed(place.clone());
             let place = outgrown::extent_of_removal(records, place);
             match place.len() == records.len() {
                 true => self.set_bytes(&[]),
                 false => self.splice(start + place.start..start + place.end, &[]),
             }
         }
-        self.drop_unused_bound();
+        if was_timed {
+            self.drop_unused_bound();
+        }
         true
     }
 
@@ -203,7 +210,7 @@ impl Write<'_, Hash> {
         }
     }
 
-    /// Call it after a field may have lost its deadline.
+    /// Call it after a field has lost its deadline.
     #[inline]
     fn drop_unused_bound(&mut self) {
         let hash = self.packed();
@@ -215,8 +222,7 @@ impl Write<'_, Hash> {
     }
 
     fn set_bound(&mut self, bound: Millis) {
-        let (form, records) = (self.packed().form, self.packed().records());
-        let bytes = Form::Timed { bound }.encode(outgrown::mark_of(records), form.read(records));
+        let bytes = self.packed().with_bound(bound);
         self.set_bytes(&bytes);
     }
 }

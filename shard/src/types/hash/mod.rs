@@ -128,10 +128,13 @@ impl<'a> Stored<'a, Hash> {
     /// Gives the field at a position below `len()` in constant time.
     pub(crate) fn by_position(self) -> impl Fn(usize) -> FieldText<'a> {
         let listed: Vec<_> = match self {
-            Self::Packed(_) => self.iter().collect(),
-            Self::Object(_) => Vec::new(),
+            Self::Packed(bytes) if PackedHash::new(bytes).directory().is_none() => {
+                self.iter().collect()
+            }
+            _ => Vec::new(),
         };
         move |position| match self {
+            Self::Packed(bytes) if listed.is_empty() => PackedHash::new(bytes).nth(position),
             Self::Packed(_) => listed[position],
             Self::Object(hash) => hash.0.nth(position).into(),
         }

@@ -139,9 +139,7 @@ impl Form {
         let mut bytes = vec![0; start + len];
         let (head, body) = bytes.split_at_mut(start);
         if let Self::Timed { bound } = self {
-            Gap(head)
-                .raw(&TIMED)
-                .raw(&(bound + 1).to_be_bytes()[TIMED.len()..]);
+            Gap(head).raw(&header(bound));
         }
         let mut gap = Gap(body);
         gap.raw(mark);
@@ -169,6 +167,12 @@ impl Form {
         }
         outgrown::suits(fields.map(|field| self.len_of(field.into())), limits).then_some(MARK)
     }
+}
+
+fn header(bound: Millis) -> [u8; HEADER] {
+    let mut header = (bound + 1).to_be_bytes();
+    header[..TIMED.len()].copy_from_slice(&TIMED);
+    header
 }
 
 #[inline]
@@ -272,6 +276,33 @@ impl<'a> PackedHash<'a> {
     pub(super) fn at(self, place: Range<usize>) -> Record<'a> {
         let mut records = self.form.read(&self.records()[place]);
         records.next().expect("the place is a record's")
+    }
+
+    /// Whether the record in this place has a deadline.
+    #[inline]
+    pub(super) fn is_timed(self, place: Range<usize>) -> bool {
+        self.next_deadline().is_some() && self.at(place).deadline.is_some()
+    }
+
+    /// The field at a position below `len()`. It walks all that precede it unless there is a directory.
+    pub(super) fn nth(self, position: usize) -> FieldText<'a> {
+        let (offset, skipped) = self
+            .directory()
+            .map_or((0, position), |it| it.near(position));
+        let record = self.form.read(&self.records()[offset..]).nth(skipped);
+        record.expect("the position is below len()").into()
+    }
+
+    /// Its bytes under another bound.
+    pub(super) fn with_bound(self, bound: Millis) -> Vec<u8> {
+        match self.form {
+            // No field has a delay.
+            Form::Timed { bound: old } if old.min(bound) == NO_BOUND => {
+                [&header(bound), self.body].concat()
+            }
+            form => Form::Timed { bound }
+                .encode(outgrown::mark_of(self.body), form.read(self.records())),
+        }
     }
 
     #[inline]

@@ -49,6 +49,13 @@ fn compare(hash: &Write<Hash>, model: &mut Model) -> (&'static str, bool) {
         .inspect(|field| assert_eq!(stored.field(&field.key), Some(*field)))
         .map(|field| (field.key.to_vec(), field.value.to_vec(), field.deadline))
         .collect();
+    if let Stored::Packed(_) = stored {
+        assert!(
+            (0..stored.len())
+                .map(stored.by_position())
+                .eq(stored.iter())
+        );
+    }
     let form = match stored {
         Stored::Packed(bytes) => (PackedHash::new(bytes).encoding(), true),
         Stored::Object(hash) => {
