@@ -291,6 +291,26 @@ fn time_series() {
 }
 
 #[test]
+fn documents() {
+    let made = |case| Case {
+        create: r#"json.set K $ {"list":[],"map":{}}"#,
+        ..case
+    };
+    let append = r#"json.arrappend K $.list {"id":#,"name":"a-name-of-some-length"}"#;
+    check(&[
+        made(case(1000, 10, append, "json.arrpop K $.list")),
+        made(case(200, 50, append, "json.arrpop K $.list 0")),
+        made(case(1, 10_000, append, "json.del K $.list[3]")),
+        made(case(
+            1,
+            10_000,
+            "json.set K $.map.m# #",
+            "json.del K $.map.m#",
+        )),
+    ]);
+}
+
+#[test]
 fn sketches() {
     let made = |create, case| Case { create, ..case };
     let digests = |case| Case {

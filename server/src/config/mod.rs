@@ -36,6 +36,7 @@ use tracing::level_filters::LevelFilter;
 pub(crate) use self::live::LiveConfig;
 use self::maxmemory::MaxMemory;
 pub(crate) use self::maxmemory::most_shards;
+pub(crate) use self::modules::Module;
 use self::setting::{Change, Setting};
 pub(crate) use self::startup::{ConfigError, Startup, from_command_line, lines, read_bounded};
 use self::values::Value;

@@ -1,33 +1,107 @@
-//! `loadmodule`. No code is loaded: the line is accepted if the server has the module's types itself.
+//! The modules of Redis whose types are built in, and `loadmodule`, which accepts those and loads no code.
+
+use tessera_shard::acl_categories;
 
 use super::{Config, table};
 
-const BLOOM_FILES: [&[u8]; 2] = [b"redisbloom", b"rebloom"];
-/// RedisBloom's arguments, and the settings that have replaced them.
-const BLOOM_ARGUMENTS: [(&str, &str); 3] = [
-    ("ERROR_RATE", "bf-error-rate"),
-    ("INITIAL_SIZE", "bf-initial-size"),
-    ("CF_MAX_EXPANSIONS", "cf-max-expansions"),
+pub(crate) struct Module {
+    /// As MODULE LIST gives it.
+    pub(crate) name: &'static str,
+    /// The ACL categories of its types' commands.
+    pub(crate) categories: &'static [&'static str],
+    /// As INFO lists them.
+    pub(crate) options: &'static str,
+    title: &'static str,
+    /// How the name of its file may start.
+    files: &'static [&'static str],
+    /// Its arguments, and the settings that have replaced them.
+    arguments: &'static [(&'static str, &'static str)],
+}
+
+static MODULES: [Module; 3] = [
+    Module {
+        name: "bf",
+        categories: &["bloom", "cuckoo", "cms", "topk", "tdigest"],
+        options: "",
+        title: "RedisBloom",
+        files: &["redisbloom", "rebloom"],
+        arguments: &[
+            ("ERROR_RATE", "bf-error-rate"),
+            ("INITIAL_SIZE", "bf-initial-size"),
+            ("CF_MAX_EXPANSIONS", "cf-max-expansions"),
+        ],
+    },
+    Module {
+        name: "ReJSON",
+        categories: &["json"],
+        options: "handle-io-errors",
+        title: "RedisJSON",
+        files: &["rejson", "librejson", "redisjson"],
+        arguments: &[],
+    },
+    Module {
+        name: "timeseries",
+        categories: &["timeseries"],
+        options: "handle-io-errors",
+        title: "RedisTimeSeries",
+        files: &["redistimeseries"],
+        arguments: &[
+            ("COMPACTION_POLICY", "ts-compaction-policy"),
+            ("RETENTION_POLICY", "ts-retention-policy"),
+            ("DUPLICATE_POLICY", "ts-duplicate-policy"),
+            ("CHUNK_SIZE_BYTES", "ts-chunk-size-bytes"),
+            ("ENCODING", "ts-encoding"),
+            ("CHUNK_TYPE", "ts-encoding"),
+            ("IGNORE_MAX_TIME_DIFF", "ts-ignore-max-time-diff"),
+            ("IGNORE_MAX_VAL_DIFF", "ts-ignore-max-val-diff"),
+            ("NUM_THREADS", "ts-num-threads"),
+        ],
+    },
 ];
+
+impl Module {
+    /// The number that each has in Redis 8.8.0.
+    pub(crate) const VERSION: i64 = 80800;
+
+    /// Those that have a type among the shard's descriptors.
+    pub(crate) fn built_in() -> impl Iterator<Item = &'static Self> {
+        (MODULES.iter()).filter(|module| acl_categories().contains(&module.categories[0]))
+    }
+
+    fn usage(&self) -> String {
+        let names = Vec::from_iter(self.arguments.iter().map(|(argument, _)| *argument));
+        match names.is_empty() {
+            true => format!("{} takes no arguments", self.title),
+            false => format!(
+                "{} takes {}, each with a value",
+                self.title,
+                names.join(", ")
+            ),
+        }
+    }
+}
 
 impl Config {
     pub(super) fn load_module(&mut self, values: &[Vec<u8>]) -> Result<(), String> {
         let (path, arguments) = values.split_first().ok_or("a value is missing")?;
         let file = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
         let file = file.to_ascii_lowercase();
-        if !BLOOM_FILES.iter().any(|name| file.starts_with(name)) {
+        let is_named = |start: &&str| file.starts_with(start.as_bytes());
+        let Some(module) = Module::built_in().find(|module| module.files.iter().any(is_named))
+        else {
+            let titles = Vec::from_iter(Module::built_in().map(|module| module.title));
             return Err(format!(
-                "Tessera does not have the module '{}'; only RedisBloom is built in",
-                path.escape_ascii()
+                "Tessera does not have the module '{}'; only these are built in: {}",
+                path.escape_ascii(),
+                titles.join(", ")
             ));
-        }
+        };
         for pair in arguments.chunks(2) {
-            let known = (BLOOM_ARGUMENTS.iter())
+            let known = (module.arguments.iter())
                 .find(|(argument, _)| pair[0].eq_ignore_ascii_case(argument.as_bytes()))
                 .and_then(|(_, name)| table::find(name.as_bytes()));
             let (Some((setting, name)), [_, value]) = (known, pair) else {
-                let names = BLOOM_ARGUMENTS.map(|(argument, _)| argument).join(", ");
-                return Err(format!("RedisBloom takes {names}, each with a value"));
+                return Err(module.usage());
             };
             (setting.set(self, value)).map_err(|cause| format!("{name}: {cause}"))?;
         }

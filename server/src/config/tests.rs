@@ -109,13 +109,14 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
         ("import-mode yes", "import-mode: only \"no\" is supported"),
         ("appenddirname \"\"", "appenddirname: it can't be empty"),
         (
-            "loadmodule /lib/rejson.so",
-            "loadmodule: Tessera does not have the module '/lib/rejson.so'",
+            "loadmodule /lib/redisgraph.so",
+            "loadmodule: Tessera does not have the module '/lib/redisgraph.so'",
         ),
         (
             "loadmodule redisbloom.so ERROR_RATE",
             "loadmodule: RedisBloom takes",
         ),
+        ("loadmodule rejson.so a b", "loadmodule: RedisJSON takes no"),
         ("dir /dev/null", "dir: Not a directory"),
         (
             "include /dev/zero",
@@ -218,6 +219,13 @@ fn what_a_cluster_would_have_to_obey_is_refused_only_there() {
 fn redisbloom_is_built_in() {
     let config = load("loadmodule ./modules/redisbloom.so initial_size 400").unwrap();
     assert_eq!(get(&config, "bf-initial-size"), "400");
+}
+
+#[test]
+fn redisjson_and_redistimeseries_are_built_in() {
+    let config = load("loadmodule redistimeseries.so RETENTION_POLICY 20").unwrap();
+    assert_eq!(get(&config, "ts-retention-policy"), "20");
+    assert!(load("loadmodule /usr/lib/redis/modules/rejson.so").is_ok());
 }
 
 #[test]

@@ -87,6 +87,9 @@ BF.ADD <bloom> <value>; CF.ADD <cuckoo> <value>; CF.DEL <cuckoo> <member>
 CMS.INITBYDIM <sketch1> 20 3; CMS.INCRBY <sketch1> <member> <n>
 TOPK.RESERVE <top1> 3; TOPK.ADD <top1> <member> <member> <value>
 TDIGEST.CREATE <digest1>; TDIGEST.ADD <digest1> <n> 0.<n>
+JSON.SET <doc1> $ [[],0] NX; JSON.ARRAPPEND <doc1> $[0] 1<n> {}; JSON.NUMINCRBY <doc1> $..* <n>
+JSON.SET <doc1> $ [[],0] NX; JSON.MSET <doc1> $[1] <n> <doc> $ [[1],1] <doc1> $[1] <n>
+JSON.DEL <doc> $[0][1]
 """,
 }
 EXTRAS["tessera"] += EXTRAS["redis"]
@@ -211,6 +214,7 @@ READERS = {
     b"stream": ("XINFO STREAM _ FULL COUNT 0", stream),
     **dict.fromkeys([b"MBbloom--", b"MBbloomCF", b"CMSk-TYPE", b"TopK-TYPE"], ("DUMP _", bytes)),
     b"TSDB-TYPE": ("TS.RANGE _ - + LATEST", list),
+    b"ReJSON-RL": ("JSON.GET _", bytes),
     b"TDIS-TYPE": ("TDIGEST.QUANTILE _ 0 0.3 0.7 1", list),
 }
 

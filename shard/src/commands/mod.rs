@@ -7,6 +7,7 @@ mod expire;
 pub(crate) mod geo;
 pub(crate) mod hashes;
 pub(crate) mod hyperloglog;
+pub(crate) mod json;
 mod keys;
 pub(crate) mod lists;
 mod pop;

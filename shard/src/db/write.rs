@@ -243,6 +243,17 @@ impl Db<'_> {
             .is_ok()
     }
 
+    /// Deletes a key, if it exists, under another event than `del`.
+    pub(crate) fn remove_as(&mut self, key: &[u8], event: Event) {
+        let database = self.caller.database;
+        let (shard, context) = self.home(key);
+        if let Ok(location) = shard.find(context, database, key) {
+            shard.report(context, database, key, Change::Deleted);
+            shard.announce(context, database, key, event);
+            context.dispose(shard.table(database).remove(location));
+        }
+    }
+
     /// Takes a key's value and deadline out of the keyspace, for `put_back`. The caller announces
     /// the event.
     pub(crate) fn take(&mut self, key: &[u8]) -> Option<Taken> {
@@ -456,6 +467,11 @@ impl<'w, T: ValueType> Write<'w, T> {
         if !self.is_new() {
             self.commit_as(Change::Noted);
         }
+    }
+
+    /// Ends the guard with no change, but so that a WATCH of the key fails.
+    pub(crate) fn fail_watches(self) {
+        self.shard.observers.watches.touch(self.database, self.key);
     }
 
     #[inline]

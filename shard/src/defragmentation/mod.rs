@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_round_moves_the_insides_of_collections_in_steps_and_changes_none() {
-        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut rng, long) = (fastrand::Rng::with_seed(1), "x".repeat(600));
         for lines in [
             "ts.madd key 1{}1 #.# key 1{}2 ##;ts.add key 1{}3 #.## chunk_size 48 uncompressed",
             "hset key {} &",
@@ -181,6 +181,7 @@ mod tests {
             "rpush key &",
             "arinsert key &",
             "xadd key * field &",
+            &format!(r#"json.set key . {{"a":[0]}} nx;json.arrappend key a "{long}""#),
         ] {
             let mut keyspace = Keyspace::new(1, &Settings::default());
             for number in 0..1500 {

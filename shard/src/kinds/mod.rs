@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod example;
+mod json;
 mod native;
 mod probabilistic;
 #[cfg(test)]
@@ -50,6 +51,7 @@ value_types! {
     TopK: types::top_k::TopK = probabilistic::TOP_K,
     TDigest: types::t_digest::TDigest = probabilistic::T_DIGEST,
     TimeSeries: types::time_series::Series = time_series::TIME_SERIES,
+    Json: types::json::Document = json::JSON,
     #[cfg(test)]
     Readings: example::Readings = example::READINGS,
 }

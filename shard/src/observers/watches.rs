@@ -22,7 +22,7 @@ impl Watches {
         self.0.len()
     }
 
-    fn touch(&mut self, database: u16, key: &[u8]) {
+    pub(crate) fn touch(&mut self, database: u16, key: &[u8]) {
         if let Some(watched) = self.0.get_mut(database, key) {
             watched.version += 1;
         }

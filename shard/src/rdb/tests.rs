@@ -63,6 +63,11 @@ const TYPES: &[[&str; 3]] = &[
         "tdigest.add k # #.# -# ##",
         "tdigest.quantile k 0 0.1 0.5 0.77 1;tdigest.rank k 3",
     ],
+    [
+        r#"json.set k . {"a":[#.5,0.#],"b":{"c":"é"}} fpha fp16"#,
+        r#"json.arrappend k .a #.5;json.set k .m## [#,-###,0.#,{"x":null},true,"s##"];json.del k .m##"#,
+        "json.get k;json.get k ..x;json.resp k",
+    ],
 ];
 
 struct Keyspace([Box<Shard>; 1], Context);
@@ -286,8 +291,8 @@ fn values_that_break_a_rule_of_their_type_are_refused() {
 
 #[test]
 fn a_missing_type_is_named() {
-    let refusal = Keyspace::new().restore(&seal(from_hex("078145e25238df912c0300"), 11));
-    assert!(refusal.unwrap_err().contains("'ReJSON-RL'"));
+    let refusal = Keyspace::new().restore(&seal(from_hex("078182b6a985d6ad680300"), 11));
+    assert!(refusal.unwrap_err().contains("'graphdata'"));
 }
 
 #[test]

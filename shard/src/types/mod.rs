@@ -14,6 +14,7 @@ pub(crate) mod geohash;
 pub(crate) mod hash;
 pub(crate) mod hashtable;
 pub(crate) mod hyperloglog;
+pub(crate) mod json;
 pub(crate) mod list;
 mod outgrown;
 pub(crate) mod packed;

@@ -20,3 +20,17 @@ pub fn mutate(original: &[u8], rng: &mut Rng) -> Vec<u8> {
     }
     bytes
 }
+
+/// The text with one fault: one of `mutate`'s, or one of the tokens out of place.
+pub fn mutate_text(original: &[u8], tokens: &[&str], rng: &mut Rng) -> Vec<u8> {
+    let Some(token) = rng.choice(tokens).filter(|_| rng.bool()) else {
+        return mutate(original, rng);
+    };
+    let at = rng.usize(..original.len());
+    [
+        &original[..at],
+        token.as_bytes(),
+        &original[at + rng.usize(..2)..],
+    ]
+    .concat()
+}

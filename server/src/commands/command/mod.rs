@@ -13,6 +13,7 @@ use tessera_shard::{
 
 use super::{Action, Call, LocalHandler};
 use crate::command::{Entry, categories, names};
+use crate::config::Module;
 
 /// How many names COMMAND INFO and DOCS take. A name's reply can be a thousand times its size.
 const MAX_NAMES: usize = 10_000;
@@ -95,8 +96,10 @@ fn list(_: &mut Call, mut args: Args, reply: &mut Reply) -> CommandResult {
     type Test = fn(&Entry, &[u8]) -> bool;
     const FILTERS: [(&str, Test); 3] = [
         ("MODULE", |entry, name| {
-            name == super::module::NAME.as_bytes()
-                && entry.command.flags.contains(tessera_shard::Flags::MODULE)
+            let module =
+                Module::built_in().find(|module| name.eq_ignore_ascii_case(module.name.as_bytes()));
+            (module.zip(entry.group.category()))
+                .is_some_and(|(module, category)| module.categories.contains(&category))
         }),
         ("ACLCAT", |entry, wanted| {
             categories(entry).any(|category| category.as_bytes() == wanted)

@@ -5,8 +5,7 @@ use std::env;
 use nix::sys::utsname::uname;
 
 use super::{Call, Report};
-use crate::commands::module::{NAME, VERSION};
-use crate::config::REDIS_VERSION;
+use crate::config::{Module, REDIS_VERSION};
 
 pub(super) fn section(report: &mut Report) {
     let Call { server, config, .. } = *report.call;
@@ -51,6 +50,11 @@ pub(super) fn section(report: &mut Report) {
 }
 
 pub(super) fn modules(report: &mut Report) {
-    let line = format!("name={NAME},ver={VERSION},api=1,filters=0,usedby=[],using=[],options=[]");
-    report.field("module", line);
+    for Module { name, options, .. } in Module::built_in() {
+        let line = format!(
+            "name={name},ver={},api=1,filters=0,usedby=[],using=[],options=[{options}]",
+            Module::VERSION
+        );
+        report.field("module", line);
+    }
 }

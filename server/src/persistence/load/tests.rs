@@ -254,7 +254,7 @@ fn a_key_keeps_its_idle_time_or_frequency() {
     assert_eq!(ask(&mut dataset, "object freq k"), ":99");
 }
 
-const MODULE: &[u8] = b"\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03";
+const MODULE: &[u8] = b"\x81\x82\xb6\xa9\x85\xd6\xad\x68\x03";
 
 #[test]
 fn records_that_hold_no_keys_are_passed() {
@@ -305,11 +305,11 @@ fn a_checksum_counts_unless_it_is_zero_or_switched_off() {
 
 #[test]
 fn a_refusal_names_the_offset_and_the_cause() {
-    let json = [b"\x07\x03doc", MODULE, b"\0"].concat();
+    let graph = [b"\x07\x03doc", MODULE, b"\0"].concat();
     for (records, cause) in [
         (
-            &json[..],
-            "the key \"doc\" has the type 'ReJSON-RL', which is not supported",
+            &graph[..],
+            "the key \"doc\" has the type 'graphdata', which is not supported",
         ),
         (b"\x62\x02a\n", "the key \"a\\n\" has the type 'number 98'"),
         (b"\x63\x01k", "the key \"k\" has the type 'number 99'"),
@@ -505,8 +505,8 @@ fn damage_is_not_taken_for_a_torn_tail() {
     let later = commands("SET b 2");
     for (bytes, cause) in [
         (
-            commands("JSON.SET doc $ 1"),
-            "27: the command \"JSON.SET\" \"doc\" is not supported",
+            commands("GRAPH.DELETE doc"),
+            "27: the command \"GRAPH.DELETE\" \"doc\" is not supported",
         ),
         (
             commands("LPUSH a x"),

@@ -121,3 +121,32 @@ fn a_snapshot_in_valkeys_dialect_opens() {
     client.check("HPEXPIRETIME timed FIELDS 2 a b", "[-1, 4000000000001]");
     client.check("XRANGE stream - +", r#"[["1-1", ["f", "v"]]]"#);
 }
+
+#[test]
+fn a_snapshot_of_json_documents_opens() {
+    let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("json"));
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, &[]);
+    for (command, reply) in [
+        ("DBSIZE", "4"),
+        (
+            "JSON.GET small",
+            r#""{\"s\":\"\xc3\xa9\\n\",\"n\":[-1,18446744073709551615,0.5,100000.5,0.1],\"o\":{\"t\":true,\"z\":null}}""#,
+        ),
+        ("PEXPIRETIME small", "4000000000000"),
+        ("JSON.GET scalar", r#""-18""#),
+        (
+            "JSON.GET typed",
+            r#""[[0.1,2.0],[0.1,2.0],[0.1,2.0],[0.1,2.0]]""#,
+        ),
+        (
+            "JSON.GET typed $[*][0]",
+            r#""[0.0999755859375,0.10009765625,0.10000000149011612,0.1]""#,
+        ),
+        ("JSON.ARRLEN large list", "5000"),
+        ("JSON.OBJLEN large map", "5000"),
+        ("JSON.GET large $.list[?(@.id>4998)].id", r#""[4999,5000]""#),
+        ("JSON.GET large map.m4321", r#""4321""#),
+    ] {
+        client.check(command, reply);
+    }
+}

@@ -190,10 +190,10 @@ fn a_type_that_is_missing_stops_replication() {
     let mut replica = Node::new(2, &[]);
     let primary = Primary::of(&mut replica);
     let mut peer = primary.begin_sync();
-    // A value of the module type "ReJSON-RL", with no content.
-    let key = b"\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x00\xff";
+    // A value of the module type "graphdata", with no content.
+    let key = b"\x07\x03doc\x81\x82\xb6\xa9\x85\xd6\xad\x68\x03\x00\xff";
     peer.write([&b"$100\r\nREDIS0011"[..], key, &[0; 100]].concat());
-    replica.wait_for("INFO replication", r#""...stopped:...doc...ReJSON-RL...""#);
+    replica.wait_for("INFO replication", r#""...stopped:...doc...graphdata...""#);
     replica.check("KEYS *", r#"["own"]"#);
     replica.await_info("slave_priority:0");
 }

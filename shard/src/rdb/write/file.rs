@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use super::steps::Step;
 use super::{LargeKey, Writer};
 use crate::kinds::Kind;
-use crate::rdb::codec::{begin_body, first_version, is_divisible, write_body};
+use crate::rdb::codec::{Codec, begin_body, first_version, is_divisible, write_body};
 use crate::rdb::{LAST_SHARED_VERSION, VALKEY_VERSION, tag};
 use crate::table::{Entry, Spill, Table};
 use crate::types::array::Array;
@@ -174,6 +174,11 @@ impl Outline {
         }
         if table.sizes().any(|(kind, ..)| kind == Array::KIND) {
             self.include_tag(tag::ARRAY);
+        }
+        // A module's value may be packed, and then it is not among those.
+        let is_module = |kind: Kind| matches!(kind.descriptor().codec, Codec::Module(_));
+        if table.sizes().any(|(kind, ..)| is_module(kind)) {
+            self.include_tag(tag::MODULE);
         }
         // The only other values with deadlines inside are hashes.
         if table.partly_volatile_len() > asked_with_deadlines {

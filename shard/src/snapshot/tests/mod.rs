@@ -96,6 +96,11 @@ const T_DIGEST: Type = [
     "tdigest.add K # #.# -# ##",
     "tdigest.merge K 1 K;tdigest.quantile K 0.5;tdigest.add K 0 -0 ###",
 ];
+const JSON: Type = [
+    r#"json.set K . {"list":[],"map":{},"text":"","floats":[#.5]} nx fpha fp16"#,
+    r#"json.arrappend K .list {"n":###,"tags":["t########"]} #.#;json.set K .map.m### [#,"m########"];json.strappend K .text "a-text-that-is-long-enough-######""#,
+    r#"json.del K .list[##];json.del K .map.m###;json.numincrby K .list[#].n ##;json.arrpop K .list #;json.arrinsert K .list ## [];json.merge K .map {"m###":null,"m##":{}};json.arrappend K .floats #.5;json.set K .list[:#].tags 1;json.arrtrim K .list 1 -2"#,
+];
 const TIME_SERIES: Type = [
     "ts.create K chunk_size 48 retention 9### duplicate_policy sum labels a #",
     "ts.add K #### #.#;ts.madd K #### # K #### ##",
@@ -103,9 +108,9 @@ const TIME_SERIES: Type = [
      ts.create Kd;ts.createrule K Kd aggregation twa ###;ts.deleterule K Kd",
 ];
 #[rustfmt::skip]
-const TYPES: [Type; 15] = [
+const TYPES: [Type; 16] = [
     STRING, COUNTER, LIST, SET, SORTED_SET, HASH, TIMED_HASH, STREAM, BLOOM, CUCKOO, COUNT_MIN,
-    TOP_K, T_DIGEST, ARRAY, TIME_SERIES,
+    TOP_K, T_DIGEST, ARRAY, TIME_SERIES, JSON,
 ];
 
 /// What can happen to a whole value. `L` is another key of the same type.
@@ -259,6 +264,7 @@ for_each_type! {
     a_top_k_is_saved_as_it_was: TOP_K,
     a_t_digest_is_saved_as_it_was: T_DIGEST,
     a_time_series_is_saved_as_it_was: TIME_SERIES,
+    a_json_document_is_saved_as_it_was: JSON,
 }
 
 #[test]
