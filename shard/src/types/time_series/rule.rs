@@ -122,18 +122,12 @@ impl Rule {
     fn accumulate(&self, bucket: Bucket, view: View) -> Accumulator {
         let aggregator = self.aggregator();
         let neighbour = (aggregator == Aggregator::Twa).then(|| view.beyond(bucket.start, true));
-        // RedisTimeSeries counts every sample when it computes a bucket of `countnan` anew.
-        let in_effect = match aggregator {
-            Aggregator::CountNan => Aggregator::CountAll,
-            other => other,
-        };
         let edges = [bucket.start, bucket.end];
-        let mut accumulator = Accumulator::between(in_effect, edges, neighbour.flatten());
+        let mut accumulator = Accumulator::between(aggregator, edges, neighbour.flatten());
         view.scan(bucket.start..=bucket.end - 1, false, &mut |run| {
             accumulator.add(run);
             true
         });
-        accumulator.aggregator = aggregator;
         accumulator
     }
 
