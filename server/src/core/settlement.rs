@@ -9,7 +9,7 @@ use crate::order::ConnectionId;
 
 /// Reading pauses while a connection has this much input that is waiting only for its turn.
 const MAX_BACKLOG: usize = 512 * 1024;
-/// A send costs as much as reading 20 KB. So while large requests keep arriving, a few short replies
+/// A send is costly however short it is. So while large requests keep arriving, a few short replies
 /// wait for one another. A turn without more input sends them.
 const MAX_TURNS_CORKED: u8 = 4;
 const MAX_CORKED_BYTES: usize = 1024;

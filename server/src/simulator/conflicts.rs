@@ -1,8 +1,7 @@
 //! Commands that overtake a rendezvous, in pipelines that are dense with cross-shard commands.
 
-use super::machine::Machine;
 use super::rounds;
-use super::talk::{announcing, output, run};
+use super::talk::check_against_one_shard;
 use super::trace::OVERTAKERS;
 
 /// Some of the keys share a slot.
@@ -24,21 +23,9 @@ fn command(rng: &mut fastrand::Rng) -> String {
 #[test]
 fn replies_and_events_are_those_of_one_shard() {
     for seed in rounds(3) {
-        let [one, several] = [1, [2, 5, 16][seed as usize % 3]].map(|shards| {
-            let machine = Machine::new(announcing(), shards, seed);
-            let (listener, client) = (machine.connect(), machine.connect());
-            run(&machine, listener, "PSUBSCRIBE __keyspace*");
-            let rng = &mut fastrand::Rng::with_seed(seed);
-            Vec::from_iter((0..60).map(|_| {
-                let pipeline = Vec::from_iter((0..rng.usize(2..24)).map(|_| command(rng)));
-                let pipeline = pipeline.join("; ");
-                let replies = run(&machine, client, &pipeline);
-                (pipeline, replies, output(&machine, listener))
-            }))
-        });
-        for (expected, actual) in one.iter().zip(&several) {
-            assert_eq!(actual, expected, "seed {seed}");
-        }
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let pipeline = |_| Vec::from_iter((0..rng.usize(2..24)).map(|_| command(rng))).join("; ");
+        check_against_one_shard(seed, &Vec::from_iter((0..60).map(pipeline)));
     }
     assert!(OVERTAKERS.get() > 300, "{}", OVERTAKERS.get());
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::machine::{Machine, START_MICROS, WALL_CLOCK};
-use super::talk::{announcing, output, run, send};
+use super::talk::{check_against_one_shard, output, run, send};
 use super::{MEANWHILE, check_families, rounds};
 use crate::config::Config;
 use crate::order::RENDEZVOUS;
@@ -169,24 +169,10 @@ fn command(rng: &mut fastrand::Rng, now: u64) -> String {
 #[test]
 fn replies_and_events_are_those_of_one_shard() {
     for seed in rounds(3) {
-        let [one, several] = [1, [2, 5, 16][seed as usize % 3]].map(|shards| {
-            let machine = Machine::new(announcing(), shards, seed);
-            let (listener, client) = (machine.connect(), machine.connect());
-            run(&machine, listener, "PSUBSCRIBE __keyspace*");
-            let rng = &mut fastrand::Rng::with_seed(seed);
-            Vec::from_iter((30..330).map(|now| {
-                let pipeline = Vec::from_iter((0..rng.usize(1..8)).map(|_| command(rng, now)));
-                let pipeline = pipeline.join("; ");
-                let replies = run(&machine, client, &pipeline);
-                (pipeline, replies, output(&machine, listener))
-            }))
-        });
-        assert!(
-            one.iter()
-                .any(|(.., events)| events.contains("ts.add:dest"))
-        );
-        for (expected, actual) in one.iter().zip(&several) {
-            assert_eq!(actual, expected, "seed {seed}");
-        }
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let pipeline =
+            |now| Vec::from_iter((0..rng.usize(1..8)).map(|_| command(rng, now))).join("; ");
+        let events = check_against_one_shard(seed, &Vec::from_iter((30..330).map(pipeline)));
+        assert!(events.iter().any(|events| events.contains("ts.add:dest")));
     }
 }

@@ -26,3 +26,21 @@ pub(super) fn announcing() -> Config {
     config.keyspace.notify_keyspace_events = EventClass::all() - EventClass::KEY_MISS;
     config
 }
+
+/// Asserts that some pipelines get the same replies and events from several shards as from one, and
+/// gives those events.
+pub(super) fn check_against_one_shard(seed: u64, pipelines: &[String]) -> Vec<String> {
+    let [one, several] = [1, [2, 5, 16][seed as usize % 3]].map(|shards| {
+        let machine = Machine::new(announcing(), shards, seed);
+        let (listener, client) = (machine.connect(), machine.connect());
+        run(&machine, listener, "PSUBSCRIBE __keyspace*");
+        Vec::from_iter(pipelines.iter().map(|pipeline| {
+            let replies = run(&machine, client, pipeline);
+            (pipeline, replies, output(&machine, listener))
+        }))
+    });
+    for (expected, actual) in one.iter().zip(&several) {
+        assert_eq!(actual, expected, "seed {seed}");
+    }
+    one.into_iter().map(|(.., events)| events).collect()
+}
