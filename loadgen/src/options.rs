@@ -181,6 +181,10 @@ pub(crate) enum Scenario {
     LatestList,
     /// Set, test and count check-in bits
     Bitmap,
+    /// Read users' JSON profiles, whole and by path, and change their fields
+    Documents,
+    /// Add sensors' samples to time series, and query them by label
+    Metrics,
     /// Push jobs to workers that block on lists
     Queue,
     /// Add stream entries that a group reads and acknowledges

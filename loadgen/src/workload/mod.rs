@@ -50,6 +50,8 @@ fn kind(options: &Options) -> Result<Kind> {
         Some(Scenario::Leaderboard) => recipes::leaderboard(),
         Some(Scenario::LatestList) => recipes::latest_list(),
         Some(Scenario::Bitmap) => recipes::bitmap(),
+        Some(Scenario::Documents) => recipes::documents(),
+        Some(Scenario::Metrics) => recipes::metrics(),
         None if options.command.is_empty() => {
             recipes::mix(options.mix.as_deref().unwrap_or("get=9,set=1"))?
         }

@@ -25,6 +25,7 @@ pub(super) struct Step {
 pub(super) enum When {
     Never,
     Miss,
+    Hit,
     /// The count at this position of the reply is above `LIMIT`, so the operation is refused.
     OverLimit(usize),
 }
@@ -135,6 +136,51 @@ pub(super) fn bitmap() -> Recipe {
             Step::new(60, &["SETBIT checkins {index} 1"]),
             Step::new(39, &["GETBIT checkins {index}"]),
             Step::new(1, &["BITCOUNT checkins"]),
+        ],
+    )
+}
+
+/// A change by path is an error on a missing key, so each follows a read that has found the profile.
+pub(super) fn documents() -> Recipe {
+    let store = [concat!(
+        r#"JSON.SET profile:{key} $ '{"name":"user-{key}","about":"{value}","visits":0,"#,
+        r#""seen":"{now}","address":{"city":"Leeds","zip":"LS1 4AP"},"#,
+        r#""orders":[{"sku":"sku-{any}","qty":1,"price":19.99}]}'"#,
+    )];
+    let visit = [
+        "JSON.NUMINCRBY profile:{key} $.visits 1",
+        r#"JSON.SET profile:{key} $.seen '"{now}"'"#,
+    ];
+    let order = [
+        r#"JSON.ARRAPPEND profile:{key} $.orders '{"sku":"sku-{any}","qty":2,"price":4.5}'"#,
+        "JSON.ARRTRIM profile:{key} $.orders -10 -1",
+    ];
+    recipe(
+        &store,
+        [
+            Step::new(50, &["JSON.GET profile:{key}"]).on(When::Miss, &store),
+            Step::new(25, &["JSON.GET profile:{key} $.orders[*].sku"]).on(When::Miss, &store),
+            Step::new(15, &["JSON.GET profile:{key} $.name"]).on(When::Hit, &visit),
+            Step::new(5, &["JSON.GET profile:{key} $.address"]).on(When::Hit, &order),
+            Step::new(5, &store),
+        ],
+    )
+}
+
+/// A query by label is no error while its series are missing, as one by key would be.
+pub(super) fn metrics() -> Recipe {
+    let add = [
+        "TS.ADD sensor:{key} * {random} RETENTION 600000 ON_DUPLICATE LAST \
+                LABELS metric power sensor {key}",
+    ];
+    let chart = "TS.MRANGE - + WITHLABELS AGGREGATION avg 10000 \
+                 FILTER sensor=({key},{any},{any},{any},{any})";
+    recipe(
+        &add,
+        [
+            Step::new(95, &add),
+            Step::new(4, &["TS.MGET WITHLABELS FILTER sensor={key}"]),
+            Step::new(1, &[chart]),
         ],
     )
 }

@@ -132,6 +132,7 @@ impl Job for Driver<'_> {
         let follows = match step.when {
             When::Never => false,
             When::Miss => reply.misses > 0,
+            When::Hit => reply.misses == 0,
             When::OverLimit(position) => {
                 let over = reply.leaves().nth(position).and_then(parse_integer) > Some(LIMIT);
                 context.stats.refused += u64::from(over && context.measures(sent.operation.start));

@@ -231,6 +231,30 @@ fn cache_aside_fills_what_it_missed() {
 }
 
 #[test]
+fn documents_are_valid_and_are_changed_only_once_they_exist() {
+    let mut stored = HashSet::new();
+    let port = serve(move |command, stream| {
+        let is_json = |text: &[u8]| serde_json::from_slice::<Value>(text).is_ok();
+        let reply = match (&command[0][..], stored.contains(&command[1])) {
+            (b"JSON.GET", false) => "$-1\r\n",
+            (b"JSON.GET", true) => "$2\r\n{}\r\n",
+            _ if !is_json(&command[3]) => "-ERR not JSON\r\n",
+            (b"JSON.SET", _) if command[2] == b"$" => {
+                stored.insert(command[1].clone());
+                "+OK\r\n"
+            }
+            (_, false) => "-ERR no such key\r\n",
+            (_, true) => "+OK\r\n",
+        };
+        say(stream, reply);
+    });
+    let report = report(port, "-s documents -n 1000 -c 1 -P 20 -k 200", 0);
+    let commands = report["commands"].as_array().unwrap();
+    assert_eq!(commands.len(), 5);
+    assert!(commands.iter().all(|it| it["count"].as_u64() > Some(10)));
+}
+
+#[test]
 fn the_sliding_window_takes_back_a_refused_request() {
     let (port, log) = record("*4\r\n:0\r\n:1\r\n:1\r\n:101\r\n");
     let report = report(port, "-s rate-limit-window -n 2 -c 1 -k 1", 0);
@@ -249,6 +273,7 @@ fn every_scenario_sends_its_commands() {
         ("leaderboard", "ZINCRBY ZREVRANK ZREVRANGE"),
         ("latest-list", "LPUSH LTRIM LRANGE"),
         ("bitmap", "SETBIT GETBIT BITCOUNT"),
+        ("metrics", "TS.ADD TS.MGET TS.MRANGE"),
     ] {
         let (port, log) = record("*0\r\n");
         report(port, &format!("-s {scenario} -n 1000 -c 1 -P 20"), 0);
