@@ -28,6 +28,8 @@ from .servers import (
 )
 
 TESSERA, REDIS, VALKEY = "Tessera", "Redis 8.8", "Valkey 9.1"
+# The modules that Redis can be given.
+JSON, TIME_SERIES = "json", "timeseries"
 VALUE = "x" * 32
 # Allocators hand freed pages back to the kernel over about ten seconds.
 SETTLE_SECONDS = 12
@@ -44,6 +46,7 @@ class Lineup:
     scale: float
     # Whether `start` leaves the servers their default save points.
     save_points: bool = False
+    redis_flags: Sequence[str] = ()
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
@@ -66,6 +69,7 @@ class Lineup:
             for name in names:
                 command = self.command(name, 0 if pinned else None)
                 command += [*common, *(flags if name == TESSERA else [])]
+                command += self.redis_flags if name == REDIS else []
                 with blaming(name):
                     started[name] = stack.enter_context(
                         running(command, save_points=self.save_points)
@@ -94,6 +98,7 @@ class Rig(Lineup):
     ceiling: Callable[[], Path]
     # Files that several rows use.
     scratch: Path
+    modules: Mapping[str, Path]
 
 
 class Measure(Protocol):
@@ -124,6 +129,14 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         raise BenchError(f"{name}: {error}") from error
+
+
+class Filling(Protocol):
+    @property
+    def count(self) -> int:
+        """How many items it stores at the full scale."""
+
+    def into(self, server: Server, rig: Rig) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -275,7 +288,7 @@ class Speed:
     """Work for each second of server CPU, or of the wall clock."""
 
     load: ValkeyBenchmark | Loadgen | BullMq
-    fill: Fill | Preload | None = None
+    fill: Filling | None = None
     wall_clock: bool = False
     # Whether the fill covers every key that the load reads.
     all_hits: bool = False
@@ -337,7 +350,7 @@ class AgainstUntimed(Speed):
 class Memory:
     """The growth of a fresh server's resident memory, for each item of a fill."""
 
-    fill: Fill | Preload
+    fill: Filling
     # RedisBloom's bytes, for a type that the peers lack without that module.
     redisbloom: int | None = None
     unit = "B"

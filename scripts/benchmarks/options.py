@@ -56,7 +56,7 @@ def rig_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
         type=Path,
         help="use this program instead of building the load generator",
     )
-    parser.set_defaults(ceiling=None)
+    parser.set_defaults(ceiling=None, modules={})
     return parser
 
 
@@ -82,6 +82,7 @@ def rig_of(arguments: argparse.Namespace) -> Iterator[Rig]:
             rounds=arguments.rounds,
             scale=arguments.scale,
             scratch=Path(scratch),
+            modules=arguments.modules,
         )
 
 

@@ -43,6 +43,8 @@ class Row:
     measure: Measure
     # What the measure gives Tessera on its command line, as the table shows it.
     flags: Sequence[str] = ()
+    # What Redis must load for it.
+    module: str | None = None
 
 
 KEYS = Fill(["SET key:{n:012} {value}"], M)

@@ -3,6 +3,7 @@
 from .extended import GROUPS as EXTENDED
 from .measures import TESSERA, Figures
 from .programs import ROOT
+from .redis_types import GROUPS as REDIS_TYPES
 from .rivals import CEILING, CLIENT
 from .rows import GROUPS as BASIC
 from .rows import Row
@@ -12,7 +13,7 @@ from .unconfigured import GROUPS as UNCONFIGURED
 PAGE = ROOT / "docs/performance.md"
 COLUMNS = ["Measure", "Ratio", "Tessera", "Best other", "Unit", "Flags"]
 HEADER = f"| {' | '.join(COLUMNS)} |\n|---|--:|--:|---|---|---|"
-SUITES = {"basic": UNCONFIGURED | BASIC, "extended": EXTENDED}
+SUITES = {"basic": UNCONFIGURED | BASIC | REDIS_TYPES, "extended": EXTENDED}
 GROUPS = SUITES["basic"] | SUITES["extended"]
 ROWS = [row for rows in GROUPS.values() for row in rows]
 # In the order of the table.
@@ -25,6 +26,9 @@ HEADINGS = {
     "collections": "Collections and several keys",
     "streams": "Streams and pub/sub",
     "probabilistic": "Probabilistic types",
+    "json": "JSON",
+    "time-series": "Time series",
+    "arrays": "Arrays",
     "scripts": "Scripts",
     "defaults": "valkey-benchmark's own tests, pipeline 16",
     "latency": "Latency",
