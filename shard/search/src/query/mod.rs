@@ -1,0 +1,5 @@
+//! The query language.
+
+mod range;
+
+pub use range::{End, NumericRange};
