@@ -2,10 +2,12 @@
 
 pub mod definition;
 mod error;
+pub mod expression;
 pub mod query;
 pub mod request;
 pub mod settings;
 pub mod text;
+pub mod value;
 pub mod words;
 
 pub use error::{Error, Result};
