@@ -3,6 +3,7 @@
 pub mod definition;
 mod error;
 pub mod expression;
+pub mod pipeline;
 pub mod query;
 pub mod request;
 pub mod settings;
