@@ -34,6 +34,11 @@ pub enum FieldKind {
     Numeric,
     Geo,
     Vector(VectorField),
+    /// Only a snapshot from Redis has one. It is shown and saved again, but not indexed, and a query on it is
+    /// refused.
+    GeoShape {
+        spherical: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +71,7 @@ impl FieldKind {
             Self::Numeric => "NUMERIC",
             Self::Geo => "GEO",
             Self::Vector(_) => "VECTOR",
+            Self::GeoShape { .. } => "GEOSHAPE",
         }
     }
 }
@@ -77,6 +83,10 @@ impl Field {
             FieldKind::Text(TextField { bit: Some(bit), .. }) => 1 << bit,
             _ => 0,
         }
+    }
+
+    pub(crate) fn is_shape(&self) -> bool {
+        matches!(self.kind, FieldKind::GeoShape { .. })
     }
 
     pub(crate) fn is_nostem(&self) -> bool {

@@ -111,7 +111,7 @@ impl Item<'_> {
 }
 
 /// A status, with its line breaks spelled out.
-pub(crate) fn write_line(text: &[u8], reply: &mut Reply) {
+fn write_line(text: &[u8], reply: &mut Reply) {
     let spelled = text.iter().flat_map(|byte| match byte {
         b'\n' => b"\\n",
         b'\r' => b"\\r",
@@ -222,6 +222,10 @@ fn attribute(field: &Field) -> Item<'_> {
                 pairs.push(("ef_construction", Count(hnsw.ef_construction as u64)));
             }
         }
+        FieldKind::GeoShape { spherical } => pairs.push((
+            "coord_system",
+            word(if *spherical { "SPHERICAL" } else { "FLAT" }),
+        )),
         FieldKind::Numeric | FieldKind::Geo => {}
     }
     let flags = those_set([

@@ -17,6 +17,7 @@ mod since {
     pub(super) const VECTOR_SIZE: u32 = 20;
     pub(super) const MULTI_VECTORS: u32 = 21;
     pub(super) const TIERED: u32 = 22;
+    pub(super) const SPHERES: u32 = 23;
     pub(super) const INDEX_ALL: u32 = 24;
     pub(super) const EPSILON: u32 = 25;
 }
@@ -35,6 +36,7 @@ mod index {
     pub(super) const VECTORS: u64 = 0x8000;
     pub(super) const SUFFIX_TRIE: u64 = 0x1_0000;
     pub(super) const UNDEFINED_ORDER: u64 = 0x2_0000;
+    pub(super) const SHAPES: u64 = 0x4_0000;
     pub(super) const SKIPS_EMPTY: u64 = 0x8_0000;
 }
 
@@ -84,7 +86,8 @@ pub fn save<'a>(definitions: impl ExactSizeIterator<Item = &'a Definition>) -> V
     writer.0
 }
 
-/// Reads what [`save`] or RediSearch 2.0 to 8.8 wrote. A feature that Tessera lacks is an error that names it.
+/// Reads what [`save`] or RediSearch 2.0 to 8.8 wrote. PHONETIC, SVS-VAMANA and a language that Tessera
+/// lacks are errors that name them.
 /// Paths and filters are not checked, nor whether names and aliases clash.
 pub fn load(version: u32, fields: &[RdbField]) -> Result<Vec<Definition>> {
     if !(since::DEFINITIONS..=RDB_VERSION).contains(&version) {
@@ -155,6 +158,7 @@ impl Writer {
                 index::SUFFIX_TRIE,
             ),
             (any(|field| field.undefined_order), index::UNDEFINED_ORDER),
+            (any(Field::is_shape), index::SHAPES),
             (definition.skips_empty_values(), index::SKIPS_EMPTY),
         ]);
         self.text(&definition.name);
@@ -196,6 +200,7 @@ impl Writer {
             FieldKind::Numeric => field::NUMERIC,
             FieldKind::Geo => field::GEO,
             FieldKind::Vector(_) => field::VECTOR,
+            FieldKind::GeoShape { .. } => field::GEOSHAPE,
         };
         let options = those_set([
             (field.sortable, field::SORTABLE),
@@ -219,6 +224,7 @@ impl Writer {
                     .push(RdbField::String(vec![rules.separator.unwrap_or(0)]));
             }
             FieldKind::Vector(vector) => self.vector(vector),
+            FieldKind::GeoShape { spherical } => self.numbers([(*spherical).into()]),
             FieldKind::Numeric | FieldKind::Geo => {}
         }
     }
@@ -353,6 +359,9 @@ impl<'a> Reader<'a> {
         {
             return Err(damaged());
         }
+        if definition.fields.iter().all(Field::is_shape) {
+            return Err(unsupported("An index of GEOSHAPE fields alone"));
+        }
         Ok(definition)
     }
 
@@ -385,7 +394,9 @@ impl<'a> Reader<'a> {
             field::NUMERIC => FieldKind::Numeric,
             field::GEO => FieldKind::Geo,
             field::VECTOR => FieldKind::Vector(self.vector()?),
-            field::GEOSHAPE => return Err(unsupported("GEOSHAPE")),
+            field::GEOSHAPE => FieldKind::GeoShape {
+                spherical: self.number_if(self.version >= since::SPHERES)? != 0,
+            },
             _ => return Err(damaged()),
         };
         let has_words = matches!(kind, FieldKind::Text(_) | FieldKind::Tag(_));

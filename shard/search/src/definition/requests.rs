@@ -49,7 +49,7 @@ impl Request {
             FieldKind::Text(text) => self.add(["WEIGHT", &format!("{:?}", text.weight)]),
             FieldKind::Tag(rules) => self.option("SEPARATOR", rules.separator.map(|byte| [byte])),
             FieldKind::Vector(vector) => self.vector(vector),
-            FieldKind::Numeric | FieldKind::Geo => {}
+            FieldKind::Numeric | FieldKind::Geo | FieldKind::GeoShape { .. } => {}
         }
         self.add(those_set([
             (field.is_nostem(), "NOSTEM"),
@@ -87,11 +87,16 @@ impl Request {
 
 impl Definition {
     /// FT.CREATE, and any FT.ALTER, FT.SYNUPDATE and FT.ALIASADD that must follow it, to be run before the keys
-    /// are written.
+    /// are written. GEOSHAPE fields are left out, since FT.CREATE refuses them.
     pub fn requests(&self) -> Vec<Vec<Vec<u8>>> {
         let mut requests = Vec::new();
         let mut request = self.create_request();
-        for (number, field) in self.fields.iter().enumerate() {
+        for (number, field) in self
+            .fields
+            .iter()
+            .filter(|field| !field.is_shape())
+            .enumerate()
+        {
             if number > 0 && Words::new(&[&field.path]).one_of(&FIELD_OPTIONS).is_some() {
                 requests
                     .push(std::mem::replace(&mut request, Request::new("FT.ALTER", &self.name)).0);

@@ -64,10 +64,10 @@ impl Synonyms {
         Ok(())
     }
 
-    /// Replies to FT.SYNDUMP.
+    /// Replies to FT.SYNDUMP. The newest term comes first, as it does within a bucket of Redis's table.
     pub fn dump(&self, reply: &mut Reply) {
         reply.map(self.0.len());
-        for (term, groups) in &self.0 {
+        for (term, groups) in self.0.iter().rev() {
             reply.bulk(term);
             reply.array(groups.len());
             groups.iter().for_each(|group| reply.bulk(group));

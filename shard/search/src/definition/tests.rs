@@ -84,6 +84,20 @@ fn saved_definitions_load_and_damage_is_refused_or_harmless() {
 }
 
 #[test]
+fn a_geoshape_field_of_a_snapshot_is_kept_but_not_recreated() {
+    let mut definition = create("SCHEMA area GEO t TEXT").unwrap();
+    definition.fields[0].kind = FieldKind::GeoShape { spherical: true };
+    assert_eq!(
+        definition.requests(),
+        create("SCHEMA t TEXT").unwrap().requests()
+    );
+    assert_eq!(
+        load(RDB_VERSION, &save([&definition].into_iter())),
+        Ok(vec![definition])
+    );
+}
+
+#[test]
 fn older_layouts_load() {
     let expected = create("SCHEMA v VECTOR HNSW 6 TYPE FLOAT64 DIM 3 DISTANCE_METRIC IP").unwrap();
     for (version, vector, index_all) in [
