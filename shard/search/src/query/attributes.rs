@@ -17,7 +17,7 @@ impl Parser<'_> {
                 self.expect_sign(b':')?;
                 let value = self.value()?;
                 let value = if value.is_param {
-                    self.options.params.get(value.text)?
+                    self.param(value.text)?
                 } else {
                     value.text
                 };

@@ -1,7 +1,7 @@
 //! What happens to a parsed query before it is explained or resolved: filters, checks, stems and synonyms.
 
 use super::syntax::{Expr, Op, Origin};
-use super::{Form, MAX_TOKENS, Role, parser};
+use super::{Form, MAX_TOKENS, Role, check_added, parser};
 use crate::Result;
 use crate::definition::{Definition, Field, FieldKind, FieldMask};
 use crate::request::{Filter, Options};
@@ -19,6 +19,7 @@ pub(super) fn prepare(
         options,
         role,
         terms: 0,
+        group_bytes: 0,
     };
     let mut filters = options
         .filters
@@ -58,6 +59,7 @@ struct Pass<'a> {
     options: &'a Options,
     role: Role,
     terms: usize,
+    group_bytes: usize,
 }
 
 impl Pass<'_> {
@@ -156,6 +158,8 @@ impl Pass<'_> {
         let mut others = Vec::new();
         if self.options.synonyms {
             let groups = self.definition.synonyms.groups_of(word).iter();
+            self.group_bytes += groups.clone().map(Vec::len).sum::<usize>();
+            check_added(self.group_bytes, "synonym groups")?;
             others.extend(groups.map(|group| term(Form::Synonym, group, expr.fields)));
         }
         if self.options.stems {

@@ -3,7 +3,7 @@
 use tessera_protocol::Reply;
 
 use super::syntax::{Expr, Op, Origin, VectorClause};
-use super::{End, Form, Reach, Role, expand, resolve};
+use super::{End, Form, Reach, Role, check_added, expand, resolve};
 use crate::Result;
 use crate::definition::{Definition, FieldMask};
 use crate::request::Options;
@@ -22,7 +22,7 @@ pub fn explain(
         definition,
         out: Vec::new(),
     };
-    printer.expr(&root, 0);
+    printer.expr(&root, 0)?;
     resolve::resolve(root, definition, options, settings, Role::Whole)?;
     Ok(printer.out)
 }
@@ -62,7 +62,7 @@ impl Printer<'_> {
         self.put(&self.definition.fields[field].name)
     }
 
-    fn expr(&mut self, expr: &Expr, depth: usize) {
+    fn expr(&mut self, expr: &Expr, depth: usize) -> Result {
         self.put("  ".repeat(depth));
         self.scope(expr);
         self.head(&expr.op);
@@ -70,7 +70,7 @@ impl Printer<'_> {
             self.put("\n");
             expr.children
                 .iter()
-                .for_each(|child| self.expr(child, depth + 1));
+                .try_for_each(|child| self.expr(child, depth + 1))?;
             self.put("  ".repeat(depth)).put("}");
         }
         if let Op::Vector(clause) = &expr.op {
@@ -82,7 +82,7 @@ impl Printer<'_> {
             .vector(clause);
         }
         self.attributes(expr);
-        self.put("\n");
+        check_added(self.put("\n").out.len(), "explanation")
     }
 
     fn scope(&mut self, expr: &Expr) {

@@ -27,11 +27,25 @@ use crate::definition::{Definition, FieldMask};
 use crate::request::Options;
 use crate::settings::SearchSettings;
 use crate::text::{Circle, Pattern};
+use crate::words::Code;
 
 /// How deeply a query may nest. A resolved tree is at most four levels deeper.
 pub const MAX_DEPTH: usize = 256;
 /// The most words and signs in a query, and the most terms that its words expand to.
 pub const MAX_TOKENS: usize = 1_000_000;
+
+/// The most bytes that parameters may add to a query, each time they are used. The same limit holds for its
+/// expansions, and for its explanation.
+pub const MAX_ADDED_BYTES: usize = 64 << 20;
+
+fn check_added(bytes: usize, what: &str) -> Result {
+    if bytes > MAX_ADDED_BYTES {
+        return Err(Code::LimitOver.error(format!(
+            "A query is limited to {MAX_ADDED_BYTES} bytes of {what}"
+        )));
+    }
+    Ok(())
+}
 
 /// What a query is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 //! Two operands side by side are an intersection, and how tightly they bind depends on the token that the
 //! second begins with. So in dialect 2, `-a b` negates only `a`, while `-a b*` negates both.
 
-use super::MAX_DEPTH;
 use super::lexer::{Class, Token, tokens};
 use super::syntax::{Expr, Op};
+use super::{MAX_DEPTH, check_added};
 use crate::definition::{Definition, FieldKind};
 use crate::request::Options;
 use crate::text::{fold, unescape};
@@ -51,6 +51,7 @@ pub(super) struct Parser<'a> {
     depth: usize,
     /// How many fields have been named.
     fields_named: usize,
+    param_bytes: usize,
     /// The first error in a value. It is reported only if the syntax is right.
     bad_value: Option<Error>,
 }
@@ -65,6 +66,7 @@ pub(super) fn parse(text: &[u8], definition: &Definition, options: &Options) -> 
         at: 0,
         depth: 0,
         fields_named: 0,
+        param_bytes: 0,
         bad_value: None,
     };
     let root = parser.query()?;
@@ -327,8 +329,14 @@ impl<'a> Parser<'a> {
         if !token.is_param {
             return token.text;
         }
-        let value = self.options.params.get(token.text);
+        let value = self.param(token.text);
         self.later(value).unwrap_or_default()
+    }
+
+    pub(super) fn param(&mut self, name: &[u8]) -> Result<&'a [u8]> {
+        let value = self.options.params.get(name)?;
+        self.param_bytes += value.len();
+        check_added(self.param_bytes, "parameters").map(|()| value)
     }
 
     /// Keeps an error in a value until the whole query is parsed.

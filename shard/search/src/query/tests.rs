@@ -124,6 +124,26 @@ fn nesting_is_limited_but_long_lists_are_not() {
 }
 
 #[test]
+fn a_long_parameter_cannot_be_repeated_without_end() {
+    let long = "x".repeat(MAX_ADDED_BYTES / 100);
+    let query = "@v:[VECTOR_RANGE 1 $q]".repeat(101);
+    let arguments = [
+        vec![query.as_bytes()],
+        split("DIALECT 2 PARAMS 2 q"),
+        vec![long.as_bytes()],
+    ]
+    .concat();
+    let settings = SearchSettings::default();
+    let resolved = SearchRequest::parse(&arguments, &settings)
+        .unwrap()
+        .resolve(&shop(), &settings, false);
+    assert_eq!(
+        resolved,
+        Err("SEARCH_LIMIT_OVER A query is limited to 67108864 bytes of parameters".into())
+    );
+}
+
+#[test]
 fn any_text_is_parsed_or_refused() {
     let pieces: Vec<_> = r#"x é the 1 -.5e+ inf $p $ @t: @c:{ @n:[ @v:[VECTOR_RANGE @n>= @ ( ) { } [ ] | - ~ * % " ' w' \
         => =>[KNN @v AS $weight: ; ismissing("#.split_whitespace().chain([" ", " "]).collect();
