@@ -83,7 +83,9 @@ impl Shard {
         if context.expiring == Expiring::Hide {
             self.drop_hidden(context, database, key);
         }
-        self.find_to_use(context, database, key, context.time_of_use())
+        let location = self.find_to_use(context, database, key, context.time_of_use())?;
+        self.before_change(context.now, database, location);
+        Ok(location)
     }
 
     /// As `find`, for a command that deletes the key. As in Redis, a hidden one counts.
@@ -212,6 +214,7 @@ impl Shard {
         expire: impl FnOnce(&mut dyn Object) -> usize,
         goes: impl FnMut(Item, Millis) -> bool,
     ) -> usize {
+        self.before_change(context.now, database, location);
         let announces_subkeys = self.settings.announces_subkeys();
         let table = self.table(database);
         let key = table.entry(location).key().to_vec();

@@ -1,5 +1,7 @@
 //! The settings that a shard obeys. The server's configuration declares their names and ranges.
 
+use tessera_search::settings::SearchSettings;
+
 use crate::{Collation, EventClass, SeriesSettings};
 
 /// `maxmemory-policy`.
@@ -73,6 +75,7 @@ pub struct Settings {
     pub stream_idmp_duration: u32,
     pub stream_idmp_maxsize: u32,
     pub time_series: SeriesSettings,
+    pub search: SearchSettings,
 }
 
 impl Settings {
@@ -125,6 +128,7 @@ impl Default for Settings {
             stream_idmp_duration: 100,
             stream_idmp_maxsize: 100,
             time_series: SeriesSettings::default(),
+            search: SearchSettings::default(),
         }
     }
 }

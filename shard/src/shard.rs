@@ -61,7 +61,7 @@ pub struct SizeCount {
 /// A shard's memory.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
-    /// Bytes of keys and values.
+    /// Bytes of keys and values, and of their entries in search indexes.
     pub dataset: usize,
     /// Of those, the bytes that the policy may evict.
     pub evictable: usize,
@@ -195,7 +195,9 @@ impl Shard {
     #[inline]
     pub fn usage(&self) -> Usage {
         let mut totals = self.tables.totals();
-        totals.memory[0] += totals.overhead();
+        let [indexed, volatile] = self.observers.indexes.memory();
+        totals.memory[0] += totals.overhead() + indexed;
+        totals.memory[1] += volatile;
         Usage {
             dataset: totals.memory[0],
             evictable: self.settings.maxmemory_policy.evictable(totals.memory),

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::command::{Entry, FOREIGN_CATEGORIES, categories, registry};
+use crate::command::{Entry, categories, registry};
 
 /// The length of a table that is indexed by `Entry::number`.
 pub(super) fn len() -> usize {
@@ -25,12 +25,7 @@ pub(crate) fn members_of(category: &[u8]) -> Option<&'static [&'static Entry]> {
             let is_member = |entry: &&Entry| categories(entry).any(|own| own == name);
             (name, registry().numbered().filter(is_member).collect())
         };
-        (tessera_shard::acl_categories()
-            .iter()
-            .copied()
-            .chain(FOREIGN_CATEGORIES)
-            .map(members))
-        .collect()
+        (tessera_shard::acl_categories().iter().copied().map(members)).collect()
     });
     let (_, members) =
         (MEMBERS.iter()).find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(category))?;

@@ -1,7 +1,7 @@
 //! Whether a user may run a command.
 
 use tessera_protocol::parse_integer;
-use tessera_shard::{Args, CommandError, CommandResult, Db, Flags, Rules, Topic};
+use tessera_shard::{Args, CommandError, CommandResult, Db, Flags, IndexAccess, Rules, Topic};
 
 use super::{Selector, User};
 use crate::command::Entry;
@@ -140,15 +140,18 @@ impl User {
         }
     }
 
-    /// Whether it is a query by label, and may find a key that the user may not read. Such a command
-    /// holds all shards, for `check_matches`.
+    /// Whether it finds keys by label or by an index, and may find one that is not the user's. Such a
+    /// command needs `check_matches`.
     #[inline]
     pub(crate) fn limits_matches(&self, entry: &Entry, args: Args) -> bool {
-        let is_enough = |it: &Selector| it.reads_every_key() && it.allows_command(entry, args);
-        entry.has(Rules::READS_BY_LABEL) && !self.selectors.iter().any(is_enough)
+        let writes = entry.command.flags.contains(Flags::WRITE);
+        let is_enough =
+            |it: &Selector| it.covers_prefix(b"", writes) && it.allows_command(entry, args);
+        entry.finds_keys_by_data() && !self.selectors.iter().any(is_enough)
     }
 
-    /// One selector must allow a query by label, and all the keys that it finds in this database.
+    /// One selector must allow a query by label, and all the keys that it finds in this database; or
+    /// a search command, and all the keys that its index could have.
     #[inline]
     pub(crate) fn check_matches(
         &self,
@@ -158,6 +161,17 @@ impl User {
     ) -> CommandResult {
         if !self.limits_matches(entry, args) {
             return Ok(());
+        } else if entry.has(Rules::NAMES_INDEX) {
+            let IndexAccess { prefixes, writes } = db.index_access(entry.command.name, args);
+            let is_enough = |selector: &Selector| {
+                selector.allows_command(entry, args)
+                    && (prefixes.iter()).all(|prefix| selector.covers_prefix(prefix, writes))
+            };
+            return (self.selectors.iter().any(is_enough).then_some(())).ok_or(
+                CommandError::Message(
+                    "NOPERM User does not have the required permissions to query the index",
+                ),
+            );
         }
         let keys = db.keys_by_label(database, args);
         let is_enough = |selector: &Selector| {

@@ -187,6 +187,25 @@ impl Selector {
         })
     }
 
+    /// Whether it may read every key that begins so, and if asked, write it too.
+    pub(super) fn covers_prefix(&self, prefix: &[u8], writes: bool) -> bool {
+        let is_open_ended = |pattern: &[u8]| {
+            let escapes = pattern.iter().rev().skip(1).take_while(|it| **it == b'\\');
+            let last = |byte| pattern.iter().rposition(|it| *it == byte);
+            pattern.ends_with(b"*") && escapes.count() % 2 == 0 && last(b'[') <= last(b']')
+        };
+        let has = |right| {
+            self.keys.as_ref().is_none_or(|patterns| {
+                patterns.iter().any(|(pattern, rights)| {
+                    rights.contains(right)
+                        && is_open_ended(pattern)
+                        && (**pattern == *b"*" || glob_matches(pattern, prefix))
+                })
+            })
+        };
+        has(Rights::READ) && (!writes || has(Rights::WRITE))
+    }
+
     pub(super) fn reads_every_key(&self) -> bool {
         self.keys.as_ref().is_none_or(|patterns| {
             (patterns.get(&b"*"[..])).is_some_and(|rights| rights.contains(Rights::READ))

@@ -61,7 +61,8 @@ impl Entry {
         Self {
             is_ordinary: matches!(command.handler, Action::Data(_))
                 && command.words == 1
-                && !command.flags.intersects(special),
+                && !command.flags.intersects(special)
+                && !command.rules.contains(Rules::INQUIRES),
             brief_words: match command.rules.contains(Rules::BRIEF) {
                 true => command.arity.unsigned_abs() as usize,
                 false => 0,
@@ -90,6 +91,12 @@ impl Entry {
     #[inline]
     pub(crate) fn has(&self, rule: Rules) -> bool {
         self.command.rules.contains(rule)
+    }
+
+    /// Whether it reaches keys that its arguments do not name, by their labels or through an index.
+    #[inline]
+    pub(crate) fn finds_keys_by_data(&self) -> bool {
+        (self.command.rules).intersects(Rules::READS_BY_LABEL | Rules::NAMES_INDEX)
     }
 
     pub(crate) fn changes_libraries(&self) -> bool {

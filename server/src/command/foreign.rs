@@ -7,7 +7,6 @@ const FOREIGN_COMMANDS: &str = "\
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \
     client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
     cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";
-pub(crate) const FOREIGN_CATEGORIES: [&str; 1] = ["search"];
 
 /// Whether a name in lower case is one of the foreign commands, or a subcommand of one.
 pub(crate) fn is_foreign(name: &[u8]) -> bool {

@@ -127,6 +127,17 @@ pub(crate) static UNSUBSCRIBE: LazyLock<Entry> = LazyLock::new(|| {
     entry
 });
 
+/// Drops the temporary indexes that have not been used for their time, with their documents.
+pub(crate) static DROP_UNUSED_INDEXES: LazyLock<Entry> = LazyLock::new(|| {
+    let drop: Handler = |db, _, _| {
+        db.drop_unused_indexes();
+        Ok(())
+    };
+    let mut entry = on_names(drop, Reach::All);
+    entry.command.flags |= Flags::WRITE;
+    entry
+});
+
 struct StopTracking;
 
 impl Gather for StopTracking {

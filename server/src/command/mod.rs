@@ -17,7 +17,7 @@ use tessera_shard::Handler;
 
 pub(crate) use self::categories::categories;
 pub(crate) use self::entry::{Entry, KeyRun};
-pub(crate) use self::foreign::{FOREIGN_CATEGORIES, is_foreign};
+pub(crate) use self::foreign::is_foreign;
 pub(crate) use self::registry::{Registry, registry};
 pub(crate) use self::slots::PackedAccess;
 

@@ -1,6 +1,6 @@
 //! What a command means in a recorded stream: an append-only file, or a primary's stream.
 
-use tessera_shard::{Args, CommandError, CommandResult, Handler, Settings};
+use tessera_shard::{Args, CommandError, CommandResult, Group, Handler, Settings};
 
 use super::{Action, Entry, Form, names, registry, slot_removal};
 
@@ -45,6 +45,7 @@ pub(crate) fn interpret(
     let name = words.get(0).unwrap_or_default();
     let found = last.filter(|entry| entry.is_named(name));
     let entry = (found.or_else(|| resolve(words).ok()))
+        .or_else(|| search_command(name))
         .or_else(|| slot_removal::resolve(words))
         .ok_or(Refusal::Unknown)?;
     if !entry.command.accepts(words.len()) {
@@ -59,6 +60,12 @@ pub(crate) fn interpret(
         }
     };
     Ok((entry, statement))
+}
+
+/// Redis records its search commands under names that begin with an underscore.
+#[cold]
+fn search_command(name: &[u8]) -> Option<&'static Entry> {
+    (registry().get(name.strip_prefix(b"_")?)).filter(|entry| entry.group == Group::Search)
 }
 
 fn without_keys(

@@ -18,7 +18,7 @@ pub(crate) struct Module {
     arguments: &'static [(&'static str, &'static str)],
 }
 
-static MODULES: [Module; 3] = [
+static MODULES: [Module; 4] = [
     Module {
         name: "bf",
         categories: &["bloom", "cuckoo", "cms", "topk", "tdigest"],
@@ -37,6 +37,14 @@ static MODULES: [Module; 3] = [
         options: "handle-io-errors",
         title: "RedisJSON",
         files: &["rejson", "librejson", "redisjson"],
+        arguments: &[],
+    },
+    Module {
+        name: "search",
+        categories: &["search"],
+        options: "handle-io-errors",
+        title: "RediSearch",
+        files: &["redisearch"],
         arguments: &[],
     },
     Module {

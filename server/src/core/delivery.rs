@@ -9,6 +9,7 @@ use tessera_shard::Flags;
 use super::connection::{Flight, Life, Stall};
 use super::{Core, Sockets};
 use crate::client::Session;
+use crate::diagnosis::Meter;
 use crate::order::{ConnectionId, CoreMessage, Part};
 
 impl Core {
@@ -24,6 +25,10 @@ impl Core {
     pub(super) fn read_message(&mut self, message: CoreMessage, sockets: &mut impl Sockets) {
         match message {
             CoreMessage::Done(part) => self.part_returned(part),
+            CoreMessage::Answered(asker) => {
+                let meter = Meter::of_core(self.cores.diagnosis, self.number);
+                self.origin.answered(asker, meter);
+            }
             CoreMessage::Journaled(batch) => {
                 self.origin.journaled(batch);
                 self.deliver_finished(batch);

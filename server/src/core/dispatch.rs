@@ -275,6 +275,18 @@ impl Dispatcher<'_> {
             self.is_out_of_memory && (entry.may_write() || matches!(action, Action::Exec));
         let is_muted = self.session.is_muted();
         match action {
+            // A monitor's lines have their places among pushes, which cannot wait for rounds.
+            Action::Data(_) if entry.has(Rules::INQUIRES) && !self.is_monitored => {
+                let user = self.session.login.restricted_user();
+                let op = Op {
+                    is_inquiry: true,
+                    user: user.map_or(0, |user| self.batch.input.add_user(user)),
+                    ..self.op(entry, Scope::Alone)
+                };
+                let op = self.batch.add_input(op, bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                None
+            }
             Action::Data(_)
                 if (self.session.login.restricted_user())
                     .is_some_and(|user| user.limits_matches(entry, Args::new(bytes, spans))) =>

@@ -80,7 +80,7 @@ impl Core {
         let mut runs = if self.is_in_script {
             0
         } else {
-            order.shards() * 3
+            order.shards() * 5
         };
         while let Some(shard) = self.origin.due.pop_from(self.number) {
             let mailbox = &order.mailboxes[shard];

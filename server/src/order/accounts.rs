@@ -16,7 +16,7 @@ impl Input {
         op.is_piece || self.wholes.contains((op.unit, usize::MAX))
     }
 
-    fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
+    pub(super) fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
         let request = Request::from_bytes(op.entry, self.bytes_from(op), self.args(op));
         (op.client, request)
     }

@@ -5,19 +5,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_shard::{Context, Shard};
+use tessera_shard::{Context, OwnedArgs, Shard};
 
 use super::Order;
 use super::batch::{Batch, RENDEZVOUS};
 use super::part::Part;
-use crate::client::Conditions;
+use crate::client::{Conditions, InternalCommand};
+use crate::command::internal;
 use crate::diagnosis::{Counter, clock};
 use crate::host::allocator;
 
 /// The removals in one step of active expiry, beyond one for each op since the last step.
 const EXPIRY_STEP: usize = 256;
 
-pub(super) const PERIODIC: [&dyn Background; 2] = [&Expiry, &Defragmentation];
+pub(super) const PERIODIC: [&dyn Background; 3] = [&Expiry, &Defragmentation, &Indexing];
 
 /// What a step works with.
 pub(super) struct ShardTurn<'a> {
@@ -85,6 +86,26 @@ impl Background for Defragmentation {
         let (shard, now) = (turn.shard, turn.context.now);
         shard.shrink_spill_lists(now)
             || (allocator::is_fragmented() && shard.defragment(now, allocator::is_sparse))
+    }
+}
+
+/// Adds the keys that were there before an index, and drops the temporary indexes that nobody uses.
+struct Indexing;
+
+impl Background for Indexing {
+    fn event(&self) -> &'static str {
+        "index-step"
+    }
+
+    fn step(&self, turn: ShardTurn) -> bool {
+        if turn.shard.has_unused_index(turn.context) {
+            turn.order.run_internal(InternalCommand {
+                entry: &internal::DROP_UNUSED_INDEXES,
+                database: 0,
+                args: OwnedArgs::from_iter([""]),
+            });
+        }
+        turn.shard.backfill(turn.context)
     }
 }
 

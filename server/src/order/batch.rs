@@ -64,6 +64,8 @@ pub(crate) enum Piece {
         reply: u32,
     },
     Merge(Merger, Protocol),
+    /// The reply of the inquiry with this number.
+    Answer(u32),
     ArrayHeader(u32),
     Ok,
 }
@@ -103,6 +105,8 @@ pub(crate) struct Slice {
     pub(super) ranks: Range<usize>,
     /// It has made or seen a change that the append-only file has yet to store.
     pub(crate) awaits_file: bool,
+    /// How many of its inquiries have yet to end.
+    pub(super) unanswered: u32,
 }
 
 impl Slice {
@@ -191,6 +195,11 @@ pub(crate) struct Batch {
     pub(crate) slices: Vec<Slice>,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) parts: Parts,
+    /// Its key among its core's batches in flight.
+    pub(super) key: usize,
+    /// Where the reply of each of its inquiries is in `local`, and how many have yet to come.
+    pub(super) answers: Vec<Range<usize>>,
+    pub(super) unanswered: usize,
     full_steps: usize,
     /// The router's notes on one command: the shard of each key.
     pub(super) key_shards: Vec<u8>,
@@ -244,6 +253,9 @@ impl Batch {
             slices: Vec::new(),
             pieces: Vec::new(),
             parts: Parts((0..=shards).map(|_| None).collect()),
+            key: 0,
+            answers: Vec::new(),
+            unanswered: 0,
             full_steps: (shards * FULL_STEPS_PER_SHARD)
                 .clamp(*FULL_STEPS.start(), *FULL_STEPS.end()),
             key_shards: Vec::new(),
@@ -323,6 +335,7 @@ impl Batch {
             listens: false,
             ranks: 0..0,
             awaits_file: false,
+            unanswered: 0,
         });
         self.slices.last_mut()
     }
@@ -367,6 +380,7 @@ impl Batch {
         recycle(&mut self.input.scripts);
         self.input.wholes.clear();
         self.input.users.clear();
+        self.input.inquiries.clear();
         (self.input.latch, self.input.guard, self.input.large) = Default::default();
         recycle(&mut self.local.bytes);
         recycle(&mut self.steps);

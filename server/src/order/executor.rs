@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use tessera_shard::{Context, Db, Expiring, Readers, Shard, ShardSet};
 
 use super::background::{PERIODIC, ShardTurn};
+use super::batch::RENDEZVOUS;
 use super::mailbox::{Job, ShardMessage};
 use super::part::Part;
 use super::record::UPKEEP;
@@ -26,6 +27,8 @@ pub(super) struct Executor {
     tally: Option<Tally>,
     /// When the shard last reached a rendezvous.
     lent_at: Ticks,
+    /// The shards that this run has given rounds of inquiries.
+    summoned: ShardSet,
 }
 
 impl Executor {
@@ -39,10 +42,12 @@ impl Executor {
             ops_since_sweep: 0,
             tally: None,
             lent_at: 0,
+            summoned: ShardSet::EMPTY,
         }
     }
 
-    /// Runs until the queue is empty or the shard is lent. Returns the shards that it handed back.
+    /// Runs until the queue is empty or the shard is lent. Returns the shards that it has handed back or
+    /// summoned.
     pub(crate) fn run(
         &mut self,
         (order, core): (&Order, usize),
@@ -79,7 +84,14 @@ impl Executor {
                         recent_ops: self.ops_since_sweep,
                     };
                     turn.take(&*work);
-                    pass_on(order, &mut self.context);
+                    self.summoned |= pass_on(order, &mut self.context);
+                    (None, None)
+                }
+                Job::Round(inquiry) => {
+                    let began = clock::now();
+                    inquiry.visit(&mut shard, &mut self.context);
+                    inquiry.add_ticks(clock::now().saturating_sub(began));
+                    self.summoned |= pass_on(order, &mut self.context);
                     (None, None)
                 }
                 Job::Lend(borrower) => {
@@ -124,6 +136,7 @@ impl Executor {
             }
         }
         gauges.set_queued(self.queue.len());
+        returned |= std::mem::take(&mut self.summoned);
         returned
     }
 
@@ -141,6 +154,11 @@ impl Executor {
         }
         context.now = batch.time(clock::now(), order) / 1000;
         context.published = Some(batch.micros / 1000);
+        context.clock = Some(order.below.clock);
+        context.begin_part(
+            batch.number,
+            part.number == RENDEZVOUS && !batch.is_in_order,
+        );
         context.pushes.begin(batch.message_limit);
         (context.effects.is_on, context.effects.unit) = (!batch.readers.is_empty(), UPKEEP);
         let is_replica = batch.conditions.contains(Conditions::REPLICA);
@@ -165,6 +183,7 @@ impl Executor {
         if part.sweep {
             let recent_ops = std::mem::take(&mut self.ops_since_sweep);
             part.has_more_to_sweep = false;
+            context.is_out_of_memory = order.budget.is_exhausted(batch.memory_limit);
             for work in PERIODIC {
                 let turn = ShardTurn {
                     order,
@@ -212,7 +231,7 @@ impl Executor {
             order.journal.await_part();
             std::mem::swap(&mut part.effects, &mut context.effects);
         }
-        pass_on(order, context);
+        self.summoned |= pass_on(order, context);
         if !context.pushes.list.is_empty() {
             std::mem::swap(&mut part.pushes, &mut context.pushes);
             if !batch.has_listeners && !batch.readers.contains(Readers::FILE) {
@@ -223,9 +242,9 @@ impl Executor {
     }
 }
 
-/// Hands on what commands have left for other threads.
+/// Hands on what commands have left for other threads, and returns the shards that it has summoned.
 #[inline]
-pub(super) fn pass_on(order: &Order, context: &mut Context) {
+pub(super) fn pass_on(order: &Order, context: &mut Context) -> ShardSet {
     (context.garbage.drain(..)).for_each(|garbage| order.below.reclaimer.free_later(garbage));
     if !context.partner_notes.is_empty() {
         let notes = std::mem::take(&mut context.partner_notes).into_iter();
@@ -235,5 +254,9 @@ pub(super) fn pass_on(order: &Order, context: &mut Context) {
     }
     if std::mem::take(&mut context.is_emptied) {
         order.flush_listener.get().flushed_all();
+    }
+    match context.summonses.is_empty() {
+        true => ShardSet::EMPTY,
+        false => order.summon(context),
     }
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use tessera_shard::{ClientId, Shard, ShardSet, Wakeup};
+use tessera_shard::{Asker, ClientId, Inquiry, Shard, ShardSet, Wakeup};
 
 use super::background::Background;
 use super::executor::Executor;
@@ -34,6 +34,8 @@ pub(crate) enum Job {
         rendezvous: Option<Arc<Rendezvous>>,
     },
     Background(Box<dyn Background>),
+    /// The shard's share of an inquiry's round.
+    Round(Arc<Inquiry>),
     /// The shard goes to another thread, and comes back as `ShardMessage::Return`.
     Lend(Sender<Box<Shard>>),
 }
@@ -52,6 +54,8 @@ pub(super) enum ShardMessage {
 pub(crate) enum CoreMessage {
     /// A part of one of its batches has run.
     Done(Box<Part>),
+    /// An inquiry of one of its batches has ended.
+    Answered(Asker),
     /// One of its batches need no longer wait for the journal.
     Journaled(usize),
     /// One of its batches cannot be stored for now, and its replies go on waiting.
@@ -171,7 +175,7 @@ impl Mailbox {
     }
 
     /// Has `core` run what is in the inbox, unless another is at it. Returns the shards that the caller
-    /// must run or wake: those handed back from a rendezvous, and this one if more has come.
+    /// must run or wake: those handed back from a rendezvous or summoned, and this one if more has come.
     ///
     /// A slow script calls `take_turn` to let the thread serve its connections.
     pub(crate) fn run(&self, order: &Order, core: usize, take_turn: &mut dyn FnMut()) -> ShardSet {

@@ -15,6 +15,7 @@ mod budget;
 mod conflicts;
 mod executor;
 mod fence;
+mod inquiries;
 mod journal;
 mod links;
 mod loan;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 use slab::Slab;
-use tessera_shard::{Millis, Outage, Readers, ShardSet};
+use tessera_shard::{Asker, Millis, Outage, Readers, ShardSet};
 
 use super::Order;
 use super::background::Schedule;
@@ -14,6 +14,7 @@ use super::part::{BatchContext, MAX_LAG_MICROS, Part};
 use super::record::Journaling;
 use super::reply_sizes::ReplySizes;
 use crate::config::Config;
+use crate::diagnosis::Meter;
 use crate::diagnosis::clock::{self, Ticks};
 
 /// As in Redis, no output limit applies below this much, so a tiny limit cannot shut out its own remedy.
@@ -112,6 +113,7 @@ impl Origin {
         let conditions = order.below.gate.conditions();
         self.schedule.join(&mut batch, self.number, conditions);
         batch.swap_input();
+        batch.key = self.in_flight.vacant_key();
         let scripted = &order.notifier.scripted_batches;
         if batch.calls_scripts() {
             scripted.fetch_add(1, Relaxed);
@@ -236,6 +238,15 @@ impl Origin {
         }
     }
 
+    pub(crate) fn answered(&mut self, asker: Asker, meter: Meter) {
+        let batch = &mut self.in_flight[asker.batch];
+        batch.answer(asker.number, meter);
+        self.has_progressed = true;
+        if !std::mem::replace(&mut batch.is_unattended, true) {
+            self.unattended.push_back(asker.batch);
+        }
+    }
+
     pub(crate) fn journaled(&mut self, key: usize) {
         self.in_flight[key].journaling = Journaling::Done;
     }
@@ -272,6 +283,9 @@ impl Origin {
     pub(crate) fn advance(&mut self, key: usize) -> Option<BatchProgress> {
         let batch = &mut self.in_flight[key];
         let are_all_back = batch.returned == batch.sent;
+        if are_all_back && batch.unanswered > 0 && batch.shared.latch.is_withdrawing() {
+            batch.abandon_skipped_inquiries();
+        }
         match batch.journaling {
             Journaling::Ticket(ticket, readers) if are_all_back => {
                 batch.submit_to_journal(self.order, (self.number, key), ticket, readers);
@@ -290,8 +304,8 @@ impl Origin {
             self.has_notified = true;
             (self.order.notifier).submit_batch(ticket, batch, (self.number, key), self.order);
         }
-        let is_complete = are_all_back && !is_held && !batch.awaits_notifier;
-        if is_complete {
+        let has_landed = are_all_back && !is_held && !batch.awaits_notifier;
+        if has_landed {
             (batch
                 .parts
                 .at_home()
@@ -302,7 +316,7 @@ impl Origin {
             returned: batch.returned,
             is_held,
             awaits_notifier: batch.awaits_notifier,
-            is_complete,
+            is_complete: has_landed && batch.unanswered == 0,
         })
     }
 
@@ -316,6 +330,7 @@ impl Origin {
     ) -> Option<ConnectionId> {
         let slice = &mut self.in_flight[key].slices[slice];
         let is_ready = progress.returned.contains(slice.needs)
+            && slice.unanswered == 0
             && !(progress.is_held && slice.awaits_file)
             && !(progress.awaits_notifier && slice.listens);
         slice.connection.take_if(|_| is_ready)

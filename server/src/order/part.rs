@@ -9,6 +9,7 @@ use tessera_shard::{
 };
 
 use super::budget::Room;
+use super::inquiries::Asked;
 use super::wholes::{OpPosition, Wholes};
 use super::withdrawal::StartLatch;
 use super::{Guard, Order};
@@ -43,13 +44,15 @@ pub(crate) struct Input {
     pub(crate) spans: Vec<Span>,
     /// The scripts and functions that dispatch found for the calls.
     pub(crate) scripts: Vec<Arc<Callee>>,
-    /// The restricted users that call scripts.
+    /// The restricted users that call scripts or make inquiries.
     pub(crate) users: Vec<Arc<User>>,
     pub(super) latch: StartLatch,
     /// Present if the commands are the primary's.
     pub(crate) guard: Option<Guard>,
     /// What the router has scattered.
     pub(super) wholes: Wholes,
+    /// In the order of their steps.
+    pub(super) inquiries: Vec<Asked>,
 }
 
 impl Input {
@@ -151,7 +154,7 @@ pub(crate) struct Op {
     pub(crate) unit: u32,
     /// Its script's place in the input, counting from 1, or 0 for none.
     pub(crate) script: u32,
-    /// The same for the user whose rights bind the script.
+    /// The same for the user whose rights bind the script or the inquiry.
     pub(crate) user: u16,
     /// The slot of its keys, in cluster mode.
     pub(crate) claim: PackedAccess,
@@ -166,6 +169,8 @@ pub(crate) struct Op {
     pub(crate) no_touch: bool,
     /// Its session has the shards' readings.
     pub(crate) is_surveyed: bool,
+    /// It is an inquiry whose rounds may run without holding the shards together.
+    pub(crate) is_inquiry: bool,
     /// It is a small request that is alone and whole, and brief in the sense of `Rules::BRIEF`.
     pub(crate) is_brief: bool,
 }
@@ -224,6 +229,7 @@ impl Op {
             is_piece: false,
             elements: 0,
             is_surveyed: false,
+            is_inquiry: false,
             is_brief: false,
             no_touch: session.no_touch,
         }
@@ -236,6 +242,8 @@ pub(crate) struct BatchContext {
     /// The core that the batch belongs to, and its key there.
     pub(crate) origin: usize,
     pub(crate) key: usize,
+    /// It rises from each batch of the order to the next.
+    pub(super) number: u64,
     /// Its pushes go through the notifier.
     pub(super) has_listeners: bool,
     pub(crate) is_monitored: bool,

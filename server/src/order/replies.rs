@@ -74,6 +74,9 @@ impl Batch {
                     out.protocol = protocol;
                     self.parts.merge(&pieces[..at], merge, out);
                 }
+                Piece::Answer(number) => {
+                    (out.bytes).extend(&self.local.bytes[self.answers[number as usize].clone()])
+                }
                 Piece::ArrayHeader(len) => out.array(len as usize),
                 Piece::Ok => out.ok(),
             }

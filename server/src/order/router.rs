@@ -9,11 +9,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::slot;
-use tessera_shard::{Flags, MAX_SHARDS, Merge, Reach, ShardSet, shard_of_slot};
+use tessera_shard::{Asker, Flags, Inquiry, MAX_SHARDS, Merge, Reach, ShardSet, shard_of_slot};
 
 use super::Rank;
 use super::batch::{Batch, PartSet, Parts, Piece, RENDEZVOUS, Step};
 use super::conflicts::Conflicts;
+use super::inquiries::Asked;
 use super::links::Links;
 use super::part::{Input, Op, Scope};
 use super::wholes::Wholes;
@@ -39,6 +40,9 @@ struct Router<'a> {
     parts: &'a mut Parts,
     pieces: &'a mut Vec<Piece>,
     wholes: &'a mut Wholes,
+    inquiries: &'a mut Vec<Asked>,
+    /// The batch's key.
+    key: usize,
     /// Of the last op whose need was found, if it has a run of keys.
     key_shards: &'a mut Vec<u8>,
     meeting: ShardSet,
@@ -52,6 +56,8 @@ struct Router<'a> {
     /// Of the current slice: the first piece that may be extended, and the parts that it has used.
     first_piece: usize,
     needs: PartSet,
+    /// Its replies have their places among pushes, which cannot wait for an inquiry's rounds.
+    listens: bool,
 }
 
 impl Batch {
@@ -60,6 +66,7 @@ impl Batch {
         self.pieces.clear();
         self.ranks.clear();
         self.input.wholes.clear();
+        self.input.inquiries.clear();
         self.parts.at_home().for_each(|part| {
             part.ops.clear();
             part.planned = 0;
@@ -79,6 +86,8 @@ impl Batch {
             parts: &mut self.parts,
             pieces: &mut self.pieces,
             wholes: &mut self.input.wholes,
+            inquiries: &mut self.input.inquiries,
+            key: self.key,
             key_shards: &mut self.key_shards,
             meeting: ShardSet::EMPTY,
             is_contested: self.is_contested,
@@ -87,11 +96,14 @@ impl Batch {
             widened: &self.widened,
             first_piece: 0,
             needs: PartSet::default(),
+            listens: false,
         };
         for slice in &mut self.slices {
             (router.first_piece, router.needs) = (router.pieces.len(), PartSet::default());
             let (first_piece, first_rank) = (router.first_piece, self.ranks.len());
             let steps = &self.steps[slice.steps.clone()];
+            let first_inquiry = router.inquiries.len();
+            router.listens = slice.listens;
             if slice.listens {
                 for (step, number) in steps.iter().zip(slice.steps.start as u32 + 1..) {
                     // Its replies wait for a script wherever its commands run. So what it changes
@@ -116,6 +128,7 @@ impl Batch {
                 }
             }
             (slice.pieces, slice.needs) = (first_piece..router.pieces.len(), router.needs);
+            slice.unanswered = (router.inquiries.len() - first_inquiry) as u32;
             slice.ranks = first_rank..self.ranks.len();
         }
         if router.conflicts.is_spoiled {
@@ -127,9 +140,13 @@ impl Batch {
         if self.parts.is_needed(RENDEZVOUS) && self.parts.get(RENDEZVOUS).evict {
             self.meeting = ShardSet::first_n(total);
         }
-        if !self.input.wholes.is_empty() || !self.shared.wholes.is_empty() {
+        self.unanswered = self.input.inquiries.len();
+        self.answers.resize(self.unanswered, 0..0);
+        let is_plain = |input: &Input| input.wholes.is_empty() && input.inquiries.is_empty();
+        if !(is_plain(&self.input) && is_plain(&self.shared)) {
             let shared = Arc::get_mut(&mut self.shared).expect("no part is away");
             std::mem::swap(&mut shared.wholes, &mut self.input.wholes);
+            std::mem::swap(&mut shared.inquiries, &mut self.input.inquiries);
         }
     }
 }
@@ -143,7 +160,7 @@ impl Router<'_> {
         }
         let (part, mut count) = (self.parts.get_mut(0), 0);
         while let Some(Step::Command { op, is_muted }) = steps.get(count)
-            && !is_muted
+            && !(is_muted | op.is_inquiry)
             && op.scope == Scope::Alone
         {
             part.ops.push(*op);
@@ -184,7 +201,7 @@ impl Router<'_> {
         if op.scope != Scope::Alone {
             return None;
         } else if self.total == 1 {
-            return (!self.needs.rendezvous).then_some(0);
+            return (!(self.needs.rendezvous || op.is_inquiry)).then_some(0);
         }
         let run = (op.entry.key_run).filter(|run| run.is_single && !self.is_contested)?;
         let slot = match (op.claim.slot(), command.reach) {
@@ -200,10 +217,14 @@ impl Router<'_> {
     #[inline(never)]
     fn other_command(&mut self, op: &Op, is_muted: bool) {
         let need = self.need(op);
-        let must_meet = op.scope.has_session() || (need.shards.has_several() && !need.is_divisible);
+        let inquires = op.is_inquiry && !self.listens;
+        let must_meet = op.scope.has_session()
+            || (need.shards.has_several() && !(need.is_divisible || inquires));
         if (self.conflicts).joins(std::slice::from_ref(op), must_meet, self.needs.rendezvous) {
             self.meeting |= need.shards;
             self.place(RENDEZVOUS, op, is_muted);
+        } else if inquires {
+            self.inquire(op, is_muted);
         } else {
             self.spread(op, need.shards, is_muted);
         }
@@ -354,6 +375,22 @@ impl Router<'_> {
             }
             _ => unreachable!("no other command is divisible"),
         }
+    }
+
+    fn inquire(&mut self, op: &Op, is_muted: bool) {
+        let op = Op {
+            is_piece: true,
+            ..*op
+        };
+        (0..self.total).for_each(|shard| _ = self.push(shard, &op));
+        let asker = Asker {
+            core: self.own,
+            batch: self.key,
+            number: self.inquiries.len(),
+        };
+        self.plan(Piece::Answer(asker.number as u32), is_muted);
+        let inquiry = Inquiry::new(asker, self.total);
+        self.inquiries.push(Asked { op, inquiry });
     }
 
     /// Gives each key an op.

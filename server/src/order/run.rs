@@ -294,6 +294,7 @@ impl<'a> Run<'a> {
         self.part.reply.protocol = op.protocol;
         match op.entry.command.handler {
             _ if op.elements != 0 => self.read_elements(op),
+            Action::Data(handler) if op.is_inquiry => self.inquiry_op(op, handler),
             Action::Data(handler) if !op.scope.has_session() && !self.is_aborted => {
                 self.data_op(op, handler, op.caller())
             }
@@ -316,6 +317,28 @@ impl<'a> Run<'a> {
             }
         }
         Ending::Ran
+    }
+
+    /// Takes an inquiry's place on one shard, or runs all of it at a rendezvous.
+    #[inline(never)]
+    fn inquiry_op(&mut self, op: &Op, handler: Handler) -> Ending {
+        let (args, began) = (self.input.args(op), clock::now());
+        let inquiry = self.input.inquiry(op).filter(|_| op.is_piece);
+        if let Some(user) = self.input.user(op)
+            && let Err(error) = user.check_matches((&self.db, op.database), op.entry, args)
+        {
+            let Some(inquiry) = inquiry else {
+                let text = error.text(op.entry.command.name);
+                self.accounts.meter.reject(Some(op.entry), &text);
+                self.part.reply.error(text);
+                return Ending::Skipped;
+            };
+            inquiry.refuse(error);
+        }
+        self.db.context().inquiry = inquiry.cloned();
+        let ending = self.data_op(op, handler, op.caller());
+        inquiry.inspect(|inquiry| inquiry.add_ticks(clock::now().saturating_sub(began)));
+        ending
     }
 
     #[inline(never)]
@@ -370,7 +393,7 @@ impl<'a> Run<'a> {
                     return Ending::Skipped;
                 }
             }
-            if op.entry.has(Rules::READS_BY_LABEL)
+            if op.entry.finds_keys_by_data()
                 && !self.is_aborted
                 && let Some(user) = (session.login).latest_restricted_user(self.order.below.access)
                 && let Err(error) = user.check_matches((&self.db, caller.database), op.entry, args)

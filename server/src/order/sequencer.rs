@@ -22,6 +22,8 @@ use crate::script::Announcement;
 const CLOCK_STEP: i64 = 1_000_000;
 
 struct State {
+    /// How many batches there have been.
+    batches: u64,
     /// The notifier's next ticket.
     ticket: u64,
     /// The latest time that any batch has had, in microseconds. Only `follow_clock` lowers it.
@@ -88,6 +90,7 @@ impl Sequencer {
     pub(crate) fn new(shards: usize) -> Self {
         let lease_counts = LeaseCounts([0; MAX_SHARDS]);
         let state = Mutex::new(State {
+            batches: 0,
             ticket: 0,
             micros: 0,
             lease_counts,
@@ -230,6 +233,8 @@ impl Sequencer {
             batch.journaling = Journaling::Ticket(context.ticket, context.readers);
         }
         (state.micros, context.micros) = (micros, micros);
+        state.batches += 1;
+        context.number = state.batches;
         probe::published(batch, context.origin, context.micros);
         let places = state.places.take(busy);
         #[cfg(feature = "scaling")]

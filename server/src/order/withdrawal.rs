@@ -62,6 +62,10 @@ impl StartLatch {
         }
     }
 
+    pub(super) fn is_withdrawing(&self) -> bool {
+        self.is_withdrawing.load(SeqCst)
+    }
+
     /// A part runs nothing after this step until it calls `resume`.
     pub(super) fn stall(&self, part: usize, step: u32) {
         self.withdrawal.lock().stalls.push((part, step as usize));

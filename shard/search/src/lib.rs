@@ -1,8 +1,11 @@
 //! Search indexes, and the queries that run on them. There is no keyspace, I/O, thread or clock here.
 
+pub mod content;
 pub mod definition;
 mod error;
+pub mod execution;
 pub mod expression;
+pub mod index;
 pub mod pipeline;
 pub mod query;
 pub mod request;

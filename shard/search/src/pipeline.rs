@@ -26,7 +26,7 @@ pub use aggregation::Aggregation;
 pub use cursor::{CursorCommand, too_many_cursors};
 pub use fusion::{Fused, Hit};
 pub use group::MAX_COMBINATIONS;
-pub use hybrid::{Hybrid, Nearness, VectorSide};
+pub use hybrid::{Fuser, Hybrid, Nearness, VectorSide};
 pub use plan::{Input, Plan};
 pub use reducer::{MAX_SAMPLE, MAX_SAMPLE_BYTES, SKETCH};
 pub use rows::Rows;

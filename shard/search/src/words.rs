@@ -40,6 +40,7 @@ codes! {
     JsonTypeInvalid "JSON_TYPE_INVALID"
     LimitOver "LIMIT_OVER"
     NumericValueInvalid "NUMERIC_VALUE_INVALID"
+    OutOfMemory "INDEX_BG_OOM_FAIL"
     OptionBad "OPTION_BAD"
     OptionInvalid "OPTION_INVALID"
     OrderOptionBad "ORDER_OPTION_BAD"

@@ -36,6 +36,8 @@ impl CommandError {
             Self::WrongType => {
                 "WRONGTYPE Operation against a key holding the wrong kind of value".into()
             }
+            // RediSearch names its commands in capitals.
+            Self::WrongArity if command.starts_with("ft.") => self.text(&command.to_uppercase()),
             Self::WrongArity => {
                 format!("ERR wrong number of arguments for '{command}' command").into()
             }

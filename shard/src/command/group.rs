@@ -34,7 +34,7 @@ pub(crate) fn type_groups() -> impl Iterator<Item = (Group, &'static [Command])>
     numbered.map(|(number, family)| (Group::Type(FamilyId(number)), family.commands))
 }
 
-/// Every ACL category: Redis's own, and then those that value types add.
+/// Every ACL category: Redis's own, and then those that value types and search add.
 pub fn acl_categories() -> &'static [&'static str] {
     static ALL: LazyLock<Vec<&str>> = LazyLock::new(|| {
         let mut all = BUILT_IN_CATEGORIES.to_vec();
@@ -43,6 +43,7 @@ pub fn acl_categories() -> &'static [&'static str] {
                 all.push(family.category);
             }
         }
+        all.extend(Group::Search.category());
         all
     });
     &ALL
@@ -59,6 +60,7 @@ pub enum Group {
     /// Listed with the generic commands, but in the connection category.
     Acknowledgement,
     Type(FamilyId),
+    Search,
     PubSub,
     Transactions,
     Scripting,
@@ -91,6 +93,7 @@ impl Group {
                 let family = (type_families().nth(number.into())).expect("it was numbered so");
                 (family.name, Some(family.category), family.title)
             }
+            Self::Search => ("search", Some("search"), "Search"),
             Self::PubSub => ("pubsub", None, "Pub/Sub"),
             Self::Transactions => ("transactions", Some("transaction"), "Transactions"),
             Self::Scripting => ("scripting", Some("scripting"), "Scripts and functions"),

@@ -38,6 +38,10 @@ bitflags::bitflags! {
         const LISTENS = 1 << 16;
         /// It finds keys by their labels, and its user must be allowed to read those.
         const READS_BY_LABEL = 1 << 17;
+        /// It names a search index, and its user must be allowed the keys of that.
+        const NAMES_INDEX = 1 << 18;
+        /// It can read all shards in rounds, without holding them together.
+        const INQUIRES = 1 << 19;
         /// With its fewest arguments, of which the first is its only key, it takes no longer than a
         /// lookup and a copy of its request and its reply.
         const BRIEF = 1 << 24;

@@ -15,6 +15,7 @@ pub(crate) mod probabilistic;
 mod pubsub;
 mod random;
 mod scan;
+pub(crate) mod search;
 pub(crate) mod sets;
 mod sort;
 pub(crate) mod sorted_sets;
@@ -33,6 +34,7 @@ static UNTYPED: &[(Group, &[Command])] = &[
     (Group::Generic, dump::COMMANDS),
     (Group::Server, dump::SERVER_COMMANDS),
     (Group::Generic, sort::COMMANDS),
+    (Group::Search, search::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
 ];
 

@@ -2,7 +2,7 @@
 
 use crate::observers::DatabaseChange;
 use crate::table::{Entry, Table, scan_page};
-use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard};
+use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard, search};
 
 /// As in Redis, RANDOMKEY on a replica settles for a hidden key after this many draws.
 const HIDDEN_DRAWS: usize = 100;
@@ -81,8 +81,11 @@ impl Db<'_> {
         }
     }
 
-    /// Empties one database, or all. The memory is freed in the background.
+    /// Empties one database, or all, and drops its indexes. The memory is freed in the background.
     pub(crate) fn flush(&mut self, only: Option<u16>) {
+        if only.is_none_or(|only| only == search::DATABASE) {
+            self.take_indexes();
+        }
         for shard in self.shards.iter_mut() {
             shard.report_databases(self.context, DatabaseChange::Flushing(only));
             for database in only.map_or_else(|| shard.tables.databases(), |only| vec![only]) {
@@ -98,20 +101,30 @@ impl Db<'_> {
         }
     }
 
-    /// Puts the keys of other shards, one for each of the server's, in the place of all keys.
+    /// Puts the keys of other shards, one for each of the server's, and their indexes, in the place of all.
     pub fn replace_keys(&mut self, loaded: impl IntoIterator<Item = Box<Shard>>) {
         self.flush(None);
+        let mut definitions = Vec::new();
         for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
+            if shard.number == 0 {
+                definitions.extend(loaded.observers.indexes.definitions().cloned());
+            }
             for empty in std::mem::replace(&mut shard.tables, loaded.tables).into_tables() {
                 shard.drop_table(self.context, empty);
             }
             (shard.pool, shard.next_sweep) = Default::default();
             shard.report_databases(self.context, DatabaseChange::Loaded);
         }
+        (self.restore_indexes(definitions)).expect("they were indexes before");
     }
 
     pub(crate) fn swap_databases(&mut self, first: u16, second: u16) {
         let ready = self.context.ready.len();
+        // Indexes stay with their database, and are built anew.
+        let definitions = match first != second && [first, second].contains(&search::DATABASE) {
+            true => self.take_indexes(),
+            false => Vec::new(),
+        };
         for shard in self.shards.iter_mut().filter(|_| first != second) {
             shard.table(first);
             shard.table(second);
@@ -121,6 +134,7 @@ impl Db<'_> {
             shard.changes += u64::from(shard.number == 0);
             self.context.is_changed = true;
         }
+        (self.restore_indexes(definitions)).expect("they were indexes before");
         // The order in which keys serve their waiters must not depend on their shards.
         self.context.ready.make_contiguous()[ready..].sort();
     }

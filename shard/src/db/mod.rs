@@ -8,6 +8,7 @@ mod databases;
 mod write;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub(crate) use allowance::{Allowance, MAX_ALLOCATION};
 use fastrand::Rng;
@@ -20,7 +21,7 @@ use crate::value::{Stored, Str, ValueType};
 use crate::waiters::WaitRequest;
 use crate::{
     Args, Cause, ClientId, Command, CommandResult, Effects, Event, Expiring, Garbage, Handler,
-    Millis, Pushes, Reach, Settings, Shard, ShardSet,
+    Inquiry, Millis, Pushes, Reach, Settings, Shard, ShardSet, Summons,
 };
 
 /// What comes into a shard from outside while it runs commands, and what goes out besides replies.
@@ -41,6 +42,15 @@ pub struct Context {
     pub pushes: Pushes,
     /// What a gathering command has found, if not all shards are held.
     pub partial: Option<crate::Partial>,
+    /// What the shards share of the running command, if it is an inquiry that does not hold them all.
+    pub inquiry: Option<Arc<Inquiry>>,
+    pub summonses: Vec<Summons>,
+    /// Gives microseconds, for the timeouts of inquiries. Without it there are none.
+    pub clock: Option<fn() -> i64>,
+    /// As of the last tick. Indexes then take in no existing keys.
+    pub is_out_of_memory: bool,
+    /// The running part's place in the serial order, and how many of its writes indexes have seen.
+    pub(crate) indexing_order: (u64, u32),
     pub findings: Vec<crate::Findings>,
     pub garbage: Vec<Garbage>,
     pub partner_notes: Vec<crate::PartnerNote>,

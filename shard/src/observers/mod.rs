@@ -23,6 +23,7 @@ use unstored::Unstored;
 use watches::Watches;
 
 use crate::kinds::Kind;
+use crate::search::Indexes;
 use crate::table::Location;
 use crate::tables::Tables;
 use crate::waiters::Waiters;
@@ -190,6 +191,7 @@ observers! {
     tracking: TrackingTable,
     notifications: Notifications,
     series: SeriesIndex,
+    indexes: Indexes,
     #[cfg(test)]
     mirror: mirror::Mirror,
 }

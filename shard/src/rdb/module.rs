@@ -18,11 +18,11 @@ use crate::kinds::Kind;
 use crate::table::{Entry, Spill};
 use crate::value::Value;
 
-const END: u64 = 0;
-const SIGNED: u64 = 1;
-const UNSIGNED: u64 = 2;
-const FLOAT: u64 = 3;
-const DOUBLE: u64 = 4;
+pub(super) const END: u64 = 0;
+pub(super) const SIGNED: u64 = 1;
+pub(super) const UNSIGNED: u64 = 2;
+pub(super) const FLOAT: u64 = 3;
+pub(super) const DOUBLE: u64 = 4;
 pub(crate) const STRING: u64 = 5;
 
 const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
@@ -93,6 +93,15 @@ pub(super) fn name(id: u64, letters: u32) -> String {
     (0..letters).map(letter).collect()
 }
 
+pub(super) fn version(id: u64) -> u16 {
+    (id % (1 << VERSION_BITS)) as u16
+}
+
+pub(super) fn id(name: &str, version: u16) -> u64 {
+    let digits = (name.bytes()).filter_map(|letter| memchr::memchr(letter, ALPHABET));
+    digits.fold(0, |id, digit| id << 6 | digit as u64) << VERSION_BITS | u64::from(version)
+}
+
 /// Passes any module's fields, and the 0 that ends them.
 pub(super) fn skip_fields(source: &mut impl Source) -> Result {
     loop {
@@ -109,7 +118,7 @@ pub(super) fn skip_fields(source: &mut impl Source) -> Result {
 
 /// The codec and version that an id stands for, if this server has its type in that version.
 fn codec_of(id: u64) -> Result<(&'static ModuleCodec, u16)> {
-    let (name, version) = (name(id, 9), (id % (1 << VERSION_BITS)) as u16);
+    let (name, version) = (name(id, 9), version(id));
     let kind = Kind::all().find(|kind| kind.name() == name);
     match kind.map(|kind| kind.descriptor().codec) {
         Some(Codec::Module(codec)) if codec.versions.contains(&version) => Ok((codec, version)),
@@ -133,9 +142,7 @@ pub(super) fn read(reader: &mut Reader, loading: &mut Loading) -> Result<Value<'
 
 impl ModuleCodec {
     fn id(&self, kind: Kind) -> u64 {
-        let digits = (kind.name().bytes()).filter_map(|letter| memchr::memchr(letter, ALPHABET));
-        let name = digits.fold(0, |id, digit| id << 6 | digit as u64);
-        name << VERSION_BITS | u64::from(*self.versions.end())
+        id(kind.name(), *self.versions.end())
     }
 
     pub(super) fn write_body(&self, entry: Entry, out: &mut Writer) -> u8 {

@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use super::wire::{self, Source};
-use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, codec, ensure, module, tag};
+use super::{Error, NEWEST_VERSION, Result, VALKEY_VERSION, codec, ensure, indexes, module, tag};
 use crate::Millis;
 
 /// The first bytes of records that are not keys, and of what precedes a key.
@@ -71,6 +71,8 @@ pub enum Record {
     Select(u64),
     Aux(Range<usize>, Range<usize>),
     Library(Range<usize>),
+    /// The definitions of search indexes, for `parse_indexes`.
+    Indexes,
     /// What the named module keeps apart from keys.
     ModuleData(String),
     SlotImport,
@@ -143,7 +145,11 @@ impl Format {
             opcode::SLOT_SIZES => wire::skip_numbers(source, 3).map(|()| Record::Hint)?,
             opcode::MODULE_DATA => {
                 let name = module::name(wire::number(source)?, 9);
-                module::skip_fields(source).map(|()| Record::ModuleData(name))?
+                module::skip_fields(source)?;
+                match name == indexes::NAME {
+                    true => Record::Indexes,
+                    false => Record::ModuleData(name),
+                }
             }
             opcode::METADATA_OR_IMPORT if self.is_valkey() => {
                 string(source)?;

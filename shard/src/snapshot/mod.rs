@@ -21,6 +21,7 @@ pub use gauge::MemoryGauge;
 use outbox::Holder;
 pub(crate) use outbox::{Outbox, SharedOutbox, TableId};
 
+use crate::rdb::indexes;
 use crate::rdb::write::LargeKey;
 use crate::rdb::write::file::{Encoder, Outline};
 use crate::table::{Location, Spill, Table};
@@ -216,6 +217,9 @@ impl Shard {
                 table.begin_capture(id, database, part.outbox.clone());
                 part.unwalked.push(id);
             }
+        }
+        if self.number == 0 {
+            outline.include_indexes(indexes::record(self.observers.indexes.definitions()));
         }
         self.snapshot = Some(part);
         outline

@@ -57,6 +57,10 @@ impl Dataset {
         Self {
             shards: (0..shards)
                 .map(|number| Shard::new(number, shards, settings.clone(), seed()))
+                .map(|mut shard| {
+                    shard.begin_loading();
+                    shard
+                })
                 .collect(),
             libraries: Vec::new(),
             aux: Vec::new(),

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::words::{Code, Fault, OfOption, Words, name_in, unsupported};
 
 /// The most elements in a vector.
-pub const MAX_DIMENSION: usize = 1 << 20;
+pub const MAX_DIMENSION: usize = tessera_vectors::MAX_DIMENSION;
 /// The greatest `M` of an HNSW field.
 pub const MAX_M: usize = 4096;
 

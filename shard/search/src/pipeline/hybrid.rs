@@ -3,9 +3,7 @@
 mod sides;
 mod tail;
 
-use tessera_protocol::Reply;
-
-use super::clauses::{Arrange, Clause, Clauses};
+use super::clauses::{Clause, Clauses};
 use super::fusion::{Fused, Fusion, Hit, best};
 use super::planner::Planner;
 use super::rows::Layout;
@@ -59,7 +57,7 @@ impl<'a> Hybrid<'a> {
             clauses: Clauses::default(),
             max_rows: settings.max_search_results,
         };
-        request.read_tail(words, settings)?;
+        request.read_tail(words)?;
         if let Nearness::Nearest(count) = &mut request.vector.nearness {
             *count = request.window.min(*count);
         }
@@ -81,30 +79,15 @@ impl<'a> Hybrid<'a> {
         self.options.params.get(self.vector.parameter)
     }
 
-    /// Fuses the matches of the two queries. Each list may be in any order, and longer than is
-    /// needed, so the shards' lists may simply be joined.
-    pub fn fuse<K>(
-        &self,
-        metric: Metric,
-        texts: Vec<Hit<K>>,
-        vectors: Vec<Hit<K>>,
-    ) -> Vec<Fused<K>> {
-        let count = match self.vector.nearness {
-            Nearness::Nearest(count) => count,
-            Nearness::Within(_) => self.window,
-        };
-        let mut vectors = best(vectors, count, false);
-        for Hit { value, .. } in &mut vectors {
-            *value = match metric {
-                Metric::L2 => 1.0 / (1.0 + *value),
-                Metric::InnerProduct | Metric::Cosine => (1.0 + (1.0 - *value)) / 2.0,
-            };
+    pub fn fuser(&self) -> Fuser {
+        Fuser {
+            window: self.window,
+            nearness: self.vector.nearness,
+            fusion: self.fusion,
         }
-        self.fusion.fuse([best(texts, self.window, true), vectors])
     }
 
-    /// The plan for the fused matches. With WITHCURSOR it is the plan for each query's own matches,
-    /// which are loaded and ranked but go through no other step.
+    /// The plan for the fused matches.
     pub fn plan(&self, definition: &Definition, seed: u64) -> Result<Plan> {
         let mut planner = Planner::new(definition, self.max_rows);
         planner.is_hybrid = true;
@@ -114,7 +97,7 @@ impl<'a> Hybrid<'a> {
         }
         // Loads come first, wherever they stand.
         let is_load = |clause: &&Clause| matches!(clause, Clause::Load(_) | Clause::LoadAll);
-        let (mut loads, mut steps): (Vec<_>, Vec<_>) = self.clauses.0.iter().partition(is_load);
+        let (mut loads, steps): (Vec<_>, Vec<_>) = self.clauses.0.iter().partition(is_load);
         if loads.is_empty() {
             loads.push(&Clause::Load(&[b"@__key", b"@__score"]));
         }
@@ -130,25 +113,38 @@ impl<'a> Hybrid<'a> {
             }
             planner.provide(name, Input::Score)?;
         }
-        let whole_window = Clause::Arrange(Arrange {
-            count: Some(self.window),
-            ..Arrange::default()
-        });
-        if self.options.cursor.is_some() {
-            steps = vec![&whole_window];
-        }
         (steps.iter()).try_for_each(|clause| planner.clause(clause, seed))?;
         Ok(planner.finish(Layout::new(&self.options), true))
     }
+}
 
-    /// The reply to WITHCURSOR: the ids of the cursors over the text and the vector matches.
-    pub fn write_cursors(text: u64, vector: u64, reply: &mut Reply) {
-        reply.map(3);
-        for (name, id) in [("SEARCH", text), ("VSIM", vector)] {
-            reply.status(name);
-            reply.integer(id as i64);
+/// How the matches of the two queries become one list.
+pub struct Fuser {
+    /// How many matches of each query count.
+    pub window: usize,
+    nearness: Nearness,
+    fusion: Fusion,
+}
+
+impl Fuser {
+    /// Each list may be in any order, and longer than is needed.
+    pub fn fuse<K>(
+        &self,
+        metric: Metric,
+        texts: Vec<Hit<K>>,
+        vectors: Vec<Hit<K>>,
+    ) -> Vec<Fused<K>> {
+        let count = match self.nearness {
+            Nearness::Nearest(count) => count,
+            Nearness::Within(_) => self.window,
+        };
+        let mut vectors = best(vectors, count, false);
+        for Hit { value, .. } in &mut vectors {
+            *value = match metric {
+                Metric::L2 => 1.0 / (1.0 + *value),
+                Metric::InnerProduct | Metric::Cosine => (1.0 + (1.0 - *value)) / 2.0,
+            };
         }
-        reply.status("warnings");
-        reply.array(0);
+        self.fusion.fuse([best(texts, self.window, true), vectors])
     }
 }

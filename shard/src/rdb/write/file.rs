@@ -1,7 +1,7 @@
 //! The parts of a snapshot file.
 //!
 //! ```text
-//! | REDIS0009 | fields | functions | sizes | chunk | chunk | ... | 255 | CRC-64: 8 |
+//! | REDIS0009 | fields | functions | indexes | sizes | chunk | chunk | ... | 255 | CRC-64: 8 |
 //! a chunk: | 254 | database | key | key | ... | 254 | database | ... |
 //! a key:   | 252 and a deadline, if any | 248 and idle seconds, or 249 and a frequency | type | key | body |
 //! ```
@@ -151,6 +151,8 @@ pub struct Outline {
     beyond_valkey: Option<&'static str>,
     /// By database: how many keys, and how many of them have deadlines.
     sizes: BTreeMap<u16, [usize; 2]>,
+    /// The record of the search indexes, which the first shard gives.
+    indexes: Vec<u8>,
     /// The shards' counts of changes at the snapshot's instant.
     pub changes: u64,
 }
@@ -186,6 +188,13 @@ impl Outline {
         }
     }
 
+    pub(crate) fn include_indexes(&mut self, record: Vec<u8>) {
+        self.beyond_valkey = self
+            .beyond_valkey
+            .or((!record.is_empty()).then_some("a search index"));
+        self.indexes = record;
+    }
+
     fn include_tag(&mut self, tag: u8) {
         self.version = self.version.max(first_version(tag));
         self.beyond_valkey = self.beyond_valkey.or(match tag {
@@ -210,6 +219,7 @@ impl Outline {
         self.beyond_valkey = self.beyond_valkey.or(other.beyond_valkey);
         self.version = self.version.max(other.version);
         self.changes += other.changes;
+        self.indexes.extend(&other.indexes);
         for (database, sizes) in &other.sizes {
             let sum = self.sizes.entry(*database).or_default();
             *sum = [sum[0] + sizes[0], sum[1] + sizes[1]];
@@ -245,6 +255,7 @@ impl Outline {
         for source in libraries {
             out.raw(&[tag::FUNCTION]).string(source);
         }
+        out.raw(&self.indexes);
         for (database, [keys, volatile]) in &self.sizes {
             out.raw(&[DATABASE]).number((*database).into());
             out.raw(&[SIZES]).count(*keys).count(*volatile);

@@ -10,7 +10,9 @@ use std::ops::Range;
 use crew::Crew;
 pub(super) use input::leading_fields;
 use input::{Input, Visitor};
-use tessera_shard::{EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string};
+use tessera_shard::{
+    Context, Db, EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string, parse_indexes,
+};
 
 use super::error::quoted;
 use super::{Dataset, LoadError, Options, Progress};
@@ -53,6 +55,7 @@ fn read(
     let mut loaders: Vec<_> = (dataset.shards.iter_mut())
         .map(|shard| KeyLoader::new(shard, format, options.now, options.drop_expired))
         .collect();
+    let mut indexes = Vec::new();
     crew::with(&mut loaders, aim, |crew| {
         let mut contents = Contents {
             options,
@@ -60,6 +63,7 @@ fn read(
             crew,
             database: 0,
             libraries: &mut dataset.libraries,
+            indexes: &mut indexes,
             aux: &mut dataset.aux,
             keys_with_metadata: 0,
             scratch: Vec::new(),
@@ -78,6 +82,14 @@ fn read(
     }
     dataset.keys_loaded = loaders.iter().map(|loader| loader.loaded).sum();
     dataset.keys_expired = loaders.iter().map(|loader| loader.expired).sum();
+    drop(loaders);
+    for (offset, record) in indexes {
+        let refusal =
+            |cause| LoadError::at(offset, format!("cannot load the search indexes: {cause}"));
+        let definitions = parse_indexes(&record).map_err(refusal)?;
+        (Db::new(&mut dataset.shards, &mut Context::default()).restore_indexes(definitions))
+            .map_err(|error| refusal(quoted(&error.text(""))))?;
+    }
     Ok(dataset)
 }
 
@@ -88,6 +100,8 @@ struct Contents<'a> {
     crew: &'a mut Crew,
     database: u16,
     libraries: &'a mut Vec<Vec<u8>>,
+    /// Their records, with their offsets.
+    indexes: &'a mut Vec<(u64, Vec<u8>)>,
     aux: &'a mut Vec<(Vec<u8>, Vec<u8>)>,
     keys_with_metadata: u64,
     scratch: Vec<u8>,
@@ -149,6 +163,7 @@ impl Contents<'_> {
             }
             Record::Aux(name, value) => self.aux.push((text(name)?, text(value)?)),
             Record::Library(source) => self.libraries.push(text(source)?),
+            Record::Indexes => self.indexes.push((offset, bytes.to_vec())),
             Record::Unsupported { key, kind } => {
                 return Err(refusal(offset, &text(key)?, RdbError::Unsupported(kind)));
             }

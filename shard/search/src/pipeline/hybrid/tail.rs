@@ -5,8 +5,6 @@ use super::{Hybrid, NO_DIALECT};
 use crate::pipeline::aggregation::BAD_LOAD;
 use crate::pipeline::clauses::{Clause, DIRECTIONS, property_name};
 use crate::pipeline::fusion::Fusion;
-use crate::request::CursorOptions;
-use crate::settings::SearchSettings;
 use crate::words::{Code, Fault, Words};
 use crate::{Error, Result};
 
@@ -69,7 +67,7 @@ fn list<'a>(words: &mut Words<'a>, option: &str) -> Result<Words<'a>> {
 }
 
 impl<'a> Hybrid<'a> {
-    pub(super) fn read_tail(&mut self, words: &mut Words<'a>, settings: &SearchSettings) -> Result {
+    pub(super) fn read_tail(&mut self, words: &mut Words<'a>) -> Result {
         let options: Vec<_> = OPTIONS.split(' ').collect();
         let mut once = Once::default();
         while let Some(option) = once.next(words, &options)? {
@@ -91,7 +89,7 @@ impl<'a> Hybrid<'a> {
                     self.options.params.read(words)?;
                 }
                 "TIMEOUT" => self.options.timeout_ms = words.integer().map_err(fault)?,
-                "WITHCURSOR" => self.options.cursor = Some(CursorOptions::read(words, settings)?),
+                "WITHCURSOR" => return Err(crate::words::unsupported("WITHCURSOR in FT.HYBRID")),
                 "FORMAT" => {
                     let expand = words.choice(&[("STRING", false), ("EXPAND", true)]);
                     self.options.expand = expand.map_err(fault)?;

@@ -76,6 +76,13 @@ impl Path {
     }
 
     #[inline]
+    /// Whether the order of what it selects is defined, as it is not among an object's members.
+    pub(crate) fn is_ordered(&self) -> bool {
+        let is_open =
+            |it: &Segment| matches!(it, Segment::All | Segment::Descend | Segment::Filter(_));
+        !self.segments.iter().any(is_open)
+    }
+
     pub(crate) fn is_root(&self) -> bool {
         self.segments.is_empty()
     }

@@ -1,0 +1,214 @@
+//! The first round: what each shard has of a query's terms, and the sums.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tessera_protocol::Reply;
+
+use super::budget::Watch;
+use super::{Answer, Asking, Execution, Rounds};
+use crate::Result;
+use crate::definition::FieldKind;
+use crate::index::terms::{TermBytes, Vocabulary, text_of};
+use crate::index::{Epoch, View};
+use crate::query::{Form, Kind, MAX_TOKENS, Node};
+use crate::text::Pattern;
+use crate::words::Code;
+
+/// The terms that a pattern stands for, in order, each with how many documents have it.
+pub(super) type Expansion = Vec<(TermBytes, usize)>;
+
+/// Of one shard, or the sums of all. Terms and patterns are in the order of the query's tree.
+#[derive(Default)]
+pub(super) struct Census {
+    pub(super) documents: usize,
+    pub(super) total_length: u64,
+    pub(super) counts: Vec<usize>,
+    pub(super) expansions: Vec<Expansion>,
+    /// Some pattern stands for more terms than it may.
+    pub(super) is_cut: bool,
+    /// By field number.
+    pub(super) vectors: Vec<usize>,
+}
+
+/// What stays of one shard's census.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub(super) epoch: Epoch,
+    pub(super) documents: usize,
+    /// About how many postings and documents matching will read. With none, nothing matches.
+    pub(super) size: usize,
+}
+
+/// The one term that a leaf stands for, if it does.
+pub(super) fn term_of(kind: &Kind) -> Option<TermBytes> {
+    Some(match kind {
+        Kind::Term { form, text, .. } => match form {
+            Form::Word => Vocabulary::Words.term(text),
+            Form::Stem => Vocabulary::Stems.term(text),
+            Form::Synonym => Vocabulary::SynonymGroups.term(text),
+        },
+        Kind::Tag { field, tag } => Vocabulary::Tags(*field).term(tag),
+        Kind::Missing { field } => Vocabulary::missing(*field),
+        _ => return None,
+    })
+}
+
+struct Counter<'a> {
+    view: &'a View<'a>,
+    watch: &'a Watch<'a>,
+    most: usize,
+    census: Census,
+    expanded: usize,
+}
+
+fn too_many_terms() -> crate::Error {
+    Code::LimitOver.error(format!(
+        "The query's patterns stand for more than {MAX_TOKENS} terms"
+    ))
+}
+
+impl Counter<'_> {
+    /// Gives the node's share of `Share::size`.
+    fn count(&mut self, node: &Node) -> Result<usize> {
+        let view = self.view;
+        self.watch.spend(8 + view.hidden.len())?;
+        if let Some(term) = term_of(&node.kind) {
+            let count = view.terms.find(&term).map_or(0, |id| view.count(id));
+            self.census.counts.push(count);
+            return Ok(count);
+        }
+        Ok(match &node.kind {
+            Kind::Terms { pattern, .. } => self.expand(Vocabulary::Words, pattern)?,
+            Kind::Tags { field, pattern } => self.expand(Vocabulary::Tags(*field), pattern)?,
+            Kind::Numeric { field, range } => view.numbers(*field).estimate(range),
+            Kind::Keys(keys) => keys.len(),
+            Kind::Intersection { children, .. } => (children.iter())
+                .try_fold(usize::MAX, |least, it| {
+                    self.count(it).map(|it| least.min(it))
+                })?,
+            Kind::Union(children) => children
+                .iter()
+                .map(|it| self.count(it))
+                .sum::<Result<_>>()?,
+            Kind::Not(child) | Kind::Optional(child) => self.count(child).map(|_| view.len())?,
+            Kind::Vector(query) => query
+                .filter
+                .as_ref()
+                .map_or(Ok(view.len()), |it| self.count(it))?,
+            Kind::Nothing => 0,
+            _ => view.len(),
+        })
+    }
+
+    /// One more than the most tells that there are more.
+    fn expand(&mut self, vocabulary: Vocabulary, pattern: &Pattern) -> Result<usize> {
+        let (start, mut matcher) = (vocabulary.term(pattern.start()), pattern.matcher());
+        let mut expansion = Expansion::new();
+        for (id, term) in self.view.terms.starting_with(&start) {
+            self.watch
+                .spend(4 + term.len() * pattern.text().len() / 8)?;
+            if matcher.matches(text_of(term))
+                && let count @ 1.. = self.view.count(id)
+            {
+                expansion.push((TermBytes::from_slice(term), count));
+                if expansion.len() > self.most {
+                    break;
+                }
+            }
+        }
+        self.expanded += expansion.len().min(self.most);
+        let size = expansion.iter().map(|(_, count)| count).sum();
+        self.census.expansions.push(expansion);
+        (self.expanded <= MAX_TOKENS)
+            .then_some(size)
+            .ok_or_else(too_many_terms)
+    }
+}
+
+impl Census {
+    fn of(root: &Node, most: usize, view: &View, watch: &Watch) -> Result<(Self, Share)> {
+        let census = Self {
+            documents: view.len(),
+            total_length: view.total_length(),
+            vectors: match view.schema.graphs.iter().any(Option::is_some) {
+                true => view.vector_counts().collect(),
+                false => Vec::new(),
+            },
+            ..Self::default()
+        };
+        let mut counter = Counter {
+            view,
+            watch,
+            most,
+            census,
+            expanded: 0,
+        };
+        let share = Share {
+            epoch: view.epoch,
+            documents: view.len(),
+            size: counter.count(root)?,
+        };
+        Ok((counter.census, share))
+    }
+
+    fn add(mut self, other: Self) -> Self {
+        self.documents += other.documents;
+        self.total_length += other.total_length;
+        (self.counts.iter_mut().zip(other.counts)).for_each(|(sum, count)| *sum += count);
+        (self.vectors.iter_mut().zip(other.vectors)).for_each(|(sum, count)| *sum += count);
+        (self.expansions.iter_mut().zip(other.expansions)).for_each(|(all, more)| all.extend(more));
+        self
+    }
+
+    /// Also gives each shard's share.
+    pub(super) async fn take(rounds: &Rounds, root: Arc<Node>) -> Result<(Self, Vec<Share>)> {
+        let most = rounds.asking.settings.max_expansions;
+        let count = move |view: &View, watch: &Watch| Self::of(&root, most, view, watch);
+        let (parts, shares): (Vec<_>, _) = (rounds
+            .ask(rounds.all(), count)
+            .await?
+            .into_iter()
+            .map(|(_, it)| it))
+        .unzip();
+        let mut sum = parts.into_iter().reduce(Self::add).unwrap_or_default();
+        for expansion in &mut sum.expansions {
+            expansion.sort_by(|one, other| one.0.cmp(&other.0));
+            expansion.dedup_by(|next, first| {
+                let is_same = next.0 == first.0;
+                first.1 += if is_same { next.1 } else { 0 };
+                is_same
+            });
+            sum.is_cut |= expansion.len() > most;
+            expansion.truncate(most);
+        }
+        match sum.expansions.iter().map(Vec::len).sum() {
+            ..=MAX_TOKENS => Ok((sum, shares)),
+            _ => Err(too_many_terms()),
+        }
+    }
+}
+
+/// FT.TAGVALS index field
+pub fn tag_values(asking: Asking, field: &[u8]) -> Result<Execution> {
+    let field = match asking.schema.definition.field(field) {
+        Some((number, field)) if matches!(field.kind, FieldKind::Tag(_)) => number,
+        Some(_) => return Err(Code::AttrBad.error("Not a tag field")),
+        None => return Err(Code::AttrBad.error("No such field")),
+    };
+    let list = move |view: &View, _: &Watch| {
+        let start = Vocabulary::Tags(field).prefix();
+        let tags = (view.terms.starting_with(&start)).filter(|(id, _)| view.count(*id) > 0);
+        Ok(Vec::from_iter(tags.map(|(_, term)| text_of(term).to_vec())))
+    };
+    let timeout = asking.settings.timeout_ms;
+    Ok(Execution::new(asking, timeout, async move |rounds| {
+        let lists = rounds.ask(rounds.all(), list).await?;
+        let tags = BTreeSet::from_iter(lists.into_iter().flat_map(|(_, tags)| tags));
+        Ok(Box::new(move |reply: &mut Reply| {
+            reply.set(tags.len());
+            tags.iter().for_each(|tag| reply.bulk(tag));
+            Ok(())
+        }) as Answer)
+    }))
+}

@@ -1,0 +1,182 @@
+//! The commands that Redis has in its RediSearch module. FT.CONFIG is the server's.
+
+mod define;
+mod report;
+
+use tessera_search::definition::Definition;
+use tessera_search::execution;
+
+use self::define::{Documents, IfDone};
+use crate::search::{HOST, inquire};
+use crate::{Args, Command, CommandResult, Db, Flags as F, Handler, Reach, Rules};
+
+/// It needs only a definition, which every shard has.
+const fn reader(name: &'static str, arity: i32, handler: Handler) -> Command {
+    Command::data(name, arity, handler)
+        .flags(&[F::READONLY, F::MODULE])
+        .rule(Rules::NAMES_INDEX)
+}
+
+const fn inquiry(name: &'static str, arity: i32, handler: Handler) -> Command {
+    reader(name, arity, handler)
+        .rule(Rules::INQUIRES)
+        .reach(Reach::All)
+}
+
+const fn remover(name: &'static str, arity: i32, handler: Handler) -> Command {
+    Command::data(name, arity, handler)
+        .flags(&[F::WRITE, F::MODULE])
+        .rule(Rules::NAMES_INDEX)
+        .reach(Reach::All)
+}
+
+const fn definer(name: &'static str, arity: i32, handler: Handler) -> Command {
+    remover(name, arity, handler).flags(&[F::DENYOOM])
+}
+
+/// A command that says that Tessera lacks its feature.
+macro_rules! lacking {
+    ($name:literal, $arity:literal, $flag:ident, $feature:literal) => {
+        Command::data($name, $arity, |_, _, _| {
+            Err(tessera_search::words::unsupported($feature).into())
+        })
+        .flags(&[F::$flag, F::MODULE])
+        .doc("...", concat!("Is refused: Tessera lacks ", $feature, "."))
+    };
+}
+
+const DANGEROUS: &[&str] = &["dangerous", "slow"];
+const CREATE: &str = "index [ON HASH|JSON] [PREFIX count prefix [prefix ...]] [FILTER expression] [option ...] SCHEMA path [AS name] type [option ...] [path ...]";
+const ALTER: &str =
+    "index [SKIPINITIALSCAN] SCHEMA ADD path [AS name] type [option ...] [path ...]";
+const EXPLAIN: &str = "index query [PARAMS count name value [name value ...]] [DIALECT dialect]";
+
+#[rustfmt::skip]
+pub(crate) static COMMANDS: &[Command] = &[
+    definer("ft.create", -4, |db, args, reply| define::create(db, args, reply, IfDone::Fail))
+        .doc(CREATE, "Makes an index of hashes or JSON documents."),
+    definer("ft._createifnx", -4, |db, args, reply| define::create(db, args, reply, IfDone::Pass))
+        .doc(CREATE, "As `FT.CREATE`, unless the index exists."),
+    definer("ft.alter", -6, |db, args, reply| define::alter(db, args, reply, IfDone::Fail))
+        .doc(ALTER, "Adds fields to an index."),
+    definer("ft._alterifnx", -6, |db, args, reply| define::alter(db, args, reply, IfDone::Pass))
+        .doc(ALTER, "As `FT.ALTER`, unless the first field exists."),
+    remover("ft.dropindex", -2, |db, args, reply| define::drop(db, args, reply, (Documents::Stay, IfDone::Fail)))
+        .categories(DANGEROUS).doc("index [DD]", "Drops an index, and with `DD` its documents."),
+    remover("ft._dropindexifx", -2, |db, args, reply| define::drop(db, args, reply, (Documents::Stay, IfDone::Pass)))
+        .categories(DANGEROUS).doc("index [DD]", "As `FT.DROPINDEX`, if the index exists."),
+    remover("ft.drop", -1, |db, args, reply| define::drop(db, args, reply, (Documents::Go, IfDone::Fail)))
+        .categories(DANGEROUS).doc("index [KEEPDOCS]", "Drops an index and its documents."),
+    remover("ft._dropifx", -1, |db, args, reply| define::drop(db, args, reply, (Documents::Go, IfDone::Pass)))
+        .doc("index [KEEPDOCS]", "As `FT.DROP`, if the index exists."),
+    definer("ft.aliasadd", -3, |db, args, reply| define::aliasadd(db, args, reply, IfDone::Fail))
+        .doc("alias index", "Gives an index a further name."),
+    definer("ft._aliasaddifnx", -3, |db, args, reply| define::aliasadd(db, args, reply, IfDone::Pass))
+        .doc("alias index", "As `FT.ALIASADD`, unless the index has the alias."),
+    definer("ft.aliasupdate", -3, define::aliasupdate)
+        .doc("alias index", "Gives an index an alias, which another may lose."),
+    remover("ft.aliasdel", -2, |db, args, reply| define::aliasdel(db, args, reply, IfDone::Fail))
+        .doc("alias", "Removes an alias."),
+    remover("ft._aliasdelifx", -2, |db, args, reply| define::aliasdel(db, args, reply, IfDone::Pass))
+        .doc("alias", "As `FT.ALIASDEL`, if the alias exists."),
+    definer("ft.synupdate", -4, define::synupdate)
+        .doc("index group [SKIPINITIALSCAN] term [term ...]", "Adds terms to a group of synonyms."),
+    reader("ft.syndump", -2, report::syndump).doc("index", "Lists the terms that have synonyms, with their groups."),
+    Command::data("ft._list", -1, report::list).flags(&[F::READONLY, F::MODULE]).categories(&["admin", "slow"])
+        .doc("", "Lists the indexes."),
+    reader("ft.info", -2, report::info).reach(Reach::All)
+        .doc("index", "Gives an index's definition, size, progress and failures."),
+    inquiry("ft.tagvals", -3, report::tagvals).categories(DANGEROUS).doc("index field", "Lists a field's tags."),
+    inquiry("ft.search", -3, |db, args, reply| inquire(db, args, reply, execution::search))
+        .doc("index query [NOCONTENT] [WITHSCORES] [RETURN count field [AS name] ...] [SORTBY field [ASC|DESC]] [LIMIT offset count] \
+              [PARAMS count name value [name value ...]] [DIALECT dialect] [TIMEOUT milliseconds] [option ...]",
+            "Finds and ranks documents."),
+    inquiry("ft.aggregate", -3, |db, args, reply| inquire(db, args, reply, execution::aggregate))
+        .doc("index query [LOAD count field ...] [APPLY expression AS name] [FILTER expression] \
+              [GROUPBY count property ... [REDUCE function count argument ... [AS name] ...]] [SORTBY count property [ASC|DESC] ...] \
+              [LIMIT offset count] [WITHCURSOR [COUNT count] [MAXIDLE milliseconds]] [option ...]",
+            "Takes a query's matches through a pipeline of steps."),
+    inquiry("ft.hybrid", -4, |db, args, reply| inquire(db, args, reply, execution::hybrid))
+        .doc("index SEARCH query VSIM @field $parameter [KNN count ... | RANGE count ...] [FILTER query] \
+              [COMBINE RRF|LINEAR count ...] [step ...] PARAMS count name value [name value ...]",
+            "Fuses the rankings of a text query and a vector query."),
+    inquiry("ft.profile", -5, |db, args, reply| inquire(db, args, reply, execution::profile))
+        .doc("index SEARCH|AGGREGATE|HYBRID [LIMITED] QUERY argument [argument ...]",
+            "Runs a query, and tells its time and what each of its clauses matches."),
+    reader("ft.explain", -3, report::explain).doc(EXPLAIN, "Shows how a query is read."),
+    reader("ft.explaincli", -3, report::explaincli).doc(EXPLAIN, "The same, line by line."),
+    reader("ft.cursor|read", -3, report::read_cursor).tips(&["request_policy:special"])
+        .doc("index cursor [COUNT count]", "Gives the next rows of an aggregation."),
+    reader("ft.cursor|del", -3, report::delete_cursor).tips(&["request_policy:special"])
+        .doc("index cursor", "Closes a cursor."),
+    reader("ft.cursor|gc", -2, report::collect_cursors).doc("index cursor", "Closes the cursors that have been idle for too long."),
+    lacking!("ft.sugadd", -4, WRITE, "suggestions"),
+    lacking!("ft.sugdel", -3, WRITE, "suggestions"),
+    lacking!("ft.sugget", -3, READONLY, "suggestions"),
+    lacking!("ft.suglen", -2, READONLY, "suggestions"),
+    lacking!("ft.spellcheck", -3, READONLY, "spell checking"),
+    lacking!("ft.dictadd", -3, WRITE, "spell checking"),
+    lacking!("ft.dictdel", -3, WRITE, "spell checking"),
+    lacking!("ft.dictdump", -2, READONLY, "spell checking"),
+    lacking!("ft.add", -1, WRITE, "the commands of RediSearch 1"),
+    lacking!("ft.safeadd", -1, WRITE, "the commands of RediSearch 1"),
+    lacking!("ft.del", -1, WRITE, "the commands of RediSearch 1"),
+    lacking!("ft.get", -1, READONLY, "the commands of RediSearch 1"),
+    lacking!("ft.mget", -1, READONLY, "the commands of RediSearch 1"),
+    lacking!("ft.synadd", -1, WRITE, "the commands of RediSearch 1"),
+];
+
+/// The keys that a search command reaches through an index.
+#[derive(Default)]
+pub struct IndexAccess {
+    pub prefixes: Vec<Vec<u8>>,
+    /// It may delete them.
+    pub writes: bool,
+}
+
+impl Db<'_> {
+    /// For a command that has `Rules::NAMES_INDEX`. One that will fail reaches none.
+    pub fn index_access(&self, command: &str, args: Args) -> IndexAccess {
+        let (words, mut access) = (Vec::from_iter(args), IndexAccess::default());
+        let named = match command {
+            "ft.aliasadd" | "ft._aliasaddifnx" | "ft.aliasupdate" => 2,
+            "ft.create" | "ft._createifnx" => {
+                // A temporary index deletes its documents when its time is up.
+                let new = Definition::create(words[0], &words[1..], &HOST).ok();
+                if let Some(new) = new.filter(|it| it.temporary_ms.is_some()) {
+                    (access.prefixes, access.writes) = (new.prefixes, true);
+                }
+                0
+            }
+            _ => 1,
+        };
+        let usual = match command {
+            "ft.dropindex" | "ft._dropindexifx" => Some(Documents::Stay),
+            "ft.drop" | "ft._dropifx" => Some(Documents::Go),
+            _ => None,
+        };
+        let mut options = args;
+        options.next();
+        for id in words
+            .iter()
+            .take(named)
+            .filter_map(|it| self.find_index(it).ok())
+        {
+            let index = &self.index(id).schema().definition;
+            access.writes |=
+                usual.is_some_and(|it| define::deletes(options, index, it) == Ok(true));
+            access.prefixes.extend_from_slice(&index.prefixes);
+        }
+        access
+    }
+}
+
+impl crate::Settings {
+    /// A node has only its own keys, and an answer from those alone would be wrong.
+    pub(crate) fn refuse_search_in_cluster(&self) -> CommandResult {
+        match self.cluster_enabled {
+            true => Err(tessera_search::words::unsupported("search in cluster mode").into()),
+            false => Ok(()),
+        }
+    }
+}

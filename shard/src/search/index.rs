@@ -1,0 +1,219 @@
+//! Keeps one shard's partition of an index in step with its keys, and with the views that are open on it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tessera_search::content::Image;
+use tessera_search::execution::Activity;
+use tessera_search::index::{Cause, Epoch, Partition, Schema, Version};
+use tessera_search::settings::SearchSettings;
+
+use super::content::{Live, image, key_type};
+use super::{DATABASE, Inquiry};
+use crate::Millis;
+use crate::table::{Entry, scan_page};
+use crate::tables::Tables;
+
+/// The work of one step of a backfill, in the units of `Partition::update`. Commands wait for it.
+const STEP: usize = 2000;
+/// How many keys a backfill asks its table for at once.
+const PAGE: usize = 32;
+
+/// What an index reads of its shard.
+#[derive(Clone, Copy)]
+pub(super) struct Keys<'a> {
+    pub(super) tables: &'a Tables,
+    pub(super) settings: &'a SearchSettings,
+    pub(super) now: Millis,
+}
+
+/// A walk over the keys that were there before the index, or before its latest change.
+#[derive(Default)]
+struct Backfill {
+    /// As SCAN's.
+    cursor: u64,
+    has_wrapped: bool,
+    /// Found, and yet to be indexed.
+    keys: Vec<Box<[u8]>>,
+}
+
+pub(crate) struct Index {
+    pub(crate) partition: Partition,
+    pub(crate) activity: Arc<Activity>,
+    backfill: Option<Backfill>,
+    /// The oldest first. Some may have ended.
+    pub(super) views: VecDeque<(Epoch, Arc<Inquiry>)>,
+    /// A key that may be about to change, and what the open views see of it.
+    before: Option<(Box<[u8]>, Image)>,
+    /// As last counted: all its bytes, and the share of the documents that have deadlines.
+    pub(super) memory: [usize; 2],
+}
+
+impl Index {
+    pub(super) fn new(partition: Partition, activity: Arc<Activity>) -> Self {
+        Self {
+            partition,
+            activity,
+            backfill: None,
+            views: VecDeque::new(),
+            before: None,
+            memory: [0; 2],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn schema(&self) -> &Arc<Schema> {
+        self.partition.schema()
+    }
+
+    pub(super) fn takes(&self, entry: Entry) -> bool {
+        key_type(entry) == Some(self.schema().definition.key_type)
+    }
+
+    pub(super) fn count_memory(&mut self, total: &mut [usize; 2]) {
+        let (bytes, (documents, volatile)) = (self.partition.memory(), self.partition.counts());
+        // What is left without documents cannot be evicted, and is a fixed cost like a table's.
+        let new = [documents, volatile].map(|count| bytes / documents.max(1) * count);
+        let old = std::mem::replace(&mut self.memory, new);
+        *total = [0, 1].map(|side| total[side] - old[side] + new[side]);
+    }
+
+    /// `entry` is `None` for a key that is gone or about to go.
+    fn update(&mut self, keys: Keys, (key, entry): (&[u8], Option<Entry>), cause: Cause) -> usize {
+        let before = (self.before).take_if(|(own, _)| **own == *key && cause != Cause::Backfill);
+        let live = (entry.filter(|it| self.takes(*it))).and_then(|it| Live::at(it, keys.now));
+        let version = live.as_ref().map(|(content, deadline)| Version {
+            content,
+            deadline: *deadline,
+        });
+        let image = before.map(|(_, image)| image);
+        (self.partition).update((key, version), cause, image, keys.settings)
+    }
+
+    /// Precedes a change to a key, while there are views.
+    pub(super) fn before_change(&mut self, keys: Keys, entry: Entry) {
+        self.close_views();
+        let key = entry.key();
+        if self.views.is_empty()
+            || !self.takes(entry)
+            || (self.before.as_ref()).is_some_and(|(own, _)| **own == *key)
+        {
+            return;
+        }
+        if self.is_building() {
+            self.update(keys, (key, Some(entry)), Cause::Backfill);
+        }
+        self.keep_image(entry);
+    }
+
+    fn keep_image(&mut self, entry: Entry) {
+        let image =
+            (self.partition.viewed_at(entry.key())).and_then(|horizon| image(entry, horizon));
+        self.before = image.map(|image| (entry.key().into(), image));
+    }
+
+    pub(super) fn changed(&mut self, keys: Keys, key: &[u8], entry: Option<Entry>, cause: Cause) {
+        self.update(keys, (key, entry), cause);
+        if entry.is_some_and(|it| self.takes(it)) && cause != Cause::Expiry {
+            self.activity.note_use(&self.schema().definition, keys.now);
+        }
+    }
+
+    /// Takes out what has expired unnoticed, or what a replica keeps until its primary deletes it.
+    pub(super) fn catch_up(&mut self, keys: Keys) {
+        self.close_views();
+        while let Some(key) = self.partition.first_due(keys.now).map(Box::<[u8]>::from) {
+            let entry = keys.tables.entry(DATABASE, &key);
+            entry.inspect(|entry| self.keep_image(*entry));
+            self.update(keys, (&key, entry), Cause::Expiry);
+        }
+    }
+
+    pub(super) fn open_view(&mut self, keys: Keys, inquiry: Arc<Inquiry>) -> Epoch {
+        self.catch_up(keys);
+        let epoch = self.partition.open_view();
+        self.views.push_back((epoch, inquiry));
+        epoch
+    }
+
+    pub(super) fn close_views(&mut self) {
+        let count = self.views.len();
+        while self.views.front().is_some_and(|it| it.1.has_ended()) {
+            self.views.pop_front();
+        }
+        while self.views.back().is_some_and(|it| it.1.has_ended()) {
+            self.views.pop_back();
+        }
+        if self.views.len() < count {
+            let open = self.views.front().zip(self.views.back());
+            (self.partition).keep_views(open.map(|(oldest, newest)| (oldest.0, newest.0)));
+            self.before.take_if(|_| open.is_none());
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_building(&self) -> bool {
+        self.backfill.is_some()
+    }
+
+    pub(super) fn begin_backfill(&mut self) {
+        self.backfill = Some(Backfill::default());
+    }
+
+    /// The share of its shard's keys that a backfill has passed, if one is under way.
+    pub(crate) fn progress(&self) -> Option<f64> {
+        let backfill = self.backfill.as_ref()?;
+        let passed = backfill.cursor.reverse_bits() as f64 / u64::MAX as f64;
+        Some(if backfill.has_wrapped {
+            0.99
+        } else {
+            passed.min(0.99)
+        })
+    }
+
+    /// Takes one step of its backfill.
+    pub(super) fn build(&mut self, keys: Keys) {
+        let (Some(mut backfill), Some(table)) = (self.backfill.take(), keys.tables.get(DATABASE))
+        else {
+            return;
+        };
+        let mut spent = 0;
+        while spent < STEP {
+            if let Some(key) = backfill.keys.pop() {
+                let entry = keys.tables.entry(DATABASE, &key);
+                spent += self.update(keys, (&key, entry), Cause::Backfill);
+            } else if backfill.has_wrapped {
+                return;
+            } else {
+                let (mut page, next) =
+                    scan_page(backfill.cursor, PAGE, table.len(), |it| table.scan(it));
+                spent += 1 + page.len() / 2;
+                page.retain(|it| self.takes(*it) && self.schema().definition.covers(it.key()));
+                backfill.keys.extend(page.iter().map(|it| it.key().into()));
+                (backfill.cursor, backfill.has_wrapped) = (next, next == 0);
+            }
+        }
+        self.backfill = Some(backfill);
+    }
+
+    /// The keys of its documents, and of those that a backfill has yet to add, each with its place in
+    /// the order of indexing.
+    pub(super) fn documents(&self, keys: Keys) -> Vec<(u128, Box<[u8]>)> {
+        let mut all = Vec::from_iter(
+            self.partition
+                .keys()
+                .map(|(order, key)| (order, key.into())),
+        );
+        let table = keys.tables.get(DATABASE).filter(|_| self.is_building());
+        for entry in table.into_iter().flat_map(|table| table.entries()) {
+            let (key, schema) = (entry.key(), self.schema());
+            if self.takes(entry)
+                && schema.definition.covers(key)
+                && Live::at(entry, keys.now).is_some_and(|(live, _)| schema.accepts(key, &live))
+            {
+                all.push((Partition::order_of_unwritten(key), key.into()));
+            }
+        }
+        all
+    }
+}
