@@ -161,7 +161,8 @@ impl Shard {
         let before = self.usage().dataset;
         self.stats.evicted_keys += 1;
         self.lose(context, database, location, Event::EVICTED);
-        before - self.usage().dataset
+        // An index may need room to note the removal.
+        before.saturating_sub(self.usage().dataset)
     }
 
     fn worth(&self, entry: Entry, now: Millis) -> i64 {

@@ -18,6 +18,8 @@ use crate::script::{CodeKind, Known};
 
 /// One connection's share of a batch ends at these sizes, so that others get their turn.
 const MAX_SLICE_REQUESTS: usize = 1024;
+/// A slice's inquiries all build their replies at once, before any output limit can see them.
+const MAX_SLICE_INQUIRIES: usize = 8;
 pub(super) const MAX_SLICE_BYTES: usize = 256 * 1024;
 
 /// Why a connection's slice ends.
@@ -53,6 +55,8 @@ pub(super) struct Dispatcher<'a> {
     pub(super) is_out_of_memory: bool,
     /// The slice has a write, which may have made room. It is kept only while memory is out.
     pub(super) has_written: bool,
+    /// How many the slice has.
+    pub(super) inquiries: usize,
     pub(super) conditions: Conditions,
     /// What has run past `busy-reply-threshold`, if anything.
     pub(super) busy: Option<CodeKind>,
@@ -285,7 +289,8 @@ impl Dispatcher<'_> {
                 };
                 let op = self.batch.add_input(op, bytes, spans);
                 self.batch.steps.push(Step::Command { op, is_muted });
-                None
+                self.inquiries += 1;
+                (self.inquiries == MAX_SLICE_INQUIRIES).then_some(Stop::Yields)
             }
             Action::Data(_)
                 if (self.session.login.restricted_user())

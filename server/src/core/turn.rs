@@ -421,6 +421,7 @@ impl Core {
             micros: self.micros,
             is_out_of_memory,
             has_written: false,
+            inquiries: 0,
             conditions,
             busy,
             scripts: &mut self.scripts,

@@ -17,6 +17,7 @@ mod partners;
 mod pressure;
 mod races;
 mod recorder;
+mod search;
 mod serial;
 mod talk;
 mod trace;

@@ -214,7 +214,9 @@ fn eviction_takes_what_it_needs() {
 /// Until one shard without a limit would hold more than the limit, all replies are the same as its.
 #[test]
 fn each_family_is_unaffected_while_its_data_fits() {
-    let (grammars, mut compared) = (Grammars::load(Audience::Simulator), 0);
+    // An index's terms take room on each shard that has them.
+    let grammars = Grammars::load(Audience::Simulator).without("search");
+    let mut compared = 0;
     let families: Vec<_> = grammars.families().map(Some).chain([None]).collect();
     for (at, family) in families.into_iter().enumerate() {
         for seed in rounds(1).map(|round| round + at as u64) {

@@ -197,7 +197,7 @@ impl Partition {
             (Cause::Expiry, Some(id)) => (self.documents.orders[id], self.history.epoch),
             (Cause::Backfill, Some(id)) => (self.documents.orders[id], self.documents.all[id].born),
             (Cause::Backfill, None) => (Self::order_of_unwritten(key), 0),
-            (Cause::Expiry, None) => return 1,
+            (Cause::Expiry, None) => (Self::order_of_unwritten(key), self.history.epoch),
         };
         let image = image
             .filter(|_| old.is_some_and(|id| self.history.is_viewed(self.documents.all[id].born)));

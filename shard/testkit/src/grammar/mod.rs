@@ -89,6 +89,11 @@ impl Grammars {
         }
     }
 
+    pub fn without(mut self, family: &str) -> Self {
+        self.families.remove(family).expect("the family exists");
+        self
+    }
+
     /// The families' names, in order.
     pub fn families(&self) -> impl Iterator<Item = &str> {
         self.families.keys().map(String::as_str)

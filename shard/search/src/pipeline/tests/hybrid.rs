@@ -18,7 +18,7 @@ pub(super) fn run(rest: &str) -> String {
         let texts = hits(&[(0, 1.0), (2, 4.0)]);
         let vectors = hits(&[(3, 9.0), (1, 1.0), (0, 0.0), (2, 3.0)]);
         let mut partial = Partial::default();
-        let fused = request.fuse(metric, texts, vectors);
+        let fused = request.fuser().fuse(metric, texts, vectors);
         let load = |at: usize, input: &Input| {
             (fused[at].input(input)).or_else(|| match input {
                 Input::Yield(_) => None,
