@@ -15,7 +15,7 @@ use crate::table::{Entry, scan_page};
 use crate::tables::Tables;
 
 /// The work of one step of a backfill, in the units of `Partition::update`. Commands wait for it.
-const STEP: usize = 2000;
+const STEP: usize = 1200;
 /// How many keys a backfill asks its table for at once.
 const PAGE: usize = 32;
 

@@ -103,20 +103,14 @@ impl Counter<'_> {
 
     /// One more than the most tells that there are more.
     fn expand(&mut self, vocabulary: Vocabulary, pattern: &Pattern) -> Result<usize> {
-        let (start, mut matcher) = (vocabulary.term(pattern.start()), pattern.matcher());
-        let mut expansion = Expansion::new();
-        for (id, term) in self.view.terms.starting_with(&start) {
-            self.watch
-                .spend(4 + term.len() * pattern.text().len() / 8)?;
-            if matcher.matches(text_of(term))
-                && let count @ 1.. = self.view.count(id)
-            {
+        let (view, mut expansion) = (self.view, Expansion::new());
+        let add = |id, term: &[u8]| {
+            if let count @ 1.. = view.count(id) {
                 expansion.push((TermBytes::from_slice(term), count));
-                if expansion.len() > self.most {
-                    break;
-                }
             }
-        }
+            expansion.len() <= self.most
+        };
+        (view.terms).scan((vocabulary, pattern), |steps| self.watch.spend(steps), add)?;
         self.expanded += expansion.len().min(self.most);
         let size = expansion.iter().map(|(_, count)| count).sum();
         self.census.expansions.push(expansion);
@@ -196,10 +190,18 @@ pub fn tag_values(asking: Asking, field: &[u8]) -> Result<Execution> {
         Some(_) => return Err(Code::AttrBad.error("Not a tag field")),
         None => return Err(Code::AttrBad.error("No such field")),
     };
-    let list = move |view: &View, _: &Watch| {
-        let start = Vocabulary::Tags(field).prefix();
-        let tags = (view.terms.starting_with(&start)).filter(|(id, _)| view.count(*id) > 0);
-        Ok(Vec::from_iter(tags.map(|(_, term)| text_of(term).to_vec())))
+    let list = move |view: &View, watch: &Watch| {
+        let (all, mut tags) = (
+            (Vocabulary::Tags(field), &Pattern::Prefix(Vec::new())),
+            Vec::new(),
+        );
+        let add = |id, term: &[u8]| {
+            tags.extend((view.count(id) > 0).then(|| text_of(term).to_vec()));
+            true
+        };
+        view.terms
+            .scan(all, |steps| watch.spend(steps), add)
+            .map(|()| tags)
     };
     let timeout = asking.settings.timeout_ms;
     Ok(Execution::new(asking, timeout, async move |rounds| {

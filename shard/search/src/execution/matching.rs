@@ -185,9 +185,12 @@ impl<'a> Matcher<'a> {
             && (slop.is_some() || in_order)
         {
             let (mut trace, mut kept) = (Trace::default(), Vec::new());
-            for document in documents {
-                if trace.follow(self, clause, document)? {
-                    kept.push(document);
+            for block in documents.chunks(32) {
+                self.view.documents.warm(block);
+                for &document in block {
+                    if trace.follow(self, clause, document)? {
+                        kept.push(document);
+                    }
                 }
             }
             return Ok(kept);

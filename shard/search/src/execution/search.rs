@@ -1,6 +1,7 @@
 //! FT.SEARCH: ranks the matches of all shards, and has the page's documents read.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tessera_protocol::Reply;
@@ -13,11 +14,15 @@ use super::reading::Reading;
 use super::retrieval::Retrieval;
 use super::{Answer, Asking, Execution, Rounds, Workload};
 use crate::Result;
+use crate::definition::FieldKind;
+use crate::index::bitmap::ones;
 use crate::index::{DocumentId, View};
 use crate::pipeline::Order;
 use crate::query::Query;
 use crate::request::SearchRequest;
 use crate::value::{Value, sort_order};
+
+const BLOCK: usize = u64::BITS as usize;
 
 pub(super) struct Match {
     pub(super) order: Order,
@@ -53,6 +58,53 @@ fn comparison(sort: &Sort) -> impl Fn(&Match, &Match) -> Ordering + use<> {
 }
 
 impl Matcher<'_> {
+    /// The places in a block whose matches may come before `bound`. The loops have no branch that depends
+    /// on what they load, so that their cache misses overlap.
+    #[inline]
+    fn contenders(
+        &self,
+        sort: &Sort,
+        bound: Option<&Match>,
+        block: Range<usize>,
+        (documents, scores): (&[DocumentId], &[f64]),
+    ) -> impl Iterator<Item = usize> + use<> {
+        let (documents, orders) = (&documents[block.clone()], &self.view.documents.orders);
+        let mut wanted = u64::MAX >> (BLOCK - block.len());
+        let bit = |is_set: bool, at: usize| u64::from(is_set) << at;
+        match (sort, bound) {
+            (None, Some(bound)) => {
+                let mut tied = 0;
+                for (at, score) in scores[block.clone()].iter().enumerate() {
+                    wanted &= !bit(*score < bound.score, at);
+                    tied |= bit(*score == bound.score, at);
+                }
+                ones(tied).for_each(|at| wanted &= !bit(orders[documents[at]] > bound.order, at));
+            }
+            (
+                &Some((Reading::Stored(field), is_descending)),
+                Some(&Match {
+                    sort_key: Some(Value::Number(bound)),
+                    ..
+                }),
+            ) if self.view.schema.definition.fields[field].kind == FieldKind::Numeric => {
+                let (column, sign) = (
+                    self.view.numbers(field),
+                    if is_descending { -1.0 } else { 1.0 },
+                );
+                for (at, document) in documents.iter().enumerate() {
+                    wanted &= !bit(
+                        column
+                            .first(*document)
+                            .is_none_or(|it| it * sign > bound * sign),
+                        at,
+                    );
+                }
+            }
+            _ => {}
+        }
+        ones(wanted).map(move |at| block.start + at)
+    }
+
     /// Keeps the first so many matches.
     pub(super) fn rank(&self, sort: &Sort, count: usize, shows_scores: bool) -> Result<Ranking> {
         let documents = self.matches(Some(&self.retrieval.tree.root))?;
@@ -61,29 +113,20 @@ impl Matcher<'_> {
             false => Vec::new(),
         };
         let mut best = Best::new(count, comparison(sort));
-        for (at, &document) in documents.iter().enumerate().take_while(|_| count > 0) {
-            let (score, bound) = (scores.get(at).copied().unwrap_or(0.0), best.bound());
-            let (sort_key, place) = match sort {
-                None => (None, bound.map(|bound| descending(score, bound.score))),
-                Some((reading, is_descending)) => {
-                    self.watch.spend(if matches!(reading, Reading::Stored(_)) {
-                        1
-                    } else {
-                        64
-                    })?;
-                    let key = self.read(reading, document);
-                    let place = bound
-                        .map(|it| sort_order(key.as_ref(), it.sort_key.as_ref(), *is_descending));
-                    (key, place)
-                }
-            };
-            if place != Some(Ordering::Greater) {
+        for start in (0..documents.len())
+            .step_by(BLOCK)
+            .take_while(|_| count > 0)
+        {
+            let block = start..documents.len().min(start + BLOCK);
+            for at in self.contenders(sort, best.bound(), block, (&documents, &scores)) {
+                let (document, sorted_by) = (documents[at], sort.as_ref().map(|it| &it.0));
+                self.watch.spend(32)?;
                 best.push(Match {
                     order: self.view.documents.orders[document],
                     shard: self.view.shard,
                     document,
-                    score,
-                    sort_key,
+                    score: scores.get(at).copied().unwrap_or(0.0),
+                    sort_key: sorted_by.and_then(|reading| self.read(reading, document)),
                     row: None,
                 });
             }

@@ -1,5 +1,15 @@
 //! A set of small numbers.
 
+/// The places of a word's set bits, from the lowest.
+#[inline]
+pub(crate) fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    (0..word.count_ones()).map(move |_| {
+        let bit = word.trailing_zeros();
+        word &= word - 1;
+        bit as usize
+    })
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Bitmap(Vec<u64>);
 
@@ -36,12 +46,8 @@ impl Bitmap {
     pub(crate) fn to_vec(&self) -> Vec<u32> {
         let len = self.0.iter().map(|word| word.count_ones() as usize).sum();
         let mut numbers = Vec::with_capacity(len);
-        for (first, mut word) in (0..).step_by(64).zip(self.0.iter().copied()) {
-            numbers.extend((0..word.count_ones()).map(|_| {
-                let bit = word.trailing_zeros();
-                word &= word - 1;
-                first + bit
-            }));
+        for (first, word) in (0..).step_by(64).zip(&self.0) {
+            numbers.extend(ones(*word).map(|bit| first + bit as u32));
         }
         numbers
     }

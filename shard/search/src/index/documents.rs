@@ -56,6 +56,13 @@ impl Documents {
         self.all[id].record.key()
     }
 
+    /// Brings some documents' records into the cache together, rather than one after the other.
+    #[inline]
+    pub(crate) fn warm(&self, ids: &[DocumentId]) {
+        let touch = |id: &DocumentId| self.all[*id].record.touch();
+        std::hint::black_box(ids.iter().map(touch).fold(0, u8::wrapping_add));
+    }
+
     /// The current version.
     #[inline]
     pub(crate) fn find(&self, key: &[u8]) -> Option<DocumentId> {

@@ -78,6 +78,13 @@ impl Record {
         self.0.len().next_multiple_of(16)
     }
 
+    /// Reads a byte of each of its first cache lines.
+    #[inline]
+    pub(super) fn touch(&self) -> u8 {
+        let byte = |at: usize| self.0[at.min(self.0.len() - 1)];
+        byte(0) ^ byte(64) ^ byte(128)
+    }
+
     #[inline]
     pub(crate) fn key(&self) -> &[u8] {
         let mut rest = &*self.0;

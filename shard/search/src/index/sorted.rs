@@ -88,12 +88,6 @@ impl<T: Copy> SortedList<T> {
         Place(chunk, self.chunk(chunk).partition_point(precedes))
     }
 
-    pub(crate) fn from(&self, start: Place) -> impl Iterator<Item = &T> {
-        let rest = (start.0 + 1..).map(|at| self.chunk(at));
-        (self.chunk(start.0)[start.1..].iter())
-            .chain(rest.take_while(|it| !it.is_empty()).flatten())
-    }
-
     pub(crate) fn between(&self, start: Place, end: Place) -> impl Iterator<Item = &[T]> {
         (start.0..=end.0)
             .filter(move |_| start < end)
@@ -273,6 +267,17 @@ impl<T: Copy> Cursor<'_, T> {
         self.rest = &self.rest[gallop(self.rest, precedes)..];
         self.rest.first().copied()
     }
+
+    /// Passes the item that `seek` has given, and gives the next.
+    #[inline]
+    pub(crate) fn advance(&mut self) -> Option<T> {
+        self.rest = &self.rest[1..];
+        if self.rest.is_empty() {
+            self.chunk += 1;
+            self.rest = self.list.chunk(self.chunk);
+        }
+        self.rest.first().copied()
+    }
 }
 
 #[cfg(test)]
@@ -305,7 +310,6 @@ mod tests {
                         .flatten()
                         .eq(model.range(low..high))
                 );
-                assert!(list.from(start).eq(model.range(low..)));
                 let mut cursor = list.cursor();
                 for sought in (0..6100).step_by(rng.usize(1..900)) {
                     assert_eq!(

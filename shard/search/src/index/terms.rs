@@ -11,6 +11,8 @@ use smallvec::SmallVec;
 use super::DocumentId;
 use super::pages::{Lookup, Numbers, Pages};
 use super::sorted::SortedList;
+use crate::Result;
+use crate::text::{Pattern, Verdict};
 
 pub(crate) type TermId = u32;
 pub(crate) type TermBytes = SmallVec<[u8; 16]>;
@@ -118,6 +120,31 @@ impl Term {
     }
 }
 
+/// A term in the sorted list. Most are whole in it, so a scan reads nothing else.
+#[derive(Clone, Copy)]
+struct Listed {
+    id: TermId,
+    /// Or anything more than `start` holds.
+    len: u8,
+    start: [u8; 15],
+}
+
+impl Listed {
+    fn new(id: TermId, term: &[u8]) -> Self {
+        let (mut start, len) = ([0; 15], term.len().min(u8::MAX.into()) as u8);
+        start
+            .iter_mut()
+            .zip(term)
+            .for_each(|(own, byte)| *own = *byte);
+        Self { id, len, start }
+    }
+
+    #[inline]
+    fn bytes<'a>(&'a self, terms: &'a Pages<Term>) -> &'a [u8] {
+        (self.start.get(..self.len.into())).unwrap_or_else(|| &terms[self.id].bytes)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Terms {
     terms: Pages<Term>,
@@ -125,7 +152,7 @@ pub(crate) struct Terms {
     lookup: Lookup,
     hasher: RandomState,
     /// Those that a pattern can select, in the order of their bytes.
-    sorted: SortedList<TermId>,
+    sorted: SortedList<Listed>,
     /// What the terms own.
     memory: usize,
     postings: usize,
@@ -156,7 +183,8 @@ impl Terms {
         self.terms[id].bytes = TermBytes::from_slice(term);
         self.lookup.insert(self.hasher.hash_one(term) as u32, id);
         if is_sorted(term) {
-            self.sorted.insert(id, |it| *self.terms[*it].bytes < *term);
+            self.sorted
+                .insert(Listed::new(id, term), |it| it.bytes(&self.terms) < term);
         }
         self.memory += self.terms[id].memory();
         self.text_terms += usize::from(is_text(term));
@@ -183,7 +211,7 @@ impl Terms {
         }
         let bytes = &*self.terms[id].bytes;
         if is_sorted(bytes) {
-            self.sorted.remove(|it| *self.terms[*it].bytes < *bytes);
+            self.sorted.remove(|it| it.bytes(&self.terms) < bytes);
         }
         self.lookup.remove(self.hasher.hash_one(bytes) as u32, id);
         self.text_terms -= usize::from(is_text(bytes));
@@ -196,15 +224,40 @@ impl Terms {
         &self.terms[id].postings
     }
 
-    /// The words or tags that begin so, in order.
-    pub(crate) fn starting_with<'a>(
-        &'a self,
-        start: &'a [u8],
-    ) -> impl Iterator<Item = (TermId, &'a [u8])> {
-        let first = self.sorted.place(|it| *self.terms[*it].bytes < *start);
-        (self.sorted.from(first))
-            .map(|id| (*id, &*self.terms[*id].bytes))
-            .take_while(move |(_, term)| term.starts_with(start))
+    /// Gives the words or tags that match a pattern, in order, until `visit` says no more. `spend` is
+    /// told of the work.
+    pub(crate) fn scan(
+        &self,
+        (vocabulary, pattern): (Vocabulary, &Pattern),
+        spend: impl Fn(usize) -> Result,
+        mut visit: impl FnMut(TermId, &[u8]) -> bool,
+    ) -> Result {
+        let (start, mut matcher) = (vocabulary.term(pattern.start()), pattern.matcher());
+        let mut cursor = self.sorted.cursor();
+        let mut next = cursor.seek(|it| it.bytes(&self.terms) < &start[..]);
+        while let Some(listed) = next
+            && let term = listed.bytes(&self.terms)
+            && term[..2] == start[..2]
+            && (start.len() == 2 || term.starts_with(&start))
+        {
+            spend(2 + term.len() * pattern.text().len() / 16)?;
+            let verdict = matcher.judge(text_of(term));
+            if verdict == Verdict::Matches && !visit(listed.id, term) {
+                break;
+            }
+            next = cursor.advance();
+            if let Verdict::DeadEnd(len) = verdict {
+                // A byte that continues the last character makes it another.
+                let (dead, rest) = term.split_at(2 + len);
+                let is_dead =
+                    |byte: &u8| *byte < 0x80 || rest.first().is_some_and(|it| *it >= 0xc0);
+                next = cursor.seek(|it| {
+                    (it.bytes(&self.terms).strip_prefix(dead))
+                        .is_some_and(|it| it.first().is_none_or(is_dead))
+                });
+            }
+        }
+        Ok(())
     }
 
     /// How many words, stems and synonym groups there are, and how many postings.
@@ -218,5 +271,44 @@ impl Terms {
             + self.numbers.memory()
             + self.lookup.memory()
             + self.sorted.memory()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_scan_skips_no_term_that_matches() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let letters: [&[u8]; 6] = [b"a", b"b", b"z", "é".as_bytes(), b"\xa9", b"\xc3"];
+        let mut word =
+            |most| Vec::from_iter((0..rng.usize(..most)).map(|_| letters[rng.usize(..6)])).concat();
+        let (mut terms, mut all) = (Terms::default(), BTreeSet::new());
+        for at in 0..3000 {
+            let word = word(if at % 10 == 0 { 20 } else { 7 });
+            terms.find_or_add(&Vocabulary::Tags(at % 2).term(&word));
+            all.extend((at % 2 == 0).then_some(word));
+        }
+        for round in 0..60 {
+            let pattern = match round % 4 {
+                0 => Pattern::Prefix(word(4)),
+                edits => Pattern::Fuzzy(word(7), edits),
+            };
+            let (mut found, mut matcher) = (Vec::new(), pattern.matcher());
+            let add = |_, term: &[u8]| {
+                found.push(text_of(term).to_vec());
+                true
+            };
+            terms
+                .scan((Vocabulary::Tags(0), &pattern), |_| Ok(()), add)
+                .unwrap();
+            let expected = all
+                .iter()
+                .filter(|it| matcher.judge(it) == Verdict::Matches);
+            assert!(found.iter().eq(expected), "{pattern:?}");
+        }
     }
 }

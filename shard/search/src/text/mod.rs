@@ -12,7 +12,7 @@ pub(crate) use fold::{is_space, unescape};
 pub use geo::{Circle, Place, Unit};
 pub use language::{Language, MAX_STEMMED_LEN};
 pub use markup::{Hit, Markup, Summary, Tags};
-pub use pattern::{MAX_PATTERN_LEN, Matcher, Pattern};
+pub use pattern::{MAX_PATTERN_LEN, Matcher, Pattern, Verdict};
 pub(crate) use tokens::is_separator;
 pub use tokens::{MAX_STOP_WORDS, MAX_TAG_LEN, StopWords, TagRules, Token, tokenize};
 

@@ -65,14 +65,35 @@ enum Method<'a> {
     Fuzzy(Fuzzy<'a>),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Matches,
+    Differs,
+    /// Nor does any term match that begins with the characters in its first so many bytes.
+    DeadEnd(usize),
+}
+
 impl Matcher<'_> {
-    pub fn matches(&mut self, term: &[u8]) -> bool {
-        match &mut self.0 {
+    #[inline]
+    pub fn judge(&mut self, term: &[u8]) -> Verdict {
+        let is_match = match &mut self.0 {
             Method::Prefix(text) => term.starts_with(text),
             Method::Suffix(text) => term.ends_with(text),
+            // Most terms are too short for a finder to pay.
+            Method::Infix(finder) if term.len() < 32 => match finder.needle() {
+                [] => true,
+                text => term
+                    .windows(text.len())
+                    .any(|it| it[0] == text[0] && it == text),
+            },
             Method::Infix(finder) => finder.find(term).is_some(),
             Method::Wildcard(text) => matches_wildcard(text, term),
-            Method::Fuzzy(fuzzy) => fuzzy.matches(term),
+            Method::Fuzzy(fuzzy) => return fuzzy.judge(term),
+        };
+        if is_match {
+            Verdict::Matches
+        } else {
+            Verdict::Differs
         }
     }
 }
@@ -112,11 +133,8 @@ struct Fuzzy<'a> {
 
 impl Fuzzy<'_> {
     /// Levenshtein's table, in the band around its diagonal. Cells outside the band count as too far.
-    fn matches(&mut self, term: &[u8]) -> bool {
-        let (len, edits) = (self.wanted.len(), self.edits);
-        if term.len() + edits < len || characters(term).count().abs_diff(len) > edits {
-            return false;
-        }
+    fn judge(&mut self, term: &[u8]) -> Verdict {
+        let (len, edits, mut bytes) = (self.wanted.len(), self.edits, 0);
         self.row.clear();
         self.row.extend(0..=len);
         for (done, character) in characters(term).enumerate() {
@@ -129,11 +147,15 @@ impl Fuzzy<'_> {
                 self.row[at + 1] = replaced.min(diagonal + 1).min(self.row[at] + 1);
                 least = least.min(self.row[at + 1]);
             }
+            bytes += character.len();
             if least > edits {
-                return false;
+                return Verdict::DeadEnd(bytes);
             }
         }
-        self.row[len] <= edits
+        match characters(term).count() + edits >= len && self.row[len] <= edits {
+            true => Verdict::Matches,
+            false => Verdict::Differs,
+        }
     }
 }
 
@@ -175,14 +197,14 @@ mod tests {
             let edits = 1 + round % 3;
             let fuzzy = Pattern::Fuzzy(bytes(&other), edits as u8);
             assert_eq!(
-                fuzzy.matcher().matches(&bytes(&term)),
+                fuzzy.matcher().judge(&bytes(&term)) == Verdict::Matches,
                 distance(&term, &other) <= edits,
                 "{term:?} {fuzzy:?}"
             );
             let glob = word(&['a', 'é', '*', '?']);
             let wildcard = Pattern::Wildcard(bytes(&glob));
             assert_eq!(
-                wildcard.matcher().matches(&bytes(&term)),
+                wildcard.matcher().judge(&bytes(&term)) == Verdict::Matches,
                 fits(&glob, &term),
                 "{term:?} {glob:?}"
             );
