@@ -44,7 +44,7 @@ pub use command::{
     PartnerNote, PartnerUse, Reach, Rules, acl_categories, gather,
 };
 pub use commands::families;
-pub use commands::search::IndexAccess;
+pub use commands::search::{IndexAccess, index_warning};
 pub use db::{Caller, Context, Db, Outcome};
 pub use effects::{Effect, Effects, Readers, Words};
 use event::Event;
@@ -55,7 +55,6 @@ pub use memory::allocated_size;
 pub use observers::{Tracker, TrackingCensus};
 pub use pushes::{Cause, Invalidation, Push, Pushes, Recipients, Stage};
 pub use rdb::checksum::Checksum;
-pub use rdb::indexes::parse_indexes;
 pub use rdb::loader::{EncodedKey, EncodedKeys, KeyLoader, Rejected};
 pub use rdb::payload::{dump_libraries, parse_libraries, valkey_reads};
 pub use rdb::records::{Cursor, Format, KeyRecord, Record};
@@ -63,7 +62,7 @@ pub use rdb::write::file::Outline;
 pub use rdb::{Error as RdbError, Source, Supply, decode_string};
 pub use reading::{Detail, Findings, Reading};
 pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotAccess};
-pub use search::{Asker, Inquiry, Summons};
+pub use search::{Asker, IndexCensus, Inquiry, Summons};
 pub use settings::{Dialect, PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};
 pub use snapshot::{Arrival, Chunk, Collator, KeyId, MemoryGauge};

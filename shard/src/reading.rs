@@ -3,7 +3,8 @@
 use std::slice;
 
 use crate::{
-    Census, ClientId, Db, SizeCount, Stats, Topic, TrackingCensus, Usage, subscribed_names,
+    Census, ClientId, Db, IndexCensus, SizeCount, Stats, Topic, TrackingCensus, Usage,
+    subscribed_names,
 };
 
 bitflags::bitflags! {
@@ -15,6 +16,7 @@ bitflags::bitflags! {
         const STATS = 1 << 1;
         /// The blocking keys whose loss matters.
         const WAITERS = 1 << 2;
+        const INDEXES = 1 << 3;
     }
 }
 
@@ -30,6 +32,7 @@ pub struct Reading {
     pub blocking_keys: usize,
     pub blocking_keys_on_loss: usize,
     pub tracking: TrackingCensus,
+    pub search: Option<IndexCensus>,
     pub local_deadlines: usize,
     pub sizes: Vec<SizeCount>,
     pub stale_keys: usize,
@@ -67,6 +70,7 @@ impl Db<'_> {
                 false => 0,
             },
             tracking: shard.tracking_census(),
+            search: (detail.contains(Detail::INDEXES)).then(|| shard.observers.indexes.census()),
             local_deadlines: shard.local_deadlines(),
             sizes: match detail.contains(Detail::SIZES) {
                 true => shard.size_counts().collect(),

@@ -12,6 +12,8 @@ pub(crate) fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
     let family = entry.group.category().filter(|_| has_family);
     acl_categories().iter().copied().filter(move |category| {
         let is_implied = match *category {
+            // RediSearch does not derive these from its flags.
+            "read" | "write" if entry.group == Group::Search => false,
             "read" => flags.contains(Flags::READONLY) && entry.group != Group::Scripting,
             "write" => flags.contains(Flags::WRITE),
             "admin" | "dangerous" => flags.contains(Flags::ADMIN),

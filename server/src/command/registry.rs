@@ -29,7 +29,7 @@ pub(crate) fn registry() -> &'static Registry {
 
 impl Registry {
     /// Makes these the process's commands. `container` answers a container's name alone, and `help` is
-    /// the HELP that every container gets.
+    /// the HELP of every container that has none of its own.
     pub(crate) fn install(entries: Vec<Entry>, container: Action, help: Action) {
         REGISTRY.get_or_init(|| Self::new(entries, container, help));
     }
@@ -43,7 +43,7 @@ impl Registry {
             registry.add(entry, container);
         }
         for entry in &mut registry.entries {
-            if !entry.subcommands.is_empty() {
+            if !entry.subcommands.is_empty() && entry.subcommand(b"help").is_none() {
                 entry.subcommands.push(help_for(entry, help));
             }
         }
@@ -129,7 +129,11 @@ fn help_for(container: &Entry, help: Action) -> Entry {
         .iter()
         .map(|entry| entry.command.rules);
     let command = Command::new(name, 2, help)
-        .flags(&[Flags::LOADING, Flags::STALE])
+        .flags(&[
+            Flags::LOADING,
+            Flags::STALE,
+            container.command.flags & Flags::MODULE,
+        ])
         .rule(rules.fold(Rules::all(), Rules::intersection))
         .categories(container.command.categories)
         .doc("", "Lists the subcommands.");

@@ -1,6 +1,10 @@
 //! What a command means in a recorded stream: an append-only file, or a primary's stream.
 
-use tessera_shard::{Args, CommandError, CommandResult, Group, Handler, Settings};
+use std::sync::Once;
+
+use tessera_shard::{
+    Args, CommandError, CommandResult, Group, Handler, Rules, Settings, index_warning,
+};
 
 use super::{Action, Entry, Form, names, registry, slot_removal};
 
@@ -16,7 +20,7 @@ pub(crate) enum Statement {
     Exec,
     /// REPLCONF GETACK.
     AskForAcknowledgement,
-    /// It only keeps a link alive.
+    /// It only keeps a link alive, or it is dropped.
     Nothing,
 }
 
@@ -52,6 +56,7 @@ pub(crate) fn interpret(
         return Err(Refusal::Failed(entry, CommandError::WrongArity));
     }
     let statement = match entry.command.handler {
+        Action::Data(handler) if entry.group == Group::Search => of_search(entry, handler, words)?,
         Action::Data(handler) => Statement::Data(handler),
         Action::Script(form) => Statement::Script(form),
         _ => {
@@ -66,6 +71,29 @@ pub(crate) fn interpret(
 #[cold]
 fn search_command(name: &[u8]) -> Option<&'static Entry> {
     (registry().get(name.strip_prefix(b"_")?)).filter(|entry| entry.group == Group::Search)
+}
+
+/// Has the outcome that a snapshot would have: an index is kept, a spelling dictionary is dropped, and a key
+/// of suggestions is refused.
+#[cold]
+fn of_search(entry: &Entry, handler: Handler, mut words: Args) -> Result<Statement, Refusal> {
+    static DICTIONARIES: Once = Once::new();
+    words.next();
+    match entry.command.name {
+        "ft.dictadd" | "ft.dictdel" => {
+            DICTIONARIES.call_once(|| {
+                tracing::warn!(
+                    "Dropping FT.DICTADD and FT.DICTDEL, since Tessera lacks spell checking"
+                )
+            });
+            Ok(Statement::Nothing)
+        }
+        _ if entry.has(Rules::LACKED) => Err(Refusal::Unknown),
+        name => {
+            index_warning(name, words).inspect(|warning| tracing::warn!("{warning}"));
+            Ok(Statement::Data(handler))
+        }
+    }
 }
 
 fn without_keys(

@@ -17,7 +17,7 @@ const NOTABLE: usize = 32 << 20;
 
 pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("memory|stats", 2, Action::Sequenced(stats))
-        .surveys(|_| Detail::empty())
+        .surveys(|_| Detail::INDEXES)
         .tips(TIPS)
         .doc("", "Breaks down the memory in use."),
     Command::new("memory|doctor", 2, Action::Sequenced(doctor))
@@ -42,11 +42,13 @@ struct Breakdown {
     memory: Memory,
     keys: usize,
     dataset: usize,
+    /// The part of `dataset` that is in search indexes, if the shards were asked.
+    indexes: usize,
     largest_shard: usize,
 }
 
-fn breakdown(call: &mut Call, db: &Db) -> Breakdown {
-    let readings = call.session.survey.readings(db, Detail::empty());
+fn breakdown(call: &mut Call, db: &Db, detail: Detail) -> Breakdown {
+    let readings = call.session.survey.readings(db, detail);
     let mut breakdown = Breakdown {
         memory: Memory::with_readings(call.server, &readings),
         ..Breakdown::default()
@@ -55,6 +57,7 @@ fn breakdown(call: &mut Call, db: &Db) -> Breakdown {
         let dataset = shard.usage.dataset;
         breakdown.keys += shard.keys();
         breakdown.dataset += dataset;
+        breakdown.indexes += shard.search.map_or(0, |search| search.memory);
         breakdown.largest_shard = breakdown.largest_shard.max(dataset);
     }
     breakdown
@@ -66,8 +69,9 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
         memory,
         keys,
         dataset,
+        indexes,
         ..
-    } = breakdown(call, db);
+    } = breakdown(call, db, Detail::INDEXES);
     let (used, resident) = (memory.used(), memory.resident.unwrap_or(0));
     let counts = [
         ("peak.allocated", memory.peak),
@@ -84,6 +88,7 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
         ("keys.count", keys),
         ("keys.bytes-per-key", dataset.checked_div(keys).unwrap_or(0)),
         ("dataset.bytes", dataset),
+        ("dataset.search-indexes", indexes),
         ("allocator.allocated", memory.allocated),
     ];
     let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
@@ -113,7 +118,7 @@ fn stats(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandRes
 
 /// MEMORY DOCTOR
 fn doctor(call: &mut Call, db: &mut Db, _: Args, reply: &mut Reply) -> CommandResult {
-    reply.verbatim(breakdown(call, db).findings(call.server.order.shards()));
+    reply.verbatim(breakdown(call, db, Detail::empty()).findings(call.server.order.shards()));
     Ok(())
 }
 

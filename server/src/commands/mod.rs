@@ -18,6 +18,7 @@ mod module;
 mod persistence;
 mod replication;
 mod scripting;
+mod search;
 mod slowlog;
 mod subscribe;
 mod table;

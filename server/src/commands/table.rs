@@ -8,7 +8,7 @@ use tessera_shard::{Args, Command, CommandResult, Db, Group, Rules};
 use super::{
     Action, Call, LocalHandler, SequencedHandler, acl, client, cluster, command, config,
     config_rewrite, connection, debug, function_dump, help, info, latency, memory, migrate, module,
-    persistence, replication, scripting, slowlog, subscribe, tracking, transaction, wait,
+    persistence, replication, scripting, search, slowlog, subscribe, tracking, transaction, wait,
 };
 use crate::client::{Handlers, SessionCall};
 use crate::command::{Action as Numbered, Entry, HandlerId, Registry};
@@ -21,6 +21,7 @@ const NONE: Rules = Rules::empty();
 static FAMILIES: &[(Group, Rules, &[Command<Action>])] = &[
     (Group::Generic, NONE, migrate::COMMANDS),
     (Group::Acknowledgement, NONE, wait::COMMANDS),
+    (Group::Search, NONE, search::COMMANDS),
     (Group::Cluster, NONE, cluster::COMMANDS),
     (Group::PubSub, NONE, subscribe::COMMANDS),
     (Group::Transactions, NONE, transaction::COMMANDS),

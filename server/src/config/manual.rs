@@ -35,7 +35,7 @@ pub(super) fn help() -> String {
 }
 
 fn effective() -> impl Iterator<Item = &'static Setting> {
-    settings().filter(|setting| matches!(setting.effect, Binding::Field(..)))
+    settings().filter(|setting| matches!(setting.effect, Binding::Field(..) | Binding::Search(_)))
 }
 
 fn default(setting: &Setting) -> String {

@@ -16,6 +16,7 @@ pub(crate) mod persistence;
 mod probabilistic;
 pub(crate) mod replication;
 pub(crate) mod rewrite;
+mod search;
 pub(crate) mod service;
 mod setting;
 mod startup;
@@ -101,6 +102,8 @@ pub(crate) struct Config {
     pub(crate) file: Option<PathBuf>,
     /// What settings that have no effect were set to, for CONFIG GET.
     inert: BTreeMap<&'static str, Vec<u8>>,
+    /// What the other `search-*` settings were set to. `keyspace` has what that means.
+    search: BTreeMap<&'static str, Vec<u8>>,
 }
 
 impl Default for Config {
@@ -143,6 +146,7 @@ impl Default for Config {
             loglevel: LevelFilter::INFO,
             file: None,
             inert: BTreeMap::new(),
+            search: BTreeMap::new(),
         }
     }
 }

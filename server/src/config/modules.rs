@@ -14,7 +14,7 @@ pub(crate) struct Module {
     title: &'static str,
     /// How the name of its file may start.
     files: &'static [&'static str],
-    /// Its arguments, and the settings that have replaced them.
+    /// Its arguments, and the settings that have replaced them. Search has a table of its own.
     arguments: &'static [(&'static str, &'static str)],
 }
 
@@ -104,6 +104,9 @@ impl Config {
                 titles.join(", ")
             ));
         };
+        if module.name == "search" {
+            return self.read_search_arguments(arguments);
+        }
         for pair in arguments.chunks(2) {
             let known = (module.arguments.iter())
                 .find(|(argument, _)| pair[0].eq_ignore_ascii_case(argument.as_bytes()))

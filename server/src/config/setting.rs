@@ -1,6 +1,7 @@
 //! What a setting declares about itself, and how its text is checked.
 
 use tessera_protocol::parse_integer;
+use tessera_search::settings::SearchOption;
 
 use super::Config;
 use super::values::{FLAG_WORDS, Value};
@@ -53,6 +54,8 @@ pub(super) enum Change {
 pub(super) enum Binding {
     /// It is this field of the configuration.
     Field(fn(&Config) -> &dyn Value, fn(&mut Config) -> &mut dyn Value),
+    /// It is an option of search that has an effect.
+    Search(&'static SearchOption),
     /// It is checked and remembered, but nothing reads it.
     Inert { default: &'static str },
     /// Any value but this one asks for a feature that the server lacks, and is refused.
@@ -109,6 +112,7 @@ impl Setting {
     pub(super) fn get(&self, config: &Config) -> Vec<u8> {
         match self.effect {
             Binding::Field(field, _) => field(config).text(),
+            Binding::Search(option) => config.search_option(option).into(),
             Binding::Inert { default } => {
                 (config.inert.get(self.name).cloned()).unwrap_or_else(|| default.into())
             }
@@ -124,6 +128,7 @@ impl Setting {
         };
         match self.effect {
             Binding::Field(_, field) => field(config).assign(&text)?,
+            Binding::Search(option) => config.set_search_option(option, text),
             Binding::Inert { .. } => drop(config.inert.insert(self.name, text)),
             Binding::Only(value) if text == value.as_bytes() => {}
             Binding::Only(value) => {

@@ -8,7 +8,8 @@ use super::setting::Syntax::{self, Choice, Clamped, Flag, Integer, Memory, Text,
 use super::setting::{Binding, Setting};
 use super::values::{LOG_LEVELS, POLICIES};
 use super::{
-    access, cluster, diagnosis, foreign, persistence, replication, service, time_series, transport,
+    access, cluster, diagnosis, foreign, persistence, replication, search, service, time_series,
+    transport,
 };
 
 pub(super) const INT: Syntax = Integer(0, i32::MAX as i64);
@@ -48,6 +49,7 @@ pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
     [
         GENERAL,
         time_series::SETTINGS,
+        &search::SETTINGS,
         transport::SETTINGS,
         access::SETTINGS,
         service::SETTINGS,

@@ -117,6 +117,14 @@ fn a_bad_line_is_reported_with_its_place_and_cause() {
             "loadmodule: RedisBloom takes",
         ),
         ("loadmodule rejson.so a b", "loadmodule: RedisJSON takes no"),
+        (
+            "loadmodule redisearch.so NOGC 1",
+            "loadmodule: argument 2 is not an option",
+        ),
+        (
+            "loadmodule redisearch.so TIMEOUT",
+            "loadmodule: search-timeout: SEARCH_PARSE_ARGS",
+        ),
         ("dir /dev/null", "dir: Not a directory"),
         (
             "include /dev/zero",
@@ -226,6 +234,20 @@ fn redisjson_and_redistimeseries_are_built_in() {
     let config = load("loadmodule redistimeseries.so RETENTION_POLICY 20").unwrap();
     assert_eq!(get(&config, "ts-retention-policy"), "20");
     assert!(load("loadmodule /usr/lib/redis/modules/rejson.so").is_ok());
+}
+
+#[test]
+fn redisearch_is_built_in_and_a_settings_own_line_wins() {
+    let config = load(
+        "search-timeout 70\nloadmodule ./modules/redisearch/redisearch.so \
+         NOGC timeout 5 DEFAULT_DIALECT 2 MAXSEARCHRESULTS -1 PARTIAL_INDEXED_DOCS 1 MT_MODE MT_MODE_FULL",
+    )
+    .unwrap();
+    let search = &config.keyspace.search;
+    assert_eq!((search.timeout_ms, search.dialect), (70, 2));
+    assert_eq!(get(&config, "search-max-search-results"), "2147483648");
+    let ignored = ["MT_MODE", "search-no-gc", "search-partial-indexed-docs"];
+    assert!(config.without_effect().eq(ignored));
 }
 
 #[test]

@@ -4,12 +4,13 @@
 //! | 247 | module id | when: a field | field ... | 0 |
 //! ```
 
-use tessera_search::definition::{self, Definition, RDB_VERSION, RdbField};
+use tessera_search::definition::{self, Definition, Loaded, RDB_VERSION, RdbField};
 
 use super::module::{self, DOUBLE, END, FLOAT, SIGNED, STRING, UNSIGNED};
 use super::wire::{self, Source};
 use super::write::Writer;
 use super::{Error, Reader, Result};
+use crate::Db;
 
 pub(super) const NAME: &str = "ft_index0";
 const MODULE_DATA: u8 = 247;
@@ -55,8 +56,25 @@ fn fields(record: &[u8]) -> Result<(u16, Vec<RdbField>)> {
     }
 }
 
-/// Reads a whole `Record::Indexes`, or gives the reason why it cannot.
-pub fn parse_indexes(record: &[u8]) -> std::result::Result<Vec<Definition>, String> {
-    let (version, fields) = fields(record).map_err(|_| "they are damaged")?;
-    definition::load(version.into(), &fields).map_err(|error| error.0.escape_ascii().to_string())
+impl Db<'_> {
+    /// Makes those indexes of a whole `Record::Indexes` that it can, since the keys are of use without the
+    /// others. Gives what the log should say.
+    pub fn load_indexes(&mut self, record: &[u8]) -> Result<Vec<String>> {
+        let (version, fields) = fields(record)?;
+        let Loaded {
+            definitions,
+            losses,
+        } = definition::load(version.into(), &fields);
+        let dropped = |which: &str, why: &[u8]| format!("Dropped {which}: {}", why.escape_ascii());
+        let mut warnings = Vec::from_iter(losses.iter().map(|(which, why)| dropped(which, &why.0)));
+        for definition in definitions {
+            let which = format!("the search index \"{}\"", definition.name.escape_ascii());
+            let warning = definition.warning();
+            warnings.extend(match self.restore_indexes(vec![definition]) {
+                Ok(()) => warning,
+                Err(error) => Some(dropped(&which, &error.text(""))),
+            });
+        }
+        Ok(warnings)
+    }
 }

@@ -4,6 +4,7 @@
 //! are held. Each has its own partition of every index, which follows its keys as an observer.
 
 mod catalog;
+mod census;
 mod content;
 mod index;
 mod inquiry;
@@ -15,6 +16,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tessera_search::index::Cause;
 
+pub use self::census::IndexCensus;
 pub(crate) use self::content::HOST;
 pub(crate) use self::index::Index;
 use self::index::Keys;

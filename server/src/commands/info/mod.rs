@@ -9,6 +9,7 @@ mod memory;
 mod persistence;
 mod replication;
 mod scripts;
+mod search;
 mod server;
 mod stats;
 
@@ -55,15 +56,23 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keysizes", keyspace::sizes),
     ("Shards", diagnosis::shards),
     ("Scripts", scripts::section),
+    ("Search", search::section),
 ];
 
 /// The sections that INFO leaves out by default.
-const LONG_SECTIONS: [&str; 4] = ["Commandstats", "Latencystats", "Shards", "Scripts"];
+const LONG_SECTIONS: [&str; 5] = [
+    "Commandstats",
+    "Latencystats",
+    "Shards",
+    "Scripts",
+    "Search",
+];
 
 fn is_wanted(title: &str, args: Args) -> bool {
     let is_named = |name: &str| { args }.any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let wants_default = args.is_empty() || is_named("default");
     [title, "all", "everything"].into_iter().any(is_named)
+        || (title == "Search" && is_named("modules"))
         || (wants_default && !LONG_SECTIONS.contains(&title))
 }
 
@@ -72,6 +81,7 @@ fn detail(args: Args) -> Detail {
     detail.set(Detail::SIZES, is_wanted("Keysizes", args));
     detail.set(Detail::STATS, is_wanted("Stats", args));
     detail.set(Detail::WAITERS, is_wanted("Clients", args));
+    detail.set(Detail::INDEXES, is_wanted("Search", args));
     detail
 }
 

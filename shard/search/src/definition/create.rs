@@ -11,7 +11,7 @@ use crate::words::{Code, OfOption, Words, choose, parse_decimal};
 const NARROW_TEXT_FIELDS: usize = 32;
 
 impl Definition {
-    /// Reads `FT.CREATE name arguments…`.
+    /// Reads `FT.CREATE name arguments…`. It takes all that Redis does: see [`Self::lacks`].
     pub fn create(name: &[u8], arguments: &[&[u8]], checks: &impl Checks) -> Result<Self> {
         let mut words = Words::new(arguments);
         let mut definition = Self::new(name);
@@ -137,7 +137,7 @@ impl Definition {
                 self.filter = Some(value.to_vec());
             }
             "LANGUAGE" => {
-                self.language = Language::named(value)?.ok_or_else(|| invalid(b"language"))?
+                self.language = Language::of_redis(value).ok_or_else(|| invalid(b"language"))?
             }
             "SCORE" => {
                 let score = parse_decimal(value)

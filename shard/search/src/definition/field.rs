@@ -3,7 +3,7 @@
 use super::{KeyType, VectorField};
 use crate::Result;
 use crate::text::TagRules;
-use crate::words::{Code, OfOption, Words, unsupported};
+use crate::words::{Code, OfOption, Words};
 
 /// A set of an index's TEXT fields.
 pub type FieldMask = u128;
@@ -34,7 +34,7 @@ pub enum FieldKind {
     Numeric,
     Geo,
     Vector(VectorField),
-    /// Only a snapshot from Redis has one. It is shown and saved again, but not indexed, and a query on it is
+    /// Only an index from Redis has one. It is shown and saved again, but not indexed, and a query on it is
     /// refused.
     GeoShape {
         spherical: bool,
@@ -48,6 +48,8 @@ pub struct TextField {
     pub weight: f64,
     /// Not NOSTEM.
     pub stemmed: bool,
+    /// Only in an index from Redis. A query that would match its words by their sound is refused.
+    pub phonetic: bool,
 }
 
 impl TextField {
@@ -89,6 +91,14 @@ impl Field {
         matches!(self.kind, FieldKind::GeoShape { .. })
     }
 
+    pub(crate) fn is_phonetic(&self) -> bool {
+        matches!(self.kind, FieldKind::Text(text) if text.phonetic)
+    }
+
+    pub(super) fn lack(&self) -> Option<&'static str> {
+        (self.is_shape().then_some("GEOSHAPE")).or(self.is_phonetic().then_some("PHONETIC"))
+    }
+
     pub(crate) fn is_nostem(&self) -> bool {
         matches!(self.kind, FieldKind::Text(text) if !text.stemmed)
     }
@@ -109,6 +119,7 @@ impl Field {
                 bit: None,
                 weight: 1.0,
                 stemmed: true,
+                phonetic: false,
             }),
             Some("TAG") => FieldKind::Tag(TagRules {
                 separator: (key_type == KeyType::Hash).then_some(b','),
@@ -117,7 +128,9 @@ impl Field {
             Some("NUMERIC") => FieldKind::Numeric,
             Some("GEO") => FieldKind::Geo,
             Some("VECTOR") => FieldKind::Vector(VectorField::read(words)?),
-            Some(lacking) => return Err(unsupported(lacking)),
+            Some(_) => FieldKind::GeoShape {
+                spherical: words.one_of(&["FLAT", "SPHERICAL"]) != Some("FLAT"),
+            },
             None if words.is_empty() => {
                 return Err(Code::ParseArgs.around("Field `", name, "` does not have a type"));
             }
@@ -168,7 +181,10 @@ impl Field {
             FieldKind::Text(text) if words.keyword("WEIGHT") => {
                 text.weight = words.double().of("weight")?
             }
-            FieldKind::Text(_) if words.keyword("PHONETIC") => return Err(unsupported("PHONETIC")),
+            // RediSearch's matchers differ only in name.
+            FieldKind::Text(text) if words.keyword("PHONETIC") => {
+                text.phonetic = words.word().map(|_| true).of("PHONETIC")?
+            }
             FieldKind::Tag(rules) if words.keyword("CASESENSITIVE") => rules.case_sensitive = true,
             FieldKind::Tag(rules) if words.keyword("SEPARATOR") => match words.next() {
                 Some(&[separator @ 1..=255]) => rules.separator = Some(separator),

@@ -217,7 +217,23 @@ fn attribute(field: &Field) -> Item<'_> {
                 ("dim", Count(vector.dimension as u64)),
                 ("distance_metric", word(vector.metric.name())),
             ]);
-            if let Some(hnsw) = vector.hnsw {
+            if let Some((vamana, hnsw)) = vector.vamana.zip(vector.hnsw) {
+                pairs.extend([
+                    ("graph_max_degree", Count(vamana.degree as u64)),
+                    (
+                        "construction_window_size",
+                        Count(hnsw.ef_construction as u64),
+                    ),
+                    ("compression", word(vamana.compression())),
+                ]);
+                let sizes = [
+                    ("training_threshold", vamana.training_threshold),
+                    ("reduced_dim", vamana.reduced_dimension),
+                ];
+                pairs.extend(those_set(
+                    sizes.map(|(name, size)| (size > 0, (name, Count(size as u64)))),
+                ));
+            } else if let Some(hnsw) = vector.hnsw {
                 pairs.push(("M", Count(hnsw.m as u64)));
                 pairs.push(("ef_construction", Count(hnsw.ef_construction as u64)));
             }

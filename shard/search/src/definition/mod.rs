@@ -8,12 +8,16 @@ mod requests;
 mod synonyms;
 #[cfg(test)]
 pub(crate) mod tests;
+mod vamana;
 mod vector;
+
+use std::collections::BTreeSet;
 
 pub use field::{Field, FieldKind, FieldMask, TextField};
 pub use info::{Failures, FieldStatistics, Statistics};
-pub use rdb::{RDB_VERSION, RdbField, load, save};
+pub use rdb::{Loaded, RDB_VERSION, RdbField, load, save};
 pub use synonyms::{MAX_GROUPS_PER_SYNONYM, MAX_SYNONYMS, Synonyms};
+pub use vamana::Vamana;
 pub use vector::{Element, Hnsw, MAX_DIMENSION, MAX_M, Metric, VectorField};
 
 use crate::Result;
@@ -132,6 +136,23 @@ impl Definition {
     pub fn text_fields(&self, test: impl Fn(&Field) -> bool) -> FieldMask {
         let passing = self.fields.iter().filter(|field| test(field));
         passing.fold(0, |mask, field| mask | field.mask())
+    }
+
+    /// The features in it that Tessera lacks, once for each use. A client may not ask for them. An index that
+    /// comes from Redis keeps them, and only the queries that need them are refused.
+    pub fn lacks(&self) -> impl Iterator<Item = &'static str> {
+        (self.language.lack().into_iter()).chain(self.fields.iter().filter_map(Field::lack))
+    }
+
+    /// What the log says of an index that [`Self::lacks`] something.
+    pub fn warning(&self) -> Option<String> {
+        let features = Vec::from_iter(BTreeSet::from_iter(self.lacks())).join(" and ");
+        (!features.is_empty()).then(|| {
+            format!(
+                "The search index \"{}\" uses {features}, which Tessera lacks. It is kept, and the queries that need that are refused",
+                self.name.escape_ascii()
+            )
+        })
     }
 
     /// Whether some TEXT or TAG field lacks INDEXEMPTY.

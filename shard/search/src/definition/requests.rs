@@ -4,7 +4,9 @@ use super::{Definition, Field, FieldKind, VectorField, those_set};
 use crate::words::Words;
 
 /// After a field, these words are its options. A field that has one as its path begins a request of its own.
-const FIELD_OPTIONS: [&str; 11] = [
+const FIELD_OPTIONS: [&str; 13] = [
+    "FLAT",
+    "SPHERICAL",
     "NOSTEM",
     "WEIGHT",
     "PHONETIC",
@@ -49,8 +51,10 @@ impl Request {
             FieldKind::Text(text) => self.add(["WEIGHT", &format!("{:?}", text.weight)]),
             FieldKind::Tag(rules) => self.option("SEPARATOR", rules.separator.map(|byte| [byte])),
             FieldKind::Vector(vector) => self.vector(vector),
-            FieldKind::Numeric | FieldKind::Geo | FieldKind::GeoShape { .. } => {}
+            FieldKind::GeoShape { spherical } => self.add((!spherical).then_some("FLAT")),
+            FieldKind::Numeric | FieldKind::Geo => {}
         }
+        self.option("PHONETIC", field.is_phonetic().then_some("dm:en"));
         self.add(those_set([
             (field.is_nostem(), "NOSTEM"),
             (field.is_case_sensitive(), "CASESENSITIVE"),
@@ -73,9 +77,27 @@ impl Request {
         ]);
         parameters.add(["DISTANCE_METRIC", vector.metric.name()]);
         if let Some(hnsw) = vector.hnsw {
-            parameters.add(["M", &hnsw.m.to_string()]);
-            parameters.add(["EF_CONSTRUCTION", &hnsw.ef_construction.to_string()]);
-            parameters.add(["EF_RUNTIME", &hnsw.ef_runtime.to_string()]);
+            let sizes = match vector.vamana {
+                Some(vamana) => {
+                    let compression = (vamana.compression != 0).then(|| vamana.compression());
+                    parameters.option("COMPRESSION", compression);
+                    vec![
+                        ("GRAPH_MAX_DEGREE", vamana.degree),
+                        ("CONSTRUCTION_WINDOW_SIZE", hnsw.ef_construction),
+                        ("SEARCH_WINDOW_SIZE", hnsw.ef_runtime),
+                        ("TRAINING_THRESHOLD", vamana.training_threshold),
+                        ("REDUCE", vamana.reduced_dimension),
+                    ]
+                }
+                None => vec![
+                    ("M", hnsw.m),
+                    ("EF_CONSTRUCTION", hnsw.ef_construction),
+                    ("EF_RUNTIME", hnsw.ef_runtime),
+                ],
+            };
+            for (name, size) in sizes {
+                parameters.option(name, (size > 0).then(|| size.to_string()));
+            }
             parameters.option(
                 "EPSILON",
                 hnsw.epsilon.map(|epsilon| format!("{epsilon:?}")),
@@ -87,16 +109,11 @@ impl Request {
 
 impl Definition {
     /// FT.CREATE, and any FT.ALTER, FT.SYNUPDATE and FT.ALIASADD that must follow it, to be run before the keys
-    /// are written. GEOSHAPE fields are left out, since FT.CREATE refuses them.
+    /// are written.
     pub fn requests(&self) -> Vec<Vec<Vec<u8>>> {
         let mut requests = Vec::new();
         let mut request = self.create_request();
-        for (number, field) in self
-            .fields
-            .iter()
-            .filter(|field| !field.is_shape())
-            .enumerate()
-        {
+        for (number, field) in self.fields.iter().enumerate() {
             if number > 0 && Words::new(&[&field.path]).one_of(&FIELD_OPTIONS).is_some() {
                 requests
                     .push(std::mem::replace(&mut request, Request::new("FT.ALTER", &self.name)).0);

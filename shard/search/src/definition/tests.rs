@@ -22,7 +22,7 @@ pub(crate) fn create(arguments: &str) -> Result<Definition> {
     Definition::create(b"shop", &split(arguments), &Simple)
 }
 
-fn examples() -> [Definition; 2] {
+fn examples() -> [Definition; 3] {
     let mut hashes = create(
         "PREFIX 2 a: b: FILTER @n>1 LANGUAGE german LANGUAGE_FIELD l SCORE 0.25 SCORE_FIELD s PAYLOAD_FIELD p \
          NOHL NOFREQS TEMPORARY 9 STOPWORDS 2 Der das INDEXALL ENABLE SKIPINITIALSCAN SCHEMA \
@@ -45,7 +45,10 @@ fn examples() -> [Definition; 2] {
     hashes.aliases.push("store".into());
     let json = "ON JSON SCHEMA $.a[*] AS a TEXT $.c AS c TAG SORTABLE \
                 $.v[*] AS v VECTOR FLAT 6 TYPE FLOAT16 DIM 2 DISTANCE_METRIC IP";
-    [hashes, create(json).unwrap()]
+    let foreign = "LANGUAGE chinese SCHEMA area GEOSHAPE FLAT INDEXMISSING t TEXT PHONETIC dm:fr \
+                   v VECTOR SVS-VAMANA 12 TYPE FLOAT16 DIM 8 DISTANCE_METRIC L2 GRAPH_MAX_DEGREE 41 \
+                   COMPRESSION LeanVec4x8 SEARCH_WINDOW_SIZE 30";
+    [hashes, create(json).unwrap(), create(foreign).unwrap()]
 }
 
 #[test]
@@ -70,30 +73,71 @@ fn requests_recreate_a_definition() {
 #[test]
 fn saved_definitions_load_and_damage_is_refused_or_harmless() {
     let saved = save(examples().iter());
-    assert_eq!(load(RDB_VERSION, &saved).unwrap(), examples());
+    assert_eq!(load(RDB_VERSION, &saved).definitions, examples());
     for at in 0..saved.len() {
-        assert!(load(RDB_VERSION, &saved[..at]).is_err());
+        assert_eq!(load(RDB_VERSION, &saved[..at]).losses.len(), 1);
         for damage in [0, 1, 2, 1 << 40, u64::MAX] {
             let mut damaged = saved.clone();
             damaged[at] = RdbField::Unsigned(damage);
-            if let Ok(loaded) = load(RDB_VERSION, &damaged) {
-                assert_eq!(load(RDB_VERSION, &save(loaded.iter())), Ok(loaded));
-            }
+            let loaded = load(RDB_VERSION, &damaged).definitions;
+            assert_eq!(load(RDB_VERSION, &save(loaded.iter())).definitions, loaded);
         }
     }
 }
 
+/// A comma stands for a zero byte.
+fn record(line: &str) -> Vec<RdbField> {
+    let field = |word: &str| match (word.parse(), word.parse()) {
+        (Ok(number), _) => RdbField::Signed(number),
+        (_, Ok(number)) => RdbField::Double(number),
+        _ => RdbField::String(word.replace(',', "\0").into()),
+    };
+    line.split_whitespace().map(field).collect()
+}
+
 #[test]
-fn a_geoshape_field_of_a_snapshot_is_kept_but_not_recreated() {
-    let mut definition = create("SCHEMA area GEO t TEXT").unwrap();
-    definition.fields[0].kind = FieldKind::GeoShape { spherical: true };
+fn what_tessera_lacks_is_named() {
+    let [hashes, _, foreign] = examples();
+    assert_eq!(hashes.warning(), None);
+    assert!(foreign.lacks().eq(["Chinese", "GEOSHAPE", "PHONETIC"]));
+}
+
+#[test]
+fn an_index_that_cannot_be_kept_costs_no_other() {
+    let index = |name, dimension, kind| {
+        format!(
+            "{name}, 32851 1 v, 0 {kind} 0 -1 8 0 0 {dimension} 0 0 HASH, 1 , 0 0 0 0 1.0 0 0 -1000 0"
+        )
+    };
+    let indexes = [
+        index("wide", 70_000, 16),
+        index("good", 2, 16),
+        index("odd", 2, 64),
+    ];
+    let fields = record(&format!("3 {}", indexes.join(" ")));
+    let lost = |loaded: &Loaded| Vec::from_iter(loaded.losses.iter().map(|it| it.0.clone()));
+    let loaded = load(RDB_VERSION, &fields);
+    assert!(loaded.definitions.iter().map(|it| &it.name).eq([b"good"]));
     assert_eq!(
-        definition.requests(),
-        create("SCHEMA t TEXT").unwrap().requests()
+        lost(&loaded),
+        [
+            r#"the search index "wide""#,
+            r#"the search index "odd" and any later ones"#
+        ]
     );
     assert_eq!(
-        load(RDB_VERSION, &save([&definition].into_iter())),
-        Ok(vec![definition])
+        lost(&load(RDB_VERSION + 1, &fields)),
+        ["all search indexes"]
+    );
+}
+
+#[test]
+fn an_svs_vamana_field_of_redis_loads() {
+    let line = "1 shop, 32851 1 v, 0 16 0 -1 32 2 3 10240 0 8 2 0 67592 32 200 4 0 0.0 HASH, 1 , 0 0 0 0 1.0 0 0 -1000 0";
+    let arguments = "SCHEMA v VECTOR SVS-VAMANA 8 TYPE FLOAT32 DIM 8 DISTANCE_METRIC COSINE COMPRESSION LeanVec8x8";
+    assert_eq!(
+        load(RDB_VERSION, &record(line)).definitions,
+        [create(arguments).unwrap()]
     );
 }
 
@@ -110,15 +154,10 @@ fn older_layouts_load() {
         let line = format!(
             "1 shop, 32851 1 v, 0 16 0 -1 {vector} HASH, 1 , 0 0 0 0 1.0 0 {index_all} -1000 0"
         );
-        let field = |word: &str| match (word.parse(), word.parse()) {
-            (Ok(number), _) => RdbField::Signed(number),
-            (_, Ok(number)) => RdbField::Double(number),
-            _ => RdbField::String(word.replace(',', "\0").into()),
-        };
-        let fields: Vec<_> = line.split_whitespace().map(field).collect();
+        let fields = record(&line);
         assert_eq!(
-            load(version, &fields),
-            Ok(vec![expected.clone()]),
+            load(version, &fields).definitions,
+            std::slice::from_ref(&expected),
             "{version}"
         );
     }
@@ -148,16 +187,8 @@ fn a_failed_alter_changes_nothing() {
 fn errors_name_what_is_wrong() {
     for (arguments, error) in [
         (
-            "SCHEMA s GEOSHAPE",
-            "TYPE_UNSUP GEOSHAPE is not supported by Tessera",
-        ),
-        (
-            "SCHEMA s TEXT PHONETIC dm:en",
-            "TYPE_UNSUP PHONETIC is not supported by Tessera",
-        ),
-        (
-            "SCHEMA s VECTOR SVS-VAMANA 0",
-            "TYPE_UNSUP SVS-VAMANA is not supported by Tessera",
+            "SCHEMA v VECTOR SVS-VAMANA 8 TYPE FLOAT32 DIM 4 DISTANCE_METRIC L2 REDUCE 2",
+            "PARSE_ARGS REDUCE is irrelevant when compression is not of type LeanVec",
         ),
         (
             "SCHEMA s TAG SEPARATOR ::",
@@ -173,7 +204,7 @@ fn errors_name_what_is_wrong() {
         ),
         (
             "SCHEMA v VECTOR FLAT 6 TYPE INT8 DIM 1e18 DISTANCE_METRIC L2",
-            "LIMIT_OVER Vector DIM is limited to 1048576",
+            "LIMIT_OVER Vector DIM is limited to 65536",
         ),
     ] {
         assert_eq!(create(arguments), Err(format!("SEARCH_{error}").into()));

@@ -1,7 +1,8 @@
 //! The parameters of a VECTOR field.
 
+use super::Vamana;
 use crate::Result;
-use crate::words::{Code, Fault, OfOption, Words, name_in, unsupported};
+use crate::words::{Code, Fault, OfOption, Words, name_in};
 
 /// The most elements in a vector.
 pub const MAX_DIMENSION: usize = tessera_vectors::MAX_DIMENSION;
@@ -75,6 +76,15 @@ pub struct Hnsw {
     pub epsilon: Option<f64>,
 }
 
+impl Hnsw {
+    pub(super) const DEFAULT: Self = Self {
+        m: 16,
+        ef_construction: 200,
+        ef_runtime: 10,
+        epsilon: None,
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct VectorField {
     pub element: Element,
@@ -84,6 +94,8 @@ pub struct VectorField {
     pub multi: bool,
     /// `None` is FLAT.
     pub hnsw: Option<Hnsw>,
+    /// It was declared as SVS-VAMANA, and `hnsw` follows from that.
+    pub vamana: Option<Vamana>,
 }
 
 impl VectorField {
@@ -93,21 +105,22 @@ impl VectorField {
     }
 
     pub fn algorithm(&self) -> &'static str {
-        if self.hnsw.is_some() { "HNSW" } else { "FLAT" }
+        match (self.vamana, self.hnsw) {
+            (Some(_), _) => "SVS-VAMANA",
+            (None, Some(_)) => "HNSW",
+            (None, None) => "FLAT",
+        }
     }
 
     pub(super) fn read(words: &mut Words) -> Result<Self> {
-        if words.keyword("SVS-VAMANA") {
-            return Err(unsupported("SVS-VAMANA"));
-        }
         let algorithm = words
-            .choice(&[("FLAT", "FLAT"), ("HNSW", "HNSW")])
+            .choice(&["FLAT", "HNSW", "SVS-VAMANA"].map(|name| (name, name)))
             .of("vector similarity algorithm")?;
-        let flat = algorithm == "FLAT";
+        let is_hnsw = algorithm == "HNSW";
         let count: usize = words
             .integer()
             .of("vector similarity number of parameters")?;
-        if flat && count % 2 == 1 {
+        if !is_hnsw && count % 2 == 1 {
             return Err(Code::ParseArgs.error(format!(
                 "Bad number of arguments for vector similarity index: got {count} but expected even \
                  number as algorithm parameters (should be submitted as named arguments)"
@@ -116,23 +129,29 @@ impl VectorField {
         let too_few =
             |_| Code::ParseArgs.error("Bad arguments for vector similarity: not enough arguments");
         let mut given = words
-            .slice(if flat { count.min(words.len()) } else { count })
+            .slice(if is_hnsw {
+                count
+            } else {
+                count.min(words.len())
+            })
             .map_err(too_few)?;
 
-        let own: &[&str] = if flat {
-            &["BLOCK_SIZE"]
-        } else {
-            &["M", "EF_CONSTRUCTION", "EF_RUNTIME", "EPSILON"]
+        let own: &[&str] = match algorithm {
+            "FLAT" => &["INITIAL_CAP", "BLOCK_SIZE"],
+            "HNSW" => &[
+                "INITIAL_CAP",
+                "M",
+                "EF_CONSTRUCTION",
+                "EF_RUNTIME",
+                "EPSILON",
+            ],
+            _ => Vamana::PARAMETERS,
         };
+        let mut vamana = Vamana::DEFAULT;
         let (mut element, mut dimension, mut metric) = (None, None, None);
-        let mut hnsw = Hnsw {
-            m: 16,
-            ef_construction: 200,
-            ef_runtime: 10,
-            epsilon: None,
-        };
+        let mut hnsw = Hnsw::DEFAULT;
         while let Some(word) = given.peek() {
-            let shared = given.one_of(&["TYPE", "DIM", "DISTANCE_METRIC", "INITIAL_CAP"]);
+            let shared = given.one_of(&["TYPE", "DIM", "DISTANCE_METRIC"]);
             let Some(name) = shared.or_else(|| given.one_of(own)) else {
                 return Err(Code::ParseArgs.around(
                     &format!("Bad arguments for algorithm {algorithm}: "),
@@ -149,8 +168,12 @@ impl VectorField {
                     .choice(&Metric::NAMES)
                     .map(|value| metric = Some(value)),
                 "M" => given.at_least(1).map(|value| hnsw.m = value),
-                "EF_CONSTRUCTION" => given.at_least(1).map(|value| hnsw.ef_construction = value),
-                "EF_RUNTIME" => given.at_least(1).map(|value| hnsw.ef_runtime = value),
+                "EF_CONSTRUCTION" | "CONSTRUCTION_WINDOW_SIZE" => {
+                    given.at_least(1).map(|value| hnsw.ef_construction = value)
+                }
+                "EF_RUNTIME" | "SEARCH_WINDOW_SIZE" => {
+                    given.at_least(1).map(|value| hnsw.ef_runtime = value)
+                }
                 "EPSILON" => given.double().and_then(|value| {
                     hnsw.epsilon = (value > 0.0).then_some(value);
                     if value < 0.0 {
@@ -159,9 +182,10 @@ impl VectorField {
                         Ok(())
                     }
                 }),
-                _ => given
+                "INITIAL_CAP" | "BLOCK_SIZE" => given
                     .at_least::<usize>((name == "BLOCK_SIZE").into())
                     .map(drop),
+                _ => vamana.read(name, &mut given),
             };
             read.of(&format!("vector similarity {algorithm} index `{name}`"))?;
         }
@@ -176,23 +200,28 @@ impl VectorField {
                 "Missing mandatory parameter: cannot create {algorithm} index without specifying {name} argument"
             ))
         };
-        Self {
+        let mut field = Self {
             element: element.ok_or_else(|| missing("TYPE"))?,
             dimension: dimension.ok_or_else(|| missing("DIM"))?,
             metric: metric.ok_or_else(|| missing("DISTANCE_METRIC"))?,
             multi: false,
-            hnsw: (!flat).then_some(hnsw),
+            hnsw: is_hnsw.then_some(hnsw),
+            vamana: None,
+        };
+        if algorithm == "SVS-VAMANA" {
+            vamana.complete(field.element, field.dimension)?;
+            vamana.apply_to(&mut field, hnsw);
         }
-        .within_limits()
+        field.check_limits().map(|()| field)
     }
 
-    pub(super) fn within_limits(self) -> Result<Self> {
+    pub(super) fn check_limits(&self) -> Result {
         if self.dimension > MAX_DIMENSION {
             Err(Code::LimitOver.error(format!("Vector DIM is limited to {MAX_DIMENSION}")))
         } else if self.hnsw.is_some_and(|hnsw| hnsw.m > MAX_M) {
             Err(Code::LimitOver.error(format!("HNSW M is limited to {MAX_M}")))
         } else {
-            Ok(self)
+            Ok(())
         }
     }
 }

@@ -101,16 +101,22 @@ fn values<'a>(field: &Field, source: &Source, content: &'a dyn Content) -> Resul
 
 fn json_values<'a>(field: &Field, mut selected: Vec<Json<'a>>) -> Result<Values<'a>> {
     let is_multi = matches!(&field.kind, FieldKind::Vector(vector) if vector.multi);
+    let wrong_type =
+        |why: &str| Err(Code::JsonTypeInvalid.error(format!("Invalid JSON type: {why}")));
     match (&mut selected[..], &field.kind) {
         ([], _) => return Ok(Values::Missing),
         ([Json::Bool(is_so)], FieldKind::Tag(_)) => {
             let tag: &[u8] = if *is_so { b"true" } else { b"false" };
             return Ok(Values::Texts(smallvec![tag.into()]));
         }
-        ([Json::Bool(_)], _) => {
-            let text = "Invalid JSON type: Boolean type can be represent only TAG field";
-            return Err(Code::JsonTypeInvalid.error(text));
+        ([Json::Bool(_)], _) => return wrong_type("Boolean type can be represent only TAG field"),
+        ([Json::String(_)], FieldKind::Numeric | FieldKind::Vector(_)) => {
+            return wrong_type("String type can represent only TEXT, TAG, GEO or GEOMETRY field");
         }
+        ([Json::Number(_)], kind) if *kind != FieldKind::Numeric => {
+            return wrong_type("Numeric type can represent only NUMERIC field");
+        }
+        ([Json::Other], _) => return wrong_type("Object type can represent only GEOMETRY fields"),
         ([_, _, ..], FieldKind::Vector(_)) if !is_multi => {
             return Err(Code::ValueBad.error("The path of a single vector selects several values"));
         }

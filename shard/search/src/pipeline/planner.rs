@@ -122,6 +122,11 @@ impl<'a> Planner<'a> {
             Some(Gather::Rows(by)) => by.keys.is_empty() && by.end > 0 && self.widths.is_empty(),
             Some(Gather::Groups(..)) => false,
         };
+        let streams = |step: &Step| match step {
+            Step::Row(_) => true,
+            Step::Gather(gather) => matches!(gather, Gather::Rows(by) if by.keys.is_empty()),
+        };
+        layout.streams = layout.counts_pages && !counts_all && self.tail.iter().all(streams);
         self.gather.get_or_insert(Gather::Rows(Arrangement::ALL));
         for (extra, slot) in &mut layout.extras {
             *slot = match extra {

@@ -24,6 +24,8 @@ pub(super) struct Layout {
     pub(super) format: Format,
     /// With no sort or grouping, each page of a cursor counts its own rows.
     pub(super) counts_pages: bool,
+    /// Nothing needs all rows before the first is sent. RESP2's count, which comes first, then stops at that row.
+    pub(super) streams: bool,
     /// The most rows in a reply without a cursor.
     pub(super) max_rows: usize,
 }
@@ -81,7 +83,16 @@ impl Rows {
 
     /// The reply of FT.AGGREGATE without a cursor.
     pub fn write(mut self, reply: &mut Reply) {
-        self.write_rows(self.len().min(self.layout.max_rows), self.total, reply);
+        let total = self.leading_count(self.total, self.len(), reply);
+        self.write_rows(self.len().min(self.layout.max_rows), total, reply);
+    }
+
+    /// `len` is how many of the `total` rows are left to send.
+    fn leading_count(&self, total: usize, len: usize, reply: &Reply) -> usize {
+        match self.layout.streams && !reply.is_resp3() {
+            true => total - len.saturating_sub(1),
+            false => total,
+        }
     }
 
     /// The reply of a cursor: up to `count` rows, then its id. Returns whether the cursor stays
@@ -89,12 +100,9 @@ impl Rows {
     pub fn write_page(&mut self, count: usize, cursor: u64, reply: &mut Reply) -> bool {
         let len = count.min(self.len());
         let total = std::mem::take(&mut self.total);
+        let total = if self.layout.counts_pages { len } else { total };
         reply.array(2);
-        self.write_rows(
-            len,
-            if self.layout.counts_pages { len } else { total },
-            reply,
-        );
+        self.write_rows(len, self.leading_count(total, len, reply), reply);
         let stays_open = len == count && count > 0;
         reply.integer(if stays_open { cursor as i64 } else { 0 });
         stays_open

@@ -61,7 +61,7 @@ impl Parser<'_> {
                 target.slop = slop.min(i32::MAX.into()).try_into().ok();
             }
             (b"inorder", _) => target.in_order = Some(flag()?),
-            (b"phonetic", _) => target.phonetic = flag().map(|_| true)?,
+            (b"phonetic", _) => target.phonetic = Some(flag()?),
             (b"yield_distance_as", Op::Vector(clause)) => self.name_distance(clause, value),
             (b"shard_k_ratio", Op::Vector(_)) => check_shard_ratio(value)?,
             (b"ef_runtime" | b"epsilon" | b"hybrid_policy" | b"batch_size", Op::Vector(clause)) => {

@@ -5,7 +5,7 @@ use super::{Form, MAX_TOKENS, Role, check_added, parser};
 use crate::Result;
 use crate::definition::{Definition, Field, FieldKind, FieldMask};
 use crate::request::{Filter, Options};
-use crate::words::Code;
+use crate::words::{Code, unsupported};
 
 pub(super) fn prepare(
     text: &[u8],
@@ -18,6 +18,7 @@ pub(super) fn prepare(
         definition,
         options,
         role,
+        phonetic_fields: definition.text_fields(Field::is_phonetic),
         terms: 0,
         group_bytes: 0,
     };
@@ -58,6 +59,7 @@ struct Pass<'a> {
     definition: &'a Definition,
     options: &'a Options,
     role: Role,
+    phonetic_fields: FieldMask,
     terms: usize,
     group_bytes: usize,
 }
@@ -89,6 +91,11 @@ impl Pass<'_> {
         let fields = &self.definition.fields;
         if self.role == Role::HybridFilter && expr.weight.is_some() {
             return Err(Code::WeightNotAllowed.error("Weight attributes are not allowed"));
+        }
+        if let (Op::Term(..) | Op::Pattern(_), Some(language)) =
+            (&expr.op, self.definition.language.lack())
+        {
+            return Err(unsupported(language));
         }
         let asks_order = self.options.slop.or(expr.slop).is_some()
             || self.options.in_order
@@ -148,8 +155,12 @@ impl Pass<'_> {
         if word.is_empty() || stemmed == 0 {
             return Ok(());
         }
-        if expr.phonetic {
-            return Err(Code::QueryBad.error("field does not support phonetics"));
+        match (expr.phonetic, expr.fields & self.phonetic_fields != 0) {
+            (Some(_), false) => {
+                return Err(Code::QueryBad.error("field does not support phonetics"));
+            }
+            (None | Some(true), true) => return Err(unsupported("PHONETIC")),
+            _ => {}
         }
         let term = |form, text: &[u8], fields| Expr {
             fields,

@@ -12,7 +12,7 @@ pub(super) struct Expr {
     pub(super) weight: Option<f64>,
     pub(super) slop: Option<u32>,
     pub(super) in_order: Option<bool>,
-    pub(super) phonetic: bool,
+    pub(super) phonetic: Option<bool>,
     pub(super) depth: usize,
 }
 
@@ -65,7 +65,7 @@ impl Expr {
             weight: None,
             slop: None,
             in_order: None,
-            phonetic: false,
+            phonetic: None,
         }
     }
 

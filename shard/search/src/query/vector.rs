@@ -3,7 +3,7 @@
 use super::Node;
 use super::explain::general;
 use crate::Result;
-use crate::definition::{Definition, FieldKind};
+use crate::definition::{Definition, FieldKind, VectorField};
 use crate::words::{Code, choose, parse_decimal};
 
 const MAX_K: usize = 1 << 58;
@@ -90,7 +90,7 @@ impl VectorQuery {
             policy: None,
             batch_size: None,
         };
-        let tuned = query.tune(arguments, schema.hnsw.is_some());
+        let tuned = query.tune(arguments, schema);
         tuned.map_err(|(code, message)| {
             code.error(format!(
                 "{message} (Error parsing vector similarity parameters)"
@@ -102,8 +102,9 @@ impl VectorQuery {
     fn tune(
         &mut self,
         arguments: &[(Vec<u8>, Vec<u8>)],
-        is_hnsw: bool,
+        schema: &VectorField,
     ) -> std::result::Result<(), Refusal> {
+        let (has_graph, is_vamana) = (schema.hnsw.is_some(), schema.vamana.is_some());
         let is_range = matches!(self.reach, Reach::Within(_));
         let bad_value = (Code::ValueBad, "Invalid value was given");
         for (name, value) in arguments {
@@ -112,17 +113,25 @@ impl VectorQuery {
                 .and_then(|value| value.parse().ok())
                 .filter(|count| *count > 0);
             match &name.to_ascii_uppercase()[..] {
-                b"EF_RUNTIME" if is_hnsw && !is_range => {
+                b"EF_RUNTIME" if has_graph && !is_vamana && !is_range => {
                     set(&mut self.ef_runtime, count, bad_value)?
                 }
-                b"EPSILON" if is_hnsw && is_range => {
+                b"SEARCH_WINDOW_SIZE" if is_vamana => set(&mut self.ef_runtime, count, bad_value)?,
+                // These two tune structures that the graph does not have.
+                b"SEARCH_BUFFER_CAPACITY" if is_vamana => _ = count.ok_or(bad_value)?,
+                b"USE_SEARCH_HISTORY" if is_vamana => choose(
+                    &[("ON", ()), ("OFF", ()), ("AUTO", ()), ("DEFAULT", ())],
+                    value,
+                )
+                .ok_or(bad_value)?,
+                b"EPSILON" if has_graph && is_range => {
                     set(
                         &mut self.epsilon,
                         parse_decimal(value).filter(|epsilon| *epsilon > 0.0),
                         bad_value,
                     )?;
                 }
-                b"EPSILON" if is_hnsw => {
+                b"EPSILON" if has_graph => {
                     return Err((
                         Code::RangeAttrNonRange,
                         "range query attributes were sent for a non-range query",

@@ -8,8 +8,8 @@ use tessera_protocol::Reply;
 
 pub use table::OPTIONS;
 
-use crate::Result;
-use crate::words::{Code, Fault, Words, choose, name_in};
+use crate::words::{Code, Fault, Words, choose, name_in, unsupported};
+use crate::{Error, Result};
 
 /// The most results that a search or an aggregate can be allowed. FT.CONFIG shows it as `unlimited`.
 pub const UNLIMITED_RESULTS: usize = 1 << 31;
@@ -56,8 +56,6 @@ pub struct SearchSettings {
     pub dialect: u8,
     /// 0 is no limit.
     pub timeout_ms: u64,
-    /// A query that runs out of time fails, rather than give what it has found.
-    pub fail_on_timeout: bool,
     /// The fewest bytes in a prefix, a suffix or an infix.
     pub min_prefix: usize,
     pub max_expansions: usize,
@@ -80,7 +78,6 @@ impl Default for SearchSettings {
         Self {
             dialect: 1,
             timeout_ms: 500,
-            fail_on_timeout: false,
             min_prefix: 2,
             max_expansions: 200,
             max_search_results: 1_000_000,
@@ -117,7 +114,8 @@ pub struct SearchOption {
     pub default: &'static str,
     /// It can be set only at start-up.
     pub immutable: bool,
-    pub help: &'static str,
+    /// What it does, or why it does nothing.
+    pub about: &'static str,
     /// Stores a value that is valid for `kind`. An option that has none has no effect.
     pub apply: Option<fn(&mut SearchSettings, &str)>,
 }
@@ -137,15 +135,47 @@ impl SearchOption {
         if option.immutable {
             return Err(Code::OptionBad.error("Not modifiable at runtime"));
         }
+        Ok((option, option.read_value(name, words)?))
+    }
+
+    /// Reads the next argument of `loadmodule`, and its value. An error repeats neither, since one may be a
+    /// password.
+    pub fn read_argument(words: &mut Words) -> Result<(&'static Self, String)> {
+        let (number, name) = (words.position() + 1, words.next().unwrap_or_default());
+        let unknown = || format!("argument {number} is not an option of RediSearch");
+        let option = Self::named(name).ok_or_else(unknown)?;
+        let value = option.read_value(name, words);
+        let with_name = |error: Error| Error::of(&[option.key().as_bytes(), b": ", &error.0]);
+        Ok((option, value.map_err(with_name)?))
+    }
+
+    /// Its name in CONFIG, or else its first in FT.CONFIG.
+    pub fn key(&self) -> &'static str {
+        self.setting.unwrap_or_else(|| self.names[0])
+    }
+
+    fn read_value(&self, name: &[u8], words: &mut Words) -> Result<String> {
         let bad = |fault: Fault| Code::ParseArgs.error(fault.text());
-        let value = match option.kind {
-            Kind::Integer(_, max) if option.limits_results() => {
+        match &name.to_ascii_uppercase()[..] {
+            b"NOGC" | b"NO_MEM_POOLS" | b"FORK_GC_CLEAN_NUMERIC_EMPTY_NODES" => {
+                return Ok("yes".into());
+            }
+            b"PARTIAL_INDEXED_DOCS" => {
+                let is_on = words.at_least::<u64>(0).map_err(bad)? > 0;
+                return Ok(if is_on { "yes" } else { "no" }.into());
+            }
+            b"OSS_GLOBAL_PASSWORD" => return words.word().map(|_| "*******".into()).map_err(bad),
+            b"UPGRADE_INDEX" => return Err(unsupported("An index of RediSearch 1")),
+            _ => {}
+        }
+        Ok(match self.kind {
+            Kind::Integer(_, max) if self.limits_results() => {
                 let value: i64 = words.integer().map_err(bad)?;
                 if value < 0 { max } else { value.min(max) }.to_string()
             }
             Kind::Integer(min, max) => match words.at_least::<i64>(min).map_err(bad)? {
                 value if value <= max => value.to_string(),
-                _ if option.names == ["DEFAULT_DIALECT"] => {
+                _ if self.names == ["DEFAULT_DIALECT"] => {
                     let message = format!("Default dialect version cannot be higher than {max}");
                     return Err(Code::ValueBad.error(message));
                 }
@@ -160,7 +190,7 @@ impl SearchOption {
             }
             Kind::Choice(_) if words.is_empty() => return Err(bad(Fault::Missing)),
             Kind::Choice(choices) => {
-                let what = match option.names[0] {
+                let what = match self.names[0] {
                     "DEFAULT_SCORER" => "default scorer",
                     name => name,
                 };
@@ -168,8 +198,7 @@ impl SearchOption {
                 words.one_of(choices).ok_or_else(invalid)?.to_owned()
             }
             Kind::Text => String::from_utf8_lossy(words.word().map_err(bad)?).into_owned(),
-        };
-        Ok((option, value))
+        })
     }
 
     fn limits_results(&self) -> bool {
@@ -216,7 +245,10 @@ pub fn reply_options(
                 reply.map(2);
             }
             reply.status("Description");
-            reply.status(option.help);
+            reply.status(match option.apply {
+                Some(_) => option.about.to_owned(),
+                None => format!("No effect. {}.", option.about),
+            });
             reply.status("Value");
         }
         reply.bulk_or_null(option.shown(&value_of(option)));

@@ -17,14 +17,13 @@ const SCORERS: [&str; Scorer::NAMES.len()] = {
     names
 };
 
-const COLLECTOR: &str = "No effect: an index has no garbage collector to tune.";
-const THREADS: &str = "No effect: queries and indexing run on the cores that own the keys.";
-const PACING: &str = "No effect: existing keys are indexed in short steps between commands.";
-const MEMORY: &str = "No effect: maxmemory alone limits the memory of search.";
-const LAYOUT: &str = "No effect: it tunes a structure of RediSearch's that Tessera does not have.";
-const FEATURE: &str = "No effect: it belongs to a feature that Tessera does not have.";
-const COORDINATOR: &str =
-    "No effect: it tunes RediSearch's own links between the nodes of a cluster.";
+const COLLECTOR: &str = "A search index has no garbage collector to tune";
+const THREADS: &str = "Searches and indexing run on the cores that own the keys";
+const PACING: &str = "Existing keys are indexed in short steps between commands";
+const MEMORY: &str = "`maxmemory` alone limits the memory of search";
+const LAYOUT: &str = "They tune structures of RediSearch's that Tessera does not have";
+const FEATURE: &str = "They belong to features of RediSearch that Tessera does not have";
+const COORDINATOR: &str = "They tune RediSearch's own links between the nodes of a cluster";
 
 #[rustfmt::skip]
 pub static OPTIONS: &[SearchOption] = &[
@@ -34,9 +33,6 @@ pub static OPTIONS: &[SearchOption] = &[
     option(&["TIMEOUT"], "search-timeout", Integer(0, i64::MAX), "500",
         "Milliseconds that a query may take, or 0 for no limit.")
         .applied(|to, value| number(&mut to.timeout_ms, value)),
-    option(&["ON_TIMEOUT"], "search-on-timeout", Choice(&["return", "fail", "return-strict"]), "return",
-        "Whether a query that runs out of time returns what it has found, or fails.")
-        .applied(|to, value| to.fail_on_timeout = value == "fail"),
     option(&["MINPREFIX"], "search-min-prefix", Integer(1, i64::MAX), "2",
         "The fewest bytes in a prefix, a suffix or an infix.")
         .applied(|to, value| number(&mut to.min_prefix, value)),
@@ -70,6 +66,9 @@ pub static OPTIONS: &[SearchOption] = &[
     option(&["_PRINT_PROFILE_CLOCK"], "search-_print-profile-clock", Flag, "yes",
         "Whether FT.PROFILE reports times.")
         .applied(|to, value| to.profile_clock = value == "yes"),
+
+    option(&["ON_TIMEOUT"], "search-on-timeout", Choice(&["return", "fail", "return-strict"]), "return",
+        "A query that runs out of time always fails, since a partial reply looks like a whole one"),
 
     option(&["NOGC"], "search-no-gc", Flag, "no", COLLECTOR).immutable(),
     option(&["GC_POLICY"], "", Text, "fork", COLLECTOR).immutable(),
@@ -117,7 +116,7 @@ pub static OPTIONS: &[SearchOption] = &[
     option(&["ENABLE_UNSTABLE_FEATURES"], "search-enable-unstable-features", Flag, "no", FEATURE),
     option(&["_SIMULATE_IN_FLEX"], "search-_simulate-in-flex", Flag, "no", FEATURE).immutable(),
     option(&[], "search-disk-buffer-percentage", Integer(0, 100), "20", FEATURE),
-    option(&[], "search-_info-on-zero-indexes", Flag, "no", FEATURE),
+    option(&[], "search-_info-on-zero-indexes", Flag, "no", "`INFO search` always has all its fields"),
 
     option(&["PARTITIONS"], "", Text, "AUTO", COORDINATOR).immutable(),
     option(&["CLUSTER_TIMEOUT"], "", Integer(0, i32::MAX as i64), "0", COORDINATOR),
@@ -136,7 +135,7 @@ const fn option(
     setting: &'static str,
     kind: Kind,
     default: &'static str,
-    help: &'static str,
+    about: &'static str,
 ) -> SearchOption {
     SearchOption {
         names,
@@ -148,7 +147,7 @@ const fn option(
         kind,
         default,
         immutable: false,
-        help,
+        about,
         apply: None,
     }
 }

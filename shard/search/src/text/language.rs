@@ -57,17 +57,25 @@ pub struct Language(u8);
 impl Language {
     /// `None` if RediSearch has no such language, and an error if only Tessera lacks it.
     pub fn named(name: &[u8]) -> Result<Option<Self>> {
-        let is = |(known, _): &(&str, Stemmer)| name.eq_ignore_ascii_case(known.as_bytes());
-        LANGUAGES
-            .iter()
-            .position(is)
-            .map_or(Ok(None), |number| Self::numbered(number as u64))
+        let language = Self::of_redis(name);
+        (language.and_then(Self::lack)).map_or(Ok(language), |name| Err(unsupported(name)))
     }
 
-    pub(crate) fn numbered(number: u64) -> Result<Option<Self>> {
-        match LANGUAGES.get(number as usize) {
-            Some((_, Lacking(name))) => Err(unsupported(name)),
-            found => Ok(found.map(|_| Self(number as u8))),
+    /// Also one that Tessera lacks.
+    pub(crate) fn of_redis(name: &[u8]) -> Option<Self> {
+        let is = |(known, _): &(&str, Stemmer)| name.eq_ignore_ascii_case(known.as_bytes());
+        Self::numbered(LANGUAGES.iter().position(is)? as u64)
+    }
+
+    pub(crate) fn numbered(number: u64) -> Option<Self> {
+        (number < LANGUAGES.len() as u64).then_some(Self(number as u8))
+    }
+
+    /// Its name for an error, if Tessera cannot split or stem its words.
+    pub(crate) fn lack(self) -> Option<&'static str> {
+        match LANGUAGES[usize::from(self.0)].1 {
+            Lacking(name) => Some(name),
+            _ => None,
         }
     }
 

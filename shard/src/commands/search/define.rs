@@ -4,7 +4,7 @@
 
 use tessera_protocol::Reply;
 use tessera_search::definition::Definition;
-use tessera_search::words::Code;
+use tessera_search::words::{Code, unsupported};
 
 use crate::search::{DATABASE, HOST, IndexId};
 use crate::{Args, CommandError, CommandResult, Db};
@@ -28,6 +28,11 @@ fn definition(db: &Db, id: IndexId) -> Definition {
     db.index(id).schema().definition.clone()
 }
 
+/// What Redis has recorded is kept, whatever it asks for.
+fn refuse_lacking(db: &Db, feature: Option<&str>) -> CommandResult {
+    (feature.filter(|_| !db.is_replaying())).map_or(Ok(()), |it| Err(unsupported(it).into()))
+}
+
 /// FT.CREATE index [option ...] SCHEMA field [field ...]
 pub(super) fn create(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone) -> CommandResult {
     let words = Vec::from_iter(args);
@@ -40,6 +45,7 @@ pub(super) fn create(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone
         return if_done.answer(Code::IndexExists.error("Index already exists"), reply);
     }
     let definition = Definition::create(words[0], &words[1..], &HOST)?;
+    refuse_lacking(db, definition.lacks().next())?;
     let scans = !definition.skip_initial_scan;
     db.create_index(definition, scans)?;
     db.record(&[&"FT._CREATEIFNX", &args]);
@@ -52,7 +58,9 @@ pub(super) fn alter(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone)
     let words = Vec::from_iter(args);
     let id = db.find_index(words[0])?;
     let mut definition = definition(db, id);
+    let lacked = definition.lacks().count();
     let scans = definition.alter(&words[1..], if_done == IfDone::Pass, &HOST)?;
+    refuse_lacking(db, definition.lacks().nth(lacked))?;
     db.redefine_index(id, definition, scans)?;
     db.record(&[&"FT._ALTERIFNX", &args]);
     reply.ok();

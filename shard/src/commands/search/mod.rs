@@ -5,10 +5,14 @@ mod report;
 
 use tessera_search::definition::Definition;
 use tessera_search::execution;
+use tessera_search::words::Code;
 
 use self::define::{Documents, IfDone};
 use crate::search::{HOST, inquire};
-use crate::{Args, Command, CommandResult, Db, Flags as F, Handler, Reach, Rules};
+use crate::{
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags, KeySpec, Reach,
+    Rules,
+};
 
 /// It needs only a definition, which every shard has.
 const fn reader(name: &'static str, arity: i32, handler: Handler) -> Command {
@@ -19,6 +23,7 @@ const fn reader(name: &'static str, arity: i32, handler: Handler) -> Command {
 
 const fn inquiry(name: &'static str, arity: i32, handler: Handler) -> Command {
     reader(name, arity, handler)
+        .categories(READ)
         .rule(Rules::INQUIRES)
         .reach(Reach::All)
 }
@@ -36,39 +41,46 @@ const fn definer(name: &'static str, arity: i32, handler: Handler) -> Command {
 
 /// A command that says that Tessera lacks its feature.
 macro_rules! lacking {
-    ($name:literal, $arity:literal, $flag:ident, $feature:literal) => {
+    ($name:literal, $arity:literal, [$($flag:ident),+], $feature:literal) => {
         Command::data($name, $arity, |_, _, _| {
-            Err(tessera_search::words::unsupported($feature).into())
+            let text = concat!("Tessera does not support ", $feature);
+            Err(Code::TypeUnsupported.error(text).into())
         })
-        .flags(&[F::$flag, F::MODULE])
+        .flags(&[$(F::$flag,)+ F::MODULE])
+        .rule(Rules::LACKED)
         .doc("...", concat!("Is refused: Tessera lacks ", $feature, "."))
     };
 }
 
-const DANGEROUS: &[&str] = &["dangerous", "slow"];
+const READ: &[&str] = &["read"];
+const WRITE: &[&str] = &["write"];
+const DROPS: &[&str] = &["write", "dangerous", "slow"];
+const FIRST: &[KeySpec] = &[KeySpec::at(1, KeyFlags::RW_ACCESS_UPDATE)];
+const SECOND: &[KeySpec] = &[KeySpec::at(2, KeyFlags::RW_ACCESS_UPDATE)];
 const CREATE: &str = "index [ON HASH|JSON] [PREFIX count prefix [prefix ...]] [FILTER expression] [option ...] SCHEMA path [AS name] type [option ...] [path ...]";
 const ALTER: &str =
     "index [SKIPINITIALSCAN] SCHEMA ADD path [AS name] type [option ...] [path ...]";
 const EXPLAIN: &str = "index query [PARAMS count name value [name value ...]] [DIALECT dialect]";
 
+/// The ACL categories are Redis's, but FT.CREATE is a write, since a temporary index deletes keys.
 #[rustfmt::skip]
 pub(crate) static COMMANDS: &[Command] = &[
     definer("ft.create", -4, |db, args, reply| define::create(db, args, reply, IfDone::Fail))
-        .doc(CREATE, "Makes an index of hashes or JSON documents."),
+        .categories(WRITE).doc(CREATE, "Makes an index of hashes or JSON documents."),
     definer("ft._createifnx", -4, |db, args, reply| define::create(db, args, reply, IfDone::Pass))
-        .doc(CREATE, "As `FT.CREATE`, unless the index exists."),
+        .categories(WRITE).doc(CREATE, "As `FT.CREATE`, unless the index exists."),
     definer("ft.alter", -6, |db, args, reply| define::alter(db, args, reply, IfDone::Fail))
         .doc(ALTER, "Adds fields to an index."),
     definer("ft._alterifnx", -6, |db, args, reply| define::alter(db, args, reply, IfDone::Pass))
         .doc(ALTER, "As `FT.ALTER`, unless the first field exists."),
     remover("ft.dropindex", -2, |db, args, reply| define::drop(db, args, reply, (Documents::Stay, IfDone::Fail)))
-        .categories(DANGEROUS).doc("index [DD]", "Drops an index, and with `DD` its documents."),
+        .categories(DROPS).doc("index [DD]", "Drops an index, and with `DD` its documents."),
     remover("ft._dropindexifx", -2, |db, args, reply| define::drop(db, args, reply, (Documents::Stay, IfDone::Pass)))
-        .categories(DANGEROUS).doc("index [DD]", "As `FT.DROPINDEX`, if the index exists."),
+        .categories(DROPS).doc("index [DD]", "As `FT.DROPINDEX`, if the index exists."),
     remover("ft.drop", -1, |db, args, reply| define::drop(db, args, reply, (Documents::Go, IfDone::Fail)))
-        .categories(DANGEROUS).doc("index [KEEPDOCS]", "Drops an index and its documents."),
+        .categories(DROPS).doc("index [KEEPDOCS]", "Drops an index and its documents."),
     remover("ft._dropifx", -1, |db, args, reply| define::drop(db, args, reply, (Documents::Go, IfDone::Pass)))
-        .doc("index [KEEPDOCS]", "As `FT.DROP`, if the index exists."),
+        .categories(WRITE).doc("index [KEEPDOCS]", "As `FT.DROP`, if the index exists."),
     definer("ft.aliasadd", -3, |db, args, reply| define::aliasadd(db, args, reply, IfDone::Fail))
         .doc("alias index", "Gives an index a further name."),
     definer("ft._aliasaddifnx", -3, |db, args, reply| define::aliasadd(db, args, reply, IfDone::Pass))
@@ -86,7 +98,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("", "Lists the indexes."),
     reader("ft.info", -2, report::info).reach(Reach::All)
         .doc("index", "Gives an index's definition, size, progress and failures."),
-    inquiry("ft.tagvals", -3, report::tagvals).categories(DANGEROUS).doc("index field", "Lists a field's tags."),
+    inquiry("ft.tagvals", -3, report::tagvals).categories(&["read", "dangerous", "slow"]).doc("index field", "Lists a field's tags."),
     inquiry("ft.search", -3, |db, args, reply| inquire(db, args, reply, execution::search))
         .doc("index query [NOCONTENT] [WITHSCORES] [RETURN count field [AS name] ...] [SORTBY field [ASC|DESC]] [LIMIT offset count] \
               [PARAMS count name value [name value ...]] [DIALECT dialect] [TIMEOUT milliseconds] [option ...]",
@@ -105,26 +117,43 @@ pub(crate) static COMMANDS: &[Command] = &[
             "Runs a query, and tells its time and what each of its clauses matches."),
     reader("ft.explain", -3, report::explain).doc(EXPLAIN, "Shows how a query is read."),
     reader("ft.explaincli", -3, report::explaincli).doc(EXPLAIN, "The same, line by line."),
-    reader("ft.cursor|read", -3, report::read_cursor).tips(&["request_policy:special"])
+    Command::data("ft.cursor", -2, |_, _, _| Err(CommandError::WrongArity)).flags(&[F::READONLY, F::MODULE])
+        .categories(&["read", "search"]).doc("", "Holds subcommands."),
+    reader("ft.cursor|read", -3, report::read_cursor).categories(READ).tips(&["request_policy:special"])
         .doc("index cursor [COUNT count]", "Gives the next rows of an aggregation."),
-    reader("ft.cursor|del", -3, report::delete_cursor).tips(&["request_policy:special"])
+    reader("ft.cursor|del", -3, report::delete_cursor).categories(READ).tips(&["request_policy:special"])
         .doc("index cursor", "Closes a cursor."),
-    reader("ft.cursor|gc", -2, report::collect_cursors).doc("index cursor", "Closes the cursors that have been idle for too long."),
-    lacking!("ft.sugadd", -4, WRITE, "suggestions"),
-    lacking!("ft.sugdel", -3, WRITE, "suggestions"),
-    lacking!("ft.sugget", -3, READONLY, "suggestions"),
-    lacking!("ft.suglen", -2, READONLY, "suggestions"),
-    lacking!("ft.spellcheck", -3, READONLY, "spell checking"),
-    lacking!("ft.dictadd", -3, WRITE, "spell checking"),
-    lacking!("ft.dictdel", -3, WRITE, "spell checking"),
-    lacking!("ft.dictdump", -2, READONLY, "spell checking"),
-    lacking!("ft.add", -1, WRITE, "the commands of RediSearch 1"),
-    lacking!("ft.safeadd", -1, WRITE, "the commands of RediSearch 1"),
-    lacking!("ft.del", -1, WRITE, "the commands of RediSearch 1"),
-    lacking!("ft.get", -1, READONLY, "the commands of RediSearch 1"),
-    lacking!("ft.mget", -1, READONLY, "the commands of RediSearch 1"),
-    lacking!("ft.synadd", -1, WRITE, "the commands of RediSearch 1"),
+    reader("ft.cursor|gc", -2, report::collect_cursors).categories(READ)
+        .doc("index cursor", "Closes the cursors that have been idle for too long."),
+    lacking!("ft.sugadd", -4, [WRITE, DENYOOM], "suggestions").keys(FIRST).categories(WRITE),
+    lacking!("ft.sugdel", -3, [WRITE], "suggestions").keys(FIRST).categories(WRITE),
+    lacking!("ft.sugget", -3, [READONLY], "suggestions").keys(FIRST).categories(READ),
+    lacking!("ft.suglen", -2, [READONLY], "suggestions").keys(FIRST).categories(READ),
+    lacking!("ft.spellcheck", -3, [READONLY], "spell checking"),
+    lacking!("ft.dictadd", -3, [WRITE, DENYOOM], "spell checking"),
+    lacking!("ft.dictdel", -3, [WRITE], "spell checking"),
+    lacking!("ft.dictdump", -2, [READONLY], "spell checking"),
+    lacking!("ft.add", -1, [WRITE, DENYOOM], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
+    lacking!("ft.safeadd", -1, [WRITE, DENYOOM], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
+    lacking!("ft.del", -1, [WRITE], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
+    lacking!("ft.get", -1, [READONLY], "the commands of RediSearch 1").keys(SECOND).categories(READ),
+    lacking!("ft.mget", -1, [READONLY], "the commands of RediSearch 1").categories(READ),
+    lacking!("ft.synadd", -1, [WRITE, DENYOOM], "the commands of RediSearch 1"),
 ];
+
+/// What the log should say of a recorded command that gives an index a feature which Tessera lacks.
+pub fn index_warning(command: &str, mut args: Args) -> Option<String> {
+    let name = args.next()?;
+    let words = match command {
+        "ft.create" | "ft._createifnx" => Vec::from_iter(args),
+        "ft.alter" | "ft._alterifnx" => {
+            args.find(|word| word.eq_ignore_ascii_case(b"ADD"))?;
+            [&b"SCHEMA"[..]].into_iter().chain(args).collect()
+        }
+        _ => return None,
+    };
+    Definition::create(name, &words, &HOST).ok()?.warning()
+}
 
 /// The keys that a search command reaches through an index.
 #[derive(Default)]

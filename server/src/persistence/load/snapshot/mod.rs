@@ -11,7 +11,7 @@ use crew::Crew;
 pub(super) use input::leading_fields;
 use input::{Input, Visitor};
 use tessera_shard::{
-    Context, Db, EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string, parse_indexes,
+    Context, Db, EncodedKey, KeyLoader, KeyRecord, RdbError, Record, decode_string,
 };
 
 use super::error::quoted;
@@ -84,11 +84,12 @@ fn read(
     dataset.keys_expired = loaders.iter().map(|loader| loader.expired).sum();
     drop(loaders);
     for (offset, record) in indexes {
-        let refusal =
-            |cause| LoadError::at(offset, format!("cannot load the search indexes: {cause}"));
-        let definitions = parse_indexes(&record).map_err(refusal)?;
-        (Db::new(&mut dataset.shards, &mut Context::default()).restore_indexes(definitions))
-            .map_err(|error| refusal(quoted(&error.text(""))))?;
+        let warnings = (Db::new(&mut dataset.shards, &mut Context::default())
+            .load_indexes(&record))
+        .map_err(|_| LoadError::at(offset, "the search indexes are damaged"))?;
+        for warning in warnings.iter().filter(|_| aim == Aim::Load) {
+            tracing::warn!("{warning}");
+        }
     }
     Ok(dataset)
 }
