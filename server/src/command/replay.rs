@@ -1,10 +1,6 @@
 //! What a command means in a recorded stream: an append-only file, or a primary's stream.
 
-use std::sync::Once;
-
-use tessera_shard::{
-    Args, CommandError, CommandResult, Group, Handler, Rules, Settings, index_warning,
-};
+use tessera_shard::{Args, CommandError, CommandResult, Group, Handler, Settings, index_warning};
 
 use super::{Action, Entry, Form, names, registry, slot_removal};
 
@@ -20,7 +16,7 @@ pub(crate) enum Statement {
     Exec,
     /// REPLCONF GETACK.
     AskForAcknowledgement,
-    /// It only keeps a link alive, or it is dropped.
+    /// It only keeps a link alive.
     Nothing,
 }
 
@@ -55,8 +51,10 @@ pub(crate) fn interpret(
     if !entry.command.accepts(words.len()) {
         return Err(Refusal::Failed(entry, CommandError::WrongArity));
     }
+    if entry.group == Group::Search {
+        warn_of_lacks(entry, words);
+    }
     let statement = match entry.command.handler {
-        Action::Data(handler) if entry.group == Group::Search => of_search(entry, handler, words)?,
         Action::Data(handler) => Statement::Data(handler),
         Action::Script(form) => Statement::Script(form),
         _ => {
@@ -73,26 +71,11 @@ fn search_command(name: &[u8]) -> Option<&'static Entry> {
     (registry().get(name.strip_prefix(b"_")?)).filter(|entry| entry.group == Group::Search)
 }
 
-/// Has the outcome that a snapshot would have: an index is kept, a spelling dictionary is dropped, and a key
-/// of suggestions is refused.
 #[cold]
-fn of_search(entry: &Entry, handler: Handler, mut words: Args) -> Result<Statement, Refusal> {
-    static DICTIONARIES: Once = Once::new();
+fn warn_of_lacks(entry: &Entry, mut words: Args) {
     words.next();
-    match entry.command.name {
-        "ft.dictadd" | "ft.dictdel" => {
-            DICTIONARIES.call_once(|| {
-                tracing::warn!(
-                    "Dropping FT.DICTADD and FT.DICTDEL, since Tessera lacks spell checking"
-                )
-            });
-            Ok(Statement::Nothing)
-        }
-        _ if entry.has(Rules::LACKED) => Err(Refusal::Unknown),
-        name => {
-            index_warning(name, words).inspect(|warning| tracing::warn!("{warning}"));
-            Ok(Statement::Data(handler))
-        }
+    if let Some(warning) = index_warning(entry.command.name, words) {
+        tracing::warn!("{warning}");
     }
 }
 

@@ -29,5 +29,6 @@ mod protocol;
 mod replication;
 mod resident_memory;
 mod scripts;
+mod search;
 mod service;
 mod transcripts;

@@ -161,7 +161,13 @@ impl Client {
     /// A numeric field of INFO.
     #[track_caller]
     pub(crate) fn info(&mut self, field: &str) -> u64 {
-        let (Frame::Bulk(text) | Frame::Verbatim(text)) = self.run("INFO") else {
+        self.info_in("INFO", field)
+    }
+
+    /// The same, of the sections that this request asks for.
+    #[track_caller]
+    pub(crate) fn info_in(&mut self, request: &str, field: &str) -> u64 {
+        let (Frame::Bulk(text) | Frame::Verbatim(text)) = self.run(request) else {
             panic!("INFO gives no text");
         };
         (String::from_utf8_lossy(&text).lines())

@@ -2,6 +2,7 @@
 
 pub mod content;
 pub mod definition;
+pub mod dictionaries;
 mod error;
 pub mod execution;
 pub mod expression;

@@ -34,7 +34,7 @@ pub(crate) fn type_groups() -> impl Iterator<Item = (Group, &'static [Command])>
     numbered.map(|(number, family)| (Group::Type(FamilyId(number)), family.commands))
 }
 
-/// Every ACL category: Redis's own, and then those that value types and search add.
+/// Every ACL category: Redis's own, and then those that value types add.
 pub fn acl_categories() -> &'static [&'static str] {
     static ALL: LazyLock<Vec<&str>> = LazyLock::new(|| {
         let mut all = BUILT_IN_CATEGORIES.to_vec();
@@ -43,7 +43,6 @@ pub fn acl_categories() -> &'static [&'static str] {
                 all.push(family.category);
             }
         }
-        all.extend(Group::Search.category());
         all
     });
     &ALL

@@ -42,8 +42,6 @@ bitflags::bitflags! {
         const NAMES_INDEX = 1 << 18;
         /// It can read all shards in rounds, without holding them together.
         const INQUIRES = 1 << 19;
-        /// It only says that the server lacks its feature, so a recorded stream cannot go on past it.
-        const LACKED = 1 << 23;
         /// With its fewest arguments, of which the first is its only key, it takes no longer than a
         /// lookup and a copy of its request and its reply.
         const BRIEF = 1 << 24;

@@ -85,6 +85,7 @@ impl Db<'_> {
     pub(crate) fn flush(&mut self, only: Option<u16>) {
         if only.is_none_or(|only| only == search::DATABASE) {
             self.take_indexes();
+            self.edit_dictionaries(std::mem::take);
         }
         for shard in self.shards.iter_mut() {
             shard.report_databases(self.context, DatabaseChange::Flushing(only));
@@ -109,6 +110,7 @@ impl Db<'_> {
             if shard.number == 0 {
                 definitions.extend(loaded.observers.indexes.definitions().cloned());
             }
+            shard.observers.indexes.dictionaries = loaded.observers.indexes.dictionaries.clone();
             for empty in std::mem::replace(&mut shard.tables, loaded.tables).into_tables() {
                 shard.drop_table(self.context, empty);
             }

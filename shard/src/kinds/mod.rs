@@ -9,6 +9,7 @@ mod example;
 mod json;
 mod native;
 mod probabilistic;
+mod suggestions;
 #[cfg(test)]
 mod tests;
 mod time_series;
@@ -52,6 +53,7 @@ value_types! {
     TDigest: types::t_digest::TDigest = probabilistic::T_DIGEST,
     TimeSeries: types::time_series::Series = time_series::TIME_SERIES,
     Json: types::json::Document = json::JSON,
+    Suggestions: types::suggestions::Suggestions = suggestions::SUGGESTIONS,
     #[cfg(test)]
     Readings: example::Readings = example::READINGS,
 }

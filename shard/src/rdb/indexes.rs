@@ -1,51 +1,72 @@
-//! The definitions of search indexes, which a snapshot holds in a module's record before its keys.
+//! The definitions of search indexes, and the dictionaries of spell checking. A snapshot holds each in a module's
+//! record before its keys.
 //!
 //! ```text
 //! | 247 | module id | when: a field | field ... | 0 |
 //! ```
 
-use tessera_search::definition::{self, Definition, Loaded, RDB_VERSION, RdbField};
+use tessera_search::definition::{self, Loaded, RdbField};
+use tessera_search::dictionaries;
 
 use super::module::{self, DOUBLE, END, FLOAT, SIGNED, STRING, UNSIGNED};
 use super::wire::{self, Source};
 use super::write::Writer;
 use super::{Error, Reader, Result};
 use crate::Db;
+use crate::search::Indexes;
 
 pub(super) const NAME: &str = "ft_index0";
+pub(super) const DICTIONARIES: &str = "scdtype00";
 const MODULE_DATA: u8 = 247;
+/// Redis gives a module the record's own word for when it was written, wherever it stands.
 const BEFORE_KEYS: u64 = 1;
+const AFTER_KEYS: u64 = 2;
 
-/// Empty if there are none.
-pub(crate) fn record<'a>(definitions: impl ExactSizeIterator<Item = &'a Definition>) -> Vec<u8> {
+/// Empty if there is nothing to save.
+pub(crate) fn records(indexes: &Indexes) -> Vec<u8> {
     let mut out = Writer::default();
-    if definitions.len() > 0 {
-        out.raw(&[MODULE_DATA])
-            .number(module::id(NAME, RDB_VERSION as u16));
-        out.number(UNSIGNED).number(BEFORE_KEYS);
-        for field in definition::save(definitions) {
-            match field {
-                RdbField::Unsigned(number) => out.number(UNSIGNED).number(number),
-                RdbField::Signed(number) => out.number(UNSIGNED).number(number as u64),
-                RdbField::Double(number) => out.number(DOUBLE).raw(&number.to_le_bytes()),
-                RdbField::Float(number) => out.number(FLOAT).raw(&number.to_le_bytes()),
-                RdbField::String(bytes) => out.number(STRING).string(&bytes),
-            };
-        }
-        out.number(END);
+    if indexes.definitions().len() > 0 {
+        let id = module::id(NAME, definition::RDB_VERSION as u16);
+        write(
+            &mut out,
+            id,
+            BEFORE_KEYS,
+            definition::save(indexes.definitions()),
+        );
+    }
+    if !indexes.dictionaries.is_empty() {
+        let id = module::id(DICTIONARIES, dictionaries::RDB_VERSION as u16);
+        write(&mut out, id, AFTER_KEYS, indexes.dictionaries.save());
     }
     out.0
 }
 
-/// The version, and the fields after "when".
-fn fields(record: &[u8]) -> Result<(u16, Vec<RdbField>)> {
+fn write(out: &mut Writer, id: u64, when: u64, fields: Vec<RdbField>) {
+    out.raw(&[MODULE_DATA])
+        .number(id)
+        .number(UNSIGNED)
+        .number(when);
+    for field in fields {
+        match field {
+            RdbField::Unsigned(number) => out.number(UNSIGNED).number(number),
+            RdbField::Signed(number) => out.number(UNSIGNED).number(number as u64),
+            RdbField::Double(number) => out.number(DOUBLE).raw(&number.to_le_bytes()),
+            RdbField::Float(number) => out.number(FLOAT).raw(&number.to_le_bytes()),
+            RdbField::String(bytes) => out.number(STRING).string(&bytes),
+        };
+    }
+    out.number(END);
+}
+
+/// The module's id, and the fields after "when".
+fn fields(record: &[u8]) -> Result<(u64, Vec<RdbField>)> {
     let (reader, mut fields) = (&mut Reader::of_record(record, None), Vec::new());
     reader.take(1)?;
-    let version = module::version(reader.number()?);
+    let id = reader.number()?;
     wire::skip_numbers(reader, 2)?;
     loop {
         fields.push(match reader.number()? {
-            END => return Ok((version, fields)),
+            END => return Ok((id, fields)),
             SIGNED => RdbField::Signed(reader.number()? as i64),
             UNSIGNED => RdbField::Unsigned(reader.number()?),
             FLOAT => RdbField::Float(f32::from_le_bytes(wire::array(reader)?)),
@@ -60,11 +81,16 @@ impl Db<'_> {
     /// Makes those indexes of a whole `Record::Indexes` that it can, since the keys are of use without the
     /// others. Gives what the log should say.
     pub fn load_indexes(&mut self, record: &[u8]) -> Result<Vec<String>> {
-        let (version, fields) = fields(record)?;
+        let (id, fields) = fields(record)?;
+        if module::name(id, 9) == DICTIONARIES {
+            let is_whole = self.edit_dictionaries(|all| all.load(&fields)).is_some();
+            let warning = "Dropped the spelling dictionaries that cannot be read";
+            return Ok(Vec::from_iter((!is_whole).then(|| warning.into())));
+        }
         let Loaded {
             definitions,
             losses,
-        } = definition::load(version.into(), &fields);
+        } = definition::load(module::version(id).into(), &fields);
         let dropped = |which: &str, why: &[u8]| format!("Dropped {which}: {}", why.escape_ascii());
         let mut warnings = Vec::from_iter(losses.iter().map(|(which, why)| dropped(which, &why.0)));
         for definition in definitions {

@@ -26,6 +26,7 @@ mod reader;
 pub(crate) mod records;
 pub(crate) mod sketches;
 mod stream;
+pub(crate) mod suggestions;
 #[cfg(test)]
 mod tests;
 pub(crate) mod time_series;

@@ -71,7 +71,7 @@ pub enum Record {
     Select(u64),
     Aux(Range<usize>, Range<usize>),
     Library(Range<usize>),
-    /// The definitions of search indexes, for `parse_indexes`.
+    /// The definitions of search indexes, or the dictionaries, for `Db::load_indexes`.
     Indexes,
     /// What the named module keeps apart from keys.
     ModuleData(String),
@@ -146,7 +146,7 @@ impl Format {
             opcode::MODULE_DATA => {
                 let name = module::name(wire::number(source)?, 9);
                 module::skip_fields(source)?;
-                match name == indexes::NAME {
+                match [indexes::NAME, indexes::DICTIONARIES].contains(&&*name) {
                     true => Record::Indexes,
                     false => Record::ModuleData(name),
                 }

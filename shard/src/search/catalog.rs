@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tessera_search::definition::{Definition, Statistics};
+use tessera_search::dictionaries::Dictionaries;
 use tessera_search::execution::Activity;
 use tessera_search::index::{Partition, Schema, statistics};
 use tessera_search::words::Code;
@@ -192,6 +193,21 @@ impl Db<'_> {
             self.drop_index(id);
         }
         definitions
+    }
+
+    /// The other shards let go of the words meanwhile, so that a change need not copy them.
+    pub(crate) fn edit_dictionaries<T>(
+        &mut self,
+        change: impl FnOnce(&mut Dictionaries) -> T,
+    ) -> T {
+        let copies = (self.shards.iter_mut())
+            .map(|shard| std::mem::take(&mut shard.observers.indexes.dictionaries));
+        let mut dictionaries = copies.reduce(|first, _| first).unwrap_or_default();
+        let outcome = change(&mut dictionaries);
+        for shard in self.shards.iter_mut() {
+            shard.observers.indexes.dictionaries = dictionaries.clone();
+        }
+        outcome
     }
 
     /// Makes indexes over the keys that are there.

@@ -107,6 +107,7 @@ fn begin(
         schema: index.schema().clone(),
         activity: index.activity.clone(),
         settings: db.settings().search.clone(),
+        dictionaries: db.indexes().dictionaries.clone(),
         is_resp3,
         shards: db.total,
         home,

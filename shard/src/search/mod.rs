@@ -14,14 +14,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
+use tessera_search::dictionaries::Dictionaries;
 use tessera_search::index::Cause;
 
 pub use self::census::IndexCensus;
 pub(crate) use self::content::HOST;
 pub(crate) use self::index::Index;
 use self::index::Keys;
-pub(crate) use self::inquiry::inquire;
 pub use self::inquiry::{Asker, Inquiry, Summons};
+pub(crate) use self::inquiry::{Prepare, inquire};
 use crate::observers::{Change, ChangeContext, DatabaseChange, Observer};
 use crate::table::{Entry, Location};
 use crate::{CommandError, Context, Millis, Settings, Shard};
@@ -43,6 +44,8 @@ pub(crate) struct Indexes {
     /// Those that may have views, and those that may have backfills.
     viewed: BTreeSet<IndexId>,
     building: BTreeSet<IndexId>,
+    /// All shards share these.
+    pub(crate) dictionaries: Dictionaries,
     /// The sum of the indexes' own.
     memory: [usize; 2],
     /// No client sees the shard, so it only keeps the definitions.

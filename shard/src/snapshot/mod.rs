@@ -219,7 +219,7 @@ impl Shard {
             }
         }
         if self.number == 0 {
-            outline.include_indexes(indexes::record(self.observers.indexes.definitions()));
+            outline.include_indexes(indexes::records(&self.observers.indexes));
         }
         self.snapshot = Some(part);
         outline

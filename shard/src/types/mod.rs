@@ -24,6 +24,7 @@ pub(crate) mod sketch;
 pub(crate) mod sorted_set;
 pub(crate) mod stream;
 pub(crate) mod subsequence;
+pub(crate) mod suggestions;
 pub(crate) mod t_digest;
 #[cfg(test)]
 mod testing;

@@ -4,6 +4,7 @@ mod applying;
 mod expiring;
 mod replacing;
 mod roles;
+mod search;
 mod serving;
 mod syncing;
 mod waiting;

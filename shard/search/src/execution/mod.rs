@@ -17,6 +17,7 @@ mod census;
 mod clause;
 mod explanation;
 mod hybrid;
+mod lookup;
 mod matching;
 mod nearest;
 mod page;
@@ -25,6 +26,7 @@ mod reading;
 mod retrieval;
 mod scoring;
 mod search;
+mod spelling;
 mod trace;
 
 use std::pin::Pin;
@@ -39,10 +41,13 @@ pub use self::budget::Budget;
 use self::budget::Watch;
 pub use self::census::tag_values;
 pub use self::hybrid::hybrid;
+pub use self::lookup::documents;
 pub use self::profile::profile;
 pub use self::search::search;
+pub use self::spelling::spellcheck;
 use crate::Result;
 use crate::content::{Keyspace, Millis};
+use crate::dictionaries::Dictionaries;
 use crate::index::{Epoch, Partition, Schema, View};
 use crate::settings::SearchSettings;
 
@@ -54,6 +59,7 @@ pub struct Asking {
     pub schema: Arc<Schema>,
     pub activity: Arc<Activity>,
     pub settings: SearchSettings,
+    pub dictionaries: Dictionaries,
     pub is_resp3: bool,
     pub shards: usize,
     /// The shard that does what any could.

@@ -37,7 +37,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn sees(&self, id: DocumentId) -> bool {
+    pub(crate) fn sees(&self, id: DocumentId) -> bool {
         self.hidden.binary_search(&id).is_err()
     }
 

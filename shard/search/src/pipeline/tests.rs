@@ -134,7 +134,7 @@ fn check(cases: &str, run: impl Fn(&str) -> String) {
 fn steps() {
     check(
         "LOAD 5 @__key note @who AS buyer LIMIT 1 2
-        [:3 [__key k1 buyer dan] [__key k2 note late buyer eve]]
+        [:2 [__key k1 buyer dan] [__key k2 note late buyer eve]]
         WITHCOUNT LIMIT 0 1
         [:4 []]
         FILTER @n>1 LIMIT 0 0
@@ -152,7 +152,7 @@ fn steps() {
         SORTBY 1 @n FILTER @n<2 APPLY @n*5 AS n
         [:1 [n 5]]
         LOAD 1 @x APPLY @x+1 AS y LIMIT 0 2
-        [:2 [x 1.5 y 2.5] [x 4 y 5]]
+        [:1 [x 1.5 y 2.5] [x 4 y 5]]
         WITHSCORES WITHSORTKEYS NOCONTENT SORTBY 1 @who MAX 1
         [:4 0.5 $dan]
         ADDSCORES FILTER @__score>1

@@ -17,11 +17,14 @@ mod syntax;
 mod tests;
 mod vector;
 
+use indexmap::IndexMap;
+
 pub use explain::{explain, reply_lines};
 pub use range::{End, NumericRange};
 pub use resolve::MAX_VECTOR_CLAUSES;
 pub use vector::{Policy, Reach, VectorQuery};
 
+use self::syntax::Op;
 use crate::Result;
 use crate::definition::{Definition, FieldMask};
 use crate::request::Options;
@@ -76,6 +79,26 @@ impl Query {
         let syntax = expand::prepare(text, definition, options, role)?;
         resolve::resolve(syntax, definition, options, settings, role)
     }
+}
+
+/// A query's distinct words in the order written, each with the fields in which it is first looked for.
+pub fn words(
+    text: &[u8],
+    definition: &Definition,
+    options: &Options,
+) -> Result<Vec<(Vec<u8>, FieldMask)>> {
+    let (mut left, mut words) = (
+        vec![parser::parse(text, definition, options)?],
+        IndexMap::new(),
+    );
+    while let Some(expr) = left.pop() {
+        match expr.op {
+            Op::Term(word, _) if !word.is_empty() => _ = words.entry(word).or_insert(expr.fields),
+            Op::Tag(_) => {}
+            _ => left.extend(expr.children.into_iter().rev()),
+        }
+    }
+    Ok(words.into_iter().collect())
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -141,7 +141,7 @@ impl SearchOption {
     /// Reads the next argument of `loadmodule`, and its value. An error repeats neither, since one may be a
     /// password.
     pub fn read_argument(words: &mut Words) -> Result<(&'static Self, String)> {
-        let (number, name) = (words.position() + 1, words.next().unwrap_or_default());
+        let (number, name) = (Words::position(words) + 1, words.next().unwrap_or_default());
         let unknown = || format!("argument {number} is not an option of RediSearch");
         let option = Self::named(name).ok_or_else(unknown)?;
         let value = option.read_value(name, words);

@@ -2,10 +2,12 @@
 
 mod define;
 mod report;
+mod spelling;
+pub(crate) mod suggestions;
 
 use tessera_search::definition::Definition;
 use tessera_search::execution;
-use tessera_search::words::Code;
+use tessera_search::words::unsupported;
 
 use self::define::{Documents, IfDone};
 use crate::search::{HOST, inquire};
@@ -39,25 +41,25 @@ const fn definer(name: &'static str, arity: i32, handler: Handler) -> Command {
     remover(name, arity, handler).flags(&[F::DENYOOM])
 }
 
-/// A command that says that Tessera lacks its feature.
-macro_rules! lacking {
-    ($name:literal, $arity:literal, [$($flag:ident),+], $feature:literal) => {
-        Command::data($name, $arity, |_, _, _| {
-            let text = concat!("Tessera does not support ", $feature);
-            Err(Code::TypeUnsupported.error(text).into())
-        })
-        .flags(&[$(F::$flag,)+ F::MODULE])
-        .rule(Rules::LACKED)
-        .doc("...", concat!("Is refused: Tessera lacks ", $feature, "."))
-    };
+/// A command of RediSearch 1, whose indexes had documents of their own.
+const fn retired(name: &'static str) -> Command {
+    let refuse: Handler =
+        |_, _, _| Err(unsupported("RediSearch 1's way of writing to an index").into());
+    (Command::data(name, -1, refuse).flags(&[F::WRITE, F::MODULE])).doc(
+        "[argument ...]",
+        "Is refused: use `HSET`, `DEL` and `FT.SYNUPDATE`.",
+    )
+}
+
+fn refuse_in_cluster(feature: &str) -> tessera_search::Error {
+    unsupported(&format!("{feature} in cluster mode"))
 }
 
 const READ: &[&str] = &["read"];
 const WRITE: &[&str] = &["write"];
 const DROPS: &[&str] = &["write", "dangerous", "slow"];
-const FIRST: &[KeySpec] = &[KeySpec::at(1, KeyFlags::RW_ACCESS_UPDATE)];
 const SECOND: &[KeySpec] = &[KeySpec::at(2, KeyFlags::RW_ACCESS_UPDATE)];
-const CREATE: &str = "index [ON HASH|JSON] [PREFIX count prefix [prefix ...]] [FILTER expression] [option ...] SCHEMA path [AS name] type [option ...] [path ...]";
+const CREATE: &str = "index [ON <HASH | JSON>] [PREFIX count prefix [prefix ...]] [FILTER expression] [option ...] SCHEMA path [AS name] type [option ...] [path ...]";
 const ALTER: &str =
     "index [SKIPINITIALSCAN] SCHEMA ADD path [AS name] type [option ...] [path ...]";
 const EXPLAIN: &str = "index query [PARAMS count name value [name value ...]] [DIALECT dialect]";
@@ -100,20 +102,20 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("index", "Gives an index's definition, size, progress and failures."),
     inquiry("ft.tagvals", -3, report::tagvals).categories(&["read", "dangerous", "slow"]).doc("index field", "Lists a field's tags."),
     inquiry("ft.search", -3, |db, args, reply| inquire(db, args, reply, execution::search))
-        .doc("index query [NOCONTENT] [WITHSCORES] [RETURN count field [AS name] ...] [SORTBY field [ASC|DESC]] [LIMIT offset count] \
+        .doc("index query [NOCONTENT] [WITHSCORES] [RETURN count field [AS name] ...] [SORTBY field [ASC | DESC]] [LIMIT offset count] \
               [PARAMS count name value [name value ...]] [DIALECT dialect] [TIMEOUT milliseconds] [option ...]",
             "Finds and ranks documents."),
     inquiry("ft.aggregate", -3, |db, args, reply| inquire(db, args, reply, execution::aggregate))
         .doc("index query [LOAD count field ...] [APPLY expression AS name] [FILTER expression] \
-              [GROUPBY count property ... [REDUCE function count argument ... [AS name] ...]] [SORTBY count property [ASC|DESC] ...] \
+              [GROUPBY count property ... [REDUCE function count argument ... [AS name] ...]] [SORTBY count property [ASC | DESC] ...] \
               [LIMIT offset count] [WITHCURSOR [COUNT count] [MAXIDLE milliseconds]] [option ...]",
             "Takes a query's matches through a pipeline of steps."),
     inquiry("ft.hybrid", -4, |db, args, reply| inquire(db, args, reply, execution::hybrid))
         .doc("index SEARCH query VSIM @field $parameter [KNN count ... | RANGE count ...] [FILTER query] \
-              [COMBINE RRF|LINEAR count ...] [step ...] PARAMS count name value [name value ...]",
+              [COMBINE <RRF | LINEAR> count ...] [step ...] PARAMS count name value [name value ...]",
             "Fuses the rankings of a text query and a vector query."),
     inquiry("ft.profile", -5, |db, args, reply| inquire(db, args, reply, execution::profile))
-        .doc("index SEARCH|AGGREGATE|HYBRID [LIMITED] QUERY argument [argument ...]",
+        .doc("index <SEARCH | AGGREGATE | HYBRID> [LIMITED] QUERY argument [argument ...]",
             "Runs a query, and tells its time and what each of its clauses matches."),
     reader("ft.explain", -3, report::explain).doc(EXPLAIN, "Shows how a query is read."),
     reader("ft.explaincli", -3, report::explaincli).doc(EXPLAIN, "The same, line by line."),
@@ -125,20 +127,21 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("index cursor", "Closes a cursor."),
     reader("ft.cursor|gc", -2, report::collect_cursors).categories(READ)
         .doc("index cursor", "Closes the cursors that have been idle for too long."),
-    lacking!("ft.sugadd", -4, [WRITE, DENYOOM], "suggestions").keys(FIRST).categories(WRITE),
-    lacking!("ft.sugdel", -3, [WRITE], "suggestions").keys(FIRST).categories(WRITE),
-    lacking!("ft.sugget", -3, [READONLY], "suggestions").keys(FIRST).categories(READ),
-    lacking!("ft.suglen", -2, [READONLY], "suggestions").keys(FIRST).categories(READ),
-    lacking!("ft.spellcheck", -3, [READONLY], "spell checking"),
-    lacking!("ft.dictadd", -3, [WRITE, DENYOOM], "spell checking"),
-    lacking!("ft.dictdel", -3, [WRITE], "spell checking"),
-    lacking!("ft.dictdump", -2, [READONLY], "spell checking"),
-    lacking!("ft.add", -1, [WRITE, DENYOOM], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
-    lacking!("ft.safeadd", -1, [WRITE, DENYOOM], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
-    lacking!("ft.del", -1, [WRITE], "the commands of RediSearch 1").keys(SECOND).categories(WRITE),
-    lacking!("ft.get", -1, [READONLY], "the commands of RediSearch 1").keys(SECOND).categories(READ),
-    lacking!("ft.mget", -1, [READONLY], "the commands of RediSearch 1").categories(READ),
-    lacking!("ft.synadd", -1, [WRITE, DENYOOM], "the commands of RediSearch 1"),
+    inquiry("ft.get", -3, report::get).keys(SECOND).doc("index key", "Gives a hash's fields, if it is in the index."),
+    inquiry("ft.mget", -3, report::mget).doc("index key [key ...]", "The same, for several keys."),
+    inquiry("ft.spellcheck", -3, spelling::spellcheck).categories(&[])
+        .doc("index query [DISTANCE distance] [TERMS <INCLUDE | EXCLUDE> dictionary] ... [DIALECT dialect]",
+            "Suggests words for those of a query that no document has."),
+    Command::data("ft.dictadd", -3, spelling::dictadd).flags(&[F::WRITE, F::DENYOOM, F::MODULE]).reach(Reach::All)
+        .doc("dictionary word [word ...]", "Adds words to a dictionary for `FT.SPELLCHECK`."),
+    Command::data("ft.dictdel", -3, spelling::dictdel).flags(&[F::WRITE, F::MODULE]).reach(Reach::All)
+        .doc("dictionary word [word ...]", "Removes words from a dictionary."),
+    Command::data("ft.dictdump", -2, spelling::dictdump).flags(&[F::READONLY, F::MODULE])
+        .doc("dictionary", "Lists a dictionary's words."),
+    retired("ft.add").flags(&[F::DENYOOM]).keys(SECOND).categories(WRITE),
+    retired("ft.safeadd").flags(&[F::DENYOOM]).keys(SECOND).categories(WRITE),
+    retired("ft.del").keys(SECOND).categories(WRITE),
+    retired("ft.synadd").flags(&[F::DENYOOM]),
 ];
 
 /// What the log should say of a recorded command that gives an index a feature which Tessera lacks.
@@ -204,7 +207,7 @@ impl crate::Settings {
     /// A node has only its own keys, and an answer from those alone would be wrong.
     pub(crate) fn refuse_search_in_cluster(&self) -> CommandResult {
         match self.cluster_enabled {
-            true => Err(tessera_search::words::unsupported("search in cluster mode").into()),
+            true => Err(unsupported("search in cluster mode").into()),
             false => Ok(()),
         }
     }

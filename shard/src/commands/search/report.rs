@@ -6,7 +6,8 @@ use tessera_search::pipeline::CursorCommand;
 use tessera_search::query;
 use tessera_search::request::SearchRequest;
 
-use crate::search::inquire;
+use super::refuse_in_cluster;
+use crate::search::{Prepare, inquire};
 use crate::{Args, CommandError, CommandResult, Db};
 
 fn no_more(args: Args, count: usize) -> CommandResult {
@@ -49,6 +50,30 @@ pub(super) fn tagvals(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResu
         [field] => execution::tag_values(asking, field),
         _ => Err("ERR wrong number of arguments for 'FT.TAGVALS' command".into()),
     })
+}
+
+/// FT.GET index key
+pub(super) fn get(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    look_up(db, args, reply, |asking, words| match words {
+        [_] => execution::documents(asking, words, false),
+        _ => Err("ERR wrong number of arguments for 'FT.GET' command".into()),
+    })
+}
+
+/// FT.MGET index key [key ...]
+pub(super) fn mget(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    look_up(db, args, reply, |asking, keys| {
+        execution::documents(asking, keys, true)
+    })
+}
+
+fn look_up(db: &mut Db, args: Args, reply: &mut Reply, prepare: Prepare) -> CommandResult {
+    match db.settings().cluster_enabled {
+        true => inquire(db, args, reply, |_, _| {
+            Err(refuse_in_cluster("Reading keys through an index"))
+        }),
+        false => inquire(db, args, reply, prepare),
+    }
 }
 
 fn explanation(db: &Db, args: Args) -> CommandResult<Vec<u8>> {
