@@ -4,11 +4,13 @@
 //! 17 decimal places. That is why 0.1 + 0.2 gives 0.3. The arithmetic here is in software, so every
 //! machine gives the same answer.
 
-use std::fmt;
-use std::ops::Neg;
+mod arithmetic;
 
-use rustc_apfloat::ieee::{Double, X87DoubleExtended};
-use rustc_apfloat::{Float, FloatConvert, Round, Status};
+use std::fmt;
+
+pub use arithmetic::Extended;
+use rustc_apfloat::ieee::X87DoubleExtended;
+use rustc_apfloat::{Float, Round, Status};
 
 use crate::Reply;
 
@@ -18,31 +20,20 @@ const PLACES: u32 = 17;
 /// Rounding to so many digits first does not change how a value rounds to `PLACES` of them.
 const AMPLE_DIGITS: usize = 60;
 
-/// An x87 80-bit float that is not NaN. `Display` writes it as Redis does, with no exponent.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Extended(X87DoubleExtended);
-
 impl Extended {
-    pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
-
-    /// The largest finite value.
-    pub fn largest() -> Self {
-        Self(X87DoubleExtended::largest())
-    }
-
     /// Reads decimal or hexadecimal text, or an infinity. NaN, surrounding spaces, and finite text
     /// that overflows or underflows to zero are refused.
+    #[inline]
     pub fn parse(text: &[u8]) -> Option<Self> {
-        if let Some(short) = Self::parse_short(text) {
-            return Some(short);
+        match text.first()? {
+            b'0'..=b'9' | b'+' | b'-' | b'.' | b'i' | b'I' => {
+                (Decimal::parse(text).map(Self::from)).or_else(|| Self::parse_in_general(text))
+            }
+            _ => None,
         }
-        // Most text that is no number ends here, without an allocation.
-        if !matches!(
-            text.first()?,
-            b'0'..=b'9' | b'+' | b'-' | b'.' | b'i' | b'I'
-        ) {
-            return None;
-        }
+    }
+
+    fn parse_in_general(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text)
             .ok()
             .filter(|text| text.len() <= MAX_TEXT)?;
@@ -62,59 +53,13 @@ impl Extended {
         let saturated = read.status.contains(Status::OVERFLOW)
             || (read.status.contains(Status::UNDERFLOW) && read.value.is_zero());
         let negative = text.starts_with('-');
-        (!saturated).then(|| Self(if negative { -read.value } else { read.value }))
-    }
-
-    /// Reads up to 19 digits with a point among them. Both they and the power of ten are exact, so one
-    /// division rounds correctly.
-    fn parse_short(text: &[u8]) -> Option<Self> {
-        let magnitude = text.strip_prefix(b"-").unwrap_or(text);
-        if !(2..=20).contains(&magnitude.len()) {
-            return None;
-        }
-        let (whole, fraction) = magnitude.split_at(magnitude.iter().position(|it| *it == b'.')?);
-        let mut digits = whole.iter().chain(&fraction[1..]);
-        let number = digits.try_fold(0u64, |number, digit| {
-            (digit.is_ascii_digit()).then(|| number * 10 + u64::from(digit - b'0'))
-        })?;
-        let [number, unit] = [number, 10u64.pow(fraction.len() as u32 - 1)]
-            .map(|it| X87DoubleExtended::from_u128(it.into()).value);
-        let value = Self((number / unit).value);
-        Some(if text[0] == b'-' { -value } else { value })
-    }
-
-    /// The same value, unless that is NaN.
-    pub fn of_double(value: f64) -> Option<Self> {
-        let converted = Double::from_bits(value.to_bits().into()).convert(&mut false);
-        (!value.is_nan()).then_some(Self(converted.value))
-    }
-
-    /// Its whole part, if it lies between the least `i64` and the greatest.
-    pub fn truncated(self) -> Option<i64> {
-        let whole = || self.0.to_i128(i64::BITS as usize).value as i64;
-        (Self::from(i64::MIN)..=Self::from(i64::MAX))
-            .contains(&self)
-            .then(whole)
-    }
-
-    pub fn is_finite(self) -> bool {
-        self.0.is_finite()
-    }
-
-    /// The sum, if it is finite.
-    pub fn checked_add(self, other: Self) -> Option<Self> {
-        self.plus(other).filter(|sum| sum.is_finite())
-    }
-
-    /// The sum, unless that is NaN.
-    pub fn plus(self, other: Self) -> Option<Self> {
-        Some(Self((self.0 + other.0).value)).filter(|sum| !sum.0.is_nan())
+        (!saturated).then(|| Self::of_general(if negative { -read.value } else { read.value }))
     }
 
     /// Its text with 17 significant digits, as C's `%.17Lg` has it.
     pub fn rounded_text(self) -> String {
-        let sign = if self.0.is_negative() { "-" } else { "" };
-        if !self.0.is_finite_non_zero() {
+        let sign = if self.is_negative() { "-" } else { "" };
+        if !self.is_finite() || self == Self::ZERO {
             return format!("{sign}{}", if self.is_finite() { "0" } else { "inf" });
         }
         let (digits, exponent) = self.leading_digits();
@@ -133,14 +78,18 @@ impl Extended {
 
     /// Its first 17 digits, rounded, and the power of ten of the first. It must be finite and not zero.
     fn leading_digits(self) -> (u128, i32) {
-        let bits = self.0.to_bits();
-        // From 1 to 2^56, the magnitude is `significand / 2^shift` and has at most 17 whole digits.
-        if let shift @ 8..=63 = 16383 + 63 - ((bits >> 64) as i32 & 0x7fff) {
-            let exponent = (bits as u64 >> shift).ilog10();
-            let scaled = u128::from(bits as u64) * 10u128.pow(PLACES - 1 - exponent);
-            return (shift_to_even(scaled, shift as u32), exponent as i32);
+        // From 2^-9 to 2^56, the magnitude has at most 17 whole digits, and its first digit is in
+        // the thousandths or above.
+        if let shift @ 8..=72 = self.shift() {
+            let significand = u128::from(self.significand);
+            let above_thousandths = ((significand * 1000) >> shift).ilog10();
+            let scaled = significand * 10u128.pow(PLACES + 2 - above_thousandths);
+            return (
+                shift_to_even(scaled, shift as u32),
+                above_thousandths as i32 - 3,
+            );
         }
-        let text = format!("{:1$.2$}", self.0.abs(), 0, AMPLE_DIGITS);
+        let text = format!("{:1$.2$}", self.general().abs(), 0, AMPLE_DIGITS);
         let (mantissa, exponent) = text.split_once('E').expect("a width of 0 asks for one");
         let digits = format!("{:0<AMPLE_DIGITS$}", mantissa.replace('.', ""));
         let (kept, rest) = digits.split_at(PLACES as usize);
@@ -156,17 +105,47 @@ impl Extended {
     }
 }
 
-impl From<i64> for Extended {
-    fn from(value: i64) -> Self {
-        Self(X87DoubleExtended::from_i128(value.into()).value)
+/// Up to 19 digits with a point among them, and perhaps a minus sign.
+#[derive(Clone, Copy)]
+pub struct Decimal {
+    pub is_negative: bool,
+    pub digits: u64,
+    /// The power of ten that they are divided by.
+    pub divisor: u64,
+}
+
+impl Decimal {
+    #[inline]
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let magnitude = text.strip_prefix(b"-").unwrap_or(text);
+        if !(2..=20).contains(&magnitude.len()) {
+            return None;
+        }
+        let (mut digits, mut divisor) = (0u64, 0u64);
+        for byte in magnitude {
+            match byte.wrapping_sub(b'0') {
+                // Only 20 digits wrap, and those have no point.
+                digit @ ..10 => {
+                    digits = digits.wrapping_mul(10).wrapping_add(digit.into());
+                    divisor *= 10;
+                }
+                _ if *byte == b'.' && divisor == 0 => divisor = 1,
+                _ => return None,
+            }
+        }
+        (divisor > 0).then_some(Self {
+            is_negative: magnitude.len() < text.len(),
+            digits,
+            divisor,
+        })
     }
 }
 
-impl Neg for Extended {
-    type Output = Self;
-
-    fn neg(self) -> Self {
-        Self(-self.0)
+/// Both the digits and the divisor are exact, so one division rounds correctly.
+impl From<Decimal> for Extended {
+    #[inline]
+    fn from(decimal: Decimal) -> Self {
+        Self::quotient(decimal.is_negative, decimal.digits, decimal.divisor)
     }
 }
 
@@ -192,16 +171,13 @@ fn is_numeral(text: &str, radix: u32, marker: char) -> bool {
 
 impl fmt::Display for Extended {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        // The magnitude is `significand / 2^shift`.
-        let bits = self.0.to_bits();
-        let (significand, biased) = (bits as u64, (bits >> 64) as u32 & 0x7fff);
-        let Some(shift) = (16383 + 63u32).checked_sub(biased).filter(|s| *s > 0) else {
+        let (significand, Ok(shift @ 1..)) = (self.significand, u32::try_from(self.shift())) else {
             // A whole number: allow enough digits and padding that no exponent is used.
-            return write!(out, "{:1$.1$}", self.0, MAX_TEXT);
+            return write!(out, "{:1$.1$}", self.general(), MAX_TEXT);
         };
         let unit = 10u128.pow(PLACES);
         let scaled = shift_to_even(u128::from(significand) * unit, shift.min(127));
-        if scaled != 0 && self.0.is_negative() {
+        if scaled != 0 && self.is_negative() {
             out.write_str("-")?;
         }
         write!(out, "{}", scaled / unit)?;
@@ -256,7 +232,11 @@ mod tests {
             let mut text = (rng.i64(..) >> rng.u8(..64)).to_string();
             text.insert(rng.usize(1..=text.len()), '.');
             let [short, long] = [number(&text), number(&format!("{text}e0"))];
-            assert_eq!(short.0.to_bits(), long.0.to_bits(), "{text}");
+            assert_eq!(
+                short.general().to_bits(),
+                long.general().to_bits(),
+                "{text}"
+            );
         }
     }
 

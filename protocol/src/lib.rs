@@ -13,7 +13,7 @@ mod slot;
 mod words;
 
 pub use double::{DoubleText, parse_double, parse_double_leniently};
-pub use extended::Extended;
+pub use extended::{Decimal, Extended};
 pub use frame::{Frame, FrameError, encode_request};
 pub use head::Head;
 pub use integer::{IntegerText, parse_integer};
