@@ -1,11 +1,13 @@
 //! AROP. As in Redis, numbers are 80-bit floats, and other elements are passed over.
 
 use std::cmp::Ordering;
+use std::ops::{BitAnd, BitOr, BitXor, Range};
 
-use tessera_protocol::{Extended, IntegerText, Reply};
+use tessera_protocol::{Decimal, Extended, IntegerText, Reply};
 
 use super::{parse_range, read_or_empty};
-use crate::types::array::Element;
+use crate::types::array::{Array, Element, float_of_decimal};
+use crate::value::Stored;
 use crate::{Args, CommandError, CommandResult, Db};
 
 #[derive(Clone, Copy)]
@@ -13,7 +15,9 @@ enum Operation {
     Sum,
     /// The number that lies furthest to this side.
     Extreme(Ordering),
-    Bitwise(fn(i64, i64) -> i64),
+    And,
+    Or,
+    Xor,
     Match,
     Used,
 }
@@ -22,9 +26,9 @@ const OPERATIONS: &[(&str, Operation)] = &[
     ("SUM", Operation::Sum),
     ("MIN", Operation::Extreme(Ordering::Less)),
     ("MAX", Operation::Extreme(Ordering::Greater)),
-    ("AND", Operation::Bitwise(|one, other| one & other)),
-    ("OR", Operation::Bitwise(|one, other| one | other)),
-    ("XOR", Operation::Bitwise(|one, other| one ^ other)),
+    ("AND", Operation::And),
+    ("OR", Operation::Or),
+    ("XOR", Operation::Xor),
     ("MATCH", Operation::Match),
     ("USED", Operation::Used),
 ];
@@ -40,12 +44,22 @@ enum Number {
 }
 
 impl Number {
-    #[inline]
+    #[inline(always)]
     fn of(element: Element) -> Option<Self> {
-        match element.as_in_redis() {
+        match element {
             Element::Integer(value) => Some(Self::Integer(value)),
             Element::Float(value) => Extended::of_double(value).map(Self::Float),
-            Element::Text(text) => Extended::parse(text).map(Self::Float),
+            Element::Text(text) => Self::of_text(text).map(Self::Float),
+        }
+    }
+
+    /// It is rounded to a double first if Redis keeps it as one.
+    #[inline]
+    fn of_text(text: &[u8]) -> Option<Extended> {
+        match Element::may_hide_float(text).then(|| Decimal::parse(text)) {
+            Some(Some(decimal)) => float_of_decimal(text, decimal)
+                .map_or_else(|| Some(decimal.into()), Extended::of_double),
+            _ => Extended::parse(text),
         }
     }
 
@@ -58,7 +72,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plus(self, other: Self) -> Self {
         if let (Self::Integer(one), Self::Integer(other)) = (self, other)
             && let Some(sum) = one.checked_add(other)
@@ -69,7 +83,7 @@ impl Number {
         (floats.and_then(|(one, other)| one.plus(other))).map_or(Self::Undefined, Self::Float)
     }
 
-    #[inline]
+    #[inline(always)]
     fn compare(self, other: Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Integer(one), Self::Integer(other)) => Some(one.cmp(&other)),
@@ -77,7 +91,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn truncated(self) -> Option<i64> {
         match self {
             Self::Integer(value) => Some(value),
@@ -85,14 +99,37 @@ impl Number {
         }
     }
 
-    fn reply(self, reply: &mut Reply) {
-        match self {
-            Self::Integer(value) if value.unsigned_abs() < 10u64.pow(17) => {
+    fn reply(number: Option<Self>, reply: &mut Reply) {
+        match number {
+            None => reply.null(),
+            Some(Self::Integer(value)) if value.unsigned_abs() < 10u64.pow(17) => {
                 reply.bulk(IntegerText::new().format(value));
             }
-            _ => reply.bulk(self.float().map_or("nan".into(), Extended::rounded_text)),
+            Some(other) => reply.bulk(other.float().map_or("nan".into(), Extended::rounded_text)),
         }
     }
+}
+
+/// Combines the values that the elements of a range have.
+#[inline(never)]
+fn reduce<T: Copy>(
+    (array, range, is_descending): (Stored<Array>, Range<u64>, bool),
+    value_of: impl Fn(Element) -> Option<T>,
+    combine: impl Fn(T, T) -> T,
+) -> Option<T> {
+    let mut result = None;
+    array.walk(
+        range,
+        is_descending,
+        #[inline(always)]
+        |_, element| {
+            if let Some(value) = value_of(element) {
+                result = Some(result.map_or(value, |result| combine(result, value)));
+            }
+            true
+        },
+    );
+    result
 }
 
 /// AROP key start end <SUM | MIN | MAX | AND | OR | XOR | MATCH value | USED>
@@ -108,43 +145,64 @@ pub(super) fn arop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         (_, 0) => {}
         _ => return Err(CommandError::WrongArity),
     }
-    let (array, mut result) = (read_or_empty(db, key)?, None::<Number>);
+    let array = read_or_empty(db, key)?;
+    let (walk, upwards) = (
+        (array, range.clone(), is_descending),
+        (array, range.clone(), false),
+    );
     match operation {
-        Operation::Used => {
-            reply.count(array.count_in(range));
-            return Ok(());
-        }
+        Operation::Used => reply.count(array.count_in(range)),
         Operation::Match => {
-            let (wanted, mut count) = (Element::new(args.arg()?), 0);
-            array.walk(range, false, |_, element| {
-                count += usize::from(element == wanted);
-                true
-            });
-            reply.count(count);
-            return Ok(());
+            let wanted = Element::new(args.arg()?);
+            let count = reduce(
+                upwards,
+                |it| Some(usize::from(it == wanted)),
+                |one, other| one + other,
+            );
+            reply.count(count.unwrap_or(0));
         }
-        _ => {}
-    }
-    array.walk(range, is_descending, |_, element| {
-        let Some(number) = Number::of(element) else {
-            return true;
-        };
-        result = match (operation, result) {
-            (Operation::Bitwise(combine), _) => match (result, number.truncated()) {
-                (_, None) => result,
-                (Some(Number::Integer(old)), Some(new)) => Some(Number::Integer(combine(old, new))),
-                (_, Some(first)) => Some(Number::Integer(first)),
-            },
-            (Operation::Sum, Some(sum)) => Some(sum.plus(number)),
-            (Operation::Extreme(side), Some(best)) if number.compare(best) != Some(side) => result,
-            _ => Some(number),
-        };
-        true
-    });
-    match (operation, result) {
-        (_, None) => reply.null(),
-        (Operation::Bitwise(_), Some(Number::Integer(bits))) => reply.integer(bits),
-        (_, Some(number)) => number.reply(reply),
+        Operation::Sum => {
+            // Sums on the way may be rounded if they overflow, and those depend on the direction.
+            let whole = (!is_descending).then(|| array.fold_integers(&range, 0, i64::checked_add));
+            let whole = whole.flatten().map(Number::Integer);
+            Number::reply(
+                whole.or_else(|| reduce(walk, Number::of, Number::plus)),
+                reply,
+            );
+        }
+        Operation::Extreme(side) => {
+            let further = |best, next: Number| match next.compare(best) == Some(side) {
+                true => next,
+                false => best,
+            };
+            let whole = match side {
+                Ordering::Less => {
+                    array.fold_integers(&range, i64::MAX, |one, other| Some(one.min(other)))
+                }
+                _ => array.fold_integers(&range, i64::MIN, |one, other| Some(one.max(other))),
+            };
+            let whole = whole.map(Number::Integer);
+            Number::reply(whole.or_else(|| reduce(walk, Number::of, further)), reply);
+        }
+        Operation::And => bitwise(array, range, -1, i64::bitand, reply),
+        Operation::Or => bitwise(array, range, 0, i64::bitor, reply),
+        Operation::Xor => bitwise(array, range, 0, i64::bitxor, reply),
     }
     Ok(())
+}
+
+/// Combines the numbers' whole parts. `neutral` leaves any of them as it is.
+fn bitwise(
+    array: Stored<Array>,
+    range: Range<u64>,
+    neutral: i64,
+    combine: impl Fn(i64, i64) -> i64 + Copy,
+    reply: &mut Reply,
+) {
+    let whole = array.fold_integers(&range, neutral, |one, other| Some(combine(one, other)));
+    let truncated = |element: Element| Number::of(element)?.truncated();
+    match whole.or_else(|| reduce((array, range, false), truncated, combine)) {
+        Some(bits) => reply.integer(bits),
+        None => reply.null(),
+    }
 }

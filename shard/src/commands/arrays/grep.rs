@@ -7,6 +7,7 @@ use tessera_protocol::{Aggregate, Reply};
 
 use super::regex::{Regex, TOO_COMPLEX};
 use super::{between, parse_index, parse_limit, read_or_empty, reply_index, reply_pair};
+use crate::types::array::Element;
 use crate::{Args, CommandError, CommandResult, Db, glob_matches};
 
 /// Redis's limits.
@@ -109,7 +110,7 @@ impl<'a> Search<'a> {
                 Form::Substring => Predicate::Substring(Box::new(Finder::new(pattern))),
                 Form::Glob => Predicate::Glob(pattern),
                 Form::Regex => {
-                    Predicate::Regex(Regex::new(pattern, options.ignores_case, regexes)?.into())
+                    Predicate::Regex(Regex::new(pattern, options.ignores_case, regexes)?)
                 }
             })
         };
@@ -121,7 +122,9 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn matches(&mut self, original: &[u8]) -> CommandResult<bool> {
+    /// `None` says that the search is too complex.
+    #[inline]
+    fn matches(&mut self, original: &[u8]) -> Option<bool> {
         let text = self.lowered.as_mut().map_or(original, |lowered| {
             lowered.clear();
             lowered.extend(original.iter().map(u8::to_ascii_lowercase));
@@ -137,16 +140,16 @@ impl<'a> Search<'a> {
                         (pattern.len().saturating_sub(FREE_GLOB)).saturating_mul(text.len());
                     self.glob_steps = self.glob_steps.saturating_add(steps);
                     if self.glob_steps > MAX_GLOB_STEPS {
-                        return Err(TOO_COMPLEX);
+                        return None;
                     }
                     glob_matches(pattern, text)
                 }
             };
             if is_match != self.needs_all {
-                return Ok(is_match);
+                return Some(is_match);
             }
         }
-        Ok(self.needs_all)
+        Some(self.needs_all)
     }
 }
 
@@ -164,23 +167,41 @@ pub(super) fn argrep(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     let key = args.key()?;
     let bounds = [parse_bound(args.arg()?)?, parse_bound(args.arg()?)?];
     let options = Options::parse(args)?;
-    let (mut search, mut outcome) = (Search::new(&options)?, Ok(false));
+    let (mut search, mut outcome) = (Search::new(&options)?, Some(false));
+    // One exact text is found without spelling the numbers.
+    let only = match &options.patterns[..] {
+        [(Form::Exact, text)] if !options.ignores_case => Some(Element::new(text)),
+        _ => None,
+    };
     let array = read_or_empty(db, key)?;
     let [first, last] = bounds.map(|it| it.unwrap_or_else(|| array.len().saturating_sub(1)));
     let (range, is_descending) = between(first, last);
     reply.counted(Aggregate::Array, |reply| {
         let mut count = 0;
-        array.walk(range, is_descending, |index, element| {
-            outcome = element.with_text(|text| search.matches(text));
-            match outcome {
-                Ok(true) if options.with_values => reply_pair(reply, index, element),
-                Ok(true) => reply_index(reply, index),
-                _ => return outcome.is_ok(),
-            }
-            count += 1;
-            Some(count) != options.limit
-        });
+        array.walk(
+            range,
+            is_descending,
+            #[inline(always)]
+            |index, element| {
+                outcome = match only {
+                    Some(wanted) => Some(element == wanted),
+                    None => element.with_text(|text| search.matches(text)),
+                };
+                match outcome {
+                    Some(true) if options.with_values => reply_pair(reply, index, element),
+                    Some(true) => reply_index(reply, index),
+                    _ => return outcome.is_some(),
+                }
+                count += 1;
+                Some(count) != options.limit
+            },
+        );
         count
     });
-    outcome.map(drop)
+    for predicate in search.predicates {
+        if let Predicate::Regex(regex) = predicate {
+            regex.keep();
+        }
+    }
+    outcome.map(drop).ok_or(TOO_COMPLEX)
 }

@@ -1,87 +1,18 @@
-//! ARINFO. Redis cuts an array into slices of a fixed range of indexes, and this reports how it
-//! would lay out these elements if it loaded them.
-
-use std::ops::Range;
+//! ARINFO.
 
 use tessera_protocol::Reply;
 
 use super::reply_index;
-use crate::types::array::Array;
-use crate::value::Stored;
+use crate::types::array::{Array, Layout, Slicing};
 use crate::{Args, CommandError, CommandResult, Db};
-
-/// With a slice beyond so many, Redis has a directory of directories, each for so many.
-const SLICES_PER_DIRECTORY: u64 = 2048;
-
-#[derive(Default)]
-struct Layout {
-    directories: u64,
-    last_slice: Option<u64>,
-    dense: Slices,
-    sparse: Slices,
-}
-
-#[derive(Default)]
-struct Slices {
-    count: u64,
-    capacity: u64,
-    elements: u64,
-}
-
-impl Layout {
-    fn of(array: Stored<Array>, slice_size: u64, most_sparse: u64) -> Self {
-        let (mut layout, mut span, mut count) = (Self::default(), 0..0, 0);
-        for mut run in array.runs() {
-            while !run.is_empty() {
-                if count > 0 && run.start / slice_size != span.start / slice_size {
-                    layout.add(&span, std::mem::take(&mut count), slice_size, most_sparse);
-                }
-                let len = (run.end - run.start).min(slice_size - run.start % slice_size);
-                span = if count == 0 { run.start } else { span.start }..run.start + len;
-                (count, run.start) = (count + len, span.end);
-            }
-        }
-        layout.add(&span, count, slice_size, most_sparse);
-        layout
-    }
-
-    /// Adds a slice whose `count` elements span some indexes.
-    fn add(&mut self, span: &Range<u64>, count: u64, slice_size: u64, most_sparse: u64) {
-        let slice = span.start / slice_size;
-        let directory = |slice| slice / SLICES_PER_DIRECTORY;
-        let before = self.last_slice.replace(slice).map(directory);
-        self.directories += u64::from(before != Some(directory(slice)));
-        let (slices, capacity) = match count <= most_sparse {
-            true => (&mut self.sparse, doubled(4, count).min(most_sparse)),
-            false => (&mut self.dense, doubled(8, span.end - span.start)),
-        };
-        slices.count += 1;
-        slices.capacity += capacity;
-        slices.elements += count;
-    }
-
-    /// Its size, and how many directories it holds.
-    fn top_directory(&self) -> (u64, u64) {
-        match self.last_slice.unwrap_or(0) {
-            last @ ..SLICES_PER_DIRECTORY => (doubled(1, last + 1), 0),
-            _ => (doubled(4, self.directories), self.directories),
-        }
-    }
-}
-
-/// A capacity that has been doubled from `first` until it holds so many.
-fn doubled(first: u64, needed: u64) -> u64 {
-    needed.next_power_of_two().max(first)
-}
 
 /// ARINFO key [FULL]
 pub(super) fn arinfo(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, is_full) = (args.key()?, args.keyword("FULL"));
     args.finish()?;
-    let settings = db.settings();
-    let (slice_size, most_sparse) = (settings.array_slice_size, settings.array_sparse_kmax);
+    let slicing = Slicing::of(db.settings());
     let array = db.read::<Array>(key)?.ok_or(CommandError::NoSuchKey)?;
-    let layout = Layout::of(array, slice_size.into(), most_sparse.into());
+    let layout = Layout::of(array, slicing);
     let (Layout { dense, sparse, .. }, (size, directories)) = (&layout, layout.top_directory());
     let numbers = [
         ("count", array.count() as u64),
@@ -91,7 +22,7 @@ pub(super) fn arinfo(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         ("slices", dense.count + sparse.count),
         ("directory-size", size),
         ("super-dir-entries", directories),
-        ("slice-size", slice_size.into()),
+        ("slice-size", slicing.size),
         ("dense-slices", dense.count),
         ("sparse-slices", sparse.count),
     ];

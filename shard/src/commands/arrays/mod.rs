@@ -167,7 +167,7 @@ fn reply_index(reply: &mut Reply, index: u64) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn reply_element(reply: &mut Reply, element: Option<Element>) {
     match element {
         Some(element) => element.with_text(|text| reply.bulk(text)),

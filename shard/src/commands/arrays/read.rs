@@ -24,6 +24,7 @@ pub(super) fn arget(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRe
 /// ARMGET key index [index ...]
 pub(super) fn armget(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let array = read_or_empty(db, args.key()?)?;
+    array.prefetch(args.flat_map(parse_index));
     reply.array(args.len());
     for index in args {
         reply_element(reply, array.get(parse_index(index)?));

@@ -47,6 +47,17 @@ fn a_search_that_keeps_building_states_is_refused() {
 }
 
 #[test]
+fn an_expression_that_is_kept_serves_only_the_same_search() {
+    for number in (0..30).chain([3, 3, 4, 3]) {
+        let (text, pattern) = (format!("A{number}"), format!("^a{number}$"));
+        for (options, count) in [(&[][..], 0), (&["NOCASE"], 1), (&[], 0), (&["NOCASE"], 1)] {
+            let reply = grep(text.as_bytes(), &[&["RE", &pattern], options].concat());
+            assert_eq!(reply, Frame::Array(vec![Frame::Integer(0); count]));
+        }
+    }
+}
+
+#[test]
 fn a_long_glob_is_refused_for_a_long_text() {
     let pattern = format!("*{}b", "a".repeat(20_000));
     assert_eq!(

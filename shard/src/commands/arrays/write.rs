@@ -11,11 +11,11 @@ use crate::{Args, CommandError, CommandResult, Db};
 /// ARSET key index value [value ...]
 pub(super) fn arset(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, start) = (args.key()?, parse_index(args.arg()?)?);
-    let end = (start.checked_add(args.len() as u64))
-        .ok_or(CommandError::Message("ERR array index overflow"))?;
+    if start.checked_add(args.len() as u64).is_none() {
+        return Err(CommandError::Message("ERR array index overflow"));
+    }
     let mut array = db.write_or_create::<Array>(key)?;
-    let pairs = (start..end).zip(args);
-    reply.count(pairs.filter(|(at, value)| array.put(*at, value)).count());
+    reply.count(array.put_all(start, args));
     array.count_changes(args.len());
     array.commit("arset");
     Ok(())
@@ -27,6 +27,7 @@ pub(super) fn armset(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     (pairs.clone()).try_for_each(|(index, _)| parse_index(index).map(drop))?;
     let (mut array, mut added) = (db.write_or_create::<Array>(key)?, 0);
     array.count_changes(pairs.len());
+    (array.get()).prefetch(pairs.clone().flat_map(|(index, _)| parse_index(index)));
     for (index, value) in pairs {
         added += usize::from(array.put(parse_index(index)?, value));
     }
@@ -41,9 +42,7 @@ pub(super) fn arinsert(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comman
     let start = array.get().cursor();
     let end = (start.checked_add(args.len() as u64))
         .ok_or(CommandError::Message("ERR insert index overflow"))?;
-    for (index, value) in (start..end).zip(args) {
-        array.put(index, value);
-    }
+    array.put_all(start, args);
     array.set_cursor(end);
     reply_index(reply, end - 1);
     array.count_changes(args.len());
@@ -62,14 +61,16 @@ pub(super) fn arring(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
     let mut array = db.write_or_create::<Array>(key)?;
     array.fit_ring(size);
     let mut cursor = array.get().cursor();
-    for value in args {
+    array.count_changes(args.len());
+    while !args.is_empty() {
         let index = cursor % size;
-        array.put(index, value);
-        cursor = index + 1;
+        let count = args.len().min((size - index) as usize);
+        array.put_all(index, args.take(count));
+        args.nth(count - 1);
+        cursor = index + count as u64;
     }
     array.set_cursor(cursor);
     reply_index(reply, cursor - 1);
-    array.count_changes(args.len());
     array.commit("arring");
     Ok(())
 }

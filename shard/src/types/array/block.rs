@@ -15,10 +15,12 @@ use arrayvec::ArrayVec;
 
 use super::element::{Element, LONG, short_len};
 use super::runs::{self, MAX_RUN, Runs, append};
+use super::tags::short_total;
+use crate::table;
 use crate::types::packed::{Gap, Reader, varint_len};
 
 /// So many elements of one width just fill one of the allocator's size classes.
-const MAX_COUNT: usize = 252;
+pub(super) const MAX_COUNT: usize = 252;
 /// Only a block of one element is larger.
 pub(super) const MAX_BYTES: usize = 7168;
 /// This bounds the search for an index. Removals may go beyond it.
@@ -27,6 +29,9 @@ const TRAILER: usize = 4;
 
 /// All that follows the elements' bytes, while it is being rewritten.
 pub(super) type Columns = ArrayVec<u8, { (MAX_COUNT + 1) * (2 + MAX_RUN) + TRAILER }>;
+
+/// The tags and bytes of consecutive elements. A long text comes alone.
+pub(super) type Encoded<'a> = (&'a [u8], &'a [u8]);
 
 /// Where a block is kept.
 pub(super) trait Buffer {
@@ -40,6 +45,7 @@ pub(super) trait Buffer {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Block<'a> {
+    whole: &'a [u8],
     values: &'a [u8],
     tags: &'a [u8],
     lengths: &'a [u8],
@@ -65,6 +71,7 @@ impl<'a> Block<'a> {
         let (rest, lengths) = cut(rest, lengths.into());
         let (values, tags) = cut(rest, count.into());
         Self {
+            whole: bytes,
             values,
             tags,
             lengths,
@@ -79,8 +86,7 @@ impl<'a> Block<'a> {
 
     #[inline]
     fn size(self) -> usize {
-        let columns = self.tags.len() + self.lengths.len() + self.runs.len();
-        self.values.len() + columns + TRAILER * usize::from(columns > 0)
+        self.whole.len()
     }
 
     #[inline]
@@ -91,8 +97,16 @@ impl<'a> Block<'a> {
     /// From its lowest index to past its highest.
     #[inline]
     pub(super) fn span(self) -> Range<u64> {
-        let all = self.runs().reduce(|span, run| span.start..run.end);
-        all.unwrap_or_default()
+        let mut runs = self.runs();
+        let start = runs.next().map_or(0, |run| run.start);
+        runs.pass(u64::MAX);
+        start..runs.end
+    }
+
+    /// Whether its first run goes on as far as this, which is quick to see.
+    #[inline]
+    pub(super) fn reaches(self, end: u64) -> bool {
+        self.runs().next().is_some_and(|run| run.end >= end)
     }
 
     /// Whether it and `other` together stay within so many quarters of the limits.
@@ -103,8 +117,12 @@ impl<'a> Block<'a> {
     }
 
     /// The positions of the elements whose indexes are in a range.
+    #[inline]
     pub(super) fn positions(self, range: &Range<u64>) -> Range<usize> {
-        self.runs().seek(range.start).0..self.runs().seek(range.end).0
+        let mut runs = self.runs();
+        let passed = runs.pass(range.start);
+        let start = passed + runs.begun(range.start);
+        start..passed + runs.pass(range.end) + runs.begun(range.end)
     }
 
     #[inline]
@@ -120,17 +138,16 @@ impl<'a> Block<'a> {
     }
 
     /// The offsets so many elements further on.
-    #[inline]
+    #[inline(always)]
     fn advanced(self, from: Offsets, count: usize) -> Offsets {
         let tags = &self.tags[from.tag..][..count];
-        let short: u16 = tags.iter().map(|tag| u16::from(short_len(*tag))).sum();
         let (mut lengths, mut long) = (Reader::new(&self.lengths[from.length..]), 0);
         if !lengths.is_empty() {
             let longs: u8 = tags.iter().map(|tag| u8::from(*tag == LONG)).sum();
             long = (0..longs).map(|_| lengths.varint() as usize).sum();
         }
         Offsets {
-            value: from.value + usize::from(short) + long,
+            value: from.value + short_total(tags) + long,
             tag: from.tag + count,
             length: from.length + lengths.offset(),
         }
@@ -142,19 +159,45 @@ impl<'a> Block<'a> {
         Some(element)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn elements(self, range: Range<u64>) -> Elements<'a> {
         let mut runs = self.runs();
-        let (position, run) = runs.seek(range.start);
-        let start = self.offsets(position);
+        let position = runs.pass(range.start) + runs.begun(range.start);
+        let run = runs.next().unwrap_or_default();
+        let run = run.start.max(range.start)..run.end.min(range.end);
+        let start = self.offsets(if run.is_empty() {
+            self.count()
+        } else {
+            position
+        });
         Elements {
-            values: Reader::new(&self.values[start.value..]),
-            tags: &self.tags[position..],
+            values: &self.whole[start.value..],
+            tags: &self.tags[start.tag..],
             lengths: Reader::new(&self.lengths[start.length..]),
             runs,
             run,
             end: range.end,
         }
+    }
+
+    /// Folds and counts the elements in a range, unless one of them is no integer or `combine` gives up.
+    #[inline]
+    pub(super) fn fold_integers(
+        self,
+        range: &Range<u64>,
+        mut result: i64,
+        combine: impl Fn(i64, i64) -> Option<i64>,
+    ) -> Option<(i64, usize)> {
+        let positions = self.positions(range);
+        let mut values = &self.whole[self.offsets(positions.start).value..];
+        for &tag in &self.tags[positions.clone()] {
+            let len = short_len(tag).into();
+            let Element::Integer(value) = Element::decode(tag, values, len) else {
+                return None;
+            };
+            (result, values) = (combine(result, value)?, &values[len..]);
+        }
+        Some((result, positions.len()))
     }
 
     /// The bytes of a block that has its elements and then those of `upper`.
@@ -171,12 +214,12 @@ impl<'a> Block<'a> {
 
     /// Writes the tags and lengths, with those of `new` in place of some.
     #[inline]
-    fn write_tags(self, old: Range<Offsets>, new: Option<(u8, usize)>, out: &mut Columns) {
+    fn write_tags(self, old: Range<Offsets>, (tags, values): Encoded, out: &mut Columns) {
         append(out, &self.tags[..old.start.tag]);
-        out.extend(new.map(|(tag, _)| tag));
+        append(out, tags);
         append(out, &self.tags[old.end.tag..]);
         append(out, &self.lengths[..old.start.length]);
-        if let Some((LONG, len)) = new {
+        if let ([LONG], len) = (tags, values.len()) {
             let mut number = [0; 10];
             Gap(&mut number).varint(len as u64);
             append(out, &number[..varint_len(len as u64)]);
@@ -187,7 +230,8 @@ impl<'a> Block<'a> {
 
 /// A block's elements with their indexes, in ascending order.
 pub(crate) struct Elements<'a> {
-    values: Reader<'a>,
+    /// The rest of the block.
+    values: &'a [u8],
     tags: &'a [u8],
     lengths: Reader<'a>,
     runs: Runs<'a>,
@@ -198,19 +242,35 @@ pub(crate) struct Elements<'a> {
 impl<'a> Iterator for Elements<'a> {
     type Item = (u64, Element<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.run.is_empty() {
-            self.run = self.runs.next()?;
+            let run = self.runs.next()?;
+            self.run = run.start..run.end.min(self.end);
         }
-        let index = self.run.next().filter(|index| *index < self.end)?;
+        let index = self.run.next()?;
         let tag = *self.tags.split_off_first()?;
         let len = match tag {
             LONG => self.lengths.varint() as usize,
             _ => short_len(tag).into(),
         };
-        Some((index, Element::decode(tag, self.values.raw(len))))
+        let element = Element::decode(tag, self.values, len);
+        self.values = &self.values[len..];
+        Some((index, element))
     }
+}
+
+/// Asks for what finding an element will read: the columns, and where it would lie in a full block
+/// that has so many elements of one size before it. Their cache misses then overlap.
+#[inline]
+pub(super) fn prefetch(bytes: &[u8], before: u64) {
+    let end = bytes.as_ptr_range().end;
+    for line in 0..5 {
+        table::prefetch(end.wrapping_sub(1 + 64 * line));
+    }
+    let values = bytes.len().saturating_sub(MAX_COUNT);
+    let guess = values * before.min(MAX_COUNT as u64) as usize / MAX_COUNT;
+    table::prefetch(bytes.as_ptr().wrapping_add(guess));
 }
 
 #[inline]
@@ -242,48 +302,57 @@ fn splice(buffer: &mut impl Buffer, old: Range<usize>, value: &[u8], columns: &[
     }
 }
 
-/// Stores an encoded element, and tells whether its index was empty. If the block would pass its
-/// limits, it changes nothing.
+/// Stores elements from an index on, and tells how many of the indexes were empty. If the block would
+/// pass its limits, it changes nothing.
 #[inline]
-pub(super) fn set(buffer: &mut impl Buffer, index: u64, (tag, value): (u8, &[u8])) -> Option<bool> {
-    let block = buffer.block();
-    let (position, run) = block.runs().seek(index);
-    let is_new = !run.contains(&index);
-    let start = block.offsets(position);
-    let end = block.advanced(start, usize::from(!is_new));
+pub(super) fn set(buffer: &mut impl Buffer, index: u64, (tags, values): Encoded) -> Option<usize> {
+    let (block, range) = (buffer.block(), index..index + tags.len() as u64);
+    let positions = block.positions(&range);
+    let added = tags.len() - positions.len();
+    let start = block.offsets(positions.start);
+    let end = block.advanced(start, positions.len());
     let old = start.value..end.value;
     // Texts of one length are both long or both short.
-    if !is_new && old.len() == value.len() {
-        let tag_at = block.values.len() + position;
+    if added == 0 && old.len() == values.len() && (tags.len() == 1 || start.length == end.length) {
+        let tags_at = block.values.len() + positions.start;
         let bytes = buffer.block_mut();
-        bytes[old].copy_from_slice(value);
-        bytes[tag_at] = tag;
-        return Some(false);
+        bytes[old].copy_from_slice(values);
+        bytes[tags_at..][..tags.len()].copy_from_slice(tags);
+        return Some(0);
     }
-    let count = block.count() + usize::from(is_new);
+    let count = block.count() + added;
     if count > MAX_COUNT {
         return None;
     }
     let mut columns = Columns::new();
-    block.write_tags(start..end, Some((tag, value.len())), &mut columns);
+    block.write_tags(start..end, (tags, values), &mut columns);
     let before_runs = columns.len();
-    match is_new {
-        true => runs::write_changed(block.runs, index..index + 1, true, &mut columns),
-        false => append(&mut columns, block.runs),
+    match added {
+        0 => append(&mut columns, block.runs),
+        _ => runs::write_changed(block.runs, range, true, &mut columns),
     }
-    let size = block.values.len() - old.len() + value.len() + columns.len() + TRAILER;
+    let size = block.values.len() - old.len() + values.len() + columns.len() + TRAILER;
     if count > 1 && (size > MAX_BYTES || columns.len() - before_runs > MAX_RUN_BYTES) {
         return None;
     }
     end_columns(&mut columns, count, before_runs);
-    splice(buffer, old, value, &columns);
-    Some(is_new)
+    splice(buffer, old, values, &columns);
+    Some(added)
 }
 
 /// Removes the elements whose indexes are in a range, and tells how many they were.
 pub(super) fn remove(buffer: &mut impl Buffer, range: Range<u64>) -> usize {
+    let positions = buffer.block().positions(&range);
+    remove_at(buffer, range, positions)
+}
+
+/// As `remove`, given the range's positions.
+pub(super) fn remove_at(
+    buffer: &mut impl Buffer,
+    range: Range<u64>,
+    positions: Range<usize>,
+) -> usize {
     let block = buffer.block();
-    let positions = block.positions(&range);
     let count = block.count() - positions.len();
     if positions.is_empty() {
         return 0;
@@ -294,7 +363,7 @@ pub(super) fn remove(buffer: &mut impl Buffer, range: Range<u64>) -> usize {
     }
     let (start, mut columns) = (block.offsets(positions.start), Columns::new());
     let end = block.advanced(start, positions.len());
-    block.write_tags(start..end, None, &mut columns);
+    block.write_tags(start..end, (&[], &[]), &mut columns);
     let before_runs = columns.len();
     runs::write_changed(block.runs, range, false, &mut columns);
     end_columns(&mut columns, count, before_runs);

@@ -11,14 +11,14 @@
 //! So whatever Redis keeps inside a pointer takes at most eight bytes here too, with its tag.
 
 use arrayvec::ArrayVec;
-use tessera_protocol::{DoubleText, IntegerText, parse_integer};
+use tessera_protocol::{Decimal, DoubleText, IntegerText, parse_integer};
 
 use crate::types::text::{unzigzag, zigzag};
 
 pub(super) const LONG: u8 = 119;
 const WIDE_INTEGER: u8 = 128;
 const FLOAT: u8 = 192;
-const WIDE_BYTES: usize = 7;
+pub(super) const WIDE_BYTES: usize = 7;
 /// The bits of a double that Redis drops.
 const DROPPED: u64 = 0b11;
 /// No double is spelt in more bytes.
@@ -36,7 +36,7 @@ pub(crate) enum Element<'a> {
 /// How Redis spells an array's double.
 pub(crate) fn float_text(value: f64) -> ArrayVec<u8, MAX_FLOAT_TEXT> {
     let digits = DoubleText::new(f64::from_bits(value.to_bits() & !DROPPED));
-    let mut text: ArrayVec<_, _> = digits.as_bytes().iter().copied().collect();
+    let mut text = ArrayVec::try_from(digits.as_bytes()).expect("no double is longer");
     if text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) {
         text.extend(*b".0");
     }
@@ -45,7 +45,44 @@ pub(crate) fn float_text(value: f64) -> ArrayVec<u8, MAX_FLOAT_TEXT> {
 
 /// The double that Redis keeps in place of this text, if it does.
 #[inline]
-fn float_of(text: &[u8]) -> Option<f64> {
+pub(super) fn float_of(text: &[u8]) -> Option<f64> {
+    match Decimal::parse(text) {
+        Some(decimal) => float_of_decimal(text, decimal),
+        None => float_by_printing(text),
+    }
+}
+
+/// As `float_of`, given what the text reads as.
+#[inline]
+pub(crate) fn float_of_decimal(text: &[u8], decimal: Decimal) -> Option<f64> {
+    let Decimal {
+        is_negative,
+        digits,
+        divisor,
+    } = decimal;
+    if digits >= 10u64.pow(15) {
+        return float_by_printing(text);
+    }
+    // Both are exact, so the division rounds correctly.
+    let magnitude = digits as f64 / divisor as f64;
+    let value = if is_negative { -magnitude } else { magnitude };
+    if value.to_bits() & DROPPED != 0 {
+        return None;
+    }
+    if divisor > 1000 {
+        return (*float_text(value) == *text).then_some(value);
+    }
+    // So few digits and places are always printed as the shortest text.
+    let is_shortest = match text[usize::from(is_negative)..] {
+        [b'.', ..] | [.., b'.'] | [b'0', b'0'..=b'9', ..] => false,
+        [.., b'0'] => divisor == 10,
+        _ => true,
+    };
+    is_shortest.then_some(value)
+}
+
+#[inline]
+pub(super) fn float_by_printing(text: &[u8]) -> Option<f64> {
     let is_plain = |byte: &u8| matches!(byte, b'-' | b'.' | b'0'..=b'9');
     if text.len() > MAX_FLOAT_TEXT || !text.iter().all(is_plain) {
         return None;
@@ -74,7 +111,7 @@ impl<'a> Element<'a> {
         float.map_or(Self::Text(text), Self::Float)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_text<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
         match self {
             Self::Text(text) => read(text),
@@ -83,12 +120,18 @@ impl<'a> Element<'a> {
         }
     }
 
+    /// Whether `as_in_redis` may differ from this text.
+    #[inline]
+    pub(crate) fn may_hide_float(text: &[u8]) -> bool {
+        text.len() <= WIDE_BYTES
+    }
+
     /// The element as Redis holds it, which is as a double also if the text is short. Sums and
     /// saved files show the difference.
     #[inline]
     pub(crate) fn as_in_redis(self) -> Self {
         match self {
-            Self::Text(text) if text.len() <= WIDE_BYTES => {
+            Self::Text(text) if Self::may_hide_float(text) => {
                 float_of(text).map_or(self, Self::Float)
             }
             _ => self,
@@ -114,18 +157,19 @@ impl<'a> Element<'a> {
         (tag, &room[..len])
     }
 
-    #[inline]
-    pub(super) fn decode(tag: u8, bytes: &'a [u8]) -> Self {
-        let below = |top: u8| {
-            (bytes.iter().rev()).fold(u64::from(top), |bits, byte| bits << 8 | u64::from(*byte))
-        };
+    /// The element in the first `len` bytes. Those of a number must have others after them, up to
+    /// eight in all.
+    #[inline(always)]
+    pub(super) fn decode(tag: u8, bytes: &'a [u8], len: usize) -> Self {
         if tag <= LONG {
-            return Self::Text(bytes);
+            return Self::Text(&bytes[..len]);
         }
+        let word = u64::from_le_bytes(*bytes.first_chunk().expect("the columns follow"));
+        let wide = |first: u8| u64::from(tag - first) << 56 | word & u64::MAX >> 8;
         match tag {
-            ..WIDE_INTEGER => Self::Integer(unzigzag(below(0))),
-            WIDE_INTEGER..FLOAT => Self::Integer(unzigzag(below(tag - WIDE_INTEGER))),
-            FLOAT.. => Self::Float(f64::from_bits(below(tag - FLOAT) << 2)),
+            ..WIDE_INTEGER => Self::Integer(unzigzag(word & u64::MAX >> (64 - 8 * len))),
+            WIDE_INTEGER..FLOAT => Self::Integer(unzigzag(wide(WIDE_INTEGER))),
+            FLOAT.. => Self::Float(f64::from_bits(wide(FLOAT) << 2)),
         }
     }
 }

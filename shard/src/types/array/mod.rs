@@ -10,15 +10,20 @@
 
 mod block;
 mod element;
+mod layout;
 mod runs;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::ops::Range;
 
-use block::{Block, Buffer, MAX_BYTES};
-pub(crate) use element::{Element, float_text};
+use arrayvec::ArrayVec;
+use block::{Block, Buffer, Encoded, MAX_BYTES, MAX_COUNT};
+use element::LONG;
+pub(crate) use element::{Element, float_of_decimal, float_text};
+pub(crate) use layout::{Layout, Slicing};
 pub(crate) use tree::Array;
 
 use crate::db::Write;
@@ -29,6 +34,10 @@ pub(crate) const ENCODING: &str = "sliced-array";
 /// Every index.
 pub(crate) const ALL: Range<u64> = 0..u64::MAX;
 const CURSOR: usize = 8;
+/// So many consecutive elements are stored together.
+const BATCH: usize = 32;
+/// An array with fewer elements is likely to be in the cache.
+const WORTH_PREFETCHING: usize = 50_000;
 
 #[inline]
 fn packed_block(packed: &[u8]) -> &[u8] {
@@ -93,6 +102,17 @@ impl<'a> Stored<'a, Array> {
         }
     }
 
+    /// Lets the cache misses of a command's first indexes overlap.
+    #[inline]
+    pub(crate) fn prefetch(self, indexes: impl Iterator<Item = u64>) {
+        if let Self::Object(array) = self
+            && array.count() >= WORTH_PREFETCHING
+        {
+            indexes.take(BATCH).for_each(|index| _ = array.find(index));
+        }
+    }
+
+    #[inline]
     fn blocks(self, range: &Range<u64>) -> impl DoubleEndedIterator<Item = Block<'a>> + use<'a> {
         let (only, several) = match self {
             Self::Packed(bytes) => (Some(Block::new(packed_block(bytes))), None),
@@ -106,28 +126,55 @@ impl<'a> Stored<'a, Array> {
         (self.blocks(&range).map(|it| it.positions(&range).len())).sum()
     }
 
+    /// Folds the elements in a range if there are some, all are integers, and `combine` goes on.
+    #[inline(never)]
+    pub(crate) fn fold_integers(
+        self,
+        range: &Range<u64>,
+        first: i64,
+        combine: impl Fn(i64, i64) -> Option<i64> + Copy,
+    ) -> Option<i64> {
+        let (mut result, mut total) = (first, 0);
+        for block in self.blocks(range) {
+            let (folded, count) = block.fold_integers(range, result, combine)?;
+            (result, total) = (folded, total + count);
+        }
+        (total > 0).then_some(result)
+    }
+
     /// The indexes that are in use, in ascending runs. Two of those may touch.
     pub(crate) fn runs(self) -> impl Iterator<Item = Range<u64>> {
         self.blocks(&ALL).flat_map(Block::runs)
     }
 
     /// Visits the elements whose indexes are in a range, while `visit` says so.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn walk(
         self,
         range: Range<u64>,
         is_descending: bool,
         mut visit: impl FnMut(u64, Element<'a>) -> bool,
     ) {
-        let mut blocks = self.blocks(&range).map(|it| it.elements(range.clone()));
-        if !is_descending {
-            blocks.all(|mut elements| elements.all(|(index, element)| visit(index, element)));
-            return;
+        if is_descending {
+            return self.walk_down(range, &mut visit);
         }
-        let mut read = Vec::with_capacity((range.end - range.start).min(256) as usize);
-        blocks.rev().all(|elements| {
-            read.extend(elements);
-            (read.drain(..).rev()).all(|(index, element)| visit(index, element))
+        for block in self.blocks(&range) {
+            for (index, element) in block.elements(range.clone()) {
+                if !visit(index, element) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// A block is read only upwards.
+    #[inline]
+    fn walk_down(self, range: Range<u64>, visit: &mut impl FnMut(u64, Element<'a>) -> bool) {
+        let mut read = ArrayVec::<_, MAX_COUNT>::new();
+        self.blocks(&range).rev().all(|block| {
+            read.clear();
+            read.extend(block.elements(range.clone()));
+            (read.iter().rev()).all(|(index, element)| visit(*index, *element))
         });
     }
 
@@ -169,13 +216,54 @@ impl Write<'_, Array> {
         if let Some(array) = self.object() {
             return array.set(index, element);
         }
+        let mut room = [0; 8];
+        let (tag, value) = element.encode(&mut room);
         if text.len() < MAX_BYTES
-            && let Some(is_new) = block::set(self, index, element.encode(&mut [0; 8]))
+            && let Some(added) = block::set(self, index, (&[tag], value))
         {
-            return is_new;
+            return added > 0;
         }
         let array = Array::of(packed_block(self.bytes()), self.get().cursor());
         self.set_object(array).set(index, element)
+    }
+
+    /// Stores texts from an index on, and tells how many of the indexes were empty.
+    #[inline]
+    pub(crate) fn put_all<'t>(
+        &mut self,
+        mut index: u64,
+        mut texts: impl ExactSizeIterator<Item = &'t [u8]> + Clone,
+    ) -> usize {
+        let mut added = 0;
+        while texts.len() > 1 {
+            let mut tags = ArrayVec::<u8, BATCH>::new();
+            let mut values = ArrayVec::<u8, { BATCH * LONG as usize }>::new();
+            for text in (texts.clone().take(BATCH)).take_while(|text| text.len() < LONG.into()) {
+                let mut room = [0; 8];
+                let (tag, value) = Element::new(text).encode(&mut room);
+                tags.push(tag);
+                (values.try_extend_from_slice(value)).expect("no element is longer than its text");
+            }
+            let count = tags.len().max(1);
+            added += self
+                .put_in_block(index, (&tags, &values))
+                .unwrap_or_else(|| {
+                    let batch = (index..index + count as u64).zip(texts.clone());
+                    batch.filter(|(at, text)| self.put(*at, text)).count()
+                });
+            texts.nth(count - 1);
+            index += count as u64;
+        }
+        added + usize::from(texts.next().is_some_and(|text| self.put(index, text)))
+    }
+
+    #[inline]
+    fn put_in_block(&mut self, index: u64, encoded: Encoded) -> Option<usize> {
+        match self.object() {
+            _ if encoded.0.is_empty() => None,
+            Some(array) => array.set_in_block(index, encoded),
+            None => block::set(self, index, encoded),
+        }
     }
 
     /// Removes the elements whose indexes are in a range, and tells how many they were.

@@ -16,45 +16,69 @@ pub(super) const MAX_RUN: usize = 11;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Runs<'a> {
-    reader: Reader<'a>,
+    unread: &'a [u8],
     /// That of the last run that was read.
-    end: u64,
+    pub(super) end: u64,
 }
 
 impl Iterator for Runs<'_> {
     type Item = Range<u64>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Range<u64>> {
-        if self.reader.is_empty() {
-            return None;
-        }
-        let start = self.end + self.reader.varint();
-        self.end = start + u64::from(self.reader.raw(1)[0]);
+        let (gap, len, rest) = match *self.unread {
+            [] => return None,
+            [gap @ ..0x80, len, ref rest @ ..] => (gap.into(), len, rest),
+            [low, high @ ..0x80, len, ref rest @ ..] => {
+                (u64::from(high) << 7 | u64::from(low & 0x7f), len, rest)
+            }
+            _ => {
+                let mut reader = Reader::new(self.unread);
+                let (gap, len) = (reader.varint(), reader.raw(1)[0]);
+                (gap, len, &self.unread[reader.offset()..])
+            }
+        };
+        let start = self.end + gap;
+        (self.unread, self.end) = (rest, start + u64::from(len));
         Some(start..self.end)
     }
 }
 
 impl<'a> Runs<'a> {
     #[inline]
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
-        let reader = Reader::new(bytes);
-        Self { reader, end: 0 }
+    pub(super) fn new(unread: &'a [u8]) -> Self {
+        Self { unread, end: 0 }
     }
 
-    /// Passes the indexes below this one. Tells how many they are, and gives what is left of the
-    /// first run that has others.
-    #[inline]
-    pub(super) fn seek(&mut self, index: u64) -> (usize, Range<u64>) {
+    /// Passes the runs that lie wholly below an index, and tells how many indexes they have.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, index: u64) -> usize {
+        const LOW_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
+        let total = |lanes: u64| (lanes & LOW_BYTES).wrapping_mul(0x0001_0001_0001_0001) >> 48;
         let mut passed = 0;
-        for run in self {
-            let start = index.clamp(run.start, run.end);
-            passed += (start - run.start) as usize;
-            if start < run.end {
-                return (passed, start..run.end);
+        loop {
+            // Four runs after short gaps are one word.
+            if let Some((word, rest)) = self.unread.split_first_chunk()
+                && let word = u64::from_le_bytes(*word)
+                && word & 0x0080_0080_0080_0080 == 0
+                && let end = self.end + total(word) + total(word >> 8)
+                && end <= index
+            {
+                (self.unread, self.end, passed) = (rest, end, passed + total(word >> 8));
+                continue;
             }
+            let mut ahead = *self;
+            let Some(run) = ahead.next().filter(|run| run.end <= index) else {
+                return passed as usize;
+            };
+            (*self, passed) = (ahead, passed + (run.end - run.start));
         }
-        (passed, 0..0)
+    }
+
+    /// After `pass`, how many of the next run's indexes are below that index.
+    #[inline]
+    pub(super) fn begun(mut self, index: u64) -> usize {
+        (self.next()).map_or(0, |run| index.saturating_sub(run.start) as usize)
     }
 }
 
@@ -91,7 +115,10 @@ impl<'a> Writer<'a> {
         if start < end {
             let (gap, mut run) = (start - self.end, [0; MAX_RUN]);
             Gap(&mut run).varint(gap).raw(&[(end - start) as u8]);
-            self.out.extend(run.into_iter().take(varint_len(gap) + 1));
+            // A copy of a fixed length takes no call. The columns have room for the longest runs.
+            let len = self.out.len() + varint_len(gap) + 1;
+            append(self.out, &run);
+            self.out.truncate(len);
             self.end = end;
         }
     }
@@ -100,11 +127,9 @@ impl<'a> Writer<'a> {
 /// Appends the runs with all of `range` in them, or with none of it.
 #[inline]
 pub(super) fn write_changed(runs: &[u8], range: Range<u64>, is_filled: bool, out: &mut Columns) {
-    let (mut rest, mut ahead) = (Runs::new(runs), Runs::new(runs));
-    while ahead.next().is_some_and(|run| run.end < range.start) {
-        rest = ahead;
-    }
-    append(out, &runs[..rest.reader.offset()]);
+    let mut rest = Runs::new(runs);
+    rest.pass(range.start.saturating_sub(1));
+    append(out, &runs[..runs.len() - rest.unread.len()]);
     let (mut writer, mut above) = (Writer::new(out, rest.end), 0..0);
     for run in &mut rest {
         writer.push(run.start..run.end.min(range.start));
@@ -118,7 +143,7 @@ pub(super) fn write_changed(runs: &[u8], range: Range<u64>, is_filled: bool, out
     }
     writer.push(above);
     writer.flush();
-    append(out, &runs[rest.reader.offset()..]);
+    append(out, rest.unread);
 }
 
 /// Appends the runs of two blocks as those of one.

@@ -62,6 +62,15 @@ fn assert_same(array: Stored<Array>, model: &Model, range: Range<u64>, is_descen
     }
     let expected = model.elements.range(range.clone());
     assert!(found.iter().map(|(index, text)| (index, text)).eq(expected));
+    let integers = found
+        .iter()
+        .map(|(_, text)| tessera_protocol::parse_integer(text));
+    let combine = |one: i64, other: i64| Some(one.rotate_left(1) ^ other);
+    let folded = (integers.clone()).try_fold(1, |one, other| combine(one, other?));
+    assert_eq!(
+        array.fold_integers(&range, 1, combine),
+        folded.filter(|_| integers.len() > 0)
+    );
     assert_eq!(array.count_in(range), found.len());
     let totals = (model.elements.len(), model.len(), model.cursor);
     assert_eq!((array.count(), array.len(), array.cursor()), totals);
@@ -95,6 +104,13 @@ fn random_changes_match_a_model() {
                         let doomed = model.elements.extract_if(range.clone(), |_, _| true);
                         assert_eq!(array.remove(range.clone()), doomed.count());
                     }
+                    170..220 => {
+                        let texts = (0..rng.u8(1..80)).map(|_| random_text(&mut rng, long_in));
+                        let (texts, before) = (Vec::from_iter(texts), model.elements.len());
+                        let added = array.put_all(index, texts.iter().map(Vec::as_slice));
+                        model.elements.extend((index..).zip(texts));
+                        assert_eq!(added, model.elements.len() - before);
+                    }
                     draw => {
                         let count = if draw % 64 == 0 { 300 } else { 1 };
                         let mut indexes = Vec::from_iter(index..index + count);
@@ -117,6 +133,9 @@ fn random_changes_match_a_model() {
                 );
                 if rng.u8(..50) == 0 {
                     assert_same(stored, &model, ALL, false);
+                    let slicing = Slicing::of(&Settings::default());
+                    let each = model.elements.keys().map(|index| *index..index + 1);
+                    assert!(Layout::of(stored, slicing) == Layout::of_runs(each, slicing));
                     assert!(stored.runs().flatten().eq(model.elements.keys().copied()));
                 }
                 assert_same(stored, &model, range, rng.bool());
@@ -140,8 +159,30 @@ fn every_text_comes_back() {
         let mut room = [0; 8];
         let (tag, bytes) = Element::new(&original).encode(&mut room);
         assert!(tag == element::LONG || usize::from(element::short_len(tag)) == bytes.len());
-        assert_eq!(text(Element::decode(tag, bytes)), original);
+        assert_eq!(
+            text(Element::decode(
+                tag,
+                &[bytes, &[0xff; 7]].concat(),
+                bytes.len()
+            )),
+            original
+        );
     }
+}
+
+#[test]
+fn a_decimal_is_a_double_only_if_that_prints_as_it() {
+    let (mut rng, mut doubles) = (Rng::with_seed(1), 0);
+    for _ in 0..200_000 {
+        let mut text = String::from_iter((0..rng.u8(1..19)).map(|_| rng.digit(10)));
+        text.insert(text.len().saturating_sub(rng.usize(..7)), '.');
+        text.insert_str(0, rng.choice(["", "-"]).unwrap());
+        let found = element::float_of(text.as_bytes()).map(f64::to_bits);
+        let printed = element::float_by_printing(text.as_bytes());
+        assert_eq!(found, printed.map(f64::to_bits), "{text}");
+        doubles += usize::from(found.is_some());
+    }
+    assert!(doubles > 10_000, "{doubles}");
 }
 
 #[test]

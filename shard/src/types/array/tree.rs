@@ -3,11 +3,13 @@
 //! A block's key is at most its lowest index, and above every index of the blocks before it. So an
 //! index belongs to the block with the nearest key at or below it. No block is empty between changes.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::block::{self, Block, Buffer, Elements, MAX_BYTES};
+use super::block::{self, Block, Buffer, Elements, Encoded, MAX_BYTES};
 use super::element::Element;
+use super::layout::Layout;
 use crate::allocated_size;
 use crate::defragmentation::{Defragment, Mover};
 use crate::types::frozen::{Freeze, Frozen, Originals};
@@ -24,6 +26,8 @@ pub(crate) struct Array {
     pub(super) cursor: u64,
     /// What the blocks are allocated.
     bytes: usize,
+    /// It lasts while the indexes in use stay the same.
+    pub(super) layout: OnceCell<Box<Layout>>,
     frozen: Frozen<Originals<u64, Vec<u8>>>,
 }
 
@@ -49,6 +53,12 @@ impl Buffer for Vec<u8> {
         }
         self.resize(len, 0);
     }
+}
+
+/// A long element makes way as a whole, so that it is never copied.
+#[inline]
+fn is_one_long(block: &[u8]) -> bool {
+    block.len() > MAX_BYTES && Block::new(block).count() == 1
 }
 
 impl Object for Array {
@@ -109,58 +119,93 @@ impl Array {
     /// The block that an index belongs to.
     #[inline]
     pub(super) fn block_of(&self, index: u64) -> Block<'_> {
-        let found = self.blocks.range(..=index).next_back();
-        found.map_or_else(Block::default, |(_, bytes)| bytes.block())
+        self.find(index)
+            .map_or_else(Block::default, |(_, bytes)| Block::new(bytes))
+    }
+
+    /// That block's key and bytes, which are on their way to the cache.
+    #[inline]
+    pub(super) fn find(&self, index: u64) -> Option<(u64, &[u8])> {
+        let (&key, bytes) = self.blocks.range(..=index).next_back()?;
+        block::prefetch(bytes, index - key);
+        Some((key, bytes))
     }
 
     /// The blocks that the indexes of a range belong to.
+    #[inline]
     pub(super) fn blocks(
         &self,
         range: &Range<u64>,
     ) -> impl DoubleEndedIterator<Item = Block<'_>> + use<'_> {
-        let first = self.blocks.range(..=range.start).next_back();
-        let keys = first.map_or(0, |(key, _)| *key)..range.end;
-        self.blocks.range(keys).map(|(_, bytes)| bytes.block())
+        let first = self.find(range.start);
+        // Most ranges end within their first block, which spares another search.
+        let is_enough = |(_, bytes): (u64, &[u8])| Block::new(bytes).reaches(range.end);
+        let later = (range.start < range.end && !first.is_some_and(is_enough))
+            .then(|| self.blocks.range(range.start + 1..range.end));
+        let later = later.into_iter().flatten().map(|(_, bytes)| &bytes[..]);
+        (first.map(|(_, bytes)| bytes).into_iter().chain(later)).map(Block::new)
     }
 
     /// Tells whether the index was empty.
     #[inline]
     pub(crate) fn set(&mut self, index: u64, element: Element) -> bool {
         let mut room = [0; 8];
-        let encoded = element.encode(&mut room);
+        let (tag, value) = element.encode(&mut room);
         loop {
-            let Some((&key, bytes)) = self.blocks.range_mut(..=index).next_back() else {
-                self.put(0, Vec::new());
-                continue;
-            };
-            let before = allocated_size(bytes.len());
-            // A long element makes way as a whole, so that it is never copied.
-            if before > MAX_BYTES && bytes.block().count() == 1 {
-                if bytes.block().get(index).is_none() {
-                    self.split(key, index, false);
-                    continue;
-                }
+            match self.set_in_block(index, (&[tag], value)) {
+                Some(added) => return added > 0,
+                None if self.make_way(index, (&[tag], value)) => return false,
+                None => {}
+            }
+        }
+    }
+
+    /// Stores elements from an index on, if one block has room for them, and tells how many of the
+    /// indexes were empty.
+    #[inline]
+    pub(super) fn set_in_block(&mut self, index: u64, encoded: Encoded) -> Option<usize> {
+        let last = index + (encoded.0.len() as u64 - 1);
+        let (&key, bytes) = self.blocks.range_mut(..=last).next_back()?;
+        block::prefetch(bytes, index.checked_sub(key)?);
+        if is_one_long(bytes) {
+            return None;
+        }
+        if let Some(originals) = self.frozen.if_frozen() {
+            originals.preserve(&key, || Some(bytes.clone()));
+        }
+        let before = allocated_size(bytes.len());
+        let added = block::set(bytes, index, encoded)?;
+        let after = allocated_size(bytes.len());
+        self.bytes = self.bytes + after - before;
+        self.recount(self.count + added);
+        if after < before {
+            self.merge(key);
+        }
+        Some(added)
+    }
+
+    /// Takes a step towards room for one element, or stores it in place of a long one and says so.
+    #[cold]
+    fn make_way(&mut self, index: u64, encoded: Encoded) -> bool {
+        match self.find(index) {
+            None => self.put(0, Vec::new()),
+            Some((key, bytes)) if is_one_long(bytes) && Block::new(bytes).get(index).is_some() => {
                 let mut bytes = Vec::new();
                 block::set(&mut bytes, index, encoded);
                 self.discard(key);
                 self.put(key, bytes);
                 self.merge(key);
-                return false;
+                return true;
             }
-            if let Some(originals) = self.frozen.if_frozen() {
-                originals.preserve(&key, || Some(bytes.clone()));
-            }
-            let Some(is_new) = block::set(bytes, index, encoded) else {
-                self.split(key, index, encoded.1.len() > MAX_BYTES / 2);
-                continue;
-            };
-            let after = allocated_size(bytes.len());
-            self.bytes = self.bytes + after - before;
-            self.count += usize::from(is_new);
-            if after < before {
-                self.merge(key);
-            }
-            return is_new;
+            Some((key, _)) => self.split(key, index, encoded.1.len() > MAX_BYTES / 2),
+        }
+        false
+    }
+
+    #[inline]
+    fn recount(&mut self, count: usize) {
+        if count != std::mem::replace(&mut self.count, count) {
+            self.layout.take();
         }
     }
 
@@ -172,7 +217,9 @@ impl Array {
         while end > range.start
             && let Some((&key, bytes)) = self.blocks.range_mut(..end).next_back()
         {
-            let count = bytes.block().positions(&range).len();
+            block::prefetch(bytes, range.start.saturating_sub(key));
+            let positions = bytes.block().positions(&range);
+            let count = positions.len();
             (end, removed) = (key, removed + count);
             if count == bytes.block().count() {
                 self.discard(key);
@@ -181,14 +228,14 @@ impl Array {
                     originals.preserve(&key, || Some(bytes.clone()));
                 }
                 let before = allocated_size(bytes.len());
-                block::remove(bytes, range.clone());
+                block::remove_at(bytes, range.clone(), positions);
                 let after = allocated_size(bytes.len());
                 self.bytes = self.bytes + after - before;
                 shrunk.extend((after < before).then_some(key));
             }
         }
         shrunk.into_iter().for_each(|key| self.merge(key));
-        self.count -= removed;
+        self.recount(self.count - removed);
         removed
     }
 

@@ -5,6 +5,8 @@
 
 mod syntax;
 
+use std::cell::RefCell;
+
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson::{Compiler, Config, WhichCaptures};
@@ -17,17 +19,44 @@ const MAX_MEMORY: usize = 8 << 20;
 const FREE_REFILLS: usize = 3;
 const MIN_BYTES_PER_STATE: usize = 1000;
 
+/// How many expressions a thread keeps for later commands, and the most bytes that each may take.
+const MAX_KEPT: usize = 8;
+const MAX_KEPT_MEMORY: usize = 32 << 10;
+
+thread_local! {
+    /// The latest is last. Compiling takes longer than searching a hundred elements.
+    #[expect(clippy::vec_box, reason = "they come and go boxed")]
+    static KEPT: RefCell<Vec<Box<Regex>>> = const { RefCell::new(Vec::new()) };
+}
+
 pub(super) const TOO_COMPLEX: CommandError =
     CommandError::Message("ERR the pattern is too complex for this search");
 
 pub(super) struct Regex {
+    /// What it was made from.
+    pattern: Box<[u8]>,
+    options: (bool, usize),
     automaton: DFA,
     states: Cache,
 }
 
 impl Regex {
     /// It is one of `sharers` in its command.
-    pub(super) fn new(pattern: &[u8], ignores_case: bool, sharers: usize) -> CommandResult<Self> {
+    pub(super) fn new(
+        pattern: &[u8],
+        ignores_case: bool,
+        sharers: usize,
+    ) -> CommandResult<Box<Self>> {
+        let options = (ignores_case, sharers);
+        let kept = KEPT.with_borrow_mut(|kept| {
+            let found = kept
+                .iter()
+                .position(|it| *it.pattern == *pattern && it.options == options);
+            found.map(|position| kept.remove(position))
+        });
+        if let Some(regex) = kept {
+            return Ok(regex);
+        }
         let (tree, memory) = (syntax::parse(pattern, ignores_case)?, MAX_MEMORY / sharers);
         let for_bytes = Config::new()
             .utf8(false)
@@ -43,14 +72,32 @@ impl Regex {
             .build_from_nfa(compiled.or(Err(TOO_COMPLEX))?)
             .or(Err(TOO_COMPLEX))?;
         let states = automaton.create_cache();
-        Ok(Self { automaton, states })
+        Ok(Box::new(Self {
+            pattern: pattern.into(),
+            options,
+            automaton,
+            states,
+        }))
     }
 
-    /// Whether it matches any part of the text.
+    /// Leaves a small one for a later command, unless it has used up some of its refills.
+    pub(super) fn keep(self: Box<Self>) {
+        let memory = self.automaton.get_nfa().memory_usage() + self.states.memory_usage();
+        if memory <= MAX_KEPT_MEMORY && self.states.clear_count() == 0 {
+            KEPT.with_borrow_mut(|kept| {
+                if kept.len() == MAX_KEPT {
+                    kept.remove(0);
+                }
+                kept.push(self);
+            });
+        }
+    }
+
+    /// Whether it matches any part of the text. `None` says that it is too complex.
     #[inline]
-    pub(super) fn matches(&mut self, text: &[u8]) -> CommandResult<bool> {
+    pub(super) fn matches(&mut self, text: &[u8]) -> Option<bool> {
         let input = Input::new(text).earliest(true);
         let found = self.automaton.try_search_fwd(&mut self.states, &input);
-        found.map(|end| end.is_some()).or(Err(TOO_COMPLEX))
+        found.ok().map(|end| end.is_some())
     }
 }
