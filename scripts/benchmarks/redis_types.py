@@ -80,19 +80,21 @@ class Probed(Speed):
 def speed(
     command: str, requests: int, fill: Generated, keys: int, probe: str | None = None
 ) -> Probed:
-    """At pipeline 16. Unless it is given, the probe is the command for the first key."""
+    """At pipeline 16. Semicolons separate the commands of an operation. Unless it is given, the
+    probe is the last of them, for the first key."""
+    commands = command.split("; ")
     # A slow command has fewer connections, so that each still sends many pipelines.
     connections = min(50, max(1, requests // 1000))
-    options = f"--command {quote(command)} -P 16 -c {connections} --timeout 60s"
+    options = f"-P {16 // len(commands)} -c {connections} --timeout 60s"
+    options += "".join(f" --command {quote(each)}" for each in commands)
+    probe = probe or commands[-1]
     for placeholder, first in FIRST.items():
-        command = command.replace(placeholder, first)
-    load = Loadgen(options, requests, keys)
-    return Probed(load, fill, all_hits=True, probe=probe or command)
+        probe = probe.replace(placeholder, first)
+    return Probed(Loadgen(options, requests, keys), fill, all_hits=True, probe=probe)
 
 
 FIRST = {
     "{key}": "0" * 12,
-    "{any}": "0" * 12,
     "{index}": "0",
     "{random}": "0",
     "{value}": VALUE,
@@ -318,6 +320,11 @@ ARRAYS = rows_of(
         "ARMSET of 10 among 1M integers, pipeline 16",
         on_array("ARMSET array" + " {random} {random}" * 10, 120_000),
     ),
+    (
+        "ardel",
+        "ARDEL and ARSET of one index among 1M integers, pipeline 16",
+        on_array("ARDEL array {index}; ARSET array {index} {random}", 250_000),
+    ),
     ("arinsert", "ARINSERT, pipeline 16", on_rings("ARINSERT log {value}", 500_000)),
     (
         "arring",
@@ -361,8 +368,8 @@ ARRAYS = rows_of(
     ),
     (
         "array-long-memory",
-        "4,000-byte text in an array",
-        Memory(Generated(partial(one_by_one, partial(text, 4000)), 25_000)),
+        "4,092-byte text in an array",
+        Memory(Generated(partial(one_by_one, partial(text, 4092)), 25_000)),
     ),
 )
 
