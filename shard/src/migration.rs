@@ -6,12 +6,18 @@ use tessera_protocol::{IntegerText, encode_request, slot};
 
 use crate::effects::BATCH;
 use crate::rdb::payload;
-use crate::{Db, Words};
+use crate::{Db, Route, Words};
 
 impl Db<'_> {
     /// Looks a key up as a reading command does.
     pub fn is_live(&mut self, key: &[u8]) -> bool {
         self.entry(key).is_some()
+    }
+
+    /// Whether a key's slot is on its way to another node.
+    pub(crate) fn is_migrating(&self, key: &[u8]) -> bool {
+        self.settings().cluster_enabled
+            && matches!(self.routes().of(slot(key)), Route::Migrating { .. })
     }
 
     /// Appends the request that makes the key on another server. Tells whether there is such a key.
@@ -26,7 +32,7 @@ impl Db<'_> {
         let left = (entry.deadline()).map_or(0, |deadline| (deadline - self.now()).max(1));
         let (mut text, payload) = (
             IntegerText::new(),
-            payload::dump_value(entry, self.settings()),
+            payload::dump(entry, self.settings(), self.is_migrating(key)),
         );
         let words = [
             name.as_bytes(),

@@ -239,12 +239,14 @@ impl Transfer {
         is_guarded: bool,
     ) -> CommandResult<&'static str> {
         let mut requests = Vec::new();
-        let sent: Vec<&[u8]> = cluster.order.with_all_shards(|db| {
+        let sent: OwnedArgs = cluster.order.with_all_shards(|db| {
             db.set_caller(self.caller);
-            let keys = self.keys.args();
-            keys.filter(|key| db.export(key, self.replace, &mut requests))
+            let keys = db.with_partners(self.keys.args());
+            (keys.args())
+                .filter(|key| db.export(key, self.replace, &mut requests))
                 .collect()
         });
+        let sent = Vec::from_iter(sent.args());
         if sent.is_empty() {
             return Ok("NOKEY");
         } else if is_guarded {

@@ -203,6 +203,14 @@ impl Partners {
     pub(super) fn take_notes(&self, notes: impl Iterator<Item = PartnerNote>) {
         let noted = &mut self.0.lock().noted;
         for note in notes {
+            // Most tell of a bucket that has closed.
+            if let Some(times) = &note.confined_times
+                && let Some([(database, known)]) = noted.get_mut(&note.key).map(|it| &mut it[..])
+                && *database == note.database
+            {
+                known.clone_from(times);
+                continue;
+            }
             let mut known = noted.remove(&note.key).unwrap_or_default();
             known.retain(|(database, _)| *database != note.database);
             known.reserve_exact(note.confined_times.iter().len());

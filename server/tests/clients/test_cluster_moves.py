@@ -239,6 +239,26 @@ def test_migrate_answers_once_the_replicas_have_the_move(lab: Lab, end: str) -> 
     assert count(replica) == (len(KEYS) - 1 if end == "source" else 1)
 
 
+def test_a_compaction_rule_moves_with_its_slot(lab: Lab) -> None:
+    source, target = join(lab.nodes(2))
+    replica = replica_of(lab, target)
+    raw, sums, peaks = KEYS[:3]
+    for key in (raw, sums, peaks):
+        assert source.call("TS.CREATE", key) == "OK"
+    for key, name in ((sums, "sum"), (peaks, "max")):
+        assert source.call("TS.CREATERULE", raw, key, "AGGREGATION", name, 10) == "OK"
+    source.call("TS.MADD", raw, 1, 2, raw, 2, 3)
+    open_move(source, target)
+    assert source.call(*migration(target.port, [sums])) == "OK"
+    assert [count(source), count(target)] == [0, 3]
+    assert ask(source, "TS.ADD", raw, 11, 4) == 11
+    finish_move(source, target)
+    assert [target.call("TS.GET", key) for key in (sums, peaks)] == [[0, "5"], [0, "3"]]
+    reader = replica.connect()
+    call(reader, "READONLY")
+    eventually(lambda: call(reader, "TS.GET", sums) == [0, "5"])
+
+
 def test_a_dead_replica_holds_up_no_move(lab: Lab) -> None:
     source, target = join(lab.nodes(2, *QUICK))
     replicas = [replica_of(lab, node, *QUICK) for node in (source, target)]

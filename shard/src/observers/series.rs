@@ -80,6 +80,18 @@ impl SeriesIndex {
             }
         });
         let labels = series.labels.iter().map(|it| self.hasher.hash_one(it));
+        // Each bucket that closes comes here, and changes only the times.
+        if let Some(Database { keys, .. }) = self.databases.get_mut(&database)
+            && let Some(known) = keys.get_mut(key).filter(|_| is_noted)
+            && known.labels.iter().copied().eq(labels.clone())
+        {
+            if known.confined_times != confined_times {
+                known.confined_times.clone_from(&confined_times);
+                let (name, _) = keys.get_key_value(key).expect("it was just found");
+                note(scope.context, database, name, confined_times);
+            }
+            return;
+        }
         let indexed = Indexed {
             labels: labels.collect(),
             confined_times,

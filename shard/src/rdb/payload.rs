@@ -47,9 +47,13 @@ impl Error {
 }
 
 pub(crate) fn dump_value(entry: Entry, settings: &Settings) -> Vec<u8> {
+    dump(entry, settings, false)
+}
+
+pub(crate) fn dump(entry: Entry, settings: &Settings, has_partners: bool) -> Vec<u8> {
     let mut out = Writer(vec![0], !settings.rdbcompression);
-    let tag =
-        time_series::dump(entry, &mut out).unwrap_or_else(|| write_body(entry, settings, &mut out));
+    let alone = (!has_partners).then(|| time_series::dump(entry, &mut out));
+    let tag = (alone.flatten()).unwrap_or_else(|| write_body(entry, settings, &mut out));
     out.0[0] = tag;
     let version = match tag {
         tag::HASH_TIMED_EARLY => VALKEY_VERSION,
@@ -97,7 +101,7 @@ pub(crate) fn parse_value(db: &mut Db, payload: &[u8]) -> CommandResult<Value<'s
     (reader.byte())
         .and_then(|tag| read_body(tag, &mut reader, &mut loading))
         .and_then(|value| ensure(reader.has_ended()).map(|()| value))
-        .map(time_series::restored)
+        .map(|value| time_series::restored(value, db.settings()))
         .map_err(|error| error.reply("ERR Bad data format"))
 }
 

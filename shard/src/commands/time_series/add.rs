@@ -2,10 +2,10 @@
 
 use tessera_protocol::{Reply, parse_double, parse_integer};
 
-use super::create::{Options, duplicate_policy, make_for_sample};
+use super::create::{Options, duplicate_policy, make_for_sample, option};
 use super::range::parse_bounds;
 use super::rules::Partners;
-use super::{NO_KEY, after, ensure, open, parse_time, probe};
+use super::{NO_KEY, ensure, open, parse_time, probe};
 use crate::types::time_series::{Addition, DuplicatePolicy, Sample, Series};
 use crate::{Args, CommandError, CommandResult, Db, Event, EventClass, PartnerUse};
 
@@ -80,7 +80,7 @@ pub(super) fn partners_of_madd<'a>(args: Args<'a>, found: &mut dyn FnMut(Partner
 pub(super) fn partners_of_increment<'a>(mut args: Args<'a>, found: &mut dyn FnMut(PartnerUse<'a>)) {
     let key = args.next().unwrap_or_default();
     args.next();
-    sample_use(key, time_of_increment(args), true).map(found);
+    _ = time_of_increment(args).map(|time| sample_use(key, time, true).map(found));
 }
 
 /// What has become of a sample.
@@ -125,8 +125,9 @@ fn offer(
         chosen.is_none().then_some(setting),
     );
     if !series.confined_times().contains(&sample.time) {
+        let mut partners = Partners::named_by(series);
         drop(guard);
-        let addition = offer_with_partners(db, key, sample, policy)?;
+        let addition = offer_with_partners(db, (key, &mut partners), sample, policy)?;
         return Ok(Outcome { addition, default });
     }
     let addition = (series.ignores(sample, policy)).unwrap_or_else(|| {
@@ -143,14 +144,14 @@ fn offer(
 #[inline(never)]
 fn offer_with_partners(
     db: &mut Db,
-    key: &[u8],
+    (key, partners): (&[u8], &mut Partners),
     sample: Sample,
     policy: DuplicatePolicy,
 ) -> CommandResult<Addition> {
-    let mut partners = Partners::find(db, key, key)?;
+    partners.check(db, key);
     let mut guard = open(db, key)?;
     let series = guard.series();
-    let ignored = (series.ignores(sample, policy)).filter(|_| !partners.has_source);
+    let ignored = (series.ignores(sample, policy)).filter(|_| partners.source.is_none());
     let addition = ignored.unwrap_or_else(|| series.add(sample, policy, partners.updates()));
     if addition == Addition::Stored {
         partners.drop_stale(series);
@@ -164,10 +165,10 @@ fn offer_with_partners(
 pub(super) fn add(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, time, value) = (args.key()?, args.arg()?, args.arg()?);
     let sample = parse_sample(db, time, value)?;
-    let chosen = match after(args, "ON_DUPLICATE").map(duplicate_policy) {
+    let chosen = match option(args, "ON_DUPLICATE", duplicate_policy) {
         // Redis takes any word if it makes the series, and passes that on.
-        Some(Err(_)) if db.is_replaying() => None,
-        chosen => chosen.transpose()?,
+        Err(_) if db.is_replaying() => None,
+        chosen => chosen?,
     };
     let outcome = match offer(db, key, sample, chosen) {
         Err(error) if error == NO_KEY => {
@@ -219,8 +220,12 @@ pub(super) fn madd(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult 
     Ok(())
 }
 
-fn time_of_increment<'a>(options: Args<'a>) -> &'a [u8] {
-    after(options, "TIMESTAMP").map_or(NOW, |mut rest| rest.next().unwrap_or_default())
+fn time_of_increment<'a>(options: Args<'a>) -> CommandResult<&'a [u8]> {
+    let is_time = |text: &&[u8]| *text == NOW || parse_time(text).is_some();
+    let time = option(options, "TIMESTAMP", |rest| {
+        rest.get(0).filter(is_time).ok_or(BAD_TIME)
+    })?;
+    Ok(time.unwrap_or(NOW))
 }
 
 fn increment(
@@ -238,7 +243,7 @@ fn increment(
         CommandError::Message("ERR TSDB: invalid increase/decrease value"),
     )?;
     let Sample { time: least, value } = last.unwrap_or_default();
-    let time = match time_of_increment(args) {
+    let time = match time_of_increment(args)? {
         // Redis leaves the time to its replicas, whose clocks may be behind.
         NOW if db.is_replaying() => now(db).max(least),
         NOW => now(db),

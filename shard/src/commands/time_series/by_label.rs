@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tessera_protocol::Reply;
+use tessera_protocol::{Reply, parse_double};
 
 use super::range::{check_filled, parse_query, view};
 use super::{after, ensure, replies};
@@ -15,12 +15,6 @@ use crate::types::time_series::query::{Query, Rows, View};
 use crate::{Args, CommandError, CommandResult, Db, Gather, OwnedArgs};
 
 const MAX_SELECTED: usize = 50;
-/// The words that end a list of labels.
-#[rustfmt::skip]
-const OPTIONS: [&str; 10] = [
-    "WITHLABELS", "AGGREGATION", "LATEST", "FILTER_BY_VALUE", "FILTER_BY_TS", "COUNT", "GROUPBY", "REDUCE",
-    "ALIGN", "SELECTED_LABELS",
-];
 /// About what a number takes in a reply.
 const NUMBER_BYTES: usize = 8;
 
@@ -80,29 +74,50 @@ enum Shown {
     Selected(OwnedArgs),
 }
 
+/// Whether a list of labels ends here. A word that lacks its option's arguments is a label.
+fn begins_option(mut args: Args) -> bool {
+    let is_number = |text: Option<&[u8]>| text.and_then(parse_double).is_some();
+    let mut is_any = |words: &[&str]| words.iter().any(|word| args.keyword(word));
+    if is_any(&["COUNT", "FILTER_BY_TS", "FILTER_BY_VALUE"]) {
+        is_number(args.next())
+    } else if is_any(&["ALIGN"]) {
+        is_any(&["start", "end", "-", "+"]) || is_number(args.next())
+    } else if is_any(&["AGGREGATION"]) {
+        is_number(args.get(1))
+    } else if is_any(&["GROUPBY"]) {
+        args.next().is_some() && args.keyword("REDUCE")
+    } else {
+        is_any(&["LATEST", "WITHLABELS"])
+    }
+}
+
+/// The names of SELECTED_LABELS, and the options without them.
+fn take_selected(options: Args) -> Option<(Args, OwnedArgs)> {
+    let mut rest = after(options, "SELECTED_LABELS")?;
+    let (before, mut list) = (options.take(options.len() - rest.len()), rest);
+    while !rest.is_empty() && !begins_option(rest) {
+        rest.next();
+    }
+    let names = list.split_off(list.len() - rest.len())?;
+    Some((names, before.chain(rest).collect()))
+}
+
 impl Shown {
-    fn parse(options: Args) -> CommandResult<Self> {
+    fn parse(options: Args, selected: Option<Args>) -> CommandResult<Self> {
         let shows_all = after(options, "WITHLABELS").is_some();
-        let Some(rest) = after(options, "SELECTED_LABELS") else {
+        let Some(names) = selected else {
             return Ok(if shows_all { Self::All } else { Self::None });
         };
         ensure(
             !shows_all,
             "ERR TSDB: cannot accept WITHLABELS and SELECT_LABELS together",
         )?;
-        let is_option = |word: &[u8]| {
-            OPTIONS
-                .iter()
-                .any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
-        };
-        let names = rest.take_while(|word| !is_option(word));
-        let count = names.clone().count();
         ensure(
-            count > 0,
+            !names.is_empty(),
             "ERR TSDB: SELECT_LABELS should have at least 1 parameter",
         )?;
         ensure(
-            count <= MAX_SELECTED,
+            names.len() <= MAX_SELECTED,
             "ERR TSDB: reached max size for SELECT_LABELS",
         )?;
         Ok(Self::Selected(names.collect()))
@@ -192,7 +207,8 @@ impl Gather for Latest {
 
     fn collect(db: &mut Db, args: Args) -> CommandResult<Self::Partial> {
         let (options, filters) = split_at(args, "FILTER").ok_or(CommandError::WrongArity)?;
-        let (shown, filters) = (Shown::parse(options)?, parse_filters(filters)?);
+        let selected = take_selected(options).map(|(names, _)| names);
+        let (shown, filters) = (Shown::parse(options, selected)?, parse_filters(filters)?);
         let needs_labels = !matches!(shown, Shown::None);
         let found = find(db, (options, &filters), needs_labels, |view| view.last());
         Ok((LatestRequest(shown), found))
@@ -251,6 +267,8 @@ impl<const IS_REVERSE: bool> Gather for Ranges<IS_REVERSE> {
     fn collect(db: &mut Db, args: Args) -> CommandResult<Self::Partial> {
         let parts = split_at(args, "FILTER");
         let options = parts.map_or(args, |(options, _)| options);
+        let (selected, others) = take_selected(options).unzip();
+        let options = others.as_ref().map_or(options, OwnedArgs::args);
         let is_in_order = parts.is_none() || after(options, "GROUPBY").is_none();
         ensure(
             is_in_order,
@@ -258,7 +276,7 @@ impl<const IS_REVERSE: bool> Gather for Ranges<IS_REVERSE> {
         )?;
         let query = parse_query(options, IS_REVERSE)?;
         let (_, rest) = parts.ok_or(CommandError::Message("ERR TSDB: missing FILTER argument"))?;
-        let (shown, parts) = (Shown::parse(options)?, split_at(rest, "GROUPBY"));
+        let (shown, parts) = (Shown::parse(options, selected)?, split_at(rest, "GROUPBY"));
         let filters = parts.map_or(rest, |(filters, _)| filters);
         ensure(
             !filters.is_empty(),

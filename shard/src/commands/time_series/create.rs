@@ -2,7 +2,7 @@
 
 use tessera_protocol::{Reply, parse_double};
 
-use super::{after, ensure, integer, open, rules};
+use super::{ensure, integer, open, rules};
 use crate::types::time_series::labels::Labels;
 use crate::types::time_series::samples::Samples;
 use crate::types::time_series::settings::{CHUNK_SIZE_RULE, is_chunk_size, meaning};
@@ -20,12 +20,34 @@ pub(super) struct Options {
 }
 
 /// The value of an option, if that is given.
-fn option<T>(
-    args: Args,
+///
+/// Clients also put options after the labels, as redis-py does with IGNORE. There a word is an option only
+/// in the place of a label's name, and only if the option's arguments follow.
+#[inline]
+pub(super) fn option<'a, T>(
+    mut args: Args<'a>,
     name: &str,
-    parse: fn(Args) -> CommandResult<T>,
+    parse: impl Fn(Args<'a>) -> CommandResult<T>,
 ) -> CommandResult<Option<T>> {
-    after(args, name).map(parse).transpose()
+    while !args.is_empty() {
+        if args.keyword(name) {
+            return parse(args).map(Some);
+        } else if args.keyword("LABELS") {
+            break;
+        }
+        args.next();
+    }
+    while !args.is_empty() {
+        let [mut own, mut other] = [args; 2];
+        if own.keyword(name)
+            && let Ok(value) = parse(own)
+        {
+            return Ok(Some(value));
+        }
+        let has_two = other.keyword("IGNORE") && ignore(other).is_ok();
+        args.nth(1 + usize::from(has_two));
+    }
+    Ok(None)
 }
 
 fn labels(args: Args) -> CommandResult<Labels> {
@@ -78,7 +100,7 @@ fn ignore(mut args: Args) -> CommandResult<(u64, f64)> {
 
 impl Options {
     pub(super) fn parse(args: Args) -> CommandResult<Self> {
-        let bare = after(args, "UNCOMPRESSED").map(|_| Encoding::Uncompressed);
+        let bare = option(args, "UNCOMPRESSED", |_| Ok(Encoding::Uncompressed))?;
         Ok(Self {
             labels: option(args, "LABELS", labels)?,
             retention: option(args, "RETENTION", retention)?,
@@ -121,29 +143,31 @@ pub(super) fn store(db: &mut Db, key: &[u8], series: Series, events: &'static [&
     db.reindex(key);
 }
 
-/// Its effect spells out every option, since the reader's settings may differ.
-fn make(db: &mut Db, key: &[u8], options: Options, events: &'static [&'static str]) {
-    let series = options.series(&db.settings().time_series);
-    let (retention, ignore, samples) = (series.retention(), series.ignore, &series.samples);
-    let sizes = ("CHUNK_SIZE", samples.chunk_size);
+/// Records a command that spells out all of a series' options. The reader's settings may differ, and
+/// Redis looks among the labels for any option that is left out.
+fn record(db: &mut Db, command: &str, key: &[u8]) {
+    let recorded = db.is_recording().then(|| db.peek(key)).flatten();
+    let Some(series) = recorded.and_then(Series::of) else {
+        return;
+    };
+    let (samples, labels) = (&series.samples, series.labels.clone());
+    let sizes = (
+        ("RETENTION", series.retention()),
+        ("CHUNK_SIZE", samples.chunk_size),
+    );
     let encoding = ("ENCODING", samples.encoding.name());
     let policy = (series.duplicate_policy).map(|policy| ("DUPLICATE_POLICY", policy.name()));
-    let labels = db.is_recording().then(|| series.labels.clone());
+    let (ignore, labels) = (
+        ("IGNORE", series.ignore),
+        ("LABELS", Vec::from_iter(labels.iter())),
+    );
+    db.rewrite_if_changed(&[&command, &key, &sizes, &encoding, &policy, &ignore, &labels]);
+}
+
+fn make(db: &mut Db, key: &[u8], options: Options, events: &'static [&'static str]) {
+    let series = options.series(&db.settings().time_series);
     store(db, key, series, events);
-    if let Some(labels) = labels {
-        let labels = (labels.len() > 0).then(|| ("LABELS", Vec::from_iter(labels.iter())));
-        let (retention, ignore) = (("RETENTION", retention), ("IGNORE", ignore));
-        db.rewrite_if_changed(&[
-            &"TS.CREATE",
-            &key,
-            &retention,
-            &sizes,
-            &encoding,
-            &policy,
-            &ignore,
-            &labels,
-        ]);
-    }
+    record(db, "TS.CREATE", key);
 }
 
 /// Makes a series for its first sample, whose effect the caller must record.
@@ -164,10 +188,13 @@ pub(super) fn create(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
 /// TS.ALTER key [option ...]
 pub(super) fn alter(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     let (key, options) = (args.key()?, Options::parse(args)?);
-    let mut guard = open(db, key)?;
+    let (mut guard, has_labels) = (open(db, key)?, options.labels.is_some());
     options.apply(guard.series());
     guard.commit("ts.alter");
     db.reindex(key);
+    if has_labels {
+        record(db, "TS.ALTER", key);
+    }
     reply.ok();
     Ok(())
 }

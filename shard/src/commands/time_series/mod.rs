@@ -1,7 +1,7 @@
 //! The commands that Redis has in its RedisTimeSeries module.
 //!
 //! Error texts and the table entries are the module's, however uneven. So is the way of finding
-//! options: by their names, wherever those first occur, and with unknown words ignored.
+//! options: by their names, in any order, and with unknown words ignored.
 
 mod add;
 mod by_label;

@@ -2,6 +2,9 @@
 //!
 //! A command comes here only in the cases that its `PartnerUse` declares, so their shards are held.
 
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
 use tessera_protocol::{Reply, slot};
 
 use super::create::store;
@@ -12,7 +15,7 @@ use crate::types::time_series::aggregator::Buckets;
 use crate::types::time_series::rule::{Rule, Update};
 use crate::types::time_series::samples::Samples;
 use crate::types::time_series::{Sample, Series};
-use crate::{Args, CommandError, CommandResult, Db};
+use crate::{Args, CommandError, CommandResult, Db, OwnedArgs};
 
 /// In a cluster, a key of another slot may be on another node.
 fn may_pair(db: &Db, key: &[u8], other: &[u8]) -> bool {
@@ -25,8 +28,7 @@ fn peek_partner<'d>(db: &'d Db, key: &[u8], partner: &[u8]) -> Option<&'d Series
 
 /// The rule that fills a series, if it has a source.
 pub(super) fn rule_into<'d>(db: &'d Db, key: &[u8], series: &Series) -> Option<&'d Rule> {
-    let source = peek_partner(db, key, series.source.as_deref()?)?;
-    (source.rules.iter()).find(|rule| *rule.destination == *key)
+    peek_partner(db, key, series.source.as_deref()?)?.rule_into(key)
 }
 
 /// Whether one of a series' rules still has its destination.
@@ -36,33 +38,48 @@ pub(super) fn is_live(db: &Db, key: &[u8], rule: &Rule) -> bool {
 
 /// What LATEST adds to a series.
 pub(super) fn latest(db: &Db, key: &[u8], series: &Series) -> Option<Sample> {
-    rule_into(db, key, series)?.latest()
+    let source = peek_partner(db, key, series.source.as_deref()?)?;
+    let last = source.samples.last()?;
+    (source.rule_into(key)?.latest()).filter(|open| open.time <= last.time)
 }
+
+type Name = SmallVec<[u8; 48]>;
 
 /// Which of a series' partners are still that, for a write, and what the write has for them.
 pub(super) struct Partners {
-    pub(super) has_source: bool,
+    pub(super) source: Option<Name>,
     /// Of each rule, unless it is stale.
-    destinations: Vec<Option<Box<[u8]>>>,
-    updates: Vec<(usize, Update)>,
+    destinations: SmallVec<[Option<Name>; 2]>,
+    updates: SmallVec<[(usize, Update); 2]>,
 }
 
 impl Partners {
     /// They know the series as `name`.
     pub(super) fn find(db: &mut Db, key: &[u8], name: &[u8]) -> CommandResult<Self> {
-        // One that has expired goes first, so that a replica finds what is found here.
-        for partner in Vec::from_iter(probe(db, key)?.partners().map(Box::<[u8]>::from)) {
-            if may_pair(db, name, &partner) {
-                db.probe(&partner);
-            }
-        }
-        let series = (db.peek(key).and_then(Series::of)).expect("it was just found");
-        let destination = |rule: &Rule| is_live(db, name, rule).then(|| rule.destination.clone());
-        Ok(Self {
-            has_source: rule_into(db, name, series).is_some(),
+        let mut partners = Self::named_by(probe(db, key)?);
+        partners.check(db, name);
+        Ok(partners)
+    }
+
+    /// Those that are stale too, until `check`.
+    pub(super) fn named_by(series: &Series) -> Self {
+        let destination = |rule: &Rule| Some(Name::from_slice(&rule.destination));
+        Self {
+            source: series.source.as_deref().map(Name::from_slice),
             destinations: series.rules.iter().map(destination).collect(),
-            updates: Vec::new(),
-        })
+            updates: SmallVec::new(),
+        }
+    }
+
+    /// One that has expired is removed, so that a replica finds what is found here.
+    pub(super) fn check(&mut self, db: &mut Db, name: &[u8]) {
+        let mut is_stale = |partner: &[u8], knows: &dyn Fn(&Series) -> bool| {
+            !(may_pair(db, name, partner) && probe(db, partner).is_ok_and(knows))
+        };
+        (self.source).take_if(|source| is_stale(source, &|it| it.rule_into(name).is_some()));
+        for destination in &mut self.destinations {
+            destination.take_if(|own| is_stale(own, &|it| it.source.as_deref() == Some(name)));
+        }
     }
 
     pub(super) fn live_rules<'s>(&self, series: &'s Series) -> impl Iterator<Item = &'s Rule> {
@@ -80,14 +97,14 @@ impl Partners {
 
     /// Only a write that has an effect may do this, so that a replica does the same.
     pub(super) fn drop_stale(&self, series: &mut Series) {
-        series.source.take_if(|_| !self.has_source);
+        series.source.take_if(|_| self.source.is_none());
         let mut destinations = self.destinations.iter();
         (series.rules).retain(|_| destinations.next().is_some_and(Option::is_some));
         series.rules.shrink_to_fit();
     }
 
     /// Brings the updates to the destinations, once the series' own change is committed.
-    pub(super) fn finish(self, db: &mut Db, key: &[u8]) {
+    pub(super) fn finish(&self, db: &mut Db, key: &[u8]) {
         for (rule, update) in &self.updates {
             if let Some(destination) = &self.destinations[*rule]
                 && let Ok(mut guard) = open(db, destination)
@@ -140,7 +157,7 @@ pub(super) fn createrule(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
     )?;
     let from = Partners::find(db, source, source)?;
     ensure(
-        !from.has_source,
+        from.source.is_none(),
         "ERR TSDB: the source key already has a source rule",
     )?;
     let to = Partners::find(db, destination, destination)?;
@@ -149,7 +166,7 @@ pub(super) fn createrule(db: &mut Db, mut args: Args, reply: &mut Reply) -> Comm
         "ERR TSDB: the destination key already has a dst rule",
     )?;
     ensure(
-        !to.has_source,
+        to.source.is_none(),
         "ERR TSDB: the destination key already has a src rule",
     )?;
     let buckets = Buckets {
@@ -232,7 +249,6 @@ pub(super) fn apply_policy(db: &mut Db, key: &[u8]) {
 #[cold]
 pub(in crate::commands) fn follow_move(db: &mut Db, key: &[u8], old_name: Option<&[u8]>) {
     let Ok(series) = probe(db, key) else { return };
-    let source = series.source.clone();
     let old_name = match old_name {
         _ if series.partners().next().is_none() => return,
         None => return change(db, key, None, Series::forget_partners),
@@ -243,12 +259,32 @@ pub(in crate::commands) fn follow_move(db: &mut Db, key: &[u8], old_name: Option
     for destination in partners.destinations.iter().flatten() {
         change(db, destination, None, |it| it.source = Some(key.into()));
     }
-    if let Some(source) = source.filter(|_| partners.has_source) {
-        change(db, &source, None, |series| {
+    if let Some(source) = &partners.source {
+        change(db, source, None, |series| {
             series.rules.retain(|rule| *rule.destination != *key);
             for rule in (series.rules.iter_mut()).filter(|rule| *rule.destination == *old_name) {
                 rule.destination = key.into();
             }
         });
+    }
+}
+
+impl Db<'_> {
+    /// The keys that MIGRATE names, and then all that rules join to those of a slot that is on the move.
+    /// A rule would not outlast a write while its keys are on different nodes.
+    pub fn with_partners(&self, keys: Args) -> OwnedArgs {
+        let (mut seen, mut all) = (BTreeSet::from_iter(keys), Vec::from_iter(keys));
+        for at in 0.. {
+            let Some(&key) = all.get(at) else { break };
+            let series = self.peek(key).filter(|_| self.is_migrating(key));
+            let Some(series) = series.and_then(Series::of) else {
+                continue;
+            };
+            let source = rule_into(self, key, series).and(series.source.as_deref());
+            let live = series.rules.iter().filter(|rule| is_live(self, key, rule));
+            let partners = source.into_iter().chain(live.map(|it| &*it.destination));
+            all.extend(partners.filter(|partner| seen.insert(partner)));
+        }
+        all.into_iter().collect()
     }
 }

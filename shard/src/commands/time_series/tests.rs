@@ -204,6 +204,106 @@ fn a_destination_is_the_aggregate_of_its_source_through_late_samples_and_deletio
     }
 }
 
+/// `d` gets the aggregates of `s`.
+fn with_rule(options: &str, name: &str, duration: u64) -> Keyspace {
+    let mut keyspace = Keyspace::new(2, &Settings::default());
+    ask(
+        &mut keyspace,
+        &format!("ts.create s duplicate_policy sum {options}"),
+    );
+    ask(&mut keyspace, "ts.create d");
+    ask(
+        &mut keyspace,
+        &format!("ts.createrule s d aggregation {name} {duration}"),
+    );
+    keyspace
+}
+
+#[test]
+fn a_deletion_corrects_the_time_weighted_averages_beside_it() {
+    for seed in 0..20 {
+        let (mut keyspace, rng) = (with_rule("", "twa", 10), &mut Rng::with_seed(seed));
+        let mut last = 0;
+        for _ in 0..60 {
+            last += rng.u64(1..15);
+            let value = if rng.u8(..9) == 0 {
+                f64::NAN
+            } else {
+                rng.i8(..).into()
+            };
+            ask(&mut keyspace, &format!("ts.add s {last} {value}"));
+            let from = rng.u64(..last * 3);
+            ask(
+                &mut keyspace,
+                &format!("ts.del s {from} {}", from + rng.u64(..15)),
+            );
+            let expected = rows(ask(&mut keyspace, "ts.range s - + aggregation twa 10"));
+            let mut found = rows(ask(&mut keyspace, "ts.range d - + latest"));
+            found.pop_if(|(_, value)| value.is_nan());
+            assert_close(&found, &expected, &format!("seed {seed}"));
+        }
+    }
+}
+
+#[test]
+fn a_range_finds_the_neighbours_of_a_time_weighted_average_beyond_nan() {
+    let mut keyspace = with_rule("", "twa", 10);
+    ask(
+        &mut keyspace,
+        "ts.madd s 0 0 s 5 nan s 20 20 s 35 nan s 40 0",
+    );
+    for command in ["ts.range", "ts.revrange"] {
+        let found = rows(ask(
+            &mut keyspace,
+            &format!("{command} s 10 30 aggregation twa 100"),
+        ));
+        assert_eq!(found, [(0, 15.0)]);
+    }
+}
+
+#[test]
+fn a_late_sample_keeps_the_share_of_those_that_the_retention_has_taken() {
+    for name in AGGREGATORS {
+        let (mut keyspace, mut model) = (with_rule("retention 20", name, 100), Model::new());
+        let mut add = |keyspace: &mut Keyspace, time: u64, value: f64| {
+            ask(keyspace, &format!("ts.add s {time} {value}"));
+            *model.entry(time).or_default() += value;
+            aggregate(&model, name, (0, 100), u64::MAX - 1)
+        };
+        let early = [(1, 50.0), (9, -40.0), (80, 3.0), (90, 4.0), (95, 7.0)];
+        for (time, value) in early.into_iter().chain([(85, 6.0), (95, 60.0)]) {
+            let expected = [(0, add(&mut keyspace, time, value))];
+            assert_close(
+                &rows(ask(&mut keyspace, "ts.range d - + latest")),
+                &expected,
+                name,
+            );
+        }
+        // Of a closed bucket only the value is left, from which no mean follows.
+        let closed = add(&mut keyspace, 101, 1.0);
+        let amended = add(&mut keyspace, 97, -50.0);
+        let follows = ["sum", "count", "countall", "min", "max", "first", "last"].contains(&name);
+        let expected = [(0, if follows { amended } else { closed })];
+        assert_close(&rows(ask(&mut keyspace, "ts.range d - +")), &expected, name);
+    }
+}
+
+#[test]
+fn a_bucket_that_has_lost_samples_to_the_retention_stays_closed() {
+    let mut keyspace = with_rule("retention 20", "sum", 100);
+    ask(&mut keyspace, "ts.madd s 1 1 s 95 2 s 105 4");
+    assert_eq!(ask(&mut keyspace, "ts.del s 100 +"), Frame::Integer(1));
+    assert_eq!(
+        rows(ask(&mut keyspace, "ts.range d - + latest")),
+        [(0, 3.0)]
+    );
+    ask(&mut keyspace, "ts.madd s 110 8 s 200 16");
+    assert_eq!(
+        rows(ask(&mut keyspace, "ts.range d - +")),
+        [(0, 3.0), (100, 8.0)]
+    );
+}
+
 const UPHEAVALS: &str = "ts.add k# ## 1 labels a # b #;ts.add k# ### 1 labels a #;ts.create k# labels b #;\
     ts.alter k# labels a # a #;ts.alter k# labels;ts.createrule k# k# aggregation sum ##;\
     ts.createrule k# k# aggregation max ##;ts.deleterule k# k#;ts.del k# ## ###;ts.incrby k# 1 timestamp ###;\

@@ -9,6 +9,7 @@
 //! ```
 //!
 //! A snapshot has a series' partners. DUMP and RESTORE leave them out, since they concern one key.
+//! But a slot that moves takes its rules along, so in a cluster RESTORE keeps those that MIGRATE sends.
 
 mod read;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use std::any::Any;
 use super::codec::Codec;
 use super::module::ModuleCodec;
 use super::write::Writer;
+use crate::Settings;
 use crate::table::Entry;
 use crate::types::time_series::Series;
 use crate::value::{Payload, Value};
@@ -27,8 +29,8 @@ use crate::value::{Payload, Value};
 const NO_BUCKET: u64 = u64::MAX;
 
 const WHOLE: ModuleCodec = ModuleCodec {
-    versions: 9..=9,
-    read: |_, input, _| read::series(input).map(Value::object),
+    versions: read::FIRST_VERSION..=read::NAN_VERSION,
+    read: |version, input, _| read::series(version, input).map(Value::object),
     write: |entry, out| write::series(entry, true, out),
     begin: write::begin,
 };
@@ -45,8 +47,9 @@ pub(super) fn dump(entry: Entry, out: &mut Writer) -> Option<u8> {
 }
 
 /// What RESTORE keeps of any value.
-pub(super) fn restored(mut value: Value) -> Value {
+pub(super) fn restored<'a>(mut value: Value<'a>, settings: &Settings) -> Value<'a> {
     if let Payload::Object(object) = &mut value.payload
+        && !settings.cluster_enabled
         && let Some(series) = (&mut **object as &mut dyn Any).downcast_mut::<Series>()
     {
         series.forget_partners();

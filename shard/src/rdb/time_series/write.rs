@@ -6,7 +6,7 @@ use crate::rdb::write::steps::{Body, Step, object};
 use crate::rdb::write::stored_object;
 use crate::table::{Entry, Spill};
 use crate::types::time_series::aggregator::{Aggregator, State};
-use crate::types::time_series::chunk::{Chunk, PLAIN_SAMPLE};
+use crate::types::time_series::chunk::Chunk;
 use crate::types::time_series::rule::Rule;
 use crate::types::time_series::{Encoding, Sample, Series};
 
@@ -115,10 +115,7 @@ fn chunk(chunk: &Chunk, size: usize, out: &mut Output) {
 impl Chunk {
     /// Its size in a file and for TS.INFO. The last one has room to reach its series' chunk size.
     pub(crate) fn saved_size(&self, is_last: bool, chunk_size: usize) -> usize {
-        let used = match self.encoding {
-            Encoding::Uncompressed => self.len() * PLAIN_SAMPLE,
-            Encoding::Compressed => 8 * self.words().len().max(1),
-        };
+        let used = self.tail.size(self.encoding).max(8);
         used.max(if is_last { chunk_size } else { 0 })
     }
 }

@@ -47,6 +47,19 @@ impl Aggregator {
         Self::ALL[self as usize - 1].0
     }
 
+    /// What a change makes of a bucket's value, given the values of only its later samples before and
+    /// after that change. It stays if it does not follow from those.
+    pub(super) fn amend(self, whole: f64, [before, after]: [f64; 2]) -> f64 {
+        match self {
+            _ if whole == before => after,
+            Self::Sum | Self::Count | Self::CountNan | Self::CountAll => whole + (after - before),
+            Self::Min => whole.min(after),
+            Self::Max => whole.max(after),
+            Self::Last if !after.is_nan() => after,
+            _ => whole,
+        }
+    }
+
     pub(crate) fn counts(self) -> bool {
         matches!(self, Self::Count | Self::CountNan | Self::CountAll)
     }
@@ -275,6 +288,86 @@ impl Accumulator {
                 *count = count.saturating_add(1);
             }),
             (State::Area(area), _) => numbers.for_each(|sample| area.add(sample)),
+        }
+    }
+
+    /// For a time-weighted average, the last number that it has had.
+    #[inline]
+    pub(super) fn last_number(&self) -> Option<Sample> {
+        match self.state {
+            State::Area(area) if self.is_used => Some(area.previous),
+            _ => None,
+        }
+    }
+
+    /// As `Aggregator::amend`, for which the state of an open bucket has more to go on.
+    pub(super) fn amend(&mut self, before: Self, after: Self) {
+        use State::*;
+        if !self.is_used {
+            return *self = after;
+        }
+        let values = [before.value(None), after.value(None)];
+        match (&mut self.state, before.state, after.state) {
+            (Value(value), ..) => *value = self.aggregator.amend(*value, values),
+            (
+                Extremes { max, min },
+                Extremes {
+                    max: high,
+                    min: low,
+                },
+                Extremes {
+                    max: top,
+                    min: bottom,
+                },
+            ) => {
+                *max = Aggregator::Max.amend(*max, [high, top]);
+                *min = Aggregator::Min.amend(*min, [low, bottom]);
+            }
+            (
+                Mean {
+                    total,
+                    count,
+                    is_mean: false,
+                },
+                Mean {
+                    total: old,
+                    count: had,
+                    is_mean: false,
+                },
+                Mean {
+                    total: new,
+                    count: has,
+                    is_mean: false,
+                },
+            ) => {
+                *total = Aggregator::Sum.amend(*total, [old, new]);
+                *count += has - had;
+            }
+            (
+                Moments {
+                    sum,
+                    squares,
+                    count,
+                },
+                Moments {
+                    sum: old,
+                    squares: old_squares,
+                    count: had,
+                },
+                Moments {
+                    sum: new,
+                    squares: new_squares,
+                    count: has,
+                },
+            ) => {
+                *sum = Aggregator::Sum.amend(*sum, [old, new]);
+                *squares = Aggregator::Sum.amend(*squares, [old_squares, new_squares]);
+                *count = count.saturating_add(has).saturating_sub(had);
+            }
+            (Area(area), Area(old), Area(new)) if before.is_used && old.covered == new.covered => {
+                (area.sum, area.previous) = (area.sum + (new.sum - old.sum), new.previous);
+            }
+            _ => {}
         }
     }
 

@@ -10,6 +10,8 @@
 //! The first sample is kept apart. Words fill from their lowest bit. An uncompressed chunk has its
 //! times in the same code, and the 64 bits of each value.
 
+use std::hint::select_unpredictable;
+
 use super::{Encoding, Sample};
 use crate::defragmentation::Mover;
 use crate::memory::allocated_size;
@@ -39,6 +41,24 @@ impl Tail {
             count: 1,
             leading: 32,
             trailing: 32,
+        }
+    }
+
+    /// Whether the same samples have the same code after both.
+    fn is_like(&self, other: &Self) -> bool {
+        let state = |it: &Self| {
+            let last = (it.last.time, it.last.value.to_bits());
+            (last, it.interval, it.leading, it.trailing)
+        };
+        state(self) == state(other)
+    }
+
+    /// What a chunk that ends here counts for against the chunk size.
+    #[inline]
+    pub(crate) fn size(&self, encoding: Encoding) -> usize {
+        match encoding {
+            Encoding::Compressed => self.bits.div_ceil(64) as usize * 8,
+            Encoding::Uncompressed => self.count as usize * PLAIN_SAMPLE,
         }
     }
 
@@ -135,14 +155,17 @@ impl Chunk {
     pub(crate) fn push(&mut self, sample: Sample, size: usize) -> bool {
         let mut tail = self.tail;
         let fields = tail.code(sample, self.encoding);
-        let words = tail.bits.div_ceil(64) as usize;
-        let used = match self.encoding {
-            Encoding::Compressed => words * 8,
-            Encoding::Uncompressed => tail.count as usize * PLAIN_SAMPLE,
-        };
-        if used > size {
-            return false;
+        let fits = tail.size(self.encoding) <= size;
+        if fits {
+            self.extend(fields, tail, size);
         }
+        fits
+    }
+
+    /// Appends the fields that lead to a tail. Its room grows in steps, up to `size` bytes.
+    #[inline]
+    fn extend(&mut self, fields: impl IntoIterator<Item = (u64, u32)>, tail: Tail, size: usize) {
+        let words = tail.bits.div_ceil(64) as usize;
         if words > self.words.capacity() {
             let room = allocated_size((words * 9 + 16).min(size)) / 8;
             self.words.reserve_exact(room.max(words) - self.words.len());
@@ -158,7 +181,59 @@ impl Chunk {
             at += width;
         }
         self.tail = tail;
-        true
+    }
+
+    /// A copy with a sample of any time, which may pass `size` bytes. If there is one of that time, `merge`
+    /// gets its value and gives what takes its place.
+    ///
+    /// Only the samples next to it are coded anew. The bits of the others are copied.
+    pub(super) fn with(
+        &self,
+        mut sample: Sample,
+        merge: impl FnOnce(f64) -> Option<Sample>,
+        size: usize,
+    ) -> Option<Self> {
+        let mut old = Decoder::new(&self.words, self.first, self.encoding);
+        let (mut earlier, mut next) = (old.tail(), None);
+        while old.state.count < self.tail.count {
+            let own = old.next()?;
+            if own.time >= sample.time {
+                next = Some(own);
+                break;
+            }
+            earlier = old.tail();
+        }
+        if let Some(same) = next.take_if(|next| next.time == sample.time) {
+            sample = merge(same.value)?;
+        }
+        let mut new = Self::new(sample, self.encoding);
+        new.words.reserve_exact(self.words.capacity());
+        let push = |new: &mut Self, sample| {
+            let mut tail = new.tail;
+            let fields = tail.code(sample, self.encoding);
+            new.extend(fields, tail, size);
+        };
+        if earlier.count > 0 {
+            new.first = self.first;
+            (new.words).extend_from_slice(&self.words[..earlier.bits.div_ceil(64) as usize]);
+            new.rewind(earlier);
+            push(&mut new, sample);
+        }
+        next.inspect(|next| push(&mut new, *next));
+        while old.state.count < self.tail.count && !new.tail.is_like(&old.state) {
+            push(&mut new, old.next()?);
+        }
+        if old.state.count < self.tail.count {
+            let left = self.tail.bits - old.tail().bits;
+            let tail = Tail {
+                bits: new.tail.bits + left,
+                count: new.tail.count + self.tail.count - old.state.count,
+                ..self.tail
+            };
+            let widths = (0..left).step_by(64).map(|at| (left - at).min(64));
+            new.extend(widths.map(|width| (old.field(width), width)), tail, size);
+        }
+        Some(new)
     }
 
     /// Drops the samples that have been pushed since it had this tail.
@@ -184,7 +259,7 @@ impl Chunk {
 pub(crate) struct Decoder<'a> {
     words: &'a [u64],
     at: usize,
-    /// Its count is zero until the first sample has been given.
+    /// After the samples that have been given. `at` stands for its bits.
     state: Tail,
     encoding: Encoding,
 }
@@ -210,6 +285,12 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
+    fn tail(&self) -> Tail {
+        let bits = self.at as u32;
+        Tail { bits, ..self.state }
+    }
+
+    #[inline(always)]
     fn peek(&self) -> u64 {
         let word = |number: usize| u128::from(self.words.get(number).copied().unwrap_or(0));
         ((word(self.at / 64 + 1) << 64 | word(self.at / 64)) >> (self.at % 64)) as u64
@@ -231,14 +312,13 @@ impl<'a> Decoder<'a> {
         } else if head & 1 == 0 {
             self.at += 1;
             return last;
-        } else if head & 2 == 0 {
-            self.at += 2;
-        } else {
-            let (leading, length) = ((head >> 2) as u8 & 31, ((head >> 7) as u8 & 63) + 1);
-            (self.state.leading, self.state.trailing) =
-                (leading, 64u8.saturating_sub(leading + length));
-            self.at += 13;
         }
+        // No processor foresees when the window changes.
+        let (leading, length) = ((head >> 2) as u8 & 31, ((head >> 7) as u8 & 63) + 1);
+        let (is_new, trailing) = (head & 2 != 0, 64u8.saturating_sub(leading + length));
+        self.state.leading = select_unpredictable(is_new, leading, self.state.leading);
+        self.state.trailing = select_unpredictable(is_new, trailing, self.state.trailing);
+        self.at += select_unpredictable(is_new, 13, 2);
         last ^ self.field(self.state.window()) << self.state.trailing
     }
 }
@@ -248,7 +328,8 @@ impl Iterator for Decoder<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Sample> {
-        if std::mem::replace(&mut self.state.count, 1) == 0 {
+        self.state.count = self.state.count.wrapping_add(1);
+        if self.state.count == 1 {
             return Some(self.state.last);
         }
         let mut head = self.peek();

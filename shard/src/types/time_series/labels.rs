@@ -36,7 +36,7 @@ impl Labels {
         self.len
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
         let mut rest = &*self.bytes;
         let mut text = move || {
             let (len, after) = rest.split_first_chunk()?;

@@ -18,6 +18,8 @@ mod tests;
 
 use std::ops::{Range, RangeInclusive};
 
+use smallvec::SmallVec;
+
 use self::labels::Labels;
 use self::query::View;
 use self::rule::{Rule, Update};
@@ -104,9 +106,11 @@ impl Series {
     }
 
     pub(crate) fn set_retention(&mut self, retention: u64) {
-        self.drop_hidden();
-        self.retention = retention;
-        self.samples.drop_chunks_before(self.horizon());
+        if retention != self.retention {
+            self.drop_hidden();
+            self.retention = retention;
+            self.samples.drop_chunks_before(self.horizon());
+        }
     }
 
     /// The earliest time that is kept.
@@ -153,6 +157,10 @@ impl Series {
         self.source.as_deref().into_iter().chain(destinations)
     }
 
+    pub(crate) fn rule_into(&self, destination: &[u8]) -> Option<&Rule> {
+        (self.rules.iter()).find(|rule| *rule.destination == *destination)
+    }
+
     pub(crate) fn forget_partners(&mut self) {
         (self.source, self.rules) = (None, Vec::new());
     }
@@ -180,34 +188,46 @@ impl Series {
     #[inline]
     pub(crate) fn add(
         &mut self,
-        mut sample: Sample,
+        sample: Sample,
         policy: DuplicatePolicy,
         mut update: impl FnMut(usize, Update),
     ) -> Addition {
-        let last = self.samples.last();
-        let is_late = last.is_some_and(|last| sample.time <= last.time);
-        if !is_late {
-            self.samples.push(sample);
-        } else if sample.time < self.horizon() {
-            return Addition::PastRetention;
-        } else {
-            if let Some(old) = self.samples.get(sample.time) {
-                let Some(value) = policy.merge(old, sample.value) else {
-                    return Addition::Duplicate;
-                };
-                sample = Sample::new(sample.time, value);
-            }
-            self.samples.set(sample);
+        if (self.samples.last()).is_some_and(|last| sample.time <= last.time) {
+            return self.add_late(sample, policy, &mut update);
         }
+        self.samples.push(sample);
         let (rules, view) = self.rules_and_view();
         for (at, rule) in rules.iter_mut().enumerate() {
             let update = &mut |change| update(at, change);
-            if is_late || rule.append(sample, last, update).is_none() {
-                rule.revise(sample.time, view, update);
+            if rule.append(sample, update).is_none() {
+                rule.revise(sample.time, (None, view), update);
             }
         }
         if self.retention > 0 {
             self.samples.drop_chunks_before(self.horizon());
+        }
+        Addition::Stored
+    }
+
+    #[inline(never)]
+    fn add_late(
+        &mut self,
+        sample: Sample,
+        policy: DuplicatePolicy,
+        update: &mut dyn FnMut(usize, Update),
+    ) -> Addition {
+        if sample.time < self.horizon() {
+            return Addition::PastRetention;
+        }
+        let remains = (self.rules.iter()).map(|rule| rule.remains(sample.time, self.view()));
+        let remains = SmallVec::<[_; 2]>::from_iter(remains);
+        let merge = |old| Some(Sample::new(sample.time, policy.merge(old, sample.value)?));
+        if !self.samples.merge(sample, merge) {
+            return Addition::Duplicate;
+        }
+        let (rules, view) = self.rules_and_view();
+        for (at, (rule, remains)) in rules.iter_mut().zip(remains).enumerate() {
+            rule.revise(sample.time, (remains, view), &mut |it| update(at, it));
         }
         Addition::Stored
     }
@@ -221,14 +241,15 @@ impl Series {
         let Some(last) = self.samples.last() else {
             return 0;
         };
-        let times = self.horizon().max(*times.start())..=last.time.min(*times.end());
+        let held = self.horizon()..=last.time;
+        let times = *held.start().max(times.start())..=*held.end().min(times.end());
         if times.contains(&last.time) {
             self.drop_hidden();
         }
         let removed = self.samples.remove(times.clone());
         let (rules, view) = self.rules_and_view();
         for (at, rule) in rules.iter_mut().enumerate().filter(|_| removed > 0) {
-            rule.follow_deletion(times.clone(), last.time, view, &mut |it| update(at, it));
+            rule.follow_deletion(times.clone(), held.clone(), view, &mut |it| update(at, it));
         }
         removed
     }
@@ -240,6 +261,14 @@ impl Series {
                 self.samples.set(*sample);
                 self.samples.drop_chunks_before(self.horizon());
                 return true;
+            }
+            (Update::Correct(sample), _) if self.samples.get(sample.time).is_some() => {
+                return self.apply(&Update::Set(*sample));
+            }
+            (&Update::Amend(aggregator, before, after), _) => {
+                let amend = |whole| aggregator.amend(whole, [before, after.value]);
+                let value = self.samples.get(after.time).map_or(after.value, amend);
+                return self.apply(&Update::Set(Sample::new(after.time, value)));
             }
             (Update::Remove(times), _) => times.clone(),
             // As in RedisTimeSeries, the newest sample is taken to be that bucket's.

@@ -51,7 +51,7 @@ impl View<'_> {
             && latest.is_some_and(|latest| !is_reverse && visit(&[latest]));
     }
 
-    fn find(
+    pub(super) fn find(
         self,
         times: RangeInclusive<u64>,
         is_reverse: bool,
@@ -183,16 +183,16 @@ impl Query {
         self.directed([bucket.start.max(self.from), bucket.end.min(self.to)])
     }
 
-    /// The nearest samples that pass a test on either side of the range.
-    fn outside(&self, view: View, test: fn(&Sample) -> bool) -> [Option<Sample>; 2] {
-        let before = view.find_beyond(self.from, true, test);
-        self.directed([before, view.find_beyond(self.to, false, test)])
+    /// The nearest numbers on either side of the range.
+    fn outside(&self, view: View) -> [Option<Sample>; 2] {
+        let before = view.find_beyond(self.from, true, Sample::is_number);
+        self.directed([before, view.find_beyond(self.to, false, Sample::is_number)])
     }
 
     /// Makes a row of each bucket that has samples. If empty ones are reported, it lists those buckets.
     fn aggregate(&self, aggregation: &Aggregation, view: View, rows: &mut Rows) -> Vec<Held> {
         let [mut previous, following] = match aggregation.aggregators.contains(&Aggregator::Twa) {
-            true => self.outside(view, |_| true),
+            true => self.outside(view),
             false => [None; 2],
         };
         let begin = |aggregator, bucket, previous| {
@@ -216,10 +216,11 @@ impl Query {
         let (mut open, mut accumulators) = (None::<Held>, ArrayVec::<_, MAX_AGGREGATORS>::new());
         self.scan(view, |mut run| {
             while let Some(&first) = run.first() {
-                if let Some(ended) = open.take_if(|open| !open.bucket.contains(first.time))
-                    && !close(ended, &accumulators, Some(first))
-                {
-                    return false;
+                if let Some(ended) = open.take_if(|open| !open.bucket.contains(first.time)) {
+                    previous = ended.numbers.map(|[_, last]| last);
+                    if !close(ended, &accumulators, Some(first)) {
+                        return false;
+                    }
                 }
                 let open = open.get_or_insert_with(|| {
                     let (bucket, numbers) = (aggregation.buckets.of(first.time), None);
@@ -236,7 +237,7 @@ impl Query {
                     let last = numbers.next_back().unwrap_or(first);
                     open.numbers = Some([open.numbers.map_or(first, |[first, _]| first), last]);
                 }
-                (previous, run) = (own.last().copied(), rest);
+                run = rest;
             }
             true
         });
@@ -254,7 +255,7 @@ impl Query {
         filled: &mut usize,
     ) -> Rows {
         let (aggregators, buckets) = (&aggregation.aggregators, aggregation.buckets);
-        let [mut previous, following] = self.outside(view, Sample::is_number);
+        let [mut previous, following] = self.outside(view);
         let reaches_out = aggregators.contains(&Aggregator::Twa)
             && (!held.is_empty() || previous.and(following).is_some());
         let [entry, exit] = self.directed([self.from, self.to]);

@@ -2,6 +2,9 @@
 //!
 //! The **open** bucket is that of the source's last sample. Its aggregate stays in the rule until a
 //! later sample closes it. What a change means for the destination is given as [`Update`]s.
+//!
+//! A bucket whose samples change is computed anew from them. If the retention has taken some, that would
+//! lose their share, so its value is **amended** by what the change does to the others.
 
 use std::ops::RangeInclusive;
 
@@ -15,6 +18,10 @@ pub(crate) enum Update {
     Close(Sample),
     /// A closed bucket has changed.
     Set(Sample),
+    /// The same, if the destination has it.
+    Correct(Sample),
+    /// The values of what is left of a closed bucket, before a change and after it.
+    Amend(Aggregator, f64, Sample),
     Remove(RangeInclusive<u64>),
     /// The bucket that starts at this time is open again.
     Reopen(u64),
@@ -48,15 +55,9 @@ impl Rule {
         Some(Sample::new(self.open?.start, self.accumulator.value(None)))
     }
 
-    /// Takes a sample that follows all others, of which `previous` is the last. Gives `None` if it
-    /// lies before the open bucket.
+    /// Takes a sample that follows all others. Gives `None` if it lies before the open bucket.
     #[inline]
-    pub(super) fn append(
-        &mut self,
-        sample: Sample,
-        previous: Option<Sample>,
-        update: &mut impl FnMut(Update),
-    ) -> Option<()> {
+    pub(super) fn append(&mut self, sample: Sample, update: &mut impl FnMut(Update)) -> Option<()> {
         match self.open {
             Some(open) if sample.time < open.start => return None,
             Some(open) if sample.time < open.end => {}
@@ -65,7 +66,8 @@ impl Rule {
                     let value = self.accumulator.value(Some(sample));
                     update(Update::Close(Sample::new(closed.start, value)));
                 }
-                let (open, neighbour) = (self.buckets.of(sample.time), closed.and(previous));
+                let open = self.buckets.of(sample.time);
+                let neighbour = closed.and(self.accumulator.last_number());
                 self.accumulator =
                     Accumulator::between(self.aggregator(), [open.start, open.end], neighbour);
                 self.open = Some(open);
@@ -75,29 +77,56 @@ impl Rule {
         Some(())
     }
 
-    /// Follows a change to the sample of this time.
-    pub(super) fn revise(&mut self, time: u64, view: View, update: &mut impl FnMut(Update)) {
+    /// What is left of the bucket of this time, if that begins before the horizon.
+    pub(super) fn remains(&self, time: u64, view: View) -> Option<Accumulator> {
+        let bucket = self.buckets.of(time);
+        (bucket.start < view.horizon).then(|| self.accumulate(bucket, view))
+    }
+
+    /// Follows a change to the sample of this time. `remains` are from before it.
+    pub(super) fn revise(
+        &mut self,
+        time: u64,
+        (remains, view): (Option<Accumulator>, View),
+        update: &mut impl FnMut(Update),
+    ) {
         let bucket = self.buckets.of(time);
         let open = (self.open).or_else(|| Some(self.buckets.of(view.last()?.time)));
         if Some(bucket) == open {
-            (self.open, self.accumulator) = (open, self.accumulate(bucket, view));
-        } else {
-            let none = Update::Remove(bucket.start..=bucket.start);
-            update(self.closed_value(bucket, view).map_or(none, Update::Set));
+            let after = self.accumulate(bucket, view);
+            match self.open.and(remains) {
+                Some(before) => self.accumulator.amend(before, after),
+                None => (self.open, self.accumulator) = (open, after),
+            }
+            return;
+        }
+        match (self.closed_value(bucket, view), remains) {
+            (Some(after), None) => update(Update::Set(after)),
+            (None, None) => update(Update::Remove(bucket.start..=bucket.start)),
+            (Some(after), Some(before)) => {
+                let before = before.value(self.next(bucket, view));
+                update(Update::Amend(self.aggregator(), before, after));
+            }
+            (None, Some(_)) => {}
         }
     }
 
-    /// Follows the deletion of these times, which end no later than the sample that was `last`.
+    /// Follows the deletion of these times from a series that had the times `held`.
     pub(super) fn follow_deletion(
         &mut self,
         times: RangeInclusive<u64>,
-        last: u64,
+        held: RangeInclusive<u64>,
         view: View,
         update: &mut impl FnMut(Update),
     ) {
+        let newest = (self.open).map_or(0, |open| open.start).max(*held.end());
         let [first, end, was_open] =
-            [*times.start(), *times.end(), last].map(|it| self.buckets.of(it));
-        let open = view.last().map(|last| self.buckets.of(last.time));
+            [*times.start(), *times.end(), newest].map(|it| self.buckets.of(it));
+        // A bucket that has lost samples to the retention cannot open again, so the emptied one stays open.
+        let open = match view.last().map(|last| self.buckets.of(last.time)) {
+            Some(open) if end != was_open || open.start < *held.start() => Some(was_open),
+            open => open,
+        };
         if first != was_open {
             update(Update::Remove(
                 first.start..=end.start.min(was_open.start - 1),
@@ -109,7 +138,7 @@ impl Rule {
                 .map(Update::Set)
                 .map(&mut *update);
         }
-        if end == was_open {
+        if end == was_open || open.is_none() {
             if let Some(open) = open.filter(|open| open.start < first.start) {
                 update(Update::Reopen(open.start));
             }
@@ -117,13 +146,50 @@ impl Rule {
             self.accumulator = open.map_or(unused, |open| self.accumulate(open, view));
             self.open = open;
         }
+        self.correct_neighbours([first, end], *held.start(), view, update);
+    }
+
+    /// A time-weighted average draws on the buckets on either side. `horizon` is from before the change.
+    fn correct_neighbours(
+        &mut self,
+        [first, last]: [Bucket; 2],
+        horizon: u64,
+        view: View,
+        update: &mut impl FnMut(Update),
+    ) {
+        for sample in [self.previous(first, view), self.next(last, view)]
+            .into_iter()
+            .flatten()
+        {
+            match self.buckets.of(sample.time) {
+                bucket if bucket.start < horizon => {}
+                bucket if Some(bucket) == self.open => {
+                    self.accumulator = self.accumulate(bucket, view)
+                }
+                bucket => {
+                    _ = (self.closed_value(bucket, view)).map(|it| update(Update::Correct(it)))
+                }
+            }
+        }
+    }
+
+    /// For a time-weighted average, the last number of the nearest earlier bucket that has samples.
+    fn previous(&self, bucket: Bucket, view: View) -> Option<Sample> {
+        let last =
+            (self.aggregator() == Aggregator::Twa).then(|| view.beyond(bucket.start, true))??;
+        let earlier = self.buckets.of(last.time).start..=last.time;
+        (Some(last).filter(Sample::is_number))
+            .or_else(|| view.find(earlier, true, Sample::is_number))
+    }
+
+    /// For a time-weighted average, the first sample after a bucket.
+    fn next(&self, bucket: Bucket, view: View) -> Option<Sample> {
+        (self.aggregator() == Aggregator::Twa).then(|| view.beyond(bucket.end - 1, false))?
     }
 
     fn accumulate(&self, bucket: Bucket, view: View) -> Accumulator {
-        let aggregator = self.aggregator();
-        let neighbour = (aggregator == Aggregator::Twa).then(|| view.beyond(bucket.start, true));
-        let edges = [bucket.start, bucket.end];
-        let mut accumulator = Accumulator::between(aggregator, edges, neighbour.flatten());
+        let (edges, neighbour) = ([bucket.start, bucket.end], self.previous(bucket, view));
+        let mut accumulator = Accumulator::between(self.aggregator(), edges, neighbour);
         view.scan(bucket.start..=bucket.end - 1, false, &mut |run| {
             accumulator.add(run);
             true
@@ -133,8 +199,9 @@ impl Rule {
 
     fn closed_value(&self, bucket: Bucket, view: View) -> Option<Sample> {
         let accumulator = Some(self.accumulate(bucket, view)).filter(|it| it.is_used)?;
-        let next =
-            (self.aggregator() == Aggregator::Twa).then(|| view.beyond(bucket.end - 1, false));
-        Some(Sample::new(bucket.start, accumulator.value(next.flatten())))
+        Some(Sample::new(
+            bucket.start,
+            accumulator.value(self.next(bucket, view)),
+        ))
     }
 }

@@ -1,9 +1,9 @@
 //! A series' samples, in chunks that are ordered by time.
 //!
-//! A new sample goes to the last chunk. Any other change codes its chunk anew, and halves it if it has
+//! A new sample goes to the last chunk. Any other change replaces its chunk, and halves it if it has
 //! outgrown the chunk size. A chunk's allocation grows with its contents.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Bound, Range, RangeInclusive};
 
 use super::chunk::{Chunk, Tail};
@@ -93,7 +93,7 @@ impl Samples {
         let (mut chunks, mut run) = (self.chunks.range(self.overlapping(&times)), Vec::new());
         let mut read = |chunk: &Chunk| {
             run.clear();
-            run.reserve(chunk.len().min(RUN));
+            run.reserve(chunk.len().min(if is_reverse { usize::MAX } else { RUN }));
             for sample in chunk.iter() {
                 if sample.time > *times.end() {
                     break;
@@ -149,32 +149,56 @@ impl Samples {
 
     /// Stores a sample of any time, in the place of one that has that time.
     pub(super) fn set(&mut self, sample: Sample) {
+        self.merge(sample, |_| Some(sample));
+    }
+
+    /// Stores a sample of any time, and tells whether it has. `merge` is as for `Chunk::with`.
+    pub(super) fn merge(&mut self, sample: Sample, merge: impl Fn(f64) -> Option<Sample>) -> bool {
         let Some(last) = self.last().filter(|last| last.time >= sample.time) else {
-            return self.push(sample);
+            self.push(sample);
+            return true;
         };
-        let mut samples = Vec::new();
         if let Some((undo, chunk)) = self.undo.zip(self.chunks.back_mut())
             && last.time == sample.time
         {
+            let Some(merged) = merge(last.value) else {
+                return false;
+            };
             if let Some(originals) = self.frozen.if_frozen() {
                 originals.preserve(&chunk.first.time, || Some(chunk.clone()));
             }
             chunk.rewind(undo);
             self.len -= 1;
-            if self.extend_last(sample) {
-                return;
-            }
+            self.push(merged);
+            return true;
         }
         let at = (self.chunks).partition_point(|chunk| chunk.first.time <= sample.time);
         let at = at.saturating_sub(1);
-        samples.extend(self.chunks[at].iter());
-        match samples.binary_search_by_key(&sample.time, |it| it.time) {
-            Ok(place) => samples[place] = sample,
-            Err(place) => samples.insert(place, sample),
+        let Some(new) = self.chunks[at].with(sample, merge, self.chunk_size) else {
+            return false;
+        };
+        if new.tail.size(self.encoding) <= self.chunk_size {
+            self.replace(at, new);
+        } else {
+            let (samples, mut halves) = (Vec::from_iter(new.iter()), Vec::new());
+            self.pack_halves(&samples, &mut halves);
+            self.splice(at..at + 1, halves);
         }
-        let mut chunks = Vec::new();
-        self.pack(&samples, &mut chunks);
-        self.splice(at..at + 1, chunks);
+        true
+    }
+
+    /// A copy with further samples, none of which is later than the last.
+    pub(crate) fn with_all(&self, further: BTreeMap<u64, f64>) -> Self {
+        let mut all = Self::new(self.chunk_size, self.encoding);
+        let mut further = further.into_iter().peekable();
+        for sample in self.chunks.iter().flat_map(Chunk::iter) {
+            while let Some((time, value)) = further.next_if(|(time, _)| *time < sample.time) {
+                all.push(Sample { time, value });
+            }
+            let same = further.next_if(|(time, _)| *time == sample.time);
+            all.push(same.map_or(sample, |(time, value)| Sample { time, value }));
+        }
+        all
     }
 
     /// Removes the samples of these times, and tells how many they were.
@@ -216,12 +240,28 @@ impl Samples {
         if (rest.iter()).all(|sample| chunk.push(*sample, self.chunk_size)) {
             return chunks.push(chunk);
         }
+        self.pack_halves(samples, chunks);
+    }
+
+    fn pack_halves(&self, samples: &[Sample], chunks: &mut Vec<Chunk>) {
         let (earlier, later) = samples.split_at(samples.len() / 2);
         self.pack(earlier, chunks);
         self.pack(later, chunks);
     }
 
-    /// Every chunk comes and goes through here.
+    /// As `splice` of one chunk for another, which moves none of the rest.
+    fn replace(&mut self, at: usize, new: Chunk) {
+        self.undo = None;
+        let (first, old) = (new.first.time, &mut self.chunks[at]);
+        self.len = self.len + new.len() - old.len();
+        self.heap_bytes = self.heap_bytes + new.heap_bytes() - old.heap_bytes();
+        let old = std::mem::replace(old, new);
+        if let Some(originals) = self.frozen.if_frozen() {
+            originals.preserve(&{ old.first.time }, || Some(old));
+            originals.preserve(&first, || None);
+        }
+    }
+
     fn splice(&mut self, places: Range<usize>, chunks: Vec<Chunk>) {
         self.undo = None;
         for old in self.chunks.drain(places.clone()) {

@@ -8,10 +8,11 @@ use super::aggregator::{Aggregator, Buckets};
 
 pub const CHUNK_SIZE_RULE: &str =
     "TSDB: CHUNK_SIZE value must be a multiple of 8 in the range [48 .. 1048576]";
+pub(crate) const MIN_CHUNK_SIZE: usize = 48;
 pub(crate) const MAX_CHUNK_SIZE: usize = 1 << 20;
 
 pub fn is_chunk_size(size: i64) -> bool {
-    (48..=MAX_CHUNK_SIZE as i64).contains(&size) && size % 8 == 0
+    (MIN_CHUNK_SIZE as i64..=MAX_CHUNK_SIZE as i64).contains(&size) && size % 8 == 0
 }
 
 /// The meaning of a word in any letter case.

@@ -71,6 +71,12 @@ fn samples_are_those_of_a_map_through_any_changes() {
             scanned(&samples, (0, MAX_TIME), false),
             Vec::from_iter(model)
         );
+        // Bits that were copied are those that coding anew gives.
+        for chunk in samples.chunks() {
+            let mut anew = Chunk::new(chunk.first, encoding);
+            assert!(chunk.iter().skip(1).all(|it| anew.push(it, usize::MAX)));
+            assert_eq!(anew.words(), chunk.words(), "seed {seed}");
+        }
         let size = |chunk: &Chunk| chunk.saved_size(false, 0);
         assert!(
             samples
