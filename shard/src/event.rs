@@ -62,6 +62,8 @@ impl Event {
     pub(crate) const NEW: Self = Self::new(EventClass::NEW, "new");
     pub(crate) const OVERWRITTEN: Self = Self::new(EventClass::OVERWRITTEN, "overwritten");
     pub(crate) const TYPE_CHANGED: Self = Self::new(EventClass::TYPE_CHANGED, "type_changed");
+    /// It is in no class, so nobody hears it.
+    pub(crate) const UNANNOUNCED: Self = Self::new(EventClass::empty(), "");
 
     pub(crate) const fn new(class: EventClass, name: &'static str) -> Self {
         Self { class, name }

@@ -311,6 +311,17 @@ fn documents() {
 }
 
 #[test]
+fn vector_sets() {
+    let add = "vadd K fp32 *400 e# ef 20 setattr *30";
+    check(&[
+        keys(1000, "vadd K reduce 2 values 3 1 2 3 e"),
+        case(100, 30, add, "vrem K e#"),
+        case(1, 5000, "vadd K values 2 # 100 *20 ef 20", "vrem K *20"),
+        case(1, 3000, add, "vsetattr K e# *300"),
+    ]);
+}
+
+#[test]
 fn sketches() {
     let made = |create, case| Case { create, ..case };
     let digests = |case| Case {

@@ -4,7 +4,6 @@
 const FOREIGN_COMMANDS: &str = "\
     cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
     hotkeys module|load module|loadex module|unload pfselftest script|debug trimslots \
-    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \
     client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
     cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";
 pub(crate) const FOREIGN_CATEGORIES: [&str; 1] = ["search"];

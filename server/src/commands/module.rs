@@ -26,7 +26,7 @@ pub(super) fn write_modules(reply: &mut Reply) {
         for text in ["name", module.name, "ver"] {
             reply.bulk(text);
         }
-        reply.integer(Module::VERSION);
+        reply.integer(module.version);
         for text in ["path", "", "args"] {
             reply.bulk(text);
         }

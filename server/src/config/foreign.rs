@@ -66,7 +66,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("rdb-version-check", Choice(&["strict", "relaxed"]), "strict", "A snapshot of an unknown version is always refused"),
     inert("dual-channel-replication-enabled", Flag, "no", "There is no second channel for replication"),
     inert("slot-migration-max-failover-repl-bytes", SIZE_OR_NONE, "0", "There is no CLUSTER MIGRATESLOTS"),
-    inert("vset-force-single-threaded-execution", Flag, "no", "There are no vector sets"),
+    inert("vset-force-single-threaded-execution", Flag, "no", "A command on a vector set always runs on its key's shard"),
     inert("lua-enable-deprecated-api", Flag, "no", NO_LUA_API).fixed(),
     inert("lua-enable-insecure-api", Flag, "no", NO_LUA_API),
     inert("lazyexpire-nested-arbitrary-keys", Flag, "yes", "No command shows an expired key, whenever it is deleted"),

@@ -7,6 +7,7 @@ use super::{Config, table};
 pub(crate) struct Module {
     /// As MODULE LIST gives it.
     pub(crate) name: &'static str,
+    pub(crate) version: i64,
     /// The ACL categories of its types' commands.
     pub(crate) categories: &'static [&'static str],
     /// As INFO lists them.
@@ -18,9 +19,12 @@ pub(crate) struct Module {
     arguments: &'static [(&'static str, &'static str)],
 }
 
-static MODULES: [Module; 3] = [
+const REDIS_8_8: i64 = 80800;
+
+static MODULES: [Module; 4] = [
     Module {
         name: "bf",
+        version: REDIS_8_8,
         categories: &["bloom", "cuckoo", "cms", "topk", "tdigest"],
         options: "",
         title: "RedisBloom",
@@ -33,6 +37,7 @@ static MODULES: [Module; 3] = [
     },
     Module {
         name: "ReJSON",
+        version: REDIS_8_8,
         categories: &["json"],
         options: "handle-io-errors",
         title: "RedisJSON",
@@ -41,6 +46,7 @@ static MODULES: [Module; 3] = [
     },
     Module {
         name: "timeseries",
+        version: REDIS_8_8,
         categories: &["timeseries"],
         options: "handle-io-errors",
         title: "RedisTimeSeries",
@@ -57,12 +63,18 @@ static MODULES: [Module; 3] = [
             ("NUM_THREADS", "ts-num-threads"),
         ],
     },
+    Module {
+        name: "vectorset",
+        version: 1,
+        categories: &["vectorset"],
+        options: "handle-io-errors|handle-repl-async-load",
+        title: "vectorset",
+        files: &["vset"],
+        arguments: &[],
+    },
 ];
 
 impl Module {
-    /// The number that each has in Redis 8.8.0.
-    pub(crate) const VERSION: i64 = 80800;
-
     /// Those that have a type among the shard's descriptors.
     pub(crate) fn built_in() -> impl Iterator<Item = &'static Self> {
         (MODULES.iter()).filter(|module| acl_categories().contains(&module.categories[0]))

@@ -269,23 +269,3 @@ def test_a_replica_logs_in_over_tls(site, pki, makes):  # noqa: F811
     assert_same(primary, replica)
     assert f"port={ports[1]}," in primary.info("slave0")
     assert b" user=copy " in primary.call("CLIENT", "LIST", "TYPE", "replica")
-
-
-@pytest.mark.parametrize(
-    ("is_in_snapshot", "cause"), [(True, "vectorset"), (False, '"VADD missing" is not supported')]
-)
-def test_a_type_that_tessera_lacks_stops_replication(site, is_in_snapshot, cause):
-    primary, replica = site.start("redis"), site.start(2)
-    primary.call("SET", "before", 1)
-    if not is_in_snapshot:
-        replica.follow(primary)
-    assert primary.call("VADD", "missing", "VALUES", 1, 1, "x") == 1
-    primary.call("SET", "after", 1)
-    if is_in_snapshot:
-        replica.call("REPLICAOF", "127.0.0.1", primary.port)
-    assert cause in eventually(lambda: replica.info("tessera_replication_stopped"))
-    assert replica.call("KEYS", "*") == ([] if is_in_snapshot else [b"before"])
-
-    primary.call("DEL", "missing")
-    replica.follow(primary)
-    assert replica.call("MGET", "before", "after") == [b"1", b"1"]

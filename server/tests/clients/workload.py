@@ -77,6 +77,7 @@ BITOP ONE <string> <string> <string>; XADD <log> IDMP <group> <member> * f 1
 XDELEX <stream> ACKED IDS 1 <id>; XACKDEL <stream> <group> KEEPREF IDS 2 <id> <id>
 XNACK <stream> <group> FAIL IDS 2 <id> <id>
 <consumer>; XREADGROUP GROUP <group1> <member1> COUNT 2 CLAIM 1 STREAMS <stream1> >
+VREM <vectors1> <member1>; VADD <vectors1> VALUES 2 <n> 1 <member1>; VSETATTR <vectors> <member> <n>
 """,
     "tessera": """
 TS.ADD <series> 1<n> <n> ON_DUPLICATE SUM LABELS kind raw; TS.INCRBY <gauge> 0.<n> CHUNK_SIZE 48
@@ -214,6 +215,7 @@ READERS = {
     b"stream": ("XINFO STREAM _ FULL COUNT 0", stream),
     **dict.fromkeys([b"MBbloom--", b"MBbloomCF", b"CMSk-TYPE", b"TopK-TYPE"], ("DUMP _", bytes)),
     b"TSDB-TYPE": ("TS.RANGE _ - + LATEST", list),
+    b"vectorset": ("VSIM _ VALUES 2 1 9 COUNT 999 TRUTH WITHSCORES", pairs),
     b"ReJSON-RL": ("JSON.GET _", bytes),
     b"TDIS-TYPE": ("TDIGEST.QUANTILE _ 0 0.3 0.7 1", list),
 }

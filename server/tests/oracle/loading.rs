@@ -11,14 +11,18 @@ use crate::support::{eventually, keyspace, setting};
 
 /// Bases are commands and snapshots in turn, so a family that comes twice gets both.
 const FAMILIES: &str =
-    "streams,streams,hashes,hashes,arrays,arrays,scripts,keys,sorted_sets,strings";
+    "streams,streams,hashes,hashes,arrays,arrays,scripts,keys,sorted_sets,strings,sets,vector_sets";
 
 /// Runs commands of one family, without those that would leave little to load.
 pub(crate) fn run(client: &mut Client, grammars: &Grammars, family: &str, seed: u64) {
     let count = setting("TESSERA_COUNT").unwrap_or(1000);
     for commands in grammars.generator(Some(family), seed).take(count) {
         let is_flush = |words: &[Vec<u8>]| words[0].to_ascii_uppercase().starts_with(b"FLUSH");
-        if commands.iter().any(|command| is_flush(&command.arguments)) {
+        // Redis can neither write a vector set in a base of commands, nor replay its own CAS.
+        let is_stray = |words: &[Vec<u8>]| {
+            words[0] == b"VADD" && (family != "vector_sets" || words.contains(&b"CAS".into()))
+        };
+        if (commands.iter()).any(|it| is_flush(&it.arguments) || is_stray(&it.arguments)) {
             continue;
         }
         let requests: Vec<_> = commands

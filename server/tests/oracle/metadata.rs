@@ -78,7 +78,7 @@ fn command_metadata_matches() {
         for name in names(tessera) {
             let ours = info(tessera, &name);
             if !known.contains(&name) {
-                // The oracle is built without Redis's modules.
+                // The oracle is built without Redis's modules, but for one whose names are in capitals.
                 let is_module = items(&ours[2]).iter().any(|flag| text(flag) == "module");
                 let is_expected = is_module
                     || ["cluster|relay", "cluster|pledge", "cluster|transfer"].contains(&&*name);
@@ -146,7 +146,8 @@ fn the_same_keys_are_found() {
 #[test]
 fn missing_commands_are_documented() {
     with_both(|tessera, redis| {
-        let missing = &names(redis) - &names(tessera);
+        let theirs = BTreeSet::from_iter(names(redis).iter().map(|name| name.to_lowercase()));
+        let missing = &theirs - &names(tessera);
         let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for name in &missing {
             if !(name.split_once('|')).is_some_and(|(container, _)| missing.contains(container)) {

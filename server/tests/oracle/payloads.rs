@@ -24,6 +24,10 @@ const WRITES: &[&str] = &[
     "XREADGROUP GROUP g# c# COUNT 3 STREAMS stream >",
     "XNACK stream g# FAIL IDS 1 @",
     "XADD produced IDMP p# m# * a $",
+    "VADD vectors VALUES 3 # -#.# ## $ M 4",
+    "VADD reduced REDUCE 2 VALUES 3 # -# # e## NOQUANT SETATTR a#",
+    "VREM reduced e##",
+    "VADD bits VALUES 2 -# # ### BIN",
 ];
 
 fn fill(word: &str, rng: &mut fastrand::Rng) -> Vec<u8> {

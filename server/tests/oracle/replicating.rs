@@ -10,7 +10,7 @@ use crate::support::server::{Program, Server};
 use crate::support::{keyspace, setting};
 
 const TESSERA: Program = Program::Tessera { shards: 3 };
-const FAMILIES: &str = "streams,hashes,scripts,transactions,keys,sort,arrays";
+const FAMILIES: &str = "streams,hashes,scripts,transactions,keys,sort,arrays,vector_sets";
 
 pub(crate) fn replica_of(primary: &Server, program: Program) -> (Server, Client) {
     let port = primary.port().to_string();

@@ -82,7 +82,9 @@ fn families(usual: &str) -> Vec<String> {
 #[test]
 fn redis_loads_the_files() {
     let grammars = Grammars::load(Audience::Oracle);
-    for family in families("streams,hashes,scripts,keys,sorted_sets,strings,sets,arrays") {
+    for family in
+        families("streams,hashes,scripts,keys,sorted_sets,strings,sets,arrays,vector_sets")
+    {
         println!("{family}");
         compare(
             Program::Redis,

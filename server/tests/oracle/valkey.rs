@@ -38,6 +38,7 @@ fn may_end_the_link(command: &Command) -> bool {
         .any(has)
         || command.arguments.iter().any(|it| is_odd_number(it))
         || command.arguments[0].to_ascii_uppercase().starts_with(b"AR")
+        || has("VADD")
         || has("ACKED") && (has("XADD") || has("XTRIM"))
 }
 

@@ -46,6 +46,13 @@ fn describe(client: &mut Client, key: &[u8]) -> Frame {
         b"zset" => parts.push(ask("ZRANGE _ 0 -1 WITHSCORES")),
         b"stream" => parts.extend([ask("XRANGE _ - +"), ask("XINFO GROUPS _")]),
         b"array" => parts.extend([ask("ARSCAN _ 0 18446744073709551614"), ask("ARNEXT _")]),
+        b"vectorset" => {
+            for name in strings(ask("VRANGE _ - +")) {
+                let vector = client.call(&[b"VEMB", key, &name, b"RAW"]);
+                let attributes = client.call(&[b"VGETATTR", key, &name]);
+                parts.extend([Frame::Bulk(name), vector, attributes]);
+            }
+        }
         b"hash" => {
             let entries = Compare::Pairs.sorted(&ask("HGETALL _"));
             let fields: Vec<_> = strings(entries.clone()).into_iter().step_by(2).collect();

@@ -2,6 +2,8 @@
 
 use tessera_protocol::Reply;
 
+use crate::{Rules, families};
+
 /// A command's error reply. A handler that returns one has changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommandError {
@@ -37,6 +39,13 @@ impl CommandError {
                 "WRONGTYPE Operation against a key holding the wrong kind of value".into()
             }
             Self::WrongArity => {
+                let mut commands = families().flat_map(|(_, commands)| commands);
+                let command = match commands.find(|known| known.name == command) {
+                    Some(known) if known.rules.contains(Rules::NAMED_IN_CAPITALS) => {
+                        &command.to_uppercase()
+                    }
+                    _ => command,
+                };
                 format!("ERR wrong number of arguments for '{command}' command").into()
             }
             Self::NotAnInteger => "ERR value is not an integer or out of range".into(),

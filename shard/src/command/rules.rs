@@ -41,5 +41,7 @@ bitflags::bitflags! {
         /// With its fewest arguments, of which the first is its only key, it takes no longer than a
         /// lookup and a copy of its request and its reply.
         const BRIEF = 1 << 24;
+        /// Redis spells it in capitals in the error for a wrong number of arguments.
+        const NAMED_IN_CAPITALS = 1 << 28;
     }
 }

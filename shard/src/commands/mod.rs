@@ -21,6 +21,7 @@ pub(crate) mod sorted_sets;
 pub(crate) mod streams;
 pub(crate) mod strings;
 pub(crate) mod time_series;
+pub(crate) mod vector_sets;
 
 use crate::command::type_groups;
 use crate::{Command, Group};

@@ -12,6 +12,7 @@ mod probabilistic;
 #[cfg(test)]
 mod tests;
 mod time_series;
+mod vector_set;
 
 use std::fmt;
 
@@ -52,6 +53,7 @@ value_types! {
     TDigest: types::t_digest::TDigest = probabilistic::T_DIGEST,
     TimeSeries: types::time_series::Series = time_series::TIME_SERIES,
     Json: types::json::Document = json::JSON,
+    VectorSet: types::vector_set::VectorSet = vector_set::VECTOR_SET,
     #[cfg(test)]
     Readings: example::Readings = example::READINGS,
 }

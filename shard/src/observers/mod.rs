@@ -204,6 +204,15 @@ impl Observers {
 }
 
 impl Db<'_> {
+    /// Fails the watches of a key that has not changed, and invalidates cached copies of it.
+    pub(crate) fn touch(&mut self, key: &[u8]) {
+        let (database, change) = (self.selected(), Change::Written(Before::SameValue));
+        let (shard, context) = self.home(key);
+        let (observers, mut scope) = shard.observed(context);
+        (observers.watches).key_changed(&mut scope, database, key, change);
+        (observers.tracking).key_changed(&mut scope, database, key, change);
+    }
+
     /// Whether a command on a key of this database costs only its own work: nothing listens, no
     /// snapshot is under way, and no field can have expired.
     #[inline]

@@ -28,6 +28,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 pub(crate) mod time_series;
+pub(crate) mod vector_set;
 mod wire;
 pub(crate) mod write;
 mod ziplist;

@@ -58,6 +58,11 @@ impl<'a> Input<'_, 'a> {
         self.field(STRING)?.string()
     }
 
+    /// As [`Reader::expand`].
+    pub(crate) fn expand(&mut self, bytes: usize) -> Result {
+        self.0.expand(bytes)
+    }
+
     /// As [`Reader::string_in_steps`].
     pub(crate) fn string_in_steps<T>(
         &mut self,

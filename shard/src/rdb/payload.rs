@@ -13,7 +13,7 @@ use crate::table::Entry;
 use crate::value::Value;
 use crate::{CommandError, CommandResult, Db, Dialect, Settings};
 
-pub(super) fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
+pub(crate) fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
     bytes.extend(version.to_le_bytes());
     bytes.extend(Checksum::of(&bytes).to_le_bytes());
     bytes

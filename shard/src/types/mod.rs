@@ -30,3 +30,4 @@ mod testing;
 pub(crate) mod text;
 pub(crate) mod time_series;
 pub(crate) mod top_k;
+pub(crate) mod vector_set;

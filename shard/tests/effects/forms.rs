@@ -36,6 +36,24 @@ fn check_replies(node: &mut Node, cases: &[(&str, &str)]) {
 }
 
 #[test]
+fn a_new_vector_is_recorded_and_a_copy_of_a_vector_set_is_restored() {
+    let mut node = node(Expiring::Delete);
+    check_effects(
+        &mut node,
+        "VADD k VALUES 1 1 a => vadd k VALUES 1 1 a
+         VADD k VALUES 1 2 a => vadd k VALUES 1 2 a
+         VADD k VALUES 1 2 CAS CAS SETATTR CAS cas => VADD k VALUES 1 2 CAS SETATTR CAS
+         VREM k b =>",
+    );
+    node.call(&words("COPY k other DB 1"));
+    let [(1, effect)] = &node.take_effects()[..] else {
+        panic!("there is one effect, in the copy's database");
+    };
+    assert_eq!(effect[..3], words("RESTORE other 0"));
+    assert_eq!(Frame::Bulk(effect[3].clone()), node.ask_of("DUMP", b"k"));
+}
+
+#[test]
 fn effects_are_plain_commands_with_absolute_times() {
     let mut node = node(Expiring::Delete);
     node.caller.can_block = true;

@@ -7,6 +7,7 @@ mod graph;
 mod kernels;
 mod linking;
 mod loading;
+mod projection;
 mod quantisation;
 mod search;
 mod space;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use graph::{BeforeChange, Graph, MAX_LEVEL, MAX_M, Node, Reader};
 pub use loading::{Links, MalformedLinks};
+pub use projection::Projection;
 pub use quantisation::Quantisation;
 pub use search::{Found, Limits, Neighbour};
 pub use space::{Element, MAX_DIMENSION, Metric, Space, Vector};

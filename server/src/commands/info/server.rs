@@ -50,10 +50,10 @@ pub(super) fn section(report: &mut Report) {
 }
 
 pub(super) fn modules(report: &mut Report) {
-    for Module { name, options, .. } in Module::built_in() {
+    for module in Module::built_in() {
         let line = format!(
-            "name={name},ver={},api=1,filters=0,usedby=[],using=[],options=[{options}]",
-            Module::VERSION
+            "name={},ver={},api=1,filters=0,usedby=[],using=[],options=[{}]",
+            module.name, module.version, module.options
         );
         report.field("module", line);
     }

@@ -114,6 +114,31 @@ fn files_with_time_series_open_and_their_rules_go_on() {
     }
 }
 
+/// The `commands.txt` beside it made it.
+#[test]
+fn a_snapshot_with_vector_sets_opens() {
+    let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("vector-sets"));
+    let (_server, mut client) = folder.start(Program::Tessera { shards: 3 }, &[]);
+    for (command, reply) in [
+        ("VSIM circle ELE 300 COUNT 1 EF 10", r#"["300"]"#),
+        (
+            "VSIM circle ELE 300 COUNT 2 FILTER .n%100==7",
+            r#"["307", "207"]"#,
+        ),
+        ("VCARD circle", "599"),
+        ("VEMB reduced a", r#"["5", "-1"]"#),
+        ("VSIM reduced VALUES 4 4 -3 2 1", r#"["b", "a"]"#),
+        ("VEMB bits a", r#"["1", "-1", "1"]"#),
+        (
+            "VEMB bytes a RAW",
+            r#"[int8, "\x7f\xc0\x00", "142.2...", "0.893..."]"#,
+        ),
+        ("PEXPIRETIME bits", "4000000000000"),
+    ] {
+        client.check(command, reply);
+    }
+}
+
 #[test]
 fn a_snapshot_in_valkeys_dialect_opens() {
     let folder = Folder::copy_of(&Path::new(FOLDER).with_file_name("valkey-dialect"));

@@ -157,13 +157,13 @@ fn an_unknown_command_stops_replication_before_its_transaction() {
     let mut replica = Node::new(3, &[]);
     let primary = Primary::of(&mut replica);
     let mut peer = primary.sync();
-    peer.send("SET before 1;MULTI;SET inside 1;VADD vectors 1;EXEC;SET after 1");
+    peer.send("SET before 1;MULTI;SET inside 1;GRAPH.QUERY social 1;EXEC;SET after 1");
     replica.wait_for(
         "INFO replication",
-        r#""...link_status:down...stopped:the command \"VADD vectors\" is not supported...""#,
+        r#""...link_status:down...stopped:the command \"GRAPH.QUERY social\" is not supported...""#,
     );
     replica.check("MGET before inside after", r#"["1", (nil), (nil)]"#);
-    assert!(replica.server.log().contains("VADD"));
+    assert!(replica.server.log().contains("GRAPH.QUERY"));
 
     replica.aim_at(primary.port());
     let _peer = primary.sync();

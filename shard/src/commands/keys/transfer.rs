@@ -3,7 +3,10 @@
 use tessera_protocol::Reply;
 
 use crate::commands::time_series::rules::follow_move;
+use crate::rdb::payload::dump_value;
 use crate::types::time_series::Series;
+use crate::types::vector_set::VectorSet;
+use crate::value::ValueType;
 use crate::{Args, CommandError, CommandResult, Db, Event, PartnerUse};
 
 const SAME_KEY: CommandError =
@@ -145,8 +148,22 @@ pub(super) fn copy(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandRes
         db.adopt(key, contents, |db| {
             db.announce(key, Event::generic("copy_to"))
         });
+        record_copy_as_restore(db, key);
     } else if source.exists(db) {
         target.note_use(db);
     }
     Ok(())
+}
+
+/// Redis cannot copy a vector set.
+fn record_copy_as_restore(db: &mut Db, key: &[u8]) {
+    if db.is_recording()
+        && let Some(entry) = db.peek(key).filter(|entry| entry.kind() == VectorSet::KIND)
+    {
+        let (payload, due) = (
+            dump_value(entry, db.settings()),
+            entry.deadline().unwrap_or(0),
+        );
+        db.rewrite_if_changed(&[&"RESTORE", &key, &due, &&payload[..], &"REPLACE", &"ABSTTL"]);
+    }
 }

@@ -107,10 +107,15 @@ const TIME_SERIES: Type = [
     "ts.del K #1## #3##;ts.incrby K # timestamp 99##;ts.add K 10### #;ts.alter K retention 8###;\
      ts.create Kd;ts.createrule K Kd aggregation twa ###;ts.deleterule K Kd",
 ];
+const VECTOR_SET: Type = [
+    "vadd K reduce 3 values 4 # -# # -## $ m 4",
+    "vadd K reduce 3 values 4 -# ## -# # e## m 4 setattr $;vadd K reduce 3 values 4 # # -## # $ m 4",
+    "vrem K e##;vrem K e##;vsetattr K e## &;vsetattr K e## ;vadd K reduce 3 values 4 # # # # & m 4",
+];
 #[rustfmt::skip]
-const TYPES: [Type; 16] = [
+const TYPES: [Type; 17] = [
     STRING, COUNTER, LIST, SET, SORTED_SET, HASH, TIMED_HASH, STREAM, BLOOM, CUCKOO, COUNT_MIN,
-    TOP_K, T_DIGEST, ARRAY, TIME_SERIES, JSON,
+    TOP_K, T_DIGEST, ARRAY, TIME_SERIES, JSON, VECTOR_SET,
 ];
 
 /// What can happen to a whole value. `L` is another key of the same type.
@@ -265,6 +270,7 @@ for_each_type! {
     a_t_digest_is_saved_as_it_was: T_DIGEST,
     a_time_series_is_saved_as_it_was: TIME_SERIES,
     a_json_document_is_saved_as_it_was: JSON,
+    a_vector_set_is_saved_as_it_was: VECTOR_SET,
 }
 
 #[test]
