@@ -212,11 +212,17 @@ impl Db<'_> {
         self.context.effects.is_on
     }
 
+    /// Whether `rewrite_if_changed` would record anything.
+    #[inline]
+    pub(crate) fn is_rewriting(&self) -> bool {
+        self.context.effects.is_on && self.context.is_changed
+    }
+
     /// Records a command in place of the one that is running, or after those already so recorded,
     /// if the handler has changed something.
     #[inline]
     pub(crate) fn rewrite_if_changed(&mut self, words: &[&dyn Words]) {
-        if self.context.effects.is_on && self.context.is_changed {
+        if self.is_rewriting() {
             self.rewrite(words);
         }
     }

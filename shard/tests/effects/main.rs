@@ -1,6 +1,7 @@
 //! Holds effects to their promise: replayed elsewhere and later, they lead to the same data.
 
 mod forms;
+mod json;
 
 use std::fmt;
 

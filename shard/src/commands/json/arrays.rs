@@ -7,7 +7,9 @@ use tessera_protocol::{Reply, parse_integer};
 use super::inspect::{Absent, answer};
 use super::replies::{Format, WRONG_FORMAT};
 use super::targets::{Target, Targets};
-use super::{NO_ARRAY, NO_KEY, NO_PATH, TOO_DEEP, integer, open, operand, path, read, text};
+use super::{
+    NO_ARRAY, NO_KEY, NO_PATH, TOO_DEEP, integer, open, operand, path, path_or_root, read, text,
+};
 use crate::types::json::{
     self, Container, Document, Edit, Editable, Json, MAX_DEPTH, Path, Style, Work,
 };
@@ -38,16 +40,26 @@ fn nearest(index: i64, len: usize) -> usize {
 }
 
 /// JSON.ARRAPPEND key path value [value ...]
-pub(super) fn arrappend(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn arrappend(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     let (key, path) = (args.key()?, args.arg()?);
     args.get(0).ok_or(CommandError::WrongArity)?;
-    insert(db, (key, path, None), args, reply, "json.arrappend")
+    insert(db, (key, path, None), args, reply, work, "json.arrappend")
 }
 
 /// JSON.ARRINSERT key path index value [value ...]
-pub(super) fn arrinsert(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn arrinsert(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     let place = (args.key()?, args.arg()?, Some(integer(args.arg()?)?));
-    insert(db, place, args, reply, "json.arrinsert")
+    insert(db, place, args, reply, work, "json.arrinsert")
 }
 
 /// Without an index, at the end.
@@ -56,6 +68,7 @@ fn insert(
     (key, path_text, index): (&[u8], &[u8], Option<i64>),
     mut values: Args,
     reply: &mut Reply,
+    work: &mut Work,
     event: &'static str,
 ) -> CommandResult {
     let (count, mut added) = (values.len(), json::parse(text(values.arg()?)?, None)?);
@@ -66,9 +79,11 @@ fn insert(
     }
     let (entries, allowance) = (&added.bytes[..], &mut db.allowance());
     let mut document = open(db, key)?.ok_or(NO_KEY)?;
-    let (path, root) = (path(path_text)?, document.root());
-    let work = &mut Work::on(root.size());
+    let (path, root) = (path(path_text, work)?, document.root_for(work));
     let mut targets = find_arrays(root, &path, work, |len| len)?;
+    if index.is_some() {
+        targets.answer_by_address(root, work)?;
+    }
     let place = |len| index.map_or(len as i64, |index| from_start(index, len));
     if (targets.list.iter()).any(|it| !(0..=it.data as i64).contains(&place(it.data))) {
         return Err(CommandError::Message("ERR index out of bounds"));
@@ -89,15 +104,23 @@ fn insert(
 }
 
 /// JSON.ARRPOP key [FORMAT format] [path [index]]
-pub(super) fn arrpop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn arrpop(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     let (key, mut format) = (args.key()?, Format::Text);
-    if args.keyword("FORMAT") {
-        format = match args.next().ok_or(CommandError::WrongArity)? {
+    let has_format = args.len() > 1 && args.keyword("FORMAT");
+    if has_format {
+        format = match args.arg()? {
             b"STRING" => return Err(WRONG_FORMAT),
+            // A replay has no protocol, and nobody reads its reply.
+            _ if work.is_replay() => Format::Text,
             name => Format::named(name, "STRINGS", reply)?,
         };
     }
-    let path_text = (args.next()).unwrap_or(if format == Format::Text { b"." } else { b"$" });
+    let path_text = path_or_root(&mut args);
     let index = args.next().and_then(parse_integer).unwrap_or(-1);
     if format != Format::Text && Path::is_legacy_text(path_text) {
         return Err(CommandError::Message(
@@ -105,8 +128,9 @@ pub(super) fn arrpop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         ));
     }
     let mut document = open(db, key)?.ok_or(NO_KEY)?;
-    let (path, root) = (path(path_text)?, document.root());
-    let mut targets = find_arrays(root, &path, &mut Work::on(root.size()), |_| None)?;
+    let (path, root) = (path(path_text, work)?, document.root_for(work));
+    let mut targets = find_arrays(root, &path, work, |_| None)?;
+    targets.answer_by_address(root, work)?;
     for Target { trail, data, .. } in &mut targets.list {
         let array = array_at(&document, trail);
         if array.len > 0 {
@@ -125,16 +149,26 @@ pub(super) fn arrpop(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandR
         targets.list.iter().any(|it| it.data.is_some()),
         "json.arrpop",
     );
+    // Redis would refuse the option from its primary.
+    if has_format && !work.has_avoided_defect() {
+        db.rewrite_if_changed(&[&"JSON.ARRPOP", &key, &path_text, &index]);
+    }
     Ok(())
 }
 
 /// JSON.ARRTRIM key path start stop
-pub(super) fn arrtrim(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn arrtrim(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     let (key, path_text) = (args.key()?, args.arg()?);
     let (start, stop) = (integer(args.arg()?)?, integer(args.arg()?)?);
     let mut document = open(db, key)?.ok_or(NO_KEY)?;
-    let (path, root) = (path(path_text)?, document.root());
-    let mut targets = find_arrays(root, &path, &mut Work::on(root.size()), |_| 0)?;
+    let (path, root) = (path(path_text, work)?, document.root_for(work));
+    let mut targets = find_arrays(root, &path, work, |_| 0)?;
+    targets.answer_by_address(root, work)?;
     for Target { trail, data, .. } in &mut targets.list {
         let len = array_at(&document, trail).len;
         let kept = match len {

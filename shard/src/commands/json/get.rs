@@ -35,7 +35,7 @@ pub(super) fn get(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResu
     match (format, &paths[..]) {
         (Format::Text, []) => Ok(write_values(reply, &[root], true, &style, work)?),
         (Format::Text, [path]) => {
-            let path = Path::parse(path)?;
+            let path = Path::parse(path, work)?;
             let values = select(root, &path, path.is_legacy(), work)?;
             if path.is_legacy() && values.is_empty() {
                 return Err(NO_PATH);
@@ -53,7 +53,7 @@ pub(super) fn get(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResu
             let paths = if paths.is_empty() { &["$"] } else { paths };
             reply.array(paths.len());
             for path in paths {
-                let values = Path::parse(path)?.select(root, work)?;
+                let values = Path::parse(path, work)?.select(root, work)?;
                 reply.array(values.len());
                 for value in values {
                     metered(reply, work, |reply, most| {
@@ -118,7 +118,7 @@ fn write_by_path(
     let is_legacy = (paths.iter()).all(|path| Path::is_legacy_text(path.as_bytes()));
     let (mut by_path, mut total) = (IndexMap::<_, _, RandomState>::default(), 0);
     for path in paths {
-        let values = select(root, &Path::parse(path)?, is_legacy, work)?;
+        let values = select(root, &Path::parse(path, work)?, is_legacy, work)?;
         if is_legacy && values.is_empty() {
             return Err(NO_PATH);
         }
@@ -135,9 +135,9 @@ fn write_by_path(
 
 /// JSON.MGET key [key ...] path
 pub(super) fn mget(db: &mut Db, mut keys: Args, reply: &mut Reply) -> CommandResult {
-    // As in Redis, a malformed path selects nothing.
-    let path = keys.next_back().and_then(|text| path(text).ok());
     let (style, work) = (Style::default(), &mut Work::on(0));
+    // As in Redis, a malformed path selects nothing.
+    let path = keys.next_back().and_then(|text| path(text, work).ok());
     reply.array(keys.len());
     for key in keys {
         let (Ok(Some(root)), Some(path)) = (read(db, key), &path) else {

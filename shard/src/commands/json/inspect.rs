@@ -53,7 +53,14 @@ pub(super) fn answer<'d, T>(
             &absent.key[usize::from(Path::is_legacy_text(path_text))],
         );
     };
-    let (path, work) = (path(path_text)?, &mut Work::on(root.size()));
+    let work = &mut Work::on(root.size());
+    let path = match path(path_text, work) {
+        // As in Redis, a malformed path is no more of an error than one that selects nothing.
+        Err(_) if absent.path.is_none() && Path::is_legacy_text(path_text) => {
+            return refuse(reply, &None);
+        }
+        path => path?,
+    };
     if path.is_legacy() {
         return match path.first(root, work)?.map(accept) {
             None => refuse(reply, &absent.path),

@@ -7,6 +7,8 @@
 mod arrays;
 mod get;
 mod inspect;
+mod mset;
+mod numbers;
 mod remove;
 mod replies;
 mod scalars;
@@ -15,10 +17,13 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-use tessera_protocol::parse_integer;
+use tessera_protocol::{Reply, parse_integer};
 
 use crate::db::Write;
-use crate::types::json::{self, Document, Json, Packed, Path, PathError, SyntaxError, TooMuchWork};
+use crate::rdb::payload::dump_value;
+use crate::types::json::{
+    self, Container, Document, Json, Packed, Path, PathError, SyntaxError, TooMuchWork, Work,
+};
 use crate::value::Stored;
 use crate::{
     Args, Begin, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags as K,
@@ -73,19 +78,26 @@ fn growth<'a>(bytes: usize, paths: impl IntoIterator<Item = &'a [u8]>) -> usize 
     LAYOUT_CHANGE + places * bytes
 }
 
+/// The handler that runs another through `change`.
+macro_rules! changes {
+    ($handler:path) => {
+        |db, args, reply| change(db, args, reply, $handler)
+    };
+}
+
 pub(crate) static COMMANDS: &[Command] = &[
-    grower("json.set", -4, set::set).doc(
+    grower("json.set", -4, changes!(set::set)).doc(
         "key path value [NX | XX] [FORMAT <JSON | STRING>] [FPHA <BF16 | FP16 | FP32 | FP64>]",
         "Sets a document, or the values at a path.",
     ),
-    grower("json.mset", -4, set::mset)
+    grower("json.mset", -4, mset::mset)
         .grows_by(|args| growth(args.size(), args.skip(1).step_by(3)))
         .keys(&[KeySpec::range(1, -1, 3, K::RW)])
         .doc(
             "key path value [key path value ...]",
             "Sets values in several documents at once.",
         ),
-    grower("json.merge", -4, set::merge).doc(
+    grower("json.merge", -4, changes!(set::merge)).doc(
         "key path value [FORMAT <JSON | STRING>]",
         "Applies a merge patch to the values at a path.",
     ),
@@ -101,33 +113,35 @@ pub(crate) static COMMANDS: &[Command] = &[
             "key [key ...] path",
             "Gives the values at one path of several documents.",
         ),
-    writer("json.del", -2, remove::del)
+    writer("json.del", -2, changes!(remove::del))
         .doc("key [path]", "Deletes a document, or the values at a path."),
-    writer("json.forget", -2, remove::del).doc("key [path]", "The same as `JSON.DEL`."),
-    writer("json.clear", -2, remove::clear).doc(
+    writer("json.forget", -2, changes!(remove::del)).doc("key [path]", "The same as `JSON.DEL`."),
+    writer("json.clear", -2, changes!(remove::clear)).doc(
         "key [path]",
         "Empties arrays and objects, and sets numbers to 0.",
     ),
-    writer("json.toggle", 3, scalars::toggle).doc("key path", "Inverts booleans."),
-    writer("json.numincrby", 4, scalars::numincrby).doc("key path number", "Adds to numbers."),
-    writer("json.nummultby", 4, scalars::nummultby).doc("key path number", "Multiplies numbers."),
-    writer("json.numpowby", 4, scalars::numpowby)
+    writer("json.toggle", 3, changes!(scalars::toggle)).doc("key path", "Inverts booleans."),
+    writer("json.numincrby", 4, changes!(numbers::numincrby))
+        .doc("key path number", "Adds to numbers."),
+    writer("json.nummultby", 4, changes!(numbers::nummultby))
+        .doc("key path number", "Multiplies numbers."),
+    writer("json.numpowby", 4, changes!(numbers::numpowby))
         .doc("key path number", "Raises numbers to a power."),
-    grower("json.strappend", -3, scalars::strappend)
+    grower("json.strappend", -3, changes!(scalars::strappend))
         .doc("key [path] value", "Appends a JSON string to strings."),
     reader("json.strlen", -2, inspect::strlen)
         .doc("key [path]", "Gives the lengths of strings, in bytes."),
-    grower("json.arrappend", -3, arrays::arrappend)
+    grower("json.arrappend", -3, changes!(arrays::arrappend))
         .doc("key path value [value ...]", "Appends values to arrays."),
-    grower("json.arrinsert", -5, arrays::arrinsert).doc(
+    grower("json.arrinsert", -5, changes!(arrays::arrinsert)).doc(
         "key path index value [value ...]",
         "Inserts values into arrays, before an index.",
     ),
-    writer("json.arrpop", -2, arrays::arrpop).doc(
+    writer("json.arrpop", -2, changes!(arrays::arrpop)).doc(
         "key [FORMAT <STRINGS | EXPAND1 | EXPAND>] [path [index]]",
         "Removes and gives one element of arrays.",
     ),
-    writer("json.arrtrim", 5, arrays::arrtrim)
+    writer("json.arrtrim", 5, changes!(arrays::arrtrim))
         .doc("key path start stop", "Keeps only a range of arrays."),
     reader("json.arrindex", -4, arrays::arrindex).doc(
         "key path value [start [stop]]",
@@ -185,7 +199,47 @@ fn open<'w>(db: &'w mut Db, key: &'w [u8]) -> CommandResult<Option<Write<'w, Doc
     db.write(key).or(Err(WRONG_TYPE))
 }
 
+/// Runs the handler of a write to one document.
+#[inline]
+fn change(
+    db: &mut Db,
+    args: Args,
+    reply: &mut Reply,
+    handler: impl FnOnce(&mut Db, Args, &mut Reply, &mut Work) -> CommandResult,
+) -> CommandResult {
+    let work = &mut Work::new(db.is_replaying());
+    handler(db, args, reply, work)?;
+    if let Some(key) = args.get(0).filter(|_| work.has_avoided_defect()) {
+        record_document(db, key);
+    }
+    Ok(())
+}
+
+/// Records the outcome of a command that a replay would not repeat.
+#[cold]
+fn record_document(db: &mut Db, key: &[u8]) {
+    if !db.is_rewriting() {
+        return;
+    }
+    let Some(entry) = db.peek(key) else {
+        return db.rewrite_if_changed(&[&"DEL", &key]);
+    };
+    let (due, payload) = (
+        entry.deadline().unwrap_or(0),
+        dump_value(entry, db.settings()),
+    );
+    db.rewrite_if_changed(&[&"RESTORE", &key, &due, &&payload[..], &"REPLACE", &"ABSTTL"]);
+}
+
 impl Write<'_, Document> {
+    /// The root, for whose size the work then allows.
+    #[inline]
+    fn root_for(&self, work: &mut Work) -> Json<'_> {
+        let root = self.get().root();
+        work.extend(root.size());
+        root
+    }
+
     /// Ends a command that has not failed. As in Redis, a WATCH fails even if nothing has changed.
     #[inline]
     fn end(self, is_changed: bool, event: &'static str) {
@@ -202,8 +256,13 @@ fn text(argument: &[u8]) -> CommandResult<&str> {
 }
 
 #[inline]
-fn path(argument: &[u8]) -> CommandResult<Path> {
-    Ok(Path::parse(text(argument)?)?)
+fn path(argument: &[u8], work: &mut Work) -> CommandResult<Path> {
+    Ok(Path::parse(text(argument)?, work)?)
+}
+
+/// The array that the value at a trail is an element of.
+fn array_around<'a>(root: Json<'a>, trail: &[u32]) -> Option<Container<'a>> {
+    root.at(trail.split_last()?.1).array()
 }
 
 /// The next argument, or else the root as a legacy path.

@@ -11,7 +11,7 @@ type Printed = Result<(), TooMuchWork>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Text,
-    /// RESP3's types, but text for an array or an object.
+    /// RESP3's types, but text for a string, an array or an object.
     Scalars,
     /// RESP3's types throughout.
     Expanded,
@@ -42,7 +42,8 @@ impl Format {
         most: usize,
     ) -> Printed {
         match (self, value.view()) {
-            (Self::Text, _) | (Self::Scalars, View::Array(_) | View::Object(_)) => {
+            (Self::Text, _)
+            | (Self::Scalars, View::String(_) | View::Array(_) | View::Object(_)) => {
                 write_text(reply, style, (value.size(), most), |it| it.value(value))?;
             }
             (_, View::Null) => reply.null(),

@@ -1,55 +1,64 @@
-//! JSON.SET, JSON.MSET and JSON.MERGE, which store a value or make the place for it.
+//! JSON.SET and JSON.MERGE, which store a value or make the place for it.
 
-use foldhash::HashMap;
 use tessera_protocol::Reply;
 
 use super::targets::{Targets, check_size};
-use super::{TOO_DEEP, WRONG_TYPE, open, path, text};
+use super::{array_around, open, path, text};
 use crate::db::{Allowance, Expiry};
 use crate::types::json::{
-    self, Document, Edit, Editable, Json, Last, MAX_DEPTH, Packed, Path, Precision, Trail, Work,
+    self, Address, Document, Edit, Editable, Json, Last, MAX_DEPTH, Packed, Path, Precision, Trail,
+    Work,
 };
 use crate::{Args, CommandError, CommandResult, Db, Event, EventClass};
 
-const NOT_AT_ROOT: CommandError =
+pub(super) const NOT_AT_ROOT: CommandError =
     CommandError::Message("ERR new objects must be created at the root");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Condition {
+pub(super) enum Condition {
     Always,
     IfAbsent,
     IfPresent,
 }
 
 /// A value, and the path to put it at.
-struct Assignment {
-    path: Path,
+pub(super) struct Assignment {
+    pub(super) path: Path,
     value: Packed,
 }
 
 /// Where a value goes.
-enum Places {
+pub(super) enum Places {
     Nowhere,
     /// Nowhere, since it would lie too deep.
     TooDeep,
     Root,
     Existing(Targets<()>),
-    /// Under the path's last name, in this object.
+    /// Under the path's last name, in this value if it is an object.
     NewMember(Trail),
+    /// As `Existing`, where a change may move or remove the later ones.
+    ExistingAt(Vec<Address>),
+    /// As `NewMember`, if there is an object without that name by then.
+    NewMemberAt(Address),
 }
 
 impl Assignment {
     #[inline]
-    fn parse(path_text: &[u8], value: &[u8], precision: Option<Precision>) -> CommandResult<Self> {
+    pub(super) fn parse(
+        path_text: &[u8],
+        value: &[u8],
+        precision: Option<Precision>,
+        work: &mut Work,
+    ) -> CommandResult<Self> {
         let value = json::parse(text(value)?, precision)?;
         check_size(value.bytes.len())?;
-        let path = path(path_text)?;
+        let path = path(path_text, work)?;
         Ok(Self { path, value })
     }
 
     /// Checks all that could fail.
     #[inline]
-    fn places(
+    pub(super) fn places<const MERGES: bool>(
         &self,
         root: Json,
         condition: Condition,
@@ -63,13 +72,31 @@ impl Assignment {
             });
         }
         let size = self.value.bytes.len();
-        let found = Targets::find(root, &self.path, work, |_| Some(()))?;
+        let mut found = Targets::find(root, &self.path, work, |_| Some(()))?;
         if condition != Condition::IfAbsent && !found.is_empty() {
+            if !MERGES {
+                found.drop_nested();
+            }
+            let room = MAX_DEPTH - self.value.depth;
+            // Redis drops only the writes that would lie too deep.
+            if found.depth() > room && work.meets_defect() {
+                found.list.retain(|target| target.trail.len() <= room);
+            }
             found.check_growth(root, size, work, allowance)?;
-            return Ok(match found.depth() + self.value.depth {
-                ..=MAX_DEPTH => Places::Existing(found),
-                _ => Places::TooDeep,
-            });
+            if found.is_empty() || found.depth() > room {
+                return Ok(Places::TooDeep);
+            }
+            if (found.list.iter()).any(|target| self.stops_redis(root, &target.trail)) {
+                work.meets_defect();
+            }
+            if MERGES {
+                // Every few bytes of a patch may be a change of their own.
+                work.spend(4 * (found.list.len() - 1) * size)?;
+                if found.has_nested() {
+                    return Ok(Places::ExistingAt(found.addresses(root, work)?));
+                }
+            }
+            return Ok(Places::Existing(found));
         }
         match self.path.last() {
             _ if condition == Condition::IfPresent => Ok(Places::Nowhere),
@@ -87,13 +114,21 @@ impl Assignment {
         }
     }
 
+    /// Redis crashes when an array's only element is a number, and is replaced by something else.
+    #[inline]
+    fn stops_redis(&self, root: Json, trail: &[u32]) -> bool {
+        trail.last() == Some(&0)
+            && !self.value.root().is_number()
+            && array_around(root, trail).is_some_and(|it| it.len == 1 && it.value(0).is_number())
+    }
+
     /// Tells whether there was a place. `store` puts the value where there is one already.
     #[inline]
-    fn apply<D: Editable>(
+    pub(super) fn apply<D: Editable>(
         &self,
         document: &mut D,
         places: &Places,
-        store: impl Fn(&mut D, &[u32], &Packed),
+        mut store: impl FnMut(&mut D, &[u32], &Packed),
     ) -> bool {
         match (places, self.path.last()) {
             (Places::Root, _) => store(document, &[], &self.value),
@@ -101,26 +136,58 @@ impl Assignment {
                 (targets.list.iter()).for_each(|it| store(document, &it.trail, &self.value));
             }
             (Places::NewMember(trail), Some(Last::Name(name))) => {
-                document.add_member(trail, name, &self.value.bytes);
+                return self.add(document, trail, name);
+            }
+            (Places::ExistingAt(addresses), _) => {
+                let mut is_stored = false;
+                for address in addresses {
+                    if let Some(trail) = address.find(document.root()) {
+                        store(document, &trail, &self.value);
+                        is_stored = true;
+                    }
+                }
+                return is_stored;
+            }
+            (Places::NewMemberAt(address), Some(Last::Name(name))) => {
+                let root = document.root();
+                let lacks_name = |trail: &Trail| {
+                    (root.at(trail).object()).is_some_and(|object| object.find(name).is_none())
+                };
+                let trail = address.find(root).filter(lacks_name);
+                return trail.is_some_and(|trail| self.add(document, &trail, name));
             }
             _ => return false,
         }
         true
     }
 
+    /// Tells whether the value at the trail is an object, which alone takes a member.
+    fn add(&self, document: &mut impl Editable, trail: &[u32], name: &[u8]) -> bool {
+        let is_object = document.root().at(trail).object().is_some();
+        if is_object {
+            document.add_member(trail, name, &self.value.bytes);
+        }
+        is_object
+    }
+
     #[inline]
-    fn create(self, db: &mut Db, key: &[u8], event: &'static str) {
+    pub(super) fn create(self, db: &mut Db, key: &[u8], event: &'static str) {
         let event = Event::new(EventClass::MODULE, event);
         db.store(key, Document::value(self.value), Expiry::Never, event);
     }
 }
 
 #[inline]
-fn replace(document: &mut impl Editable, trail: &[u32], value: &Packed) {
+pub(super) fn replace(document: &mut impl Editable, trail: &[u32], value: &Packed) {
     document.edit(trail, Edit::Replace(&value.bytes));
 }
 
-fn merge_into(document: &mut impl Editable, trail: &[u32], patch: &Packed) {
+fn merge_into(document: &mut impl Editable, trail: &[u32], patch: &Packed, work: &mut Work) {
+    // Redis fails at an element of an array of numbers.
+    let root = document.root();
+    if root.at(trail).is_number() && array_around(root, trail).is_some() {
+        work.meets_defect();
+    }
     json::merge(document, &mut trail.into(), patch.root());
 }
 
@@ -136,7 +203,12 @@ fn has_format(args: &mut Args) -> CommandResult<bool> {
 }
 
 /// JSON.SET key path value [NX | XX] [FORMAT format] [FPHA type]
-pub(super) fn set(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn set(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     const CONDITIONS: [(&str, Condition); 2] =
         [("NX", Condition::IfAbsent), ("XX", Condition::IfPresent)];
     const PRECISIONS: [(&str, Precision); 4] = [
@@ -157,15 +229,20 @@ pub(super) fn set(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResu
             condition = chosen.ok_or(CommandError::Syntax)?;
         }
     }
-    assign::<false>(db, words, condition, precision, reply)
+    assign::<false>(db, words, condition, precision, reply, work)
 }
 
 /// JSON.MERGE key path value [FORMAT format]
-pub(super) fn merge(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+pub(super) fn merge(
+    db: &mut Db,
+    mut args: Args,
+    reply: &mut Reply,
+    work: &mut Work,
+) -> CommandResult {
     let words = [args.key()?, args.arg()?, args.arg()?];
     while has_format(&mut args)? {}
     args.finish()?;
-    assign::<true>(db, words, Condition::Always, None, reply)
+    assign::<true>(db, words, Condition::Always, None, reply, work)
 }
 
 #[inline]
@@ -175,24 +252,21 @@ fn assign<const MERGES: bool>(
     condition: Condition,
     precision: Option<Precision>,
     reply: &mut Reply,
+    work: &mut Work,
 ) -> CommandResult {
     let (event, allowance) = (
         if MERGES { "json.merge" } else { "json.set" },
         &mut db.allowance(),
     );
-    let assignment = Assignment::parse(path, value, precision);
+    let assignment = Assignment::parse(path, value, precision, work);
     if let Some(mut document) = open(db, key)? {
-        let (assignment, root) = (assignment?, document.root());
-        let work = &mut Work::on(root.size());
-        let places = assignment.places(root, condition, work, allowance)?;
+        let (assignment, root) = (assignment?, document.root_for(work));
+        let places = assignment.places::<MERGES>(root, condition, work, allowance)?;
         let is_stored = if MERGES {
-            let size = assignment.value.bytes.len();
-            check_size(root.size() + size)?;
-            // Every few bytes of a patch may be a change of their own.
-            if let Places::Existing(targets) = &places {
-                work.spend(4 * (targets.list.len() - 1) * size)?;
-            }
-            assignment.apply(&mut document, &places, merge_into)
+            check_size(root.size() + assignment.value.bytes.len())?;
+            assignment.apply(&mut document, &places, |document, trail, patch| {
+                merge_into(document, trail, patch, work);
+            })
         } else {
             assignment.apply(&mut document, &places, replace)
         };
@@ -213,65 +287,4 @@ fn assign<const MERGES: bool>(
         _ => return Err(NOT_AT_ROOT),
     }
     Ok(())
-}
-
-/// JSON.MSET key path value [key path value ...]
-pub(super) fn mset(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
-    if !args.len().is_multiple_of(3) {
-        return Err(CommandError::WrongArity);
-    }
-    let triples = Vec::from_iter(std::iter::from_fn(|| {
-        Some([args.next()?, args.next()?, args.next()?])
-    }));
-    let (writes, depends_on_itself) = plan(db, &triples)?;
-    for (words @ [key, ..], (assignment, places)) in triples.iter().zip(writes) {
-        let is_stored = open(db, key)?.map(|mut document| {
-            let is_stored = assignment.apply(&mut document, &places, replace);
-            document.end(is_stored, "json.mset");
-            is_stored
-        });
-        if is_stored.is_none() {
-            assignment.create(db, key, "json.mset");
-        }
-        // Redis would follow all paths before its first write.
-        if depends_on_itself && is_stored != Some(false) {
-            db.rewrite_if_changed(&[&"JSON.MSET", &&words[..]]);
-        }
-    }
-    reply.ok();
-    Ok(())
-}
-
-/// Finds each write's places, changing nothing. A path into a document that an earlier triple
-/// writes is followed in a draft. Also tells whether there is such a path.
-fn plan(db: &mut Db, triples: &[[&[u8]; 3]]) -> CommandResult<(Vec<(Assignment, Places)>, bool)> {
-    let mut writes: Vec<(Assignment, Places)> = Vec::with_capacity(triples.len());
-    let mut drafts = HashMap::<_, (Option<Document>, Vec<usize>)>::default();
-    let (work, allowance, mut has_draft) = (&mut Work::on(0), &mut db.allowance(), false);
-    let is_replaying = db.is_replaying();
-    for (number, &[key, path, value]) in triples.iter().enumerate() {
-        let stored = db.probe(key).map(|entry| entry.typed::<Document>());
-        let stored = stored.transpose().or(Err(WRONG_TYPE))?;
-        let assignment = Assignment::parse(path, value, None)?;
-        let (draft, pending) = drafts.entry(key).or_default();
-        let places = if assignment.path.is_root() {
-            Places::Root
-        } else {
-            let stored = stored.ok_or(NOT_AT_ROOT)?;
-            for (earlier, places) in pending.drain(..).map(|number| &writes[number]) {
-                earlier.apply(draft.get_or_insert_with(|| stored.draft()), places, replace);
-                has_draft = true;
-            }
-            let root = draft.as_ref().map_or(stored.root(), Document::root);
-            work.extend(root.size());
-            match assignment.places(root, Condition::Always, work, allowance)? {
-                // Redis drops such a write, and records the command.
-                Places::TooDeep if !is_replaying => return Err(TOO_DEEP),
-                places => places,
-            }
-        };
-        pending.push(number);
-        writes.push((assignment, places));
-    }
-    Ok((writes, has_draft))
 }

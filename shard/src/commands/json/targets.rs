@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use tessera_protocol::Reply;
 
 use crate::db::Allowance;
-use crate::types::json::{Json, MAX_SIZE, Path, Trail, Work};
+use crate::types::json::{Address, Json, MAX_SIZE, Path, Trail, Work};
 use crate::{CommandError, CommandResult};
 
 /// What a further entry costs beyond its own bytes, at most.
@@ -15,6 +15,12 @@ pub(super) struct Target<T> {
     /// Its number among all that the path selects.
     number: usize,
     pub(super) data: T,
+}
+
+impl<T> Target<T> {
+    fn is_inside(&self, other: &Self) -> bool {
+        self.trail.len() > other.trail.len() && self.trail.starts_with(&other.trail)
+    }
 }
 
 pub(super) struct Targets<T> {
@@ -59,13 +65,52 @@ impl<T> Targets<T> {
         })
     }
 
-    /// Drops repeats, and those that lie inside another.
+    pub(super) fn has_repeats(&self) -> bool {
+        (self.list.windows(2)).any(|pair| pair[0].trail == pair[1].trail)
+    }
+
+    /// Whether any lies inside another.
+    pub(super) fn has_nested(&self) -> bool {
+        (self.list.windows(2)).any(|pair| pair[0].is_inside(&pair[1]))
+    }
+
+    /// Drops those that lie inside another.
     #[inline]
-    pub(super) fn outermost(mut self) -> Self {
+    pub(super) fn drop_nested(&mut self) {
         self.list.reverse();
-        (self.list).dedup_by(|inner, outer| inner.trail.starts_with(&outer.trail));
+        self.list.dedup_by(|inner, outer| inner.is_inside(outer));
         self.list.reverse();
-        self
+    }
+
+    #[inline]
+    pub(super) fn drop_repeats(&mut self) {
+        self.list.dedup_by(|one, other| one.trail == other.trail);
+    }
+
+    /// In the order of selection.
+    pub(super) fn addresses(mut self, root: Json, work: &mut Work) -> CommandResult<Vec<Address>> {
+        self.list.sort_unstable_by_key(|target| target.number);
+        let address = |target: &Target<T>| Ok(Address::of(root, &target.trail, work)?);
+        self.list.iter().map(address).collect()
+    }
+
+    /// Has a legacy path answer for the target with the last address, as Redis does where a change
+    /// moves elements.
+    #[inline]
+    pub(super) fn answer_by_address(&mut self, root: Json, work: &mut Work) -> CommandResult {
+        if !self.is_legacy || self.list.len() < 2 {
+            return Ok(());
+        }
+        let mut last: Option<(Address, &mut usize)> = None;
+        for Target { trail, number, .. } in &mut self.list {
+            let address = Address::of(root, trail, work)?;
+            if (last.as_ref()).is_none_or(|(known, _)| address.compare(known).is_ge()) {
+                last = Some((address, number));
+            }
+        }
+        *last.expect("there are targets").1 = self.selected;
+        self.selected += 1;
+        Ok(())
     }
 
     /// A legacy path must select a value that the command applies to.
@@ -98,11 +143,21 @@ impl<T> Targets<T> {
         work.extend(bytes);
         work.spend_on_bytes(total)?;
         check_size(root.size() + total)?;
-        // The request itself accounts for one copy. Each kilobyte of the others may split a run,
-        // which moves the runs that follow.
-        let copies = self.list.len().saturating_sub(1) * bytes;
-        work.spend((copies >> 10) * (root.size() >> 10))?;
-        allowance.take(copies)
+        self.spend_on_splits(root, bytes, work)?;
+        // The request itself accounts for one copy.
+        allowance.take(self.list.len().saturating_sub(1) * bytes)
+    }
+
+    /// Each kilobyte that further targets gain may split a run, which moves the runs that follow.
+    #[inline]
+    pub(super) fn spend_on_splits(
+        &self,
+        root: Json,
+        bytes: usize,
+        work: &mut Work,
+    ) -> CommandResult {
+        let gained = self.list.len().saturating_sub(1) * bytes;
+        Ok(work.spend((gained >> 10) * (root.size() >> 10))?)
     }
 
     /// In the order of selection, with `None` for a value that was passed over.

@@ -60,7 +60,7 @@ fn what_passes_a_limit_is_refused_and_changes_nothing() {
             "ERR the path is longer",
         ),
         (
-            format!("json.get deep $[?{}]", "(".repeat(33)),
+            format!("json.get deep $[?{}]", "(".repeat(129)),
             "ERR the path nests",
         ),
         (
@@ -83,6 +83,15 @@ fn what_passes_a_limit_is_refused_and_changes_nothing() {
     keyspace.context.headroom = Some(50_000);
     assert!(run(keyspace, r#"json.set wide $[*] "123456789""#).starts_with("OOM"));
     assert!(keyspace.data() == before);
+}
+
+#[test]
+fn filters_can_nest_up_to_their_limit() {
+    let keyspace = &mut keyspace();
+    run(keyspace, &format!("json.set k $ {}", nested(127)));
+    let filters = "$[0][0][?".repeat(128) + "@" + &"]".repeat(128);
+    let expected = format!("[{}]", nested(124));
+    assert_eq!(run(keyspace, &format!("json.get k {filters}")), expected);
 }
 
 #[test]

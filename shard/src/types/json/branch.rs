@@ -200,7 +200,7 @@ impl Branch {
 
     fn remove_member(&mut self, place: usize) -> usize {
         let last = self.len() - 1;
-        let hash_at = |place| spread(hash_name(Container::of_branch(self).entry(place).0));
+        let hash_at = |place| spread(self.runs_from(place)[0].hash_at(place));
         let (hash, last_hash) = (hash_at(place), hash_at(last));
         let is_at = |place| move |member: &Member| member.place as usize == place;
         if let Ok(member) = self.members.find_entry(hash, is_at(place)) {
@@ -212,7 +212,7 @@ impl Branch {
         if self.members.len() < self.members.num_buckets() / 4 {
             self.members.shrink_to_fit(|member| spread(member.hash));
         }
-        let moved = self.runs_from(last)[0].last_entry(true);
+        let moved = self.runs_from(last)[0].last_member();
         let mut retired = self.replace_entry(last, |_| {});
         if place != last {
             retired += self.replace_entry(place, |cutter| cutter.add_run(&moved));

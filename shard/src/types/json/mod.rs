@@ -18,6 +18,7 @@
 //!
 //! To read values, take the [`Json`] that `root` gives, and select from it with a [`Path`].
 
+mod address;
 mod branch;
 mod cbor;
 mod decode;
@@ -37,6 +38,7 @@ mod work;
 
 use std::sync::Arc;
 
+pub(crate) use self::address::{Address, Step};
 use self::branch::Branch;
 pub(crate) use self::decode::decode;
 pub(crate) use self::edit::{Edit, Editable};

@@ -113,36 +113,49 @@ impl Precision {
         ["F16", "BF16", "F32", "F64"][self as usize]
     }
 
+    #[inline]
     pub(super) fn width(self) -> usize {
         [2, 2, 4, 8][self as usize]
     }
 
     /// The nearest number that it holds, unless the value is beyond its range.
+    #[inline]
     pub(crate) fn round(self, value: f64) -> Option<f64> {
         let (fraction_bits, top_exponent) = match self {
             Self::Half => (10, 15),
             Self::Brain => (7, 127),
-            Self::Single => (23, 127),
+            Self::Single => return Some(f64::from(value as f32)).filter(|it| it.is_finite()),
             Self::Double => return Some(value),
         };
         let exponent = (value.abs().to_bits() >> 52) as i32 - 1023;
-        let unit = power_of_two(exponent.clamp(1 - top_exponent, top_exponent) - fraction_bits);
-        let rounded = (value / unit).round_ties_even() * unit;
+        // A double of this size has its last bit where the precision does, so adding it rounds.
+        let shift =
+            power_of_two(exponent.clamp(1 - top_exponent, top_exponent) - fraction_bits + 52);
+        let rounded = (value.abs() + shift - shift).copysign(value);
         (rounded.abs() < power_of_two(top_exponent + 1)).then_some(rounded)
     }
 
-    pub(super) fn holds(self, value: f64) -> bool {
+    pub(crate) fn holds(self, value: f64) -> bool {
         self.round(value) == Some(value)
     }
 
+    /// Appends a value that it holds to a typed array's elements.
+    #[inline]
+    pub(super) fn push(self, elements: &mut Vec<u8>, value: f64) {
+        let len = elements.len() + self.width();
+        elements.extend_from_slice(&self.bits(value).to_le_bytes());
+        elements.truncate(len);
+    }
+
     /// Of a value that it holds.
+    #[inline]
     fn bits(self, value: f64) -> u64 {
         match self {
             Self::Half => {
                 let magnitude = (value.abs() * power_of_two(-HALF_BIAS)).to_bits() >> HALF_SHIFT;
                 u64::from(value.is_sign_negative()) << 15 | magnitude
             }
-            Self::Brain => Self::Single.bits(value) >> 16,
+            Self::Brain => ((value as f32).to_bits() >> 16).into(),
             Self::Single => (value as f32).to_bits().into(),
             Self::Double => value.to_bits(),
         }
@@ -165,7 +178,11 @@ impl Precision {
     /// The first of a typed array's elements.
     #[inline]
     pub(super) fn read(self, elements: &[u8]) -> f64 {
-        self.value(little_endian(&elements[..self.width()]))
+        self.value(match self {
+            Self::Half | Self::Brain => little_endian(&elements[..2]),
+            Self::Single => little_endian(&elements[..4]),
+            Self::Double => little_endian(&elements[..8]),
+        })
     }
 
     pub(super) fn read_all(self, elements: &[u8]) -> impl ExactSizeIterator<Item = f64> {
@@ -179,8 +196,7 @@ impl Precision {
             let head = Head::of(items);
             let is_float = head.major == cbor::SIMPLE && head.len > 1;
             let value = is_float.then(|| Number::of(head).to_f64());
-            let bits = self.bits(value.filter(|value| self.holds(*value))?);
-            elements.extend_from_slice(&bits.to_le_bytes()[..self.width()]);
+            self.push(&mut elements, value.filter(|value| self.holds(*value))?);
             items = &items[head.len..];
         }
         Some(elements)
@@ -189,5 +205,7 @@ impl Precision {
 
 #[inline]
 pub(super) fn little_endian(bytes: &[u8]) -> u64 {
-    (bytes.iter().rev()).fold(0, |value, byte| value << 8 | u64::from(*byte))
+    let mut word = [0; 8];
+    word[..bytes.len()].copy_from_slice(bytes);
+    u64::from_le_bytes(word)
 }

@@ -119,12 +119,28 @@ impl Packer {
     #[inline]
     fn close(&mut self, open: Open, major: u8, len: usize) {
         self.depth -= 1;
+        self.put_head(open.start, major, len);
+    }
+
+    /// Begins a string whose bytes the caller appends. Tells where they start.
+    pub(super) fn begin_text(&mut self) -> usize {
+        self.out.push(0);
+        self.out.len()
+    }
+
+    pub(super) fn end_text(&mut self, start: usize) {
+        self.put_head(start, cbor::TEXT, self.out.len() - start);
+    }
+
+    /// Into the one byte before `start`, and more if it needs them.
+    #[inline]
+    fn put_head(&mut self, start: usize, major: u8, len: usize) {
         if cbor::head_len(len) == 1 {
-            self.out[open.start - 1] = major << 5 | len as u8;
+            self.out[start - 1] = major << 5 | len as u8;
         } else {
             let mut head = Vec::new();
             cbor::push_head(&mut head, major, len as u64);
-            self.out.splice(open.start - 1..open.start, head);
+            self.out.splice(start - 1..start, head);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::packer::Packer;
+use super::packer::{Open, Packer};
 use super::print::plain_len;
 use super::{Number, Packed, Precision, cbor};
 
@@ -173,35 +173,53 @@ impl<'a> Parser<'a> {
     fn array(&mut self) -> Result {
         self.at += 1;
         let open = (self.packer.open()).ok_or_else(|| self.error("recursion limit exceeded"))?;
-        let (mut len, mut typed) = (0, self.precision);
+        if let Some(precision) = self.precision {
+            return self.typed_elements(open, precision);
+        }
+        let mut len = 0;
         while self.has_entry(len == 0, b']')? {
-            typed = typed.filter(|_| matches!(self.peek(), Some(b'-' | b'0'..=b'9')));
-            match typed {
-                Some(precision) => self.rounded(precision)?,
-                None => self.value()?,
-            }
+            self.value()?;
             len += 1;
         }
-        let floats = &self.packer.out[open.start..];
-        match typed.and_then(|precision| Some((precision, precision.elements_of(floats)?))) {
-            Some((precision, elements)) => {
-                self.packer.retract(open);
-                precision.push_array_head(&mut self.packer.out, len);
-                self.packer.out.extend_from_slice(&elements);
-            }
-            None => self.packer.close_array(open, len),
-        }
+        self.packer.close_array(open, len);
         Ok(())
     }
 
     #[inline(never)]
-    fn rounded(&mut self, precision: Precision) -> Result {
-        let Some(value) = precision.round(self.number()?.to_f64()) else {
-            _ = self.eat_token(b']') || self.eat(b',');
-            return Err(self.error(&format!("value out of range for {}", precision.name())));
-        };
-        Number::Float(value).push(&mut self.packer.out);
+    fn typed_elements(&mut self, open: Open, precision: Precision) -> Result {
+        let mut elements = Vec::new();
+        while self.has_entry(elements.is_empty(), b']')? {
+            if !matches!(self.peek(), Some(b'-' | b'0'..=b'9')) {
+                return self.plain_after_all(open, precision.read_all(&elements));
+            }
+            let Some(value) = precision.round(self.number()?.to_f64()) else {
+                _ = self.eat_token(b']') || self.eat(b',');
+                return Err(self.error(&format!("value out of range for {}", precision.name())));
+            };
+            precision.push(&mut elements, value);
+        }
+        self.packer.retract(open);
+        precision.push_array_head(&mut self.packer.out, elements.len() / precision.width());
+        self.packer.out.extend_from_slice(&elements);
         Ok(())
+    }
+
+    /// Goes on from the first element that is no number.
+    fn plain_after_all(
+        &mut self,
+        open: Open,
+        numbers: impl ExactSizeIterator<Item = f64>,
+    ) -> Result {
+        let mut len = numbers.len();
+        numbers.for_each(|value| Number::Float(value).push(&mut self.packer.out));
+        loop {
+            self.value()?;
+            len += 1;
+            if !self.has_entry(false, b']')? {
+                self.packer.close_array(open, len);
+                return Ok(());
+            }
+        }
     }
 
     #[inline(always)]
@@ -218,28 +236,39 @@ impl<'a> Parser<'a> {
 
     #[inline(never)]
     fn escaped_string(&mut self) -> Result {
-        let mut text = Vec::new();
+        let start = self.packer.begin_text();
         loop {
             let plain = &self.rest()[..plain_len(self.rest())];
-            text.extend_from_slice(plain);
+            self.packer.out.extend_from_slice(plain);
             self.at += plain.len();
             if self.eat(b'"') {
-                cbor::push_text(&mut self.packer.out, &text);
+                self.packer.end_text(start);
                 return Ok(());
             }
             if !self.eat(b'\\') {
                 let cause = "control character (\\u0000-\\u001F) found while parsing a string";
                 return Err(self.unexpected(cause, UNENDED_STRING));
             }
-            text.extend_from_slice(self.escape()?.encode_utf8(&mut [0; 4]).as_bytes());
+            let byte = match self.peek() {
+                Some(byte @ (b'"' | b'\\' | b'/')) => byte,
+                Some(b'b') => 8,
+                Some(b'f') => 12,
+                Some(b'n') => b'\n',
+                Some(b'r') => b'\r',
+                Some(b't') => b'\t',
+                _ => {
+                    let letter = self.code_point()?;
+                    (self.packer.out).extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+                    continue;
+                }
+            };
+            self.at += 1;
+            self.packer.out.push(byte);
         }
     }
 
-    /// What follows a backslash.
-    fn escape(&mut self) -> Result<char> {
-        if let Some(at) = b"\"\\/bfnrt".iter().position(|letter| self.eat(*letter)) {
-            return Ok(b"\"\\/\x08\x0c\n\r\t"[at].into());
-        }
+    /// What follows a backslash, if that is no escape of one letter.
+    fn code_point(&mut self) -> Result<char> {
         if !self.eat(b'u') {
             return Err(self.unexpected(INVALID_ESCAPE, UNENDED_STRING));
         }
@@ -267,12 +296,17 @@ impl<'a> Parser<'a> {
     /// Reads one digit or more onto the end of `value`, which wraps. Tells how many.
     #[inline(always)]
     fn digits(&mut self, value: &mut u64) -> Result<usize> {
-        let start = self.at;
-        while let Some(digit @ b'0'..=b'9') = self.peek() {
-            *value = value.wrapping_mul(10).wrapping_add((digit - b'0').into());
-            self.at += 1;
+        let (rest, mut count) = (self.rest(), 0);
+        while let Some(eight) = rest[count..].first_chunk().and_then(eight_digits) {
+            *value = value.wrapping_mul(100_000_000).wrapping_add(eight);
+            count += 8;
         }
-        match self.at - start {
+        while let Some(digit @ b'0'..=b'9') = rest.get(count) {
+            *value = value.wrapping_mul(10).wrapping_add((digit - b'0').into());
+            count += 1;
+        }
+        self.at += count;
+        match count {
             0 => Err(self.unexpected(INVALID_NUMBER, UNENDED_VALUE)),
             count => Ok(count),
         }
@@ -317,6 +351,19 @@ impl<'a> Parser<'a> {
             magnitude
         }))
     }
+}
+
+/// Their value, if all are digits. Each step joins neighbours: into pairs, fours, and the whole.
+#[inline(always)]
+fn eight_digits(text: &[u8; 8]) -> Option<u64> {
+    const ONES: u64 = u64::MAX / 255;
+    let digits = u64::from_le_bytes(*text) ^ (ONES * u64::from(b'0'));
+    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 /// The double that is nearest to a number. `decimal` is its digits and its power of ten, if those fit.

@@ -1,5 +1,6 @@
 //! Writes values as JSON text, with Redis's escapes and digits.
 
+use super::branch::Branch;
 use super::cbor::{self, Head};
 use super::{Json, Number, Precision, TooMuchWork};
 
@@ -44,6 +45,7 @@ impl<'a> Printer<'a> {
             {
                 push_item(self.out, item);
             }
+            (Json::Branch(branch), _) if self.is_compact => self.compact_branch(branch)?,
             (_, None) => unreachable!("a branch is a container"),
             (_, Some(object)) if object.is_object => self.object(object.entries(), Self::value)?,
             (_, Some(array)) => self.array(array.entries(), |printer, (_, element)| {
@@ -54,6 +56,26 @@ impl<'a> Printer<'a> {
                 Ok(())
             })?,
         }
+        Ok(())
+    }
+
+    /// A run at a time, which passes no value twice.
+    fn compact_branch(&mut self, branch: &Branch) -> Result {
+        let is_object = branch.is_object();
+        self.out.push(if is_object { b'{' } else { b'[' });
+        for run in branch.runs() {
+            self.pad(if run.start() > 0 { b"," } else { b"" })?;
+            match &run.child {
+                None => _ = push_entries(self.out, is_object, run.count(), &run.bytes),
+                Some(child) => {
+                    if is_object {
+                        push_name(self.out, &run.bytes);
+                    }
+                    self.compact_branch(child)?;
+                }
+            }
+        }
+        self.out.push(if is_object { b'}' } else { b']' });
         Ok(())
     }
 
@@ -138,7 +160,14 @@ fn push_item<'b>(out: &mut Vec<u8>, bytes: &'b [u8]) -> &'b [u8] {
             push_string(out, text);
             return rest;
         }
-        (cbor::ARRAY | cbor::MAP, _) => return push_entries(out, head, rest),
+        (cbor::UNSIGNED, _) => push_unsigned(out, head.argument),
+        (cbor::ARRAY | cbor::MAP, _) => {
+            let is_object = head.major == cbor::MAP;
+            out.push(if is_object { b'{' } else { b'[' });
+            let rest = push_entries(out, is_object, head.count(), rest);
+            out.push(if is_object { b'}' } else { b']' });
+            return rest;
+        }
         (cbor::TAG, _) => return push_typed_array(out, bytes),
         (_, cbor::NULL) => out.extend_from_slice(b"null"),
         (_, cbor::TRUE) => out.extend_from_slice(b"true"),
@@ -148,23 +177,31 @@ fn push_item<'b>(out: &mut Vec<u8>, bytes: &'b [u8]) -> &'b [u8] {
     rest
 }
 
-fn push_entries<'b>(out: &mut Vec<u8>, head: Head, mut rest: &'b [u8]) -> &'b [u8] {
-    let is_object = head.major == cbor::MAP;
-    out.push(if is_object { b'{' } else { b'[' });
-    for place in 0..head.count() {
+/// Appends so many entries with commas between them, and gives what follows them.
+fn push_entries<'b>(
+    out: &mut Vec<u8>,
+    is_object: bool,
+    count: usize,
+    mut rest: &'b [u8],
+) -> &'b [u8] {
+    for place in 0..count {
         if place > 0 {
             out.push(b',');
         }
         if is_object {
-            let name;
-            (name, rest) = cbor::split_string(rest);
-            push_string(out, name);
-            out.push(b':');
+            rest = push_name(out, rest);
         }
         rest = push_item(out, rest);
     }
-    out.push(if is_object { b'}' } else { b']' });
     rest
+}
+
+#[inline(always)]
+fn push_name<'b>(out: &mut Vec<u8>, member: &'b [u8]) -> &'b [u8] {
+    let (name, value) = cbor::split_string(member);
+    push_string(out, name);
+    out.push(b':');
+    value
 }
 
 #[inline(never)]
@@ -179,6 +216,7 @@ fn push_typed_array<'b>(out: &mut Vec<u8>, bytes: &'b [u8]) -> &'b [u8] {
 }
 
 /// With no more decimals than it takes to tell the value from the others of its precision.
+#[inline]
 fn push_element(out: &mut Vec<u8>, value: f64, precision: Precision) {
     let shortest = match precision {
         Precision::Single => return push_float(out, value as f32),
@@ -186,6 +224,8 @@ fn push_element(out: &mut Vec<u8>, value: f64, precision: Precision) {
         Precision::Half | Precision::Brain => {
             std::iter::successors(Some(1.0), |it| Some(it * 10.0))
                 .take(23)
+                // Fewer decimals than these would leave no digit.
+                .skip_while(|scale| value != 0.0 && (value * scale).abs() < 0.5)
                 .map(|scale| (value * scale).round() / scale)
                 .find(|short| precision.round(*short) == Some(value))
         }
@@ -195,24 +235,32 @@ fn push_element(out: &mut Vec<u8>, value: f64, precision: Precision) {
 
 #[inline]
 fn push_number(out: &mut Vec<u8>, number: Number) {
-    let mut digits = itoa::Buffer::new();
     match number {
-        Number::Integer(value @ 0..10) => out.push(b'0' + value as u8),
-        Number::Integer(value @ 0..) => {
-            out.extend_from_slice(digits.format(value as u64).as_bytes())
+        Number::Integer(value @ 0..) => push_unsigned(out, value as u64),
+        Number::Integer(value) => {
+            out.push(b'-');
+            push_unsigned(out, -value as u64);
         }
-        Number::Integer(value) => out.extend_from_slice(digits.format(value as i64).as_bytes()),
         Number::Float(value) => push_float(out, value),
     }
 }
 
+#[inline(always)]
+fn push_unsigned(out: &mut Vec<u8>, value: u64) {
+    match value {
+        ..10 => out.push(b'0' + value as u8),
+        _ => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
+}
+
 /// The shortest digits that read back the same. An exponent has no plus sign.
-fn push_float(out: &mut Vec<u8>, value: impl zmij::Float) {
-    let (mut digits, start) = (zmij::Buffer::new(), out.len());
-    out.extend_from_slice(digits.format_finite(value).as_bytes());
-    let tail = start.max(out.len().saturating_sub("+308".len()));
-    if let Some(plus) = out[tail..].iter().position(|byte| *byte == b'+') {
-        out.remove(tail + plus);
+#[inline]
+fn push_float(out: &mut Vec<u8>, value: impl zmij::Float + Into<f64> + Copy) {
+    let mut digits = zmij::Buffer::new();
+    let text = digits.format_finite(value).as_bytes();
+    match value.into().abs() < 1e9 {
+        true => out.extend_from_slice(text),
+        false => out.extend(text.iter().filter(|byte| **byte != b'+')),
     }
 }
 
@@ -235,20 +283,36 @@ fn push_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
             return;
         };
         let digit = |value: u8| b"0123456789abcdef"[usize::from(value)];
-        match b"\"\\\x08\x0c\n\r\t"
-            .iter()
-            .position(|known| *known == byte)
-        {
-            Some(at) => out.extend_from_slice(&[b'\\', b"\"\\bfnrt"[at]]),
-            None => out.extend(
-                b"\\u00"
-                    .iter()
-                    .copied()
-                    .chain([byte >> 4, byte & 15].map(digit)),
-            ),
+        match byte {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+            8..=10 | 12 | 13 => out.extend_from_slice(&[b'\\', b"btn fr"[usize::from(byte - 8)]]),
+            _ => out.extend_from_slice(&[
+                b'\\',
+                b'u',
+                b'0',
+                b'0',
+                digit(byte >> 4),
+                digit(byte & 15),
+            ]),
         }
         text = rest;
     }
+}
+
+/// How many bytes of a long string are tested at once.
+const BLOCK: usize = 64;
+
+#[inline(always)]
+fn is_special(byte: &u8) -> bool {
+    (*byte < b' ') | (*byte == b'"') | (*byte == b'\\')
+}
+
+/// A block's test has no branch, so it compiles to vector instructions.
+#[inline(never)]
+fn long_plain_len(text: &[u8]) -> usize {
+    let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, it| any | is_special(it));
+    let passed = BLOCK * text.as_chunks().0.iter().take_while(is_plain).count();
+    passed + plain_len(&text[passed..text.len().min(passed + BLOCK)])
 }
 
 /// How many bytes come before the first quote, backslash or control character.
@@ -257,6 +321,9 @@ pub(super) fn plain_len(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = text.as_chunks::<8>();
     for (number, word) in words.iter().enumerate() {
+        if 8 * number == BLOCK {
+            return BLOCK + long_plain_len(&text[BLOCK..]);
+        }
         let word = u64::from_le_bytes(*word);
         // A byte that is below the bound borrows, which sets a top bit that it did not have.
         let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
@@ -266,6 +333,5 @@ pub(super) fn plain_len(text: &[u8]) -> usize {
             return 8 * number + found.trailing_zeros() as usize / 8;
         }
     }
-    let is_special = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\');
     8 * words.len() + tail.iter().position(is_special).unwrap_or(tail.len())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::branch::Branch;
+use super::branch::{Branch, hash_name};
 use super::cbor::{self, Head};
 use super::{MAX_PACKED, RUN_SIZE};
 use crate::memory::allocated_size;
@@ -19,20 +19,31 @@ pub(super) struct Run {
     /// The place of its first entry.
     start: u32,
     count: u32,
+    /// Of its first name. A long name is always the first, and moving it must not read it.
+    first_hash: u32,
 }
 
 impl Run {
-    fn new(bytes: &[u8], child: Option<Branch>, count: usize) -> Self {
+    fn new(is_object: bool, bytes: &[u8], child: Option<Branch>, count: usize) -> Self {
         Self {
-            // The default one takes no allocation.
-            bytes: if bytes.is_empty() {
-                Arc::default()
-            } else {
-                bytes.into()
-            },
+            bytes: allocate(bytes),
             child: child.map(Arc::new),
             start: 0,
             count: count as u32,
+            first_hash: match is_object {
+                true => hash_name(cbor::split_string(bytes).0),
+                false => 0,
+            },
+        }
+    }
+
+    /// The hash of the name of one of its members.
+    pub(super) fn hash_at(&self, place: usize) -> u32 {
+        match cbor::items(place - self.start(), true) {
+            0 => self.first_hash,
+            before => {
+                hash_name(cbor::split_string(&self.bytes[cbor::skip(&self.bytes, 0, before)..]).0)
+            }
         }
     }
 
@@ -70,19 +81,33 @@ impl Run {
         usize::from(self.child.is_some() || Arc::strong_count(&self.bytes) > 1) * self.memory()
     }
 
-    pub(super) fn last_entry(&self, is_object: bool) -> Self {
-        match cbor::items(self.count() - 1, is_object) {
+    pub(super) fn last_member(&self) -> Self {
+        match cbor::items(self.count() - 1, true) {
             0 => self.clone(),
-            before => Self::new(&self.bytes[cbor::skip(&self.bytes, 0, before)..], None, 1),
+            before => Self::new(
+                true,
+                &self.bytes[cbor::skip(&self.bytes, 0, before)..],
+                None,
+                1,
+            ),
         }
     }
 
     pub(super) fn duplicate(&self) -> Self {
         let child = self.child.as_deref().map(Branch::duplicate);
         Self {
-            start: self.start,
-            ..Self::new(&self.bytes, child, self.count())
+            bytes: allocate(&self.bytes),
+            child: child.map(Arc::new),
+            ..*self
         }
+    }
+}
+
+/// The default one takes no allocation.
+fn allocate(bytes: &[u8]) -> Arc<[u8]> {
+    match bytes {
+        [] => Arc::default(),
+        _ => bytes.into(),
     }
 }
 
@@ -140,7 +165,8 @@ impl Cutter {
 
     fn push(&mut self, entries: &[u8], count: usize) {
         if count > 0 {
-            self.runs.push(Run::new(entries, None, count));
+            self.runs
+                .push(Run::new(self.is_object, entries, None, count));
         }
     }
 
@@ -164,7 +190,8 @@ impl Cutter {
                 let entries = &bytes[value + head.len..];
                 let child = Branch::of_entries(head.major == cbor::MAP, entries, head.count());
                 end = value + child.size();
-                self.runs.push(Run::new(&bytes[at..value], Some(child), 1));
+                self.runs
+                    .push(Run::new(self.is_object, &bytes[at..value], Some(child), 1));
                 start = end;
             } else {
                 gathered += 1;

@@ -97,6 +97,10 @@ impl<'a> Json<'a> {
         }
     }
 
+    pub(crate) fn is_number(self) -> bool {
+        matches!(self.view(), View::Number(_))
+    }
+
     /// The value at a trail that exists.
     pub(crate) fn at(self, trail: &[u32]) -> Self {
         trail.iter().fold(self, |value, place| {
@@ -236,7 +240,7 @@ impl<'a> Container<'a> {
     }
 
     #[inline]
-    pub(super) fn entry(self, place: usize) -> (&'a [u8], Json<'a>) {
+    pub(crate) fn entry(self, place: usize) -> (&'a [u8], Json<'a>) {
         self.entries_from(place).next().expect("the place exists")
     }
 

@@ -11,7 +11,7 @@ type Result<T> = std::result::Result<T, TooMuchWork>;
 pub(super) enum Filter {
     Any(Vec<Filter>),
     All(Vec<Filter>),
-    /// A path holds if it selects anything, and a literal unless it is `false`.
+    /// It holds if the path selects anything.
     Exists(Operand),
     /// It holds if it does for any pair of the two sides' values.
     Compare(Box<[Operand; 2]>, Comparison),
@@ -24,6 +24,8 @@ pub(super) enum Operand {
     Literal(Vec<u8>),
     FromCurrent(Segments),
     FromRoot(Segments),
+    /// From where the innermost path with `@` has started, which Redis takes for the root there.
+    FromOuter(Segments),
 }
 
 #[derive(Clone, Copy)]
@@ -34,17 +36,22 @@ pub(super) enum Comparison {
 }
 
 impl Filter {
+    pub(super) fn constant(holds: bool) -> Self {
+        match holds {
+            true => Self::All(Vec::new()),
+            false => Self::Any(Vec::new()),
+        }
+    }
+
     pub(super) fn holds<'a>(&self, current: Json<'a>, walk: &mut Walk<'a, '_>) -> Result<bool> {
         walk.work.spend(1)?;
         match self {
             Self::Any(filters) => any(filters, |filter| filter.holds(current, walk)),
             Self::All(filters) => Ok(!any(filters, |filter| Ok(!filter.holds(current, walk)?))?),
             Self::Not(filter) => Ok(!filter.holds(current, walk)?),
-            Self::Exists(Operand::Literal(item)) => {
-                Ok(!matches!(Json::Packed(item).view(), View::Bool(false)))
-            }
-            Self::Exists(Operand::FromCurrent(path)) => Ok(walk.first(path, current)?.is_some()),
-            Self::Exists(Operand::FromRoot(path)) => Ok(walk.first(path, walk.root)?.is_some()),
+            Self::Exists(operand) => operand.follow(current, walk, |walk, path, from| {
+                Ok(walk.first(path, from)?.is_some())
+            }),
             Self::Compare(sides, comparison) => {
                 let lefts = sides[0].values(current, walk)?;
                 let rights = sides[1].values(current, walk)?;
@@ -72,12 +79,35 @@ impl Operand {
         walk: &mut Walk<'a, '_>,
     ) -> Result<Values<'v>> {
         let mut values = Values::new();
-        match self {
-            Self::Literal(item) => values.push(Json::Packed(item)),
-            Self::FromCurrent(path) => walk.all(path, current, |value, _| values.push(value))?,
-            Self::FromRoot(path) => walk.all(path, walk.root, |value, _| values.push(value))?,
+        if let Self::Literal(item) = self {
+            values.push(Json::Packed(item));
+        } else {
+            self.follow(current, walk, |walk, path, from| {
+                walk.all(path, from, |value, _| values.push(value))
+            })?;
         }
         Ok(values)
+    }
+
+    /// Gives `action` the segments of a path, and the value that they start at.
+    #[inline]
+    fn follow<'a, T>(
+        &self,
+        current: Json<'a>,
+        walk: &mut Walk<'a, '_>,
+        action: impl FnOnce(&mut Walk<'a, '_>, &Segments, Json<'a>) -> T,
+    ) -> T {
+        match self {
+            Self::FromCurrent(path) => {
+                let outer = std::mem::replace(&mut walk.outer, current);
+                let outcome = action(walk, path, current);
+                walk.outer = outer;
+                outcome
+            }
+            Self::FromRoot(path) => action(walk, path, walk.root),
+            Self::FromOuter(path) => action(walk, path, walk.outer),
+            Self::Literal(_) => unreachable!("it is a path"),
+        }
     }
 }
 

@@ -52,11 +52,11 @@ pub(crate) enum Last<'a> {
 
 impl Path {
     #[inline]
-    pub(crate) fn parse(text: &str) -> Result<Self, PathError> {
+    pub(crate) fn parse(text: &str, work: &mut Work) -> Result<Self, PathError> {
         let is_legacy = Self::is_legacy_text(text.as_bytes());
         let mut segments = Segments::new();
         if !matches!(text, "$" | ".") {
-            syntax::parse(text, is_legacy, &mut segments)?;
+            syntax::parse(text, is_legacy, &mut segments, work)?;
         }
         Ok(Self {
             segments,
@@ -120,11 +120,11 @@ impl Path {
         Walk::new(root, work).all(&self.segments, root, found)
     }
 
-    /// The object in which the path's last segment would be looked for, if there is one.
+    /// The value in which the path's last segment would be looked for, if there is one.
     pub(crate) fn parent(&self, root: Json, work: &mut Work) -> Result<Option<Trail>, TooMuchWork> {
         let (before, mut parent) = (self.segments.len().saturating_sub(1), None);
-        Walk::new(root, work).all(&self.segments[..before], root, |value, trail| {
-            parent = value.object().map(|_| Trail::from_slice(trail));
+        Walk::new(root, work).all(&self.segments[..before], root, |_, trail| {
+            parent = Some(Trail::from_slice(trail));
         })?;
         Ok(parent)
     }

@@ -41,7 +41,7 @@ pub(super) fn is_match(source: &[u8], text: &[u8], work: &mut Work) -> Result<bo
 
 fn compile(source: &[u8], work: &mut Work) -> Result<Option<Pattern>, TooMuchWork> {
     let source = (str::from_utf8(source).ok())
-        .filter(|source| source.len() <= MAX_SOURCE)
+        .filter(|source| source.len() <= MAX_SOURCE || work.is_replay())
         .ok_or(TooMuchWork)?;
     let count = |start| source.matches(start).count();
     let folded = usize::from(source.contains("(?") && source.contains('i'))
@@ -51,7 +51,11 @@ fn compile(source: &[u8], work: &mut Work) -> Result<Option<Pattern>, TooMuchWor
         return Ok(None);
     };
     let config = Config::new().nfa_size_limit(Some(MAX_COMPILED));
-    let regex = (Regex::builder().configure(config).build_from_hir(&tree)).or(Err(TooMuchWork))?;
+    let Ok(regex) = Regex::builder().configure(config).build_from_hir(&tree) else {
+        work.spend_on_bytes(MAX_COMPILED)?;
+        // Redis takes one that is too large for a malformed one.
+        return work.is_replay().then_some(None).ok_or(TooMuchWork);
+    };
     work.spend_on_bytes(regex.memory_usage())?;
     let width = width(&tree);
     Ok(Some(Pattern { regex, width }))

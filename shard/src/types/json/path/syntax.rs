@@ -8,7 +8,7 @@
 //! any      = all ("||" all)*
 //! all      = test ("&&" test)*
 //! test     = "(" any ")" | operand [("==" | "!=" | "<" | "<=" | ">" | ">=" | "=~") operand]
-//! operand  = ("@" | "$") segment* | number | string | "true" | "false" | "null"
+//! operand  = ("@" | "$") [name | "*"] segment* | number | string | "true" | "false" | "null"
 //! ```
 //!
 //! Spaces may lie between the tokens. A legacy path is read as if `$` or `$.` came first, and the
@@ -19,11 +19,11 @@ use std::fmt;
 
 use super::filter::{Comparison, Filter, Operand};
 use super::{Name, Segment, Segments};
-use crate::types::json::{cbor, parse as parse_value};
+use crate::types::json::{Json, Work, cbor, parse as parse_value};
 
 const MAX_LEN: usize = 64 << 10;
 /// Of filters and parentheses.
-const MAX_NESTING: usize = 32;
+const MAX_NESTING: usize = 128;
 
 const SELECTOR: &str = "'<string>[,<string>,...]', '<number>', ['start:end:steps'], '*'";
 const SLICE: &str = "['start:end:steps']";
@@ -56,8 +56,13 @@ impl fmt::Display for PathError {
 type Result<T = ()> = std::result::Result<T, PathError>;
 
 #[inline]
-pub(super) fn parse(text: &str, is_legacy: bool, segments: &mut Segments) -> Result {
-    if text.len() > MAX_LEN {
+pub(super) fn parse(
+    text: &str,
+    is_legacy: bool,
+    segments: &mut Segments,
+    work: &mut Work,
+) -> Result {
+    if text.len() > MAX_LEN && !work.is_replay() {
         return Err(PathError::TooLong);
     }
     let lacks_dot = is_legacy && !text.starts_with('.');
@@ -66,6 +71,8 @@ pub(super) fn parse(text: &str, is_legacy: bool, segments: &mut Segments) -> Res
         end: text.len() + usize::from(is_legacy) + usize::from(lacks_dot),
         nesting: 0,
         could_follow: "",
+        is_below_current: false,
+        work,
     };
     if lacks_dot {
         segments.push(parser.after_dot()?);
@@ -77,6 +84,11 @@ pub(super) fn parse(text: &str, is_legacy: bool, segments: &mut Segments) -> Res
     }
 }
 
+#[inline]
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_-+/#%$^:`~".contains(&byte)
+}
+
 struct Parser<'a> {
     rest: &'a str,
     /// The position of the text's end.
@@ -84,6 +96,9 @@ struct Parser<'a> {
     nesting: usize,
     /// What could go on with the test that has just been read.
     could_follow: &'static str,
+    /// It is inside a path that starts with `@`.
+    is_below_current: bool,
+    work: &'a mut Work,
 }
 
 impl<'a> Parser<'a> {
@@ -133,7 +148,6 @@ impl<'a> Parser<'a> {
         if self.eat("*") {
             return Ok(Segment::All);
         }
-        let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-+/#%$^:`~".contains(&byte);
         match self.take_while(is_in_name) {
             "" => Err(self.expected("<string>, '*'")),
             name => Ok(Segment::Name(Name::from_slice(name.as_bytes()))),
@@ -213,13 +227,17 @@ impl<'a> Parser<'a> {
         Some(text.parse().unwrap_or(beyond))
     }
 
-    /// Only a quote or a backslash can be escaped.
+    /// Only its own quote or a backslash can be escaped.
     fn string(&mut self) -> Option<Name> {
         let quote = self.peek().filter(|quote| b"\"'".contains(quote))?;
         let (mut bytes, mut text) = (self.rest[1..].bytes(), Name::new());
+        // Redis drops the spaces that a string starts with.
+        if self.rest[1..].starts_with(' ') && self.work.meets_defect() {
+            bytes = self.rest[1..].trim_start_matches(' ').bytes();
+        }
         loop {
             text.push(match bytes.next()? {
-                b'\\' => bytes.next().filter(|byte| b"\"'\\".contains(byte))?,
+                b'\\' => bytes.next().filter(|byte| [quote, b'\\'].contains(byte))?,
                 byte if byte == quote => break,
                 byte => byte,
             });
@@ -277,15 +295,26 @@ impl<'a> Parser<'a> {
         else {
             self.could_follow = match &left {
                 Operand::Literal(_) => "ge, gt, le, lt, eq, ne, re, and, or",
-                Operand::FromCurrent(path) | Operand::FromRoot(path) => match path.is_empty() {
-                    true => "ge, gt, le, lt, eq, ne, re, and, or, root",
-                    false => "ge, gt, le, lt, eq, ne, re, and, or, '..'",
-                },
+                Operand::FromCurrent(path) | Operand::FromRoot(path) | Operand::FromOuter(path) => {
+                    match path.is_empty() {
+                        true => "ge, gt, le, lt, eq, ne, re, and, or, root",
+                        false => "ge, gt, le, lt, eq, ne, re, and, or, '..'",
+                    }
+                }
             };
-            return Ok(Filter::Exists(left));
+            return Ok(match left {
+                Operand::Literal(item) => {
+                    Filter::constant(item != [cbor::FALSE] || self.work.meets_defect())
+                }
+                path => Filter::Exists(path),
+            });
         };
-        let test = Filter::Compare(Box::new([left, self.operand(OPERAND)?]), comparison);
+        let sides = [left, self.operand(OPERAND)?];
         self.could_follow = "and, or";
+        if operator == "=~" && redis_never_matches(&sides) && self.work.meets_defect() {
+            return Ok(Filter::constant(false));
+        }
+        let test = Filter::Compare(Box::new(sides), comparison);
         Ok(match operator {
             "!=" => Filter::Not(Box::new(test)),
             _ => test,
@@ -293,8 +322,13 @@ impl<'a> Parser<'a> {
     }
 
     fn operand(&mut self, expected: &'static str) -> Result<Operand> {
+        let was_below_current = self.is_below_current;
         let operand = match self.peek() {
-            Some(b'@') => Operand::FromCurrent,
+            Some(b'@') => {
+                self.is_below_current = true;
+                Operand::FromCurrent
+            }
+            Some(b'$') if was_below_current && self.work.meets_defect() => Operand::FromOuter,
             Some(b'$') => Operand::FromRoot,
             _ => {
                 let fault = self.expected(expected);
@@ -303,7 +337,12 @@ impl<'a> Parser<'a> {
         };
         self.rest = &self.rest[1..];
         let mut segments = Segments::new();
-        self.segments(&mut segments).map(|()| operand(segments))
+        if self.peek().is_some_and(|it| it == b'*' || is_in_name(it)) {
+            segments.push(self.after_dot()?);
+        }
+        self.segments(&mut segments)?;
+        self.is_below_current = was_below_current;
+        Ok(operand(segments))
     }
 
     fn literal(&mut self) -> Option<Vec<u8>> {
@@ -322,5 +361,15 @@ impl<'a> Parser<'a> {
         }
         let text = &before[..before.len() - self.rest.len()];
         parse_value(text, None).ok().map(|packed| packed.bytes)
+    }
+}
+
+/// Redis searches no literal, and uses no expression that is written with a quote or a backslash.
+fn redis_never_matches(sides: &[Operand; 2]) -> bool {
+    match sides {
+        [Operand::Literal(_), _] => true,
+        [_, Operand::Literal(item)] => (Json::Packed(item).string())
+            .is_some_and(|source| source.iter().any(|byte| b"\"'\\".contains(byte))),
+        _ => false,
     }
 }

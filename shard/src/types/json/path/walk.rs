@@ -24,6 +24,8 @@ type Found<'f, 'a> = &'f mut dyn FnMut(Json<'a>, &[u32], &mut Work) -> Flow;
 
 pub(super) struct Walk<'a, 'w> {
     pub(super) root: Json<'a>,
+    /// Where the innermost path with `@` has started.
+    pub(super) outer: Json<'a>,
     pub(super) work: &'w mut Work,
     trail: Trail,
 }
@@ -31,8 +33,12 @@ pub(super) struct Walk<'a, 'w> {
 impl<'a, 'w> Walk<'a, 'w> {
     #[inline]
     pub(super) fn new(root: Json<'a>, work: &'w mut Work) -> Self {
-        let trail = Trail::new();
-        Self { root, work, trail }
+        Self {
+            root,
+            outer: root,
+            work,
+            trail: Trail::new(),
+        }
     }
 
     #[inline]
@@ -124,6 +130,9 @@ impl<'a, 'w> Walk<'a, 'w> {
         let array = array.container().expect("it is an array");
         match usize::try_from(from_start(index, array)) {
             Ok(place) if place < array.len => self.enter((place, array.value(place)), rest, found),
+            Err(_) if array.len > 0 && self.work.meets_defect() => {
+                self.enter((0, array.value(0)), rest, found)
+            }
             _ => Ok(()),
         }
     }

@@ -69,9 +69,11 @@ impl Trial {
                 ("del", vec![])
             }
             5 if path != "$" || matches!(value, Model::Object(_)) => {
-                let mut places = places.clone();
-                places.sort();
-                model.change(&places, &mut |old| old.merge(&value));
+                for address in Vec::from_iter(places.iter().map(|place| model.address(place))) {
+                    if let Some(old) = model.find(&address) {
+                        old.merge(&value);
+                    }
+                }
                 if places.is_empty() {
                     ("type", vec![])
                 } else {

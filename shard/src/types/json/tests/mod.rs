@@ -113,7 +113,7 @@ fn a_damaged_path_is_refused_or_selects_values_at_their_trails() {
     for (_, mut rng) in seeds(3000) {
         let text = mutate_text(rng.choice(PATHS).unwrap().as_bytes(), &tokens, &mut rng);
         let text = String::from_utf8(text).ok();
-        let Some(Ok(path)) = text.as_deref().map(Path::parse) else {
+        let Some(Ok(path)) = text.map(|text| Path::parse(&text, &mut Work::on(0))) else {
             refused += 1;
             continue;
         };
@@ -164,6 +164,34 @@ fn every_element_of_two_bytes_reads_back_as_it_was_printed() {
     assert_eq!(Precision::Half.round(65519.9), Some(65504.0));
     assert_eq!(Precision::Half.round(65520.0), None);
     assert_eq!(Precision::Single.round(0.1), Some(0.1_f32.into()));
+}
+
+#[test]
+fn an_escape_is_found_at_any_place_of_a_long_string() {
+    for (before, after) in (0..200).flat_map(|before| [(before, 0), (before, 200 - before)]) {
+        let escape = ["\\\"", "\\\\", "\\n", "\\u001f"][before % 4];
+        let text = format!("\"{}{escape}{}\"", "x".repeat(before), "é".repeat(after));
+        let packed = parse(&text, None).unwrap();
+        assert_eq!(
+            packed.root().string().unwrap().len(),
+            before + 1 + 2 * after
+        );
+        assert_eq!(compact(packed.root()), text);
+    }
+}
+
+/// Each removal moves the last member, which would be 4 MiB to read each time.
+#[test]
+fn removals_do_not_read_a_long_name_that_they_move() {
+    let (count, long) = (20_000, "x".repeat(4 << 20));
+    let members = String::from_iter((0..count).map(|number| format!(r#""m{number}":0,"#)));
+    let text = format!(r#"{{{members}"{long}":1}}"#);
+    let mut document = Document::new(&parse(&text, None).unwrap().bytes);
+    (0..count)
+        .rev()
+        .for_each(|place| document.edit(&[], Edit::RemoveMember(place)));
+    check_layout(&document.top);
+    assert!(compact(document.root()) == format!(r#"{{"{long}":1}}"#));
 }
 
 #[test]

@@ -93,6 +93,26 @@ impl Model {
         place.iter().fold(self, |value, at| &value.entries()[*at].1)
     }
 
+    /// The names and indexes that lead to a place.
+    pub(super) fn address(&self, place: &[usize]) -> Vec<String> {
+        let step = |(depth, at): (usize, &usize)| match self.at(&place[..depth]) {
+            Self::Object(members) => members[*at].0.clone(),
+            _ => at.to_string(),
+        };
+        place.iter().enumerate().map(step).collect()
+    }
+
+    pub(super) fn find(&mut self, address: &[String]) -> Option<&mut Self> {
+        address.iter().try_fold(self, |value, step| {
+            let entry = match value {
+                Self::Object(members) => members.iter_mut().find(|(name, _)| name == step),
+                Self::Array(elements) => elements.get_mut(step.parse::<usize>().ok()?),
+                _ => None,
+            };
+            entry.map(|(_, value)| value)
+        })
+    }
+
     /// Changes the values at some places, each after those inside it.
     pub(super) fn change(&mut self, places: &[&[usize]], change: &mut impl FnMut(&mut Self)) {
         if let Self::Array(entries) | Self::Object(entries) = self {
@@ -111,20 +131,26 @@ impl Model {
 
     /// Removes the values at some places, and tells how many of those were inside no other.
     pub(super) fn remove(&mut self, places: &[&[usize]]) -> usize {
-        let mut count = 0;
+        let (mut count, mut names) = (0, Vec::new());
         for at in (0..self.entries().len()).rev() {
             let inside = Vec::from_iter(places.iter().flat_map(|it| it.strip_prefix(&[at])));
             let goes = inside.iter().any(|rest| rest.is_empty());
             match self {
                 _ if inside.is_empty() => {}
                 Self::Array(entries) if goes => _ = entries.remove(at),
-                Self::Object(entries) if goes => _ = entries.swap_remove(at),
+                Self::Object(entries) if goes => names.push(entries[at].0.clone()),
                 Self::Array(entries) | Self::Object(entries) => {
                     count += entries[at].1.remove(&inside)
                 }
                 _ => unreachable!(),
             }
             count += usize::from(goes);
+        }
+        names.sort();
+        if let Self::Object(members) = self {
+            for name in names {
+                members.swap_remove(members.iter().position(|it| it.0 == name).unwrap());
+            }
         }
         count
     }
