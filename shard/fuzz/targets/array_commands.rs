@@ -1,0 +1,5 @@
+#![no_main]
+
+use tessera_fuzz::ARRAYS;
+
+libfuzzer_sys::fuzz_target!(init: ARRAYS.seed_commands(), |input: &[u8]| ARRAYS.run_commands(input));
