@@ -98,6 +98,11 @@ impl Budget {
         self.pinned.load(Relaxed)
     }
 
+    #[cfg(test)]
+    pub(crate) fn largest_value(&self) -> usize {
+        self.largest_value.load(Relaxed)
+    }
+
     /// Takes note of the memory in use, and returns the most that has been noted.
     pub(crate) fn peak(&self) -> usize {
         let used = self.used();

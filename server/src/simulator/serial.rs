@@ -20,6 +20,9 @@ use crate::config::Config;
 const LARGE_REQUEST: usize = 24 * 1024;
 /// Of the grammars, in requests.
 const LONGEST_TRANSACTION: usize = 12;
+/// A larger value may be a table. The key of its hash decides how its index splits, so on another
+/// machine the same elements take up to a third more.
+const SMALLEST_TABLE: usize = 4096;
 
 struct Client<'a> {
     address: Address,
@@ -230,8 +233,8 @@ pub(super) fn run(
     (replay.outputs(), replay.machine.recorder.take())
 }
 
-/// What they receive before the step that takes the memory past `limit`, or that may be refused for its
-/// own size even if it stores nothing.
+/// What they receive before the step that may take the memory past `limit`, or be refused for its own
+/// size even if it stores nothing.
 pub(super) fn run_within(
     stories: &[Story],
     trace: &[Traced],
@@ -239,10 +242,14 @@ pub(super) fn run_within(
     limit: usize,
 ) -> Vec<Vec<u8>> {
     let mut replay = Replay::new(stories, config, false);
-    let mut received = replay.outputs();
+    let (mut received, empty) = (replay.outputs(), replay.machine.server.order.budget.used());
     for step in trace {
         replay.take(step);
-        let used = replay.machine.server.order.budget.used();
+        let budget = &replay.machine.server.order.budget;
+        let used = match budget.largest_value() {
+            ..=SMALLEST_TABLE => budget.used(),
+            _ => budget.used() + (budget.used() - empty) / 3,
+        };
         let story = stories.iter().find(|it| it.id == step.client).unwrap();
         let sent = story.requests.len() - replay.clients[&step.client].unsent.len();
         let recent = story.requests[..sent]
