@@ -8,8 +8,8 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use hashbrown::HashMap;
 use tessera_protocol::slot;
 
 use super::{Before, Change, ChangeContext, DatabaseChange, Observer};
@@ -28,9 +28,11 @@ struct Indexed {
     confined_times: Option<Range<u64>>,
 }
 
+const ENTRY_BYTES: usize = size_of::<(Name, Indexed)>();
+
 #[derive(Default)]
 struct Database {
-    keys: HashMap<Name, Indexed>,
+    keys: HashMap<Name, Indexed, RandomState>,
     /// Each key under the hash of each of its labels.
     by_label: BTreeSet<(u64, Name)>,
 }
@@ -123,7 +125,8 @@ impl SeriesIndex {
             database.keys.insert(key, new);
         } else if database.keys.is_empty() {
             self.databases.remove(&number);
-        } else if database.keys.len() < database.keys.capacity() / 8 * 3 {
+        } else if database.keys.len() * ENTRY_BYTES < database.keys.allocation_size() / 3 {
+            // Its capacity is no measure of its size, since removals lower that by chance.
             database.keys.shrink_to_fit();
         }
     }
