@@ -2,6 +2,8 @@
 
 use tessera_protocol::Reply;
 
+use crate::{Rules, families};
+
 /// A command's error reply. A handler that returns one has changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommandError {
@@ -39,6 +41,13 @@ impl CommandError {
             // RediSearch names its commands in capitals.
             Self::WrongArity if command.starts_with("ft.") => self.text(&command.to_uppercase()),
             Self::WrongArity => {
+                let mut commands = families().flat_map(|(_, commands)| commands);
+                let command = match commands.find(|known| known.name == command) {
+                    Some(known) if known.rules.contains(Rules::NAMED_IN_CAPITALS) => {
+                        &command.to_uppercase()
+                    }
+                    _ => command,
+                };
                 format!("ERR wrong number of arguments for '{command}' command").into()
             }
             Self::NotAnInteger => "ERR value is not an integer or out of range".into(),

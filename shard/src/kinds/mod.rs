@@ -13,6 +13,7 @@ mod suggestions;
 #[cfg(test)]
 mod tests;
 mod time_series;
+mod vector_set;
 
 use std::fmt;
 
@@ -53,6 +54,7 @@ value_types! {
     TDigest: types::t_digest::TDigest = probabilistic::T_DIGEST,
     TimeSeries: types::time_series::Series = time_series::TIME_SERIES,
     Json: types::json::Document = json::JSON,
+    VectorSet: types::vector_set::VectorSet = vector_set::VECTOR_SET,
     Suggestions: types::suggestions::Suggestions = suggestions::SUGGESTIONS,
     #[cfg(test)]
     Readings: example::Readings = example::READINGS,

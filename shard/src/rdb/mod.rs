@@ -30,6 +30,7 @@ pub(crate) mod suggestions;
 #[cfg(test)]
 mod tests;
 pub(crate) mod time_series;
+pub(crate) mod vector_set;
 mod wire;
 pub(crate) mod write;
 mod ziplist;

@@ -24,7 +24,7 @@ pub(crate) const HOST: Host = Host {
 };
 
 fn parse_path(text: &[u8]) -> Option<(JsonPath, PathShape)> {
-    let path = Path::parse(str::from_utf8(text).ok()?).ok()?;
+    let path = Path::parse(str::from_utf8(text).ok()?, &mut Work::on(0)).ok()?;
     let shape = PathShape {
         single: path.is_root() || path.last().is_some(),
         ordered: path.is_ordered(),

@@ -163,24 +163,25 @@ impl<'a> Trace<'a> {
         if count < 2 {
             return true;
         }
-        while in_order {
-            let Some(first) = lists[0].next().map(|at| positions[at]) else {
-                return false;
-            };
-            let mut last = first;
-            for list in &mut lists[1..] {
-                list.start += positions[list.clone()]
-                    .iter()
-                    .take_while(|it| **it <= last)
-                    .count();
-                match positions[list.clone()].first() {
-                    Some(next) => last = *next,
-                    None => return false,
+        if in_order {
+            let (firsts, later) = lists.split_at_mut(1);
+            for &first in &positions[firsts[0].clone()] {
+                let mut last = first;
+                for list in later.iter_mut() {
+                    list.start += positions[list.clone()]
+                        .iter()
+                        .take_while(|it| **it <= last)
+                        .count();
+                    match positions[list.clone()].first() {
+                        Some(next) => last = *next,
+                        None => return false,
+                    }
+                }
+                if fits(first, last) {
+                    return true;
                 }
             }
-            if fits(first, last) {
-                return true;
-            }
+            return false;
         }
         loop {
             let last = lists
