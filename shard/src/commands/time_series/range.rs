@@ -195,12 +195,8 @@ pub(super) fn range(
     is_reverse: bool,
     reply: &mut Reply,
 ) -> CommandResult {
-    let (request, key) = (args, args.key()?);
+    let key = args.key()?;
     let view = read_view(db, key, after(args, "LATEST").is_some())?;
-    // As in RedisTimeSeries, a key of that name is taken for the option.
-    if key.eq_ignore_ascii_case(b"COUNT") {
-        parse_count(request)?;
-    }
     let mut filled = 0;
     let rows = parse_query(args, is_reverse)?.run(view, &mut filled);
     check_filled(filled)?;

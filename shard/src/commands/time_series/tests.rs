@@ -173,10 +173,9 @@ fn ranges_are_those_of_a_map() {
     }
 }
 
-/// A late sample does not correct the buckets beside its own, so `twa` is left out.
 #[test]
 fn a_destination_is_the_aggregate_of_its_source_through_late_samples_and_deletions() {
-    for (seed, name) in (0..).zip(&AGGREGATORS[..13]) {
+    for (seed, name) in (0..).zip(AGGREGATORS) {
         let (mut keyspace, rng) = (
             Keyspace::new(3, &Settings::default()),
             &mut Rng::with_seed(seed),
@@ -302,6 +301,15 @@ fn a_bucket_that_has_lost_samples_to_the_retention_stays_closed() {
         rows(ask(&mut keyspace, "ts.range d - +")),
         [(0, 3.0), (100, 8.0)]
     );
+}
+
+#[test]
+fn a_bucket_that_opens_again_takes_only_its_own_sample() {
+    let mut keyspace = with_rule("", "sum", 10);
+    ask(&mut keyspace, "ts.madd s 1 1 s 11 2 d 90 9");
+    ask(&mut keyspace, "ts.del s 10 +");
+    ask(&mut keyspace, "rename d count");
+    assert_eq!(rows(ask(&mut keyspace, "ts.range count - +")), [(90, 9.0)]);
 }
 
 const UPHEAVALS: &str = "ts.add k# ## 1 labels a # b #;ts.add k# ### 1 labels a #;ts.create k# labels b #;\

@@ -95,6 +95,7 @@ pub(super) fn series(version: u16, input: &mut Input) -> Result<Series> {
     if !found.strays.is_empty() {
         *found.samples = found.samples.with_all(found.strays);
     }
+    series.review_rules();
     Ok(series)
 }
 

@@ -152,6 +152,12 @@ impl Series {
         (&mut self.rules, view)
     }
 
+    /// Call it once its rules and samples have been read from a file.
+    pub(crate) fn review_rules(&mut self) {
+        let (rules, view) = self.rules_and_view();
+        rules.iter_mut().for_each(|rule| rule.review(view));
+    }
+
     pub(crate) fn partners(&self) -> impl Iterator<Item = &[u8]> {
         let destinations = self.rules.iter().map(|rule| &*rule.destination);
         self.source.as_deref().into_iter().chain(destinations)
@@ -170,7 +176,7 @@ impl Series {
     pub(crate) fn confined_times(&self) -> Range<u64> {
         let all = 0..if self.source.is_some() { 0 } else { u64::MAX };
         self.rules.iter().fold(all, |times, rule| match rule.open {
-            Some(open) => times.start.max(open.start)..times.end.min(open.end),
+            Some(open) => times.start.max(rule.confined_from)..times.end.min(open.end),
             None => 0..0,
         })
     }
@@ -256,23 +262,21 @@ impl Series {
 
     /// Takes a change from its source's rule, and tells whether that has changed anything.
     pub(crate) fn apply(&mut self, update: &Update) -> bool {
-        let times = match (update, self.samples.last()) {
-            (Update::Close(sample) | Update::Set(sample), _) if sample.time >= self.horizon() => {
+        let times = match update {
+            Update::Close(sample) | Update::Set(sample) if sample.time >= self.horizon() => {
                 self.samples.set(*sample);
                 self.samples.drop_chunks_before(self.horizon());
                 return true;
             }
-            (Update::Correct(sample), _) if self.samples.get(sample.time).is_some() => {
+            Update::Correct(sample) if self.samples.get(sample.time).is_some() => {
                 return self.apply(&Update::Set(*sample));
             }
-            (&Update::Amend(aggregator, before, after), _) => {
+            &Update::Amend(aggregator, before, after) => {
                 let amend = |whole| aggregator.amend(whole, [before, after.value]);
                 let value = self.samples.get(after.time).map_or(after.value, amend);
                 return self.apply(&Update::Set(Sample::new(after.time, value)));
             }
-            (Update::Remove(times), _) => times.clone(),
-            // As in RedisTimeSeries, the newest sample is taken to be that bucket's.
-            (Update::Reopen(start), Some(last)) if last.time >= *start => last.time..=last.time,
+            Update::Remove(times) => times.clone(),
             _ => return false,
         };
         // Only a file can give a destination rules of its own, and rules do not chain.

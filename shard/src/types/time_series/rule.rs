@@ -23,8 +23,6 @@ pub(crate) enum Update {
     /// The values of what is left of a closed bucket, before a change and after it.
     Amend(Aggregator, f64, Sample),
     Remove(RangeInclusive<u64>),
-    /// The bucket that starts at this time is open again.
-    Reopen(u64),
 }
 
 #[derive(Clone)]
@@ -34,6 +32,8 @@ pub(crate) struct Rule {
     /// Absent until a sample has come under the rule.
     pub(crate) open: Option<Bucket>,
     pub(crate) accumulator: Accumulator,
+    /// From here to its end, a sample of the open bucket concerns no other bucket.
+    pub(super) confined_from: u64,
 }
 
 impl Rule {
@@ -43,6 +43,7 @@ impl Rule {
             buckets,
             open: None,
             accumulator: Accumulator::new(aggregator),
+            confined_from: 0,
         }
     }
 
@@ -71,10 +72,27 @@ impl Rule {
                 self.accumulator =
                     Accumulator::between(self.aggregator(), [open.start, open.end], neighbour);
                 self.open = Some(open);
+                self.confine(|| Some(sample));
             }
         }
         self.accumulator.add(&[sample]);
         Some(())
+    }
+
+    /// The time-weighted average of the bucket before draws on the `first` sample of the open one.
+    #[inline]
+    fn confine(&mut self, first: impl FnOnce() -> Option<Sample>) {
+        let Some(open) = self.open else { return };
+        self.confined_from = match self.aggregator() {
+            Aggregator::Twa => first().map_or(open.end, |first| first.time + 1),
+            _ => open.start,
+        };
+    }
+
+    /// Call it after the open bucket has been read from a file, or has had any change but an append.
+    pub(super) fn review(&mut self, view: View) {
+        let open = self.open;
+        self.confine(|| view.find(open?.start..=open?.end - 1, false, |_| true));
     }
 
     /// What is left of the bucket of this time, if that begins before the horizon.
@@ -91,6 +109,20 @@ impl Rule {
         update: &mut impl FnMut(Update),
     ) {
         let bucket = self.buckets.of(time);
+        let is_confined = self.open == Some(bucket) && time >= self.confined_from;
+        self.revise_own(bucket, (remains, view), update);
+        if !is_confined {
+            self.correct_neighbours([bucket; 2], view.horizon, view, update);
+            self.review(view);
+        }
+    }
+
+    fn revise_own(
+        &mut self,
+        bucket: Bucket,
+        (remains, view): (Option<Accumulator>, View),
+        update: &mut impl FnMut(Update),
+    ) {
         let open = (self.open).or_else(|| Some(self.buckets.of(view.last()?.time)));
         if Some(bucket) == open {
             let after = self.accumulate(bucket, view);
@@ -140,13 +172,14 @@ impl Rule {
         }
         if end == was_open || open.is_none() {
             if let Some(open) = open.filter(|open| open.start < first.start) {
-                update(Update::Reopen(open.start));
+                update(Update::Remove(open.start..=open.start));
             }
             let unused = Accumulator::new(self.aggregator());
             self.accumulator = open.map_or(unused, |open| self.accumulate(open, view));
             self.open = open;
         }
         self.correct_neighbours([first, end], *held.start(), view, update);
+        self.review(view);
     }
 
     /// A time-weighted average draws on the buckets on either side. `horizon` is from before the change.
