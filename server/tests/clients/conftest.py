@@ -75,6 +75,8 @@ def start_server(tmp_path):
             command = [os.environ["TESSERA_SERVER"], "--port", str(port), "--bind", "127.0.0.1"]
             # So light a load would leave all connections on one core.
             command += ["--shards", "4", "--active-cores", "3"]
+            # A debug build on a busy machine can overrun a query's usual limit.
+            command += ["--search-timeout", str(PATIENCE * 1000)]
             command += ["--save", "", "--dir", tmp_path, *flags]
             processes.append(subprocess.Popen(command))
             if comes_up(processes[-1], port):
@@ -90,3 +92,8 @@ def start_server(tmp_path):
 @pytest.fixture
 def port(start_server):
     return start_server()
+
+
+@pytest.fixture
+def url(port):
+    return f"redis://127.0.0.1:{port}/0"

@@ -21,11 +21,6 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def url(port):
-    return f"redis://127.0.0.1:{port}/0"
-
-
-@pytest.fixture
 def start_worker(port):
     """Gives a function that starts a program. It ends, with its children, before the server."""
     workers = []
