@@ -322,6 +322,20 @@ fn vector_sets() {
 }
 
 #[test]
+fn suggestions() {
+    check(&[
+        case(1000, 3, "ft.sugadd K Word# 1", ""),
+        case(100, 11, "ft.sugadd K *30 1", ""),
+        case(
+            1,
+            20_000,
+            "ft.sugadd K *30 1 PAYLOAD *20",
+            "ft.sugdel K *30",
+        ),
+    ]);
+}
+
+#[test]
 fn sketches() {
     let made = |create, case| Case { create, ..case };
     let digests = |case| Case {

@@ -11,8 +11,9 @@ use crate::defragmentation::{Defragment, Mover};
 use crate::memory::allocated_size;
 use crate::value::Object;
 
-/// The tree's nodes are about half full.
-const ENTRY_BYTES: usize = 2 * size_of::<(Text, Suggestion)>();
+/// A node of the tree has room for so many entries, and those of a larger tree have about [`USUAL`].
+const NODE: usize = 11;
+const USUAL: usize = 6;
 /// The score of the text that is the prefix itself.
 const EXACT: f32 = i32::MAX as f32;
 
@@ -245,8 +246,12 @@ impl Defragment for Suggestions {
 
 impl Object for Suggestions {
     fn memory(&self) -> usize {
-        // A node has room for 11.
-        self.all.len().max(6) * ENTRY_BYTES + self.bytes
+        let nodes = if self.len() <= NODE {
+            1
+        } else {
+            self.len().div_ceil(USUAL)
+        };
+        nodes * allocated_size(16 + NODE * size_of::<(Text, Suggestion)>()) + self.bytes
     }
 
     fn is_empty(&self) -> bool {

@@ -17,6 +17,8 @@ fn a_replica_follows_definitions_and_answers_queries() {
         "HSET doc:2 text ship n 2",
         "FT.ALTER docs SCHEMA ADD n NUMERIC",
         "FT.SYNUPDATE docs vessels boat ship",
+        "HSET doc:3 text boat",
+        "FT.DEL docs doc:3",
         "FT.ALIASADD current docs",
         "HSET brief:1 n 1",
         "FT.CREATE brief PREFIX 1 brief: TEMPORARY 1 SCHEMA n NUMERIC",

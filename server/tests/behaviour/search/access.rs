@@ -95,6 +95,7 @@ fn deleting_documents_needs_the_right_to_write_them() {
     let (server, mut client) = login("+@all %R~doc:*");
     assert_refused(&mut client, "FT.DROPINDEX docs DD");
     assert_refused(&mut client, "FT.DROP docs");
+    client.check("FT.DEL docs doc:1", "(error) NOPERM ...");
     let temporary = "FT.CREATE brief PREFIX 1 doc: TEMPORARY 3600 SCHEMA n NUMERIC";
     assert_refused(&mut client, temporary);
     let mut admin = server.connect();

@@ -123,6 +123,18 @@ pub(super) fn drop(
     Ok(())
 }
 
+/// FT.DEL index key [DD]
+pub(super) fn del(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    if args.len() > 3 {
+        return Err(CommandError::WrongArity);
+    }
+    db.find_index(args.arg()?)?;
+    let key = args.key()?;
+    reply.count(db.remove(key).into());
+    db.rewrite_if_changed(&[&"DEL", &key]);
+    Ok(())
+}
+
 /// The index that an alias is to name.
 fn target<'a>(db: &Db, mut args: Args<'a>) -> CommandResult<(&'a [u8], IndexId)> {
     let (alias, name) = (args.arg()?, args.arg()?);

@@ -47,7 +47,7 @@ const fn retired(name: &'static str) -> Command {
         |_, _, _| Err(unsupported("RediSearch 1's way of writing to an index").into());
     (Command::data(name, -1, refuse).flags(&[F::WRITE, F::MODULE])).doc(
         "[argument ...]",
-        "Is refused: use `HSET`, `DEL` and `FT.SYNUPDATE`.",
+        "Is refused: use `HSET` and `FT.SYNUPDATE`.",
     )
 }
 
@@ -129,6 +129,8 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("index cursor", "Closes the cursors that have been idle for too long."),
     inquiry("ft.get", -3, report::get).keys(SECOND).doc("index key", "Gives a hash's fields, if it is in the index."),
     inquiry("ft.mget", -3, report::mget).doc("index key [key ...]", "The same, for several keys."),
+    remover("ft.del", -3, define::del).reach(Reach::Keys).keys(SECOND).categories(WRITE)
+        .doc("index key [DD]", "Deletes a key, as `DEL` does."),
     inquiry("ft.spellcheck", -3, spelling::spellcheck).categories(&[])
         .doc("index query [DISTANCE distance] [TERMS <INCLUDE | EXCLUDE> dictionary] ... [DIALECT dialect]",
             "Suggests words for those of a query that no document has."),
@@ -140,7 +142,6 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("dictionary", "Lists a dictionary's words."),
     retired("ft.add").flags(&[F::DENYOOM]).keys(SECOND).categories(WRITE),
     retired("ft.safeadd").flags(&[F::DENYOOM]).keys(SECOND).categories(WRITE),
-    retired("ft.del").keys(SECOND).categories(WRITE),
     retired("ft.synadd").flags(&[F::DENYOOM]),
 ];
 
