@@ -15,11 +15,39 @@ pub(super) fn field<'a>(attributes: &'a [u8], name: &[u8]) -> Option<Value<'a>> 
         json.expect(b':')?;
         if is_wanted {
             return match json.peek()? {
-                b'[' => json.list().map(|items| Value::List(items.into())),
+                b'[' => Some(Value::Array(json.0)).filter(|_| visit_items(json.0, drop).is_some()),
                 _ => json.scalar().map(Value::Scalar),
             };
         }
         json.pass_value()?;
+        json.expect(b',')?;
+    }
+}
+
+/// Gives nothing unless the text starts with a whole array that has no objects. An array in the array
+/// is visited as 0, which is all that a comparison sees of it.
+pub(super) fn visit_items<'a>(text: &'a [u8], mut visit: impl FnMut(Scalar<'a>)) -> Option<()> {
+    let (mut json, mut depth) = (Json(text), 0usize);
+    loop {
+        let opens = json.expect(b'[').is_some();
+        let item = if opens {
+            Scalar::Number(0.0)
+        } else {
+            json.scalar()?
+        };
+        if depth == 1 {
+            visit(item);
+        }
+        depth += usize::from(opens);
+        if opens && json.peek()? != b']' {
+            continue;
+        }
+        while json.expect(b']').is_some() {
+            depth = depth.checked_sub(1)?;
+            if depth == 0 {
+                return Some(());
+            }
+        }
         json.expect(b',')?;
     }
 }
@@ -76,29 +104,6 @@ impl<'a> Json<'a> {
             _ => self.literal().filter(|_| {
                 (self.0.first()).is_none_or(|next| is_space(*next) || b",]}".contains(next))
             }),
-        }
-    }
-
-    /// A list in the list stands as 0, which is all that a comparison sees of a list.
-    fn list(&mut self) -> Option<Vec<Scalar<'a>>> {
-        let (mut items, mut depth) = (Vec::new(), 0usize);
-        loop {
-            if self.expect(b'[').is_some() {
-                items.extend((depth == 1).then_some(Scalar::Number(0.0)));
-                depth += 1;
-                if self.peek()? != b']' {
-                    continue;
-                }
-            } else {
-                items.extend(Some(self.scalar()?).filter(|_| depth == 1));
-            }
-            while self.expect(b']').is_some() {
-                depth -= 1;
-                if depth == 0 {
-                    return Some(items);
-                }
-            }
-            self.expect(b',')?;
         }
     }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use tessera_protocol::parse_double_leniently;
 
-use super::attributes::{field, split_at_quote};
+use super::attributes::{field, split_at_quote, visit_items};
 use crate::{CommandError, CommandResult};
 
 /// Operands, operators and parentheses. A list is one.
@@ -44,6 +44,8 @@ pub(super) enum Scalar<'a> {
 pub(super) enum Value<'a> {
     Scalar(Scalar<'a>),
     List(Rc<[Scalar<'a>]>),
+    /// Attributes from the start of an array, whose items would take many times their room.
+    Array(&'a [u8]),
 }
 
 impl Scalar<'_> {
@@ -79,7 +81,7 @@ impl<'a> Value<'a> {
     fn scalar(&self) -> &Scalar<'a> {
         match self {
             Self::Scalar(scalar) => scalar,
-            Self::List(_) => &Scalar::Number(0.0),
+            Self::List(_) | Self::Array(_) => &Scalar::Number(0.0),
         }
     }
 
@@ -88,27 +90,30 @@ impl<'a> Value<'a> {
             Self::Scalar(Scalar::Number(number)) => *number != 0.0,
             Self::Scalar(Scalar::Text(text)) => !text.is_empty(),
             Self::Scalar(Scalar::Null) => false,
-            Self::List(_) => true,
+            Self::List(_) | Self::Array(_) => true,
         }
     }
 
     /// Takes the work that it does from `work`, and gives nothing if that runs out.
     fn contains(&self, wanted: &Scalar, work: &mut usize) -> Option<bool> {
+        let mut outcome = Some(false);
+        let mut compare = |item: &Scalar| {
+            if outcome == Some(false) {
+                let left = work.checked_sub(item.work() + wanted.work().min(MAX_NUMBER_LEN));
+                *work = left.unwrap_or(0);
+                outcome = left.map(|_| item.equals(wanted));
+            }
+            outcome == Some(false)
+        };
         match (self, wanted) {
-            (Self::List(items), _) => {
-                for item in items.iter() {
-                    *work = work.checked_sub(item.work() + wanted.work().min(MAX_NUMBER_LEN))?;
-                    if item.equals(wanted) {
-                        return Some(true);
-                    }
-                }
-                Some(false)
-            }
+            (Self::List(items), _) => _ = items.iter().all(compare),
+            (Self::Array(text), _) => _ = visit_items(text, |item| _ = compare(&item)),
             (Self::Scalar(Scalar::Text(text)), Scalar::Text(part)) => {
-                Some(memchr::memmem::find(text, part).is_some())
+                return Some(memchr::memmem::find(text, part).is_some());
             }
-            _ => Some(false),
+            _ => {}
         }
+        outcome
     }
 }
 

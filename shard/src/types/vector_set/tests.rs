@@ -205,6 +205,25 @@ fn all_escapes_in_attributes_are_read() {
 }
 
 #[test]
+fn an_array_has_its_own_items_and_must_be_whole() {
+    for (expression, array, expected) in [
+        ("'b' in .a", r#"[ 1, "b" ]"#, true),
+        ("2 in .a", r#"[[2], "2"]"#, true),
+        ("2 in .a", "[[2], 3]", false),
+        ("0 in .a", "[[], 3]", true),
+        ("0 in .a", "[]", false),
+        (".a", "[]", true),
+        ("1 in .a", "[1, {}]", false),
+        ("1 in .a", "[1,]", false),
+        ("1 in .a", "[1 2]", false),
+        ("2 in [1, 2, 3] and not (4 in [1])", "[]", true),
+    ] {
+        let attributes = format!(r#"{{"a":{array}}}"#);
+        assert_eq!(passes(expression, &attributes), Ok(expected), "{array}");
+    }
+}
+
+#[test]
 fn filters_have_limits_and_do_not_recurse() {
     let nested = |depth| "(".repeat(depth) + "1" + &")".repeat(depth);
     assert_eq!(passes(&nested(4999), "{}"), Ok(true));
