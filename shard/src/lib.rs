@@ -62,6 +62,10 @@ pub use rdb::write::file::Outline;
 pub use rdb::{Error as RdbError, Source, Supply, decode_string};
 pub use reading::{Detail, Findings, Reading};
 pub use routes::{Bar, Outage, Presence, Purpose, Redirect, Route, Routes, SlotAccess};
+pub use search::cluster::{
+    ClusterCommand, Primaries, Request as PeerRequest, answer_about_indexes, answer_query,
+    needs_all_shards, reconcile, take_definition,
+};
 pub use search::{Asker, IndexCensus, Inquiry, Summons};
 pub use settings::{Dialect, PackLimits, Policy, Settings, Victim};
 pub use shard::{Census, Garbage, Shard, SizeCount, Stats, Usage};

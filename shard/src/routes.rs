@@ -155,6 +155,11 @@ impl Routes {
         Self { bars, ..routes }
     }
 
+    /// Whether every slot is simply this node's.
+    pub fn has_all_slots(&self) -> bool {
+        self.open == [u64::MAX; SLOTS / 64]
+    }
+
     pub fn is_barred(&self, slot: u16) -> bool {
         self.bars.contains_key(&slot)
     }
@@ -288,6 +293,7 @@ impl Db<'_> {
         };
         for shard in self.shards.iter_mut() {
             shard.routes = routes.clone();
+            shard.observers.indexes.follow_routes(routes);
             (shard.observers.notifications.subscriptions)
                 .end_shard_channels(is_lost, &mut self.context.pushes);
         }

@@ -37,6 +37,9 @@ pub(crate) trait Handlers: Sync {
     /// Runs a command that has `Rules::ESCAPES_SLOW_SCRIPT`, without any shard.
     fn escape_slow_script(&'static self, call: SessionCall, args: Args) -> CommandResult;
 
+    /// Runs a command that has `Rules::SPANS_CLUSTER` with the other nodes, as a promise.
+    fn ask_cluster(&'static self, call: SessionCall, db: &mut Db, args: Args) -> CommandResult;
+
     /// Stands in for the EXEC of a transaction whose commands all have `Rules::CHANGES_TOPOLOGY`.
     fn exec_of_changes(&self) -> &'static Entry;
 }

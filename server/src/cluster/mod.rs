@@ -3,7 +3,7 @@
 //! A `machine` makes every decision, from its `saved_state`, its `mirror` of etcd and the answers to
 //! its `questions`. The `driver` runs it, with a `session` to etcd. Each `change` is an edit of the
 //! records. The `enforcer` puts a `view`'s routes into force on the shards, which redirect commands
-//! by them. Messages reach the other nodes through the `relay`.
+//! by them. Messages reach the other nodes through the `relay`, and a `search` asks the `primaries`.
 //!
 //! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. An
 //! `election` finds its heir by each node's `status` and `position`, `succession` edits the records, and
@@ -22,10 +22,12 @@ pub(crate) mod moves;
 mod node;
 mod pledge;
 mod position;
+mod primaries;
 mod questions;
 mod relay;
 mod role;
 mod saved_state;
+mod search;
 mod session;
 #[cfg(test)]
 mod simulator;
@@ -119,6 +121,7 @@ pub(crate) struct Cluster {
     pub(crate) tenure: tenure::Tenure,
     pledges: Arc<pledge::Pledges>,
     pub(crate) relay: relay::Relay,
+    pub(crate) search: search::Search,
 }
 
 impl ClusterNode for Cluster {
@@ -136,6 +139,14 @@ impl ClusterNode for Cluster {
 
     fn halt_reason(&self) -> &'static str {
         self.tenure.halt().reason()
+    }
+
+    fn needs_peers(&self, entry: &Entry) -> bool {
+        // Replicas and primaries without slots have no part in a query, but they have the definitions.
+        let has_others = || self.view().is_ok_and(|view| view.members.len() > 1);
+        self.open.iter().any(|word| word.load(Relaxed) != u64::MAX)
+            || self.tenure.current().is_none()
+            || entry.may_write() && has_others()
     }
 
     fn is_migrating(&self, entry: &Entry, args: Args) -> bool {
@@ -186,6 +197,7 @@ impl Cluster {
             tenure: tenure::Tenure::default(),
             pledges: Arc::default(),
             relay: relay::Relay::default(),
+            search: search::Search::default(),
         }
     }
 
@@ -309,6 +321,7 @@ pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
         runtime.block_on(driver.run(message_queue, request_queue))
     })?;
     starting.wait();
+    search::start(cluster)?;
     moves::start(cluster)
 }
 

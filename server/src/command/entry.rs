@@ -62,7 +62,7 @@ impl Entry {
             is_ordinary: matches!(command.handler, Action::Data(_))
                 && command.words == 1
                 && !command.flags.intersects(special)
-                && !command.rules.contains(Rules::INQUIRES),
+                && !(command.rules).intersects(Rules::INQUIRES | Rules::SPANS_CLUSTER),
             brief_words: match command.rules.contains(Rules::BRIEF) {
                 true => command.arity.unsigned_abs() as usize,
                 false => 0,

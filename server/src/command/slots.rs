@@ -115,7 +115,9 @@ pub(crate) fn joint_purpose<'e, 'a>(
 /// Whether a command that names no key is for a primary in its tenure only. A script may use keys
 /// that it does not name.
 pub(crate) fn needs_tenure(entry: &Entry) -> bool {
-    purpose(entry) >= Purpose::Write || matches!(entry.command.handler, Action::Script(_))
+    purpose(entry) >= Purpose::Write
+        || matches!(entry.command.handler, Action::Script(_))
+        || entry.has(Rules::NEEDS_TENURE)
 }
 
 /// The shard's check of one command.

@@ -134,6 +134,10 @@ impl Handlers for Server {
         persistence::shutdown_at_once(&mut Call::new(self, call), args)
     }
 
+    fn ask_cluster(&'static self, call: SessionCall, db: &mut Db, args: Args) -> CommandResult {
+        cluster::ask_cluster(&mut Call::new(self, call), db, args)
+    }
+
     fn exec_of_changes(&self) -> &'static Entry {
         &TABLE.1
     }

@@ -20,6 +20,8 @@ pub(crate) trait ClusterNode: Sync {
     fn tenure(&self) -> Option<u64>;
     /// Why it has none.
     fn halt_reason(&self) -> &'static str;
+    /// Whether a command that has `Rules::SPANS_CLUSTER` concerns more than this node.
+    fn needs_peers(&self, entry: &Entry) -> bool;
     /// Whether a command must wait for the keys that MIGRATE has on their way.
     fn is_migrating(&self, entry: &Entry, args: Args) -> bool;
 }

@@ -279,6 +279,20 @@ impl Dispatcher<'_> {
             self.is_out_of_memory && (entry.may_write() || matches!(action, Action::Exec));
         let is_muted = self.session.is_muted();
         match action {
+            Action::Data(_)
+                if entry.has(Rules::SPANS_CLUSTER)
+                    && self.config.keyspace.cluster_enabled
+                    && self.cores.cluster.needs_peers(entry) =>
+            {
+                let op = Op {
+                    spans_cluster: true,
+                    ..self.op(entry, Scope::Session)
+                };
+                let op = self.batch.add_input(op, bytes, spans);
+                self.batch.steps.push(Step::Command { op, is_muted });
+                self.session.was_muted = is_muted;
+                Some(Stop::SessionTravels)
+            }
             // A monitor's lines have their places among pushes, which cannot wait for rounds.
             Action::Data(_) if entry.has(Rules::INQUIRES) && !self.is_monitored => {
                 let user = self.session.login.restricted_user();

@@ -171,6 +171,8 @@ pub(crate) struct Op {
     pub(crate) is_surveyed: bool,
     /// It is an inquiry whose rounds may run without holding the shards together.
     pub(crate) is_inquiry: bool,
+    /// Other nodes of the cluster have a part in it, and it only begins here, on any one shard.
+    pub(crate) spans_cluster: bool,
     /// It is a small request that is alone and whole, and brief in the sense of `Rules::BRIEF`.
     pub(crate) is_brief: bool,
 }
@@ -230,6 +232,7 @@ impl Op {
             elements: 0,
             is_surveyed: false,
             is_inquiry: false,
+            spans_cluster: false,
             is_brief: false,
             no_touch: session.no_touch,
         }

@@ -416,6 +416,11 @@ impl<'a> Run<'a> {
                     .count(),
             ),
             _ if self.is_aborted => return Ending::Skipped,
+            Action::Data(_) if op.spans_cluster => {
+                self.session_op(op, caller, |handlers, call, db, args, _| {
+                    handlers.ask_cluster(call, db, args)
+                });
+            }
             Action::Data(handler) => return self.data_op(op, handler, caller),
             Action::Script(form) => self.script_op(op, form, caller, user.as_deref()),
             Action::Local(handler) | Action::Control(handler) => {

@@ -81,7 +81,9 @@ fn command_metadata_matches() {
                 // The oracle is built without Redis's modules, but for one whose names are in capitals.
                 let is_module = items(&ours[2]).iter().any(|flag| text(flag) == "module");
                 let is_expected = is_module
-                    || ["cluster|relay", "cluster|pledge", "cluster|transfer"].contains(&&*name);
+                    || (name.strip_prefix("cluster|")).is_some_and(|it| {
+                        ["relay", "pledge", "transfer", "search", "indexes", "define"].contains(&it)
+                    });
                 differences.extend((!is_expected).then(|| format!("{name}: Redis lacks it")));
                 continue;
             }

@@ -1,7 +1,7 @@
 //! Why a search command failed.
 
 /// The whole text of an error reply. It may echo a client's bytes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Error(pub Box<[u8]>);
 
 pub type Result<T = ()> = std::result::Result<T, Error>;

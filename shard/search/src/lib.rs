@@ -13,6 +13,7 @@ pub mod request;
 pub mod settings;
 pub mod text;
 pub mod value;
+pub mod wire;
 pub mod words;
 
 pub use error::{Error, Result};

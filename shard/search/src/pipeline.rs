@@ -45,10 +45,11 @@ pub const MAX_SORT_KEYS: usize = 8;
 /// A document's place in the order of indexing. No two matches of a query share one.
 pub type Order = u128;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 struct Row {
     order: Order,
     /// The caller's number for the document, while the row is on its shard.
+    #[serde(skip)]
     document: u64,
     slots: Vec<Option<Value>>,
 }

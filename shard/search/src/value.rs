@@ -2,6 +2,7 @@
 
 mod number;
 mod text;
+mod wire;
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};

@@ -42,6 +42,10 @@ bitflags::bitflags! {
         const NAMES_INDEX = 1 << 18;
         /// It can read all shards in rounds, without holding them together.
         const INQUIRES = 1 << 19;
+        /// In a cluster it needs every primary, unless this node has all slots.
+        const SPANS_CLUSTER = 1 << 20;
+        /// It names no key, but speaks for this node's slots, so only a primary in its tenure answers it.
+        const NEEDS_TENURE = 1 << 21;
         /// With its fewest arguments, of which the first is its only key, it takes no longer than a
         /// lookup and a copy of its request and its reply.
         const BRIEF = 1 << 24;

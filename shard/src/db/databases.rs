@@ -84,7 +84,9 @@ impl Db<'_> {
     /// Empties one database, or all, and drops its indexes. The memory is freed in the background.
     pub(crate) fn flush(&mut self, only: Option<u16>) {
         if only.is_none_or(|only| only == search::DATABASE) {
-            self.take_indexes();
+            if !self.take_indexes().is_empty() {
+                self.stamp_definitions();
+            }
             self.edit_dictionaries(std::mem::take);
         }
         for shard in self.shards.iter_mut() {
@@ -104,6 +106,8 @@ impl Db<'_> {
 
     /// Puts the keys of other shards, one for each of the server's, and their indexes, in the place of all.
     pub fn replace_keys(&mut self, loaded: impl IntoIterator<Item = Box<Shard>>) {
+        // A load is no change that the other nodes of a cluster should follow.
+        self.take_indexes();
         self.flush(None);
         let mut definitions = Vec::new();
         for (shard, loaded) in self.shards.iter_mut().zip(loaded) {

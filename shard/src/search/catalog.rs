@@ -13,6 +13,7 @@ use crate::{CommandResult, Context, Db, Expiring, Garbage, Shard};
 
 impl Indexes {
     fn link(&mut self, id: IndexId) {
+        self.edition.forget(id);
         let definition = &self.all[id].schema().definition;
         self.by_name.insert(definition.name[..].into(), id);
         (self.by_alias).extend(definition.aliases.iter().map(|it| (it[..].into(), id)));
@@ -70,7 +71,7 @@ impl Shard {
         let indexes = &self.observers.indexes;
         self.number == 0 && {
             (indexes.iter()).for_each(|index| index.activity.close_idle_cursors(context.now));
-            indexes.unused(context).next().is_some()
+            !self.settings.cluster_enabled && indexes.unused(context).next().is_some()
         }
     }
 }
@@ -236,11 +237,16 @@ impl Db<'_> {
             sum.progress = Some(done / self.total as f64);
             sum.out_of_memory = self.context.is_out_of_memory;
         }
-        self.index(id).activity.report(&mut sum);
+        self.report_usage(id, &mut sum);
+        sum
+    }
+
+    /// Adds the figures of queries and cursors.
+    pub(super) fn report_usage(&self, id: IndexId, sum: &mut Statistics) {
+        self.index(id).activity.report(sum);
         let cursors = self.indexes().iter().map(|it| it.activity.cursor_count());
         sum.all_cursors = cursors.sum::<usize>() as u64;
         sum.all_idle_cursors = sum.all_cursors;
         sum.cursor_limit = self.settings().search.cursors_per_index as u64;
-        sum
     }
 }

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tessera_protocol::Reply;
-use tessera_search::execution::{Answer, Asking, Budget, Execution, Step, Task};
+use tessera_search::execution::{Answer, Asking, Budget, Execution, Party, Step, Task};
 use tessera_search::index::Epoch;
 use tessera_search::words::Code;
 
 use super::IndexId;
+use super::cluster::Member;
 use crate::{Args, CommandError, CommandResult, Context, Db, Shard, ShardSet};
 
 /// Who waits for an inquiry's reply.
@@ -53,10 +54,30 @@ struct State {
     outcome: Option<CommandResult<Answer>>,
 }
 
-struct Running {
+pub(super) struct Running {
     index: IndexId,
     execution: Execution,
     task: Arc<dyn Task>,
+    /// Present if the query is another node's, or for more nodes than this.
+    member: Option<Box<Member>>,
+}
+
+impl Running {
+    pub(super) fn new(
+        index: IndexId,
+        mut execution: Execution,
+        member: Option<Box<Member>>,
+    ) -> CommandResult<Self> {
+        let Step::Round(round) = execution.advance()? else {
+            unreachable!("the first round is for all shards");
+        };
+        Ok(Self {
+            index,
+            execution,
+            task: round.task,
+            member,
+        })
+    }
 }
 
 /// Reads a request, from the word after the index's name.
@@ -69,11 +90,27 @@ pub(crate) fn inquire(
     reply: &mut Reply,
     prepare: Prepare,
 ) -> CommandResult {
+    let is_resp3 = reply.is_resp3();
+    inquire_with(db, reply, |db, home| {
+        let words = Vec::from_iter(args);
+        let id = db.find_index(words[0])?;
+        let execution = prepare(asking(db, id, is_resp3, home), &words[1..])?;
+        db.require_all_slots()?;
+        Running::new(id, execution, None)
+    })
+}
+
+/// Only the first shard that comes to the command calls `begin`, with the asker's core.
+pub(super) fn inquire_with(
+    db: &mut Db,
+    reply: &mut Reply,
+    begin: impl FnOnce(&mut Db, usize) -> CommandResult<Running>,
+) -> CommandResult {
     let shared = db.context.inquiry.take();
     let inquiry = (shared.clone()).unwrap_or_else(|| Inquiry::new(Asker::default(), db.total));
     let mut state = inquiry.lock();
     if state.running.is_none() && state.outcome.is_none() {
-        match begin(db, (args, reply.is_resp3()), inquiry.asker.core, prepare) {
+        match begin(db, inquiry.asker.core) {
             Ok(running) => (state.running, state.epochs) = (Some(running), vec![0; db.total]),
             Err(error) => state.outcome = Some(Err(error)),
         }
@@ -93,17 +130,10 @@ pub(crate) fn inquire(
     inquiry.reply(reply)
 }
 
-fn begin(
-    db: &mut Db,
-    (args, is_resp3): (Args, bool),
-    home: usize,
-    prepare: Prepare,
-) -> CommandResult<Running> {
-    db.settings().refuse_search_in_cluster()?;
-    let words = Vec::from_iter(args);
-    let (id, seed) = (db.find_index(words[0])?, db.rng().u64(..));
+pub(super) fn asking(db: &mut Db, id: IndexId, is_resp3: bool, home: usize) -> Asking {
+    let seed = db.rng().u64(..);
     let index = db.index(id);
-    let asking = Asking {
+    Asking {
         schema: index.schema().clone(),
         activity: index.activity.clone(),
         settings: db.settings().search.clone(),
@@ -114,16 +144,8 @@ fn begin(
         now: db.now(),
         seed,
         clock: db.context.clock.unwrap_or(|| 0),
-    };
-    let mut execution = prepare(asking, &words[1..])?;
-    let Step::Round(round) = execution.advance()? else {
-        unreachable!("the first round is for all shards");
-    };
-    Ok(Running {
-        index: id,
-        execution,
-        task: round.task,
-    })
+        party: Party::Sole,
+    }
 }
 
 impl Inquiry {
@@ -174,6 +196,15 @@ impl Inquiry {
         let mut state = self.lock();
         state.arrived |= ShardSet::only(number);
         epoch.inspect(|epoch| state.epochs[number] = *epoch);
+        if let Some(running) = &mut state.running
+            && let Some(member) = &mut running.member
+        {
+            match member.arrive(shard, (running.index, context.now)) {
+                Ok(false) => {}
+                Ok(true) => running.execution.expect_hidden_keys(),
+                Err(error) => state.outcome = Some(Err(error)),
+            }
+        }
     }
 
     /// Does a shard's share of the current round, if it has one, and of those that need no other shard.
@@ -187,6 +218,7 @@ impl Inquiry {
                     state.epochs[shard.number],
                 );
                 let budget = running.execution.budget().clone();
+                let hidden = running.member.as_ref().map(|it| it.hidden(shard.number));
                 drop(state);
                 let is_built = wait_for_backfill(shard, context, id, &budget);
                 match is_built {
@@ -194,6 +226,7 @@ impl Inquiry {
                         &shard.observers.indexes.all[id].partition,
                         epoch,
                         &shard.tables,
+                        hidden.as_deref().unwrap_or_default(),
                     ),
                     Ok(false) => return self.summon(context, own, false),
                     Err(_) => {}
@@ -221,6 +254,9 @@ impl Inquiry {
                     return round.is_heavy;
                 }
                 Ok(Step::Done(answer)) => state.outcome = Some(Ok(answer)),
+                Ok(Step::Posted(posts)) => {
+                    state.outcome = running.member.take().map(|it| Ok(it.answer(posts)))
+                }
                 Err(error) => state.outcome = Some(Err(error.into())),
             }
         }

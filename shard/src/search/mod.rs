@@ -5,6 +5,7 @@
 
 mod catalog;
 mod census;
+pub(crate) mod cluster;
 mod content;
 mod index;
 mod inquiry;
@@ -50,6 +51,7 @@ pub(crate) struct Indexes {
     memory: [usize; 2],
     /// No client sees the shard, so it only keeps the definitions.
     is_loading: bool,
+    edition: cluster::Edition,
 }
 
 impl From<tessera_search::Error> for CommandError {

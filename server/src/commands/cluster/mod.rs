@@ -1,6 +1,7 @@
 //! CLUSTER, and the commands with which a connection answers redirects.
 
 mod changes;
+mod search;
 mod topology;
 mod transfer;
 
@@ -11,6 +12,7 @@ use tessera_shard::{
 };
 
 pub(crate) use self::changes::EXEC_OF_CHANGES;
+pub(super) use self::search::ask_cluster;
 use super::{Action, Call, LocalHandler};
 use crate::cluster::Id;
 
@@ -96,6 +98,15 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
             "<BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>",
             "Tells which of a slot's keys have reached this node and its replicas. The source of a MIGRATE sends it.",
         ),
+    Command::new("cluster|search", -6, Action::Data(tessera_shard::answer_query))
+        .flags(&[F::ADMIN, F::NOSCRIPT]).rule(Rules::INQUIRES).rule(Rules::NEEDS_TENURE).reach(Reach::All)
+        .doc("format header command index [argument ...]", "Gives this node's share of a query. The node that a client asks sends it."),
+    Command::new("cluster|indexes", -4, Action::Data(tessera_shard::answer_about_indexes))
+        .flags(&[F::ADMIN, F::NOSCRIPT]).rule(Rules::NEEDS_TENURE).reach(Reach::AllIf(tessera_shard::needs_all_shards))
+        .doc("format <SURVEY | CATALOG | FIGURES index digest>", "Tells of this node's search indexes. Other nodes send it."),
+    Command::new("cluster|define", 4, Action::Sequenced(search::define))
+        .flags(&[F::WRITE, F::ADMIN, F::NOSCRIPT]).reach(Reach::All)
+        .doc("format edit", "Changes the definitions of this node's search indexes. Other nodes send it."),
 ];
 
 /// ASKING

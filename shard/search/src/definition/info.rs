@@ -7,14 +7,14 @@ use crate::Error;
 use crate::text::Language;
 
 /// Documents that could not be indexed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Failures {
     pub count: u64,
     /// The latest error, and its key.
     pub last: Option<(Error, Vec<u8>)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct FieldStatistics {
     pub failures: Failures,
     /// Of a VECTOR field.
@@ -24,7 +24,7 @@ pub struct FieldStatistics {
 }
 
 /// The figures of FT.INFO, for a whole index.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Statistics {
     pub documents: u64,
     /// How many times a document has been indexed.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use foldhash::HashMap;
 use tessera_protocol::Reply;
 
-use super::{Asking, lock};
+use super::{Asking, Party, lock};
 use crate::Result;
 use crate::content::Millis;
 use crate::definition::{Definition, Statistics};
@@ -98,6 +98,9 @@ impl Activity {
 
 impl Asking {
     pub(super) fn note_query(&self, options: &Options) {
+        if matches!(self.party, Party::Member { .. }) {
+            return;
+        }
         self.activity.queries.fetch_add(1, Relaxed);
         self.activity.dialects[usize::from(options.dialect) - 1].store(true, Relaxed);
         self.activity.note_use(&self.schema.definition, self.now);

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use tessera_protocol::Reply;
 
 use super::budget::Watch;
+use super::cluster::nearest_partial;
 use super::matching::Matcher;
 use super::reading::{Reading, json_form};
 use super::retrieval::Retrieval;
 use super::search::Ranking;
 use super::{Answer, Asking, Execution, Rounds};
-use crate::Result;
 use crate::index::View;
 use crate::pipeline::{Aggregation, Input, Partial, Plan, Rows};
 use crate::query::{Query, Role};
 use crate::request::Options;
 use crate::settings::Scorer;
 use crate::value::Value;
+use crate::{Result, wire};
 
 /// What a row costs for each value that it reads, in steps.
 pub(super) const COST_OF_A_VALUE: usize = 32;
@@ -66,15 +67,49 @@ pub(super) async fn run(
     let reading =
         |input| Reading::input(&rounds.asking.schema, input, json_form(&options), distance);
     let readings = Vec::from_iter(plan.inputs().iter().map(reading));
+    let partials = match retrieval.knn().filter(|_| !rounds.is_sole()) {
+        Some(knn) => {
+            vec![
+                Box::pin(nearest_partial(
+                    rounds,
+                    (&retrieval, knn),
+                    (&plan, readings),
+                ))
+                .await?,
+            ]
+        }
+        None => partials(rounds, &retrieval, (&plan, readings), options.scorer).await?,
+    };
+    let mut rows = finish(rounds, &plan, partials)?;
+    rows.warnings = retrieval.warnings();
+    let rounds = rounds.clone();
+    Ok(Box::new(move |reply: &mut Reply| match options.cursor {
+        Some(cursor) => rounds.asking.open_cursor(rows, cursor, reply),
+        None => {
+            rows.write(reply);
+            Ok(())
+        }
+    }))
+}
+
+/// Those of all shards, and in a cluster of all nodes.
+async fn partials(
+    rounds: &Rounds,
+    retrieval: &Arc<Retrieval>,
+    (plan, readings): (&Arc<Plan>, Vec<Reading>),
+    scorer: Scorer,
+) -> Result<Vec<Partial>> {
     let is_scored = plan.inputs().iter().any(|it| matches!(it, Input::Score));
-    let (mut workload, mut highest) = (retrieval.workload(), 0.0);
-    if is_scored && options.scorer == Scorer::Bm25StdNorm {
+    let (mut workload, mut highest) = (retrieval.workload(), 0.0_f64);
+    if is_scored && scorer == Scorer::Bm25StdNorm {
         let own = retrieval.clone();
         let rank =
             move |view: &View, watch: &Watch| Matcher::new(&own, view, watch).rank(&None, 1, true);
         highest = Ranking::merge(rounds.ask(workload, rank).await?, &None, 1).highest_score;
+        let greatest = |all: Vec<f64>| Ok(all.into_iter().fold(0.0, f64::max));
+        highest = highest.max(rounds.sum(highest, greatest).await?);
     }
-    let (own, own_plan) = (retrieval.clone(), plan.clone());
+    let (own, own_plan, place) = (retrieval.clone(), plan.clone(), rounds.place());
     let collect = move |view: &View, watch: &Watch| {
         let (matcher, plan, mut partial) = (
             Matcher::new(&own, view, watch),
@@ -88,7 +123,7 @@ pub(super) async fn run(
             reading => matcher.read(reading, documents[at]),
         };
         for (at, document) in documents.iter().enumerate() {
-            let order = view.documents.orders[*document];
+            let order = place(view.documents.orders[*document]);
             if partial.wants(plan, order) {
                 partial.push(plan, order, at as u64, |input, _| read(at, input));
                 watch.spend(COST_OF_A_VALUE * (1 + readings.len()))?;
@@ -98,26 +133,12 @@ pub(super) async fn run(
         Ok(partial)
     };
     workload.size = workload.size.saturating_mul(COST_OF_A_VALUE / 4);
-    let mut rows = finish(rounds, &plan, rounds.ask(workload, collect).await?)?;
-    rows.warnings = retrieval.warnings();
-    let rounds = rounds.clone();
-    Ok(Box::new(move |reply: &mut Reply| match options.cursor {
-        Some(cursor) => rounds.asking.open_cursor(rows, cursor, reply),
-        None => {
-            rows.write(reply);
-            Ok(())
-        }
-    }))
+    let own = rounds.ask(workload, collect).await?.into_iter();
+    let all = rounds.gather(own.map(|(_, it)| it).collect()).await?;
+    wire::check(rounds.is_sole() || plan.fits(&all)).map(|()| all)
 }
 
-pub(super) fn finish(
-    rounds: &Rounds,
-    plan: &Plan,
-    partials: Vec<(usize, Partial)>,
-) -> Result<Rows> {
+pub(super) fn finish(rounds: &Rounds, plan: &Plan, partials: Vec<Partial>) -> Result<Rows> {
     let watch = rounds.budget.watch();
-    plan.finish(
-        partials.into_iter().map(|(_, partial)| partial),
-        &mut || watch.is_over(),
-    )
+    plan.finish(partials, &mut || watch.is_over())
 }

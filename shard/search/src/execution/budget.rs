@@ -45,6 +45,10 @@ impl Budget {
         }
     }
 
+    pub fn limit_ms(&self) -> u64 {
+        self.micros as u64 / 1000
+    }
+
     pub fn is_spent(&self) -> bool {
         self.spent.load(Relaxed) > self.micros
     }

@@ -146,7 +146,8 @@ impl Census {
         Ok((counter.census, share))
     }
 
-    fn add(mut self, other: Self) -> Self {
+    pub(super) fn add(mut self, other: Self) -> Self {
+        self.is_cut |= other.is_cut;
         self.documents += other.documents;
         self.total_length += other.total_length;
         (self.counts.iter_mut().zip(other.counts)).for_each(|(sum, count)| *sum += count);
@@ -165,26 +166,34 @@ impl Census {
             .into_iter()
             .map(|(_, it)| it))
         .unzip();
-        let mut sum = parts.into_iter().reduce(Self::add).unwrap_or_default();
-        for expansion in &mut sum.expansions {
+        let sum = parts.into_iter().reduce(Self::add).unwrap_or_default();
+        Ok((sum.settle(most)?, shares))
+    }
+
+    /// Merges the expansions of a sum, and cuts each to the most terms.
+    pub(super) fn settle(mut self, most: usize) -> Result<Self> {
+        for expansion in &mut self.expansions {
             expansion.sort_by(|one, other| one.0.cmp(&other.0));
             expansion.dedup_by(|next, first| {
                 let is_same = next.0 == first.0;
-                first.1 += if is_same { next.1 } else { 0 };
+                first.1 = first.1.saturating_add(if is_same { next.1 } else { 0 });
                 is_same
             });
-            sum.is_cut |= expansion.len() > most;
+            self.is_cut |= expansion.len() > most;
             expansion.truncate(most);
         }
-        match sum.expansions.iter().map(Vec::len).sum() {
-            ..=MAX_TOKENS => Ok((sum, shares)),
+        match self.expansions.iter().map(Vec::len).sum() {
+            ..=MAX_TOKENS => Ok(self),
             _ => Err(too_many_terms()),
         }
     }
 }
 
 /// FT.TAGVALS index field
-pub fn tag_values(asking: Asking, field: &[u8]) -> Result<Execution> {
+pub fn tag_values(asking: Asking, words: &[&[u8]]) -> Result<Execution> {
+    let [field] = words else {
+        return Err("ERR wrong number of arguments for 'FT.TAGVALS' command".into());
+    };
     let field = match asking.schema.definition.field(field) {
         Some((number, field)) if matches!(field.kind, FieldKind::Tag(_)) => number,
         Some(_) => return Err(Code::AttrBad.error("Not a tag field")),
@@ -206,7 +215,10 @@ pub fn tag_values(asking: Asking, field: &[u8]) -> Result<Execution> {
     let timeout = asking.settings.timeout_ms;
     Ok(Execution::new(asking, timeout, async move |rounds| {
         let lists = rounds.ask(rounds.all(), list).await?;
-        let tags = BTreeSet::from_iter(lists.into_iter().flat_map(|(_, tags)| tags));
+        let mut tags = BTreeSet::from_iter(lists.into_iter().flat_map(|(_, tags)| tags));
+        if !rounds.is_sole() {
+            tags = BTreeSet::from_iter(rounds.gather(Vec::from_iter(tags)).await?);
+        }
         Ok(Box::new(move |reply: &mut Reply| {
             reply.set(tags.len());
             tags.iter().for_each(|tag| reply.bulk(tag));

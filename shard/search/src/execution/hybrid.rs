@@ -6,6 +6,7 @@ use tessera_protocol::Reply;
 
 use super::aggregate::{COST_OF_A_VALUE, finish};
 use super::budget::Watch;
+use super::cluster::fused_partial;
 use super::matching::Matcher;
 use super::reading::{Reading, json_form};
 use super::retrieval::Retrieval;
@@ -110,16 +111,44 @@ pub(super) async fn run(rounds: &Rounds, text: Arc<Retrieval>, request: Request)
         ..
     } = request;
     let vector = Retrieval::prepare(rounds, request.vector, &options).await?;
-    let by_distance = Some((Reading::Distance(vector.tree.vectors.len() - 1), false));
-    let texts = rank(rounds, &text, None, fuser.window).await?;
-    let vectors = rank(rounds, &vector, by_distance, fuser.window).await?;
-    let mut fused = Vec::from_iter((0..rounds.asking.shards).map(|_| Vec::new()));
-    for found in fuser.fuse(request.metric, texts, vectors) {
-        fused[found.key.0].push(found);
-    }
     let reading =
         |input| Reading::input(&rounds.asking.schema, input, json_form(&options), |_| None);
     let readings = Vec::from_iter(plan.inputs().iter().map(reading));
+    let (sides, fusion) = ([&text, &vector], (&fuser, request.metric));
+    let partials = match rounds.is_sole() {
+        true => partials(rounds, sides, fusion, (&plan, readings)).await?,
+        false => vec![Box::pin(fused_partial(rounds, sides, fusion, (&plan, readings))).await?],
+    };
+    let mut rows = finish(rounds, &plan, partials)?;
+    for (retrieval, side) in [(text, "SEARCH"), (vector, "VSIM")] {
+        (rows.warnings).extend(
+            retrieval
+                .warnings()
+                .iter()
+                .map(|it| format!("{it} ({side})")),
+        );
+    }
+    let milliseconds = rounds.spent_ms();
+    Ok(Box::new(move |reply: &mut Reply| {
+        rows.write_hybrid(milliseconds, reply);
+        Ok(())
+    }))
+}
+
+/// Fuses the two rankings, and has each shard take its own documents through the pipeline.
+async fn partials(
+    rounds: &Rounds,
+    [text, vector]: [&Arc<Retrieval>; 2],
+    (fuser, metric): (&Fuser, Metric),
+    (plan, readings): (&Arc<Plan>, Vec<Reading>),
+) -> Result<Vec<Partial>> {
+    let by_distance = Some((Reading::Distance(vector.tree.vectors.len() - 1), false));
+    let texts = rank(rounds, text, None, fuser.window).await?;
+    let vectors = rank(rounds, vector, by_distance, fuser.window).await?;
+    let mut fused = Vec::from_iter((0..rounds.asking.shards).map(|_| Vec::new()));
+    for found in fuser.fuse(metric, texts, vectors) {
+        fused[found.key.0].push(found);
+    }
     let workload = Workload::of(
         fused
             .iter()
@@ -146,18 +175,6 @@ pub(super) async fn run(rounds: &Rounds, text: Arc<Retrieval>, request: Request)
         partial.complete(&own_plan, |at, input, _| read(at as usize, input));
         Ok(partial)
     };
-    let mut rows = finish(rounds, &plan, rounds.ask(workload, collect).await?)?;
-    for (retrieval, side) in [(text, "SEARCH"), (vector, "VSIM")] {
-        (rows.warnings).extend(
-            retrieval
-                .warnings()
-                .iter()
-                .map(|it| format!("{it} ({side})")),
-        );
-    }
-    let milliseconds = rounds.budget.spent_ms();
-    Ok(Box::new(move |reply: &mut Reply| {
-        rows.write_hybrid(milliseconds, reply);
-        Ok(())
-    }))
+    let partials = rounds.ask(workload, collect).await?.into_iter();
+    Ok(partials.map(|(_, partial)| partial).collect())
 }

@@ -8,6 +8,8 @@
 //! 2. Each vector clause finds its documents.
 //! 3. Each shard matches, scores and keeps its best, or its share of a pipeline.
 //! 4. The shards that have the page's documents read them.
+//!
+//! `cluster` spreads the same functions over several nodes.
 
 mod activity;
 mod aggregate;
@@ -15,6 +17,7 @@ mod best;
 mod budget;
 mod census;
 mod clause;
+mod cluster;
 mod explanation;
 mod hybrid;
 mod lookup;
@@ -30,6 +33,7 @@ mod spelling;
 mod trace;
 
 use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 
@@ -40,6 +44,8 @@ pub use self::aggregate::aggregate;
 pub use self::budget::Budget;
 use self::budget::Watch;
 pub use self::census::tag_values;
+use self::cluster::Mail;
+pub use self::cluster::{Party, count_documents};
 pub use self::hybrid::hybrid;
 pub use self::lookup::documents;
 pub use self::profile::profile;
@@ -68,12 +74,14 @@ pub struct Asking {
     pub seed: u64,
     /// Gives microseconds.
     pub clock: fn() -> i64,
+    pub party: Party,
 }
 
 pub type Answer = Box<dyn FnOnce(&mut Reply) -> Result + Send>;
 
 pub trait Task: Send + Sync {
-    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace);
+    /// The view is to lack the documents of the `hidden` keys, which are in order.
+    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace, hidden: &[Vec<u8>]);
 }
 
 pub struct Round {
@@ -86,6 +94,8 @@ pub struct Round {
 pub enum Step {
     Round(Round),
     Done(Answer),
+    /// A member's part has ended, with this for its coordinator.
+    Posted(Vec<u8>),
 }
 
 /// A query under way. Its first round is for all shards.
@@ -103,6 +113,8 @@ impl Execution {
             budget: Arc::new(Budget::new(asking.clock, timeout_ms)),
             asking,
             next: Mutex::default(),
+            mail: Mutex::default(),
+            hides_keys: AtomicBool::new(false),
         });
         Self {
             future: Box::pin(run(rounds.clone())),
@@ -116,13 +128,16 @@ impl Execution {
 
     /// Call it at first, and whenever all shards of the last round have run its task.
     pub fn advance(&mut self) -> Result<Step> {
-        let context = &mut std::task::Context::from_waker(Waker::noop());
-        Ok(match self.future.as_mut().poll(context) {
-            Poll::Ready(answer) => Step::Done(answer?),
-            Poll::Pending => {
-                Step::Round(lock(&self.rounds.next).take().expect("it awaits a round"))
-            }
-        })
+        let step = match self.poll()? {
+            Poll::Ready(answer) => self.rounds.is_sole().then(|| Step::Done(answer)),
+            Poll::Pending => lock(&self.rounds.next).take().map(Step::Round),
+        };
+        let posts = || std::mem::take(&mut lock(&self.rounds.mail).posts);
+        Ok(step.unwrap_or_else(|| Step::Posted(posts())))
+    }
+
+    fn poll(&mut self) -> Poll<Result<Answer>> {
+        (self.future.as_mut()).poll(&mut std::task::Context::from_waker(Waker::noop()))
     }
 }
 
@@ -154,6 +169,9 @@ struct Rounds {
     asking: Asking,
     budget: Arc<Budget>,
     next: Mutex<Option<Round>>,
+    mail: Mutex<Mail>,
+    /// Some view lacks documents that a graph shows it.
+    hides_keys: AtomicBool,
 }
 
 struct Asked<T, F> {
@@ -163,8 +181,13 @@ struct Asked<T, F> {
 }
 
 impl<T: Send, F: Fn(&View, &Watch) -> Result<T> + Send + Sync> Task for Asked<T, F> {
-    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace) {
-        let view = View::new(partition, view, keyspace);
+    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace, hidden: &[Vec<u8>]) {
+        let mut view = View::new(partition, view, keyspace);
+        if !hidden.is_empty() {
+            view.hidden.extend(view.find_all(hidden));
+            view.hidden.sort_unstable();
+            view.hidden.dedup();
+        }
         let result = (self.task)(&view, &self.budget.watch());
         lock(&self.results).push((view.shard, result));
     }

@@ -4,6 +4,7 @@
 //! too many. Then one shard walks the graph for all.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 use tessera_vectors::{Limits, Neighbour, Node, Vector};
@@ -98,8 +99,8 @@ pub(super) async fn find(
         hnsw: field.hnsw,
     });
     let (mut workload, own) = (retrieval.candidates(number), search.clone());
-    let is_filtered =
-        (clause.filter.as_ref()).is_some_and(|it| !matches!(it.test, Test::Everything));
+    let is_filtered = rounds.hides_keys.load(Relaxed)
+        || (clause.filter.as_ref()).is_some_and(|it| !matches!(it.test, Test::Everything));
     let measured = if !search.should_walk(workload.size.min(vectors), vectors) {
         workload.size = workload.size.saturating_mul(1 + field.bytes() / 32);
         let measure = move |view: &View, watch: &Watch| {

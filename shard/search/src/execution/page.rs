@@ -20,9 +20,19 @@ use crate::text::Hit;
 use crate::value::{Format, Value};
 
 /// A document's key, explanation, payload and fields, encoded one after the other.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Row {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     ends: [usize; 3],
+    /// Under a KNN clause. A cluster's coordinator chooses by it.
+    pub(super) distance: f64,
+}
+
+impl Row {
+    pub(super) fn is_sound(&self) -> bool {
+        self.ends.is_sorted() && self.ends[2] <= self.bytes.len()
+    }
 }
 
 pub(super) struct Layout {
@@ -152,9 +162,11 @@ impl Layout {
             });
             outcome?;
         }
+        let distance = |(clause, _)| matcher.distance(clause, id);
         Ok(Row {
             bytes: reply.bytes,
             ends,
+            distance: (matcher.retrieval.knn().and_then(distance)).unwrap_or(0.0),
         })
     }
 
@@ -267,7 +279,7 @@ impl Layout {
             reply.count(ranking.count);
         }
         for found in &ranking.best {
-            let Row { bytes, ends } = found
+            let Row { bytes, ends, .. } = found
                 .row
                 .as_ref()
                 .expect("the page's documents have been read");

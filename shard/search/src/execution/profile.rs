@@ -8,7 +8,7 @@ use super::budget::Watch;
 use super::clause::{Clause, Test, Tree};
 use super::matching::Matcher;
 use super::retrieval::Retrieval;
-use super::{Answer, Asking, Execution, Rounds, aggregate, hybrid, search};
+use super::{Answer, Asking, Execution, Rounds, aggregate, hybrid, lock, search};
 use crate::Result;
 use crate::index::View;
 use crate::index::terms::shown;
@@ -55,14 +55,15 @@ pub fn profile(asking: Asking, words: &[&[u8]]) -> Result<Execution> {
         asking,
         options.timeout_ms,
         async move |rounds| {
+            lock(&rounds.mail).is_profiled = true;
             let retrieval = Retrieval::prepare(&rounds, query.root, &options).await?;
-            let (preparation, own) = (rounds.budget.spent_ms(), retrieval.clone());
+            let (preparation, own) = (rounds.spent_ms(), retrieval.clone());
             let answer = match request {
                 Request::Search(it) => search::run(&rounds, own, it, query.distances).await?,
                 Request::Aggregate(it) => aggregate::run(&rounds, own, it, query.distances).await?,
                 Request::Hybrid(it) => hybrid::run(&rounds, own, it).await?,
             };
-            let times = [parsing, preparation, rounds.budget.spent_ms() - preparation];
+            let times = [parsing, preparation, rounds.spent_ms() - preparation];
             let report = Report {
                 counts: count(&rounds, retrieval.clone()).await?,
                 retrieval,
@@ -82,6 +83,7 @@ fn children<'a>(tree: &'a Tree, clause: &'a Clause) -> &'a [Clause] {
 }
 
 async fn count(rounds: &Rounds, retrieval: Arc<Retrieval>) -> Result<Vec<usize>> {
+    let most = retrieval.knn().map_or(usize::MAX, |(_, k)| k);
     let count = move |view: &View, watch: &Watch| {
         let (matcher, tree) = (Matcher::new(&retrieval, view, watch), &retrieval.tree);
         let (mut counts, mut clauses) = (Vec::new(), vec![&tree.root]);
@@ -96,8 +98,14 @@ async fn count(rounds: &Rounds, retrieval: Arc<Retrieval>) -> Result<Vec<usize>>
         .await?
         .into_iter()
         .map(|(_, it)| it);
-    let add = |sums: Vec<_>, own| sums.iter().zip(own).map(|(sum, own)| sum + own).collect();
-    Ok(counts.reduce(add).unwrap_or_default())
+    let add = |sums: Vec<usize>, own| {
+        Vec::from_iter((sums.iter().zip(own)).map(|(sum, own)| sum.saturating_add(own)))
+    };
+    let all = rounds.gather(Vec::from_iter(counts.reduce(add))).await?;
+    let mut sums = all.into_iter().reduce(add).unwrap_or_default();
+    // Each node of a cluster has found its own K nearest.
+    sums.iter_mut().take(1).for_each(|it| *it = most.min(*it));
+    Ok(sums)
 }
 
 impl Report {
@@ -146,7 +154,7 @@ impl Report {
             reply.double(rest);
         }
         reply.status("Results processed");
-        reply.count(self.counts[0]);
+        reply.count(self.counts.first().copied().unwrap_or(0));
         reply.status("Coordinator");
         reply.map(0);
         Ok(())

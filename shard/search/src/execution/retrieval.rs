@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::census::{Census, Share};
 use super::clause::{Test, Tree};
+use super::cluster::whole_census;
 use super::nearest::{self, Neighbours};
 use super::scoring::Scoring;
 use super::{Rounds, Workload};
@@ -32,6 +33,9 @@ impl Retrieval {
     ) -> Result<Arc<Self>> {
         let root = Arc::new(root);
         let (mut census, shares) = Census::take(rounds, root.clone()).await?;
+        if !rounds.is_sole() {
+            census = Box::pin(whole_census(rounds, census, (&root, options))).await?;
+        }
         let tree = Arc::new(Tree::new(&root, &mut census));
         let mut retrieval = Self {
             scoring: Arc::new(Scoring::new(&census, &tree, options)),
@@ -61,6 +65,17 @@ impl Retrieval {
         let is_root = matches!(self.tree.root.test, Test::Near(root) if root == clause);
         let size = |share: &Share| if is_root { share.size } else { share.documents };
         Workload::of(self.shares.iter().map(size).enumerate())
+    }
+
+    /// The KNN clause, which can only be the root, and its K.
+    pub(super) fn knn(&self) -> Option<(usize, usize)> {
+        let Test::Near(clause) = self.tree.root.test else {
+            return None;
+        };
+        match self.tree.vectors[clause].query.reach {
+            Reach::Nearest(k) => Some((clause, k)),
+            Reach::Within(_) => None,
+        }
     }
 
     /// Whether so many documents, or fewer, match.

@@ -8,6 +8,7 @@ use tessera_protocol::Reply;
 
 use super::best::{Best, descending};
 use super::budget::Watch;
+use super::cluster::whole_page;
 use super::matching::Matcher;
 use super::page::{Layout, Row};
 use super::reading::Reading;
@@ -177,13 +178,30 @@ pub(super) async fn run(
     request: SearchRequest,
     distances: Vec<Vec<u8>>,
 ) -> Result<Answer> {
-    let (limit, workload) = (request.limit, retrieval.workload());
-    let end = limit.offset + limit.count;
+    let limit = (request.limit.offset, request.limit.count);
     let layout = Arc::new(Layout::new(&rounds.asking, &retrieval, request, &distances));
+    let ranking = match rounds.is_sole() {
+        true => page(rounds, &retrieval, &layout, limit).await?,
+        false => Box::pin(whole_page(rounds, &retrieval, &layout)).await?,
+    };
+    Ok(Box::new(move |reply: &mut Reply| {
+        layout.write(&ranking, &retrieval, reply);
+        Ok(())
+    }))
+}
+
+/// So many of this node's matches after an offset, with their rows.
+pub(super) async fn page(
+    rounds: &Rounds,
+    retrieval: &Arc<Retrieval>,
+    layout: &Arc<Layout>,
+    (offset, count): (usize, usize),
+) -> Result<Ranking> {
+    let (end, workload) = (offset + count, retrieval.workload());
     // Then a shard knows which of its matches the page has, or reads few that it has not.
     let skipped = match workload.shards.count_ones() {
-        1 => Some(limit.offset),
-        _ => retrieval.has_at_most(limit.count).then_some(0),
+        1 => Some(offset),
+        _ => retrieval.has_at_most(count).then_some(0),
     };
     let (own_retrieval, own_layout) = (retrieval.clone(), layout.clone());
     let rank = move |view: &View, watch: &Watch| {
@@ -195,7 +213,7 @@ pub(super) async fn run(
         Ok(ranking)
     };
     let mut ranking = Ranking::merge(rounds.ask(workload, rank).await?, &layout.sort, end);
-    ranking.best.drain(..limit.offset.min(ranking.best.len()));
+    ranking.best.drain(..offset.min(ranking.best.len()));
     if skipped.is_none() {
         read_rows(
             rounds,
@@ -204,10 +222,7 @@ pub(super) async fn run(
         )
         .await?;
     }
-    Ok(Box::new(move |reply: &mut Reply| {
-        layout.write(&ranking, &retrieval, reply);
-        Ok(())
-    }))
+    Ok(ranking)
 }
 
 async fn read_rows(

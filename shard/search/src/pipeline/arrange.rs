@@ -52,9 +52,10 @@ impl Arrangement {
 }
 
 /// The best rows so far, in at most twice as many as are wanted.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Leaders {
     pub(super) rows: Vec<Row>,
+    #[serde(skip)]
     is_pruned: bool,
 }
 

@@ -1,6 +1,7 @@
 //! GROUPBY.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::reducer::{Reducer, State};
@@ -21,7 +22,7 @@ pub(super) struct Grouping {
 #[derive(Clone, Default)]
 pub(super) struct Groups(IndexMap<Box<[Value]>, Group, foldhash::fast::RandomState>);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Group {
     /// The earliest row. Equal keys can print differently, so the group shows that row's.
     first: Order,
@@ -29,7 +30,29 @@ struct Group {
     states: Box<[State]>,
 }
 
+impl Serialize for Groups {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.values())
+    }
+}
+
+impl<'de> Deserialize<'de> for Groups {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let groups = Vec::<Group>::deserialize(deserializer)?.into_iter();
+        Ok(Self(groups.map(|it| (it.shown.clone(), it)).collect()))
+    }
+}
+
 impl Groups {
+    /// Whether this grouping could have made them.
+    pub(super) fn fit(&self, by: &Grouping) -> bool {
+        let starts = Vec::from_iter(by.reducers.iter().map(Reducer::start));
+        self.0.values().all(|group| {
+            (group.shown.len(), group.states.len()) == (by.keys.len(), starts.len())
+                && (group.states.iter().zip(&starts)).all(|(state, start)| state.follows(start))
+        })
+    }
+
     /// A row joins a group for each element of an array. Nothing and an empty array count as null.
     pub(super) fn add(&mut self, by: &Grouping, order: Order, row: &[Option<Value>]) -> Result {
         let choices = |slot: &usize| match row[*slot].as_ref().map(Value::elements) {

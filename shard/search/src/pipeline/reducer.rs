@@ -6,11 +6,13 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::Order;
 use super::sum::{ExactSum, deviation};
 use crate::Result;
 use crate::value::{Value, sort_order};
+use crate::wire::MAX_COUNT;
 
 /// The largest RANDOM_SAMPLE.
 pub const MAX_SAMPLE: usize = 1000;
@@ -42,7 +44,7 @@ pub(super) struct Reducer {
     pub(super) slot: Option<usize>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum State {
     Count(u64),
     Sum(u64, Box<ExactSum>),
@@ -60,11 +62,24 @@ pub(super) enum State {
     Sample(BinaryHeap<(u64, Order, Value)>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Candidate {
     by: Option<Value>,
     order: Order,
     value: Value,
+}
+
+impl State {
+    /// Whether rows could have brought a reducer from its start to this state.
+    pub(super) fn follows(&self, start: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(start)
+            && match self {
+                Self::Count(count) | Self::Sum(count, _) | Self::Deviation(count, _) => {
+                    *count <= MAX_COUNT as u64
+                }
+                _ => true,
+            }
+    }
 }
 
 impl Reducer {

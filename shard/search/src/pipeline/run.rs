@@ -5,10 +5,14 @@ use super::group::Groups;
 use super::plan::{Gather, Input, Plan, RowStep, Step};
 use super::{Order, Row, Rows, Watch};
 use crate::value::Value;
+use crate::wire::MAX_COUNT;
 use crate::{Error, Result};
 
+/// The most partials of a cluster, of all shards of all nodes. Sums of so many cannot overflow.
+const MAX_PARTIALS: usize = 1 << 17;
+
 /// What one shard has made of its matches. It is only meaningful with the plan that made it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Partial {
     /// The rows that passed the filters.
     count: usize,
@@ -17,6 +21,7 @@ pub struct Partial {
     /// The failure of the earliest document.
     failure: Option<(Order, Error)>,
     /// Spares an allocation for each row that is not kept.
+    #[serde(skip)]
     spare: Row,
 }
 
@@ -102,6 +107,19 @@ impl RowStep {
 }
 
 impl Plan {
+    /// Whether partials that other nodes have sent could be this plan's, so that `finish` may take them.
+    pub fn fits(&self, partials: &[Partial]) -> bool {
+        let fits = |partial: &Partial| {
+            let rows = &partial.leaders.rows;
+            (rows.len()..=MAX_COUNT).contains(&partial.count)
+                && match &self.gather {
+                    Gather::Rows(_) => rows.iter().all(|row| row.slots.len() == self.width),
+                    Gather::Groups(by, _) => partial.groups.fit(by),
+                }
+        };
+        partials.len() <= MAX_PARTIALS && partials.iter().all(fits)
+    }
+
     /// A LIMIT that takes the earliest rows, if no count of the others is wanted.
     fn prefix(&self) -> Option<&Arrangement> {
         match &self.gather {

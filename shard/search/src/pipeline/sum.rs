@@ -3,9 +3,13 @@
 //! Every finite double is a whole number of units of 2^-1074. A sum is that number in base 2^32,
 //! with only the digits in use stored, and carries put off until it is read.
 
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 const DIGIT: u32 = 32;
+/// Those of the largest double, and of the carries of 2^42 of them.
+const MAX_PLACES: usize = 68;
 
 #[derive(Clone, Default)]
 pub(super) struct ExactSum {
@@ -13,6 +17,35 @@ pub(super) struct ExactSum {
     digits: SmallVec<[(u8, i128); 2]>,
     /// The sum of the infinities and NaNs.
     unbounded: f64,
+}
+
+/// It is sent with its carries done, as its sign and digits from a place on, so that any that is
+/// received has room for further terms.
+impl Serialize for ExactSum {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (sign, digits) = self.signed_digits();
+        let len = digits
+            .iter()
+            .rposition(|it| *it != 0)
+            .map_or(0, |at| at + 1);
+        (self.unbounded, sign < 0.0, self.lowest(), &digits[..len]).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ExactSum {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (unbounded, is_negative, lowest, digits): (f64, bool, u8, Vec<u32>) =
+            Deserialize::deserialize(deserializer)?;
+        if usize::from(lowest) + digits.len() > MAX_PLACES {
+            return Err(D::Error::custom("a sum is too large"));
+        }
+        let sign = if is_negative { -1 } else { 1 };
+        let digits = digits.into_iter().map(|digit| sign * i128::from(digit));
+        Ok(Self {
+            digits: (lowest..).zip(digits).collect(),
+            unbounded,
+        })
+    }
 }
 
 impl ExactSum {
@@ -56,10 +89,7 @@ impl ExactSum {
         if self.unbounded != 0.0 {
             return self.unbounded;
         }
-        let (sign, digits) = match self.carried(1) {
-            Some(digits) => (1.0, digits),
-            None => (-1.0, self.carried(-1).unwrap_or_default()),
-        };
+        let (sign, digits) = self.signed_digits();
         let top = digits.iter().rposition(|digit| *digit != 0).unwrap_or(0);
         let low = top.saturating_sub(3);
         let leading = digits.iter().take(top + 1).skip(low).rev();
@@ -70,6 +100,13 @@ impl ExactSum {
         let scale = |power: i32| f64::from_bits(((power + 1023) as u64) << 52);
         let rounded = (leading | u128::from(is_inexact)) as f64;
         sign * rounded * scale(power / 2) * scale(power - power / 2)
+    }
+
+    fn signed_digits(&self) -> (f64, SmallVec<[u32; 8]>) {
+        match self.carried(1) {
+            Some(digits) => (1.0, digits),
+            None => (-1.0, self.carried(-1).unwrap_or_default()),
+        }
     }
 
     fn lowest(&self) -> u8 {

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// The most results that a search or an aggregate can be allowed. FT.CONFIG shows it as `unlimited`.
 pub const UNLIMITED_RESULTS: usize = 1 << 31;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Scorer {
     Bm25Std,
     Bm25StdNorm,
@@ -51,7 +51,7 @@ impl Scorer {
 }
 
 /// The options that change results or limits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SearchSettings {
     pub dialect: u8,
     /// 0 is no limit.

@@ -35,17 +35,20 @@ fn refuse_lacking(db: &Db, feature: Option<&str>) -> CommandResult {
 
 /// FT.CREATE index [option ...] SCHEMA field [field ...]
 pub(super) fn create(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone) -> CommandResult {
+    db.begin_definition()?;
     let words = Vec::from_iter(args);
     if db.selected() != DATABASE {
         return Err(CommandError::Message("Cannot create index on db != 0"));
-    } else if !db.is_replaying() {
-        db.settings().refuse_search_in_cluster()?;
     }
     if db.index_named(words[0]).is_some() {
         return if_done.answer(Code::IndexExists.error("Index already exists"), reply);
     }
     let definition = Definition::create(words[0], &words[1..], &HOST)?;
     refuse_lacking(db, definition.lacks().next())?;
+    // Each node sees only some of an index's uses, and would delete its documents by itself.
+    if definition.temporary_ms.is_some() && db.settings().cluster_enabled && !db.is_replaying() {
+        return Err(unsupported("TEMPORARY in cluster mode").into());
+    }
     let scans = !definition.skip_initial_scan;
     db.create_index(definition, scans)?;
     db.record(&[&"FT._CREATEIFNX", &args]);
@@ -55,6 +58,7 @@ pub(super) fn create(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone
 
 /// FT.ALTER index [SKIPINITIALSCAN] SCHEMA ADD field [field ...]
 pub(super) fn alter(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone) -> CommandResult {
+    db.begin_definition()?;
     let words = Vec::from_iter(args);
     let id = db.find_index(words[0])?;
     let mut definition = definition(db, id);
@@ -69,6 +73,7 @@ pub(super) fn alter(db: &mut Db, args: Args, reply: &mut Reply, if_done: IfDone)
 
 /// FT.SYNUPDATE index group [SKIPINITIALSCAN] term [term ...]
 pub(super) fn synupdate(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    db.begin_definition()?;
     let words = Vec::from_iter(args);
     let id = db.find_index(words[0])?;
     let mut definition = definition(db, id);
@@ -110,6 +115,7 @@ pub(super) fn drop(
     reply: &mut Reply,
     (usual, if_done): (Documents, IfDone),
 ) -> CommandResult {
+    db.begin_definition()?;
     if args.len() > 2 {
         return Err(CommandError::WrongArity);
     }
@@ -170,6 +176,7 @@ pub(super) fn aliasadd(
     reply: &mut Reply,
     if_done: IfDone,
 ) -> CommandResult {
+    db.begin_definition()?;
     let (alias, id) = target(db, args)?;
     if let Some(holder) = db.index_aliased(alias) {
         let if_done = if holder == id { if_done } else { IfDone::Fail };
@@ -183,6 +190,7 @@ pub(super) fn aliasadd(
 
 /// FT.ALIASUPDATE alias index
 pub(super) fn aliasupdate(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    db.begin_definition()?;
     let (alias, id) = target(db, args)?;
     if let Some(holder) = db.index_aliased(alias) {
         remove_alias(db, alias, holder)?;
@@ -200,6 +208,7 @@ pub(super) fn aliasdel(
     reply: &mut Reply,
     if_done: IfDone,
 ) -> CommandResult {
+    db.begin_definition()?;
     let alias = args.arg()?;
     args.finish().or(Err(CommandError::WrongArity))?;
     let Some(id) = db.index_aliased(alias) else {

@@ -12,8 +12,7 @@ use tessera_search::words::unsupported;
 use self::define::{Documents, IfDone};
 use crate::search::{HOST, inquire};
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags, KeySpec, Reach,
-    Rules,
+    Args, Command, CommandError, Db, Flags as F, Handler, KeyFlags, KeySpec, Reach, Rules,
 };
 
 /// It needs only a definition, which every shard has.
@@ -30,10 +29,16 @@ const fn inquiry(name: &'static str, arity: i32, handler: Handler) -> Command {
         .reach(Reach::All)
 }
 
+/// An inquiry that covers all nodes of a cluster.
+const fn query(name: &'static str, arity: i32, handler: Handler) -> Command {
+    inquiry(name, arity, handler).rule(Rules::SPANS_CLUSTER)
+}
+
 const fn remover(name: &'static str, arity: i32, handler: Handler) -> Command {
     Command::data(name, arity, handler)
         .flags(&[F::WRITE, F::MODULE])
         .rule(Rules::NAMES_INDEX)
+        .rule(Rules::SPANS_CLUSTER)
         .reach(Reach::All)
 }
 
@@ -98,23 +103,23 @@ pub(crate) static COMMANDS: &[Command] = &[
     reader("ft.syndump", -2, report::syndump).doc("index", "Lists the terms that have synonyms, with their groups."),
     Command::data("ft._list", -1, report::list).flags(&[F::READONLY, F::MODULE]).categories(&["admin", "slow"])
         .doc("", "Lists the indexes."),
-    reader("ft.info", -2, report::info).reach(Reach::All)
+    reader("ft.info", -2, report::info).reach(Reach::All).rule(Rules::SPANS_CLUSTER)
         .doc("index", "Gives an index's definition, size, progress and failures."),
-    inquiry("ft.tagvals", -3, report::tagvals).categories(&["read", "dangerous", "slow"]).doc("index field", "Lists a field's tags."),
-    inquiry("ft.search", -3, |db, args, reply| inquire(db, args, reply, execution::search))
+    query("ft.tagvals", -3, report::tagvals).categories(&["read", "dangerous", "slow"]).doc("index field", "Lists a field's tags."),
+    query("ft.search", -3, |db, args, reply| inquire(db, args, reply, execution::search))
         .doc("index query [NOCONTENT] [WITHSCORES] [RETURN count field [AS name] ...] [SORTBY field [ASC | DESC]] [LIMIT offset count] \
               [PARAMS count name value [name value ...]] [DIALECT dialect] [TIMEOUT milliseconds] [option ...]",
             "Finds and ranks documents."),
-    inquiry("ft.aggregate", -3, |db, args, reply| inquire(db, args, reply, execution::aggregate))
+    query("ft.aggregate", -3, |db, args, reply| inquire(db, args, reply, execution::aggregate))
         .doc("index query [LOAD count field ...] [APPLY expression AS name] [FILTER expression] \
               [GROUPBY count property ... [REDUCE function count argument ... [AS name] ...]] [SORTBY count property [ASC | DESC] ...] \
               [LIMIT offset count] [WITHCURSOR [COUNT count] [MAXIDLE milliseconds]] [option ...]",
             "Takes a query's matches through a pipeline of steps."),
-    inquiry("ft.hybrid", -4, |db, args, reply| inquire(db, args, reply, execution::hybrid))
+    query("ft.hybrid", -4, |db, args, reply| inquire(db, args, reply, execution::hybrid))
         .doc("index SEARCH query VSIM @field $parameter [KNN count ... | RANGE count ...] [FILTER query] \
               [COMBINE <RRF | LINEAR> count ...] [step ...] PARAMS count name value [name value ...]",
             "Fuses the rankings of a text query and a vector query."),
-    inquiry("ft.profile", -5, |db, args, reply| inquire(db, args, reply, execution::profile))
+    query("ft.profile", -5, |db, args, reply| inquire(db, args, reply, execution::profile))
         .doc("index <SEARCH | AGGREGATE | HYBRID> [LIMITED] QUERY argument [argument ...]",
             "Runs a query, and tells its time and what each of its clauses matches."),
     reader("ft.explain", -3, report::explain).doc(EXPLAIN, "Shows how a query is read."),
@@ -129,7 +134,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         .doc("index cursor", "Closes the cursors that have been idle for too long."),
     inquiry("ft.get", -3, report::get).keys(SECOND).doc("index key", "Gives a hash's fields, if it is in the index."),
     inquiry("ft.mget", -3, report::mget).doc("index key [key ...]", "The same, for several keys."),
-    remover("ft.del", -3, define::del).reach(Reach::Keys).keys(SECOND).categories(WRITE)
+    Command::data("ft.del", -3, define::del).flags(&[F::WRITE, F::MODULE]).rule(Rules::NAMES_INDEX).keys(SECOND).categories(WRITE)
         .doc("index key [DD]", "Deletes a key, as `DEL` does."),
     inquiry("ft.spellcheck", -3, spelling::spellcheck).categories(&[])
         .doc("index query [DISTANCE distance] [TERMS <INCLUDE | EXCLUDE> dictionary] ... [DIALECT dialect]",
@@ -201,15 +206,5 @@ impl Db<'_> {
             access.prefixes.extend_from_slice(&index.prefixes);
         }
         access
-    }
-}
-
-impl crate::Settings {
-    /// A node has only its own keys, and an answer from those alone would be wrong.
-    pub(crate) fn refuse_search_in_cluster(&self) -> CommandResult {
-        match self.cluster_enabled {
-            true => Err(unsupported("search in cluster mode").into()),
-            false => Ok(()),
-        }
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn list(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult 
 
 /// FT.INFO index
 pub(super) fn info(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
+    db.require_all_slots()?;
     let id = db.find_index(args.arg()?)?;
     let (statistics, index) = (db.index_statistics(id), db.index(id));
     index
@@ -46,10 +47,7 @@ pub(super) fn syndump(db: &mut Db, mut args: Args, reply: &mut Reply) -> Command
 
 /// FT.TAGVALS index field
 pub(super) fn tagvals(db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
-    inquire(db, args, reply, |asking, words| match words {
-        [field] => execution::tag_values(asking, field),
-        _ => Err("ERR wrong number of arguments for 'FT.TAGVALS' command".into()),
-    })
+    inquire(db, args, reply, execution::tag_values)
 }
 
 /// FT.GET index key

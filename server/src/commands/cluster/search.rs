@@ -1,0 +1,33 @@
+//! Search commands that need other nodes, and what those then get.
+
+use tessera_protocol::{Protocol, Reply};
+use tessera_shard::{Args, ClusterCommand, CommandResult, Db};
+
+use crate::command::registry;
+use crate::commands::Call;
+
+/// Stands in for the handler of a command that has `Rules::SPANS_CLUSTER`.
+pub(in crate::commands) fn ask_cluster(call: &mut Call, db: &mut Db, args: Args) -> CommandResult {
+    let is_restricted = (call.session.login.restricted_user())
+        .is_some_and(|it| it.limits_matches(call.entry, args));
+    let (name, is_resp3) = (
+        call.entry.command.name,
+        call.session.protocol == Protocol::Resp3,
+    );
+    let command = ClusterCommand::new(db, (name, args), is_resp3, is_restricted)?;
+    let promise = call.promise(db).expect("it is in no transaction");
+    call.server.cluster.search.submit(command, promise);
+    Ok(())
+}
+
+/// CLUSTER DEFINE format edit
+pub(super) fn define(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply) -> CommandResult {
+    // As a write it comes with `+@write`, but it heeds no key patterns. So it is only for a node's user.
+    let indexes = (registry().get(b"cluster")).and_then(|it| it.subcommand(b"indexes"));
+    if let Some(user) = call.session.login.restricted_user() {
+        (user.check(indexes.expect("it is in the table"), args))
+            .map_err(|it| it.error("NOPERM"))?;
+    }
+    call.server.cluster.search.note_definition();
+    tessera_shard::take_definition(db, args, reply)
+}
