@@ -82,6 +82,31 @@ def vector_set(command: Sequence[str], quantisation: str) -> Iterator[Engine]:
         yield VectorSet(server, quantisation)
 
 
+class SearchIndex(Served):
+    """Each vector is in its hash as well as in the graph."""
+
+    def insert(self, vectors: Vectors) -> None:
+        create = (
+            f"FT.CREATE i SCHEMA v VECTOR HNSW 10 TYPE FLOAT32 DIM {DIMENSION} "
+            f"DISTANCE_METRIC COSINE M {M} EF_CONSTRUCTION {EF_CONSTRUCTION}"
+        )
+        self.server.send([create])
+        rows = enumerate(vectors)
+        list(self.send(["HSET", row, "v", vector.tobytes()] for row, vector in rows))
+
+    def search(self, queries: Vectors, ef: int) -> list[list[int]]:
+        start = ["FT.SEARCH", "i", f"*=>[KNN {K} @v $q EF_RUNTIME {ef}]"]
+        options = ["NOCONTENT", "DIALECT", "2", "PARAMS", "2", "q"]
+        replies = self.send([*start, *options, query.tobytes()] for query in queries)
+        return [list(map(int, reply[1:])) for reply in replies]
+
+
+@contextmanager
+def search_index(command: Sequence[str]) -> Iterator[Engine]:
+    with running(command) as server:
+        yield SearchIndex(server)
+
+
 class USearch:
     """A library in this process, so it spends nothing on requests and replies."""
 

@@ -21,7 +21,7 @@ from . import embeddings
 from .embeddings import Vectors
 from .markdown import print_table
 from .measures import REDIS, TESSERA
-from .nearest import Engine, K, USearch, vector_set
+from .nearest import Engine, K, USearch, search_index, vector_set
 from .options import lineup_parser, positive, run_script, servers_of
 from .pictures import save_svg
 
@@ -61,6 +61,9 @@ def engines(arguments: argparse.Namespace) -> Iterator[tuple[str, Start]]:
             partial(vector_set, [str(servers[REDIS])], quantisation),
         )
         yield f"usearch {precision}", partial(in_process, precision)
+    yield "Tessera FT.SEARCH f32", partial(search_index, tessera)
+    many = [str(servers[TESSERA]), "--shards", "16"]
+    yield "Tessera FT.SEARCH on 16 shards f32", partial(search_index, many)
 
 
 def in_process(precision: str) -> AbstractContextManager[Engine]:
