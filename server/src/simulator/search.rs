@@ -49,5 +49,5 @@ fn a_query_holds_no_shards_and_sees_exactly_the_writes_before_it() {
 #[test]
 fn queries_give_the_serial_answers_while_keys_are_evicted() {
     let is_ours = |family: Option<&str>| family == Some("search");
-    assert!(check_families(is_ours, rounds(3), Some(20_000)).evictions > 10);
+    assert!(check_families(is_ours, rounds(3), Some(8000)).evictions > 10);
 }
