@@ -1,6 +1,8 @@
 //! What the fuzz targets share. Besides not panicking, a shard must keep two promises: a replica that
 //! replays its effects has the same data, and what it dumps can be restored.
 
+pub mod search;
+
 use std::path::Path;
 use std::{env, fs};
 
@@ -71,6 +73,29 @@ pub const ARRAYS: Family = Family {
     ],
 };
 
+pub const VECTOR_SETS: Family = Family {
+    grammar: "vector_sets",
+    prefix: "V",
+    kind: "vectorset",
+    uses: &[
+        "VINFO",
+        "VRANGE - +",
+        "VSIM ELE e1 WITHSCORES WITHATTRIBS FILTER .n>1",
+        "VLINKS e2 WITHSCORES",
+        "VEMB e3",
+        "VREM e1",
+        "VADD VALUES 3 1 2 3 e1",
+        "VADD VALUES 3 1 2 3 e2 NOQUANT",
+        "VSIM VALUES 3 1 2 3",
+    ],
+};
+
+/// The requests of an input that has one on each line, with tabs between its words.
+pub fn lines(input: &[u8]) -> impl Iterator<Item = Request> {
+    let request = |line: &[u8]| line.split(|byte| *byte == b'\t').map(Vec::from).collect();
+    input.split(|byte| *byte == b'\n').map(request)
+}
+
 fn node(expiring: Expiring) -> Node {
     let mut settings = Settings::default();
     settings.rdbcompression = false;
@@ -133,11 +158,8 @@ impl Family {
         .collect()
     }
 
-    /// An input has a command on each line, with tabs between its words.
     pub fn run_commands(&self, input: &[u8]) {
-        let request = |line: &[u8]| line.split(|byte| *byte == b'\t').map(Vec::from).collect();
-        let requests = input.split(|byte| *byte == b'\n').map(request);
-        run(requests.filter(|it| self.has(it)));
+        run(lines(input).filter(|it| self.has(it)));
     }
 
     pub fn seed_commands(&self) {

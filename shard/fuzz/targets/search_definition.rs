@@ -1,0 +1,5 @@
+#![no_main]
+
+use tessera_fuzz::search;
+
+libfuzzer_sys::fuzz_target!(init: search::seed_definitions(), |input: &[u8]| search::run_definition(input));
