@@ -46,6 +46,7 @@ impl Indexes {
         self.unlink(id);
         self.viewed.remove(&id);
         self.building.remove(&id);
+        self.joint.members.remove(&id);
         let index = self.all.remove(id);
         self.memory = [0, 1].map(|side| self.memory[side] - index.memory[side]);
         index
@@ -115,15 +116,11 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// A backfill of a few keys ends here.
     fn begin_backfill(&mut self, id: IndexId) {
         for shard in self.shards.iter_mut() {
             let (indexes, keys) = shard.indexes_and_keys(self.context.now);
             if !indexes.is_loading {
-                indexes.edit(id, |index| {
-                    index.begin_backfill();
-                    index.build(keys);
-                });
+                indexes.begin_backfill(id, keys);
             }
         }
     }
@@ -233,7 +230,11 @@ impl Db<'_> {
         let parts = || self.shards.iter().map(|it| &it.observers.indexes.all[id]);
         let mut sum = statistics(parts().map(|index| &index.partition));
         if parts().any(Index::is_building) {
-            let done: f64 = parts().map(|it| it.progress().unwrap_or(1.0)).sum();
+            let shares = self
+                .shards
+                .iter()
+                .map(|it| it.observers.indexes.progress(id));
+            let done: f64 = shares.map(|it| it.unwrap_or(1.0)).sum();
             sum.progress = Some(done / self.total as f64);
             sum.out_of_memory = self.context.is_out_of_memory;
         }

@@ -8,16 +8,12 @@ use tessera_search::execution::Activity;
 use tessera_search::index::{Cause, Epoch, Partition, Schema, Version};
 use tessera_search::settings::SearchSettings;
 
+use super::backfill::{Backfill, STEP};
 use super::content::{Live, image, key_type};
 use super::{DATABASE, Inquiry};
 use crate::Millis;
-use crate::table::{Entry, scan_page};
+use crate::table::Entry;
 use crate::tables::Tables;
-
-/// The work of one step of a backfill, in the units of `Partition::update`. Commands wait for it.
-const STEP: usize = 1200;
-/// How many keys a backfill asks its table for at once.
-const PAGE: usize = 32;
 
 /// What an index reads of its shard.
 #[derive(Clone, Copy)]
@@ -25,16 +21,6 @@ pub(super) struct Keys<'a> {
     pub(super) tables: &'a Tables,
     pub(super) settings: &'a SearchSettings,
     pub(super) now: Millis,
-}
-
-/// A walk over the keys that were there before the index, or before its latest change.
-#[derive(Default)]
-struct Backfill {
-    /// As SCAN's.
-    cursor: u64,
-    has_wrapped: bool,
-    /// Found, and yet to be indexed.
-    keys: Vec<Box<[u8]>>,
 }
 
 pub(crate) struct Index {
@@ -160,37 +146,37 @@ impl Index {
         self.backfill = Some(Backfill::default());
     }
 
-    /// The share of its shard's keys that a backfill has passed, if one is under way.
-    pub(crate) fn progress(&self) -> Option<f64> {
-        let backfill = self.backfill.as_ref()?;
-        let passed = backfill.cursor.reverse_bits() as f64 / u64::MAX as f64;
-        Some(if backfill.has_wrapped {
-            0.99
-        } else {
-            passed.min(0.99)
-        })
+    pub(super) fn end_backfill(&mut self) {
+        self.backfill = None;
+    }
+
+    pub(super) fn progress(&self) -> Option<f64> {
+        self.backfill.as_ref().map(Backfill::progress)
+    }
+
+    /// Indexes a key that a backfill has found, and tells what that cost.
+    pub(super) fn add_existing(&mut self, keys: Keys, key: &[u8]) -> usize {
+        self.update(
+            keys,
+            (key, keys.tables.entry(DATABASE, key)),
+            Cause::Backfill,
+        )
     }
 
     /// Takes one step of its backfill.
     pub(super) fn build(&mut self, keys: Keys) {
-        let (Some(mut backfill), Some(table)) = (self.backfill.take(), keys.tables.get(DATABASE))
-        else {
+        let Some(mut backfill) = self.backfill.take() else {
             return;
         };
         let mut spent = 0;
         while spent < STEP {
+            let is_wanted = |it: Entry| self.takes(it) && self.schema().definition.covers(it.key());
             if let Some(key) = backfill.keys.pop() {
-                let entry = keys.tables.entry(DATABASE, &key);
-                spent += self.update(keys, (&key, entry), Cause::Backfill);
-            } else if backfill.has_wrapped {
-                return;
+                spent += self.add_existing(keys, &key);
+            } else if let Some(cost) = backfill.scan(keys, is_wanted) {
+                spent += cost;
             } else {
-                let (mut page, next) =
-                    scan_page(backfill.cursor, PAGE, table.len(), |it| table.scan(it));
-                spent += 1 + page.len() / 2;
-                page.retain(|it| self.takes(*it) && self.schema().definition.covers(it.key()));
-                backfill.keys.extend(page.iter().map(|it| it.key().into()));
-                (backfill.cursor, backfill.has_wrapped) = (next, next == 0);
+                return;
             }
         }
         self.backfill = Some(backfill);

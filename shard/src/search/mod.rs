@@ -3,6 +3,7 @@
 //! Every shard has the same definitions under the same numbers, since they change only while all shards
 //! are held. Each has its own partition of every index, which follows its keys as an observer.
 
+mod backfill;
 mod catalog;
 mod census;
 pub(crate) mod cluster;
@@ -18,6 +19,7 @@ use smallvec::SmallVec;
 use tessera_search::dictionaries::Dictionaries;
 use tessera_search::index::Cause;
 
+use self::backfill::JointBackfill;
 pub use self::census::IndexCensus;
 pub(crate) use self::content::HOST;
 pub(crate) use self::index::Index;
@@ -45,6 +47,7 @@ pub(crate) struct Indexes {
     /// Those that may have views, and those that may have backfills.
     viewed: BTreeSet<IndexId>,
     building: BTreeSet<IndexId>,
+    joint: JointBackfill,
     /// All shards share these.
     pub(crate) dictionaries: Dictionaries,
     /// The sum of the indexes' own.
@@ -93,6 +96,9 @@ impl Indexes {
         let state = |index: &Index| [!index.views.is_empty(), index.is_building()];
         let (before, outcome) = (state(index), change(index));
         index.count_memory(&mut self.memory);
+        if before[1] && !index.is_building() {
+            self.joint.members.remove(&id);
+        }
         let sets = [&mut self.viewed, &mut self.building];
         for ((set, was_in), is_in) in sets.into_iter().zip(before).zip(state(index)) {
             match (was_in, is_in) {
@@ -201,14 +207,10 @@ impl Shard {
         for id in indexes.viewed.clone() {
             indexes.edit(id, Index::close_views);
         }
-        let Some(&id) = indexes
-            .building
-            .first()
-            .filter(|_| !context.is_out_of_memory)
-        else {
+        if context.is_out_of_memory {
             return false;
-        };
-        indexes.edit(id, |index| index.build(keys));
+        }
+        indexes.build(keys);
         !indexes.building.is_empty()
     }
 

@@ -1,6 +1,7 @@
 //! Holds queries to a scan of the documents as they were at the query's place, while random writes go on
 //! between its rounds. `TESSERA_SEED` chooses other seeds, and `TESSERA_ROUNDS` more of them.
 
+mod builds;
 mod graph;
 mod model;
 mod rounds;
