@@ -11,6 +11,7 @@ mod places;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -20,6 +21,7 @@ use smallvec::SmallVec;
 use crate::value::Value;
 use crate::{Error, Result};
 use functions::Function;
+pub use work::{MAX_WORK, Work};
 
 /// How deep parentheses, calls, signs and powers may nest. A run of other operators is one level.
 pub const MAX_NESTING: usize = 128;
@@ -81,10 +83,11 @@ impl Expression {
     }
 
     /// The value for a row of a query, in which reading a missing property is an error.
-    pub fn evaluate<'a>(&'a self, row: &'a [Option<Value>]) -> Result<Cow<'a, Value>> {
+    pub fn evaluate<'a>(&'a self, row: &'a [Option<Value>], work: &Work) -> Result<Cow<'a, Value>> {
         let scope = Scope {
             expression: self,
             row,
+            work,
             forgives_missing: false,
         };
         scope.value(&self.root)
@@ -96,19 +99,21 @@ impl Expression {
         let scope = Scope {
             expression: self,
             row,
+            work: &Work::default(),
             forgives_missing: true,
         };
         scope.value(&self.root).is_ok_and(|value| value.is_true())
     }
 }
 
-struct Scope<'a> {
+struct Scope<'a, 'w> {
     expression: &'a Expression,
     row: &'a [Option<Value>],
+    work: &'w Work,
     forgives_missing: bool,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Scope<'a, '_> {
     fn property(&self, property: usize) -> Option<&'a Value> {
         self.row.get(self.expression.slots[property])?.as_ref()
     }
@@ -118,6 +123,11 @@ impl<'a> Scope<'a> {
     }
 
     fn value(&self, node: &'a Node) -> Result<Cow<'a, Value>> {
+        let value = self.compute(node)?;
+        self.work.add(Work::of(&value)).map(|()| value)
+    }
+
+    fn compute(&self, node: &'a Node) -> Result<Cow<'a, Value>> {
         match node {
             Node::Literal(value) => Ok(Cow::Borrowed(value)),
             Node::Property(property) => (self.property(*property).map(Cow::Borrowed))

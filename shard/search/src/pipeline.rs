@@ -30,6 +30,7 @@ pub use hybrid::{Fuser, Hybrid, Nearness, VectorSide};
 pub use plan::{Input, Plan};
 pub use reducer::{MAX_SAMPLE, MAX_SAMPLE_BYTES, SKETCH};
 pub use rows::Rows;
+pub(crate) use rows::{MAX_REPLY_BYTES, too_large};
 pub use run::Partial;
 
 use crate::value::Value;
@@ -77,6 +78,8 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     const PERIOD: usize = 128;
+    /// So much work counts as a further row.
+    const ROW_BYTES: usize = 1024;
 
     fn new(should_stop: &'a mut dyn FnMut() -> bool) -> Self {
         Self {
@@ -86,8 +89,17 @@ impl<'a> Watch<'a> {
     }
 
     fn tick(&mut self) -> Result {
-        self.rows += 1;
-        if self.rows.is_multiple_of(Self::PERIOD) && (self.should_stop)() {
+        self.spend(0)
+    }
+
+    /// Counts a row that has taken so many bytes of work.
+    fn spend(&mut self, bytes: usize) -> Result {
+        self.rows += 1 + bytes / Self::ROW_BYTES;
+        if self.rows < Self::PERIOD {
+            return Ok(());
+        }
+        self.rows = 0;
+        if (self.should_stop)() {
             return Err(timed_out());
         }
         Ok(())

@@ -5,6 +5,7 @@ mod builds;
 mod graph;
 mod model;
 mod rounds;
+mod timeouts;
 
 use std::collections::BTreeMap;
 

@@ -120,17 +120,18 @@ async fn partials(
         let scores = matcher.scores(if is_scored { &documents } else { &[] })?;
         let read = |at: usize, input: usize| match &readings[input] {
             Reading::Score => Some(Value::Number(own.scoring.normalised(scores[at], highest))),
-            reading => matcher.read(reading, documents[at]),
+            reading => matcher.load(reading, documents[at]),
         };
         for (at, document) in documents.iter().enumerate() {
             let order = place(view.documents.orders[*document]);
             if partial.wants(plan, order) {
-                partial.push(plan, order, at as u64, |input, _| read(at, input));
+                let work = partial.push(plan, order, at as u64, |input, _| read(at, input));
+                watch.spend_bytes(work)?;
                 watch.spend(COST_OF_A_VALUE * (1 + readings.len()))?;
             }
         }
         partial.complete(plan, |at, input, _| read(at as usize, input));
-        Ok(partial)
+        watch.check().map(|()| partial)
     };
     workload.size = workload.size.saturating_mul(COST_OF_A_VALUE / 4);
     let own = rounds.ask(workload, collect).await?.into_iter();

@@ -9,10 +9,8 @@ use std::sync::atomic::{AtomicI64, AtomicUsize};
 
 use crate::Result;
 use crate::pipeline::timed_out;
-use crate::words::Code;
+pub(super) use crate::pipeline::{MAX_REPLY_BYTES, too_large};
 
-/// The most that a query reads from documents for its reply.
-pub(super) const MAX_REPLY_BYTES: usize = 1 << 30;
 /// The clock is read after so many steps, each of some nanoseconds.
 const STEPS_BETWEEN_READS: usize = 16 * 1024;
 
@@ -61,7 +59,8 @@ impl Budget {
         Watch {
             budget: self,
             charged: Cell::new((self.clock)()),
-            steps: Cell::new(0),
+            // A query may have many rounds that are each too short to read the clock.
+            steps: Cell::new(usize::from(self.is_spent()) * STEPS_BETWEEN_READS),
         }
     }
 }
@@ -77,30 +76,36 @@ impl Watch<'_> {
         self.budget.is_spent()
     }
 
+    /// Once it has failed, it always does.
     #[inline]
     pub(super) fn spend(&self, steps: usize) -> Result {
         self.steps.set(self.steps.get() + steps);
         if self.steps.get() < STEPS_BETWEEN_READS {
             return Ok(());
         }
-        self.steps.set(0);
         if self.is_over() {
-            Err(timed_out())
-        } else {
-            Ok(())
+            return Err(timed_out());
         }
+        self.steps.set(0);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn spend_bytes(&self, bytes: usize) -> Result {
+        self.spend(bytes / 8)
+    }
+
+    /// Fails if any spending has.
+    pub(super) fn check(&self) -> Result {
+        self.spend(0)
     }
 
     pub(super) fn add_to_reply(&self, bytes: usize) -> Result {
         match self.budget.reply_bytes.fetch_add(bytes, Relaxed) + bytes {
-            ..=MAX_REPLY_BYTES => self.spend(bytes / 8),
+            ..=MAX_REPLY_BYTES => self.spend_bytes(bytes),
             _ => Err(too_large()),
         }
     }
-}
-
-pub(super) fn too_large() -> crate::Error {
-    Code::LimitOver.error("The results take more than 1 GiB; ask for fewer")
 }
 
 impl Drop for Watch<'_> {

@@ -164,15 +164,17 @@ async fn partials(
         );
         let read = |at: usize, number: usize| {
             (fused[at].input(&own_plan.inputs()[number]))
-                .or_else(|| matcher.read(&readings[number], fused[at].key.1))
+                .or_else(|| matcher.load(&readings[number], fused[at].key.1))
         };
         for (at, found) in fused.iter().enumerate() {
-            partial.push(&own_plan, found.order, at as u64, |input, _| {
+            let work = partial.push(&own_plan, found.order, at as u64, |input, _| {
                 read(at, input)
             });
+            watch.spend_bytes(work)?;
             watch.spend(COST_OF_A_VALUE * (1 + readings.len()))?;
         }
         partial.complete(&own_plan, |at, input, _| read(at as usize, input));
+        watch.check()?;
         Ok(partial)
     };
     let partials = rounds.ask(workload, collect).await?.into_iter();

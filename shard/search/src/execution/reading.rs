@@ -5,6 +5,7 @@ use super::retrieval::Retrieval;
 use super::trace::Trace;
 use crate::content::{Content, JsonForm};
 use crate::definition::{Definition, FieldKind, KeyType};
+use crate::expression::Work;
 use crate::index::schema::Source;
 use crate::index::terms::shown;
 use crate::index::{DocumentId, Schema};
@@ -115,6 +116,17 @@ impl Reading {
 }
 
 impl Matcher<'_> {
+    /// As `read`, for a pipeline. It gives nothing once the time is up, which `Watch::check` tells.
+    #[inline]
+    pub(super) fn load(&self, reading: &Reading, id: DocumentId) -> Option<Value> {
+        self.watch.spend(1).ok()?;
+        let value = self.read(reading, id)?;
+        self.watch
+            .spend_bytes(Work::of(&value))
+            .ok()
+            .map(|()| value)
+    }
+
     /// The score is the caller's to give.
     #[inline]
     pub(super) fn read(&self, reading: &Reading, id: DocumentId) -> Option<Value> {

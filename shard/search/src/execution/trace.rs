@@ -7,6 +7,7 @@ use std::ops::{Range, RangeBounds};
 
 use smallvec::SmallVec;
 
+use super::budget::Watch;
 use super::clause::{Clause, Test};
 use super::matching::Matcher;
 use crate::Result;
@@ -123,7 +124,9 @@ impl<'a> Trace<'a> {
                     has_all = has_all && self.visit(matcher, child, document)?;
                 }
                 self.hits[at].end = self.hits.len();
-                has_all && (slop.is_none() && !in_order || self.is_near(at, *slop, *in_order))
+                has_all
+                    && (slop.is_none() && !in_order
+                        || self.is_near(at, (*slop, *in_order), matcher.watch)?)
             }
         };
         matcher
@@ -154,18 +157,24 @@ impl<'a> Trace<'a> {
     }
 
     /// Whether its children occur with at most `slop` other words among them.
-    fn is_near(&mut self, parent: usize, slop: Option<u32>, in_order: bool) -> bool {
+    fn is_near(
+        &mut self,
+        parent: usize,
+        (slop, in_order): (Option<u32>, bool),
+        watch: &Watch,
+    ) -> Result<bool> {
         let mut lists = self.sort_children(parent);
         let (positions, count) = (&self.sorted, lists.len() as u64);
         let fits = |first: u32, last: u32| {
             slop.is_none_or(|it| u64::from(last - first) < u64::from(it) + count)
         };
         if count < 2 {
-            return true;
+            return Ok(true);
         }
         if in_order {
             let (firsts, later) = lists.split_at_mut(1);
             for &first in &positions[firsts[0].clone()] {
+                watch.spend(later.len())?;
                 let mut last = first;
                 for list in later.iter_mut() {
                     list.start += positions[list.clone()]
@@ -174,30 +183,31 @@ impl<'a> Trace<'a> {
                         .count();
                     match positions[list.clone()].first() {
                         Some(next) => last = *next,
-                        None => return false,
+                        None => return Ok(false),
                     }
                 }
                 if fits(first, last) {
-                    return true;
+                    return Ok(true);
                 }
             }
-            return false;
+            return Ok(false);
         }
         loop {
+            watch.spend(lists.len())?;
             let last = lists
                 .iter()
                 .map(|list| positions[list.start])
                 .max()
                 .unwrap_or(0);
             let Some(earliest) = lists.iter_mut().min_by_key(|list| positions[list.start]) else {
-                return false;
+                return Ok(false);
             };
             let first = positions[earliest.start];
             earliest.start += 1;
             if first != last && fits(first, last) {
-                return true;
+                return Ok(true);
             } else if earliest.start == earliest.end {
-                return false;
+                return Ok(false);
             }
         }
     }

@@ -22,8 +22,11 @@ fn show(value: &Value) -> String {
 }
 
 fn run(text: &str) -> String {
-    let value = Expression::parse(text.as_bytes())
-        .and_then(|expression| Ok(show(&*expression.evaluate(&row(&expression))?)));
+    let value = Expression::parse(text.as_bytes()).and_then(|expression| {
+        Ok(show(
+            &*expression.evaluate(&row(&expression), &Work::default())?,
+        ))
+    });
     value.unwrap_or_else(|error| String::from_utf8_lossy(&error.0).into())
 }
 

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::reducer::{Reducer, State};
 use super::{Order, Row, Watch};
 use crate::Result;
+use crate::expression::Work;
 use crate::value::Value;
 
 /// The most groups that a row may join by combining the elements of several arrays.
@@ -117,7 +118,7 @@ impl Groups {
         let mut groups: Vec<_> = self.0.into_values().collect();
         groups.sort_unstable_by(|a, b| (a.first, &a.shown).cmp(&(b.first, &b.shown)));
         let row = |(order, group): (Order, Group)| {
-            watch.tick()?;
+            watch.spend(width * size_of::<Value>())?;
             let mut slots = Vec::with_capacity(width);
             slots.extend(group.shown.into_iter().map(Some));
             for (reducer, state) in by.reducers.iter().zip(group.states) {
@@ -127,5 +128,20 @@ impl Groups {
             Ok(Row::new(order, slots))
         };
         (0..).zip(groups).map(row).collect()
+    }
+}
+
+impl Grouping {
+    /// The bytes that adding a row to all its groups reads and builds.
+    pub(super) fn cost(&self, row: &[Option<Value>]) -> usize {
+        let (mut combinations, mut each) = (1usize, self.reducers.len() * size_of::<State>());
+        for slot in &self.keys {
+            let key = row[*slot].as_ref().unwrap_or(&Value::Null);
+            let choices = key.elements().len().max(1);
+            combinations = combinations.saturating_mul(choices);
+            each += Work::of(key) / choices;
+        }
+        let inputs = self.reducers.iter().filter_map(|it| row[it.slot?].as_ref());
+        combinations.saturating_mul(each + inputs.map(Value::memory).sum::<usize>())
     }
 }

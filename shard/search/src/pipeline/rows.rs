@@ -7,8 +7,18 @@ use indexmap::IndexMap;
 use tessera_protocol::{Aggregate, Reply};
 
 use super::Row;
+use crate::Result;
+use crate::expression::Work;
 use crate::request::Options;
 use crate::value::{Format, Value};
+use crate::words::Code;
+
+/// The most that a query reads from documents for its reply, or that a pipeline gives at once.
+pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
+
+pub(crate) fn too_large() -> crate::Error {
+    Code::LimitOver.error("The results take more than 1 GiB; ask for fewer")
+}
 
 /// How rows are shown.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +38,7 @@ pub(super) struct Layout {
     pub(super) streams: bool,
     /// The most rows in a reply without a cursor.
     pub(super) max_rows: usize,
+    pub(super) has_cursor: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,13 +66,42 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(rows: Vec<Row>, total: usize, layout: Arc<Layout>) -> Self {
-        Self {
+    pub(super) fn new(rows: Vec<Row>, total: usize, layout: Arc<Layout>) -> Result<Self> {
+        let rows = Self {
             rows: rows.into(),
             total,
             layout,
             warnings: Vec::new(),
-        }
+        };
+        let needed = if rows.layout.has_cursor {
+            0
+        } else {
+            rows.len()
+        };
+        (rows.fitting(needed) == needed)
+            .then_some(rows)
+            .ok_or_else(too_large)
+    }
+
+    /// How many of the next `most` rows fit in one reply. Rows share values, which a reply spells out.
+    fn fitting(&self, most: usize) -> usize {
+        let (layout, mut bytes) = (&*self.layout, 0);
+        let fits = |row: &&Row| {
+            let named = layout
+                .columns
+                .iter()
+                .map(|(name, it)| (name.len(), it.slot));
+            for (name_len, slot) in named.chain(layout.everything.map(|slot| (0, slot))) {
+                bytes += row.slots[slot]
+                    .as_ref()
+                    .map_or(0, |it| name_len + Work::of(it));
+                if bytes > MAX_REPLY_BYTES {
+                    return false;
+                }
+            }
+            true
+        };
+        self.rows.iter().take(most).take_while(fits).count()
     }
 
     pub fn len(&self) -> usize {
@@ -96,14 +136,15 @@ impl Rows {
     }
 
     /// The reply of a cursor: up to `count` rows, then its id. Returns whether the cursor stays
-    /// open, which it does after every full page, even if no row is left.
+    /// open, which it does after every full page, even if no row is left. A page is also full at
+    /// the most bytes of a reply.
     pub fn write_page(&mut self, count: usize, cursor: u64, reply: &mut Reply) -> bool {
-        let len = count.min(self.len());
+        let len = self.fitting(count).max(1).min(count).min(self.len());
         let total = std::mem::take(&mut self.total);
         let total = if self.layout.counts_pages { len } else { total };
         reply.array(2);
         self.write_rows(len, self.leading_count(total, len, reply), reply);
-        let stays_open = len == count && count > 0;
+        let stays_open = (len == count || !self.is_empty()) && count > 0;
         reply.integer(if stays_open { cursor as i64 } else { 0 });
         stays_open
     }
@@ -165,6 +206,7 @@ impl Layout {
     pub(super) fn new(options: &Options) -> Self {
         Self {
             no_content: options.no_content,
+            has_cursor: options.cursor.is_some(),
             format: if options.expand {
                 Format::Expand
             } else {

@@ -4,6 +4,7 @@ use super::arrange::{Arrangement, Leaders};
 use super::group::Groups;
 use super::plan::{Gather, Input, Plan, RowStep, Step};
 use super::{Order, Row, Rows, Watch};
+use crate::expression::Work;
 use crate::value::Value;
 use crate::wire::MAX_COUNT;
 use crate::{Error, Result};
@@ -28,18 +29,18 @@ pub struct Partial {
 impl Partial {
     /// Takes a match. Matches may come in any order. `load` gives the document's value for one of
     /// `Plan::inputs`, by position, and is called only for those that are needed now. `document`
-    /// is any number by which `complete` may ask for more.
+    /// is any number by which `complete` may ask for more. Tells how many bytes of work that took.
     pub fn push(
         &mut self,
         plan: &Plan,
         order: Order,
         document: u64,
         mut load: impl FnMut(usize, &Input) -> Option<Value>,
-    ) {
+    ) -> usize {
         if !self.wants(plan, order) {
-            return;
+            return 0;
         }
-        let row = &mut self.spare;
+        let (row, work) = (&mut self.spare, &Work::default());
         (row.order, row.document) = (order, document);
         row.slots.clear();
         row.slots.resize(plan.width, None);
@@ -47,20 +48,24 @@ impl Partial {
             for step in &plan.head {
                 if let RowStep::Load(input) = *step {
                     row.slots[plan.input_slots[input]] = load(input, &plan.inputs[input]);
-                } else if !step.keeps(row)? {
+                } else if !step.keeps(row, work)? {
                     return Ok(());
                 }
             }
             self.count += 1;
             match &plan.gather {
                 Gather::Rows(by) => self.leaders.offer(by, row),
-                Gather::Groups(by, _) => self.groups.add(by, order, &row.slots)?,
+                Gather::Groups(by, _) => {
+                    work.add(by.cost(&row.slots))?;
+                    self.groups.add(by, order, &row.slots)?
+                }
             }
             Ok(())
         };
         if let Err(error) = take() {
             self.failure = Some((order, error));
         }
+        work.bytes() + plan.width * size_of::<Value>()
     }
 
     /// False if neither this document nor any later one can change the result. A caller that goes
@@ -94,13 +99,15 @@ impl Partial {
 
 impl RowStep {
     /// Runs an APPLY or a FILTER.
-    fn keeps(&self, row: &mut Row) -> Result<bool> {
+    fn keeps(&self, row: &mut Row, work: &Work) -> Result<bool> {
         match self {
             Self::Load(_) => {}
             Self::Apply(expression, slot) => {
-                row.slots[*slot] = Some(expression.evaluate(&row.slots)?.into_owned());
+                row.slots[*slot] = Some(expression.evaluate(&row.slots, work)?.into_owned());
             }
-            Self::Filter(expression) => return Ok(expression.evaluate(&row.slots)?.is_true()),
+            Self::Filter(expression) => {
+                return Ok(expression.evaluate(&row.slots, work)?.is_true());
+            }
         }
         Ok(true)
     }
@@ -142,11 +149,12 @@ impl Plan {
                 Step::Row(step) => {
                     let mut kept = Vec::with_capacity(rows.len());
                     for mut row in rows {
-                        watch.tick()?;
-                        match step.keeps(&mut row)? {
+                        let work = Work::default();
+                        match step.keeps(&mut row, &work)? {
                             true => kept.push(row),
                             false => total -= 1,
                         }
+                        watch.spend(work.bytes())?;
                     }
                     rows = kept;
                 }
@@ -154,7 +162,9 @@ impl Plan {
                 Step::Gather(Gather::Groups(by, width)) => {
                     let mut groups = Groups::default();
                     for row in rows {
-                        watch.tick()?;
+                        let cost = by.cost(&row.slots);
+                        Work::default().add(cost)?;
+                        watch.spend(cost)?;
                         groups.add(by, row.order, &row.slots)?;
                     }
                     rows = groups.finish(by, *width, watch)?;
@@ -162,7 +172,7 @@ impl Plan {
                 }
             }
         }
-        Ok(Rows::new(rows, total, self.layout.clone()))
+        Rows::new(rows, total, self.layout.clone())
     }
 
     /// The rows that leave the first gathering step, and the count that leads the reply.

@@ -264,7 +264,52 @@ fn limits() {
 fn the_merge_stops_when_told() {
     let plan = plan(&create(SCHEMA).unwrap(), "GROUPBY 1 @n").unwrap();
     let mut partial = Partial::default();
-    (0..1000).for_each(|at| partial.push(&plan, at, 0, |_, _| Some((at as f64).into())));
+    (0..1000).for_each(|at| _ = partial.push(&plan, at, 0, |_, _| Some((at as f64).into())));
+    assert_eq!(
+        plan.finish([partial], &mut || true).err(),
+        Some(timed_out())
+    );
+}
+
+/// Steps that give `a` a text of 1 MiB.
+fn large_text() -> String {
+    format!(
+        "APPLY \"'x'\" AS a {}",
+        "APPLY \"format('%s%s', @a, @a)\" AS a ".repeat(20)
+    )
+}
+
+#[test]
+fn the_work_of_a_row_is_limited() {
+    let list = format!("APPLY \"split('{}')\" AS a", ["x"; 256].join(","));
+    let counts = String::from_iter((0..200).map(|it| format!(" REDUCE COUNT 0 AS c{it}")));
+    for line in [
+        large_text() + &"FILTER strlen(@a) ".repeat(300),
+        large_text() + "LIMIT 0 1 FILTER " + &["strlen(@a)"; 300].join("+"),
+        format!("{list} APPLY @a AS b GROUPBY 2 @a @b{counts}"),
+        format!("LIMIT 0 1 {list} APPLY @a AS b GROUPBY 2 @a @b{counts}"),
+    ] {
+        assert!(show(in_shop(&line)).starts_with("SEARCH_LIMIT_OVER A row takes"));
+    }
+}
+
+#[test]
+fn rows_that_share_a_value_are_limited_by_what_a_reply_would_take() {
+    let copies = String::from_iter((0..300).map(|it| format!("APPLY @a AS a{it} ")));
+    let line = format!("{} LIMIT 0 4 {copies}", large_text());
+    assert_eq!(in_shop(&line).err(), Some(too_large()));
+    assert_eq!(in_shop(&format!("{line} WITHCURSOR")).unwrap().len(), 4);
+}
+
+#[test]
+fn a_few_costly_rows_stop_when_told() {
+    let plan = plan(
+        &create(SCHEMA).unwrap(),
+        &format!("LIMIT 0 1 {}", large_text()),
+    )
+    .unwrap();
+    let mut partial = Partial::default();
+    partial.push(&plan, 0, 0, |_, _| None);
     assert_eq!(
         plan.finish([partial], &mut || true).err(),
         Some(timed_out())

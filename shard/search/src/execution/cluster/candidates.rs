@@ -62,7 +62,7 @@ impl Loader {
         let load = move |view: &View, watch: &Watch| {
             let (matcher, mut all) = (Matcher::new(&loader.retrieval, view, watch), Vec::new());
             for found in &by_shard[view.shard] {
-                let read = |reading| matcher.read(reading, found.document);
+                let read = |reading| matcher.load(reading, found.document);
                 let values = Vec::from_iter(loader.readings.iter().map(read));
                 watch.spend(COST_OF_A_VALUE * (1 + values.len()))?;
                 watch.add_to_reply(values.iter().flatten().map(Value::memory).sum())?;
@@ -96,7 +96,8 @@ fn partial(
 ) -> Result<Partial> {
     let (mut partial, watch) = (Partial::default(), rounds.budget.watch());
     for (at, order) in orders.enumerate() {
-        partial.push(plan, order, at as u64, |input, _| read(at, input));
+        let work = partial.push(plan, order, at as u64, |input, _| read(at, input));
+        watch.spend_bytes(work)?;
         watch.spend(COST_OF_A_VALUE * (1 + plan.inputs().len()))?;
     }
     partial.complete(plan, |at, input, _| read(at as usize, input));
