@@ -112,3 +112,16 @@ fn an_index_has_exactly_the_keys_that_eviction_leaves() {
         assert_eq!(keys(found), left);
     }
 }
+
+#[test]
+fn a_document_that_synonyms_would_multiply_is_left_out() {
+    let (_server, mut client) = start(&[]);
+    client.check("FT.CREATE docs SCHEMA t TEXT", "OK");
+    for group in 0..500 {
+        client.check(&format!("FT.SYNUPDATE docs {group} q"), "OK");
+    }
+    client.check(&format!("HSET many t {}", "q,".repeat(10_000)), "1");
+    client.check(&format!("HSET few t {}q", "r,".repeat(10_000)), "1");
+    client.check("FT.SEARCH docs q NOCONTENT", r#"[1, "few"]"#);
+    client.check("FT.INFO docs", "[..., hash_indexing_failures, 1, ...]");
+}

@@ -30,6 +30,7 @@ pub struct Synonyms {
     /// None while there is no term.
     buckets: Vec<Arc<Bucket>>,
     len: usize,
+    most_groups: usize,
 }
 
 fn bucket_of(term: &[u8]) -> usize {
@@ -39,6 +40,11 @@ fn bucket_of(term: &[u8]) -> usize {
 impl Synonyms {
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Of any one term.
+    pub fn most_groups(&self) -> usize {
+        self.most_groups
     }
 
     pub fn groups_of(&self, term: &[u8]) -> &[Vec<u8>] {
@@ -100,6 +106,7 @@ impl Synonyms {
                 .or_insert((self.len, Vec::new()));
             self.len += usize::from(groups.is_empty());
             groups.push(group.to_vec());
+            self.most_groups = self.most_groups.max(groups.len());
         }
         Ok(())
     }

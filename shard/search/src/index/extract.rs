@@ -9,10 +9,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::schema::{Schema, Source};
 use crate::content::{Content, Json, JsonForm};
-use crate::definition::{Element, Field, FieldKind, VectorField};
-use crate::text::{Language, Place, parse_number};
+use crate::definition::{Definition, Element, Field, FieldKind, VectorField};
+use crate::text::{Language, Place, parse_number, tokenize};
 use crate::words::Code;
 use crate::{Error, Result};
+
+/// A word is indexed again for each of its synonym groups, but so many times at most in a document.
+const MAX_SYNONYM_OCCURRENCES: usize = 1 << 22;
 
 pub(super) type Texts<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
 
@@ -56,6 +59,7 @@ impl<'a> Extract<'a> {
         for (field, source) in definition.fields.iter().zip(&schema.sources) {
             fields.push(values(field, source, content).map_err(|error| (fields.len(), error))?);
         }
+        check_synonyms(definition, &fields)?;
         let special = |source: &Source| source.value(content, JsonForm::First);
         let language = special(&schema.language)
             .and_then(|name| Language::named(name.as_text()?).ok().flatten());
@@ -72,6 +76,44 @@ impl<'a> Extract<'a> {
         let rest = (schema.revision, self.language.name(), self.score.to_bits());
         hasher.hash_one((&self.fields, rest))
     }
+}
+
+fn check_synonyms(
+    definition: &Definition,
+    fields: &[Values],
+) -> std::result::Result<(), (usize, Error)> {
+    let synonyms = &definition.synonyms;
+    let texts = || {
+        let fields = definition.fields.iter().zip(fields).enumerate();
+        fields.flat_map(|(number, (field, values))| {
+            let texts = match values {
+                Values::Texts(texts) if field.mask() != 0 => &texts[..],
+                _ => &[],
+            };
+            texts.iter().map(move |text| (number, text))
+        })
+    };
+    let most_words = || {
+        texts()
+            .map(|(_, text)| text.len().div_ceil(2))
+            .sum::<usize>()
+    };
+    if synonyms.is_empty() || most_words() * synonyms.most_groups() <= MAX_SYNONYM_OCCURRENCES {
+        return Ok(());
+    }
+    let mut count = 0;
+    for (number, text) in texts() {
+        tokenize(text, &definition.stop_words, |token| {
+            count += synonyms.groups_of(token.term).len()
+        });
+        if count > MAX_SYNONYM_OCCURRENCES {
+            let text = format!(
+                "The words of a document are limited to {MAX_SYNONYM_OCCURRENCES} synonym groups in all"
+            );
+            return Err((number, Code::LimitOver.error(text)));
+        }
+    }
+    Ok(())
 }
 
 fn values<'a>(field: &Field, source: &Source, content: &'a dyn Content) -> Result<Values<'a>> {
