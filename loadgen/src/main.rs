@@ -1,132 +1,73 @@
 //! A load generator for any RESP server.
 //!
-//! A `workload` gives each connection a `job`, which decides what to send. `phase` spreads the
-//! connections over `worker` threads, whose `stats` add up to a `report`.
+//! The `engine` sends a `workload` over the `net`, and its `stats` add up to a `run`. A `study`
+//! makes and judges the runs, for a `report`.
 
-mod address;
-mod cluster;
-mod connection;
-mod job;
-mod keys;
-mod ledger;
-mod link;
+mod engine;
+mod interrupt;
+mod net;
 mod options;
-mod phase;
-mod reply;
 mod report;
-mod schedule;
+mod run;
+#[cfg(test)]
+mod simulator;
 mod stats;
-mod target;
-mod template;
-mod timeline;
-mod tls;
-mod worker;
+mod study;
+mod text;
 mod workload;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use clap::Parser;
+use anyhow::{Context, Result};
 
-use crate::cluster::Cluster;
-use crate::connection::Service;
+use crate::net::target::Target;
 use crate::options::Options;
-use crate::phase::Phase;
-use crate::report::{Comparison, Report};
-use crate::target::Target;
-use crate::workload::Workload;
-
-const FAILED_RUN: u8 = 1;
-/// The run finished, but with error replies or with lost or repeated messages.
-const FAULTY_RUN: u8 = 3;
+use crate::report::Reporter;
+use crate::study::findings::{self, Finding, Severity};
+use crate::study::trial::Server;
+use crate::workload::Load;
 
 fn main() -> ExitCode {
-    run(&Options::parse()).unwrap_or_else(|error| {
+    let options = Options::read(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let severity = run(&options).unwrap_or_else(|error| {
         eprintln!("tessera-loadgen: {error:#}");
-        FAILED_RUN.into()
-    })
+        Severity::Failure
+    });
+    interrupt::status().unwrap_or(severity.status()).into()
 }
 
-fn run(options: &Options) -> Result<ExitCode> {
-    let targets = Target::all(options)?;
-    // A workload counts its messages, so each target has its own.
-    let workloads = targets.iter().map(|_| workload::choose(options));
-    let workloads = workloads.collect::<Result<Vec<_>>>()?;
-    // Files open and servers answer first, so that a slip does not waste a run.
-    let json = options.json.as_deref().map(open_output).transpose()?;
-    let html = options.html.as_deref().map(open_output).transpose()?;
-    for target in &targets[1..] {
-        target.open(&[]).with_context(|| target.to_string())?;
+fn run(options: &Options) -> Result<Severity> {
+    // All that can be checked is checked first, so that a slip does not waste a run.
+    let targets = Target::all(&options.access, &options.settings)?;
+    let load = Load::new(&options.settings)?;
+    let reporter = Reporter::prepare(&options.outputs)?;
+    let greet = |target: Target| Server::greet(target.clone()).with_context(|| target.to_string());
+    let servers = targets.into_iter().map(greet).collect::<Result<Vec<_>>>()?;
+    for warning in &load.warnings {
+        eprintln!("tessera-loadgen: {}", Finding::warning(warning));
     }
+    interrupt::listen()?;
 
-    let shows_table = ![&options.json, &options.html].contains(&&Some("-".into()));
-    let (mut reports, mut status) = (Vec::new(), 0);
-    for (target, workload) in targets.iter().zip(workloads) {
-        match measure(options, target, &*workload) {
-            Ok(report) => {
-                if shows_table {
-                    let gap = if reports.is_empty() { "" } else { "\n" };
-                    write!(io::stdout(), "{gap}{report}")?;
-                }
-                if let Some(fault) = report.fault(options.allow_errors) {
-                    eprintln!("tessera-loadgen: {target}: {fault}");
-                    status = if status == 0 { FAULTY_RUN } else { status };
-                }
-                reports.push(report);
+    let (mut runs, mut gravest) = (Vec::new(), Severity::Warning);
+    for server in servers.iter().take_while(|_| !interrupt::has_come()) {
+        let name = (!options.outputs.quiet).then_some("run");
+        let found = match server.run(&load, &options.settings, name) {
+            Ok(run) => {
+                reporter.show_run(&run);
+                let found = findings::of_run(&run, &options.gate);
+                runs.push(run);
+                found
             }
-            Err(error) => {
-                eprintln!("tessera-loadgen: {target}: {error:#}");
-                status = FAILED_RUN;
-            }
-        }
-    }
-
-    if shows_table && reports.len() > 1 {
-        write!(io::stdout(), "\n{}", Comparison(&reports))?;
-    }
-    if let Some(mut json) = json.filter(|_| !reports.is_empty()) {
-        let text = match targets.len() {
-            1 => serde_json::to_string_pretty(&reports[0])?,
-            _ => serde_json::to_string_pretty(&reports)?,
+            Err(error) => vec![(Severity::Failure, format!("{error:#}"))],
         };
-        writeln!(json, "{text}")?;
-    }
-    if let Some(mut html) = html.filter(|_| !reports.is_empty()) {
-        writeln!(html, "{}", report::page(options, &reports)?)?;
-    }
-    Ok(status.into())
-}
-
-fn open_output(path: &Path) -> Result<Box<dyn Write>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(io::stdout()));
-    }
-    let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(Box::new(file))
-}
-
-fn measure<'a>(
-    options: &'a Options,
-    target: &Target,
-    workload: &dyn Workload,
-) -> Result<Report<'a>> {
-    let cluster = options
-        .cluster
-        .then(|| Cluster::discover(target))
-        .transpose()?;
-    let service = (cluster.as_deref()).map_or(target as &dyn Service, |cluster| cluster);
-    if options.preload {
-        let loader = workload::loader(options)?;
-        let stats = Phase::preload(options).run(service, &*loader)?;
-        if let Some(error) = stats.first_error {
-            bail!("the preload failed: {error}");
+        for (severity, text) in found {
+            eprintln!(
+                "tessera-loadgen: {}",
+                Finding::new(severity, &server.target, text)
+            );
+            gravest = gravest.max(severity);
         }
     }
-    service.call_all(&workload.set_up())?;
-    let stats = Phase::measured(options).run(service, workload)?;
-    service.call_all(&workload.tear_down())?;
-    Ok(Report::new(options, target, workload, &stats))
+    reporter.finish(&runs, servers.len())?;
+    Ok(gravest)
 }

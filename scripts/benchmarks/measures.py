@@ -239,7 +239,8 @@ class Loadgen:
     def command(self, server: Server, rig: Rig) -> list[str]:
         options = (
             f"--host {HOST} --port {server.port} --requests {rig.scaled(self.requests)} "
-            f"--keys {rig.scaled(self.keys)} --quiet --json - {self.options}"
+            f"--keys {rig.scaled(self.keys)} --quiet --json - --allow-missed-rate "
+            f"{self.options}"
         )
         return [str(rig.loadgen), *shlex.split(options)]
 
@@ -252,15 +253,9 @@ class TimedLoadgen:
     keys: int
 
     def report(self, server: Server, rig: Rig, seconds: float, warm_up: float) -> Any:
-        """A run that is over before it has started an operation gives way to a longer one."""
         times = f"--duration {math.ceil(seconds * 1000)}ms --warmup {round(warm_up * 1000)}ms"
         load = Loadgen(f"{self.options} {times}", 10**12, self.keys)
-        report = load.report(server, rig, pinned=False)
-        return (
-            report
-            if report["operations"]
-            else self.report(server, rig, 2 * seconds, warm_up)
-        )
+        return load.report(server, rig, pinned=False)
 
 
 @dataclass(frozen=True)

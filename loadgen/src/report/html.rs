@@ -1,14 +1,13 @@
 //! All targets' results as one page that needs no other file, no network and no script.
 
 use anyhow::Result;
-use indicatif::HumanCount;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
 use super::charts::{self, Series};
-use super::{Report, TITLES};
-use crate::options::Options;
-use crate::timeline::Point;
+use super::tables::{self, Table};
+use crate::run::Run;
+use crate::stats::timeline::Point;
 
 const STYLE: &str = "\
 body { font: 14px/1.5 system-ui, sans-serif; color: #222; max-width: 960px; margin: 2em auto; padding: 0 1em }
@@ -21,13 +20,13 @@ tr > :first-child { text-align: left; white-space: normal; overflow-wrap: anywhe
 .legend > span { margin-right: 1.5em }
 .settings { columns: 3; padding: 0; list-style: none; overflow-wrap: anywhere }";
 
-pub(crate) fn page(options: &Options, reports: &[Report]) -> Result<String> {
+pub(super) fn page(reports: &[Run]) -> Result<String> {
     let series = |rate: fn(&Point) -> f64| -> Vec<Series> {
         let points =
-            |report: &Report| (report.timeline.iter().map(|at| (at.seconds, rate(at)))).collect();
+            |report: &Run| (report.timeline.iter().map(|at| (at.seconds, rate(at)))).collect();
         reports.iter().map(points).collect()
     };
-    let latencies: Vec<_> = reports.iter().map(|report| report.curve.clone()).collect();
+    let latencies: Vec<_> = reports.iter().map(curve).collect();
     let mut figures = vec![
         (
             "Throughput over time",
@@ -53,7 +52,7 @@ pub(crate) fn page(options: &Options, reports: &[Report]) -> Result<String> {
             }
             body {
                 h1 { "Load report" }
-                (summary(reports))
+                (table(&tables::summary(reports)))
                 @for (title, svg) in &figures {
                     h2 { (title) }
                     div.legend { @for (index, report) in reports.iter().enumerate() { span { (name(index, report)) } " " } }
@@ -61,48 +60,48 @@ pub(crate) fn page(options: &Options, reports: &[Report]) -> Result<String> {
                 }
                 @for (index, report) in reports.iter().enumerate() { (details(index, report)) }
                 h2 { "Settings" }
-                (settings(&serde_json::to_value(options)?))
+                (settings(&reports[0].heading.settings.clone().into()))
             }
         }
     };
     Ok(page.into_string())
 }
 
-fn name(index: usize, report: &Report) -> Markup {
+fn name(index: usize, report: &Run) -> Markup {
     let plotters::style::RGBColor(red, green, blue) = charts::colour(index);
-    html! { span.key style={ "background: rgb(" (red) "," (green) "," (blue) ")" } {} (report.target) }
+    html! { span.key style={ "background: rgb(" (red) "," (green) "," (blue) ")" } {} (report.heading.target) }
 }
 
-fn summary(reports: &[Report]) -> Markup {
+/// How many milliseconds one command in so many exceeded, as far as there are commands to tell.
+fn curve(run: &Run) -> Series {
+    let latencies = (run.total.histogram.as_ref()).and_then(|it| it.decode().ok());
+    let nines = (run.total.count as f64).log10().min(6.0);
+    (0..(nines * 20.0 + 1.0) as u32)
+        .map(|step| 10f64.powf(f64::from(step) / 20.0))
+        .filter_map(|one_in| {
+            Some((
+                one_in,
+                latencies.as_ref()?.micros_at(1.0 - 1.0 / one_in) / 1e3,
+            ))
+        })
+        .collect()
+}
+
+fn table(table: &Table) -> Markup {
     html! {
         table {
-            tr {
-                th { "target" } th { "operations" } th { "seconds" } th { "per second" }
-                @for title in &TITLES[2..] { th { (title) } }
-            }
-            @for (index, report) in reports.iter().enumerate() {
-                tr {
-                    td { (name(index, report)) }
-                    td { (HumanCount(report.operations)) }
-                    td { (format!("{:.2}", report.seconds)) }
-                    td { (HumanCount(report.operations_per_second.round() as u64)) }
-                    @for cell in report.total.cells().skip(2) { td { (cell) } }
-                }
-            }
+            tr { @for title in &table.titles { th { (title) } } }
+            @for row in &table.rows { tr { @for cell in row { td { (cell) } } } }
         }
     }
 }
 
-fn details(index: usize, report: &Report) -> Markup {
+fn details(index: usize, run: &Run) -> Markup {
     html! {
-        h2 { (name(index, report)) }
-        table {
-            tr { th { "command" } @for title in TITLES { th { (title) } } }
-            @for line in report.lines() {
-                tr { td { (line.name) } @for cell in line.cells() { td { (cell) } } }
-            }
-        }
-        p { @for note in report.notes() { (note) br; } }
+        h2 { (name(index, run)) }
+        p { (tables::headline(run)) }
+        (table(&tables::commands(run)))
+        p { @for note in tables::notes(run) { (note) br; } }
     }
 }
 

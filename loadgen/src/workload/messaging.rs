@@ -4,12 +4,14 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context as _, Result, bail};
 
-use super::Workload;
-use crate::job::{Context, Job, Outbox, Role, Sent};
-use crate::ledger::Ledger;
-use crate::options::Options;
-use crate::reply::{Reply, excerpt};
-use crate::template::{Catalog, Operation, Template, read_stamp, write_argument, write_length};
+use super::ledger::Ledger;
+use crate::engine::job::{Context, Job, Outbox, Role, Sent, Workload};
+use crate::engine::template::{
+    Catalog, Operation, Template, read_stamp, write_argument, write_length,
+};
+use crate::net::reply::{Reply, excerpt};
+use crate::options::Settings;
+use crate::stats::Deliveries;
 
 const GROUP: &str = "workers";
 /// Entries that a stream's consumer asks for at once.
@@ -39,25 +41,25 @@ pub(super) struct Messaging {
 }
 
 impl Messaging {
-    pub(super) fn new(options: &Options, medium: Medium) -> Result<Self> {
-        let producers = options.connections as usize;
-        let consumers = options.consumers.unwrap_or(options.connections) as usize;
+    pub(super) fn new(settings: &Settings, medium: Medium) -> Result<Self> {
+        let producers = settings.connections as usize;
+        let consumers = settings.consumers.unwrap_or(settings.connections) as usize;
         let run = RandomState::new().hash_one(()) as u32;
         let count = if medium == Medium::Queue {
-            options.queues
+            settings.queues
         } else {
             1
         };
         // The number is a hash tag, so that the lists fall in the same slots in every run.
         // In a cluster, lists that a worker waits on together must share a slot.
         let places: Vec<_> = (0..count)
-            .map(|place| match options.cluster {
-                true => format!("loadgen:{run:08x}:{{0}}:{place}"),
-                false => format!("loadgen:{run:08x}:{{{place}}}"),
+            .map(|place| match settings.cluster {
+                true => format!("{{prefix}}loadgen:{run:08x}:{{0}}:{place}"),
+                false => format!("{{prefix}}loadgen:{run:08x}:{{{place}}}"),
             })
             .collect();
 
-        let mut catalog = Catalog::new(options.value_size);
+        let mut catalog = Catalog::new(settings);
         let produce = places.iter().map(|place| {
             catalog.compile(&match medium {
                 Medium::Queue => format!("LPUSH {place} {{message}}"),
@@ -77,9 +79,13 @@ impl Messaging {
         let consume = reads
             .map(|read| catalog.compile(&read))
             .collect::<Result<_>>()?;
+        let prefix = settings.key_prefix.as_deref().unwrap_or_default();
         Ok(Self {
             medium,
-            places,
+            places: places
+                .iter()
+                .map(|place| place.replace("{prefix}", prefix))
+                .collect(),
             produce,
             consume,
             ack_row: catalog.row("XACK"),
@@ -94,7 +100,7 @@ impl Messaging {
             ),
             producers,
             consumers,
-            pipeline: options.pipeline,
+            pipeline: settings.pipeline,
         })
     }
 
@@ -115,11 +121,8 @@ impl Messaging {
             )
         })?;
         if is_new && context.measures(start) {
-            context
-                .stats
-                .end_to_end
-                .latency
-                .saturating_record(context.now.saturating_sub(start));
+            let latency = context.now.saturating_sub(start);
+            context.stats.end_to_end.latencies.record(latency, 1);
         }
         Ok(())
     }
@@ -153,8 +156,8 @@ impl Workload for Messaging {
         vec![format!("UNLINK {}", self.places.join(" "))]
     }
 
-    fn ledger(&self) -> Option<&Ledger> {
-        Some(&self.ledger)
+    fn deliveries(&self) -> Option<Deliveries> {
+        Some(self.ledger.totals())
     }
 }
 

@@ -1,36 +1,24 @@
 //! The kinds of load.
 
+mod ledger;
 mod messaging;
 mod recipes;
 mod scripted;
+mod typos;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use self::messaging::{Medium, Messaging};
-use self::recipes::Recipe;
+use self::recipes::{Recipe, Step};
 use self::scripted::Scripted;
-use crate::job::Job;
-use crate::ledger::Ledger;
-use crate::options::{Options, Scenario};
+use crate::engine::job::Workload;
+use crate::options::{Scenario, Settings};
 
-pub(crate) trait Workload {
-    /// The name of each row of commands in the report.
-    fn names(&self) -> &[String];
-
-    /// A job for each connection, the drivers first.
-    fn jobs(&self) -> Vec<Box<dyn Job + '_>>;
-
-    fn set_up(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn tear_down(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn ledger(&self) -> Option<&Ledger> {
-        None
-    }
+/// What the options ask to send. A workload keeps counts, so each run makes its own from this.
+pub(crate) struct Load {
+    kind: Kind,
+    /// What looks like a slip, but may be meant.
+    pub(crate) warnings: Vec<String>,
 }
 
 enum Kind {
@@ -38,41 +26,78 @@ enum Kind {
     Messaging(Medium),
 }
 
-fn kind(options: &Options) -> Result<Kind> {
-    Ok(Kind::Scripted(match options.scenario {
-        Some(Scenario::Queue) => return Ok(Kind::Messaging(Medium::Queue)),
-        Some(Scenario::ConsumerGroup) => return Ok(Kind::Messaging(Medium::Stream)),
-        Some(Scenario::Pubsub) => return Ok(Kind::Messaging(Medium::Channel)),
-        Some(Scenario::CacheAside) => recipes::cache_aside(),
-        Some(Scenario::Sessions) => recipes::sessions(),
-        Some(Scenario::RateLimitCounter) => recipes::rate_limit_counter(),
-        Some(Scenario::RateLimitWindow) => recipes::rate_limit_window(),
-        Some(Scenario::Leaderboard) => recipes::leaderboard(),
-        Some(Scenario::LatestList) => recipes::latest_list(),
-        Some(Scenario::Bitmap) => recipes::bitmap(),
-        Some(Scenario::Documents) => recipes::documents(),
-        Some(Scenario::Metrics) => recipes::metrics(),
-        None if options.command.is_empty() => {
-            recipes::mix(options.mix.as_deref().unwrap_or("get=9,set=1"))?
-        }
-        None => recipes::custom(&options.command),
-    }))
+impl Kind {
+    fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self::Scripted(match settings.scenario {
+            Some(Scenario::Queue) => return Ok(Self::Messaging(Medium::Queue)),
+            Some(Scenario::ConsumerGroup) => return Ok(Self::Messaging(Medium::Stream)),
+            Some(Scenario::Pubsub) => return Ok(Self::Messaging(Medium::Channel)),
+            Some(Scenario::CacheAside) => recipes::cache_aside(settings),
+            Some(Scenario::Sessions) => recipes::sessions(settings),
+            Some(Scenario::RateLimitCounter) => recipes::rate_limit_counter(),
+            Some(Scenario::RateLimitWindow) => recipes::rate_limit_window(),
+            Some(Scenario::Leaderboard) => recipes::leaderboard(),
+            Some(Scenario::LatestList) => recipes::latest_list(),
+            Some(Scenario::Bitmap) => recipes::bitmap(),
+            Some(Scenario::Documents) => recipes::documents(),
+            Some(Scenario::Metrics) => recipes::metrics(),
+            None if settings.command.is_empty() => recipes::mix(settings)?,
+            None => recipes::custom(settings)?,
+        }))
+    }
+
+    /// Whether a command that will be sent has this placeholder.
+    fn uses(&self, placeholder: &str, settings: &Settings) -> bool {
+        let Self::Scripted(recipe) = self else {
+            return false;
+        };
+        let steps = (recipe.steps.iter()).flat_map(|step| step.commands.iter().chain(&step.then));
+        let preload = recipe.preload.iter().filter(|_| settings.preload);
+        steps.chain(preload).any(|it| it.contains(placeholder))
+    }
 }
 
-/// The workload that the options ask for.
-pub(crate) fn choose(options: &Options) -> Result<Box<dyn Workload>> {
-    Ok(match kind(options)? {
-        Kind::Scripted(recipe) => Box::new(Scripted::new(options, &recipe.steps)?),
-        Kind::Messaging(medium) => Box::new(Messaging::new(options, medium)?),
-    })
-}
-
-/// The workload that writes each key of the chosen one once.
-pub(crate) fn loader(options: &Options) -> Result<Box<dyn Workload>> {
-    match kind(options)? {
-        Kind::Scripted(recipe) if !recipe.preload.is_empty() => {
-            Ok(Box::new(Scripted::each_key(options, &recipe.preload)?))
+impl Load {
+    /// Finds all that is wrong with the load before any of it is sent.
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let kind = Kind::new(settings)?;
+        ensure!(
+            settings.ttl.is_none() || kind.uses("{ttl}", settings),
+            "nothing in this load takes a --ttl; in a --command, write {{ttl}}"
+        );
+        ensure!(
+            settings.key_prefix.is_none()
+                || settings.command.is_empty()
+                || kind.uses("__key__", settings),
+            "no --command takes the --key-prefix; write __key__ for the key"
+        );
+        let mut warnings = Vec::new();
+        for command in &settings.command {
+            warnings.extend(typos::review(command, &settings.hash_tag)?);
         }
-        _ => bail!("this workload has nothing to --preload"),
+        let load = Self { kind, warnings };
+        load.workload(settings)?;
+        if settings.preload {
+            load.loader(settings)?;
+        }
+        Ok(load)
+    }
+
+    pub(crate) fn workload(&self, settings: &Settings) -> Result<Box<dyn Workload + '_>> {
+        Ok(match &self.kind {
+            Kind::Scripted(recipe) => Box::new(Scripted::new(settings, &recipe.steps)?),
+            Kind::Messaging(medium) => Box::new(Messaging::new(settings, *medium)?),
+        })
+    }
+
+    /// The workload whose operations each write one key.
+    pub(crate) fn loader(&self, settings: &Settings) -> Result<Box<dyn Workload>> {
+        match &self.kind {
+            Kind::Scripted(recipe) if !recipe.preload.is_empty() => {
+                let step = Step::new(1, &recipe.preload);
+                Ok(Box::new(Scripted::new(settings, &[step])?))
+            }
+            _ => bail!("this workload has nothing to --preload"),
+        }
     }
 }

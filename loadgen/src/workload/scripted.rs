@@ -1,16 +1,14 @@
 //! Runs a recipe: each operation is one of its steps, drawn by weight.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use anyhow::Result;
 use tessera_protocol::parse_integer;
 
-use super::Workload;
 use super::recipes::{LIMIT, Step, When};
-use crate::job::{Context, Job, Outbox, Sent, serial};
-use crate::options::Options;
-use crate::reply::Reply;
-use crate::template::{Catalog, Operation, Template};
+use crate::engine::job::{Context, Job, Outbox, Sent, Workload, serial};
+use crate::engine::keys::Turn;
+use crate::engine::template::{Catalog, Operation, Template};
+use crate::net::reply::Reply;
+use crate::options::Settings;
 
 /// The `step` of a command that nothing follows.
 const FINAL: usize = usize::MAX;
@@ -21,6 +19,7 @@ struct Compiled {
     commands: Vec<Template>,
     when: When,
     then: Vec<Template>,
+    turn: Turn,
 }
 
 pub(super) struct Scripted {
@@ -28,13 +27,11 @@ pub(super) struct Scripted {
     steps: Vec<Compiled>,
     weight: u64,
     drivers: usize,
-    /// With this, keys are taken in order instead of drawn.
-    next_key: Option<AtomicU64>,
 }
 
 impl Scripted {
-    pub(super) fn new(options: &Options, recipe: &[Step]) -> Result<Self> {
-        let mut catalog = Catalog::new(options.value_size);
+    pub(super) fn new(settings: &Settings, recipe: &[Step]) -> Result<Self> {
+        let mut catalog = Catalog::new(settings);
         let mut compile = |commands: &[String]| -> Result<Vec<_>> {
             commands
                 .iter()
@@ -49,21 +46,14 @@ impl Scripted {
                 commands: compile(&step.commands)?,
                 when: step.when,
                 then: compile(&step.then)?,
+                turn: Turn::default(),
             });
         }
         Ok(Self {
             names: catalog.names,
             steps,
             weight,
-            drivers: options.connections as usize,
-            next_key: None,
-        })
-    }
-
-    pub(super) fn each_key(options: &Options, commands: &[String]) -> Result<Self> {
-        Ok(Self {
-            next_key: Some(0.into()),
-            ..Self::new(options, &[Step::new(1, commands)])?
+            drivers: settings.connections as usize,
         })
     }
 }
@@ -92,24 +82,15 @@ struct Driver<'a> {
 
 impl Job for Driver<'_> {
     fn start(&mut self, start: u64, outbox: &mut Outbox, context: &mut Context) {
-        let Scripted {
-            steps,
-            weight,
-            next_key,
-            ..
-        } = self.script;
+        let Scripted { steps, weight, .. } = self.script;
         let ticket = if steps.len() > 1 {
             context.keys.below(*weight)
         } else {
             0
         };
         let step = steps.partition_point(|step| step.weight_end <= ticket);
-        let key = match next_key {
-            Some(next) => next.fetch_add(1, Ordering::Relaxed),
-            None => context.keys.draw(),
-        };
         let operation = Operation {
-            key,
+            key: context.keys.draw(&steps[step].turn),
             serial: self.serial,
             start,
         };

@@ -1,8 +1,9 @@
 //! `--cluster`, against two nodes that redirect, refuse and fail as a test decides.
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
+use socket2::{Domain, Socket, Type};
 use tessera_protocol::slot;
 
 use crate::mock::{hang_up, record, say, serve};
@@ -169,4 +170,21 @@ fn a_server_that_is_no_cluster_is_refused() {
     ] {
         assert_fails(record(reply).0, "--cluster", cause);
     }
+}
+
+#[test]
+fn a_primary_that_cannot_be_reached_counts_as_down_for_as_long_as_it_is() {
+    // This port is bound but does not listen, so it refuses connections.
+    let dead = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    dead.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
+        .unwrap();
+    let dead_port = dead.local_addr().unwrap().as_socket().unwrap().port();
+    let (port, nodes) = Nodes::start(16384, |nodes, _, _| {
+        nodes.split = 0;
+        format!("-MOVED 1 :{}", nodes.ports[1])
+    });
+    nodes.lock().unwrap().ports[1] = dead_port;
+    let report = report(port, "--cluster -n 1 -c 1 --timeout 2s", 3);
+    assert!(report["cluster"]["down"].as_u64() > Some(0));
+    assert!(report["outages"][0]["seconds"].as_f64() > Some(1.0));
 }

@@ -1,17 +1,34 @@
 //! Runs the program against mock servers.
 
 mod cluster;
+mod data;
+mod endings;
 mod messaging;
 mod mock;
 mod targets;
 
 use std::collections::HashSet;
-use std::process::Command;
-use std::time::Duration;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use tessera_protocol::split_words;
 
 use crate::mock::{hang_up, record, say, serve};
+
+/// The arguments are quoted as in a shell.
+fn program(arguments: &str) -> Command {
+    let words = split_words(arguments.as_bytes()).unwrap();
+    let mut program = Command::new(env!("CARGO_BIN_EXE_tessera-loadgen"));
+    program
+        .env_clear()
+        .current_dir(env!("CARGO_TARGET_TMPDIR"))
+        .args(words.into_iter().map(OsString::from_vec))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    program
+}
 
 struct Run {
     code: i32,
@@ -25,11 +42,8 @@ impl Run {
     }
 
     fn with(variables: &[(&str, &str)], arguments: &str) -> Self {
-        let output = Command::new(env!("CARGO_BIN_EXE_tessera-loadgen"))
-            .env_clear()
+        let output = program(arguments)
             .envs(variables.iter().copied())
-            .current_dir(env!("CARGO_TARGET_TMPDIR"))
-            .args(arguments.split(' '))
             .output()
             .unwrap();
         Self {
@@ -110,14 +124,6 @@ fn zipf_favours_the_first_key() {
 }
 
 #[test]
-fn the_warm_up_is_sent_but_not_counted() {
-    let (port, log) = record("+OK\r\n");
-    let report = report(port, "-n 10 -c 2 --rate 1000 --warmup 50ms", 0);
-    assert_eq!(log.lock().unwrap().len(), 60);
-    assert_eq!(report["total"]["count"], 10);
-}
-
-#[test]
 fn a_duration_ends_the_run_with_a_table() {
     let run = Run::new(record("+OK\r\n").0, "-d 100ms -c 2");
     assert_eq!(run.code, 0);
@@ -126,17 +132,6 @@ fn a_duration_ends_the_run_with_a_table() {
         "{}",
         run.stdout
     );
-}
-
-#[test]
-fn a_pause_delays_every_request_that_was_due_during_it() {
-    let mut pause = Some(Duration::from_millis(300));
-    let port = serve(move |_, stream| {
-        std::thread::sleep(pause.take().unwrap_or_default());
-        say(stream, "+OK\r\n");
-    });
-    let report = report(port, "-n 100 -c 1 --rate 1000", 0);
-    assert!(report["total"]["latency_us"]["p50"].as_f64().unwrap() > 200_000.0);
 }
 
 #[test]
@@ -208,6 +203,12 @@ fn bad_options_are_refused() {
         ("--zipf-exponent nan", "between 0 and 10"),
         ("-s queue --value-size 3", "at least 16"),
         ("-s queue --preload", "nothing to --preload"),
+        ("--mix get --ttl 5", "nothing in this load takes a --ttl"),
+        ("--command X --key-prefix a", "write __key__"),
+        ("--weight 2 --command X", "must follow a --command"),
+        ("--command X --weight 0", "above zero"),
+        ("--key-median 5", "need --distribution gaussian"),
+        ("--value-size 1g", "from 0 to 536870912"),
         ("-s queue --mix get", "cannot be used with"),
     ] {
         assert_fails(port, arguments, message);

@@ -7,9 +7,11 @@ use std::thread;
 
 use tessera_protocol::{Frame, encode_request};
 
+const INFO: &str = "# Server\r\nredis_version:7.2.4\r\nvalkey_version:9.9\r\n";
+
 pub(crate) type Command = Vec<Vec<u8>>;
 
-/// Serves on a free loopback port, one command at a time. It answers the greeting itself.
+/// Serves on a free loopback port, one command at a time. It answers the greeting and INFO itself.
 pub(crate) fn serve(handler: impl FnMut(&Command, &TcpStream) + Send + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -21,6 +23,7 @@ pub(crate) fn serve(handler: impl FnMut(&Command, &TcpStream) + Send + 'static) 
             thread::spawn(move || {
                 each_command(&stream, |command, _| match &command[0][..] {
                     b"PING" => say(&stream, "+PONG\r\n"),
+                    b"INFO" => say(&stream, format!("${}\r\n{INFO}\r\n", INFO.len())),
                     b"HELLO" => say(&stream, "%1\r\n+proto\r\n:3\r\n"),
                     _ => handler.lock().unwrap()(command, &stream),
                 });

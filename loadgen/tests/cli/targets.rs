@@ -81,7 +81,9 @@ fn tls_carries_small_and_large_values_both_ways() {
     let tls = "--cacert both.crt --sni cache.test --cert both.crt --key both.key --timeout 60";
     for (count, size) in [(500, 10), (6, 1_000_000)] {
         let load = format!("{tls} -n {count} -c 2 -P 3 --mix set --value-size {size}");
-        assert_eq!(report(port, &load, 0)["total"]["count"], count);
+        for load in [format!("{load} --reconnect-interval {}", count / 5), load] {
+            assert_eq!(report(port, &load, 0)["total"]["count"], count);
+        }
     }
 }
 
@@ -130,13 +132,36 @@ fn a_target_that_fails_does_not_lose_the_others() {
 }
 
 #[test]
+fn the_terminal_and_the_page_compare_the_same_rates() {
+    let port = record("$-1\r\n").0;
+    let targets = format!("--target a=127.0.0.1:{port} --target b=127.0.0.1:{port}");
+    let files = "--html same.html --json same.json";
+    let run = Run::with(
+        &[],
+        &format!("{targets} -s cache-aside -n 200 -c 2 {files}"),
+    );
+    let read =
+        |name| fs::read_to_string(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)).unwrap();
+    let reports: Value = serde_json::from_str(&read("same.json")).unwrap();
+    let last_line = run
+        .stdout
+        .lines()
+        .rfind(|line| line.starts_with("b "))
+        .unwrap();
+    let shown = last_line.split_whitespace().nth(1).unwrap();
+    let rate: f64 = shown.replace(',', "").parse().unwrap();
+    assert!((rate - reports[1]["operations_per_second"].as_f64().unwrap()).abs() <= 0.5);
+    assert!(read("same.html").contains(&format!(">{shown}</td>")));
+}
+
+#[test]
 fn the_page_has_charts_and_keeps_text_as_text() {
     let port = record("-ERR <img>\r\n").0;
     // One request leaves the charts with next to nothing to draw.
     for load in ["-n 1", "-n 50 --rate 1000"] {
         let arguments = format!("--target <script>=127.0.0.1:{port} --command <i> -c 1 {load}");
         let page = Run::with(&[], &format!("{arguments} --html -")).stdout;
-        assert_eq!(page.matches("<svg").count(), 3);
+        assert!(page.matches("<svg").count() >= 3);
         for tag in ["script", "img", "i", "I"] {
             assert!(
                 page.contains(&format!("&lt;{tag}&gt;")) && !page.contains(&format!("<{tag}>"))

@@ -157,6 +157,7 @@ def test_load_generators_run_through_resharding(lab):
     benchmark = [TOOLS / "redis/bin/redis-benchmark", "-c", 3, "-n", 1000, "-t", "set"]
     loadgen = [Path(os.environ["TESSERA_SERVER"]).with_name("tessera-loadgen")]
     loadgen += ["-c", 2, "--requests", 50, "--rate", 50, "--json", "-"]
+    loadgen += ["--allow-missed-rate"]
     loadgen += [word for key in counters for word in ("--command", f"INCR {key}")]
     with ThreadPoolExecutor() as pool:
         runs = [pool.submit(repeat, *words) for words in (benchmark, loadgen)]

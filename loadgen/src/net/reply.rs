@@ -94,11 +94,17 @@ pub(crate) struct Reply<'a> {
     pub(crate) error: Option<&'a [u8]>,
     /// Nulls and empty aggregates in it, at any depth.
     pub(crate) misses: u64,
+    /// Strings and numbers in it, at any depth.
+    pub(crate) texts: u64,
 }
 
 impl<'a> Reply<'a> {
     pub(crate) fn is_push(&self) -> bool {
         self.bytes[0] == b'>'
+    }
+
+    pub(crate) fn is_status(&self) -> bool {
+        self.bytes[0] == b'+'
     }
 
     /// Whether it is an error itself, rather than one that holds an error.
@@ -142,15 +148,13 @@ pub(crate) fn split_request(bytes: &[u8]) -> (Reply<'_>, &[u8]) {
         (at, outstanding) = (next, outstanding - 1);
     }
     let (bytes, rest) = bytes.split_at(at);
-    let (error, misses) = (None, 0);
-    (
-        Reply {
-            bytes,
-            error,
-            misses,
-        },
-        rest,
-    )
+    let command = Reply {
+        bytes,
+        error: None,
+        misses: 0,
+        texts: 0,
+    };
+    (command, rest)
 }
 
 /// The start of a server's bytes, safe to print.
@@ -166,6 +170,7 @@ struct Scan {
     more: usize,
     error: Option<Range<usize>>,
     misses: u64,
+    texts: u64,
 }
 
 /// Received bytes, of which `start..end` are unread.
@@ -212,20 +217,26 @@ impl Inbox {
             };
             scan.at = next;
             match found {
-                Token::Text(_) => {}
+                Token::Text(_) => scan.texts += 1,
                 Token::Error(text) => _ = scan.error.get_or_insert(text),
                 Token::Null | Token::Open(0) => scan.misses += 1,
                 Token::Open(len) => scan.more += len,
                 Token::Attribute(len) => scan.more += len + 1,
             }
             if scan.more == 0 {
-                let Scan { error, misses, .. } = std::mem::take(scan);
+                let Scan {
+                    error,
+                    misses,
+                    texts,
+                    ..
+                } = std::mem::take(scan);
                 self.start += next;
                 let (bytes, error) = (&bytes[..next], error.map(|text| &bytes[text]));
                 return Ok(Some(Reply {
                     bytes,
                     error,
                     misses,
+                    texts,
                 }));
             }
             scan.more -= 1;

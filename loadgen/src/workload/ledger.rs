@@ -8,9 +8,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use serde::Serialize;
-
-use crate::job::{serial, split_serial};
+use crate::engine::job::{serial, split_serial};
+use crate::stats::Deliveries;
 
 /// Which of a producer's messages have arrived. Memory follows the span of those outstanding.
 #[derive(Clone, Default)]
@@ -47,23 +46,14 @@ struct Audience {
     repeated: u64,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Totals {
-    /// Messages that the server accepted.
-    pub(crate) sent: u64,
-    pub(crate) delivered: u64,
-    pub(crate) lost: u64,
-    pub(crate) repeated: u64,
-}
-
-pub(crate) struct Ledger {
+pub(super) struct Ledger {
     issued: Vec<AtomicU64>,
     accepted: AtomicU64,
     audiences: Vec<Mutex<Audience>>,
 }
 
 impl Ledger {
-    pub(crate) fn new(producers: usize, audiences: usize) -> Self {
+    pub(super) fn new(producers: usize, audiences: usize) -> Self {
         Self {
             issued: (0..producers).map(|_| 0.into()).collect(),
             accepted: 0.into(),
@@ -72,16 +62,16 @@ impl Ledger {
     }
 
     /// The serial of a producer's next message.
-    pub(crate) fn issue(&self, producer: usize) -> u64 {
+    pub(super) fn issue(&self, producer: usize) -> u64 {
         serial(producer, self.issued[producer].fetch_add(1, Release))
     }
 
-    pub(crate) fn accept(&self) {
+    pub(super) fn accept(&self) {
         self.accepted.fetch_add(1, Relaxed);
     }
 
     /// Tells whether the message is new to the audience, or gives `None` if it was never issued.
-    pub(crate) fn deliver(&self, audience: usize, serial: u64) -> Option<bool> {
+    pub(super) fn deliver(&self, audience: usize, serial: u64) -> Option<bool> {
         let (producer, count) = split_serial(serial);
         if count >= self.issued.get(producer)?.load(Acquire) {
             return None;
@@ -97,10 +87,10 @@ impl Ledger {
     }
 
     /// Until the run ends, `lost` includes what is still on its way.
-    pub(crate) fn totals(&self) -> Totals {
-        let mut totals = Totals {
+    pub(super) fn totals(&self) -> Deliveries {
+        let mut totals = Deliveries {
             sent: self.accepted.load(Relaxed),
-            ..Totals::default()
+            ..Deliveries::default()
         };
         for audience in &self.audiences {
             let audience = audience.lock().expect("no thread panics");
@@ -145,7 +135,7 @@ mod tests {
         assert_eq!(ledger.deliver(0, u64::MAX), None);
         assert_eq!(
             ledger.totals(),
-            Totals {
+            Deliveries {
                 sent: 2,
                 delivered: 3,
                 lost: 1,

@@ -7,10 +7,33 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::keys::Keys;
-use crate::reply::Reply;
-use crate::stats::Stats;
-use crate::template::{Operation, Template};
+use crate::engine::keys::Keys;
+use crate::engine::schedule::Window;
+use crate::engine::template::{Operation, Template};
+use crate::net::reply::Reply;
+use crate::stats::outages::SILENCE;
+use crate::stats::{Deliveries, Stats};
+
+pub(crate) trait Workload: Sync {
+    /// The name of each row of commands in the report.
+    fn names(&self) -> &[String];
+
+    /// A job for each connection, the drivers first.
+    fn jobs(&self) -> Vec<Box<dyn Job + '_>>;
+
+    fn set_up(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn tear_down(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Until the run ends, what is still on its way counts as lost.
+    fn deliveries(&self) -> Option<Deliveries> {
+        None
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
@@ -51,37 +74,76 @@ pub(crate) trait Job: Send {
     }
 }
 
-/// What the jobs of one thread share. Times are nanoseconds from the start of the phase.
+/// What the jobs of one thread share.
 pub(crate) struct Context {
     pub(crate) keys: Keys,
     pub(crate) stats: Stats,
     /// The clock is read once for each read from a socket, not for each reply.
     pub(crate) now: u64,
-    pub(crate) warm_at: u64,
+    pub(crate) window: Window,
+    deadline: u64,
+    /// The Unix time at which the phase started.
     pub(crate) epoch_ms: u64,
 }
 
 impl Context {
+    pub(super) fn new(keys: Keys, stats: Stats, window: Window) -> Self {
+        Self {
+            keys,
+            stats,
+            now: 0,
+            window,
+            deadline: window.deadline(),
+            epoch_ms: 0,
+        }
+    }
+
     /// Whether something that started at `start` counts, or is part of the warm-up.
     pub(crate) fn measures(&self, start: u64) -> bool {
-        start >= self.warm_at
+        start >= self.window.start
     }
 
     pub(crate) fn time_since(&self, then: u64) -> Duration {
         Duration::from_nanos(self.now - then)
     }
 
-    /// Counts a command that has just been answered.
-    pub(crate) fn record(&mut self, sent: &Sent, error: Option<&[u8]>, misses: u64) {
+    /// Counts a command that has just been answered, or has failed.
+    #[inline]
+    pub(super) fn record(&mut self, sent: &Sent, error: Option<&[u8]>, reply: Option<&Reply>) {
         if self.measures(sent.operation.start) {
-            self.stats
-                .record(sent.row, self.now - sent.since, error, misses);
+            let (at, latency) = (self.now - self.window.start, self.now - sent.since);
+            self.stats.record(sent.row, at, latency, error, reply);
         }
     }
 
     /// Counts an operation that has just ended.
-    pub(crate) fn count_operation(&mut self, start: u64, role: Role) {
-        self.stats.operations += u64::from(self.measures(start) && matches!(role, Role::Driver));
+    #[inline]
+    pub(super) fn count_operation(&mut self, start: u64, role: Role) {
+        let Role::Driver = role else {
+            return;
+        };
+        self.stats.fastest = self.stats.fastest.min(self.now - start);
+        if self.measures(start) {
+            self.stats.operations += 1;
+            // The distance to a server does not make it late.
+            self.stats.late += u64::from(self.now - self.stats.fastest > self.deadline);
+        }
+    }
+
+    /// Notes that there has been no service from `since` until now.
+    pub(crate) fn note_outage(&mut self, since: u64) {
+        let start = self.window.start;
+        if self.now > start.max(since) {
+            (self.stats.outages).note(since.saturating_sub(start)..self.now - start);
+        }
+    }
+
+    /// Notes that a server which owed a reply has said nothing from `since` until now.
+    #[inline]
+    pub(super) fn note_silence(&mut self, since: u64) {
+        if self.now - since >= SILENCE {
+            self.note_outage(since);
+        }
     }
 }
 

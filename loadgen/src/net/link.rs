@@ -8,16 +8,20 @@ use anyhow::{Context, Result, anyhow, bail};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rustls::ClientConnection;
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 use tessera_protocol::{Frame, encode_request};
 
-use crate::reply::{Inbox, excerpt};
+use crate::net::reply::{Inbox, excerpt};
 
 pub(crate) struct Link {
     stream: Stream,
     pub(crate) inbox: Inbox,
     /// How much of the output the stream has taken.
     written: usize,
+    /// What is left to send of a greeting that nobody waits for, and the replies that it is owed.
+    greeting: Vec<u8>,
+    unanswered: usize,
+    pub(super) peer: SockAddr,
 }
 
 impl Link {
@@ -31,16 +35,31 @@ impl Link {
                 _ => {}
             }
         }
-        let stream = Stream {
-            socket,
-            tls: tls.map(Box::new),
-            blocks: true,
-        };
-        Ok(Self {
-            stream,
+        let peer = socket.peer_addr()?;
+        Ok(Self::unready(socket, peer, tls, &[]))
+    }
+
+    /// A link whose handshakes and `greeting` go ahead of its first commands, without a wait.
+    pub(super) fn unready(
+        socket: Socket,
+        peer: SockAddr,
+        tls: Option<ClientConnection>,
+        greeting: &[Vec<Vec<u8>>],
+    ) -> Self {
+        let mut bytes = Vec::new();
+        (greeting.iter()).for_each(|words| encode_request(&mut bytes, words));
+        Self {
+            stream: Stream {
+                socket,
+                tls: tls.map(Box::new),
+                blocks: true,
+            },
             inbox: Inbox::default(),
             written: 0,
-        })
+            greeting: bytes,
+            unanswered: greeting.len(),
+            peer,
+        }
     }
 
     /// Waits for the reply, which may not be an error.
@@ -80,10 +99,22 @@ impl Link {
     /// Reads once, and tells whether more may be waiting. A short read has emptied the socket,
     /// which saves the call that would only fail.
     pub(crate) fn read(&mut self) -> Result<bool> {
-        match self.inbox.fill(&mut self.stream) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
-            outcome => outcome.context("connection lost"),
+        let more = match self.inbox.fill(&mut self.stream) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+            outcome => outcome.context("connection lost")?,
+        };
+        while self.unanswered > 0
+            && let Some(reply) = self.inbox.next()?
+        {
+            if let Some(error) = reply.error {
+                bail!(
+                    "a new connection was refused: {}",
+                    unquoted(&excerpt(error))
+                );
+            }
+            self.unanswered -= 1;
         }
+        Ok(more)
     }
 
     /// Sends what it can of `bytes`, which the caller may only append to.
@@ -101,11 +132,21 @@ impl Link {
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        while !self.greeting.is_empty() {
+            let len = self.stream.write(&self.greeting)?;
+            self.greeting.drain(..len);
+        }
         while self.written < bytes.len() {
             self.written += self.stream.write(&bytes[self.written..])?;
         }
         self.stream.flush()
     }
+}
+
+/// A server that does not know AUTH quotes its arguments. This is the excerpt before any quote.
+pub(super) fn unquoted(excerpt: &str) -> &str {
+    let before = excerpt.split(['\\', '`']).next();
+    before.unwrap_or_default().trim_end()
 }
 
 pub(crate) fn stalled(timeout: Duration) -> anyhow::Error {
@@ -157,10 +198,13 @@ fn read_tls(
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // With its buffer empty, TLS always takes some of the bytes.
+        // With its buffer empty, TLS takes some of the bytes unless its handshake holds them up.
         self.flush()?;
         match &mut self.tls {
-            Some(tls) => tls.writer().write(bytes),
+            Some(tls) => match tls.writer().write(bytes)? {
+                0 => Err(ErrorKind::WouldBlock.into()),
+                len => Ok(len),
+            },
             None => self.socket.write(bytes),
         }
     }

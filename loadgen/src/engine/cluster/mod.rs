@@ -3,8 +3,11 @@
 //! The workers share one map of slots to nodes. Whatever can block runs on other threads, so that a
 //! dead node delays only its own requests: each node has a thread that opens links to it, and one
 //! more reads the map again after any setback.
+//!
+//! A single server that may go away is driven as a cluster of one node, whose map never changes.
 
 mod client;
+mod lane;
 mod request;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,16 +21,19 @@ use anyhow::{Context, Result, bail, ensure};
 use tessera_protocol::{Frame, SLOTS};
 
 use self::client::Client;
-use crate::address::Address;
-use crate::connection::{Connection, Service};
-use crate::job::Job;
-use crate::link::Link;
-use crate::target::Target;
+use crate::engine::connection::{Connection, Service};
+use crate::engine::job::Job;
+use crate::net::address::Address;
+use crate::net::link::Link;
+use crate::net::target::Target;
+use crate::options::Settings;
 
 const MAX_NODES: usize = 4096;
 const UNSERVED: u16 = u16::MAX;
 /// The least time between two readings of the map, and between two tries of a node that is down.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long `--reconnect` waits for a server that is away, unless the timeout is longer.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Asks for a link that has run these commands.
 type Order = (Vec<String>, Sender<Result<Link, String>>);
@@ -44,20 +50,32 @@ pub(crate) struct Cluster {
     /// Every node that was ever named. It only grows.
     nodes: Mutex<Vec<Node>>,
     doubts: SyncSender<()>,
-    /// No node has answered for the whole timeout.
+    is_single: bool,
+    /// How long all nodes may be away.
+    patience: Duration,
+    /// No node has answered for that long.
     is_lost: AtomicBool,
 }
 
 impl Cluster {
-    pub(crate) fn discover(seed: &Target) -> Result<Arc<Self>> {
+    pub(crate) fn discover(seed: &Target, settings: &Settings) -> Result<Arc<Self>> {
         let (doubts, doubted) = mpsc::sync_channel(1);
         let cluster = Arc::new(Self {
             seed: seed.clone(),
             owners: (0..SLOTS).map(|_| UNSERVED.into()).collect(),
             nodes: Mutex::default(),
             doubts,
+            is_single: !settings.cluster,
+            patience: match settings.reconnect {
+                true => seed.timeout.max(PATIENCE),
+                false => seed.timeout,
+            },
             is_lost: false.into(),
         });
+        if cluster.is_single {
+            let node = cluster.node_at(seed.address.clone())?;
+            (0..SLOTS as u16).for_each(|slot| cluster.set_owner(slot, node));
+        }
         cluster.read_map(seed)?;
         ensure!(!cluster.primaries().is_empty(), "no node serves a slot");
         let weak = Arc::downgrade(&cluster);
@@ -103,7 +121,11 @@ impl Cluster {
             b"" => speaker.address.host().into(),
             host => host.escape_ascii().to_string(),
         };
-        let (address, mut nodes) = (Address::Tcp { host, port }, self.nodes());
+        self.node_at(Address::Tcp { host, port })
+    }
+
+    fn node_at(&self, address: Address) -> Result<usize> {
+        let mut nodes = self.nodes();
         if let Some(known) = nodes.iter().position(|node| node.target.address == address) {
             return Ok(known);
         }
@@ -126,7 +148,11 @@ impl Cluster {
 
     fn read_map(&self, speaker: &Target) -> Result<()> {
         const MALFORMED: &str = "the reply to CLUSTER SLOTS is not a map of slots";
-        let Frame::Array(ranges) = speaker.call(&mut speaker.open(&[])?, "CLUSTER SLOTS")? else {
+        let mut link = speaker.open(&[])?;
+        if self.is_single {
+            return Ok(());
+        }
+        let Frame::Array(ranges) = speaker.call(&mut link, "CLUSTER SLOTS")? else {
             bail!(MALFORMED);
         };
         for range in &ranges {
@@ -213,7 +239,7 @@ fn follow(cluster: &Weak<Cluster>, doubts: &Receiver<()>) {
             cluster.read_map(&cluster.target(turn)).is_ok()
         }) || cluster.read_map(&cluster.seed).is_ok();
         silent_since = (!is_answered).then(|| silent_since.unwrap_or(began));
-        let is_lost = silent_since.is_some_and(|since| since.elapsed() > cluster.seed.timeout);
+        let is_lost = silent_since.is_some_and(|since| since.elapsed() > cluster.patience);
         cluster.is_lost.store(is_lost, Relaxed);
         thread::sleep(PAUSE);
     }

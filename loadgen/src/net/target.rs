@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use tessera_protocol::Frame;
 
-use crate::address::{Address, Locator};
-use crate::link::Link;
-use crate::options::Options;
-use crate::tls::Tls;
+use crate::net::address::{Address, Locator, connect_again};
+use crate::net::link::{Link, unquoted};
+use crate::net::reply::excerpt;
+use crate::net::tls::Tls;
+use crate::options::{Access, Settings};
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -19,27 +20,28 @@ pub(crate) struct Target {
     /// The whole AUTH command.
     auth: Option<Vec<Vec<u8>>>,
     resp3: bool,
+    pub(crate) db: u32,
     pub(crate) timeout: Duration,
 }
 
 impl Target {
     /// The targets that the options name, in their order.
-    pub(crate) fn all(options: &Options) -> Result<Vec<Self>> {
+    pub(crate) fn all(options: &Access, settings: &Settings) -> Result<Vec<Self>> {
         if options.target.is_empty() {
             let (host, port) = (options.host.clone(), options.port);
             let address =
                 (options.socket.clone()).map_or(Address::Tcp { host, port }, Address::Unix);
-            return Ok(vec![Self::new(options, Locator::bare(address))?]);
+            return Ok(vec![Self::new(options, settings, Locator::bare(address))?]);
         }
         (options.target.iter().zip(1..))
             .map(|(text, number)| {
-                (Locator::parse(text).and_then(|locator| Self::new(options, locator)))
+                (Locator::parse(text).and_then(|locator| Self::new(options, settings, locator)))
                     .with_context(|| format!("--target number {number}"))
             })
             .collect()
     }
 
-    fn new(options: &Options, locator: Locator) -> Result<Self> {
+    fn new(options: &Access, settings: &Settings, locator: Locator) -> Result<Self> {
         let bytes = |option: &Option<String>| option.clone().map(String::into_bytes);
         let (user, password) = match locator.password {
             Some(password) => (locator.user, Some(password)),
@@ -58,8 +60,9 @@ impl Target {
             address: locator.address,
             tls: is_tls.then(|| Tls::new(options)).transpose()?,
             auth: auth.map(|words| words.into_iter().flatten().collect()),
-            resp3: options.resp == 3,
-            timeout: options.timeout,
+            resp3: settings.resp == 3,
+            db: locator.db.unwrap_or(settings.db),
+            timeout: settings.timeout,
         })
     }
 
@@ -81,18 +84,56 @@ impl Target {
         let tls = (self.tls.as_ref()).map(|tls| tls.connection(self.address.host()));
         let mut link = Link::new(socket, tls.transpose()?)?;
         if let Some(auth) = &self.auth {
-            link.call(auth, self.timeout).map_err(|error| {
-                // A server that does not know AUTH quotes its arguments.
-                let text = error.to_string();
-                let unquoted = text.split(['\\', '`']).next().unwrap_or_default();
-                anyhow!("AUTH failed: {}", unquoted.trim_end())
-            })?;
+            link.call(auth, self.timeout)
+                .map_err(|error| anyhow!("AUTH failed: {}", unquoted(&error.to_string())))?;
         }
-        self.call(&mut link, if self.resp3 { "HELLO 3" } else { "PING" })?;
-        for command in commands {
-            self.call(&mut link, command)?;
+        let ping = (!self.resp3).then(|| "PING".into());
+        for command in ping
+            .into_iter()
+            .chain(self.modes())
+            .chain(commands.iter().cloned())
+        {
+            self.call(&mut link, &command)?;
         }
         Ok(link)
+    }
+
+    /// The commands that choose the protocol and the database.
+    fn modes(&self) -> impl Iterator<Item = String> {
+        let select = (self.db > 0).then(|| format!("SELECT {}", self.db));
+        (self.resp3.then(|| "HELLO 3".into()).into_iter()).chain(select)
+    }
+
+    /// A link to take the place of `old`. This does not wait for the server.
+    pub(crate) fn reopen(&self, old: &Link) -> Result<Link> {
+        let socket = connect_again(&old.peer, self.timeout).context("cannot connect")?;
+        let tls = (self.tls.as_ref()).map(|tls| tls.connection(self.address.host()));
+        let words = |command: String| command.split(' ').map(Vec::from).collect();
+        let modes = self.modes().map(words);
+        let greeting: Vec<_> = self.auth.clone().into_iter().chain(modes).collect();
+        Ok(Link::unready(
+            socket,
+            old.peer.clone(),
+            tls.transpose()?,
+            &greeting,
+        ))
+    }
+
+    /// The server's name and version, if it tells them.
+    pub(crate) fn version(&self, link: &mut Link) -> Option<String> {
+        let (Frame::Bulk(info) | Frame::Verbatim(info)) = self.call(link, "INFO server").ok()?
+        else {
+            return None;
+        };
+        // The others also give the version of Redis that they stand in for.
+        ["Tessera", "Valkey", "Dragonfly", "Garnet", "Redis"]
+            .iter()
+            .find_map(|name| {
+                let field = format!("{}_version:", name.to_ascii_lowercase());
+                let mut lines = info.split(|byte| *byte == b'\n');
+                let version = lines.find_map(|line| line.strip_prefix(field.as_bytes()))?;
+                Some(format!("{name} {}", excerpt(version.trim_ascii())))
+            })
     }
 
     pub(crate) fn call(&self, link: &mut Link, command: &str) -> Result<Frame> {

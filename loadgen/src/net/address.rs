@@ -7,6 +7,7 @@ use std::{fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use fluent_uri::Uri;
+use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 const DEFAULT_PORT: u16 = 6379;
@@ -51,6 +52,22 @@ impl Address {
     }
 }
 
+/// Connects again to an address that has answered before. TCP's handshake goes on in the background.
+pub(super) fn connect_again(peer: &SockAddr, timeout: Duration) -> io::Result<Socket> {
+    let socket = Socket::new(peer.domain(), Type::STREAM, None)?;
+    socket.set_write_timeout(Some(timeout))?;
+    if !peer.is_unix() {
+        socket.set_tcp_nodelay(true)?;
+        // An orderly close would hold its port for a minute, and ports would soon run out.
+        socket.set_linger(Some(Duration::ZERO))?;
+        socket.set_nonblocking(true)?;
+    }
+    match socket.connect(peer) {
+        Err(error) if error.raw_os_error() != Some(Errno::INPROGRESS.raw_os_error()) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -69,6 +86,7 @@ pub(crate) struct Locator {
     pub(crate) tls: Option<bool>,
     pub(crate) user: Option<Vec<u8>>,
     pub(crate) password: Option<Vec<u8>>,
+    pub(crate) db: Option<u32>,
 }
 
 impl Locator {
@@ -79,6 +97,7 @@ impl Locator {
             tls: None,
             user: None,
             password: None,
+            db: None,
         }
     }
 
@@ -119,12 +138,12 @@ impl Locator {
             "rediss" => true,
             _ => bail!("the scheme must be redis, rediss or unix"),
         };
-        ensure!(
-            matches!(url.path().as_str(), "" | "/" | "/0")
-                && !url.has_query()
-                && !url.has_fragment(),
-            "only database 0 is used, and nothing else may follow the port"
-        );
+        let db = match url.path().as_str().trim_start_matches('/') {
+            "" => Some(None),
+            number => number.parse().ok().map(Some),
+        };
+        let db = (db.filter(|_| !url.has_query() && !url.has_fragment()))
+            .context("only a database's number may follow the port")?;
         let authority = url.authority().context("the host is missing")?;
         let host = authority.host().trim_matches(['[', ']']).to_owned();
         ensure!(!host.is_empty(), "the host is missing");
@@ -139,6 +158,7 @@ impl Locator {
         };
         Ok(Self {
             tls: Some(tls),
+            db,
             user: (user.filter(|user| !user.is_empty()))
                 .map(|user| user.decode().to_bytes().into()),
             password: password.map(|password| password.decode().to_bytes().into()),
@@ -179,7 +199,7 @@ mod tests {
             "http://:secret@h",
             "redis://:secret @h",
             "redis://:secret@h:99999",
-            "redis://:secret@h/3",
+            "redis://:secret@h/x",
             "redis://:1#secret@h",
             "me:secret=@h",
         ] {

@@ -2,8 +2,8 @@
 
 use tessera_protocol::{SLOTS, parse_integer, slot};
 
-use crate::job::Sent;
-use crate::reply::split_request;
+use crate::engine::job::Sent;
+use crate::net::reply::split_request;
 
 /// One command, or a transaction from MULTI to EXEC.
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub(super) struct Request {
     pub(super) setbacks: u32,
     /// When it met the first of those.
     pub(super) troubled_since: u64,
+    /// Since when it has had no working server.
+    pub(super) down_since: Option<u64>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ impl Request {
         self.bytes.clear();
         self.commands.clear();
         self.setbacks = 0;
+        self.down_since = None;
         for sent in sent {
             let (command, rest) = split_request(bytes);
             let name = command.leaves().next().unwrap_or_default();

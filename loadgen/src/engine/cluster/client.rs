@@ -3,38 +3,22 @@
 //! A request that a node turned away is sent again until the timeout, and its latency includes all
 //! of that. One that was in flight when its link broke may have run, so it fails instead.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::Receiver;
 
 use anyhow::{Context as _, Result, ensure};
 use mio::Registry;
 use slab::Slab;
 
 use super::Cluster;
-use super::request::{Attempt, Request, Setback};
-use crate::connection::{Connection, token};
-use crate::job::{Context, Job, Outbox, Role};
-use crate::link::{Link, stalled};
-use crate::reply::{Reply, excerpt};
+use super::lane::Lane;
+use super::request::{Request, Setback};
+use crate::engine::connection::{Connection, token};
+use crate::engine::job::{Context, Job, Outbox, Role};
+use crate::net::link::Link;
+use crate::net::reply::{Reply, excerpt};
 
-const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 /// After this many setbacks a request waits between tries, since the nodes disagree.
 const PROMPT_TRIES: u32 = 5;
-
-/// The traffic with one node.
-#[derive(Default)]
-struct Lane {
-    link: Option<Link>,
-    /// A link on its way. Requests queue up for it as they do for an open one.
-    ordered: Option<Receiver<Result<Link, String>>>,
-    /// Why the link no longer works. The next tick clears up.
-    fault: Option<String>,
-    bytes: Vec<u8>,
-    requests: VecDeque<Request>,
-    /// When the last reply came, or the wait for the first began.
-    waiting_since: u64,
-}
 
 pub(super) struct Client<'a> {
     cluster: &'a Cluster,
@@ -116,31 +100,28 @@ impl<'a> Client<'a> {
             Some(node) => self.send(node, request, false, context),
             None => {
                 let cause = format!("no node serves slot {}", request.slot);
-                self.park(request, cause, context);
+                self.park_unserved(request, cause, context);
             }
         }
     }
 
-    fn send(&mut self, node: usize, mut request: Request, is_asking: bool, context: &mut Context) {
+    fn send(&mut self, node: usize, request: Request, is_asking: bool, context: &mut Context) {
         let cluster = self.cluster;
         let lane = self.lane(node);
         if let Some(fault) = lane.fault.clone() {
-            return self.park(request, fault, context);
+            return self.park_unserved(request, fault, context);
         }
-        if lane.link.is_none() && lane.ordered.is_none() {
+        if !lane.is_open() {
             lane.ordered = Some(cluster.order_link(node, Vec::new()));
         }
-        if lane.requests.is_empty() {
-            lane.waiting_since = context.now;
-        }
-        request.attempt = Attempt {
-            is_asking,
-            ..Attempt::default()
-        };
-        lane.bytes
-            .extend_from_slice(if is_asking { ASKING } else { b"" });
-        lane.bytes.extend_from_slice(&request.bytes);
-        lane.requests.push_back(request);
+        lane.push(request, is_asking, context.now);
+    }
+
+    /// Parks a request that has found no working primary, for whatever reason.
+    fn park_unserved(&mut self, mut request: Request, cause: String, context: &mut Context) {
+        context.stats.setbacks.down += 1;
+        request.down_since.get_or_insert(context.now);
+        self.park(request, cause, context);
     }
 
     fn park(&mut self, mut request: Request, cause: String, context: &Context) {
@@ -151,10 +132,12 @@ impl<'a> Client<'a> {
     /// Takes one reply from `node`.
     fn accept(&mut self, node: usize, reply: &Reply, context: &mut Context) -> Result<()> {
         let lane = &mut self.lanes[node];
+        if !reply.is_push() {
+            lane.hear(context);
+        }
         let Some(request) = lane.requests.front_mut().filter(|_| !reply.is_push()) else {
             return self.job.hear(reply, context);
         };
-        lane.waiting_since = context.now;
         let attempt = &mut request.attempt;
         if std::mem::take(&mut attempt.is_asking) {
             return Ok(());
@@ -162,7 +145,8 @@ impl<'a> Client<'a> {
         if let Some(error) = reply.error {
             // An error inside EXEC's reply comes from a transaction that has run.
             if attempt.setback.is_none() && reply.is_error() {
-                attempt.setback = Setback::parse(error);
+                let applies = |it: &Setback| !self.cluster.is_single || *it == Setback::Down;
+                attempt.setback = Setback::parse(error).filter(applies);
             }
             attempt.errors.push((attempt.replies, error.to_vec()));
         }
@@ -189,7 +173,11 @@ impl<'a> Client<'a> {
             Setback::Moved(to) => (&mut counts.moved, Some(to)),
             Setback::Ask(to) => (&mut counts.ask, Some(to)),
             Setback::TryAgain => (&mut counts.try_again, None),
-            Setback::Down => (&mut counts.down, None),
+            Setback::Down => {
+                let cause = excerpt(&request.attempt.errors[0].1);
+                self.park_unserved(request, cause, context);
+                return Ok(());
+            }
         };
         *count += 1;
         if let Some(to) = redirection {
@@ -219,9 +207,8 @@ impl<'a> Client<'a> {
         let mut errors = request.attempt.errors.iter().peekable();
         for (place, sent) in request.commands.iter().enumerate() {
             let error = errors.next_if(|(at, _)| *at == place);
-            let is_answered_now = place + 1 == request.commands.len();
-            let misses = if is_answered_now { reply.misses } else { 0 };
-            context.record(sent, error.map(|(_, text)| &text[..]), misses);
+            let own_reply = (place + 1 == request.commands.len()).then_some(reply);
+            context.record(sent, error.map(|(_, text)| &text[..]), own_reply);
             if sent.is_last {
                 self.outbox.since = context.now;
                 self.job.resume(sent, reply, &mut self.outbox, context)?;
@@ -234,12 +221,15 @@ impl<'a> Client<'a> {
 
     fn fail(&mut self, request: Request, cause: &str, context: &mut Context) {
         for sent in &request.commands {
-            context.record(sent, Some(cause.as_bytes()), 0);
+            context.record(sent, Some(cause.as_bytes()), None);
         }
         self.retire(request, context);
     }
 
     fn retire(&mut self, request: Request, context: &mut Context) {
+        if let Some(since) = request.down_since.filter(|_| !request.blocks()) {
+            context.note_outage(since);
+        }
         self.operations[request.operation] -= 1;
         if self.operations[request.operation] == 0 {
             self.operations.remove(request.operation);
@@ -248,43 +238,33 @@ impl<'a> Client<'a> {
         self.spare.push(request);
     }
 
-    /// Takes a link that has arrived, or gives up one that is broken, silent or not to be had.
+    /// Clears up after a link that is broken, silent or not to be had.
     fn tend(&mut self, node: usize, registry: &Registry, context: &mut Context) -> Result<()> {
-        let (lane, timeout) = (&mut self.lanes[node], self.cluster.seed.timeout);
-        match lane
-            .ordered
-            .as_ref()
-            .and_then(|ordered| ordered.try_recv().ok())
-        {
-            Some(Ok(mut link)) => {
-                link.register(registry, token(self.index, node))?;
-                (lane.link, lane.ordered) = (Some(link), None);
-                lane.waiting_since = context.now;
-            }
-            Some(Err(fault)) => lane.fault = Some(fault),
-            None if lane.is_owed() && context.time_since(lane.waiting_since) > timeout => {
-                lane.break_off(&stalled(timeout), self.cluster, node);
-            }
-            None => {}
-        }
+        let (lane, token) = (&mut self.lanes[node], token(self.index, node));
+        lane.tend((self.cluster, node), (registry, token), context)?;
         let Some(fault) = lane.fault.take() else {
             return Ok(());
         };
-        let Lane { link, requests, .. } = std::mem::take(lane);
-        context.stats.setbacks.lost_links += u64::from(link.is_some());
+        let lane = std::mem::take(lane);
+        context.stats.setbacks.lost_links += u64::from(lane.link.is_some());
         self.cluster.doubt();
-        for request in requests {
-            match link {
-                Some(_) => self.fail(request, &fault, context),
-                None => self.park(request, fault.clone(), context),
+        for mut request in lane.requests {
+            request.down_since.get_or_insert(lane.waiting_since);
+            if lane.link.is_some() {
+                context.stats.setbacks.down += 1;
+                self.fail(request, &fault, context);
+            } else {
+                self.park_unserved(request, fault.clone(), context);
             }
         }
         Ok(())
     }
 
     fn resubscribe(&mut self) {
-        let is_open = |lane: &Lane| lane.link.is_some() || lane.ordered.is_some();
-        if let Some(turn) = self.subscriber.filter(|_| !self.lanes.iter().any(is_open)) {
+        if let Some(turn) = self
+            .subscriber
+            .filter(|_| !self.lanes.iter().any(Lane::is_open))
+        {
             let primaries = self.cluster.primaries();
             let node = primaries[turn % primaries.len()];
             self.subscriber = Some(turn + 1);
@@ -298,18 +278,6 @@ fn note_setback(request: &mut Request, context: &Context) {
         request.troubled_since = context.now;
     }
     request.setbacks = request.setbacks.saturating_add(1);
-}
-
-impl Lane {
-    fn is_owed(&self) -> bool {
-        self.requests
-            .front()
-            .is_some_and(|request| !request.blocks())
-    }
-
-    fn break_off(&mut self, error: &anyhow::Error, cluster: &Cluster, node: usize) {
-        (self.fault).get_or_insert_with(|| format!("{}: {error:#}", cluster.target(node)));
-    }
 }
 
 impl Connection for Client<'_> {
@@ -327,6 +295,16 @@ impl Connection for Client<'_> {
             if let Some(link) = &mut lane.link {
                 link.register(registry, token(index, node))?;
             }
+        }
+        Ok(())
+    }
+
+    fn renew(&mut self, registry: &Registry, index: usize) -> Result<()> {
+        for (node, lane) in self.lanes.iter_mut().enumerate() {
+            lane.attempt((self.cluster, node), |link, _| {
+                *link = self.cluster.target(node).reopen(link)?;
+                link.register(registry, token(index, node))
+            });
         }
         Ok(())
     }
@@ -363,11 +341,7 @@ impl Connection for Client<'_> {
 
     fn flush(&mut self) -> Result<()> {
         for (node, lane) in self.lanes.iter_mut().enumerate() {
-            if let Some(link) = lane.link.as_mut().filter(|_| lane.fault.is_none())
-                && let Err(error) = link.flush(&mut lane.bytes)
-            {
-                lane.break_off(&error, self.cluster, node);
-            }
+            lane.attempt((self.cluster, node), Link::flush);
         }
         Ok(())
     }
@@ -376,13 +350,18 @@ impl Connection for Client<'_> {
         let timeout = self.cluster.seed.timeout;
         ensure!(
             !self.cluster.is_lost.load(Relaxed),
-            "no node has answered for {timeout:?} (--timeout)"
+            "no node has answered for {:?} (--timeout)",
+            self.cluster.patience
         );
         for node in 0..self.lanes.len() {
             self.tend(node, registry, context)?;
         }
         for (request, cause) in std::mem::take(&mut self.parked) {
             self.cluster.doubt();
+            // The run may fail before the request is retired.
+            if let Some(since) = request.down_since.filter(|_| !request.blocks()) {
+                context.note_outage(since);
+            }
             if context.time_since(request.troubled_since) > timeout {
                 self.fail(request, &cause, context);
             } else {

@@ -14,7 +14,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::options::Options;
+use crate::options::Access;
 
 #[derive(Clone)]
 pub(crate) struct Tls {
@@ -23,7 +23,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn new(options: &Options) -> Result<Self> {
+    pub(crate) fn new(options: &Access) -> Result<Self> {
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with just a C compiler"
@@ -68,7 +68,7 @@ impl Tls {
     }
 }
 
-fn authorities(options: &Options) -> Result<RootCertStore> {
+fn authorities(options: &Access) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &options.cacert {
         Some(path) => certificates(path).context("--cacert")?,

@@ -1,13 +1,11 @@
 //! Moves one job's bytes to a server, and matches replies to commands.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use mio::{Registry, Token};
 
-use crate::job::{Context, Job, Outbox, Role};
-use crate::link::{Link, stalled};
-use crate::target::Target;
+use crate::engine::job::{Context, Job, Outbox, Role};
+use crate::net::link::{Link, stalled};
+use crate::net::target::Target;
 
 /// What a workload runs against: one server, or a cluster.
 pub(crate) trait Service {
@@ -31,6 +29,9 @@ pub(crate) trait Connection: Send {
 
     /// Its links' events carry the [`token`] of `index` and the link's number.
     fn register(&mut self, registry: &Registry, index: usize) -> Result<()>;
+
+    /// Replaces its links, while nothing is in flight.
+    fn renew(&mut self, registry: &Registry, index: usize) -> Result<()>;
 
     fn start(&mut self, due: u64, context: &mut Context);
 
@@ -61,15 +62,7 @@ pub(crate) fn split_token(token: Token) -> (usize, usize) {
 
 impl Service for Target {
     fn connect<'a>(&'a self, job: Box<dyn Job + 'a>, _: usize) -> Result<Box<dyn Connection + 'a>> {
-        Ok(Box::new(Direct {
-            link: self.open(&job.set_up())?,
-            outbox: Outbox::default(),
-            role: job.role(),
-            job,
-            active: 0,
-            waiting_since: 0,
-            timeout: self.timeout,
-        }))
+        Ok(Box::new(Direct::new(self, self.open(&job.set_up())?, job)))
     }
 
     fn call_all(&self, commands: &[String]) -> Result<()> {
@@ -81,7 +74,8 @@ impl Service for Target {
 }
 
 /// A connection to one server. Any trouble with it ends the run.
-struct Direct<'a> {
+pub(crate) struct Direct<'a> {
+    target: &'a Target,
     link: Link,
     outbox: Outbox,
     job: Box<dyn Job + 'a>,
@@ -89,7 +83,20 @@ struct Direct<'a> {
     active: u32,
     /// When the last reply came, or the wait for the first began.
     waiting_since: u64,
-    timeout: Duration,
+}
+
+impl<'a> Direct<'a> {
+    pub(crate) fn new(target: &'a Target, link: Link, job: Box<dyn Job + 'a>) -> Self {
+        Self {
+            target,
+            link,
+            outbox: Outbox::default(),
+            role: job.role(),
+            job,
+            active: 0,
+            waiting_since: 0,
+        }
+    }
 }
 
 impl Connection for Direct<'_> {
@@ -103,6 +110,11 @@ impl Connection for Direct<'_> {
 
     fn register(&mut self, registry: &Registry, index: usize) -> Result<()> {
         self.link.register(registry, token(index, 0))
+    }
+
+    fn renew(&mut self, registry: &Registry, index: usize) -> Result<()> {
+        self.link = self.target.reopen(&self.link)?;
+        self.register(registry, index)
     }
 
     fn start(&mut self, due: u64, context: &mut Context) {
@@ -127,8 +139,11 @@ impl Connection for Direct<'_> {
                 self.job.hear(&reply, context)?;
                 continue;
             };
+            if !sent.blocks {
+                context.note_silence(self.waiting_since);
+            }
             self.waiting_since = context.now;
-            context.record(&sent, reply.error, reply.misses);
+            context.record(&sent, reply.error, Some(&reply));
             if !sent.is_last {
                 continue;
             }
@@ -149,8 +164,9 @@ impl Connection for Direct<'_> {
     }
 
     fn tick(&mut self, _: &Registry, context: &mut Context) -> Result<()> {
-        if self.is_owed() && context.time_since(self.waiting_since) > self.timeout {
-            return Err(stalled(self.timeout));
+        if self.is_owed() && context.time_since(self.waiting_since) > self.target.timeout {
+            context.note_outage(self.waiting_since);
+            return Err(stalled(self.target.timeout));
         }
         Ok(())
     }

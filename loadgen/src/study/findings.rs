@@ -1,0 +1,189 @@
+//! What a reader must know before the figures, and what decides the exit status.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::trial::INTERRUPTED;
+use crate::options::Gate;
+use crate::run::Run;
+use crate::text;
+
+/// A thread that is this busy delays its own operations.
+const FULLY_BUSY: f64 = 0.9;
+/// A thread that waits for a processor for this share of its time does too.
+const STARVED: f64 = 0.1;
+/// The load is limited by its operations in flight if it needs this share of them at best.
+const ALL_IN_FLIGHT: f64 = 0.7;
+
+/// From the least grave to the most.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Severity {
+    Warning,
+    /// A rate or an objective was missed, or there is a regression.
+    Miss,
+    /// There were errors, or something was lost.
+    Fault,
+    /// A run has no results, or only partial ones.
+    Failure,
+}
+
+impl Severity {
+    pub(crate) fn status(self) -> u8 {
+        match self {
+            Self::Warning => 0,
+            Self::Miss => 4,
+            Self::Fault => 3,
+            Self::Failure => 1,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Finding {
+    pub(crate) severity: Severity,
+    /// The target, and its step if there is a sweep.
+    pub(crate) subject: Option<String>,
+    pub(crate) text: String,
+}
+
+impl Finding {
+    pub(crate) fn new(severity: Severity, subject: impl ToString, text: impl ToString) -> Self {
+        Self {
+            severity,
+            subject: Some(subject.to_string()),
+            text: text.to_string(),
+        }
+    }
+
+    pub(crate) fn warning(text: &str) -> Self {
+        Self {
+            severity: Severity::Warning,
+            subject: None,
+            text: text.into(),
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.subject {
+            Some(subject) => write!(out, "{subject}: {}", self.text),
+            None => self.text.fmt(out),
+        }
+    }
+}
+
+/// What held a run back, other than the server.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Limit {
+    GeneratorCpu,
+    GeneratorStarved,
+    GeneratorLag,
+    InFlight,
+}
+
+impl Limit {
+    pub(crate) fn of(run: &Run) -> Option<Self> {
+        let setting = |name| run.heading.settings.get(name)?.as_f64();
+        let needs_all_in_flight = || {
+            let needed = run.heading.offered_per_second? * run.fastest_us? / 1e6;
+            Some(needed >= ALL_IN_FLIGHT * setting("connections")? * setting("pipeline")?)
+        };
+        let p99 = run.total.latency_us.map_or(f64::MAX, |latency| latency.p99);
+        if run.generator.starved >= STARVED {
+            Some(Self::GeneratorStarved)
+        } else if run.generator.busy >= FULLY_BUSY {
+            Some(Self::GeneratorCpu)
+        } else if needs_all_in_flight() == Some(true) {
+            Some(Self::InFlight)
+        } else {
+            (!run.rate_missed && 2.0 * run.generator.lag_p99_us > p99).then_some(Self::GeneratorLag)
+        }
+    }
+
+    pub(crate) fn advice(self) -> &'static str {
+        match self {
+            Self::GeneratorCpu => {
+                "the load generator is itself the limit: a thread was fully busy. \
+                 Give it more --threads, or more machines"
+            }
+            Self::GeneratorStarved => {
+                "the load generator is itself a limit: it often waited for a processor. \
+                 Give it processors of its own"
+            }
+            Self::GeneratorLag => {
+                "the load generator is itself a limit: its own delay in sending was over half of \
+                 the p99. Give it processors of its own"
+            }
+            Self::InFlight => {
+                "the load is itself the limit: the rate needs more operations in flight. \
+                 Raise --connections or --pipeline"
+            }
+        }
+    }
+}
+
+/// What says that the run ended early, or that the server lost something.
+pub(crate) fn damage(run: &Run) -> Vec<(Severity, String)> {
+    let mut found = Vec::new();
+    if let Some(cause) = &run.heading.partial {
+        let text = format!(
+            "{cause}. The results are partial, and end at {:.2} s",
+            run.seconds
+        );
+        found.push((Severity::Failure, text));
+    }
+    // After a failure, nobody has waited for the messages that were on their way.
+    let has_waited = (run.heading.partial.as_ref()).is_none_or(|cause| cause == INTERRUPTED);
+    if let Some(messages) = run.messages.as_ref().filter(|_| has_waited) {
+        let (lost, repeated) = (messages.deliveries.lost, messages.deliveries.repeated);
+        if lost + repeated > 0 {
+            let text = format!("{lost} messages lost and {repeated} repeated");
+            found.push((Severity::Fault, text));
+        }
+    }
+    found
+}
+
+pub(crate) fn errors(run: &Run) -> Option<String> {
+    let first = run.first_error.as_ref()?;
+    let count = text::count(run.total.errors);
+    Some(format!("{count} error replies, the first: {first}"))
+}
+
+pub(crate) fn missed_rate(run: &Run) -> Option<String> {
+    let offered = run.heading.offered_per_second.filter(|_| run.rate_missed)?;
+    Some(format!(
+        "the rate was missed: {} operations a second of the {} offered, with {} never sent and {} \
+         finished after the end",
+        text::rate(run.operations_per_second),
+        text::rate(offered),
+        text::count(run.unsent),
+        text::count(run.late),
+    ))
+}
+
+/// All that there is to say of one run.
+pub(crate) fn of_run(run: &Run, gate: &Gate) -> Vec<(Severity, String)> {
+    let unless = |is_allowed, severity| {
+        if is_allowed {
+            Severity::Warning
+        } else {
+            severity
+        }
+    };
+    let mut found = damage(run);
+    found.extend(errors(run).map(|text| (unless(gate.allow_errors, Severity::Fault), text)));
+    found.extend(
+        missed_rate(run).map(|text| (unless(gate.allow_missed_rate, Severity::Miss), text)),
+    );
+    if !run.outages.is_empty() {
+        let text = format!("{:.2} s without service", run.seconds_without_service());
+        found.push((Severity::Warning, text));
+    }
+    found.extend(Limit::of(run).map(|limit| (Severity::Warning, limit.advice().into())));
+    found
+}

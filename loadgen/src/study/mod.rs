@@ -1,0 +1,4 @@
+//! Makes the runs that the options ask for, and judges them.
+
+pub(crate) mod findings;
+pub(crate) mod trial;
