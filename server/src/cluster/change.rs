@@ -1,16 +1,16 @@
 //! Changes of the topology, as pure edits of the records. What they alter becomes one etcd
 //! transaction, and if another node was quicker they are made again on the newer records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use tessera_protocol::SLOTS;
 use tessera_shard::{CommandError, CommandResult};
 
 use super::mirror::AliveKey;
 use super::node::{Id, Node};
 use super::position::DataPosition;
+use super::slot_set::SlotSet;
 use super::succession::FailoverMode;
 use super::view::Nodes;
 
@@ -19,12 +19,16 @@ type Name = Box<[u8]>;
 
 #[derive(Debug)]
 pub(crate) enum Change {
-    AddSlots(BTreeSet<u16>),
-    DeleteSlots(BTreeSet<u16>),
+    AddSlots(SlotSet),
+    DeleteSlots(SlotSet),
     FlushSlots,
     Migrate(u16, Name),
     Import(u16, Name),
+    /// As `Import`, and the source begins to migrate the slot in the same transaction.
+    Open(u16, Name),
     Stabilize(u16),
+    /// As `Stabilize` at both ends, for a slot that `Open` has opened.
+    Close(u16),
     Assign {
         slot: u16,
         owner: Name,
@@ -84,7 +88,9 @@ impl TopologyDraft<'_> {
             Change::AddSlots(_) if is_replica => return refuse("ERR A replica cannot have slots"),
             Change::Migrate(..)
             | Change::Import(..)
+            | Change::Open(..)
             | Change::Stabilize(_)
+            | Change::Close(_)
             | Change::Assign { .. }
                 if is_replica =>
             {
@@ -107,7 +113,7 @@ impl TopologyDraft<'_> {
                 let target = self.primary(target, "ERR I don't know about node ")?;
                 self.edit(self.me).migrating.insert(*slot, target);
             }
-            Change::Import(slot, source) => {
+            Change::Import(slot, source) | Change::Open(slot, source) => {
                 if self.myself().slots.contains(slot) {
                     return refuse(format!("ERR I'm already the owner of hash slot {slot}"));
                 }
@@ -117,11 +123,19 @@ impl TopologyDraft<'_> {
                     me.imports_since = position;
                 }
                 me.importing.insert(*slot, source);
+                if matches!(change, Change::Open(..)) && self.nodes[&source].slots.contains(slot) {
+                    let target = self.me;
+                    self.edit(source).migrating.entry(*slot).or_insert(target);
+                }
             }
-            Change::Stabilize(slot) => {
+            Change::Stabilize(slot) | Change::Close(slot) => {
                 let me = self.edit(self.me);
                 me.migrating.remove(slot);
-                me.importing.remove(slot);
+                let source = (me.importing.remove(slot)).filter(|source| {
+                    let target = self.nodes.get(source).and_then(|it| it.migrating.get(slot));
+                    matches!(change, Change::Close(_)) && target == Some(&self.me)
+                });
+                source.inspect(|source| _ = self.edit(*source).migrating.remove(slot));
             }
             Change::Assign {
                 slot,
@@ -166,39 +180,40 @@ impl TopologyDraft<'_> {
         }
     }
 
-    fn owners(&self) -> BTreeMap<u16, Id> {
-        (self.members())
-            .flat_map(|node| node.slots.iter().map(|slot| (*slot, node.id)))
-            .collect()
-    }
-
-    fn give(&mut self, slot: u16, owner: Id) {
+    fn give(&mut self, slots: &SlotSet, owner: Id) {
         let node = self.edit(owner);
-        node.slots.insert(slot);
-        node.importing.remove(&slot);
+        node.slots.add_all(slots);
+        node.importing.retain(|slot, _| !slots.contains(slot));
     }
 
-    fn take(&mut self, slot: u16, owner: Id) {
+    fn take(&mut self, slots: &SlotSet, owner: Id) {
         let node = self.edit(owner);
-        node.slots.remove(&slot);
-        node.migrating.remove(&slot);
+        node.slots.remove_all(slots);
+        node.migrating.retain(|slot, _| !slots.contains(slot));
     }
 
-    fn add_slots(&mut self, slots: &BTreeSet<u16>) -> CommandResult {
-        let busy = (self.members()).filter_map(|node| node.slots.intersection(slots).next());
-        if let Some(slot) = busy.min() {
+    /// Each member that has some of the slots, with those.
+    fn shares(&self, slots: &SlotSet) -> Vec<(Id, SlotSet)> {
+        let shares = (self.members()).map(|node| (node.id, node.slots.intersection(slots)));
+        shares.filter(|(_, share)| !share.is_empty()).collect()
+    }
+
+    fn add_slots(&mut self, slots: &SlotSet) -> CommandResult {
+        let shares = self.shares(slots);
+        if let Some(slot) = (shares.iter().filter_map(|(_, it)| it.iter().next())).min() {
             return refuse(format!("ERR Slot {slot} is already busy"));
         }
-        slots.iter().for_each(|slot| self.give(*slot, self.me));
+        self.give(slots, self.me);
         Ok(())
     }
 
-    fn delete_slots(&mut self, slots: &BTreeSet<u16>) -> CommandResult {
-        let owners = self.owners();
-        if let Some(slot) = slots.iter().find(|slot| !owners.contains_key(slot)) {
+    fn delete_slots(&mut self, slots: &SlotSet) -> CommandResult {
+        let (shares, mut free) = (self.shares(slots), slots.clone());
+        shares.iter().for_each(|(_, share)| free.remove_all(share));
+        if let Some(slot) = free.iter().next() {
             return refuse(format!("ERR Slot {slot} is already unassigned"));
         }
-        slots.iter().for_each(|slot| self.take(*slot, owners[slot]));
+        (shares.iter()).for_each(|(owner, share)| self.take(share, *owner));
         Ok(())
     }
 
@@ -211,8 +226,8 @@ impl TopologyDraft<'_> {
             ));
         }
         if old != Some(new) {
-            old.into_iter().for_each(|old| self.take(slot, old));
-            self.give(slot, new);
+            old.inspect(|old| self.take(&slot.into(), *old));
+            self.give(&slot.into(), new);
             self.bump_epoch(new);
         } else if new == self.me && !has_keys {
             self.edit(self.me).migrating.remove(&slot);
@@ -269,17 +284,16 @@ impl TopologyDraft<'_> {
     pub(super) fn settle_claims(&mut self) {
         let mut members: Vec<&Node> = self.members().collect();
         members.sort_by_key(|node| std::cmp::Reverse(node.rank()));
-        let (mut claimed, mut lost) = ([0_u64; SLOTS / 64], Vec::new());
+        let (mut claimed, mut lost) = (SlotSet::default(), Vec::new());
         for node in members {
-            for &slot in &node.slots {
-                let (word, bit) = (&mut claimed[usize::from(slot / 64)], 1 << (slot % 64));
-                if *word & bit != 0 {
-                    lost.push((slot, node.id));
+            for range in node.slots.ranges() {
+                if claimed.add_range(range.clone()).is_err() {
+                    let taken = range.filter(|slot| claimed.add_range(*slot..=*slot).is_err());
+                    lost.push((SlotSet::from_iter(taken), node.id));
                 }
-                *word |= bit;
             }
         }
-        lost.into_iter().for_each(|(slot, id)| self.take(slot, id));
+        lost.iter().for_each(|(slots, id)| self.take(slots, *id));
     }
 
     fn forget(&mut self, name: &[u8]) -> CommandResult {

@@ -189,7 +189,7 @@ impl Driver {
         };
         self.review_seal();
         let is_up = self.machine.follows_etcd()
-            && self.machine.is_enforced(now)
+            && self.machine.is_enforced()
             && self.machine.serving_state().view.myself.address.port > 0;
         let has_tried = is_up || self.machine.trouble().is_some();
         self.starting.take_if(|(_, end)| has_tried || now >= *end);
@@ -245,6 +245,9 @@ impl Driver {
                 enforcer.enforce(saved_state, serving_state);
                 send(MachineEvent::Enforced);
             }),
+            MachineAction::SaveLater(saved_state) => {
+                self.in_order(move |enforcer| enforcer.save_later(saved_state))
+            }
             MachineAction::Drain(number) => {
                 spawn_blocking(move || {
                     role::drain(cluster).map(|offset| send(MachineEvent::Drained(number, offset)))

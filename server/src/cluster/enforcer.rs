@@ -1,33 +1,40 @@
 //! Saves the topology and puts it into force, at one place in the order of commands. Its thread waits
 //! for the disk, and for the shards, which a slow script may hold for long.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_channel::Sender;
 use tessera_shard::{CommandResult, Routes};
 
 use super::change::Change;
-use super::file::ConfigFile;
+use super::file::{ConfigFile, FileDraft};
 use super::machine::{NodeRole, ServingState};
 use super::saved_state::SavedState;
 use super::{Cluster, View, moves, role};
+use crate::host::process;
 
 pub(super) struct Enforcer {
     cluster: &'static Cluster,
     pub(super) file: ConfigFile,
+    later: Sender<FileDraft>,
     routes: Arc<Routes>,
     /// The last that replication was given.
     role: Option<NodeRole>,
 }
 
 impl Enforcer {
-    pub(super) fn new(cluster: &'static Cluster, file: ConfigFile) -> Self {
-        Self {
+    pub(super) fn new(cluster: &'static Cluster, file: ConfigFile) -> io::Result<Self> {
+        let (later, drafts) = crossbeam_channel::unbounded();
+        process::spawn("topology-file", move || drafts.iter().for_each(save))?;
+        Ok(Self {
             cluster,
             file,
+            later,
             routes: Arc::default(),
             role: None,
-        }
+        })
     }
 
     pub(super) fn has_led(&self) -> bool {
@@ -35,9 +42,13 @@ impl Enforcer {
     }
 
     pub(super) fn save(&self) {
-        if let Err(error) = self.file.save() {
-            tracing::warn!("Could not save cluster-config-file: {error}");
-        }
+        save(self.file.draft());
+    }
+
+    /// Saves on another thread, so that no change waits for that.
+    pub(super) fn save_later(&mut self, saved_state: SavedState) {
+        self.file.saved_state = saved_state;
+        (self.later.send(self.file.draft())).expect("the thread never ends");
     }
 
     pub(super) fn enforce(
@@ -81,7 +92,7 @@ impl Enforcer {
         ServingState {
             view,
             role,
-            arriving,
+            foregone,
         }: &ServingState,
     ) {
         let (cluster, settings) = (self.cluster, &self.cluster.config.get().cluster);
@@ -89,7 +100,7 @@ impl Enforcer {
             NodeRole::Wait(halt) => Some(*halt),
             _ => None,
         };
-        let routes = view.routes(settings, arriving, halt);
+        let routes = view.routes(settings, foregone, halt);
         if routes == *self.routes {
             return cluster.set_view(view.clone());
         }
@@ -105,12 +116,18 @@ impl Enforcer {
                 .map_err(|error| format!("ERR Cannot start to replicate: {error}"))?,
             Change::SaveConfig => {
                 self.file.saved_state = saved_state.clone();
-                (self.file.save())
+                (self.file.draft().save())
                     .map_err(|error| format!("ERR error saving the cluster node config: {error}"))?
             }
             _ => {}
         }
         Ok(())
+    }
+}
+
+fn save(draft: FileDraft) {
+    if let Err(error) = draft.save() {
+        tracing::warn!("Could not save cluster-config-file: {error}");
     }
 }
 

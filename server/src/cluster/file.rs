@@ -7,7 +7,11 @@ use std::fmt::{self, Display};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
 
 use super::node::{Id, Node};
 use super::position::DataPosition;
@@ -64,8 +68,14 @@ impl Display for Seal {
     }
 }
 
+struct Target {
+    /// It is locked while the file is replaced.
+    path: Mutex<PathBuf>,
+    drafts: AtomicU64,
+}
+
 pub(super) struct ConfigFile {
-    path: PathBuf,
+    target: Arc<Target>,
     /// The file itself is replaced at each change, so the lock is on one beside it.
     _lock: File,
     pub(super) saved_state: SavedState,
@@ -88,23 +98,45 @@ impl ConfigFile {
         let alone = || Node::alone(Id::random(), [Id::random(), Id::random()]);
         let (saved_state, seal) = contents.unwrap_or_else(|| (SavedState::new(alone()), None));
         let file = Self {
-            path: std::path::absolute(path)?,
+            target: Arc::new(Target {
+                path: Mutex::new(std::path::absolute(path)?),
+                drafts: AtomicU64::new(0),
+            }),
             _lock: lock,
             saved_state,
             seal,
         };
         if is_new {
-            file.save()?;
+            file.draft().save()?;
         }
         Ok(file)
     }
 
-    pub(super) fn save(&self) -> io::Result<()> {
-        let (draft, text) = (
-            self.path.with_added_extension("new"),
-            format(&self.saved_state, self.seal.as_ref()),
-        );
-        files::replace(&self.path, &draft, text.as_bytes())
+    pub(super) fn draft(&self) -> FileDraft {
+        FileDraft {
+            number: self.target.drafts.fetch_add(1, SeqCst) + 1,
+            target: self.target.clone(),
+            text: format(&self.saved_state, self.seal.as_ref()),
+        }
+    }
+}
+
+/// The file's contents at one moment. Any thread may save them.
+pub(super) struct FileDraft {
+    target: Arc<Target>,
+    number: u64,
+    text: String,
+}
+
+impl FileDraft {
+    /// Does nothing if there is a later draft.
+    pub(super) fn save(self) -> io::Result<()> {
+        let path = self.target.path.lock();
+        if self.target.drafts.load(SeqCst) > self.number {
+            return Ok(());
+        }
+        let temporary = path.with_added_extension("new");
+        files::replace(&path, &temporary, self.text.as_bytes())
     }
 }
 

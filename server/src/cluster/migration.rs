@@ -25,6 +25,8 @@ use crate::order::Promise;
 
 /// The connection to the last target is closed after this long without a transfer.
 const KEEP_OPEN: Duration = Duration::from_secs(10);
+/// A target closes no connection for being idle so briefly.
+const FRESH: Duration = Duration::from_millis(100);
 /// How long commands are held for this node's heirs. After that only the slot's writes are kept out.
 const HOLD_FOR_HEIRS: Duration = Duration::from_secs(3);
 
@@ -41,6 +43,17 @@ pub(crate) struct Transfer {
 }
 
 type Job = (Transfer, Promise);
+
+/// The connection to the last target.
+struct Link {
+    peer: Peer,
+    /// It stays logged in, so it serves only the same credentials again.
+    credentials: Vec<Vec<u8>>,
+    /// The last change of the topology that the target has been told of.
+    stamp: u64,
+    /// The last transfer has announced the next, for this slot and database, at this time.
+    announced: Option<(u16, i64, Instant)>,
+}
 
 pub(crate) struct Migrations {
     /// A connection adds to it only when it has its last reply.
@@ -99,7 +112,7 @@ impl Migrations {
     }
 
     pub(crate) fn run(&self, cluster: &'static Cluster) {
-        let (mut kept, mut credentials) = (None::<Peer>, Vec::new());
+        let mut kept = None::<Link>;
         loop {
             let next = match kept {
                 Some(_) => self.queue.1.recv_timeout(KEEP_OPEN).ok(),
@@ -111,17 +124,20 @@ impl Migrations {
             };
             let _work = Work(&self.work);
             let (host, port) = transfer.target.clone();
-            // A connection stays logged in, so it serves only the same credentials again.
-            kept.take_if(|peer| {
-                peer.address != transfer.target || credentials != transfer.credentials
+            kept.take_if(|link| {
+                link.peer.address != transfer.target || link.credentials != transfer.credentials
             });
-            credentials.clone_from(&transfer.credentials);
-            let peer = kept.get_or_insert_with(|| Peer::new(host, port));
-            let outcome = transfer.prepare(cluster, peer).and_then(|is_guarded| {
+            let link = kept.get_or_insert_with(|| Link {
+                peer: Peer::new(host, port),
+                credentials: transfer.credentials.clone(),
+                stamp: 0,
+                announced: None,
+            });
+            let outcome = transfer.prepare(cluster, link).and_then(|is_guarded| {
                 *self.slots.write() = transfer.keys.args().map(slot).collect();
                 cluster.gate.set(Conditions::MIGRATING, true);
                 cluster.order.await_publication();
-                let outcome = transfer.carry_out(cluster, peer, is_guarded);
+                let outcome = transfer.carry_out(cluster, link, is_guarded);
                 cluster.gate.set(Conditions::MIGRATING, false);
                 outcome
             });
@@ -161,6 +177,11 @@ fn send(peer: &mut Peer, requests: &[u8], count: usize) -> (Replies, Result<(), 
     (replies, outcome)
 }
 
+fn begin(requests: &mut Vec<u8>, slot: u16) {
+    let words = ["CLUSTER", "TRANSFER", "BEGIN", &slot.to_string()];
+    encode_request(requests, &words);
+}
+
 impl Transfer {
     /// In cluster mode, the one slot of the keys.
     fn slot(&self, cluster: &'static Cluster) -> Option<u16> {
@@ -170,12 +191,19 @@ impl Transfer {
 
     /// Nothing is held yet, so a target that cannot be reached delays no other client. Tells whether
     /// the transfer is guarded: the target will confirm the keys, and can be asked for them later.
-    fn prepare(&self, cluster: &'static Cluster, peer: &mut Peer) -> CommandResult<bool> {
+    fn prepare(&self, cluster: &'static Cluster, link: &mut Link) -> CommandResult<bool> {
+        let announced = link.announced.take();
         let Some(slot) = self.slot(cluster) else {
-            return self.greet(cluster, peer, None);
+            return self.greet(cluster, link, None);
         };
         moves::await_certainty(cluster, slot, self.timeout)?;
-        let is_guarded = self.greet(cluster, peer, Some(slot).filter(|_| !self.copy))?;
+        let is_announced = announced.is_some_and(|(announced, database, at)| {
+            (announced, database) == (slot, self.target_database) && at.elapsed() < FRESH
+        }) && !self.copy
+            && link.stamp == cluster.view()?.stamp()
+            && !link.peer.reach(&cluster.config.get(), self.timeout)?;
+        let is_guarded =
+            is_announced || self.greet(cluster, link, Some(slot).filter(|_| !self.copy))?;
         // A successor starts after this, so what it asks the target ends this connection.
         moves::check_service(cluster)?;
         moves::await_certainty(cluster, slot, Duration::ZERO)?;
@@ -186,7 +214,7 @@ impl Transfer {
     fn greet(
         &self,
         cluster: &'static Cluster,
-        peer: &mut Peer,
+        Link { peer, stamp, .. }: &mut Link,
         slot: Option<u16>,
     ) -> CommandResult<bool> {
         let mut requests = Vec::new();
@@ -200,15 +228,24 @@ impl Transfer {
             &mut requests,
             &["SELECT", &self.target_database.to_string()],
         );
-        if let Some(slot) = slot {
-            let words = ["CLUSTER", "TRANSFER", "BEGIN", &slot.to_string()];
-            encode_request(&mut requests, &words);
-        }
         let required = 1 + usize::from(!self.credentials.is_empty());
+        let mut count = required;
+        if let Some(slot) = slot {
+            // The client may have made a change here a moment ago, which gives the target the slot.
+            let view = cluster.view()?;
+            if std::mem::replace(stamp, view.stamp()) != *stamp {
+                let (group, patience) = (view.myself.group, self.timeout.as_millis() / 2);
+                let text = format!("CLUSTER TRANSFER AWAIT {group} {stamp} {patience}");
+                encode_request(&mut requests, &Vec::from_iter(text.split(' ')));
+                count += 1;
+            }
+            begin(&mut requests, slot);
+            count += 1;
+        }
         let was_kept = peer.is_kept();
         let mut attempt = || {
             peer.connect(&cluster.config.get(), self.timeout)?;
-            let (replies, outcome) = send(peer, &requests, required + usize::from(slot.is_some()));
+            let (replies, outcome) = send(peer, &requests, count);
             outcome.map(|()| replies)
         };
         let replies = match attempt() {
@@ -217,7 +254,7 @@ impl Transfer {
             outcome => outcome?,
         };
         first_error(&replies[..required])?;
-        match &replies[required..] {
+        match &replies[required.max(count - 1)..] {
             [] => Ok(false),
             // It lacks the command, or is no node of a cluster.
             [Err(text)] if text.starts_with(b"ERR ") => Ok(false),
@@ -235,13 +272,14 @@ impl Transfer {
     fn carry_out(
         &self,
         cluster: &'static Cluster,
-        peer: &mut Peer,
+        link: &mut Link,
         is_guarded: bool,
     ) -> CommandResult<&'static str> {
-        let mut requests = Vec::new();
+        let (mut requests, mut unfinished) = (Vec::new(), self.slot(cluster));
         let sent: OwnedArgs = cluster.order.with_all_shards(|db| {
             db.set_caller(self.caller);
             let keys = db.with_partners(self.keys.args());
+            unfinished.take_if(|slot| !is_guarded || db.count_in_slot(*slot) <= keys.args().len());
             (keys.args())
                 .filter(|key| db.export(key, self.replace, &mut requests))
                 .collect()
@@ -252,7 +290,13 @@ impl Transfer {
         } else if is_guarded {
             encode_request(&mut requests, &["CLUSTER", "TRANSFER", "CONFIRM"]);
         }
-        let (replies, outcome) = send(peer, &requests, sent.len() + usize::from(is_guarded));
+        // That spares the slot's next transfer a round trip.
+        unfinished.inspect(|slot| begin(&mut requests, *slot));
+        let count = sent.len() + usize::from(is_guarded);
+        let further = usize::from(unfinished.is_some());
+        let (mut replies, outcome) = send(&mut link.peer, &requests, count + further);
+        let is_announced = replies.get(count).is_some_and(Result::is_ok);
+        replies.truncate(count);
         let taken = sent.iter().zip(&replies).filter(|(_, reply)| reply.is_ok());
         let taken: OwnedArgs = taken.map(|(key, _)| key).collect();
         let is_certain = match replies.get(sent.len()) {
@@ -265,6 +309,8 @@ impl Transfer {
         if let Some(slot) = self.slot(cluster).filter(|_| !is_certain) {
             moves::doubt(cluster, slot);
         }
+        link.announced = (unfinished.filter(|_| is_announced && is_certain))
+            .map(|slot| (slot, self.target_database, Instant::now()));
         outcome?;
         first_error(&replies).map(|()| "OK")
     }
@@ -276,7 +322,7 @@ impl Transfer {
             database: self.caller.database,
             args: keys,
         });
-        cluster.order.await_publication();
+        cluster.order.await_internal();
         let deadline = Instant::now() + self.timeout.min(HOLD_FOR_HEIRS);
         self.slot(cluster).is_none()
             || moves::await_heirs(cluster, || Instant::now() >= deadline).is_ok()

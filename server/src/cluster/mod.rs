@@ -31,6 +31,7 @@ mod search;
 mod session;
 #[cfg(test)]
 mod simulator;
+mod slot_set;
 mod status;
 mod succession;
 mod tenure;
@@ -44,7 +45,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_utils::sync::WaitGroup;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Condvar, Mutex, RwLock};
 use tessera_protocol::{Reply, SLOTS};
 use tessera_shard::{
     Args, CommandError, CommandResult, Presence, Purpose, Redirect, Routes, SlotAccess,
@@ -60,6 +61,7 @@ pub(crate) use self::node::{Address, Id, Node};
 pub(crate) use self::questions::answer;
 use self::role::FirstLoad;
 pub(crate) use self::role::known_offset;
+pub(crate) use self::slot_set::SlotSet;
 pub(crate) use self::succession::FailoverMode;
 use self::tenure::Moment;
 pub(crate) use self::view::View;
@@ -107,6 +109,8 @@ pub(crate) struct Cluster {
     pub(crate) migrations: migration::Migrations,
     moves: moves::Moves,
     view: RwLock<Option<Arc<View>>>,
+    /// Tells of a new view.
+    view_news: (Mutex<()>, Condvar),
     /// The shards' routes, for checks at dispatch.
     routes: RwLock<Arc<Routes>>,
     /// A copy of `Routes::open` that needs no lock.
@@ -187,6 +191,7 @@ impl Cluster {
             migrations: Default::default(),
             moves: Default::default(),
             view: RwLock::default(),
+            view_news: Default::default(),
             routes: RwLock::default(),
             open: std::array::from_fn(|_| AtomicU64::new(0)),
             control: OnceLock::new(),
@@ -217,6 +222,15 @@ impl Cluster {
 
     fn set_view(&self, view: Arc<View>) {
         *self.view.write() = Some(view);
+        let _waiters = self.view_news.0.lock();
+        self.view_news.1.notify_all();
+    }
+
+    /// Tells whether the view passes the test, at the latest after `timeout`.
+    fn await_view(&self, timeout: Duration, test: impl Fn(&View) -> bool) -> bool {
+        let fails = |_: &mut ()| !self.view().is_ok_and(|view| test(&view));
+        let (lock, news) = &self.view_news;
+        !(news.wait_while_for(&mut lock.lock(), fails, timeout)).timed_out()
     }
 
     /// Has the control plane make the changes as one, and keep the promise.
@@ -291,7 +305,7 @@ pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
         fastrand::u64(..),
     );
     cluster.tenure.set(machine.tenure_limit());
-    let mut enforcer = Enforcer::new(cluster, file);
+    let mut enforcer = Enforcer::new(cluster, file)?;
     enforcer.enforce(None, Some(machine.serving_state().clone()));
 
     let ((requests, request_queue), (messages, message_queue)) = (

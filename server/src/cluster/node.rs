@@ -1,6 +1,6 @@
 //! A node's record, and the line of text that stands for it in etcd and in `cluster-config-file`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -9,6 +9,7 @@ use fastrand::Rng;
 use tessera_protocol::SLOTS;
 
 use super::position::DataPosition;
+use super::slot_set::SlotSet;
 use crate::host::process::fill_with_random_hex;
 
 /// Forty hexadecimal digits, which name a node, a shard or a group.
@@ -68,36 +69,16 @@ const DURABILITIES: [(&str, Durability); 3] = [
 /// Up to this many slots on the move are listed one by one, which release 0.1 reads too.
 const MAX_LISTED_MOVES: usize = 16;
 
-fn ranges(slots: impl Iterator<Item = u16>) -> Vec<RangeInclusive<u16>> {
-    let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
-    for slot in slots {
-        match ranges.last_mut() {
-            Some(last) if last.end() + 1 == slot => *last = *last.start()..=slot,
-            _ => ranges.push(slot..=slot),
-        }
-    }
-    ranges
-}
-
-fn range_texts(slots: impl Iterator<Item = u16>) -> impl Iterator<Item = String> {
-    (ranges(slots).into_iter()).map(|range| match range.into_inner() {
-        (first, last) if first == last => first.to_string(),
-        (first, last) => format!("{first}-{last}"),
-    })
-}
-
-fn slot_list(slots: impl Iterator<Item = u16>) -> String {
-    range_texts(slots).collect::<Vec<_>>().join(",")
-}
-
-/// Reads `5,7-9`, and fails if `add` does.
-fn read_slots(text: &str, mut add: impl FnMut(u16) -> bool) -> Option<()> {
+/// Reads `5,7-9`. No slot may come twice.
+fn read_slots(text: &str) -> Option<SlotSet> {
     let slot = |text: &str| text.parse().ok().filter(|slot| usize::from(*slot) < SLOTS);
+    let mut slots = SlotSet::default();
     for range in text.split_terminator(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        (slot(first)?..=slot(last)?).all(&mut add).then_some(())?;
+        let range = Some(slot(first)?..=slot(last)?).filter(|it| !it.is_empty())?;
+        slots.add_range(range).ok()?;
     }
-    Some(())
+    Some(slots)
 }
 
 /// Where clients and other nodes reach a node.
@@ -131,7 +112,7 @@ pub(crate) struct Node {
     pub(super) term: u64,
     pub(super) durability: Durability,
     pub(crate) address: Address,
-    pub(crate) slots: BTreeSet<u16>,
+    pub(crate) slots: SlotSet,
     /// Each slot with its target.
     pub(crate) migrating: BTreeMap<u16, Id>,
     /// Each slot with its source.
@@ -155,7 +136,7 @@ impl Node {
             term: 0,
             durability: Durability::default(),
             address: Address::default(),
-            slots: BTreeSet::new(),
+            slots: SlotSet::default(),
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
             imports_since: None,
@@ -171,18 +152,35 @@ impl Node {
         !self.migrating.is_empty() || !self.importing.is_empty()
     }
 
+    /// Whether the later record differs from this one only by steps of key-by-key moves.
+    pub(super) fn only_moves_to(&self, later: &Self) -> bool {
+        let settled = |node: &Self, other: &Self| {
+            let moving = [node, other].map(|it| it.migrating.keys().chain(it.importing.keys()));
+            let mut node = Self {
+                stamp: 0,
+                migrating: BTreeMap::new(),
+                importing: BTreeMap::new(),
+                imports_since: None,
+                ..node.clone()
+            };
+            (node.slots).remove_all(&moving.into_iter().flatten().copied().collect());
+            node
+        };
+        settled(self, later) == settled(later, self)
+    }
+
     /// Of two records of one node, the later has the higher rank.
     pub(super) fn rank(&self) -> (u64, u64) {
         (self.epoch, self.stamp)
     }
 
     pub(crate) fn ranges(&self) -> Vec<RangeInclusive<u16>> {
-        ranges(self.slots.iter().copied())
+        self.slots.ranges().collect()
     }
 
     /// Its slots as `5` and `7-9`.
     pub(crate) fn range_texts(&self) -> impl Iterator<Item = String> {
-        range_texts(self.slots.iter().copied())
+        self.slots.texts()
     }
 
     fn assign(&mut self, name: &str, value: &str) -> Option<()> {
@@ -190,7 +188,8 @@ impl Node {
         let read_moves = |moves: &mut BTreeMap<u16, Id>| {
             let (slots, peer) = value.split_once(':')?;
             let peer = id(peer)?;
-            read_slots(slots, |slot| moves.insert(slot, peer).is_none())
+            let is_new = |slot| moves.insert(slot, peer).is_none();
+            read_slots(slots)?.iter().all(is_new).then_some(())
         };
         match name {
             "group" => self.group = id(value)?,
@@ -206,7 +205,7 @@ impl Node {
             "ip" => self.address.ip = value.into(),
             "port" => self.address.port = value.parse().ok()?,
             "hostname" => self.address.hostname = value.into(),
-            "slots" => read_slots(value, |slot| self.slots.insert(slot))?,
+            "slots" => self.slots = read_slots(value)?,
             "migrating" | "migrating-slots" => read_moves(&mut self.migrating)?,
             "importing" | "importing-slots" => read_moves(&mut self.importing)?,
             // A later release may add fields.
@@ -226,7 +225,7 @@ impl Display for Node {
         if self.is_behind {
             out.write_str(" behind=true")?;
         }
-        let (epoch, slots) = (self.epoch, slot_list(self.slots.iter().copied()));
+        let (epoch, slots) = (self.epoch, &self.slots);
         write!(
             out,
             " epoch={epoch} ip={ip} port={port} hostname={hostname} slots={slots}"
@@ -244,7 +243,7 @@ impl Display for Node {
                 by_peer.entry(*peer).or_default().push(*slot);
             }
             for (peer, slots) in by_peer {
-                write!(out, " {name}-slots={}:{peer}", slot_list(slots.into_iter()))?;
+                write!(out, " {name}-slots={}:{peer}", SlotSet::from_iter(slots))?;
             }
         }
         if let Some(position) = self.imports_since {

@@ -143,7 +143,7 @@ impl TopologyDraft<'_> {
         let node = self.edit(id);
         (node.primary, node.shard) = (Some(primary), shard);
         (node.is_enlisted, node.is_behind) = (false, false);
-        node.slots.clear();
+        node.slots = Default::default();
         node.migrating.clear();
         node.importing.clear();
     }

@@ -1,6 +1,7 @@
 //! The cluster as this node knows it at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tessera_protocol::SLOTS;
@@ -12,6 +13,16 @@ use crate::config::cluster::Settings;
 
 /// Records by their nodes' ids.
 pub(super) type Nodes = BTreeMap<Id, Arc<Node>>;
+
+/// What a node puts into force just before it commits it. The source of a slot may hear of the change
+/// first, and the two would otherwise send clients to each other.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Foregone {
+    /// Slots that it is importing, and serves already.
+    pub(super) arriving: Vec<u16>,
+    /// Slots that it imports already.
+    pub(super) opening: Vec<u16>,
+}
 
 #[derive(PartialEq)]
 pub(crate) struct View {
@@ -59,29 +70,41 @@ impl View {
             || (settings.require_full_coverage && assigned - failed < SLOTS)
     }
 
-    /// `arriving` are slots that this node serves already, if it is importing them.
+    /// The stamp of the last change that it has.
+    pub(super) fn stamp(&self) -> u64 {
+        (self.members.values().map(|node| node.stamp).max()).unwrap_or(0)
+    }
+
     pub(super) fn routes(
         &self,
         settings: &Settings,
-        arriving: &[u16],
+        ahead: &Foregone,
         halt: Option<Halt>,
     ) -> Routes {
         let (me, mut by_slot) = (&self.myself, vec![Route::Unassigned; SLOTS]);
         let numbers: BTreeMap<Id, u16> = self.members.keys().copied().zip(0..).collect();
         for (node, owner) in self.members.values().zip(0..) {
-            for slot in &node.slots {
-                by_slot[usize::from(*slot)] = if node.id == me.id {
-                    let target = me.migrating.get(slot).and_then(|id| numbers.get(id));
-                    target.map_or(Route::Here, |&target| Route::Migrating { target })
-                } else if me.importing.contains_key(slot) {
-                    match arriving.contains(slot) {
-                        true => Route::Here,
-                        false => Route::Importing { owner },
-                    }
-                } else if me.primary == Some(node.id) {
-                    Route::Replicated { owner }
-                } else {
-                    Route::Elsewhere { owner }
+            let route = match node.id {
+                id if id == me.id => Route::Here,
+                id if me.primary == Some(id) => Route::Replicated { owner },
+                _ => Route::Elsewhere { owner },
+            };
+            for (first, last) in node.slots.ranges().map(RangeInclusive::into_inner) {
+                by_slot[first.into()..=last.into()].fill(route);
+            }
+        }
+        for (slot, target) in &me.migrating {
+            let route = &mut by_slot[usize::from(*slot)];
+            if let (Route::Here, Some(&target)) = (*route, numbers.get(target)) {
+                *route = Route::Migrating { target };
+            }
+        }
+        for slot in me.importing.keys().chain(&ahead.opening) {
+            let route = &mut by_slot[usize::from(*slot)];
+            if let Route::Elsewhere { owner } = *route {
+                *route = match ahead.arriving.contains(slot) {
+                    true => Route::Here,
+                    false => Route::Importing { owner },
                 };
             }
         }

@@ -48,4 +48,13 @@ impl Order {
         self.fence(move || _ = done.send(()));
         is_done.recv().expect("every core passes a fence");
     }
+
+    /// The same for this thread's calls of `run_internal`, which wakes no other core than theirs.
+    pub(crate) fn await_internal(&self) {
+        let (done, is_done) = crossbeam_channel::bounded(1);
+        for share in Fence::shares(1, move || _ = done.send(())) {
+            self.mailboxes[0].tell(CoreMessage::Fence(share));
+        }
+        is_done.recv().expect("every core passes a fence");
+    }
 }

@@ -1,5 +1,6 @@
 """Each key stays in one place while slots move and nodes fail."""
 
+import json
 import signal
 import socket
 
@@ -17,6 +18,7 @@ from clusters import (  # noqa: F401
     lab_fixture,
     manage,
     read,
+    reshard,
 )
 from conftest import eventually
 from faults import Proxy
@@ -175,6 +177,56 @@ def test_fix_loses_no_key_of_half_a_move(lab: Lab, moved: int, state: str) -> No
     manage("check", source.address)
     assert ask(source, "EXISTS", *KEYS) == len(KEYS)
     assert {count(source), count(target)} == {0, len(KEYS)}
+
+
+def test_migrate_waits_for_its_target_to_hear_of_the_slot(lab: Lab) -> None:
+    lab.processes.append(to_etcd := Proxy(lab.etcd.port))
+    flags = ("--cluster-require-full-coverage", "no")
+    [source] = lab.nodes(1, *flags)
+    [target] = lab.nodes(
+        1, *flags, "--cluster-etcd", f"http://127.0.0.1:{to_etcd.port}"
+    )
+    join([source, target])
+    fill(source, KEYS)
+    assert source.call("CLUSTER", "DELSLOTS", SLOT) == "OK"
+    eventually(lambda: "not served" in target.call("GET", KEYS[0]))
+    to_etcd.cut()
+    mover = source.connect()
+    for action in ("NODE", "IMPORTING"):
+        assert call(mover, "CLUSTER", "SETSLOT", SLOT, action, target.id) == "OK"
+    mover.send_command(*migration(target.port, KEYS))
+    eventually(lambda: target.calls("cluster|transfer") > 0)
+    to_etcd.heal()
+    assert read(mover) == "OK"
+    assert target.call("EXISTS", *KEYS) == len(KEYS)
+
+
+def revision(lab: Lab) -> int:
+    status = json.loads(lab.etcd.control("endpoint", "status", "-w", "json"))
+    return status[0]["Status"]["header"]["revision"]
+
+
+def test_a_series_of_moves_takes_two_transactions_a_slot(lab: Lab) -> None:
+    source, target = nodes = join(lab.nodes(2))
+    before = revision(lab)
+    reshard(source, target, 40)
+    # A pause of a second, as on a loaded machine, begins a new series.
+    assert 2 * 40 < revision(lab) - before <= 2 * 40 + 10
+    await_agreement(nodes)
+    manage("check", source.address)
+
+
+def test_a_tool_that_gives_up_leaves_no_slot_open(lab: Lab) -> None:
+    source, target = nodes = join(lab.nodes(2))
+    open_move(source, target)
+    tool = target.connect()
+    for words in [
+        (SLOT, "NODE", target.id),
+        (SLOT + 1, "IMPORTING", source.id),
+        (SLOT + 1, "STABLE"),
+    ]:
+        assert call(tool, "CLUSTER", "SETSLOT", *words) == "OK"
+    eventually(lambda: all("[" not in it.call("CLUSTER", "NODES") for it in nodes))
 
 
 def test_an_import_with_keys_is_not_called_off(lab: Lab) -> None:

@@ -32,7 +32,7 @@ use super::position::{DataPosition, Lineage};
 use super::saved_state::SavedState;
 use super::status::{NodeNote, NodeStatus, SyncState};
 use super::tenure::{Halt, Moment, TenureLimit};
-use super::view::{Nodes, View};
+use super::view::{Foregone, Nodes, View};
 use super::wire::{EtcdCall, EtcdReport};
 use crate::client::Extent;
 
@@ -41,7 +41,7 @@ pub(super) const TICK: Duration = Duration::from_millis(100);
 pub(super) const HURRIED_TICK: Duration = Duration::from_millis(5);
 /// How long a handover may take, and how long a replica waits for a better one to act.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// The file follows changes of other shards this much later.
+/// The file follows changes of other shards, and the steps of key-by-key moves, this much later.
 const SAVE_DELAY: Duration = Duration::from_millis(100);
 /// A halt that is shorter than this is part of a change of role, and is not logged.
 const BRIEF_HALT: Duration = Duration::from_millis(300);
@@ -108,6 +108,8 @@ pub(super) enum MachineAction {
     Ask(PeerQuestion, Address),
     /// Saves the file, and then puts the serving state into force.
     Enforce(Option<SavedState>, Option<ServingState>),
+    /// Saves the file while later actions go on.
+    SaveLater(SavedState),
     /// Waits for the writes and migrations under way, and has the replicas acknowledge.
     Drain(u64),
     /// To the request.
@@ -127,8 +129,7 @@ pub(super) enum NodeRole {
 pub(super) struct ServingState {
     pub(super) view: Arc<View>,
     pub(super) role: NodeRole,
-    /// Slots that it is importing and already serves.
-    pub(super) arriving: Vec<u16>,
+    pub(super) foregone: Foregone,
 }
 
 /// The time and the facts of a step, and its actions.
@@ -161,8 +162,10 @@ pub(super) struct Machine {
     enforcing: Option<ServingState>,
     enforced: Option<ServingState>,
     is_view_stale: bool,
-    /// When the file must be saved, if it is behind.
+    /// When the file is saved, if it is behind.
     save_at: Option<Moment>,
+    /// It must be saved before the serving state is put into force.
+    must_save: bool,
     /// Since when it has not served, why, and whether that is logged.
     halted: Option<(Moment, Halt, bool)>,
     is_retiring: bool,
@@ -205,12 +208,13 @@ impl Machine {
             serving_state: ServingState {
                 view: Arc::new(view),
                 role: NodeRole::Wait(Halt::Unconfirmed),
-                arriving: Vec::new(),
+                foregone: Foregone::default(),
             },
             enforcing: None,
             enforced: None,
             is_view_stale: true,
             save_at: None,
+            must_save: false,
             halted: None,
             is_retiring: false,
             rng: Rng::with_seed(seed),
@@ -401,18 +405,14 @@ impl Machine {
             return;
         }
         self.read_saved_state();
-        let delay = match (&own, &shard_peers) == (&self.myself, &self.shard_peers) {
-            true => SAVE_DELAY,
-            false => Duration::ZERO,
-        };
-        self.save_by(step.now.after(delay));
+        let mut peers = shard_peers.iter().zip(&self.shard_peers);
+        self.must_save |= !own.only_moves_to(&self.myself)
+            || shard_peers.len() != self.shard_peers.len()
+            || !peers.all(|(old, new)| old.only_moves_to(new));
+        self.save_at.get_or_insert(step.now.after(SAVE_DELAY));
         if own.primary != self.myself.primary {
             self.change_role(step, own.primary);
         }
-    }
-
-    fn save_by(&mut self, time: Moment) {
-        self.save_at = Some(self.save_at.map_or(time, |due| due.min(time)));
     }
 
     fn read_saved_state(&mut self) {
@@ -495,25 +495,31 @@ impl Machine {
         };
     }
 
-    /// Whether the serving state is in force, and the file has all that concerns this shard.
-    pub(super) fn is_enforced(&self, now: Moment) -> bool {
+    /// Whether the serving state is in force, and the file has all that it must.
+    pub(super) fn is_enforced(&self) -> bool {
         let is_current = |serving_state: &ServingState| {
             Arc::ptr_eq(&serving_state.view, &self.serving_state.view)
-                && (serving_state.role, &serving_state.arriving)
-                    == (self.serving_state.role, &self.serving_state.arriving)
+                && (serving_state.role, &serving_state.foregone)
+                    == (self.serving_state.role, &self.serving_state.foregone)
         };
-        self.save_at.is_none_or(|due| now < due)
+        !self.must_save
             && self.enforced.as_ref().is_some_and(is_current)
             && self.enforcing.as_ref().is_none_or(is_current)
     }
 
     fn enforce(&mut self, step: &mut StepContext) {
-        if self.enforcing.is_some() || self.is_enforced(step.now) {
+        if self.enforcing.is_some() {
             return;
         }
-        let saved_state =
-            (self.save_at.take_if(|due| *due <= step.now)).map(|_| self.saved_state.clone());
-        let serving_state = (!self.is_enforced(step.now)).then(|| self.serving_state.clone());
+        let is_due = (self.save_at).take_if(|due| self.must_save || *due <= step.now);
+        if is_due.is_some() && !self.must_save {
+            (step.actions).push(MachineAction::SaveLater(self.saved_state.clone()));
+        }
+        if self.is_enforced() {
+            return;
+        }
+        let saved_state = std::mem::take(&mut self.must_save).then(|| self.saved_state.clone());
+        let serving_state = (!self.is_enforced()).then(|| self.serving_state.clone());
         self.enforcing = Some(self.serving_state.clone());
         step.actions
             .push(MachineAction::Enforce(saved_state, serving_state));

@@ -240,7 +240,7 @@ impl Machine {
             self.lead.is_vouched = is_vouched;
         }
         // After a lapse, the routes must first have all that happened meanwhile.
-        let may_go_on = step.now < self.tenure().end() || self.is_enforced(step.now);
+        let may_go_on = step.now < self.tenure().end() || self.is_enforced();
         if self.lead.is_vouched && may_go_on {
             self.lead.lease_end = self.lead.lease_end.max(asked.safely_after(term));
             self.lead.overdue_at = self.lead.overdue_at.max(asked.after(term / 2));
@@ -368,7 +368,7 @@ impl Machine {
                     .position(step)
                     .map_or(0, |position| position.lineage.run);
                 self.saved_state.runs = self.saved_state.runs.max(on_disk) + 1;
-                self.save_by(step.now);
+                self.must_save = true;
                 let lineage =
                     Lineage::new(self.myself.shard, self.myself.epoch, self.saved_state.runs);
                 NodeRole::Lead(*self.lead.lineage.insert(lineage))
@@ -378,7 +378,7 @@ impl Machine {
 
     /// Lets live replicas take over, and stops those that a move of keys cannot wait for.
     pub(super) fn review_replicas(&mut self, step: &mut StepContext) -> bool {
-        let is_ready = self.lead.lineage.is_some() && self.is_enforced(step.now);
+        let is_ready = self.lead.lineage.is_some() && self.is_enforced();
         if !is_ready || !self.link.is_fenced || !self.link.may_keep_up(step.now) {
             return false;
         }
@@ -471,7 +471,7 @@ impl Machine {
             self.link.watch.is_some() && !self.link.is_refused() && self.lead.lineage.is_some();
         let is_wanted = can_commit && self.heir(step, None).is_some();
         let (is_enforced, is_committing) = (
-            self.is_enforced(step.now),
+            self.is_enforced(),
             self.link.purpose() == Some(CallPurpose::Handover),
         );
         let is_settled = self.link.is_fenced && self.link.watch.is_some() && !is_committing;

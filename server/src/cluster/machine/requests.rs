@@ -9,6 +9,7 @@ use super::{Machine, MachineAction, StepContext};
 use crate::cluster::change::Change;
 use crate::cluster::succession::FailoverMode;
 use crate::cluster::tenure::Moment;
+use crate::cluster::view::Foregone;
 
 type Outcomes = Vec<CommandResult<String>>;
 
@@ -65,21 +66,26 @@ impl Machine {
             let cause = self.link.trouble().unwrap_or("it does not answer");
             request.stage = RequestStage::Ended(Err(failure("was not made", cause)));
         }
-        // An importing node serves a slot from just before it claims it. The source may hear of the
-        // claim first, and the two would otherwise send clients to each other.
-        let is_claiming = !is_stuck && !matches!(request.stage, RequestStage::Ended(_));
-        let arriving = request.changes().filter_map(|change| match change {
-            Change::Assign { slot, owner, .. }
-                if is_claiming && **owner == *self.myself.id.as_ref() =>
-            {
-                Some(*slot)
+        let is_pending = !is_stuck && !matches!(request.stage, RequestStage::Ended(_));
+        let mut foregone = Foregone::default();
+        for change in request.changes().filter(|_| is_pending) {
+            match change {
+                Change::Assign { slot, owner, .. }
+                    if **owner == *self.myself.id.as_ref()
+                        && self.myself.importing.contains_key(slot) =>
+                {
+                    foregone.arriving.push(*slot)
+                }
+                Change::Open(slot, _) if self.myself.primary.is_none() => {
+                    foregone.opening.push(*slot)
+                }
+                _ => {}
             }
-            _ => None,
-        });
-        self.serving_state.arriving = arriving.collect();
+        }
+        self.serving_state.foregone = foregone;
         let has_ended = matches!(request.stage, RequestStage::Ended(_));
         if has_ended
-            && self.is_enforced(step.now)
+            && self.is_enforced()
             && let Some(PendingRequest {
                 stage: RequestStage::Ended(outcomes),
                 ..
@@ -90,7 +96,7 @@ impl Machine {
     }
 
     pub(super) fn submit_request(&mut self, step: &mut StepContext) -> bool {
-        let is_ready = self.serving_state.arriving.is_empty() || self.is_enforced(step.now);
+        let is_ready = self.serving_state.foregone == Foregone::default() || self.is_enforced();
         let waiting = (self.request.as_ref())
             .filter(|it| is_ready && matches!(it.stage, RequestStage::Waiting));
         let Some(changes) = waiting.map(|request| request.changes.clone()) else {

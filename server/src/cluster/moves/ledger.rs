@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tessera_protocol::SLOTS;
 use tessera_shard::{Bar, ClientId, Db, Route, Routes};
 
+use super::series::Series;
 use super::{is_loading, is_primary};
 use crate::cluster::Cluster;
 
@@ -27,6 +28,7 @@ pub(super) struct Ledger {
     pub(super) spared: BTreeMap<u16, Instant>,
     /// The client that last named a slot's owner while this node had keys of it.
     pub(super) claimants: BTreeMap<u16, ClientId>,
+    pub(super) series: Option<Series>,
     /// A replica may have strays that this node no longer has.
     pub(super) heirs_may_have_strays: bool,
     /// The migrating slots whose keys may be at their targets too.
@@ -62,7 +64,7 @@ impl Ledger {
         let (is_loading, now) = (is_loading(cluster), Instant::now());
         let has_stale_imports =
             is_new_role && (cluster.view()).is_ok_and(|view| view.has_stale_imports);
-        for slot in 0..SLOTS as u16 {
+        for slot in (0..SLOTS as u16).filter(|slot| old.of(*slot) != routes.of(*slot)) {
             match (old.of(slot), routes.of(slot)) {
                 (Route::Elsewhere { .. }, Route::Elsewhere { .. }) => {}
                 (_, Route::Elsewhere { .. }) if !is_loading && db.count_in_slot(slot) == 0 => {}

@@ -7,6 +7,7 @@
 mod doubt;
 mod heirs;
 mod ledger;
+mod series;
 mod strays;
 pub(crate) mod target;
 
@@ -23,6 +24,7 @@ use tessera_shard::{CommandError, CommandResult, Db, OwnedArgs, Routes};
 pub(crate) use self::doubt::{await_certainty, doubt};
 pub(crate) use self::heirs::await_heirs;
 use self::ledger::Ledger;
+pub(crate) use self::series::hasten;
 pub(crate) use self::strays::{claim, when_clean};
 use super::Cluster;
 use crate::client::{Conditions, InternalCommand};
@@ -145,6 +147,6 @@ fn remove(cluster: &'static Cluster, keys: impl IntoIterator<Item = OwnedArgs>) 
             args,
         });
     }
-    cluster.order.await_publication();
+    cluster.order.await_internal();
     true
 }

@@ -1,5 +1,7 @@
 //! The target's side of a MIGRATE between nodes.
 
+use std::time::Duration;
+
 use tessera_shard::{ClientId, CommandError, CommandResult, OwnedArgs, Route};
 
 use super::check_service;
@@ -7,12 +9,25 @@ use super::heirs::{await_heirs, has_heirs};
 use crate::cluster::Cluster;
 use crate::order::Promise;
 
-/// What a source asks, and is told once this node's heirs have all that the answer rests on.
+/// What a source asks. An answer about keys is given once this node's heirs have all that it rests on.
 pub(crate) struct Question {
     pub(crate) client: ClientId,
-    /// A slot, and those of its keys that the source has.
-    pub(crate) recall: Option<(u16, OwnedArgs)>,
+    pub(crate) subject: Subject,
     pub(crate) promise: Promise,
+}
+
+pub(crate) enum Subject {
+    Confirm,
+    /// A slot, and those of its keys that the source has.
+    Recall(u16, OwnedArgs),
+    /// The stamp of the last change that the source has, and how long it waits for this node to have it.
+    Await(u64, Duration),
+}
+
+/// Whether this node has yet to hear of a change that a source in this group has, and is about to.
+pub(crate) fn is_behind(cluster: &'static Cluster, group: &[u8], stamp: u64) -> bool {
+    (cluster.view()).is_ok_and(|view| view.myself.group.as_ref() == group && view.stamp() < stamp)
+        && cluster.status.lock().follows_etcd
 }
 
 /// Keys of the slot are about to arrive on the client's connection.
@@ -34,9 +49,20 @@ pub(crate) fn ask(cluster: &'static Cluster, question: Question) {
 
 pub(super) fn run(cluster: &'static Cluster) {
     for question in &cluster.moves.questions.1 {
-        let answer = match &question.recall {
-            Some((slot, keys)) => recall(cluster, *slot, keys),
-            None => Ok(b"OK".into()),
+        let answer = match &question.subject {
+            Subject::Confirm => Ok(b"OK".into()),
+            Subject::Recall(slot, keys) => recall(cluster, *slot, keys),
+            Subject::Await(stamp, patience) => {
+                let limit = Duration::from_millis(cluster.config.get().cluster.node_timeout);
+                cluster.await_view(limit.min(*patience), |view| view.stamp() >= *stamp);
+                // The view is set just before its routes, while the shards are held.
+                cluster.order.with_all_shards(|_| {});
+                question.promise.keep(|reply| {
+                    reply.ok();
+                    Ok(())
+                });
+                continue;
+            }
         };
         question.promise.keep(|reply| {
             let answer = answer?;

@@ -100,7 +100,10 @@ impl World {
             let me = &serving_state.view.myself;
             let is_open = |slot: &u16| match me.slots.contains(slot) {
                 true => !me.migrating.contains_key(slot),
-                false => serving_state.arriving.contains(slot) && me.importing.contains_key(slot),
+                false => {
+                    serving_state.foregone.arriving.contains(slot)
+                        && me.importing.contains_key(slot)
+                }
             };
             Some(
                 (0..SLOTS)

@@ -139,6 +139,9 @@ impl World {
         let store = source.store.clone();
         let may_sync_fully = self.scenario.has_tight_races && !self.scenario.is_only_etcd_faulty;
         if may_sync_fully && self.operator.is_active && self.rng.u8(..100) == 0 {
+            if self.rng.u8(..3) == 0 {
+                self.after(1, Happening::Restart(primary));
+            }
             return self.sync_fully(at, store);
         }
         self.process(primary)
@@ -209,8 +212,8 @@ impl World {
             .find_map(|at| {
                 let (process, serving_state) = open(at)?;
                 let me = &serving_state.view.myself;
-                let is_arriving =
-                    serving_state.arriving.contains(&slot) && me.importing.contains_key(&slot);
+                let is_arriving = serving_state.foregone.arriving.contains(&slot)
+                    && me.importing.contains_key(&slot);
                 match me.migrating.get(&slot) {
                     _ if !me.slots.contains(&slot) => is_arriving.then_some(at),
                     Some(target) if process.store.values[key].is_none() => {

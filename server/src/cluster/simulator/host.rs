@@ -297,6 +297,7 @@ impl World {
                     let work = Box::new(Enforcement(saved_state, serving_state));
                     self.after(delay, Happening::Enforce(host, number, work));
                 }
+                MachineAction::SaveLater(saved_state) => self.hosts[host].file = saved_state,
                 MachineAction::Drain(number) => self.process(host).drain = Some(number),
                 MachineAction::Reply(outcomes) => {
                     self.process(host).has_request = false;

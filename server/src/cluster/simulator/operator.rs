@@ -111,6 +111,7 @@ impl World {
         let (source_name, owner, process) = (name(from), name(to), self.process(from));
         let (key, is_held) = (process.store.first_in(slot), process.moves.holds(slot));
         let (host, change) = match (step, key) {
+            (OperatorStep::Import, _) if slot % 2 == 0 => (to, Change::Open(slot, source_name)),
             (OperatorStep::Import, _) => (to, Change::Import(slot, source_name)),
             (OperatorStep::Migrate, _) => (from, Change::Migrate(slot, owner)),
             (OperatorStep::MoveKeys, Some(key)) => return self.migrate(from, key),

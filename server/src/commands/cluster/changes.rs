@@ -7,7 +7,7 @@ use tessera_protocol::{Reply, parse_integer};
 use tessera_shard::{Args, Command, CommandError, CommandResult, Db, Reach, Route};
 
 use super::checked_slot;
-use crate::cluster::{Change, FailoverMode, moves};
+use crate::cluster::{Change, FailoverMode, SlotSet, moves};
 use crate::command::Entry;
 use crate::commands::{Action, Call};
 
@@ -23,6 +23,7 @@ pub(super) fn change(call: &mut Call, db: &mut Db, args: Args, reply: &mut Reply
         reply.status(format!("STILL importing. {hindrance}"));
         return Ok(());
     }
+    let change = moves::hasten(call.server.cluster, db, call.session.client.id, change);
     submit(call, db, vec![Ok(change)], false)
 }
 
@@ -71,8 +72,8 @@ fn brought_by(call: &Call, change: &Change) -> Vec<u16> {
         (call.server.cluster.view()).is_ok_and(|view| view.myself.id.as_ref() == name)
     };
     match change {
-        Change::AddSlots(slots) => slots.iter().copied().collect(),
-        Change::Import(slot, _) => vec![*slot],
+        Change::AddSlots(slots) => slots.iter().collect(),
+        Change::Import(slot, _) | Change::Open(slot, _) => vec![*slot],
         Change::Assign { slot, owner, .. } if is_me(owner) => vec![*slot],
         _ => Vec::new(),
     }
@@ -149,19 +150,19 @@ pub(super) fn slot(text: &[u8]) -> CommandResult<u16> {
 }
 
 /// Reads ranges that are `width` arguments each.
-fn slots(args: Args, width: usize) -> CommandResult<BTreeSet<u16>> {
+fn slots(args: Args, width: usize) -> CommandResult<SlotSet> {
     if !args.len().is_multiple_of(width) {
         return Err(CommandError::WrongArity);
     }
     let numbers = args.map(slot).collect::<CommandResult<Vec<u16>>>()?;
-    let mut slots = BTreeSet::new();
+    let mut slots = SlotSet::default();
     for range in numbers.chunks(width) {
         let (first, last) = (range[0], range[width - 1]);
         if first > last {
             let text =
                 format!("ERR start slot number {first} is greater than end slot number {last}");
             return Err(text.into());
-        } else if let Some(slot) = (first..=last).find(|slot| !slots.insert(*slot)) {
+        } else if let Err(slot) = slots.add_range(first..=last) {
             return Err(format!("ERR Slot {slot} specified multiple times").into());
         }
     }

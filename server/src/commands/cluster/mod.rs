@@ -95,7 +95,7 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("cluster|transfer", -3, Action::Sequenced(transfer::transfer))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE])
         .doc(
-            "<BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>",
+            "<AWAIT group stamp milliseconds | BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>",
             "Tells which of a slot's keys have reached this node and its replicas. The source of a MIGRATE sends it.",
         ),
     Command::new("cluster|search", -6, Action::Data(tessera_shard::answer_query))

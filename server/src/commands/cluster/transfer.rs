@@ -1,13 +1,15 @@
 //! What one node asks another around a MIGRATE. `cluster::moves` has the reasons.
 
+use std::time::Duration;
+
 use tessera_protocol::Reply;
 use tessera_shard::{Args, CommandError, CommandResult, Db};
 
 use super::changes::slot;
-use crate::cluster::moves::target::{self, Question};
+use crate::cluster::moves::target::{self, Question, Subject};
 use crate::commands::Call;
 
-/// CLUSTER TRANSFER <BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>
+/// CLUSTER TRANSFER <AWAIT group stamp milliseconds | BEGIN slot | CONFIRM | RECALL node-id slot [key ...]>
 pub(super) fn transfer(
     call: &mut Call,
     db: &mut Db,
@@ -16,7 +18,15 @@ pub(super) fn transfer(
 ) -> CommandResult {
     let (server, client) = (call.server, call.session.client.id);
     let me = server.cluster.view()?.myself.id;
-    let recall = if args.len() == 2 && args.keyword("BEGIN") {
+    let subject = if args.len() == 4 && args.keyword("AWAIT") {
+        let (group, stamp, millis) = (args.arg()?, args.integer()?, args.integer()?);
+        if !target::is_behind(server.cluster, group, stamp.unsigned_abs()) {
+            reply.ok();
+            return Ok(());
+        }
+        let patience = Duration::from_millis(millis.unsigned_abs());
+        Subject::Await(stamp.unsigned_abs(), patience)
+    } else if args.len() == 2 && args.keyword("BEGIN") {
         target::begin(server.cluster, client, slot(args.arg()?)?);
         reply.ok();
         return Ok(());
@@ -25,12 +35,12 @@ pub(super) fn transfer(
             reply.ok();
             return Ok(());
         }
-        None
+        Subject::Confirm
     } else if args.len() > 2 && args.keyword("RECALL") {
         if args.arg()? != me.as_ref() {
             return Err(CommandError::Message("ERR This node has another id"));
         }
-        Some((slot(args.arg()?)?, args.collect()))
+        Subject::Recall(slot(args.arg()?)?, args.collect())
     } else {
         return Err(CommandError::Syntax);
     };
@@ -39,7 +49,7 @@ pub(super) fn transfer(
     ))?;
     let question = Question {
         client,
-        recall,
+        subject,
         promise,
     };
     target::ask(server.cluster, question);
