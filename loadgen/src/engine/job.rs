@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use crate::engine::extent::{Extent, Share};
 use crate::engine::keys::Keys;
-use crate::engine::schedule::Window;
+use crate::engine::schedule::{Schedule, Window};
 use crate::engine::template::{Operation, Template};
 use crate::net::reply::Reply;
+use crate::options::Settings;
 use crate::stats::outages::SILENCE;
 use crate::stats::{Deliveries, Stats};
 
@@ -20,6 +22,14 @@ pub(crate) trait Workload: Sync {
 
     /// A job for each connection, the drivers first.
     fn jobs(&self) -> Vec<Box<dyn Job + '_>>;
+
+    fn extent(&self, settings: &Settings) -> Extent {
+        Extent::new(settings, settings.requests)
+    }
+
+    fn schedule(&self, extent: Extent, share: Share) -> Result<Box<dyn Schedule + '_>> {
+        Ok(extent.schedule(share))
+    }
 
     fn set_up(&self) -> Vec<String> {
         Vec::new()

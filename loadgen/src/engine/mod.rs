@@ -7,6 +7,7 @@
 pub(crate) mod clock;
 pub(crate) mod cluster;
 pub(crate) mod connection;
+pub(crate) mod extent;
 pub(crate) mod job;
 pub(crate) mod keys;
 pub(crate) mod phase;

@@ -8,11 +8,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Error, Result};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use super::clock::{Clock, nanos};
+use super::clock::Clock;
 use super::connection::Service;
+use super::extent::{Extent, Share};
 use super::job::{Context, Workload};
 use super::keys::Keys;
-use super::schedule::{ClosedLoop, FixedRate, Schedule, Window};
+use super::schedule::Window;
 use super::worker::{Shared, Worker};
 use crate::options::Settings;
 use crate::stats::Stats;
@@ -42,60 +43,6 @@ pub(crate) struct Outcome {
     pub(crate) was_stopped: bool,
 }
 
-/// How many operations a phase measures, and when.
-#[derive(Clone, Copy)]
-struct Extent {
-    window: Window,
-    count: Option<u64>,
-    offered: Option<f64>,
-}
-
-impl Extent {
-    fn new(settings: &Settings) -> Self {
-        let (mut count, mut length) = (settings.requests, settings.duration.map(nanos));
-        if let Some(rate) = settings.rate.map(u128::from) {
-            let in_time = length.map(|length| (u128::from(length) * rate).div_ceil(1_000_000_000));
-            let all = in_time.into_iter().chain(count.map(u128::from)).min();
-            let needed = all.map(|all| (all * 1_000_000_000 / rate).min(1 << 62) as u64);
-            (count, length) = (
-                all.map(|all| all as u64),
-                needed.into_iter().chain(length).min(),
-            );
-        }
-        let start = nanos(settings.warmup);
-        Self {
-            window: Window {
-                start,
-                end: length.map_or(u64::MAX, |length| start + length),
-                is_paced: settings.rate.is_some(),
-            },
-            count,
-            offered: settings.rate.map(|rate| rate as f64),
-        }
-    }
-
-    /// A thread's share of the operations is its share of the drivers.
-    fn schedule(&self, drivers: usize, thread: usize, threads: usize) -> Box<dyn Schedule> {
-        let drivers_before =
-            |thread: usize| drivers / threads * thread + thread.min(drivers % threads);
-        let (first, end) = (drivers_before(thread), drivers_before(thread + 1));
-        let budget = self.count.map_or(u64::MAX, |all| {
-            let share =
-                |before: usize| (u128::from(all) * before as u128).div_ceil(drivers as u128);
-            (share(end) - share(first)) as u64
-        });
-        let (window, stagger) = (self.window, thread as f64 / threads as f64);
-        match window.is_paced {
-            true => Box::new(FixedRate::new(window, budget, stagger, end - first)),
-            false => Box::new(ClosedLoop {
-                window,
-                budget,
-                has_measured: false,
-            }),
-        }
-    }
-}
-
 impl Phase<'_> {
     /// An error means that no load was sent.
     pub(crate) fn run(&self, workload: &dyn Workload) -> Result<Outcome> {
@@ -106,12 +53,19 @@ impl Phase<'_> {
         for (index, job) in workload.jobs().into_iter().enumerate() {
             groups[index % threads].push(self.service.connect(job, index)?);
         }
-        let extent = Extent::new(settings);
+        let extent = workload.extent(settings);
         let mut workers = Vec::new();
         for (thread, group) in groups.into_iter().enumerate() {
             let keys = Keys::new(settings, thread as u64)?;
             let context = Context::new(keys, Stats::new(workload.names()), extent.window);
-            let schedule = extent.schedule(drivers, thread, threads);
+            let schedule = workload.schedule(
+                extent,
+                Share {
+                    drivers,
+                    thread,
+                    threads,
+                },
+            )?;
             workers.push(Worker::new(settings, group, context, schedule)?);
         }
         let began = SystemTime::now();
@@ -146,10 +100,13 @@ impl Phase<'_> {
                 }
             }
         });
+        let due = stats.operations + stats.unsent + stats.unanswered;
+        let length = stats.elapsed.min(extent.window.end - extent.window.start);
+        let recorded = (extent.window.is_paced).then(|| due as f64 * 1e9 / length.max(1) as f64);
         Ok(Outcome {
             stats,
             started: began + settings.warmup,
-            offered: extent.offered,
+            offered: settings.rate.map(|rate| rate as f64).or(recorded),
             failure,
             was_stopped: shared.was_stopped.load(Ordering::Relaxed),
         })

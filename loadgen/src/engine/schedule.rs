@@ -6,6 +6,7 @@ use anyhow::Result;
 
 /// A load is behind its schedule when more than one part in this many is outstanding.
 pub(crate) const TOLERANCE: u64 = 100;
+const MIN_GRACE: u64 = 20_000_000;
 const MAX_GRACE: u64 = 100_000_000;
 
 /// The part of a phase that is measured.
@@ -14,6 +15,8 @@ pub(crate) struct Window {
     pub(crate) start: u64,
     /// A closed loop without a duration has no end.
     pub(crate) end: u64,
+    /// The end of `--duration`. Without one, every operation is sent, however late.
+    pub(crate) cutoff: u64,
     /// Operations fall due at fixed times, all before the end.
     pub(crate) is_paced: bool,
 }
@@ -22,7 +25,7 @@ impl Window {
     /// When a load that keeps up has finished, even after a hiccup near the end.
     pub(super) fn deadline(&self) -> u64 {
         match self.is_paced {
-            true => self.end + MAX_GRACE.min((self.end - self.start) / 20),
+            true => self.end + ((self.end - self.start) / 20).clamp(MIN_GRACE, MAX_GRACE),
             false => u64::MAX,
         }
     }
@@ -31,7 +34,8 @@ impl Window {
     /// since its operations are the slowest, and the percentiles would be wrong without them.
     pub(super) fn gives_up(&self, now: u64, oldest_due: u64, patience: u64) -> bool {
         let is_long = oldest_due < self.end - (self.end - self.start) / TOLERANCE;
-        now >= self.deadline() && (is_long || now - self.deadline() >= patience)
+        let cutoff = self.cutoff.max(self.deadline());
+        now >= cutoff && (is_long || now - cutoff >= patience)
     }
 }
 
@@ -173,6 +177,7 @@ mod tests {
             Window {
                 start,
                 end,
+                cutoff: end,
                 is_paced,
             },
             count,
@@ -216,6 +221,7 @@ mod tests {
             window: Window {
                 start,
                 end,
+                cutoff: end,
                 is_paced,
             },
             budget: 5,

@@ -80,6 +80,17 @@ fn a_rate_is_missed_wherever_the_backlog_waits() {
 }
 
 #[test]
+fn every_request_is_sent_however_late_unless_a_duration_ends_first() {
+    for limit in ["", "-d 2s"] {
+        let run = slow_server().run(&format!("-c 2 --rate 1M -n 1000 {limit}"));
+        assert_eq!(
+            (run.operations, run.unsent, run.rate_missed),
+            (1000, 0, true)
+        );
+    }
+}
+
+#[test]
 fn a_pause_shows_in_every_operation_that_it_delayed() {
     let pausing = Model {
         service: MS / 1000,
