@@ -42,6 +42,8 @@ mod shutdown;
 
 mod commands;
 
+mod check;
+
 mod startup;
 
 #[cfg(feature = "scaling")]

@@ -1,5 +1,7 @@
 //! The subsystems, each built from those below it, and connected to those above.
 
+use std::sync::atomic::AtomicBool;
+
 use tessera_shard::{Db, Millis, Shard};
 
 use crate::acl::Access;
@@ -19,6 +21,8 @@ pub(crate) struct Server {
     pub(crate) started_at: Millis,
     /// Forty random hexadecimal digits.
     pub(crate) run_id: String,
+    /// A shutdown has begun, and has neither failed nor been aborted.
+    pub(crate) is_stopping: AtomicBool,
     pub(crate) file_jobs: FileJobs,
     pub(crate) reclaimer: &'static Reclaimer,
     pub(crate) config: &'static LiveConfig,
@@ -120,6 +124,7 @@ impl Server {
         keep(Self {
             started_at: clock() / 1000,
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            is_stopping: AtomicBool::new(false),
             file_jobs: FileJobs::new(),
             reclaimer,
             config,

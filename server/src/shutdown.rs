@@ -1,5 +1,7 @@
 //! A shutdown: a cluster's primary hands over, replicas catch up, and the data is saved.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tessera_shard::CommandError;
 
 use crate::client::{Conditions, PauseReason};
@@ -10,6 +12,7 @@ use crate::{cluster, persistence, replication};
 
 /// Returns at once. If the server cannot stop, it goes on, and the promise is kept with an error.
 pub(crate) fn shut_down(server: &'static Server, options: Options, promise: Option<Promise>) {
+    server.is_stopping.store(true, Relaxed);
     // A half-loaded server has nothing that the files lack.
     if (server.gate.conditions()).intersects(Conditions::LOADING | Conditions::ASYNC_LOADING) {
         return server.persistence.exit();
@@ -34,6 +37,7 @@ pub(crate) fn shut_down(server: &'static Server, options: Options, promise: Opti
 }
 
 fn go_on(server: &Server, promise: Option<Promise>) {
+    server.is_stopping.store(false, Relaxed);
     server.gate.unpause(PauseReason::Shutdown);
     cluster::stay(server.cluster);
     if let Some(promise) = promise {

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use crate::check::check;
 use crate::client::Conditions;
 use crate::command::names;
 use crate::config::{self, Config, ConfigError, Startup};
@@ -19,6 +20,7 @@ use crate::{acl, cluster, commands, persistence, replication, report};
 pub fn main() -> ExitCode {
     let outcome = match read_configuration() {
         Ok(Startup::Run(config)) => run(*config).map_err(|error| error.to_string()),
+        Ok(Startup::Check(config)) => check(*config).map_err(|error| error.to_string()),
         Ok(Startup::Print(text)) => io::Write::write_all(&mut io::stdout(), text.as_bytes())
             .map_err(|error| error.to_string()),
         Err(error) => Err(error.to_string()),
@@ -34,7 +36,7 @@ pub fn main() -> ExitCode {
 
 fn read_configuration() -> Result<Startup, ConfigError> {
     let startup = config::from_command_line(std::env::args_os().skip(1))?;
-    if let Startup::Run(config) = &startup {
+    if let Startup::Run(config) | Startup::Check(config) = &startup {
         commands::register();
         acl::check_declarations(config)?;
         names::change(&config.access.renames)?;
@@ -96,6 +98,7 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     let metrics = net::listen_on_each(config.diagnosis.metrics_port, &config)?;
     let listener = Listener::bind(&mut config)?;
+    let addresses = listener.addresses(&metrics, &config);
     let _pidfile = supervision::Pidfile::write(&config);
 
     let inlets = cpus
@@ -120,6 +123,7 @@ fn run(mut config: Config) -> io::Result<()> {
     process::spawn("heap", || {
         allocator::watch(|| server.config.get().keyspace.maxmemory)
     })?;
+    server.gate.set(Conditions::LOADING, true);
     report::metrics::spawn(server, metrics.into_iter().map(Into::into).collect())?;
     let balancer = Balancer::new(server.cores, std::thread::available_parallelism()?.get());
     let balancer = &*Box::leak(Box::new(balancer));
@@ -128,11 +132,6 @@ fn run(mut config: Config) -> io::Result<()> {
     }
     net::spawn_cores(balancer, &inlets, &cpus)?;
     server.diagnosis.memory.note_start();
-    server.gate.set(Conditions::LOADING, true);
-    replication::start(server.replication)?;
-    if server.config.get().keyspace.cluster_enabled {
-        cluster::start(server.cluster)?;
-    }
     let pinning = if cpus[0].is_some() {
         "pinned"
     } else {
@@ -144,6 +143,12 @@ fn run(mut config: Config) -> io::Result<()> {
         cpus.len(),
         net::driver_in_use()
     );
+    tracing::info!("Addresses: {addresses}");
+    server.config.get().log_summary(memory);
+    replication::start(server.replication)?;
+    if server.config.get().keyspace.cluster_enabled {
+        cluster::start(server.cluster)?;
+    }
     let places = listener.describe(&server.config.get());
     persistence::start(server.persistence, move || {
         tracing::info!("Ready to accept connections on {places}");

@@ -61,6 +61,7 @@ pub(crate) use self::node::{Address, Id, Node};
 pub(crate) use self::questions::answer;
 use self::role::FirstLoad;
 pub(crate) use self::role::known_offset;
+pub(crate) use self::session::check as check_settings;
 pub(crate) use self::slot_set::SlotSet;
 pub(crate) use self::succession::FailoverMode;
 use self::tenure::Moment;

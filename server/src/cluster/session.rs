@@ -27,7 +27,7 @@ use super::wire::{EtcdCall, EtcdReport, Put, StoredKey};
 use crate::config::cluster::Settings;
 
 /// Checks the URLs, and that the files which the settings name can be read.
-pub(super) fn check(settings: &Settings) -> Result<(), String> {
+pub(crate) fn check(settings: &Settings) -> Result<(), String> {
     if settings.etcd_urls().next().is_none() {
         return Err("cluster-enabled needs cluster-etcd, such as http://127.0.0.1:2379".into());
     }

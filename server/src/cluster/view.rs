@@ -46,6 +46,11 @@ impl View {
         (self.members.values().map(|node| node.epoch).max()).unwrap_or(0)
     }
 
+    /// A replica shows its primary's.
+    pub(crate) fn epoch_of(&self, node: &Node) -> u64 {
+        (node.primary.and_then(|id| self.members.get(&id))).map_or(node.epoch, |it| it.epoch)
+    }
+
     pub(crate) fn replicas(&self, primary: Id) -> impl Iterator<Item = &Arc<Node>> {
         (self.members.values()).filter(move |node| node.primary == Some(primary))
     }

@@ -3,7 +3,7 @@
 
 const FOREIGN_COMMANDS: &str = "\
     cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
-    hotkeys module|load module|loadex module|unload pfselftest script|debug trimslots \
+    module|load module|loadex module|unload pfselftest script|debug trimslots \
     client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
     cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";
 

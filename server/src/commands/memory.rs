@@ -50,7 +50,7 @@ struct Breakdown {
 fn breakdown(call: &mut Call, db: &Db, detail: Detail) -> Breakdown {
     let readings = call.session.survey.readings(db, detail);
     let mut breakdown = Breakdown {
-        memory: Memory::with_readings(call.server, &readings),
+        memory: Memory::read(call.server, &Vec::from_iter(&readings)),
         ..Breakdown::default()
     };
     for shard in readings {

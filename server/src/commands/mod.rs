@@ -10,6 +10,7 @@ mod connection;
 mod debug;
 mod function_dump;
 mod help;
+mod hotkeys;
 mod info;
 mod latency;
 mod memory;

@@ -7,8 +7,9 @@ use tessera_shard::{Args, Command, CommandResult, Db, Group, Rules};
 
 use super::{
     Action, Call, LocalHandler, SequencedHandler, acl, client, cluster, command, config,
-    config_rewrite, connection, debug, function_dump, help, info, latency, memory, migrate, module,
-    persistence, replication, scripting, search, slowlog, subscribe, tracking, transaction, wait,
+    config_rewrite, connection, debug, function_dump, help, hotkeys, info, latency, memory,
+    migrate, module, persistence, replication, scripting, search, slowlog, subscribe, tracking,
+    transaction, wait,
 };
 use crate::client::{Handlers, SessionCall};
 use crate::command::{Action as Numbered, Entry, HandlerId, Registry};
@@ -40,6 +41,7 @@ static FAMILIES: &[(Group, Rules, &[Command<Action>])] = &[
     (Group::Server, NONE, info::COMMANDS),
     (Group::Server, NONE, slowlog::COMMANDS),
     (Group::Server, NONE, latency::COMMANDS),
+    (Group::Server, NONE, hotkeys::COMMANDS),
     (Group::Server, NONE, memory::COMMANDS),
     (Group::Server, NONE, module::COMMANDS),
     (Group::Server, NONE, debug::COMMANDS),

@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub(crate) latency_tracking: bool,
     pub(crate) latency_tracking_info_percentiles: Vec<Percentile>,
     pub(crate) metrics_port: u16,
+    pub(crate) liveness_timeout: u64,
 }
 
 impl Default for Settings {
@@ -34,6 +35,7 @@ impl Default for Settings {
             latency_tracking: true,
             latency_tracking_info_percentiles: [50.0, 99.0, 99.9].map(Percentile).into(),
             metrics_port: 0,
+            liveness_timeout: 60,
         }
     }
 }
@@ -55,7 +57,9 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("latency-tracking-info-percentiles", Words("percentile ..."), diagnosis.latency_tracking_info_percentiles,
         "The percentiles that INFO latencystats shows."),
     field!("metrics-port", Integer(0, 65535), diagnosis.metrics_port,
-        "The HTTP port for /metrics and /healthz, on the `bind` addresses. 0 is none.").fixed(),
+        "The HTTP port for /metrics, /healthz and /livez, on the `bind` addresses. 0 is none.").fixed(),
+    field!("liveness-timeout", COUNT, diagnosis.liveness_timeout,
+        "/livez fails when a shard has been stuck in one command or script for this many seconds. 0 is never."),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

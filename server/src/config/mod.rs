@@ -20,6 +20,8 @@ mod search;
 pub(crate) mod service;
 mod setting;
 mod startup;
+mod suggestion;
+mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -174,11 +176,6 @@ impl Config {
     /// How many cores serve connections, unless that follows the load.
     pub(crate) fn fixed_active_cores(&self) -> Option<usize> {
         (self.active_cores > 0).then(|| self.active_cores.min(self.shards))
-    }
-
-    /// The settings that were given, but that nothing reads.
-    pub(crate) fn without_effect(&self) -> impl Iterator<Item = &'static str> {
-        self.inert.keys().copied()
     }
 
     /// Moves the process into `dir`, if that is not `old`'s.

@@ -11,17 +11,22 @@ use tessera_protocol::split_words;
 use tessera_shard::glob_matches;
 
 use super::setting::Syntax;
-use super::{Config, manual, table};
+use super::{Config, manual, suggestion, table};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_INCLUDE_DEPTH: usize = 16;
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const COMMAND_LINE: &str = "command line";
+const CHECK: &[u8] = b"--check-config";
+/// The flags that are no settings.
+const OPTIONS: [&str; 3] = ["help", "version", "check-config"];
 
 /// What the command line asks for.
 #[derive(Debug)]
 pub(crate) enum Startup {
     Run(Box<Config>),
+    /// `--check-config`
+    Check(Box<Config>),
     /// The answer to `--help` or `--version`, which ends with a line feed.
     Print(String),
 }
@@ -52,7 +57,7 @@ pub(crate) fn from_command_line(
 ) -> Result<Startup, ConfigError> {
     let args: Vec<_> = args.map(OsString::into_vec).collect();
     let mut startup = read_arguments(&args, io::stdin())?;
-    if let Startup::Run(config) = &mut startup {
+    if let Startup::Run(config) | Startup::Check(config) = &mut startup {
         if config.keyspace.cluster_enabled {
             config.keyspace.databases = 1;
         }
@@ -69,6 +74,8 @@ pub(super) fn read_arguments(
     stdin: impl Read,
 ) -> Result<Startup, ConfigError> {
     let mut config = Box::<Config>::default();
+    let mut is_check = args.first().is_some_and(|first| first == CHECK);
+    args = &args[usize::from(is_check)..];
     if let Some(file) = args.first().filter(|first| !first.starts_with(b"-")) {
         let path = Path::new(OsStr::from_bytes(file));
         config.read_file(path, COMMAND_LINE, 0)?;
@@ -84,14 +91,26 @@ pub(super) fn read_arguments(
     }
     while let Some(flag) = args.split_off_first() {
         match flag.as_slice() {
-            b"--help" | b"-h" => return Ok(Startup::Print(manual::help())),
+            b"--help" | b"-h" => {
+                let subject = args.first().filter(|next| !next.starts_with(b"-"));
+                return (manual::help(subject.map(Vec::as_slice)).map(Startup::Print))
+                    .map_err(|cause| ConfigError::new("--help", cause));
+            }
+            CHECK => is_check = true,
             b"--version" | b"-v" => return Ok(Startup::Print(manual::version())),
             _ => config.apply(&read_flag(flag, &mut args)?, COMMAND_LINE, 0)?,
         }
     }
     (config.check_for_cluster()).map_err(|(name, cause)| ConfigError::new(name, cause))?;
+    if config.keyspace.cluster_enabled && config.replication.replicaof.0.is_some() {
+        let cause = "replicaof directive not allowed in cluster mode";
+        return Err(ConfigError::new("cluster-enabled", cause));
+    }
     config.service.shards_at_start = config.shards;
-    Ok(Startup::Run(config))
+    Ok(match is_check {
+        true => Startup::Check(config),
+        false => Startup::Run(config),
+    })
 }
 
 /// Takes a flag's values from `rest`, and returns its name and values.
@@ -100,7 +119,14 @@ fn read_flag(flag: &[u8], rest: &mut &[Vec<u8>]) -> Result<Vec<Vec<u8>>, ConfigE
     let mut words = (flag.strip_prefix(b"--"))
         .and_then(|flag| split_words(flag).ok())
         .filter(|words| !words.is_empty())
-        .ok_or_else(|| ConfigError::new(COMMAND_LINE, "expected --name value; see --help"))?;
+        .ok_or_else(|| {
+            // A word without a dash may be a password, of which a suggestion would tell something.
+            let meant = flag
+                .starts_with(b"-")
+                .then(|| meant(name_in(flag), COMMAND_LINE));
+            let hint = meant.flatten().unwrap_or_else(|| "see --help".into());
+            ConfigError::new(COMMAND_LINE, format!("expected --name value; {hint}"))
+        })?;
     // The first value may itself begin with dashes, but `--save` needs no value.
     let is_save = words[0].eq_ignore_ascii_case(b"save");
     if words.len() == 1 && !is_save {
@@ -153,8 +179,8 @@ impl Config {
         if let Some(outcome) = self.access.declare(name, values, place, depth > 0) {
             return outcome.map_err(|cause| ConfigError::new(place, cause));
         }
-        let (setting, name) =
-            table::find(name).ok_or_else(|| ConfigError::new(place, unknown(name, values)))?;
+        let (setting, name) = table::find(name)
+            .ok_or_else(|| ConfigError::new(place, unknown(name, values, place)))?;
         let text = match (setting.kind, values) {
             (Syntax::Words(_) | Syntax::Choices(_), [_, ..]) => Ok(values.join(&b' ')),
             _ => single(values).map(<[u8]>::to_vec),
@@ -219,19 +245,37 @@ fn single(values: &[Vec<u8>]) -> Result<&[u8], String> {
     }
 }
 
+/// The start of a word, as far as it looks like a name.
+fn name_in(word: &[u8]) -> &[u8] {
+    let is_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    &word[..word.iter().take_while(is_name).count()]
+}
+
 /// Repeats only what looks like a name: the rest may be a password, as in `requirepass=secret`, and
 /// so may a word that stands alone.
-fn unknown(word: &[u8], values: &[Vec<u8>]) -> String {
-    let is_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-    let (name, rest) = word.split_at(word.iter().take_while(is_name).count());
-    match table::find(name) {
-        Some((_, name)) => format!("{name}: a space must separate the name from the value"),
-        None if rest.is_empty() && !values.is_empty() => {
-            let name = name.escape_ascii();
-            format!("unknown or unsupported setting '{name}'; see docs/configuration.md")
-        }
-        None => "expected a setting's name, then its value".into(),
+fn unknown(word: &[u8], values: &[Vec<u8>], place: &str) -> String {
+    let name = name_in(word);
+    if let Some((_, name)) = table::find(name) {
+        return format!("{name}: a space must separate the name from the value");
     }
+    let hint = meant(name, place).unwrap_or_else(|| "see --help".into());
+    match name == word && !values.is_empty() {
+        true => format!(
+            "unknown or unsupported setting '{}'; {hint}",
+            name.escape_ascii()
+        ),
+        false => format!("expected a setting's name, then its value; {hint}"),
+    }
+}
+
+/// Asks whether a known name was meant, if one is near.
+fn meant(name: &[u8], place: &str) -> Option<String> {
+    let (options, dashes) = match place {
+        COMMAND_LINE => (&OPTIONS[..], "--"),
+        _ => (&[][..], ""),
+    };
+    let nearest = suggestion::nearest(name, options.iter().copied().chain(suggestion::names()))?;
+    Some(format!("did you mean '{dashes}{nearest}'?"))
 }
 
 /// The files that a path from `dir` stands for, in order. Any part of it may have wildcards, and

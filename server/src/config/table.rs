@@ -45,24 +45,37 @@ pub(super) const fn only(
     Setting::new(name, kind, Binding::Only(value), why)
 }
 
-pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
+/// The settings that `--help` and the manual show together.
+pub(super) struct Subject {
+    pub(super) name: &'static str,
+    pub(super) about: &'static str,
+    pub(super) settings: &'static [Setting],
+}
+
+#[rustfmt::skip]
+pub(super) fn subjects() -> impl Iterator<Item = Subject> {
     [
-        GENERAL,
-        time_series::SETTINGS,
-        &search::SETTINGS,
-        transport::SETTINGS,
-        access::SETTINGS,
-        service::SETTINGS,
-        diagnosis::SETTINGS,
-        persistence::SETTINGS,
-        replication::SETTINGS,
-        cluster::SETTINGS,
-        cluster::REFUSED_IN_A_CLUSTER,
-        INERT,
-        foreign::SETTINGS,
+        ("general", "The port, the password, the directory and the shards", GENERAL),
+        ("clients", "Limits and timeouts of connections, and keyspace events", CLIENTS),
+        ("memory", "The memory budget and eviction", MEMORY),
+        ("types", "When collections are packed, and the defaults of streams and filters", TYPES),
+        ("timeseries", "The defaults of time series", time_series::SETTINGS),
+        ("search", "Indexes and queries", &search::SETTINGS),
+        ("network", "The socket driver, the Unix socket and TLS", transport::SETTINGS),
+        ("access", "Users, protected commands, and the memory of all clients", access::SETTINGS),
+        ("process", "The log, the pidfile and systemd", service::SETTINGS),
+        ("monitoring", "Metrics, probes, the slow log and latency", diagnosis::SETTINGS),
+        ("persistence", "Snapshots and the append-only file", persistence::SETTINGS),
+        ("replication", "Primaries and replicas", replication::SETTINGS),
+        ("cluster", "Cluster mode and etcd", cluster::SETTINGS),
     ]
     .into_iter()
-    .flatten()
+    .map(|(name, about, settings)| Subject { name, about, settings })
+}
+
+pub(super) fn settings() -> impl Iterator<Item = &'static Setting> {
+    let others = [cluster::REFUSED_IN_A_CLUSTER, INERT, foreign::SETTINGS];
+    (subjects().map(|subject| subject.settings).chain(others)).flatten()
 }
 
 /// The setting with this name or alias in any letter case, and that name in lower case.
@@ -91,7 +104,10 @@ static GENERAL: &[Setting] = &[
         "The locale by which SORT ALPHA and scripts order text. `C` is the order of bytes. Empty is the environment's, or `C` if that is not installed."),
     field!("busy-reply-threshold", COUNT, busy_reply_threshold,
         "After a script has run for this many milliseconds, other clients get BUSY and can kill it. 0 is never.").aliases(&["lua-time-limit"]),
+];
 
+#[rustfmt::skip]
+static CLIENTS: &[Setting] = &[
     field!("maxclients", Integer(1, u32::MAX as i64), maxclients, "How many clients may be connected at once."),
     field!("timeout", INT, timeout, "Close a client that has been idle for this many seconds. 0 is never."),
     field!("tcp-backlog", INT, tcp_backlog, "How many connections may wait to be accepted.").fixed(),
@@ -100,7 +116,14 @@ static GENERAL: &[Setting] = &[
     field!("client-query-buffer-limit", BUFFER, client_query_buffer_limit, "Close a client whose unprocessed input passes this size."),
     field!("client-output-buffer-limit", Words("class hard soft seconds ..."), client_output_buffer_limit,
         "Close a client whose unread replies pass the hard size, or stay above the soft size for that long. The classes are `normal`, `replica` and `pubsub`; 0 is no limit."),
+    field!("notify-keyspace-events", Text("letters"), keyspace.notify_keyspace_events,
+        "Which keyspace events are published: any of `KESTIVAg$lshzxetdamnoc`."),
+    field!("tracking-table-max-keys", COUNT, keyspace.tracking_table_max_keys,
+        "The most keys that CLIENT TRACKING remembers, shared evenly among the shards. 0 is no limit."),
+];
 
+#[rustfmt::skip]
+static MEMORY: &[Setting] = &[
     field!("maxmemory", Text("size, percentage, auto"), maxmemory,
         "The memory for the data of all shards together: a size, or a share of the cgroup's limit or else the machine's memory, such as `75%`. `auto` is what fits inside a cgroup's limit, and no limit without one. 0 is no limit.")
         .shown_as(|config| &config.keyspace.maxmemory),
@@ -108,11 +131,10 @@ static GENERAL: &[Setting] = &[
     field!("maxmemory-samples", Integer(1, 64), keyspace.maxmemory_samples, "How many keys are compared to choose one to evict."),
     field!("lfu-log-factor", INT, keyspace.lfu_log_factor, "The higher, the more slowly a key's frequency counter rises."),
     field!("lfu-decay-time", INT, keyspace.lfu_decay_time, "A key's frequency counter falls by one in this many idle minutes. 0 is never."),
-    field!("notify-keyspace-events", Text("letters"), keyspace.notify_keyspace_events,
-        "Which keyspace events are published: any of `KESTIVAg$lshzxetdamnoc`."),
-    field!("tracking-table-max-keys", COUNT, keyspace.tracking_table_max_keys,
-        "The most keys that CLIENT TRACKING remembers, shared evenly among the shards. 0 is no limit."),
+];
 
+#[rustfmt::skip]
+static TYPES: &[Setting] = &[
     field!("hash-max-listpack-entries", COUNT, keyspace.hash_max_listpack.entries, "The most fields in a packed hash.")
         .aliases(&["hash-max-ziplist-entries"]),
     field!("hash-max-listpack-value", BYTES, keyspace.hash_max_listpack.value, "The longest field or value in a packed hash.")

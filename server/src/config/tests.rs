@@ -9,7 +9,7 @@ use super::*;
 fn start(args: &[&str], stdin: &str) -> Result<Config, String> {
     let args: Vec<_> = args.iter().map(|arg| arg.as_bytes().to_vec()).collect();
     match read_arguments(&args, stdin.as_bytes()) {
-        Ok(Startup::Run(config)) => Ok(*config),
+        Ok(Startup::Run(config) | Startup::Check(config)) => Ok(*config),
         Ok(Startup::Print(text)) => Err(text),
         Err(error) => Err(error.to_string()),
     }
@@ -247,7 +247,7 @@ fn redisearch_is_built_in_and_a_settings_own_line_wins() {
     assert_eq!((search.timeout_ms, search.dialect), (70, 2));
     assert_eq!(get(&config, "search-max-search-results"), "2147483648");
     let ignored = ["MT_MODE", "search-no-gc", "search-partial-indexed-docs"];
-    assert!(config.without_effect().eq(ignored));
+    assert!(config.inert.keys().copied().eq(ignored));
 }
 
 #[test]
@@ -274,13 +274,54 @@ fn output_limits_change_only_the_classes_named() {
 #[test]
 fn help_and_version_print_instead_of_starting() {
     let help = start(&["--port", "1", "--help"], "").unwrap_err();
-    assert!(help.contains("--shards <0 to 64> (default: 0)"), "{help}");
+    assert!(help.lines().count() <= 40 && help.lines().all(|line| line.len() <= 100));
+    for line in help.lines().filter(|line| line.starts_with("  --")) {
+        let example = line[2..]
+            .split("   ")
+            .next()
+            .unwrap()
+            .replace("PORT", "1")
+            .replace("PATH", ".");
+        start(&Vec::from_iter(example.split(' ')), "").unwrap();
+    }
+    for topic in ["general", "ALL", "shards"] {
+        let help = start(&["-h", topic], "").unwrap_err();
+        assert!(help.contains("--shards <0 to 64> (default: 0)"), "{help}");
+    }
+    let help = start(&["-h", "io-threads"], "").unwrap_err();
+    assert!(help.contains("It has no effect."), "{help}");
     let version = start(&["-v"], "").unwrap_err();
     let words: Vec<_> = version.split(' ').take(3).collect();
     assert_eq!(
         words,
         ["tessera-server", env!("CARGO_PKG_VERSION"), "v=8.8.0"]
     );
+}
+
+#[test]
+fn a_misspelt_name_gets_a_suggestion() {
+    for (args, file, meant) in [
+        ("--maxmemroy 1gb", "", Some("--maxmemory")),
+        ("--max-memory=1gb", "", Some("--maxmemory")),
+        ("-port 1", "", Some("--port")),
+        ("--hlep", "", Some("--help")),
+        ("--check", "", Some("--check-config")),
+        ("--help persistance", "", Some("persistence")),
+        (
+            "-",
+            "MAXMEMORY_POLICY allkeys-lru\r\n",
+            Some("maxmemory-policy"),
+        ),
+        ("-", "appendonyl yes", Some("appendonly")),
+        ("-", "inculde other.conf", Some("include")),
+        ("-", "--port 1", Some("port")),
+        ("-", "colour blue", None),
+        ("-", "\u{20ac} 1", None),
+    ] {
+        let error = start(&Vec::from_iter(args.split(' ')), file).unwrap_err();
+        let found = (error.split_once("did you mean '")).map(|(_, it)| it.trim_end_matches("'?"));
+        assert_eq!(found, meant, "{error}");
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::command::slots::{PackedAccess, is_redirect};
 use crate::command::{Action, Entry, internal, names, registry};
 use crate::config::Config;
 use crate::diagnosis::clock::{self, Ticks};
-use crate::diagnosis::{Counter, Meter, Request, Tally};
+use crate::diagnosis::{Counter, Meter, Request, Tally, Usage};
 use crate::order::{Batch, Op, Scope, Step, abort_text};
 use crate::script::{CodeKind, Known};
 
@@ -439,7 +439,16 @@ impl Dispatcher<'_> {
         self.batch.add_internal_commands(self.session);
         self.end_local_reply(start);
         let ended = clock::now();
-        self.report_local(entry, bytes, args, ended.saturating_sub(began));
+        let ticks = ended.saturating_sub(began);
+        self.report_local(entry, bytes, args, ticks);
+        if self.cores.diagnosis.measures_usage() {
+            self.meter.used(Usage {
+                entry,
+                args,
+                ticks,
+                output_bytes: self.batch.local.bytes.len().saturating_sub(start),
+            });
+        }
         self.last_local = Some((ended, self.batch.steps.len()));
     }
 

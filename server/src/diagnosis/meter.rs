@@ -7,7 +7,7 @@ use tessera_shard::{ClientId, Flags, OwnedArgs};
 use super::clock::{self, Ticks};
 use super::ledger::{Ledger, account};
 use super::slowlog::SlowCommand;
-use super::{Diagnosis, Request};
+use super::{Diagnosis, Request, Usage};
 use crate::command::Entry;
 use crate::host::process::clock_micros;
 
@@ -82,6 +82,12 @@ impl<'a> Meter<'a> {
             account.sample(each, calls);
         }
         ticks - each * calls
+    }
+
+    /// Reports what a call has used. It is for while `Diagnosis::measures_usage`.
+    #[inline(never)]
+    pub(crate) fn used(self, usage: Usage) {
+        self.diagnosis.hot_keys.record(&usage);
     }
 
     /// Counts a call whose time will be part of a later call's.

@@ -1,5 +1,5 @@
 //! What an operator can learn of a running server: counts and times by command, errors, the slow
-//! log, latency events, MONITOR, and the load on each shard.
+//! log, latency events, MONITOR, hot keys, and the load on each shard.
 //!
 //! Whoever runs a command reports it to a [`Meter`]. Nothing here waits for a shard, so the metrics
 //! can read all of it while one is stuck.
@@ -8,6 +8,7 @@ pub(crate) mod clock;
 mod counters;
 mod denials;
 mod errors;
+pub(crate) mod hot_keys;
 mod latency;
 mod ledger;
 mod memory_marks;
@@ -17,6 +18,8 @@ mod recent;
 mod request;
 mod shards;
 mod slowlog;
+mod top_keys;
+mod usage;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -35,6 +38,7 @@ pub(crate) use self::meter::Meter;
 pub(crate) use self::monitor::{Source, write_line};
 pub(crate) use self::request::Request;
 pub(crate) use self::shards::{Gauges, ShardLoad};
+pub(crate) use self::usage::Usage;
 use crate::client::{Activity, Clients, Monitors};
 use crate::config::LiveConfig;
 use crate::config::diagnosis::Settings;
@@ -58,6 +62,9 @@ pub(crate) struct Diagnosis {
     pub(crate) over_limit: recent::Spells,
     pub(crate) fragmented: recent::Spells,
     pub(crate) monitors: Monitors,
+    pub(crate) hot_keys: hot_keys::HotKeys,
+    /// Only then does anyone read the shards' contents from their gauges.
+    pub(crate) has_metrics_port: bool,
     pub(crate) shards: Box<[CachePadded<Gauges>]>,
     /// Commands that have blocked. They count when their wait ends, perhaps on another shard.
     blocked: DashMap<ClientId, meter::Unfinished>,
@@ -96,6 +103,8 @@ impl Diagnosis {
             over_limit: Default::default(),
             fragmented: Default::default(),
             monitors: Monitors::default(),
+            hot_keys: Default::default(),
+            has_metrics_port: config.get().diagnosis.metrics_port != 0,
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             blocked: DashMap::new(),
             expires_actively: AtomicBool::new(true),
@@ -121,6 +130,12 @@ impl Diagnosis {
     pub(crate) fn times_each_command(&self) -> bool {
         self.thresholds.tracks_latency.load(Relaxed)
             || self.thresholds.notable_from.load(Relaxed) < u64::MAX
+    }
+
+    /// Whether anything wants each command's `Usage`.
+    #[inline]
+    pub(crate) fn measures_usage(&self) -> bool {
+        self.hot_keys.is_active()
     }
 
     /// Whether a run of brief commands stays far below what is logged.
@@ -158,6 +173,7 @@ impl Diagnosis {
     /// One core calls this on every tick of `hz`.
     pub(crate) fn sample(&self, is_over_limit: bool, now: Millis) {
         self.counters.sample(now);
+        self.hot_keys.end_if_due(now);
         self.over_limit.sample(is_over_limit, now);
         self.fragmented.sample(allocator::is_fragmented(), now);
     }

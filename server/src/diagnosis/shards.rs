@@ -1,16 +1,20 @@
 //! Each shard's load and contents, readable without the shard.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tessera_shard::{Census, Shard, Stats};
+use tessera_shard::{Db, Detail, IndexCensus, Reading};
 
 use super::clock::{self, Ticks};
 use super::ledger::Count;
 
 /// A shard whose expiry goes on for long renews its `Contents` this often.
 const STALE_AFTER: Duration = Duration::from_millis(100);
+/// The figures that take time to find are renewed after so many times what they last took, or after
+/// this long.
+const DETAIL_REST: (u64, Duration) = (1000, Duration::from_secs(15));
 
 /// Only the thread that holds the shard, or runs its inbox, writes these.
 #[derive(Default)]
@@ -21,25 +25,29 @@ pub(crate) struct Gauges {
     lent: Count,
     queued: Count,
     most_queued: Count,
+    /// When the shard last began a part, or was seen to be free. It is 0 before that.
+    pulse: Count,
     contents: Mutex<Contents>,
     /// The buffers that the shard's core keeps for reuse. That core writes it.
     pub(crate) spare_bytes: AtomicUsize,
 }
 
-/// What a shard held when it last said so, which it does on every tick of `hz`.
+/// What a shard held when it last said so, which it does on every tick of `hz` if there is a
+/// metrics port.
 #[derive(Clone, Default)]
 pub(crate) struct Contents {
-    /// The databases that have keys.
-    pub(crate) databases: Vec<(u16, Census)>,
-    pub(crate) dataset: usize,
-    slack: usize,
-    pub(crate) stats: Stats,
+    pub(crate) reading: Option<Arc<Reading>>,
     at: Option<Ticks>,
+    /// When the figures that take time were found, and how long that took.
+    detailed: Option<(Ticks, Ticks)>,
 }
 
 impl Contents {
-    pub(crate) fn keys(&self) -> usize {
-        self.databases.iter().map(|(_, census)| census.keys).sum()
+    fn is_detail_due(&self) -> bool {
+        self.detailed.is_none_or(|(at, cost)| {
+            let rest = clock::since(at);
+            rest / DETAIL_REST.0 >= cost || clock::duration(rest) >= DETAIL_REST.1
+        })
     }
 
     pub(crate) fn age(&self) -> Duration {
@@ -73,21 +81,52 @@ impl Gauges {
         self.busy.get()
     }
 
-    pub(crate) fn slack(&self) -> usize {
-        self.contents.lock().slack
+    /// The shard is not stuck at this time.
+    #[inline]
+    pub(crate) fn beat(&self, now: Ticks) {
+        self.pulse.set(now);
+    }
+
+    /// For how long it has begun no work. An idle shard begins some on every tick of `hz`.
+    pub(crate) fn stall(&self) -> Duration {
+        match self.pulse.get() {
+            0 => Duration::ZERO,
+            pulse => clock::duration(clock::since(pulse)),
+        }
     }
 
     pub(crate) fn is_stale(&self) -> bool {
         self.contents.lock().age() >= STALE_AFTER
     }
 
-    pub(crate) fn renew(&self, shard: &Shard) {
+    /// `db` holds only this shard.
+    pub(crate) fn renew(&self, db: &Db) {
+        let (old, began) = (self.contents.lock().clone(), clock::now());
+        let read = |detail| db.readings(detail).pop().expect("it holds a shard");
+        let (reading, detailed) = match &old.reading {
+            Some(last) if !old.is_detail_due() => {
+                let search = last.search.as_ref().map(|census| IndexCensus {
+                    building: census.building.clone(),
+                    ..*census
+                });
+                let reading = Reading {
+                    blocking_keys_on_loss: last.blocking_keys_on_loss,
+                    stale_keys: last.stale_keys,
+                    subscribed_names: last.subscribed_names,
+                    search,
+                    ..read(Detail::empty())
+                };
+                (reading, old.detailed)
+            }
+            _ => (
+                read(Detail::STATS | Detail::WAITERS | Detail::INDEXES),
+                Some((began, clock::since(began))),
+            ),
+        };
         *self.contents.lock() = Contents {
-            databases: shard.census().collect(),
-            dataset: shard.usage().dataset,
-            slack: shard.usage().slack,
-            stats: shard.stats,
+            reading: Some(Arc::new(reading)),
             at: Some(clock::now()),
+            detailed,
         };
     }
 
@@ -96,6 +135,7 @@ impl Gauges {
         let queue_depth = self.queued.get() + inbox_len as u64;
         ShardLoad {
             contents: self.contents.lock().clone(),
+            stall: self.stall(),
             commands: self.commands.get(),
             busy: clock::duration(self.busy.get()),
             rendezvous: self.rendezvous.get(),
@@ -115,13 +155,13 @@ impl Gauges {
         ] {
             count.set(0);
         }
-        self.contents.lock().stats = Stats::default();
     }
 }
 
 /// A reading of one shard's gauges.
 pub(crate) struct ShardLoad {
     pub(crate) contents: Contents,
+    pub(crate) stall: Duration,
     pub(crate) commands: u64,
     pub(crate) busy: Duration,
     pub(crate) rendezvous: u64,

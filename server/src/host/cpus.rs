@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::{TimeVal, TimeValLike};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
@@ -27,6 +28,30 @@ impl ThreadUse {
         Self {
             cpu_time: time.map_or(Duration::ZERO, Duration::from),
             sleeps: usage.map_or(0, |usage| usage.voluntary_context_switches()),
+        }
+    }
+}
+
+/// The CPU time of all the process's threads.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ProcessUse {
+    pub(crate) user: Duration,
+    pub(crate) system: Duration,
+}
+
+impl ProcessUse {
+    pub(crate) fn read() -> Self {
+        let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds() as u64);
+        getrusage(UsageWho::RUSAGE_SELF).map_or(Self::default(), |usage| Self {
+            user: duration(usage.user_time()),
+            system: duration(usage.system_time()),
+        })
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            system: self.system.saturating_sub(earlier.system),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::SystemTime;
 
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -27,10 +27,24 @@ pub(crate) fn clock_millis() -> Millis {
     clock_micros() / 1000
 }
 
-/// Starts a thread that nobody joins.
+/// Starts a thread that nobody joins. It may use all the CPUs of the main thread, which is never
+/// pinned, even if a pinned shard starts it.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let builder = std::thread::Builder::new().name(name.into());
-    builder.spawn(work).map(drop)
+    let run = move || {
+        // If this fails, the thread is only slower.
+        _ = sched_getaffinity(Pid::this())
+            .and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
+        work();
+    };
+    builder.spawn(run).map(drop)
+}
+
+/// Keeps the calling thread on one CPU.
+pub(crate) fn pin_thread(cpu: usize) -> io::Result<()> {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu)?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &cpus)?)
 }
 
 /// Fills `digits` with hexadecimal digits that cannot be guessed.

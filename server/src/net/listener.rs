@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
@@ -15,14 +15,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::unistd::Group;
 use parking_lot::Mutex;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use super::Inlet;
 use super::tls::{self, Tunnel};
 use super::transport::Line;
 use super::worker::Accepted;
+use super::{Inlet, addresses};
 use crate::client::{Address, Endpoints};
 use crate::config::Config;
 use crate::core::Cores;
@@ -70,16 +69,21 @@ impl Listener {
                 .map_err(|error| io::Error::other(format!("cannot listen on {path:?}: {error}")))?;
         }
         if listener.sockets.get_mut().is_empty() {
-            return Err(io::Error::other(
-                "there is nothing to listen on: check port, tls-port, unixsocket and bind",
-            ));
+            return Err(io::Error::other(addresses::NOWHERE));
         }
         let listener = Arc::new(listener);
         *CURRENT.lock() = Arc::downgrade(&listener);
         Ok(listener)
     }
 
-    /// Where it listens, for the log.
+    /// Its addresses and those of the metrics port, for the log.
+    pub(crate) fn addresses(&self, metrics: &[Socket], config: &Config) -> String {
+        let own = self.sockets.lock();
+        let sockets = own.iter().map(|(socket, _)| socket).chain(metrics);
+        addresses::describe_sockets(sockets, config)
+    }
+
+    /// Its ports, for the log.
     pub(crate) fn describe(&self, config: &Config) -> String {
         let mut places: Vec<_> = (self.sockets.lock().iter())
             .map(|(_, kind)| match kind {
@@ -128,10 +132,8 @@ impl Listener {
         if let mode @ 1.. = config.transport.unixsocketperm.0 {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
-        if !config.transport.unixsocketgroup.is_empty() {
-            let group = Group::from_name(&config.transport.unixsocketgroup)?
-                .ok_or_else(|| io::Error::other("unixsocketgroup: there is no such group"))?;
-            chown(path, None, Some(group.gid.as_raw()))?;
+        if let Some(group) = addresses::socket_group(config)? {
+            chown(path, None, Some(group.as_raw()))?;
         }
         socket.listen(config.tcp_backlog)?;
         self.add(socket, SocketKind::Unix(path.display().to_string().leak()))
@@ -220,34 +222,10 @@ pub(super) fn rebind(old: &Config, new: &Config) -> io::Result<()> {
 
 /// Non-blocking listeners on every address of `bind`, or none if the port is 0.
 pub(crate) fn listen_on_each(port: u16, config: &Config) -> io::Result<Vec<Socket>> {
-    let mut sockets = Vec::new();
-    for written in config.bind.iter().filter(|_| port != 0) {
-        let name = written.strip_prefix('-').unwrap_or(written);
-        match listen(name, port, config) {
-            Ok(socket) => sockets.push(socket),
-            Err(error) if name != written && error.kind() != ErrorKind::AddrInUse => {
-                tracing::info!("Not listening on the optional address {name}: {error}");
-            }
-            Err(error) => {
-                return Err(io::Error::other(format!(
-                    "cannot listen on {name} port {port}: {error}"
-                )));
-            }
-        }
-    }
-    Ok(sockets)
+    addresses::open_each(port, config, |address| listen(address, config))
 }
 
-fn listen(name: &str, port: u16, config: &Config) -> io::Result<Socket> {
-    let host = match name {
-        "*" => "0.0.0.0",
-        "::*" => "::",
-        host => host,
-    };
-    let address = (host, port)
-        .to_socket_addrs()?
-        .min_by_key(SocketAddr::is_ipv6);
-    let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
+fn listen(address: SocketAddr, config: &Config) -> io::Result<Socket> {
     let socket = Socket::new(
         Domain::for_address(address),
         Type::STREAM.nonblocking(),

@@ -1,6 +1,7 @@
 //! Sockets: the listener, each core's thread, the two drivers that it can run on, the balancer, TLS,
 //! and connections to other servers.
 
+mod addresses;
 mod balancer;
 mod buffers;
 mod driver;
@@ -15,6 +16,7 @@ pub(crate) mod tls;
 mod transport;
 mod worker;
 
+pub(crate) use addresses::planned_addresses;
 pub(crate) use balancer::Balancer;
 pub(crate) use listener::{Listener, listen_on_each};
 pub(crate) use outbound::{Stream, connect};

@@ -98,6 +98,7 @@ impl Message {
 /// A core's ring. It lives until the process ends, so no operation outlives its memory.
 pub(super) struct Ring {
     ring: IoUring,
+    enter_flags: EnterFlags,
     buffers: Buffers,
     reader: Reader,
     sockets: Vec<Option<Socket>>,
@@ -125,8 +126,12 @@ impl Ring {
             .setup_cqsize(COMPLETIONS)
             .build(SUBMISSIONS)?;
         let buffers = Buffers::register(&ring)?;
+        // A wait for clients is no wait for a disk. Linux can be told so from version 6.15.
+        let mut enter_flags = EnterFlags::GETEVENTS;
+        enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
         let mut ring = Self {
             ring,
+            enter_flags,
             buffers,
             reader: Reader::default(),
             sockets: Vec::new(),
@@ -168,7 +173,7 @@ impl Ring {
         let result = unsafe {
             self.ring
                 .submitter()
-                .enter::<()>(queued, wanted, EnterFlags::GETEVENTS.bits(), None)
+                .enter::<()>(queued, wanted, self.enter_flags.bits(), None)
         };
         match result {
             Err(error)

@@ -1,5 +1,5 @@
 //! A core's thread, which takes the core's turns: as a glommio executor's task on io_uring, or in a
-//! plain loop on `mio` and where there are too many cores to park.
+//! plain loop on `mio` and where there are too many cores for that.
 
 use std::convert::Infallible;
 use std::io;
@@ -10,11 +10,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use glommio::io::PollableFd;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
-use nix::sched::{CpuSet, sched_setaffinity};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::EventFd;
-use nix::unistd::Pid;
 use tessera_shard::Millis;
 
 use super::balancer::{Balancer, Meter};
@@ -30,11 +29,12 @@ use crate::host::allocator;
 use crate::host::process::{self, eventfd};
 use crate::order::Waker;
 
-/// After this long without traffic a core parks in its executor instead of waiting in its ring.
-/// Parking interrupts the other cores (glommio issues a `membarrier`), so a busy core avoids it.
+/// After this long without traffic a core parks in `poll`. Before Linux 6.15, a wait in its own ring
+/// counts as iowait, and one in its executor's always does. Parking takes more system calls, so a busy
+/// core avoids it.
 const IDLE_AFTER: Millis = 100;
-/// With more cores than this none parks, since the cost of that grows with the square of their number.
-const MAX_PARKING_CORES: usize = 8;
+/// With more cores than this none has an executor, which takes a thread and three rings of its own.
+const MAX_EXECUTORS: usize = 8;
 /// How often a core trims its spare buffers. With fewer active turns than this since the last time,
 /// it is quiet and keeps none.
 const TRIM_PERIOD: u64 = 250;
@@ -151,12 +151,12 @@ fn spawn_all(
     cpus: &[Option<usize>],
     driver: IoDriver,
 ) -> io::Result<()> {
-    let may_park = inlets.len() <= MAX_PARKING_CORES;
+    let has_executor = inlets.len() <= MAX_EXECUTORS;
     let (start, may_start) = crossbeam_channel::unbounded();
     for (number, (inlet, &cpu)) in inlets.iter().zip(cpus).enumerate() {
         let (report, prepared) = crossbeam_channel::bounded(1);
         let (inlet, may_start) = (inlet.clone(), may_start.clone());
-        let run = move || match DriverSetup::new(driver, &inlet, cpu, may_park) {
+        let run = move || match DriverSetup::new(driver, &inlet, cpu, has_executor) {
             Err(error) => _ = report.send(Err(error)),
             Ok(engine) => {
                 if report.send(Ok(())).is_ok() && may_start.recv().is_ok() {
@@ -175,7 +175,6 @@ fn spawn_all(
 }
 
 enum DriverSetup {
-    /// Only a core that parks has an executor, which takes a thread and three rings of its own.
     Ring(Box<(Ring, Option<LocalExecutor>)>),
     Epoll(Box<Epoll>),
 }
@@ -185,21 +184,20 @@ impl DriverSetup {
         driver: IoDriver,
         inlet: &Arc<Inlet>,
         cpu: Option<usize>,
-        may_park: bool,
+        has_executor: bool,
     ) -> io::Result<Self> {
-        if let Some(cpu) = cpu {
-            let mut cpus = CpuSet::new();
-            cpus.set(cpu)?;
-            sched_setaffinity(Pid::from_raw(0), &cpus)?;
-        }
-        if driver == IoDriver::Mio {
-            return Ok(Self::Epoll(Box::new(Epoll::new(&inlet.waker)?)));
-        }
-        let ring = Ring::new(inlet.clone())?;
-        // The executor's own rings carry no client traffic, so they are as small as can be.
-        let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
-        let executor = may_park.then(|| builder.io_memory(0).ring_depth(8).make());
-        Ok(Self::Ring(Box::new((ring, executor.transpose()?))))
+        let setup = if driver == IoDriver::Mio {
+            Self::Epoll(Box::new(Epoll::new(&inlet.waker)?))
+        } else {
+            let ring = Ring::new(inlet.clone())?;
+            // The executor's own rings carry no client traffic, so they are as small as can be.
+            let builder = LocalExecutorBuilder::new(Placement::Unbound);
+            let executor = has_executor.then(|| builder.io_memory(0).ring_depth(8).make());
+            Self::Ring(Box::new((ring, executor.transpose()?)))
+        };
+        // The executor's thread would otherwise inherit the one CPU.
+        cpu.map_or(Ok(()), process::pin_thread)?;
+        Ok(setup)
     }
 
     fn run(
@@ -213,8 +211,8 @@ impl DriverSetup {
                 let (ring, executor) = *parts;
                 let mut worker = Worker::new(balancer, number, ring, inlet.clone());
                 match executor {
-                    Some(executor) => executor.run(serve_and_park(&mut worker, &inlet)),
-                    None => worker.serve(),
+                    Some(executor) => executor.run(async { serve_and_park(&mut worker, &inlet) }),
+                    None => serve_and_park(&mut worker, &inlet),
                 }
             }
             Self::Epoll(epoll) => Worker::new(balancer, number, *epoll, inlet).serve(),
@@ -301,10 +299,9 @@ impl<D: Driver> Worker<D> {
     }
 }
 
-async fn serve_and_park(worker: &mut Worker<Ring>, inlet: &Inlet) -> io::Result<Infallible> {
+fn serve_and_park(worker: &mut Worker<Ring>, inlet: &Inlet) -> io::Result<Infallible> {
     let activity = eventfd()?;
     let activity = inlet.parking.get_or_init(|| activity);
-    let parking = PollableFd::new(activity.as_fd())?;
     let mut is_signalling = false;
     loop {
         let (wait, is_idle) = (worker.take_turn(), worker.is_idle());
@@ -322,7 +319,11 @@ async fn serve_and_park(worker: &mut Worker<Ring>, inlet: &Inlet) -> io::Result<
         ring.set_timer(deadline, now);
         ring.gather(None)?;
         if !ring.has_events() {
-            parking.readable().await?;
+            let watched = PollFd::new(activity.as_fd(), PollFlags::POLLIN);
+            match poll(&mut [watched], PollTimeout::NONE) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error.into()),
+            }
             ring.gather(None)?;
         }
     }

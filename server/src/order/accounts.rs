@@ -2,13 +2,14 @@
 //!
 //! The clock is read once between ops, so the end of one is the start of the next.
 
-use tessera_shard::{Cause, ClientId, Push, Rules, Wakeup};
+use tessera_protocol::{Output, Reply};
+use tessera_shard::{Cause, ClientId, Merge, Push, Reach, Rules, Wakeup};
 
 use super::Order;
 use super::part::{BatchContext, Input, Op, Part, Scope};
 use crate::command::Action;
 use crate::diagnosis::clock::{self, Ticks};
-use crate::diagnosis::{Meter, Request, Source, write_line};
+use crate::diagnosis::{Meter, Request, Source, Usage, write_line};
 
 impl Input {
     /// Whether other shards run other pieces of an op's command or transaction.
@@ -19,6 +20,18 @@ impl Input {
     pub(super) fn request(&self, op: &Op) -> (ClientId, Request<'_>) {
         let request = Request::from_bytes(op.entry, self.bytes_from(op), self.args(op));
         (op.client, request)
+    }
+}
+
+/// The length of a whole's reply, given that of its pieces' replies. A sum counts as one digit.
+#[inline]
+fn merged_output(op: &Op, pieces: usize) -> usize {
+    match op.entry.command.reach {
+        _ if pieces == 0 => 0,
+        Reach::EachKey(Merge::Array(_)) => Usage::header_len(op.span_count as usize) + pieces,
+        Reach::EachKey(Merge::Sum) => ":1\r\n".len(),
+        Reach::EachKey(Merge::Ok) => "+OK\r\n".len(),
+        _ => pieces,
     }
 }
 
@@ -37,9 +50,12 @@ pub(super) struct Accounts<'a> {
     pub(crate) meter: Meter<'a>,
     /// The lines of the current script's calls, if there are monitors.
     pub(super) script_lines: Option<Vec<u8>>,
-    /// There are no monitors, and each command needs its own time.
+    /// There are no monitors, usage is not measured, and each command needs its own time.
     is_usual: bool,
     times_runs: bool,
+    measures_usage: bool,
+    /// If it does, the length of the part's replies when the last op ended.
+    replied: usize,
     began: Ticks,
     /// When the last op ended.
     mark: Ticks,
@@ -58,18 +74,32 @@ impl<'a> Accounts<'a> {
         context: &BatchContext,
     ) -> Self {
         let now = clock::now();
-        Self {
+        let mut accounts = Self {
             order,
             input,
             meter: Meter::of_executor(order.below.diagnosis, executor),
             script_lines: context.is_monitored.then(Vec::new),
-            is_usual: !context.is_monitored && order.below.diagnosis.times_each_command(),
-            times_runs: !context.is_monitored && order.below.diagnosis.may_time_runs(),
+            is_usual: false,
+            times_runs: false,
+            measures_usage: false,
+            replied: 0,
             began: now,
             mark: now,
             transaction: (None, 0),
             pushes: 0,
-        }
+        };
+        accounts.follow_settings();
+        accounts
+    }
+
+    /// Takes note of what is to be measured, which a command with a session may have changed.
+    #[inline]
+    pub(super) fn follow_settings(&mut self) {
+        let diagnosis = self.order.below.diagnosis;
+        self.measures_usage = diagnosis.measures_usage();
+        let is_plain = self.script_lines.is_none() && !self.measures_usage;
+        self.is_usual = is_plain && diagnosis.times_each_command();
+        self.times_runs = is_plain && diagnosis.may_time_runs();
     }
 
     pub(crate) fn elapsed(&self) -> Ticks {
@@ -93,6 +123,21 @@ impl<'a> Accounts<'a> {
     fn lap(&mut self) -> Ticks {
         let start = std::mem::replace(&mut self.mark, clock::now());
         self.mark.saturating_sub(start)
+    }
+
+    /// The bytes that have been replied since the last call, if usage is measured.
+    #[inline]
+    fn new_output(&mut self, reply: &mut Reply) -> usize {
+        if !self.measures_usage {
+            return 0;
+        }
+        let inserted = Output {
+            bytes: Vec::new(),
+            inserts: std::mem::take(&mut reply.inserts),
+        };
+        let len = reply.bytes.len() + inserted.len();
+        reply.inserts = inserted.inserts;
+        len.saturating_sub(std::mem::replace(&mut self.replied, len))
     }
 
     #[inline(always)]
@@ -128,6 +173,7 @@ impl<'a> Accounts<'a> {
             // Nothing needs more than the total time of each command.
             Some(next)
                 if self.script_lines.is_none()
+                    && !self.measures_usage
                     && ending == Ending::Ran
                     && is_plain(op)
                     && is_plain(next)
@@ -137,28 +183,34 @@ impl<'a> Accounts<'a> {
             }
             _ => {}
         }
+        let output = self.new_output(&mut part.reply);
         if matches!(op.entry.command.handler, Action::Exec) {
             self.transaction.0 = Some(*op);
         } else {
-            self.end_command(op, ending, part);
+            self.end_command(op, ending, output, part);
         }
         if op.scope.is_transaction() && next.is_none_or(|next| next.unit != op.unit) {
             match std::mem::take(&mut self.transaction) {
-                (Some(exec), ticks) => self.report(&exec, ticks, part),
+                (Some(exec), ticks) => self.report(&exec, ticks, 0, part),
                 (None, ticks) => part.piece_times.push(((op.unit, usize::MAX), ticks)),
             }
         }
     }
 
     #[inline]
-    fn end_command(&mut self, op: &Op, ending: Ending, part: &mut Part) {
+    fn end_command(&mut self, op: &Op, ending: Ending, output: usize, part: &mut Part) {
         let ticks = self.lap();
         if op.scope.is_transaction() {
             self.transaction.1 += ticks;
         }
         match ending {
-            Ending::Ran if op.is_piece => part.piece_times.push((op.place(), ticks)),
-            Ending::Ran => self.report(op, ticks, part),
+            Ending::Ran if op.is_piece => {
+                part.piece_times.push((op.place(), ticks));
+                if output > 0 {
+                    self.input.wholes.add_output(op.place(), output);
+                }
+            }
+            Ending::Ran => self.report(op, ticks, output, part),
             Ending::Blocked => {
                 let (client, request) = self.input.request(op);
                 self.meter.suspend(client, request, ticks);
@@ -174,16 +226,24 @@ impl<'a> Accounts<'a> {
         let mut next = 0;
         for at in 0..part.piece_times.len() {
             let (place, ticks) = part.piece_times[at];
-            if let Some((op, total)) = self.input.wholes.add_time(place, ticks, &mut next) {
-                self.report(op, total, part);
+            if let Some((op, total, output)) = self.input.wholes.add_time(place, ticks, &mut next) {
+                self.report(op, total, merged_output(op, output), part);
             }
         }
     }
 
     #[inline]
-    fn report(&mut self, op: &Op, ticks: Ticks, part: &mut Part) {
+    fn report(&mut self, op: &Op, ticks: Ticks, output_bytes: usize, part: &mut Part) {
         self.meter
             .record(op.entry, ticks, || self.input.request(op));
+        if self.measures_usage && !op.is_internal() {
+            self.meter.used(Usage {
+                entry: op.entry,
+                args: self.input.args(op),
+                ticks,
+                output_bytes,
+            });
+        }
         if self.script_lines.is_some() {
             self.show(op, part);
         }

@@ -152,7 +152,10 @@ impl Executor {
         if core != batch.origin {
             part.begin_away(&input);
         }
-        context.now = batch.time(clock::now(), order) / 1000;
+        let (diagnosis, began) = (order.below.diagnosis, clock::now());
+        let gauges = &diagnosis.shards[self.number];
+        gauges.beat(began);
+        context.now = batch.time(began, order) / 1000;
         context.published = Some(batch.micros / 1000);
         context.clock = Some(order.below.clock);
         context.begin_part(
@@ -179,7 +182,6 @@ impl Executor {
                 .iter_mut()
                 .for_each(|shard| shard.forget_changes_before(stored));
         }
-        let diagnosis = order.below.diagnosis;
         if part.sweep {
             let recent_ops = std::mem::take(&mut self.ops_since_sweep);
             part.has_more_to_sweep = false;
@@ -193,8 +195,8 @@ impl Executor {
                 };
                 part.has_more_to_sweep |= turn.take(work);
             }
-            if !part.has_more_to_sweep || diagnosis.shards[self.number].is_stale() {
-                diagnosis.shards[self.number].renew(&shards[0]);
+            if diagnosis.has_metrics_port && (!part.has_more_to_sweep || gauges.is_stale()) {
+                gauges.renew(&Db::new(&mut shards[..1], context));
             }
         }
         self.ops_since_sweep += part.ops.len();

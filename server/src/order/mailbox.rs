@@ -114,6 +114,11 @@ impl Mailbox {
         self.inbox.0.send(message).expect("the receiver is alive");
     }
 
+    /// Whether some thread is running the inbox.
+    pub(super) fn is_running(&self) -> bool {
+        self.executor.is_locked()
+    }
+
     pub(super) fn inbox_len(&self) -> usize {
         self.inbox.1.len()
     }

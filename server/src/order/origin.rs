@@ -382,6 +382,10 @@ impl Origin {
         let limit = config.memory_limit(order.below.gate.conditions().is_replica());
         self.schedule
             .tick(self.number == 0 && order.budget.review(limit));
+        // A shard that gets no periodic step is not therefore stuck.
+        if self.schedule.is_held && !order.mailboxes[self.number].is_running() {
+            order.below.diagnosis.shards[self.number].beat(clock::now());
+        }
         if self.number == 0 {
             order.budget.peak();
         }

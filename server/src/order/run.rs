@@ -433,6 +433,7 @@ impl<'a> Run<'a> {
                     handlers.run_sequenced(handler, call, db, args, reply)
                 });
                 self.spending.follow_limit(&mut self.db);
+                self.accounts.follow_settings();
             }
         }
         Ending::Ran

@@ -2,7 +2,7 @@
 //! whole, and the last one reports it.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use tessera_shard::{MAX_SHARDS, ShardSet};
 
@@ -32,7 +32,8 @@ impl Op {
 pub(crate) struct Wholes {
     places: Vec<OpPosition>,
     ops: Vec<Op>,
-    states: Vec<AtomicU64>,
+    /// Each with the bytes of its pieces' replies, if those are measured.
+    states: Vec<(AtomicU64, AtomicU64)>,
 }
 
 impl Wholes {
@@ -52,14 +53,21 @@ impl Wholes {
     pub(super) fn add(&mut self, op: &Op, shards: ShardSet) {
         self.places.push(op.place());
         self.ops.push(*op);
-        self.states.push(AtomicU64::new(shards.len() as u64));
+        (self.states).push((AtomicU64::new(shards.len() as u64), AtomicU64::new(0)));
     }
 
     pub(super) fn contains(&self, place: OpPosition) -> bool {
         self.places.binary_search(&place).is_ok()
     }
 
-    /// Adds one shard's time, if a whole has this place. The last shard gets the op and the total.
+    /// A shard adds its replies before its time.
+    pub(super) fn add_output(&self, place: OpPosition, bytes: usize) {
+        if let Ok(at) = self.places.binary_search(&place) {
+            self.states[at].1.fetch_add(bytes as u64, Relaxed);
+        }
+    }
+
+    /// Adds one shard's time, if a whole has this place. The last shard gets the op and the totals.
     /// `next` is the shard's guess at the whole's number.
     #[inline]
     pub(super) fn add_time(
@@ -67,16 +75,16 @@ impl Wholes {
         place: OpPosition,
         ticks: Ticks,
         next: &mut usize,
-    ) -> Option<(&Op, Ticks)> {
+    ) -> Option<(&Op, Ticks, usize)> {
         let at = match self.places.get(*next) == Some(&place) {
             true => *next,
             false => self.places.binary_search(&place).ok()?,
         };
         *next = at + 1;
         let change = ticks.wrapping_mul(TICK).wrapping_sub(1);
-        let state = self.states[at]
-            .fetch_add(change, Relaxed)
-            .wrapping_add(change);
-        (state.is_multiple_of(TICK)).then_some((&self.ops[at], state / TICK))
+        let (state, output) = &self.states[at];
+        let state = state.fetch_add(change, AcqRel).wrapping_add(change);
+        (state.is_multiple_of(TICK))
+            .then(|| (&self.ops[at], state / TICK, output.load(Relaxed) as usize))
     }
 }

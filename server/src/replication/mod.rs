@@ -233,9 +233,6 @@ pub(crate) fn start(replication: &'static Replication) -> io::Result<()> {
     replication.spawn("repl-clock", |replication| clock::run(replication))?;
     replication.spawn("repl-overflow", |replication| overflow::run(replication))?;
     match config.replication.replicaof.0.clone() {
-        Some(_) if config.keyspace.cluster_enabled => Err(io::Error::other(
-            "replicaof directive not allowed in cluster mode",
-        )),
         Some(primary) => follow(replication, primary, None),
         None => Ok(()),
     }

@@ -40,26 +40,14 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// It waits for no shard, so some figures are as of each one's last tick.
-    pub(crate) fn read(server: &Server) -> Self {
-        let slack = server.diagnosis.shards.iter().map(|shard| shard.slack());
-        Self::beside_keys(server, server.order.budget.used(), slack.sum())
-    }
-
-    /// For a command, which has a reading of every shard.
-    pub(crate) fn with_readings(server: &Server, shards: &[Reading]) -> Self {
+    pub(crate) fn read(server: &Server, shards: &[&Reading]) -> Self {
         let dataset: usize = shards.iter().map(|shard| shard.usage.dataset).sum();
-        let slack = shards.iter().map(|shard| shard.usage.slack);
-        Self::beside_keys(server, BASE_MEMORY + dataset, slack.sum())
-    }
-
-    fn beside_keys(server: &Server, data: usize, slack: usize) -> Self {
         let (gauges, marks) = (&server.diagnosis.shards, &server.diagnosis.memory);
         let stream = stream_memory();
         let backlog = stream.min(server.config.get().replication.backlog_size.0);
         let resident = Resident::read();
         let mut memory = Self {
-            data,
+            data: BASE_MEMORY + dataset,
             clients: client_buffers(server),
             snapshot: server.order.snapshots.memory(),
             events: server.order.notifier.memory(),
@@ -70,7 +58,7 @@ impl Memory {
             garbage: server.reclaimer.waiting_bytes(),
             fixed: marks.at_start(),
             spare_buffers: (gauges.iter().map(|core| core.spare_bytes.load(Relaxed))).sum(),
-            slack,
+            slack: shards.iter().map(|shard| shard.usage.slack).sum(),
             allocated: allocator::allocated(),
             resident: resident.map(|resident| resident.total),
             anonymous: resident.map(|resident| resident.anonymous),

@@ -1,5 +1,8 @@
 //! Readings of the whole server, for INFO, MEMORY and the metrics port. None waits for a shard.
 
+pub(crate) mod cluster;
+mod health;
+pub(crate) mod info;
 mod memory;
 pub(crate) mod metrics;
 

@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::{env, process};
 
@@ -11,7 +13,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use parking_lot::Mutex;
-use sd_notify::NotifyState;
 
 use super::{logging, oom_score};
 use crate::config::Config;
@@ -52,13 +53,7 @@ pub(crate) fn begin(config: &Config) -> io::Result<()> {
     if config.service.daemonize && !audience.systemd {
         audience.parent = Some(daemonize()?);
     }
-    let ignored: Vec<_> = config.without_effect().collect();
-    if !ignored.is_empty() {
-        tracing::info!(
-            "These settings have no effect in Tessera; see docs/configuration.md: {}",
-            ignored.join(", ")
-        );
-    }
+    config.log_those_without_effect();
     Ok(())
 }
 
@@ -105,10 +100,7 @@ pub(crate) fn supervisor() -> &'static str {
 
 /// Announces that the data is loaded and commands are served. It may be called from any thread.
 pub(crate) fn ready() {
-    notify(&[
-        NotifyState::Status("Ready to accept connections"),
-        NotifyState::Ready,
-    ]);
+    notify("STATUS=Ready to accept connections\nREADY=1\n");
     if let Some(mut parent) = AUDIENCE.lock().parent.take() {
         // Whoever reads the command's output waits until no process holds it open.
         let _ = null().map(dup2_stderr);
@@ -118,12 +110,20 @@ pub(crate) fn ready() {
 
 /// Announces that the server has begun to stop.
 pub(crate) fn stopping() {
-    notify(&[NotifyState::Stopping]);
+    notify("STOPPING=1\n");
 }
 
-fn notify(states: &[NotifyState]) {
+fn notify(message: &str) {
+    let send = || {
+        let name = env::var_os("NOTIFY_SOCKET").unwrap_or_default();
+        let address = match name.as_bytes().strip_prefix(b"@") {
+            Some(name) => SocketAddr::from_abstract_name(name),
+            None => SocketAddr::from_pathname(name),
+        };
+        UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address?)
+    };
     if AUDIENCE.lock().systemd
-        && let Err(error) = sd_notify::notify(states)
+        && let Err(error) = send()
     {
         tracing::warn!("Can't notify systemd: {error}");
     }

@@ -1,13 +1,9 @@
-//! Counts and times across shards, MONITOR's order, DEBUG, and the metrics port.
-
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::time::{Duration, Instant};
+//! Counts and times across shards, MONITOR's order, and DEBUG.
 
 use tessera_protocol::Frame;
 
 use crate::support::client::Client;
-use crate::support::server::{Server, free_port};
+use crate::support::server::Server;
 
 const DEBUG: [&str; 2] = ["--enable-debug-command", "yes"];
 
@@ -254,96 +250,5 @@ fn active_expiry_can_be_turned_off() {
     client.check(
         "DEBUG SLEEP",
         "(error) ERR unknown subcommand or wrong number of arguments for 'SLEEP'. Try DEBUG HELP.",
-    );
-}
-
-fn with_metrics() -> (Server, u16) {
-    let port = free_port();
-    let server = Server::tessera(
-        4,
-        &[&DEBUG[..], &["--metrics-port", &port.to_string()]].concat(),
-    );
-    server.connect().check("PING", "PONG");
-    (server, port)
-}
-
-fn http(port: u16, request: &str) -> String {
-    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    socket
-        .set_read_timeout(Some(Duration::from_secs(30)))
-        .unwrap();
-    socket.write_all(request.as_bytes()).unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).unwrap();
-    response
-}
-
-fn await_metrics(port: u16, holds: impl Fn(&str) -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while let page = http(port, "GET /metrics?x=1 HTTP/1.1\r\n\r\n")
-        && !holds(&page)
-    {
-        assert!(Instant::now() < deadline, "{page}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-#[test]
-fn metrics_are_served_while_the_server_is_stalled() {
-    let (server, port) = with_metrics();
-    let mut client = server.connect();
-    let others: Vec<_> = (0..4).map(|_| server.connect()).collect();
-    client.check("SET a 1", "OK");
-    client.run(r#"DEBUG ERROR "A\"B\\C text""#);
-    await_metrics(port, |page| {
-        page.contains("\nredis_db_keys{db=\"db0\"} 1\n")
-            && page.contains("\ntessera_memory_bytes{owner=\"journal\"} 0\n")
-            && page.contains("\nredis_rdb_changes_since_last_save 1\n")
-            && page.contains("\nredis_commands_total{cmd=\"set\"} 1\n")
-            && page.contains(r#"redis_errors_total{err="A\"B\\C"} 1"#)
-    });
-    client.send(&["DEBUG", "SLEEP", "600"]);
-    let await_age = |least: f64| {
-        await_metrics(port, |page| {
-            let ages =
-                (page.lines()).filter(|line| line.starts_with("tessera_shard_report_age_seconds"));
-            let ages = ages.map(|line| line.split(' ').nth(1).unwrap().parse::<f64>().unwrap());
-            ages.filter(|age| *age > least).count() == 4
-        })
-    };
-    await_age(0.5);
-    others
-        .iter()
-        .for_each(|other| other.stream().write_all(b"PING\r\n").unwrap());
-    await_age(0.8);
-    for other in &others {
-        other.stream().set_nonblocking(true).unwrap();
-        assert!(other.stream().peek(&mut [0]).is_err(), "PING was answered");
-    }
-    assert!(http(port, "GET /healthz HTTP/1.0\r\n\r\n").starts_with("HTTP/1.1 200"));
-}
-
-#[test]
-fn bad_http_clients_do_not_block_others() {
-    let (_server, port) = with_metrics();
-    let mut idle: Vec<_> = (0..40)
-        .map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap())
-        .collect();
-    idle[39].write_all(b"GET /metr").unwrap();
-    let endless = format!("GET /metrics HTTP/1.1\r\nA: {}", "a".repeat(40_000));
-    for (request, status) in [
-        ("GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n", "200"),
-        ("GET /other HTTP/1.1\r\n\r\n", "404"),
-        ("POST /metrics HTTP/1.1\r\n\r\nbody", "405"),
-        ("\x16\x03\x01\r\n", "400"),
-        (&endless, "431"),
-    ] {
-        assert_eq!(&http(port, request)[9..12], status);
-    }
-    assert!(http(port, "HEAD /metrics HTTP/1.1\r\n\r\n").ends_with("close\r\n\r\n"));
-    assert_eq!(
-        idle[0].read(&mut [0]).unwrap(),
-        0,
-        "the oldest gave up its place"
     );
 }

@@ -1,8 +1,9 @@
 //! The configuration file, the log, and life under an init system.
 
 use std::fs::{self, Permissions};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -223,17 +224,25 @@ fn a_daemon_reports_its_start_through_the_parent() {
 #[test]
 fn systemd_hears_of_readiness_and_stopping() {
     let path = std::env::temp_dir().join(format!("tessera-notify-{}", std::process::id()));
-    let socket = UnixDatagram::bind(&path).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let expect = |state: &str| {
-        let mut message = [0; 256];
-        let len = socket.recv(&mut message).unwrap();
-        assert!(String::from_utf8_lossy(&message[..len]).contains(state));
-    };
-    for mode in ["systemd", "auto"] {
+    let name = path.to_str().unwrap();
+    for (mode, variable, address) in [
+        ("systemd", name.into(), SocketAddr::from_pathname(name)),
+        (
+            "auto",
+            format!("@{name}"),
+            SocketAddr::from_abstract_name(name),
+        ),
+    ] {
+        let socket = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let expect = |state: &str| {
+            let mut message = [0; 256];
+            let len = socket.recv(&mut message).unwrap();
+            assert!(String::from_utf8_lossy(&message[..len]).contains(state));
+        };
         let flags = ["--supervised", mode, "--daemonize", "yes"];
         let mut server = Server::spawn_with(TESSERA, free_port(), &flags, |command| {
-            command.env("NOTIFY_SOCKET", &path);
+            command.env("NOTIFY_SOCKET", &variable);
         });
         expect("READY=1");
         let supervised = r#""...process_supervised:systemd...""#;

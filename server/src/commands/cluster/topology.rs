@@ -5,6 +5,7 @@ use tessera_shard::{Args, CommandError, CommandResult};
 
 use crate::cluster::{Id, Node, View, known_offset};
 use crate::commands::Call;
+use crate::report;
 
 /// CLUSTER MYID
 pub(super) fn my_id(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
@@ -20,61 +21,8 @@ pub(super) fn my_shard_id(call: &mut Call, _: Args, reply: &mut Reply) -> Comman
 
 /// CLUSTER INFO
 pub(super) fn info(call: &mut Call, _: Args, reply: &mut Reply) -> CommandResult {
-    let view = call.server.cluster.view()?;
-    let (assigned, failed) = view.coverage();
-    let owners = view.members.values().filter(|node| !node.slots.is_empty());
-    let (tenure, status) = (
-        &call.server.cluster.tenure,
-        call.server.cluster.status.lock(),
-    );
-    let halt = tenure.current().is_none().then(|| tenure.halt().reason());
-    let reason = halt.or(view
-        .is_down(&call.config.cluster)
-        .then_some("some slots are not served"));
-    let state = if reason.is_some() { "fail" } else { "ok" };
-    let etcd = if status.follows_etcd { "up" } else { "down" };
-    let fields: [(&str, &dyn ToString); 12] = [
-        ("state", &state),
-        ("slots_assigned", &assigned),
-        ("slots_ok", &(assigned - failed)),
-        ("slots_pfail", &0),
-        ("slots_fail", &failed),
-        ("known_nodes", &view.members.len()),
-        ("size", &owners.count()),
-        ("current_epoch", &view.current_epoch()),
-        ("my_epoch", &epoch(&view, &view.myself)),
-        ("stats_messages_sent", &0),
-        ("stats_messages_received", &0),
-        ("etcd_link_status", &etcd),
-    ];
-    let lines = fields.map(|(name, value)| format!("cluster_{name}:{}\r\n", value.to_string()));
-    let awaited = status
-        .awaited
-        .iter()
-        .map(Id::to_string)
-        .collect::<Vec<_>>()
-        .join(",");
-    let explanations = [
-        ("etcd_error", status.trouble.as_deref()),
-        ("fail_reason", reason),
-        (
-            "awaited_replicas",
-            halt.and(Some(&*awaited)).filter(|it| !it.is_empty()),
-        ),
-    ];
-    // Clients split these lines at blanks and colons.
-    let explanations = explanations.into_iter().filter_map(|(name, text)| {
-        let words = text?.split(|it: char| it == ':' || it.is_whitespace() || it.is_control());
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        Some(format!("cluster_{name}:{}\r\n", words.join("-")))
-    });
-    reply.verbatim(lines.into_iter().chain(explanations).collect::<String>());
+    reply.verbatim(report::cluster::info(call.server, call.config)?);
     Ok(())
-}
-
-/// A replica shows its primary's.
-fn epoch(view: &View, node: &Node) -> u64 {
-    (node.primary.and_then(|id| view.members.get(&id))).map_or(node.epoch, |primary| primary.epoch)
 }
 
 fn line(call: &Call, view: &View, node: &Node) -> String {
@@ -101,7 +49,7 @@ fn line(call: &Call, view: &View, node: &Node) -> String {
                 call.now()
             }
         ),
-        epoch(view, node).to_string(),
+        view.epoch_of(node).to_string(),
         if has_failed {
             "disconnected"
         } else {

@@ -1,7 +1,10 @@
-//! `metrics-port`: Prometheus text at /metrics, and readiness at /healthz.
+//! `metrics-port`: Prometheus text at /metrics, readiness at /healthz, and liveness at /livez.
 
+mod commands;
+mod fields;
 mod http;
 mod page;
+mod text;
 
 use std::io;
 use std::net::TcpListener;
@@ -9,12 +12,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use self::http::Response;
-use crate::client::Conditions;
+use super::health;
 use crate::host::process;
 use crate::server::Server;
 
 /// The page is made at most this often, however many clients ask.
 const PAGE_LIFETIME: Duration = Duration::from_millis(100);
+const UNAVAILABLE: &str = "503 Service Unavailable";
 
 /// Serves on a thread of its own, unless there are no listeners. They must be non-blocking.
 pub(crate) fn spawn(server: &'static Server, listeners: Vec<TcpListener>) -> io::Result<()> {
@@ -44,11 +48,18 @@ impl Site<'_> {
                 };
                 Response::new("200 OK", self.page.get_or_insert_with(make).1.clone())
             }
-            "/healthz" if self.server.gate.conditions().contains(Conditions::LOADING) => {
-                Response::new("503 Service Unavailable", "loading\n")
-            }
-            "/healthz" => Response::new("200 OK", "ready\n"),
-            _ => Response::new("404 Not Found", "There are /metrics and /healthz.\n"),
+            "/healthz" => match health::why_unready(self.server) {
+                causes if causes.is_empty() => Response::new("200 OK", "ready\n"),
+                causes => Response::new(UNAVAILABLE, causes),
+            },
+            "/livez" => match health::why_dead(self.server) {
+                None => Response::new("200 OK", "live\n"),
+                Some(cause) => Response::new(UNAVAILABLE, cause),
+            },
+            _ => Response::new(
+                "404 Not Found",
+                "There are /metrics, /healthz and /livez.\n",
+            ),
         }
     }
 }
@@ -56,6 +67,7 @@ impl Site<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::client::Conditions;
 
     #[test]
     fn the_server_is_not_ready_while_it_loads() {
@@ -63,6 +75,7 @@ mod tests {
         let mut site = Site { server, page: None };
         server.gate.set(Conditions::LOADING, true);
         assert_eq!(site.answer("/healthz").status, "503 Service Unavailable");
+        assert_eq!(site.answer("/livez").status, "200 OK");
         assert!(
             site.answer("/metrics")
                 .body

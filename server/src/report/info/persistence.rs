@@ -9,7 +9,7 @@ use crate::diagnosis::Counter;
 use crate::persistence::{History, Status, Task};
 
 pub(super) fn section(report: &mut Report) {
-    let (server, config) = (report.call.server, report.call.config);
+    let (server, config) = (report.server, report.config);
     let tasks = [Task::Save, Task::Rewrite];
     let [save, rewrite] =
         (server.persistence).tasks(|agenda| tasks.map(|task| agenda.position(task)));
@@ -87,10 +87,10 @@ pub(super) fn section(report: &mut Report) {
 }
 
 fn loading(report: &mut Report, status: &Status) {
-    let progress = &report.call.server.persistence.progress;
+    let progress = &report.server.persistence.progress;
     let [total, loaded] =
         [&progress.total_bytes, &progress.loaded_bytes].map(|bytes| bytes.load(Relaxed));
-    let spent = (report.call.now() - status.loading_since).max(0) as f64 / 1000.0;
+    let spent = (report.now() - status.loading_since).max(0) as f64 / 1000.0;
     let remaining = spent * total.saturating_sub(loaded) as f64 / loaded.max(1) as f64;
     report.field("loading_start_time", status.loading_since / 1000);
     report.field("loading_total_bytes", total);

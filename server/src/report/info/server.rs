@@ -4,17 +4,17 @@ use std::env;
 
 use nix::sys::utsname::uname;
 
-use super::{Call, Report};
+use super::Report;
 use crate::config::{Module, REDIS_VERSION};
 
 pub(super) fn section(report: &mut Report) {
-    let Call { server, config, .. } = *report.call;
+    let (server, config) = (report.server, report.config);
     report.field("redis_version", REDIS_VERSION);
     report.field("tessera_version", env!("CARGO_PKG_VERSION"));
     // As in a Redis that is built outside its repository.
     report.field("redis_git_sha1", "00000000");
     report.field("redis_git_dirty", 0);
-    report.field("redis_mode", report.call.config.mode());
+    report.field("redis_mode", report.config.mode());
     if let Ok(system) = uname() {
         let parts = [system.sysname(), system.release(), system.machine()];
         report.field("os", parts.map(|part| part.to_string_lossy()).join(" "));
@@ -31,8 +31,8 @@ pub(super) fn section(report: &mut Report) {
     report.field("run_id", &server.run_id);
     let port = Some(config.port).filter(|port| *port != 0);
     report.field("tcp_port", port.unwrap_or(config.transport.tls_port));
-    report.field("server_time_usec", report.call.micros);
-    let uptime = (report.call.now() - server.started_at).max(0) / 1000;
+    report.field("server_time_usec", report.micros);
+    let uptime = (report.now() - server.started_at).max(0) / 1000;
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / (24 * 3600));
     report.field("hz", config.hz);

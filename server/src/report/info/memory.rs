@@ -2,13 +2,13 @@
 
 use nix::sys::sysinfo::sysinfo;
 
-use super::{Call, Report, percent};
+use super::{Report, percent};
 use crate::order::BASE_MEMORY;
 use crate::report::Memory;
 
 pub(super) fn section(report: &mut Report) {
-    let Call { server, config, .. } = *report.call;
-    let memory = Memory::with_readings(server, report.shards);
+    let (server, config) = (report.server, report.config);
+    let memory = Memory::read(server, report.shards);
     let dataset: usize = report.shards.iter().map(|shard| shard.usage.dataset).sum();
     let (used, scripts) = (memory.used(), memory.scripts);
     let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;

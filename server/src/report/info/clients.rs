@@ -3,8 +3,8 @@
 use super::Report;
 
 pub(super) fn section(report: &mut Report) {
-    let clients = report.call.server.clients.all();
-    let (diagnosis, now) = (report.call.server.diagnosis, report.call.now());
+    let clients = report.server.clients.all();
+    let (diagnosis, now) = (report.server.diagnosis, report.now());
     let (mut input, mut output) = (
         diagnosis.largest_input.get(now),
         diagnosis.largest_output.get(now),
@@ -24,7 +24,7 @@ pub(super) fn section(report: &mut Report) {
     }
     report.field("connected_clients", clients.len() - replicas);
     report.field("cluster_connections", 0);
-    report.field("maxclients", report.call.config.maxclients);
+    report.field("maxclients", report.config.maxclients);
     report.field("client_recent_max_input_buffer", input);
     report.field("client_recent_max_output_buffer", output);
     report.field("blocked_clients", blocked);

@@ -4,7 +4,7 @@ use super::{Report, percent};
 use crate::diagnosis::{Counter, clock};
 
 pub(super) fn section(report: &mut Report) {
-    let rate = |counter| report.call.server.diagnosis.counters.rate(counter);
+    let rate = |counter| report.server.diagnosis.counters.rate(counter);
     let kilobytes = |counter| format!("{:.2}", rate(counter) / 1024.0);
     let ops = rate(Counter::Commands) as u64;
     let rates = [
@@ -15,13 +15,7 @@ pub(super) fn section(report: &mut Report) {
     ]
     .map(|(name, counter)| (name, kilobytes(counter)));
     // As in Redis, this INFO is not among them yet.
-    let commands = (report
-        .call
-        .server
-        .diagnosis
-        .counters
-        .total(Counter::Commands))
-    .saturating_sub(1);
+    let commands = (report.server.diagnosis.counters.total(Counter::Commands)).saturating_sub(1);
     report.total("total_connections_received", Counter::ConnectionsReceived);
     report.field("total_commands_processed", commands);
     report.field("instantaneous_ops_per_sec", ops);
@@ -43,7 +37,7 @@ pub(super) fn section(report: &mut Report) {
     report.sum("evicted_keys", |shard| shard.stats.evicted_keys);
     report.total("evicted_clients", Counter::EvictedClients);
     report.total("evicted_scripts", Counter::EvictedScripts);
-    let over_limit = report.call.server.diagnosis.over_limit.get();
+    let over_limit = report.server.diagnosis.over_limit.get();
     report.field("total_eviction_exceeded_time", over_limit.total);
     report.field("current_eviction_exceeded_time", over_limit.current);
     report.sum("keyspace_hits", |shard| shard.stats.keyspace_hits);
@@ -55,7 +49,10 @@ pub(super) fn section(report: &mut Report) {
     report.sum("tracking_total_items", |shard| shard.tracking.items);
     report.field(
         "tracking_total_prefixes",
-        report.shards[0].tracking.prefixes,
+        report
+            .shards
+            .first()
+            .map_or(0, |shard| shard.tracking.prefixes),
     );
     report.zeros(&["latest_fork_usec", "total_forks", "migrate_cached_sockets"]);
     report.sum("slave_expires_tracked_keys", |shard| shard.local_deadlines);
@@ -68,7 +65,7 @@ pub(super) fn section(report: &mut Report) {
     report.total("total_reads_processed", Counter::Reads);
     report.total("total_writes_processed", Counter::Writes);
     for (name, counter) in [("reads", Counter::Reads), ("writes", Counter::Writes)] {
-        let total = report.call.server.diagnosis.counters.total(counter);
+        let total = report.server.diagnosis.counters.total(counter);
         let threaded = if report.shards.len() > 1 { total } else { 0 };
         report.field(&format!("io_threaded_{name}_processed"), threaded);
     }
@@ -89,10 +86,7 @@ pub(super) fn section(report: &mut Report) {
     report.total("acl_access_denied_tls_cert", Counter::DeniedCertificates);
     report.total("tessera_scripts_on_declared_keys", Counter::ConfinedScripts);
     report.total("tessera_scripts_on_all_shards", Counter::UnconfinedScripts);
-    report.field(
-        "tessera_active_cores",
-        report.call.server.clients.active.count(),
-    );
+    report.field("tessera_active_cores", report.server.clients.active.count());
     report.total("tessera_spreads", Counter::Spreads);
     report.total("tessera_gathers", Counter::Gathers);
     report.total("tessera_moved_connections", Counter::MovedConnections);
@@ -115,12 +109,7 @@ fn expiry(report: &mut Report) {
     report.sum("expired_time_cap_reached_count", |shard| {
         shard.stats.unfinished_sweeps
     });
-    let ticks = report
-        .call
-        .server
-        .diagnosis
-        .counters
-        .total(Counter::ExpiryTicks);
+    let ticks = report.server.diagnosis.counters.total(Counter::ExpiryTicks);
     report.field(
         "expire_cycle_cpu_milliseconds",
         clock::duration(ticks).as_millis(),
@@ -136,14 +125,14 @@ fn defragmentation(report: &mut Report) {
     report.sum("active_defrag_key_misses", |shard| {
         shard.stats.defragmented_keys[0]
     });
-    let fragmented = report.call.server.diagnosis.fragmented.get();
+    let fragmented = report.server.diagnosis.fragmented.get();
     report.field("total_active_defrag_time", fragmented.total);
     report.field("current_active_defrag_time", fragmented.current);
 }
 
 /// Redis's event loop is the turns of all cores together.
 fn turns(report: &mut Report) {
-    let diagnosis = report.call.server.diagnosis;
+    let diagnosis = report.server.diagnosis;
     let (counters, micros) = (&diagnosis.counters, |ticks| {
         clock::duration(ticks).as_micros()
     });

@@ -1,4 +1,4 @@
-//! INFO commandstats, errorstats, latencystats and shards.
+//! INFO commandstats, errorstats, latencystats, hotkeys and shards.
 
 use super::Report;
 use crate::config::diagnosis::Percentile;
@@ -8,7 +8,7 @@ fn millis(micros: u64) -> String {
 }
 
 pub(super) fn commands(report: &mut Report) {
-    let diagnosis = &report.call.server.diagnosis;
+    let diagnosis = &report.server.diagnosis;
     for (entry, totals) in diagnosis.commands.totals() {
         let (calls, time) = (totals.calls, totals.time());
         let mut line = format!(
@@ -31,7 +31,7 @@ pub(super) fn commands(report: &mut Report) {
 }
 
 pub(super) fn errors(report: &mut Report) {
-    let counts = report.call.server.diagnosis.errors.by_code();
+    let counts = report.server.diagnosis.errors.by_code();
     for (code, count) in counts {
         let code = code.replace(['#', ':', '\r', '\n'], "_");
         report.field(&format!("errorstat_{code}"), format!("count={count}"));
@@ -39,12 +39,12 @@ pub(super) fn errors(report: &mut Report) {
 }
 
 pub(super) fn latencies(report: &mut Report) {
-    let settings = &report.call.config.diagnosis;
+    let settings = &report.config.diagnosis;
     let percentiles = &settings.latency_tracking_info_percentiles;
     if !settings.latency_tracking || percentiles.is_empty() {
         return;
     }
-    for (entry, totals) in report.call.server.diagnosis.commands.totals() {
+    for (entry, totals) in report.server.diagnosis.commands.totals() {
         let Some(histogram) = totals.histogram() else {
             continue;
         };
@@ -60,7 +60,7 @@ pub(super) fn latencies(report: &mut Report) {
 
 /// The fields of INFO stats that concern errors and slow commands.
 pub(super) fn totals(report: &mut Report) {
-    let diagnosis = &report.call.server.diagnosis;
+    let diagnosis = &report.server.diagnosis;
     let (errors, slow) = (diagnosis.errors.total(), diagnosis.slowlog.lock().sums);
     report.field("total_error_replies", errors);
     report.field("slowlog_commands_count", slow.count);
@@ -68,8 +68,15 @@ pub(super) fn totals(report: &mut Report) {
     report.field("slowlog_commands_time_ms_sum", millis(slow.total));
 }
 
+pub(super) fn hot_keys(report: &mut Report) {
+    if let Some((is_active, cost)) = report.server.diagnosis.hot_keys.state() {
+        report.field("hotkeys-tracking-active", u8::from(is_active));
+        report.field("hotkeys-cmd-cpu-time", cost.as_millis());
+    }
+}
+
 pub(super) fn shards(report: &mut Report) {
-    let loads = report.call.server.order.loads();
+    let loads = report.server.order.loads();
     for (load, reading) in loads.iter().zip(report.shards) {
         let line = format!(
             "keys={},memory={},commands={},usec={},queue_depth={},queue_depth_peak={},\

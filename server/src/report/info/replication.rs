@@ -3,12 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use tessera_protocol::Reply;
-use tessera_shard::Db;
-
 use super::Report;
 use crate::client::Conditions;
-use crate::commands::Call;
 use crate::config::replication::HostPort;
 use crate::replication::{FailoverState, History, LinkStatus, Phase};
 
@@ -17,7 +13,7 @@ fn seconds_since(then: Option<Instant>) -> i64 {
 }
 
 pub(super) fn section(report: &mut Report) {
-    let replication = &report.call.server.replication;
+    let replication = &report.server.replication;
     let (primary, failover) = (replication.primary(), replication.failover_state());
     replication.read(|state| {
         report.field("role", primary.as_ref().map_or("master", |_| "slave"));
@@ -47,26 +43,8 @@ pub(super) fn section(report: &mut Report) {
     });
 }
 
-/// Holds a report back until the stream has the writes before it, and gives it that offset. A client
-/// compares a replica's with it, to know that its own writes are there.
-pub(super) fn reply_with_offset(call: &mut Call, db: &Db, mut text: String, reply: &mut Reply) {
-    const FIELD: &str = "\r\nmaster_repl_offset:";
-    let start = text.find(FIELD).map(|at| at + FIELD.len());
-    let Some((start, promise)) = start.and_then(|start| Some((start, call.promise(db)?))) else {
-        return reply.verbatim(text);
-    };
-    call.server.replication.with_offset(move |offset| {
-        let len = text[start..].bytes().take_while(u8::is_ascii_digit).count();
-        text.replace_range(start..start + len, &offset.to_string());
-        promise.keep(|reply| {
-            reply.verbatim(text);
-            Ok(())
-        });
-    });
-}
-
 fn link(report: &mut Report, (host, port): HostPort, status: LinkStatus, offset: u64) {
-    let (server, settings) = (report.call.server, &report.call.config.replication);
+    let (server, settings) = (report.server, &report.config.replication);
     let (is_up, is_syncing) = (
         status.phase == Phase::Connected,
         status.phase == Phase::Sync,
@@ -127,7 +105,7 @@ fn history(report: &mut Report, history: &History) {
     report.field("repl_backlog_active", is_active);
     report.field(
         "repl_backlog_size",
-        report.call.config.replication.backlog_size.0,
+        report.config.replication.backlog_size.0,
     );
     report.field(
         "repl_backlog_first_byte_offset",

@@ -2,27 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use tessera_shard::Census;
+use tessera_shard::{Census, Millis, Reading};
 
 use super::Report;
 
-pub(super) fn section(report: &mut Report) {
+/// The databases that have keys.
+pub(crate) fn databases(shards: &[&Reading]) -> BTreeMap<u16, Census> {
     let mut databases = BTreeMap::<u16, Census>::new();
-    for &(number, census) in report.shards.iter().flat_map(|shard| &shard.databases) {
+    for &(number, census) in shards.iter().flat_map(|shard| &shard.databases) {
         let total = databases.entry(number).or_default();
         total.keys += census.keys;
         total.with_deadline += census.with_deadline;
         total.with_inner_deadlines += census.with_inner_deadlines;
         total.deadline_sum += census.deadline_sum;
     }
-    for (number, census) in databases {
+    databases
+}
+
+/// In milliseconds, of the keys that have a deadline.
+pub(crate) fn mean_ttl(census: &Census, now: Millis) -> i128 {
+    let mean_deadline = census.deadline_sum / census.with_deadline.max(1) as i128;
+    (mean_deadline - i128::from(now)).max(0)
+}
+
+pub(super) fn section(report: &mut Report) {
+    for (number, census) in databases(report.shards) {
         let (keys, expires, inner) = (
             census.keys,
             census.with_deadline,
             census.with_inner_deadlines,
         );
-        let mean_deadline = census.deadline_sum / expires.max(1) as i128;
-        let mean_ttl = (mean_deadline - i128::from(report.call.now())).max(0);
+        let mean_ttl = mean_ttl(&census, report.now());
         let line = format!("keys={keys},expires={expires},avg_ttl={mean_ttl},subexpiry={inner}");
         report.field(&format!("db{number}"), line);
     }

@@ -7,7 +7,7 @@ const MAX_LISTED: usize = 1000;
 
 /// Every name here is one that the server has checked, so none needs quoting.
 pub(super) fn section(report: &mut Report) {
-    let unproven = report.call.server.scripts.unproven();
+    let unproven = report.server.scripts.unproven();
     report.field("unproven_scripts", unproven.len());
     for code in unproven.iter().take(MAX_LISTED) {
         let flaw = &code.flaw;
