@@ -45,6 +45,8 @@ pub use command::{
 };
 pub use commands::families;
 pub use commands::search::{IndexAccess, index_warning};
+pub use commands::time_series::cluster::{KeyCheck, SeriesShare};
+pub use commands::time_series::partners_by_label;
 pub use db::{Caller, Context, Db, Outcome};
 pub use effects::{Effect, Effects, Readers, Words};
 use event::Event;

@@ -174,8 +174,19 @@ impl User {
             );
         }
         let keys = db.keys_by_label(database, args);
+        self.check_found(entry, args, &keys)
+    }
+
+    /// Checks the keys that a query by label has found.
+    pub(crate) fn check_found(
+        &self,
+        entry: &Entry,
+        args: Args,
+        keys: &[impl AsRef<[u8]>],
+    ) -> CommandResult {
         let is_enough = |selector: &Selector| {
-            selector.allows_command(entry, args) && keys.iter().all(|key| selector.reads_key(key))
+            selector.allows_command(entry, args)
+                && keys.iter().all(|key| selector.reads_key(key.as_ref()))
         };
         (self.selectors.iter().any(is_enough).then_some(())).ok_or(CommandError::Message(
             "NOPERM No permissions to access a key that matches the filter",

@@ -289,7 +289,7 @@ impl Router<'_> {
             // A WAIT that can block finds its place in the journal without the shards.
             Reach::All if op.scope == Scope::Session && command.flags.contains(Flags::BLOCKING) => {
             }
-            Reach::All if op.is_surveyed || op.spans_cluster => {}
+            Reach::All | Reach::Gather(_) if op.is_surveyed || op.spans_cluster => {}
             Reach::All
                 if !self.input.script(op).is_some_and(|script| {
                     !self.has_outdated_calls && script.is_confined(op.claim)

@@ -322,7 +322,7 @@ def test_transactions_and_scripts_need_all_slots(lab: Lab) -> None:
             steps = [call(connection, *words(it)) for it in ("MULTI", request, "EXEC")]
             script = call(connection, "EVAL", "return redis.call(unpack(ARGV))", 0, *words(request))
             for reply in steps[2][0], script:
-                assert str(reply).startswith("-ERR This search command needs") == (node is part)
+                assert str(reply).startswith("-ERR This command needs") == (node is part)
 
 
 def test_rights_and_tls(lab: Lab, tmp_path: Path) -> None:
@@ -350,6 +350,51 @@ def test_rights_and_tls(lab: Lab, tmp_path: Path) -> None:
     assert f"{ports[1]} refuses this node: NOPERM" in str(keys(first))
 
 
+BY_LABEL = [
+    "TS.QUERYINDEX kind=a",
+    "TS.MGET LATEST WITHLABELS FILTER kind=(a,b)",
+    "TS.MRANGE - + SELECTED_LABELS room AGGREGATION min,max 2 FILTER kind=a",
+    "TS.MREVRANGE - + COUNT 3 FILTER kind!=a room=(0,1) GROUPBY room REDUCE avg",
+    "TS.MRANGE - + FILTER kind=none",
+    "TS.MGET WITHLABELS kind=a",
+]
+
+
+def series() -> Iterator[Words]:
+    for number, key in enumerate(names(20, "s") + names(6, "{b}")):
+        yield ("TS.CREATE", key, "LABELS", "kind", "ab"[number % 2], "room", number % 3)
+        yield from (("TS.ADD", key, time, number / (time + 1)) for time in range(number % 7))
+
+
+def test_queries_by_label_cover_the_cluster_also_while_a_slot_moves(lab: Lab, port: int) -> None:
+    source, target = nodes = join(lab.nodes(2, *QUICK))
+    for client in redis.Redis(port=port), cluster_client(source):
+        load(client, series())
+
+    def answers(port: int) -> list[object]:
+        connections = [redis.Connection(port=port, protocol=it) for it in (2, 3)]
+        return [call(it, *words(query)) for it in connections for query in BY_LABEL]
+
+    expected = answers(port)
+    assert len(expected[0]) == 13
+    assert answers(source.port) == answers(target.port) == expected
+    set_slot(target, "IMPORTING", source)
+    set_slot(source, "MIGRATING", target)
+    migrate(source, target, "KEYS", "{b}0", "{b}1")
+    migrate(source, target, "COPY", "KEYS", "{b}2")
+    for node in nodes:
+        eventually(lambda it=node: answers(it.port) == expected)
+
+    app, other = source.connect(), next(it for it in names(20, "s") if key_slot(it.encode()) > 8191)
+    steps = [call(app, *words(it)) for it in ("MULTI", BY_LABEL[0], "EXEC")]
+    assert str(steps[2][0]).startswith("-ERR This command needs other nodes")
+    assert target.call("TS.ALTER", other, "LABELS", "kind", "secret") == "OK"
+    assert source.call(*words("ACL SETUSER app on nopass +@read"), "~{b}*") == "OK"
+    assert call(app, "AUTH", "app", "") == "OK"
+    assert call(app, "TS.QUERYINDEX", "kind=none") == []
+    assert call(app, "TS.QUERYINDEX", "kind=secret").startswith("-NOPERM")
+
+
 def test_damaged_requests_between_nodes_are_refused(lab: Lab) -> None:
     [node] = started(lab, 1)
     rng, connection = random.Random(1), node.connect()
@@ -357,6 +402,7 @@ def test_damaged_requests_between_nodes_are_refused(lab: Lab) -> None:
         noise = bytes(rng.choices([0, 1, 2, 3, 127, 255], k=rng.randrange(40)))
         assert call(connection, "CLUSTER", "SEARCH", 1, noise, "ft.search", "i", "*")[0] == "-"
         assert call(connection, "CLUSTER", "INDEXES", 1, "FIGURES", "i", noise)[0] == "-"
+        assert call(connection, "CLUSTER", "SERIES", 1, b"\x7f" + noise, "ts.mget", "x")[0] == "-"
         call(connection, "CLUSTER", "DEFINE", 1, noise)
     assert "same release" in node.call("CLUSTER", "INDEXES", 2, "SURVEY")
     assert keys(node) == names(60)

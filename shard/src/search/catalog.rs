@@ -103,7 +103,8 @@ impl Db<'_> {
 
     pub(crate) fn create_index(&mut self, definition: Definition, scans: bool) -> CommandResult {
         let schema = Arc::new(Schema::new(definition, HOST)?);
-        let (activity, mut id) = (Arc::new(Activity::new(self.now())), 0);
+        let other = self.indexes().iter().next().map(|it| &*it.activity);
+        let (activity, mut id) = (Arc::new(Activity::new(self.now(), other)), 0);
         for shard in self.shards.iter_mut() {
             let partition = Partition::new(schema.clone(), shard.number, shard.rng.u64(..));
             let indexes = &mut shard.observers.indexes;

@@ -170,7 +170,7 @@ impl Index {
         };
         let mut spent = 0;
         while spent < STEP {
-            let is_wanted = |it: Entry| self.takes(it) && self.schema().definition.covers(it.key());
+            let is_wanted = |it: Entry| self.takes(it) && self.schema().covers(it.key());
             if let Some(key) = backfill.keys.pop() {
                 spent += self.add_existing(keys, &key);
             } else if let Some(cost) = backfill.scan(keys, is_wanted) {
@@ -194,7 +194,7 @@ impl Index {
         for entry in table.into_iter().flat_map(|table| table.entries()) {
             let (key, schema) = (entry.key(), self.schema());
             if self.takes(entry)
-                && schema.definition.covers(key)
+                && schema.covers(key)
                 && Live::at(entry, keys.now).is_some_and(|(live, _)| schema.accepts(key, &live))
             {
                 all.push((Partition::order_of_unwritten(key), key.into()));

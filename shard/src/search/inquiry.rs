@@ -17,6 +17,9 @@ use super::IndexId;
 use super::cluster::Member;
 use crate::{Args, CommandError, CommandResult, Context, Db, Shard, ShardSet};
 
+/// No further cursor opens while the open ones hold more, or more than an eighth of `maxmemory`.
+const MAX_CURSOR_BYTES: usize = 4 << 30;
+
 /// Who waits for an inquiry's reply.
 #[derive(Clone, Copy, Default)]
 pub struct Asker {
@@ -138,6 +141,10 @@ pub(super) fn asking(db: &mut Db, id: IndexId, is_resp3: bool, home: usize) -> A
         activity: index.activity.clone(),
         settings: db.settings().search.clone(),
         dictionaries: db.indexes().dictionaries.clone(),
+        cursor_room: match db.settings().maxmemory {
+            0 => MAX_CURSOR_BYTES,
+            limit => (limit / 8).min(MAX_CURSOR_BYTES),
+        },
         is_resp3,
         shards: db.total,
         home,

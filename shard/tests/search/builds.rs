@@ -1,4 +1,4 @@
-//! Many indexes that are built at once.
+//! Indexing the keys that are there.
 
 use super::*;
 
@@ -32,4 +32,18 @@ fn many_indexes_share_one_walk_over_the_keys() {
     assert!((0..INDEXES / 2).any(|_| !step(node)));
     assert!((0..INDEXES).all(|index| has_all(node, index, "@t:{x}")));
     assert!(has_all(node, 100, "@u:{y}"));
+}
+
+#[test]
+fn a_build_finds_the_keys_of_prefixes_that_overlap() {
+    let node = &mut Node::new(1, &Settings::default(), 0, Expiring::Delete);
+    for key in ["a", "ab", "abz", "ac", "b", "bb", "bbb", "bc", "c", "d"] {
+        run(node, &words(&format!("HSET {key} t x")));
+    }
+    run(
+        node,
+        &words("FT.CREATE i PREFIX 5 d bb abc a ab SCHEMA t TAG"),
+    );
+    let reply = node.ask(&words("FT.SEARCH i * LIMIT 0 0"));
+    assert_eq!(reply, Frame::Array(vec![Frame::Integer(7)]));
 }

@@ -2,6 +2,7 @@
 //! between its rounds. `TESSERA_SEED` chooses other seeds, and `TESSERA_ROUNDS` more of them.
 
 mod builds;
+mod cursors;
 mod graph;
 mod model;
 mod rounds;

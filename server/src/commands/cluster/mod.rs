@@ -101,6 +101,10 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     Command::new("cluster|search", -6, Action::Data(tessera_shard::answer_query))
         .flags(&[F::ADMIN, F::NOSCRIPT]).rule(Rules::INQUIRES).rule(Rules::NEEDS_TENURE).reach(Reach::All)
         .doc("format header command index [argument ...]", "Gives this node's share of a query. The node that a client asks sends it."),
+    Command::new("cluster|series", -6, Action::Data(tessera_shard::gather::<tessera_shard::SeriesShare>))
+        .flags(&[F::ADMIN, F::NOSCRIPT]).rule(Rules::NEEDS_TENURE).reach(Reach::gather::<tessera_shard::SeriesShare>())
+        .partners(tessera_shard::partners_by_label)
+        .doc("format arriving command argument [argument ...]", "Gives this node's share of a query by label. The node that a client asks sends it."),
     Command::new("cluster|indexes", -4, Action::Data(tessera_shard::answer_about_indexes))
         .flags(&[F::ADMIN, F::NOSCRIPT]).rule(Rules::NEEDS_TENURE).reach(Reach::AllIf(tessera_shard::needs_all_shards))
         .doc("format <SURVEY | CATALOG | FIGURES index digest>", "Tells of this node's search indexes. Other nodes send it."),

@@ -1,20 +1,27 @@
-//! Search commands that need other nodes, and what those then get.
+//! Searches and queries by label that need other nodes, and what those then get.
 
 use tessera_protocol::{Protocol, Reply};
-use tessera_shard::{Args, ClusterCommand, CommandResult, Db};
+use tessera_shard::{Args, ClusterCommand, CommandResult, Db, OwnedArgs, Rules};
 
 use crate::command::registry;
 use crate::commands::Call;
 
 /// Stands in for the handler of a command that has `Rules::SPANS_CLUSTER`.
 pub(in crate::commands) fn ask_cluster(call: &mut Call, db: &mut Db, args: Args) -> CommandResult {
-    let is_restricted = (call.session.login.restricted_user())
-        .is_some_and(|it| it.limits_matches(call.entry, args));
-    let (name, is_resp3) = (
-        call.entry.command.name,
-        call.session.protocol == Protocol::Resp3,
-    );
-    let command = ClusterCommand::new(db, (name, args), is_resp3, is_restricted)?;
+    let (entry, request) = (call.entry, (call.entry.command.name, args));
+    let user = (call.session.login.restricted_user()).filter(|it| it.limits_matches(entry, args));
+    let command = if entry.has(Rules::READS_BY_LABEL) {
+        let checker = user.map(|user| (user.clone(), OwnedArgs::from_iter(args)));
+        let check = move |keys: &[&[u8]]| {
+            checker.map_or(Ok(()), |(user, args)| {
+                user.check_found(entry, args.args(), keys)
+            })
+        };
+        ClusterCommand::by_label(request, Box::new(check))
+    } else {
+        let is_resp3 = call.session.protocol == Protocol::Resp3;
+        ClusterCommand::new(db, request, is_resp3, user.is_some())?
+    };
     let promise = call.promise(db).expect("it is in no transaction");
     call.server.cluster.search.submit(command, promise);
     Ok(())

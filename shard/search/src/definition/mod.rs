@@ -127,11 +127,6 @@ impl Definition {
             .find(|(_, field)| field.name == name)
     }
 
-    /// Whether a key begins with one of the prefixes.
-    pub fn covers(&self, key: &[u8]) -> bool {
-        self.prefixes.iter().any(|prefix| key.starts_with(prefix))
-    }
-
     /// The indexed TEXT fields that pass a test.
     pub fn text_fields(&self, test: impl Fn(&Field) -> bool) -> FieldMask {
         let passing = self.fields.iter().filter(|field| test(field));

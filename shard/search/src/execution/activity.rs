@@ -1,8 +1,8 @@
 //! What all shards share of an index's use: its cursors, and when and how it has been queried.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use tessera_protocol::Reply;
@@ -13,11 +13,21 @@ use crate::content::Millis;
 use crate::definition::{Definition, Statistics};
 use crate::pipeline::{CursorCommand, Rows, too_many_cursors};
 use crate::request::{CursorOptions, Options};
+use crate::words::Code;
 
 struct Cursor {
     rows: Rows,
     options: CursorOptions,
     last_read: Millis,
+    /// What its rows took at first, which counts in `all_bytes` until it is closed.
+    bytes: usize,
+    all_bytes: Arc<AtomicUsize>,
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.all_bytes.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -27,6 +37,8 @@ pub struct Activity {
     queries: AtomicU64,
     dialects: [AtomicBool; 4],
     cursors: Mutex<HashMap<u64, Cursor>>,
+    /// What the cursors of all indexes take.
+    cursor_bytes: Arc<AtomicUsize>,
 }
 
 impl Cursor {
@@ -37,9 +49,11 @@ impl Cursor {
 }
 
 impl Activity {
-    pub fn new(now: Millis) -> Self {
+    /// `other` is that of any other index, if there is one.
+    pub fn new(now: Millis, other: Option<&Self>) -> Self {
         Self {
             last_use: now.into(),
+            cursor_bytes: other.map_or_else(Arc::default, |it| it.cursor_bytes.clone()),
             ..Self::default()
         }
     }
@@ -117,7 +131,23 @@ impl Asking {
         if self.activity.cursor_count() >= limit {
             return Err(too_many_cursors(limit));
         }
+        // A cursor that ends with its first page keeps nothing.
+        let (all_bytes, stays_open) = (
+            self.activity.cursor_bytes.clone(),
+            rows.len() >= options.count,
+        );
+        if stays_open && all_bytes.load(Relaxed) > self.cursor_room {
+            let text = format!(
+                "The open cursors hold more than {} bytes; read or delete some",
+                self.cursor_room
+            );
+            return Err(Code::LimitOver.error(text));
+        }
+        let bytes = if stays_open { rows.memory() } else { 0 };
+        all_bytes.fetch_add(bytes, Relaxed);
         let cursor = Cursor {
+            bytes,
+            all_bytes,
             rows,
             options,
             last_read: self.now,

@@ -66,6 +66,8 @@ pub struct Asking {
     pub activity: Arc<Activity>,
     pub settings: SearchSettings,
     pub dictionaries: Dictionaries,
+    /// No cursor is opened while the others hold more bytes.
+    pub cursor_room: usize,
     pub is_resp3: bool,
     pub shards: usize,
     /// The shard that does what any could.

@@ -16,7 +16,7 @@ use super::matching::{Documents, Matcher};
 use super::retrieval::Retrieval;
 use super::{Rounds, Workload};
 use crate::Result;
-use crate::definition::{FieldKind, Hnsw};
+use crate::definition::{FieldKind, Hnsw, KeyType};
 use crate::index::bitmap::Bitmap;
 use crate::index::schema::space_of;
 use crate::index::vectors::Labels;
@@ -251,7 +251,7 @@ impl Search {
             Reach::Nearest(k) => k,
             Reach::Within(_) => usize::MAX,
         };
-        let count = wanted;
+        let (count, is_hash) = (wanted, view.schema.definition.key_type == KeyType::Hash);
         loop {
             let limits = Limits {
                 accept: Some(&mut accept),
@@ -267,11 +267,11 @@ impl Search {
             if !found.is_complete {
                 return Err(timed_out());
             }
-            // A document may have several vectors.
+            // A JSON document may have several vectors. Its number may since have gone to another.
             let mut seen = HashSet::default();
             let of_new_document = |&Neighbour { node, distance }: &Neighbour| {
                 let labels = labels(node)?;
-                (seen.insert((labels.shard(), labels.document()))).then_some((
+                (is_hash || seen.insert(labels.holder())).then_some((
                     labels.shard(),
                     node,
                     distance,

@@ -49,6 +49,8 @@ impl Checks for Host {
 pub struct Schema {
     pub definition: Definition,
     host: Host,
+    /// The places of the definition's prefixes, in their order, without those that begin with another.
+    prefixes: Vec<usize>,
     /// It changes when documents may have to be indexed again.
     pub(super) revision: u64,
     /// These two are by field number. All shards share one graph.
@@ -126,7 +128,14 @@ impl Schema {
             let properties = filter.properties().iter().map(|it| property(it)).collect();
             (filter, properties)
         });
+        let (all, mut prefixes) = (
+            &definition.prefixes,
+            Vec::from_iter(0..definition.prefixes.len()),
+        );
+        prefixes.sort_unstable_by_key(|at| &all[*at]);
+        prefixes.dedup_by(|next, first| all[*next].starts_with(&all[*first]));
         Ok(Self {
+            prefixes,
             graphs: graphs.iter().cloned().chain(new_graphs).collect(),
             language: optional(&definition.language_field),
             score: optional(&definition.score_field),
@@ -142,6 +151,13 @@ impl Schema {
     /// Of a hash's field or a JSON path that a query names.
     pub(crate) fn source(&self, path: &[u8]) -> Source {
         source(self.definition.key_type, self.host, path)
+    }
+
+    /// Whether a key begins with one of the prefixes.
+    pub fn covers(&self, key: &[u8]) -> bool {
+        let all = &self.definition.prefixes;
+        let earlier = &self.prefixes[..self.prefixes.partition_point(|at| *all[*at] <= *key)];
+        earlier.last().is_some_and(|at| key.starts_with(&all[*at]))
     }
 
     /// Whether a key of its type and prefixes would be indexed.

@@ -48,6 +48,12 @@ impl Labels {
         self.0[1] as DocumentId
     }
 
+    /// The same for all vectors of one document.
+    #[inline]
+    pub(crate) fn holder(self) -> (u64, DocumentId) {
+        (self.0[0], self.document())
+    }
+
     /// `view` is of its own shard.
     #[inline]
     pub(crate) fn is_visible(self, view: Epoch) -> bool {

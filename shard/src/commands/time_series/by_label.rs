@@ -4,8 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tessera_protocol::{Reply, parse_double};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tessera_protocol::Reply;
 
+use super::filters::{Shown, parse_filters, split_at, take_selected};
 use super::range::{check_filled, parse_query, view};
 use super::{after, ensure, replies};
 use crate::types::time_series::Sample;
@@ -14,234 +17,177 @@ use crate::types::time_series::labels::{Filter, Labels};
 use crate::types::time_series::query::{Query, Rows, View};
 use crate::{Args, CommandError, CommandResult, Db, Gather, OwnedArgs};
 
-const MAX_SELECTED: usize = 50;
 /// About what a number takes in a reply.
 const NUMBER_BYTES: usize = 8;
 
-/// `label=value`, `label=(value,...)` or `label=`, or one of those with `!=`.
-fn parse_filter(text: &[u8]) -> Option<Filter<'_>> {
-    let is_negated = memchr::memmem::find(text, b"!=").is_some();
-    let is_mark = |byte: &u8| *byte == b'=' || is_negated && *byte == b'!';
-    let trimmed = |text: &[u8]| text.iter().take_while(|byte| is_mark(byte)).count();
-    text.contains(&b'=').then_some(())?;
-    let text = &text[trimmed(text)..];
-    let name = text.split(is_mark).next().filter(|name| !name.is_empty())?;
-    let values = match &text[name.len() + trimmed(&text[name.len()..])..] {
-        [] => None,
-        b"()" => Some(Vec::new()),
-        [b'(', list @ ..] => {
-            let mut values = Vec::from_iter(list.strip_suffix(b")")?.split(|byte| *byte == b','));
-            values.sort_unstable();
-            values.dedup();
-            Some((!values[0].is_empty()).then_some(values)?)
-        }
-        value => Some(value.split(is_mark).take(1).collect()),
-    };
-    Some(Filter {
-        name,
-        is_required: values.is_some() != is_negated,
-        values,
-    })
-}
+/// A request of one of these commands.
+pub(super) trait ByLabel: Sized + Send + 'static {
+    /// What it reads of each series.
+    type Contents: Serialize + DeserializeOwned + Send;
 
-fn parse_filters(args: Args) -> CommandResult<Vec<Filter>> {
-    let filters: Option<Vec<_>> = args.map(parse_filter).collect();
-    let filters = filters.ok_or(CommandError::Message("ERR TSDB: failed parsing labels"))?;
-    let has_matcher = filters.iter().any(|it| it.required_values().is_some());
-    ensure(has_matcher, "ERR TSDB: please provide at least one matcher").map(|()| filters)
-}
+    fn parse(args: Args<'_>) -> CommandResult<(Self, Selection<'_>)>;
 
-/// The arguments before and after the first occurrence of a word.
-fn split_at<'a>(mut args: Args<'a>, word: &str) -> Option<(Args<'a>, Args<'a>)> {
-    let rest = after(args, word)?;
-    Some((args.split_off(args.len() - rest.len() - 1)?, rest))
-}
+    /// `filled` is as for `Query::run`.
+    fn read(&self, view: View, filled: &mut usize) -> Self::Contents;
 
-impl Db<'_> {
-    /// The keys that any of these commands would read, given its arguments.
-    pub fn keys_by_label(&self, database: u16, args: Args) -> Vec<Arc<[u8]>> {
-        let rest = after(args, "FILTER").unwrap_or(args);
-        let filters = split_at(rest, "GROUPBY").map_or(rest, |(filters, _)| filters);
-        let found = self.series_matching(database, &parse_filters(filters).unwrap_or_default());
-        found.into_iter().map(|(key, _)| key).collect()
-    }
-}
-
-/// The labels that a reply shows.
-enum Shown {
-    None,
-    All,
-    Selected(OwnedArgs),
-}
-
-/// Whether a list of labels ends here. A word that lacks its option's arguments is a label.
-fn begins_option(mut args: Args) -> bool {
-    let is_number = |text: Option<&[u8]>| text.and_then(parse_double).is_some();
-    let mut is_any = |words: &[&str]| words.iter().any(|word| args.keyword(word));
-    if is_any(&["COUNT", "FILTER_BY_TS", "FILTER_BY_VALUE"]) {
-        is_number(args.next())
-    } else if is_any(&["ALIGN"]) {
-        is_any(&["start", "end", "-", "+"]) || is_number(args.next())
-    } else if is_any(&["AGGREGATION"]) {
-        is_number(args.get(1))
-    } else if is_any(&["GROUPBY"]) {
-        args.next().is_some() && args.keyword("REDUCE")
-    } else {
-        is_any(&["LATEST", "WITHLABELS"])
-    }
-}
-
-/// The names of SELECTED_LABELS, and the options without them.
-fn take_selected(options: Args) -> Option<(Args, OwnedArgs)> {
-    let mut rest = after(options, "SELECTED_LABELS")?;
-    let (before, mut list) = (options.take(options.len() - rest.len()), rest);
-    while !rest.is_empty() && !begins_option(rest) {
-        rest.next();
-    }
-    let names = list.split_off(list.len() - rest.len())?;
-    Some((names, before.chain(rest).collect()))
-}
-
-impl Shown {
-    fn parse(options: Args, selected: Option<Args>) -> CommandResult<Self> {
-        let shows_all = after(options, "WITHLABELS").is_some();
-        let Some(names) = selected else {
-            return Ok(if shows_all { Self::All } else { Self::None });
-        };
-        ensure(
-            !shows_all,
-            "ERR TSDB: cannot accept WITHLABELS and SELECT_LABELS together",
-        )?;
-        ensure(
-            !names.is_empty(),
-            "ERR TSDB: SELECT_LABELS should have at least 1 parameter",
-        )?;
-        ensure(
-            names.len() <= MAX_SELECTED,
-            "ERR TSDB: reached max size for SELECT_LABELS",
-        )?;
-        Ok(Self::Selected(names.collect()))
+    /// Whether `read` could have given this, which comes from another node.
+    fn fits(&self, _: &Self::Contents) -> bool {
+        true
     }
 
-    fn write(&self, labels: &Labels, reply: &mut Reply) {
-        match self {
-            Self::None => replies::entries(reply, 0),
-            Self::All => {
-                let all = labels.iter().map(|(name, value)| (name, Some(value)));
-                replies::labels(reply, labels.len(), all)
-            }
-            Self::Selected(names) => {
-                let selected = names.args().map(|name| (name, labels.get(name)));
-                replies::labels(reply, names.args().len(), selected)
-            }
-        }
-    }
+    fn reply_bytes(&self, found: &Found<Self::Contents>) -> usize;
+
+    fn write(&self, all: &[Found<Self::Contents>], reply: &mut Reply);
+}
+
+pub(super) struct Selection<'a> {
+    filters: Vec<Filter<'a>>,
+    is_latest: bool,
+    needs_labels: bool,
 }
 
 /// What has been read of one series.
 pub(super) struct Found<T> {
-    key: Arc<[u8]>,
+    pub(super) key: Arc<[u8]>,
     /// Empty unless the reply needs them.
-    labels: Labels,
-    contents: T,
+    pub(super) labels: Labels,
+    pub(super) contents: T,
 }
 
-fn find<T>(
-    db: &Db,
-    (options, filters): (Args, &[Filter]),
-    needs_labels: bool,
-    mut read: impl FnMut(View) -> T,
-) -> Vec<Found<T>> {
-    let is_latest = after(options, "LATEST").is_some();
-    let found = db.series_matching(db.selected(), filters).into_iter();
-    Vec::from_iter(found.map(|(key, series)| Found {
-        labels: match needs_labels {
-            true => series.labels.clone(),
-            false => Labels::default(),
-        },
-        contents: read(view(db, &key, series, is_latest)),
-        key,
-    }))
+/// A request, with what some shards have for it.
+pub(super) struct Findings<R: ByLabel> {
+    pub(super) request: R,
+    pub(super) all: Vec<Found<R::Contents>>,
+    pub(super) filled: usize,
 }
 
-/// Every shard has parsed the same request. None is left if the client has passed its output limit.
-fn joined<R, T>(
-    mut partials: impl Iterator<Item = (R, Vec<Found<T>>)>,
-) -> Option<(R, Vec<Found<T>>)> {
-    let (request, mut all) = partials.next()?;
-    partials.for_each(|(_, found)| all.extend(found));
-    all.sort_by(|one, other| one.key.cmp(&other.key));
-    Some((request, all))
+impl<R: ByLabel> Findings<R> {
+    /// Of the series whose keys pass a test.
+    pub(super) fn of(
+        db: &Db,
+        args: Args,
+        mut is_wanted: impl FnMut(&[u8]) -> bool,
+    ) -> CommandResult<Self> {
+        let ((request, selection), mut filled) = (R::parse(args)?, 0);
+        let mut matching = db.series_matching(db.selected(), &selection.filters);
+        matching.retain(|(key, _)| is_wanted(key));
+        let all = Vec::from_iter(matching.into_iter().map(|(key, series)| Found {
+            labels: match selection.needs_labels {
+                true => series.labels.clone(),
+                false => Labels::default(),
+            },
+            contents: request.read(view(db, &key, series, selection.is_latest), &mut filled),
+            key,
+        }));
+        Ok(Self {
+            request,
+            all,
+            filled,
+        })
+    }
+
+    pub(super) fn write(mut self, reply: &mut Reply) {
+        self.all.sort_by(|one, other| one.key.cmp(&other.key));
+        match check_filled(self.filled) {
+            Ok(()) => self.request.write(&self.all, reply),
+            Err(error) => reply.error(error.text("")),
+        }
+    }
+}
+
+impl<R: ByLabel> Gather for Findings<R> {
+    type Partial = Self;
+
+    fn collect(db: &mut Db, args: Args) -> CommandResult<Self> {
+        let findings = Self::of(db, args, |_| true)?;
+        db.require_all_slots().map(|()| findings)
+    }
+
+    /// There are none if the client has passed its output limit.
+    fn merge(partials: impl Iterator<Item = Self>, reply: &mut Reply) {
+        let add = |mut sum: Self, more: Self| {
+            sum.filled = sum.filled.saturating_add(more.filled);
+            sum.all.extend(more.all);
+            sum
+        };
+        if let Some(sum) = partials.reduce(add) {
+            sum.write(reply);
+        }
+    }
+
+    fn reply_bytes(own: &Self) -> usize {
+        own.all.iter().map(|it| own.request.reply_bytes(it)).sum()
+    }
 }
 
 /// TS.QUERYINDEX filter [filter ...]
 pub(super) struct Names;
 
-impl Gather for Names {
-    type Partial = Vec<Arc<[u8]>>;
+impl ByLabel for Names {
+    type Contents = ();
 
-    fn collect(db: &mut Db, args: Args) -> CommandResult<Self::Partial> {
-        let found = db.series_matching(db.selected(), &parse_filters(args)?);
-        Ok(found.into_iter().map(|(key, _)| key).collect())
+    fn parse(args: Args<'_>) -> CommandResult<(Self, Selection<'_>)> {
+        let selection = Selection {
+            filters: parse_filters(args)?,
+            is_latest: false,
+            needs_labels: false,
+        };
+        Ok((Self, selection))
     }
 
-    fn merge(partials: impl Iterator<Item = Self::Partial>, reply: &mut Reply) {
-        let mut keys = Vec::from_iter(partials.flatten());
-        keys.sort();
-        reply.set(keys.len());
-        keys.iter().for_each(|key| reply.bulk(key));
+    fn read(&self, _: View, _: &mut usize) {}
+
+    fn reply_bytes(&self, found: &Found<()>) -> usize {
+        found.key.len()
     }
 
-    fn reply_bytes(keys: &Self::Partial) -> usize {
-        keys.iter().map(|key| key.len()).sum()
+    fn write(&self, all: &[Found<()>], reply: &mut Reply) {
+        reply.set(all.len());
+        all.iter().for_each(|found| reply.bulk(&found.key));
     }
 }
 
 /// TS.MGET [LATEST] [WITHLABELS | SELECTED_LABELS label ...] FILTER filter ...
-pub(super) struct Latest;
+pub(super) struct Latest(Shown);
 
-pub(super) struct LatestRequest(Shown);
+impl ByLabel for Latest {
+    type Contents = Option<Sample>;
 
-impl Gather for Latest {
-    type Partial = (LatestRequest, Vec<Found<Option<Sample>>>);
-
-    fn collect(db: &mut Db, args: Args) -> CommandResult<Self::Partial> {
+    fn parse(args: Args<'_>) -> CommandResult<(Self, Selection<'_>)> {
         let (options, filters) = split_at(args, "FILTER").ok_or(CommandError::WrongArity)?;
         let selected = take_selected(options).map(|(names, _)| names);
-        let (shown, filters) = (Shown::parse(options, selected)?, parse_filters(filters)?);
-        let needs_labels = !matches!(shown, Shown::None);
-        let found = find(db, (options, &filters), needs_labels, |view| view.last());
-        Ok((LatestRequest(shown), found))
+        let shown = Shown::parse(options, selected)?;
+        let selection = Selection {
+            filters: parse_filters(filters)?,
+            is_latest: after(options, "LATEST").is_some(),
+            needs_labels: !matches!(shown, Shown::None),
+        };
+        Ok((Self(shown), selection))
     }
 
-    fn merge(partials: impl Iterator<Item = Self::Partial>, reply: &mut Reply) {
-        let Some((LatestRequest(shown), all)) = joined(partials) else {
-            return;
-        };
+    fn read(&self, view: View, _: &mut usize) -> Option<Sample> {
+        view.last()
+    }
+
+    fn reply_bytes(&self, found: &Found<Option<Sample>>) -> usize {
+        found.key.len() + 2 * NUMBER_BYTES
+    }
+
+    fn write(&self, all: &[Found<Option<Sample>>], reply: &mut Reply) {
         replies::entries(reply, all.len());
         for found in all {
             replies::entry(reply, &found.key, 2);
-            shown.write(&found.labels, reply);
+            self.0.write(&found.labels, reply);
             replies::sample(reply, found.contents);
         }
-    }
-
-    fn reply_bytes((_, all): &Self::Partial) -> usize {
-        all.iter()
-            .map(|found| found.key.len() + 2 * NUMBER_BYTES)
-            .sum()
     }
 }
 
 /// TS.MRANGE and TS.MREVRANGE from to [option ...] FILTER filter ... [GROUPBY label REDUCE reducer]
-pub(super) struct Ranges<const IS_REVERSE: bool>;
-
-pub(super) struct RangesRequest {
+pub(super) struct Ranges<const IS_REVERSE: bool> {
     query: Query,
     shown: Shown,
     grouping: Option<(Box<[u8]>, Aggregator)>,
-    /// As for `Query::run`, on one shard.
-    filled: usize,
 }
 
 fn parse_grouping(mut args: Args, query: &Query) -> CommandResult<(Box<[u8]>, Aggregator)> {
@@ -261,10 +207,10 @@ fn parse_grouping(mut args: Args, query: &Query) -> CommandResult<(Box<[u8]>, Ag
     Ok((label.into(), reducer))
 }
 
-impl<const IS_REVERSE: bool> Gather for Ranges<IS_REVERSE> {
-    type Partial = (RangesRequest, Vec<Found<Rows>>);
+impl<const IS_REVERSE: bool> ByLabel for Ranges<IS_REVERSE> {
+    type Contents = Rows;
 
-    fn collect(db: &mut Db, args: Args) -> CommandResult<Self::Partial> {
+    fn parse(args: Args<'_>) -> CommandResult<(Self, Selection<'_>)> {
         let parts = split_at(args, "FILTER");
         let options = parts.map_or(args, |(options, _)| options);
         let (selected, others) = take_selected(options).unzip();
@@ -284,37 +230,41 @@ impl<const IS_REVERSE: bool> Gather for Ranges<IS_REVERSE> {
         )?;
         let filters = parse_filters(filters)?;
         let grouping = (parts.map(|(_, rest)| parse_grouping(rest, &query))).transpose()?;
-        let (needs_labels, mut filled) = (grouping.is_some() || !matches!(shown, Shown::None), 0);
-        let read = |view: View| query.run(view, &mut filled);
-        let found = find(db, (options, &filters), needs_labels, read);
-        let request = RangesRequest {
-            query,
-            shown,
-            grouping,
-            filled,
+        let selection = Selection {
+            filters,
+            is_latest: after(options, "LATEST").is_some(),
+            needs_labels: grouping.is_some() || !matches!(shown, Shown::None),
         };
-        Ok((request, found))
+        Ok((
+            Self {
+                query,
+                shown,
+                grouping,
+            },
+            selection,
+        ))
     }
 
-    fn merge(partials: impl Iterator<Item = Self::Partial>, reply: &mut Reply) {
-        let mut filled = 0usize;
-        let counted =
-            partials.inspect(|(request, _)| filled = filled.saturating_add(request.filled));
-        let Some((request, all)) = joined(counted) else {
-            return;
-        };
-        match (check_filled(filled), &request.grouping) {
-            (Err(error), _) => reply.error(error.text("")),
-            (_, None) => request.write_each(&all, reply),
-            (_, Some((label, reducer))) => request.write_groups(&all, (label, *reducer), reply),
-        }
+    fn read(&self, view: View, filled: &mut usize) -> Rows {
+        self.query.run(view, filled)
+    }
+
+    fn fits(&self, rows: &Rows) -> bool {
+        let width = (self.query.aggregation.as_ref()).map_or(1, |it| it.aggregators.len());
+        rows.values.len() == rows.times.len() * width
     }
 
     /// Groups are smaller than their series by any amount.
-    fn reply_bytes((request, all): &Self::Partial) -> usize {
-        let numbers = |rows: &Rows| rows.times.len() + rows.values.len();
-        let each = all.iter().filter(|_| request.grouping.is_none());
-        (each.map(|found| found.key.len() + numbers(&found.contents) * NUMBER_BYTES)).sum()
+    fn reply_bytes(&self, found: &Found<Rows>) -> usize {
+        let numbers = found.contents.times.len() + found.contents.values.len();
+        usize::from(self.grouping.is_none()) * (found.key.len() + numbers * NUMBER_BYTES)
+    }
+
+    fn write(&self, all: &[Found<Rows>], reply: &mut Reply) {
+        match &self.grouping {
+            None => self.write_each(all, reply),
+            Some((label, reducer)) => self.write_groups(all, (label, *reducer), reply),
+        }
     }
 }
 
@@ -328,7 +278,7 @@ fn write_list<T: AsRef<[u8]>>(reply: &mut Reply, name: &str, items: &[T]) {
     }
 }
 
-impl RangesRequest {
+impl<const IS_REVERSE: bool> Ranges<IS_REVERSE> {
     fn write_each(&self, all: &[Found<Rows>], reply: &mut Reply) {
         let aggregators = self.query.aggregation.iter().flat_map(|it| &it.aggregators);
         let names = Vec::from_iter(aggregators.map(|it| it.name()));

@@ -5,7 +5,9 @@
 
 mod add;
 mod by_label;
+pub(crate) mod cluster;
 mod create;
+mod filters;
 mod info;
 mod range;
 mod replies;
@@ -15,12 +17,12 @@ mod tests;
 
 use tessera_protocol::parse_integer;
 
-use self::by_label::{Latest, Names, Ranges};
+use self::by_label::{ByLabel, Findings, Latest, Names, Ranges};
 use crate::db::Write;
 use crate::types::time_series::Series;
 use crate::{
-    Args, Command, CommandError, CommandResult, Db, Flags as F, Gather, Handler, KeyFlags as K,
-    KeySpec, PartnerUse, Rules,
+    Args, Command, CommandError, CommandResult, Db, Flags as F, Handler, KeyFlags as K, KeySpec,
+    PartnerUse, Rules,
 };
 
 const NO_KEY: CommandError = CommandError::Message("ERR TSDB: the key does not exist");
@@ -107,11 +109,19 @@ const fn reader(name: &'static str, arity: i32, handler: Handler) -> Command {
         })
 }
 
-const fn by_label<G: Gather>(name: &'static str, arity: i32) -> Command {
-    Command::gather::<G>(name, arity)
+const fn by_label<R: ByLabel>(name: &'static str, arity: i32) -> Command {
+    Command::gather::<Findings<R>>(name, arity)
         .flags(&[F::READONLY, F::MODULE])
         .rule(Rules::READS_BY_LABEL)
-        .partners(|args, found| _ = after(args, "LATEST").map(|_| found(PartnerUse::ReadAny)))
+        .rule(Rules::SPANS_CLUSTER)
+        .partners(partners_by_label)
+}
+
+/// With LATEST, a query by label may read the source of any series.
+pub fn partners_by_label<'a>(args: Args<'a>, found: &mut dyn FnMut(PartnerUse<'a>)) {
+    if after(args, "LATEST").is_some() {
+        found(PartnerUse::ReadAny);
+    }
 }
 
 /// What follows the first occurrence of a word.

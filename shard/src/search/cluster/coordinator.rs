@@ -5,15 +5,14 @@ use tessera_search::definition::Statistics;
 use tessera_search::execution::{Answer, Asking, Party};
 use tessera_search::wire;
 
-use super::edition::{DIFFERS, Figures};
+use super::edition::Figures;
 use super::member::{COUNT, Header, query_named};
-use super::slots::{self, Coverage, Moves, Slots, UNCOVERED};
-use super::{Primaries, has_code, reconcile, request};
+use super::requests::{Requests, persist};
+use super::slots::{Moves, Slots, UNCOVERED};
+use super::{Primaries, request};
 use crate::search::inquiry::asking;
 use crate::{Args, CommandError, CommandResult, Db};
 
-/// How often the primaries are asked, while slots or definitions change, before the query fails.
-const ATTEMPTS: u32 = 10;
 /// How long a primary is waited for on account of a query that has a longer timeout, or none.
 const MAX_WORK_MS: u64 = 600_000;
 
@@ -22,80 +21,6 @@ pub(super) struct Query {
     digest: u64,
     /// What FT.INFO tells of the use of the index on this node.
     usage: Statistics,
-}
-
-/// Repeats an attempt, with the primaries that must answer, while it fails with TRYAGAIN.
-fn persist<T>(
-    primaries: &mut dyn Primaries,
-    mut attempt: impl FnMut(&mut dyn Primaries, &[usize]) -> CommandResult<T>,
-) -> CommandResult<T> {
-    let mut attempts = 0;
-    loop {
-        let listed = primaries.list()?.into_iter().enumerate();
-        let nodes = Vec::from_iter(listed.filter_map(|(node, counts)| counts.then_some(node)));
-        attempts += 1;
-        match attempt(primaries, &nodes) {
-            Err(error) if attempts < ATTEMPTS && has_code(&error, "TRYAGAIN") => {
-                if error.text("") == DIFFERS.text("") {
-                    reconcile(primaries)?;
-                }
-                primaries.pause(attempts);
-            }
-            outcome => return outcome,
-        }
-    }
-}
-
-/// What all requests of one query share.
-struct Requests<'a> {
-    header: Header,
-    /// The command, the index's own name, and the rest.
-    words: Vec<&'a [u8]>,
-    work_ms: u64,
-}
-
-impl Requests<'_> {
-    /// Each member is given as its place among the nodes, with the slots that are moving to it.
-    fn ask<'m>(
-        &mut self,
-        (primaries, nodes): (&mut dyn Primaries, &[usize]),
-        members: impl Iterator<Item = (usize, &'m Moves)>,
-    ) -> CommandResult<Vec<(Coverage, Vec<u8>)>> {
-        let headers = Vec::from_iter(members.map(|(member, moves)| {
-            (self.header.number, self.header.arriving) = (member as u16, moves.clone());
-            (nodes[member], wire::encode(&self.header))
-        }));
-        let requests = Vec::from_iter(headers.iter().map(|(node, header)| {
-            request(*node, "SEARCH", &[&[&header[..]], &self.words[..]].concat())
-        }));
-        let split = |reply: CommandResult<Vec<u8>>| {
-            let mut reply = reply?;
-            let mut posts = &reply[..];
-            let coverage = wire::take(&mut posts)?;
-            let start = reply.len() - posts.len();
-            reply.drain(..start);
-            Ok((coverage, reply))
-        };
-        let replies = primaries.ask(&requests, self.work_ms);
-        replies.into_iter().map(split).collect()
-    }
-
-    /// The posts of members that have answered for every key once.
-    fn posts(
-        &mut self,
-        primaries: &mut dyn Primaries,
-        nodes: &[usize],
-    ) -> CommandResult<Vec<Vec<u8>>> {
-        let none = Moves::new();
-        let first = self.ask((primaries, nodes), (0..nodes.len()).map(|it| (it, &none)))?;
-        let (mut coverages, mut posts): (Vec<_>, Vec<_>) = first.into_iter().unzip();
-        let targets = slots::targets(&mut coverages).ok_or(UNCOVERED)?;
-        let again = targets.iter().map(|(target, moves)| (*target, moves));
-        for (target, answer) in targets.keys().zip(self.ask((primaries, nodes), again)?) {
-            (coverages[*target], posts[*target]) = answer;
-        }
-        (slots::are_complete(&mut coverages, &targets).then_some(posts)).ok_or(UNCOVERED)
-    }
 }
 
 impl Query {
@@ -136,23 +61,26 @@ impl Query {
         let (schema, is_resp3) = (self.asking.schema.clone(), self.asking.is_resp3);
         let settings = self.asking.settings.clone();
         let execution = query_named(command)?(self.asking, arguments)?;
-        let mut requests = Requests {
-            header: Header {
-                digest: self.digest,
-                number: 0,
-                is_resp3,
-                settings,
-                sums: Vec::new(),
-                arriving: Moves::new(),
-            },
-            words: [&[command, &schema.definition.name], arguments].concat(),
-            work_ms: execution.budget().limit_ms().min(MAX_WORK_MS),
-        };
+        let words = [&[command, &schema.definition.name], arguments].concat();
+        let work_ms = execution.budget().limit_ms().min(MAX_WORK_MS);
         execution.coordinate::<CommandError>(|sums| {
-            requests.header.sums = sums.into();
-            persist(primaries, |primaries, nodes| {
-                requests.posts(primaries, nodes)
-            })
+            let header = |number, arriving: &Moves| {
+                wire::encode(&Header {
+                    digest: self.digest,
+                    number,
+                    is_resp3,
+                    settings: settings.clone(),
+                    sums: sums.into(),
+                    arriving: arriving.clone(),
+                })
+            };
+            let requests = Requests {
+                subcommand: "SEARCH",
+                header: &header,
+                words: &words,
+                work_ms,
+            };
+            requests.ask_all(primaries)
         })
     }
 

@@ -97,7 +97,7 @@ impl Shard {
     fn keys_for(&mut self, id: IndexId, slot: u16, now: Millis) -> Vec<Vec<u8>> {
         let schema = self.observers.indexes.all[id].schema().clone();
         let keys = self.table(DATABASE).keys_in_slot(slot, usize::MAX);
-        let covered = keys.into_iter().filter(|key| schema.definition.covers(key));
+        let covered = keys.into_iter().filter(|key| schema.covers(key));
         let mut keys = Vec::from_iter(covered.map(Vec::from));
         keys.retain(|key| (self.tables.entry(DATABASE, key)).is_some_and(|it| !it.is_expired(now)));
         keys
@@ -122,17 +122,10 @@ impl Member {
             .filter(|(slot, _)| shard_of_slot(**slot, shard.total) == shard.number);
         let mut hidden = Vec::from_iter(own.flat_map(|(_, keys)| keys).cloned());
         for &slot in &*slots {
-            match routes.of(slot) {
-                Route::Migrating { .. } => {
-                    (self.coverage.leaving).insert(slot, shard.keys_for(id, slot, now));
-                    continue;
-                }
-                Route::Importing { .. } if !routes.is_barred(slot) => {
-                    self.coverage.importing.insert(slot)
-                }
-                _ => {}
-            }
-            if !self.arriving.contains_key(&slot) {
+            self.coverage.note(slot, &routes);
+            if let Some(leaving) = self.coverage.leaving.get_mut(&slot) {
+                *leaving = shard.keys_for(id, slot, now);
+            } else if !self.arriving.contains_key(&slot) {
                 hidden.extend(shard.keys_for(id, slot, now));
             }
         }

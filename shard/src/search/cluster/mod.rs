@@ -3,13 +3,15 @@
 //! The node that a client asks makes a `ClusterCommand` of the request, and runs it on a thread that may
 //! wait. That is the `coordinator` of a query, or it brings the primaries to an `agreement` on their
 //! definitions. Each primary answers as a `member`, for the `slots` that it has, and keeps an `edition`
-//! of the definitions, which it may have to `copy` from another.
+//! of the definitions, which it may have to `copy` from another. Time series' queries by label use the same
+//! `requests`.
 
 mod agreement;
 mod coordinator;
 mod copy;
 mod edition;
 mod member;
+mod requests;
 mod slots;
 
 use tessera_search::execution::Answer;
@@ -20,6 +22,9 @@ pub(super) use self::edition::Edition;
 pub use self::edition::{answer_about_indexes, needs_all_shards, take_definition};
 pub(super) use self::member::Member;
 pub use self::member::answer_query;
+pub(crate) use self::requests::Requests;
+pub(crate) use self::slots::{Coverage, Moves};
+use crate::commands::time_series::cluster::{KeyCheck, ask_for_series};
 use crate::{Args, CommandError, CommandResult, Db, OwnedArgs};
 
 /// The first argument of each request to a peer. It changes with the form of any message.
@@ -48,7 +53,7 @@ fn request<'a>(node: usize, subcommand: &'a str, words: &[&'a [u8]]) -> Request<
 }
 
 /// Reads the start of a peer's request.
-fn open_request(db: &Db, args: &mut Args) -> CommandResult {
+pub(crate) fn open_request(db: &Db, args: &mut Args) -> CommandResult {
     db.settings().require_cluster()?;
     Ok(tessera_search::wire::check(args.arg()? == FORMAT)?)
 }
@@ -66,6 +71,7 @@ pub struct ClusterCommand {
 
 enum Kind {
     Query(Box<Query>),
+    ByLabel(KeyCheck),
     Definition {
         now: u64,
         /// The digest of the definitions by which the user's rights were checked, if they depend on any.
@@ -92,11 +98,18 @@ impl ClusterCommand {
         Ok(Self { name, args, kind })
     }
 
+    /// For a command that has `Rules::READS_BY_LABEL`.
+    pub fn by_label((name, args): (&'static str, Args), check: KeyCheck) -> Self {
+        let (args, kind) = (args.collect(), Kind::ByLabel(check));
+        Self { name, args, kind }
+    }
+
     /// It waits for the primaries.
     pub fn run(self, primaries: &mut dyn Primaries) -> CommandResult<Answer> {
         let words = Vec::from_iter([self.name.as_bytes()].into_iter().chain(self.args.args()));
         match self.kind {
             Kind::Query(query) => query.run(primaries, &words),
+            Kind::ByLabel(check) => ask_for_series(primaries, (self.name, self.args.args()), check),
             Kind::Definition { now, checked } => {
                 agreement::define(primaries, &words, now, checked)?;
                 Ok(Box::new(|reply| {
@@ -118,7 +131,7 @@ impl Db<'_> {
         Err(CommandError::Message(match self.caller().can_block {
             true => "TRYAGAIN The slots of this node have just changed",
             false => {
-                "ERR This search command needs other nodes of the cluster, so it cannot run in a transaction or a script"
+                "ERR This command needs other nodes of the cluster, so it cannot run in a transaction or a script"
             }
         }))
     }

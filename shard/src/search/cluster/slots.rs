@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tessera_protocol::SLOTS;
 
-use crate::{CommandError, Route, Routes};
+use crate::{CommandError, Db, Route, Routes};
 
 const WORDS: usize = SLOTS / 64;
 
@@ -42,6 +42,11 @@ impl Slots {
         self.0[at] |= 1 << (slot % 64);
     }
 
+    fn add(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        (self.0.iter_mut().zip(&other.0)).for_each(|(word, other)| *word |= other);
+    }
+
     pub(super) fn cover_all<'a>(sets: impl Iterator<Item = &'a Self> + Clone) -> bool {
         (0..WORDS).all(|at| sets.clone().fold(0, |all, set| all | set.word(at)) == u64::MAX)
     }
@@ -54,19 +59,47 @@ impl Slots {
 }
 
 /// Migrating slots, each with the keys that its source has answered for.
-pub(super) type Moves = BTreeMap<u16, Vec<Vec<u8>>>;
+pub(crate) type Moves = BTreeMap<u16, Vec<Vec<u8>>>;
 
 /// What a member's answer is about.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Coverage {
+pub(crate) struct Coverage {
     /// It has answered for all keys of these.
     pub(super) whole: Slots,
-    pub(super) leaving: Moves,
+    pub(crate) leaving: Moves,
     /// It has answered for none of their keys, unless it was told which of them the source has.
     pub(super) importing: Slots,
 }
 
 impl Coverage {
+    /// That of the held shards. It does not yet list the keys that are leaving.
+    pub(crate) fn of(db: &mut Db) -> Self {
+        let mut coverage = Self {
+            whole: Slots(db.routes().open.into()),
+            ..Self::default()
+        };
+        for shard in db.shards.iter_mut() {
+            (shard.unsettled_slots().iter()).for_each(|slot| coverage.note(*slot, &shard.routes));
+        }
+        coverage
+    }
+
+    /// Adds a slot, if it is on the move.
+    pub(super) fn note(&mut self, slot: u16, routes: &Routes) {
+        match routes.of(slot) {
+            Route::Migrating { .. } => _ = self.leaving.insert(slot, Vec::new()),
+            Route::Importing { .. } if !routes.is_barred(slot) => self.importing.insert(slot),
+            _ => {}
+        }
+    }
+
+    /// Adds that of other shards of the same node.
+    pub(crate) fn add(&mut self, other: Self) {
+        self.whole.add(&other.whole);
+        self.importing.add(&other.importing);
+        self.leaving.extend(other.leaving);
+    }
+
     fn takes(&self, slot: u16) -> bool {
         self.whole.has(slot) || self.importing.has(slot)
     }

@@ -36,7 +36,7 @@ pub(crate) const MAX_TIME: u64 = i64::MAX as u64;
 const INDEXED_SERIES: usize = 144;
 const INDEXED_LABEL: usize = 48;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Sample {
     pub(crate) time: u64,
     pub(crate) value: f64,

@@ -102,7 +102,7 @@ pub(crate) struct Query {
 }
 
 /// For each time one value, or one of each aggregator.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Rows {
     pub(crate) times: Vec<u64>,
     pub(crate) values: Vec<f64>,

@@ -113,6 +113,7 @@ impl Node {
             activity: Arc::default(),
             settings: SearchSettings::default(),
             dictionaries: Default::default(),
+            cursor_room: 0,
             is_resp3: false,
             shards: usize::from(!matches!(party, Party::Coordinator)),
             home: 0,
