@@ -9,7 +9,7 @@ use super::budget::Watch;
 use super::{Answer, Asking, Execution, Rounds};
 use crate::Result;
 use crate::definition::FieldKind;
-use crate::index::terms::{TermBytes, Vocabulary, text_of};
+use crate::index::terms::{TermBytes, Vocabulary, is_marked, text_of};
 use crate::index::{Epoch, View};
 use crate::query::{Form, Kind, MAX_TOKENS, Node};
 use crate::text::Pattern;
@@ -79,8 +79,14 @@ impl Counter<'_> {
             return Ok(count);
         }
         Ok(match &node.kind {
-            Kind::Terms { pattern, .. } => self.expand(Vocabulary::Words, pattern)?,
-            Kind::Tags { field, pattern } => self.expand(Vocabulary::Tags(*field), pattern)?,
+            Kind::Terms {
+                pattern,
+                skips_marked,
+                ..
+            } => self.expand((Vocabulary::Words, pattern), *skips_marked)?,
+            Kind::Tags { field, pattern } => {
+                self.expand((Vocabulary::Tags(*field), pattern), false)?
+            }
             Kind::Numeric { field, range } => view.numbers(*field).estimate(range),
             Kind::Keys(keys) => keys.len(),
             Kind::Intersection { children, .. } => (children.iter())
@@ -102,15 +108,17 @@ impl Counter<'_> {
     }
 
     /// One more than the most tells that there are more.
-    fn expand(&mut self, vocabulary: Vocabulary, pattern: &Pattern) -> Result<usize> {
+    fn expand(&mut self, wanted: (Vocabulary, &Pattern), skips_marked: bool) -> Result<usize> {
         let (view, mut expansion) = (self.view, Expansion::new());
         let add = |id, term: &[u8]| {
-            if let count @ 1.. = view.count(id) {
+            if !(skips_marked && is_marked(term))
+                && let count @ 1.. = view.count(id)
+            {
                 expansion.push((TermBytes::from_slice(term), count));
             }
             expansion.len() <= self.most
         };
-        (view.terms).scan((vocabulary, pattern), |steps| self.watch.spend(steps), add)?;
+        (view.terms).scan(wanted, |steps| self.watch.spend(steps), add)?;
         self.expanded += expansion.len().min(self.most);
         let size = expansion.iter().map(|(_, count)| count).sum();
         self.census.expansions.push(expansion);

@@ -9,7 +9,7 @@ use super::trace::Trace;
 use crate::Result;
 use crate::content::JsonForm;
 use crate::index::DocumentId;
-use crate::index::terms::shown;
+use crate::index::terms::text_of;
 use crate::settings::Scorer;
 
 #[derive(Default)]
@@ -158,7 +158,7 @@ impl Reckoning<'_> {
                 );
                 if let Some(why) = &mut why {
                     why.text = term.map_or(b"*".into(), |it| {
-                        shown(&self.matcher.retrieval.tree.terms[it].0)
+                        text_of(&self.matcher.retrieval.tree.terms[it].0).to_vec()
                     });
                 }
                 say!(

@@ -70,7 +70,7 @@ impl Layout {
             .as_ref()
             .map(|sort| match definition.field(&sort.name) {
                 Some((number, field)) if field.sortable || field.kind == FieldKind::Numeric => {
-                    (Reading::Stored(number), sort.descending)
+                    (Reading::Stored(number, form), sort.descending)
                 }
                 _ => (reading(&sort.name), sort.descending),
             });

@@ -11,7 +11,7 @@ use super::retrieval::Retrieval;
 use super::{Answer, Asking, Execution, Rounds, aggregate, hybrid, lock, search};
 use crate::Result;
 use crate::index::View;
-use crate::index::terms::shown;
+use crate::index::terms::text_of;
 use crate::request::{Profile, Profiled};
 
 enum Request {
@@ -186,7 +186,7 @@ impl Report {
             reply.status(kind);
             if let Some(term) = term {
                 reply.status("Term");
-                reply.bulk(shown(&tree.terms[term].0));
+                reply.bulk(text_of(&tree.terms[term].0));
             }
             reply.status("Number of reading operations");
             reply.count(counts.next().copied().unwrap_or(0));

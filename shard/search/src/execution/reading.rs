@@ -7,7 +7,7 @@ use crate::content::{Content, JsonForm};
 use crate::definition::{Definition, FieldKind, KeyType};
 use crate::expression::Work;
 use crate::index::schema::Source;
-use crate::index::terms::shown;
+use crate::index::terms::text_of;
 use crate::index::{DocumentId, Schema};
 use crate::pipeline::Input;
 use crate::request::Options;
@@ -22,8 +22,8 @@ pub(super) enum Reading {
     Score,
     /// Of this one of the tree's vector clauses.
     Distance(usize),
-    /// What the index has for this field.
-    Stored(usize),
+    /// What the index has for this field. It has only the first of a list, so other forms read the document.
+    Stored(usize, JsonForm),
     Content(Source, JsonForm),
     /// A map of all fields, or of `$` and the document.
     Everything(Source, JsonForm),
@@ -72,12 +72,12 @@ impl Reading {
         let is_plain = form == JsonForm::First || definition.key_type == KeyType::Hash;
         match field.kind {
             FieldKind::Numeric if field.sortable || definition.key_type == KeyType::Hash => {
-                Self::Stored(number)
+                Self::Stored(number, form)
             }
             FieldKind::Text(_) | FieldKind::Tag(_)
                 if field.sortable && field.unnormalized && !is_plain =>
             {
-                Self::Stored(number)
+                Self::Stored(number, form)
             }
             _ => Self::Content(schema.sources[number].clone(), form),
         }
@@ -106,7 +106,7 @@ impl Reading {
             Input::Yield(number) => {
                 distance(*number).unwrap_or(Self::Content(Source::Nowhere, form))
             }
-            Input::Sortable(field) => Self::Stored(*field),
+            Input::Sortable(field) => Self::Stored(*field, form),
             Input::Field(field) => Self::field(schema, *field, form),
             Input::Path(path) => Self::path(schema, path, form),
             Input::Everything => Self::Everything(schema.source(WHOLE), form),
@@ -135,7 +135,10 @@ impl Matcher<'_> {
             Reading::Key => Some(Value::text(view.documents.key(id))),
             Reading::Score => None,
             Reading::Distance(vectors) => self.distance(*vectors, id).map(Value::Number),
-            Reading::Stored(field) => view.sortable(*field, id),
+            &Reading::Stored(field, form) if form != JsonForm::First && view.is_list(field, id) => {
+                view.with_content(id, |it| view.schema.sources[field].value(it, form))
+            }
+            Reading::Stored(field, _) => view.sortable(*field, id),
             Reading::Content(source, form) => view.with_content(id, |it| source.value(it, *form)),
             Reading::Everything(whole, form) => view.with_content(id, |content| {
                 let mut members = Vec::new();
@@ -155,7 +158,7 @@ impl Matcher<'_> {
                 let terms = Vec::from_iter(
                     trace
                         .terms()
-                        .map(|it| Value::text(shown(&tree.terms[it].0))),
+                        .map(|it| Value::text(text_of(&tree.terms[it].0))),
                 );
                 (!terms.is_empty()).then(|| Value::Array(terms.into()))
             }

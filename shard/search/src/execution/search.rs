@@ -82,7 +82,7 @@ impl Matcher<'_> {
                 ones(tied).for_each(|at| wanted &= !bit(orders[documents[at]] > bound.order, at));
             }
             (
-                &Some((Reading::Stored(field), is_descending)),
+                &Some((Reading::Stored(field, _), is_descending)),
                 Some(&Match {
                     sort_key: Some(Value::Number(bound)),
                     ..

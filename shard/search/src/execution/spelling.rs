@@ -10,7 +10,7 @@ use super::{Answer, Asking, Execution};
 use crate::definition::FieldMask;
 use crate::dictionaries::Dictionary;
 use crate::index::View;
-use crate::index::terms::{TermId, Vocabulary, text_of};
+use crate::index::terms::{TermId, Vocabulary, is_marked, text_of};
 use crate::request::Options;
 use crate::text::{Pattern, Verdict, fold};
 use crate::words::Words;
@@ -126,7 +126,9 @@ impl Request {
             }
         }
         let add = |id, term: &[u8]| {
-            if let count @ 1.. = view.count(id) {
+            if !is_marked(term)
+                && let count @ 1.. = view.count(id)
+            {
                 let own = found.entry(text_of(term).to_vec()).or_default();
                 *own = (count, own.1 || occurs_in(view, id, *fields));
             }

@@ -31,6 +31,8 @@ pub(super) enum Values<'a> {
 pub(super) struct Extract<'a> {
     /// By field number.
     pub(super) fields: SmallVec<[Values<'a>; 8]>,
+    /// The numbers of the SORTABLE fields whose values are in a JSON array, or are several matches.
+    pub(super) lists: SmallVec<[usize; 2]>,
     pub(super) language: Language,
     pub(super) score: f32,
 }
@@ -55,9 +57,13 @@ impl<'a> Extract<'a> {
         content: &'a dyn Content,
     ) -> std::result::Result<Self, (usize, Error)> {
         let definition = &schema.definition;
-        let mut fields = SmallVec::new();
+        let (mut fields, mut lists) = (SmallVec::new(), SmallVec::new());
         for (field, source) in definition.fields.iter().zip(&schema.sources) {
-            fields.push(values(field, source, content).map_err(|error| (fields.len(), error))?);
+            let (number, mut is_list) = (fields.len(), false);
+            fields.push(
+                values(field, source, content, &mut is_list).map_err(|error| (number, error))?,
+            );
+            lists.extend((is_list && field.sortable).then_some(number));
         }
         check_synonyms(definition, &fields)?;
         let special = |source: &Source| source.value(content, JsonForm::First);
@@ -66,6 +72,7 @@ impl<'a> Extract<'a> {
         let score = special(&schema.score).and_then(|score| score.to_number());
         Ok(Self {
             fields,
+            lists,
             language: language.unwrap_or(definition.language),
             score: score.unwrap_or(definition.score) as f32,
         })
@@ -74,7 +81,7 @@ impl<'a> Extract<'a> {
     /// Two that are the same are indexed alike.
     pub(super) fn fingerprint(&self, schema: &Schema, hasher: &RandomState) -> u64 {
         let rest = (schema.revision, self.language.name(), self.score.to_bits());
-        hasher.hash_one((&self.fields, rest))
+        hasher.hash_one((&self.fields, &self.lists, rest))
     }
 }
 
@@ -116,13 +123,20 @@ fn check_synonyms(
     Ok(())
 }
 
-fn values<'a>(field: &Field, source: &Source, content: &'a dyn Content) -> Result<Values<'a>> {
+fn values<'a>(
+    field: &Field,
+    source: &Source,
+    content: &'a dyn Content,
+    is_list: &mut bool,
+) -> Result<Values<'a>> {
     let text = match source {
         _ if matches!(field.kind, FieldKind::GeoShape { .. }) => None,
         Source::Field(name) | Source::Number(name) => content.field(name),
         Source::Path(path) => {
             let too_slow = || Code::Generic.error("The path of a field takes too much work");
-            return json_values(field, content.select(path).ok_or_else(too_slow)?);
+            let selected = content.select(path).ok_or_else(too_slow)?;
+            *is_list = matches!(selected[..], [Json::Array(_)] | [_, _, ..]);
+            return json_values(field, selected);
         }
         Source::Nowhere => None,
     };

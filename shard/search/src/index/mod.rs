@@ -25,6 +25,7 @@ use fastrand::Rng;
 use foldhash::quality::{FixedState, RandomState};
 use smallvec::SmallVec;
 
+use self::bitmap::Bitmap;
 pub use self::documents::NEVER;
 use self::documents::{Document, Documents};
 use self::extract::{Extract, Values};
@@ -84,6 +85,8 @@ pub struct Partition {
     terms: Terms,
     /// By field number.
     columns: Vec<Column>,
+    /// By field number, the documents that have it among their `Extract::lists`.
+    lists: Vec<Bitmap>,
     history: History,
     tally: Tally,
     hasher: RandomState,
@@ -98,6 +101,7 @@ impl Partition {
             documents: Documents::default(),
             terms: Terms::default(),
             columns: Vec::new(),
+            lists: Vec::new(),
             history: History::default(),
             tally: Tally::default(),
             hasher: RandomState::default(),
@@ -129,6 +133,7 @@ impl Partition {
                 _ => Column::None,
             });
         }
+        self.lists.resize_with(self.columns.len(), Bitmap::default);
         self.schema = schema;
     }
 
@@ -272,6 +277,7 @@ impl Partition {
         old: &mut [(usize, Held)],
     ) -> usize {
         let mut cost = 0;
+        (extract.lists.iter()).for_each(|number| self.lists[*number].insert(id));
         for (number, (column, values)) in self.columns.iter_mut().zip(&extract.fields).enumerate() {
             match (column, values) {
                 (Column::Numbers(column), Values::Numbers(numbers)) => {
@@ -279,7 +285,8 @@ impl Partition {
                     cost += numbers.len();
                 }
                 (Column::Texts(column, bytes), Values::Texts(texts)) if !texts.is_empty() => {
-                    let text = match self.schema.definition.fields[number].unnormalized {
+                    let is_unnormalized = self.schema.definition.fields[number].unnormalized;
+                    let text = match is_unnormalized || extract.lists.contains(&number) {
                         true => Text::from(&*texts[0]),
                         false => Text::from(&*fold_sortable(&texts[0])),
                     };
@@ -309,7 +316,10 @@ impl Partition {
         for term in self.documents.remove(id).terms() {
             self.terms.remove_posting(term, id);
         }
-        for column in &mut self.columns {
+        for (column, lists) in self.columns.iter_mut().zip(&mut self.lists) {
+            if lists.contains(id) {
+                lists.remove(id);
+            }
             match column {
                 Column::None => {}
                 Column::Texts(column, bytes) => {
@@ -332,7 +342,7 @@ impl Partition {
     /// Gives back the room that documents which are gone have left.
     fn start_afresh(&mut self) {
         if self.history.views.is_none() {
-            (self.documents, self.terms, self.columns) = Default::default();
+            (self.documents, self.terms, self.columns, self.lists) = Default::default();
             self.revise(self.schema.clone());
         }
     }

@@ -50,7 +50,8 @@ impl Column {
 impl Partition {
     pub fn memory(&self) -> usize {
         let columns: usize = self.columns.iter().map(Column::memory).sum();
-        self.documents.memory().iter().sum::<usize>() + self.terms.memory() + columns
+        let lists: usize = self.lists.iter().map(|it| it.memory()).sum();
+        self.documents.memory().iter().sum::<usize>() + self.terms.memory() + columns + lists
     }
 
     /// How many documents it has, and how many of them have deadlines.

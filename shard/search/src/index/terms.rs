@@ -1,7 +1,8 @@
 //! The dictionary of terms, each with the documents that have it.
 //!
-//! A term is its vocabulary's two bytes and then its text. Words, stems, synonym groups and each
-//! field's tags have vocabularies of their own.
+//! A term is its vocabulary's two bytes and then its text. Each field's tags have a vocabulary. So do
+//! words, and among them are stems after a `+` and synonym groups after a `~`. As in RediSearch, replies
+//! show those marks, and patterns match them.
 
 use std::hash::BuildHasher;
 
@@ -30,19 +31,22 @@ pub(crate) enum Vocabulary {
 
 impl Vocabulary {
     #[inline]
-    pub(crate) fn prefix(self) -> [u8; 2] {
+    fn prefix(self) -> [u8; 2] {
         u16::to_be_bytes(match self {
-            Self::Words => 0,
-            Self::Stems => 1,
-            Self::SynonymGroups => 2,
-            Self::Missing => 3,
-            Self::Tags(field) => 4 + field as u16,
+            Self::Words | Self::Stems | Self::SynonymGroups => 0,
+            Self::Missing => 1,
+            Self::Tags(field) => 2 + field as u16,
         })
     }
 
     #[inline]
     pub(crate) fn term(self, text: &[u8]) -> TermBytes {
         let mut term = TermBytes::from_slice(&self.prefix());
+        match self {
+            Self::Stems => term.push(b'+'),
+            Self::SynonymGroups => term.push(b'~'),
+            _ => {}
+        }
         term.extend_from_slice(text);
         term
     }
@@ -56,15 +60,9 @@ pub(crate) fn text_of(term: &[u8]) -> &[u8] {
     &term[2..]
 }
 
-/// As replies show a term: a stem after `+`, and a synonym group after `~`.
-pub(crate) fn shown(term: &[u8]) -> Vec<u8> {
-    let marks = [(Vocabulary::Stems, b'+'), (Vocabulary::SynonymGroups, b'~')];
-    let mark = marks.iter().find(|(it, _)| term.starts_with(&it.prefix()));
-    mark.map(|it| &it.1)
-        .into_iter()
-        .chain(text_of(term))
-        .copied()
-        .collect()
+/// Whether one of the words is a stem or a synonym group.
+pub(crate) fn is_marked(term: &[u8]) -> bool {
+    matches!(text_of(term), [b'+' | b'~', ..])
 }
 
 /// A document that has a term. What does not fit here is in the document's record.
@@ -160,11 +158,11 @@ pub(crate) struct Terms {
 }
 
 fn is_sorted(term: &[u8]) -> bool {
-    !(Vocabulary::Stems.prefix()..=Vocabulary::Missing.prefix()).contains(&[term[0], term[1]])
+    !term.starts_with(&Vocabulary::Missing.prefix())
 }
 
 fn is_text(term: &[u8]) -> bool {
-    [term[0], term[1]] < Vocabulary::Missing.prefix()
+    term.starts_with(&Vocabulary::Words.prefix())
 }
 
 impl Terms {

@@ -132,6 +132,12 @@ impl<'a> View<'a> {
         })
     }
 
+    /// Whether a SORTABLE field has its values from a JSON array, or from several matches.
+    #[inline]
+    pub(crate) fn is_list(&self, field: usize, id: DocumentId) -> bool {
+        self.partition.lists[field].contains(id)
+    }
+
     /// The value of a NUMERIC field, or of a SORTABLE one.
     #[inline]
     pub(crate) fn sortable(&self, field: usize, id: DocumentId) -> Option<Value> {

@@ -55,6 +55,11 @@ pub(super) fn prepare(
     Ok(root)
 }
 
+fn lacks_empty_values() -> crate::Error {
+    Code::Syntax
+        .error("Use `INDEXEMPTY` in field creation in order to index and query for empty strings")
+}
+
 struct Pass<'a> {
     definition: &'a Definition,
     options: &'a Options,
@@ -90,7 +95,8 @@ impl Pass<'_> {
     fn check(&self, expr: &Expr) -> Result {
         let fields = &self.definition.fields;
         if self.role == Role::HybridFilter && expr.weight.is_some() {
-            return Err(Code::WeightNotAllowed.error("Weight attributes are not allowed"));
+            return Err(Code::WeightNotAllowed
+                .error("Weight attributes are not allowed in FT.HYBRID VSIM FILTER"));
         }
         if let (Op::Term(..) | Op::Pattern(_), Some(language)) =
             (&expr.op, self.definition.language.lack())
@@ -100,10 +106,26 @@ impl Pass<'_> {
         let asks_order = self.options.slop.or(expr.slop).is_some()
             || self.options.in_order
             || expr.in_order.is_some();
+        let is_scored = self.role == Role::HybridText
+            || self.options.ranks
+            || self.options.with_scores
+            || self.options.add_scores;
         match &expr.op {
+            // Redis checks this only in a query that it scores.
+            Op::Tag(field) if is_scored && !fields[*field].index_empty => {
+                let is_empty = |tag: &Expr| matches!(&tag.op, Op::Term(text, _) if text.is_empty());
+                let has_empty = expr.children.iter().any(is_empty);
+                return (!has_empty).then_some(()).ok_or_else(lacks_empty_values);
+            }
             Op::Tag(_) => return Ok(()),
             Op::Vector(_) if self.role != Role::Whole => {
-                return Err(Code::VectorNotAllowed.error("Vector queries are not allowed"));
+                let side = if self.role == Role::HybridText {
+                    "SEARCH"
+                } else {
+                    "VSIM FILTER"
+                };
+                let message = format!("Vector expressions are not allowed in FT.HYBRID {side}");
+                return Err(Code::VectorNotAllowed.error(message));
             }
             Op::Intersection | Op::Phrase if asks_order => {
                 if let Some(field) = fields
@@ -120,7 +142,7 @@ impl Pass<'_> {
                 let allowed =
                     [0, FieldMask::MAX].contains(&expr.fields) || expr.fields & with_empty != 0;
                 if !allowed {
-                    return Err(Code::Syntax.error("Use `INDEXEMPTY` in field creation in order to index and query for empty strings"));
+                    return Err(lacks_empty_values());
                 }
             }
             // On other indexes Redis checks nothing, and a reversed range is empty.

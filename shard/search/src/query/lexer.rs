@@ -105,7 +105,8 @@ impl<'a> Lexer<'a> {
         let byte = self.query[at];
         let number = self.number(at).or_else(|| self.infinity(at));
         number.inspect(|&end| offer(Class::Number, at, end, 0, false));
-        self.word(at)
+        // An underscore alone is punctuation.
+        (self.word(at).filter(|end| self.query[at..*end] != *b"_"))
             .inspect(|&end| offer(Class::Word, at, end, 0, false));
         match byte {
             b'@' => drop(

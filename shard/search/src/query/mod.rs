@@ -125,6 +125,8 @@ pub enum Kind {
     Terms {
         pattern: Pattern,
         fields: FieldMask,
+        /// It does not match stems and synonym groups.
+        skips_marked: bool,
     },
     Tag {
         field: usize,

@@ -92,8 +92,12 @@ impl Resolver<'_> {
                 Kind::Term { form, text, fields }
             }
             Op::Pattern(pattern) if self.is_usable(&pattern)? && fields != 0 => {
-                self.check_suffix_trie(&pattern, expr.fields)?;
-                Kind::Terms { pattern, fields }
+                let skips_marked = self.uses_suffix_trie(&pattern, expr.fields)?;
+                Kind::Terms {
+                    pattern,
+                    fields,
+                    skips_marked,
+                }
             }
             Op::Phrase if !children.is_empty() => intersection(children, Some(0), true),
             Op::Intersection => intersection(
@@ -232,16 +236,16 @@ impl Resolver<'_> {
         Ok(pattern.text().len() >= min_len)
     }
 
-    fn check_suffix_trie(&self, pattern: &Pattern, fields: FieldMask) -> Result {
-        if matches!(pattern, Pattern::Prefix(_) | Pattern::Fuzzy(..)) || fields == FieldMask::MAX {
-            return Ok(());
-        }
+    /// Whether RediSearch would look in its trie of suffixes, which has only words.
+    fn uses_suffix_trie(&self, pattern: &Pattern, fields: FieldMask) -> Result<bool> {
         let with_trie = self.definition.text_fields(|field| field.suffix_trie);
-        if with_trie != 0 && fields & !with_trie != 0 {
+        if matches!(pattern, Pattern::Prefix(_) | Pattern::Fuzzy(..)) || with_trie == 0 {
+            return Ok(false);
+        } else if fields != FieldMask::MAX && fields & !with_trie != 0 {
             return Err(
                 Code::Generic.error("Contains query on fields without WITHSUFFIXTRIE support")
             );
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -152,6 +152,8 @@ pub struct Options {
     pub tanh_factor: u64,
     /// What HAMMING compares payloads with.
     pub payload: Option<Vec<u8>>,
+    /// It is an FT.SEARCH that orders by score, or that marks its matches.
+    pub ranks: bool,
     pub with_scores: bool,
     pub explain_score: bool,
     pub add_scores: bool,
@@ -186,6 +188,7 @@ impl Options {
             payload: None,
             with_scores: false,
             explain_score: false,
+            ranks: false,
             add_scores: false,
             with_sort_keys: false,
             with_payloads: false,

@@ -130,6 +130,7 @@ impl SearchRequest {
         if let Some(list) = returned {
             request.read_returned(list)?;
         }
+        request.options.ranks = request.sort.is_none() || request.has_markup();
         request.limit.count = request
             .limit
             .count
