@@ -3,6 +3,7 @@
 //! Work in `PERIODIC` gets a step on every tick of `hz`, and more as long as it asks for them. Other
 //! work, such as a snapshot, is sent to the shard step by step as `Job::Background`.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_shard::{Context, OwnedArgs, Shard};
@@ -105,7 +106,33 @@ impl Background for Indexing {
                 args: OwnedArgs::from_iter([""]),
             });
         }
-        turn.shard.backfill(turn.context)
+        let has_backfill = turn.shard.has_backfill();
+        let mut step = || turn.shard.backfill(turn.context);
+        match has_backfill {
+            true => turn.order.backfills.admit(step),
+            false => step(),
+        }
+    }
+}
+
+/// How many more shards may take a step of a backfill now. One CPU is left to the clients, since a thread
+/// that loses its CPU in a step keeps its shard's commands waiting.
+pub(super) struct Backfills(AtomicUsize);
+
+impl Backfills {
+    pub(super) fn new() -> Self {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        Self((cpus - 1).max(1).into())
+    }
+
+    /// A shard that is turned away tries again at its next tick.
+    fn admit(&self, step: impl FnOnce() -> bool) -> bool {
+        let take = |free: usize| free.checked_sub(1);
+        self.0.fetch_update(Relaxed, Relaxed, take).is_ok() && {
+            let has_more = step();
+            self.0.fetch_add(1, Relaxed);
+            has_more
+        }
     }
 }
 

@@ -200,6 +200,10 @@ impl Shard {
         }
     }
 
+    pub fn has_backfill(&self) -> bool {
+        !self.observers.indexes.building.is_empty()
+    }
+
     /// Lets go of what ended inquiries have kept, and takes a step of a backfill. Tells whether more
     /// steps are due.
     pub fn backfill(&mut self, context: &Context) -> bool {
