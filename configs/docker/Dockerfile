@@ -3,13 +3,14 @@
 FROM rust:1-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked -p tessera-server -p tessera-loadgen
+RUN cargo build --release --locked -p tessera-server -p tessera-loadgen -p tessera-move
 
 FROM debian:bookworm-slim
 RUN groupadd --gid 999 tessera \
     && useradd --uid 999 --gid 999 --home-dir /data --shell /usr/sbin/nologin tessera \
     && install -d -o tessera -g tessera /data
-COPY --from=build /src/target/release/tessera-server /src/target/release/tessera-loadgen /usr/local/bin/
+COPY --from=build /src/target/release/tessera-server /src/target/release/tessera-loadgen \
+    /src/target/release/tessera-move /usr/local/bin/
 USER 999:999
 WORKDIR /data
 VOLUME /data

@@ -52,4 +52,6 @@ pub mod scaling;
 #[cfg(test)]
 mod simulator;
 
+pub use host::files::nameless;
+pub use net::tls::client_tls;
 pub use startup::main;

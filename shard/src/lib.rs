@@ -57,9 +57,12 @@ pub use memory::allocated_size;
 pub use observers::{Tracker, TrackingCensus};
 pub use pushes::{Cause, Invalidation, Push, Pushes, Recipients, Stage};
 pub use rdb::checksum::Checksum;
+pub use rdb::indexes::Definitions;
 pub use rdb::loader::{EncodedKey, EncodedKeys, KeyLoader, Rejected};
-pub use rdb::payload::{dump_libraries, parse_libraries, valkey_reads};
-pub use rdb::records::{Cursor, Format, KeyRecord, Record};
+pub use rdb::payload::{
+    dump_libraries, has_timed_fields, is_shared, parse_libraries, valkey_reads,
+};
+pub use rdb::records::{Attributes, Cursor, Format, KeyRecord, Record};
 pub use rdb::write::file::Outline;
 pub use rdb::{Error as RdbError, Source, Supply, decode_string};
 pub use reading::{Detail, Findings, Reading};

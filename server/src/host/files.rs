@@ -23,7 +23,7 @@ pub(crate) fn temporary_for(path: &Path) -> PathBuf {
 }
 
 /// A file in `dir` that is gone once it is closed.
-pub(crate) fn nameless() -> io::Result<File> {
+pub fn nameless() -> io::Result<File> {
     let path = format!("temp-sync-{:016x}.rdb", fastrand::u64(..));
     let mut options = File::options();
     let file = (options.read(true).write(true).create_new(true).mode(0o600)).open(&path)?;

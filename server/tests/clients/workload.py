@@ -221,7 +221,7 @@ READERS = {
 }
 
 
-def dataset(server):
+def dataset(server, databases=DATABASES):
     """Every key with its value and deadlines, and the functions. Nothing may change meanwhile."""
     connection, found = server.connect(), {}
 
@@ -232,7 +232,7 @@ def dataset(server):
         ]
         return dict(zip(keys, pipeline(connection, commands), strict=True))
 
-    for database in DATABASES:
+    for database in databases:
         call(connection, "SELECT", database)
         keys = call(connection, "KEYS", "*")
         kinds, deadlines = ask(keys, lambda _: "TYPE _"), ask(keys, lambda _: "PEXPIRETIME _")

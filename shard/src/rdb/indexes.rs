@@ -5,7 +5,9 @@
 //! | 247 | module id | when: a field | field ... | 0 |
 //! ```
 
-use tessera_search::definition::{self, Loaded, RdbField};
+use std::collections::BTreeMap;
+
+use tessera_search::definition::{self, Definition, Loaded, RdbField};
 use tessera_search::dictionaries;
 
 use super::module::{self, DOUBLE, END, FLOAT, SIGNED, STRING, UNSIGNED};
@@ -77,7 +79,31 @@ fn fields(record: &[u8]) -> Result<(u64, Vec<RdbField>)> {
     }
 }
 
+/// By the name of each index, the requests that make it over keys that are there already.
+pub type Definitions = BTreeMap<Vec<u8>, Vec<Vec<Vec<u8>>>>;
+
+fn requests(definition: &Definition) -> Vec<Vec<Vec<u8>>> {
+    let mut definition = definition.clone();
+    definition.skip_initial_scan = false;
+    let mut requests = definition.requests();
+    // Without SKIPINITIALSCAN, the last of the synonyms has the keys indexed again.
+    if let Some(words) = (requests.iter_mut()).rfind(|words| words[0] == b"FT.SYNUPDATE") {
+        words.remove(3);
+    }
+    requests
+}
+
 impl Db<'_> {
+    pub fn definitions(&self) -> Definitions {
+        (self.indexes().definitions())
+            .map(|definition| (definition.name.clone(), requests(definition)))
+            .collect()
+    }
+
+    pub fn has_dictionaries(&self) -> bool {
+        !self.indexes().dictionaries.is_empty()
+    }
+
     /// Makes those indexes of a whole `Record::Indexes` that it can, since the keys are of use without the
     /// others. Gives what the log should say.
     pub fn load_indexes(&mut self, record: &[u8]) -> Result<Vec<String>> {

@@ -2,7 +2,8 @@
 
 use super::records::{Attributes, Format, KeyRecord};
 use super::wire::COMPRESSED;
-use super::{Error, Loading, Reader, Result, Supply, decode_string, ensure, read_body, tag};
+use super::{Error, Loading, Reader, Result, Supply, decode_string, ensure};
+use super::{first_version, payload, read_body, tag};
 use crate::topology::shard_of;
 use crate::types::hash::{Hash, PackedHash};
 use crate::value::{Payload, Value, ValueType};
@@ -45,6 +46,24 @@ impl EncodedKey<'_> {
             return 0;
         }
         shard_of(self.name, shards)
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.name
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        self.record.attributes
+    }
+
+    /// Its value for RESTORE, under the oldest version that has its encoding. Its whole record must
+    /// have been found in a file of this format.
+    pub fn payload(&self, format: Format) -> Vec<u8> {
+        let version = match self.record.tag {
+            tag @ ..tag::FIRST_UNSHARED => first_version(tag),
+            _ => format.0,
+        };
+        payload::seal([&[self.record.tag], self.body].concat(), version)
     }
 }
 

@@ -80,8 +80,16 @@ fn version_of(payload: &[u8]) -> Option<u16> {
 }
 
 /// Whether both Redis and Valkey take the payload's version.
-pub(crate) fn is_shared(payload: &[u8]) -> bool {
+pub fn is_shared(payload: &[u8]) -> bool {
     version_of(payload).is_some_and(|version| version <= LAST_SHARED_VERSION)
+}
+
+/// Whether the payload is of a hash whose fields may have deadlines.
+pub fn has_timed_fields(payload: &[u8]) -> bool {
+    matches!(
+        payload.first(),
+        Some(tag::HASH_TIMED_EARLY..=tag::HASH_TIMED_LISTPACK)
+    )
 }
 
 /// Whether Valkey takes a payload that some server has taken.

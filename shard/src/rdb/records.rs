@@ -37,10 +37,10 @@ pub struct Format(pub(super) u16);
 
 /// What a file says about a key besides its name and value.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Attributes {
-    pub(super) deadline: Option<Millis>,
-    pub(super) idle_seconds: Option<u32>,
-    pub(super) frequency: Option<u8>,
+pub struct Attributes {
+    pub deadline: Option<Millis>,
+    pub idle_seconds: Option<u32>,
+    pub frequency: Option<u8>,
 }
 
 /// A key's record. Its body runs from the end of its name to the end of the record.

@@ -16,7 +16,7 @@ use crate::config::transport::Settings;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A setting's name and its value.
-type Named<'a> = (&'static str, &'a [u8]);
+pub(super) type Named<'a> = (&'static str, &'a [u8]);
 type Certificates = Vec<CertificateDer<'static>>;
 
 /// A chain of certificates with the key of the first.
@@ -73,7 +73,10 @@ pub(super) fn authorities(settings: &Settings) -> Result<Certificates, String> {
     Ok(found)
 }
 
-fn load<T>((name, path): Named, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, String> {
+pub(super) fn load<T>(
+    (name, path): Named,
+    read: impl FnOnce(&Path) -> io::Result<T>,
+) -> Result<T, String> {
     if path.is_empty() {
         return Err(format!("{name} is not set"));
     }
@@ -94,7 +97,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// At least one.
-fn certificates(path: &Path) -> io::Result<Certificates> {
+pub(super) fn certificates(path: &Path) -> io::Result<Certificates> {
     match CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
         Ok(_) => Err(io::Error::other("it holds no certificate in PEM format")),

@@ -15,6 +15,7 @@ use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
 
+use self::files::Named;
 use self::sessions::Sessions;
 use self::trust::Trust;
 pub(super) use self::tunnel::Tunnel;
@@ -91,6 +92,30 @@ fn contexts(settings: &Settings) -> Result<TlsContexts, String> {
         client: Arc::new(client),
         lifeline: None,
     })
+}
+
+/// For a program that connects to servers as they do to each other. Each file comes with the name by
+/// which an error calls it. `identity` is a certificate and its key.
+pub fn client_tls(
+    authorities: Named,
+    identity: Option<(Named, Named)>,
+) -> Result<ClientConfig, String> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let trust = Trust::new(
+        &files::load(authorities, files::certificates)?,
+        ClientAuth::No,
+        provider.signature_verification_algorithms,
+    )?;
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(trust));
+    let Some((certificate, key)) = identity else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let identity = files::identity(certificate, key, ("a passphrase", b""), &provider)?;
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
 fn needs_authorities(settings: &Settings) -> bool {
