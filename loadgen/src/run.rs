@@ -4,18 +4,28 @@
 
 use std::time::SystemTime;
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::engine::schedule::TOLERANCE;
 use crate::stats::latencies::{Encoded, Latencies};
-use crate::stats::timeline::Point;
-use crate::stats::{Deliveries, Row, Setbacks, Stats};
+use crate::stats::outcomes::{Checked, Deliveries, Replayed};
+use crate::stats::timeline::{Point, Timeline};
+use crate::stats::{Row, Setbacks, Stats};
 
 /// What was run, where and when.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct Heading {
     pub(crate) target: String,
+    /// Its step of a sweep, such as `pipeline=16`.
+    pub(crate) step: Option<String>,
+    /// From 1, if there are several.
+    pub(crate) round: Option<u32>,
+    pub(crate) trial: Option<Trial>,
+    /// How many load generators it is the sum of.
+    #[serde(default = "one")]
+    pub(crate) machines: u64,
     /// The server's name and version.
     pub(crate) server: Option<String>,
     #[serde(default, with = "timestamp")]
@@ -24,6 +34,45 @@ pub(crate) struct Heading {
     pub(crate) partial: Option<String>,
     pub(crate) settings: Map<String, Value>,
     pub(crate) offered_per_second: Option<f64>,
+}
+
+fn one() -> u64 {
+    1
+}
+
+/// What a run is to a search.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Trial {
+    /// The closed loop that the search starts from.
+    Probe,
+    Held,
+    Failed,
+    /// The last that held at the rate that the search found.
+    Capacity,
+}
+
+impl Heading {
+    /// The target and the step.
+    pub(crate) fn subject(&self) -> String {
+        match &self.step {
+            Some(step) => format!("{}, {step}", self.target),
+            None => self.target.clone(),
+        }
+    }
+
+    /// Those and the round.
+    pub(crate) fn name(&self) -> String {
+        match self.round {
+            Some(round) => format!("{}, round {round}", self.subject()),
+            None => self.subject(),
+        }
+    }
+
+    /// Whether it is its target's only run.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.step.is_none() && self.round.is_none() && self.trial.is_none()
+    }
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -48,6 +97,8 @@ pub(crate) struct Run {
     pub(crate) total: Line,
     pub(crate) commands: Vec<Line>,
     pub(crate) messages: Option<Messages>,
+    pub(crate) check: Option<Checked>,
+    pub(crate) replay: Option<Replayed>,
     pub(crate) cluster: Option<Setbacks>,
     #[serde(default)]
     pub(crate) outages: Vec<Outage>,
@@ -135,6 +186,14 @@ impl Line {
             histogram: Some(row.latencies.encode()),
         }
     }
+
+    fn row(&self) -> Result<Row> {
+        let mut row = Row::new(&self.name);
+        row.latencies = (self.histogram.as_ref().context("a histogram is missing")?).decode()?;
+        (row.errors, row.misses) = (self.errors, self.misses);
+        (row.lookups, row.hits) = (self.lookups, self.hits);
+        Ok(row)
+    }
 }
 
 impl Run {
@@ -169,6 +228,8 @@ impl Run {
                 deliveries,
                 end_to_end: Line::new(&stats.end_to_end, seconds),
             }),
+            check: stats.checked,
+            replay: stats.replayed,
             cluster: (is_set("cluster") || is_set("reconnect")).then_some(stats.setbacks),
             outages: outages.collect(),
             generator: Generator {
@@ -182,6 +243,42 @@ impl Run {
             timeline: stats.timeline.into_points(stats.elapsed),
             heading,
         }
+    }
+
+    /// The counts that it was made from.
+    pub(crate) fn stats(&self) -> Result<Stats> {
+        let (mut stats, nanos) = (Stats::new(&[]), |seconds: f64| {
+            (seconds * 1e9).round() as u64
+        });
+        stats.rows = self.commands.iter().map(Line::row).collect::<Result<_>>()?;
+        if let Some(messages) = &self.messages {
+            stats.end_to_end = messages.end_to_end.row()?;
+            stats.deliveries = Some(messages.deliveries);
+        }
+        (stats.checked, stats.replayed) = (self.check.clone(), self.replay.clone());
+        (stats.operations, stats.refused) = (self.operations, self.refused);
+        (stats.unsent, stats.late, stats.unanswered) = (self.unsent, self.late, self.unanswered);
+        stats.timeline = Timeline::from_points(&self.timeline)?;
+        for Outage {
+            from_seconds,
+            seconds,
+        } in &self.outages
+        {
+            (stats.outages).note(nanos(*from_seconds)..nanos(from_seconds + seconds));
+        }
+        stats.setbacks = self.cluster.unwrap_or_default();
+        stats.fastest = self.fastest_us.map_or(u64::MAX, |it| nanos(it / 1e6));
+        stats.first_error.clone_from(&self.first_error);
+        stats.elapsed = nanos(self.seconds);
+        stats.effort.cpu = nanos(self.cpu_seconds).min(u64::MAX >> 8);
+        (stats.effort.busy, stats.effort.starved) = (self.generator.busy, self.generator.starved);
+        (stats.effort.lag).record(nanos(self.generator.lag_p99_us / 1e6), 1);
+        Ok(stats)
+    }
+
+    /// The line whose latency is the run's. A consumer's commands mostly wait for messages.
+    pub(crate) fn main_line(&self) -> &Line {
+        (self.messages.as_ref()).map_or(&self.total, |messages| &messages.end_to_end)
     }
 
     pub(crate) fn lines(&self) -> impl Iterator<Item = &Line> {
@@ -214,6 +311,7 @@ mod timestamp {
     ) -> Result<Option<SystemTime>, D::Error> {
         let text = Option::<String>::deserialize(input)?;
         let time = text.map(|text| humantime::parse_rfc3339_weak(&text));
-        time.transpose().map_err(Error::custom)
+        time.transpose()
+            .map_err(|_| Error::custom("\"started\" must be in UTC, as in 2030-01-31T12:00:00Z"))
     }
 }

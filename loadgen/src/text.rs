@@ -17,7 +17,13 @@ pub(crate) fn rate(per_second: f64) -> String {
 }
 
 pub(crate) fn millis(micros: f64) -> String {
-    format!("{:.3}", micros / 1e3)
+    // A histogram has three significant digits.
+    let decimals = match micros {
+        ..10_000.0 => 3,
+        10_000.0..100_000.0 => 2,
+        _ => 1,
+    };
+    format!("{:.decimals$}", micros / 1e3)
 }
 
 pub(crate) fn percent(share: f64) -> String {

@@ -145,6 +145,9 @@ impl Connection for Direct<'_> {
             self.waiting_since = context.now;
             context.record(&sent, reply.error, Some(&reply));
             if !sent.is_last {
+                if reply.error.is_some() {
+                    self.job.fail(&sent, context)?;
+                }
                 continue;
             }
             let before = self.outbox.sent.len();

@@ -13,8 +13,12 @@ use crate::engine::schedule::{Schedule, Window};
 use crate::engine::template::{Operation, Template};
 use crate::net::reply::Reply;
 use crate::options::Settings;
+use crate::stats::Stats;
 use crate::stats::outages::SILENCE;
-use crate::stats::{Deliveries, Stats};
+use crate::stats::outcomes::Deliveries;
+
+/// The row of a command that is left out of the report.
+pub(crate) const UNCOUNTED: usize = usize::MAX;
 
 pub(crate) trait Workload: Sync {
     /// The name of each row of commands in the report.
@@ -42,6 +46,16 @@ pub(crate) trait Workload: Sync {
     /// Until the run ends, what is still on its way counts as lost.
     fn deliveries(&self) -> Option<Deliveries> {
         None
+    }
+
+    /// What is left to run after the measured phase, and how many operations that is.
+    fn epilogue(&self) -> Option<(Box<dyn Workload + '_>, u64)> {
+        None
+    }
+
+    /// Adds what it has counted itself.
+    fn account(&self, stats: &mut Stats) {
+        stats.deliveries = self.deliveries();
     }
 }
 
@@ -74,6 +88,11 @@ pub(crate) trait Job: Send {
         outbox: &mut Outbox,
         context: &mut Context,
     ) -> Result<()>;
+
+    /// Sees a command that got no reply, or an error that [`resume`](Self::resume) does not see.
+    fn fail(&mut self, _sent: &Sent, _context: &mut Context) -> Result<()> {
+        Ok(())
+    }
 
     /// Sees a reply that no command is waiting for.
     fn hear(&mut self, reply: &Reply, _context: &mut Context) -> Result<()> {
@@ -120,7 +139,7 @@ impl Context {
     /// Counts a command that has just been answered, or has failed.
     #[inline]
     pub(super) fn record(&mut self, sent: &Sent, error: Option<&[u8]>, reply: Option<&Reply>) {
-        if self.measures(sent.operation.start) {
+        if self.measures(sent.operation.start) && sent.row != UNCOUNTED {
             let (at, latency) = (self.now - self.window.start, self.now - sent.since);
             self.stats.record(sent.row, at, latency, error, reply);
         }

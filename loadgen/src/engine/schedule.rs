@@ -47,7 +47,7 @@ pub(crate) trait Schedule: Send {
     /// A driver for which an operation has come due since it last asked.
     fn next_ready(&mut self, now: u64) -> Result<Option<usize>>;
 
-    /// When the next operation comes due, if that is after `now`.
+    /// When the next operation comes due, if that is after `now`. Or `now`, to be asked again.
     fn next_wake(&self, now: u64) -> Option<u64>;
 
     /// When the oldest operation that has not started is due, if any is left.

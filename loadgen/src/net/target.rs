@@ -33,12 +33,19 @@ impl Target {
                 (options.socket.clone()).map_or(Address::Tcp { host, port }, Address::Unix);
             return Ok(vec![Self::new(options, settings, Locator::bare(address))?]);
         }
-        (options.target.iter().zip(1..))
+        let mut all: Vec<Self> = (options.target.iter().zip(1..))
             .map(|(text, number)| {
                 (Locator::parse(text).and_then(|locator| Self::new(options, settings, locator)))
                     .with_context(|| format!("--target number {number}"))
             })
-            .collect()
+            .collect::<Result<_>>()?;
+        // Results are told apart by their labels.
+        for at in 1..all.len() {
+            while all[..at].iter().any(|other| other.label == all[at].label) {
+                all[at].label += &format!(" ({})", at + 1);
+            }
+        }
+        Ok(all)
     }
 
     fn new(options: &Access, settings: &Settings, locator: Locator) -> Result<Self> {

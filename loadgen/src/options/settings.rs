@@ -1,9 +1,12 @@
 //! The options that shape one run. Reports record them.
 
+use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use super::units::{Choices, positive_time, time, within, write_time};
 
@@ -16,6 +19,7 @@ pub(super) const MAX_PIPELINE: u64 = 100_000;
 const CONNECTIONS: &str = "Connections";
 const PACE: &str = "Pace and length";
 const WORKLOAD: &str = "What to send";
+const REPLAY: &str = "Replay";
 const DATA: &str = "Keys and values";
 
 #[derive(Args, Clone, Serialize)]
@@ -45,7 +49,7 @@ pub(crate) struct Settings {
     /// Threads that share the connections
     #[arg(short, long, default_value = "1", value_parser = within::<u32>(1..=1024), help_heading = CONNECTIONS)]
     pub(crate) threads: u32,
-    /// Operations in flight on each connection
+    /// Operations in flight on each connection; a replay's default is 64, unless in a cluster
     #[arg(short = 'P', long, default_value = "1", value_parser = within::<u32>(1..=MAX_PIPELINE), help_heading = CONNECTIONS)]
     pub(crate) pipeline: u32,
 
@@ -55,7 +59,7 @@ pub(crate) struct Settings {
     /// Stop after this many operations
     #[arg(short = 'n', long, value_parser = within::<u64>(1..=MAX_COUNT), help_heading = PACE)]
     pub(crate) requests: Option<u64>,
-    /// Stop after this long, such as 30s or 500ms [default: 10s, without --requests]
+    /// Stop after this long, such as 30s or 500ms [default: 10s, without --requests or --replay]
     #[arg(short, long, alias = "test-time", value_parser = positive_time, help_heading = PACE)]
     #[serde(serialize_with = "write_time")]
     pub(crate) duration: Option<Duration>,
@@ -86,6 +90,29 @@ pub(crate) struct Settings {
     /// Lists in the queue scenario; each worker blocks on all of them
     #[arg(long, default_value = "1", value_parser = within::<u32>(1..=1024), help_heading = WORKLOAD)]
     pub(crate) queues: u32,
+
+    /// Check what is read, and report lost writes and the time without service
+    #[arg(long, group = "workload", help_heading = WORKLOAD)]
+    pub(crate) check: bool,
+    /// In a check, a write is acknowledged only once WAIT has counted this many replicas
+    #[arg(long, value_name = "REPLICAS", value_parser = value_parser!(u32).range(1..), help_heading = WORKLOAD)]
+    pub(crate) wait: Option<u32>,
+
+    /// Replay what MONITOR printed, an append-only file, or a folder of those
+    #[arg(long, value_name = "PATH", group = "workload", help_heading = REPLAY)]
+    #[arg(conflicts_with_all = ["db", "reconnect", "reconnect_interval", "warmup", "preload", "keys"])]
+    #[arg(conflicts_with_all = ["key_minimum", "key_prefix", "distribution", "value_size", "random_values"])]
+    #[serde(serialize_with = "write_path")]
+    pub(crate) replay: Option<PathBuf>,
+    /// A multiple of the capture's own pace, or max for a closed loop [default: 1]
+    #[arg(long, conflicts_with = "rate", value_parser = Speed::parse, help_heading = REPLAY)]
+    pub(crate) speed: Option<Speed>,
+    /// Also replay these commands that destroy or reconfigure, such as FLUSHDB,CONFIG, or all
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = REPLAY)]
+    pub(crate) allow_commands: Vec<String>,
+    /// Replay the commands that scripts ran in place of the scripts, which the target may lack
+    #[arg(long, help_heading = REPLAY)]
+    pub(crate) expand_scripts: bool,
 
     /// Number of distinct keys
     #[arg(short, long, default_value = "100000", value_parser = within::<u64>(1..=MAX_COUNT), help_heading = DATA)]
@@ -124,6 +151,47 @@ pub(crate) struct Settings {
     /// Seed for keys, values and the mix
     #[arg(long, default_value_t = 1, help_heading = DATA)]
     pub(crate) seed: u64,
+}
+
+impl Settings {
+    /// As a report has them.
+    pub(crate) fn record(&self) -> Map<String, Value> {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(fields)) => fields,
+            _ => unreachable!("the settings are a struct of plain values"),
+        }
+    }
+}
+
+fn write_path<S: Serializer>(path: &Option<PathBuf>, out: S) -> Result<S::Ok, S::Error> {
+    path.as_ref().map(|it| it.to_string_lossy()).serialize(out)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Speed {
+    Max,
+    #[serde(untagged)]
+    Times(f64),
+}
+
+impl Speed {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        match text.trim_end_matches(['x', 'X']).parse() {
+            _ if text.eq_ignore_ascii_case("max") => Ok(Self::Max),
+            Ok(times) if (0.001..=1e6).contains(&times) => Ok(Self::Times(times)),
+            _ => Err("it must be max, or from 0.001 to 1000000".into()),
+        }
+    }
+}
+
+impl fmt::Display for Speed {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Max => "max".fmt(out),
+            Self::Times(times) => times.fmt(out),
+        }
+    }
 }
 
 fn prefix(text: &str) -> Result<String, &'static str> {

@@ -1,38 +1,56 @@
 //! Shows results, and writes them to files.
 
 mod charts;
+mod figures;
+mod hdr;
 mod html;
+mod json;
+mod notes;
 mod output;
 mod tables;
+
+use std::fmt::Display;
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 
 use self::output::Output;
-use crate::options::Outputs;
+use crate::options::Options;
 use crate::run::Run;
+use crate::study::Study;
 
-#[derive(Clone, Copy)]
-enum Format {
-    Json,
-    Html,
+type Format = fn(&Study, &Options) -> Result<Vec<u8>>;
+
+/// Says it on the standard error, if that is still there.
+pub(crate) fn complain(text: impl Display) {
+    _ = writeln!(io::stderr(), "tessera-loadgen: {text}");
 }
 
-pub(crate) struct Reporter {
+pub(crate) struct Reporter<'a> {
+    options: &'a Options,
     outputs: Vec<(Format, Output)>,
 }
 
-impl Reporter {
-    pub(crate) fn prepare(options: &Outputs) -> Result<Self> {
+impl<'a> Reporter<'a> {
+    pub(crate) fn prepare(options: &'a Options) -> Result<Self> {
+        let wanted: [(Format, _); 3] = [
+            (json::document, &options.outputs.json),
+            (html::page, &options.outputs.html),
+            (hdr::log, &options.outputs.hdr_log),
+        ];
+        let capture = (options.settings.replay.as_ref()).and_then(|path| path.canonicalize().ok());
+        let capture = capture.map(Output::File);
         let mut outputs: Vec<(_, Output)> = Vec::new();
-        for (format, path) in [(Format::Json, &options.json), (Format::Html, &options.html)] {
+        for (format, path) in wanted {
             let Some(path) = path else { continue };
-            let output = Output::prepare(path)?;
+            let (output, name) = (Output::prepare(path)?, path.display());
             let is_taken =
                 matches!(output, Output::File(_)) && outputs.iter().any(|it| it.1 == output);
-            ensure!(!is_taken, "{} is named for two reports", path.display());
+            ensure!(!is_taken, "{name} is named for two reports");
+            ensure!(capture.as_ref() != Some(&output), "{name} is the capture");
             outputs.push((format, output));
         }
-        Ok(Self { outputs })
+        Ok(Self { options, outputs })
     }
 
     /// A terminal that has gone away must not cost the files.
@@ -42,25 +60,39 @@ impl Reporter {
         }
     }
 
+    /// One of many runs gets a line, and a target's only run a table.
     pub(crate) fn show_run(&self, run: &Run) {
-        let (target, headline) = (&run.heading.target, tables::headline(run));
-        let (table, notes) = (tables::commands(run), tables::notes(run).join("\n"));
-        self.show(&format!("{target}: {headline}\n\n{table}\n{notes}\n\n"));
+        let name = run.heading.name();
+        if !run.heading.is_plain() {
+            return self.show(&format!("{name}: {}\n", notes::in_brief(run)));
+        }
+        let (headline, notes) = (notes::headline(run), notes::of_run(run).join("\n"));
+        self.show(&format!(
+            "{name}: {headline}\n\n{}\n{notes}\n\n",
+            tables::commands(run)
+        ));
     }
 
-    /// Without a run, the files stay as they are.
-    pub(crate) fn finish(&self, runs: &[Run], targets: usize) -> Result<()> {
-        if runs.len() > 1 {
-            self.show(&tables::summary(runs).to_string());
-        }
+    pub(crate) fn show_end(&self, study: &Study) {
+        let summary = (study.runs.len() > 1).then(|| tables::summary(study));
+        let all = summary
+            .into_iter()
+            .chain(tables::judgements(study).map(|it| it.1));
+        let all: Vec<_> = all
+            .filter(|it| !it.rows.is_empty())
+            .map(|it| it.to_string())
+            .collect();
+        let gap = if study.is_plain() { "" } else { "\n" };
+        self.show(&format!("{gap}{}", all.join("\n")));
+        study.findings.iter().rev().for_each(complain);
+    }
+
+    /// Without a run, the files stay as they are. One that cannot be written does not stop the rest.
+    pub(crate) fn save(&self, study: &Study) -> Result<()> {
         let mut outcome = Ok(());
-        for (format, output) in self.outputs.iter().filter(|_| !runs.is_empty()) {
-            let text = match format {
-                Format::Json if targets == 1 => serde_json::to_string_pretty(&runs[0])?,
-                Format::Json => serde_json::to_string_pretty(runs)?,
-                Format::Html => html::page(runs)?,
-            };
-            outcome = outcome.and(output.write((text + "\n").as_bytes()));
+        for (format, output) in self.outputs.iter().filter(|_| !study.runs.is_empty()) {
+            let written = format(study, self.options).and_then(|bytes| output.write(&bytes));
+            outcome = outcome.and(written);
         }
         outcome
     }

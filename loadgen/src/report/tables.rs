@@ -1,15 +1,26 @@
-//! The tables and notes of a report. The terminal and the page show the same ones.
+//! The tables of a report. The terminal and the page show the same ones.
 
 use std::fmt;
 
+use super::notes;
+use crate::options::objective::Figure;
 use crate::run::{Latency, Line, Run};
-use crate::stats::{Deliveries, Setbacks};
+use crate::study::Study;
+use crate::study::estimate::Estimate;
+use crate::study::series::{Series, show};
 use crate::text::{count, millis, or_absent, percent, rate};
 
 const MAX_NAME_WIDTH: usize = 60;
-/// The notes list this many outages.
-const MAX_OUTAGES: usize = 5;
-/// The latencies that tables show.
+/// The figures that sum up a series, each with its title and its name in JSON.
+pub(super) const FIGURES: [(&str, &str, Figure); 6] = [
+    ("operations/s", "operations_per_second", Figure::Throughput),
+    ("p50 ms", "p50_us", Figure::Percentile(50.0)),
+    ("p99 ms", "p99_us", Figure::Percentile(99.0)),
+    ("p99.9 ms", "p99_9_us", Figure::Percentile(99.9)),
+    ("max ms", "max_us", Figure::Max),
+    ("hits", "hit_ratio", Figure::Hits),
+];
+/// The latencies that a single run's tables show.
 const LATENCIES: [(&str, Pick); 4] = [
     ("p50 ms", |all| all.p50),
     ("p99 ms", |all| all.p99),
@@ -75,106 +86,116 @@ pub(super) fn commands(run: &Run) -> Table {
     table
 }
 
+/// A figure, and after it how far its interval reaches on either side, or its ends if that is far.
+fn with_margin(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
+    let value = show(estimate.value);
+    match estimate.interval {
+        Some((_, high)) if high <= estimate.value * 1.2 && high > 0.0 => {
+            format!(
+                "{value} ±{:.0}%",
+                ((high / estimate.value - 1.0) * 100.0 - 1e-9).ceil().abs()
+            )
+        }
+        Some((low, high)) if low < high => format!("{value} ({} to {})", show(low), show(high)),
+        _ => value,
+    }
+}
+
+/// A line for each target and step, over all rounds.
+pub(super) fn summary(study: &Study) -> Table {
+    let (mut table, all) = (Table::default(), &Series::all(&study.runs));
+    let is_search = all.iter().any(Series::is_capacity);
+    let cell = |series: &Series, figure: Figure, show: fn(f64) -> String| {
+        Some(with_margin(series.estimate(&figure.into())?, show))
+    };
+    table.column("target", all, |series| Some(series.subject()));
+    table.column("offered/s", all, |series| {
+        series.runs[0]
+            .heading
+            .offered_per_second
+            .filter(|_| !is_search)
+            .map(rate)
+    });
+    let title = if is_search {
+        "capacity/s"
+    } else {
+        "operations/s"
+    };
+    table.column(title, all, |series| cell(series, Figure::Throughput, rate));
+    for (title, _, figure) in FIGURES.into_iter().filter(|it| it.2.is_latency()) {
+        table.column(title, all, |series| cell(series, figure, millis));
+    }
+    table.column("errors", all, |series| {
+        Some(count(series.runs.iter().map(|run| run.total.errors).sum()))
+    });
+    table.column("hits", all, |series| {
+        Some(percent(series.estimate(&Figure::Hits.into())?.value))
+    });
+    table.column("note", all, |series| match series.is_partial() {
+        true => Some("partial".into()),
+        false => series.has_missed_rate().then(|| "rate missed".into()),
+    });
+    table
+}
+
 /// A line for each run.
-pub(super) fn summary(runs: &[Run]) -> Table {
+pub(super) fn runs(runs: &[Run]) -> Table {
     let mut table = Table::default();
-    table.column("target", runs, |run| Some(run.heading.target.clone()));
+    table.column("run", runs, |run| Some(run.heading.name()));
     table.column("offered/s", runs, |run| {
         run.heading.offered_per_second.map(rate)
     });
     table.column("operations/s", runs, |run| {
         Some(rate(run.operations_per_second))
     });
-    table.column("errors", runs, |run| Some(count(run.total.errors)));
     for (title, pick) in LATENCIES {
         table.column(title, runs, |run| {
-            run.total.latency_us.map(pick).map(millis)
+            run.main_line().latency_us.map(pick).map(millis)
         });
     }
+    table.column("errors", runs, |run| Some(count(run.total.errors)));
+    table.column("generator busy", runs, |run| {
+        Some(percent(run.generator.busy))
+    });
+    table.column("note", runs, |run| notes::outcome(run).map(String::from));
     table
 }
 
-/// What a run did, in a sentence.
-pub(super) fn headline(run: &Run) -> String {
-    let offered = (run.heading.offered_per_second).map(|it| format!(" of {} offered", rate(it)));
-    let partial = run.heading.partial.as_ref().map(|_| " (partial)");
-    format!(
-        "{} operations in {:.2} s, {} a second{}{}",
-        count(run.operations),
-        run.seconds,
-        rate(run.operations_per_second),
-        offered.unwrap_or_default(),
-        partial.unwrap_or_default(),
-    )
-}
+/// The searches, the objectives and the comparisons, with their headings. Any may have no rows.
+pub(super) fn judgements(study: &Study) -> [(&'static str, Table); 3] {
+    let [mut searches, mut objectives, mut changes] = <[Table; 3]>::default();
 
-/// What there is to say below a run's table.
-pub(super) fn notes(run: &Run) -> Vec<String> {
-    let mut notes = Vec::new();
-    notes.extend((run.heading.server.as_ref()).map(|server| format!("Server: {server}")));
-    if let Some(ratio) = run.total.hit_ratio {
-        let lookups = count(run.total.lookups);
-        notes.push(format!(
-            "Hit ratio: {} of {lookups} lookups",
-            percent(ratio)
-        ));
-    }
-    if let Some(messages) = &run.messages {
-        let Deliveries {
-            sent,
-            delivered,
-            lost,
-            repeated,
-        } = messages.deliveries;
-        notes.push(format!(
-            "Messages: {sent} sent, {delivered} delivered, {lost} lost, {repeated} repeated"
-        ));
-    }
-    if let Some(Setbacks {
-        moved,
-        ask,
-        try_again,
-        down,
-        lost_links,
-    }) = run.cluster
-    {
-        let tail = format!("{down} down, {lost_links} connections lost");
-        notes.push(
-            match run.heading.settings.get("cluster") == Some(&true.into()) {
-                true => format!("Cluster: {moved} MOVED, {ask} ASK, {try_again} TRYAGAIN, {tail}"),
-                false => format!("Reconnecting: {tail}"),
-            },
-        );
-    }
-    notes.extend(outages(run));
-    for (what, number) in [
-        ("Refused by the rate limiter", run.refused),
-        ("Due but never sent", run.unsent),
-        ("In flight when the run failed", run.unanswered),
-    ] {
-        notes.extend((number > 0).then(|| format!("{what}: {}", count(number))));
-    }
-    notes.extend((run.first_error.as_ref()).map(|error| format!("First error: {error}")));
-    let (seconds, busy) = (run.cpu_seconds, run.generator.busy * 100.0);
-    let each = seconds / run.total.count.max(1) as f64 * 1e6;
-    notes.push(format!(
-        "Load generator CPU: {seconds:.2} s, {each:.2} µs a command, {busy:.0}% busy"
-    ));
-    notes
-}
+    let all = &study.capacities;
+    searches.column("target", all, |it| Some(it.subject.clone()));
+    searches.column("round", all, |it| it.round.map(|round| round.to_string()));
+    searches.column("holds at/s", all, |it| {
+        Some(it.rate.map_or("none".into(), count))
+    });
+    searches.column("fails at/s", all, |it| it.fails_at.map(count));
+    searches.column("because", all, |it| it.cause.clone());
+    searches.column("limit", all, |it| Some(it.limit?.name().into()));
 
-fn outages(run: &Run) -> Option<String> {
-    let mut longest = run.outages.clone();
-    longest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    let each = (longest.iter().take(MAX_OUTAGES))
-        .map(|outage| format!("{:.2} s from {:.2} s", outage.seconds, outage.from_seconds));
-    let each = each.collect::<Vec<_>>().join(", ");
-    let all = run.seconds_without_service();
-    match longest.len() {
-        0 => None,
-        1 => Some(format!("Without service: {each}")),
-        outages => Some(format!(
-            "Without service: {all:.2} s in {outages} outages, the longest {each}"
-        )),
-    }
+    let all = &study.objectives;
+    objectives.column("target", all, |it| Some(it.subject.clone()));
+    objectives.column("objective", all, |it| Some(it.objective.clone()));
+    objectives.column("measured", all, |it| {
+        Some(with_margin(it.measured?, |value| show(it.figure, value)))
+    });
+    objectives.column("verdict", all, |it| {
+        Some(if it.held { "held" } else { "missed" }.into())
+    });
+
+    let all = &study.comparisons;
+    changes.column("target", all, |it| Some(it.subject.clone()));
+    changes.column("figure", all, |it| Some(it.metric.clone()));
+    changes.column("baseline", all, |it| Some(show(it.figure, it.baseline)));
+    changes.column("now", all, |it| Some(show(it.figure, it.value)));
+    changes.column("change", all, |it| Some(it.change()));
+    changes.column("verdict", all, |it| Some(it.verdict.name().into()));
+
+    [
+        ("Where the rate stops holding", searches),
+        ("Objectives", objectives),
+        ("Against the baseline", changes),
+    ]
 }

@@ -3,6 +3,7 @@
 //! The sockets are real. The server runs inside the worker's wait, and time moves only there, so
 //! the results are the same however busy the machine is.
 
+mod studies;
 mod tests;
 
 use std::collections::VecDeque;

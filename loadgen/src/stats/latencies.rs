@@ -55,6 +55,10 @@ impl Latencies {
         self.0.value_at_quantile(quantile) as f64 / 1e3
     }
 
+    pub(crate) fn histogram(&self) -> &Histogram<u64> {
+        &self.0
+    }
+
     pub(crate) fn encode(&self) -> Encoded {
         let mut bytes = Vec::new();
         (V2Serializer::new().serialize(&self.0, &mut bytes)).expect("the counts fit");

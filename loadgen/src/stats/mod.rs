@@ -2,12 +2,14 @@
 
 pub(crate) mod latencies;
 pub(crate) mod outages;
+pub(crate) mod outcomes;
 pub(crate) mod timeline;
 
 use serde::{Deserialize, Serialize};
 
 use self::latencies::Latencies;
 use self::outages::Outages;
+use self::outcomes::{Checked, Deliveries, Replayed};
 use self::timeline::Timeline;
 use crate::net::reply::{Reply, excerpt};
 
@@ -75,16 +77,6 @@ pub(crate) struct Setbacks {
     pub(crate) lost_links: u64,
 }
 
-/// What became of a workload's messages.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub(crate) struct Deliveries {
-    /// Messages that the server accepted.
-    pub(crate) sent: u64,
-    pub(crate) delivered: u64,
-    pub(crate) lost: u64,
-    pub(crate) repeated: u64,
-}
-
 /// How hard the load generator itself worked.
 pub(crate) struct Effort {
     /// The threads' processor time.
@@ -116,6 +108,8 @@ pub(crate) struct Stats {
     streak: Streak,
     pub(crate) end_to_end: Row,
     pub(crate) deliveries: Option<Deliveries>,
+    pub(crate) checked: Option<Checked>,
+    pub(crate) replayed: Option<Replayed>,
     pub(crate) operations: u64,
     pub(crate) timeline: Timeline,
     pub(crate) outages: Outages,
@@ -143,6 +137,8 @@ impl Stats {
             streak: Streak::default(),
             end_to_end: Row::new("end to end"),
             deliveries: None,
+            checked: None,
+            replayed: None,
             operations: 0,
             timeline: Timeline::new(),
             outages: Outages::default(),
@@ -213,7 +209,7 @@ impl Stats {
         interval.hits += streak.hits;
     }
 
-    /// Adds the counts of another thread, which began `shift` later.
+    /// Adds the counts of another thread or machine, which began `shift` later.
     pub(crate) fn add(&mut self, other: Self, shift: u64) {
         for row in other.rows {
             match self.rows.iter_mut().find(|known| known.name == row.name) {
@@ -222,6 +218,15 @@ impl Stats {
             }
         }
         self.end_to_end.add(&other.end_to_end);
+        if let Some(deliveries) = other.deliveries {
+            self.deliveries.get_or_insert_default().add(deliveries);
+        }
+        if let Some(checked) = other.checked {
+            self.checked.get_or_insert_default().add(checked);
+        }
+        if let Some(replayed) = other.replayed {
+            self.replayed.get_or_insert_default().add(replayed);
+        }
         self.operations += other.operations;
         self.timeline.add(&other.timeline, shift);
         for outage in other.outages.0 {

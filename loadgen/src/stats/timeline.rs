@@ -1,8 +1,9 @@
 //! Counts and latencies over time, in the same memory however long the run is.
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::latencies::{Encoded, Latencies};
+use super::latencies::{Encoded, Latencies, MAX_SAVED};
 
 /// When a run outgrows this many intervals, they become twice as wide.
 const MAX_INTERVALS: u64 = 200;
@@ -66,6 +67,35 @@ impl Timeline {
             width: FIRST_WIDTH,
             intervals: Vec::new(),
         }
+    }
+
+    pub(crate) fn from_points(points: &[Point]) -> Result<Self> {
+        let millis = points
+            .first()
+            .map_or(1, |it| (it.seconds * 1e3).round() as u64);
+        ensure!(
+            millis.is_power_of_two() && points.len() as u64 <= MAX_INTERVALS,
+            "its timeline has other intervals"
+        );
+        let count = |per_second: f64| {
+            (per_second * millis as f64 / 1e3)
+                .round()
+                .min(MAX_SAVED as f64) as u64
+        };
+        let intervals = points.iter().map(|point| {
+            let latencies = point.histogram.as_ref().map(Encoded::decode).transpose()?;
+            Ok(Interval {
+                operations: count(point.operations_per_second),
+                errors: count(point.errors_per_second),
+                lookups: point.lookups,
+                hits: point.hits,
+                latencies: latencies.unwrap_or_else(Latencies::coarse),
+            })
+        });
+        Ok(Self {
+            width: millis * FIRST_WIDTH,
+            intervals: intervals.collect::<Result<_>>()?,
+        })
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::trial::INTERRUPTED;
 use crate::options::Gate;
 use crate::run::Run;
+use crate::stats::outcomes::Reason;
 use crate::text;
 
 /// A thread that is this busy delays its own operations.
@@ -104,6 +105,13 @@ impl Limit {
         }
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::InFlight => "operations in flight",
+            _ => "load generator",
+        }
+    }
+
     pub(crate) fn advice(self) -> &'static str {
         match self {
             Self::GeneratorCpu => {
@@ -145,13 +153,36 @@ pub(crate) fn damage(run: &Run) -> Vec<(Severity, String)> {
             found.push((Severity::Fault, text));
         }
     }
+    if let Some(check) = &run.check {
+        let (lost, all) = (text::count(check.lost), text::count(check.acknowledged));
+        let faults = [
+            (
+                check.lost > 0,
+                format!("{lost} of {all} acknowledged writes were lost"),
+            ),
+            (
+                check.corrupt > 0,
+                format!(
+                    "{} reads gave what was never written",
+                    text::count(check.corrupt)
+                ),
+            ),
+            (
+                check.acknowledged == 0,
+                "no write was acknowledged, so nothing was checked".into(),
+            ),
+        ];
+        found.extend(
+            (faults.into_iter()).filter_map(|(is, text)| is.then_some((Severity::Fault, text))),
+        );
+    }
     found
 }
 
 pub(crate) fn errors(run: &Run) -> Option<String> {
     let first = run.first_error.as_ref()?;
     let count = text::count(run.total.errors);
-    Some(format!("{count} error replies, the first: {first}"))
+    Some(format!("{count} errors, the first: {first}"))
 }
 
 pub(crate) fn missed_rate(run: &Run) -> Option<String> {
@@ -176,13 +207,32 @@ pub(crate) fn of_run(run: &Run, gate: &Gate) -> Vec<(Severity, String)> {
         }
     };
     let mut found = damage(run);
-    found.extend(errors(run).map(|text| (unless(gate.allow_errors, Severity::Fault), text)));
-    found.extend(
-        missed_rate(run).map(|text| (unless(gate.allow_missed_rate, Severity::Miss), text)),
-    );
+    // A failover breaks connections and holds up the load, and a check is there to go through one.
+    let is_expected = gate.allows_errors() || run.check.is_some();
+    let may_miss = gate.allow_missed_rate || run.check.is_some() && !run.outages.is_empty();
+    found.extend(errors(run).map(|text| (unless(is_expected, Severity::Fault), text)));
+    found.extend(missed_rate(run).map(|text| (unless(may_miss, Severity::Miss), text)));
     if !run.outages.is_empty() {
         let text = format!("{:.2} s without service", run.seconds_without_service());
         found.push((Severity::Warning, text));
+    }
+    let skipped = run.replay.iter().flat_map(|replay| &replay.skipped);
+    let dangerous: u64 = (skipped
+        .filter(|it| it.reason == Reason::Dangerous)
+        .map(|it| it.count))
+    .sum();
+    if dangerous > 0 {
+        let (count, phrase) = (text::count(dangerous), Reason::Dangerous.phrase());
+        found.push((
+            Severity::Warning,
+            format!("commands were skipped {phrase}: {count} in all"),
+        ));
+    }
+    if run.replay.is_some()
+        && (run.first_error.as_ref()).is_some_and(|it| it.starts_with("NOSCRIPT"))
+    {
+        let text = "the target lacks the capture's scripts. Load them, or use --expand-scripts";
+        found.push((Severity::Warning, text.into()));
     }
     found.extend(Limit::of(run).map(|limit| (Severity::Warning, limit.advice().into())));
     found

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::engine::job::{serial, split_serial};
-use crate::stats::Deliveries;
+use crate::stats::outcomes::Deliveries;
 
 /// Which of a producer's messages have arrived. Memory follows the span of those outstanding.
 #[derive(Clone, Default)]

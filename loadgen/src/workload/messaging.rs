@@ -11,7 +11,7 @@ use crate::engine::template::{
 };
 use crate::net::reply::{Reply, excerpt};
 use crate::options::Settings;
-use crate::stats::Deliveries;
+use crate::stats::outcomes::Deliveries;
 
 const GROUP: &str = "workers";
 /// Entries that a stream's consumer asks for at once.

@@ -1,15 +1,19 @@
 //! The kinds of load.
 
+mod check;
 mod ledger;
 mod messaging;
 mod recipes;
+mod replay;
 mod scripted;
 mod typos;
 
 use anyhow::{Result, bail, ensure};
 
+use self::check::Check;
 use self::messaging::{Medium, Messaging};
 use self::recipes::{Recipe, Step};
+use self::replay::{Capture, Replay};
 use self::scripted::Scripted;
 use crate::engine::job::Workload;
 use crate::options::{Scenario, Settings};
@@ -24,11 +28,17 @@ pub(crate) struct Load {
 enum Kind {
     Scripted(Recipe),
     Messaging(Medium),
+    Replay(Capture),
+    Check,
 }
 
 impl Kind {
     fn new(settings: &Settings) -> Result<Self> {
+        if let Some(path) = &settings.replay {
+            return Ok(Self::Replay(Capture::check(path, settings)?));
+        }
         Ok(Self::Scripted(match settings.scenario {
+            None if settings.check => return Ok(Self::Check),
             Some(Scenario::Queue) => return Ok(Self::Messaging(Medium::Queue)),
             Some(Scenario::ConsumerGroup) => return Ok(Self::Messaging(Medium::Stream)),
             Some(Scenario::Pubsub) => return Ok(Self::Messaging(Medium::Channel)),
@@ -58,7 +68,6 @@ impl Kind {
 }
 
 impl Load {
-    /// Finds all that is wrong with the load before any of it is sent.
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let kind = Kind::new(settings)?;
         ensure!(
@@ -71,22 +80,33 @@ impl Load {
                 || kind.uses("__key__", settings),
             "no --command takes the --key-prefix; write __key__ for the key"
         );
-        let mut warnings = Vec::new();
+        let mut warnings = match &kind {
+            Kind::Replay(capture) => capture.warnings(settings),
+            _ => Vec::new(),
+        };
         for command in &settings.command {
             warnings.extend(typos::review(command, &settings.hash_tag)?);
         }
         let load = Self { kind, warnings };
-        load.workload(settings)?;
         if settings.preload {
             load.loader(settings)?;
         }
         Ok(load)
     }
 
-    pub(crate) fn workload(&self, settings: &Settings) -> Result<Box<dyn Workload + '_>> {
+    pub(crate) fn forecast(&self, settings: &Settings) -> Option<String> {
+        match &self.kind {
+            Kind::Replay(capture) => capture.forecast(settings),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn workload<'a>(&'a self, settings: &'a Settings) -> Result<Box<dyn Workload + 'a>> {
         Ok(match &self.kind {
             Kind::Scripted(recipe) => Box::new(Scripted::new(settings, &recipe.steps)?),
             Kind::Messaging(medium) => Box::new(Messaging::new(settings, *medium)?),
+            Kind::Replay(capture) => Box::new(Replay::new(capture, settings)?),
+            Kind::Check => Box::new(Check::new(settings)?),
         })
     }
 

@@ -188,3 +188,19 @@ fn a_primary_that_cannot_be_reached_counts_as_down_for_as_long_as_it_is() {
     assert!(report["cluster"]["down"].as_u64() > Some(0));
     assert!(report["outages"][0]["seconds"].as_f64() > Some(1.0));
 }
+
+#[test]
+fn wait_follows_its_write_and_does_not_make_it_run_again() {
+    let (port, nodes) = Nodes::start(8000, |_, _, command| match command {
+        "WAIT 1 0" => "-UNBLOCKED".into(),
+        _ => ":1".into(),
+    });
+    report(
+        port,
+        "--cluster --command 'INCR {key}' --command 'WAIT 1 0' -n 20 -c 1",
+        3,
+    );
+    let log = &nodes.lock().unwrap().log;
+    assert_eq!(log.len(), 40);
+    assert!(log.chunks(2).all(|pair| pair[0].0 == pair[1].0));
+}

@@ -31,7 +31,7 @@ fn a_run_without_results_leaves_every_file_as_it_was() {
     for port in [silent_port, serve(|_, stream| hang_up(stream))] {
         let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| folder.path().join(name);
-        let options = ["json", "html"];
+        let options = ["json", "html", "hdr-log"];
         options
             .iter()
             .for_each(|it| fs::write(path(it), "old").unwrap());

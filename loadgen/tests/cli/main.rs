@@ -1,10 +1,13 @@
 //! Runs the program against mock servers.
 
+mod check;
 mod cluster;
 mod data;
 mod endings;
+mod gates;
 mod messaging;
 mod mock;
+mod replay;
 mod targets;
 
 use std::collections::HashSet;

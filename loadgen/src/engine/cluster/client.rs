@@ -143,8 +143,9 @@ impl<'a> Client<'a> {
             return Ok(());
         }
         if let Some(error) = reply.error {
-            // An error inside EXEC's reply comes from a transaction that has run.
-            if attempt.setback.is_none() && reply.is_error() {
+            // An error inside EXEC's reply, or from WAIT, comes after commands that have run.
+            let is_wait = request.waits && attempt.replies + 1 == request.commands.len();
+            if attempt.setback.is_none() && reply.is_error() && !is_wait {
                 let applies = |it: &Setback| !self.cluster.is_single || *it == Setback::Down;
                 attempt.setback = Setback::parse(error).filter(applies);
             }
@@ -213,17 +214,21 @@ impl<'a> Client<'a> {
                 self.outbox.since = context.now;
                 self.job.resume(sent, reply, &mut self.outbox, context)?;
                 self.dispatch(request.operation, context);
+            } else if error.is_some() {
+                self.job.fail(sent, context)?;
             }
         }
         self.retire(request, context);
         Ok(())
     }
 
-    fn fail(&mut self, request: Request, cause: &str, context: &mut Context) {
+    fn fail(&mut self, request: Request, cause: &str, context: &mut Context) -> Result<()> {
         for sent in &request.commands {
             context.record(sent, Some(cause.as_bytes()), None);
+            self.job.fail(sent, context)?;
         }
         self.retire(request, context);
+        Ok(())
     }
 
     fn retire(&mut self, request: Request, context: &mut Context) {
@@ -252,7 +257,7 @@ impl<'a> Client<'a> {
             request.down_since.get_or_insert(lane.waiting_since);
             if lane.link.is_some() {
                 context.stats.setbacks.down += 1;
-                self.fail(request, &fault, context);
+                self.fail(request, &fault, context)?;
             } else {
                 self.park_unserved(request, fault.clone(), context);
             }
@@ -363,7 +368,7 @@ impl Connection for Client<'_> {
                 context.note_outage(since);
             }
             if context.time_since(request.troubled_since) > timeout {
-                self.fail(request, &cause, context);
+                self.fail(request, &cause, context)?;
             } else {
                 self.route(request, context);
             }

@@ -33,7 +33,7 @@ const UNSERVED: u16 = u16::MAX;
 /// The least time between two readings of the map, and between two tries of a node that is down.
 const PAUSE: Duration = Duration::from_millis(100);
 /// How long `--reconnect` waits for a server that is away, unless the timeout is longer.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Asks for a link that has run these commands.
 type Order = (Vec<String>, Sender<Result<Link, String>>);
@@ -251,7 +251,8 @@ impl Service for Cluster {
         job: Box<dyn Job + 'a>,
         number: usize,
     ) -> Result<Box<dyn Connection + 'a>> {
-        Ok(Box::new(Client::open(self, job, number)?))
+        let client = Client::open(self, job, number).inspect_err(|_| self.doubt())?;
+        Ok(Box::new(client))
     }
 
     fn call_all(&self, commands: &[String]) -> Result<()> {

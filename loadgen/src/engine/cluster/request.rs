@@ -5,12 +5,13 @@ use tessera_protocol::{SLOTS, parse_integer, slot};
 use crate::engine::job::Sent;
 use crate::net::reply::split_request;
 
-/// One command, or a transaction from MULTI to EXEC.
+/// One command, or a transaction from MULTI to EXEC, with any WAIT that follows it.
 #[derive(Default)]
 pub(super) struct Request {
     pub(super) bytes: Vec<u8>,
     pub(super) commands: Vec<Sent>,
     pub(super) slot: u16,
+    pub(super) waits: bool,
     /// Its operation's place among those in flight.
     pub(super) operation: usize,
     /// Its latest sending.
@@ -40,6 +41,7 @@ impl Request {
         self.commands.clear();
         self.setbacks = 0;
         self.down_since = None;
+        self.waits = false;
         for sent in sent {
             let (command, rest) = split_request(bytes);
             let name = command.leaves().next().unwrap_or_default();
@@ -52,15 +54,24 @@ impl Request {
                 .extend_from_slice(&bytes[..bytes.len() - rest.len()]);
             self.commands.push(sent);
             *bytes = rest;
-            if !in_transaction {
+            if !in_transaction && !starts_with_wait(rest) {
                 break;
             }
+            self.waits = !in_transaction;
         }
     }
 
     pub(super) fn blocks(&self) -> bool {
         self.commands.iter().any(|sent| sent.blocks)
     }
+}
+
+/// WAIT speaks only for the writes of its own connection.
+fn starts_with_wait(commands: &[u8]) -> bool {
+    let is_start = |start: &[u8]| {
+        (commands.get(..start.len())).is_some_and(|it| it.eq_ignore_ascii_case(start))
+    };
+    is_start(b"*3\r\n$4\r\nWAIT\r\n") || is_start(b"*4\r\n$7\r\nWAITAOF\r\n")
 }
 
 /// The slot of a command's first key. Where this guesses wrong, MOVED puts it right.
