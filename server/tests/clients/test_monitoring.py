@@ -13,7 +13,8 @@ from clusters import Etcd, RedisNode, attach, await_replicas, call, join, lab_fi
 from conftest import PATIENCE, eventually
 from prometheus import CONFIGS, Exporter, Prometheus, Watched, fetch, installed, scrape
 
-# docs/monitoring.md gives the reasons. The exporter makes nonsense of INFO keysizes and of the link to etcd.
+MANUAL = (CONFIGS / "../../docs/monitoring.md").read_text()
+# The manual gives the reasons. The exporter makes nonsense of INFO keysizes and of the link to etcd.
 LEFT_OUT = re.compile(r"redis_(exporter_|target_scrape|cluster_etcd|last_key_groups|db_keys_cached|db\d+_distrib)")
 # These change with time, or with the exporter's own connection and commands.
 UNSTEADY = re.compile(
@@ -75,6 +76,25 @@ def test_the_page_has_what_the_exporter_reads(lab):
     eventually_empty(lambda: differences(primary) + differences(replica))
     assert scrape(primary.second_port)["redis_pubsub_channels",] == 1
     subscriber.disconnect()
+
+
+def test_the_page_has_what_the_manual_names(lab):
+    primary, replica = replicated_cluster(lab, "--appendonly", "yes", "--latency-monitor-threshold", 1)
+    primary.call("DEBUG", "SLEEP", 0.002)
+    primary.call("NOSUCH")
+    documented = set(re.findall(r"`((?:redis|tessera)_[a-z_]+)[`{]", re.sub(r"\| `tessera_\w+` \|\n", "", MANUAL)))
+    for ending, fields in re.findall(r"`redis_FIELD(\w*)` \|(.*)", MANUAL):
+        documented |= {f"redis_{field}{ending}" for field in re.findall(r"\w+", fields)}
+    assert len(documented) > 200
+    # A label, and one that is left out.
+    documented -= {"redis_version", "redis_mode", "redis_db_keys_cached"}
+
+    def missing(server):
+        return documented - {name.removesuffix("_bucket") for name, *_ in scrape(server.second_port)}
+
+    eventually_empty(lambda: (missing(primary) & missing(replica)) ^ {"tessera_master_link_down_seconds"})
+    primary.kill()
+    eventually(lambda: "tessera_master_link_down_seconds" not in missing(replica))
 
 
 def test_a_node_is_ready_while_its_cluster_serves(lab):
@@ -171,6 +191,7 @@ class Faults:
         self.etcd.kill()
         self.follower.process.send_signal(signal.SIGSTOP)
         self.send(self["Stuck"], b"DEBUG SLEEP 600\r\n")
+        self.send(self["SlowCommands"], b"DEBUG SLEEP 0.2\r\n" * 1000)
         self["SaveFailing"].call("CONFIG", "SET", "save", "3600 1")
         (self["SaveFailing"].folder / "dump.rdb").mkdir()
         self["SaveFailing"].call("BGSAVE")
@@ -187,7 +208,6 @@ class Faults:
         self["OutOfMemory"].call("SET", "key", "value")
         with suppress(ConnectionError):
             self.send(self["TooManyClients"], b"PING\r\n")
-        self.send(self["SlowCommands"], b"DEBUG SLEEP 0.5\r\n")
         if "TesseraRepeatedFullSyncs" in alerts:
             with socket.create_connection(("127.0.0.1", self.source.port), PATIENCE) as replica:
                 replica.sendall(b"PSYNC ? -1\r\n")
@@ -222,11 +242,12 @@ def test_each_alert_fires_on_its_fault_and_each_panel_has_data(lab):
         faults = Faults(lab, stack)
         healthy = {f"port-{server.port}" for server in faults.healthy}
         jobs = {f"port-{server.port}": server for server in [*faults.healthy, *faults.servers.values()]}
-        prometheus = lab.start(Prometheus, jobs)
+        stillborn = lab.start(Watched)
+        stillborn.kill()
+        prometheus = lab.start(Prometheus, {**jobs, "tessera": stillborn})
         eventually(prometheus.is_ready)
         assert {rule["name"] for rule in prometheus.rules()} == faults.servers.keys()
-        documented = re.findall(r"^\| `(Tessera\w+)`", (CONFIGS / "../../docs/monitoring.md").read_text(), re.MULTILINE)
-        assert documented == list(faults.servers)
+        assert re.findall(r"^\| `(Tessera\w+)`", MANUAL, re.MULTILINE) == list(faults.servers)
 
         def alerts():
             return {(it["labels"]["alertname"], it["labels"]["job"]) for it in firing()}
@@ -234,8 +255,9 @@ def test_each_alert_fires_on_its_fault_and_each_panel_has_data(lab):
         def firing():
             return [it for it in prometheus.ask("alerts")["alerts"] if it["state"] == "firing"]
 
+        eventually(lambda: len(prometheus.query("tessera_ready == 1")) == len(jobs))
         # A loaded machine can make any server slow for a while.
-        eventually_empty(lambda: len(prometheus.query("tessera_ready == 1")) != len(jobs) or alerts())
+        eventually_empty(lambda: alerts() ^ {("TesseraDown", "tessera")})
         odd_code = 'a"\\é\0}{#'
         faults.primary.call("DEBUG", "ERROR", f"{odd_code} text")
         faults.begin()
