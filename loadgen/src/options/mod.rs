@@ -144,8 +144,8 @@ impl Options {
             _ if is_for_replay && settings.replay.is_none() => {
                 "a speed, --allow-commands and --expand-scripts need --replay"
             }
-            _ if !plan.merge.is_empty() && is_given("Settings") => {
-                "--merge sends no load, so it takes no option that shapes one"
+            _ if !plan.merge.is_empty() && (is_given("Settings") || is_given("Access")) => {
+                "--merge sends no load, so it takes no option for a load or a target"
             }
             _ if settings.wait.is_some() && !settings.check => "--wait needs --check",
             _ if self.gate.baseline_target.is_some() && plan.rounds() == 1 => {

@@ -15,6 +15,9 @@ use crate::study::findings::{Finding, Severity};
 use crate::study::series::Series;
 use crate::text::{count, millis, percent, rate};
 
+/// A box folds further findings away, so that the figures stay in sight.
+const MAX_FINDINGS: usize = 6;
+
 pub(super) fn page(study: &Study, options: &Options) -> Result<Vec<u8>> {
     let (first, objectives) = (&study.runs[0].heading, &options.gate.objective);
     let featured = figures::featured(study);
@@ -43,7 +46,7 @@ pub(super) fn page(study: &Study, options: &Options) -> Result<Vec<u8>> {
                 @if let Some(plot) = &overview { (figure(plot, &featured)?) }
                 @if !summary.rows.is_empty() {
                     h2 { "Summary" }
-                    @if has_rounds { p.quiet { "Geometric means of the rounds, with their 95% intervals." } }
+                    @if has_rounds { p.quiet { "Geometric means of the rounds, with their 95% intervals. ×/÷2 is from half to double." } }
                     (table(&summary))
                 }
                 @for (title, rows) in tables::judgements(study).iter().filter(|it| !it.1.rows.is_empty()) {
@@ -122,10 +125,8 @@ fn description(study: &Study) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
-fn verdict(study: &Study) -> Markup {
-    let is_warning = |finding: &&Finding| finding.severity == Severity::Warning;
-    let (warnings, failures): (Vec<_>, Vec<_>) = study.findings.iter().partition(is_warning);
-    let list = |all: &[&Finding]| {
+fn list(findings: &[&Finding]) -> Markup {
+    let items = |all: &[&Finding]| {
         html! {
             ul { @for finding in all { li {
                 @if let Some(subject) = &finding.subject { b { (subject) ": " } }
@@ -133,6 +134,16 @@ fn verdict(study: &Study) -> Markup {
             } } }
         }
     };
+    let (first, rest) = findings.split_at(findings.len().min(MAX_FINDINGS));
+    html! {
+        (items(first))
+        @if !rest.is_empty() { details { summary { (rest.len()) " more" } (items(rest)) } }
+    }
+}
+
+fn verdict(study: &Study) -> Markup {
+    let is_warning = |finding: &&Finding| finding.severity == Severity::Warning;
+    let (warnings, failures): (Vec<_>, Vec<_>) = study.findings.iter().partition(is_warning);
     let is_paced =
         |run: &&Run| run.heading.offered_per_second.is_some() && run.heading.trial.is_none();
     let mut paced = study.runs.iter().filter(is_paced).peekable();
@@ -244,8 +255,10 @@ fn cell(text: &str) -> Markup {
         "missed" | "rate missed" | "regression" | "fails" | "none" => Some("bad"),
         _ => None,
     };
-    let (value, interval) =
-        text.split_at(text.find(" ±").or(text.find(" (")).unwrap_or(text.len()));
+    let margin = [" ±", " ×/÷", " ("]
+        .iter()
+        .find_map(|start| text.find(start));
+    let (value, interval) = text.split_at(margin.unwrap_or(text.len()));
     html! { td class=[class] { (value) @if !interval.is_empty() { small { (interval) } } } }
 }
 

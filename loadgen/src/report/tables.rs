@@ -86,7 +86,7 @@ pub(super) fn commands(run: &Run) -> Table {
     table
 }
 
-/// A figure, and after it how far its interval reaches on either side, or its ends if that is far.
+/// A figure, and after it how far its interval reaches on either side.
 fn with_margin(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
     let value = show(estimate.value);
     match estimate.interval {
@@ -94,6 +94,15 @@ fn with_margin(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
             format!(
                 "{value} ±{:.0}%",
                 ((high / estimate.value - 1.0) * 100.0 - 1e-9).ceil().abs()
+            )
+        }
+        // A geometric mean's interval reaches as many times below it as above.
+        Some((low, high))
+            if low > 0.0 && (low * high / estimate.value.powi(2) - 1.0).abs() < 1e-6 =>
+        {
+            format!(
+                "{value} ×/÷{:.1}",
+                (high / estimate.value * 10.0).ceil() / 10.0
             )
         }
         Some((low, high)) if low < high => format!("{value} ({} to {})", show(low), show(high)),

@@ -130,6 +130,19 @@ fn rounds_steps_and_targets_take_turns() {
 }
 
 #[test]
+fn a_step_that_misses_its_rate_is_one_finding_for_all_its_rounds() {
+    let study = study("--sweep rate=100,1000 -x 3 -c 4 -d 500ms", &["a"], |_| {
+        serving_in(4 * MS)
+    });
+    let found: Vec<_> = study.findings.iter().map(ToString::to_string).collect();
+    assert_eq!((found.len(), study.severity()), (1, Severity::Miss));
+    assert!(
+        found[0]
+            .starts_with("a, rate=1000: the rate was missed (in 3 of 3 rounds): 250 operations")
+    );
+}
+
+#[test]
 fn noise_is_no_regression_but_a_slower_server_is() {
     let mut random = SmallRng::seed_from_u64(1);
     let mut verdicts = |slowdown: f64| {

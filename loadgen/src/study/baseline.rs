@@ -9,6 +9,8 @@ use super::series::{Series, show};
 use crate::options::objective::{Figure, Metric};
 use crate::run::Run;
 
+/// An interval that reaches this far past the tolerance rules out nothing that matters.
+const LARGE_LOSS: f64 = 0.5;
 /// Settings that may differ between runs that are compared.
 const INCIDENTAL: [&str; 10] = [
     "db",
@@ -28,7 +30,7 @@ const INCIDENTAL: [&str; 10] = [
 pub(crate) enum Verdict {
     /// The whole interval is worse than the tolerance.
     Regression,
-    /// The estimate is worse than the tolerance, but noise could explain that.
+    /// The estimate is worse than the tolerance but may be noise, or noise could hide a large loss.
     Inconclusive,
     NoChangeShown,
     Improvement,
@@ -48,7 +50,9 @@ impl Verdict {
             Self::Regression
         } else if ends.is_some_and(|ends| ends.iter().all(|loss| *loss < -tolerance)) {
             Self::Improvement
-        } else if loss(ratio.value) > tolerance {
+        } else if loss(ratio.value) > tolerance
+            || ends.is_some_and(|ends| ends.iter().any(|loss| *loss > tolerance + LARGE_LOSS))
+        {
             Self::Inconclusive
         } else {
             Self::NoChangeShown
@@ -81,7 +85,7 @@ pub(crate) struct Comparison {
 impl Comparison {
     pub(crate) fn change(&self) -> String {
         let percent = |ratio: f64| match ratio {
-            1000.0.. => "any amount".into(),
+            100.0.. => "any amount".into(),
             _ => format!("{:+.1}%", (ratio - 1.0) * 100.0),
         };
         let value = percent(self.ratio.value);

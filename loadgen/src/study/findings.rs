@@ -90,7 +90,9 @@ impl Limit {
     pub(crate) fn of(run: &Run) -> Option<Self> {
         let setting = |name| run.heading.settings.get(name)?.as_f64();
         let needs_all_in_flight = || {
-            let needed = run.heading.offered_per_second? * run.fastest_us? / 1e6;
+            // An overloaded server has all of them in flight too, but waiting in its queue.
+            run.heading.offered_per_second?;
+            let needed = run.operations_per_second * run.fastest_us? / 1e6;
             Some(needed >= ALL_IN_FLIGHT * setting("connections")? * setting("pipeline")?)
         };
         let p99 = run.total.latency_us.map_or(f64::MAX, |latency| latency.p99);
@@ -185,33 +187,59 @@ pub(crate) fn errors(run: &Run) -> Option<String> {
     Some(format!("{count} errors, the first: {first}"))
 }
 
-pub(crate) fn missed_rate(run: &Run) -> Option<String> {
-    let offered = run.heading.offered_per_second.filter(|_| run.rate_missed)?;
-    Some(format!(
-        "the rate was missed: {} operations a second of the {} offered, with {} never sent and {} \
-         finished after the end",
-        text::rate(run.operations_per_second),
-        text::rate(offered),
-        text::count(run.unsent),
-        text::count(run.late),
-    ))
+fn unless(is_allowed: bool, severity: Severity) -> Severity {
+    if is_allowed {
+        Severity::Warning
+    } else {
+        severity
+    }
 }
 
-/// All that there is to say of one run.
-pub(crate) fn of_run(run: &Run, gate: &Gate) -> Vec<(Severity, String)> {
-    let unless = |is_allowed, severity| {
-        if is_allowed {
-            Severity::Warning
-        } else {
-            severity
-        }
-    };
+/// Such as ` (in 2 of 5 rounds)`, unless there is only one.
+fn how_often(count: usize, all: usize, what: &str) -> String {
+    match all {
+        1 => String::new(),
+        _ => format!(" (in {count} of {all} {what})"),
+    }
+}
+
+/// Of the rounds of one step, with the figures of the worst.
+pub(super) fn missed_rate(rounds: &[&Run], gate: &Gate) -> Option<Finding> {
+    let missed = || rounds.iter().filter(|run| run.rate_missed);
+    let worst =
+        missed().min_by(|a, b| a.operations_per_second.total_cmp(&b.operations_per_second))?;
+    // A failover holds up the load, and a check is there to go through one.
+    let is_expected = missed().all(|run| run.check.is_some() && !run.outages.is_empty());
+    let mut text = format!(
+        "the rate was missed{}: {} operations a second of the {} offered",
+        how_often(missed().count(), rounds.len(), "rounds"),
+        text::rate(worst.operations_per_second),
+        text::or_absent(worst.heading.offered_per_second.map(text::rate)),
+    );
+    if worst.unsent > 0 {
+        text += &format!(", with {} never sent", text::count(worst.unsent));
+    }
+    let severity = unless(gate.allow_missed_rate || is_expected, Severity::Miss);
+    Some(Finding::new(severity, worst.heading.subject(), text))
+}
+
+/// Each limit that any of one target's runs met.
+pub(super) fn limits(runs: &[&Run]) -> Vec<Finding> {
+    let mut all: Vec<_> = runs.iter().filter_map(|run| Limit::of(run)).collect();
+    all.sort_by_key(|limit| *limit as u8);
+    let each = all.chunk_by(PartialEq::eq).map(|same| {
+        let text = same[0].advice().to_owned() + &how_often(same.len(), runs.len(), "runs");
+        Finding::new(Severity::Warning, &runs[0].heading.target, text)
+    });
+    each.collect()
+}
+
+/// What else there is to say of one run.
+pub(super) fn of_run(run: &Run, gate: &Gate) -> Vec<(Severity, String)> {
     let mut found = damage(run);
-    // A failover breaks connections and holds up the load, and a check is there to go through one.
+    // A failover breaks connections.
     let is_expected = gate.allows_errors() || run.check.is_some();
-    let may_miss = gate.allow_missed_rate || run.check.is_some() && !run.outages.is_empty();
     found.extend(errors(run).map(|text| (unless(is_expected, Severity::Fault), text)));
-    found.extend(missed_rate(run).map(|text| (unless(may_miss, Severity::Miss), text)));
     if !run.outages.is_empty() {
         let text = format!("{:.2} s without service", run.seconds_without_service());
         found.push((Severity::Warning, text));
@@ -234,6 +262,5 @@ pub(crate) fn of_run(run: &Run, gate: &Gate) -> Vec<(Severity, String)> {
         let text = "the target lacks the capture's scripts. Load them, or use --expand-scripts";
         found.push((Severity::Warning, text.into()));
     }
-    found.extend(Limit::of(run).map(|limit| (Severity::Warning, limit.advice().into())));
     found
 }

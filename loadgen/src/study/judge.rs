@@ -71,17 +71,7 @@ impl<'a> Judge<'a> {
 
     pub(crate) fn judge(&self, study: &mut Study) {
         let mut found = std::mem::take(&mut study.findings);
-        for run in &study.runs {
-            // A search means to fail in some of its trials.
-            let own = match run.heading.trial {
-                Some(_) => findings::damage(run),
-                None => findings::of_run(run, self.gate),
-            };
-            found.extend(own.into_iter().map(|(severity, text)| match severity {
-                Severity::Warning => Finding::new(severity, run.heading.subject(), text),
-                _ => Finding::new(severity, run.heading.name(), text),
-            }));
-        }
+        found.extend(self.of_runs(study));
         let place =
             |it: &Capacity| (study.runs.iter()).position(|run| run.heading.subject() == it.subject);
         study.capacities.sort_by_cached_key(place);
@@ -105,7 +95,7 @@ impl<'a> Judge<'a> {
                 (Verdict::Regression, what) => (Severity::Miss, format!("regression: {what}")),
                 (Verdict::Inconclusive, what) => (
                     Severity::Warning,
-                    format!("{what}. That may be noise; more rounds would tell"),
+                    format!("{what}. That is too noisy to tell; make more or longer rounds"),
                 ),
                 _ => continue,
             };
@@ -117,6 +107,33 @@ impl<'a> Judge<'a> {
                 study.findings.push(finding);
             }
         }
+    }
+
+    fn of_runs(&self, study: &Study) -> Vec<Finding> {
+        let mut found = Vec::new();
+        for run in &study.runs {
+            // A search means to fail in some of its trials.
+            let own = match run.heading.trial {
+                Some(_) => findings::damage(run),
+                None => findings::of_run(run, self.gate),
+            };
+            found.extend(own.into_iter().map(|(severity, text)| match severity {
+                Severity::Warning => Finding::new(severity, run.heading.subject(), text),
+                _ => Finding::new(severity, run.heading.name(), text),
+            }));
+        }
+        let all = Series::all(&study.runs);
+        found.extend(
+            all.iter()
+                .filter_map(|series| findings::missed_rate(&series.runs, self.gate)),
+        );
+        for target in study.targets() {
+            let is_own = |run: &&Run| run.heading.target == target && run.heading.trial.is_none();
+            found.extend(findings::limits(
+                &study.runs.iter().filter(is_own).collect::<Vec<_>>(),
+            ));
+        }
+        found
     }
 
     fn baseline_of<'b>(

@@ -204,3 +204,28 @@ fn wait_follows_its_write_and_does_not_make_it_run_again() {
     assert_eq!(log.len(), 40);
     assert!(log.chunks(2).all(|pair| pair[0].0 == pair[1].0));
 }
+
+#[test]
+fn a_replay_keeps_a_clients_order_across_nodes() {
+    let (port, nodes) = Nodes::start(8000, |_, _, _| "+OK".into());
+    let commands: Vec<_> = (0..50).map(|key| format!("get {key}")).collect();
+    let lines = commands
+        .iter()
+        .map(|it| format!("1.0 [0 a] {it}\n1.0 [1 a] del other\n"));
+    let capture = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&capture, lines.collect::<String>()).unwrap();
+    let options = format!(
+        "--cluster -c 2 --speed max --replay {}",
+        capture.path().display()
+    );
+    assert_eq!(
+        report(port, &options, 0)["replay"]["skipped"][0]["count"],
+        50
+    );
+    let log = &nodes.lock().unwrap().log;
+    assert!(log.iter().map(|(_, command)| command).eq(&commands));
+    assert!(
+        log.iter()
+            .all(|(node, it)| *node == usize::from(slot_of(it) >= 8000))
+    );
+}
