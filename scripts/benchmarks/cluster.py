@@ -3,18 +3,19 @@
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from .measures import REDIS, TESSERA, Figures, Rig, Speed
 from .servers import HOST, TIMEOUT, BenchError, free_port
 
 
 @contextmanager
-def etcd(rig: Rig) -> Iterator[str]:
+def etcd(servers: Mapping[str, Path]) -> Iterator[str]:
     """Gives the URL of a fresh etcd, which may not answer yet."""
-    program = rig.servers[REDIS].parents[2] / "etcd/bin/etcd"
+    program = servers[REDIS].parents[2] / "etcd/bin/etcd"
     url, peer = (f"http://{HOST}:{free_port()}" for _ in range(2))
     flags = [
         *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}"),
@@ -39,7 +40,7 @@ class InCluster(Speed):
 
     def take(self, rig: Rig) -> Figures:
         with (
-            etcd(rig) as url,
+            etcd(rig.servers) as url,
             rig.start([TESSERA], True) as alone,
             rig.start(
                 [TESSERA], True, ["--cluster-enabled", "yes", "--cluster-etcd", url]

@@ -40,7 +40,7 @@ class Failover:
             command += ["--cluster-node-timeout", str(self.node_timeout)]
             command += ["--repl-diskless-sync-delay", "0"]
             if name == TESSERA:
-                command += ["--cluster-etcd", stack.enter_context(etcd(rig))]
+                command += ["--cluster-etcd", stack.enter_context(etcd(rig.servers))]
             *primaries, replica = (
                 stack.enter_context(
                     running([*command, "--cluster-port", str(free_port())])

@@ -99,6 +99,7 @@ impl Server {
             config,
             clients,
             gate,
+            diagnosis,
             order,
             persistence,
             replication,
@@ -148,7 +149,7 @@ impl Server {
         }
         self.order.budget.update_all(db.shards());
         self.order.budget.limit_changed();
-        self.diagnosis.configure(&config.diagnosis);
+        self.diagnosis.configure(&config);
         let old = self.config.get();
         if config.requirepass != old.requirepass {
             self.access.require_password(&config.requirepass);

@@ -4,11 +4,13 @@
 //! them to its small pool of the best candidates seen so far. The best of the held shards' pools goes.
 
 use crate::table::Entry;
-use crate::{Context, Db, Event, Millis, Policy, Shard, ShardSet, Victim, access};
+use crate::{Context, Db, Event, Millis, Policy, Shard, ShardSet, Spoilage, Victim, access};
 
 const POOL_LEN: usize = 16;
 /// How many keys of each shard are drawn to compare the shards.
 const SURVEY_LEN: usize = 32;
+/// After this many samples in a row with only the keys of an import, there are taken to be no others.
+const MAX_FRUITLESS: usize = 4096;
 
 impl Policy {
     /// Picks the one of two measures that the policy may evict from.
@@ -59,7 +61,7 @@ impl Db<'_> {
     /// Evicts keys of the held shards until `bytes` are freed or the policy allows no more. Tells
     /// how many bytes it freed.
     pub fn evict(&mut self, bytes: usize) -> usize {
-        let mut freed = 0;
+        let (mut freed, mut fruitless) = (0, 0);
         while freed < bytes
             && let Some(drawn) = self.draw_shard()
         {
@@ -68,6 +70,13 @@ impl Db<'_> {
             let offers = (pools.enumerate()).filter_map(|(at, worth)| Some((worth?, at)));
             if let Some((_, best)) = offers.min_by_key(|(worth, at)| (*worth, *at != drawn)) {
                 freed += self.shards[best].evict_candidate(self.context);
+                fruitless = 0;
+            } else if fruitless < MAX_FRUITLESS {
+                fruitless += 1;
+            } else if self.holds_all() {
+                self.spoil_import(Spoilage::Evicted);
+            } else {
+                break;
             }
         }
         freed
@@ -154,6 +163,7 @@ impl Shard {
             table.hash(entry.key()) == hash
                 && (entry.deadline().is_some() || !self.settings.maxmemory_policy.volatile_only)
                 && self.worth(entry, context.now) <= worth
+                && !self.must_keep(entry.key())
         };
         let Some(location) = table.find_by(hash, still_is) else {
             return 0;
@@ -195,7 +205,7 @@ impl Shard {
             let table = &self.tables[database];
             let entry = table.nth(position);
             let worth = self.worth(entry, now);
-            if self.pool.wants(worth) {
+            if self.pool.wants(worth) && !self.must_keep(entry.key()) {
                 let hash = table.hash(entry.key());
                 table.prefetch_buckets(hash);
                 self.pool.add(Candidate {

@@ -147,18 +147,22 @@ impl Shard {
         let now = context.now;
         self.local_deadlines = LocalDeadlines::default();
         let (mut spent, mut expired) = (0, Vec::new());
-        let databases = self.tables.expiring();
+        let (databases, routes) = (self.tables.expiring(), self.routes.clone());
+        let is_imported = |key: &[u8]| routes.imports(key);
         for _ in 0..databases.len() {
             let at = self.next_sweep % databases.len();
             let database = databases[at];
             self.next_sweep = at + 1;
             while spent < budget
                 && let Some(location) = self.table(database).partly_expired(now)
+                && !is_imported(self.tables[database].entry(location).key())
             {
                 spent += 1 + self.expire_parts(context, database, location, budget);
             }
             while spent < budget
-                && let Some(read) = self.table(database).sweep_page(now, &mut expired)
+                && let Some(read) = self
+                    .table(database)
+                    .sweep_page(now, &mut expired, is_imported)
             {
                 spent += 1 + read / READS_PER_REMOVAL + expired.len();
                 for hash in expired.drain(..) {

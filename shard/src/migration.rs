@@ -6,7 +6,7 @@ use tessera_protocol::{IntegerText, encode_request, slot};
 
 use crate::effects::BATCH;
 use crate::rdb::payload;
-use crate::{Db, Route, Words};
+use crate::{Bar, Db, Event, Route, Words};
 
 impl Db<'_> {
     /// Looks a key up as a reading command does.
@@ -61,6 +61,19 @@ impl Db<'_> {
             for batch in keys.chunks(BATCH) {
                 self.remove_exported(batch.iter().map(AsRef::as_ref).collect());
             }
+        }
+    }
+
+    /// Removes keys of one slot, unless its bar has been lifted and clients may have written them since.
+    /// Strays have no events, since the keys of their names live on at another node.
+    pub fn remove_barred(&mut self, keys: Vec<&[u8]>) {
+        match keys.first().and_then(|key| self.routes().bar(slot(key))) {
+            Some(Bar::Doubt) => self.remove_exported(keys),
+            Some(Bar::Strays) => {
+                (keys.iter()).for_each(|key| self.remove_as(key, Event::UNANNOUNCED));
+                self.rewrite_if_changed(&[&"DEL", &keys as &dyn Words]);
+            }
+            Some(Bar::Import | Bar::Handoff) | None => {}
         }
     }
 

@@ -3,12 +3,11 @@
 //! Every shard has the same `Routes`. They are replaced while all shards are held, so a change has
 //! its place in the order of commands.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tessera_protocol::{SLOTS, slot};
 
-use crate::{CommandError, CommandResult, Db, Settings, Shard, shard_of_slot};
+use crate::{CommandError, CommandResult, Db, Garbage, Settings, Shard, SlotMask, shard_of_slot};
 
 /// Who serves a slot. The numbers are places in the list of endpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +38,10 @@ pub enum Bar {
     Strays,
     /// It is migrating and its target may have some of the same keys, so it takes no writes.
     Doubt,
+    /// Its keys here are the copies of an atomic migration that has yet to end.
+    Import,
+    /// This node may have given it away, and has yet to learn that.
+    Handoff,
 }
 
 /// What is still served while the cluster is down.
@@ -107,6 +110,9 @@ impl From<Redirect> for CommandError {
             }
             Redirect::TryAgain => "TRYAGAIN Multiple keys request during rehashing of slot",
             Redirect::Barred(Bar::Strays) => "TRYAGAIN This node is deleting old keys of the slot",
+            Redirect::Barred(Bar::Import | Bar::Handoff) => {
+                "TRYAGAIN The slot may have changed hands, which only etcd can tell"
+            }
             Redirect::Barred(Bar::Doubt) => {
                 "TRYAGAIN The slot takes no writes until the node that imports it has told which keys it has"
             }
@@ -118,11 +124,16 @@ impl From<Redirect> for CommandError {
 pub struct Routes {
     /// A bit for each slot in which any command may run without further checks.
     pub open: [u64; SLOTS / 64],
-    by_slot: Vec<Route>,
+    by_slot: Arc<[Route]>,
     /// Each is `host:port`.
-    endpoints: Vec<Arc<str>>,
+    endpoints: Arc<[Arc<str>]>,
     pub outage: Option<Outage>,
-    bars: BTreeMap<u16, Bar>,
+    /// By slot, or empty.
+    bars: Vec<Option<Bar>>,
+    /// The slots whose keys here no client is shown.
+    hidden: SlotMask,
+    /// What the source of the slots with `Bar::Import` must name.
+    pub import: Option<u64>,
 }
 
 impl Default for Routes {
@@ -133,26 +144,36 @@ impl Default for Routes {
 
 impl Routes {
     pub fn new(by_slot: Vec<Route>, endpoints: Vec<Arc<str>>, outage: Option<Outage>) -> Self {
-        let mut open = [0; SLOTS / 64];
+        let (mut open, mut hidden) = ([0; SLOTS / 64], SlotMask::default());
         for (slot, route) in by_slot.iter().enumerate() {
-            open[slot / 64] |= u64::from(*route == Route::Here && outage.is_none()) << (slot % 64);
+            match route {
+                Route::Here if outage.is_none() => open[slot / 64] |= 1 << (slot % 64),
+                Route::Elsewhere { .. } => hidden.set(slot as u16, true),
+                _ => {}
+            }
         }
         Self {
             open,
-            by_slot,
-            endpoints,
+            by_slot: by_slot.into(),
+            endpoints: endpoints.into(),
             outage,
-            bars: BTreeMap::new(),
+            bars: Vec::new(),
+            hidden,
+            import: None,
         }
     }
 
-    /// These routes, which have no bars, with some.
-    pub fn with_bars(&self, bars: BTreeMap<u16, Bar>) -> Self {
-        let mut routes = self.clone();
-        for slot in bars.keys() {
-            routes.open[usize::from(*slot) / 64] &= !(1 << (slot % 64));
+    /// These routes with further bars. Of two for one slot, the later counts.
+    pub fn with_bars(mut self, bars: impl IntoIterator<Item = (u16, Bar)>) -> Self {
+        for (slot, bar) in bars {
+            self.bars.resize(SLOTS, None);
+            self.bars[usize::from(slot)] = Some(bar);
+            self.open[usize::from(slot) / 64] &= !(1 << (slot % 64));
+            if bar == Bar::Strays {
+                self.hidden.set(slot, true);
+            }
         }
-        Self { bars, ..routes }
+        self
     }
 
     /// Whether every slot is simply this node's.
@@ -161,7 +182,18 @@ impl Routes {
     }
 
     pub fn is_barred(&self, slot: u16) -> bool {
-        self.bars.contains_key(&slot)
+        self.bar(slot).is_some()
+    }
+
+    #[inline]
+    pub fn bar(&self, slot: u16) -> Option<Bar> {
+        *self.bars.get(usize::from(slot))?
+    }
+
+    /// Whether a slot's keys here are only copies, or are left from an earlier time.
+    #[inline]
+    pub fn hides(&self, slot: u16) -> bool {
+        self.hidden.contains(slot)
     }
 
     pub fn of(&self, slot: u16) -> Route {
@@ -194,11 +226,11 @@ impl Routes {
             Route::Importing { .. } => access.is_asking || purpose == Purpose::Migrate,
             _ => matches!(route, Route::Here | Route::Migrating { .. }),
         };
-        match (self.bars.get(&access.slot).filter(|_| is_for_here), purpose) {
+        match (self.bar(access.slot).filter(|_| is_for_here), purpose) {
             (None, _) | (_, Purpose::Channel) => {}
             // MIGRATE waits for the doubt to end.
             (Some(Bar::Doubt), Purpose::Read | Purpose::Migrate) => {}
-            (Some(bar), _) => return Err(Redirect::Barred(*bar)),
+            (Some(bar), _) => return Err(Redirect::Barred(bar)),
         }
         match (route, purpose) {
             (Route::Here | Route::Unassigned, _)
@@ -234,6 +266,16 @@ impl Routes {
             Route::Elsewhere { owner } => Some(Redirect::Moved(slot, self.endpoint(owner))),
             _ => None,
         }
+    }
+}
+
+/// Tells which keys are hidden, at no cost for each if the held shards have none.
+pub(crate) struct Veil(Option<Arc<Routes>>);
+
+impl Veil {
+    #[inline]
+    pub(crate) fn hides(&self, key: &[u8]) -> bool {
+        (self.0.as_ref()).is_some_and(|routes| routes.hides(slot(key)))
     }
 }
 
@@ -291,9 +333,18 @@ impl Db<'_> {
                 Route::Unassigned | Route::Elsewhere { .. }
             )
         };
+        let has_same_owners = Arc::ptr_eq(&self.routes().by_slot, &routes.by_slot);
         for shard in self.shards.iter_mut() {
-            shard.routes = routes.clone();
+            if std::mem::replace(&mut shard.routes, routes.clone()).import != routes.import {
+                let ended = std::mem::take(&mut shard.import);
+                (self.context.garbage).extend(ended.staged.map(|it| Garbage::new(0, it)));
+            }
             shard.observers.indexes.follow_routes(routes);
+        }
+        if has_same_owners {
+            return;
+        }
+        for shard in self.shards.iter_mut() {
             (shard.observers.notifications.subscriptions)
                 .end_shard_channels(is_lost, &mut self.context.pushes);
         }
@@ -336,7 +387,33 @@ impl Db<'_> {
         self.shard_of_slot(slot).table(0).count_in_slot(slot)
     }
 
-    /// Up to `count` of those keys.
+    /// What they take, if `cluster-slot-stats-enabled` has that counted.
+    pub fn memory_in_slot(&mut self, slot: u16) -> usize {
+        self.shard_of_slot(slot).table(0).weight_of_slot(slot)
+    }
+
+    /// The held shards' slots that have keys and are hidden, or else shown, each with its count.
+    pub(crate) fn occupied_slots(&self, are_hidden: bool) -> impl Iterator<Item = (u16, usize)> {
+        let hidden = &self.routes().hidden;
+        (self.tables()).flat_map(move |table| table.occupied_slots(hidden, are_hidden))
+    }
+
+    /// As `key_count`, without the keys of hidden slots.
+    pub fn shown_key_count(&self) -> usize {
+        self.key_count() - (self.occupied_slots(true).map(|(_, keys)| keys)).sum::<usize>()
+    }
+
+    /// The same, without only those that are sure to be removed or replaced.
+    pub fn lasting_key_count(&self) -> usize {
+        let barred = (self.occupied_slots(true)).filter(|(slot, _)| self.routes().is_barred(*slot));
+        self.key_count() - barred.map(|(_, keys)| keys).sum::<usize>()
+    }
+
+    pub(crate) fn veil(&self) -> Veil {
+        Veil((self.occupied_slots(true).next()).map(|_| self.shards[0].routes.clone()))
+    }
+
+    /// Up to `count` of a slot's keys.
     pub fn keys_in_slot(&mut self, slot: u16, count: usize) -> Vec<&[u8]> {
         self.shard_of_slot(slot).table(0).keys_in_slot(slot, count)
     }

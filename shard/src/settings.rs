@@ -31,6 +31,16 @@ pub enum Dialect {
     Valkey,
 }
 
+bitflags::bitflags! {
+    /// What is counted for each hash slot.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SlotStats: u8 {
+        const CPU = 1 << 0;
+        const NETWORK = 1 << 1;
+        const MEMORY = 1 << 2;
+    }
+}
+
 /// When a collection stops being packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackLimits {
@@ -43,6 +53,7 @@ pub struct PackLimits {
 pub struct Settings {
     pub databases: usize,
     pub cluster_enabled: bool,
+    pub cluster_slot_stats_enabled: SlotStats,
     pub proto_max_bulk_len: usize,
     pub locale_collate: Collation,
     pub rdbcompression: bool,
@@ -93,6 +104,7 @@ impl Default for Settings {
         Self {
             databases: 16,
             cluster_enabled: false,
+            cluster_slot_stats_enabled: SlotStats::empty(),
             proto_max_bulk_len: 512 << 20,
             locale_collate: Collation::default(),
             rdbcompression: true,

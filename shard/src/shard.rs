@@ -7,10 +7,11 @@ use fastrand::Rng;
 use crate::defragmentation::{Round, Shrinking};
 use crate::eviction::Pool;
 use crate::expiry::LocalDeadlines;
+use crate::import::Import;
 use crate::observers::Observers;
 use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
-use crate::{Context, Event, Expiring, Millis, Routes, Settings, access, snapshot};
+use crate::{Context, Event, Expiring, Millis, Routes, Settings, SlotStats, access, snapshot};
 
 /// Values of at least these sizes are freed in the background. A string is one block, which is
 /// quick to free, and which its own thread can use again at once.
@@ -99,6 +100,7 @@ pub struct Shard {
     pub(crate) snapshot: Option<Box<snapshot::ShardSnapshot>>,
     pub(crate) settings: Settings,
     pub(crate) routes: Arc<Routes>,
+    pub(crate) import: Import,
     pub(crate) rng: Rng,
     pub(crate) observers: Observers,
     pub(crate) pool: Pool,
@@ -122,6 +124,7 @@ impl Shard {
             snapshot: None,
             settings,
             routes: Arc::default(),
+            import: Import::default(),
             rng: Rng::with_seed(seed),
             observers: Observers::new(!seed),
             pool: Pool::default(),
@@ -143,6 +146,15 @@ impl Shard {
             self.pool = Pool::default();
         }
         self.settings = settings.clone();
+        if !self.weighs_slots() {
+            (self.tables.iter_mut()).for_each(|(_, table)| table.stop_weighing());
+        }
+    }
+
+    fn weighs_slots(&self) -> bool {
+        let settings = &self.settings;
+        settings.cluster_enabled
+            && (settings.cluster_slot_stats_enabled).contains(SlotStats::MEMORY)
     }
 
     /// Each database that has keys, in ascending order.
@@ -249,6 +261,9 @@ impl Shard {
         let mut table = Table::new(self.rng.u64(..));
         if self.settings.cluster_enabled {
             table.index_slots(self.total);
+        }
+        if self.weighs_slots() {
+            table.weigh_slots(self.total);
         }
         table
     }

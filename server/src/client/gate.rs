@@ -38,6 +38,8 @@ bitflags::bitflags! {
         const EVENTS_BEHIND = 1 << 14;
         /// A primary's snapshot is being loaded beside the data, which is still served.
         const ASYNC_LOADING = 1 << 15;
+        /// Slots are changing hands, so the commands on them wait.
+        const HANDING_OFF = 1 << 16;
     }
 }
 
@@ -51,6 +53,7 @@ impl Conditions {
     const HOLDING: Self = (Self::BEHIND)
         .union(Self::ASLEEP)
         .union(Self::MIGRATING)
+        .union(Self::HANDING_OFF)
         .union(Self::WRITES_PAUSED)
         .union(Self::ALL_PAUSED);
 

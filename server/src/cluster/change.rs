@@ -49,6 +49,23 @@ pub(crate) enum Change {
     SetEpoch(u64),
     BumpEpoch,
     SaveConfig,
+    /// Alters nothing. Like any change, it is answered once this node has all earlier ones.
+    Refresh,
+    /// The same, and is answered with the terms for a handoff to this node.
+    Quote(Id),
+    HandOff(Handoff),
+    /// Spoils the terms of any handoff to this node that has yet to be made.
+    Renounce,
+}
+
+/// Gives slots to the target of an atomic migration.
+#[derive(Debug)]
+pub(crate) struct Handoff {
+    pub(crate) slots: SlotSet,
+    pub(crate) target: Id,
+    /// As they were before the target sealed its copies. They change if either end restarts, is
+    /// replaced or has its record changed, which is whenever the target may have dropped those.
+    pub(crate) terms: String,
 }
 
 /// All records under the cluster's name, as this node edits them.
@@ -151,7 +168,10 @@ impl TopologyDraft<'_> {
                 let word = if is_bumped { "BUMPED" } else { "STILL" };
                 return Ok(format!("{word} {}", self.myself().epoch));
             }
-            Change::SaveConfig => {}
+            Change::SaveConfig | Change::Refresh => {}
+            Change::Quote(target) => return self.terms(*target),
+            Change::HandOff(handoff) => self.hand_off(handoff)?,
+            Change::Renounce => self.edit(self.me).stamp ^= 1,
         }
         Ok("OK".into())
     }
@@ -232,6 +252,39 @@ impl TopologyDraft<'_> {
         } else if new == self.me && !has_keys {
             self.edit(self.me).migrating.remove(&slot);
         }
+        Ok(())
+    }
+
+    fn terms(&self, target: Id) -> CommandResult<String> {
+        let target = self.primary(target.as_ref(), "ERR Unknown node ")?;
+        let Some(AliveKey {
+            revision, lease, ..
+        }) = self.alive.get(&target)
+        else {
+            return refuse("ERR The target holds no lease");
+        };
+        let ranks = [self.me, target].map(|id| self.nodes[&id].rank());
+        Ok(format!("{ranks:?} {revision} {lease}"))
+    }
+
+    fn hand_off(
+        &mut self,
+        Handoff {
+            slots,
+            target,
+            terms,
+        }: &Handoff,
+    ) -> CommandResult {
+        let me = self.myself();
+        if self.terms(*target)? != *terms
+            || me.has_moves()
+            || me.slots.intersection(slots) != *slots
+        {
+            return refuse("ERR The source or the target has changed during the handoff");
+        }
+        self.take(slots, self.me);
+        self.give(slots, *target);
+        self.bump_epoch(*target);
         Ok(())
     }
 

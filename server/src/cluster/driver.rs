@@ -23,7 +23,7 @@ use super::saved_state::SavedState;
 use super::session::{self, Credentials};
 use super::tenure::Moment;
 use super::wire::EtcdCall;
-use super::{Cluster, ControlStatus, Request, questions};
+use super::{Cluster, ControlStatus, Outcomes, Request, questions};
 use crate::client::{Extent, PauseReason};
 use crate::net::peer::Peer;
 
@@ -286,7 +286,7 @@ impl Driver {
         self.session.take().inspect(|(task, _)| task.abort());
     }
 
-    fn reply(&mut self, mut outcomes: CommandResult<Vec<CommandResult<String>>>) {
+    fn reply(&mut self, mut outcomes: Outcomes) {
         let request = self.request.take().expect("there is a request");
         let is_hard_reset =
             |(change, outcome): (&CommandResult<Change>, &CommandResult<String>)| {
@@ -304,7 +304,7 @@ impl Driver {
                     *outcome = Err(error);
                 }
             }
-            request.answer(outcomes);
+            (request.answer)(outcomes);
         });
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Sender;
-use tessera_shard::{CommandResult, Routes};
+use tessera_shard::{Bar, CommandResult, Routes};
 
 use super::change::Change;
 use super::file::{ConfigFile, FileDraft};
@@ -93,6 +93,7 @@ impl Enforcer {
             view,
             role,
             foregone,
+            withheld,
         }: &ServingState,
     ) {
         let (cluster, settings) = (self.cluster, &self.cluster.config.get().cluster);
@@ -100,7 +101,8 @@ impl Enforcer {
             NodeRole::Wait(halt) => Some(*halt),
             _ => None,
         };
-        let routes = view.routes(settings, foregone, halt);
+        let routes = (view.routes(settings, foregone, halt))
+            .with_bars(withheld.iter().map(|slot| (slot, Bar::Handoff)));
         if routes == *self.routes {
             return cluster.set_view(view.clone());
         }

@@ -325,6 +325,7 @@ impl Transfer {
         cluster.order.await_internal();
         let deadline = Instant::now() + self.timeout.min(HOLD_FOR_HEIRS);
         self.slot(cluster).is_none()
+            || moves::needs_no_confirmation(cluster)
             || moves::await_heirs(cluster, || Instant::now() >= deadline).is_ok()
     }
 }

@@ -8,6 +8,8 @@
 //! A primary serves during its `tenure`, which rests on its lease or on each replica's `pledge`. An
 //! `election` finds its heir by each node's `status` and `position`, `succession` edits the records, and
 //! each node takes its `role`.
+//!
+//! Slots move whole by `resharding`, or key by key with `migration`. `moves` keeps each key in one place.
 
 mod change;
 mod contact;
@@ -25,6 +27,7 @@ mod position;
 mod primaries;
 mod questions;
 mod relay;
+pub(crate) mod resharding;
 mod role;
 mod saved_state;
 mod search;
@@ -70,6 +73,7 @@ use crate::client::{Clients, Gate};
 use crate::command::Entry;
 use crate::config::LiveConfig;
 use crate::core::ClusterNode;
+use crate::diagnosis::Diagnosis;
 use crate::host::process;
 use crate::order::{MessageRelay, Order, Promise};
 use crate::persistence::Persistence;
@@ -103,12 +107,14 @@ pub(crate) struct Cluster {
     config: &'static LiveConfig,
     clients: &'static Clients,
     gate: &'static Gate,
+    diagnosis: &'static Diagnosis,
     order: &'static Order,
     persistence: &'static Persistence,
     replication: &'static Replication,
     /// MIGRATE also works outside cluster mode.
     pub(crate) migrations: migration::Migrations,
-    moves: moves::Moves,
+    pub(crate) moves: moves::Moves,
+    pub(crate) resharding: resharding::Resharding,
     view: RwLock<Option<Arc<View>>>,
     /// Tells of a new view.
     view_news: (Mutex<()>, Condvar),
@@ -135,7 +141,11 @@ impl ClusterNode for Cluster {
     }
 
     fn check_route(&self, access: SlotAccess, purpose: Purpose) -> Result<(), Redirect> {
-        self.routes.read().check(access, purpose, Presence::default)
+        let verdict = self.routes.read().check(access, purpose, Presence::default);
+        match verdict {
+            Err(Redirect::Moved(slot, _)) if self.resharding.holds_slot(slot) => Ok(()),
+            verdict => verdict,
+        }
     }
 
     fn tenure(&self) -> Option<u64> {
@@ -152,11 +162,17 @@ impl ClusterNode for Cluster {
         self.open.iter().any(|word| word.load(Relaxed) != u64::MAX)
             || self.tenure.current().is_none()
             || entry.may_write() && has_others()
+            // A node that has all slots may have lost some by the time that the command runs.
+            || self.resharding.is_active()
     }
 
     fn is_migrating(&self, entry: &Entry, args: Args) -> bool {
         self.migrations
             .holds(entry, args, self.control.get().is_some())
+    }
+
+    fn is_handing_off(&self, entry: &Entry, args: Args) -> bool {
+        self.resharding.holds(entry, args)
     }
 }
 
@@ -178,6 +194,7 @@ impl Cluster {
         config: &'static LiveConfig,
         clients: &'static Clients,
         gate: &'static Gate,
+        diagnosis: &'static Diagnosis,
         order: &'static Order,
         persistence: &'static Persistence,
         replication: &'static Replication,
@@ -186,11 +203,13 @@ impl Cluster {
             config,
             clients,
             gate,
+            diagnosis,
             order,
             persistence,
             replication,
             migrations: Default::default(),
             moves: Default::default(),
+            resharding: Default::default(),
             view: RwLock::default(),
             view_news: Default::default(),
             routes: RwLock::default(),
@@ -222,7 +241,12 @@ impl Cluster {
     }
 
     fn set_view(&self, view: Arc<View>) {
-        *self.view.write() = Some(view);
+        let old = self.view.write().replace(view.clone());
+        let slots = &view.head().slots;
+        if let Some(old) = old.filter(|old| old.head().slots != *slots) {
+            let is_kept = |slot| slots.contains(&slot) && old.head().slots.contains(&slot);
+            self.diagnosis.slots.reset(|slot| !is_kept(slot));
+        }
         let _waiters = self.view_news.0.lock();
         self.view_news.1.notify_all();
     }
@@ -241,45 +265,60 @@ impl Cluster {
         is_transaction: bool,
         promise: Promise,
     ) {
+        self.submit_with(changes.into(), move |outcomes| {
+            promise.keep(|reply: &mut Reply| {
+                let outcomes = outcomes?;
+                if is_transaction {
+                    reply.array(outcomes.len());
+                }
+                for outcome in outcomes {
+                    match outcome {
+                        Ok(text) => reply.status(text),
+                        Err(error) => reply.error(error.text("")),
+                    }
+                }
+                Ok(())
+            })
+        });
+    }
+
+    /// Makes a change for a thread that may wait, and gives the reply's text.
+    fn change(&self, change: Change) -> CommandResult<String> {
+        let (sender, outcomes) = crossbeam_channel::bounded(1);
+        self.submit_with([Ok(change)].into(), move |it| _ = sender.send(it));
+        outcomes
+            .recv()
+            .expect("every request is answered")?
+            .remove(0)
+    }
+
+    fn submit_with(
+        &self,
+        changes: Arc<[CommandResult<Change>]>,
+        answer: impl FnOnce(Outcomes) + Send + 'static,
+    ) {
         let request = Request {
-            changes: changes.into(),
-            is_transaction,
-            promise,
+            changes,
+            answer: Box::new(answer),
             since: Moment::now(),
         };
         let requests = &self.control.get().expect("cluster mode is on").requests;
         if let Err(refused) = requests.try_send(request) {
             let error = CommandError::Message("ERR Too many changes are waiting for etcd");
-            refused.into_inner().answer(Err(error));
+            (refused.into_inner().answer)(Err(error));
         }
     }
 }
+
+/// The text of each change's reply.
+type Outcomes = CommandResult<Vec<CommandResult<String>>>;
 
 /// One CLUSTER command, or a transaction of them.
 struct Request {
     /// A command that was refused keeps its place.
     changes: Arc<[CommandResult<Change>]>,
-    is_transaction: bool,
-    promise: Promise,
+    answer: Box<dyn FnOnce(Outcomes) + Send>,
     since: Moment,
-}
-
-impl Request {
-    fn answer(self, outcomes: CommandResult<Vec<CommandResult<String>>>) {
-        self.promise.keep(|reply: &mut Reply| {
-            let outcomes = outcomes?;
-            if self.is_transaction {
-                reply.array(outcomes.len());
-            }
-            for outcome in outcomes {
-                match outcome {
-                    Ok(text) => reply.status(text),
-                    Err(error) => reply.error(error.text("")),
-                }
-            }
-            Ok(())
-        });
-    }
 }
 
 /// Starts the control plane, and waits briefly for it to reach etcd. The cores must be running.
@@ -337,6 +376,7 @@ pub(crate) fn start(cluster: &'static Cluster) -> io::Result<()> {
     })?;
     starting.wait();
     search::start(cluster)?;
+    resharding::start(cluster)?;
     moves::start(cluster)
 }
 

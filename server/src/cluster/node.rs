@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use fastrand::Rng;
-use tessera_protocol::SLOTS;
 
 use super::position::DataPosition;
 use super::slot_set::SlotSet;
@@ -68,18 +67,6 @@ const DURABILITIES: [(&str, Durability); 3] = [
 
 /// Up to this many slots on the move are listed one by one, which release 0.1 reads too.
 const MAX_LISTED_MOVES: usize = 16;
-
-/// Reads `5,7-9`. No slot may come twice.
-fn read_slots(text: &str) -> Option<SlotSet> {
-    let slot = |text: &str| text.parse().ok().filter(|slot| usize::from(*slot) < SLOTS);
-    let mut slots = SlotSet::default();
-    for range in text.split_terminator(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let range = Some(slot(first)?..=slot(last)?).filter(|it| !it.is_empty())?;
-        slots.add_range(range).ok()?;
-    }
-    Some(slots)
-}
 
 /// Where clients and other nodes reach a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -189,7 +176,7 @@ impl Node {
             let (slots, peer) = value.split_once(':')?;
             let peer = id(peer)?;
             let is_new = |slot| moves.insert(slot, peer).is_none();
-            read_slots(slots)?.iter().all(is_new).then_some(())
+            SlotSet::parse(slots)?.iter().all(is_new).then_some(())
         };
         match name {
             "group" => self.group = id(value)?,
@@ -205,7 +192,7 @@ impl Node {
             "ip" => self.address.ip = value.into(),
             "port" => self.address.port = value.parse().ok()?,
             "hostname" => self.address.hostname = value.into(),
-            "slots" => self.slots = read_slots(value)?,
+            "slots" => self.slots = SlotSet::parse(value)?,
             "migrating" | "migrating-slots" => read_moves(&mut self.migrating)?,
             "importing" | "importing-slots" => read_moves(&mut self.importing)?,
             // A later release may add fields.

@@ -5,11 +5,24 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
 use rangemap::RangeInclusiveSet;
+use tessera_protocol::SLOTS;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SlotSet(RangeInclusiveSet<u16>);
 
 impl SlotSet {
+    /// Reads `5,7-9`. No slot may come twice.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let slot = |text: &str| text.parse().ok().filter(|slot| usize::from(*slot) < SLOTS);
+        let mut slots = Self::default();
+        for range in text.split_terminator(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let range = Some(slot(first)?..=slot(last)?).filter(|it| !it.is_empty())?;
+            slots.add_range(range).ok()?;
+        }
+        Some(slots)
+    }
+
     pub(crate) fn contains(&self, slot: &u16) -> bool {
         self.0.contains(slot)
     }
@@ -50,6 +63,14 @@ impl SlotSet {
 
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         Self(self.0.intersection(&other.0).collect())
+    }
+
+    /// As CLUSTER MIGRATION shows it: `5-5 7-9`.
+    pub(crate) fn spans(&self) -> String {
+        let spans = self
+            .ranges()
+            .map(|it| format!("{}-{}", it.start(), it.end()));
+        spans.collect::<Vec<_>>().join(" ")
     }
 
     /// Its ranges as `5` and `7-9`.

@@ -37,11 +37,17 @@ pub(crate) struct View {
     pub(crate) behind: BTreeSet<Id>,
     /// This node became a primary with data from before its imports began.
     pub(super) has_stale_imports: bool,
-    /// It is a replica, or has heard from etcd since it started. Until then its slots may be another's.
+    /// It is a replica, or has announced itself in etcd since it started. Until then it may gain or lose slots.
     pub(super) is_confirmed: bool,
 }
 
 impl View {
+    /// This node's primary, or else itself.
+    pub(crate) fn head(&self) -> &Node {
+        let primary = (self.myself.primary).and_then(|id| self.members.get(&id));
+        primary.unwrap_or(&self.myself)
+    }
+
     pub(crate) fn current_epoch(&self) -> u64 {
         (self.members.values().map(|node| node.epoch).max()).unwrap_or(0)
     }

@@ -2,7 +2,7 @@
 //! kept and has no effect, so that a file written for Redis loads.
 
 const FOREIGN_COMMANDS: &str = "\
-    cluster|count-failure-reports cluster|links cluster|migration cluster|slot-stats cluster|syncslots \
+    cluster|count-failure-reports cluster|links cluster|syncslots \
     module|load module|loadex module|unload pfselftest script|debug trimslots \
     client|capa client|import-source cluster|cancelslotmigrations cluster|flushslot \
     cluster|getslotmigrations cluster|migrateslots clusterscan commandlog delifeq script|show";

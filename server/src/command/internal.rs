@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tessera_protocol::{Reply, slot};
+use tessera_protocol::Reply;
 use tessera_shard::{
     Args, Command, CommandError, CommandResult, Db, Detail, Findings, Flags, Gather, Group,
     Handler, KeyFlags, KeySpec, Merge, OwnedArgs, Reach, Rules, ShardSet, Topic, gather,
@@ -90,12 +90,10 @@ pub(crate) static REMOVE_EXPORTED: LazyLock<Entry> = LazyLock::new(|| {
     })
 });
 
-/// Removes keys of one slot, unless its bar has been lifted and clients may have written them since.
+/// As `Db::remove_barred`.
 pub(crate) static REMOVE_BARRED: LazyLock<Entry> = LazyLock::new(|| {
     removal(|db, keys, _| {
-        if db.routes().is_barred(slot(keys.get(0).unwrap_or_default())) {
-            db.remove_exported(keys.collect());
-        }
+        db.remove_barred(keys.collect());
         Ok(())
     })
 });

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use tessera_shard::Outage;
+use tessera_shard::{Outage, SlotStats};
 
 use super::Config;
 use super::persistence::ShutdownOptions;
-use super::setting::Syntax::{Checked, Choice, Flag, Integer, Memory, Text};
+use super::setting::Syntax::{Checked, Choice, Choices, Flag, Integer, Memory, Text};
 use super::setting::{Binding, Setting};
-use super::table::{COUNT, INT, PATH, field, inert};
+use super::table::{BYTES, COUNT, INT, PATH, field, inert};
 use super::values::{Value, worded_value};
 
 const NO_BUS: &str = "There is no cluster bus";
@@ -37,6 +37,16 @@ pub(crate) struct Settings {
     pub(crate) require_full_coverage: bool,
     allow_reads_when_down: bool,
     allow_pubsubshard_when_down: bool,
+    pub(crate) migration: MigrationSettings,
+}
+
+/// Each field is the setting of that name after `cluster-slot-migration-`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MigrationSettings {
+    pub(crate) handoff_max_lag_bytes: usize,
+    pub(crate) write_pause_timeout: u64,
+    pub(crate) sync_buffer_drain_timeout: u64,
+    pub(crate) max_archived_tasks: usize,
 }
 
 impl Default for Settings {
@@ -61,6 +71,12 @@ impl Default for Settings {
             require_full_coverage: true,
             allow_reads_when_down: false,
             allow_pubsubshard_when_down: true,
+            migration: MigrationSettings {
+                handoff_max_lag_bytes: 1 << 20,
+                write_pause_timeout: 10_000,
+                sync_buffer_drain_timeout: 60_000,
+                max_archived_tasks: 32,
+            },
         }
     }
 }
@@ -89,6 +105,22 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// Refuses what a running server cannot begin. `self` is the configuration in force.
+    pub(super) fn check_slot_stats(
+        &self,
+        changed: &Self,
+    ) -> Result<(), (&'static str, &'static str)> {
+        let added =
+            changed.keyspace.cluster_slot_stats_enabled - self.keyspace.cluster_slot_stats_enabled;
+        match added.contains(SlotStats::MEMORY) {
+            true => Err((
+                "cluster-slot-stats-enabled",
+                "memory tracking cannot be enabled at runtime",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// As INFO and HELLO name it.
@@ -136,6 +168,38 @@ worded_value!(Endpoint, ENDPOINTS, [
     "hostname" => Endpoint::Hostname,
     "unknown-endpoint" => Endpoint::Unknown,
 ]);
+
+const SLOT_STATS_WORDS: &[&str] = &["no", "yes", "cpu", "net", "mem"];
+const SLOT_STATS: [SlotStats; 5] = [
+    SlotStats::empty(),
+    SlotStats::all(),
+    SlotStats::CPU,
+    SlotStats::NETWORK,
+    SlotStats::MEMORY,
+];
+
+impl Value for SlotStats {
+    fn text(&self) -> Vec<u8> {
+        let named = || SLOT_STATS_WORDS.iter().copied().zip(SLOT_STATS);
+        let words = match named().find(|(_, kinds)| kinds == self) {
+            Some((word, _)) => vec![word],
+            None => Vec::from_iter(
+                (named().skip(2)).filter_map(|(word, it)| self.contains(it).then_some(word)),
+            ),
+        };
+        words.join(" ").into()
+    }
+
+    fn assign(&mut self, text: &[u8]) -> Result<(), String> {
+        let is_given = |word: &str| {
+            text.split(|byte| *byte == b' ')
+                .any(|it| it == word.as_bytes())
+        };
+        let named = SLOT_STATS_WORDS.iter().zip(SLOT_STATS);
+        *self = (named.filter_map(|(word, kinds)| is_given(word).then_some(kinds))).collect();
+        Ok(())
+    }
+}
 
 impl Value for String {
     fn text(&self) -> Vec<u8> {
@@ -192,6 +256,16 @@ pub(super) static SETTINGS: &[Setting] = &[
     field!("cluster-replica-validity-factor", INT, cluster.replica_validity_factor,
         "A replica does not take over if its link had been down for this many node timeouts when its primary failed. 0 is no limit.")
         .aliases(&["cluster-slave-validity-factor"]),
+    field!("cluster-slot-stats-enabled", Choices(SLOT_STATS_WORDS), keyspace.cluster_slot_stats_enabled,
+        "What `CLUSTER SLOT-STATS` shows besides counts of keys. `yes` is all three. A running server cannot begin to count `mem`."),
+    field!("cluster-slot-migration-handoff-max-lag-bytes", BYTES, cluster.migration.handoff_max_lag_bytes,
+        "The source of a [migration](cluster.md#move-slots) holds the slots' writes only once its target lacks at most this much of them."),
+    field!("cluster-slot-migration-write-pause-timeout", COUNT, cluster.migration.write_pause_timeout,
+        "The milliseconds for which it holds them at most, while it waits for the target."),
+    field!("cluster-slot-migration-sync-buffer-drain-timeout", COUNT, cluster.migration.sync_buffer_drain_timeout,
+        "The milliseconds in which the target must come that close, after it has stored the snapshot."),
+    field!("cluster-slot-migration-max-archived-tasks", Integer(1, i32::MAX as i64), cluster.migration.max_archived_tasks,
+        "How many ended tasks `CLUSTER MIGRATION STATUS` keeps."),
     inert("cluster-port", Integer(0, 65535), "0", NO_BUS).fixed(),
     inert("cluster-announce-bus-port", Integer(0, 65535), "0", NO_BUS),
     inert("cluster-link-sendbuf-limit", Memory(0, u64::MAX), "0", NO_BUS),

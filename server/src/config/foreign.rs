@@ -1,8 +1,8 @@
 //! Settings of Redis and Valkey for machinery that this server does not have.
 
-use super::setting::Syntax::{Checked, Choice, Choices, Flag, Integer, Memory, Text, Words};
+use super::setting::Syntax::{Checked, Choice, Flag, Integer, Memory, Text, Words};
 use super::setting::{Setting, Syntax, parse_memory};
-use super::table::{BYTES, COUNT, INT, inert, only};
+use super::table::{COUNT, INT, inert, only};
 
 const CPUS: Syntax = Text("list of CPUs");
 const DELAY: Syntax = Integer(i32::MIN as i64, i32::MAX as i64);
@@ -20,8 +20,7 @@ const ACCEPTING: &str = "Connections are accepted on a thread of their own";
 const CRASHES: &str =
     "An internal fault is logged in one message, without a report or a memory test";
 const NO_COMMANDLOG: &str = "There is no log of large requests and replies";
-const NO_SLOT_STATS: &str = "No statistics are kept about slots";
-const KEY_BY_KEY: &str = "Slots move key by key, with MIGRATE";
+const NO_MIGRATESLOTS: &str = "There is no CLUSTER MIGRATESLOTS, but there is CLUSTER MIGRATION";
 const NO_RDMA: &str = "There is no RDMA transport";
 const TESTING: &str = "They serve the tests and the debugging of Redis and Valkey themselves";
 const NO_LUA_API: &str = "Scripts never have `getfenv`, `setfenv` or `newproxy`";
@@ -49,13 +48,8 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("commandlog-large-request-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("commandlog-large-reply-max-len", COUNT, "128", NO_COMMANDLOG),
     inert("key-memory-histograms", Flag, "no", "There are no histograms of keys' memory"),
-    inert("cluster-compatibility-sample-ratio", Integer(0, 100), "0", NO_SLOT_STATS),
-    inert("cluster-slot-stats-enabled", Choices(&["no", "yes", "cpu", "net", "mem"]), "no", NO_SLOT_STATS),
-    inert("cluster-slot-migration-handoff-max-lag-bytes", BYTES, "1048576", KEY_BY_KEY),
-    inert("cluster-slot-migration-write-pause-timeout", COUNT, "10000", KEY_BY_KEY),
-    inert("cluster-slot-migration-sync-buffer-drain-timeout", COUNT, "60000", KEY_BY_KEY),
-    inert("cluster-slot-migration-max-archived-tasks", INT, "32", KEY_BY_KEY),
-    inert("cluster-slot-migration-log-max-len", COUNT, "1000", KEY_BY_KEY),
+    inert("cluster-compatibility-sample-ratio", Integer(0, 100), "0", "A standalone server does not look for commands that a cluster would refuse"),
+    inert("cluster-slot-migration-log-max-len", COUNT, "1000", NO_MIGRATESLOTS),
     inert("cluster-blacklist-ttl", LIMIT, "60", NO_GOSSIP),
     inert("cluster-ping-interval", COUNT, "0", NO_GOSSIP),
     inert("cluster-message-gossip-perc", Integer(1, 100), "10", NO_GOSSIP),
@@ -65,7 +59,7 @@ pub(super) static SETTINGS: &[Setting] = &[
     inert("extended-redis-compatibility", Flag, "no", "The server always presents itself as Redis"),
     inert("rdb-version-check", Choice(&["strict", "relaxed"]), "strict", "A snapshot of an unknown version is always refused"),
     inert("dual-channel-replication-enabled", Flag, "no", "There is no second channel for replication"),
-    inert("slot-migration-max-failover-repl-bytes", SIZE_OR_NONE, "0", "There is no CLUSTER MIGRATESLOTS"),
+    inert("slot-migration-max-failover-repl-bytes", SIZE_OR_NONE, "0", NO_MIGRATESLOTS),
     inert("vset-force-single-threaded-execution", Flag, "no", "A command on a vector set always runs on its key's shard"),
     inert("lua-enable-deprecated-api", Flag, "no", NO_LUA_API).fixed(),
     inert("lua-enable-insecure-api", Flag, "no", NO_LUA_API),

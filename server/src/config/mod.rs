@@ -248,6 +248,7 @@ impl Config {
         }
         changed
             .check_for_cluster()
+            .and_then(|()| self.check_slot_stats(&changed))
             .map_err(|(name, cause)| SetError::Refused {
                 name: name.as_bytes(),
                 cause: cause.into(),

@@ -24,6 +24,8 @@ pub(crate) trait ClusterNode: Sync {
     fn needs_peers(&self, entry: &Entry) -> bool;
     /// Whether a command must wait for the keys that MIGRATE has on their way.
     fn is_migrating(&self, entry: &Entry, args: Args) -> bool;
+    /// Whether it must wait for the slots that are changing hands.
+    fn is_handing_off(&self, entry: &Entry, args: Args) -> bool;
 }
 
 impl Cores {

@@ -45,6 +45,13 @@ impl Dispatcher<'_> {
         {
             return true;
         }
+        let is_handing_off =
+            |entry: &Entry, args: Args| self.cores.cluster.is_handing_off(entry, args);
+        if self.conditions.contains(Conditions::HANDING_OFF)
+            && any_command(self.session, entry, args, is_handing_off)
+        {
+            return true;
+        }
         let may_write = |entry: &Entry, args: Args| {
             entry.may_write() && !self.cores.scripts.declares_no_writes(entry, args)
         };

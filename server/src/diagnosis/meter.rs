@@ -88,6 +88,7 @@ impl<'a> Meter<'a> {
     #[inline(never)]
     pub(crate) fn used(self, usage: Usage) {
         self.diagnosis.hot_keys.record(&usage);
+        self.diagnosis.slots.record(&usage);
     }
 
     /// Counts a call whose time will be part of a later call's.

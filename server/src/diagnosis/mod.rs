@@ -17,6 +17,7 @@ mod monitor;
 mod recent;
 mod request;
 mod shards;
+mod slots;
 mod slowlog;
 mod top_keys;
 mod usage;
@@ -40,8 +41,7 @@ pub(crate) use self::request::Request;
 pub(crate) use self::shards::{Gauges, ShardLoad};
 pub(crate) use self::usage::Usage;
 use crate::client::{Activity, Clients, Monitors};
-use crate::config::LiveConfig;
-use crate::config::diagnosis::Settings;
+use crate::config::{Config, LiveConfig};
 use crate::host::allocator;
 use crate::host::process::clock_micros;
 
@@ -63,6 +63,7 @@ pub(crate) struct Diagnosis {
     pub(crate) fragmented: recent::Spells,
     pub(crate) monitors: Monitors,
     pub(crate) hot_keys: hot_keys::HotKeys,
+    pub(crate) slots: slots::SlotUsage,
     /// Only then does anyone read the shards' contents from their gauges.
     pub(crate) has_metrics_port: bool,
     pub(crate) shards: Box<[CachePadded<Gauges>]>,
@@ -104,16 +105,19 @@ impl Diagnosis {
             fragmented: Default::default(),
             monitors: Monitors::default(),
             hot_keys: Default::default(),
+            slots: Default::default(),
             has_metrics_port: config.get().diagnosis.metrics_port != 0,
             shards: (0..shards).map(|_| CachePadded::default()).collect(),
             blocked: DashMap::new(),
             expires_actively: AtomicBool::new(true),
         };
-        diagnosis.configure(&config.get().diagnosis);
+        diagnosis.configure(&config.get());
         diagnosis
     }
 
-    pub(crate) fn configure(&self, settings: &Settings) {
+    pub(crate) fn configure(&self, config: &Config) {
+        self.slots.configure(&config.keyspace);
+        let settings = &config.diagnosis;
         let (thresholds, millis) = (&self.thresholds, settings.latency_monitor_threshold);
         let limits = [
             u64::try_from(settings.slowlog_log_slower_than).ok(),
@@ -135,7 +139,7 @@ impl Diagnosis {
     /// Whether anything wants each command's `Usage`.
     #[inline]
     pub(crate) fn measures_usage(&self) -> bool {
-        self.hot_keys.is_active()
+        self.hot_keys.is_active() || self.slots.is_active()
     }
 
     /// Whether a run of brief commands stays far below what is logged.
@@ -190,6 +194,7 @@ impl Diagnosis {
         self.over_limit.reset();
         self.fragmented.reset();
         self.errors.reset();
+        self.slots.reset(|_| true);
         self.slowlog.lock().reset_sums();
         self.shards.iter().for_each(|gauges| gauges.reset());
     }

@@ -18,6 +18,7 @@ use parking_lot::{Condvar, Mutex};
 use super::pushback::Pushback;
 use super::record::{JournalRecord, select};
 use super::reorder::ReorderBuffer;
+use super::tap::TapFeed;
 use super::{Addition, CoreMessage, Mailbox, Order};
 use crate::client::Conditions;
 
@@ -118,6 +119,7 @@ pub(crate) struct Journal {
     awaited_parts: AtomicUsize,
     stored_before: AtomicU64,
     queued: Pushback,
+    pub(super) tap: TapFeed,
 }
 
 impl Default for Journal {
@@ -129,6 +131,7 @@ impl Default for Journal {
             awaited_parts: AtomicUsize::new(0),
             stored_before: AtomicU64::new(0),
             queued: Pushback::new(MAX_QUEUED, Conditions::JOURNAL_BEHIND),
+            tap: TapFeed::default(),
         }
     }
 }
@@ -199,6 +202,9 @@ impl Journal {
             StreamShare::Divergence => Some(Addition::Divergence),
         };
         if let Some(addition) = addition {
+            if let Addition::Own(effects, _) = addition {
+                self.tap.extend(effects);
+            }
             state.offset = order.replication.get().extend(addition);
         }
         if parts > 0 {

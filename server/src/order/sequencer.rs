@@ -41,6 +41,8 @@ pub(crate) struct JournalMode {
     pub(crate) is_streaming: bool,
     /// On a replica, the number of the link whose batches make the stream.
     pub(crate) link: Option<u64>,
+    /// How many are open. They get what replicas would.
+    pub(super) taps: usize,
 }
 
 impl JournalMode {
@@ -48,7 +50,8 @@ impl JournalMode {
     fn readers(&self) -> Readers {
         let mut readers = Readers::empty();
         readers.set(Readers::FILE, self.is_appending);
-        readers.set(Readers::REPLICAS, self.is_streaming && self.link.is_none());
+        let is_read = self.is_streaming || self.taps > 0;
+        readers.set(Readers::REPLICAS, is_read && self.link.is_none());
         readers
     }
 }

@@ -8,6 +8,7 @@
 //! the snapshot goes on whatever the writers do, and they wait for it, never it for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -15,13 +16,14 @@ use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 use tessera_shard::{
     Arrival, Chunk, Collator, Dialect, KeyId, MAX_SHARDS, MemoryGauge, Millis, Outline, Shard,
+    SlotMask,
 };
 
-use super::Order;
 use super::background::{Background, ShardTurn};
 use super::loan::answered;
 use super::mailbox::{Job, ShardMessage};
 use super::sequencer::{JournalMode, Mark};
+use super::{Order, Tap};
 use crate::client::Conditions;
 
 /// The steps that a shard may be asked for in advance.
@@ -34,9 +36,10 @@ const MIN_ALLOWANCE: usize = 12 << 20;
 /// Writers that wait go on when it is this far within that.
 const MARGIN: usize = 1 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum SnapshotStep {
-    Begin(Millis, Dialect),
+    /// With the only slots that it takes, if not all.
+    Begin(Millis, Dialect, Option<Arc<SlotMask>>),
     /// With the key that the file is waiting for.
     Continue(Option<KeyId>),
     /// Continue, but make no more chunks.
@@ -168,8 +171,9 @@ impl Background for SnapshotStep {
         } = turn;
         let (sink, number) = (&order.snapshots, shard.number());
         let wanted = match *self {
-            Self::Begin(now, dialect) => {
+            Self::Begin(now, dialect, ref slots) => {
                 sink.begin(order, shard, now, dialect);
+                (slots.iter()).for_each(|slots| shard.restrict_snapshot(now, slots.clone()));
                 return true;
             }
             Self::Continue(wanted) => wanted,
@@ -225,7 +229,10 @@ impl Snapshot {
             note,
             ..Mark::default()
         };
-        (Self::begin_at(order, now, Dialect::Redis, mark), answer)
+        (
+            Self::begin_at(order, (now, Dialect::Redis, None), mark),
+            answer,
+        )
     }
 
     /// The same, without a cut. With `streams`, the journal feeds the
@@ -243,10 +250,32 @@ impl Snapshot {
             note,
             ..Mark::default()
         };
-        (Self::begin_at(order, now, dialect, mark), answer)
+        (Self::begin_at(order, (now, dialect, None), mark), answer)
     }
 
-    fn begin_at(order: &'static Order, now: Millis, dialect: Dialect, mark: Mark) -> Self {
+    /// Of the keys of some slots, with a tap that has all effects from its instant on, up to `limit` bytes.
+    pub(crate) fn begin_for_slots(
+        order: &'static Order,
+        now: Millis,
+        slots: SlotMask,
+        limit: usize,
+    ) -> (Self, Tap) {
+        let (tap, open) = Tap::new(order, limit);
+        let mark = Mark {
+            change: Some(&|mode: &mut JournalMode| mode.taps += 1),
+            note: Some(Box::new(open)),
+            ..Mark::default()
+        };
+        let extent = (now, Dialect::Redis, Some(Arc::new(slots)));
+        (Self::begin_at(order, extent, mark), tap)
+    }
+
+    fn begin_at(
+        order: &'static Order,
+        (now, dialect, slots): (Millis, Dialect, Option<Arc<SlotMask>>),
+        mark: Mark,
+    ) -> Self {
+        let begin = SnapshotStep::Begin(now, dialect, slots);
         assert!(
             !order.snapshots.is_open.swap(true, SeqCst),
             "there is one snapshot at a time"
@@ -254,7 +283,7 @@ impl Snapshot {
         order.sequencer.mark(
             order,
             Mark {
-                job: Some(&|| Job::Background(Box::new(SnapshotStep::Begin(now, dialect)))),
+                job: Some(&|| Job::Background(Box::new(begin.clone()))),
                 ..mark
             },
         );
@@ -333,7 +362,7 @@ impl Snapshot {
             if self.awaited == 0 && is_wanted && !shard.has_ended && shard.steps_due < STEPS_AHEAD {
                 let mailbox = &self.order.mailboxes[number];
                 for _ in std::mem::replace(&mut shard.steps_due, STEPS_AHEAD)..STEPS_AHEAD {
-                    mailbox.assign(ShardMessage::Job(Job::Background(Box::new(step))));
+                    mailbox.assign(ShardMessage::Job(Job::Background(Box::new(step.clone()))));
                 }
                 mailbox.wake();
             }

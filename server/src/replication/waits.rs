@@ -225,6 +225,11 @@ impl Replication {
         self.state.lock().waits.asked = 0;
     }
 
+    /// Whether the append-only file is whole, and has synced so many of the journal's records.
+    pub(crate) fn has_synced(&self, records: u64) -> bool {
+        self.read(|state| state.waits.is_aof_whole && state.waits.synced.records >= records)
+    }
+
     /// Tells whether `is_met` holds, at the latest after `timeout`.
     pub(crate) fn await_progress(
         &self,

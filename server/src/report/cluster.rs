@@ -26,7 +26,10 @@ pub(crate) fn info(server: &Server, config: &Config) -> CommandResult<String> {
     let reason = fail_reason(server, config, &view);
     let state = if reason.is_some() { "fail" } else { "ok" };
     let etcd = if status.follows_etcd { "up" } else { "down" };
-    let fields: [(&str, &dyn ToString); 12] = [
+    let is_migrating = server.cluster.resharding.is_active();
+    let trims = server.cluster.moves.trims();
+    #[rustfmt::skip]
+    let fields: [(&str, &dyn ToString); 19] = [
         ("state", &state),
         ("slots_assigned", &assigned),
         ("slots_ok", &(assigned - failed)),
@@ -38,6 +41,13 @@ pub(crate) fn info(server: &Server, config: &Config) -> CommandResult<String> {
         ("my_epoch", &view.epoch_of(&view.myself)),
         ("stats_messages_sent", &0),
         ("stats_messages_received", &0),
+        ("slot_migration_active_tasks", &u8::from(is_migrating)),
+        ("slot_migration_active_trim_running", &u8::from(trims.is_running)),
+        ("slot_migration_active_trim_current_job_keys", &trims.keys),
+        ("slot_migration_active_trim_current_job_trimmed", &trims.removed),
+        ("slot_migration_stats_active_trim_started", &trims.started),
+        ("slot_migration_stats_active_trim_completed", &trims.completed),
+        ("slot_migration_stats_active_trim_cancelled", &trims.cancelled),
         ("etcd_link_status", &etcd),
     ];
     let lines = fields.map(|(name, value)| format!("cluster_{name}:{}\r\n", value.to_string()));

@@ -42,7 +42,7 @@ const WRITES: &str = "SETNX s 1; SET s 1 nx; SET s 1 xx; SET s 1 ifeq 9; SET s 1
 /// Fields of Redis's INFO that describe its build, or parts that Tessera lacks, by their beginnings.
 const ABSENT: &str = "redis_build_id monotonic_clock atomicvar_api gcc_version lru_clock listener0 \
     active_clients used_memory_peak_time mem_replica_full_sync_buffer mem_clients_normal_ \
-    mem_cluster_slot_migration_ io_thread_0 io_threaded_total_prefetch_ eventloop_cycles_with_ \
+    io_thread_0 io_threaded_total_prefetch_ eventloop_cycles_with_ \
     total_client_processing_events avg_pipeline_length used_cpu_sys_main used_cpu_user_main";
 
 fn bytes(frame: Frame) -> Vec<u8> {

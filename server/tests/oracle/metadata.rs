@@ -80,10 +80,11 @@ fn command_metadata_matches() {
             if !known.contains(&name) {
                 // The oracle is built without Redis's modules, but for one whose names are in capitals.
                 let is_module = items(&ours[2]).iter().any(|flag| text(flag) == "module");
-                let is_expected = is_module
-                    || (name.strip_prefix("cluster|")).is_some_and(|it| {
-                        ["relay", "pledge", "transfer", "search", "indexes", "define"].contains(&it)
-                    });
+                let is_expected = is_module || (name.strip_prefix("cluster|")).is_some_and(|it| {
+                    "relay pledge transfer search series indexes define rebalance handoff ingest"
+                        .split(' ')
+                        .any(|own| own == it)
+                });
                 differences.extend((!is_expected).then(|| format!("{name}: Redis lacks it")));
                 continue;
             }

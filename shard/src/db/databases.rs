@@ -2,10 +2,19 @@
 
 use crate::observers::DatabaseChange;
 use crate::table::{Entry, Table, scan_page};
-use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard, search};
+use crate::{CommandError, CommandResult, Db, Expiring, Settings, Shard, Spoilage, search};
 
 /// As in Redis, RANDOMKEY on a replica settles for a hidden key after this many draws.
 const HIDDEN_DRAWS: usize = 100;
+
+/// Of things that each have a number of keys, the one with the key at a position, and the position there.
+fn locate<T>(mut counted: impl Iterator<Item = (T, usize)>, mut position: usize) -> (T, usize) {
+    let found = counted.find(|(_, count)| {
+        let rest = position.checked_sub(*count);
+        rest.map(|rest| position = rest).is_none()
+    });
+    (found.expect("they have that many keys").0, position)
+}
 
 impl Settings {
     /// Checks a database's number.
@@ -57,22 +66,18 @@ impl Db<'_> {
     pub(crate) fn random_key(&mut self) -> Option<(f64, Vec<u8>)> {
         let (mut rng, mut time) = (self.rng(), 0.0);
         // A draw that fails removes an expired key or is one of a few, so the loop ends.
-        let mut draws = 0;
+        let (mut draws, veil) = (0, self.veil());
+        let veiled = self.key_count() - self.shown_key_count();
         loop {
             draws += 1;
             let gives_up = self.context.expiring == Expiring::Hide && draws == HIDDEN_DRAWS;
-            let mut position = rng.usize(..=self.key_count().checked_sub(1)?);
-            time -= libm::log1p(-rng.f64()) / self.key_count() as f64;
-            let table = self
-                .tables()
-                .find(|table| match position.checked_sub(table.len()) {
-                    Some(rest) => {
-                        position = rest;
-                        false
-                    }
-                    None => true,
-                })?;
-            let key = table.nth(position).key().to_vec();
+            let count = Some(self.key_count() - veiled).filter(|count| *count > 0)?;
+            time -= libm::log1p(-rng.f64()) / count as f64;
+            let mut drawn = (0..HIDDEN_DRAWS).map(|_| self.nth_key(rng.usize(..count + veiled)));
+            let key = match drawn.find(|key| !veil.hides(key)) {
+                Some(key) => key.to_vec(),
+                None => self.nearly_nth_shown_key(rng.usize(..count))?,
+            };
             if self.probe(&key).is_some() {
                 return Some((time, key));
             } else if gives_up {
@@ -81,8 +86,20 @@ impl Db<'_> {
         }
     }
 
+    fn nth_key(&self, position: usize) -> &[u8] {
+        let (table, position) = locate(self.tables().map(|it| (it, it.len())), position);
+        table.nth(position).key()
+    }
+
+    /// One of the first keys of the slot that has this position, since listing a large slot takes long.
+    fn nearly_nth_shown_key(&mut self, position: usize) -> Option<Vec<u8>> {
+        let (slot, position) = locate(self.occupied_slots(false), position);
+        (self.keys_in_slot(slot, position % 1024 + 1).pop()).map(Vec::from)
+    }
+
     /// Empties one database, or all, and drops its indexes. The memory is freed in the background.
     pub(crate) fn flush(&mut self, only: Option<u16>) {
+        self.spoil_import(Spoilage::Flushed);
         if only.is_none_or(|only| only == search::DATABASE) {
             if !self.take_indexes().is_empty() {
                 self.stamp_definitions();

@@ -233,9 +233,10 @@ impl Db<'_> {
         database: u16,
         filters: &[Filter],
     ) -> Vec<(Name, &Series)> {
-        let mut found = Vec::new();
+        let (mut found, veil) = (Vec::new(), self.veil());
         for shard in self.shards.iter() {
-            for key in shard.observers.series.candidates(database, filters) {
+            let candidates = shard.observers.series.candidates(database, filters);
+            for key in candidates.into_iter().filter(|key| !veil.hides(key)) {
                 let entry = shard.tables.entry(database, key);
                 let series =
                     (entry.filter(|it| !it.is_expired(self.horizon()))).and_then(Series::of);

@@ -14,6 +14,7 @@ pub(crate) mod array;
 pub(crate) mod checksum;
 pub(crate) mod codec;
 mod collections;
+pub(crate) mod import;
 pub(crate) mod indexes;
 pub(crate) mod json;
 mod listpack;

@@ -167,6 +167,7 @@ impl Db<'_> {
             }));
         }
         self.drop_index(id);
+        documents.retain(|(_, key)| !self.routes().imports(key));
         documents.sort_unstable();
         self.select(super::DATABASE);
         for (_, key) in documents {

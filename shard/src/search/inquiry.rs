@@ -233,7 +233,7 @@ impl Inquiry {
                         &shard.observers.indexes.all[id].partition,
                         epoch,
                         &shard.tables,
-                        hidden.as_deref().unwrap_or_default(),
+                        hidden.as_deref().map(|it| it as _),
                     ),
                     Ok(false) => return self.summon(context, own, false),
                     Err(_) => {}

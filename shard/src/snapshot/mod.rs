@@ -14,6 +14,7 @@ mod outbox;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use chunk::{Chunk, Collator, KeyId};
 pub(crate) use gauge::Charge;
@@ -27,7 +28,7 @@ use crate::rdb::write::file::{Encoder, Outline};
 use crate::table::{Location, Spill, Table};
 use crate::tables::Tables;
 use crate::types::frozen::Freeze;
-use crate::{Context, Dialect, Garbage, Millis, Shard};
+use crate::{Context, Dialect, Garbage, Millis, Settings, Shard, SlotMask};
 
 /// About how many bytes one step reads. Commands wait for it.
 const STEP: usize = 64 * 1024;
@@ -223,6 +224,18 @@ impl Shard {
         }
         self.snapshot = Some(part);
         outline
+    }
+
+    /// Has the snapshot that has just begun take only the keys of these slots, for another node. They
+    /// are not compressed, which would take longer than sending them.
+    pub fn restrict_snapshot(&mut self, now: Millis, slots: Arc<SlotMask>) {
+        let settings = Settings {
+            rdbcompression: false,
+            ..self.settings.in_dialect(Dialect::Redis)
+        };
+        let part = self.snapshot.as_ref().expect("it has begun");
+        let outbox = &mut *part.outbox.lock();
+        (outbox.encoder, outbox.slots) = (Encoder::new(&settings, now), Some(slots));
     }
 
     /// Takes one step, at `wanted` if that key is here. Tells whether the shard's part has ended,

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use tessera_protocol::slot;
+
 use super::{Charge, Chunk, KeyId, Saving};
+use crate::SlotMask;
 use crate::rdb::write::LargeKey;
 use crate::rdb::write::file::{Encoder, Head};
 use crate::table::{Entry, Spill};
@@ -26,6 +29,8 @@ pub(crate) struct Outbox {
     pub(super) freeze: Freeze,
     pub(super) encoder: Encoder,
     pub(super) is_abandoned: bool,
+    /// The only ones whose keys it takes, if not all.
+    pub(super) slots: Option<Arc<SlotMask>>,
     next_serial: usize,
     pub(super) large: BTreeMap<KeyId, (LargeKey, Holder)>,
     /// Those that may keep memory alive.
@@ -45,6 +50,7 @@ impl SharedOutbox {
             freeze,
             encoder,
             is_abandoned: false,
+            slots: None,
             next_serial: 0,
             large: BTreeMap::new(),
             changed: BTreeSet::new(),
@@ -61,7 +67,8 @@ impl Outbox {
     /// Encodes a key unless its value takes more than a step. Tells what that cost, in bytes of a step.
     #[inline]
     pub(crate) fn add_small(&mut self, database: u16, entry: Entry) -> Option<usize> {
-        match self.is_abandoned {
+        let leaves_out = |slots: &Arc<SlotMask>| !slots.contains(slot(entry.key()));
+        match self.is_abandoned || self.slots.as_ref().is_some_and(leaves_out) {
             true => Some(0),
             false => self.encoder.add(database, entry, self.freeze.step),
         }

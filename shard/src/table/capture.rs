@@ -58,6 +58,7 @@ impl Table {
             remaining: 0,
             frozen: BTreeMap::new(),
         }));
+        self.review_watching();
     }
 
     fn capture_mut(&mut self) -> &mut Capture {
@@ -74,20 +75,30 @@ impl Table {
 
     /// Ends the capture if the walk has ended and no value is frozen.
     pub(crate) fn try_end_capture(&mut self) -> bool {
-        (self.capture)
-            .take_if(|capture| capture.cursors.is_none() && capture.frozen.is_empty())
-            .is_some()
+        let ended = (self.capture)
+            .take_if(|capture| capture.cursors.is_none() && capture.frozen.is_empty());
+        self.review_watching();
+        ended.is_some()
     }
 
     /// Every change to a key comes through here first.
     #[inline(always)]
     pub(super) fn preserve(&mut self, handle: Handle) {
+        if self.is_watched {
+            self.before_change(handle);
+        }
+    }
+
+    #[inline(never)]
+    fn before_change(&mut self, handle: Handle) {
+        if self.weights.is_some() {
+            self.weigh_before_change(handle);
+        }
         if self.capture.is_some() {
             self.capture_before_change(handle);
         }
     }
 
-    #[inline(never)]
     fn capture_before_change(&mut self, handle: Handle) {
         let entry = self.store.entry(handle);
         let (mark, number) = (

@@ -36,6 +36,9 @@ impl Table {
     ) -> Location {
         if let Some(by_slot) = &mut self.by_slot {
             by_slot.note(key, hash, true);
+            if self.weights.is_some() {
+                self.weigh_before_insertion(key);
+            }
         }
         let (kind, volatile) = (value.kind, deadline.is_some());
         let key_spill = (key.len() > MAX_INLINE_KEY).then(|| {

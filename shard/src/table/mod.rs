@@ -23,6 +23,7 @@ mod slots;
 mod spills;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::hash::Hasher;
 use std::ops::RangeInclusive;
@@ -42,6 +43,7 @@ use sizes::Histogram;
 use slots::SlotIndex;
 pub(crate) use spills::Spill;
 use spills::Spills;
+use weights::Weights;
 
 use crate::Millis;
 use crate::kinds::Kind;
@@ -170,6 +172,9 @@ pub(crate) struct Table {
     hints: Hints,
     mark: bool,
     capture: Option<Box<Capture>>,
+    weights: Option<Box<Weights>>,
+    /// It has one of those two, which must hear of each change beforehand.
+    is_watched: bool,
 }
 
 impl Table {
@@ -186,7 +191,13 @@ impl Table {
             hints: Hints::default(),
             mark: false,
             capture: None,
+            weights: None,
+            is_watched: false,
         }
+    }
+
+    fn review_watching(&mut self) {
+        self.is_watched = self.capture.is_some() || self.weights.is_some();
     }
 
     /// The number of keys, with those that have expired unnoticed.
@@ -318,13 +329,21 @@ impl Table {
 
     /// Reads the next page that may hold expired keys, and adds their hashes to `expired` for the
     /// caller to remove. Returns how many keys it read, or `None` at the end of a round of the pages.
-    pub(crate) fn sweep_page(&mut self, now: Millis, expired: &mut Vec<u64>) -> Option<usize> {
+    /// The keys that it `spares` are looked at again a little later.
+    pub(crate) fn sweep_page(
+        &mut self,
+        now: Millis,
+        expired: &mut Vec<u64>,
+        spares: impl Fn(&[u8]) -> bool,
+    ) -> Option<usize> {
+        const REPRIEVE: Millis = 500;
         let page = self.deadlines.next_due_page(now)?;
         let (mut earliest, mut read) = (Millis::MAX, 0);
         for handle in self.store.cells[1].page(page).rev() {
             let entry = self.store.entry(handle | VOLATILE);
             match entry.deadline() {
                 Some(deadline) if deadline >= now => earliest = earliest.min(deadline),
+                _ if spares(entry.key()) => earliest = earliest.min(now + REPRIEVE),
                 _ => expired.push(self.hash(entry.key())),
             }
             read += 1;

@@ -15,6 +15,7 @@ use std::ops::RangeInclusive;
 use tessera_protocol::{SLOTS, slot};
 
 use super::Table;
+use crate::SlotMask;
 
 /// A log with more keys is split, which bounds the time to sort one.
 const MAX_KEYS: u32 = 4096;
@@ -62,6 +63,8 @@ pub(super) struct SlotIndex {
     /// The logs of each of this shard's slots.
     slots: Vec<Vec<SlotLog>>,
     shards: u16,
+    /// The slots that have keys.
+    occupied: Box<SlotMask>,
 }
 
 impl SlotIndex {
@@ -69,6 +72,7 @@ impl SlotIndex {
         Self {
             slots: vec![Vec::new(); SLOTS.div_ceil(shards)],
             shards: shards as u16,
+            occupied: Box::default(),
         }
     }
 
@@ -76,11 +80,18 @@ impl SlotIndex {
         &mut self.slots[usize::from(slot / self.shards)]
     }
 
+    fn count(&self, slot: u16) -> usize {
+        let logs = &self.slots[usize::from(slot / self.shards)];
+        logs.iter().map(|log| log.keys as usize).sum()
+    }
+
     /// Notes that a key has come or gone.
     #[inline(never)]
     pub(super) fn note(&mut self, key: &[u8], hash: u64, has_come: bool) {
-        let (logs, word) = (self.logs(slot(key)), (hash >> 32) as u32 & !GONE);
+        let (slot, word) = (slot(key), (hash >> 32) as u32 & !GONE);
+        let logs = &mut self.slots[usize::from(slot / self.shards)];
         if logs.is_empty() {
+            self.occupied.set(slot, true);
             *logs = vec![SlotLog::default()];
         }
         let at = logs[1..].partition_point(|log| log.from <= word);
@@ -100,6 +111,7 @@ impl SlotIndex {
             log.keys -= 1;
             if log.keys == 0 {
                 logs.remove(at);
+                self.occupied.set(slot, !logs.is_empty());
             } else if log.words.len() > 2 * log.keys as usize + 16 {
                 log.settle();
             }
@@ -117,9 +129,19 @@ impl Table {
         self.by_slot = Some(SlotIndex::new(shards));
     }
 
-    pub(crate) fn count_in_slot(&mut self, slot: u16) -> usize {
-        let logs = self.by_slot.iter_mut().flat_map(|index| index.logs(slot));
-        logs.map(|log| log.keys as usize).sum()
+    pub(crate) fn count_in_slot(&self, slot: u16) -> usize {
+        self.by_slot.as_ref().map_or(0, |index| index.count(slot))
+    }
+
+    /// The slots that have keys and are in the mask, or else outside it, each with its count.
+    pub(crate) fn occupied_slots(
+        &self,
+        mask: &SlotMask,
+        are_inside: bool,
+    ) -> impl Iterator<Item = (u16, usize)> {
+        self.by_slot.iter().flat_map(move |index| {
+            (index.occupied.select(mask, are_inside)).map(|slot| (slot, index.count(slot)))
+        })
     }
 
     pub(crate) fn keys_in_slot(&mut self, wanted: u16, count: usize) -> Vec<&[u8]> {

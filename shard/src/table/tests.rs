@@ -75,7 +75,7 @@ fn change(table: &mut Table, model: &mut Model, now: Millis, rng: &mut fastrand:
 fn sweep(table: &mut Table, now: Millis) {
     let mut expired = Vec::new();
     while table.deadlines.earliest() < now {
-        table.sweep_page(now, &mut expired);
+        table.sweep_page(now, &mut expired, |_| false);
         for hash in expired.drain(..) {
             table.remove(table.find_by(hash, |entry| entry.is_expired(now)).unwrap());
         }

@@ -30,6 +30,7 @@ use super::node::{Address, Durability, Id, Node};
 use super::pledge::Pledges;
 use super::position::{DataPosition, Lineage};
 use super::saved_state::SavedState;
+use super::slot_set::SlotSet;
 use super::status::{NodeNote, NodeStatus, SyncState};
 use super::tenure::{Halt, Moment, TenureLimit};
 use super::view::{Foregone, Nodes, View};
@@ -130,6 +131,8 @@ pub(super) struct ServingState {
     pub(super) view: Arc<View>,
     pub(super) role: NodeRole,
     pub(super) foregone: Foregone,
+    /// Its slots that it does not serve, since it may have handed them off.
+    pub(super) withheld: SlotSet,
 }
 
 /// The time and the facts of a step, and its actions.
@@ -151,6 +154,8 @@ pub(super) struct Machine {
     mirror: Mirror,
     /// It has read etcd since it started.
     is_confirmed: bool,
+    /// And has written its key there, or been refused. No slot is handed off to its last process now.
+    is_announced: bool,
     link: EtcdLink,
     peers: Peers,
     lead: PrimaryState,
@@ -199,6 +204,7 @@ impl Machine {
             lost: Vec::new(),
             mirror: Mirror::default(),
             is_confirmed: false,
+            is_announced: false,
             link: EtcdLink::default(),
             peers: Peers::default(),
             lead: PrimaryState::default(),
@@ -209,6 +215,7 @@ impl Machine {
                 view: Arc::new(view),
                 role: NodeRole::Wait(Halt::Unconfirmed),
                 foregone: Foregone::default(),
+                withheld: SlotSet::default(),
             },
             enforcing: None,
             enforced: None,
@@ -473,12 +480,16 @@ impl Machine {
                 .map(|node| node.id)
                 .collect(),
             has_stale_imports: self.lead.has_stale_imports,
-            is_confirmed: self.is_confirmed || self.myself.primary.is_some(),
+            is_confirmed: self.is_announced || self.myself.primary.is_some(),
             members,
         }
     }
 
     fn review_serving_state(&mut self, step: &mut StepContext) {
+        if !self.is_announced && (self.link.is_fenced || self.link.is_refused()) {
+            (self.is_announced, self.is_view_stale) = (true, true);
+        }
+        self.review_withheld(step);
         if std::mem::take(&mut self.is_view_stale) {
             let view = self.view();
             for id in view.failed.difference(&self.serving_state.view.failed) {
@@ -501,6 +512,7 @@ impl Machine {
             Arc::ptr_eq(&serving_state.view, &self.serving_state.view)
                 && (serving_state.role, &serving_state.foregone)
                     == (self.serving_state.role, &self.serving_state.foregone)
+                && serving_state.withheld == self.serving_state.withheld
         };
         !self.must_save
             && self.enforced.as_ref().is_some_and(is_current)

@@ -6,7 +6,7 @@ use tessera_shard::{CommandError, CommandResult};
 
 use super::link::{CallOutcome, CallPurpose, MAX_RECORDS_AT_ONCE};
 use super::{Machine, MachineAction, StepContext};
-use crate::cluster::change::Change;
+use crate::cluster::change::{Change, Handoff};
 use crate::cluster::succession::FailoverMode;
 use crate::cluster::tenure::Moment;
 use crate::cluster::view::Foregone;
@@ -40,6 +40,13 @@ impl PendingRequest {
     fn changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().flatten()
     }
+
+    fn handoff(&self) -> Option<&Handoff> {
+        self.changes().find_map(|change| match change {
+            Change::HandOff(handoff) => Some(handoff),
+            _ => None,
+        })
+    }
 }
 
 fn failure(fate: &str, cause: &str) -> CommandError {
@@ -55,11 +62,29 @@ impl Machine {
             && (self.request.as_ref()).is_some_and(|request| request.changes().any(is_takeover))
     }
 
+    /// A handoff whose outcome is unknown can no longer be made once this node has written its key again.
+    /// But etcd may have made it and then lost it, and the target has a term to put that back.
+    pub(super) fn review_withheld(&mut self, step: &StepContext) {
+        if self.serving_state.withheld.is_empty() {
+            return;
+        }
+        let term = self.longest_term(step);
+        let is_ruled_out = self.link.is_fenced
+            && self.lost.is_empty()
+            && (self.link.watch).is_some_and(|watch| step.now >= watch.since.after(term));
+        self.serving_state.withheld = match is_ruled_out {
+            true => Default::default(),
+            false => self.serving_state.withheld.intersection(&self.myself.slots),
+        };
+    }
+
     pub(super) fn review_request(&mut self, step: &mut StepContext) {
         let Some(request) = &mut self.request else {
             return;
         };
-        let is_late = step.now >= request.since.after(step.facts.node_timeout);
+        // Clients' writes wait for a handoff.
+        let is_late =
+            step.now >= request.since.after(step.facts.node_timeout) || request.handoff().is_some();
         let is_stuck =
             self.link.watch.is_none() || (!self.lost.is_empty() && self.link.is_refused());
         if let (RequestStage::Waiting, true) = (&request.stage, is_late && is_stuck) {
@@ -124,7 +149,8 @@ impl Machine {
             return false;
         }
         request.stage = RequestStage::Submitted(outcomes);
-        self.store(step, CallPurpose::Request, &changed, None);
+        let witness = request.handoff().map(|handoff| handoff.target);
+        self.store(step, CallPurpose::Request, &changed, witness);
         true
     }
 
@@ -152,6 +178,8 @@ impl Machine {
                 RequestStage::Ended(Err(failure("was not made", &cause)))
             }
             CallOutcome::Unknown(cause) => {
+                let withheld = &mut self.serving_state.withheld;
+                (request.handoff()).inspect(|handoff| withheld.add_all(&handoff.slots));
                 RequestStage::Ended(Err(failure("may or may not have been made", &cause)))
             }
         };

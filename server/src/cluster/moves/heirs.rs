@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tessera_shard::{CommandError, CommandResult};
 
-use super::{OUT_OF_SERVICE, is_primary};
+use super::{OUT_OF_SERVICE, check_service, is_primary};
 use crate::cluster::{Cluster, Id, View};
 use crate::replication::State;
 
@@ -27,6 +27,11 @@ fn heirs(view: &View, state: &State) -> impl Iterator<Item = Id> {
 pub(super) fn has_heirs(cluster: &'static Cluster) -> bool {
     (cluster.view())
         .is_ok_and(|view| (cluster.replication).read(|state| heirs(&view, state).next().is_some()))
+}
+
+/// Whether this node serves and has no heirs. Unlike `await_heirs`, it wakes no shard.
+pub(crate) fn needs_no_confirmation(cluster: &'static Cluster) -> bool {
+    !has_heirs(cluster) && check_service(cluster).is_ok()
 }
 
 /// Waits until every heir has all that has been published, unless `is_over` holds first.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use tessera_protocol::SLOTS;
 use tessera_shard::{Bar, ClientId, Db, Route, Routes};
 
+use super::atomic::Import;
 use super::series::Series;
 use super::{is_loading, is_primary};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, SlotSet};
 
 /// How long the keys of a slot that was taken from a running node are spared. They may be the only
 /// copies: `redis-cli --cluster fix` first gives a slot away, and then collects its keys.
@@ -17,7 +18,7 @@ const REPRIEVE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// As the control plane gave them, without bars.
+    /// As the control plane gave them, without the bars that are kept here.
     pub(super) routes: Arc<Routes>,
     pub(super) is_primary: bool,
     /// Counts the changes of role.
@@ -29,6 +30,9 @@ pub(super) struct Ledger {
     /// The client that last named a slot's owner while this node had keys of it.
     pub(super) claimants: BTreeMap<u16, ClientId>,
     pub(super) series: Option<Series>,
+    pub(super) import: Option<Import>,
+    /// The slots that this node is handing off.
+    pub(super) parting: SlotSet,
     /// A replica may have strays that this node no longer has.
     pub(super) heirs_may_have_strays: bool,
     /// The migrating slots whose keys may be at their targets too.
@@ -56,6 +60,7 @@ impl Ledger {
         if !self.is_primary || Arc::ptr_eq(&old, &routes) {
             return;
         }
+        self.follow_migration(&old, &routes);
         let is_import = |route| matches!(route, Route::Importing { .. });
         self.cut_off(cluster, |slot| {
             is_import(old.of(slot)) && !is_import(routes.of(slot))
@@ -67,6 +72,7 @@ impl Ledger {
         for slot in (0..SLOTS as u16).filter(|slot| old.of(*slot) != routes.of(*slot)) {
             match (old.of(slot), routes.of(slot)) {
                 (Route::Elsewhere { .. }, Route::Elsewhere { .. }) => {}
+                (_, Route::Elsewhere { .. }) if self.strays.contains(&slot) => {}
                 (_, Route::Elsewhere { .. }) if !is_loading && db.count_in_slot(slot) == 0 => {}
                 (_, Route::Elsewhere { .. }) if is_new_role || is_loading => {
                     self.strays.insert(slot);
@@ -93,9 +99,13 @@ impl Ledger {
         }
     }
 
-    pub(super) fn bars(&self) -> BTreeMap<u16, Bar> {
+    pub(super) fn barred_routes(&self) -> Routes {
         let doubts = self.doubts.iter().map(|slot| (*slot, Bar::Doubt));
         let strays = self.strays.iter().map(|slot| (*slot, Bar::Strays));
-        doubts.chain(strays).collect()
+        let imports =
+            (self.import.iter().flat_map(|it| it.slots.iter())).map(|it| (it, Bar::Import));
+        let mut routes = Routes::clone(&self.routes).with_bars(doubts.chain(strays).chain(imports));
+        routes.import = self.import.as_ref().map(|import| import.token);
+        routes
     }
 }

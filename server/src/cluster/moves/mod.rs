@@ -2,8 +2,10 @@
 //!
 //! The `ledger` follows the routes, and bars a slot whose keys here cannot be trusted: `strays` that
 //! are left from an earlier owner, or keys that are in `doubt` because the `target` of their slot may
-//! have them too. Each step counts only once the node's `heirs` have it.
+//! have them too. Each step counts only once the node's `heirs` have it. The copies that an `atomic`
+//! migration makes are barred too, and become strays unless it succeeds.
 
+mod atomic;
 mod doubt;
 mod heirs;
 mod ledger;
@@ -21,8 +23,11 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use tessera_shard::{CommandError, CommandResult, Db, OwnedArgs, Routes};
 
+pub(crate) use self::atomic::{
+    begin_import, check_import, end_import, seal_import, while_handing_off,
+};
 pub(crate) use self::doubt::{await_certainty, doubt};
-pub(crate) use self::heirs::await_heirs;
+pub(crate) use self::heirs::{await_heirs, needs_no_confirmation};
 use self::ledger::Ledger;
 pub(crate) use self::series::hasten;
 pub(crate) use self::strays::{claim, when_clean};
@@ -42,6 +47,7 @@ pub(crate) struct Moves {
     ledger: Mutex<Ledger>,
     /// Goes with `ledger`, and tells that the bars have changed.
     changed: Condvar,
+    trims: Mutex<strays::Trims>,
     arrivals: Queue<strays::Arrival>,
     questions: Queue<target::Question>,
     /// While there is one, a replica that does not acknowledge holds up a move.
@@ -49,13 +55,17 @@ pub(crate) struct Moves {
 }
 
 impl Moves {
+    pub(crate) fn trims(&self) -> strays::Trims {
+        *self.trims.lock()
+    }
+
     pub(super) fn awaits_heirs(&self) -> bool {
         self.waits_for_heirs.load(Relaxed) > 0
     }
 }
 
 /// A connection adds to it only when it has its last reply.
-struct Queue<T>(Sender<T>, Receiver<T>);
+pub(super) struct Queue<T>(Sender<T>, pub(super) Receiver<T>);
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
@@ -65,7 +75,7 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
-    fn push(&self, item: T) {
+    pub(super) fn push(&self, item: T) {
         self.0.send(item).expect("the receiver is alive");
     }
 }
@@ -96,7 +106,8 @@ fn amend<T>(cluster: &'static Cluster, edit: impl FnOnce(&mut Ledger, &mut Db) -
 }
 
 fn enforce(cluster: &'static Cluster, db: &mut Db, ledger: &Ledger) {
-    let routes = ledger.routes.with_bars(ledger.bars());
+    cluster.moves.trims.lock().follow(ledger, db);
+    let routes = ledger.barred_routes();
     if routes == *db.routes() {
         return;
     }
@@ -107,6 +118,11 @@ fn enforce(cluster: &'static Cluster, db: &mut Db, ledger: &Ledger) {
     }
     db.set_routes(&routes);
     cluster.moves.changed.notify_all();
+}
+
+/// How often this node has become a primary, or ceased to be one.
+pub(super) fn role_changes(cluster: &'static Cluster) -> u64 {
+    cluster.moves.ledger.lock().role_changes
 }
 
 fn is_primary(cluster: &'static Cluster) -> bool {

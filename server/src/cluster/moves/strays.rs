@@ -19,6 +19,42 @@ pub(super) struct Arrival {
     sequel: Sequel,
 }
 
+/// For CLUSTER INFO. A trim lasts from when there are strays until there are none.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Trims {
+    pub(crate) is_running: bool,
+    /// The keys of the last, and how many of them are gone.
+    pub(crate) keys: usize,
+    pub(crate) removed: usize,
+    pub(crate) started: usize,
+    pub(crate) completed: usize,
+    /// By a change of role.
+    pub(crate) cancelled: usize,
+}
+
+impl Trims {
+    pub(super) fn follow(&mut self, ledger: &Ledger, db: &mut Db) {
+        match (self.is_running, ledger.strays.is_empty()) {
+            (false, false) => {
+                self.keys = ledger.strays.iter().map(|it| db.count_in_slot(*it)).sum();
+                (self.removed, self.started) = (0, self.started + 1);
+            }
+            (true, true) if !ledger.is_primary => self.cancelled += 1,
+            (true, true) => {
+                self.completed += 1;
+                if self.removed > 0 {
+                    tracing::warn!(
+                        "Deleted {} keys in slots that other nodes own",
+                        self.removed
+                    );
+                }
+            }
+            _ => {}
+        }
+        self.is_running = !ledger.strays.is_empty();
+    }
+}
+
 /// Takes note of a client's change. `redis-cli --cluster fix` collects a node's keys by naming their
 /// slot's owner and then having the node import the slot, so that sequence keeps them.
 pub(crate) fn claim(cluster: &'static Cluster, db: &mut Db, client: ClientId, change: &Change) {
@@ -60,13 +96,7 @@ pub(crate) fn when_clean(
 }
 
 pub(super) fn run(cluster: &'static Cluster) {
-    let (mut sweeper, mut rest) = (
-        Sweeper {
-            cluster,
-            removed: 0,
-        },
-        TICK,
-    );
+    let (sweeper, mut rest) = (Sweeper { cluster }, TICK);
     loop {
         if let Ok(arrival) = cluster.moves.arrivals.1.recv_timeout(rest) {
             let outcome = sweeper.make_way(&arrival.slots);
@@ -81,8 +111,6 @@ pub(super) fn run(cluster: &'static Cluster) {
 
 struct Sweeper {
     cluster: &'static Cluster,
-    /// Since there last were none.
-    removed: usize,
 }
 
 impl Sweeper {
@@ -96,29 +124,26 @@ impl Sweeper {
     }
 
     /// Removes some strays, those of `urgent` before others, and tells whether it has.
-    fn step(&mut self, urgent: &[u16]) -> bool {
+    fn step(&self, urgent: &[u16]) -> bool {
         let cluster = self.cluster;
-        let (keys, is_done) = amend(cluster, |ledger, db| {
+        let keys = amend(cluster, |ledger, db| {
             let now = Instant::now();
             let due = ledger.spared.extract_if(.., |_, end| *end <= now);
             ledger.strays.extend(due.map(|(slot, _)| slot));
-            let keys = match is_loading(cluster) {
+            match is_loading(cluster) {
                 true => Vec::new(),
                 false => pick(ledger, db, urgent),
-            };
-            (keys, ledger.strays.is_empty())
+            }
         });
-        if is_done && self.removed > 0 {
-            let count = std::mem::take(&mut self.removed);
-            tracing::warn!("Deleted {count} keys in slots that other nodes own");
-        }
         let count: usize = keys.iter().map(|keys| keys.args().len()).sum();
         let has_removed = count > 0 && remove(cluster, keys);
-        self.removed += if has_removed { count } else { 0 };
+        let trims = &mut *cluster.moves.trims.lock();
+        trims.removed += if has_removed { count } else { 0 };
+        trims.keys = trims.keys.max(trims.removed);
         has_removed
     }
 
-    fn make_way(&mut self, slots: &[u16]) -> CommandResult {
+    fn make_way(&self, slots: &[u16]) -> CommandResult {
         let (cluster, ledger) = (self.cluster, &self.cluster.moves.ledger);
         let patience = Duration::from_millis(cluster.config.get().cluster.node_timeout);
         let has_strays = || {

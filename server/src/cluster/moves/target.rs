@@ -5,7 +5,7 @@ use std::time::Duration;
 use tessera_shard::{ClientId, CommandError, CommandResult, OwnedArgs, Route};
 
 use super::check_service;
-use super::heirs::{await_heirs, has_heirs};
+use super::heirs::{await_heirs, needs_no_confirmation};
 use crate::cluster::Cluster;
 use crate::order::Promise;
 
@@ -40,7 +40,7 @@ pub(crate) fn begin(cluster: &'static Cluster, client: ClientId, slot: u16) {
 /// They have all arrived. Tells whether that needs no confirmation by heirs.
 pub(crate) fn end(cluster: &'static Cluster, client: ClientId) -> bool {
     cluster.moves.ledger.lock().transfers.remove(&client);
-    !has_heirs(cluster) && check_service(cluster).is_ok()
+    needs_no_confirmation(cluster)
 }
 
 pub(crate) fn ask(cluster: &'static Cluster, question: Question) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::data::{Unconfirmed, slot_of};
+use super::data::{Unconfirmed, keys_of, slot_of};
 use super::{KEYS, SLOTS, World};
 use crate::cluster::mirror::alive_key;
 use crate::cluster::node::{Durability, Id, Node};
@@ -41,6 +41,7 @@ pub(super) struct Observations {
     pub(super) confirmations: usize,
     pub(super) takeovers: usize,
     pub(super) moves: usize,
+    pub(super) handoffs: usize,
 }
 
 impl Observations {
@@ -83,6 +84,16 @@ impl Observations {
         }
     }
 
+    /// A target may lose all its writes between its seal and the handoff.
+    pub(super) fn note_owner(&mut self, slot: u16, shard: usize) {
+        if std::mem::replace(&mut self.owners[usize::from(slot)], shard) != shard {
+            self.handoffs += 1;
+            if self.needed[shard].is_none() {
+                keys_of(slot).for_each(|key| self.forget(key));
+            }
+        }
+    }
+
     pub(super) fn rely_on(&mut self, shard: usize, position: DataPosition) {
         self.needed[shard] = self.needed[shard].max(Some(position));
     }
@@ -96,10 +107,10 @@ impl World {
     /// A slot, and a shard, has one writable primary.
     pub(super) fn check_writers(&mut self, at: usize) {
         let writable = |at: usize| {
-            let (_, serving_state) = self.hosts[at].serving(self.now)?;
+            let (process, serving_state) = self.hosts[at].serving(self.now)?;
             let me = &serving_state.view.myself;
             let is_open = |slot: &u16| match me.slots.contains(slot) {
-                true => !me.migrating.contains_key(slot),
+                true => !me.migrating.contains_key(slot) && !self.withholds(process, *slot),
                 false => {
                     serving_state.foregone.arriving.contains(slot)
                         && me.importing.contains_key(slot)
@@ -196,6 +207,9 @@ impl World {
             let node: Node = put.value.parse().unwrap();
             let rank = self.observed.ranks.entry(node.id).or_default();
             let is_new = std::mem::replace(rank, node.rank().max(*rank)) < node.rank();
+            if is_new {
+                self.note_handoff(&node);
+            }
             let value = |key: &str| self.etcd.contents.keys.get(key)?.value.as_deref();
             let old = value(&put.key).and_then(|text| text.parse::<Node>().unwrap().primary);
             let Some(old) = old.filter(|_| is_new && node.primary.is_none()) else {

@@ -1,5 +1,6 @@
 //! A model of the keys: their clients, replication, disks and moves between shards.
 
+use super::handoff::{Export, Import};
 use super::host::Process;
 use super::{Flaw, Happening, KEYS, SLOTS, Time, World};
 use crate::cluster::machine::{MachineEvent, NodeRole};
@@ -13,7 +14,7 @@ pub(super) fn slot_of(key: usize) -> u16 {
     key as u16 % SLOTS
 }
 
-fn keys_of(slot: u16) -> impl Iterator<Item = usize> {
+pub(super) fn keys_of(slot: u16) -> impl Iterator<Item = usize> {
     (usize::from(slot)..KEYS).step_by(SLOTS.into())
 }
 
@@ -80,6 +81,8 @@ pub(super) struct HostMoves {
     doubtful: Vec<u16>,
     /// As a target, how often a source has reconciled with it.
     fences: u64,
+    pub(super) import: Option<Import>,
+    pub(super) export: Option<Export>,
 }
 
 impl HostMoves {
@@ -98,7 +101,7 @@ pub(super) struct Unconfirmed {
 }
 
 impl World {
-    fn change(&mut self, at: usize, key: usize, value: Option<u64>) -> DataPosition {
+    pub(super) fn change(&mut self, at: usize, key: usize, value: Option<u64>) -> DataPosition {
         let store = &mut self.process(at).store;
         let position = store.position.as_mut().expect("it leads");
         position.offset += 1;
@@ -180,7 +183,12 @@ impl World {
     }
 
     /// Whether a primary's replicas have come this far: all, or those that could take over.
-    fn is_replicated(&self, at: usize, position: DataPosition, needs_all: bool) -> Option<bool> {
+    pub(super) fn is_replicated(
+        &self,
+        at: usize,
+        position: DataPosition,
+        needs_all: bool,
+    ) -> Option<bool> {
         let process = (self.leader(at)).filter(|it| {
             it.store
                 .position
@@ -204,7 +212,8 @@ impl World {
             let (process, serving_state) = self.hosts[at]
                 .serving(self.now)
                 .filter(|_| self.is_awake(at))?;
-            let is_held = is_write && (process.pause.is_some() || process.moves.holds(slot));
+            let is_held = is_write && (process.pause.is_some() || process.moves.holds(slot))
+                || self.withholds(process, slot);
             (!is_held && self.now >= self.hosts[at].busy_until).then_some((process, serving_state))
         };
         (0..count.min(8))
@@ -301,8 +310,13 @@ impl World {
             .view
             .clone();
         for key in (0..KEYS).filter(|key| !view.myself.importing.contains_key(&slot_of(*key))) {
-            let is_present = self.process(at).store.values[key].is_some();
-            if is_present && view.others().any(|node| node.slots.contains(&slot_of(key))) {
+            let process = self.process(at);
+            let is_copy = (process.moves.import).is_some_and(|it| it.slot == slot_of(key));
+            let is_present = process.store.values[key].is_some();
+            if is_present
+                && !is_copy
+                && view.others().any(|node| node.slots.contains(&slot_of(key)))
+            {
                 self.change(at, key, None);
             }
         }
@@ -420,6 +434,8 @@ impl World {
         if self.leader(at).is_none() {
             return;
         }
+        self.review_import(at);
+        self.review_export(at);
         let waits = !self.has(Flaw::MigrationsDoNotWait);
         let process = self.process(at);
         let migrating = &process

@@ -47,6 +47,15 @@ impl World {
         self.after(duration, Happening::End(fault));
     }
 
+    /// As `begin`, unless that could touch a host that is to be spared.
+    pub(super) fn begin_if_open(&mut self, fault: InjectedFault, duration: Time) {
+        let is_gone =
+            matches!(fault, InjectedFault::Down(host) if self.hosts[host].running.is_none());
+        if !is_gone && self.hosts.iter().all(|host| self.now >= host.spared_until) {
+            self.begin(fault, duration);
+        }
+    }
+
     pub(super) fn end_fault(&mut self, fault: InjectedFault) {
         self.trace(|| format!("{fault:?} ends"));
         match fault {

@@ -301,8 +301,9 @@ impl World {
                 MachineAction::Drain(number) => self.process(host).drain = Some(number),
                 MachineAction::Reply(outcomes) => {
                     self.process(host).has_request = false;
-                    let is_made = outcomes.is_ok_and(|all| all.iter().all(Result::is_ok));
-                    self.operator.hear(host, is_made);
+                    let text = outcomes.and_then(|mut all| all.remove(0)).ok();
+                    self.operator.hear(host, text.is_some());
+                    self.hear_of_migration(host, text);
                 }
                 MachineAction::Retired => return self.retire(host),
             }

@@ -7,6 +7,7 @@ mod checks;
 mod data;
 mod etcd;
 mod faults;
+mod handoff;
 mod host;
 mod operator;
 
@@ -50,6 +51,12 @@ enum Flaw {
     AnswersAreStale,
     /// A replica tells no position while it loads its primary's snapshot.
     SyncHasNoPosition,
+    /// The target of an atomic migration does not wait for its replicas.
+    HandoffsDoNotWait,
+    /// It drops sealed copies without ruling the handoff out.
+    TargetsGiveUpFreely,
+    /// The source goes on serving the slots when it does not know the outcome.
+    SourcesHaveNoDoubt,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +69,7 @@ struct Scenario {
     /// Replicas get writes between their machine's steps, their full syncs take time, and
     /// primaries often restart at once.
     has_tight_races: bool,
+    moves_atomically: bool,
     flaw: Option<Flaw>,
 }
 
@@ -74,6 +82,7 @@ impl Scenario {
             replicas: *rng.choice(&[0, 1, 1, 1, 1, 2, 2, 2]).unwrap(),
             is_only_etcd_faulty: seed.is_multiple_of(5),
             has_tight_races: seed % 4 == 3,
+            moves_atomically: seed % 7 >= 5,
             flaw: None,
         }
     }
@@ -94,6 +103,7 @@ enum Happening {
     Fault,
     /// Of this host, with no time between the crash and the start.
     Restart(usize),
+    Begin(InjectedFault, Time),
     End(InjectedFault),
     /// etcd looks at its leases, and clients and the operator act.
     Beat,
@@ -221,6 +231,7 @@ impl World {
                 Happening::Restore(restore) => self.restore(restore),
                 Happening::Fault => self.begin_fault(),
                 Happening::Restart(host) => self.restart_at_once(host),
+                Happening::Begin(fault, duration) => self.begin_if_open(fault, duration),
                 Happening::End(fault) => self.end_fault(fault),
                 Happening::Beat => {
                     self.expire_leases();
@@ -280,7 +291,7 @@ fn seeds(usual: u64) -> Range<u64> {
 
 #[test]
 fn the_invariants_hold_under_faults() {
-    let (seeds, mut failures, mut totals) = (seeds(200), Vec::new(), [0; 4]);
+    let (seeds, mut failures, mut totals) = (seeds(200), Vec::new(), [0; 5]);
     for seed in seeds.clone() {
         let mut world = World::new(Scenario::of(seed), None);
         failures.extend(world.run().err());
@@ -288,12 +299,15 @@ fn the_invariants_hold_under_faults() {
             confirmations,
             takeovers,
             moves,
+            handoffs,
             ..
         } = world.observed;
-        let counts = [confirmations, takeovers, moves, world.etcd.losses];
+        let counts = [confirmations, takeovers, moves, handoffs, world.etcd.losses];
         (totals.iter_mut().zip(counts)).for_each(|(total, count)| *total += count);
     }
-    println!("confirmed writes, takeovers, moved slots and losses in etcd: {totals:?}");
+    println!(
+        "confirmed writes, takeovers, slots moved key by key and whole, and losses in etcd: {totals:?}"
+    );
     let first = &failures[..failures.len().min(10)];
     assert!(
         failures.is_empty(),
@@ -328,11 +342,20 @@ fn it_finds_the_fault_when_a_guard_is_taken_away() {
         (Flaw::LeasesAloneJudge, "though only etcd"),
         (Flaw::AnswersAreStale, "is lost"),
         (Flaw::SyncHasNoPosition, "is lost"),
+        (Flaw::HandoffsDoNotWait, "is lost"),
+        (Flaw::TargetsGiveUpFreely, "is lost"),
+        (Flaw::SourcesHaveNoDoubt, "both writable"),
     ] {
+        let is_atomic = matches!(
+            flaw,
+            Flaw::HandoffsDoNotWait | Flaw::TargetsGiveUpFreely | Flaw::SourcesHaveNoDoubt
+        );
         let is_race = matches!(flaw, Flaw::AnswersAreStale | Flaw::SyncHasNoPosition);
         let is_relevant = |scenario: &Scenario| {
             scenario.is_only_etcd_faulty == symptom.contains("etcd")
                 && scenario.has_tight_races == is_race
+                && scenario.moves_atomically == is_atomic
+                && (scenario.shards > 1 || !is_atomic)
         };
         let shows_it = |sound: &Scenario| {
             let flaw = Some(flaw);

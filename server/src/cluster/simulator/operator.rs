@@ -1,4 +1,4 @@
-//! Moves slots as `redis-cli --cluster reshard` does, and takes a step again when it fails.
+//! Moves slots atomically or as `redis-cli --cluster reshard` does, and takes a step again when it fails.
 
 use std::sync::Arc;
 
@@ -107,6 +107,12 @@ impl World {
         else {
             return;
         };
+        if self.scenario.moves_atomically {
+            if self.migrate_atomically(slot, from, to) {
+                self.operator.current = None;
+            }
+            return;
+        }
         let name = |host: usize| Box::from(self.hosts[host].id.as_ref());
         let (source_name, owner, process) = (name(from), name(to), self.process(from));
         let (key, is_held) = (process.store.first_in(slot), process.moves.holds(slot));

@@ -99,19 +99,19 @@ fn parse(call: &Call, entry: &Entry, db: &mut Db, mut args: Args) -> CommandResu
         Err(format!("{text} '{name}'. Try CLUSTER HELP.").into())
     };
     // A replica that was forgotten is a primary, but its keys are still only a copy.
-    let has_keys = db.key_count() > 0 && !call.server.cluster.holds_copy();
+    let has_keys = db.lasting_key_count() > 0 && !call.server.cluster.holds_copy();
     match name {
         "addslots" => slots(args, 1).map(Change::AddSlots),
         "addslotsrange" => slots(args, 2).map(Change::AddSlots),
         "delslots" => slots(args, 1).map(Change::DeleteSlots),
         "delslotsrange" => slots(args, 2).map(Change::DeleteSlots),
-        "flushslots" => match db.key_count() {
+        "flushslots" => match db.lasting_key_count() {
             0 => Ok(Change::FlushSlots),
             _ => Err(CommandError::Message(
                 "ERR DB must be empty to perform CLUSTER FLUSHSLOTS.",
             )),
         },
-        "setslot" => set_slot(db, args),
+        "setslot" => set_slot(call, db, args),
         "meet" if args.len() > 3 => malformed(),
         "meet" => meet(args),
         "forget" => Ok(Change::Forget(args.arg()?.into())),
@@ -150,7 +150,7 @@ pub(super) fn slot(text: &[u8]) -> CommandResult<u16> {
 }
 
 /// Reads ranges that are `width` arguments each.
-fn slots(args: Args, width: usize) -> CommandResult<SlotSet> {
+pub(super) fn slots(args: Args, width: usize) -> CommandResult<SlotSet> {
     if !args.len().is_multiple_of(width) {
         return Err(CommandError::WrongArity);
     }
@@ -170,8 +170,14 @@ fn slots(args: Args, width: usize) -> CommandResult<SlotSet> {
 }
 
 /// CLUSTER SETSLOT slot <IMPORTING node-id | MIGRATING node-id | NODE node-id | STABLE>
-fn set_slot(db: &mut Db, mut args: Args) -> CommandResult<Change> {
+fn set_slot(call: &Call, db: &mut Db, mut args: Args) -> CommandResult<Change> {
     let slot = slot(args.arg()?)?;
+    if call.server.cluster.resharding.is_moving(slot) {
+        return Err(format!(
+            "ERR Slot {slot} is currently in an active atomic slot migration. CLUSTER SETSLOT cannot be used at this time. To perform a legacy slot migration instead, first cancel the ongoing task with CLUSTER MIGRATION CANCEL"
+        )
+        .into());
+    }
     let action = args.arg()?.to_ascii_lowercase();
     match (&action[..], args.next().map(Box::from), args.is_empty()) {
         (b"importing", Some(source), true) => Ok(Change::Import(slot, source)),

@@ -1,7 +1,9 @@
 //! CLUSTER, and the commands with which a connection answers redirects.
 
 mod changes;
+mod resharding;
 mod search;
+mod slot_stats;
 mod topology;
 mod transfer;
 
@@ -67,6 +69,9 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     question("cluster|keyslot", 3, keyslot).tips(&[]).doc("key", "Tells a key's hash slot."),
     on_slot("cluster|countkeysinslot", 3, count_keys).doc("slot", "Counts this node's keys in a slot."),
     on_slot("cluster|getkeysinslot", 4, get_keys).tips(VARIES).doc("slot count", "Lists some of this node's keys in a slot."),
+    Command::new("cluster|slot-stats", -4, Action::Sequenced(slot_stats::slot_stats))
+        .flags(&[F::LOADING, F::STALE]).tips(&["nondeterministic_output", "request_policy:all_shards"]).reach(Reach::All)
+        .doc("<SLOTSRANGE first last | ORDERBY metric [LIMIT count] [ASC | DESC]>", "Tells the keys, memory, time and traffic of this node's slots."),
     change("cluster|addslots", -3).doc("slot [slot ...]", "Gives free slots to this node."),
     change("cluster|addslotsrange", -4).doc("first last [first last ...]", "Gives ranges of free slots to this node."),
     change("cluster|delslots", -3).doc("slot [slot ...]", "Takes slots from their owners."),
@@ -86,6 +91,26 @@ pub(super) static COMMANDS: &[Command<Action>] = &[
     change("cluster|set-config-epoch", 3).doc("config-epoch", "Sets the epoch of a new node."),
     change("cluster|bumpepoch", 2).tips(VARIES).doc("", "Makes this node's epoch the highest."),
     change("cluster|saveconfig", 2).doc("", "Writes cluster-config-file now."),
+    Command::new("cluster|migration", -4, Action::Local(resharding::migration)).flags(ADMIN).doc(
+        "<IMPORT first last [first last ...] | CANCEL <ID task-id | ALL> | STATUS <ID task-id | ALL>>",
+        "Has this node take whole slots from their owner, calls that off, or tells how it stands.",
+    ),
+    Command::new("cluster|rebalance", -2, Action::Sequenced(resharding::rebalance)).flags(ADMIN).flags(&[F::NOSCRIPT]).doc(
+        "[DRAIN node-id [DRAIN node-id ...]] [PLAN]",
+        "Migrates slots until all primaries that are not drained have equal shares, and tells how many that were.",
+    ),
+    Command::new("cluster|handoff", -4, Action::Sequenced(resharding::handoff))
+        .flags(&[F::ADMIN, F::NOSCRIPT, F::STALE, F::SKIP_SLOWLOG])
+        .doc(
+            "<TAKE node-id slots | EXPORT node-id slots task-id target-id token shards | PIECE token bytes [LAST] | CONFIRM token | STORE token | SEAL token>",
+            "Begins a migration, or takes it a step further. Other nodes send it.",
+        ),
+    Command::new("cluster|ingest", -5, Action::Data(resharding::ingest))
+        .flags(&[F::WRITE, F::DENYOOM, F::ADMIN, F::NOSCRIPT, F::SKIP_SLOWLOG]).reach(Reach::Named(resharding::ingesting_shards))
+        .doc(
+            "token <shard | ALL> <KEYS records | COMMANDS requests | STAGED>",
+            "Stores or changes keys of the slots that this node imports. The source of a migration sends it.",
+        ),
     Command::new("cluster|relay", 4, Action::Data(relay))
         .flags(&[F::ADMIN, F::NOSCRIPT, F::LOADING, F::STALE]).reach(Reach::Named(|args, total| Topic::Channel.publisher(args, total)))
         .doc("channel message", "Publishes on this node alone. Other nodes send it."),
@@ -142,11 +167,20 @@ fn checked_slot(number: i64) -> Option<u16> {
         .filter(|slot| usize::from(*slot) < SLOTS)
 }
 
+/// A tool that found such a slot's keys would take them for the only copies.
+fn is_barred(db: &Db, slot: u16) -> bool {
+    db.routes().hides(slot) && db.routes().is_barred(slot)
+}
+
 /// CLUSTER COUNTKEYSINSLOT slot
 fn count_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     db.settings().require_cluster()?;
     let slot = checked_slot(args.integer()?).ok_or(CommandError::Message("ERR Invalid slot"))?;
-    reply.count(db.count_in_slot(slot));
+    reply.count(if is_barred(db, slot) {
+        0
+    } else {
+        db.count_in_slot(slot)
+    });
     Ok(())
 }
 
@@ -155,6 +189,7 @@ fn get_keys(db: &mut Db, mut args: Args, reply: &mut Reply) -> CommandResult {
     db.settings().require_cluster()?;
     let (slot, count) = (checked_slot(args.integer()?).zip(usize::try_from(args.integer()?).ok()))
         .ok_or(CommandError::Message("ERR Invalid slot or number of keys"))?;
+    let count = if is_barred(db, slot) { 0 } else { count };
     let keys = db.keys_in_slot(slot, count);
     reply.array(keys.len());
     keys.into_iter().for_each(|key| reply.bulk(key));

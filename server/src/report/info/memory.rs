@@ -1,5 +1,7 @@
 //! INFO memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use nix::sys::sysinfo::sysinfo;
 
 use super::{Report, percent};
@@ -68,6 +70,17 @@ pub(super) fn section(report: &mut Report) {
     report.field("mem_clients_slaves", memory.replicas);
     report.field("mem_clients_normal", memory.clients);
     report.field("mem_aof_buffer", memory.journal);
+    let resharding = &server.cluster.resharding;
+    for (buffer, bytes) in [
+        ("output_buffer", &resharding.output_bytes),
+        ("input_buffer", &resharding.input_bytes),
+        ("input_buffer_peak", &resharding.peak_input_bytes),
+    ] {
+        report.field(
+            &format!("mem_cluster_slot_migration_{buffer}"),
+            bytes.load(Relaxed),
+        );
+    }
     report.zeros(&["mem_cluster_links", "mem_overhead_db_hashtable_rehashing"]);
     report.field("mem_allocator", "mimalloc");
     report.field(

@@ -81,9 +81,25 @@ pub struct Asking {
 
 pub type Answer = Box<dyn FnOnce(&mut Reply) -> Result + Send>;
 
+/// The keys whose documents a view is to lack.
+pub trait Hiding {
+    /// In order.
+    fn keys(&self) -> &[Vec<u8>];
+
+    /// Whether there are more, for which every document must be tested.
+    fn has_unlisted(&self) -> bool;
+
+    fn is_unlisted(&self, key: &[u8]) -> bool;
+}
+
 pub trait Task: Send + Sync {
-    /// The view is to lack the documents of the `hidden` keys, which are in order.
-    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace, hidden: &[Vec<u8>]);
+    fn run(
+        &self,
+        partition: &Partition,
+        view: Epoch,
+        keyspace: &dyn Keyspace,
+        hidden: Option<&dyn Hiding>,
+    );
 }
 
 pub struct Round {
@@ -183,10 +199,23 @@ struct Asked<T, F> {
 }
 
 impl<T: Send, F: Fn(&View, &Watch) -> Result<T> + Send + Sync> Task for Asked<T, F> {
-    fn run(&self, partition: &Partition, view: Epoch, keyspace: &dyn Keyspace, hidden: &[Vec<u8>]) {
+    fn run(
+        &self,
+        partition: &Partition,
+        view: Epoch,
+        keyspace: &dyn Keyspace,
+        hidden: Option<&dyn Hiding>,
+    ) {
         let mut view = View::new(partition, view, keyspace);
-        if !hidden.is_empty() {
-            view.hidden.extend(view.find_all(hidden));
+        if let Some(hidden) = hidden.filter(|it| it.has_unlisted() || !it.keys().is_empty()) {
+            view.hidden.extend(view.find_all(hidden.keys()));
+            if hidden.has_unlisted() {
+                let (documents, all) = (view.documents, view.documents.present.to_vec());
+                let unlisted = all
+                    .iter()
+                    .filter(|id| hidden.is_unlisted(documents.key(**id)));
+                view.hidden.extend(unlisted);
+            }
             view.hidden.sort_unstable();
             view.hidden.dedup();
         }

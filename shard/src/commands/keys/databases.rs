@@ -51,7 +51,7 @@ impl Gather for DbSize {
     type Partial = usize;
 
     fn collect(db: &mut Db, _: Args) -> CommandResult<usize> {
-        Ok(db.key_count())
+        Ok(db.shown_key_count())
     }
 
     fn merge(counts: impl Iterator<Item = usize>, reply: &mut Reply) {

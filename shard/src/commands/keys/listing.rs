@@ -3,6 +3,7 @@
 use tessera_protocol::Reply;
 
 use crate::commands::scan::{self, ScanOptions};
+use crate::routes::Veil;
 use crate::table::{Entry, join_shares, scan_share};
 use crate::{Args, CommandResult, Db, Gather, Millis, gather, glob_matches};
 
@@ -19,8 +20,10 @@ impl Gather for Keys {
 
     fn collect(db: &mut Db, mut args: Args) -> CommandResult<Self::Partial> {
         let (pattern, mut elements) = (args.arg()?, Reply::default());
-        let found =
-            (db.entries()).filter(|entry| pattern == b"*" || glob_matches(pattern, entry.key()));
+        let veil = db.veil();
+        let found = (db.entries())
+            .filter(|entry| pattern == b"*" || glob_matches(pattern, entry.key()))
+            .filter(|entry| !veil.hides(entry.key()));
         Ok((write_keys(found, &mut elements), elements.bytes))
     }
 
@@ -40,6 +43,7 @@ struct ScanRequest<'a> {
     options: ScanOptions<'a>,
     kind: Option<&'a [u8]>,
     horizon: Millis,
+    veil: Veil,
     /// The matching keys that it has found expired.
     expired: Vec<Vec<u8>>,
 }
@@ -59,12 +63,13 @@ impl<'a> ScanRequest<'a> {
             options,
             kind,
             horizon: db.horizon(),
+            veil: db.veil(),
             expired: Vec::new(),
         })
     }
 
     fn shows(&mut self, entry: Entry) -> bool {
-        if !self.options.matches(entry.key()) {
+        if !self.options.matches(entry.key()) || self.veil.hides(entry.key()) {
             return false;
         } else if entry.is_expired(self.horizon) {
             self.expired.push(entry.key().to_vec());

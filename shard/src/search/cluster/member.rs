@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tessera_protocol::{Reply, SLOTS};
-use tessera_search::execution::{self, Answer, Party};
+use tessera_protocol::{Reply, SLOTS, slot};
+use tessera_search::execution::{self, Answer, Hiding, Party};
 use tessera_search::settings::{SearchSettings, UNLIMITED_RESULTS};
 use tessera_search::wire;
 
@@ -12,9 +12,9 @@ use super::open_request;
 use super::slots::{Coverage, Moves, Slots};
 use crate::search::inquiry::{Prepare, Running, asking, inquire_with};
 use crate::search::{DATABASE, IndexId};
-use crate::{Args, CommandError, CommandResult, Db, Millis, Route, Shard, shard_of_slot};
+use crate::{Args, CommandError, CommandResult, Db, Millis, Route, Routes, Shard, shard_of_slot};
 
-/// The most keys that a shard lists for a query: those of the slots that are not wholly its own.
+/// The most keys that a shard lists for a query: those of the slots that move key by key.
 const MAX_UNSETTLED_KEYS: usize = 1 << 16;
 
 /// The query behind the count of documents in FT.INFO.
@@ -49,8 +49,31 @@ pub(super) struct Header {
 pub(in crate::search) struct Member {
     arriving: Moves,
     coverage: Coverage,
-    /// By shard, and in order.
-    hidden: Vec<Arc<[Vec<u8>]>>,
+    /// By shard.
+    hidden: Vec<Arc<Hidden>>,
+}
+
+/// The keys that a shard leaves out.
+#[derive(Default)]
+pub(in crate::search) struct Hidden {
+    /// In order.
+    keys: Vec<Vec<u8>>,
+    /// Those of the slots that these hide, if they are too many to list.
+    routes: Option<Arc<Routes>>,
+}
+
+impl Hiding for Hidden {
+    fn keys(&self) -> &[Vec<u8>] {
+        &self.keys
+    }
+
+    fn has_unlisted(&self) -> bool {
+        self.routes.is_some()
+    }
+
+    fn is_unlisted(&self, key: &[u8]) -> bool {
+        (self.routes.as_ref()).is_some_and(|routes| routes.hides(slot(key)))
+    }
 }
 
 /// CLUSTER SEARCH format header command index [argument ...]
@@ -86,6 +109,7 @@ impl Shard {
         let is_unsettled = |slot: &u16| match routes.of(*slot) {
             Route::Here => false,
             Route::Migrating { .. } | Route::Importing { .. } => true,
+            _ if routes.is_barred(*slot) => true,
             _ => (tables.get_mut(DATABASE)).is_some_and(|table| table.count_in_slot(*slot) > 0),
         };
         let own = (0..SLOTS as u16).filter(|slot| shard_of_slot(*slot, self.total) == self.number);
@@ -112,10 +136,15 @@ impl Member {
         (id, now): (IndexId, Millis),
     ) -> CommandResult<bool> {
         let (slots, routes) = (shard.unsettled_slots(), shard.routes.clone());
-        let counts = (slots.iter()).map(|slot| shard.table(DATABASE).count_in_slot(*slot));
-        if counts.sum::<usize>() > MAX_UNSETTLED_KEYS {
+        let (table, mut counts) = (shard.table(DATABASE), [0, 0]);
+        for &slot in &*slots {
+            counts[usize::from(routes.hides(slot))] += table.count_in_slot(slot);
+        }
+        // Listing a key costs several times as much as testing a document's.
+        let lists_all = counts[1] <= (table.len() / 8).min(MAX_UNSETTLED_KEYS);
+        if counts[0] > MAX_UNSETTLED_KEYS {
             return Err(CommandError::Message(
-                "TRYAGAIN A node has too many keys in slots that are moving, or that it has lost",
+                "TRYAGAIN A node has too many keys in slots that are moving",
             ));
         }
         let own = (self.arriving.iter())
@@ -125,16 +154,20 @@ impl Member {
             self.coverage.note(slot, &routes);
             if let Some(leaving) = self.coverage.leaving.get_mut(&slot) {
                 *leaving = shard.keys_for(id, slot, now);
-            } else if !self.arriving.contains_key(&slot) {
+            } else if !self.arriving.contains_key(&slot) && (lists_all || !routes.hides(slot)) {
                 hidden.extend(shard.keys_for(id, slot, now));
             }
         }
         hidden.sort_unstable();
-        self.hidden[shard.number] = hidden.into();
-        Ok(!self.hidden[shard.number].is_empty())
+        let has_any = !hidden.is_empty() || !lists_all;
+        self.hidden[shard.number] = Arc::new(Hidden {
+            keys: hidden,
+            routes: (!lists_all).then_some(routes),
+        });
+        Ok(has_any)
     }
 
-    pub(in crate::search) fn hidden(&self, shard: usize) -> Arc<[Vec<u8>]> {
+    pub(in crate::search) fn hidden(&self, shard: usize) -> Arc<Hidden> {
         self.hidden[shard].clone()
     }
 

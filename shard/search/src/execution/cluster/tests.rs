@@ -130,7 +130,7 @@ impl Node {
         let mut execution = self.begin(query, party);
         loop {
             match execution.advance()? {
-                Step::Round(round) => round.task.run(&self.partition, 0, self, &[]),
+                Step::Round(round) => round.task.run(&self.partition, 0, self, None),
                 Step::Done(answer) => return written(answer),
                 Step::Posted(posts) => return Ok(posts),
             }
