@@ -183,7 +183,8 @@ fn password(file: Option<&Path>, variable: &str) -> Result<Option<Vec<u8>>> {
     };
     let text = fs::read(file)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let mut lines = (text.split(|byte| b"\r\n".contains(byte))).filter(|line| !line.is_empty());
+    let mut lines =
+        (text.split(|byte| b"\r\n".contains(byte))).filter(|line| !line.trim_ascii().is_empty());
     let password = lines.next().filter(|_| lines.next().is_none());
     Ok(Some(password.context("it must have one line")?.into()))
 }
