@@ -112,6 +112,10 @@ def test_slots_move_within_either_cluster_and_the_target_fails_over(lab, follow)
             assert not node.call("CLUSTER", "MIGRATION", "IMPORT", first, last).startswith("-")
             eventually(partial(owns, node, first))
         reshard(target.nodes[0], target.nodes[1], 5)
+        assert (
+            not target.nodes[0].call("CLUSTER", "MIGRATION", "IMPORT", 7000, 8000).startswith("-")
+        )
+        eventually(partial(owns, target.nodes[0], 7000))
         follower.await_next()
         # The deletions stand for writes that the replica has missed.
         with follower.stopped():
@@ -142,6 +146,8 @@ def test_a_source_that_waits_for_its_replicas_can_still_move_slots(lab, follow, 
                 == "OK"
             )
             eventually(lambda: owns(first, 3000))
+        else:
+            assert first.call("CLUSTER", "REBALANCE") > 2000
         writer.advance()
         follower.cut_over()
     assert not writer.lost(target)
